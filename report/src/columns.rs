@@ -1,13 +1,16 @@
-//! The CSV's columns, and how text is kept from being taken for a formula.
+//! The columns of the results CSV, shared by the code that writes it and the code that reads it.
+//! This file also escapes cells that a spreadsheet would take for formulas.
 
 use std::borrow::Cow;
 
 use crate::rank::is_ranked;
 use chunkbench_model::record::Run;
 
-/// The columns of the Dask chunk grid script come first.
+/// The number of leading columns that are those of the Dask chunk grid script, an earlier benchmark
+/// script whose CSV files we also read.
 pub(crate) const SCRIPT_COLUMNS: usize = 31;
 
+/// Defines `Column` and `COLUMNS` from one list of names.
 macro_rules! columns {
     ($($name:ident)+) => {
         /// A column, named as in the header.
@@ -15,7 +18,7 @@ macro_rules! columns {
         #[expect(non_camel_case_types, reason = "each variant is spelled as its header is")]
         pub(crate) enum Column { $($name,)+ }
 
-        /// Every column with its name, in order. Scripts rely on that order, so add only at the end.
+        /// Every column with its name, in order. Scripts rely on it, so add only at the end.
         pub(crate) const COLUMNS: &[(Column, &str)] = &[$((Column::$name, stringify!($name)),)+];
     };
 }
@@ -37,6 +40,7 @@ columns! {
 }
 
 impl Column {
+    /// The column's name in the header.
     pub(crate) fn name(self) -> &'static str {
         COLUMNS[self as usize].1
     }
@@ -49,7 +53,8 @@ impl Column {
     }
 }
 
-/// A run has a row for each sample, and one for each case that has no time, which says why.
+/// The number of rows that a run takes in the CSV: one for each sample, and one for each skipped or
+/// failed case, which gives the reason.
 pub(crate) fn row_count(run: &Run) -> u64 {
     run.cases
         .iter()
@@ -57,14 +62,14 @@ pub(crate) fn row_count(run: &Run) -> u64 {
         .sum()
 }
 
-/// Whether a spreadsheet would compute this, once any quotes that guard it are gone.
+/// Whether a spreadsheet would take the text for a formula, ignoring leading quotes and spaces.
 fn is_formula(text: &str) -> bool {
     text.trim_start_matches(['\'', ' '])
         .starts_with(['=', '+', '-', '@', '\t', '\r', '\n'])
 }
 
-/// The text as a cell: with a quote in front if a spreadsheet would compute it, and without the
-/// zero bytes that would make the file binary data.
+/// Escapes text for a cell. A formula gets a leading quote, so that a spreadsheet shows it as text.
+/// Zero bytes are replaced, since they would make the file count as binary.
 pub(crate) fn guard(text: &str) -> Cow<'_, str> {
     let text: Cow<str> = if text.contains('\0') {
         text.replace('\0', "\u{fffd}").into()
@@ -78,7 +83,7 @@ pub(crate) fn guard(text: &str) -> Cow<'_, str> {
     }
 }
 
-/// The text as it was before [`guard`].
+/// Removes the leading quote that [`guard`] adds to a formula.
 pub(crate) fn unguard(cell: &str) -> &str {
     cell.strip_prefix('\'')
         .filter(|text| is_formula(text))

@@ -1,5 +1,9 @@
-//! What results say: statistics, the one ranking, gates, histories, import, export and charts.
-//! It does no I/O, so that it also builds for WASM.
+//! Turns saved measurements into answers: statistics, rankings, the regression gate, histories,
+//! import, export and charts. The crate does no I/O, so that it also builds for WASM.
+//!
+//! A *run* is one result. It holds *cases*, each of which is an array's layout with a store, a
+//! reader and a workload. A *sample* is one timing of a case, and a *round* is one sample of every
+//! case.
 //!
 //! This crate is internal. Programs use the `chunkbench` crate, whose API is the stable one.
 
@@ -10,6 +14,7 @@ pub mod stats;
 mod columns;
 pub mod compare;
 pub mod export;
+mod figure;
 pub mod history;
 pub mod import;
 #[cfg(feature = "plot")]

@@ -1,4 +1,5 @@
-//! What the page opens with: the answer for what the controls have chosen, and what is wrong with the runs.
+//! The text that the page opens with: the answer for the ranking that the user has chosen, the
+//! advice of `tune`, and the cases that failed.
 
 use chunkbench_model::axis::Axis;
 use chunkbench_model::record::{Run, Status};
@@ -8,12 +9,16 @@ use chunkbench_report::summary::{self, listed, plural};
 
 use crate::model::{Advice, Page};
 
+/// The most stores that get a headline.
 const MOST_ANSWERS: usize = 4;
+/// The most reasons for failure that are spelled out.
 const MOST_REASONS: usize = 3;
 
-/// A sentence, and the words in it that stand out. Only a clear winner does.
+/// A sentence that names a ranking's best layout by a metric, and the words in it to emphasise.
+/// Those are empty unless there is one clear winner.
 fn verdict(ranking: &Ranking, metric: Metric) -> (String, String) {
-    let (scope, name) = (summary::scope(ranking), metric.name());
+    let scope = summary::scope(ranking);
+    let name = metric.name();
     let Some((best, value)) = metric.best(ranking) else {
         return (format!("{scope}: {name} was not measured."), String::new());
     };
@@ -25,14 +30,12 @@ fn verdict(ranking: &Ranking, metric: Metric) -> (String, String) {
                 .is_some_and(|next| next.tier == Some(2));
         let rate = format!(" The best {name} is {}.", metric.show(value));
         let sentence = summary::verdict(ranking) + if metric == Metric::Time { "" } else { &rate };
-        return (
-            sentence,
-            if alone {
-                best.label.clone()
-            } else {
-                String::new()
-            },
-        );
+        let stressed = if alone {
+            best.label.clone()
+        } else {
+            String::new()
+        };
+        return (sentence, stressed);
     }
     let is_tied = |entry: &&Entry| {
         metric
@@ -52,30 +55,24 @@ fn verdict(ranking: &Ranking, metric: Metric) -> (String, String) {
     let against = baseline
         .map(|other| format!(", against {} for the baseline", metric.show(other)))
         .unwrap_or_default();
-    let (has, least) = (
-        if tied.len() > 1 { "have" } else { "has" },
-        if metric == Metric::Memory {
-            "lowest"
-        } else {
-            "fewest"
-        },
-    );
+    let has = if tied.len() > 1 { "have" } else { "has" };
+    let least = if metric == Metric::Memory {
+        "lowest"
+    } else {
+        "fewest"
+    };
     let stressed = if tied.len() > 1 || ranking.entries.len() == 1 {
         String::new()
     } else {
         best.label.clone()
     };
-    (
-        format!(
-            "{scope}: {} {has} the {least} {name}, at {}{against}.",
-            listed(tied, 2),
-            metric.show(value)
-        ),
-        stressed,
-    )
+    let tied = listed(tied, 2);
+    let value = metric.show(value);
+    let sentence = format!("{scope}: {tied} {has} the {least} {name}, at {value}{against}.");
+    (sentence, stressed)
 }
 
-/// The verdict on the chosen ranking, and then that of each other store under its first setting.
+/// The verdict on the chosen ranking, `focus`, and then one for each other store.
 fn verdicts(rankings: &[Ranking], focus: &Ranking, metric: Metric) -> Vec<(String, String)> {
     let store = |ranking: &&Ranking| {
         let own = |axis: Axis| {
@@ -100,8 +97,9 @@ fn verdicts(rankings: &[Ranking], focus: &Ranking, metric: Metric) -> Vec<(Strin
         .collect()
 }
 
-/// Fills in the headline and the findings. Advice leads, since the fastest layout may break a limit.
-pub(crate) fn tell(page: &mut Page, rankings: &[Ranking], focus: &Ranking, metric: Metric) {
+/// Fills in the page's headline and summary. The advice of `tune` comes first if there is any,
+/// since the fastest layout may break one of its limits.
+pub(crate) fn fill(page: &mut Page, rankings: &[Ranking], focus: &Ranking, metric: Metric) {
     let advised = focus
         .entries
         .iter()
@@ -127,12 +125,9 @@ pub(crate) fn tell(page: &mut Page, rankings: &[Ranking], focus: &Ranking, metri
         .first()
         .cloned()
         .unwrap_or_else(|| format!("The advice is {layout}."));
-    for card in page
-        .advice
-        .iter_mut()
-        .filter(|card| card.blocks.first() == Some(&headline))
-        .take(1)
-    {
+    // The headline is not repeated in the card that it comes from.
+    let mut cards = page.advice.iter_mut();
+    if let Some(card) = cards.find(|card| card.blocks.first() == Some(&headline)) {
         card.blocks.remove(0);
     }
     page.answers = vec![(headline, layout)];
@@ -140,14 +135,16 @@ pub(crate) fn tell(page: &mut Page, rankings: &[Ranking], focus: &Ranking, metri
     if metric != Metric::Time {
         page.sentences.push(verdict(focus, metric).0);
     } else if recommended.is_some_and(|entry| entry.tier > Some(1)) {
-        let (scope, fastest) = (summary::scope(focus), &focus.entries[0].label);
+        let scope = summary::scope(focus);
+        let fastest = &focus.entries[0].label;
         page.sentences.push(format!(
             "{scope}, {fastest} is faster. The advice also heeds the limits, the goal and any other workloads."
         ));
     }
 }
 
-/// A card for each run of `tune`. The indented lines of its summary are the rows of a table, and stay together.
+/// A card of advice for each run of `tune`. Indented lines of its summary are the rows of a table,
+/// and stay together.
 pub(crate) fn advice(runs: &[Run]) -> Vec<Advice> {
     let card = |run: &Run| {
         let advice = run.advice.as_ref()?;
@@ -168,12 +165,12 @@ pub(crate) fn advice(runs: &[Run]) -> Vec<Advice> {
     runs.iter().filter_map(card).collect()
 }
 
-/// The cases that failed, by reason.
+/// A sentence for each reason why cases failed.
 pub(crate) fn failures<'a>(cases: impl Iterator<Item = CaseRef<'a>>) -> Vec<String> {
     let reasons = group(cases.filter(|at| at.case.status == Status::Failed), |at| {
         &at.case.reason
     });
-    let tell = |same: &Vec<CaseRef>| {
+    let sentence = |same: &Vec<CaseRef>| {
         let layouts = group(same, |at| &at.case.layout);
         let layouts = listed(
             layouts.iter().map(|same| same[0].case.layout.to_string()),
@@ -185,17 +182,13 @@ pub(crate) fn failures<'a>(cases: impl Iterator<Item = CaseRef<'a>>) -> Vec<Stri
             same[0].case.reason
         )
     };
+    let mut sentences: Vec<String> = reasons.iter().take(MOST_REASONS).map(sentence).collect();
     let rest: usize = reasons.iter().skip(MOST_REASONS).map(Vec::len).sum();
-    let more = (rest > 0).then(|| {
-        format!(
+    if rest > 0 {
+        sentences.push(format!(
             "{} failed too; the table of all cases gives the reasons.",
             plural(rest, "other case")
-        )
-    });
-    reasons
-        .iter()
-        .take(MOST_REASONS)
-        .map(tell)
-        .chain(more)
-        .collect()
+        ));
+    }
+    sentences
 }

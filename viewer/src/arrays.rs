@@ -1,4 +1,4 @@
-//! The arrays of one dataset side by side: each one's layout now, its better one, and the gain.
+//! The page's table of a dataset's arrays: each one's current layout, its better one, and the gain.
 
 use chunkbench_model::units::{duration, size};
 use chunkbench_report::plot::speedup;
@@ -7,11 +7,13 @@ use chunkbench_report::summary;
 
 use crate::model::{Column, Row, Table};
 
+/// The path of the array that a ranking is about.
 fn array<'a>(ranking: &Ranking<'a>) -> &'a str {
     let at = ranking.entries[0].cases[0];
     at.run.array_of(at.case)
 }
 
+/// One array's row: its baseline against its recommended layout, or else against its fastest.
 fn row(ranking: &Ranking) -> Row {
     let advised = ranking
         .entries
@@ -21,11 +23,9 @@ fn row(ranking: &Ranking) -> Row {
     let both = |of: fn(&Entry) -> Option<String>| {
         [ranking.baseline(), Some(advised)].map(|entry| entry.and_then(of))
     };
-    let [[old, new], [old_time, new_time], [old_size, new_size]] = [
-        both(|entry| Some(entry.label.clone())),
-        both(|entry| Some(duration(entry.time))),
-        both(|entry| entry.case().stored_bytes.map(size)),
-    ];
+    let [old, new] = both(|entry| Some(entry.label.clone()));
+    let [old_time, new_time] = both(|entry| Some(duration(entry.time)));
+    let [old_size, new_size] = both(|entry| entry.case().stored_bytes.map(size));
     let gain = if advised.baseline {
         Some("the same".to_owned())
     } else {
@@ -49,30 +49,30 @@ fn row(ranking: &Ranking) -> Row {
     }
 }
 
-/// The arrays of the dataset that `focus` is about, if there are several.
+/// The table for the dataset of the chosen ranking, `focus`, if that dataset has several arrays.
 pub(crate) fn table(rankings: &[Ranking], focus: &Ranking) -> Option<Table> {
     let at = focus.entries[0].cases[0];
     let mut siblings = summary::leading(rankings);
     siblings.retain(|ranking| ranking.entries[0].cases[0].run.data.input == at.run.data.input);
-    // Each array answers under the setting in which it has its advice, or else in the chosen store and reader.
+    // Each array is shown under the setting in which it has its advice, or else with the chosen
+    // store and reader.
     siblings.sort_by_key(|ranking| {
         let case = ranking.entries[0].case();
         let is_elsewhere = (&case.store, &case.network, &case.reader)
             != (&at.case.store, &at.case.network, &at.case.reader);
-        (
-            !ranking.entries.iter().any(|entry| entry.case().recommended),
-            is_elsewhere,
-        )
+        let has_advice = ranking.entries.iter().any(|entry| entry.case().recommended);
+        (!has_advice, is_elsewhere)
     });
     let timed = group(siblings, |ranking| array(ranking));
     let mut rows: Vec<Row> = timed.iter().map(|same| row(same[0])).collect();
     let advised = at.run.advice.iter().flat_map(|advice| &advice.arrays);
-    for untimed in advised.filter(|it| {
+    let is_timed = |array: &str| {
         at.run
             .cases
             .iter()
-            .all(|case| at.run.array_of(case) != it.array)
-    }) {
+            .any(|case| at.run.array_of(case) == array)
+    };
+    for untimed in advised.filter(|advice| !is_timed(&advice.array)) {
         let mut cells = vec![
             untimed.array.clone(),
             String::new(),
@@ -95,13 +95,18 @@ pub(crate) fn table(rankings: &[Ranking], focus: &Ranking) -> Option<Table> {
         "stored now",
         "stored then",
     ];
-    (rows.len() > 1).then(|| Table {
+    if rows.len() < 2 {
+        return None;
+    }
+    let column = |(place, name)| Column::plain(name, place > 2);
+    let note = "Each array's baseline against its recommended layout, or else its fastest. Times \
+                are medians of whole workloads, and geometric means of several. Choose an array \
+                to see its charts.";
+    Some(Table {
         name: "arrays",
         title: "Arrays side by side".to_owned(),
-        note: "Each array's baseline against its recommended layout, or else its fastest. Times are medians of whole \
-               workloads, and geometric means of several. Choose an array to see its charts."
-            .to_owned(),
-        columns: columns.into_iter().zip(0..).map(|(name, place)| Column::plain(name, place > 2)).collect(),
+        note: note.to_owned(),
+        columns: columns.into_iter().enumerate().map(column).collect(),
         rows,
         pages: None,
     })

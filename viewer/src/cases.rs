@@ -1,4 +1,4 @@
-//! The table of all cases, and the raw samples that each row opens to.
+//! The page's table of all cases, and the raw samples that open when a row is clicked.
 
 use std::cmp::Ordering;
 use std::collections::HashMap;
@@ -11,32 +11,39 @@ use chunkbench_report::plot::{Metric, speedup};
 use chunkbench_report::rank::{CaseRef, Entry, Ranking, data_name, describe, outcome, run_name};
 use chunkbench_report::summary::{cost_per_1000, dask_tasks, dollars, plural};
 
-use crate::model::{Column, Row, Samples, State, Table};
+use crate::model::{Column, Controls, Row, Samples, Table};
 
+/// The number of rows on one page of the table.
 const ROWS: usize = 50;
 
-/// A case, and its place in its workload's ranking if it has one.
-struct Line<'r, 'a> {
+/// The data of one row: a case, with its workload's ranking and its entry there, if it has a time.
+struct CaseRow<'r, 'a> {
     at: CaseRef<'a>,
     ranked: Option<(&'r Ranking<'a>, &'r Entry<'a>)>,
 }
 
+/// A column of the table.
 #[derive(Clone, Copy, PartialEq)]
 enum Field {
     Layout,
+    /// The case's value on an axis, such as its store or its reader.
     Axis(Axis),
+    /// The name of the array.
     Data,
     Run,
     Tier,
     Metric(Metric),
     Speedup,
+    /// The layout's size in the store.
     Stored,
+    /// The bytes that the workload wrote.
     Written,
     Tasks,
     Cost,
 }
 
 impl Field {
+    /// The column's heading, which is also its name in the choice `sort`.
     fn name(self) -> &'static str {
         match self {
             Self::Layout => "layout",
@@ -53,13 +60,20 @@ impl Field {
         }
     }
 
+    /// Whether the column holds numbers, which are aligned to the right and sorted by value.
     fn numeric(self) -> bool {
-        use Axis::{InFlight, ThreadsPerWorker, Workers};
-        !matches!(self, Self::Layout | Self::Data | Self::Run | Self::Axis(_))
-            || matches!(self, Self::Axis(Workers | ThreadsPerWorker | InFlight))
+        match self {
+            Self::Axis(axis) => matches!(
+                axis,
+                Axis::Workers | Axis::ThreadsPerWorker | Axis::InFlight
+            ),
+            Self::Layout | Self::Data | Self::Run => false,
+            _ => true,
+        }
     }
 
-    fn number(self, line: &Line) -> Option<f64> {
+    /// A case's number in this column, if it has one.
+    fn number(self, line: &CaseRow) -> Option<f64> {
         let entry = line.ranked.map(|(_, entry)| entry);
         match self {
             Self::Axis(axis) => axis.of(line.at.case).parse().ok(),
@@ -77,10 +91,13 @@ impl Field {
         }
     }
 
-    fn text(self, line: &Line) -> String {
+    /// A case's text in this column.
+    fn text(self, line: &CaseRow) -> String {
         let case = line.at.case;
+        let shown =
+            |format: &dyn Fn(f64) -> String| self.number(line).map(format).unwrap_or_default();
         match self {
-            // Under the layout, where they show however wide the table is.
+            // The notes go under the layout, where they show however wide the table is.
             Self::Layout => format!("{}\n{}", case.layout, notes(line))
                 .trim_end()
                 .to_owned(),
@@ -95,24 +112,11 @@ impl Field {
                 |(ranking, _)| ranking.data.clone(),
             ),
             Self::Run => run_name(line.at.run).to_owned(),
-
-            Self::Tier => self
-                .number(line)
-                .map(|tier| tier.to_string())
-                .unwrap_or_default(),
-            Self::Metric(metric) => self
-                .number(line)
-                .map(|value| metric.show(value))
-                .unwrap_or_default(),
-            Self::Stored | Self::Written => self
-                .number(line)
-                .map(|bytes| size(bytes as u64))
-                .unwrap_or_default(),
-            Self::Tasks => self
-                .number(line)
-                .map(|tasks| count(tasks as u64))
-                .unwrap_or_default(),
-            Self::Cost => self.number(line).map(dollars).unwrap_or_default(),
+            Self::Tier => shown(&|tier| tier.to_string()),
+            Self::Metric(metric) => shown(&|value| metric.show(value)),
+            Self::Stored | Self::Written => shown(&|bytes| size(bytes as u64)),
+            Self::Tasks => shown(&|tasks| count(tasks as u64)),
+            Self::Cost => shown(&dollars),
             Self::Speedup => match line.ranked {
                 Some((_, entry)) if entry.baseline => "baseline".to_owned(),
                 ranked => ranked
@@ -124,9 +128,10 @@ impl Field {
     }
 }
 
-/// All that qualifies a case's numbers, or why it has none.
-fn notes(line: &Line) -> String {
-    let (case, (status, reason)) = (line.at.case, outcome(line.at.case));
+/// A case's role and the caveats on its numbers, or the reason why it has no numbers.
+fn notes(line: &CaseRow) -> String {
+    let case = line.at.case;
+    let (status, reason) = outcome(case);
     let words = [
         (case.current, "current"),
         (case.recommended, "recommended"),
@@ -156,36 +161,32 @@ fn notes(line: &Line) -> String {
         .join(", ")
 }
 
-/// Whether the cases differ on an axis, which is quicker to tell than their values are to list.
+/// Whether the cases differ on an axis. This is quicker than listing their values.
 pub(crate) fn varies<'a>(axis: Axis, mut cases: impl Iterator<Item = CaseRef<'a>>) -> bool {
-    cases
-        .next()
-        .map(|first| axis.of(first.case))
-        .is_some_and(|first| cases.any(|at| axis.of(at.case) != first))
+    let Some(first) = cases.next() else {
+        return false;
+    };
+    let first = axis.of(first.case);
+    cases.any(|at| axis.of(at.case) != first)
 }
 
-/// A key that sorts `256x64` before `1024x64`.
+/// A key for natural sorting, which puts `256x64` before `1024x64`: a shorter number comes first.
 fn natural(text: &str) -> Vec<(usize, Vec<u8>)> {
     let pieces = text
         .as_bytes()
         .chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
     pieces
         .map(|piece| {
-            (
-                if piece[0].is_ascii_digit() {
-                    piece.len()
-                } else {
-                    usize::MAX
-                },
-                piece.to_vec(),
-            )
+            let is_number = piece[0].is_ascii_digit();
+            let digits = if is_number { piece.len() } else { usize::MAX };
+            (digits, piece.to_vec())
         })
         .collect()
 }
 
-/// Sorts by one field. Lines with no value come last either way.
-fn sort(lines: &mut Vec<Line>, field: Field, descending: bool) {
-    let key = |line: &Line| {
+/// Sorts the rows by one column. Rows with no value come last in either direction.
+fn sort(lines: &mut Vec<CaseRow>, field: Field, descending: bool) {
+    let key = |line: &CaseRow| {
         if field.numeric() {
             field.number(line).map(|number| (number, Vec::new()))
         } else {
@@ -202,11 +203,17 @@ fn sort(lines: &mut Vec<Line>, field: Field, descending: bool) {
     lines.extend(keyed.into_iter().map(|(_, line)| line));
 }
 
-/// One page of the cases: the failed ones and then ranking by ranking, unless the user has chosen an order.
-pub(crate) fn table(runs: &[Run], shown: &[CaseRef], rankings: &[Ranking], state: &State) -> Table {
+/// One page of the table of the `shown` cases. Failed cases come first and then ranking by ranking,
+/// unless the user has chosen an order. `runs` are all the runs on the page.
+pub(crate) fn table(
+    runs: &[Run],
+    shown: &[CaseRef],
+    rankings: &[Ranking],
+    state: &Controls,
+) -> Table {
     let single = rankings.iter().filter(|ranking| ranking.workload.is_some());
     let ranked = single.flat_map(|r| {
-        r.entries.iter().map(move |entry| Line {
+        r.entries.iter().map(move |entry| CaseRow {
             at: entry.cases[0],
             ranked: Some((r, entry)),
         })
@@ -214,8 +221,8 @@ pub(crate) fn table(runs: &[Run], shown: &[CaseRef], rankings: &[Ranking], state
     let unranked = shown
         .iter()
         .filter(|at| outcome(at.case).0 != Status::Ok)
-        .map(|&at| Line { at, ranked: None });
-    let mut lines: Vec<Line> = ranked.chain(unranked).collect();
+        .map(|&at| CaseRow { at, ranked: None });
+    let mut lines: Vec<CaseRow> = ranked.chain(unranked).collect();
     lines.sort_by_key(|line| line.at.case.status != Status::Failed);
 
     let varies = |axis: Axis| varies(axis, shown.iter().copied());
@@ -230,18 +237,15 @@ pub(crate) fn table(runs: &[Run], shown: &[CaseRef], rankings: &[Ranking], state
             .filter(told)
             .map(Field::Axis),
     );
-    fields.extend(
-        rankings
-            .iter()
-            .any(|ranking| ranking.data != rankings[0].data)
-            .then_some(Field::Data),
-    );
-    fields.extend(
-        shown
-            .iter()
-            .any(|at| !ptr::eq(at.run, shown[0].run))
-            .then_some(Field::Run),
-    );
+    if rankings
+        .iter()
+        .any(|ranking| ranking.data != rankings[0].data)
+    {
+        fields.push(Field::Data);
+    }
+    if shown.iter().any(|at| !ptr::eq(at.run, shown[0].run)) {
+        fields.push(Field::Run);
+    }
     fields.extend([Field::Tier, Field::Metric(Metric::Time), Field::Speedup]);
     fields.extend([Metric::Requests, Metric::Bytes, Metric::Memory].map(Field::Metric));
     fields.extend([Field::Written, Field::Stored, Field::Tasks, Field::Cost]);
@@ -250,23 +254,21 @@ pub(crate) fn table(runs: &[Run], shown: &[CaseRef], rankings: &[Ranking], state
     });
 
     let order = state.get("sort");
-    let (name, descending) = order
-        .strip_prefix('-')
-        .map_or((order, false), |name| (name, true));
+    let descending = order.starts_with('-');
+    let name = order.strip_prefix('-').unwrap_or(order);
     if let Some(&field) = fields.iter().find(|field| field.name() == name) {
         sort(&mut lines, field, descending);
     }
     let column = |field: &Field| {
-        let sorted = (field.name() == name).then_some(if descending {
+        let direction = if descending {
             "descending"
         } else {
             "ascending"
-        });
-        let sort = format!(
-            "{}{}",
-            if sorted == Some("ascending") { "-" } else { "" },
-            field.name()
-        );
+        };
+        let sorted = (field.name() == name).then_some(direction);
+        // A click on a column that is sorted upwards sorts it downwards.
+        let sign = if sorted == Some("ascending") { "-" } else { "" };
+        let sort = format!("{sign}{}", field.name());
         Column {
             name: field.name(),
             numeric: field.numeric(),
@@ -275,7 +277,7 @@ pub(crate) fn table(runs: &[Run], shown: &[CaseRef], rankings: &[Ranking], state
         }
     };
     let places: HashMap<*const Run, usize> = runs.iter().map(ptr::from_ref).zip(0..).collect();
-    let row = |line: &Line| Row {
+    let row = |line: &CaseRow| Row {
         cells: fields.iter().map(|field| field.text(line)).collect(),
         opens: places
             .get(&ptr::from_ref(line.at.run))
@@ -283,20 +285,20 @@ pub(crate) fn table(runs: &[Run], shown: &[CaseRef], rankings: &[Ranking], state
         leads: None,
     };
     let (pages, page) = state.page("page", "Cases", &lines, ROWS);
-    let shared = [Axis::Store, Axis::Reader]
-        .into_iter()
-        .filter(|&axis| !varies(axis));
-    let shared: Vec<String> = shared
-        .filter_map(|axis| describe(axis, shown.first()?.case))
-        .collect();
+    let mut summary = vec![plural(lines.len(), "case")];
+    for axis in [Axis::Store, Axis::Reader] {
+        if !varies(axis)
+            && let Some(first) = shown.first()
+        {
+            summary.extend(describe(axis, first.case));
+        }
+    }
     Table {
         name: "cases",
         title: "All cases".to_owned(),
         note: format!(
             "{}. Times are medians, and tiers hold within a workload and a setting.",
-            [vec![plural(lines.len(), "case")], shared]
-                .concat()
-                .join(", ")
+            summary.join(", ")
         ),
         columns: fields.iter().map(column).collect(),
         rows: page.iter().map(row).collect(),
@@ -304,8 +306,10 @@ pub(crate) fn table(runs: &[Run], shown: &[CaseRef], rankings: &[Ranking], state
     }
 }
 
+/// The facts about a case, and a table of its samples.
 pub(crate) fn samples(run: &Run, case: &Case) -> Samples {
-    type Cell = fn(&Sample) -> Option<String>;
+    /// Formats one cell of a sample's row.
+    type FormatCell = fn(&Sample) -> Option<String>;
     let versions: Vec<String> = case
         .versions
         .iter()
@@ -326,7 +330,7 @@ pub(crate) fn samples(run: &Run, case: &Case) -> Samples {
         ("versions", Some(versions.join(", "))),
         ("reason", Some(outcome(case).1.to_owned())),
     ];
-    let mut columns: Vec<(&str, Cell)> = vec![
+    let mut columns: Vec<(&str, FormatCell)> = vec![
         ("round", |sample| Some(sample.round.to_string())),
         ("phase", |sample| Some(sample.phase.name().to_owned())),
         ("read (s)", |sample| {

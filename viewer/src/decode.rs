@@ -1,4 +1,5 @@
-//! A dropped file's bytes as text. The browser decodes them, so that the page holds no tables of encodings.
+//! Decodes a dropped file's bytes as text. The browser does the decoding, so that the page need not
+//! carry tables of encodings.
 
 use std::borrow::Cow;
 
@@ -9,6 +10,7 @@ use wasm_bindgen::prelude::wasm_bindgen;
 #[cfg(target_arch = "wasm32")]
 #[wasm_bindgen]
 extern "C" {
+    /// The browser's own `TextDecoder`.
     type TextDecoder;
 
     #[wasm_bindgen(constructor)]
@@ -18,6 +20,7 @@ extern "C" {
     fn decode(this: &TextDecoder, bytes: &[u8]) -> String;
 }
 
+/// Decodes bytes in the encoding that they appear to have.
 #[cfg(target_arch = "wasm32")]
 pub(crate) fn text(bytes: &[u8]) -> Cow<'_, str> {
     match (encoding_of(bytes).name(), str::from_utf8(bytes)) {
@@ -26,6 +29,7 @@ pub(crate) fn text(bytes: &[u8]) -> Cow<'_, str> {
     }
 }
 
+/// Decodes bytes outside a browser, so that the crate also compiles for the host.
 #[cfg(not(target_arch = "wasm32"))]
 pub(crate) fn text(bytes: &[u8]) -> Cow<'_, str> {
     encoding_of(bytes).decode_without_bom_handling(bytes).0

@@ -1,4 +1,5 @@
-//! The gains that `tune` promised, beside those that it then measured on the rewritten dataset.
+//! The page's table of the gains that `tune` promised, beside those that it then measured on the
+//! rewritten dataset.
 
 use chunkbench_model::record::{Gain, Run};
 use chunkbench_model::units::duration;
@@ -7,6 +8,7 @@ use chunkbench_report::summary::ratio;
 
 use crate::model::{Column, Row, Table};
 
+/// Formats a speed-up with its interval: `3.10x (2.90 to 3.30)`.
 fn times(value: f64, interval: Option<(f64, f64)>) -> String {
     ratio(Ratio {
         value,
@@ -15,16 +17,20 @@ fn times(value: f64, interval: Option<(f64, f64)>) -> String {
     })
 }
 
+/// Formats a gain, and says so if it is only a lower bound or an estimate.
 fn shown(gain: &Gain) -> String {
-    let hedge = match (gain.at_least, gain.estimate) {
-        (true, _) => "at least ",
-        (_, true) => "about ",
-        _ => "",
+    let hedge = if gain.at_least {
+        "at least "
+    } else if gain.estimate {
+        "about "
+    } else {
+        ""
     };
     format!("{hedge}{}", times(gain.gain, gain.interval))
 }
 
-/// It has a row for the whole program, if there was one, and for each workload that was measured.
+/// The table, with a row for the recorded program if there was one, and for each measured workload.
+/// `None` if the run measured no gains.
 pub(crate) fn table(run: &Run) -> Option<Table> {
     let advice = run.advice.as_ref()?;
     let measured = advice.measured.as_ref()?;
@@ -55,15 +61,9 @@ pub(crate) fn table(run: &Run) -> Option<Table> {
         let name = format!("{}\n{}", found.words, found.workload)
             .trim_start()
             .to_owned();
-        let old = format!(
-            "{}{}",
-            if found.at_least && !found.words.is_empty() {
-                "over "
-            } else {
-                ""
-            },
-            each(found.old_s)
-        );
+        let is_lower_bound = found.at_least && !found.words.is_empty();
+        let over = if is_lower_bound { "over " } else { "" };
+        let old = format!("{over}{}", each(found.old_s));
         [
             name,
             promised.map(shown).unwrap_or_default(),

@@ -1,4 +1,5 @@
-//! The view of a history: the steps, and each case over time.
+//! Fills the page's History view: tables of the lasting changes (*steps*), and a chart of each case
+//! over time.
 
 use chunkbench_report::export;
 use chunkbench_report::history::{Figure, History, Series, Step};
@@ -7,27 +8,30 @@ use chunkbench_report::rank::{self, distinct};
 
 use crate::answer;
 use crate::library::Library;
-use crate::model::{Column, Page, Row, State, Table};
+use crate::model::{Column, Controls, Page, Row, Table};
 
+/// The number of charts on one page.
 const CHARTS: usize = 12;
+/// The number of regressions on one page. Improvements get a quarter of that.
 const ROWS: usize = 20;
 
+/// The value that stands for a series in the choice `case`.
 fn id(series: &Series) -> String {
-    format!("{}, {}", series.name(), series.setting())
+    format!("{}, {}", series.name, series.setting)
 }
 
-pub(crate) fn fill(page: &mut Page, library: &Library, state: &State) {
+/// Fills the page with the history of the branch, machine, metric and case that the user has
+/// chosen.
+pub(crate) fn fill(page: &mut Page, library: &Library, state: &Controls) {
     let mut branches = distinct(
         library
             .digests()
             .map(|run| run.branch.as_str())
             .filter(|name| !name.is_empty()),
     );
-    branches.truncate(if branches.len() > 1 {
-        branches.len()
-    } else {
-        0
-    });
+    if branches.len() < 2 {
+        branches.clear();
+    }
     let options = [("", "all branches")]
         .into_iter()
         .chain(branches.iter().map(|&name| (name, name)));
@@ -52,10 +56,8 @@ pub(crate) fn fill(page: &mut Page, library: &Library, state: &State) {
     page.notices = unfinished
         .chain(answer::failures(rank::cases(newest)))
         .collect();
-    page.lists = [true, false]
-        .into_iter()
-        .filter_map(|worse| changes(&history, worse, state))
-        .collect();
+    page.lists.extend(changes(&history, true, state));
+    page.lists.extend(changes(&history, false, state));
 
     // The cases with the largest regressions come first, and so does their machine.
     let regressions = history.changes(true);
@@ -68,9 +70,8 @@ pub(crate) fn fill(page: &mut Page, library: &Library, state: &State) {
         .map(|at| &history.series[at])
         .collect();
     let machines = distinct(series.iter().map(|series| series.machine()));
-    let Some(machine) =
-        machines.get(page.offer(state.among("machine", "Machine", machines.clone())))
-    else {
+    let chosen = page.offer(state.among("machine", "Machine", machines.clone()));
+    let Some(machine) = machines.get(chosen) else {
         return;
     };
     series.retain(|series| series.machine() == *machine);
@@ -88,8 +89,8 @@ pub(crate) fn fill(page: &mut Page, library: &Library, state: &State) {
     let first =
         largest.and_then(|(_, step)| figures.iter().position(|figure| *figure == step.figure));
     let options = figures.iter().map(|figure| (figure.name(), figure.name()));
-    let figure =
-        figures.get(page.offer(state.choice("figure", "Metric", options, first.unwrap_or(0))));
+    let chosen = page.offer(state.choice("figure", "Metric", options, first.unwrap_or(0)));
+    let figure = figures.get(chosen);
 
     let options = [(String::new(), "all cases".to_owned())]
         .into_iter()
@@ -110,8 +111,12 @@ pub(crate) fn fill(page: &mut Page, library: &Library, state: &State) {
     page.charts = charts.map(Into::into).collect();
 }
 
-fn changes(history: &History, worse: bool, state: &State) -> Option<Table> {
-    let changes = Some(history.changes(worse)).filter(|changes| !changes.is_empty())?;
+/// The table of the regressions if `worse`, else of the improvements. `None` if there are none.
+fn changes(history: &History, worse: bool, state: &Controls) -> Option<Table> {
+    let changes = history.changes(worse);
+    if changes.is_empty() {
+        return None;
+    }
     let (name, title) = if worse {
         ("regressions", "Regressions")
     } else {
@@ -119,11 +124,12 @@ fn changes(history: &History, worse: bool, state: &State) -> Option<Table> {
     };
     let (pages, shown) = state.page(name, title, &changes, if worse { ROWS } else { ROWS / 4 });
     let row = |(at, step): &(usize, Step)| {
-        let (series, figure) = (&history.series[*at], step.figure);
+        let series = &history.series[*at];
+        let figure = step.figure;
         let cells = [
             step.change(),
             figure.name().to_owned(),
-            format!("{}\n{}", series.name(), series.setting()),
+            format!("{}\n{}", series.name, series.setting),
             format!(
                 "{} to {}",
                 figure.show(step.before),

@@ -1,5 +1,6 @@
-//! The page's logic. The script passes in files and the state of the controls, and gets back all
-//! that is to be shown, as JSON in the shapes of `model`.
+//! The logic of the page that `chunkbench view` writes, compiled to WASM. The page's script passes
+//! in files and the state of the controls. It gets back everything to show, as JSON in the shapes
+//! that `model.rs` defines.
 
 mod answer;
 mod arrays;
@@ -15,10 +16,10 @@ use chunkbench_report::import;
 #[cfg(target_arch = "wasm32")]
 use wasm_bindgen::prelude::wasm_bindgen;
 
-use library::Library;
-use model::{Page, State};
+use library::{Library, ResultFile};
+use model::{Controls, Page};
 
-/// The results on a page.
+/// The object that the page's script calls. It holds the results that are on the page.
 #[cfg_attr(target_arch = "wasm32", wasm_bindgen)]
 pub struct Viewer {
     library: Library,
@@ -28,11 +29,13 @@ pub struct Viewer {
 impl Viewer {
     /// Starts with the results that `chunkbench view` put into the page.
     pub fn open(embedded: &[u8]) -> Result<Viewer, String> {
-        let files = serde_json::from_slice(embedded)
+        let files: Vec<ResultFile> = serde_json::from_slice(embedded)
             .map_err(|error| format!("this page is damaged: {error}"))?;
-        Ok(Self {
-            library: Library::new(files),
-        })
+        let mut library = Library::default();
+        for file in files {
+            library.push(file);
+        }
+        Ok(Self { library })
     }
 
     /// Fails if a file is too large to be a result, so that it need not be read.
@@ -42,52 +45,59 @@ impl Viewer {
 
     /// Adds a result file. If that fails, nothing changes.
     pub fn add(&mut self, name: &str, bytes: &[u8]) -> Result<(), String> {
-        self.library.add(
-            name,
-            import::parse_text(name, &decode::text(bytes)).map_err(|error| error.one_line())?,
-        )
+        let text = decode::text(bytes);
+        let runs = import::parse_text(name, &text).map_err(|error| error.one_line())?;
+        self.library.add(name, runs)
     }
 
-    /// Removes a file, by its place among those that are shown.
+    /// Removes a file, by its index among those that are shown.
     pub fn remove(&mut self, place: usize) {
         self.library.remove(place);
     }
 
-    /// The whole page.
+    /// The whole page as JSON, for the state of the controls, which is JSON too.
     pub fn show(&self, state: &str) -> Result<String, String> {
-        let (state, library) = (State::parse(state)?, &self.library);
+        let state = Controls::parse(state)?;
+        let library = &self.library;
+        let files = library
+            .files
+            .iter()
+            .map(|(file, _)| file.name.clone())
+            .collect();
         let mut page = Page {
-            files: library.names(),
+            files,
             ..Page::default()
         };
+        let mut shows_history = false;
         if library.has_history() {
             let views = [("results", "Results"), ("history", "History")];
-            page.views =
-                Some(state.choice("view", "View", views, usize::from(library.history_first())));
+            let choice = state.choice("view", "View", views, usize::from(library.history_first()));
+            shows_history = views[choice.selected].0 == "history";
+            page.views = Some(choice);
         }
-        match &page.views {
-            Some(views) if views.value() == "history" => history::fill(&mut page, library, &state),
-            _ if library.runs.is_empty() => {}
-            _ => results::fill(&mut page, library, &state),
+        if shows_history {
+            history::fill(&mut page, library, &state);
+        } else if !library.runs.is_empty() {
+            results::fill(&mut page, library, &state);
         }
         json(&page)
     }
 
-    /// The facts and the raw samples of the case in a row of the table.
+    /// The facts and the raw samples of one case as JSON, by the indices of its run and of the
+    /// case.
     pub fn samples(&self, run: usize, case: usize) -> Result<String, String> {
         let run = self.library.runs.get(run).ok_or("there is no such run")?;
-        json(&cases::samples(
-            run,
-            run.cases.get(case).ok_or("there is no such case")?,
-        ))
+        let case = run.cases.get(case).ok_or("there is no such case")?;
+        json(&cases::samples(run, case))
     }
 
     /// The cases that pass the filters, as our CSV.
     pub fn csv(&self, state: &str) -> Result<String, String> {
-        Ok(results::csv(&self.library, &State::parse(state)?))
+        Ok(results::csv(&self.library, &Controls::parse(state)?))
     }
 }
 
+/// Serialises a value for the script.
 fn json(value: &impl serde::Serialize) -> Result<String, String> {
     serde_json::to_string(value).map_err(|error| error.to_string())
 }

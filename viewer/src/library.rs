@@ -1,4 +1,5 @@
-//! The files on the page, and the runs in them.
+//! Keeps the result files that are on the page and the runs in them, as the user adds and removes
+//! files.
 
 use std::cell::OnceCell;
 use std::collections::HashSet;
@@ -11,44 +12,39 @@ use serde::Deserialize;
 
 /// A file or a folder, as `chunkbench view` embeds it.
 #[derive(Deserialize)]
-pub(crate) struct Source {
-    name: String,
+pub(crate) struct ResultFile {
+    pub name: String,
     runs: Vec<Run>,
-    /// Whether it is a folder, or one of several files, in which the same cases recur.
+    /// Whether this is a history: a folder, or one of several files in which the same cases recur.
     history: bool,
-    /// That folder's runs beyond the newest few, which come without their samples.
+    /// A history's runs beyond the newest few, which come without their samples.
     older: Vec<Digest>,
 }
 
+/// All the results on the page.
 #[derive(Default)]
 pub(crate) struct Library {
-    /// Each file, without its runs, and how many of them it brought.
-    files: Vec<(Source, usize)>,
-    /// Each is labelled with its file, so that the charts and the tables name that.
+    /// Each file, with the number of runs that it brought. Those runs have been moved to `runs`.
+    pub files: Vec<(ResultFile, usize)>,
+    /// The runs, in the order of the files. Each is labelled with its file's name, so that the
+    /// charts and the tables show that name.
     pub runs: Vec<Run>,
-    /// The label that each run came with.
+    /// The original label of each run, which the exported CSV restores.
     pub labels: Vec<String>,
-    derived: Derived,
+    cache: Cache,
 }
 
-/// What follows from the files alone, and so outlasts a change of the controls.
+/// A cache of values that depend on the files alone, and so outlast a change of the controls.
 #[derive(Default)]
-struct Derived {
+struct Cache {
     digests: OnceCell<Vec<Digest>>,
     has_history: OnceCell<bool>,
     warnings: OnceCell<Vec<String>>,
 }
 
 impl Library {
-    pub(crate) fn new(sources: Vec<Source>) -> Self {
-        let mut library = Self::default();
-        for source in sources {
-            library.push(source);
-        }
-        library
-    }
-
-    /// Adds a file's runs. One that is on the page already counts once, in the copy that holds more.
+    /// Adds a file's runs. A run that is on the page already counts once, in its more complete
+    /// copy.
     pub(crate) fn add(&mut self, name: &str, mut runs: Vec<Run>) -> Result<(), String> {
         let mut counted = import::counted(self.runs.iter().chain(&runs));
         let mut added = counted.split_off(self.runs.len()).into_iter();
@@ -56,17 +52,18 @@ impl Library {
         if runs.is_empty() {
             return Err(format!("{name}: its results are on the page already"));
         }
+        // Drop the runs on the page that the new file has more complete copies of.
         let mut stays = counted.iter().copied();
         for (_, count) in &mut self.files {
             *count = stays.by_ref().take(*count).filter(|&stays| stays).count();
         }
         self.files
-            .retain(|(source, count)| *count > 0 || !source.older.is_empty());
+            .retain(|(file, count)| *count > 0 || !file.older.is_empty());
         let mut stays = counted.iter().copied();
         self.labels.retain(|_| stays.next() == Some(true));
         let mut stays = counted.into_iter();
         self.runs.retain(|_| stays.next() == Some(true));
-        self.push(Source {
+        self.push(ResultFile {
             name: name.to_owned(),
             runs,
             history: false,
@@ -75,44 +72,40 @@ impl Library {
         Ok(())
     }
 
-    fn push(&mut self, mut source: Source) {
-        let count = source.runs.len();
-        for run in &mut source.runs {
+    /// Appends a file, and labels its runs with the file's name.
+    pub(crate) fn push(&mut self, mut file: ResultFile) {
+        let count = file.runs.len();
+        for run in &mut file.runs {
             self.labels.push(run.label.clone());
             if count == 1
                 && run.label.is_empty()
-                && self.runs.iter().all(|other| other.label != source.name)
+                && self.runs.iter().all(|other| other.label != file.name)
             {
-                run.label.clone_from(&source.name);
-            } else if count == 1 || !source.history {
-                run.label = format!("{} in {}", run_name(run), source.name);
+                run.label.clone_from(&file.name);
+            } else if count == 1 || !file.history {
+                run.label = format!("{} in {}", run_name(run), file.name);
             }
         }
-        self.runs.append(&mut source.runs);
-        self.files.push((source, count));
-        self.derived = Derived::default();
+        self.runs.append(&mut file.runs);
+        self.files.push((file, count));
+        self.cache = Cache::default();
     }
 
+    /// Removes the file at an index, with its runs.
     pub(crate) fn remove(&mut self, place: usize) {
         if place < self.files.len() {
             let start: usize = self.files[..place].iter().map(|(_, count)| count).sum();
             let places = start..start + self.files.remove(place).1;
             self.labels.drain(places.clone());
             self.runs.drain(places);
-            self.derived = Derived::default();
+            self.cache = Cache::default();
         }
     }
 
-    pub(crate) fn names(&self) -> Vec<String> {
-        self.files
-            .iter()
-            .map(|(source, _)| source.name.clone())
-            .collect()
-    }
-
+    /// The summary of every run for the history, including the older ones that have no samples.
     pub(crate) fn digests(&self) -> impl Iterator<Item = &Digest> {
         let newer: &Vec<Digest> = self
-            .derived
+            .cache
             .digests
             .get_or_init(|| self.runs.iter().map(Digest::of).collect());
         // One of a history's older runs may have been dropped on the page too.
@@ -120,24 +113,26 @@ impl Library {
             .iter()
             .map(|run: &Digest| (&run.id, &run.commit, run.machine()))
             .collect();
-        let older = self.files.iter().flat_map(|(source, _)| &source.older);
+        let older = self.files.iter().flat_map(|(file, _)| &file.older);
         older
             .filter(move |run| !whole.contains(&(&run.id, &run.commit, run.machine())))
             .chain(newer)
     }
 
-    /// Whether the page is mainly a history.
+    /// Whether the page opens with the History view.
     pub(crate) fn history_first(&self) -> bool {
-        self.files.iter().any(|(source, _)| source.history)
+        self.files.iter().any(|(file, _)| file.history)
     }
 
+    /// Whether there is a History view: a history was given, or some case is in several runs.
     pub(crate) fn has_history(&self) -> bool {
         let recurs = || self.runs.len() > 1 && !History::new(self.digests()).series.is_empty();
-        self.history_first() || *self.derived.has_history.get_or_init(recurs)
+        self.history_first() || *self.cache.has_history.get_or_init(recurs)
     }
 
+    /// The warnings about all the runs.
     pub(crate) fn warnings(&self) -> Vec<String> {
-        self.derived
+        self.cache
             .warnings
             .get_or_init(|| export::warnings(&self.runs))
             .clone()

@@ -1,32 +1,36 @@
-//! What passes between the script and Rust. page/model.d.ts mirrors it. All strings are plain
-//! text, except a chart's SVG.
+//! The data that passes between the page's script and Rust, as JSON. page/model.d.ts mirrors these
+//! types. All strings are plain text, except a chart's SVG.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use chunkbench_report::plot;
 use serde::{Deserialize, Serialize};
 
-/// What the user has set. A choice that no longer applies falls back to its default.
+/// The state of the controls, from the script. A choice that no longer applies falls back to its
+/// default.
 #[derive(Default, Deserialize)]
-pub(crate) struct State {
+pub(crate) struct Controls {
     /// The room for a chart, in pixels.
     pub width: u32,
-    /// The value of each choice, by its name.
+    /// The selected value of each [`Choice`], by the choice's name.
     pub chosen: BTreeMap<String, String>,
-    /// The values that each filter leaves out.
+    /// The values that each [`Filter`] leaves out, by the filter's name.
     pub hidden: BTreeMap<String, BTreeSet<String>>,
 }
 
-impl State {
+impl Controls {
+    /// Parses the script's JSON.
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
         serde_json::from_str(text).map_err(|error| error.to_string())
     }
 
+    /// The selected value of a choice, or an empty string.
     pub(crate) fn get(&self, name: &str) -> &str {
         self.chosen.get(name).map_or("", String::as_str)
     }
 
-    /// A choice among these values and their texts.
+    /// Builds a drop-down list from each option's value and text. The user's value is selected if
+    /// it is among them, and else the option at the index `default`.
     pub(crate) fn choice(
         &self,
         name: &'static str,
@@ -36,7 +40,7 @@ impl State {
     ) -> Choice {
         let options: Vec<(String, String)> = options
             .into_iter()
-            .map(|(a, b)| (a.into(), b.into()))
+            .map(|(value, text)| (value.into(), text.into()))
             .collect();
         let chosen = self
             .chosen
@@ -50,7 +54,7 @@ impl State {
         }
     }
 
-    /// A choice among texts that are their own values. The first is the default.
+    /// Builds a drop-down list whose texts are their own values. The first is the default.
     pub(crate) fn among<'t>(
         &self,
         name: &'static str,
@@ -60,7 +64,8 @@ impl State {
         self.choice(name, label, texts.into_iter().map(|text| (text, text)), 0)
     }
 
-    /// A choice of a stretch of `length` items, and that stretch.
+    /// Splits items into pages of `length`. Returns the list of pages, and the selected page's
+    /// items.
     pub(crate) fn page<'i, T>(
         &self,
         name: &'static str,
@@ -70,10 +75,9 @@ impl State {
     ) -> (Choice, &'i [T]) {
         let all = items.len();
         let text = |start: usize| {
-            (
-                start.to_string(),
-                format!("{} to {} of {all}", start + 1, all.min(start + length)),
-            )
+            let end = all.min(start + length);
+            let text = format!("{} to {end} of {all}", start + 1);
+            (start.to_string(), text)
         };
         let choice = self.choice(name, label, (0..all).step_by(length).map(text), 0);
         let stretch = items
@@ -84,17 +88,20 @@ impl State {
     }
 }
 
+/// Everything that the script shows.
 #[derive(Default, Serialize)]
 pub(crate) struct Page {
+    /// The names of the result files.
     pub files: Vec<String>,
+    /// The choice between Results and History, if there is a history.
     pub views: Option<Choice>,
-    /// The sentences that the page opens with, each with the words in it that stand out.
+    /// The sentences that the page opens with, each with the words in it to emphasise.
     pub answers: Vec<(String, String)>,
     /// Runs that did not finish and cases that failed, which are never folded away.
     pub notices: Vec<String>,
     /// The rest of the summary.
     pub sentences: Vec<String>,
-    /// What the filters leave, if not all.
+    /// A sentence that says how many cases the filters leave, or empty if they leave all.
     pub scope: String,
     pub advice: Vec<Advice>,
     pub warnings: Vec<String>,
@@ -103,51 +110,54 @@ pub(crate) struct Page {
     /// Tables that stand before the charts.
     pub lists: Vec<Table>,
     pub charts: Vec<Chart>,
+    /// Tables that stand after the charts.
     pub tables: Vec<Table>,
 }
 
 impl Page {
-    /// Shows a choice if there is anything to choose, and gives the place of the chosen option.
+    /// Shows a choice if it has several options, and returns the index of the selected one.
     pub(crate) fn offer(&mut self, choice: Choice) -> usize {
         let selected = choice.selected;
-        self.choices
-            .extend((choice.options.len() > 1).then_some(choice));
+        if choice.options.len() > 1 {
+            self.choices.push(choice);
+        }
         selected
     }
 }
 
+/// A drop-down list.
 #[derive(Serialize)]
 pub(crate) struct Choice {
+    /// The list's key in [`Controls::chosen`].
     name: &'static str,
     label: &'static str,
+    /// Each option's value and text.
     options: Vec<(String, String)>,
+    /// The index of the selected option.
     pub selected: usize,
 }
 
-impl Choice {
-    pub(crate) fn value(&self) -> &str {
-        self.options
-            .get(self.selected)
-            .map_or("", |(value, _)| value)
-    }
-}
-
+/// The checkboxes for one axis, such as codec, by which the user hides cases.
 #[derive(Serialize)]
 pub(crate) struct Filter {
     pub name: &'static str,
     pub values: Vec<String>,
 }
 
+/// The card that shows the advice of one run of `tune`.
 #[derive(Serialize)]
 pub(crate) struct Advice {
     pub title: String,
     /// Sentences, and tables, which begin with a space.
     pub blocks: Vec<String>,
+    /// The command or code for the next step.
     pub code: String,
 }
 
+/// A chart, with its SVG document.
 #[derive(Serialize)]
 pub(crate) struct Chart {
+    /// The kind of chart, as a word that suits a file name.
     name: &'static str,
     svg: String,
     title: String,
@@ -163,27 +173,32 @@ impl From<plot::Chart> for Chart {
     }
 }
 
+/// A table, or one page of it.
 #[derive(Default, Serialize)]
 pub(crate) struct Table {
+    /// A name by which the script tells tables apart.
     pub name: &'static str,
     pub title: String,
     pub note: String,
     pub columns: Vec<Column>,
     pub rows: Vec<Row>,
+    /// The list of pages, if there are several.
     pub pages: Option<Choice>,
 }
 
+/// The heading of a table's column.
 #[derive(Default, Serialize)]
 pub(crate) struct Column {
     pub name: &'static str,
     pub numeric: bool,
     /// The value of the choice `sort` that a click on the heading sets.
     pub sort: Option<String>,
-    /// As `aria-sort` takes it.
+    /// The value of `aria-sort`, if the table is sorted by this column.
     pub sorted: Option<&'static str>,
 }
 
 impl Column {
+    /// A column that cannot be sorted.
     pub(crate) fn plain(name: &'static str, numeric: bool) -> Self {
         Self {
             name,
@@ -193,18 +208,20 @@ impl Column {
     }
 }
 
+/// A row of a table.
 #[derive(Default, Serialize)]
 pub(crate) struct Row {
     pub cells: Vec<String>,
-    /// The run and the case whose samples the row opens to.
+    /// The indices of the run and the case whose samples a click on the row opens.
     pub opens: Option<(usize, usize)>,
-    /// The choices that bring up the row's chart.
+    /// The choices that a click on the row sets, to bring up its chart.
     pub leads: Option<BTreeMap<&'static str, String>>,
 }
 
-/// What a row of the table of cases opens to.
+/// The details of a case, which open under its row in the table of cases.
 #[derive(Serialize)]
 pub(crate) struct Samples {
+    /// Each fact's name and text.
     pub facts: Vec<(&'static str, String)>,
     pub table: Table,
 }

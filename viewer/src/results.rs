@@ -1,4 +1,5 @@
-//! The view of results: the answer, the filters, the charts and the table.
+//! Fills the page's Results view: the answer, the filters, the charts and the table of cases. The
+//! CSV export is here too, since it follows the same controls.
 
 use chunkbench_model::axis::{Axis, Base};
 use chunkbench_model::record::{Case, Run, Status};
@@ -9,16 +10,19 @@ use chunkbench_report::rank::{self, CaseRef, Ranking, run_name};
 use chunkbench_report::{export, summary};
 
 use crate::library::Library;
-use crate::model::{Choice, Filter, Page, State};
+use crate::model::{Choice, Controls, Filter, Page};
 use crate::{answer, arrays, cases, gains};
 
 /// The most values of one axis that are offered as a baseline.
 const MOST_BASELINES: usize = 200;
 
-/// The runs that are looked at: all, or one. In a history, that is at first the newest.
-fn runs<'a>(library: &'a Library, state: &State) -> (Choice, &'a [Run]) {
+/// The list of runs to choose from, and the chosen runs: all, or one. In a history, the default is
+/// the newest.
+fn runs<'a>(library: &'a Library, state: &Controls) -> (Choice, &'a [Run]) {
     let all = &library.runs[..];
-    let each = all.iter().filter(|_| all.len() > 1).map(|run| {
+    let mut options = vec![(String::new(), "all runs".to_owned())];
+    let offered = if all.len() > 1 { all } else { &[] };
+    for run in offered {
         let commit = run
             .git
             .as_ref()
@@ -33,14 +37,12 @@ fn runs<'a>(library: &'a Library, state: &State) -> (Choice, &'a [Run]) {
             .filter(|part| !part.is_empty())
             .collect::<Vec<_>>()
             .join(", ");
-        (format!("{} {} {text}", run.run_id, run.started_at), text)
-    });
-    let newest = (0..all.len())
-        .filter(|_| library.history_first() && all.len() > 1)
-        .max_by_key(|&at| Digest::order(&all[at]));
-    let options = [(String::new(), "all runs".to_owned())]
-        .into_iter()
-        .chain(each);
+        options.push((format!("{} {} {text}", run.run_id, run.started_at), text));
+    }
+    let mut newest = None;
+    if library.history_first() {
+        newest = (0..offered.len()).max_by_key(|&at| Digest::order(&all[at]));
+    }
     let choice = state.choice("run", "Run", options, newest.map_or(0, |at| at + 1));
     let runs = choice
         .selected
@@ -49,9 +51,13 @@ fn runs<'a>(library: &'a Library, state: &State) -> (Choice, &'a [Run]) {
     (choice, runs)
 }
 
-/// A filter for each axis that varies, and the test that a case must pass.
-fn filters<'s>(runs: &[Run], state: &'s State) -> (Vec<Filter>, impl Fn(&Case) -> bool + use<'s>) {
-    let (mut filters, mut hidden) = (Vec::new(), Vec::new());
+/// A filter for each axis on which the cases differ, and a test of whether a case passes them all.
+fn filters<'s>(
+    runs: &[Run],
+    state: &'s Controls,
+) -> (Vec<Filter>, impl Fn(&Case) -> bool + use<'s>) {
+    let mut filters = Vec::new();
+    let mut hidden = Vec::new();
     for axis in Axis::all().filter(|&axis| cases::varies(axis, rank::cases(runs))) {
         let values = axis.values(runs.iter().flat_map(|run| &run.cases));
         if values.len() > 1 {
@@ -59,7 +65,9 @@ fn filters<'s>(runs: &[Run], state: &'s State) -> (Vec<Filter>, impl Fn(&Case) -
                 name: axis.name(),
                 values: values.into_iter().map(Into::into).collect(),
             });
-            hidden.extend(state.hidden.get(axis.name()).map(|values| (axis, values)));
+            if let Some(values) = state.hidden.get(axis.name()) {
+                hidden.push((axis, values));
+            }
         }
     }
     (filters, move |case: &Case| {
@@ -69,7 +77,8 @@ fn filters<'s>(runs: &[Run], state: &'s State) -> (Vec<Filter>, impl Fn(&Case) -
     })
 }
 
-fn baseline(cases: &[CaseRef], state: &State) -> (Choice, Option<Base>) {
+/// The list of baselines to choose from, and the chosen one. `None` stands for the runs' own.
+fn baseline(cases: &[CaseRef], state: &Controls) -> (Choice, Option<Base>) {
     let mut bases = vec![None];
     for axis in Axis::all()
         .filter(|&axis| axis != Axis::Workload && cases::varies(axis, cases.iter().copied()))
@@ -108,7 +117,8 @@ fn baseline(cases: &[CaseRef], state: &State) -> (Choice, Option<Base>) {
     (choice, base)
 }
 
-pub(crate) fn fill(page: &mut Page, library: &Library, state: &State) {
+/// Fills the page with the results that the user's choices and filters leave.
+pub(crate) fn fill(page: &mut Page, library: &Library, state: &Controls) {
     let (choice, runs) = runs(library, state);
     page.warnings = if page.offer(choice) == 0 {
         library.warnings()
@@ -120,16 +130,13 @@ pub(crate) fn fill(page: &mut Page, library: &Library, state: &State) {
     let (baselines, base) = baseline(&shown, state);
     let rankings = rank::rank_cases(shown.iter().copied(), base.as_ref());
 
-    page.answers = match (shown.len(), rankings.len()) {
-        (0, _) if !filters.is_empty() => {
-            vec![("No case passes the filters.".to_owned(), String::new())]
-        }
-        (_, 0) => vec![(
-            "No case has a time: the table gives each one's reason.".to_owned(),
-            String::new(),
-        )],
-        _ => Vec::new(),
-    };
+    if shown.is_empty() && !filters.is_empty() {
+        let text = "No case passes the filters.";
+        page.answers.push((text.to_owned(), String::new()));
+    } else if rankings.is_empty() {
+        let text = "No case has a time: the table gives each one's reason.";
+        page.answers.push((text.to_owned(), String::new()));
+    }
     page.notices = export::unfinished(runs)
         .chain(answer::failures(shown.iter().copied()))
         .collect();
@@ -145,13 +152,12 @@ pub(crate) fn fill(page: &mut Page, library: &Library, state: &State) {
         .iter()
         .filter(|at| rank::outcome(at.case).0 == Status::Skipped)
         .count();
-    let text = || {
-        format!(
-            "{} skipped, so not ranked; the table gives the reasons",
-            summary::plural(skipped, "case")
-        )
-    };
-    page.warnings.extend((skipped > 0).then(text));
+    if skipped > 0 {
+        let cases = summary::plural(skipped, "case");
+        page.warnings.push(format!(
+            "{cases} skipped, so not ranked; the table gives the reasons"
+        ));
+    }
     page.advice = answer::advice(runs);
     page.filters = filters;
     draw(page, &rankings, baselines, state);
@@ -159,7 +165,9 @@ pub(crate) fn fill(page: &mut Page, library: &Library, state: &State) {
         .push(cases::table(&library.runs, &shown, &rankings, state));
 }
 
-fn draw(page: &mut Page, rankings: &[Ranking], baselines: Choice, state: &State) {
+/// Offers the choices of setting, workload, metric, baseline and rows. Then adds the answer, the
+/// tables and the charts of the chosen ranking.
+fn draw(page: &mut Page, rankings: &[Ranking], baselines: Choice, state: &Controls) {
     let settings = summary::settings(rankings);
     let names = settings.iter().map(|rankings| rankings[0].setting.as_str());
     let advised = |rankings: &Vec<&Ranking>| {
@@ -189,12 +197,11 @@ fn draw(page: &mut Page, rankings: &[Ranking], baselines: Choice, state: &State)
     ));
     page.offer(baselines);
     let mut limits = vec![20, 100, 1000];
-    limits.truncate(
-        1 + limits
-            .iter()
-            .filter(|&&limit| limit < focus.entries.len())
-            .count(),
-    );
+    let exceeded = limits
+        .iter()
+        .filter(|&&limit| limit < focus.entries.len())
+        .count();
+    limits.truncate(1 + exceeded);
     let rows = page.offer(state.choice(
         "rows",
         "Rows",
@@ -206,13 +213,9 @@ fn draw(page: &mut Page, rankings: &[Ranking], baselines: Choice, state: &State)
         metric: metrics.get(metric).copied().unwrap_or_default(),
         rows: limits[rows],
     };
-    answer::tell(page, rankings, focus, options.metric);
-    page.lists.extend(
-        focus
-            .entries
-            .iter()
-            .find_map(|entry| gains::table(entry.cases[0].run)),
-    );
+    answer::fill(page, rankings, focus, options.metric);
+    let mut runs = focus.entries.iter().map(|entry| entry.cases[0].run);
+    page.lists.extend(runs.find_map(gains::table));
     page.lists.extend(arrays::table(rankings, focus));
     page.charts = plot::charts(rankings, focus, options)
         .into_iter()
@@ -220,7 +223,8 @@ fn draw(page: &mut Page, rankings: &[Ranking], baselines: Choice, state: &State)
         .collect();
 }
 
-pub(crate) fn csv(library: &Library, state: &State) -> String {
+/// Exports the chosen runs as CSV, with only the cases that pass the filters.
+pub(crate) fn csv(library: &Library, state: &Controls) -> String {
     let (choice, runs) = runs(library, state);
     let mut runs = runs.to_vec();
     for (run, label) in runs
@@ -235,7 +239,7 @@ pub(crate) fn csv(library: &Library, state: &State) -> String {
     }
     let base = baseline(&rank::cases(&runs).collect::<Vec<_>>(), state).1;
     if let Some(base) = base {
-        // So that the file ranks as the page does.
+        // Saving the chosen baseline makes the file rank as the page does.
         for run in &mut runs {
             run.baseline = base.to_string();
         }

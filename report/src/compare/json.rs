@@ -1,12 +1,13 @@
-//! A comparison as data.
+//! Writes the outcome of the regression gate as JSON, for `compare --format json`.
 
 use serde_json::{Value, json};
 
-use super::figures::Change;
-use super::{Comparison, Finding, Measured};
+use super::change::{Change, Finding};
+use super::{Comparison, MeasuredPair};
 use crate::export::axes;
 use crate::rank::CaseRef;
 
+/// A case's array, axes and workload as a JSON object, followed by the fields of the object `more`.
 fn case(at: CaseRef, more: Value) -> Value {
     let mut fields = axes(at);
     fields.insert("workload".into(), at.case.workload.as_str().into());
@@ -16,6 +17,7 @@ fn case(at: CaseRef, more: Value) -> Value {
     fields.into()
 }
 
+/// The JSON key and object for the change in one figure.
 fn figure(change: &Change) -> (String, Value) {
     let verdict = match change.finding {
         Finding::Worse => "regression",
@@ -38,9 +40,9 @@ fn figure(change: &Change) -> (String, Value) {
 }
 
 impl Comparison<'_> {
-    /// For another program: the verdict, and that of each figure of each case.
+    /// Writes the overall verdict as JSON, with a verdict for each figure of each case.
     pub fn json(&self) -> String {
-        let compared = |pair: &Measured| {
+        let compared = |pair: &MeasuredPair| {
             let figures: serde_json::Map<_, _> = pair.changes.iter().map(figure).collect();
             case(
                 pair.new,

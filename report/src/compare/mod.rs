@@ -1,5 +1,11 @@
-//! The gate: what got worse between a base and a change.
+//! The regression gate of `chunkbench compare`: finds what got worse between a base and a change.
+//!
+//! Each new case is *paired* with its counterpart in the base. The two come from one run
+//! ([`within`]) or from two results ([`between`]). A *figure* is a measured quantity, such as time
+//! or requests. Requests, bytes read, objects and stored size are *counts*, and always gated. Open
+//! time and peak memory are *overheads*, and gated only on request.
 
+mod change;
 mod counting;
 mod figures;
 mod json;
@@ -10,7 +16,8 @@ mod versions;
 
 use std::collections::BTreeSet;
 
-use crate::export::{machines, truncated, warnings_of};
+use crate::export::{machines, origin, truncated, warnings_of};
+use crate::figure::Figure;
 use crate::rank::{CaseRef, Timing, distinct, is_ranked, outcome, runs_of};
 use crate::stats::{holm, rounds_needed, sign_test};
 use crate::summary::{on_one_line, plural};
@@ -18,27 +25,25 @@ use chunkbench_model::axis::Base;
 use chunkbench_model::record::{Run, State, Status};
 use chunkbench_model::{Error, Result};
 
-use figures::Change;
-pub(crate) use figures::Figure;
-pub(crate) use pairs::store_kind;
+use change::{Change, Finding};
 
 /// By default, a figure may be this many times the base's.
 pub const THRESHOLD: f64 = 1.1;
-/// The chance that a run with no change in it fails on time, over all its pairs together.
+/// The chance that a run with no real change fails on time, over all its pairs together.
 const LEVEL: f64 = 0.01;
-/// A pair whose own test reaches this level deserves more rounds.
+/// A pair whose own p-value is at most this deserves more rounds.
 const SUGGESTIVE: f64 = 0.05;
 
-/// What fails a gate, besides the counts.
+/// The options of the regression gate. Counts are gated whatever these say.
 #[derive(Clone, Copy, Debug)]
 pub struct Gate {
     /// A figure may be this many times the base's.
     pub threshold: f64,
-    /// The time between two results. Within one, it is always gated.
+    /// Whether time is gated between two results. Within one run, it always is.
     pub time: bool,
-    /// The time to open the array.
+    /// Whether the time to open the array is gated.
     pub open: bool,
-    /// The peak memory.
+    /// Whether peak memory is gated.
     pub memory: bool,
 }
 
@@ -54,27 +59,13 @@ impl Default for Gate {
 }
 
 impl Gate {
+    /// Whether the user asked to gate this overhead.
     fn asks_for(self, overhead: Figure) -> bool {
         (overhead == Figure::Open && self.open) || (overhead == Figure::Memory && self.memory)
     }
 }
 
-/// What a figure's change means for the gate.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Finding {
-    /// It fails the gate.
-    Worse,
-    /// A time that is over the threshold, but is not gated or not significant.
-    Doubtful,
-    /// An overhead that would fail the gate if it were asked for.
-    Ungated,
-    /// A count that moved, but only as the way of counting explains.
-    Recounted,
-    Better,
-    Same,
-}
-
-/// A case of the base and its counterpart. At least one is there.
+/// A case of the base and its new counterpart. One of them may be missing.
 #[derive(Clone, Copy, Debug)]
 struct Pair<'a> {
     base: Option<CaseRef<'a>>,
@@ -83,34 +74,35 @@ struct Pair<'a> {
 
 /// A pair with numbers on both sides.
 #[derive(Debug)]
-struct Measured<'a> {
+struct MeasuredPair<'a> {
     base: CaseRef<'a>,
     new: CaseRef<'a>,
-    /// The time, then each other figure that both sides have.
+    /// The change in time, then in each other figure that both sides have.
     changes: Vec<Change>,
 }
 
-/// The outcome of a gate.
+/// The outcome of the regression gate.
 #[derive(Debug)]
 pub struct Comparison<'a> {
-    /// What was compared with what.
+    /// A description of the two sides.
     subject: String,
     gate: Gate,
-    versions: BTreeSet<versions::Difference<'a>>,
+    /// The libraries whose versions differ between the sides.
+    versions: BTreeSet<versions::VersionChange<'a>>,
     /// Whether both sides took turns in one run.
     paired: bool,
-    measured: Vec<Measured<'a>>,
+    measured: Vec<MeasuredPair<'a>>,
     /// Cases that failed or went missing, and how.
     broken: Vec<(CaseRef<'a>, String)>,
     /// Cases that have nothing to be compared with, and why.
     uncompared: Vec<(CaseRef<'a>, String)>,
-    /// Why the gate could not have fired for some case.
+    /// Why the gate could not have caught a regression in some case, if that is so.
     blind: Option<Error>,
     warnings: Vec<String>,
 }
 
-/// Gates each case against the one that differs from it only in having the base's value. Both
-/// took turns in one run, so time is gated as well as counts.
+/// Compares each case with the one that differs from it only in having the value of `--base`. The
+/// two took turns in one run, so time is gated as well as counts.
 pub fn within<'a>(runs: &'a [Run], base: &Base, gate: Gate) -> Result<Comparison<'a>> {
     base.check(runs.iter().flat_map(|run| &run.cases))?;
     let pairs: Vec<Pair> = runs
@@ -136,24 +128,25 @@ pub fn within<'a>(runs: &'a [Run], base: &Base, gate: Gate) -> Result<Comparison
     Ok(comparison)
 }
 
-/// A run's pairs of cases that are slower than [`THRESHOLD`] allows, with evidence that is
-/// suggestive but not yet significant.
+/// The pairs of a run that deserve more rounds: slower than [`THRESHOLD`] allows, with evidence
+/// that is suggestive but not yet significant. Each is the base's case index, then the new one's.
 pub fn undecided(run: &Run) -> Vec<[usize; 2]> {
-    let base = run.baseline.parse::<Base>().ok();
-    let comparison =
-        base.and_then(|base| within(std::slice::from_ref(run), &base, Gate::default()).ok());
-    let doubtful = comparison
+    let Ok(base) = run.baseline.parse::<Base>() else {
+        return Vec::new();
+    };
+    let Ok(comparison) = within(std::slice::from_ref(run), &base, Gate::default()) else {
+        return Vec::new();
+    };
+    comparison
+        .measured
         .iter()
-        .flat_map(|all| &all.measured)
-        .filter(|pair| pair.has(Finding::Doubtful));
-    doubtful
-        .filter(|pair| pair.chance(1.0) <= SUGGESTIVE)
+        .filter(|pair| pair.has(Finding::Doubtful) && pair.p_value(1.0) <= SUGGESTIVE)
         .map(|pair| [pair.base.index, pair.new.index])
         .collect()
 }
 
-/// Gates the cases of some runs against the same cases of earlier runs. Time is only advice
-/// unless the gate asks for it, since it varies between runs by more than their samples show.
+/// Compares the cases of `new` with the same cases of `base`. Time is only advice unless the gate
+/// asks for it, since it varies between runs by more than their samples show.
 pub fn between<'a>(base: &'a [Run], new: &'a [Run], gate: Gate) -> Result<Comparison<'a>> {
     let pairs::Pairing {
         mut pairs,
@@ -171,7 +164,7 @@ pub fn between<'a>(base: &'a [Run], new: &'a [Run], gate: Gate) -> Result<Compar
     };
     let subject = both()
         .next_back()
-        .map(|(base, new)| show::runs(base, new))
+        .map(|(base, new)| format!("New: {}. Base: {}", origin(new), origin(base)))
         .unwrap_or_default();
     let mut comparison = Comparison::new(subject, gate, &pairs, None);
     if let Some((_, why)) = unlike.first() {
@@ -185,11 +178,8 @@ pub fn between<'a>(base: &'a [Run], new: &'a [Run], gate: Gate) -> Result<Compar
     }
     comparison.uncompared.extend(unlike);
     if !gate.time {
-        let times = comparison
-            .measured
-            .iter_mut()
-            .map(|pair| &mut pair.changes[0]);
-        for time in times {
+        for pair in &mut comparison.measured {
+            let time = &mut pair.changes[0];
             time.finding = match time.finding {
                 Finding::Worse => Finding::Doubtful,
                 _ => Finding::Same,
@@ -217,58 +207,67 @@ pub fn between<'a>(base: &'a [Run], new: &'a [Run], gate: Gate) -> Result<Compar
     Ok(comparison)
 }
 
-/// Says so if a pair lacks an overhead that the gate asks for.
-fn unmeasured(pairs: &[Measured], gate: Gate) -> Option<Error> {
-    Figure::OVERHEADS
-        .into_iter()
-        .filter(|&figure| gate.asks_for(figure))
-        .find_map(|figure| {
-            let lacking = pairs
-                .iter()
-                .filter(|pair| pair.change(figure).is_none())
-                .count();
-            let (cases, name, key) = (plural(lacking, "case"), figure.name(), figure.key());
-            let fix = match figure {
-                Figure::Open => format!(
-                    "measure both sides with at least {} rounds",
-                    overheads::FEWEST_OPENS
-                ),
-                _ => "measure both sides with chunkbench on Linux".to_owned(),
-            };
-            let cause =
-                format!("{cases} had too few samples of {name}, so --gate {key} could never fire");
-            (lacking > 0).then(|| Error::invalid(cause).with_fix(fix))
-        })
+/// An error if the gate asks for open time or peak memory, and some pair did not measure it.
+fn unmeasured(pairs: &[MeasuredPair], gate: Gate) -> Option<Error> {
+    for figure in Figure::OVERHEADS {
+        let lacking = pairs
+            .iter()
+            .filter(|pair| pair.change(figure).is_none())
+            .count();
+        if lacking == 0 || !gate.asks_for(figure) {
+            continue;
+        }
+        let cause = format!(
+            "{} had too few samples of {}, so --gate {} could never fire",
+            plural(lacking, "case"),
+            figure.name(),
+            figure.key()
+        );
+        let fix = match figure {
+            Figure::Open => format!(
+                "measure both sides with at least {} rounds",
+                overheads::FEWEST_OPENS
+            ),
+            _ => "measure both sides with chunkbench on Linux".to_owned(),
+        };
+        return Some(Error::invalid(cause).with_fix(fix));
+    }
+    None
 }
 
-impl Measured<'_> {
+impl MeasuredPair<'_> {
+    /// Whether both sides counted their requests or bytes read.
     fn is_counted(&self) -> bool {
         self.changes
             .iter()
             .any(|change| matches!(change.figure, Figure::Requests | Figure::BytesRead))
     }
 
-    /// The chance of as many rounds that are slower, or with a negative `sign` faster, if nothing changed.
-    fn chance(&self, sign: f64) -> f64 {
+    /// The sign test's p-value: the chance of this many slower rounds if nothing changed. With a
+    /// negative `sign`, of this many faster rounds.
+    fn p_value(&self, sign: f64) -> f64 {
         let logs = &self.changes[0].logs;
-        sign_test(
-            logs.iter().filter(|&&log| log * sign > 0.0).count(),
-            logs.len(),
-        )
+        let moved = logs.iter().filter(|&&log| log * sign > 0.0).count();
+        sign_test(moved, logs.len())
     }
 
+    /// The change in a figure, if both sides measured it.
     fn change(&self, figure: Figure) -> Option<&Change> {
         self.changes.iter().find(|change| change.figure == figure)
     }
 
+    /// Whether any figure has this finding.
     fn has(&self, finding: Finding) -> bool {
         self.changes.iter().any(|change| change.finding == finding)
     }
 }
 
 impl<'a> Comparison<'a> {
+    /// Sorts pairs into measured, broken and uncompared. `base` is given for pairs from one run.
     fn new(subject: String, gate: Gate, pairs: &[Pair<'a>], base: Option<&Base>) -> Self {
-        let (mut measured, mut broken, mut uncompared) = (Vec::new(), Vec::new(), Vec::new());
+        let mut measured = Vec::new();
+        let mut broken = Vec::new();
+        let mut uncompared = Vec::new();
         let why = |at: CaseRef| {
             let (status, reason) = outcome(at.case);
             format!("{}: {}", status.name(), on_one_line(reason))
@@ -281,47 +280,46 @@ impl<'a> Comparison<'a> {
         let runs = runs_of(&sides);
         let timing = Timing::of(runs.iter().copied());
         for pair in pairs {
-            let ranked = |side: Option<CaseRef<'a>>| side.filter(|at| is_ranked(at.case));
-            match (ranked(pair.base), ranked(pair.new), pair.new) {
-                (Some(old), Some(new), _) => {
-                    let changes = figures::changes(old, new, timing, gate);
-                    measured.extend(changes.map(|changes| Measured {
+            let old = pair.base.filter(|at| is_ranked(at.case));
+            let Some(new) = pair.new else {
+                if let Some(old) = old {
+                    broken.push((old, "went missing".into()));
+                }
+                continue;
+            };
+            if let Some(old) = old
+                && is_ranked(new.case)
+            {
+                if let Some(changes) = figures::changes(old, new, timing, gate) {
+                    measured.push(MeasuredPair {
                         base: old,
                         new,
                         changes,
-                    }));
+                    });
                 }
+            } else if new.case.lacks_its_environment() {
                 // Nothing of the change ran, so nothing got worse.
-                (_, _, Some(new)) if new.case.lacks_its_environment() => {
-                    uncompared.push((new, why(new)))
-                }
-                (_, _, Some(new)) if new.case.status == Status::Failed => {
-                    broken.push((new, why(new)))
-                }
-                (Some(old), _, None) => broken.push((old, "went missing".into())),
-                // A run that was cut short says nothing of the change, and `too few rounds` covers it.
-                (Some(_), _, Some(new))
-                    if base.is_some()
-                        && new.run.state != State::Complete
-                        && new.case.status == Status::Ok =>
-                {
+                uncompared.push((new, why(new)));
+            } else if new.case.status == Status::Failed {
+                broken.push((new, why(new)));
+            } else if let Some(old) = old {
+                // A run that was cut short says nothing of the change. `too few rounds` covers it.
+                let was_cut_short = base.is_some()
+                    && new.run.state != State::Complete
+                    && new.case.status == Status::Ok;
+                let should_have_run =
+                    base.is_none_or(|base| pairs::is_same_work(base, old.case, new.case));
+                if should_have_run && !was_cut_short {
+                    broken.push((new, format!("went missing, {}", why(new))));
+                } else {
                     uncompared.push((new, why(new)));
                 }
-                (Some(old), _, Some(new))
-                    if base.is_none_or(|base| pairs::is_same_work(base, old.case, new.case)) =>
-                {
-                    broken.push((new, format!("went missing, {}", why(new))));
-                }
-                (Some(_), _, Some(new)) => uncompared.push((new, why(new))),
-                (None, Some(new), _) => {
-                    uncompared.push((
-                        new,
-                        pair.base.map_or("the base has no such case".into(), |old| {
-                            format!("the base {}", why(old))
-                        }),
-                    ));
-                }
-                (None, None, _) => {}
+            } else if is_ranked(new.case) {
+                let reason = match pair.base {
+                    Some(old) => format!("the base {}", why(old)),
+                    None => "the base has no such case".into(),
+                };
+                uncompared.push((new, reason));
             }
         }
         let unbuilt = sides
@@ -344,13 +342,11 @@ impl<'a> Comparison<'a> {
             Error::invalid(format!("no case has numbers on both sides{example}"))
                 .with_fix("see why in `chunkbench report`, and run again")
         });
-        let (paired, blind) = (
-            base.is_some(),
-            unbuilt
-                .or(cut_off)
-                .or(empty)
-                .or_else(|| unmeasured(&measured, gate)),
-        );
+        let paired = base.is_some();
+        let blind = unbuilt
+            .or(cut_off)
+            .or(empty)
+            .or_else(|| unmeasured(&measured, gate));
         let versions = versions::differences(pairs);
         Self {
             subject,
@@ -365,19 +361,19 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    /// Keeps a change in time only where it is significant.
+    /// Keeps a change in time only if it is significant, after Holm's correction for the number of
+    /// pairs. Also notes if there are too few rounds for any change to be significant.
     fn test_times(&mut self) {
         let significant = |sign: f64| {
-            holm(
-                &self
-                    .measured
-                    .iter()
-                    .map(|pair| pair.chance(sign))
-                    .collect::<Vec<_>>(),
-                LEVEL,
-            )
+            let p_values: Vec<f64> = self
+                .measured
+                .iter()
+                .map(|pair| pair.p_value(sign))
+                .collect();
+            holm(&p_values, LEVEL)
         };
-        let (slower, faster) = (significant(1.0), significant(-1.0));
+        let slower = significant(1.0);
+        let faster = significant(-1.0);
         for (pair, (slower, faster)) in self.measured.iter_mut().zip(slower.into_iter().zip(faster))
         {
             let time = &mut pair.changes[0];
@@ -394,10 +390,8 @@ impl<'a> Comparison<'a> {
             .map(|pair| pair.changes[0].logs.len())
             .min();
         if let Some(rounds) = fewest.filter(|&rounds| rounds < needed) {
-            let (rounds, pairs) = (
-                plural(rounds, "paired round"),
-                plural(self.measured.len(), "pair"),
-            );
+            let rounds = plural(rounds, "paired round");
+            let pairs = plural(self.measured.len(), "pair");
             self.blind.get_or_insert(
                 Error::invalid(format!(
                     "too few rounds to tell: a pair has {rounds}, and a gate on the time of {pairs} needs {needed}"
@@ -409,30 +403,32 @@ impl<'a> Comparison<'a> {
 
     /// How many cases got worse, failed or went missing.
     fn regressions(&self) -> usize {
-        self.broken.len()
-            + self
-                .measured
-                .iter()
-                .filter(|pair| pair.has(Finding::Worse))
-                .count()
+        let worse = self.measured.iter().filter(|pair| pair.has(Finding::Worse));
+        self.broken.len() + worse.count()
     }
 
-    /// Whether the change passes. It is an error if nothing got worse, but the gate could not have fired.
+    /// Whether the change passes. Fails if nothing got worse, but the gate could not have caught a
+    /// regression either.
     pub fn passes(&self) -> Result<bool> {
+        if self.regressions() > 0 {
+            return Ok(false);
+        }
         match &self.blind {
-            _ if self.regressions() > 0 => Ok(false),
             Some(error) => Err(error.clone()),
             None => Ok(true),
         }
     }
 
-    /// What qualifies the comparison, each with its fix.
+    /// The warnings about the comparison, each with its fix.
     pub fn warnings(&self) -> Vec<String> {
-        let blind = self
-            .blind
-            .iter()
-            .filter(|_| self.regressions() > 0)
-            .map(Error::one_line);
-        distinct(blind.chain(self.warnings.iter().cloned()))
+        let mut warnings = Vec::new();
+        // With no regression, `passes` reports this as an error instead.
+        if let Some(error) = &self.blind
+            && self.regressions() > 0
+        {
+            warnings.push(error.one_line());
+        }
+        warnings.extend(self.warnings.iter().cloned());
+        distinct(warnings)
     }
 }

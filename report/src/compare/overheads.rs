@@ -1,56 +1,58 @@
-//! Open time and peak memory. Both are noisy and often tiny, so a change counts only if it is large
-//! and stands clear of both sides' spread.
+//! Compares open time and peak memory for the regression gate. Both are noisy and often tiny, so a
+//! change counts only if it is large and stands clear of both sides' spread.
 
-use super::Finding;
-use super::figures::{Change, Figure};
+use super::change::{Change, Finding};
+use crate::figure::Figure;
 use crate::stats::{Ratio, median, median_interval};
 use chunkbench_model::record::Case;
 use chunkbench_model::units::MIB;
 
-/// Smaller changes come from the scheduler and the allocator, whatever share of the whole they are.
+/// The least change in open time that counts, in seconds. Smaller ones come from the scheduler.
 pub(super) const LEAST_OPEN_S: f64 = 1e-3;
+/// The least change in peak memory that counts, in bytes. Smaller ones come from the allocator.
 pub(super) const LEAST_MEMORY: u64 = 16 * MIB;
-/// The least ratio of open times that did not take turns for 6 rounds: a busy machine can double a time.
+/// The least ratio of open times that counts, unless both sides took turns for 6 rounds. A busy
+/// machine can double a time.
 pub(super) const UNPAIRED_OPEN: f64 = 3.0;
-/// One or two slow opens may be stalls of the machine.
+/// The fewest samples of open time that are judged. One or two slow opens may be stalls.
 pub(super) const FEWEST_OPENS: usize = 3;
 
-/// One side's samples of a figure.
+/// The median and the spread of one side's samples of a figure.
 struct Spread {
     median: f64,
     /// The median's 95% interval, or the whole range if there are too few samples for that.
     range: (f64, f64),
+    /// Whether `range` is the 95% interval.
     has_interval: bool,
 }
 
 impl Spread {
+    /// Sums up a case's open times or peak memory, or returns `None` if it has too few samples.
     fn of(figure: Figure, case: &Case) -> Option<Self> {
         let samples = case.samples.iter();
-        let (values, fewest): (Vec<f64>, _) = match figure {
-            Figure::Open => (
-                samples.filter_map(|sample| sample.open_s).collect(),
-                FEWEST_OPENS,
-            ),
-            _ => (
-                samples
-                    .filter_map(|sample| Some(sample.peak_rss_mb? * MIB as f64))
-                    .collect(),
-                1,
-            ),
+        let values: Vec<f64> = match figure {
+            Figure::Open => samples.filter_map(|sample| sample.open_s).collect(),
+            _ => samples
+                .filter_map(|sample| Some(sample.peak_rss_mb? * MIB as f64))
+                .collect(),
         };
+        if figure == Figure::Open && values.len() < FEWEST_OPENS {
+            return None;
+        }
         let values = || values.iter().copied();
         let interval = median_interval(values());
-        let range = interval.or(values().reduce(f64::min).zip(values().reduce(f64::max)))?;
-        let spread = Self {
+        let lowest = values().reduce(f64::min)?;
+        let highest = values().reduce(f64::max)?;
+        Some(Self {
             median: median(values())?,
-            range,
+            range: interval.unwrap_or((lowest, highest)),
             has_interval: interval.is_some(),
-        };
-        (values().len() >= fewest).then_some(spread)
+        })
     }
 }
 
 /// How a figure of [`Figure::OVERHEADS`] moved, if both sides have enough samples of it.
+/// `took_turns` says whether the two cases were timed in the same rounds of one run.
 pub(super) fn change(
     figure: Figure,
     base: &Case,
@@ -58,19 +60,31 @@ pub(super) fn change(
     took_turns: bool,
     threshold: f64,
 ) -> Option<Change> {
-    let (base, new) = (Spread::of(figure, base)?, Spread::of(figure, new)?);
-    let (times, least) = match figure {
-        Figure::Open if took_turns && base.has_interval && new.has_interval => {
-            (threshold, LEAST_OPEN_S)
-        }
-        Figure::Open => (threshold.max(UNPAIRED_OPEN), LEAST_OPEN_S),
-        _ => (threshold, LEAST_MEMORY as f64),
+    let base = Spread::of(figure, base)?;
+    let new = Spread::of(figure, new)?;
+    let is_open = figure == Figure::Open;
+    let is_paired = took_turns && base.has_interval && new.has_interval;
+    let least_ratio = if is_open && !is_paired {
+        threshold.max(UNPAIRED_OPEN)
+    } else {
+        threshold
     };
-    let is_above = |a: &Spread, b: &Spread| a.range.0 > (b.range.1 * times).max(b.range.1 + least);
-    let finding = match (is_above(&new, &base), is_above(&base, &new)) {
-        (true, _) => Finding::Worse,
-        (_, true) => Finding::Better,
-        _ => Finding::Same,
+    let least_difference = if is_open {
+        LEAST_OPEN_S
+    } else {
+        LEAST_MEMORY as f64
+    };
+    let is_above = |a: &Spread, b: &Spread| {
+        let (low, _) = a.range;
+        let (_, high) = b.range;
+        low > (high * least_ratio).max(high + least_difference)
+    };
+    let finding = if is_above(&new, &base) {
+        Finding::Worse
+    } else if is_above(&base, &new) {
+        Finding::Better
+    } else {
+        Finding::Same
     };
     let ratio = Ratio::of(base.median, new.median);
     Some(Change {

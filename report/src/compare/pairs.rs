@@ -1,4 +1,7 @@
-//! Which case is compared with which.
+//! Matches each new case with its counterpart in the base, for the regression gate.
+//!
+//! An *axis* is one respect in which cases differ, such as codec or reader. Within one run, the two
+//! cases differ on the axis of `--base` only. Between two results, they agree on every axis.
 
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -8,14 +11,11 @@ use serde_json::Value;
 
 use super::Pair;
 use crate::import::same_run;
-use crate::rank::{CaseRef, Labels, cases, data_name, distinct, group, is_ranked};
+use crate::rank::{CaseRef, Labels, cases, data_name, distinct, group, is_ranked, store_kind};
 use crate::summary::listed;
 use chunkbench_model::axis::{Axis, Base};
 use chunkbench_model::record::{Case, Run};
-use chunkbench_model::store_url::StoreKind;
 use chunkbench_model::{Error, Result};
-
-type Key<'a> = Vec<Cow<'a, str>>;
 
 /// The axes whose values, or whose defaults, change along with this one.
 fn dependents(axis: Axis) -> &'static [Axis] {
@@ -36,19 +36,20 @@ fn dependents(axis: Axis) -> &'static [Axis] {
     }
 }
 
-/// Whether two cases are versions of the same code, so that one which is skipped has lost something.
+/// Whether two cases are versions of the same code, so that skipping the new one is a regression.
 pub(super) fn is_same_work(base: &Base, old: &Case, new: &Case) -> bool {
     base.axis == Axis::Python
         || (base.axis == Axis::Reader && is_users(&old.reader) && is_users(&new.reader))
 }
 
+/// Whether a reader is the user's own Python function.
 fn is_users(reader: &str) -> bool {
     reader.starts_with("python:")
 }
 
-/// Each case that has another value on the base's axis, with its counterpart in the base.
+/// Pairs each case of a run that lacks the value of `--base` with its counterpart that has it.
 pub(super) fn within<'a>(run: &'a Run, base: &Base) -> Vec<Pair<'a>> {
-    let key = |case: &'a Case, loosely: bool| -> Key<'a> {
+    let key = |case: &'a Case, loosely: bool| -> Vec<Cow<'a, str>> {
         let counts =
             |axis: &Axis| *axis != base.axis && !(loosely && dependents(base.axis).contains(axis));
         Axis::all()
@@ -59,7 +60,7 @@ pub(super) fn within<'a>(run: &'a Run, base: &Base) -> Vec<Pair<'a>> {
     };
     let on_axis = cases(std::slice::from_ref(run)).filter(|at| !base.axis.of(at.case).is_empty());
     let (olds, news): (Vec<CaseRef>, Vec<CaseRef>) = on_axis.partition(|at| base.holds(at.case));
-    let exact: HashMap<Key, CaseRef> = olds
+    let exact: HashMap<_, CaseRef> = olds
         .iter()
         .rev()
         .map(|&old| (key(old.case, false), old))
@@ -67,13 +68,13 @@ pub(super) fn within<'a>(run: &'a Run, base: &Base) -> Vec<Pair<'a>> {
     let mut pairs = Vec::new();
     for side in group(news, |at| base.axis.of(at.case)) {
         // Only a case that no other one matches exactly may be matched without its dependent axes.
-        let taken: HashSet<Key> = side.iter().map(|new| key(new.case, false)).collect();
+        let taken: HashSet<_> = side.iter().map(|new| key(new.case, false)).collect();
         let free = group(
             olds.iter()
                 .filter(|old| !taken.contains(&key(old.case, false))),
             |old| key(old.case, true),
         );
-        let loose: HashMap<Key, CaseRef> = free
+        let loose: HashMap<_, CaseRef> = free
             .iter()
             .filter(|olds| olds.len() == 1)
             .map(|olds| (key(olds[0].case, true), *olds[0]))
@@ -92,26 +93,19 @@ pub(super) fn within<'a>(run: &'a Run, base: &Base) -> Vec<Pair<'a>> {
     pairs
 }
 
-/// `disk`, `memory` or a scheme such as `s3`: what stays of a store when a run moves to another checkout or bucket.
-pub(crate) fn store_kind(case: &Case) -> &str {
-    match case.store.kind() {
-        StoreKind::Memory => "memory",
-        StoreKind::Remote(scheme) => scheme,
-        StoreKind::Folder => "disk",
-    }
-}
-
-/// The kind of a value that may change its name between two runs of one config.
+/// The kind of a case's value on an axis, if that value may change its name between two runs of one
+/// config, as a store's path or the number of workers may.
 fn kind(axis: Axis, case: &Case) -> Option<&str> {
     match axis {
         Axis::Store => Some(store_kind(case)),
-        Axis::Workers | Axis::Python => Some("").filter(|_| !axis.of(case).is_empty()),
-        Axis::Reader => Some("").filter(|_| is_users(&case.reader)),
+        Axis::Workers | Axis::Python if !axis.of(case).is_empty() => Some(""),
+        Axis::Reader if is_users(&case.reader) => Some(""),
         _ => None,
     }
 }
 
-/// For each kind of which either side has just one value, the base's value and the new one.
+/// The values that only changed their names, each as its axis, the base's value and the new value.
+/// That is assumed where each side has exactly one value of a kind.
 fn renamed<'a>(base: &[&'a Run], new: &[&'a Run]) -> Vec<(Axis, Cow<'a, str>, Cow<'a, str>)> {
     let mut renamed = Vec::new();
     for axis in Axis::all() {
@@ -137,8 +131,10 @@ fn renamed<'a>(base: &[&'a Run], new: &[&'a Run]) -> Vec<(Axis, Cow<'a, str>, Co
     renamed
 }
 
-/// The runs of a history that stand for the base: the last commit's, from the same machine if it has any.
+/// Picks the runs of a history that serve as the base: the last commit's, from the same machine if
+/// there are any.
 fn latest<'a>(base: &'a [Run], new: &'a [Run], labels: &Labels<'a>) -> Vec<&'a Run> {
+    /// Keeps only the wanted runs, unless there are none.
     fn prefer<'a>(runs: &mut Vec<&'a Run>, wanted: impl Fn(&'a Run) -> bool) {
         if runs.iter().any(|run| wanted(run)) {
             runs.retain(|run| wanted(run));
@@ -164,18 +160,19 @@ fn latest<'a>(base: &'a [Run], new: &'a [Run], labels: &Labels<'a>) -> Vec<&'a R
 pub(super) struct Pairing<'a> {
     /// The cases that are the same in both, and those of one side only.
     pub(super) pairs: Vec<Pair<'a>>,
-    /// New cases that the base has too, but on other data or with other settings, and how they differ.
+    /// New cases that the base has on other data or with other settings, and how they differ.
     pub(super) unlike: Vec<(CaseRef<'a>, String)>,
-    /// What was taken as the same although its name differs.
+    /// Warnings about values that were taken as the same although their names differ.
     pub(super) warnings: Vec<String>,
 }
 
 /// Matches the cases of two results. If a side measured a case twice, the later one counts.
 pub(super) fn between<'a>(base: &'a [Run], new: &'a [Run]) -> Result<Pairing<'a>> {
     let labels = Labels::of(base.iter().chain(new));
-    let (base, new): (_, Vec<&Run>) = (latest(base, new, &labels), new.iter().collect());
+    let base = latest(base, new, &labels);
+    let new: Vec<&Run> = new.iter().collect();
     let renamed = renamed(&base, &new);
-    let axes = |at: CaseRef<'a>| -> Key<'a> {
+    let axes = |at: CaseRef<'a>| -> Vec<Cow<'a, str>> {
         let value = |axis: Axis| {
             let own = axis.of(at.case);
             renamed
@@ -238,37 +235,9 @@ pub(super) fn between<'a>(base: &'a [Run], new: &'a [Run]) -> Result<Pairing<'a>
     }
 
     // A case whose data or settings changed did not go missing.
-    let by_name = |at: CaseRef<'a>| (axes(at), data_name(at.run), at.run.array_of(at.case));
-    let added = pairs
-        .iter()
-        .filter(|pair| pair.base.is_none())
-        .filter_map(|pair| pair.new);
-    let added: HashMap<_, CaseRef> = added.map(|at| (by_name(at), at)).collect();
-    let mut unlike = Vec::new();
-    pairs.retain(|pair| {
-        let changed = pair
-            .base
-            .filter(|_| pair.new.is_none())
-            .and_then(|old| Some((old, *added.get(&by_name(old))?)));
-        let what = |at| format!("{} on {}", labels.workload(at), labels.data(at));
-        unlike.extend(changed.map(|(old, new)| {
-            (
-                new,
-                format!("the base has {}, and not {}", what(old), what(new)),
-            )
-        }));
-        changed.is_none()
+    let unlike = take_unlike(&mut pairs, &labels, |at| {
+        (axes(at), data_name(at.run), at.run.array_of(at.case))
     });
-    let told: HashSet<_> = unlike
-        .iter()
-        .map(|(at, _)| std::ptr::from_ref(at.case))
-        .collect();
-    pairs.retain(|pair| {
-        !pair
-            .new
-            .is_some_and(|at| is_ranked(at.case) && told.contains(&std::ptr::from_ref(at.case)))
-    });
-
     let noticed = renamed.iter().filter(|(axis, ..)| *axis != Axis::Store);
     let warn = |(axis, old, new): &(Axis, Cow<str>, Cow<str>)| {
         format!(
@@ -283,8 +252,43 @@ pub(super) fn between<'a>(base: &'a [Run], new: &'a [Run]) -> Result<Pairing<'a>
     })
 }
 
-/// Pairs a case that only the base has with the one new case that has the same key. A library's own choice
-/// of chunks or shards may change between two results, and that is what `auto` is there to measure.
+/// Removes the base's cases that reappear under the same `key`, but on other data or with other
+/// workload settings. Returns their new counterparts, each with the difference in words.
+fn take_unlike<'a, K: Eq + Hash>(
+    pairs: &mut Vec<Pair<'a>>,
+    labels: &Labels<'a>,
+    key: impl Fn(CaseRef<'a>) -> K,
+) -> Vec<(CaseRef<'a>, String)> {
+    let added = pairs
+        .iter()
+        .filter(|pair| pair.base.is_none())
+        .filter_map(|pair| pair.new);
+    let added: HashMap<K, CaseRef> = added.map(|at| (key(at), at)).collect();
+    let what = |at| format!("{} on {}", labels.workload(at), labels.data(at));
+    let mut unlike = Vec::new();
+    pairs.retain(|pair| {
+        if let Some(old) = pair.base
+            && pair.new.is_none()
+            && let Some(&new) = added.get(&key(old))
+        {
+            let difference = format!("the base has {}, and not {}", what(old), what(new));
+            unlike.push((new, difference));
+            return false;
+        }
+        true
+    });
+    let reported: HashSet<_> = unlike
+        .iter()
+        .map(|(at, _)| std::ptr::from_ref(at.case))
+        .collect();
+    let is_reported =
+        |at: CaseRef| is_ranked(at.case) && reported.contains(&std::ptr::from_ref(at.case));
+    pairs.retain(|pair| !pair.new.is_some_and(is_reported));
+    unlike
+}
+
+/// Pairs a case that only the base has with the one new case that has the same key. A library's own
+/// choice of chunks or shards may change between two results, and `auto` is there to measure that.
 fn join_chosen<'a, K: Eq + Hash>(pairs: &mut Vec<Pair<'a>>, key: impl Fn(CaseRef<'a>) -> K) {
     let lone = pairs
         .iter()
@@ -301,7 +305,8 @@ fn join_chosen<'a, K: Eq + Hash>(pairs: &mut Vec<Pair<'a>>, key: impl Fn(CaseRef
     pairs.retain(|pair| pair.base.or(pair.new).is_some());
 }
 
-/// The first respect in which two sides share nothing.
+/// The end of an error message that names the first respect in which two sides share nothing, or an
+/// empty string if there is none.
 fn difference<'a>(base: &[CaseRef<'a>], new: &[CaseRef<'a>], labels: &Labels<'a>) -> String {
     let values = |axis: Option<Axis>, cases: &[CaseRef<'a>]| -> Vec<String> {
         let value = |&at: &CaseRef<'a>| match axis {
@@ -314,20 +319,14 @@ fn difference<'a>(base: &[CaseRef<'a>], new: &[CaseRef<'a>], labels: &Labels<'a>
     let axes = Axis::all()
         .filter(|&axis| axis != Axis::Store)
         .chain([Axis::Store]);
-    let apart = std::iter::once(None)
-        .chain(axes.map(Some))
-        .find_map(|axis| {
-            let (old, new) = (values(axis, base), values(axis, new));
-            let disjoint =
-                !old.is_empty() && !new.is_empty() && !old.iter().any(|value| new.contains(value));
-            disjoint.then(|| {
-                format!(
-                    ": {} {} against {}",
-                    axis.map_or("the array is", Axis::name),
-                    listed(old, 3),
-                    listed(new, 3)
-                )
-            })
-        });
-    apart.unwrap_or_default()
+    // `None` stands for the array itself.
+    for axis in std::iter::once(None).chain(axes.map(Some)) {
+        let old = values(axis, base);
+        let new = values(axis, new);
+        if !old.is_empty() && !new.is_empty() && !old.iter().any(|value| new.contains(value)) {
+            let name = axis.map_or("the array is", Axis::name);
+            return format!(": {name} {} against {}", listed(old, 3), listed(new, 3));
+        }
+    }
+    String::new()
 }

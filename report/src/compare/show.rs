@@ -1,32 +1,33 @@
-//! A comparison for a terminal or a job summary.
+//! Writes the outcome of the regression gate for people: for a terminal, or as Markdown for CI.
 
-use super::figures::{Change, Figure};
+use std::fmt::Write;
+
+use super::change::{Change, Finding};
 use super::overheads::{LEAST_MEMORY, LEAST_OPEN_S, UNPAIRED_OPEN};
-use super::{Comparison, Finding, LEVEL, Measured};
+use super::{Comparison, LEVEL, MeasuredPair};
+use crate::export::Style;
 use crate::export::document::{Column, Document, Table, Tone};
-use crate::export::{Style, origin};
+use crate::figure::Figure;
 use crate::rank::{CaseRef, Labels, describe, group, run_name, runs_of};
-use crate::summary::{listed, plural, ratio};
+use crate::summary::{listed, plural, ratio, with_marks};
 use chunkbench_model::axis::Axis;
-use chunkbench_model::record::{Basis, Run};
+use chunkbench_model::record::Basis;
 use chunkbench_model::units::MIB;
 
 /// The most rows of one section. A comment on GitHub holds 65,536 characters.
 const ROWS: usize = 60;
 
-pub(super) fn runs(base: &Run, new: &Run) -> String {
-    format!("New: {}. Base: {}", origin(new), origin(base))
-}
-
 /// Names cases by what sets them apart.
-struct Names<'a> {
+struct CaseNames<'a> {
     labels: Labels<'a>,
+    /// The axes, such as store or reader, on which the cases differ.
     varying: Vec<Axis>,
     several_arrays: bool,
     several_runs: bool,
 }
 
-impl<'a> Names<'a> {
+impl<'a> CaseNames<'a> {
+    /// A case's name: its workload, its layout, whatever else varies, and its caveats.
     fn of(&self, at @ CaseRef { run, case, .. }: CaseRef<'a>) -> String {
         let mut parts = vec![self.labels.workload(at).to_owned(), case.layout.to_string()];
         let told = self
@@ -34,8 +35,12 @@ impl<'a> Names<'a> {
             .iter()
             .filter(|&&axis| axis != Axis::Network || case.simulated());
         parts.extend(told.filter_map(|&axis| describe(axis, case)));
-        parts.extend(self.several_arrays.then(|| self.labels.data(at).to_owned()));
-        parts.extend(self.several_runs.then(|| format!("run {}", run_name(run))));
+        if self.several_arrays {
+            parts.push(self.labels.data(at).to_owned());
+        }
+        if self.several_runs {
+            parts.push(format!("run {}", run_name(run)));
+        }
         let marks = [
             (case.basis != Basis::Measured).then(|| case.basis.name()),
             case.is_unchecked().then_some("unchecked"),
@@ -43,35 +48,27 @@ impl<'a> Names<'a> {
             case.was_retried().then_some("retried"),
         ];
         let marks: Vec<&str> = marks.into_iter().flatten().collect();
-        if marks.is_empty() {
-            parts.join(", ")
-        } else {
-            format!("{} [{}]", parts.join(", "), marks.join(", "))
-        }
+        with_marks(&parts.join(", "), &marks)
     }
 }
 
 impl<'a> Comparison<'a> {
-    /// For a terminal. It leaves out the warnings.
+    /// The comparison for a terminal, without the warnings.
     pub fn table(&self, style: Style) -> String {
         self.document().terminal(style)
     }
 
-    /// For a job summary or a comment, with the warnings.
+    /// The comparison as Markdown for a job summary or a comment, with the warnings.
     pub fn markdown(&self) -> String {
         let mut document = self.document();
-        document.list(
-            "Why there is no verdict",
-            self.passes()
-                .err()
-                .iter()
-                .map(chunkbench_model::Error::one_line)
-                .collect(),
-        );
+        if let Err(error) = self.passes() {
+            document.list("Why there is no verdict", vec![error.one_line()]);
+        }
         document.list("Warnings", self.warnings());
         document.markdown()
     }
 
+    /// Builds the report: the verdict, what was compared, and a section for each kind of finding.
     fn document(&self) -> Document {
         let mut document = Document::new(&match self.passes() {
             Ok(true) => format!("no regression in {}", plural(self.measured.len(), "case")),
@@ -82,22 +79,14 @@ impl<'a> Comparison<'a> {
             ),
             Err(_) => "no verdict".into(),
         });
-        let shown: Vec<CaseRef> = self
-            .measured
-            .iter()
-            .map(|pair| pair.new)
-            .chain(
-                self.broken
-                    .iter()
-                    .chain(&self.uncompared)
-                    .map(|(at, _)| *at),
-            )
-            .collect();
+        let mut shown: Vec<CaseRef> = self.measured.iter().map(|pair| pair.new).collect();
+        shown.extend(self.broken.iter().map(|(at, _)| *at));
+        shown.extend(self.uncompared.iter().map(|(at, _)| *at));
         let settings = Axis::all().filter(|axis| !axis.is_layout() && *axis != Axis::Workload);
         let (varying, fixed): (Vec<Axis>, Vec<Axis>) =
             settings.partition(|axis| axis.values(shown.iter().map(|at| at.case)).len() > 1);
         let labels = Labels::of(runs_of(&shown));
-        let names = Names {
+        let names = CaseNames {
             varying,
             several_arrays: shown
                 .iter()
@@ -110,46 +99,41 @@ impl<'a> Comparison<'a> {
             let each = self
                 .versions
                 .iter()
-                .map(|it| format!("{} {} to {}", it.library, it.base, it.new));
-            document.text(
-                format!(
-                    "Versions that differ, from base to new: {}.",
-                    listed(each, ROWS)
-                ),
-                Tone::Plain,
+                .map(|version| format!("{} {} to {}", version.library, version.base, version.new));
+            let text = format!(
+                "Versions that differ, from base to new: {}.",
+                listed(each, ROWS)
             );
+            document.text(text, Tone::Plain);
         }
         if let Some(first) = shown.first() {
-            let said = [Axis::Store, Axis::Network, Axis::Reader]
-                .into_iter()
-                .filter(|axis| fixed.contains(axis));
-            let said = said.filter(|&axis| axis != Axis::Network || first.case.simulated());
-            let parts = (!names.several_arrays)
-                .then(|| names.labels.data(*first).to_owned())
-                .into_iter();
-            document.text(
-                parts
-                    .chain(said.filter_map(|axis| describe(axis, first.case)))
-                    .collect::<Vec<_>>()
-                    .join(", "),
-                Tone::Faint,
-            );
+            let mut shared = Vec::new();
+            if !names.several_arrays {
+                shared.push(names.labels.data(*first).to_owned());
+            }
+            for axis in [Axis::Store, Axis::Network, Axis::Reader] {
+                if fixed.contains(&axis) && (axis != Axis::Network || first.case.simulated()) {
+                    shared.extend(describe(axis, first.case));
+                }
+            }
+            document.text(shared.join(", "), Tone::Faint);
         }
 
-        self.changes(&mut document, &names, "Worse", Finding::Worse, Tone::Bad);
+        self.changes(&mut document, &names, "Worse", Finding::Worse);
         document.list("Failed or missing", reasons(&self.broken, &names));
         let doubt = if self.paired {
             "Slower, but not significantly"
         } else {
             "Slower, which is advice and does not fail the gate"
         };
-        self.changes(&mut document, &names, doubt, Finding::Doubtful, Tone::Plain);
-        let ungated: Vec<&str> = (Figure::OVERHEADS.into_iter())
+        self.changes(&mut document, &names, doubt, Finding::Doubtful);
+        let ungated: Vec<&str> = Figure::OVERHEADS
+            .into_iter()
             .filter(|&figure| {
                 self.measured
                     .iter()
                     .filter_map(|pair| pair.change(figure))
-                    .any(|it| it.finding == Finding::Ungated)
+                    .any(|change| change.finding == Finding::Ungated)
             })
             .map(Figure::key)
             .collect();
@@ -157,22 +141,10 @@ impl<'a> Comparison<'a> {
             "Costlier, which fails only with --gate {}",
             ungated.join(" ")
         );
-        self.changes(
-            &mut document,
-            &names,
-            &heading,
-            Finding::Ungated,
-            Tone::Plain,
-        );
+        self.changes(&mut document, &names, &heading, Finding::Ungated);
         let heading = "Counted in another way by the other version of chunkbench, which is advice: save a new base";
-        self.changes(
-            &mut document,
-            &names,
-            heading,
-            Finding::Recounted,
-            Tone::Plain,
-        );
-        self.changes(&mut document, &names, "Better", Finding::Better, Tone::Good);
+        self.changes(&mut document, &names, heading, Finding::Recounted);
+        self.changes(&mut document, &names, "Better", Finding::Better);
         self.unchanged(&mut document, &names);
         document.list("Not compared", reasons(&self.uncompared, &names));
         document.space();
@@ -180,22 +152,27 @@ impl<'a> Comparison<'a> {
         document
     }
 
+    /// Adds a table of the figures that have this finding, with the largest changes first.
     fn changes(
         &self,
         document: &mut Document,
-        names: &Names<'a>,
+        names: &CaseNames<'a>,
         heading: &str,
         finding: Finding,
-        tone: Tone,
     ) {
-        let largest = |pair: &Measured| {
+        let tone = match finding {
+            Finding::Worse => Tone::Bad,
+            Finding::Better => Tone::Good,
+            _ => Tone::Plain,
+        };
+        let largest = |pair: &MeasuredPair| {
             pair.changes
                 .iter()
                 .filter(|change| change.finding == finding)
                 .map(|change| change.ratio.value.ln().abs())
                 .fold(0.0, f64::max)
         };
-        let mut pairs: Vec<&Measured> = self
+        let mut pairs: Vec<&MeasuredPair> = self
             .measured
             .iter()
             .filter(|pair| pair.has(finding))
@@ -203,13 +180,13 @@ impl<'a> Comparison<'a> {
         pairs.sort_by(|a, b| largest(b).total_cmp(&largest(a)));
         let mut rows: Vec<(String, &Change)> = Vec::new();
         for pair in pairs.iter().take(ROWS) {
+            // Only a case's first row shows its name.
             let mut name = names.of(pair.new);
-            rows.extend(
-                pair.changes
-                    .iter()
-                    .filter(|change| change.finding == finding)
-                    .map(|change| (std::mem::take(&mut name), change)),
-            );
+            for change in &pair.changes {
+                if change.finding == finding {
+                    rows.push((std::mem::take(&mut name), change));
+                }
+            }
         }
         if rows.is_empty() {
             return;
@@ -231,13 +208,14 @@ impl<'a> Comparison<'a> {
         more(document, pairs.len());
     }
 
-    fn unchanged(&self, document: &mut Document, names: &Names<'a>) {
-        let is_same = |pair: &&Measured| {
+    /// Adds a table of the cases in which no figure changed by more than the threshold.
+    fn unchanged(&self, document: &mut Document, names: &CaseNames<'a>) {
+        let is_same = |pair: &&MeasuredPair| {
             pair.changes
                 .iter()
                 .all(|change| change.finding == Finding::Same)
         };
-        let all: Vec<&Measured> = self.measured.iter().filter(is_same).collect();
+        let all: Vec<&MeasuredPair> = self.measured.iter().filter(is_same).collect();
         let pairs = &all[..all.len().min(ROWS)];
         if pairs.is_empty() {
             return;
@@ -246,17 +224,19 @@ impl<'a> Comparison<'a> {
             .iter()
             .map(|pair| (names.of(pair.new), &pair.changes[0]))
             .collect();
-        let counts = |pair: &&Measured| {
+        let counts = |pair: &&MeasuredPair| {
             let moved = pair.changes.iter().filter(|change| {
                 Figure::COUNTS.contains(&change.figure) && (change.new - change.base).abs() > 0.0
             });
-            match moved
+            let moved: Vec<String> = moved
                 .map(|change| format!("{} {}", change.figure.name(), ratio(change.ratio)))
-                .collect::<Vec<_>>()
-            {
-                moved if !moved.is_empty() => moved.join(", "),
-                _ if pair.is_counted() => "equal".into(),
-                _ => "not counted".into(),
+                .collect();
+            if !moved.is_empty() {
+                moved.join(", ")
+            } else if pair.is_counted() {
+                "equal".into()
+            } else {
+                "not counted".into()
             }
         };
         let mut columns = sides(&rows);
@@ -287,58 +267,53 @@ impl<'a> Comparison<'a> {
         more(document, all.len());
     }
 
+    /// Explains the rules by which a case fails.
     fn legend(&self) -> String {
-        let counts = format!(
-            "A case fails if its requests, bytes read, objects or stored size are over {}x the base's",
-            self.gate.threshold
+        let threshold = self.gate.threshold;
+        let mut text = format!(
+            "A case fails if its requests, bytes read, objects or stored size are over {threshold}x the base's"
         );
-        let time = match (self.paired, self.gate.time) {
-            (true, _) => format!(
+        if self.paired {
+            let _ = write!(
+                text,
                 ", or its time is, and a sign test over the paired rounds agrees at {LEVEL}. Intervals are 95%."
-            ),
-            (false, true) => {
-                ", or its median time is. Times are unpaired, so they have no interval.".into()
-            }
-            (false, false) => {
-                ". Times are unpaired medians, and only --gate-time gates them.".into()
-            }
-        };
+            );
+        } else if self.gate.time {
+            text += ", or its median time is. Times are unpaired, so they have no interval.";
+        } else {
+            text += ". Times are unpaired medians, and only --gate-time gates them.";
+        }
+        if self.gate.open {
+            let times = if self.paired {
+                threshold
+            } else {
+                threshold.max(UNPAIRED_OPEN)
+            };
+            let _ = write!(
+                text,
+                " Open time fails if it is clearly over {times}x, and {} ms more.",
+                LEAST_OPEN_S * 1e3
+            );
+        }
+        if self.gate.memory {
+            let _ = write!(
+                text,
+                " Peak memory fails if it is clearly over {threshold}x, and {} MiB more.",
+                LEAST_MEMORY / MIB
+            );
+        }
         let remote = self
             .measured
             .iter()
             .any(|pair| pair.base.case.is_remote() || pair.new.case.is_remote());
-        let times = if self.paired {
-            self.gate.threshold
-        } else {
-            self.gate.threshold.max(UNPAIRED_OPEN)
-        };
-        let open = format!(
-            " Open time fails if it is clearly over {times}x, and {} ms more.",
-            LEAST_OPEN_S * 1e3
-        );
-        let memory = format!(
-            " Peak memory fails if it is clearly over {}x, and {} MiB more.",
-            self.gate.threshold,
-            LEAST_MEMORY / MIB
-        );
-        let asked: String = [
-            self.gate.open.then_some(open),
-            self.gate.memory.then_some(memory),
-        ]
-        .into_iter()
-        .flatten()
-        .collect();
-        format!(
-            "{counts}{time}{asked}{}",
-            if remote {
-                " On a server or a link, time is open plus read."
-            } else {
-                ""
-            }
-        )
+        if remote {
+            text += " On a server or a link, time is open plus read.";
+        }
+        text
     }
 }
 
+/// The columns for each row's case name, the base's value, the new value and their ratio.
 fn sides(rows: &[(String, &Change)]) -> Vec<Column> {
     let side = |head, of: fn(&Change) -> f64| {
         Column::figures(
@@ -362,6 +337,7 @@ fn sides(rows: &[(String, &Change)]) -> Vec<Column> {
     ]
 }
 
+/// Adds a line that says how many of `total` cases were left out of a table, if any.
 fn more(document: &mut Document, total: usize) {
     if total > ROWS {
         document.text(
@@ -371,7 +347,8 @@ fn more(document: &mut Document, total: usize) {
     }
 }
 
-fn reasons<'a>(cases: &[(CaseRef<'a>, String)], names: &Names<'a>) -> Vec<String> {
+/// One list item for each distinct reason, with the names of the cases that it applies to.
+fn reasons<'a>(cases: &[(CaseRef<'a>, String)], names: &CaseNames<'a>) -> Vec<String> {
     let item = |same: &Vec<&(CaseRef<'a>, String)>| {
         format!(
             "{}: {}",

@@ -1,4 +1,4 @@
-//! Which libraries have other versions on the two sides.
+//! Finds the libraries whose versions differ between the base and the new side of a comparison.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,13 +7,15 @@ use serde::Serialize;
 use super::Pair;
 use crate::rank::CaseRef;
 
+/// A library, with its version in the base and on the new side.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub(super) struct Difference<'a> {
+pub(super) struct VersionChange<'a> {
     pub(super) library: &'a str,
     pub(super) base: &'a str,
     pub(super) new: &'a str,
 }
 
+/// The version of each library that a case or its run recorded.
 fn versions(at: CaseRef<'_>) -> BTreeMap<&str, &str> {
     // A case keeps its libraries' settings among their versions.
     let is_version =
@@ -24,23 +26,19 @@ fn versions(at: CaseRef<'_>) -> BTreeMap<&str, &str> {
         .collect()
 }
 
-/// Each once, by name. A library that only one side records is left out, since a CSV records few.
-pub(super) fn differences<'a>(pairs: &[Pair<'a>]) -> BTreeSet<Difference<'a>> {
-    let of_pair = |(base, new)| {
-        let new = versions(new);
-        versions(base)
-            .into_iter()
-            .filter_map(move |(library, base)| {
-                Some(Difference {
-                    library,
-                    base,
-                    new: new.get(library).filter(|new| **new != base)?,
-                })
-            })
-    };
-    pairs
-        .iter()
-        .filter_map(|pair| pair.base.zip(pair.new))
-        .flat_map(of_pair)
-        .collect()
+/// The differing versions, each once and sorted by name. A library that only one side records is
+/// left out, since a CSV records few.
+pub(super) fn differences<'a>(pairs: &[Pair<'a>]) -> BTreeSet<VersionChange<'a>> {
+    let mut differences = BTreeSet::new();
+    for (base, new) in pairs.iter().filter_map(|pair| pair.base.zip(pair.new)) {
+        let new_versions = versions(new);
+        for (library, base) in versions(base) {
+            if let Some(&new) = new_versions.get(library)
+                && new != base
+            {
+                differences.insert(VersionChange { library, base, new });
+            }
+        }
+    }
+    differences
 }

@@ -1,19 +1,21 @@
-//! A results folder of airspeed velocity (asv), in its file version 2.
+//! Exports runs into a results folder of airspeed velocity (asv), in asv's file version 2.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 use serde_json::{Value, json};
 
-use super::dashboards::{Series, pretty, series};
-use crate::compare::Figure;
+use super::dashboards::{NamedCase, series};
+use crate::figure::Figure;
 use crate::rank::is_ranked;
 use crate::stats::{median, median_interval_at};
 use chunkbench_model::random::digest;
 use chunkbench_model::record::{Run, Status};
 use chunkbench_model::{Error, Result};
 
+/// The name of the asv environment that our results are filed under.
 const ENVIRONMENT: &str = "chunkbench";
+/// The columns of each benchmark's row in an asv results file.
 const COLUMNS: [&str; 12] = [
     "result",
     "params",
@@ -29,14 +31,17 @@ const COLUMNS: [&str; 12] = [
     "samples",
 ];
 
-/// The files of the folder, by their paths inside it.
+/// The results folder while it is being added to.
 struct Folder<R> {
+    /// Reads a file that is in the folder already, or returns `None` if there is none.
     read: R,
+    /// The files to write, by their paths inside the folder.
     files: BTreeMap<String, Value>,
 }
 
 impl<R: Fn(&str) -> Result<Option<Vec<u8>>>> Folder<R> {
-    /// A file as the folder has it, if it passes `fits`, or else a new one.
+    /// Returns the file at `path` for editing, starting from `new` if it does not exist. Fails if
+    /// an existing file has another version than `new`, or does not pass `fits`.
     fn file(
         &mut self,
         path: String,
@@ -78,26 +83,27 @@ pub fn asv(
             continue;
         };
         let host = &run.host;
-        let machine = Some(slug(&host.machine, "-_"))
-            .filter(|name| !name.is_empty())
-            .unwrap_or("unnamed".into());
+        let mut machine = slug(&host.machine, "-_");
+        if machine.is_empty() {
+            machine = "unnamed".into();
+        }
         let number = |value: Option<u64>| value.map(|value| value.to_string()).unwrap_or_default();
         let (os, arch) = host
             .platform
             .split_once('-')
             .unwrap_or((&host.platform, ""));
         let about = json!({
-            "version": 1, "machine": machine, "os": os, "arch": arch, "cpu": host.cpu, "num_cpu": number(host.cores),
-            "ram": number(host.memory_bytes),
+            "version": 1, "machine": machine, "os": os, "arch": arch, "cpu": host.cpu,
+            "num_cpu": number(host.cores), "ram": number(host.memory_bytes),
         });
         let mut params = folder
             .file(format!("{machine}/machine.json"), about, |found| {
                 found["machine"] == machine
             })?
             .clone();
-        params
-            .as_object_mut()
-            .map(|params| params.shift_remove("version"));
+        if let Some(params) = params.as_object_mut() {
+            params.shift_remove("version");
+        }
 
         let millis = |time: &str| {
             time.parse::<jiff::Timestamp>()
@@ -105,10 +111,11 @@ pub fn asv(
                 .map(jiff::Timestamp::as_millisecond)
         };
         let started = millis(&run.started_at);
+        let date = millis(&git.committed_at).or(started).unwrap_or(0);
         let empty = json!({
-            "version": 2, "commit_hash": git.commit, "env_name": ENVIRONMENT,
-            "date": millis(&git.committed_at).or(started).unwrap_or(0), "params": params, "python": "", "requirements": {},
-            "env_vars": {}, "result_columns": COLUMNS, "durations": {}, "results": {},
+            "version": 2, "commit_hash": git.commit, "env_name": ENVIRONMENT, "date": date,
+            "params": params, "python": "", "requirements": {}, "env_vars": {},
+            "result_columns": COLUMNS, "durations": {}, "results": {},
         });
         let hash: String = slug(&git.commit, "").chars().take(8).collect();
         let path = format!("{machine}/{hash}-{ENVIRONMENT}.json");
@@ -119,19 +126,20 @@ pub fn asv(
             .iter()
             .filter(|series| is_ranked(series.case) || series.case.status == Status::Failed)
         {
-            let counts = series
-                .counts()
-                .filter(|_| is_ranked(series.case))
-                .map(|(figure, value)| (figure, json!([[value], [], "1", started])));
-            for (figure, row) in
-                std::iter::once((Figure::Time, time_row(series, started))).chain(counts)
-            {
+            let mut rows = vec![(Figure::Time, time_row(series, started))];
+            if is_ranked(series.case) {
+                for (figure, value) in series.counts() {
+                    rows.push((figure, json!([[value], [], "1", started])));
+                }
+            }
+            for (figure, row) in rows {
                 let (name, benchmark) = benchmark(series, figure);
-                folder.file(
+                let benchmarks = folder.file(
                     "benchmarks.json".into(),
                     json!({"version": 2}),
                     Value::is_object,
-                )?[&name] = benchmark;
+                )?;
+                benchmarks[&name] = benchmark;
                 if !folder.files.contains_key(&path) {
                     folder.file(path.clone(), empty.clone(), fits)?;
                 }
@@ -148,11 +156,12 @@ pub fn asv(
     Ok(folder
         .files
         .into_iter()
-        .map(|(path, value)| (path, pretty(&value)))
+        .map(|(path, value)| (path, format!("{value:#}\n")))
         .collect())
 }
 
-/// Text that is safe as a file name and as a Python name.
+/// Makes text safe as a file name and as a Python name. Letters, digits and the characters in
+/// `also` are kept.
 fn slug(text: &str, also: &str) -> String {
     let words = text
         .split(|c: char| !c.is_ascii_alphanumeric() && !also.contains(c))
@@ -165,15 +174,14 @@ fn slug(text: &str, also: &str) -> String {
         .collect()
 }
 
-fn benchmark(series: &Series, figure: Figure) -> (String, Value) {
+/// The name of the asv benchmark for one figure of a case, and its entry in `benchmarks.json`.
+fn benchmark(series: &NamedCase, figure: Figure) -> (String, Value) {
     let (kind, prefix) = match figure {
         Figure::Time => ("time", "time".to_owned()),
         count => ("track", format!("track_{}", slug(count.name(), ""))),
     };
-    let (workload, layout) = (
-        slug(&series.case.workload, ""),
-        slug(&series.case.layout.to_string(), ""),
-    );
+    let workload = slug(&series.case.workload, "");
+    let layout = slug(&series.case.layout.to_string(), "");
     let name = format!(
         "chunkbench.{workload}.{prefix}_{layout}_{:08x}",
         digest(&series.name) >> 32
@@ -181,15 +189,15 @@ fn benchmark(series: &Series, figure: Figure) -> (String, Value) {
     // asv's pages put this name into HTML as it is.
     let title = format!("{}: {}", figure.name(), series.name).replace(['<', '>', '&', '"'], "_");
     let benchmark = json!({
-        "name": name, "pretty_name": title, "code": title, "type": kind, "unit": figure.unit(), "params": [], "param_names": [],
-        "version": "1",
+        "name": name, "pretty_name": title, "code": title, "type": kind, "unit": figure.unit(),
+        "params": [], "param_names": [], "version": "1",
     });
     (name, benchmark)
 }
 
-/// The row of a time under [`COLUMNS`]. asv takes a missing result for a failure.
-fn time_row(series: &Series, started: Option<i64>) -> Value {
-    let mut times = series.seconds();
+/// A case's time as a row of [`COLUMNS`]. asv takes a missing result for a failure.
+fn time_row(series: &NamedCase, started: Option<i64>) -> Value {
+    let mut times = series.seconds.clone();
     times.sort_by(f64::total_cmp);
     let middle = median(times.iter().copied()).filter(|_| is_ranked(series.case));
     let Some((low, high)) =
@@ -197,10 +205,8 @@ fn time_row(series: &Series, started: Option<i64>) -> Value {
     else {
         return json!([middle.map(|time| [time]), [], "1", started]);
     };
-    let (first, third) = (
-        times[times.len() / 4],
-        times[times.len() - 1 - times.len() / 4],
-    );
+    let first_quartile = times[times.len() / 4];
+    let third_quartile = times[times.len() - 1 - times.len() / 4];
     json!([
         [middle],
         [],
@@ -209,8 +215,8 @@ fn time_row(series: &Series, started: Option<i64>) -> Value {
         null,
         [low],
         [high],
-        [first],
-        [third],
+        [first_quartile],
+        [third_quartile],
         [1],
         [times.len()],
         [times]

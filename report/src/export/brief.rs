@@ -1,4 +1,4 @@
-//! What `run` prints: the verdict and the leading rankings, cut until they fit on a screen.
+//! The short report that `run` prints: the verdict and the main rankings, cut to fit on a screen.
 
 use super::document::{Document, Style, Tone};
 use super::{rankings, sections};
@@ -6,17 +6,21 @@ use crate::rank::{self, Ranking};
 use crate::summary;
 use chunkbench_model::record::Run;
 
-/// The most that is shown of each part.
+/// The most that is shown of each part of the report.
 #[derive(Clone, Copy)]
 struct Extent {
     sentences: usize,
+    /// The number of rankings.
     tables: usize,
+    /// The rows of each ranking.
     rows: usize,
+    /// The workloads that are explained.
     workloads: usize,
+    /// The reasons why cases failed or were skipped.
     reasons: usize,
 }
 
-/// Each step gives up what matters least.
+/// The extents to try, from the longest report to the shortest. Each gives up what matters least.
 const EXTENTS: [Extent; 7] = [
     Extent {
         sentences: 4,
@@ -69,6 +73,7 @@ const EXTENTS: [Extent; 7] = [
     },
 ];
 
+/// Builds the report, cut to `extent`.
 fn document(runs: &[Run], ranked: &[Ranking], sentences: &[String], extent: Extent) -> Document {
     let mut document = sections::heading(runs, 1);
     sections::answer(
@@ -84,9 +89,9 @@ fn document(runs: &[Run], ranked: &[Ranking], sentences: &[String], extent: Exte
     sections::reasons(&mut document, runs, extent.reasons);
     let mut legend = rankings::legend(&leading);
     let is_cut = leading.len() < ranked.len() || extent.sentences < sentences.len();
-    legend.extend(
-        is_cut.then(|| "--all shows every ranking, here or in chunkbench report.".to_owned()),
-    );
+    if is_cut {
+        legend.push("--all shows every ranking, here or in chunkbench report.".to_owned());
+    }
     if !legend.is_empty() {
         document.space();
         document.text(legend.join(" "), Tone::Faint);
@@ -94,20 +99,22 @@ fn document(runs: &[Run], ranked: &[Ranking], sentences: &[String], extent: Exte
     document
 }
 
-/// The answer for a terminal, in at most this many lines unless even the least of it takes more.
+/// The report for a terminal, in at most `lines` lines unless even its shortest form takes more. A
+/// result of `tune` is never cut.
 pub fn brief_table(runs: &[Run], style: Style, lines: usize) -> String {
     if runs.iter().any(|run| run.advice.is_some()) {
         return super::table(runs, style);
     }
     let ranked = rank::rank(runs);
-    let (mut sentences, mut text) = (summary::sentences(&ranked), String::new());
-    // What holds across the settings says more than the verdict of a third one.
+    let mut sentences = summary::sentences(&ranked);
+    // The verdicts of the third and later settings go last, so that they are cut first.
     let later: Vec<String> = summary::leading(&ranked)
         .into_iter()
         .skip(2)
         .map(summary::verdict)
         .collect();
     sentences.sort_by_key(|sentence| later.contains(sentence));
+    let mut text = String::new();
     for extent in EXTENTS {
         text = document(runs, &ranked, &sentences, extent).terminal(style);
         if text.lines().count() <= lines {

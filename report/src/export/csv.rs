@@ -1,4 +1,4 @@
-//! Runs as CSV: a row for each sample.
+//! Writes runs as CSV, with a row for each sample. `crate::columns` lists the columns.
 
 use std::borrow::Cow;
 
@@ -7,19 +7,22 @@ use crate::rank::outcome;
 use chunkbench_model::record::{Case, FORMAT_VERSION, Run, Sample, Status};
 use chunkbench_model::shape::{Shape, join};
 
-/// Runs as our CSV.
+/// Writes runs as CSV. A skipped or failed case gets one more row, which gives the reason.
 pub fn csv<'a>(runs: impl IntoIterator<Item = &'a Run>) -> String {
     let mut writer = csv::Writer::from_writer(Vec::new());
     // Writing to memory cannot fail, and every row has every column.
     let _ = writer.write_record(COLUMNS.iter().map(|(_, name)| name));
     for run in runs {
         let mut first = true;
-        // How many rows a truncated run had is not known, and one more keeps it marked as such.
+        // A truncated run's true number of rows is unknown. Stating one too many keeps it marked.
         let run_rows = row_count(run) + u64::from(run.truncated);
         for (index, case) in run.cases.iter().enumerate() {
-            let closing = (outcome(case).0 != Status::Ok).then_some(None);
-            for sample in case.samples.iter().map(Some).chain(closing) {
-                let row = Row {
+            let mut samples: Vec<Option<&Sample>> = case.samples.iter().map(Some).collect();
+            if outcome(case).0 != Status::Ok {
+                samples.push(None);
+            }
+            for sample in samples {
+                let row = CsvRow {
                     run,
                     index,
                     case,
@@ -39,29 +42,33 @@ pub fn csv<'a>(runs: impl IntoIterator<Item = &'a Run>) -> String {
     String::from_utf8(writer.into_inner().unwrap_or_default()).unwrap_or_default()
 }
 
-struct Row<'a> {
+/// Everything that one row of the CSV is made from.
+struct CsvRow<'a> {
     run: &'a Run,
+    /// The case's index in the run.
     index: usize,
     case: &'a Case,
-    /// The row that says why a case was skipped or failed has none.
+    /// `None` in the row that says why a case was skipped or failed.
     sample: Option<&'a Sample>,
-    /// Whether it is the run's first row, which alone holds the long texts.
+    /// Whether this is the run's first row, which alone holds the notes and the advice.
     first: bool,
+    /// The number of rows of the run, by which a reader notices a truncated file.
     run_rows: u64,
 }
 
+/// A cell for a number, which is empty for `None`.
 fn number<'a>(value: Option<impl ToString>) -> Cow<'a, str> {
     value.map_or("".into(), |value| value.to_string().into())
 }
 
-/// As Python writes it.
+/// A cell for a boolean, spelled as Python spells it.
 fn truth<'a>(value: Option<bool>) -> Cow<'a, str> {
     value
         .map_or("", |value| if value { "True" } else { "False" })
         .into()
 }
 
-/// A shape stays a valid flag value, even `-1x64`.
+/// A cell for a shape. One such as `-1x64` is not escaped, so that it stays a valid flag value.
 fn shape(text: &str) -> Cow<'_, str> {
     if text.starts_with('-') && text.parse::<Shape>().is_ok() {
         text.into()
@@ -70,14 +77,16 @@ fn shape(text: &str) -> Cow<'_, str> {
     }
 }
 
-impl<'a> Row<'a> {
+impl<'a> CsvRow<'a> {
+    /// This row's text in one column.
     #[expect(clippy::too_many_lines, reason = "one line for each column")]
     fn cell(&self, column: Column) -> Cow<'a, str> {
         use Column as C;
         let Self {
             run, case, sample, ..
         } = *self;
-        let (layout, git) = (&case.layout, run.git.as_ref());
+        let layout = &case.layout;
+        let git = run.git.as_ref();
         let version = |key: &str| guard(case.versions.get(key).map_or("", String::as_str));
         match column {
             C::run_started_at => guard(&run.started_at),

@@ -1,28 +1,25 @@
-//! Results for other tools' dashboards: Bencher and github-action-benchmark, and what asv shares with them.
+//! Exports runs for the dashboards of Bencher and github-action-benchmark. The export for asv
+//! shares the naming of cases.
 
 use serde_json::{Map, Value, json};
 
-use crate::compare::{Figure, store_kind};
-use crate::rank::{Timing, data_name, describe, group, is_ranked};
+use crate::figure::Figure;
+use crate::rank::{Timing, data_name, describe, group, is_ranked, store_kind};
 use crate::stats::{median, median_interval};
 use crate::summary::plural;
 use chunkbench_model::axis::Axis;
 use chunkbench_model::record::{Basis, Case, Run};
 
 /// A case under a name that it keeps from run to run.
-pub(super) struct Series<'a> {
+pub(super) struct NamedCase<'a> {
     pub(super) name: String,
     pub(super) case: &'a Case,
-    timing: Timing,
+    /// The time of each round by which the case is ranked.
+    pub(super) seconds: Vec<f64>,
 }
 
-impl Series<'_> {
-    /// The times that rank it, in seconds.
-    pub(super) fn seconds(&self) -> Vec<f64> {
-        self.timing.seconds(self.case)
-    }
-
-    /// The counts that were measured.
+impl NamedCase<'_> {
+    /// The case's requests, bytes read, objects and stored size, as far as they were measured.
     pub(super) fn counts(&self) -> impl Iterator<Item = (Figure, f64)> {
         Figure::COUNTS
             .into_iter()
@@ -30,9 +27,10 @@ impl Series<'_> {
     }
 }
 
-/// A run's cases. A name does not depend on the rest of the grid, and leaves out the store's path,
-/// unless two cases would then share it.
-pub(super) fn series(run: &Run) -> Vec<Series<'_>> {
+/// Names each case of a run. A name does not depend on the run's other cases. It leaves out the
+/// store's path, unless two cases would then have the same name.
+pub(super) fn series(run: &Run) -> Vec<NamedCase<'_>> {
+    /// The default values, which a name leaves out.
     const USUAL: [(Axis, &str); 5] = [
         (Axis::ReadChunks, "default"),
         (Axis::ThreadsPerWorker, "1"),
@@ -53,27 +51,29 @@ pub(super) fn series(run: &Run) -> Vec<Series<'_>> {
                 .filter_map(|axis| describe(axis, case)),
         );
         parts.push(format!("{} on {}", data_name(run), store_kind(case)));
-        parts.extend((case.basis != Basis::Measured).then(|| case.basis.name().to_owned()));
+        if case.basis != Basis::Measured {
+            parts.push(case.basis.name().to_owned());
+        }
         parts.join(", ")
     };
     let timing = Timing::of([run]);
     let alike = group(&run.cases, |case| name(case));
     let told_apart = alike.iter().flat_map(|cases| {
-        cases.iter().map(|&case| Series {
+        cases.iter().map(|&case| NamedCase {
             name: if cases.len() > 1 {
                 format!("{} {}", name(case), case.store)
             } else {
                 name(case)
             },
             case,
-            timing,
+            seconds: timing.seconds(case),
         })
     });
     told_apart.collect()
 }
 
-/// The cases that have numbers. These formats hold one value a name, so the last run's counts.
-fn latest(runs: &[Run]) -> impl Iterator<Item = Series<'_>> {
+/// The cases that have times. A dashboard holds one value for each name, so the last run wins.
+fn latest(runs: &[Run]) -> impl Iterator<Item = NamedCase<'_>> {
     let all = runs
         .iter()
         .flat_map(series)
@@ -83,14 +83,11 @@ fn latest(runs: &[Run]) -> impl Iterator<Item = Series<'_>> {
         .filter_map(|mut same| same.pop())
 }
 
-pub(super) fn pretty(value: &Value) -> String {
-    format!("{value:#}\n")
-}
-
-/// Bencher Metric Format. Its built-in measure `latency` is in nanoseconds, and `file-size` in bytes.
+/// Writes runs in Bencher Metric Format. Its built-in measure `latency` is in nanoseconds, and
+/// `file-size` in bytes.
 pub fn bmf(runs: &[Run]) -> String {
-    let measures = |series: Series| {
-        let nanoseconds = || series.seconds().into_iter().map(|time| time * 1e9);
+    let measures = |series: NamedCase| {
+        let nanoseconds = || series.seconds.iter().map(|time| time * 1e9);
         let mut measures = json!({"latency": {"value": median(nanoseconds())}});
         if let Some((low, high)) = median_interval(nanoseconds()) {
             measures["latency"]["lower_value"] = low.into();
@@ -106,25 +103,29 @@ pub fn bmf(runs: &[Run]) -> String {
         }
         (series.name, measures)
     };
-    pretty(&latest(runs).map(measures).collect::<Map<_, _>>().into())
+    let whole: Map<_, _> = latest(runs).map(measures).collect();
+    format!("{:#}\n", Value::from(whole))
 }
 
-/// The entries that github-action-benchmark reads as the tool `customSmallerIsBetter`.
+/// Writes runs as the JSON that github-action-benchmark reads as the tool `customSmallerIsBetter`.
 pub fn github_action_benchmark(runs: &[Run]) -> String {
     let mut entries = Vec::new();
     for series in latest(runs) {
-        let milliseconds: Vec<f64> = series.seconds().iter().map(|time| time * 1e3).collect();
+        let milliseconds: Vec<f64> = series.seconds.iter().map(|time| time * 1e3).collect();
         let extra = format!(
             "chunkbench: the median of {}",
             plural(milliseconds.len(), "round")
         );
-        let mut time = json!({"name": series.name, "unit": "ms", "value": median(milliseconds.iter().copied()), "extra": extra});
+        let middle = median(milliseconds.iter().copied());
+        let mut time = json!({"name": series.name, "unit": "ms", "value": middle, "extra": extra});
         if let Some((low, high)) = median_interval(milliseconds) {
             time["range"] = format!("± {:.6}", (high - low) / 2.0).into();
         }
         entries.push(time);
-        let count = |(figure, value): (Figure, f64)| json!({"name": format!("{} ({})", series.name, figure.name()), "unit": figure.unit(), "value": value});
-        entries.extend(series.counts().map(count));
+        for (figure, value) in series.counts() {
+            let name = format!("{} ({})", series.name, figure.name());
+            entries.push(json!({"name": name, "unit": figure.unit(), "value": value}));
+        }
     }
-    pretty(&entries.into())
+    format!("{:#}\n", Value::from(entries))
 }

@@ -1,4 +1,5 @@
-//! Results as text: tables for people, and files for other programs.
+//! Writes results as text: reports for people, and JSON, CSV and dashboard files for other
+//! programs.
 
 mod asv;
 mod brief;
@@ -25,36 +26,35 @@ pub(crate) use warnings::{machines, truncated, warnings_of};
 use chunkbench_model::record::Run;
 use document::{Column, Document, Table};
 
-/// A run as our JSON.
+/// Writes a run as one line of JSON.
 pub fn json(run: &Run) -> String {
-    line(run)
+    json_all([run])
 }
 
-/// Runs as our JSON: an object for one, and an array for several.
+/// Writes runs as one line of JSON: an object for one run, and an array for several.
 pub fn json_all<'a>(runs: impl IntoIterator<Item = &'a Run>) -> String {
-    match runs.into_iter().collect::<Vec<_>>()[..] {
-        [run] => line(run),
-        ref several => line(several),
-    }
-}
-
-fn line(value: &(impl serde::Serialize + ?Sized)) -> String {
+    let runs: Vec<&Run> = runs.into_iter().collect();
+    let text = match runs[..] {
+        [run] => serde_json::to_string(run),
+        _ => serde_json::to_string(&runs),
+    };
     // Serialising cannot fail: every map has string keys.
-    serde_json::to_string(value).unwrap_or_default() + "\n"
+    text.unwrap_or_default() + "\n"
 }
 
-/// The answer and the rankings for a terminal. Of `tune`, it has only the advice.
+/// The answer and the rankings for a terminal. For a result of `tune`, only the advice.
 pub fn table(runs: &[Run], style: Style) -> String {
     sections::report(runs, false).terminal(style)
 }
 
-/// The same with every table, and none cut.
+/// Like [`table`], but with every ranking and no rows cut.
 pub fn whole_table(runs: &[Run], style: Style) -> String {
     sections::report(runs, true).terminal(style)
 }
 
-/// Any table for a terminal, without its empty columns. Those from `figures` on are aligned to the
-/// right. What does not fit goes into a second table, under the first column again.
+/// Draws any table for a terminal, without its empty columns. The columns from index `figures` on
+/// are aligned to the right. Columns that do not fit go into a second table, which repeats the
+/// first column.
 pub fn columns<const N: usize>(
     heads: [&str; N],
     figures: usize,

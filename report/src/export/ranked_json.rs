@@ -1,25 +1,28 @@
-//! The rankings as data, with the tiers, ratios and intervals that the raw samples do not hold.
+//! Writes the rankings as JSON, with the tiers, ratios and intervals that the raw samples lack.
 
 use serde_json::{Map, Value, json};
 
 use super::rankings::marks;
 use super::warnings;
-use crate::rank::{self, CaseRef, Entry, Ranking};
+use crate::rank::{self, CaseRef, Entry};
 use crate::summary;
 use chunkbench_model::axis::Axis;
 use chunkbench_model::record::Run;
 
-/// How the text of [`rankings`] begins, which tells it from a result.
+/// The first characters of the JSON of [`rankings`], which tell such a file from a result.
 pub const RANKINGS_MARK: &str = "{\n  \"chunkbench_rankings\": ";
 
-/// A case's array, and its value on each axis but the workload. An axis that does not apply is null.
+/// JSON fields for a case's array, and for its store, reader, layout and every other axis but the
+/// workload. An axis that does not apply is null.
 pub(crate) fn axes(CaseRef { run, case, .. }: CaseRef) -> Map<String, Value> {
     let field = |axis: Axis| {
-        let value = match (axis, axis.of(case)) {
-            (Axis::Workers | Axis::ThreadsPerWorker | Axis::InFlight, number) => {
-                json!(number.parse::<u64>().ok())
+        let text = axis.of(case);
+        let value = match axis {
+            Axis::Workers | Axis::ThreadsPerWorker | Axis::InFlight => {
+                json!(text.parse::<u64>().ok())
             }
-            (_, text) => json!((!text.is_empty()).then_some(text)),
+            _ if text.is_empty() => Value::Null,
+            _ => json!(text),
         };
         (axis.name().replace('-', "_"), value)
     };
@@ -31,6 +34,7 @@ pub(crate) fn axes(CaseRef { run, case, .. }: CaseRef) -> Map<String, Value> {
         .collect()
 }
 
+/// One entry of a ranking as a JSON object.
 fn row(entry: &Entry) -> Value {
     let case = entry.case();
     let mut row = json!({
@@ -60,27 +64,33 @@ fn row(entry: &Entry) -> Value {
     row
 }
 
-fn ranking(ranking: &Ranking) -> Value {
-    json!({
-        "workload": ranking.name(),
-        "covers": ranking.covers,
-        "data": ranking.data,
-        "setting": ranking.setting,
-        "includes_open": ranking.includes_open,
-        "paired": ranking.paired,
-        "rows": ranking.entries.iter().map(row).collect::<Vec<_>>(),
-    })
-}
-
-/// The answer, every ranking with the overall one first in its setting, and the last advice.
+/// Writes the answer, the last advice, every ranking and the warnings as JSON. Each setting's
+/// overall ranking comes before those of its workloads.
 pub fn rankings(runs: &[Run]) -> String {
     let ranked = rank::rank(runs);
     let advice = runs.iter().rev().find_map(|run| run.advice.as_ref());
+    let answer = match advice {
+        Some(advice) => advice.summary.clone(),
+        None => summary::sentences(&ranked),
+    };
+    let mut rankings = Vec::new();
+    for ranking in summary::settings(&ranked).into_iter().flatten() {
+        let rows: Vec<Value> = ranking.entries.iter().map(row).collect();
+        rankings.push(json!({
+            "workload": ranking.name(),
+            "covers": ranking.covers,
+            "data": ranking.data,
+            "setting": ranking.setting,
+            "includes_open": ranking.includes_open,
+            "paired": ranking.paired,
+            "rows": rows,
+        }));
+    }
     let whole = json!({
         "chunkbench_rankings": 1,
-        "answer": advice.map_or_else(|| summary::sentences(&ranked), |advice| advice.summary.clone()),
+        "answer": answer,
         "advice": advice,
-        "rankings": summary::settings(&ranked).into_iter().flatten().map(ranking).collect::<Vec<_>>(),
+        "rankings": rankings,
         "warnings": warnings(runs),
     });
     format!("{whole:#}\n")

@@ -1,4 +1,5 @@
-//! The tables of a report: a ranking, rankings side by side, and read chunks against the default.
+//! Adds the tables to a report: one ranking, rankings side by side, and read chunks against the
+//! default. The legend that explains them is here too.
 
 use std::collections::HashMap;
 
@@ -6,15 +7,16 @@ use unicode_width::UnicodeWidthStr;
 
 use super::document::{Column, Document, Table, Tone};
 use crate::rank::{Entry, Ranking, distinct, group};
-use crate::summary::{self, Contest, Gain, Outcome, dollars, plural};
-use chunkbench_model::record::{Basis, Case, Sample};
+use crate::summary::{self, Contest, ReadChunksGain, Significance, dollars, plural, with_marks};
+use chunkbench_model::record::{Basis, Case};
 use chunkbench_model::units::{count, duration, rounded, size};
 
 /// The rows that a long ranking keeps, besides the baseline and the recommended layout.
 pub(super) const ROWS: usize = 12;
+/// The most rows of a table of read chunks, unless `--all` is given.
 const GAIN_ROWS: usize = 24;
 
-/// What qualifies an entry's numbers.
+/// The caveats on an entry's numbers, each as a word that [`legend`] or the report explains.
 pub(super) fn marks(entry: &Entry) -> Vec<&'static str> {
     let cases = || entry.cases.iter().map(|at| at.case);
     let marks = [
@@ -32,30 +34,9 @@ pub(super) fn marks(entry: &Entry) -> Vec<&'static str> {
         .collect()
 }
 
-fn with_marks(text: &str, marks: &[&str]) -> String {
-    if marks.is_empty() {
-        text.to_owned()
-    } else {
-        format!("{text} [{}]", marks.join(", "))
-    }
-}
-
-fn counted(entry: &Entry, of: impl Fn(&Sample) -> Option<u64>) -> Option<u64> {
-    entry.count(of).map(|number| number.round() as u64)
-}
-
-fn heading(ranking: &Ranking, shared: &[&str]) -> String {
-    let mut marks = shared.to_vec();
-    marks.extend((!ranking.paired && ranking.entries.len() > 1).then_some("unpaired"));
-    let covers = if ranking.workload.is_none() {
-        format!(": {}", summary::covered(ranking))
-    } else {
-        String::new()
-    };
-    with_marks(&ranking.title(), &marks) + &covers
-}
-
-/// About the `most` rows of one ranking. If it is `leading`, columns that do not fit get a second table.
+/// Adds one ranking's table, with its best `most` entries, the baseline and the recommended layout.
+/// If the ranking is `leading` (its setting's main one) and a store is remote, columns that do not
+/// fit get a second table.
 pub(super) fn ranking(document: &mut Document, ranking: &Ranking, leading: bool, most: usize) {
     let mut shared = marks(&ranking.entries[0]);
     shared.retain(|mark| {
@@ -64,6 +45,7 @@ pub(super) fn ranking(document: &mut Document, ranking: &Ranking, leading: bool,
             .iter()
             .all(|entry| marks(entry).contains(mark))
     });
+    // A single hidden entry would take as much room as the line that says so.
     let kept = |(place, entry): &(usize, &Entry)| {
         *place < most
             || ranking.entries.len() - 1 == most
@@ -77,26 +59,26 @@ pub(super) fn ranking(document: &mut Document, ranking: &Ranking, leading: bool,
         .filter(kept)
         .map(|(_, entry)| entry)
         .collect();
+    let alone = ranking.entries.len() == 1;
+    let baseline = summary::baseline_name(ranking);
     let label = |entry: &&Entry| {
         let mut own = marks(entry);
         own.retain(|mark| !shared.contains(mark) && *mark != "screening only");
-        own.extend(entry.case().recommended.then_some("recommended"));
-        let named = entry.baseline
-            && ranking.entries.len() > 1
-            && summary::baseline_name(ranking) == "current";
-        own.extend((entry.case().current && !named).then_some("current"));
+        if entry.case().recommended {
+            own.push("recommended");
+        }
+        let is_named_current = entry.baseline && !alone && baseline == "current";
+        if entry.case().current && !is_named_current {
+            own.push("current");
+        }
         with_marks(&entry.label, &own)
     };
-    let alone = ranking.entries.len() == 1;
     let tier = |entry: &&Entry| match entry.tier {
-        _ if alone => String::new(),
         Some(tier) => tier.to_string(),
         None if entry.screened_out => "out".into(),
         None => "-".into(),
     };
-    let baseline = summary::baseline_name(ranking);
     let gain = |entry: &&Entry| match entry.speedup {
-        _ if alone => String::new(),
         _ if entry.baseline => baseline.to_owned(),
         Some(ratio) if ranking.paired && !ratio.paired => {
             format!("{} unpaired", summary::ratio(ratio))
@@ -104,55 +86,39 @@ pub(super) fn ranking(document: &mut Document, ranking: &Ranking, leading: bool,
         Some(ratio) => summary::ratio(ratio),
         None => String::new(),
     };
-    let figures = |head: &str, of: &dyn Fn(&Entry) -> Option<String>| {
-        Column::figures(head, rows.iter().map(|entry| of(entry)))
-    };
     let names = Column::text("layout", rows.iter().map(label));
-    let mut columns = vec![
-        Column::text("tier", rows.iter().map(tier)),
-        names.clone(),
-        figures(
-            if ranking.includes_open {
-                "open+read"
-            } else {
-                "time"
-            },
-            &|entry| Some(duration(entry.time)),
-        ),
-        Column::text(format!("vs {baseline}"), rows.iter().map(gain)),
-        figures("tasks", &|entry| summary::dask_tasks(entry).map(count)).spare(2),
-        figures("requests", &|entry| {
-            counted(entry, |sample| sample.requests).map(count)
-        })
-        .spare(1),
-        figures("read", &|entry| {
-            counted(entry, |sample| sample.bytes_read).map(size)
-        })
-        .spare(3),
-        figures("stored", &|entry| entry.case().stored_bytes.map(size)).spare(4),
-    ];
+    let time_head = if ranking.includes_open {
+        "open+read"
+    } else {
+        "time"
+    };
+    let times = Column::figures(
+        time_head,
+        rows.iter().map(|entry| Some(duration(entry.time))),
+    );
+    let mut columns = if alone {
+        vec![names.clone(), times]
+    } else {
+        let tiers = Column::text("tier", rows.iter().map(tier));
+        let gains = Column::text(format!("vs {baseline}"), rows.iter().map(gain));
+        vec![tiers, names.clone(), times, gains]
+    };
     let remote = rows.iter().any(|entry| entry.case().is_remote());
-    if remote || ranking.includes_open {
-        let mean = |entry: &Entry, total: f64| total / entry.cases.len() as f64;
-        let open = |entry: &Entry| {
-            entry
-                .figure(|sample| sample.open_s)
-                .map(|total| duration(mean(entry, total)))
-        };
-        columns.extend([
-            figures("open", &open).spare(5),
-            figures("objects", &|entry| entry.case().objects.map(count)).spare(6),
-            figures("write", &|entry| entry.case().write_s.map(duration)).spare(8),
-            figures("cost", &|entry| summary::cost_per_1000(entry).map(dollars)).spare(7),
-        ]);
-    }
+    columns.extend(cost_columns(&rows, remote || ranking.includes_open));
     let split = ranking.entries.iter().any(|entry| entry.tier != Some(1));
     let tone = |entry: &&Entry| match entry.tier {
         Some(1) if split => Tone::Good,
         _ if entry.screened_out => Tone::Faint,
         _ => Tone::Plain,
     };
-    document.heading(heading(ranking, &shared));
+    if !ranking.paired && !alone {
+        shared.push("unpaired");
+    }
+    let mut heading = with_marks(&ranking.title(), &shared);
+    if ranking.workload.is_none() {
+        heading = format!("{heading}: {}", summary::covered(ranking));
+    }
+    document.heading(heading);
     document.table(Table {
         columns,
         tones: rows.iter().map(tone).collect(),
@@ -161,7 +127,42 @@ pub(super) fn ranking(document: &mut Document, ranking: &Ranking, leading: bool,
     cut(document, ranking.entries.len() - rows.len(), "slower one");
 }
 
-/// What the first `most` workloads are, and how much one time of each covers.
+/// The columns that follow the time: tasks, requests and sizes. `with_store_costs` adds the
+/// time to open and to write, the number of objects and the price.
+fn cost_columns(rows: &[&Entry], with_store_costs: bool) -> Vec<Column> {
+    let figures = |head: &str, of: &dyn Fn(&Entry) -> Option<String>| {
+        Column::figures(head, rows.iter().map(|entry| of(entry)))
+    };
+    let mut columns = vec![
+        figures("tasks", &|entry| summary::dask_tasks(entry).map(count)).spare(2),
+        figures("requests", &|entry| {
+            let requests = entry.count(|sample| sample.requests)?;
+            Some(count(requests.round() as u64))
+        })
+        .spare(1),
+        figures("read", &|entry| {
+            let bytes = entry.count(|sample| sample.bytes_read)?;
+            Some(size(bytes.round() as u64))
+        })
+        .spare(3),
+        figures("stored", &|entry| entry.case().stored_bytes.map(size)).spare(4),
+    ];
+    if with_store_costs {
+        let open = |entry: &Entry| {
+            let total = entry.figure(|sample| sample.open_s)?;
+            Some(duration(total / entry.cases.len() as f64))
+        };
+        columns.extend([
+            figures("open", &open).spare(5),
+            figures("objects", &|entry| entry.case().objects.map(count)).spare(6),
+            figures("write", &|entry| entry.case().write_s.map(duration)).spare(8),
+            figures("cost", &|entry| summary::cost_per_1000(entry).map(dollars)).spare(7),
+        ]);
+    }
+    columns
+}
+
+/// Adds a list that explains what one sample of each of the first `most` workloads does.
 pub(super) fn workloads(document: &mut Document, rankings: &[Ranking], most: usize) {
     let single = rankings.iter().filter(|ranking| ranking.workload.is_some());
     let told = |ranking: &Ranking| {
@@ -174,17 +175,12 @@ pub(super) fn workloads(document: &mut Document, rankings: &[Ranking], most: usi
     };
     let all = distinct(single.filter_map(told));
     document.list("What is timed", all.iter().take(most).cloned().collect());
-    cut(
-        document,
-        if most > 0 {
-            all.len().saturating_sub(most)
-        } else {
-            0
-        },
-        "more workload",
-    );
+    if most > 0 {
+        cut(document, all.len().saturating_sub(most), "more workload");
+    }
 }
 
+/// Adds a line that says how many rows were left out, if any. `what` is the noun for one row.
 fn cut(document: &mut Document, hidden: usize, what: &str) {
     if hidden > 0 {
         document.text(
@@ -194,7 +190,8 @@ fn cut(document: &mut Document, hidden: usize, what: &str) {
     }
 }
 
-/// The same choices under several settings, a column for each.
+/// Adds a table of the same choices under several stores or readers, with a column for each. Unless
+/// `all` is set, only the best rows are shown.
 pub(super) fn side_by_side(document: &mut Document, contest: &Contest, all: bool) {
     let placed = contest
         .sides
@@ -211,12 +208,8 @@ pub(super) fn side_by_side(document: &mut Document, contest: &Contest, all: bool
     let mut columns = vec![names.clone()];
     let mut legend = Vec::new();
     // Names such as `on s3://bench (simulated cloud link)` are too long for more than two columns.
-    let numbered = contest
-        .sides
-        .iter()
-        .map(|(name, _)| name.width())
-        .sum::<usize>()
-        > 44;
+    let names_width: usize = contest.sides.iter().map(|(name, _)| name.width()).sum();
+    let numbered = names_width > 44;
     for ((name, ranking), number) in contest.sides.iter().zip(1..) {
         let entries: HashMap<&String, &Entry> = ranking
             .entries
@@ -238,8 +231,8 @@ pub(super) fn side_by_side(document: &mut Document, contest: &Contest, all: bool
                 &marks,
             ))
         };
-        legend.extend(numbered.then(|| format!("  ({number}) {name}")));
         let head = if numbered {
+            legend.push(format!("  ({number}) {name}"));
             format!("({number})")
         } else {
             name.clone()
@@ -249,7 +242,11 @@ pub(super) fn side_by_side(document: &mut Document, contest: &Contest, all: bool
                 .spare(u8::try_from(number - 1).unwrap_or(u8::MAX)),
         );
     }
-    document.heading(contest.title());
+    document.heading(format!(
+        "{}s side by side: {}",
+        contest.noun(),
+        contest.shared
+    ));
     for line in legend {
         document.text(line, Tone::Plain);
     }
@@ -261,7 +258,7 @@ pub(super) fn side_by_side(document: &mut Document, contest: &Contest, all: bool
     cut(document, total - choices.len(), "slower one");
 }
 
-/// Each choice of read chunks in a ranking against `default` on the same disk layout.
+/// Adds a table of each choice of read chunks against `default` on the same disk layout.
 pub(super) fn read_chunks(document: &mut Document, ranking: &Ranking, all: bool) {
     let mut gains = summary::gains(ranking);
     let total = gains.len();
@@ -269,16 +266,18 @@ pub(super) fn read_chunks(document: &mut Document, ranking: &Ranking, all: bool)
         return;
     }
     gains.truncate(if all { total } else { GAIN_ROWS });
-    let text = |head: &str, of: &dyn Fn(&Gain) -> String| Column::text(head, gains.iter().map(of));
+    let text = |head: &str, of: &dyn Fn(&ReadChunksGain) -> String| {
+        Column::text(head, gains.iter().map(of))
+    };
     let columns = vec![
         text("layout", &|gain| gain.layout.clone()),
         text("read", &|gain| gain.read_chunks.clone()),
         text("vs default", &|gain| summary::ratio(gain.speedup)),
         text("verdict", &|gain| gain.outcome.name().into()),
     ];
-    let tone = |gain: &Gain| match gain.outcome {
-        Outcome::Faster => Tone::Good,
-        Outcome::Slower => Tone::Bad,
+    let tone = |gain: &ReadChunksGain| match gain.outcome {
+        Significance::Faster => Tone::Good,
+        Significance::Slower => Tone::Bad,
         _ => Tone::Plain,
     };
     document.heading(format!("read chunks against default: {}", ranking.title()));
@@ -290,7 +289,7 @@ pub(super) fn read_chunks(document: &mut Document, ranking: &Ranking, all: bool)
     cut(document, total - gains.len(), "more row");
 }
 
-/// What the columns and marks in these rankings mean.
+/// The sentences that explain the columns and marks which occur in these rankings.
 pub(super) fn legend(rankings: &[&Ranking]) -> Vec<String> {
     let entries = || rankings.iter().flat_map(|ranking| &ranking.entries);
     let rivals = || {
@@ -304,7 +303,8 @@ pub(super) fn legend(rankings: &[&Ranking]) -> Vec<String> {
         .find(|entry| summary::cost_per_1000(entry).is_some())
         .map(|entry| &entry.cases[0].run.prices);
     let prices = priced.map(|prices| {
-        let (requests, bytes) = (prices.per_1000_requests, rounded(prices.per_gb));
+        let requests = prices.per_1000_requests;
+        let bytes = rounded(prices.per_gb);
         format!(
             "cost: the price of 1,000 runs, at ${requests} for 1,000 requests and ${bytes} a GB."
         )

@@ -1,4 +1,5 @@
-//! A report from top to bottom: what was measured, the answer, the tables, and what has no numbers.
+//! Puts a report together: what was measured, the answer, the tables, and the cases that have no
+//! time.
 
 use super::document::{Document, Tone};
 use super::rankings;
@@ -11,19 +12,19 @@ use chunkbench_model::units::size;
 /// The most settings, runs or reasons that are shown in full.
 const SHOWN: usize = 12;
 
+/// Builds the whole report. With `all`, no table or list is cut.
 pub(super) fn report(runs: &[Run], all: bool) -> Document {
     let limit = if all { usize::MAX } else { SHOWN };
     let mut document = heading(runs, limit);
     advice(&mut document, runs);
     let is_advice = runs.iter().all(|run| run.advice.is_some());
-    // Advice that lists no arrays is from a release whose summary leans on the tables.
-    if !all
-        && runs.iter().all(|run| {
-            run.advice
-                .as_ref()
-                .is_some_and(|advice| !advice.arrays.is_empty())
-        })
-    {
+    let lists_arrays = |run: &Run| {
+        run.advice
+            .as_ref()
+            .is_some_and(|advice| !advice.arrays.is_empty())
+    };
+    // Advice that lists no arrays is from an older release, whose summary needs the tables.
+    if !all && runs.iter().all(lists_arrays) {
         return document;
     }
     let ranked = rank::rank(runs);
@@ -48,14 +49,10 @@ pub(super) fn report(runs: &[Run], all: bool) -> Document {
     }
     let mut settings = summary::settings(&ranked);
     let hidden = settings.split_off(settings.len().min(limit)).len();
+    let most_rows = if all { usize::MAX } else { rankings::ROWS };
     for setting in &settings {
         for (place, ranking) in setting.iter().enumerate() {
-            rankings::ranking(
-                &mut document,
-                ranking,
-                place == 0,
-                if all { usize::MAX } else { rankings::ROWS },
-            );
+            rankings::ranking(&mut document, ranking, place == 0, most_rows);
             rankings::read_chunks(&mut document, ranking, all);
         }
     }
@@ -74,7 +71,9 @@ pub(super) fn report(runs: &[Run], all: bool) -> Document {
 
     let shown: Vec<&Ranking> = settings.into_iter().flatten().collect();
     let mut legend = rankings::legend(&shown);
-    legend.extend(starred.then(|| "*: in the first tier.".into()));
+    if starred {
+        legend.push("*: in the first tier.".into());
+    }
     if !legend.is_empty() {
         document.space();
         document.text(legend.join(" "), Tone::Faint);
@@ -82,6 +81,7 @@ pub(super) fn report(runs: &[Run], all: bool) -> Document {
     document
 }
 
+/// Adds the answer: one sentence as a paragraph, or several as a list.
 pub(super) fn answer(document: &mut Document, sentences: Vec<String>) {
     document.space();
     match &sentences[..] {
@@ -94,7 +94,7 @@ pub(super) fn answer(document: &mut Document, sentences: Vec<String>) {
     }
 }
 
-/// A run's label, date, commit and machine.
+/// Says where a run comes from: its label, date, commit and machine.
 pub(crate) fn origin(run: &Run) -> String {
     let time = run
         .started_at
@@ -107,11 +107,8 @@ pub(crate) fn origin(run: &Run) -> String {
         .map(|git| {
             let hash: String = git.commit.chars().take(8).collect();
             let on = if git.branch.is_empty() { "" } else { " on " };
-            format!(
-                "commit {hash}{on}{}{}",
-                git.branch,
-                if git.dirty { " with changes" } else { "" }
-            )
+            let changes = if git.dirty { " with changes" } else { "" };
+            format!("commit {hash}{on}{}{changes}", git.branch)
         });
     let parts = [
         run.label.clone(),
@@ -126,6 +123,8 @@ pub(crate) fn origin(run: &Run) -> String {
         .join(", ")
 }
 
+/// Starts a report with the arrays' names, the runs' origins, and any sampling or interruption. If
+/// `limit` is [`SHOWN`], a long list of runs is summed up in one line.
 pub(super) fn heading<'a>(runs: &'a [Run], limit: usize) -> Document {
     let labels = Labels::of(runs);
     let data_name = |run: &'a Run| {
@@ -155,7 +154,8 @@ pub(super) fn heading<'a>(runs: &'a [Run], limit: usize) -> Document {
     let mut document = Document::new(&listed(arrays.iter().map(name), 3));
     let several = runs.len() > 1;
     if runs.len() > 4 && limit == SHOWN {
-        let (first, last) = (origin(&runs[0]), origin(&runs[runs.len() - 1]));
+        let first = origin(&runs[0]);
+        let last = origin(&runs[runs.len() - 1]);
         document.text(
             format!("{}, from {first} to {last}", plural(runs.len(), "run")),
             Tone::Faint,
@@ -170,22 +170,15 @@ pub(super) fn heading<'a>(runs: &'a [Run], limit: usize) -> Document {
             document.text(format!("{id}{}", origin(run)), Tone::Faint);
         }
     }
-    for runs in group(
-        runs.iter().filter(|run| run.data.sampled.is_some()),
-        |&run| (data_name(run), &run.data.sampled),
-    ) {
+    let sampled = runs.iter().filter(|run| run.data.sampled.is_some());
+    for runs in group(sampled, |&run| (data_name(run), &run.data.sampled)) {
         let of = if arrays.len() > 1 {
             format!(" from {}", data_name(runs[0]))
         } else {
             String::new()
         };
-        document.text(
-            format!(
-                "Sampled{of}: {}",
-                runs[0].data.sampled.as_deref().unwrap_or_default()
-            ),
-            Tone::Plain,
-        );
+        let part = runs[0].data.sampled.as_deref().unwrap_or_default();
+        document.text(format!("Sampled{of}: {part}"), Tone::Plain);
     }
     for sentence in unfinished(runs) {
         document.text(sentence, Tone::Bad);
@@ -212,14 +205,15 @@ pub fn unfinished(runs: &[Run]) -> impl Iterator<Item = String> {
     })
 }
 
-/// Failed and skipped cases and those that another reader stood in for, each reason once.
+/// Lists the cases that failed, were skipped, or were read by a fallback reader. They are grouped
+/// by reason, with at most `limit` reasons in each list.
 pub(super) fn reasons(document: &mut Document, runs: &[Run], limit: usize) {
     let varying: Vec<Axis> = Axis::all()
         .filter(|axis| {
             !axis.is_layout() && axis.values(rank::cases(runs).map(|at| at.case)).len() > 1
         })
         .collect();
-    // What these cases have in common, where the run has other values too.
+    // Describes cases by their layouts, and by any varying value that all of them share.
     let which = |cases: &[CaseRef]| {
         let layouts = group(cases, |at| &at.case.layout);
         let mut parts = vec![listed(
@@ -245,14 +239,14 @@ pub(super) fn reasons(document: &mut Document, runs: &[Run], limit: usize) {
         };
         let mut items: Vec<String> = groups.iter().take(limit).map(item).collect();
         let rest = groups.iter().skip(limit).map(Vec::len).sum();
-        items.extend((rest > 0).then(|| {
+        if rest > 0 {
             let cases = if limit > 0 {
                 format!("and {}", plural(rest, "more case"))
             } else {
                 plural(rest, "case")
             };
-            format!("{cases}, which report --all shows")
-        }));
+            items.push(format!("{cases}, which report --all shows"));
+        }
         document.list(heading, items);
     };
     let with = |status: Status| {
@@ -268,7 +262,7 @@ pub(super) fn reasons(document: &mut Document, runs: &[Run], limit: usize) {
     });
 }
 
-/// What `tune` advises. In its summary, the rows of a table are indented.
+/// Adds the advice of `tune`. Indented lines of its summary are a table's rows, and stay unwrapped.
 fn advice(document: &mut Document, runs: &[Run]) {
     for (run, advice) in runs
         .iter()

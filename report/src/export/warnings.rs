@@ -1,58 +1,54 @@
-//! What a result itself shows about how far its numbers can be trusted.
+//! Warnings about how far a result's numbers can be trusted, worked out from the result alone.
 
 use crate::rank::{Timing, distinct, group, is_ranked, run_name};
 use crate::stats::median;
 use crate::summary::{listed, plural};
 use chunkbench_model::axis::Axis;
-use chunkbench_model::format::FormatName;
 use chunkbench_model::record::{Case, Run};
 use chunkbench_model::units::duration;
 
-/// Under this many seconds, waking a thread takes as long as the work.
+/// A time under this many seconds is unreliable, since waking a thread takes as long as the work.
 const TOO_SHORT: f64 = 2e-4;
 
-/// What qualifies these runs' numbers, each with its fix.
+/// All warnings about these runs, each with its fix and each only once.
 pub fn warnings(runs: &[Run]) -> Vec<String> {
     let mut all = Vec::new();
     for run in runs {
         let cases = ranked(run);
-        // `tune` searches the codecs on purpose.
-        let mixed = mixed_codecs(&cases).filter(|_| run.advice.is_none());
-        all.extend(
-            [native_alone(&cases), mixed, generated(run, &cases)]
-                .into_iter()
-                .flatten(),
-        );
+        all.extend(native_alone(&cases));
+        // `tune` compares codecs on purpose.
+        if run.advice.is_none() {
+            all.extend(mixed_codecs(&cases));
+        }
+        all.extend(generated(run, &cases));
         all.extend(warnings_of(run));
     }
     all.extend(machines(runs));
     distinct(all)
 }
 
+/// The cases of a run that have times.
 fn ranked(run: &Run) -> Vec<&Case> {
     run.cases.iter().filter(|case| is_ranked(case)).collect()
 }
 
-/// The warnings about how a run measured, which matter to a gate as well as to a choice of layout.
+/// The warnings about how a run was measured, which matter to the regression gate too.
 pub(crate) fn warnings_of(run: &Run) -> Vec<String> {
     let cases = ranked(run);
-    let found = [
-        truncated(run),
-        short(run, &cases),
-        cache(&cases),
-        retried(&cases),
-    ]
-    .into_iter()
-    .flatten();
-    run.notes
-        .iter()
-        .cloned()
-        .chain(found)
-        .chain(unchecked(&cases))
-        .collect()
+    let mut warnings = run.notes.clone();
+    warnings.extend(truncated(run));
+    warnings.extend(short(run, &cases));
+    warnings.extend(cache(&cases));
+    warnings.extend(retried(&cases));
+    let unchecked = cases.iter().filter(|case| !case.unchecked.is_empty());
+    for same in group(unchecked, |case| &case.unchecked) {
+        let cases = plural(same.len(), "case");
+        warnings.push(format!("unchecked in {cases}: {}", same[0].unchecked));
+    }
+    warnings
 }
 
-/// Says so if a run was read from a CSV that lacks some of its rows.
+/// Warns if a run was read from a CSV that lacks some of its rows.
 pub(crate) fn truncated(run: &Run) -> Option<String> {
     run.truncated.then(|| {
         let name = run_name(run);
@@ -60,24 +56,7 @@ pub(crate) fn truncated(run: &Run) -> Option<String> {
     })
 }
 
-fn unchecked(cases: &[&Case]) -> Vec<String> {
-    let reasons = group(
-        cases.iter().filter(|case| !case.unchecked.is_empty()),
-        |case| &case.unchecked,
-    );
-    reasons
-        .iter()
-        .map(|same| {
-            format!(
-                "unchecked in {}: {}",
-                plural(same.len(), "case"),
-                same[0].unchecked
-            )
-        })
-        .collect()
-}
-
-/// Says so if these runs' times come from different machines.
+/// Warns if these runs were measured on different machines.
 pub(crate) fn machines<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Option<String> {
     let name = |run: &Run| match (run.host.machine.as_str(), run.host.cpu.as_str()) {
         ("", _) => "an unnamed one".to_owned(),
@@ -92,11 +71,9 @@ pub(crate) fn machines<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Option<St
     })
 }
 
-fn values<'a>(axis: Axis, cases: &[&'a Case]) -> Vec<std::borrow::Cow<'a, str>> {
-    axis.values(cases.iter().copied())
-}
-
+/// Warns if formats, codecs or shards were ranked by our native reader only.
 fn native_alone(cases: &[&Case]) -> Option<String> {
+    let values = |axis: Axis| axis.values(cases.iter().copied());
     let axes = [
         (Axis::Format, "formats"),
         (Axis::Codec, "codecs"),
@@ -104,38 +81,57 @@ fn native_alone(cases: &[&Case]) -> Option<String> {
     ];
     let ranked: Vec<&str> = axes
         .iter()
-        .filter(|(axis, _)| values(*axis, cases).len() > 1)
+        .filter(|(axis, _)| values(*axis).len() > 1)
         .map(|(_, name)| *name)
         .collect();
-    (!ranked.is_empty() && values(Axis::Reader, cases) == ["native"]).then(|| {
-        let has = |hdf5: bool| cases.iter().any(|case| case.layout.typed().is_some_and(|layout| (layout.format == FormatName::Hdf5) == hdf5));
-        let readers: Vec<&str> = [has(true).then_some("h5py"), has(false).then_some("zarr-python")].into_iter().flatten().collect();
-        format!(
-            "only the native reader ranked these {}, and Python's libraries may rank them otherwise; if you read from Python, run again with --reader {}",
-            listed(ranked, 3),
-            readers.join(" ")
-        )
-    })
+    if ranked.is_empty() || values(Axis::Reader) != ["native"] {
+        return None;
+    }
+    let layouts = || cases.iter().filter_map(|case| case.layout.typed());
+    let mut readers = Vec::new();
+    if layouts().any(|layout| !layout.format.is_zarr()) {
+        readers.push("h5py");
+    }
+    if layouts().any(|layout| layout.format.is_zarr()) {
+        readers.push("zarr-python");
+    }
+    Some(format!(
+        "only the native reader ranked these {}, and Python's libraries may rank them otherwise; if you read from Python, run again with --reader {}",
+        listed(ranked, 3),
+        readers.join(" ")
+    ))
 }
 
+/// Warns if the formats have no codec in common, so that comparing formats also compares codecs.
 fn mixed_codecs(cases: &[&Case]) -> Option<String> {
     let formats = group(cases.iter().copied(), |case| &case.layout.format);
     let codecs: Vec<_> = formats
         .iter()
-        .map(|cases| (&cases[0].layout.format, values(Axis::Codec, cases)))
+        .map(|cases| {
+            (
+                &cases[0].layout.format,
+                Axis::Codec.values(cases.iter().copied()),
+            )
+        })
         .collect();
-    let shared = codecs
-        .first()?
-        .1
+    let (_, first) = codecs.first()?;
+    let shared = first
         .iter()
         .any(|codec| codecs.iter().all(|(_, others)| others.contains(codec)));
-    (!shared && codecs.iter().all(|(_, codecs)| !codecs.is_empty())).then(|| {
-        let each = codecs.iter().map(|(format, codecs)| format!("{format}: {}", codecs.join(", ")));
-        let each = each.collect::<Vec<_>>().join("; ");
-        format!("the formats have different codecs ({each}), so this compares codecs too; for like with like, add --codec zstd:3")
-    })
+    if shared || codecs.iter().any(|(_, codecs)| codecs.is_empty()) {
+        return None;
+    }
+    let each: Vec<String> = codecs
+        .iter()
+        .map(|(format, codecs)| format!("{format}: {}", codecs.join(", ")))
+        .collect();
+    let each = each.join("; ");
+    Some(format!(
+        "the formats have different codecs ({each}), so this compares codecs too; for like with like, add --codec zstd:3"
+    ))
 }
 
+/// Warns if generated data was compressed, since real data compresses differently.
 fn generated(run: &Run, cases: &[&Case]) -> Option<String> {
     let is_compressed = |case: &&Case| {
         case.layout
@@ -147,6 +143,7 @@ fn generated(run: &Run, cases: &[&Case]) -> Option<String> {
     })
 }
 
+/// Warns if cases were too quick to time well.
 fn short(run: &Run, cases: &[&Case]) -> Option<String> {
     let timing = Timing::of([run]);
     let time = |case: &Case| median(timing.seconds(case));
@@ -155,11 +152,13 @@ fn short(run: &Run, cases: &[&Case]) -> Option<String> {
         .filter(|case| time(case).is_some_and(|time| time < TOO_SHORT))
         .count();
     (short > 0).then(|| {
-        let (cases, limit) = (plural(short, "case"), duration(TOO_SHORT));
+        let cases = plural(short, "case");
+        let limit = duration(TOO_SHORT);
         format!("{cases} took under {limit}, which is too short to time well; use a larger array or more windows")
     })
 }
 
+/// Warns if the page cache was not cold or warm as `--cache` asked.
 fn cache(cases: &[&Case]) -> Option<String> {
     let missed = |case: &&&Case| {
         case.samples
@@ -184,6 +183,7 @@ fn cache(cases: &[&Case]) -> Option<String> {
     ))
 }
 
+/// Warns if requests to a store were retried.
 fn retried(cases: &[&Case]) -> Option<String> {
     let retried = cases
         .iter()

@@ -1,4 +1,5 @@
-//! What a history keeps of a run: no samples, so that years of results fit in one page.
+//! Reduces a run to the few numbers that a history needs. The samples are left out, so that years
+//! of results fit in one page.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -8,13 +9,15 @@ use chunkbench_model::axis::Axis;
 use chunkbench_model::record::{Basis, Case, Run, Status};
 use chunkbench_model::store_url::StoreUrl;
 
-/// One run in a history.
+/// The summary of one run in a history.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+// RENAME: RunSummary
 pub struct Digest {
     /// The run's label, or else its id.
     pub run: String,
     /// The run's id.
     pub id: String,
+    /// The machine's name, or empty.
     pub(super) machine: String,
     /// The commit's full hash, or empty.
     pub commit: String,
@@ -24,28 +27,30 @@ pub struct Digest {
     pub dirty: bool,
     /// The commit's day, or else the run's, in UTC. It is empty if neither is known.
     pub date: String,
-    /// That moment, and then the run's start, in milliseconds.
+    /// The sort key of [`Self::order`].
     pub(super) order: (i64, i64),
+    /// The identity of each of the run's arrays.
     pub(super) arrays: Vec<Identity>,
     /// The cases that ran.
-    pub readings: Vec<Reading>,
+    pub readings: Vec<CaseSummary>,
 }
 
-/// One case in one run.
+/// The summary of one case in one run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Reading {
-    /// Its array's place among the run's.
+pub struct CaseSummary {
+    /// The index of the case's array among the run's.
     pub(super) array: usize,
     pub(super) workload: String,
     pub(super) layout: String,
     /// The store, the reader and the reader's settings.
     pub(super) setting: String,
-    /// How its time was taken, where that is not the usual way.
+    /// How the time was taken, if that was not the usual way, such as `sampled`.
     pub(super) marks: String,
-    /// Whether it failed, and so has no figures.
+    /// Whether the case failed, and so has no figures.
     pub failed: bool,
+    /// The median time in seconds.
     pub(super) time: Option<f64>,
-    /// The 95% interval of its time.
+    /// The 95% interval of `time`.
     pub interval: Option<(f64, f64)>,
     pub(super) requests: Option<f64>,
     pub(super) bytes_read: Option<f64>,
@@ -53,28 +58,41 @@ pub struct Reading {
 }
 
 impl Digest {
-    /// Where a run stands in a history.
+    /// A run's sort key in a history, in milliseconds: its commit's date (or else its start), then
+    /// its start.
     pub fn order(run: &Run) -> (i64, i64) {
         let (moment, start) = moments(run);
-        <[_; 2]>::from((moment, start))
-            .map(|moment| moment.map_or(0, Timestamp::as_millisecond))
-            .into()
+        let millis = |time: Option<Timestamp>| time.map_or(0, Timestamp::as_millisecond);
+        (millis(moment), millis(start))
     }
 
-    /// The figures by which `report` ranks this run alone.
+    /// Sums up a run, with the same numbers by which `report` ranks that run alone.
     pub fn of(run: &Run) -> Self {
-        let (timing, arrays) = (Timing::of([run]), Identity::of(run));
+        let timing = Timing::of([run]);
+        let arrays = Identity::of(run);
         let stores = group(run.cases.iter().map(|case| &case.store), |&store| store);
         let stores = group(stores.iter().map(|same| same[0]), |store| place(store));
         let reading = |at @ CaseRef { case, .. }: CaseRef| {
             let includes_open = timing.includes_open(std::iter::once(case));
             let entry = Entry::of(at, includes_open).filter(|_| is_ranked(case));
-            let (entry, failed) = (entry.as_ref(), case.status == Status::Failed);
+            let entry = entry.as_ref();
+            let failed = case.status == Status::Failed;
+            if entry.is_none() && !failed {
+                return None;
+            }
+            // A store's path is kept only if the run has another store of the same kind.
             let kind = place(&case.store);
             let alone = stores
                 .iter()
                 .any(|stores| stores.len() == 1 && *stores[0] == case.store);
-            (entry.is_some() || failed).then(|| Reading {
+            let mut marks = Vec::new();
+            if includes_open {
+                marks.push("timed with opening");
+            }
+            if case.basis != Basis::Measured {
+                marks.push(case.basis.name());
+            }
+            Some(CaseSummary {
                 array: arrays
                     .iter()
                     .position(|known| known.array == run.array_of(case))
@@ -82,7 +100,7 @@ impl Digest {
                 workload: case.workload.clone(),
                 layout: case.layout.to_string(),
                 setting: setting(case, if alone { kind } else { case.store.as_str() }),
-                marks: marks(case, includes_open),
+                marks: marks.join(", "),
                 failed,
                 time: entry.map(|entry| entry.time),
                 interval: entry.and_then(|entry| entry.interval),
@@ -112,7 +130,7 @@ impl Digest {
         }
     }
 
-    /// The machine's name.
+    /// The machine's name, or words that say that it has none.
     pub fn machine(&self) -> &str {
         if self.machine.is_empty() {
             "an unnamed machine"
@@ -121,7 +139,7 @@ impl Digest {
         }
     }
 
-    /// The short hash of its commit, or else the run's name.
+    /// The short hash of the run's commit, or else the run's name.
     pub fn name(&self) -> String {
         if self.commit.is_empty() {
             self.run.clone()
@@ -131,19 +149,17 @@ impl Digest {
     }
 }
 
-/// The commit's date or else the run's start, and the run's start.
+/// Two times of a run: its commit's date (or else its start), and its start.
 fn moments(run: &Run) -> (Option<Timestamp>, Option<Timestamp>) {
     let start = run.started_at.parse().ok();
-    (
-        run.git
-            .as_ref()
-            .and_then(|git| git.committed_at.parse().ok())
-            .or(start),
-        start,
-    )
+    let committed = run
+        .git
+        .as_ref()
+        .and_then(|git| git.committed_at.parse().ok());
+    (committed.or(start), start)
 }
 
-/// A store without its folder or prefix, which CI often makes anew for each run.
+/// Names a store without its folder or prefix, which CI often makes anew for each run.
 fn place(store: &StoreUrl) -> &str {
     match store.path() {
         Some(_) if !store.as_str().is_empty() => "a local folder",
@@ -151,7 +167,8 @@ fn place(store: &StoreUrl) -> &str {
     }
 }
 
-/// All that must be equal, besides the data, the workload and the layout, for two times to be compared.
+/// Describes all that must be equal for two times to be compared, besides the data, the workload
+/// and the layout. Default values are left out.
 fn setting(case: &Case, store: &str) -> String {
     let axes = [
         Axis::Network,
@@ -169,22 +186,14 @@ fn setting(case: &Case, store: &str) -> String {
             (Axis::Network, "none") | (Axis::ReadChunks, "default") | (Axis::Cache, "warm")
         )
     };
-    let mut parts: Vec<String> = (!store.is_empty())
-        .then(|| format!("on {store}"))
-        .into_iter()
-        .collect();
+    let mut parts = Vec::new();
+    if !store.is_empty() {
+        parts.push(format!("on {store}"));
+    }
     parts.extend(
         axes.into_iter()
             .filter(|axis| !usual(axis))
             .filter_map(|axis| describe(axis, case)),
     );
     parts.join(", ")
-}
-
-fn marks(case: &Case, includes_open: bool) -> String {
-    let marks = [
-        includes_open.then_some("timed with opening"),
-        (case.basis != Basis::Measured).then(|| case.basis.name()),
-    ];
-    marks.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }

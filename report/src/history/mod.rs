@@ -1,4 +1,5 @@
-//! Each case across many runs, and the steps in its figures.
+//! Follows each case across many runs, and finds its *steps*: lasting changes in its time,
+//! requests, bytes read or stored size. A step for the worse is a regression.
 
 mod digest;
 mod steps;
@@ -7,11 +8,12 @@ use crate::rank::{group, names};
 use crate::summary::{listed, plural};
 use chunkbench_model::units::{count, duration, rounded, size};
 
-pub use digest::{Digest, Reading};
+pub use digest::{CaseSummary, Digest};
 use steps::THRESHOLD;
 
-/// A figure that is followed over time. Lower is better for each.
+/// A quantity that is followed over time. Lower is better for each.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+// RENAME: HistoryFigure
 pub enum Figure {
     /// The ranked time.
     #[default]
@@ -28,12 +30,17 @@ impl Figure {
     /// Every figure.
     pub const ALL: [Self; 4] = [Self::Time, Self::Requests, Self::Bytes, Self::Stored];
 
-    /// Its name in running text.
+    /// The figure's name in running text.
     pub fn name(self) -> &'static str {
-        ["time", "requests", "bytes read", "stored size"][self as usize]
+        match self {
+            Self::Time => "time",
+            Self::Requests => "requests",
+            Self::Bytes => "bytes read",
+            Self::Stored => "stored size",
+        }
     }
 
-    /// A value with its unit.
+    /// Formats a value with its unit.
     pub fn show(self, value: f64) -> String {
         match self {
             Self::Time => duration(value),
@@ -42,42 +49,42 @@ impl Figure {
         }
     }
 
-    /// A reading's value, if it was measured.
-    pub fn of(self, reading: &Reading) -> Option<f64> {
-        [
-            reading.time,
-            reading.requests,
-            reading.bytes_read,
-            reading.stored_bytes,
-        ][self as usize]
-            .filter(|value| value.is_finite() && *value > 0.0)
+    /// This figure's value for one case in one run, if it was measured and is above zero.
+    pub fn of(self, reading: &CaseSummary) -> Option<f64> {
+        let value = match self {
+            Self::Time => reading.time,
+            Self::Requests => reading.requests,
+            Self::Bytes => reading.bytes_read,
+            Self::Stored => reading.stored_bytes,
+        };
+        value.filter(|value| value.is_finite() && *value > 0.0)
     }
 }
 
 /// A lasting change in one figure of one case.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Step {
-    /// What changed.
+    /// The figure that changed.
     pub figure: Figure,
-    /// The last of the series' points at the old level.
+    /// The index of the series' last point at the old level.
     pub from: usize,
-    /// The first of its points at the new level.
+    /// The index of the series' first point at the new level.
     pub to: usize,
     /// The median at the old level.
     pub before: f64,
     /// The median at the new level.
     pub after: f64,
-    /// Whether the newest level is back on the old one's side.
+    /// Whether later runs have gone back to the old level, or beyond it.
     pub undone: bool,
 }
 
 impl Step {
-    /// The new level over the old: above 1 is a regression.
+    /// The new level divided by the old: above 1 is a regression.
     pub fn ratio(&self) -> f64 {
         self.after / self.before
     }
 
-    /// The change in a word: `+25%`, `-40%` or `3.10x`.
+    /// The size of the change in short: `+25%`, `-40%` or `3.10x`.
     pub fn change(&self) -> String {
         match self.ratio() {
             ratio @ 1.995.. => format!("{}x", rounded(ratio)),
@@ -87,15 +94,17 @@ impl Step {
     }
 }
 
-/// One case on one machine, oldest first.
+/// One case on one machine, across runs.
 #[derive(Clone, Debug)]
 pub struct Series<'a> {
-    /// Each run that had the case, and what it read. It is never empty.
-    pub points: Vec<(&'a Digest, &'a Reading)>,
+    /// Each run that had the case, with the case's numbers, oldest first. Never empty.
+    pub points: Vec<(&'a Digest, &'a CaseSummary)>,
     /// The steps of all figures.
     pub steps: Vec<Step>,
-    name: String,
-    setting: String,
+    /// The workload and the layout.
+    pub name: String,
+    /// The store, the reader and all else that sets the case apart.
+    pub setting: String,
 }
 
 impl<'a> Series<'a> {
@@ -104,23 +113,15 @@ impl<'a> Series<'a> {
         self.points[0].0.machine()
     }
 
-    /// The workload and the layout.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// The store, the reader and all else that sets the case apart.
-    pub fn setting(&self) -> &str {
-        &self.setting
-    }
-
-    /// One of its steps in words.
+    /// Describes one of this series' steps, with the case and the machine.
     pub fn tell(&self, step: &Step) -> String {
-        let (figure, change, span) = (step.figure.name(), step.change(), self.span(step));
+        let figure = step.figure.name();
+        let change = step.change();
+        let span = self.span(step);
         format!(
             "{figure} {change} from {span}, for {} ({}) on {}",
-            self.name(),
-            self.setting(),
+            self.name,
+            self.setting,
             self.machine()
         )
     }
@@ -142,7 +143,7 @@ pub struct History<'a> {
     pub runs: Vec<&'a Digest>,
     /// The cases, in the order of the newest runs.
     pub series: Vec<Series<'a>>,
-    /// The cases that failed in their machine's newest run, in words.
+    /// The names of the cases that failed in their machine's newest run.
     failing: Vec<String>,
 }
 
@@ -151,8 +152,9 @@ impl<'a> History<'a> {
     pub fn new(runs: impl IntoIterator<Item = &'a Digest>) -> Self {
         let mut runs: Vec<&Digest> = runs.into_iter().collect();
         runs.sort_by_key(|run| run.order);
-        let mut names =
-            names(&runs.iter().flat_map(|run| &run.arrays).collect::<Vec<_>>()).into_iter();
+        let arrays: Vec<_> = runs.iter().flat_map(|run| &run.arrays).collect();
+        let mut names = names(&arrays).into_iter();
+        // For each run, the labels of its arrays, which are equal where the data is the same.
         let names: Vec<Vec<_>> = runs
             .iter()
             .map(|run| names.by_ref().take(run.arrays.len()).collect())
@@ -163,7 +165,7 @@ impl<'a> History<'a> {
                 .filter_map(move |reading| Some((run, reading, names.get(reading.array)?)))
         });
         let cases = group(points, |&(run, reading, names)| {
-            let Reading {
+            let CaseSummary {
                 workload,
                 layout,
                 setting,
@@ -230,16 +232,12 @@ impl<'a> History<'a> {
     /// Whether most cases recur, so that the runs are better seen over time than side by side.
     pub fn recurs(&self) -> bool {
         let all: usize = self.runs.iter().map(|run| run.readings.len()).sum();
-        2 * self
-            .series
-            .iter()
-            .map(|series| series.points.len())
-            .sum::<usize>()
-            > all
+        let recurring: usize = self.series.iter().map(|series| series.points.len()).sum();
+        2 * recurring > all
     }
 
-    /// The steps for the worse, or those for the better, with the largest first. Each comes with
-    /// its place in `series`.
+    /// The regressions if `worse`, else the improvements, with the largest first. Each comes after
+    /// the index of its series.
     pub fn changes(&self, worse: bool) -> Vec<(usize, Step)> {
         let all = self
             .series
@@ -253,20 +251,20 @@ impl<'a> History<'a> {
         changes
     }
 
-    /// The answer, a sentence at a time.
+    /// Sentences that say which cases failed, and which regressions have not been undone.
     pub fn summary(&self) -> Vec<String> {
         let mut standing = self.changes(true);
         let all = standing.len();
         standing.retain(|(_, step)| !step.undone);
-        let failed = (!self.failing.is_empty()).then(|| {
-            format!(
-                "{} failed in the newest result: {}.",
-                plural(self.failing.len(), "case"),
-                listed(&self.failing, 2)
-            )
-        });
+        let mut sentences = Vec::new();
+        let has_failed = !self.failing.is_empty();
+        if has_failed {
+            let cases = plural(self.failing.len(), "case");
+            let names = listed(&self.failing, 2);
+            sentences.push(format!("{cases} failed in the newest result: {names}."));
+        }
         let regressed = match standing.first() {
-            None if failed.is_some() => "No other case has a regression that stands.".to_owned(),
+            None if has_failed => "No other case has a regression that stands.".to_owned(),
             None if all == 0 => "No regression was found.".to_owned(),
             None => format!(
                 "No regression still stands: {} came and went.",
@@ -283,18 +281,17 @@ impl<'a> History<'a> {
                 )
             }
         };
-        let mut sentences: Vec<String> = failed.into_iter().chain([regressed]).collect();
-        let is_lone = |(at, step): &&(usize, Step)| {
-            step.figure == Figure::Time && step.to + 1 == self.series[*at].points.len()
-        };
-        sentences.extend(standing.first().filter(is_lone).map(|_| {
-            "Only the newest result shows it: run again to rule out a busy machine.".into()
-        }));
+        sentences.push(regressed);
+        if let Some((at, step)) = standing.first()
+            && step.figure == Figure::Time
+            && step.to + 1 == self.series[*at].points.len()
+        {
+            let advice = "Only the newest result shows it: run again to rule out a busy machine.";
+            sentences.push(advice.into());
+        }
         let machines = group(&self.runs, |run| &run.machine).len();
-        let (runs, cases) = (
-            plural(self.runs.len(), "result"),
-            plural(self.series.len(), "case"),
-        );
+        let runs = plural(self.runs.len(), "result");
+        let cases = plural(self.series.len(), "case");
         let apart = if machines > 1 {
             format!(" on {machines} machines, which are kept apart")
         } else {
@@ -304,21 +301,22 @@ impl<'a> History<'a> {
         let short = self
             .series
             .iter()
-            .filter(|series| values(&series.points, Figure::Time).len() < steps::FEWEST);
-        sentences.extend(Some(short.count()).filter(|&n| n > 0).map(|n| {
-            format!(
+            .filter(|series| values(&series.points, Figure::Time).len() < steps::FEWEST)
+            .count();
+        if short > 0 {
+            sentences.push(format!(
                 "A slowdown of under {}x shows only after {} results, which is more than there are for {}.",
                 steps::JUMP,
                 steps::FEWEST,
-                plural(n, "case")
-            )
-        }));
+                plural(short, "case")
+            ));
+        }
         sentences
     }
 }
 
-/// The points that have a figure, each with its place.
-pub(crate) fn values(points: &[(&Digest, &Reading)], figure: Figure) -> Vec<(usize, f64)> {
+/// The index and the value of each point that measured a figure.
+pub(crate) fn values(points: &[(&Digest, &CaseSummary)], figure: Figure) -> Vec<(usize, f64)> {
     points
         .iter()
         .enumerate()
@@ -326,7 +324,8 @@ pub(crate) fn values(points: &[(&Digest, &Reading)], figure: Figure) -> Vec<(usi
         .collect()
 }
 
-fn steps_of(points: &[(&Digest, &Reading)], figure: Figure) -> Vec<Step> {
+/// Finds the steps in one figure of a series.
+fn steps_of(points: &[(&Digest, &CaseSummary)], figure: Figure) -> Vec<Step> {
     let (places, values): (Vec<usize>, Vec<f64>) = values(points, figure).into_iter().unzip();
     let levels = if figure == Figure::Time {
         steps::of_times(&values)
@@ -335,7 +334,8 @@ fn steps_of(points: &[(&Digest, &Reading)], figure: Figure) -> Vec<Step> {
     };
     let newest = levels.last().map_or(0.0, |level| level.value);
     let step = |pair: &[steps::Level]| {
-        let (before, after) = (pair[0].value, pair[1].value);
+        let before = pair[0].value;
+        let after = pair[1].value;
         let undone = if after > before {
             newest < before * THRESHOLD
         } else {

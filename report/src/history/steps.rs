@@ -1,24 +1,29 @@
-//! Splits a series of positive values into levels.
+//! Change-point detection for a history: splits a series of positive values into *levels*, which
+//! are stretches of similar values. A *step* lies between two levels.
 
 use crate::stats::median;
 
 /// Two levels are told apart only if one is at least this many times the other.
 pub(super) const THRESHOLD: f64 = 1.05;
-/// With fewer values than this, nothing says how noisy they are.
+/// The fewest values from which the noise can be estimated.
 pub(super) const FEWEST: usize = 6;
-/// A busy machine seldom slows a run by this factor, so the newest results need no others to confirm it.
+/// A slowdown by this factor needs no later results to confirm it, since a busy machine seldom
+/// causes one.
 pub(super) const JUMP: f64 = 2.0;
-/// No time repeats better than this, however alike a few of them happen to be.
+/// The least noise that is assumed, as a fraction. No time repeats better than this, however alike
+/// a few of them happen to be.
 const LEAST_NOISE: f64 = 0.005;
 
 /// A stretch of values that are alike. It ends where the next one starts.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Level {
+    /// The index of the level's first value.
     pub start: usize,
+    /// The level's typical value.
     pub value: f64,
 }
 
-/// The levels of a count. It has no noise, so one value can be a level.
+/// The levels of a count, such as requests. A count has no noise, so one value can be a level.
 pub(super) fn exact(values: &[f64]) -> Vec<Level> {
     let mut levels: Vec<Level> = Vec::new();
     for (start, &value) in values.iter().enumerate() {
@@ -32,36 +37,33 @@ pub(super) fn exact(values: &[f64]) -> Vec<Level> {
     levels
 }
 
-/// The levels of a time: those that last, and a jump in the newest few results.
+/// The levels of a series of times: those that last, and a large jump in the newest few results.
 pub(super) fn of_times(values: &[f64]) -> Vec<Level> {
     let mut levels = noisy(values);
     let from = levels.last().map_or(0, |level| level.start);
-    let jump =
-        (values.len().saturating_sub(FEWEST).max(from + 1)..values.len()).find_map(|start| {
-            let [before, after] =
-                [&values[from..start], &values[start..]].map(|part| median(part.iter().copied()));
-            let (before, after) = (before?, after?);
-            let is_jump = values[start..].iter().all(|&value| value >= before * JUMP);
-            is_jump.then_some([
-                Level {
-                    start: from,
-                    value: before,
-                },
-                Level {
-                    start,
-                    value: after,
-                },
-            ])
-        });
-    if let Some(jump) = jump {
-        levels.pop();
-        levels.extend(jump);
+    for start in values.len().saturating_sub(FEWEST).max(from + 1)..values.len() {
+        let before = median(values[from..start].iter().copied());
+        let after = median(values[start..].iter().copied());
+        if let (Some(before), Some(after)) = (before, after)
+            && values[start..].iter().all(|&value| value >= before * JUMP)
+        {
+            levels.pop();
+            levels.push(Level {
+                start: from,
+                value: before,
+            });
+            levels.push(Level {
+                start,
+                value: after,
+            });
+            break;
+        }
     }
     levels
 }
 
-/// The levels that last: the least-squares fit to the times' logarithms, where each step has a price
-/// that follows the noise. A level needs two values, so one slow run is no step.
+/// The lasting levels of noisy values, by a least-squares fit to their logarithms. Each step pays a
+/// penalty that grows with the noise. A level needs two values, so one slow run is no step.
 pub(super) fn noisy(values: &[f64]) -> Vec<Level> {
     let n = values.len();
     if n < FEWEST {
@@ -71,19 +73,20 @@ pub(super) fn noisy(values: &[f64]) -> Vec<Level> {
     let noise = noise(&logs);
     despike(&mut logs, noise);
     // The second term allows for a short series, whose noise is itself only roughly known.
-    let price = noise * noise * (5.0 * (n as f64).ln() + 400.0 / n as f64);
+    let penalty = noise * noise * (5.0 * (n as f64).ln() + 400.0 / n as f64);
 
     let mut sums = vec![0.0; n + 1];
     for (at, log) in logs.iter().enumerate() {
         sums[at + 1] = sums[at] + log - logs[0];
     }
-    // For each prefix: the cost of its best fit, less a constant, and where that fit's last level starts.
+    // For each prefix: the cost of its best fit less a constant, and where that fit's last level
+    // starts.
     let mut best = vec![(f64::INFINITY, 0); n + 1];
     best[0].0 = 0.0;
     for end in 2..=n {
         for start in 0..=end - 2 {
             let sum = sums[end] - sums[start];
-            let cost = best[start].0 + price - sum * sum / (end - start) as f64;
+            let cost = best[start].0 + penalty - sum * sum / (end - start) as f64;
             if cost < best[end].0 {
                 best[end] = (cost, start);
             }
@@ -93,6 +96,7 @@ pub(super) fn noisy(values: &[f64]) -> Vec<Level> {
         std::iter::successors(Some(n), |&end| (end > 0).then(|| best[end].1)).collect();
     edges.reverse();
 
+    // Merge neighbouring levels, the closest first, until every step reaches the threshold.
     loop {
         let level = |edge: &[usize]| Level {
             start: edge[0],
@@ -109,8 +113,8 @@ pub(super) fn noisy(values: &[f64]) -> Vec<Level> {
     }
 }
 
-/// The spread of the values around their level, from the differences between neighbours, which a
-/// few steps and spikes do not move.
+/// Estimates the standard deviation of the values around their level. It uses the differences
+/// between neighbours, so that a few steps and spikes do not affect it.
 fn noise(logs: &[f64]) -> f64 {
     let mut jumps: Vec<f64> = logs
         .windows(2)
@@ -121,7 +125,8 @@ fn noise(logs: &[f64]) -> f64 {
     (jumps[jumps.len() * 3 / 4] / 1.63).max(LEAST_NOISE)
 }
 
-/// Replaces each value that stands far from both of its neighbours, on the same side.
+/// Replaces each outlier, which is far above or far below both neighbours, by the median of the
+/// three.
 fn despike(logs: &mut [f64], noise: f64) {
     let last = logs.len() - 1;
     for at in 0..=last {

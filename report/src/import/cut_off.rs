@@ -1,23 +1,23 @@
-//! Noticing that a CSV ends early although its last line is whole.
+//! Notices that a results CSV has lost rows, although its last line is whole.
 
 use crate::columns::row_count;
 use crate::rank::{group, is_ranked};
 use chunkbench_model::axis::Axis;
 use chunkbench_model::record::{Case, Phase, Run, State};
 
-/// The rounds that a gate gives each case, of which some then get more.
+/// The rounds that a run with `--base` gives each case. Undecided pairs then get more.
 const GATE_ROUNDS: usize = 30;
 /// The rounds that a run gives a case unless it is slow.
 const USUAL_ROUNDS: usize = 20;
-/// A case of our own readers whose samples take fewer seconds is never so slow.
+/// With our own readers, a case whose samples take fewer seconds than this never counts as slow.
 const QUICK: f64 = 0.05;
 
-/// Whether a run lacks rows. `stated` is the column `run_rows`. The script's files and our older
-/// ones have none, so there the last case is held against the others.
+/// Whether a run lacks rows. `stated` is the column `run_rows`. Our older files and those of the
+/// Dask chunk grid script lack that column, so there the last case is compared with the others.
 pub(super) fn lacks_rows(run: &Run, stated: Option<u64>) -> bool {
     match stated {
         Some(rows) => row_count(run) < rows,
-        // Only a finished grid is regular enough, and `tune` has none.
+        // Only a finished run has a regular grid of cases, and `tune` has none.
         None => {
             run.state == State::Complete
                 && run.advice.is_none()
@@ -26,6 +26,7 @@ pub(super) fn lacks_rows(run: &Run, stated: Option<u64>) -> bool {
     }
 }
 
+/// Whether the last choice of layout and settings has fewer workloads than every other.
 fn lacks_workloads(run: &Run) -> bool {
     let others = || Axis::all().filter(|axis| *axis != Axis::Workload);
     let choices = group(&run.cases, |&case| {
@@ -36,6 +37,7 @@ fn lacks_workloads(run: &Run) -> bool {
     })
 }
 
+/// Whether the last case has fewer rounds than the others, in a way that scheduling cannot explain.
 fn lacks_rounds(run: &Run) -> bool {
     let Some((last, rest)) = run.cases.split_last().filter(|(last, _)| is_ranked(last)) else {
         return false;
@@ -59,8 +61,9 @@ fn lacks_rounds(run: &Run) -> bool {
             .iter()
             .any(|sample| sample.elapsed_s + sample.open_s.unwrap_or(0.0) >= QUICK);
     match rounds(last) {
-        // It was dropped after screening, or was not among a gate's undecided pairs.
+        // The case was dropped after screening, or was not among a gate's undecided pairs.
         0 | GATE_ROUNDS => false,
+        // A slow case is given fewer rounds.
         3 | 6 | 8.. if may_be_slow && usual <= USUAL_ROUNDS && !run.unpaired => false,
         rounds => rounds < usual,
     }

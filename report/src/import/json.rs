@@ -1,4 +1,4 @@
-//! Our JSON: one run, or an array of runs.
+//! Reads a result file in our JSON, which holds one run or an array of runs.
 
 use serde::{Deserialize, Deserializer};
 
@@ -6,6 +6,7 @@ use super::{MAX_SAMPLES, RESTORE, check_version, foreign, too_many, truncated};
 use chunkbench_model::record::Run;
 use chunkbench_model::{Error, Result};
 
+/// Deserialises one run or an array of runs from `input`, which reads `text`.
 fn runs<'de, D: Deserializer<'de>>(
     text: &str,
     input: D,
@@ -17,6 +18,7 @@ fn runs<'de, D: Deserializer<'de>>(
     }
 }
 
+/// Parses the runs in a JSON file, with an error that says why if the file is not a result of ours.
 pub(super) fn parse(text: &str) -> Result<Vec<Run>> {
     // Counted first, since an empty object takes far more memory than its two bytes.
     if objects(text) > MAX_SAMPLES {
@@ -24,16 +26,20 @@ pub(super) fn parse(text: &str) -> Result<Vec<Run>> {
     }
     let mut input = serde_json::Deserializer::from_str(text);
     let runs = runs(text, &mut input).and_then(|runs| input.end().map(|()| runs));
-    let runs = runs.map_err(|error| match error {
-        _ if error.is_eof() => truncated(&format!("after {} bytes", text.len())),
-        _ if !text.contains("\"format_version\"") => foreign("it is JSON of another kind"),
-        _ => Error::invalid(format!(
-            "it is damaged, nested too deeply, or from a newer chunkbench: {error}"
-        ))
-        .with_fix(format!("{RESTORE}, or upgrade chunkbench")),
+    let runs = runs.map_err(|error| {
+        if error.is_eof() {
+            truncated(&format!("after {} bytes", text.len()))
+        } else if !text.contains("\"format_version\"") {
+            foreign("it is JSON of another kind")
+        } else {
+            let cause =
+                format!("it is damaged, nested too deeply, or from a newer chunkbench: {error}");
+            Error::invalid(cause).with_fix(format!("{RESTORE}, or upgrade chunkbench"))
+        }
     })?;
-    runs.iter()
-        .try_for_each(|run| check_version(run.format_version.into()))?;
+    for run in &runs {
+        check_version(run.format_version.into())?;
+    }
     if runs.is_empty()
         || runs.iter().any(|run| run.format_version == 0)
         || !text.contains("\"cases\"")
@@ -43,7 +49,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<Run>> {
     Ok(runs)
 }
 
-/// At least as many as the samples in the text.
+/// An upper bound on the number of JSON objects in the text, and so on the number of samples.
 pub(super) fn objects(text: &str) -> usize {
     text.matches('{').count()
 }
@@ -57,13 +63,14 @@ pub(super) fn begins_as_ours(text: &str) -> bool {
             .all(|key| text.contains(key))
 }
 
-/// The first key in a result that is not ours.
+/// The path of the first key in a result that is not one of ours.
 pub(super) fn unknown_key(text: &str) -> Option<String> {
     let mut first = None;
     let mut note = |path: serde_ignored::Path| _ = first.get_or_insert_with(|| path.to_string());
+    let mut input = serde_json::Deserializer::from_str(text);
     let _ = runs(
         text,
-        serde_ignored::Deserializer::new(&mut serde_json::Deserializer::from_str(text), &mut note),
+        serde_ignored::Deserializer::new(&mut input, &mut note),
     );
     first
 }

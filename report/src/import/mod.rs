@@ -1,4 +1,5 @@
-//! Result files into runs: our JSON, our CSV, and the CSV of the Dask chunk grid script.
+//! Reads result files into runs: our JSON, our CSV, and the CSV of the Dask chunk grid script, an
+//! earlier benchmark script. A file may have been edited or damaged, so all of it is checked.
 
 mod cut_off;
 mod distinct;
@@ -13,24 +14,27 @@ use chunkbench_model::text::{decode, plain_lines};
 use chunkbench_model::units::{MIB, size};
 use chunkbench_model::{Error, Result};
 
-pub use distinct::{counted, same_run};
+pub use distinct::counted;
+pub(crate) use distinct::same_run;
 pub use replacing::{Earlier, check_limits, earlier};
 
-/// The size of the largest result file.
+/// The size of the largest result file that is read.
 pub const MAX_BYTES: u64 = 512 * MIB;
 /// The most samples in one file.
 const MAX_SAMPLES: usize = 2_000_000;
 
 /// The two kinds of result file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// RENAME: ResultFormat
 pub enum Kind {
-    /// Ours.
+    /// Our JSON.
     Json,
-    /// Ours, or the script's.
+    /// Our CSV, or that of the Dask chunk grid script.
     Csv,
 }
 
 impl Kind {
+    /// Tells JSON from CSV by the first character.
     fn of(text: &str) -> Self {
         if text.trim_start().starts_with(['{', '[']) {
             Self::Json
@@ -40,26 +44,30 @@ impl Kind {
     }
 }
 
-/// The runs in one result file. `name` is what errors call it.
+/// Parses the runs in one result file. Errors call the file `name`.
 pub fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Run>> {
     check_size(bytes.len() as u64).map_err(|error| error.within(name))?;
     parse_lines(name, decode(bytes))
 }
 
-/// The same for a file that is decoded already.
+/// Like [`parse`], for a file that is decoded already.
 pub fn parse_text(name: &str, text: &str) -> Result<Vec<Run>> {
     parse_lines(name, plain_lines(text))
 }
 
+/// Parses the outcome of decoding a file, and puts the file's name into any error.
 fn parse_lines(name: &str, text: Result<String>) -> Result<Vec<Run>> {
     let text = text.map_err(|_| foreign("it is binary data"));
     text.and_then(|text| runs_in(&text))
         .map_err(|error| error.within(name))
 }
 
+/// Parses the runs in a file's text, whether JSON or CSV.
 fn runs_in(text: &str) -> Result<Vec<Run>> {
+    if text.trim_start().is_empty() {
+        return Err(Error::invalid("it is empty").with_fix(MAKE_ONE));
+    }
     match Kind::of(text) {
-        _ if text.trim_start().is_empty() => Err(Error::invalid("it is empty").with_fix(MAKE_ONE)),
         Kind::Json => json::parse(text)?.into_iter().map(checked).collect(),
         Kind::Csv => rows::parse(text),
     }
@@ -80,17 +88,21 @@ pub fn check_size(bytes: u64) -> Result<()> {
     Ok(())
 }
 
+/// The fix for a file that holds no result.
 const MAKE_ONE: &str =
     "give a JSON or CSV file that `chunkbench run` wrote, or a CSV of the Dask chunk grid script";
 
+/// The error for a file that is not a result.
 fn foreign(why: &str) -> Error {
     Error::invalid(format!("not a chunkbench result: {why}")).with_fix(MAKE_ONE)
 }
 
+/// The error for a file that ends early. `place` says where, such as `in line 7`.
 fn truncated(place: &str) -> Error {
     Error::invalid(format!("it is truncated {place}")).with_fix("copy or download the file again")
 }
 
+/// The error for a file with more than [`MAX_SAMPLES`] samples.
 fn too_many() -> Error {
     Error::invalid(format!(
         "it has more than {} samples",
@@ -99,6 +111,7 @@ fn too_many() -> Error {
     .with_fix("save fewer runs in one file")
 }
 
+/// Fails if a file's format version is newer than the one that we write.
 fn check_version(version: u64) -> Result<()> {
     if version > FORMAT_VERSION.into() {
         let cause = format!(
@@ -127,8 +140,11 @@ fn checked(mut run: Run) -> Result<Run> {
     Ok(run)
 }
 
+/// The fix for a file that was edited or damaged.
 const RESTORE: &str = "correct it, or use the file as it was first saved";
 
+/// Checks a case's numbers, sorts its samples by round, and drops repeated rows. Only in an
+/// `unpaired` run may two samples share a round.
 fn check_case(case: &mut Case, unpaired: bool) -> std::result::Result<(), String> {
     let amount = |name: &str, value: Option<f64>| match value {
         Some(value) if !(0.0..1e15).contains(&value) => Err(format!("{name} cannot be {value:?}")),
@@ -150,16 +166,18 @@ fn check_case(case: &mut Case, unpaired: bool) -> std::result::Result<(), String
     // A row that was pasted twice would count as two rounds of evidence.
     case.samples
         .dedup_by_key(|sample| (sample.round, sample.elapsed_s.to_bits()));
-    match case
-        .samples
-        .windows(2)
-        .find(|pair| pair[0].round == pair[1].round && !unpaired)
+    if !unpaired
+        && let Some(pair) = case
+            .samples
+            .windows(2)
+            .find(|pair| pair[0].round == pair[1].round)
     {
-        Some(pair) => Err(format!("round {} has two different times", pair[0].round)),
-        None => Ok(()),
+        return Err(format!("round {} has two different times", pair[0].round));
     }
+    Ok(())
 }
 
+/// Whether a run could have measured this many seconds.
 fn is_time(seconds: f64) -> bool {
     (1e-12..1e12).contains(&seconds)
 }

@@ -1,4 +1,7 @@
-//! The rows of a CSV into runs, cases and samples.
+//! Builds runs, cases and samples from the rows of a results CSV, in any order.
+//!
+//! Each row is one sample, and repeats the columns of its case and its run. The file may be ours,
+//! or that of the Dask chunk grid script, an earlier benchmark script that has fewer columns.
 
 use std::collections::{HashMap, HashSet};
 
@@ -14,7 +17,7 @@ use chunkbench_model::shape::Shape;
 use chunkbench_model::workload::Params;
 use chunkbench_model::{Error, Result};
 
-/// Rows belong to one run if they agree in these.
+/// Rows belong to one run if they agree in these columns.
 const RUN_KEY: [C; 5] = [
     C::run_id,
     C::run_started_at,
@@ -22,7 +25,7 @@ const RUN_KEY: [C; 5] = [
     C::machine,
     C::shape,
 ];
-/// Within a run, rows belong to one case if they agree in these.
+/// Within a run, rows belong to one case if they agree in these columns.
 const CASE_KEY: [C; 22] = [
     C::case,
     C::array,
@@ -48,36 +51,42 @@ const CASE_KEY: [C; 22] = [
     C::workload,
 ];
 
-/// A run whose cases are still arriving, each with its place in the grid.
+/// A run whose rows are still being read.
 #[derive(Default)]
-struct Growing {
+struct PartialRun {
     run: Run,
+    /// Each case's index in `cases`, by its [`CASE_KEY`].
     places: HashMap<String, usize>,
+    /// The values of the column `case` that have been seen.
     numbers: HashSet<u64>,
+    /// Each case, after its value in the column `case`, which gives its original order.
     cases: Vec<(Option<u64>, Case)>,
     /// How many rows the run says that it has.
     stated_rows: Option<u64>,
 }
 
+/// Parses the runs in a CSV file.
 pub(super) fn parse(text: &str) -> Result<Vec<Run>> {
-    let (mut runs, mut places, mut rows) = (Vec::new(), HashMap::new(), 0);
+    let mut runs = Vec::new();
+    let mut places = HashMap::new();
+    let mut rows = 0;
     each_row(text, |row| {
         rows += 1;
         if rows > MAX_SAMPLES {
             return Err(too_many());
         }
         if row.has(C::format_version) {
-            // It is among the last columns, so it also shows a row that has lost cells.
-            check_version(
-                row.whole(C::format_version)?
-                    .ok_or_else(|| row.wrong(C::format_version, "a whole number"))?,
-            )?;
+            // This is among the last columns, so an empty cell also shows a row that has lost
+            // cells.
+            let version = row.whole(C::format_version)?;
+            let version = version.ok_or_else(|| row.wrong(C::format_version, "a whole number"))?;
+            check_version(version)?;
         }
         let place = *places.entry(key(row, &RUN_KEY)).or_insert(runs.len());
         if place == runs.len() {
-            runs.push(Growing {
+            runs.push(PartialRun {
                 run: run(row)?,
-                ..Growing::default()
+                ..PartialRun::default()
             });
         }
         runs[place].add(row)
@@ -85,26 +94,19 @@ pub(super) fn parse(text: &str) -> Result<Vec<Run>> {
     if runs.is_empty() {
         return Err(Error::invalid("it has a header and no rows").with_fix(MAKE_ONE));
     }
-    let finish = |Growing {
-                      run,
-                      mut cases,
-                      stated_rows,
-                      ..
-                  }: Growing| {
-        // The first layout is the baseline, so sorting the rows must not change their order.
-        cases.sort_by_key(|(place, _)| *place);
-        let run = checked(Run {
-            cases: cases.into_iter().map(|(_, case)| case).collect(),
-            ..run
-        })?;
-        Ok(Run {
-            truncated: lacks_rows(&run, stated_rows),
-            ..run
-        })
-    };
-    runs.into_iter().map(finish).collect()
+    let mut finished = Vec::new();
+    for mut partial in runs {
+        // The first layout is the baseline, so sorting the rows must not change the cases' order.
+        partial.cases.sort_by_key(|(number, _)| *number);
+        partial.run.cases = partial.cases.into_iter().map(|(_, case)| case).collect();
+        let mut run = checked(partial.run)?;
+        run.truncated = lacks_rows(&run, partial.stated_rows);
+        finished.push(run);
+    }
+    Ok(finished)
 }
 
+/// Joins a row's cells in these columns into one key, ignoring letter case.
 fn key(row: &Row, columns: &[C]) -> String {
     let mut key = String::new();
     for &column in columns {
@@ -114,7 +116,8 @@ fn key(row: &Row, columns: &[C]) -> String {
     key
 }
 
-impl Growing {
+impl PartialRun {
+    /// Adds a row's sample to its case, or else the reason why the case was skipped or failed.
     fn add(&mut self, row: &Row) -> Result<()> {
         self.stated_rows = self.stated_rows.max(row.whole(C::run_rows)?);
         if self.run.state == State::Running {
@@ -136,8 +139,11 @@ impl Growing {
             .entry(key(row, &CASE_KEY))
             .or_insert(self.cases.len());
         if place == self.cases.len() {
-            let (number, case) = (row.whole(C::case)?, case(row)?);
-            if let Some(number) = number.filter(|&number| !self.numbers.insert(number)) {
+            let number = row.whole(C::case)?;
+            let case = case(row)?;
+            if let Some(number) = number
+                && !self.numbers.insert(number)
+            {
                 let cause = format!(
                     "case {number} has another layout, store, reader or workload here than in an earlier row"
                 );
@@ -151,17 +157,22 @@ impl Growing {
             .unwrap_or_default()
         {
             Status::Ok => case.samples.push(sample(row)?),
-            status => (case.status, case.reason) = (status, row.text(C::reason)),
+            status => {
+                case.status = status;
+                case.reason = row.text(C::reason);
+            }
         }
         Ok(())
     }
 }
 
-/// The script has none of our columns. It always reads generated float32 counts with Dask.
+/// Whether a row is the script's, which has none of our columns. The script always reads generated
+/// float32 counts with Dask.
 fn is_the_scripts(row: &Row) -> bool {
     !row.has(C::run_id) && !row.has(C::reader)
 }
 
+/// A cell in lower case, or the value that the script implies if its file lacks the column.
 fn ours_or(row: &Row, column: C, the_scripts: &str) -> String {
     if is_the_scripts(row) && !row.has(column) {
         the_scripts.into()
@@ -170,6 +181,7 @@ fn ours_or(row: &Row, column: C, the_scripts: &str) -> String {
     }
 }
 
+/// The state of a row's run.
 fn state(row: &Row) -> Result<State> {
     Ok(row
         .parsed(
@@ -180,8 +192,10 @@ fn state(row: &Row) -> Result<State> {
         .unwrap_or_default())
 }
 
+/// The run that a row describes, with no cases yet.
 fn run(row: &Row) -> Result<Run> {
-    let (params, prices) = (Params::default(), Prices::default());
+    let params = Params::default();
+    let prices = Prices::default();
     let git = Git {
         commit: row.text(C::commit),
         branch: row.text(C::branch),
@@ -245,7 +259,8 @@ fn run(row: &Row) -> Result<Run> {
     })
 }
 
-/// A shape as we spell it, or a word. The script spells a whole axis as `none` too.
+/// A cell that holds a shape, in our spelling, or a word such as `default`. The script also spells
+/// a whole axis as `none`.
 fn shape(row: &Row, column: C) -> Result<String> {
     let word = row.word(column);
     if ["", "default", "none", "contiguous"].contains(&word.as_str()) {
@@ -261,6 +276,7 @@ fn shape(row: &Row, column: C) -> Result<String> {
         .map_err(|_| row.wrong(column, "a shape such as 256x1024"))
 }
 
+/// The layout that a row describes.
 fn layout(row: &Row) -> Result<LayoutText> {
     let format = match (row.word(C::format), row.word(C::store_type).as_str()) {
         (format, _) if !format.is_empty() => format,
@@ -290,7 +306,7 @@ fn layout(row: &Row) -> Result<LayoutText> {
     })
 }
 
-/// A name in lower case, unless it goes on to name a file of the user's.
+/// A cell in lower case, unless it has a `:` or `=`, after which it may name a file of the user's.
 fn name(row: &Row, column: C) -> String {
     if row.get(column).contains([':', '=']) {
         row.text(column)
@@ -299,6 +315,7 @@ fn name(row: &Row, column: C) -> String {
     }
 }
 
+/// The case that a row describes, with no samples yet.
 fn case(row: &Row) -> Result<Case> {
     if row.get(C::workload).is_empty() {
         return Err(row.wrong(C::workload, "a name such as sum_axis0"));
@@ -350,6 +367,7 @@ fn case(row: &Row) -> Result<Case> {
     })
 }
 
+/// The sample that a row holds.
 fn sample(row: &Row) -> Result<Sample> {
     let round = row
         .whole(C::repeat)?

@@ -1,4 +1,5 @@
-//! A CSV as a spreadsheet saves it: any separator, order of columns and way to write a number.
+//! Reads the cells of a results CSV, even after a spreadsheet has saved it: with any separator, any
+//! order of columns, and numbers in any locale.
 
 use csv::StringRecord;
 
@@ -8,7 +9,7 @@ use chunkbench_model::{Error, Result};
 
 /// How many lines may stand above the header.
 const TITLE_LINES: usize = 50;
-/// Without these, a row is no sample of a case.
+/// The columns that every results CSV must have.
 const NEEDED: [Column; 7] = [
     Column::elapsed_s,
     Column::workload,
@@ -19,17 +20,20 @@ const NEEDED: [Column; 7] = [
     Column::shape,
 ];
 
+/// The header line of a CSV, which says where each column is.
 pub(super) struct Header {
     separator: u8,
-    /// Where its line begins.
+    /// The byte offset at which the header line begins.
     pub(super) offset: usize,
-    /// The place of each of our columns in a row.
+    /// For each of our columns, its index in a row, if the file has it.
     places: Vec<Option<usize>>,
-    /// The cells up to the last one with a name.
+    /// The number of cells up to the last one with a name.
     width: usize,
+    /// The names of the columns that are not ours.
     pub(super) unknown: Vec<String>,
 }
 
+/// A CSV reader that treats the header as a row, and allows rows of different lengths.
 fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
     csv::ReaderBuilder::new()
         .has_headers(false)
@@ -38,6 +42,7 @@ fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
         .from_reader(text.as_bytes())
 }
 
+/// The column that a header cell names, ignoring letter case, quotes, spaces and hyphens.
 fn column_named(cell: &str) -> Option<Column> {
     let name = cell
         .trim_matches(|c: char| c.is_whitespace() || "\"\u{feff}".contains(c))
@@ -50,6 +55,8 @@ fn column_named(cell: &str) -> Option<Column> {
 }
 
 impl Header {
+    /// Finds the header: the first line that, with some separator, names at least five of our
+    /// columns.
     pub(super) fn find(text: &str) -> Result<Self> {
         let mut offset = 0;
         for line in text.split_inclusive('\n').take(TITLE_LINES) {
@@ -68,6 +75,7 @@ impl Header {
         ))
     }
 
+    /// Reads a header's cells. Fails if a column is there twice, or a needed one is missing.
     fn new(cells: &StringRecord, separator: u8, offset: usize) -> Result<Self> {
         let mut header = Self {
             separator,
@@ -82,17 +90,15 @@ impl Header {
             .filter(|(_, cell)| !cell.trim().is_empty())
         {
             header.width = place + 1;
-            match column_named(cell) {
-                Some(column) if header.places[column as usize].replace(place).is_some() => {
-                    return Err(Error::invalid(format!(
-                        "it has two columns named {}",
-                        column.name()
-                    ))
-                    .with_fix("delete one"));
-                }
-                Some(_) => {}
-                None => header.unknown.push(cell.to_owned()),
+            let Some(column) = column_named(cell) else {
+                header.unknown.push(cell.to_owned());
+                continue;
+            };
+            if header.has(column) {
+                let cause = format!("it has two columns named {}", column.name());
+                return Err(Error::invalid(cause).with_fix("delete one"));
             }
+            header.places[column as usize] = Some(place);
         }
         match NEEDED.iter().find(|&&column| !header.has(column)) {
             Some(column) => Err(foreign(&format!("it has no column {}", column.name()))),
@@ -100,12 +106,13 @@ impl Header {
         }
     }
 
+    /// Whether the file has this column.
     pub(super) fn has(&self, column: Column) -> bool {
         self.places[column as usize].is_some()
     }
 }
 
-/// Calls `visit` with each row that holds data.
+/// Calls `visit` with each row that holds data, and adds the line number to any error.
 pub(super) fn each_row(text: &str, mut visit: impl FnMut(&Row) -> Result<()>) -> Result<()> {
     let mut header = Header::find(text)?;
     let (above, body) = text.split_at(header.offset);
@@ -136,11 +143,11 @@ pub(super) fn each_row(text: &str, mut visit: impl FnMut(&Row) -> Result<()>) ->
         if cut_short && cells.len() < header.width {
             return Err(truncated(&format!("in line {line}")));
         }
-        let visited = if cells
+        let has_extra_cells = cells
             .iter()
             .skip(header.width)
-            .any(|cell| !cell.trim().is_empty())
-        {
+            .any(|cell| !cell.trim().is_empty());
+        let visited = if has_extra_cells {
             let cause = format!(
                 "it has {} cells, and the header has {}",
                 cells.len(),
@@ -176,36 +183,38 @@ fn decimal_comma(body: &str, header: &Header) -> bool {
     found.map_or(header.separator == b';', |mark| mark == ',')
 }
 
+/// One row of data, whose cells are looked up by column.
 pub(super) struct Row<'a> {
     header: &'a Header,
     cells: &'a StringRecord,
+    /// Whether the file writes `0,5` for a half.
     decimal_comma: bool,
 }
 
 impl Row<'_> {
+    /// Whether the file has this column.
     pub(super) fn has(&self, column: Column) -> bool {
         self.header.has(column)
     }
 
     /// A cell's text, which is empty if the column is missing.
     pub(super) fn get(&self, column: Column) -> &str {
-        unguard(
-            self.header.places[column as usize]
-                .and_then(|place| self.cells.get(place))
-                .unwrap_or_default()
-                .trim(),
-        )
+        let place = self.header.places[column as usize];
+        let cell = place.and_then(|place| self.cells.get(place));
+        unguard(cell.unwrap_or_default().trim())
     }
 
+    /// A copy of a cell's text.
     pub(super) fn text(&self, column: Column) -> String {
         self.get(column).to_owned()
     }
 
-    /// A name of ours, whose letter case does not matter.
+    /// A cell in lower case, for one of our own names, whose letter case does not matter.
     pub(super) fn word(&self, column: Column) -> String {
         self.get(column).to_lowercase()
     }
 
+    /// The error for a cell that does not hold what is `wanted`, such as `a whole number`.
     pub(super) fn wrong(&self, column: Column, wanted: &str) -> Error {
         let value: String = self.get(column).chars().take(60).collect();
         let value = if value.is_empty() {
@@ -220,42 +229,44 @@ impl Row<'_> {
         .with_fix(RESTORE)
     }
 
-    /// `None` for an empty cell, and an error for one that `parse` refuses.
+    /// Parses a cell. Returns `None` if it is empty or marked as missing, and fails if `parse`
+    /// refuses it.
     pub(super) fn parsed<T>(
         &self,
         column: Column,
         wanted: &str,
         parse: impl Fn(&str) -> Option<T>,
     ) -> Result<Option<T>> {
-        match self.get(column) {
-            "" => Ok(None),
-            cell => match parse(cell) {
-                // What R, pandas and spreadsheets write for a missing value.
-                None if ["na", "n/a", "#n/a", "nan", "null", "none"]
-                    .contains(&self.word(column).as_str()) =>
-                {
-                    Ok(None)
-                }
-                parsed => parsed.map(Some).ok_or_else(|| self.wrong(column, wanted)),
-            },
+        // What R, pandas and spreadsheets write for a missing value.
+        const MISSING: [&str; 6] = ["na", "n/a", "#n/a", "nan", "null", "none"];
+        let cell = self.get(column);
+        if cell.is_empty() {
+            return Ok(None);
+        }
+        match parse(cell) {
+            Some(value) => Ok(Some(value)),
+            None if MISSING.contains(&self.word(column).as_str()) => Ok(None),
+            None => Err(self.wrong(column, wanted)),
         }
     }
 
+    /// Parses any number, even a negative one or NaN.
     pub(super) fn any_number(&self, column: Column) -> Result<Option<f64>> {
-        self.parsed(column, self.a_number(), |cell| {
+        self.parsed(column, self.wanted_number(), |cell| {
             number(cell, self.decimal_comma)
         })
     }
 
-    /// A finite number that is not negative.
+    /// Parses a finite number that is not negative.
     pub(super) fn amount(&self, column: Column) -> Result<Option<f64>> {
         let amount = |cell: &str| {
             number(cell, self.decimal_comma).filter(|value| value.is_finite() && *value >= 0.0)
         };
-        self.parsed(column, self.a_number(), amount)
+        self.parsed(column, self.wanted_number(), amount)
     }
 
-    fn a_number(&self) -> &'static str {
+    /// How an error describes a number, with this file's decimal mark.
+    fn wanted_number(&self) -> &'static str {
         if self.decimal_comma {
             "a positive number such as 1,25"
         } else {
@@ -263,6 +274,7 @@ impl Row<'_> {
         }
     }
 
+    /// Parses a whole number, which a spreadsheet may have written as `9,600,000` or `9.6E+06`.
     pub(super) fn whole(&self, column: Column) -> Result<Option<u64>> {
         let spelled = |cell: &str| {
             number(cell, self.decimal_comma)
@@ -274,6 +286,7 @@ impl Row<'_> {
         })
     }
 
+    /// Parses a boolean.
     pub(super) fn truth(&self, column: Column) -> Result<Option<bool>> {
         // A spreadsheet saves these in its own language.
         const TRUE: [&str; 10] = [
@@ -293,20 +306,21 @@ impl Row<'_> {
         ];
         self.parsed(column, "True or False", |cell| {
             let word = cell.to_lowercase();
-            TRUE.contains(&word.as_str())
-                .then_some(true)
-                .or(FALSE.contains(&word.as_str()).then_some(false))
+            if TRUE.contains(&word.as_str()) {
+                Some(true)
+            } else if FALSE.contains(&word.as_str()) {
+                Some(false)
+            } else {
+                None
+            }
         })
     }
 }
 
-/// A number whose thousands may be set apart, by any mark but the decimal one.
+/// Parses a number whose thousands may be separated, by any mark but the decimal one.
 fn number(cell: &str, decimal_comma: bool) -> Option<f64> {
-    let (point, other) = if decimal_comma {
-        (',', '.')
-    } else {
-        ('.', ',')
-    };
+    let point = if decimal_comma { ',' } else { '.' };
+    let other = if decimal_comma { '.' } else { ',' };
     if !decimal_comma && let Ok(plain) = cell.parse() {
         return Some(plain);
     }
@@ -325,11 +339,10 @@ fn number(cell: &str, decimal_comma: bool) -> Option<f64> {
         return None;
     }
     let whole = groups.concat();
-    fraction
-        .map_or(whole.parse(), |fraction| {
-            format!("{whole}.{fraction}").parse()
-        })
-        .ok()
+    match fraction {
+        Some(fraction) => format!("{whole}.{fraction}").parse().ok(),
+        None => whole.parse().ok(),
+    }
 }
 
 #[cfg(test)]

@@ -1,28 +1,31 @@
-//! The words that go with a number: what it belongs to, and what qualifies it.
+//! The text that goes with a chart's numbers: labels, hover texts, and the caveats under a chart.
 
 use super::Metric;
 use super::canvas::Canvas;
 use crate::rank::{Entry, Ranking, group};
 use crate::stats::Ratio;
 use crate::summary::{self, plural};
-use chunkbench_model::record::Basis;
+use chunkbench_model::record::{Basis, Run};
 use chunkbench_model::units::{count, size};
 
-/// The setting and the array, for under a chart's title.
+/// Describes a ranking's store, reader and array, for the line under a chart's title.
 pub(super) fn setting(ranking: &Ranking) -> String {
     let data = Some(ranking.data.as_str()).filter(|data| !ranking.setting.contains(data));
     capital(&joined([Some(ranking.setting.as_str()), data], ", "))
 }
 
-/// What a ranking ranks on.
+/// The name of a ranking's workload, or words such as `all workloads` for an overall ranking.
 pub fn workload<'r>(ranking: &'r Ranking) -> &'r str {
-    match (ranking.workload, ranking.partial) {
-        (Some(_), _) => ranking.name(),
-        (None, true) => "the shared workloads",
-        (None, false) => "all workloads",
+    if ranking.workload.is_some() {
+        ranking.name()
+    } else if ranking.partial {
+        "the shared workloads"
+    } else {
+        "all workloads"
     }
 }
 
+/// The text with its first letter in upper case.
 pub(super) fn capital(text: &str) -> String {
     let mut chars = text.chars();
     chars
@@ -33,6 +36,7 @@ pub(super) fn capital(text: &str) -> String {
         .collect()
 }
 
+/// Joins the parts that are present and not empty, with `between` as the separator.
 pub(super) fn joined(
     parts: impl IntoIterator<Item = Option<impl AsRef<str>>>,
     between: &str,
@@ -49,7 +53,7 @@ pub(super) fn joined(
         .join(between)
 }
 
-/// An entry's label, with its role.
+/// An entry's label, followed by `(current)` or `(recommended)` if it has such a role.
 pub(super) fn label(entry: &Entry) -> String {
     let case = entry.case();
     let roles = joined(
@@ -66,9 +70,9 @@ pub(super) fn label(entry: &Entry) -> String {
     }
 }
 
-/// An entry's claim to be drawn when there is no room for all. The baseline and the recommended layout have the
-/// strongest, then comes a [`WINNER`], and then the current layout.
-pub(super) fn claim(entry: &Entry) -> u8 {
+/// An entry's priority when there is no room to draw all. The baseline and the recommended layout
+/// have the highest, then comes a [`WINNER`], and then the current layout. Others have 0.
+pub(super) fn priority(entry: &Entry) -> u8 {
     if entry.baseline || entry.case().recommended {
         WINNER + 1
     } else {
@@ -76,19 +80,20 @@ pub(super) fn claim(entry: &Entry) -> u8 {
     }
 }
 
-/// The claim of an entry that is the best of its column or side.
+/// The priority of an entry that is the best of its column, store or reader.
 pub(super) const WINNER: u8 = 2;
 
-/// Whether an entry's label stands out.
+/// Whether an entry's label is drawn in bold.
 pub(super) fn notable(entry: &Entry) -> bool {
-    claim(entry) > 0
+    priority(entry) > 0
 }
 
+/// Whether an entry's numbers were scaled up from a part of the workload.
 fn scaled(entry: &Entry) -> bool {
     entry.cases.iter().any(|at| at.case.basis == Basis::Scaled)
 }
 
-/// A value with its unit, and the marks that [`qualify`] explains.
+/// Formats a value with its unit, and with the marks `≈` and `*` that [`qualify`] explains.
 pub(super) fn value(entry: &Entry, metric: Metric, value: f64) -> String {
     let about = if scaled(entry) { "≈" } else { "" };
     let early = if entry.screened_out && metric.follows_time() {
@@ -99,39 +104,31 @@ pub(super) fn value(entry: &Entry, metric: Metric, value: f64) -> String {
     format!("{about}{}{early}", metric.show(value))
 }
 
-/// A speed-up with its interval, or with the reason why it has none.
+/// Formats a speed-up with its interval, or with the reason why it has none.
 pub fn speedup(ratio: Ratio) -> String {
     summary::ratio(ratio) + if ratio.paired { "" } else { " unpaired" }
 }
 
-/// All that is known of an entry, a fact on each line.
+/// An entry's hover text: all that is known of it, with one fact on each line.
 pub(super) fn hover(entry: &Entry, ranking: &Ranking) -> String {
     let mut lines = vec![label(entry), ranking.title()];
     for metric in Metric::ALL {
         let Some(value) = metric.of(entry) else {
             continue;
         };
-        let interval = metric
-            .interval(entry)
-            .map(|(a, b)| format!("({} to {})", metric.show(a), metric.show(b)));
-        lines.push(joined(
-            [
-                Some(format!("{}: {}", metric.name(), metric.show(value))),
-                interval,
-            ],
-            " ",
-        ));
+        let mut line = format!("{}: {}", metric.name(), metric.show(value));
+        if let Some((low, high)) = metric.interval(entry) {
+            line = format!("{line} ({} to {})", metric.show(low), metric.show(high));
+        }
+        lines.push(line);
     }
     let case = entry.case();
-    lines.extend(
-        case.stored_bytes
-            .map(|bytes| format!("stored size: {}", size(bytes))),
-    );
-    lines.extend(
-        entry
-            .speedup
-            .map(|ratio| format!("speed against the baseline: {}", speedup(ratio))),
-    );
+    if let Some(bytes) = case.stored_bytes {
+        lines.push(format!("stored size: {}", size(bytes)));
+    }
+    if let Some(ratio) = entry.speedup {
+        lines.push(format!("speed against the baseline: {}", speedup(ratio)));
+    }
     let facts = [
         entry.tier.map(|tier| format!("tier {tier}")),
         Some(plural(entry.times.len(), "round")),
@@ -151,7 +148,8 @@ pub(super) fn hover(entry: &Entry, ranking: &Ranking) -> String {
     lines.join("\n")
 }
 
-/// Writes under a chart what qualifies the numbers of these entries. `more` are the chart's own notes.
+/// Writes under a chart the caveats on the entries that were `drawn`, after the chart's own notes
+/// in `more`.
 pub(super) fn qualify<'e, 'a: 'e>(
     canvas: &mut Canvas,
     metric: Metric,
@@ -169,62 +167,44 @@ pub(super) fn qualify<'e, 'a: 'e>(
     let part = runs.iter().find_map(|run| run[0].data.sampled.as_deref());
     let sampled = part.is_some() || cases().any(|at| at.case.basis == Basis::Sampled);
     let overall = drawn.iter().find(|(ranking, _)| ranking.workload.is_none());
-    let covered = overall.map(|(ranking, _)| summary::covered(ranking));
-    let notes = [
-        (
-            covered.is_some(),
-            &*format!("Overall covers {}.", covered.unwrap_or_default()),
-        ),
-        (
-            timed && opened == drawn.len(),
-            "Times include opening the array.",
-        ),
-        (
-            timed && opened > 0 && opened < drawn.len(),
-            "Times on a server or a simulated link include opening the array.",
-        ),
-        (
-            timed && drawn.iter().any(|(_, entry)| entry.screened_out),
-            "* From the screening rounds only.",
-        ),
-        (
-            drawn.iter().any(|(_, entry)| scaled(entry)),
-            "≈ Scaled up from a part of the workload.",
-        ),
-        (
-            sampled,
-            &format!(
-                "Sampled: measured on {}.",
-                part.unwrap_or("a part of the array")
-            ),
-        ),
-        (
-            timed && (runs.len() > 1 || runs.iter().any(|run| run[0].unpaired)),
-            "Unpaired: these cases did not take turns in one run, so drift may favour some.",
-        ),
-        (
-            timed
-                && runs
-                    .iter()
-                    .any(|run| run[0].host.machine != runs[0][0].host.machine),
-            "The runs were made on different machines.",
-        ),
-        (
-            cases().any(|at| at.case.is_unchecked()),
-            "Some results are unchecked.",
-        ),
-        (
-            cases().any(|at| !at.case.fallback.is_empty()),
-            "Some cases fell back to another reader.",
-        ),
-    ];
-    let notes = notes
-        .into_iter()
-        .map(|(holds, text)| holds.then(|| text.to_owned()));
-    canvas.note(&joined(more.into_iter().chain(notes), " "));
+    let first_machine = |run: &Vec<&Run>| run[0].host.machine == runs[0][0].host.machine;
+
+    let mut notes: Vec<String> = more.into_iter().flatten().collect();
+    let mut note = |text: &str| notes.push(text.to_owned());
+    if let Some((ranking, _)) = overall {
+        note(&format!("Overall covers {}.", summary::covered(ranking)));
+    }
+    if timed && opened == drawn.len() {
+        note("Times include opening the array.");
+    } else if timed && opened > 0 {
+        note("Times on a server or a simulated link include opening the array.");
+    }
+    if timed && drawn.iter().any(|(_, entry)| entry.screened_out) {
+        note("* From the screening rounds only.");
+    }
+    if drawn.iter().any(|(_, entry)| scaled(entry)) {
+        note("≈ Scaled up from a part of the workload.");
+    }
+    if sampled {
+        let part = part.unwrap_or("a part of the array");
+        note(&format!("Sampled: measured on {part}."));
+    }
+    if timed && (runs.len() > 1 || runs.iter().any(|run| run[0].unpaired)) {
+        note("Unpaired: these cases did not take turns in one run, so drift may favour some.");
+    }
+    if timed && !runs.iter().all(first_machine) {
+        note("The runs were made on different machines.");
+    }
+    if cases().any(|at| at.case.is_unchecked()) {
+        note("Some results are unchecked.");
+    }
+    if cases().any(|at| !at.case.fallback.is_empty()) {
+        note("Some cases fell back to another reader.");
+    }
+    canvas.note(&notes.join(" "));
 }
 
-/// Says so if only the best `shown` of `all` are drawn.
+/// The note for a chart that draws only `shown` of `all` rows, or `None` if it draws all.
 pub(super) fn cut(shown: usize, all: usize) -> Option<String> {
     (shown < all).then(|| {
         format!(

@@ -1,41 +1,49 @@
-//! The same choices under settings that differ in one way: the store, the reader, or a number.
+//! Gathers the data for charts that show the same layouts under settings which differ in one way:
+//! the store, the reader, or a number such as the workers.
+//!
+//! That one way is the *facet*, and each of its values is a *side*.
 
 use crate::rank::{Entry, Ranking, describe, group};
 use chunkbench_model::axis::Axis;
-use chunkbench_model::record::Case;
+use chunkbench_model::record::{Case, Run};
 
 use super::{Metric, caption};
 
-/// What differs, and what may differ along with it because it does not apply everywhere.
+/// The one respect in which the sides of a chart differ.
 #[derive(Clone, Copy)]
 pub(super) struct Facet {
+    /// The axes that define a side.
     pub axes: &'static [Axis],
+    /// Axes that may differ along with those, because they do not apply to every side.
     pub loose: &'static [Axis],
 }
 
+/// One layout's value on one side.
 #[derive(Clone, Copy)]
 pub(super) struct Dot<'e, 'a> {
-    /// Which of [`Spread::sides`] it belongs to.
+    /// The index of the dot's side in [`FacetValues::sides`].
     pub side: usize,
     pub ranking: &'e Ranking<'a>,
     pub entry: &'e Entry<'a>,
     pub value: f64,
 }
 
-pub(super) struct Spread<'e, 'a> {
+/// All the values of a chart, by layout and side.
+pub(super) struct FacetValues<'e, 'a> {
     /// The names of the facet's values.
     pub sides: Vec<String>,
     /// Each choice's label and its dots, the best choice first.
     pub rows: Vec<(String, Vec<Dot<'e, 'a>>)>,
-    /// What all of them share, in words.
+    /// A description of the setting that all dots share.
     pub setting: String,
 }
 
+/// A case's values on these axes, for grouping.
 fn key(axes: &[Axis], case: &Case) -> Vec<String> {
     axes.iter().map(|axis| axis.of(case).into_owned()).collect()
 }
 
-/// The values of these axes in words.
+/// Describes a case's values on these axes.
 fn words(axes: impl IntoIterator<Item = Axis>, case: &Case) -> String {
     let said = axes
         .into_iter()
@@ -44,13 +52,13 @@ fn words(axes: impl IntoIterator<Item = Axis>, case: &Case) -> String {
 }
 
 impl Facet {
-    /// The focus's workload on each side of the facet, if there are at least two.
-    pub(super) fn spread<'e, 'a>(
+    /// Gathers the values of the focus's workload on each side. `None` unless there are two sides.
+    pub(super) fn values_by_side<'e, 'a>(
         self,
         rankings: &'e [Ranking<'a>],
         focus: &Ranking<'a>,
         metric: Metric,
-    ) -> Option<Spread<'e, 'a>> {
+    ) -> Option<FacetValues<'e, 'a>> {
         let at = focus.entries[0].cases[0];
         let mut cases = rankings
             .iter()
@@ -66,11 +74,10 @@ impl Facet {
             .filter(|a| *a != Axis::Workload && !self.axes.contains(a) && !self.loose.contains(a));
         let (choices, fixed): (Vec<Axis>, Vec<Axis>) =
             others.partition(|axis| focus.choices.contains(axis));
-        let data = focus.data.clone();
         let alike = rankings.iter().filter(|ranking| {
             let first = ranking.entries[0].cases[0];
             (ranking.workload, &ranking.covers, &ranking.data)
-                == (focus.workload, &focus.covers, &data)
+                == (focus.workload, &focus.covers, &focus.data)
                 && fixed
                     .iter()
                     .all(|axis| axis.of(first.case) == axis.of(at.case))
@@ -90,21 +97,17 @@ impl Facet {
             return None;
         }
         for (place, side) in sides.iter_mut().enumerate() {
-            let distance = |case: &Case| {
+            // Where a side was measured with several values on the loose axes, keep those closest to
+            // the focus's.
+            let distance = |a: &Case, b: &Case| {
                 self.loose
                     .iter()
-                    .filter(|axis| axis.of(case) != axis.of(at.case))
+                    .filter(|axis| axis.of(a) != axis.of(b))
                     .count()
             };
-            let nearest = side
-                .iter()
-                .map(|dot| dot.entry.case())
-                .min_by_key(|case| distance(case))?;
-            side.retain(|dot| {
-                self.loose
-                    .iter()
-                    .all(|axis| axis.of(dot.entry.case()) == axis.of(nearest))
-            });
+            let cases = side.iter().map(|dot| dot.entry.case());
+            let nearest = cases.min_by_key(|case| distance(case, at.case))?;
+            side.retain(|dot| distance(dot.entry.case(), nearest) == 0);
             for dot in side {
                 dot.side = place;
             }
@@ -116,49 +119,8 @@ impl Facet {
             .partition(|axis| axis.values(cases.iter().copied()).len() > 1);
         let named = |case| words(self.axes.iter().chain(&differing).copied(), case);
 
-        let dots = || sides.iter().flatten();
-        let varies = |axis: &Axis| {
-            !axis.is_layout() && axis.values(dots().map(|dot| dot.entry.case())).len() > 1
-        };
-        let in_label: Vec<Axis> = choices.iter().copied().filter(varies).collect();
-        let row = |mut dots: Vec<Dot<'e, 'a>>| {
-            // Where several runs measured a case, the focus's own run stands for it, or else the last one.
-            dots.reverse();
-            dots.sort_by_key(|dot| (dot.side, !std::ptr::eq(dot.entry.cases[0].run, at.run)));
-            dots.dedup_by_key(|dot| dot.side);
-            let case = dots[0].entry.case();
-            let label = caption::joined(
-                [
-                    Some(case.layout.to_string()),
-                    Some(words(in_label.clone(), case)),
-                ],
-                ", ",
-            );
-            (
-                if case.role().is_empty() {
-                    label
-                } else {
-                    format!("{label} ({})", case.role())
-                },
-                dots,
-            )
-        };
-        let mut rows: Vec<_> = group(dots().copied(), |dot| key(&choices, dot.entry.case()))
-            .into_iter()
-            .map(row)
-            .collect();
-        let mean = |dots: &[Dot]| {
-            dots.iter()
-                .map(|dot| metric.cost(dot.value).ln())
-                .sum::<f64>()
-                / dots.len() as f64
-        };
-        rows.sort_by(|a, b| {
-            b.1.len()
-                .cmp(&a.1.len())
-                .then(mean(&a.1).total_cmp(&mean(&b.1)))
-        });
-
+        let dots: Vec<Dot> = sides.into_iter().flatten().collect();
+        let rows = rows(&dots, &choices, at.run, metric);
         let told = [
             Axis::Store,
             Axis::Network,
@@ -168,20 +130,54 @@ impl Facet {
             Axis::InFlight,
             Axis::Cache,
         ];
-        let all_share =
-            |axis: &Axis| dots().all(|dot| axis.of(dot.entry.case()) == axis.of(cases[0]));
+        let all_share = |axis: &Axis| {
+            dots.iter()
+                .all(|dot| axis.of(dot.entry.case()) == axis.of(cases[0]))
+        };
         let told = told.into_iter().filter(|axis| {
             (fixed.contains(axis) || shared.contains(axis) || choices.contains(axis))
                 && all_share(axis)
         });
-        let setting = caption::capital(&caption::joined(
-            [Some(words(told, cases[0])), Some(data)],
-            ", ",
-        ));
-        Some(Spread {
+        let parts = [Some(words(told, cases[0])), Some(focus.data.clone())];
+        let setting = caption::capital(&caption::joined(parts, ", "));
+        Some(FacetValues {
             sides: cases.iter().copied().map(named).collect(),
             rows,
             setting,
         })
     }
+}
+
+/// Groups dots into one labelled row for each choice, which is a set of values on the axes
+/// `choices`. Rows with more sides come first, and then those with the better geometric mean.
+fn rows<'e, 'a>(
+    dots: &[Dot<'e, 'a>],
+    choices: &[Axis],
+    focus_run: &Run,
+    metric: Metric,
+) -> Vec<(String, Vec<Dot<'e, 'a>>)> {
+    let varies = |axis: &Axis| {
+        !axis.is_layout() && axis.values(dots.iter().map(|dot| dot.entry.case())).len() > 1
+    };
+    let in_label: Vec<Axis> = choices.iter().copied().filter(varies).collect();
+    let mut rows = Vec::new();
+    for mut row in group(dots.iter().copied(), |dot| key(choices, dot.entry.case())) {
+        // If several runs measured a case, the focus's own run stands for it, or else the last one.
+        row.reverse();
+        row.sort_by_key(|dot| (dot.side, !std::ptr::eq(dot.entry.cases[0].run, focus_run)));
+        row.dedup_by_key(|dot| dot.side);
+        let case = row[0].entry.case();
+        let parts = [case.layout.to_string(), words(in_label.clone(), case)];
+        let mut label = caption::joined(parts.map(Some), ", ");
+        if !case.role().is_empty() {
+            label = format!("{label} ({})", case.role());
+        }
+        rows.push((label, row));
+    }
+    let mean = |dots: &[Dot]| {
+        let logs = dots.iter().map(|dot| metric.cost(dot.value).ln());
+        logs.sum::<f64>() / dots.len() as f64
+    };
+    rows.sort_by(|(_, a), (_, b)| b.len().cmp(&a.len()).then(mean(a).total_cmp(&mean(b))));
+    rows
 }

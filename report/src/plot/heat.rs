@@ -1,11 +1,12 @@
-//! Heat maps: layouts against workloads, and disk chunks against read chunks.
+//! Draws the two heat maps: layouts against workloads, and disk chunks against read chunks.
 
 use std::collections::HashMap;
 
 use plotters::style::RGBColor;
 use plotters::style::text_anchor::HPos;
 
-use super::canvas::{BAND, Canvas, MARGIN};
+use super::canvas::{Canvas, MARGIN, Point};
+use super::palette::BAND;
 use super::rows::{Frame, best};
 use super::words::Font;
 use super::{Chart, Metric, Options, caption};
@@ -13,9 +14,11 @@ use crate::rank::{Entry, Ranking, describe, group, run_name};
 use crate::summary::factor;
 use chunkbench_model::axis::Axis;
 
+/// The most columns that a heat map draws.
 const MOST_COLUMNS: usize = 24;
 
-/// From the best to the worst. It darkens steadily, so it reads in grey and with any colour vision.
+/// The colours from the best to the worst, as RGB. They darken steadily, so that they can be read
+/// in grey and with any colour vision.
 const RAMP: [[f64; 3]; 4] = [
     [255.0, 248.0, 214.0],
     [150.0, 211.0, 188.0],
@@ -23,27 +26,31 @@ const RAMP: [[f64; 3]; 4] = [
     [28.0, 46.0, 116.0],
 ];
 
-struct Cell<'e, 'a> {
+/// One entry's value in a heat map.
+struct HeatCell<'e, 'a> {
+    /// The label of the cell's row.
     row: String,
     ranking: &'e Ranking<'a>,
     entry: &'e Entry<'a>,
     value: f64,
-    /// How many times worse it is than the best cell that it is compared with.
+    /// How many times worse this cell is than the best one that it is compared with.
     excess: f64,
 }
 
-struct Column<'e, 'a> {
+/// The cells of one workload, or of one choice of read chunks.
+struct HeatColumn<'e, 'a> {
     name: String,
-    cells: Vec<Cell<'e, 'a>>,
+    cells: Vec<HeatCell<'e, 'a>>,
 }
 
+/// An entry's cell, if it measured the metric. [`compare`] sets the excess later.
 fn cell<'e, 'a>(
     row: String,
     ranking: &'e Ranking<'a>,
     entry: &'e Entry<'a>,
     metric: Metric,
-) -> Option<Cell<'e, 'a>> {
-    Some(Cell {
+) -> Option<HeatCell<'e, 'a>> {
+    Some(HeatCell {
         row,
         ranking,
         entry,
@@ -52,7 +59,8 @@ fn cell<'e, 'a>(
     })
 }
 
-fn compare(mut cells: Vec<&mut Cell>, metric: Metric) {
+/// Sets each cell's excess over the best of these cells.
+fn compare(mut cells: Vec<&mut HeatCell>, metric: Metric) {
     let least = cells
         .iter()
         .map(|cell| metric.cost(cell.value))
@@ -67,25 +75,26 @@ fn compare(mut cells: Vec<&mut Cell>, metric: Metric) {
     }
 }
 
-/// Each choice under each workload of one setting.
+/// Draws each layout under each workload of the focus's setting, if it has several.
 pub(super) fn workloads(rankings: &[Ranking], focus: &Ranking, options: Options) -> Option<Chart> {
     let mut siblings: Vec<&Ranking> = rankings
         .iter()
         .filter(|ranking| ranking.setting == focus.setting)
         .collect();
-    siblings.get(1)?;
+    if siblings.len() < 2 {
+        return None;
+    }
     siblings.sort_by_key(|ranking| ranking.workload.is_some());
-    // A ranking's labels name the run only if it spans several, so they need not match the next one's.
+    // A ranking's labels name the run only if it spans several, so they may not match the next
+    // ranking's. Naming the run in every label makes the rows line up.
     let first = focus.entries[0].cases[0].run;
     let several = siblings
         .iter()
         .flat_map(|r| &r.entries)
         .any(|entry| !std::ptr::eq(entry.cases[0].run, first));
     let row = |entry: &Entry| {
-        let (label, run) = (
-            caption::label(entry),
-            format!(", run {}", run_name(entry.cases[0].run)),
-        );
+        let label = caption::label(entry);
+        let run = format!(", run {}", run_name(entry.cases[0].run));
         if several && !entry.label.ends_with(&run) {
             label.replacen(&entry.label, &(entry.label.clone() + &run), 1)
         } else {
@@ -94,13 +103,13 @@ pub(super) fn workloads(rankings: &[Ranking], focus: &Ranking, options: Options)
     };
     let mut columns = Vec::new();
     for ranking in siblings {
-        let mut cells: Vec<Cell> = ranking
+        let mut cells: Vec<HeatCell> = ranking
             .entries
             .iter()
             .filter_map(|entry| cell(row(entry), ranking, entry, options.metric))
             .collect();
         compare(cells.iter_mut().collect(), options.metric);
-        columns.push(Column {
+        columns.push(HeatColumn {
             name: caption::workload(ranking).to_owned(),
             cells,
         });
@@ -109,16 +118,20 @@ pub(super) fn workloads(rankings: &[Ranking], focus: &Ranking, options: Options)
         "{} by layout and workload",
         caption::capital(options.metric.name())
     );
-    draw(columns, (&title, "the best of its column"), focus, options)
-        .map(|canvas| canvas.finish("workloads"))
+    let canvas = draw(columns, &title, "the best of its column", focus, options)?;
+    Some(canvas.finish("workloads"))
 }
 
-/// Each layout under each choice of read chunks.
+/// Draws each layout under each choice of read chunks, if there are several.
 pub(super) fn read_chunks(focus: &Ranking, options: Options) -> Option<Chart> {
-    focus
+    let first = &focus.entries[0].case().read_chunks;
+    if focus
         .entries
         .iter()
-        .find(|entry| entry.case().read_chunks != focus.entries[0].case().read_chunks)?;
+        .all(|entry| entry.case().read_chunks == *first)
+    {
+        return None;
+    }
     let mut columns = Vec::new();
     for entries in group(&focus.entries, |entry| &entry.case().read_chunks) {
         let Some(name) = describe(Axis::ReadChunks, entries[0].case()) else {
@@ -129,7 +142,7 @@ pub(super) fn read_chunks(focus: &Ranking, options: Options) -> Option<Chart> {
             .into_iter()
             .filter_map(|entry| cell(row(entry), focus, entry, options.metric))
             .collect();
-        columns.push(Column { name, cells });
+        columns.push(HeatColumn { name, cells });
     }
     columns.sort_by_key(|column| {
         column
@@ -150,29 +163,24 @@ pub(super) fn read_chunks(focus: &Ranking, options: Options) -> Option<Chart> {
         "{metric} by disk chunks and read chunks: {}",
         caption::workload(focus)
     );
-    draw(columns, (&title, "the best cell"), focus, options)
-        .map(|canvas| canvas.finish("read-chunks"))
+    let canvas = draw(columns, &title, "the best cell", focus, options)?;
+    Some(canvas.finish("read-chunks"))
 }
 
-fn draw(
-    mut columns: Vec<Column>,
-    (title, against): (&str, &str),
-    focus: &Ranking,
-    options: Options,
-) -> Option<Canvas> {
-    let metric = options.metric;
-    columns.retain(|column| !column.cells.is_empty());
-    let all_columns = Some(columns.len()).filter(|&columns| columns > 1)?;
-    columns.truncate(MOST_COLUMNS);
+/// Regroups the columns' cells into rows, with the best row first. Each cell comes after the
+/// index of its column. There must be at least two columns.
+fn sorted_rows<'c, 'e, 'a>(
+    columns: &'c [HeatColumn<'e, 'a>],
+) -> Vec<Vec<(usize, &'c HeatCell<'e, 'a>)>> {
     let cells = columns
         .iter()
         .enumerate()
         .flat_map(|(at, column)| column.cells.iter().map(move |cell| (at, cell)));
     let mut lines = group(cells, |(_, cell)| &cell.row);
     // The overall column decides the order where there is one, and else each row's best cell.
-    let overall = |column: &Column| column.cells[0].ranking.workload.is_none();
+    let overall = |column: &HeatColumn| column.cells[0].ranking.workload.is_none();
     let led = overall(&columns[0]) && !overall(&columns[1]);
-    let order = |line: &[(usize, &Cell)]| match line[0] {
+    let order = |line: &[(usize, &HeatCell)]| match line[0] {
         (0, cell) if led => (false, cell.excess),
         _ => (
             true,
@@ -186,27 +194,49 @@ fn draw(
             .partial_cmp(&order(b))
             .unwrap_or(std::cmp::Ordering::Equal)
     });
+    lines
+}
+
+/// Draws a heat map, unless it would have only one column. `against` names what the colours are
+/// relative to. Columns that do not fit side by side continue in another block below.
+fn draw(
+    mut columns: Vec<HeatColumn>,
+    title: &str,
+    against: &str,
+    focus: &Ranking,
+    options: Options,
+) -> Option<Canvas> {
+    let metric = options.metric;
+    columns.retain(|column| !column.cells.is_empty());
+    let all_columns = columns.len();
+    if all_columns < 2 {
+        return None;
+    }
+    columns.truncate(MOST_COLUMNS);
+    let lines = sorted_rows(&columns);
     let all_lines = lines.len();
-    let claim = |cell: &Cell| {
-        caption::claim(cell.entry).max(if cell.excess <= 1.0 {
-            caption::WINNER
+    let priority = |cell: &HeatCell| {
+        let own = caption::priority(cell.entry);
+        if cell.excess <= 1.0 {
+            own.max(caption::WINNER)
         } else {
-            0
-        })
+            own
+        }
     };
     let lines = best(lines, options.rows, 8, |line| {
-        line.iter().map(|(_, cell)| claim(cell)).max().unwrap_or(0)
+        line.iter()
+            .map(|(_, cell)| priority(cell))
+            .max()
+            .unwrap_or(0)
     });
     let drawn = || lines.iter().flatten().map(|(_, cell)| *cell);
-    // With a floor, so that differences of a few percent do not look dramatic.
+    // The scale reaches at least 2x, so that differences of a few percent do not look dramatic.
     let worst = drawn().map(|cell| cell.excess).fold(2.0, f64::max);
 
     let mut canvas = Canvas::new(options.width, title, &caption::setting(focus));
-    let label = |line: &Vec<(usize, &Cell)>| {
-        (
-            line[0].1.row.clone(),
-            line.iter().any(|(_, c)| caption::notable(c.entry)),
-        )
+    let label = |line: &Vec<(usize, &HeatCell)>| {
+        let is_bold = line.iter().any(|(_, cell)| caption::notable(cell.entry));
+        (line[0].1.row.clone(), is_bold)
     };
     let frame = Frame::new(&canvas, lines.iter().map(label), 0.0);
     let least = Font::BODY
@@ -226,60 +256,28 @@ fn draw(
         let height = names.iter().map(Vec::len).max().unwrap_or(1) as f64 * 14.0 + 6.0;
         for (place, name) in names.iter().enumerate() {
             let y = canvas.y + height - 3.0 - name.len() as f64 * 7.0;
-            canvas.lines(
-                (frame.left + (place as f64 + 0.5) * width, y),
-                name,
-                Font::BODY,
-                HPos::Center,
-            );
+            let x = frame.left + (place as f64 + 0.5) * width;
+            canvas.lines((x, y), name, Font::BODY, HPos::Center);
         }
         canvas.y += height;
         for (row, line) in frame.place(&mut canvas, 24.0).iter().zip(&lines) {
             row.draw_label(&mut canvas);
-            let cells: HashMap<usize, &Cell> = line.iter().copied().collect();
+            let cells: HashMap<usize, &HeatCell> = line.iter().copied().collect();
             for place in 0..names.len() {
                 let x = frame.left + place as f64 * width;
-                let (from, to) = (
-                    (x, row.marks.start + 1.0),
-                    (x + width - 2.0, row.marks.end - 1.0),
-                );
-                let Some(cell) = cells.get(&(block * per_block + place)) else {
-                    canvas.rect(from, to, BAND);
-                    continue;
-                };
-                canvas.datum(
-                    &cell.entry.label,
-                    cell.value,
-                    &caption::hover(cell.entry, cell.ranking),
-                    |canvas| {
-                        let depth = cell.excess.log(worst);
-                        canvas.rect(from, to, shade(depth));
-                        // Neither is a colour that the dark theme swaps, since the cells stay as they are.
-                        let colour = if depth > 0.7 {
-                            RGBColor(254, 254, 254)
-                        } else {
-                            RGBColor(0, 0, 0)
-                        };
-                        let font = Font {
-                            colour,
-                            bold: cell.excess <= 1.0,
-                            ..Font::BODY
-                        };
-                        let text = caption::value(cell.entry, metric, cell.value);
-                        canvas.text(
-                            (x + width / 2.0 - 1.0, row.middle()),
-                            &text,
-                            font,
-                            HPos::Center,
-                        );
-                    },
-                );
+                let from = (x, row.marks.start + 1.0);
+                let to = (x + width - 2.0, row.marks.end - 1.0);
+                let centre = (x + width / 2.0 - 1.0, row.middle());
+                match cells.get(&(block * per_block + place)) {
+                    Some(cell) => draw_cell(&mut canvas, cell, metric, worst, [from, to], centre),
+                    None => canvas.rect(from, to, BAND),
+                }
             }
         }
         canvas.y += 12.0;
     }
 
-    key(&mut canvas, worst);
+    colour_bar(&mut canvas, worst);
     let notes = [
         Some(format!(
             "Colour shows how many times worse a cell is than {against}, which is in bold."
@@ -288,27 +286,57 @@ fn draw(
         (all_columns > columns.len())
             .then(|| format!("Showing {} of {all_columns} columns.", columns.len())),
     ];
-    caption::qualify(
-        &mut canvas,
-        metric,
-        drawn().map(|cell| (cell.ranking, cell.entry)),
-        notes,
-    );
+    let entries = drawn().map(|cell| (cell.ranking, cell.entry));
+    caption::qualify(&mut canvas, metric, entries, notes);
     Some(canvas)
 }
 
+/// Fills the box between two corners with a cell's colour, and writes its value at `centre`.
+/// `worst` is the excess that gets the darkest colour.
+fn draw_cell(
+    canvas: &mut Canvas,
+    cell: &HeatCell,
+    metric: Metric,
+    worst: f64,
+    [from, to]: [Point; 2],
+    centre: Point,
+) {
+    let depth = cell.excess.log(worst);
+    // The dark theme swaps neither of these colours, since it leaves the cells as they are.
+    let colour = if depth > 0.7 {
+        RGBColor(254, 254, 254)
+    } else {
+        RGBColor(0, 0, 0)
+    };
+    let font = Font {
+        colour,
+        bold: cell.excess <= 1.0,
+        ..Font::BODY
+    };
+    let text = caption::value(cell.entry, metric, cell.value);
+    let hover = caption::hover(cell.entry, cell.ranking);
+    canvas.datum(&cell.entry.label, cell.value, &hover, |canvas| {
+        canvas.rect(from, to, shade(depth));
+        canvas.text(centre, &text, font, HPos::Center);
+    });
+}
+
+/// The colour for a `depth` from 0 (best) to 1 (worst), interpolated along [`RAMP`].
 fn shade(depth: f64) -> RGBColor {
     let place = depth.clamp(0.0, 1.0) * 3.0;
     let lower = (place as usize).min(2);
     let mix = |channel: usize| {
-        let (from, to) = (RAMP[lower][channel], RAMP[lower + 1][channel]);
+        let from = RAMP[lower][channel];
+        let to = RAMP[lower + 1][channel];
         (from + (to - from) * (place - lower as f64)) as u8
     };
     RGBColor(mix(0), mix(1), mix(2))
 }
 
-fn key(canvas: &mut Canvas, worst: f64) {
-    let (left, y) = (MARGIN + 30.0, canvas.y + 6.0);
+/// Draws the colour bar that explains the shades.
+fn colour_bar(canvas: &mut Canvas, worst: f64) {
+    let left = MARGIN + 30.0;
+    let y = canvas.y + 6.0;
     canvas.text((MARGIN, y), "best", Font::SMALL, HPos::Left);
     for step in (0..24).map(f64::from) {
         canvas.rect(

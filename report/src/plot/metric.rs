@@ -1,20 +1,21 @@
-//! The figures that a chart can show.
+//! The quantities that a chart can show, such as time or requests, and their units.
 
 use crate::rank::{Entry, Ranking};
 use crate::stats::median;
-use chunkbench_model::record::Sample;
 use chunkbench_model::units::{self, MIB};
 
-/// What a number counts.
+/// The unit of the numbers on an axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Unit {
     Seconds,
     Bytes,
+    /// Bytes per second.
     Rate,
     Count,
 }
 
 impl Unit {
+    /// Formats a value with this unit.
     pub(super) fn show(self, value: f64) -> String {
         match self {
             Self::Seconds => units::duration(value),
@@ -24,7 +25,7 @@ impl Unit {
         }
     }
 
-    /// The largest multiple of the unit that is not above the value, and its name.
+    /// The largest multiple of the unit that is not above the value, and its name, such as `KiB`.
     pub(super) fn step(self, value: f64) -> (f64, &'static str) {
         let (first, factor, names): (f64, f64, &[&str]) = match self {
             Self::Seconds => (1e-6, 1000.0, &["µs", "ms", "s"]),
@@ -42,13 +43,13 @@ impl Unit {
     }
 }
 
-/// A figure of a ranked choice.
+/// A quantity that a chart can show for each entry of a ranking.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Metric {
     /// The ranked time.
     #[default]
     Time,
-    /// The size of the selected values over the ranked time.
+    /// The size of the selected values divided by the ranked time.
     Throughput,
     /// Reads from the store.
     Requests,
@@ -68,28 +69,28 @@ impl Metric {
         Self::Memory,
     ];
 
-    /// Its name in running text.
+    /// The metric's name in running text.
     pub fn name(self) -> &'static str {
-        [
-            "time",
-            "throughput",
-            "requests",
-            "bytes read",
-            "peak memory",
-        ][self as usize]
+        match self {
+            Self::Time => "time",
+            Self::Throughput => "throughput",
+            Self::Requests => "requests",
+            Self::Bytes => "bytes read",
+            Self::Memory => "peak memory",
+        }
     }
 
+    /// The unit of the metric's values.
     pub(super) fn unit(self) -> Unit {
-        [
-            Unit::Seconds,
-            Unit::Rate,
-            Unit::Count,
-            Unit::Bytes,
-            Unit::Bytes,
-        ][self as usize]
+        match self {
+            Self::Time => Unit::Seconds,
+            Self::Throughput => Unit::Rate,
+            Self::Requests => Unit::Count,
+            Self::Bytes | Self::Memory => Unit::Bytes,
+        }
     }
 
-    /// A value with its unit.
+    /// Formats a value with its unit.
     pub fn show(self, value: f64) -> String {
         self.unit().show(value)
     }
@@ -102,18 +103,22 @@ impl Metric {
             Self::Requests => entry.count(|sample| sample.requests),
             Self::Bytes => entry.count(|sample| sample.bytes_read),
             Self::Memory => {
-                let peak = |samples: &[Sample]| {
-                    median(samples.iter().filter_map(|sample| sample.peak_rss_mb))
-                };
-                entry.cases.iter().try_fold(0.0, |most: f64, at| {
-                    Some(most.max(peak(&at.case.samples)? * MIB as f64))
-                })
+                let mut highest: f64 = 0.0;
+                for at in &entry.cases {
+                    let peaks = at
+                        .case
+                        .samples
+                        .iter()
+                        .filter_map(|sample| sample.peak_rss_mb);
+                    highest = highest.max(median(peaks)? * MIB as f64);
+                }
+                Some(highest)
             }
         };
         value.filter(|value| value.is_finite() && *value >= 0.0)
     }
 
-    /// The value's 95% interval, where it follows from the time's.
+    /// The 95% interval of an entry's value, for the metrics that follow from its time.
     pub(super) fn interval(self, entry: &Entry) -> Option<(f64, f64)> {
         let (low, high) = entry.interval?;
         match self {
@@ -123,7 +128,7 @@ impl Metric {
         }
     }
 
-    /// A number that is lower for the better of two values.
+    /// Converts a value to a number of which less is better.
     pub(super) fn cost(self, value: f64) -> f64 {
         if self == Self::Throughput {
             value.recip()
@@ -132,7 +137,7 @@ impl Metric {
         }
     }
 
-    /// The entry that ranks first by it, and its value.
+    /// The entry that ranks first by this metric, and its value.
     pub fn best<'e, 'a>(self, ranking: &'e Ranking<'a>) -> Option<(&'e Entry<'a>, f64)> {
         let mut measured = ranking
             .entries
@@ -145,22 +150,24 @@ impl Metric {
         }
     }
 
-    /// Whether the ranking's order and tiers hold for it.
+    /// Whether the metric follows from the time, so that the ranking's order and tiers hold for it.
     pub fn follows_time(self) -> bool {
         matches!(self, Self::Time | Self::Throughput)
     }
 
-    /// An axis title, which says how several workloads were combined.
+    /// The title of an axis. For an `overall` ranking, it says how the workloads were combined.
     pub(super) fn title(self, overall: bool) -> String {
-        let what = [
-            "Median time",
-            "Selected data per second",
-            "Requests",
-            "Bytes read",
-            "Peak memory",
-        ][self as usize];
+        let what = match self {
+            Self::Time => "Median time",
+            Self::Throughput => "Selected data per second",
+            Self::Requests => "Requests",
+            Self::Bytes => "Bytes read",
+            Self::Memory => "Peak memory",
+        };
+        if !overall {
+            return what.to_owned();
+        }
         let how = match self {
-            _ if !overall => "",
             Self::Time | Self::Throughput => ", geometric mean of the workloads",
             Self::Requests | Self::Bytes => ", sum of the workloads",
             Self::Memory => ", highest of the workloads",
@@ -169,9 +176,10 @@ impl Metric {
     }
 }
 
-/// The size of the selected values, averaged over the workloads as the time is.
+/// The size of the selected values, as a weighted geometric mean of the workloads, like the time.
 fn selected(entry: &Entry) -> Option<f64> {
-    let (mut logs, mut weights) = (0.0, 0.0);
+    let mut logs = 0.0;
+    let mut weights = 0.0;
     for at in &entry.cases {
         let weight = at.case.weight_or_one();
         logs += weight * (at.case.selected_bytes? as f64).ln();

@@ -1,6 +1,7 @@
-//! Charts as SVG, for the viewer and for `report --format svg`.
+//! Draws rankings and histories as SVG charts, for the viewer and for `report --format svg`.
 //!
-//! Each chart carries its own title, setting and caveats, since it may be pasted anywhere.
+//! Each chart carries its own title, setting and caveats, since it may be pasted anywhere. A
+//! *setting* is the data, store and reader that the entries of a ranking share.
 
 mod canvas;
 mod caption;
@@ -8,6 +9,7 @@ mod facet;
 mod grid;
 mod heat;
 mod metric;
+mod palette;
 mod pareto;
 mod ranking;
 mod rows;
@@ -30,18 +32,19 @@ pub use metric::Metric;
 pub use timeline::timeline;
 pub use words::escape;
 
-/// The most rankings, and the most settings, that are drawn where nobody can choose among them.
+/// The most rankings in a [`gallery`], whose reader has no controls to choose among them.
 const MOST_RANKINGS: usize = 24;
+/// The most settings in a [`gallery`].
 const MOST_SETTINGS: usize = 6;
 
 /// How charts are drawn.
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
-    /// In pixels. The height follows from the content.
+    /// The width in pixels. The height follows from the content.
     pub width: u32,
-    /// The figure to show.
+    /// The quantity to show, such as time or requests.
     pub metric: Metric,
-    /// About the most rows in a chart. The baseline is drawn wherever it ranks.
+    /// Roughly the most rows in a chart. The baseline is drawn wherever it ranks.
     pub rows: usize,
 }
 
@@ -55,20 +58,21 @@ impl Default for Options {
     }
 }
 
-/// One chart.
+/// One finished chart.
 #[derive(Clone, Debug)]
 pub struct Chart {
-    /// Its kind, in a word that suits a file name.
+    /// The kind of chart, as a word that suits a file name.
     pub name: &'static str,
-    /// What it shows.
+    /// The title, which is also drawn in the chart.
     pub title: String,
     width: u32,
     height: u32,
+    /// The SVG elements, without the enclosing `<svg>`.
     body: String,
 }
 
 impl Chart {
-    /// The chart as an SVG file, which may also stand in HTML.
+    /// The chart as an SVG document, which may also be embedded in HTML.
     pub fn svg(&self) -> String {
         let Self {
             width,
@@ -85,7 +89,8 @@ impl Chart {
     }
 }
 
-/// The charts that the data allows around `focus`, which is one of the rankings.
+/// Every chart that the data allows for `focus`, which is one of `rankings`. Some charts compare it
+/// with the other rankings.
 pub fn charts<'a>(rankings: &[Ranking<'a>], focus: &Ranking<'a>, options: Options) -> Vec<Chart> {
     let mut charts = vec![
         ranking::draw(focus, options),
@@ -103,11 +108,12 @@ pub fn charts<'a>(rankings: &[Ranking<'a>], focus: &Ranking<'a>, options: Option
         .collect()
 }
 
-/// The charts for a reader who cannot choose a ranking: those around each setting's main
-/// ranking, and the ranking of each workload.
+/// The charts for a static page or file: all charts of each setting's main ranking, and the ranking
+/// of each workload.
 pub fn gallery(rankings: &[Ranking], options: Options) -> Vec<Chart> {
     let settings = summary::settings(rankings);
-    let (mut gallery, mut drawn) = (Vec::new(), 0);
+    let mut gallery = Vec::new();
+    let mut drawn = 0;
     for setting in settings.iter().take(MOST_SETTINGS) {
         let others: Vec<_> = setting[1..]
             .iter()
@@ -126,30 +132,24 @@ pub fn gallery(rankings: &[Ranking], options: Options) -> Vec<Chart> {
     // A chart that spans settings comes up once for each of them.
     let mut seen = HashSet::new();
     gallery.retain(|chart| seen.insert(chunkbench_model::random::digest(&chart.body)));
-    let message = match rankings.len() {
-        0 => Some((
-            "Nothing to draw",
-            "No case has a time: each was skipped, failed or never ran.".to_owned(),
-        )),
-        all if all > drawn => Some((
-            "There is more",
-            format!(
-                "These are {drawn} of {all} rankings. `chunkbench view` and `chunkbench report` show them all."
-            ),
-        )),
-        _ => None,
-    };
-    gallery.extend(
-        message
-            .map(|(title, text)| canvas::Canvas::new(options.width, title, &text).finish("note")),
-    );
+    let all = rankings.len();
+    if all == 0 {
+        let text = "No case has a time: each was skipped, failed or never ran.";
+        gallery.push(canvas::Canvas::new(options.width, "Nothing to draw", text).finish("note"));
+    } else if all > drawn {
+        let text = format!(
+            "These are {drawn} of {all} rankings. `chunkbench view` and `chunkbench report` show them all."
+        );
+        gallery.push(canvas::Canvas::new(options.width, "There is more", &text).finish("note"));
+    }
     gallery
 }
 
 /// Every chart that these runs allow, one under another in one SVG file.
 pub fn svg(runs: &[Run]) -> String {
     let options = Options::default();
-    let (mut body, mut height) = (String::new(), 0);
+    let mut body = String::new();
+    let mut height = 0;
     for chart in gallery(&rank(runs), options) {
         let _ = write!(
             body,

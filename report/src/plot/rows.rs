@@ -1,35 +1,37 @@
-//! The frame of a chart with one row for each choice: labels beside the rows, or on a narrow page above them.
+//! Lays out a chart that has one labelled row for each layout. Labels stand beside their rows, or
+//! above them on a narrow page.
 
 use std::cmp::Reverse;
 use std::ops::Range;
 
 use plotters::style::text_anchor::HPos;
 
-use super::canvas::{Canvas, MARGIN};
+use super::canvas::{Canvas, MARGIN, Point};
 use super::scale::Above;
 use super::words::Font;
 
-/// Under this width, a label beside its row leaves the row too little room.
+/// Under this width in pixels, a label beside its row would leave the row too little room.
 const NARROW: f64 = 620.0;
+/// The height of one line of a label, in pixels.
 const LEADING: f64 = 14.0;
 
+/// One row, once it has been placed.
 pub(super) struct Row {
+    /// The lines of the row's label.
     lines: Vec<String>,
     font: Font,
-    label_at: (f64, f64),
-    /// The whole row, from top to bottom.
+    /// The left edge and the vertical centre of the label.
+    pub label_at: Point,
+    /// The pixels of the whole row, from top to bottom.
     pub whole: Range<f64>,
-    /// The part of it that is free for marks.
+    /// The part of `whole` that is free for bars or dots.
     pub marks: Range<f64>,
 }
 
 impl Row {
+    /// The vertical centre of the room for marks.
     pub(super) fn middle(&self) -> f64 {
         self.marks.start.midpoint(self.marks.end)
-    }
-
-    pub(super) fn label_level(&self) -> f64 {
-        self.label_at.1
     }
 
     pub(super) fn draw_label(&self, canvas: &mut Canvas) {
@@ -37,16 +39,19 @@ impl Row {
     }
 }
 
+/// The wrapped labels of all rows, and the room that they leave for marks.
 pub(super) struct Frame {
     labels: Vec<(Vec<String>, Font)>,
     indent: f64,
+    /// Whether labels stand above their rows.
     pub narrow: bool,
-    /// Where the room for marks starts.
+    /// The x coordinate at which the room for marks starts.
     pub left: f64,
 }
 
 impl Frame {
-    /// A frame for these labels, each with whether it stands out. They start `indent` from the margin.
+    /// Wraps these labels, each of which comes with whether it is bold. They start `indent` pixels
+    /// from the margin.
     pub(super) fn new(
         canvas: &Canvas,
         labels: impl IntoIterator<Item = (String, bool)>,
@@ -71,36 +76,36 @@ impl Frame {
         }
     }
 
-    /// Places the rows under what is there, each with at least `height` for its marks.
+    /// Places the rows below the content so far, each with at least `height` pixels for its marks.
     pub(super) fn place(&self, canvas: &mut Canvas, height: f64) -> Vec<Row> {
-        let row = |(lines, font): &(Vec<String>, Font)| {
-            let (top, text) = (canvas.y, lines.len() as f64 * LEADING + 6.0);
-            let (above, tall) = if self.narrow {
-                (text, height)
+        let mut rows = Vec::new();
+        for (lines, font) in &self.labels {
+            let top = canvas.y;
+            let text = lines.len() as f64 * LEADING + 6.0;
+            let above = if self.narrow { text } else { 0.0 };
+            let tall = if self.narrow {
+                height
             } else {
-                (0.0, height.max(text))
+                height.max(text)
+            };
+            let label_down = if self.narrow {
+                text / 2.0 + 2.0
+            } else {
+                tall / 2.0
             };
             canvas.y += above + tall;
-            let label_at = (
-                MARGIN + self.indent,
-                top + if self.narrow {
-                    text / 2.0 + 2.0
-                } else {
-                    tall / 2.0
-                },
-            );
-            Row {
+            rows.push(Row {
                 lines: lines.clone(),
                 font: *font,
-                label_at,
+                label_at: (MARGIN + self.indent, top + label_down),
                 whole: top..canvas.y,
                 marks: top + above..canvas.y,
-            }
-        };
-        self.labels.iter().map(row).collect()
+            });
+        }
+        rows
     }
 
-    /// How far up grid lines may run. Where labels stand above their rows, the lines would cross them.
+    /// Says how far up grid lines may run. They stay short where they would cross the labels.
     pub(super) fn above(&self, rows: &[Row]) -> Above<'static> {
         let top = if self.narrow {
             rows.last().map(|row| row.whole.end - 1.0)
@@ -111,17 +116,23 @@ impl Frame {
     }
 }
 
-/// The first `most` items, and up to `more` of the rest: those with the strongest claim above 0.
-pub(super) fn best<T>(items: Vec<T>, most: usize, more: usize, claim: impl Fn(&T) -> u8) -> Vec<T> {
-    let claims = items
+/// Keeps the first `most` items, and up to `more` of the rest: those with the highest priority
+/// above 0. The order stays as it is.
+pub(super) fn best<T>(
+    items: Vec<T>,
+    most: usize,
+    more: usize,
+    priority: impl Fn(&T) -> u8,
+) -> Vec<T> {
+    let priorities = items
         .iter()
         .enumerate()
         .skip(most)
-        .map(|(place, item)| (Reverse(claim(item)), place));
-    let mut claims: Vec<_> = claims.filter(|(claim, _)| claim.0 > 0).collect();
-    claims.sort_unstable();
-    claims.truncate(more);
-    let kept = |place: usize| place < most || claims.iter().any(|claim| claim.1 == place);
+        .map(|(place, item)| (Reverse(priority(item)), place));
+    let mut priorities: Vec<_> = priorities.filter(|(priority, _)| priority.0 > 0).collect();
+    priorities.sort_unstable();
+    priorities.truncate(more);
+    let kept = |place: usize| place < most || priorities.iter().any(|priority| priority.1 == place);
     items
         .into_iter()
         .enumerate()

@@ -1,4 +1,5 @@
-//! A coordinate for plotters that knows our units, and the axes that its chart builder draws from it.
+//! The axes of charts: maps values to pixels, picks round tick labels in our units, and draws the
+//! axes with the plotters crate.
 
 use std::ops::Range;
 
@@ -6,39 +7,47 @@ use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, Ranged, Value
 use plotters::coord::types::RangedCoordf64;
 use plotters::prelude::{ChartBuilder, IntoDrawingArea};
 
-use super::canvas::{Canvas, MARGIN, MUTED, RULE};
+use super::canvas::{Canvas, MARGIN};
 use super::metric::Unit;
+use super::palette::{MUTED, RULE};
 use super::words::Font;
 
-/// Beyond this ratio between the largest and the smallest value, a linear axis hides the small ones.
+/// If the largest value is over this many times the smallest, a linear axis would hide the small
+/// ones.
 const WIDE: f64 = 50.0;
 
+/// One axis: a range of values, and the pixels that it is drawn over.
 #[derive(Clone)]
 pub(super) struct Scale {
     low: f64,
     high: f64,
+    /// Whether the axis is logarithmic.
     pub log: bool,
     unit: Unit,
-    /// Where the lowest and the highest value lie.
+    /// The pixels at which the lowest and the highest value lie.
     pub pixels: Range<f64>,
-    /// The values that have a label. Without any, round ones are chosen.
+    /// The ticks, each with its label. If this is empty, round values are chosen.
     labels: Vec<(f64, String)>,
 }
 
+/// The lowest and the highest finite value, or 0 and 1 if no value is above zero.
 fn extremes(values: impl IntoIterator<Item = f64>) -> (f64, f64) {
-    let sane = values
-        .into_iter()
-        .filter(|value| value.is_finite())
-        .map(|value| value.clamp(0.0, 1e30));
-    sane.fold(None, |ends, value| {
-        Some(ends.map_or((value, value), |(a, b)| (value.min(a), value.max(b))))
-    })
-    .filter(|&(_, high)| high > 1e-30)
-    .unwrap_or((0.0, 1.0))
+    let mut low = f64::INFINITY;
+    let mut high = 0.0;
+    for value in values.into_iter().filter(|value| value.is_finite()) {
+        let value = value.clamp(0.0, 1e30);
+        low = value.min(low);
+        high = value.max(high);
+    }
+    if high > 1e-30 {
+        (low, high)
+    } else {
+        (0.0, 1.0)
+    }
 }
 
 impl Scale {
-    /// From zero, unless the values are so far apart that they need a log scale.
+    /// An axis that starts at zero, unless the values are so far apart that they need a log scale.
     pub(super) fn from_zero(
         values: impl IntoIterator<Item = f64>,
         unit: Unit,
@@ -58,7 +67,7 @@ impl Scale {
         }
     }
 
-    /// Close around the values, on a log scale if they are far apart.
+    /// An axis that fits closely around the values, on a log scale if they are far apart.
     pub(super) fn around(
         values: impl IntoIterator<Item = f64>,
         unit: Unit,
@@ -87,7 +96,7 @@ impl Scale {
         }
     }
 
-    /// Over these values, with labels of the caller's.
+    /// An axis over a given range, with the caller's own ticks and labels.
     pub(super) fn labelled(
         values: Range<f64>,
         log: bool,
@@ -104,12 +113,13 @@ impl Scale {
         }
     }
 
+    /// The pixel at which a value lies.
     pub(super) fn at(&self, value: f64) -> f64 {
         self.map(&value, (self.pixels.start as i32, self.pixels.end as i32))
             .into()
     }
 
-    /// The axis's title, which owns up to a log scale.
+    /// The axis's title, which mentions a log scale.
     fn title(&self, name: &str) -> String {
         if self.log {
             format!("{name} (log scale)")
@@ -118,7 +128,8 @@ impl Scale {
         }
     }
 
-    /// Round values and their labels, as many as fit if a label takes `room` pixels.
+    /// Picks as many round ticks as fit, with their labels. `room` gives the pixels that a label
+    /// needs.
     fn round_labels(&self, room: impl Fn(&str) -> f64) -> Vec<(f64, String)> {
         let fit = |ticks: &Vec<(f64, String)>| {
             let apart = |a: &(f64, String), b: &(f64, String)| {
@@ -138,15 +149,14 @@ impl Scale {
                     .trim_end_matches('.')
                     .to_owned(),
             };
-            (
-                value,
-                if value > 0.0 {
-                    format!("{text} {suffix}").trim_end().to_owned()
-                } else {
-                    text
-                },
-            )
+            let label = if value > 0.0 {
+                format!("{text} {suffix}").trim_end().to_owned()
+            } else {
+                text
+            };
+            (value, label)
         };
+        // The candidate ticks, which get fewer with each level.
         let dense = |level: usize| -> Vec<(f64, String)> {
             if self.log {
                 return self
@@ -166,7 +176,7 @@ impl Scale {
         (0..40).map(dense).find(fit).unwrap_or_default()
     }
 
-    /// Ticks for a log scale, fewer with each level.
+    /// The ticks of a log scale, which get fewer with each `level`.
     fn round_numbers(&self, level: usize) -> Vec<f64> {
         let (base, multiples, every): (f64, &[f64], usize) = match (self.unit, level) {
             (Unit::Bytes | Unit::Rate, _) => (2.0, &[1.0], level + 1),
@@ -186,8 +196,8 @@ impl Scale {
             .collect()
     }
 
-    /// The same with those labels that fit side by side on a chart of this width.
-    fn level(&self, width: f64) -> Self {
+    /// A copy for use as the horizontal axis, with only those labels that fit side by side.
+    fn horizontal(&self, width: f64) -> Self {
         let mut labels = if self.labels.is_empty() {
             self.round_labels(|text| Font::SMALL.width(text) + 18.0)
         } else {
@@ -195,9 +205,12 @@ impl Scale {
         };
         let mut taken = 0.0;
         labels.retain(|(value, text)| {
-            let (x, half) = (self.at(*value), Font::SMALL.width(text) / 2.0);
+            let x = self.at(*value);
+            let half = Font::SMALL.width(text) / 2.0;
             let fits = x - half >= taken && x + half <= width;
-            taken = if fits { x + half + 10.0 } else { taken };
+            if fits {
+                taken = x + half + 10.0;
+            }
             fits
         });
         Self {
@@ -222,11 +235,11 @@ impl Ranged for Scale {
     }
 
     fn key_points<Hint: KeyPointHint>(&self, hint: Hint) -> Vec<f64> {
-        self.labels
-            .iter()
-            .map(|(value, _)| *value)
-            .filter(|_| !hint.weight().allow_light_points())
-            .collect()
+        // We draw no minor grid lines.
+        if hint.weight().allow_light_points() {
+            return Vec::new();
+        }
+        self.labels.iter().map(|(value, _)| *value).collect()
     }
 
     fn range(&self) -> Range<f64> {
@@ -244,9 +257,9 @@ impl ValueFormatter<f64> for Scale {
     }
 }
 
-/// Makes room for a plot with an upright axis: writes that axis's title, and moves to the plot's
-/// foot. It gives the axis, and the pixels that are left beside it.
-pub(super) fn upright(
+/// Makes room for a plot with a vertical axis: writes that axis's title, and moves to the bottom of
+/// the plot. Returns the axis with its pixels set, and the pixels left for the horizontal axis.
+pub(super) fn vertical_axis(
     canvas: &mut Canvas,
     mut scale: Scale,
     name: &str,
@@ -261,18 +274,20 @@ pub(super) fn upright(
     (scale, MARGIN + gutter..canvas.right())
 }
 
-/// What stands above a level axis.
+/// The content above a horizontal axis.
 #[derive(Clone, Copy)]
 pub(super) enum Above<'s> {
-    /// A plot with this upright axis.
+    /// A plot with this vertical axis.
     Plot(&'s Scale),
-    /// Rows, through which grid lines run up to this pixel.
+    /// Rows of bars or dots, through which grid lines run up to this pixel.
     Rows(f64),
 }
 
-/// Draws the axes and the grid of the plot that ends at the foot of what is there.
+/// Draws the axes and the grid of a plot whose bottom edge is the end of the content so far.
+/// `across` is the horizontal axis, and `name` is its title.
 pub(super) fn axes(canvas: &mut Canvas, across: &Scale, name: &str, above: Above) {
-    let (foot, title) = (canvas.y, across.title(name));
+    let foot = canvas.y;
+    let title = across.title(name);
     let (down, gutter) = match above {
         Above::Plot(scale) => (scale.clone(), across.pixels.start as i32),
         Above::Rows(top) => (Scale::labelled(0.0..1.0, false, Vec::new(), foot..top), 0),
@@ -280,7 +295,8 @@ pub(super) fn axes(canvas: &mut Canvas, across: &Scale, name: &str, above: Above
     // plotters centres the title under the plot, and breaks no lines.
     let middle = across.pixels.start.midpoint(across.pixels.end);
     let fits = Font::BODY.width(&title) / 2.0 <= middle.min(canvas.width - middle) - 4.0;
-    let (width, below) = (canvas.width, if fits { 42 } else { 24 });
+    let width = canvas.width;
+    let below = if fits { 42 } else { 24 };
     canvas.y += f64::from(below);
     canvas.paint_down_to(canvas.y + 1.0, |svg| {
         let area = svg.into_drawing_area();
@@ -290,7 +306,7 @@ pub(super) fn axes(canvas: &mut Canvas, across: &Scale, name: &str, above: Above
             .margin_right(width as i32 - across.pixels.end as i32 - 1)
             .y_label_area_size(gutter)
             .x_label_area_size(below)
-            .build_cartesian_2d(across.level(width), down)?
+            .build_cartesian_2d(across.horizontal(width), down)?
             .configure_mesh()
             .bold_line_style(RULE)
             .axis_style(MUTED)

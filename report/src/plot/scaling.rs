@@ -1,20 +1,24 @@
-//! How a figure changes with the number of workers, or of requests in flight.
+//! Draws how a metric changes with the number of workers, threads or requests in flight, with one
+//! line for each layout.
 
-use super::canvas::{Canvas, SERIES};
+use super::canvas::Canvas;
 use super::facet::{Dot, Facet};
+use super::palette::SERIES;
 use super::rows::best;
-use super::scale::{self, Above, Scale, upright};
+use super::scale::{self, Above, Scale, vertical_axis};
 use super::{Chart, Options, caption};
 use crate::rank::Ranking;
 use chunkbench_model::axis::Axis;
 
-/// The axes that are numbers, each with its name in a file and in words.
+/// The axes that get such a chart. Each comes with the chart's name for a file, and its own name in
+/// a title.
 pub(super) const AXES: [(&[Axis], &str, &str); 3] = [
     (&[Axis::Workers], "workers", "workers"),
     (&[Axis::ThreadsPerWorker], "threads", "threads per worker"),
     (&[Axis::InFlight], "in-flight", "requests in flight"),
 ];
 
+/// Draws the chart for one of [`AXES`], if some layout was measured at two values of that axis.
 pub(super) fn draw(
     (axes, name, words): (&'static [Axis], &'static str, &str),
     rankings: &[Ranking],
@@ -22,7 +26,7 @@ pub(super) fn draw(
     options: Options,
 ) -> Option<Chart> {
     let metric = options.metric;
-    let mut spread = Facet { axes, loose: &[] }.spread(rankings, focus, metric)?;
+    let mut spread = Facet { axes, loose: &[] }.values_by_side(rankings, focus, metric)?;
     let number = |dot: &Dot| axes[0].of(dot.entry.case()).parse::<u64>().unwrap_or(0);
     for (_, dots) in &mut spread.rows {
         dots.retain(|dot| number(dot) > 0);
@@ -33,7 +37,7 @@ pub(super) fn draw(
     let most = if all <= 6 { all } else { 4 };
     let lines = best(spread.rows, most, 1, |(_, dots)| {
         dots.iter()
-            .map(|dot| caption::claim(dot.entry))
+            .map(|dot| caption::priority(dot.entry))
             .max()
             .unwrap_or(0)
     });
@@ -41,7 +45,8 @@ pub(super) fn draw(
     let mut numbers: Vec<u64> = dots().map(number).collect();
     numbers.sort_unstable();
     numbers.dedup();
-    let (least, most) = (*numbers.first()? as f64, *numbers.last()? as f64);
+    let least = *numbers.first()? as f64;
+    let most = *numbers.last()? as f64;
 
     let title = format!(
         "{} against {words}: {}",
@@ -49,52 +54,33 @@ pub(super) fn draw(
         caption::workload(focus)
     );
     let mut canvas = Canvas::new(options.width, &title, &spread.setting);
-    canvas.legend(
-        &SERIES
-            .into_iter()
-            .zip(lines.iter().map(|(label, _)| label.clone()))
-            .collect::<Vec<_>>(),
-    );
+    canvas.legend(SERIES.into_iter().zip(lines.iter().map(|(label, _)| label)));
     let ends = dots().flat_map(|dot| {
         <[f64; 2]>::from(metric.interval(dot.entry).unwrap_or((dot.value, dot.value)))
     });
     let scale = Scale::from_zero(ends, metric.unit(), 0.0..1.0);
-    let (scale, across) = upright(
-        &mut canvas,
-        scale,
-        &metric.title(focus.workload.is_none()),
-        230.0,
-    );
-    let (room, labels) = (
-        (most / least).powf(0.08),
-        numbers.iter().map(|&n| (n as f64, n.to_string())).collect(),
-    );
+    let axis_title = metric.title(focus.workload.is_none());
+    let (scale, across) = vertical_axis(&mut canvas, scale, &axis_title, 230.0);
+    let room = (most / least).powf(0.08);
+    let labels = numbers.iter().map(|&n| (n as f64, n.to_string())).collect();
     let across = Scale::labelled(least / room..most * room, numbers.len() > 2, labels, across);
-    scale::axes(
-        &mut canvas,
-        &across,
-        &caption::capital(words),
-        Above::Plot(&scale),
-    );
+    let axis_title = caption::capital(words);
+    scale::axes(&mut canvas, &across, &axis_title, Above::Plot(&scale));
 
     for ((label, dots), symbol) in lines.iter().zip(SERIES).rev() {
         let point = |dot: &Dot| (across.at(number(dot) as f64), scale.at(dot.value));
         canvas.path(&dots.iter().map(point).collect::<Vec<_>>(), symbol.1, 2);
         for dot in dots {
             let label = format!("{label}, {}", spread.sides[dot.side]);
-            canvas.datum(
-                &label,
-                dot.value,
-                &caption::hover(dot.entry, dot.ranking),
-                |canvas| {
-                    let (x, y) = point(dot);
-                    if let Some((low, high)) = metric.interval(dot.entry) {
-                        canvas.whisker((x, scale.at(low)), (x, scale.at(high)), symbol.1);
-                    }
-                    canvas.target((x - 12.0, y - 5.0), (x + 12.0, y + 5.0));
-                    canvas.symbol((x, y), symbol, 4.0);
-                },
-            );
+            let hover = caption::hover(dot.entry, dot.ranking);
+            canvas.datum(&label, dot.value, &hover, |canvas| {
+                let (x, y) = point(dot);
+                if let Some((low, high)) = metric.interval(dot.entry) {
+                    canvas.whisker((x, scale.at(low)), (x, scale.at(high)), symbol.1);
+                }
+                canvas.target((x - 12.0, y - 5.0), (x + 12.0, y + 5.0));
+                canvas.symbol((x, y), symbol, 4.0);
+            });
         }
     }
     let whiskers = dots().any(|dot| metric.interval(dot.entry).is_some());
@@ -102,11 +88,7 @@ pub(super) fn draw(
         caption::cut(lines.len(), all),
         whiskers.then(|| "Whiskers are 95% intervals.".to_owned()),
     ];
-    caption::qualify(
-        &mut canvas,
-        metric,
-        dots().map(|dot| (dot.ranking, dot.entry)),
-        notes,
-    );
+    let entries = dots().map(|dot| (dot.ranking, dot.entry));
+    caption::qualify(&mut canvas, metric, entries, notes);
     Some(canvas.finish(name))
 }

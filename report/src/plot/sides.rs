@@ -1,9 +1,11 @@
-//! Store against store, and reader against reader.
+//! Draws the charts that compare stores, or readers. Each layout has a row, with one dot for each
+//! *side*, which is a store or a reader.
 
 use plotters::style::text_anchor::HPos;
 
-use super::canvas::{BAND, Canvas, MARGIN, SERIES};
+use super::canvas::{Canvas, MARGIN};
 use super::facet::{Dot, Facet};
+use super::palette::{BAND, SERIES};
 use super::rows::{Frame, best};
 use super::scale::{Scale, axes};
 use super::words::Font;
@@ -11,8 +13,10 @@ use super::{Chart, Options, caption};
 use crate::rank::Ranking;
 use chunkbench_model::axis::Axis;
 
+/// The vertical distance between the dots of one row, in pixels.
 const STEP: f64 = 15.0;
 
+/// Draws the focus's workload on each store and link, if there are several.
 pub(super) fn stores(rankings: &[Ranking], focus: &Ranking, options: Options) -> Option<Chart> {
     let facet = Facet {
         axes: &[Axis::Store, Axis::Network],
@@ -21,6 +25,7 @@ pub(super) fn stores(rankings: &[Ranking], focus: &Ranking, options: Options) ->
     draw(facet, "store", rankings, focus, options).map(|canvas| canvas.finish("stores"))
 }
 
+/// Draws the focus's workload with each reader, if there are several.
 pub(super) fn readers(rankings: &[Ranking], focus: &Ranking, options: Options) -> Option<Chart> {
     let loose = &[Axis::Workers, Axis::ThreadsPerWorker, Axis::InFlight];
     let facet = Facet {
@@ -30,6 +35,7 @@ pub(super) fn readers(rankings: &[Ranking], focus: &Ranking, options: Options) -
     draw(facet, "reader", rankings, focus, options).map(|canvas| canvas.finish("readers"))
 }
 
+/// Draws the chart for one facet. `what` is the noun for a side, such as `store`.
 fn draw(
     facet: Facet,
     what: &str,
@@ -38,12 +44,11 @@ fn draw(
     options: Options,
 ) -> Option<Canvas> {
     let metric = options.metric;
-    let mut spread = facet.spread(rankings, focus, metric)?;
+    let mut spread = facet.values_by_side(rankings, focus, metric)?;
     let sides = spread.sides.len().min(SERIES.len());
-    spread
-        .rows
-        .iter_mut()
-        .for_each(|(_, dots)| dots.retain(|dot| dot.side < sides));
+    for (_, dots) in &mut spread.rows {
+        dots.retain(|dot| dot.side < sides);
+    }
     spread.rows.retain(|(_, dots)| !dots.is_empty());
     let notable = |dots: &[Dot]| dots.iter().any(|dot| caption::notable(dot.entry));
     let all = spread.rows.len();
@@ -52,39 +57,30 @@ fn draw(
         least[dot.side] = least[dot.side].min(metric.cost(dot.value));
     }
     let wins = |dot: &Dot| metric.cost(dot.value) <= least[dot.side];
-    let claim =
-        |dot: &Dot| caption::claim(dot.entry).max(if wins(dot) { caption::WINNER } else { 0 });
+    let priority =
+        |dot: &Dot| caption::priority(dot.entry).max(if wins(dot) { caption::WINNER } else { 0 });
     let most = (options.rows / sides).max(4);
     let shown = best(spread.rows, most, sides + 2, |(_, dots)| {
-        dots.iter().map(claim).max().unwrap_or(0)
+        dots.iter().map(priority).max().unwrap_or(0)
     });
     let dots = || shown.iter().flat_map(|(_, dots)| dots);
 
-    let title = format!(
-        "{} by {what}: {}",
-        caption::capital(metric.name()),
-        caption::workload(focus)
-    );
+    let subject = caption::capital(metric.name());
+    let title = format!("{subject} by {what}: {}", caption::workload(focus));
     let mut canvas = Canvas::new(options.width, &title, &spread.setting);
     let names = spread
         .sides
         .iter()
-        .map(|name| name.strip_prefix("on ").unwrap_or(name).to_owned());
-    canvas.legend(&SERIES.into_iter().zip(names).collect::<Vec<_>>());
-    let frame = Frame::new(
-        &canvas,
-        shown
-            .iter()
-            .map(|(label, dots)| (label.clone(), notable(dots))),
-        4.0,
-    );
+        .map(|name| name.strip_prefix("on ").unwrap_or(name));
+    canvas.legend(SERIES.into_iter().zip(names));
+    let labels = shown
+        .iter()
+        .map(|(label, dots)| (label.clone(), notable(dots)));
+    let frame = Frame::new(&canvas, labels, 4.0);
+    let right = canvas.right();
     let rows = frame.place(&mut canvas, sides as f64 * STEP + 8.0);
     for row in rows.iter().step_by(2) {
-        canvas.rect(
-            (MARGIN, row.whole.start),
-            (canvas.right(), row.whole.end),
-            BAND,
-        );
+        canvas.rect((MARGIN, row.whole.start), (right, row.whole.end), BAND);
     }
     let ends = |dot: &Dot| metric.interval(dot.entry).unwrap_or((dot.value, dot.value));
     let text = |dot: &Dot| caption::value(dot.entry, metric, dot.value);
@@ -92,48 +88,28 @@ fn draw(
         size: Font::SMALL.size,
         ..Font::BOLD
     };
-    let end = canvas.right() - lowest.widest(dots().map(text)) - 10.0;
-    let scale = Scale::from_zero(
-        dots().flat_map(|dot| <[f64; 2]>::from(ends(dot))),
-        metric.unit(),
-        frame.left..end,
-    );
-    axes(
-        &mut canvas,
-        &scale,
-        &metric.title(focus.workload.is_none()),
-        frame.above(&rows),
-    );
+    let end = right - lowest.widest(dots().map(text)) - 10.0;
+    let values = dots().flat_map(|dot| <[f64; 2]>::from(ends(dot)));
+    let scale = Scale::from_zero(values, metric.unit(), frame.left..end);
+    let axis_title = metric.title(focus.workload.is_none());
+    axes(&mut canvas, &scale, &axis_title, frame.above(&rows));
 
     for (row, (label, dots)) in rows.iter().zip(&shown) {
         row.draw_label(&mut canvas);
         for dot in dots {
             let y = row.middle() + (dot.side as f64 - (sides - 1) as f64 / 2.0) * STEP;
-            let (low, high, symbol) = (
-                scale.at(ends(dot).0),
-                scale.at(ends(dot).1),
-                SERIES[dot.side],
-            );
+            let low = scale.at(ends(dot).0);
+            let high = scale.at(ends(dot).1);
+            let symbol = SERIES[dot.side];
+            let font = if wins(dot) { lowest } else { Font::SMALL };
             let label = format!("{label}, {}", spread.sides[dot.side]);
-            canvas.datum(
-                &label,
-                dot.value,
-                &caption::hover(dot.entry, dot.ranking),
-                |canvas| {
-                    canvas.target(
-                        (frame.left, y - STEP / 2.0),
-                        (canvas.right(), y + STEP / 2.0),
-                    );
-                    canvas.whisker((low, y), (high, y), symbol.1);
-                    canvas.symbol((scale.at(dot.value), y), symbol, 4.0);
-                    canvas.text(
-                        (high + 9.0, y),
-                        &text(dot),
-                        if wins(dot) { lowest } else { Font::SMALL },
-                        HPos::Left,
-                    );
-                },
-            );
+            let hover = caption::hover(dot.entry, dot.ranking);
+            canvas.datum(&label, dot.value, &hover, |canvas| {
+                canvas.target((frame.left, y - STEP / 2.0), (right, y + STEP / 2.0));
+                canvas.whisker((low, y), (high, y), symbol.1);
+                canvas.symbol((scale.at(dot.value), y), symbol, 4.0);
+                canvas.text((high + 9.0, y), &text(dot), font, HPos::Left);
+            });
         }
     }
     let notes = [
@@ -145,11 +121,7 @@ fn draw(
             .any(|dot| metric.interval(dot.entry).is_some())
             .then(|| "Whiskers are 95% intervals.".to_owned()),
     ];
-    caption::qualify(
-        &mut canvas,
-        metric,
-        dots().map(|dot| (dot.ranking, dot.entry)),
-        notes,
-    );
+    let entries = dots().map(|dot| (dot.ranking, dot.entry));
+    caption::qualify(&mut canvas, metric, entries, notes);
     Some(canvas)
 }

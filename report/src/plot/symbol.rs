@@ -1,4 +1,5 @@
-//! The symbols of series, as an element that plotters can draw in a plot or in a legend.
+//! The symbols that mark data points, as an element that the plotters crate can draw in a plot or
+//! in a legend.
 
 use plotters::element::{Drawable, PointCollection};
 use plotters::prelude::{Color, DrawingBackend, RGBColor};
@@ -6,19 +7,22 @@ use plotters_backend::DrawingErrorKind;
 
 /// A symbol's outline.
 #[derive(Clone, Copy)]
-pub(super) enum Shape {
+pub(super) enum Outline {
     Circle,
     Square,
     Diamond,
     Triangle,
     Ring,
+    /// A short solid line.
     Bar,
+    /// A short dashed line.
     Dash,
 }
 
-pub(super) type Symbol = (Shape, RGBColor);
+/// The outline and the colour that stand for one series.
+pub(super) type Symbol = (Outline, RGBColor);
 
-/// A symbol at a pixel.
+/// A symbol, with its position and its radius in pixels.
 pub(super) struct Mark {
     pub at: (i32, i32),
     pub symbol: Symbol,
@@ -26,6 +30,7 @@ pub(super) struct Mark {
 }
 
 impl Mark {
+    /// Draws the symbol, centred on its position.
     pub(super) fn draw_on<B: DrawingBackend>(
         &self,
         surface: &mut B,
@@ -35,12 +40,13 @@ impl Mark {
             symbol: (shape, colour),
             radius: r,
         } = *self;
-        let (filled, stroke) = (&colour.filled(), &colour.stroke_width(2));
+        let filled = &colour.filled();
+        let stroke = &colour.stroke_width(2);
         match shape {
-            Shape::Circle => surface.draw_circle(self.at, r.unsigned_abs(), filled, true),
-            Shape::Ring => surface.draw_circle(self.at, r.unsigned_abs(), stroke, false),
-            Shape::Square => surface.draw_rect((x - r, y - r), (x + r, y + r), filled, true),
-            Shape::Diamond => surface.fill_polygon(
+            Outline::Circle => surface.draw_circle(self.at, r.unsigned_abs(), filled, true),
+            Outline::Ring => surface.draw_circle(self.at, r.unsigned_abs(), stroke, false),
+            Outline::Square => surface.draw_rect((x - r, y - r), (x + r, y + r), filled, true),
+            Outline::Diamond => surface.fill_polygon(
                 [
                     (x - r - 1, y),
                     (x, y - r - 1),
@@ -49,14 +55,15 @@ impl Mark {
                 ],
                 filled,
             ),
-            Shape::Triangle => surface.fill_polygon(
+            Outline::Triangle => surface.fill_polygon(
                 [(x - r - 1, y + r), (x, y - r - 1), (x + r + 1, y + r)],
                 filled,
             ),
-            Shape::Bar => surface.draw_line((x - 6, y), (x + 7, y), stroke),
-            Shape::Dash => [x - 6, x + 2]
-                .into_iter()
-                .try_for_each(|x| surface.draw_line((x, y), (x + 5, y), &colour)),
+            Outline::Bar => surface.draw_line((x - 6, y), (x + 7, y), stroke),
+            Outline::Dash => {
+                surface.draw_line((x - 6, y), (x - 1, y), &colour)?;
+                surface.draw_line((x + 2, y), (x + 7, y), &colour)
+            }
         }
     }
 }

@@ -1,29 +1,26 @@
-//! One case over time, with its steps marked.
+//! Draws one case over many runs, and marks its *steps*: the lasting changes in its value.
 
 use plotters::style::Color;
 use plotters::style::text_anchor::HPos;
 
-use super::canvas::{BLUE, Canvas, GREEN, INK, Point, RED};
+use super::canvas::{Canvas, Point};
 use super::metric::Unit;
-use super::scale::{Above, Scale, axes, upright};
-use super::symbol::Shape;
+use super::palette::{BLUE, GREEN, INK, RED};
+use super::scale::{Above, Scale, axes, vertical_axis};
+use super::symbol::Outline;
 use super::words::Font;
 use super::{Chart, caption};
-use crate::history::{Digest, Figure, Series, Step, values};
+use crate::history::{Digest, Figure, Series, values};
 
-/// One figure of a series, if any run measured it.
+/// Draws one figure of a series, such as its time, if any run measured it.
 pub fn timeline(series: &Series, figure: Figure, width: u32) -> Option<Chart> {
-    let values = Some(values(&series.points, figure)).filter(|values| !values.is_empty())?;
-    let steps: Vec<&Step> = series
-        .steps
-        .iter()
-        .filter(|step| step.figure == figure)
-        .collect();
-    let setting = caption::capital(&caption::joined(
-        [Some(series.setting()), Some(series.machine())],
-        "; machine: ",
-    ));
-    let mut canvas = Canvas::new(width, series.name(), &setting);
+    let values = values(&series.points, figure);
+    if values.is_empty() {
+        return None;
+    }
+    let parts = [Some(series.setting.as_str()), Some(series.machine())];
+    let setting = caption::capital(&caption::joined(parts, "; machine: "));
+    let mut canvas = Canvas::new(width, &series.name, &setting);
     let (unit, name) = match figure {
         Figure::Time => (Unit::Seconds, "Median time".to_owned()),
         Figure::Requests => (Unit::Count, caption::capital(figure.name())),
@@ -35,12 +32,12 @@ pub fn timeline(series: &Series, figure: Figure, width: u32) -> Option<Chart> {
     } else {
         scale
     };
-    let (scale, across) = upright(&mut canvas, scale, &name, 170.0);
-    let (top, foot, n) = (scale.pixels.end, scale.pixels.start, series.points.len());
+    let (scale, across) = vertical_axis(&mut canvas, scale, &name, 170.0);
+    let n = series.points.len();
     let pitch = (across.end - across.start) / n as f64;
     let x = |at: usize| across.start + (at as f64 + 0.5) * pitch;
 
-    // Dates tell runs apart unless most were made on one day.
+    // The axis shows dates, unless the first and the last run are from the same day.
     let by_date = series.points[0].0.date != series.points[n - 1].0.date;
     let label = |run: &Digest| {
         if by_date {
@@ -54,12 +51,8 @@ pub fn timeline(series: &Series, figure: Figure, width: u32) -> Option<Chart> {
         .map(|at| (at as f64 + 0.5, label(series.points[at].0)))
         .collect();
     let results = Scale::labelled(0.0..n as f64, false, ticks, across.clone());
-    axes(
-        &mut canvas,
-        &results,
-        "Results, oldest first",
-        Above::Plot(&scale),
-    );
+    let axis_title = "Results, oldest first";
+    axes(&mut canvas, &results, axis_title, Above::Plot(&scale));
 
     let interval = |at: usize| {
         series.points[at]
@@ -81,22 +74,52 @@ pub fn timeline(series: &Series, figure: Figure, width: u32) -> Option<Chart> {
             .collect();
         canvas.area(&outline, BLUE.mix(0.18));
     }
-    canvas.path(
-        &values
-            .iter()
-            .map(|&(at, value)| (x(at), scale.at(value)))
-            .collect::<Vec<_>>(),
-        BLUE,
-        1,
-    );
+    let line: Vec<Point> = values
+        .iter()
+        .map(|&(at, value)| (x(at), scale.at(value)))
+        .collect();
+    canvas.path(&line, BLUE, 1);
+    draw_runs(&mut canvas, series, figure, &scale, x, pitch);
+    draw_steps(&mut canvas, series, figure, &scale, x);
 
+    let has_steps = series.steps.iter().any(|step| step.figure == figure);
+    let notes = [
+        banded.then_some("The band is each result's 95% interval."),
+        has_steps.then_some("An upright line marks a step."),
+        series
+            .points
+            .iter()
+            .any(|(_, reading)| reading.failed)
+            .then_some("A triangle marks a failure."),
+        (figure == Figure::Time)
+            .then_some("Results are unpaired: each was timed in a run of its own."),
+    ];
+    canvas.note(&caption::joined(notes, " "));
+    Some(canvas.finish("history"))
+}
+
+/// Draws a dot and a hover text for each run, or a triangle where the case failed. `x` gives
+/// the pixel of a run's index, and `pitch` is the distance between two runs.
+fn draw_runs(
+    canvas: &mut Canvas,
+    series: &Series,
+    figure: Figure,
+    scale: &Scale,
+    x: impl Fn(usize) -> f64,
+    pitch: f64,
+) {
+    let top = scale.pixels.end;
+    let foot = scale.pixels.start;
     for (at, (run, reading)) in series.points.iter().enumerate() {
         let value = figure.of(reading);
-        let what = value.map(|value| format!("{}: {}", figure.name(), figure.show(value)));
-        let Some(what) = what.or_else(|| reading.failed.then(|| "failed".to_owned())) else {
-            continue;
+        let what = match value {
+            Some(value) => format!("{}: {}", figure.name(), figure.show(value)),
+            None if reading.failed => "failed".to_owned(),
+            None => continue,
         };
-        let span = interval(at)
+        let span = reading
+            .interval
+            .filter(|_| figure == Figure::Time)
             .map(|(low, high)| format!("({} to {})", figure.show(low), figure.show(high)));
         let when = [
             Some(run.name()),
@@ -113,68 +136,54 @@ pub fn timeline(series: &Series, figure: Figure, width: u32) -> Option<Chart> {
             canvas.target((x(at) - pitch / 2.0, top), (x(at) + pitch / 2.0, foot));
             match value {
                 Some(value) if pitch >= 5.0 => {
-                    canvas.symbol(
-                        (x(at), scale.at(value)),
-                        (Shape::Circle, BLUE),
-                        (pitch / 3.0).clamp(2.0, 3.0),
-                    );
+                    let radius = (pitch / 3.0).clamp(2.0, 3.0);
+                    canvas.symbol((x(at), scale.at(value)), (Outline::Circle, BLUE), radius);
                 }
                 Some(_) => {}
-                None => canvas.symbol((x(at), foot - 6.0), (Shape::Triangle, INK), 4.0),
+                None => canvas.symbol((x(at), foot - 6.0), (Outline::Triangle, INK), 4.0),
             }
         });
     }
+}
 
+/// Draws a vertical line for each step, with its size where there is room. `x` gives the pixel
+/// of a run's index.
+fn draw_steps(
+    canvas: &mut Canvas,
+    series: &Series,
+    figure: Figure,
+    scale: &Scale,
+    x: impl Fn(usize) -> f64,
+) {
+    let top = scale.pixels.end;
+    let foot = scale.pixels.start;
+    let right = canvas.right();
+    // The right end of the last label.
     let mut taken = f64::MIN;
-    for step in &steps {
-        let (middle, colour) = (
-            x(step.from).midpoint(x(step.to)),
-            if step.ratio() > 1.0 { RED } else { GREEN },
-        );
-        let (before, after, change) = (
-            figure.show(step.before),
-            figure.show(step.after),
-            step.change(),
-        );
+    for step in series.steps.iter().filter(|step| step.figure == figure) {
+        let middle = x(step.from).midpoint(x(step.to));
+        let colour = if step.ratio() > 1.0 { RED } else { GREEN };
+        let before = figure.show(step.before);
+        let after = figure.show(step.after);
+        let change = step.change();
+        let label = format!("step at {}", series.points[step.to].0.name());
         let hover = format!("{change}: {before} to {after}\n{}", series.span(step));
-        canvas.datum(
-            &format!("step at {}", series.points[step.to].0.name()),
-            step.ratio(),
-            &hover,
-            |canvas| {
-                canvas.line((middle, top), (middle, foot), colour, 2);
-                let width = Font::BOLD.width(&change);
-                let left = if middle + 5.0 + width > across.end {
-                    middle - 5.0 - width
-                } else {
-                    middle + 5.0
+        canvas.datum(&label, step.ratio(), &hover, |canvas| {
+            canvas.line((middle, top), (middle, foot), colour, 2);
+            let width = Font::BOLD.width(&change);
+            let left = if middle + 5.0 + width > right {
+                middle - 5.0 - width
+            } else {
+                middle + 5.0
+            };
+            if left > taken {
+                let font = Font {
+                    colour,
+                    ..Font::BOLD
                 };
-                if left > taken {
-                    canvas.text(
-                        (left, top + 6.0),
-                        &change,
-                        Font {
-                            colour,
-                            ..Font::BOLD
-                        },
-                        HPos::Left,
-                    );
-                    taken = left + width + 4.0;
-                }
-            },
-        );
+                canvas.text((left, top + 6.0), &change, font, HPos::Left);
+                taken = left + width + 4.0;
+            }
+        });
     }
-    let notes = [
-        banded.then_some("The band is each result's 95% interval."),
-        (!steps.is_empty()).then_some("An upright line marks a step."),
-        series
-            .points
-            .iter()
-            .any(|(_, reading)| reading.failed)
-            .then_some("A triangle marks a failure."),
-        (figure == Figure::Time)
-            .then_some("Results are unpaired: each was timed in a run of its own."),
-    ];
-    canvas.note(&caption::joined(notes, " "));
-    Some(canvas.finish("history"))
 }

@@ -1,12 +1,14 @@
-//! Measures and breaks text with no font at hand, so that labels never overlap.
+//! Measures, wraps and escapes the text in charts. No font is at hand, so widths are upper
+//! estimates, which keep labels from overlapping.
 
 use plotters::style::{FontStyle, IntoFont, RGBColor, TextStyle};
 
-use super::canvas::{INK, MUTED};
+use super::palette::{INK, MUTED};
 
-/// These three have the same widths, and every common system has one of them.
+/// These three fonts have the same widths, and every common system has one of them.
 const FAMILY: &str = "Helvetica, Arial, Liberation Sans, sans-serif";
 
+/// A style of text. Its size is in pixels.
 #[derive(Clone, Copy)]
 pub(super) struct Font {
     pub size: f64,
@@ -38,6 +40,7 @@ impl Font {
         ..Self::NOTE
     };
 
+    /// The font as a style for the plotters crate.
     pub(super) fn style(self) -> TextStyle<'static> {
         let weight = if self.bold {
             FontStyle::Bold
@@ -50,7 +53,7 @@ impl Font {
             .color(&self.colour)
     }
 
-    /// An upper bound on a character's width.
+    /// An upper bound on a character's width in pixels.
     fn advance(self, c: char) -> f64 {
         let ems = match c {
             'i' | 'j' | 'l' | '\'' => 0.23,
@@ -69,10 +72,12 @@ impl Font {
         ems * self.size * if self.bold { 1.12 } else { 1.02 }
     }
 
+    /// An upper bound on a text's width in pixels.
     pub(super) fn width(self, text: &str) -> f64 {
         text.chars().map(|c| self.advance(c)).sum()
     }
 
+    /// The width of the widest of these texts.
     pub(super) fn widest(self, texts: impl IntoIterator<Item = impl AsRef<str>>) -> f64 {
         texts
             .into_iter()
@@ -80,8 +85,8 @@ impl Font {
             .fold(0.0, f64::max)
     }
 
-    /// At most `most` lines of at most this width. It breaks at a space if it can, else after
-    /// punctuation, else anywhere.
+    /// Wraps text into at most `most` lines of at most `width` pixels. A line breaks at a space if
+    /// it can, else after punctuation, else anywhere. Text that is left over becomes `…`.
     pub(super) fn wrap(self, text: &str, width: f64, most: usize) -> Vec<String> {
         let text = plain(text);
         let mut rest = text.trim();
@@ -113,7 +118,7 @@ impl Font {
         lines
     }
 
-    /// Where the first character that does not fit starts. The very first one always fits.
+    /// The byte offset of the first character that does not fit. The very first one always fits.
     fn overflow(self, text: &str, width: f64) -> Option<usize> {
         let mut used = 0.0;
         text.char_indices().find_map(|(at, c)| {
@@ -123,12 +128,12 @@ impl Font {
     }
 }
 
-/// The text without the characters that XML forbids.
+/// Replaces the characters that XML forbids.
 pub(super) fn plain(text: &str) -> String {
     chunkbench_model::text::printable(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
 }
 
-/// One line of text as it must be written in HTML or SVG, in an attribute too.
+/// Escapes one line of text for HTML or SVG, in an attribute too.
 pub fn escape(text: &str) -> String {
     plain(text)
         .replace('&', "&amp;")

@@ -1,7 +1,9 @@
-//! Which cases may be compared: those with the same data, and the same workload with the same settings.
+//! Decides which cases of several runs may be compared: those that read the same data, with the
+//! same workload and the same workload settings.
 //!
-//! Each array and each workload gets a label that is equal exactly where they are alike. It is the
-//! plain name, followed by whatever sets it apart from others of that name.
+//! Each array and each workload gets a label, and two are comparable exactly if their labels are
+//! equal. A label is the plain name, followed by whatever sets it apart from others of that name,
+//! such as `cells.h5ad X (seed 2)`.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ptr;
@@ -14,40 +16,48 @@ use super::{CaseRef, group};
 use chunkbench_model::record::{Basis, Case, Run};
 use chunkbench_model::workload::Workload;
 
-/// How far apart two sums of the same values may lie, as a share: if our own readers made both, who
-/// add in float64, and otherwise.
+/// The relative difference allowed between two sums of the same values, if our own readers
+/// computed both. They add in float64.
 const OWN_TOLERANCE: f64 = 1e-6;
+/// The relative difference allowed if a Python reader computed either sum, perhaps in float32.
 const PYTHON_TOLERANCE: f64 = 1e-4;
 
-/// All that a run shows about which array it read, and how.
+/// The facts that identify one array of a run, and the values that its workloads read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Identity {
     /// The array's path in INPUT.
     pub(crate) array: String,
+    /// The array's name for people, such as `cells.h5ad X 700x765 float32`.
     name: String,
+    /// The path or URL of INPUT.
     input: String,
+    /// A description of the part that was measured, if it was not the whole array.
     sampled: Option<String>,
     /// The seed, if the data was generated.
     seed: Option<u64>,
-    reads: BTreeMap<String, Read>,
+    /// The fingerprint of each workload, by the workload's name.
+    reads: BTreeMap<String, Fingerprint>,
 }
 
-/// What one workload read.
+/// A fingerprint of the values that one workload read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Read {
-    /// The settings that it depends on, such as `slice-obs 100`.
+struct Fingerprint {
+    /// The flags that the workload depends on, such as `slice-obs 100`.
     settings: Vec<String>,
-    /// Whether its selections come from a file, which may have changed and kept its name.
+    /// Whether the selections come from a trace file, which may have changed and kept its name.
     traced: bool,
+    /// The size of the selected values.
     selected_bytes: Option<u64>,
+    /// A checksum of the values, or empty if none was computed.
     digest: String,
-    /// The bits of its answer's sum, since JSON has no NaN.
+    /// The sum of the workload's answer, as the bits of an `f64`, since JSON has no NaN.
     sum: Option<u64>,
+    /// Whether one of our own readers computed `sum`, rather than a Python library.
     own_reader: bool,
 }
 
 impl Identity {
-    /// One for each array of a run.
+    /// The identity of each array of a run, in order of first appearance.
     pub(crate) fn of(run: &Run) -> Vec<Self> {
         let of_array = |cases: Vec<&Case>| {
             let array = run.array_of(cases[0]);
@@ -60,7 +70,7 @@ impl Identity {
                 seed: (!run.data.generator.is_empty()).then_some(run.params.seed),
                 reads: workloads
                     .iter()
-                    .map(|cases| (cases[0].workload.clone(), Read::of(run, cases)))
+                    .map(|cases| (cases[0].workload.clone(), Fingerprint::of(run, cases)))
                     .collect(),
             }
         };
@@ -71,7 +81,8 @@ impl Identity {
     }
 }
 
-impl Read {
+impl Fingerprint {
+    /// Builds the fingerprint from a run's cases of one workload on one array.
     fn of(run: &Run, cases: &[&Case]) -> Self {
         let workload = cases[0].workload.parse::<Workload>().ok();
         let settings = workload
@@ -102,31 +113,31 @@ impl Read {
         }
     }
 
-    /// Whether another run of the same workload shows that it read other values.
+    /// Whether the two fingerprints prove that different values were read. `same_path` says whether
+    /// both runs had the same INPUT path.
     fn differs_from(&self, other: &Self, same_path: bool) -> bool {
         if self.traced
-            && self
-                .selected_bytes
-                .zip(other.selected_bytes)
-                .is_some_and(|(a, b)| a != b)
+            && let (Some(a), Some(b)) = (self.selected_bytes, other.selected_bytes)
+            && a != b
         {
             return true;
         }
         if !self.digest.is_empty() && !other.digest.is_empty() {
             return self.digest != other.digest;
         }
-        let Some((a, b)) = self
-            .sum
-            .map(f64::from_bits)
-            .zip(other.sum.map(f64::from_bits))
-        else {
+        let (Some(a), Some(b)) = (self.sum, other.sum) else {
             return false;
         };
-        let tolerance = match (self.own_reader && other.own_reader, same_path) {
-            (true, _) => OWN_TOLERANCE,
-            (false, false) => PYTHON_TOLERANCE,
-            // In float32, a sum near zero is mostly rounding, which is too little against an equal path.
-            (false, true) => return false,
+        let a = f64::from_bits(a);
+        let b = f64::from_bits(b);
+        let tolerance = if self.own_reader && other.own_reader {
+            OWN_TOLERANCE
+        } else if same_path {
+            // In float32, a sum near zero is mostly rounding error. That is weaker evidence than an
+            // equal path.
+            return false;
+        } else {
+            PYTHON_TOLERANCE
         };
         a.is_nan() != b.is_nan() || (a - b).abs() > tolerance * a.abs().max(b.abs()).max(1.0)
     }
@@ -134,12 +145,15 @@ impl Read {
 
 /// The labels of one array in one run.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Names {
+pub(crate) struct ArrayLabels {
+    /// The label of the array's data.
     pub(crate) data: String,
+    /// The label of each workload, by the workload's name.
     workloads: HashMap<String, String>,
 }
 
-impl Names {
+impl ArrayLabels {
+    /// The label of a workload, or its plain name if it has none.
     pub(crate) fn workload<'n>(&'n self, workload: &'n str) -> &'n str {
         self.workloads
             .get(workload)
@@ -147,16 +161,17 @@ impl Names {
     }
 }
 
-/// The labels for each of these arrays.
-pub(crate) fn names(all: &[&Identity]) -> Vec<Names> {
-    let mut names = vec![Names::default(); all.len()];
+/// Labels each of these arrays. Arrays of the same name are told apart by seed, then by the sampled
+/// part, and then by the values that were read.
+pub(crate) fn names(all: &[&Identity]) -> Vec<ArrayLabels> {
+    let mut names = vec![ArrayLabels::default(); all.len()];
     for namesakes in group(0..all.len(), |&at| &all[at].name) {
         let first = all[namesakes[0]];
         let seeds_differ = namesakes.iter().any(|&at| all[at].seed != first.seed);
         let parts_differ = namesakes.iter().any(|&at| all[at].sampled != first.sampled);
         for same in group(namesakes, |&at| (all[at].seed, &all[at].sampled)) {
             let generated = all[same[0]].seed.is_some();
-            let versions = by_values(all, same, |_, read| !generated && !read.traced);
+            let versions = split_by_values(all, same, |_, read| !generated && !read.traced);
             let paths_differ =
                 group(&versions, |version| &all[version[0]].input).len() == versions.len();
             for (version, number) in versions.iter().zip(1..) {
@@ -172,16 +187,17 @@ pub(crate) fn names(all: &[&Identity]) -> Vec<Names> {
                 } else {
                     format!("version {number}")
                 };
-                let marks = [
-                    seed.filter(|_| seeds_differ)
-                        .map(|seed| format!("seed {seed}")),
-                    sampled
-                        .as_ref()
-                        .filter(|_| parts_differ)
-                        .map(|part| format!("sampled: {part}")),
-                    (versions.len() > 1).then_some(origin),
-                ];
-                let label = marked(name, marks.into_iter().flatten());
+                let mut marks = Vec::new();
+                if seeds_differ && let Some(seed) = seed {
+                    marks.push(format!("seed {seed}"));
+                }
+                if parts_differ && let Some(part) = sampled {
+                    marks.push(format!("sampled: {part}"));
+                }
+                if versions.len() > 1 {
+                    marks.push(origin);
+                }
+                let label = marked(name, &marks);
                 for &at in version {
                     names[at].data.clone_from(&label);
                 }
@@ -192,8 +208,8 @@ pub(crate) fn names(all: &[&Identity]) -> Vec<Names> {
     names
 }
 
-/// Labels the workloads of the arrays at these places, which hold the same data.
-fn name_workloads(all: &[&Identity], places: &[usize], names: &mut [Names]) {
+/// Labels the workloads of the arrays at the indices `places` of `all`, which hold the same data.
+fn name_workloads(all: &[&Identity], places: &[usize], names: &mut [ArrayLabels]) {
     let reads = places.iter().flat_map(|&at| {
         all[at]
             .reads
@@ -210,7 +226,7 @@ fn name_workloads(all: &[&Identity], places: &[usize], names: &mut [Names]) {
         let differing: Vec<usize> = (0..first.settings.len()).filter(differs).collect();
         let places = reads.iter().map(|&(at, ..)| at).collect();
         let versions = if first.traced {
-            by_values(all, places, |name, _| name == workload)
+            split_by_values(all, places, |name, _| name == workload)
         } else {
             vec![places]
         };
@@ -219,25 +235,28 @@ fn name_workloads(all: &[&Identity], places: &[usize], names: &mut [Names]) {
                 let settings = differing
                     .iter()
                     .filter_map(|&place| all[at].reads[workload].settings.get(place).cloned());
-                let marks =
-                    settings.chain((versions.len() > 1).then(|| format!("version {number}")));
+                let mut marks: Vec<String> = settings.collect();
+                if versions.len() > 1 {
+                    marks.push(format!("version {number}"));
+                }
                 names[at]
                     .workloads
-                    .insert(workload.clone(), marked(workload, marks));
+                    .insert(workload.clone(), marked(workload, &marks));
             }
         }
     }
 }
 
-/// Parts the arrays at these places where the workloads that `counts` picks read different values.
-fn by_values(
+/// Splits the arrays at the indices `places` of `all` into groups that read the same values. Only
+/// the workloads for which `counts` is true serve as evidence.
+fn split_by_values(
     all: &[&Identity],
     places: Vec<usize>,
-    counts: impl Fn(&str, &Read) -> bool,
+    counts: impl Fn(&str, &Fingerprint) -> bool,
 ) -> Vec<Vec<usize>> {
-    /// For each workload with its settings: what a group's members read, and from which path.
-    type Seen<'i> = HashMap<(&'i String, &'i [String]), (&'i Read, &'i String)>;
-    let mut groups: Vec<(Seen, Vec<usize>)> = Vec::new();
+    // Each group has its members, and for each workload with its settings, the best fingerprint so
+    // far with that run's INPUT path.
+    let mut groups: Vec<(HashMap<_, (&Fingerprint, &String)>, _)> = Vec::new();
     for at in places {
         let input = &all[at].input;
         let reads = all[at]
@@ -254,12 +273,15 @@ fn by_values(
             })
         });
         let place = fitting.unwrap_or(groups.len());
-        groups.resize_with(groups.len().max(place + 1), Default::default);
+        if fitting.is_none() {
+            groups.push((HashMap::new(), Vec::new()));
+        }
         let (seen, members) = &mut groups[place];
         members.push(at);
         for (key, read) in reads {
+            // A checksum is better evidence than a sum, and our own sum is better than Python's.
             let strength =
-                |read: &Read| (!read.digest.is_empty(), read.own_reader, read.sum.is_some());
+                |read: &Fingerprint| (!read.digest.is_empty(), read.own_reader, read.sum.is_some());
             if seen
                 .get(&key)
                 .is_none_or(|(other, _)| strength(read) > strength(other))
@@ -271,8 +293,8 @@ fn by_values(
     groups.into_iter().map(|(_, members)| members).collect()
 }
 
-fn marked(name: &str, marks: impl Iterator<Item = String>) -> String {
-    let marks: Vec<String> = marks.collect();
+/// The name, followed by the marks in brackets if there are any.
+fn marked(name: &str, marks: &[String]) -> String {
     if marks.is_empty() {
         name.to_owned()
     } else {
@@ -280,32 +302,31 @@ fn marked(name: &str, marks: impl Iterator<Item = String>) -> String {
     }
 }
 
-/// The labels of every case of some runs.
+/// Looks up the data label and the workload label of any case of some runs.
 pub(crate) struct Labels<'a> {
-    names: HashMap<(*const Run, &'a str), Names>,
+    /// The labels, by the run's address and the array's path.
+    names: HashMap<(*const Run, &'a str), ArrayLabels>,
 }
 
 impl<'a> Labels<'a> {
+    /// Labels the arrays and workloads of these runs.
     pub(crate) fn of(runs: impl IntoIterator<Item = &'a Run>) -> Self {
-        let (mut keys, mut identities) = (Vec::new(), Vec::new());
+        let mut keys = Vec::new();
+        let mut identities = Vec::new();
         for run in runs {
-            let arrays = group(&run.cases, |&case| run.array_of(case));
-            keys.extend(
-                arrays
-                    .iter()
-                    .map(|cases| (ptr::from_ref(run), run.array_of(cases[0]))),
-            );
+            for cases in group(&run.cases, |&case| run.array_of(case)) {
+                keys.push((ptr::from_ref(run), run.array_of(cases[0])));
+            }
             identities.extend(Identity::of(run));
         }
+        let identities: Vec<&Identity> = identities.iter().collect();
         Self {
-            names: keys
-                .into_iter()
-                .zip(names(&identities.iter().collect::<Vec<_>>()))
-                .collect(),
+            names: keys.into_iter().zip(names(&identities)).collect(),
         }
     }
 
-    fn names(&self, at: CaseRef<'a>) -> &Names {
+    /// The labels of a case's array.
+    fn names(&self, at: CaseRef<'a>) -> &ArrayLabels {
         &self.names[&(ptr::from_ref(at.run), at.run.array_of(at.case))]
     }
 

@@ -1,43 +1,49 @@
-//! A row of a ranking, which is also a side of the gate and a point in a history.
+//! One row of a ranking, with its times. The regression gate and the history use it too.
+//!
+//! A run first *screens* all cases for a few rounds, drops the slow ones, and then *confirms* the
+//! rest with more rounds. Two times are *paired* if they come from the same round of one run.
 
 use super::CaseRef;
 use super::time::seconds;
 use crate::stats::{Ratio, log_ratios, median, median_interval};
 use chunkbench_model::record::{Case, Phase, Sample};
 
-/// One choice in a ranking.
+/// One ranked choice: a layout, with the way it is read.
 #[derive(Clone, Debug)]
 pub struct Entry<'a> {
-    /// What sets it apart from the others, such as `zarr3 256x1024 zstd:3, read 1024x-1`.
+    /// The words that set this entry apart, such as `zarr3 256x1024 zstd:3, read 1024x-1`.
     pub label: String,
-    /// Its case, or in an overall ranking one case for each workload.
+    /// The entry's case, or in an overall ranking one case for each workload.
     pub cases: Vec<CaseRef<'a>>,
-    /// The ranked times by round: of the confirming rounds if it has any, else of the screening.
-    /// Overall, each is the weighted geometric mean across the workloads.
+    /// Each round's number and seconds, from the confirming rounds if there are any, and else from
+    /// the screening. In an overall ranking, each time is the weighted geometric mean of the
+    /// workloads.
     pub times: Vec<(u32, f64)>,
-    /// Their median in seconds.
+    /// The median of `times`, in seconds.
     pub time: f64,
     /// The median's 95% interval, which needs 6 rounds.
     pub interval: Option<(f64, f64)>,
-    /// Whether it was dropped after screening.
+    /// Whether the entry was dropped after screening.
     pub screened_out: bool,
-    /// Its tier, from 1. It has none if it has too few rounds to tell, or no paired ones.
+    /// The tier, from 1. Entries of one tier are not clearly different. `None` if there are too few
+    /// paired rounds to tell.
     pub tier: Option<u32>,
-    /// Whether it is the baseline.
+    /// Whether this entry is the baseline that the others are compared with.
     pub baseline: bool,
-    /// The baseline's time over its own: above 1 is faster.
+    /// The baseline's time divided by this entry's: above 1 is faster.
     pub speedup: Option<Ratio>,
-    /// The times of the screening, which are all that pairs with a choice that was dropped.
+    /// The screening times, which are the only ones that can be paired with a dropped entry's.
     screening: Vec<(u32, f64)>,
 }
 
 impl<'a> Entry<'a> {
-    /// One case alone. It is `None` before its first sample.
+    /// An unlabelled entry for a single case, or `None` if the case has no sample.
     pub(crate) fn of(at: CaseRef<'a>, includes_open: bool) -> Option<Self> {
         Self::new(String::new(), &[(at, 1.0)], includes_open)
     }
 
-    /// A choice's case for each workload, with that workload's weight.
+    /// Builds an entry from a choice's case for each workload, with that workload's weight. Returns
+    /// `None` if the cases have no round in common.
     pub(super) fn new(
         label: String,
         weighted: &[(CaseRef<'a>, f64)],
@@ -52,7 +58,8 @@ impl<'a> Entry<'a> {
             confirmed
         };
         let seconds = || times.iter().map(|&(_, time)| time);
-        let (time, interval) = (median(seconds())?, median_interval(seconds()));
+        let time = median(seconds())?;
+        let interval = median_interval(seconds());
         Some(Self {
             label,
             cases: weighted.iter().map(|&(at, _)| at).collect(),
@@ -67,12 +74,13 @@ impl<'a> Entry<'a> {
         })
     }
 
-    /// Its first case, which has the layout and the role that all its cases share.
+    /// The entry's first case, which has the layout and the role that all its cases share.
     pub fn case(&self) -> &'a Case {
         self.cases[0].case
     }
 
-    /// The median of a figure over its samples, summed over its cases, if each case measured it.
+    /// Takes the median of a value over each case's samples, and sums those medians. Returns `None`
+    /// if a case did not measure the value.
     pub fn figure(&self, of: impl Fn(&Sample) -> Option<f64>) -> Option<f64> {
         self.cases
             .iter()
@@ -80,15 +88,15 @@ impl<'a> Entry<'a> {
             .sum()
     }
 
-    /// The same for a whole number, such as requests or bytes.
+    /// Like [`Self::figure`], for a whole number such as requests or bytes.
     pub fn count(&self, of: impl Fn(&Sample) -> Option<u64>) -> Option<f64> {
         self.figure(|sample| of(sample).map(|number| number as f64))
     }
 
-    /// The logarithms of its time over another's, in each round in which both took turns.
+    /// The logarithm of this entry's time divided by `other`'s, for each paired round.
     pub(crate) fn log_ratios_to(&self, other: &Self) -> Vec<f64> {
-        let (a, b) = (self.cases[0].run, other.cases[0].run);
-        if !std::ptr::eq(a, b) || a.unpaired {
+        let run = self.cases[0].run;
+        if !std::ptr::eq(run, other.cases[0].run) || run.unpaired {
             return Vec::new();
         }
         let logs = log_ratios(&self.times, &other.times);
@@ -99,7 +107,7 @@ impl<'a> Entry<'a> {
         }
     }
 
-    /// Its time over another's, paired by round where both took turns in one run.
+    /// This entry's time divided by `other`'s: by paired rounds if there are any, else by medians.
     pub fn ratio_to(&self, other: &Self) -> Option<Ratio> {
         Ratio::from_logs(&self.log_ratios_to(other))
             .or_else(|| Ratio::unpaired(&self.times, &other.times))
@@ -111,17 +119,12 @@ fn times(weighted: &[(CaseRef, f64)], phase: Phase, includes_open: bool) -> Vec<
     let total: f64 = weighted.iter().map(|(_, weight)| weight).sum();
     let mut factors: Vec<(u32, f64)> = Vec::new();
     for (at, weight) in weighted {
-        let samples = at
-            .case
-            .samples
-            .iter()
-            .filter(|sample| sample.phase == phase);
-        factors.extend(samples.map(|sample| {
-            (
-                sample.round,
-                seconds(sample, includes_open).powf(weight / total),
-            )
-        }));
+        for sample in &at.case.samples {
+            if sample.phase == phase {
+                let factor = seconds(sample, includes_open).powf(weight / total);
+                factors.push((sample.round, factor));
+            }
+        }
     }
     factors.sort_by_key(|&(round, _)| round);
     if weighted.len() == 1 {

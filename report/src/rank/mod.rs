@@ -1,8 +1,10 @@
-//! The one ranking that the terminal, the page, the history, `tune` and the gate share.
+//! Ranks cases by time. The terminal, the page, the history, `tune` and the regression gate all use
+//! this one ranking.
 //!
-//! A ranking compares *choices* (layouts and read chunks) under one *setting* (data, store, link,
-//! reader, workers, ...) for one workload, or overall. The axis of `--base` is always a choice,
-//! and so are the settings of the reader when there is only one layout.
+//! An *axis* is one respect in which cases differ, such as chunks or store. A ranking compares
+//! *choices* (layouts and read chunks) under one *setting* (data, store, link, reader, workers,
+//! ...), for one workload or overall. The axis of `--base` always counts as a choice. So do the
+//! reader and its options, when there is only one layout.
 
 mod alike;
 mod entry;
@@ -23,6 +25,7 @@ pub(crate) use tiers::LEVEL;
 pub use tiers::{MARGIN, rounds_for_tiers};
 pub(crate) use time::Timing;
 pub use time::{case_time, case_times, is_ranked};
+pub(crate) use words::store_kind;
 pub use words::{data_name, describe, run_name};
 
 /// A case, and the run that it belongs to.
@@ -30,7 +33,7 @@ pub use words::{data_name, describe, run_name};
 pub struct CaseRef<'a> {
     /// The run.
     pub run: &'a Run,
-    /// The case's place in the run.
+    /// The case's index in the run's cases.
     pub index: usize,
     /// The case.
     pub case: &'a Case,
@@ -46,7 +49,7 @@ pub fn cases(runs: &[Run]) -> impl Iterator<Item = CaseRef<'_>> + Clone {
     })
 }
 
-/// A case's status and its reason. One that the run never reached counts as skipped.
+/// A case's status and the reason for it. A case that the run never reached counts as skipped.
 pub fn outcome(case: &Case) -> (Status, &str) {
     match case.status {
         Status::Ok if case.samples.is_empty() => {
@@ -61,10 +64,10 @@ pub fn outcome(case: &Case) -> (Status, &str) {
 pub struct Ranking<'a> {
     /// The workload, or `None` for the overall ranking.
     pub workload: Option<&'a str>,
-    /// What it covers: its workload, with the settings that set it apart from another run's, or each
-    /// workload of an overall ranking with its weight. Rankings compare only if this and `data` are equal.
+    /// The label of the workload, or in an overall ranking of each workload with its weight. Two
+    /// rankings are comparable only if both `covers` and `data` are equal.
     pub covers: Vec<String>,
-    /// Whether it is an overall ranking that leaves out workloads, since some of its rows lack them.
+    /// Whether this is an overall ranking that leaves out workloads which some runs lack.
     pub partial: bool,
     /// The data's name, with whatever sets it apart from other data of that name.
     pub data: String,
@@ -76,7 +79,7 @@ pub struct Ranking<'a> {
     pub includes_open: bool,
     /// Whether all entries took turns in one run.
     pub paired: bool,
-    /// Confirmed entries by median, then those dropped after screening. It is never empty.
+    /// The confirmed entries by median time, then those dropped after screening. Never empty.
     pub entries: Vec<Entry<'a>>,
 }
 
@@ -97,15 +100,14 @@ impl<'a> Ranking<'a> {
             .to_owned()
     }
 
-    /// The entries that cannot be told from the fastest. With too few rounds for tiers, that is
-    /// only the one with the lowest median.
+    /// The entries of the first tier. With too few rounds for tiers, only the fastest entry.
     pub fn best(&self) -> impl Iterator<Item = &Entry<'a>> {
-        let has_tiers = self.entries[0].tier.is_some();
-        self.entries[..1].iter().chain(
-            self.entries[1..]
-                .iter()
-                .filter(move |entry| has_tiers && entry.tier == Some(1)),
-        )
+        let (fastest, others) = self.entries.split_at(1);
+        let has_tiers = fastest[0].tier.is_some();
+        let tied = others
+            .iter()
+            .filter(move |entry| has_tiers && entry.tier == Some(1));
+        fastest.iter().chain(tied)
     }
 
     /// The baseline's entry, if the baseline has numbers here.
@@ -129,19 +131,18 @@ pub fn rank_cases<'a>(
     let saved = cases
         .iter()
         .find_map(|at| at.run.baseline.parse::<Base>().ok());
-    let context = Context::new(&cases, base.or(saved.as_ref()));
+    let ranker = Ranker::new(&cases, base.or(saved.as_ref()));
     let mut rankings = Vec::new();
-    for setting in group(cases, |&at| {
-        (context.labels.data(at), context.key(at.case, false))
-    }) {
-        let workloads = group(setting.iter().copied(), |&at| context.labels.workload(at));
+    let setting_key = |&at: &CaseRef<'a>| (ranker.labels.data(at), ranker.key(at.case, false));
+    for setting in group(cases, setting_key) {
+        let workloads = group(setting.iter().copied(), |&at| ranker.labels.workload(at));
         for cases in &workloads {
-            let covers = vec![context.labels.workload(cases[0]).to_owned()];
+            let covers = vec![ranker.labels.workload(cases[0]).to_owned()];
             let choices: Vec<_> = cases.iter().map(|&at| vec![(at, 1.0)]).collect();
-            rankings.extend(context.ranking(Some(&cases[0].case.workload), covers, &choices));
+            rankings.extend(ranker.ranking(Some(&cases[0].case.workload), covers, &choices));
         }
         if workloads.len() > 1 {
-            rankings.extend(context.overall(&setting, &workloads));
+            rankings.extend(ranker.overall(&setting, &workloads));
         }
     }
     rankings
@@ -156,7 +157,9 @@ pub fn group<T, K: Eq + std::hash::Hash>(
     let mut groups: Vec<Vec<T>> = Vec::new();
     for item in items {
         let place = *places.entry(key(&item)).or_insert(groups.len());
-        groups.resize_with(groups.len().max(place + 1), Vec::new);
+        if place == groups.len() {
+            groups.push(Vec::new());
+        }
         groups[place].push(item);
     }
     groups
@@ -179,17 +182,21 @@ pub(crate) fn runs_of<'a>(cases: &[CaseRef<'a>]) -> Vec<&'a Run> {
         .collect()
 }
 
-/// What all rankings of a set of cases share.
-struct Context<'a, 'b> {
+/// Builds the rankings of one set of cases, and holds what those rankings share.
+struct Ranker<'a, 'b> {
+    /// The value of `--base`, which picks the baseline.
     base: Option<&'b Base>,
+    /// The axes that count as choices. All others, except the workload, make up the setting.
     choices: Vec<Axis>,
+    /// The axes on which the cases differ.
     varying: Vec<Axis>,
     several_arrays: bool,
     labels: Labels<'a>,
     timing: Timing,
 }
 
-impl<'a, 'b> Context<'a, 'b> {
+impl<'a, 'b> Ranker<'a, 'b> {
+    /// Decides which axes count as choices for these cases.
     fn new(cases: &[CaseRef<'a>], base: Option<&'b Base>) -> Self {
         let varying: Vec<Axis> = Axis::all()
             .filter(|axis| axis.values(cases.iter().map(|at| at.case)).len() > 1)
@@ -198,27 +205,31 @@ impl<'a, 'b> Context<'a, 'b> {
         let mut choices: Vec<Axis> = Axis::all()
             .filter(|&axis| axis <= Axis::ReadChunks)
             .collect();
-        choices.extend(
-            base.map(|base| base.axis)
-                .filter(|&axis| axis > Axis::ReadChunks),
-        );
+        if let Some(base) = base
+            && base.axis > Axis::ReadChunks
+        {
+            choices.push(base.axis);
+        }
         if !choices.iter().any(|axis| varying.contains(axis)) {
             choices
                 .extend(Axis::all().filter(|axis| (Axis::Workers..=Axis::Reader).contains(axis)));
         }
         if choices.contains(&Axis::Reader) {
-            // These apply to some readers only. As settings, they would put each reader in a ranking of its own.
+            // These apply to some readers only. As settings, they would put each reader in a
+            // ranking of its own.
             choices.extend([Axis::ThreadsPerWorker, Axis::InFlight, Axis::Python]);
         }
         if choices.contains(&Axis::Store) || choices.contains(&Axis::Network) {
-            // A server has no page cache, for one. As a setting, that would put it in another ranking than a folder.
+            // These apply to some stores only: a server has no page cache. As settings, they would
+            // put a server and a folder in different rankings.
             let is_partial = |axis: &Axis| cases.iter().any(|at| axis.of(at.case).is_empty());
             choices.extend([Axis::Cache, Axis::InFlight].into_iter().filter(is_partial));
         }
         choices.sort();
         choices.dedup();
         let runs = runs_of(cases);
-        let (labels, timing) = (Labels::of(runs.iter().copied()), Timing::of(runs));
+        let labels = Labels::of(runs.iter().copied());
+        let timing = Timing::of(runs);
         let several_arrays = cases
             .iter()
             .any(|&at| labels.data(at) != labels.data(cases[0]));
@@ -232,15 +243,17 @@ impl<'a, 'b> Context<'a, 'b> {
         }
     }
 
-    /// A case's values on the axes that are choices, or on those that are the setting.
+    /// A case's values on the choice axes if `choice` is true, and else on the setting's axes.
     fn key(&self, case: &'a Case, choice: bool) -> Vec<Cow<'a, str>> {
         let axes = Axis::all()
             .filter(|axis| *axis != Axis::Workload && self.choices.contains(axis) == choice);
         axes.map(|axis| axis.of(case)).collect()
     }
 
+    /// Describes a case's setting, such as `on s3://bench, native reader, 2 workers`.
     fn setting(&self, at: CaseRef<'a>) -> String {
         let case = at.case;
+        // An axis is named if it varies between settings, or if it is `always` worth naming.
         let part = |axis: Axis, always: bool| {
             let varies = self.varying.contains(&axis);
             let shown = if self.choices.contains(&axis) {
@@ -275,6 +288,7 @@ impl<'a, 'b> Context<'a, 'b> {
         }
     }
 
+    /// Describes a case's choice: its layout, and its value on each other choice axis that varies.
     fn label(&self, CaseRef { run, case, .. }: CaseRef, several_runs: bool) -> String {
         let axes = self
             .choices
@@ -282,7 +296,9 @@ impl<'a, 'b> Context<'a, 'b> {
             .filter(|axis| !axis.is_layout() && self.varying.contains(axis));
         let mut parts = vec![case.layout.to_string()];
         parts.extend(axes.filter_map(|&axis| describe(axis, case)));
-        parts.extend(several_runs.then(|| format!("run {}", run_name(run))));
+        if several_runs {
+            parts.push(format!("run {}", run_name(run)));
+        }
         parts.join(", ")
     }
 
@@ -294,16 +310,16 @@ impl<'a, 'b> Context<'a, 'b> {
     ) -> Option<Ranking<'a>> {
         let runs = runs_of(cases).len();
         // The first run's weights hold for all, since means with different weights do not compare.
-        let shared: Vec<(&str, f64)> = (workloads
+        let shared: Vec<(&str, f64)> = workloads
             .iter()
-            .filter(|cases| runs_of(cases).len() == runs))
-        .map(|cases| {
-            (
-                self.labels.workload(cases[0]),
-                cases[0].case.weight_or_one(),
-            )
-        })
-        .collect();
+            .filter(|cases| runs_of(cases).len() == runs)
+            .map(|cases| {
+                (
+                    self.labels.workload(cases[0]),
+                    cases[0].case.weight_or_one(),
+                )
+            })
+            .collect();
         let weights: HashMap<&str, f64> = shared.iter().copied().collect();
         let weighted = cases
             .iter()
@@ -324,7 +340,8 @@ impl<'a, 'b> Context<'a, 'b> {
         })
     }
 
-    /// Ranks choices, each of which has a case and a weight for each workload.
+    /// Ranks choices, each of which has a case and a weight for each workload. Returns `None` if no
+    /// choice has a time.
     fn ranking(
         &self,
         workload: Option<&'a str>,
@@ -341,6 +358,9 @@ impl<'a, 'b> Context<'a, 'b> {
                 Entry::new(self.label(cases[0].0, several_runs), cases, includes_open)
             })
             .collect();
+        if entries.is_empty() {
+            return None;
+        }
 
         // A run that ended while it was screening has dropped nothing.
         if entries.iter().all(|entry| entry.screened_out) {
@@ -349,25 +369,13 @@ impl<'a, 'b> Context<'a, 'b> {
             }
         }
 
-        let is_current = |entry: &Entry| entry.case().current;
-        let baseline = match self.base {
-            Some(base) => {
-                let held = || {
-                    entries
-                        .iter()
-                        .enumerate()
-                        .filter(|(_, entry)| base.holds(entry.case()))
-                };
-                held()
-                    .find(|(_, entry)| is_current(entry))
-                    .or_else(|| held().next())
-                    .map(|(place, _)| place)
-            }
-            None => entries
-                .iter()
-                .position(is_current)
-                .or((!entries.is_empty()).then_some(0)),
-        };
+        // Of the entries that `--base` allows, the baseline is the current layout, or else the
+        // first.
+        let is_allowed = |entry: &Entry| self.base.is_none_or(|base| base.holds(entry.case()));
+        let baseline = entries
+            .iter()
+            .position(|entry| is_allowed(entry) && entry.case().current)
+            .or_else(|| entries.iter().position(is_allowed));
         if let Some(place) = baseline {
             entries[place].baseline = true;
             let baseline = entries[place].clone();
@@ -385,7 +393,7 @@ impl<'a, 'b> Context<'a, 'b> {
         if paired {
             tiers::assign(&mut entries);
         }
-        (!entries.is_empty()).then(|| Ranking {
+        Some(Ranking {
             workload,
             covers,
             partial: false,

@@ -1,4 +1,8 @@
-//! Tiers: which entries cannot be told from the best one that is left.
+//! Sorts a ranking's entries into tiers. The fastest entry that is left *leads* a tier, and those
+//! that are not clearly slower than it share that tier.
+//!
+//! "Clearly" means by a statistical test over paired rounds, which are rounds of one run in which
+//! both entries were timed.
 
 use super::entry::Entry;
 use crate::stats::{log_ratios, no_overlap_test, rounds_needed, sign_test, step_down};
@@ -8,25 +12,20 @@ pub const MARGIN: f64 = 1.03;
 /// The chance of calling a difference clear when there is none.
 pub(crate) const LEVEL: f64 = 0.05;
 
-/// The comparisons that a leader among this many entries stands for. The data chose the leader, and
-/// any entry could have led any other, so each pair counts in both directions.
+/// The number of comparisons to correct for, among this many entries. The data chose the leader,
+/// and any entry could have led any other, so each pair counts in both directions.
 fn comparisons(entries: usize) -> usize {
     entries.saturating_mul(entries.saturating_sub(1))
 }
 
-/// The paired rounds that the sign test needs for this many entries. With a few less, an entry
-/// leaves a tier only if its times do not overlap with the leader's at all.
+/// The number of paired rounds that the sign test needs for this many entries. With a few less, an
+/// entry leaves a tier only if its times do not overlap with the leader's at all.
 pub fn rounds_for_tiers(entries: usize) -> usize {
     rounds_needed(comparisons(entries), LEVEL)
 }
 
-/// Which of the other entries are clearly slower than the leader, from the p-value of each. One that
-/// is found slower could not have led, and no longer counts against the rest.
-fn clearly_slower(p_values: &[f64]) -> Vec<bool> {
-    step_down(p_values, LEVEL, |undecided| comparisons(undecided + 1))
-}
-
-/// The chance that an entry that is as fast as the leader looks so much slower. `logs` are its paired ratios.
+/// The chance that an entry as fast as the leader would look this much slower. `logs` are the
+/// logarithms of its time divided by the leader's, for each paired round.
 fn p_value(entry: &Entry, leader: &Entry, logs: &[f64]) -> f64 {
     let slowest = leader
         .times
@@ -34,17 +33,15 @@ fn p_value(entry: &Entry, leader: &Entry, logs: &[f64]) -> f64 {
         .map(|&(_, time)| time)
         .fold(0.0, f64::max);
     if entry.times.iter().all(|&(_, time)| time > slowest * MARGIN) {
-        // The sign test finds such an entry slower too wherever it has enough rounds to find anything,
-        // so the two tests together err no more often than one.
+        // The sign test finds such an entry slower too, if it has enough rounds to find anything.
+        // So the two tests together err no more often than one.
         return no_overlap_test(logs.len());
     }
-    sign_test(
-        logs.iter().filter(|&&log| log > MARGIN.ln()).count(),
-        logs.len(),
-    )
+    let slower_rounds = logs.iter().filter(|&&log| log > MARGIN.ln()).count();
+    sign_test(slower_rounds, logs.len())
 }
 
-/// Gives a tier to each entry that has enough paired rounds. The entries are sorted by median.
+/// Gives a tier to each entry that has enough paired rounds. `entries` must be sorted by median.
 pub(super) fn assign(entries: &mut [Entry]) {
     let mut left: Vec<&mut Entry> = entries
         .iter_mut()
@@ -65,7 +62,8 @@ pub(super) fn assign(entries: &mut [Entry]) {
             .zip(&ratios)
             .map(|(entry, logs)| p_value(entry, leader, logs))
             .collect();
-        let slower = clearly_slower(&p_values);
+        // An entry found slower could not have led, so it no longer counts against the rest.
+        let slower = step_down(&p_values, LEVEL, |undecided| comparisons(undecided + 1));
         let next = slower
             .iter()
             .position(|&slower| slower)

@@ -1,4 +1,5 @@
-//! A case's time. The terminal, the page, the history, the exports, the gate and `tune` all take it from here.
+//! Defines the time by which a case is ranked. The terminal, the page, the history, the exports,
+//! the regression gate and `tune` all take it from here.
 
 use crate::stats::median;
 use chunkbench_model::record::{Case, Phase, Run, Sample, Status};
@@ -8,28 +9,28 @@ pub fn is_ranked(case: &Case) -> bool {
     case.status == Status::Ok && !case.samples.is_empty()
 }
 
-/// Says for the cases of some runs whether opening the array counts towards their time.
+/// Decides, for the cases of some runs, whether opening the array counts towards their time.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Timing {
+    /// Whether the cases have different HDF5 page sizes.
     page_sizes_vary: bool,
 }
 
 impl Timing {
+    /// Looks at the ranked cases of these runs.
     pub(crate) fn of<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Self {
         let cases = runs
             .into_iter()
             .flat_map(|run| &run.cases)
             .filter(|case| is_ranked(case));
         let mut pages = cases.map(|case| case.layout.typed().and_then(|layout| layout.hdf5_page));
-        Self {
-            page_sizes_vary: pages
-                .next()
-                .is_some_and(|first| pages.any(|page| page != first)),
-        }
+        let first = pages.next();
+        let page_sizes_vary = first.is_some_and(|first| pages.any(|page| page != first));
+        Self { page_sizes_vary }
     }
 
-    /// Whether these cases, which are compared with each other, are timed as open plus read. That is
-    /// so where a store is remote or page sizes vary, since a layout then decides how long opening takes.
+    /// Whether these cases, which are compared with each other, are timed as open plus read. They
+    /// are if a store is remote or page sizes vary, since the layout then affects the time to open.
     pub(crate) fn includes_open<'a>(
         self,
         mut cases: impl Iterator<Item = &'a Case> + Clone,
@@ -38,7 +39,8 @@ impl Timing {
             && cases.all(|case| case.samples.iter().all(|sample| sample.open_s.is_some()))
     }
 
-    /// The seconds of each round that ranks a case: the confirming rounds if it has any, and else the screening.
+    /// The seconds of each round that ranks a case: the confirming rounds if it has any, and else
+    /// the earlier screening rounds.
     pub(crate) fn seconds(self, case: &Case) -> Vec<f64> {
         let includes_open = self.includes_open(std::iter::once(case));
         let confirmed = case
@@ -55,8 +57,12 @@ impl Timing {
     }
 }
 
+/// A sample's time in seconds, with the time to open the array if `includes_open`.
 pub(super) fn seconds(sample: &Sample, includes_open: bool) -> f64 {
-    sample.elapsed_s + sample.open_s.filter(|_| includes_open).unwrap_or(0.0)
+    match sample.open_s {
+        Some(open) if includes_open => sample.elapsed_s + open,
+        _ => sample.elapsed_s,
+    }
 }
 
 /// The seconds of each round by which a case of this run is ranked.
@@ -64,7 +70,7 @@ pub fn case_times(run: &Run, case: &Case) -> Vec<f64> {
     Timing::of([run]).seconds(case)
 }
 
-/// The time by which a case of this run is ranked, in seconds. It has none before its first sample.
+/// The median seconds by which a case of this run is ranked, or `None` before its first sample.
 pub fn case_time(run: &Run, case: &Case) -> Option<f64> {
     median(case_times(run, case))
 }

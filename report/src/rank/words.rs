@@ -1,14 +1,17 @@
-//! What data, runs and the values of axes are called.
+//! The names that reports use for arrays, runs, stores and a case's other properties.
 
 use chunkbench_model::axis::Axis;
 use chunkbench_model::record::{Case, Run};
 use chunkbench_model::shape::join;
+use chunkbench_model::store_url::StoreKind;
 
-/// What a run's array is called: `cells.h5ad X 700x765 float32`. Different data may have one name.
+/// The name of a run's first array, such as `cells.h5ad X 700x765 float32`. Different data may have
+/// the same name.
 pub fn data_name(run: &Run) -> String {
     array_name(run, &run.data.array)
 }
 
+/// The name of the array at the path `array` in a run's INPUT.
 pub(super) fn array_name(run: &Run, array: &str) -> String {
     let data = &run.data;
     let file = data
@@ -40,12 +43,24 @@ pub fn run_name(run: &Run) -> &str {
     }
 }
 
-/// A case's value on an axis in words, or `None` where it says nothing.
+/// The kind of a case's store: `disk`, `memory` or a scheme such as `s3`. Unlike the store's path,
+/// it stays the same when a run moves to another checkout or bucket.
+pub(crate) fn store_kind(case: &Case) -> &str {
+    match case.store.kind() {
+        StoreKind::Memory => "memory",
+        StoreKind::Remote(scheme) => scheme,
+        StoreKind::Folder => "disk",
+    }
+}
+
+/// Describes a case's value on an axis, such as `2 workers`. `None` if the axis does not apply.
 pub fn describe(axis: Axis, case: &Case) -> Option<String> {
     let value = axis.of(case);
+    if value.is_empty() {
+        return None;
+    }
     let plural = if value == "1" { "" } else { "s" };
     Some(match axis {
-        _ if value.is_empty() => return None,
         Axis::Network if !case.simulated() => "no simulated link".to_owned(),
         Axis::Network => format!("simulated {value} link"),
         Axis::Store if value == "." => "in the current folder".to_owned(),

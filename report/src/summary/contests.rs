@@ -1,4 +1,8 @@
-//! The same choices on several stores, with several readers or for several workloads.
+//! Compares the same layouts on several stores, with several readers or for several workloads, and
+//! says in sentences whether the winner differs.
+//!
+//! A *contest* is a set of rankings that differ in one of those respects, and each ranking is a
+//! *side* of the contest.
 
 use std::collections::{HashMap, HashSet};
 
@@ -10,7 +14,7 @@ use chunkbench_model::units::duration;
 
 /// What differs between the sides of a contest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Across {
+pub(crate) enum Across {
     /// The store or the link.
     Stores,
     /// The reader or its Python environment.
@@ -20,7 +24,8 @@ pub enum Across {
 }
 
 impl Across {
-    /// The axes that may differ between sides. Not all of them apply to every store or reader.
+    /// The axes that may differ between sides. The first two are the respect itself. The others go
+    /// with it, since they do not apply to every store or reader.
     fn axes(self) -> &'static [Axis] {
         match self {
             Self::Stores => &[Axis::Store, Axis::Network, Axis::Cache],
@@ -35,37 +40,42 @@ impl Across {
         }
     }
 
-    /// Whether two cases differ in the respect itself, and not only in what goes with it.
-    fn parts(self, a: &Case, b: &Case) -> bool {
+    /// Whether two cases differ in the respect itself, and not only in an axis that goes with it.
+    fn separates(self, a: &Case, b: &Case) -> bool {
         self == Self::Workloads || self.axes()[..2].iter().any(|axis| axis.of(a) != axis.of(b))
     }
 }
 
 /// Rankings that differ in one respect.
 #[derive(Clone, Debug)]
-pub struct Contest<'r, 'a> {
-    /// That respect.
+pub(crate) struct Contest<'r, 'a> {
+    /// The respect in which the rankings differ.
     pub across: Across,
-    /// Each ranking, after a name such as `on s3://bench (simulated cloud link)`.
+    /// Each side's name, such as `on s3://bench (simulated cloud link)`, and its ranking.
     pub sides: Vec<(String, &'r Ranking<'a>)>,
-    /// What they share, such as `sum_axis0, native reader`.
+    /// A description of what the sides share, such as `sum_axis0, native reader`.
     pub shared: String,
-    /// Whether these rankings answer for their settings.
+    /// Whether these are their settings' main rankings, rather than one workload among several.
     pub leading: bool,
 }
 
+/// A case that stands for a ranking's setting, which all of its cases share.
 fn case_of<'a>(ranking: &Ranking<'a>) -> &'a Case {
     ranking.entries[0].case()
 }
 
+/// The workloads that a ranking covers, sorted so that two rankings can be compared.
 fn sorted_covers<'r>(ranking: &'r Ranking) -> Vec<&'r String> {
     let mut covers: Vec<_> = ranking.covers.iter().collect();
     covers.sort();
     covers
 }
 
-/// Every set of at least two rankings that differ only in this respect, the leading ones first.
-pub fn contests<'r, 'a>(rankings: &'r [Ranking<'a>], across: Across) -> Vec<Contest<'r, 'a>> {
+/// Every set of at least two rankings that differ only in this respect, the main ones first.
+pub(crate) fn contests<'r, 'a>(
+    rankings: &'r [Ranking<'a>],
+    across: Across,
+) -> Vec<Contest<'r, 'a>> {
     let Some(first) = rankings.first() else {
         return Vec::new();
     };
@@ -89,7 +99,8 @@ pub fn contests<'r, 'a>(rankings: &'r [Ranking<'a>], across: Across) -> Vec<Cont
     let overall: HashMap<_, _> = overall
         .map(|ranking| ((&ranking.data, &ranking.setting), sorted_covers(ranking)))
         .collect();
-    // Single workloads answer for sides whose overall rankings do not cover the same ones.
+    // If the sides' overall rankings cover different workloads, the single workloads are the main
+    // ones.
     let leading = |sides: &[&'r Ranking<'a>]| {
         let covers = |side: &'r Ranking<'a>| overall.get(&(&side.data, &side.setting));
         sides[0].workload.is_none()
@@ -126,13 +137,18 @@ pub fn contests<'r, 'a>(rankings: &'r [Ranking<'a>], across: Across) -> Vec<Cont
         } else {
             sides[0].name().to_owned()
         };
-        let mut shared = Vec::from_iter((!by_workload).then_some(subject));
+        let mut shared = Vec::new();
+        if !by_workload {
+            shared.push(subject);
+        }
         let shown = others
             .iter()
             .rev()
             .filter(|&axis| named.contains(axis) || (*axis == Axis::Network && case.simulated()));
         shared.extend(shown.filter_map(|&axis| describe(axis, case)));
-        shared.extend(several_arrays.then(|| sides[0].data.clone()));
+        if several_arrays {
+            shared.push(sides[0].data.clone());
+        }
         Some(Contest {
             across,
             shared: shared.join(", "),
@@ -154,6 +170,7 @@ pub fn contests<'r, 'a>(rankings: &'r [Ranking<'a>], across: Across) -> Vec<Cont
     contests
 }
 
+/// Names one side by its store, reader or workload, and by its values on the `differing` axes.
 fn side_name(across: Across, ranking: &Ranking, differing: &[Axis]) -> String {
     let case = case_of(ranking);
     let (name, said): (String, &[Axis]) = match across {
@@ -181,7 +198,8 @@ fn side_name(across: Across, ranking: &Ranking, differing: &[Axis]) -> String {
 }
 
 impl Contest<'_, '_> {
-    fn noun(&self) -> &'static str {
+    /// The noun for what differs between the sides, such as `store`.
+    pub(crate) fn noun(&self) -> &'static str {
         let reader = |side: usize| &case_of(self.sides[side].1).reader;
         match self.across {
             Across::Stores => "store",
@@ -193,21 +211,8 @@ impl Contest<'_, '_> {
         }
     }
 
-    /// What the sides share, in brackets after a space.
-    fn aside(&self) -> String {
-        if self.shared.is_empty() {
-            String::new()
-        } else {
-            format!(" ({})", self.shared)
-        }
-    }
-
-    /// A heading for the sides' times next to each other.
-    pub fn title(&self) -> String {
-        format!("{}s side by side: {}", self.noun(), self.shared)
-    }
-
-    /// Which side's best choice is fastest, and by how much. Its sides need not share a choice.
+    /// A sentence that says which side's best choice is fastest, and by how much. The sides need
+    /// not share a choice. `None` if only some sides' times include opening the array.
     pub(super) fn fastest(&self) -> Option<String> {
         let mut sides: Vec<_> = self
             .sides
@@ -228,29 +233,34 @@ impl Contest<'_, '_> {
             )
         };
         let others = listed(sides[1..].iter().map(against), 3);
-        let alike = self
+        let includes_open = self.sides[0].1.includes_open;
+        if self
             .sides
             .iter()
-            .all(|(_, side)| side.includes_open == self.sides[0].1.includes_open);
-        let (noun, time) = (self.noun(), duration(best.time));
-        alike.then(|| {
-            format!(
-                "Across {noun}s ({}): {} {name} has the lowest median at {time}, {others}.",
-                self.shared, best.label
-            )
-        })
+            .any(|(_, side)| side.includes_open != includes_open)
+        {
+            return None;
+        }
+        let noun = self.noun();
+        let time = duration(best.time);
+        Some(format!(
+            "Across {noun}s ({}): {} {name} has the lowest median at {time}, {others}.",
+            self.shared, best.label
+        ))
     }
 }
 
 /// One side's best choices among those that all sides have.
-struct Top<'c, 'a> {
+struct Winners<'c, 'a> {
+    /// The side's name.
     name: &'c str,
     entries: Vec<&'c Entry<'a>>,
     /// Whether the other shared choices are clearly slower.
     sure: bool,
 }
 
-fn tops<'c, 'a>(sides: &[&'c (String, &Ranking<'a>)]) -> Option<Vec<Top<'c, 'a>>> {
+/// Each side's best choices, or `None` unless the sides share at least two choices.
+fn winners_by_side<'c, 'a>(sides: &[&'c (String, &Ranking<'a>)]) -> Option<Vec<Winners<'c, 'a>>> {
     let labels = |ranking: &'c Ranking<'a>| {
         ranking
             .entries
@@ -263,7 +273,7 @@ fn tops<'c, 'a>(sides: &[&'c (String, &Ranking<'a>)]) -> Option<Vec<Top<'c, 'a>>
         .map(|side| labels(side.1))
         .reduce(|a, b| &a & &b)
         .filter(|shared| shared.len() > 1)?;
-    let top = |&(name, ranking): &&'c (String, &Ranking<'a>)| {
+    let best = |&(name, ranking): &&'c (String, &Ranking<'a>)| {
         let entries: Vec<&Entry> = ranking
             .entries
             .iter()
@@ -279,42 +289,50 @@ fn tops<'c, 'a>(sides: &[&'c (String, &Ranking<'a>)]) -> Option<Vec<Top<'c, 'a>>
                 entry.time <= time * MARGIN
             }
         };
-        Top {
+        Winners {
             name,
             entries: entries.into_iter().filter(is_best).collect(),
             sure,
         }
     };
-    Some(sides.iter().map(top).collect())
+    Some(sides.iter().map(best).collect())
 }
 
-/// Whether the winner differs, and a sentence that says so or names the choice that suits all.
-fn judge(contest: &Contest, tops: &[Top]) -> Option<(bool, String)> {
-    let (noun, sure) = (contest.noun(), tops.iter().all(|top| top.sure));
-    let everywhere = |entry: &&&Entry| {
-        tops.iter()
-            .all(|top| top.entries.iter().any(|other| other.label == entry.label))
+/// Returns whether the winner differs between sides, and a sentence that says so or names the
+/// choice that suits all. `None` if the sides agree, but too few rounds were run to be sure.
+fn judge(contest: &Contest, winners: &[Winners]) -> Option<(bool, String)> {
+    let noun = contest.noun();
+    let sure = winners.iter().all(|best| best.sure);
+    let shared = if contest.shared.is_empty() {
+        String::new()
+    } else {
+        format!(" ({})", contest.shared)
     };
-    if let Some(entry) = tops[0].entries.iter().find(everywhere) {
-        let names = listed(tops.iter().map(|top| top.name), 4);
+    let everywhere = |entry: &&&Entry| {
+        winners
+            .iter()
+            .all(|best| best.entries.iter().any(|other| other.label == entry.label))
+    };
+    if let Some(entry) = winners[0].entries.iter().find(everywhere) {
+        let names = listed(winners.iter().map(|best| best.name), 4);
         let text = format!(
-            "The {noun}s agree{}: {} is among the fastest {names}.",
-            contest.aside(),
+            "The {noun}s agree{shared}: {} is among the fastest {names}.",
             entry.label
         );
         return sure.then_some((false, text));
     }
-    let winner = |same: &Vec<&Top>| {
+    let winner = |same: &Vec<&Winners>| {
         let requests = same[0].entries[0].count(|sample| sample.requests);
         let why = requests
             .filter(|_| contest.across == Across::Stores)
             .map(|n| format!(" ({})", plural(n as usize, "request")));
-        let name = |top: &&Top| {
-            format!(
-                "{}{}",
-                top.name,
-                if top.entries.len() > 1 { " (tied)" } else { "" }
-            )
+        let name = |best: &&Winners| {
+            let tied = if best.entries.len() > 1 {
+                " (tied)"
+            } else {
+                ""
+            };
+            format!("{}{tied}", best.name)
         };
         format!(
             "{}{} {}",
@@ -323,7 +341,7 @@ fn judge(contest: &Contest, tops: &[Top]) -> Option<(bool, String)> {
             listed(same.iter().map(name), 3)
         )
     };
-    let winners: Vec<String> = group(tops, |top| &top.entries[0].label)
+    let phrases: Vec<String> = group(winners, |best| &best.entries[0].label)
         .iter()
         .take(6)
         .map(winner)
@@ -338,19 +356,16 @@ fn judge(contest: &Contest, tops: &[Top]) -> Option<(bool, String)> {
     } else {
         "The"
     };
-    Some((
-        true,
-        format!(
-            "{disagree} winner differs between {noun}s{}: {}.{doubt}",
-            contest.aside(),
-            winners.join("; ")
-        ),
-    ))
+    let phrases = phrases.join("; ");
+    let text = format!("{disagree} winner differs between {noun}s{shared}: {phrases}.{doubt}");
+    Some((true, text))
 }
 
-/// Where the winner differs in this respect, or else which choice suits every store or reader.
+/// Sentences that say where the winner differs in this respect, or else which choice suits every
+/// store or reader.
 pub(super) fn sentences(rankings: &[Ranking], across: Across) -> Vec<String> {
-    let (mut differ, mut agree) = (Vec::new(), Vec::new());
+    let mut differ = Vec::new();
+    let mut agree = Vec::new();
     for contest in contests(rankings, across) {
         if !contest.leading && differ.first().is_some_and(|(leading, _)| *leading) {
             break;
@@ -360,14 +375,18 @@ pub(super) fn sentences(rankings: &[Ranking], across: Across) -> Vec<String> {
         let pairs = || {
             (1..sides.len().min(8))
                 .flat_map(|b| (0..b).map(move |a| (a, b)))
-                .filter(|&(a, b)| across.parts(case_of(sides[a].1), case_of(sides[b].1)))
-                .filter_map(|(a, b)| tops(&[sides[a], sides[b]]))
+                .filter(|&(a, b)| across.separates(case_of(sides[a].1), case_of(sides[b].1)))
+                .filter_map(|(a, b)| winners_by_side(&[sides[a], sides[b]]))
         };
-        for tops in tops(&sides).map_or_else(|| pairs().collect(), |tops| vec![tops]) {
-            if across == Across::Workloads && !tops.iter().all(|top| top.sure) {
+        let comparisons = match winners_by_side(&sides) {
+            Some(winners) => vec![winners],
+            None => pairs().collect(),
+        };
+        for winners in comparisons {
+            if across == Across::Workloads && !winners.iter().all(|best| best.sure) {
                 continue;
             }
-            match judge(&contest, &tops) {
+            match judge(&contest, &winners) {
                 Some((true, text)) => differ.push((contest.leading, text)),
                 Some((false, text)) if contest.leading => agree.push(text),
                 _ => {}

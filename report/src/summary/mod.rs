@@ -1,12 +1,18 @@
-//! The answer in sentences, which the terminal and the page share. They are plain text.
+//! Sums up rankings in plain sentences, which the terminal and the page share.
+//!
+//! A *setting* is the data, store and reader that the entries of a ranking share. The *baseline* is
+//! the entry that the others are compared with.
 
 mod contests;
 mod read_chunks;
+mod wording;
 mod workloads;
 
-pub use contests::{Across, Contest, contests};
+pub(crate) use contests::{Across, Contest, contests};
 use read_chunks::rule;
-pub(crate) use read_chunks::{Gain, Outcome, gains};
+pub(crate) use read_chunks::{ReadChunksGain, Significance, gains};
+pub use wording::{dollars, factor, listed, plural, ratio};
+pub(crate) use wording::{on_one_line, with_marks};
 pub(crate) use workloads::in_words;
 
 use std::collections::HashSet;
@@ -15,10 +21,10 @@ use std::ptr;
 use crate::rank::{Entry, MARGIN, Ranking, group};
 use crate::stats::Ratio;
 use chunkbench_model::record::Basis;
-use chunkbench_model::units::{count, duration, rounded};
+use chunkbench_model::units::duration;
 
 /// The most sentences of one kind.
-const MOST: usize = 6;
+const MOST_SENTENCES: usize = 6;
 
 /// The whole answer: the best choice under each setting, where stores, readers or workloads
 /// disagree, and which read chunks beat the default.
@@ -26,7 +32,7 @@ pub fn sentences(rankings: &[Ranking]) -> Vec<String> {
     let leading = leading(rankings);
     let mut readers = contests(rankings, Across::Readers);
     readers.retain(|contest| contest.leading);
-    // A reader with only one layout has no answer of its own, beyond how it compares with the others.
+    // A reader with only one layout gets no verdict of its own, only a comparison with the others.
     let sides: HashSet<_> = readers
         .iter()
         .flat_map(|contest| &contest.sides)
@@ -36,16 +42,21 @@ pub fn sentences(rankings: &[Ranking]) -> Vec<String> {
     own.retain(|&ranking| ranking.entries.len() > 1 || !sides.contains(&ptr::from_ref(ranking)));
     let mut all: Vec<String> = own
         .iter()
-        .take(MOST)
+        .take(MOST_SENTENCES)
         .map(|ranking| verdict(ranking))
         .collect();
-    if own.len() > MOST {
+    if own.len() > MOST_SENTENCES {
         all.push(format!(
             "The rankings answer for {}.",
-            plural(own.len() - MOST, "more setting")
+            plural(own.len() - MOST_SENTENCES, "more setting")
         ));
     }
-    all.extend(readers.iter().filter_map(Contest::fastest).take(MOST));
+    all.extend(
+        readers
+            .iter()
+            .filter_map(Contest::fastest)
+            .take(MOST_SENTENCES),
+    );
     for across in [Across::Stores, Across::Readers, Across::Workloads] {
         all.extend(contests::sentences(rankings, across));
     }
@@ -53,7 +64,7 @@ pub fn sentences(rankings: &[Ranking]) -> Vec<String> {
         leading
             .iter()
             .filter_map(|ranking| rule(ranking))
-            .take(MOST),
+            .take(MOST_SENTENCES),
     );
     all
 }
@@ -67,7 +78,7 @@ pub fn settings<'r, 'a>(rankings: &'r [Ranking<'a>]) -> Vec<Vec<&'r Ranking<'a>>
     settings
 }
 
-/// The rankings that answer for their setting: the overall one, or else each workload's.
+/// The main rankings of each setting: the overall one if it has one, and else each workload's.
 pub fn leading<'r, 'a>(rankings: &'r [Ranking<'a>]) -> Vec<&'r Ranking<'a>> {
     let lead = |rankings: Vec<&'r Ranking<'a>>| {
         if rankings[0].workload.is_none() {
@@ -79,7 +90,7 @@ pub fn leading<'r, 'a>(rankings: &'r [Ranking<'a>]) -> Vec<&'r Ranking<'a>> {
     settings(rankings).into_iter().flat_map(lead).collect()
 }
 
-/// `current` or `baseline`.
+/// The word for a ranking's baseline: `current` if it is the one current layout, else `baseline`.
 pub(crate) fn baseline_name(ranking: &Ranking) -> &'static str {
     let only_current = ranking
         .entries
@@ -94,12 +105,12 @@ pub(crate) fn baseline_name(ranking: &Ranking) -> &'static str {
     }
 }
 
-/// The workloads that a ranking covers.
+/// Lists the workloads that a ranking covers.
 pub(crate) fn covered(ranking: &Ranking) -> String {
     listed(&ranking.covers, 12)
 }
 
-/// `For sum_axis0 on bench, native reader`.
+/// The opening of a sentence about a ranking, such as `For sum_axis0 on bench, native reader`.
 pub fn scope(ranking: &Ranking) -> String {
     if ranking.workload.is_some() {
         return format!("For {}", ranking.title());
@@ -118,7 +129,7 @@ pub fn scope(ranking: &Ranking) -> String {
     .to_owned()
 }
 
-/// How many times as fast as another an entry is, unless the two are too close to tell apart.
+/// How many times as fast `best` is as `other`, or `None` if they are too close to tell apart.
 fn lead(best: &Entry, other: &Entry) -> Option<Ratio> {
     let gain = other.ratio_to(best)?;
     let overlap = match (gain.interval, best.interval, other.interval) {
@@ -129,7 +140,7 @@ fn lead(best: &Entry, other: &Entry) -> Option<Ratio> {
     (gain.value >= MARGIN && !overlap).then_some(gain)
 }
 
-/// Which choice is best in one ranking, by how much, and how sure that is.
+/// A sentence that says which choice is best in a ranking, by how much, and how sure that is.
 pub fn verdict(ranking: &Ranking) -> String {
     let name = |entry: &Entry| match baseline_name(ranking) {
         "current" if entry.baseline => format!("the current layout ({})", entry.label),
@@ -160,9 +171,9 @@ pub fn verdict(ranking: &Ranking) -> String {
         .iter()
         .filter(|entry| entry.tier == Some(1))
         .collect();
-    let answer = if best.tier.is_none()
-        || (tied.len() == 1 && next.tier.is_none() && !next.screened_out)
-    {
+    let has_no_tiers =
+        best.tier.is_none() || (tied.len() == 1 && next.tier.is_none() && !next.screened_out);
+    let answer = if has_no_tiers {
         let doubt = match best.log_ratios_to(next).len() {
             0 => "The samples are unpaired, so that may be noise".to_owned(),
             1 => "One round is too few to rule out noise".to_owned(),
@@ -185,7 +196,8 @@ pub fn verdict(ranking: &Ranking) -> String {
         .iter()
         .find(|entry| entry.screened_out && entry.time < best.time)
     {
-        let (other, its_time) = (&dropped.label, duration(dropped.time));
+        let other = &dropped.label;
+        let its_time = duration(dropped.time);
         format!(
             "{} is fastest of those confirmed at {time}{}. {other} took {its_time} in screening",
             name(best),
@@ -229,85 +241,24 @@ pub fn verdict(ranking: &Ranking) -> String {
     format!("{}: {answer}.{advised}", scope(ranking))
 }
 
-/// What S3 charges for opening the array and running the entry's workloads 1,000 times, in dollars.
+/// S3's price in dollars for opening the array and running the entry's workloads 1,000 times.
+/// `None` unless the store is remote and requests were counted.
 pub fn cost_per_1000(entry: &Entry) -> Option<f64> {
+    if !entry.case().store.is_remote() {
+        return None;
+    }
     let prices = &entry.cases[0].run.prices;
-    let cost = entry.figure(|sample| {
+    entry.figure(|sample| {
         let requests = sample.requests? as f64 + sample.open_requests.unwrap_or(0) as f64;
         Some(requests * prices.per_1000_requests + sample.bytes_read? as f64 / 1e6 * prices.per_gb)
-    });
-    cost.filter(|_| entry.case().store.is_remote())
+    })
 }
 
-/// An amount in dollars, with more digits if it is small.
-pub fn dollars(amount: f64) -> String {
-    if amount > 0.0 && amount < 0.1 {
-        format!("${amount:.4}")
-    } else {
-        format!("${amount:.2}")
-    }
-}
-
-/// The tasks in the Dask graphs of the entry's workloads.
+/// The total number of tasks in the Dask graphs of the entry's workloads, if Dask read them.
 pub fn dask_tasks(entry: &Entry) -> Option<u64> {
     let tasks = entry
         .cases
         .iter()
         .map(|at| at.case.task_count.filter(|_| at.case.reader == "dask"));
     tasks.reduce(|a, b| Some(a?.saturating_add(b?)))?
-}
-
-/// A factor with three significant digits, or two if it is small.
-pub fn factor(value: f64) -> String {
-    if value > 0.0 && value < 0.095 {
-        format!(
-            "{value:.*}",
-            (1.0 - value.log10().floor()).min(9.0) as usize
-        )
-    } else {
-        rounded(value)
-    }
-}
-
-/// A ratio with its interval: `3.10x (2.90 to 3.30)`.
-pub fn ratio(ratio: Ratio) -> String {
-    let interval = ratio
-        .interval
-        .map(|(low, high)| format!(" ({} to {})", factor(low), factor(high)));
-    format!("{}x{}", factor(ratio.value), interval.unwrap_or_default())
-}
-
-/// The text with each run of white space, line breaks too, as one space.
-pub(crate) fn on_one_line(text: &str) -> String {
-    text.split_whitespace().collect::<Vec<_>>().join(" ")
-}
-
-/// `1 case`, `2 cases`.
-pub fn plural(number: usize, noun: &str) -> String {
-    format!(
-        "{} {noun}{}",
-        count(number as u64),
-        if number == 1 { "" } else { "s" }
-    )
-}
-
-/// `a, b and c`, or `a, b and 5 more` if there are over `most`.
-pub fn listed(items: impl IntoIterator<Item = impl Into<String>>, most: usize) -> String {
-    let mut items: Vec<String> = items.into_iter().map(Into::into).collect();
-    if items.len() > most {
-        let rest = items.split_off(most).len();
-        items.push(format!("{} more", count(rest as u64)));
-    }
-    let last = items.pop().unwrap_or_default();
-    // Labels may hold commas themselves.
-    let comma = if items.iter().any(|item| item.contains(", ")) {
-        "; "
-    } else {
-        ", "
-    };
-    if items.is_empty() {
-        last
-    } else {
-        format!("{} and {last}", items.join(comma))
-    }
 }

@@ -1,13 +1,16 @@
-//! Which read chunks beat `default`: the question that the Dask chunk grid script asks.
+//! Finds which read chunks beat `--read-chunks default` on the same disk layout.
+//!
+//! *Read chunks* are the blocks in which a reader such as Dask asks for the array. They need not
+//! match the chunks on disk.
 
 use super::{factor, listed, scope};
 use crate::rank::{Entry, LEVEL, MARGIN, Ranking, describe, group};
 use crate::stats::{Ratio, holm, rounds_needed, sign_test};
 use chunkbench_model::axis::Axis;
 
-/// How some read chunks fare against `default`.
+/// The result of testing one choice of read chunks against `default`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Outcome {
+pub(crate) enum Significance {
     /// Faster by over 3%, by the test that tiers use.
     Faster,
     /// Slower by that test.
@@ -18,8 +21,8 @@ pub(crate) enum Outcome {
     Untested,
 }
 
-impl Outcome {
-    /// In words.
+impl Significance {
+    /// The result in words, for a table.
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Faster => "clearly faster",
@@ -32,19 +35,19 @@ impl Outcome {
 
 /// One choice of read chunks against `default` on the same disk layout.
 #[derive(Clone, Debug)]
-pub(crate) struct Gain {
+pub(crate) struct ReadChunksGain {
     /// The disk layout, with whatever else both sides share.
     pub(crate) layout: String,
-    /// The read chunks as asked.
+    /// The value of `--read-chunks`.
     pub(crate) read_chunks: String,
-    /// The default's time over theirs: above 1 is faster.
+    /// The default's time divided by this choice's: above 1 is faster.
     pub(crate) speedup: Ratio,
-    /// What the test says.
-    pub(crate) outcome: Outcome,
+    /// Whether the difference is significant.
+    pub(crate) outcome: Significance,
 }
 
-/// Every such comparison in a ranking, in the order of the grid.
-pub(crate) fn gains(ranking: &Ranking) -> Vec<Gain> {
+/// Compares each choice of read chunks in a ranking with `default`, in the order of the cases.
+pub(crate) fn gains(ranking: &Ranking) -> Vec<ReadChunksGain> {
     let others = || {
         ranking
             .choices
@@ -62,7 +65,9 @@ pub(crate) fn gains(ranking: &Ranking) -> Vec<Gain> {
                 .collect::<Vec<_>>(),
         )
     };
-    let (mut gains, mut logs) = (Vec::new(), Vec::new());
+    let mut gains = Vec::new();
+    // For each gain, the logarithm of the speed-up in each paired round.
+    let mut logs = Vec::new();
     for layout in group(entries, key) {
         let Some(default) = layout
             .iter()
@@ -81,54 +86,57 @@ pub(crate) fn gains(ranking: &Ranking) -> Vec<Gain> {
             let Some(speedup) = default.ratio_to(entry) else {
                 continue;
             };
-            // `tune` screens each candidate in rounds of its own, which say nothing about a finalist.
+            // `tune` screens each candidate in rounds of its own, which say nothing about a
+            // finalist.
             if !speedup.paired && (default.screened_out || entry.screened_out) {
                 continue;
             }
-            let (layout, read_chunks) = (
-                default.label.replacen(&part, "", 1),
-                entry.case().read_chunks.clone(),
-            );
-            gains.push(Gain {
-                layout,
-                read_chunks,
+            gains.push(ReadChunksGain {
+                layout: default.label.replacen(&part, "", 1),
+                read_chunks: entry.case().read_chunks.clone(),
                 speedup,
-                outcome: Outcome::Untested,
+                outcome: Significance::Untested,
             });
             logs.push(default.log_ratios_to(entry));
         }
     }
-    // The side is chosen after seeing the data, so each test counts for both.
-    let test = |(gain, logs): (&Gain, &Vec<f64>)| {
+    // The direction is chosen after seeing the data, so the test is two-sided.
+    let test = |(gain, logs): (&ReadChunksGain, &Vec<f64>)| {
         let beyond = logs
             .iter()
             .filter(|&&log| log * gain.speedup.value.ln().signum() > MARGIN.ln());
         2.0 * sign_test(beyond.count(), logs.len())
     };
-    let clear = holm(
-        &gains.iter().zip(&logs).map(test).collect::<Vec<_>>(),
-        LEVEL,
-    );
+    let p_values: Vec<f64> = gains.iter().zip(&logs).map(test).collect();
+    let clear = holm(&p_values, LEVEL);
     let needed = rounds_needed(2 * gains.len(), LEVEL);
     for ((gain, logs), clear) in gains.iter_mut().zip(&logs).zip(clear) {
-        gain.outcome = match clear {
-            true if gain.speedup.value > 1.0 => Outcome::Faster,
-            true => Outcome::Slower,
-            false if logs.len() >= needed => Outcome::Alike,
-            false => Outcome::Untested,
+        gain.outcome = if clear && gain.speedup.value > 1.0 {
+            Significance::Faster
+        } else if clear {
+            Significance::Slower
+        } else if logs.len() >= needed {
+            Significance::Alike
+        } else {
+            Significance::Untested
         };
     }
     gains
 }
 
-/// Whether one choice of read chunks wins across the disk layouts, if the ranking compares any.
+/// A sentence that says whether one choice of read chunks wins across the disk layouts. `None` if
+/// the ranking compares no read chunks.
 pub(super) fn rule(ranking: &Ranking) -> Option<String> {
     let gains = gains(ranking);
     let layouts = group(&gains, |gain| &gain.layout).len();
-    let with = |rule: &[&Gain], outcome| rule.iter().filter(|gain| gain.outcome == outcome).count();
-    let score = |rule: &[&Gain]| {
+    let with = |rule: &[&ReadChunksGain], outcome| {
+        rule.iter().filter(|gain| gain.outcome == outcome).count()
+    };
+    // Best is a choice that wins and never loses, then the most wins, then the highest mean gain.
+    let score = |rule: &[&ReadChunksGain]| {
         let mean = rule.iter().map(|gain| gain.speedup.value.ln()).sum::<f64>() / rule.len() as f64;
-        let (faster, slower) = (with(rule, Outcome::Faster), with(rule, Outcome::Slower));
+        let faster = with(rule, Significance::Faster);
+        let slower = with(rule, Significance::Slower);
         ((faster > 0 && slower == 0, faster), mean)
     };
     let rules = group(&gains, |gain| &gain.read_chunks);
@@ -145,13 +153,10 @@ pub(super) fn rule(ranking: &Ranking) -> Option<String> {
             4,
         )
     };
-    let [faster, slower, alike, untested] = [
-        Outcome::Faster,
-        Outcome::Slower,
-        Outcome::Alike,
-        Outcome::Untested,
-    ]
-    .map(|outcome| with(best, outcome));
+    let faster = with(best, Significance::Faster);
+    let slower = with(best, Significance::Slower);
+    let alike = with(best, Significance::Alike);
+    let untested = with(best, Significance::Untested);
     let answer = if faster == layouts {
         let all = if layouts > 1 {
             "every disk layout: "
@@ -160,10 +165,11 @@ pub(super) fn rule(ranking: &Ranking) -> Option<String> {
         };
         format!(
             "read chunks {chunks} clearly beat default on {all}{}",
-            on(Outcome::Faster)
+            on(Significance::Faster)
         )
     } else if faster > 0 && slower > 0 {
-        let (wins, loses) = (on(Outcome::Faster), on(Outcome::Slower));
+        let wins = on(Significance::Faster);
+        let loses = on(Significance::Slower);
         format!(
             "no one rule wins across the disk layouts. Read chunks {chunks} clearly beat default on {wins}, and lose on {loses}"
         )
@@ -175,7 +181,7 @@ pub(super) fn rule(ranking: &Ranking) -> Option<String> {
         };
         format!(
             "read chunks {chunks} clearly beat default on {}, and {rest}",
-            on(Outcome::Faster)
+            on(Significance::Faster)
         )
     } else if untested > 0 {
         let why = if best[0].speedup.paired {
@@ -185,7 +191,7 @@ pub(super) fn rule(ranking: &Ranking) -> Option<String> {
         };
         format!(
             "by the medians alone ({why}), the best alternative to default is read chunks {chunks}, on {}",
-            on(Outcome::Untested)
+            on(Significance::Untested)
         )
     } else {
         "no read chunks clearly beat default on any disk layout".into()

@@ -1,17 +1,18 @@
-//! A workload in the user's own words.
+//! Describes a workload in the terms of the user's data, such as `64 reads of a gene`.
 
 use chunkbench_model::record::{Case, Run};
 use chunkbench_model::shape::join;
 use chunkbench_model::units::count;
 use chunkbench_model::workload::{DEFAULT_WINDOWS, Workload};
 
-/// An array's axes, as far as a result knows them.
+/// The lengths and names of an array's axes. Both are empty if the result does not record them.
 struct Axes<'a> {
     shape: &'a [u64],
     names: &'a [String],
 }
 
 impl Axes<'_> {
+    /// The name of an axis, or `axis 0` and so on if it has none.
     fn name(&self, axis: usize) -> String {
         self.names
             .get(axis)
@@ -20,7 +21,7 @@ impl Axes<'_> {
             .unwrap_or_else(|| format!("axis {axis}"))
     }
 
-    /// What one index along an axis of a matrix selects.
+    /// The word for what one index along an axis of a matrix selects, such as `row` or `gene`.
     fn line(&self, axis: usize) -> Option<&'static str> {
         match (self.name(axis).as_str(), self.shape.len()) {
             ("obs", 2) => Some("cell"),
@@ -30,12 +31,15 @@ impl Axes<'_> {
         }
     }
 
-    /// A box of this size, if it is a whole line or a whole plane of the array.
+    /// Names a box of this size, such as `a time series`, if it is a whole line or plane of the
+    /// array.
     fn part(&self, size: &[u64]) -> Option<String> {
         let spanned: Vec<usize> = (0..size.len()).filter(|&axis| size[axis] > 1).collect();
         let is_time = |axis: usize| self.name(axis).to_lowercase().contains("time");
+        if spanned.iter().any(|&axis| size[axis] < self.shape[axis]) {
+            return None;
+        }
         match spanned[..] {
-            _ if spanned.iter().any(|&axis| size[axis] < self.shape[axis]) => None,
             [axis] if is_time(axis) => Some("a time series".into()),
             [axis] if size.len() == 2 => self.line(1 - axis).map(|line| format!("a {line}")),
             [a, b] if (0..size.len()).any(is_time) && !is_time(a) && !is_time(b) => {
@@ -46,20 +50,21 @@ impl Axes<'_> {
     }
 }
 
-/// All that one time of a case covers, such as `64 reads of a gene`.
+/// Describes what one sample of a case does, such as `64 reads of a gene`. `None` for a workload
+/// that cannot be described, such as the user's own function.
 pub(crate) fn in_words(run: &Run, case: &Case) -> Option<String> {
     // A run keeps the axes of its first array only.
-    let known = Some(&run.data).filter(|data| run.array_of(case) == data.array);
-    let axes = known.map_or(
+    let axes = if run.array_of(case) == run.data.array {
+        Axes {
+            shape: &run.data.shape,
+            names: &run.data.axes,
+        }
+    } else {
         Axes {
             shape: &[],
             names: &[],
-        },
-        |data| Axes {
-            shape: &data.shape,
-            names: &data.axes,
-        },
-    );
+        }
+    };
     let reads = |boxes: Option<u64>, each: String| match boxes.unwrap_or(DEFAULT_WINDOWS) {
         1 => format!("one read of {each}"),
         boxes => format!("{} reads of {each}, all together", count(boxes)),
@@ -84,23 +89,22 @@ pub(crate) fn in_words(run: &Run, case: &Case) -> Option<String> {
         ),
         Workload::Take(axis, indices) => {
             let indices = indices.min(axes.shape.get(axis).copied().unwrap_or(indices));
-            let (number, ending) = (count(indices), if indices == 1 { "" } else { "s" });
-            let scattered = axes
-                .line(axis)
-                .map(|line| format!("one read of {number} scattered {line}{ending}"));
-            scattered.unwrap_or_else(|| {
-                format!(
+            let number = count(indices);
+            let ending = if indices == 1 { "" } else { "s" };
+            match axes.line(axis) {
+                Some(line) => format!("one read of {number} scattered {line}{ending}"),
+                None => format!(
                     "one read of {number} scattered place{ending} along {}",
                     axes.name(axis)
-                )
-            })
+                ),
+            }
         }
         Workload::Sum(axis) => {
-            let each = axes
-                .line(1_usize.wrapping_sub(axis))
-                .map(|line| format!("the sum of each {line}"));
-            each.unwrap_or_else(|| format!("the sum along {}", axes.name(axis)))
-                + ", which reads everything once"
+            let sum = match axes.line(1_usize.wrapping_sub(axis)) {
+                Some(line) => format!("the sum of each {line}"),
+                None => format!("the sum along {}", axes.name(axis)),
+            };
+            sum + ", which reads everything once"
         }
         Workload::ReadAll => "one read of everything".into(),
         Workload::Slice(_) => "one read of that selection".into(),

@@ -1,4 +1,5 @@
-//! `wasm-bindgen --target web`, at the version that the lock file gives the viewer.
+//! A build tool that generates the JavaScript bindings for the viewer's WASM file. It does what
+//! `wasm-bindgen --target web` does, at the version that the lock file gives the viewer.
 
 use std::error::Error;
 

@@ -1,0 +1,279 @@
+//! One picture of the grid chart: what a workload selects, and the chunks that one layout must read
+//! for it. Both are worked out from the result's shapes, and not measured.
+
+use std::ops::Range;
+
+use plotters::style::{Color, RGBAColor};
+
+use crate::plot::canvas::Canvas;
+use crate::plot::palette::{BAND, BLUE, INK, MUTED, ORANGE, QUIET, RULE};
+use crate::rank::{CaseRef, Entry};
+use crate::summary::factor;
+use chunkbench_model::Error;
+use chunkbench_model::grid::{Pick, Selection};
+use chunkbench_model::layout::Encoding;
+use chunkbench_model::shape::{self, Dims, MAX_AXES, join, volume};
+use chunkbench_model::units::count;
+use chunkbench_model::workload::Workload;
+
+/// Past this many indices or cells along an axis, the arithmetic would hold up the page.
+const MOST_CELLS: u64 = 200_000;
+/// The fewest pixels between grid lines. Closer ones would hide what is under them.
+pub(super) const SPACING: f64 = 3.0;
+
+/// The part of the array that a chart's pictures show. Each field is for down, then across.
+pub(super) struct Viewport {
+    /// The array's axis in each direction. A one-dimensional array has none that runs down.
+    pub axes: [Option<usize>; 2],
+    /// The indices that are shown along each of those axes.
+    pub views: [Range<u64>; 2],
+}
+
+/// One layout's grid, with one selection on it.
+pub(super) struct Picture<'e, 'a> {
+    pub entry: &'e Entry<'a>,
+    pub at: CaseRef<'a>,
+    pub selection: Selection,
+    /// Whether the selection is the first of several that the workload makes.
+    pub several: bool,
+    /// The shape and the name of the unit that is read whole: a `chunk`, or a sparse array's `row`
+    /// or `column`. Contiguous data has none.
+    pub unit: Option<(Dims, &'static str)>,
+    pub shards: Option<Dims>,
+    /// The shape of the read chunks, if they cut across the chunks on disk.
+    pub blocks: Option<Dims>,
+}
+
+impl<'e, 'a> Picture<'e, 'a> {
+    /// Works out the picture of one of an entry's cases. Returns `None` for a workload that writes,
+    /// or whose selection is unknown or too large.
+    pub(super) fn new(entry: &'e Entry<'a>, at: CaseRef<'a>) -> Option<Self> {
+        let shape = &at.run.data.shape[..];
+        let layout = at.case.layout.typed()?;
+        // A run keeps the shape of its first array only.
+        if at.run.array_of(at.case) != at.run.data.array {
+            return None;
+        }
+        if !(1..=MAX_AXES).contains(&shape.len())
+            || shape.iter().any(|length| !(1..1 << 48).contains(length))
+        {
+            return None;
+        }
+        let (workload, several) = match at.case.workload.parse().ok()? {
+            Workload::Window(size, boxes) => (Workload::Window(size, Some(1)), boxes != Some(1)),
+            Workload::Tile(size, boxes) => (Workload::Tile(size, Some(1)), boxes != Some(1)),
+            Workload::Sweep(axis, size, boxes) => (Workload::Sweep(axis, size, 1), boxes != 1),
+            workload if workload.writes() => return None,
+            Workload::Take(_, indices) if indices > MOST_CELLS => return None,
+            workload => (workload, false),
+        };
+        let no_trace = |_: &_| Err(Error::invalid("a result holds no trace"));
+        let job = workload.job(shape, &at.run.params, &no_trace).ok()?;
+        let selection = job
+            .steps
+            .into_iter()
+            .next()
+            .filter(|step| volume(&step.shape()) > 0)?;
+        let clipped = |lengths: &Dims| shape::Shape::from(&lengths[..]).clip(shape).ok();
+        let unit = match (layout.encoding, shape, &layout.chunks) {
+            (Encoding::Csr, &[_, columns], _) => Some((Dims::from_slice(&[1, columns]), "row")),
+            (Encoding::Csc, &[rows, _], _) => Some((Dims::from_slice(&[rows, 1]), "column")),
+            (_, _, None) => None,
+            (_, _, Some(chunks)) => Some((clipped(chunks)?, "chunk")),
+        };
+        let chunks = unit
+            .as_ref()
+            .filter(|(_, name)| *name == "chunk")
+            .map(|(size, _)| size);
+        let shards = chunks.and(layout.shards.as_ref()).and_then(clipped);
+        let blocks = at
+            .case
+            .read_chunksize
+            .parse::<shape::Shape>()
+            .and_then(|blocks| blocks.clip(shape));
+        let blocks = blocks.ok().filter(|_| !job.batch).filter(|blocks| {
+            let few = shape
+                .iter()
+                .zip(blocks)
+                .all(|(length, block)| length / block <= MOST_CELLS);
+            few && chunks.is_some_and(|size| {
+                selection.fetch_count(blocks, size) > selection.cell_count(size)
+            })
+        });
+        Some(Self {
+            entry,
+            at,
+            selection,
+            several,
+            unit,
+            shards,
+            blocks,
+        })
+    }
+
+    /// The array's shape.
+    pub(super) fn shape(&self) -> &[u64] {
+        &self.at.run.data.shape
+    }
+
+    /// The read amplification along one axis: the indices that are read, divided by those selected.
+    pub(super) fn excess_along(&self, axis: usize) -> f64 {
+        let Some((size, _)) = &self.unit else {
+            return 1.0;
+        };
+        let pick = &self.selection.0[axis];
+        let size = size[axis];
+        let length = self.shape()[axis];
+        // The last chunk may reach beyond the array's end.
+        let padding = ((pick.at(pick.count() - 1) / size + 1) * size).saturating_sub(length);
+        (pick.cell_count(0..pick.count(), size) * size - padding) as f64 / pick.count() as f64
+    }
+
+    /// The read amplification: the values that are read, divided by those selected.
+    pub(super) fn excess(&self) -> f64 {
+        (0..self.shape().len())
+            .map(|axis| self.excess_along(axis))
+            .product()
+    }
+
+    /// The sentences under the picture, which say how much is read and how much of it is needed.
+    pub(super) fn verdict(&self) -> String {
+        let Some((size, name)) = &self.unit else {
+            return "No chunks: it is read as runs of rows.".to_owned();
+        };
+        // Not `summary::plural`, since a count may not fit in WASM's usize.
+        let several =
+            |n: u64, name: &str| format!("{} {name}{}", count(n), if n == 1 { "" } else { "s" });
+        let mut parts = vec![format!(
+            "Touches {}",
+            several(self.selection.cell_count(size), name)
+        )];
+        if let Some(shards) = &self.shards {
+            let shards = several(self.selection.cell_count(shards), "shard");
+            parts.push(format!(" in {shards}"));
+        }
+        parts.push(match self.excess() {
+            ..1.005 => ", and needs all of their values.".to_owned(),
+            excess @ ..1000.0 => format!(": {}x the values that it needs.", factor(excess)),
+            excess => format!(
+                ": {}x the values that it needs.",
+                count(excess.round() as u64)
+            ),
+        });
+        if *name != "chunk" {
+            parts.push(
+                " Its values and indices are read in chunks of their own, which may add more."
+                    .to_owned(),
+            );
+        }
+        if let Some(blocks) = &self.blocks {
+            let fetches = count(self.selection.fetch_count(blocks, size));
+            parts.push(format!(
+                " Read chunks of {} cut across them, which makes {fetches} fetches.",
+                join(blocks)
+            ));
+        }
+        parts.concat()
+    }
+
+    /// Draws the grid into `area`, which is the pixels down and then across.
+    pub(super) fn draw(&self, canvas: &mut Canvas, viewport: &Viewport, area: &[Range<f64>; 2]) {
+        let Viewport { axes, views } = viewport;
+        let [ys, xs] = area;
+        // The pixel of an index. Here and below, `side` is 0 for down and 1 for across.
+        let at = |side: usize, coordinate: u64| {
+            let view = &views[side];
+            let share = (coordinate.clamp(view.start, view.end) - view.start) as f64
+                / (view.end - view.start) as f64;
+            area[side].start + share * (area[side].end - area[side].start)
+        };
+        // The stretches of pixels that the selection covers, in whole cells of a grid.
+        let stretches = |side: usize, size: Option<&Dims>| {
+            let Some(axis) = axes[side] else {
+                return vec![area[side].clone()];
+            };
+            let pixel = (views[side].end - views[side].start).div_ceil(400);
+            let cell = size.map_or(1, |size| size[axis]).max(pixel);
+            let pick: &Pick = &self.selection.0[axis];
+            let mut stretches: Vec<Range<f64>> = Vec::new();
+            for positions in pick.cells(pick.within(&views[side]), cell) {
+                let start = pick.at(positions.start) / cell * cell;
+                let from = at(side, start).min(area[side].end - 2.0);
+                let to = at(side, start + cell);
+                match stretches.last_mut() {
+                    Some(last) if from <= last.end + 0.01 => last.end = last.end.max(to),
+                    _ => stretches.push(from..to),
+                }
+            }
+            stretches
+        };
+        // Fills the selection, widened to whole cells of `size` if that is given.
+        let fill = |canvas: &mut Canvas, size: Option<&Dims>, colour: RGBAColor| {
+            let downs = stretches(0, size);
+            let acrosses = stretches(1, size);
+            let is_crowded = downs.len() + acrosses.len() > 40;
+            let least = if is_crowded { 1.0 } else { 2.0 };
+            let boxes = downs
+                .iter()
+                .flat_map(|ys| acrosses.iter().map(move |xs| (ys, xs)));
+            for (ys, xs) in boxes.take(10_000) {
+                let end = (xs.end.max(xs.start + least), ys.end.max(ys.start + least));
+                canvas.rect((xs.start, ys.start), end, colour);
+            }
+        };
+        // The lines between cells of `size`, except in a direction where they lie too close.
+        let edges = |size: Option<&Dims>| {
+            let along = |side: usize| {
+                let size = size
+                    .zip(axes[side])
+                    .map_or(u64::MAX, |(size, axis)| size[axis]);
+                let cells = views[side].start / size + 1..views[side].end.div_ceil(size);
+                let room = (cells.end.saturating_sub(cells.start) as f64)
+                    < (area[side].end - area[side].start) / SPACING;
+                if room {
+                    cells.map(|cell| at(side, cell * size)).collect()
+                } else {
+                    Vec::new()
+                }
+            };
+            let mut lines = Vec::new();
+            lines.extend(along(0).into_iter().map(|y| ((xs.start, y), (xs.end, y))));
+            lines.extend(along(1).into_iter().map(|x| ((x, ys.start), (x, ys.end))));
+            lines
+        };
+
+        let unit = self.unit.as_ref().map(|(size, _)| size);
+        canvas.rect((xs.start, ys.start), (xs.end, ys.end), BAND);
+        if unit.is_some() {
+            fill(canvas, unit, ORANGE.mix(0.65));
+        }
+        let large = stretches(0, None).iter().any(|s| s.end - s.start > 8.0)
+            && stretches(1, None).iter().any(|s| s.end - s.start > 8.0);
+        // A thin selection goes over the lines, which would hide it, and a large one under them.
+        if large {
+            fill(canvas, None, BLUE.mix(0.8));
+        }
+        let lines = edges(unit);
+        let colour = if lines.len() > 40 { RULE } else { QUIET };
+        for (from, to) in lines {
+            canvas.line(from, to, colour, 1);
+        }
+        for (from, to) in edges(self.shards.as_ref()) {
+            canvas.line(from, to, INK, 2);
+        }
+        for (from, to) in edges(self.blocks.as_ref()) {
+            canvas.dashed(from, to, INK);
+        }
+        let corners = [
+            (xs.start, ys.start),
+            (xs.end, ys.start),
+            (xs.end, ys.end),
+            (xs.start, ys.end),
+            (xs.start, ys.start),
+        ];
+        canvas.path(&corners, MUTED, 1);
+        if !large {
+            fill(canvas, None, BLUE.mix(1.0));
+        }
+    }
+}

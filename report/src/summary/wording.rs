@@ -1,0 +1,72 @@
+//! Formats numbers, ratios and lists for use in sentences and tables.
+
+use crate::stats::Ratio;
+use chunkbench_model::units::{count, rounded};
+
+/// Formats an amount in dollars, with more digits if it is small.
+pub fn dollars(amount: f64) -> String {
+    if amount > 0.0 && amount < 0.1 {
+        format!("${amount:.4}")
+    } else {
+        format!("${amount:.2}")
+    }
+}
+
+/// Formats a factor with three significant digits, or two if it is small.
+pub fn factor(value: f64) -> String {
+    if value > 0.0 && value < 0.095 {
+        let decimals = (1.0 - value.log10().floor()).min(9.0) as usize;
+        format!("{value:.decimals$}")
+    } else {
+        rounded(value)
+    }
+}
+
+/// Formats a ratio with its confidence interval: `3.10x (2.90 to 3.30)`.
+pub fn ratio(ratio: Ratio) -> String {
+    let interval = ratio
+        .interval
+        .map(|(low, high)| format!(" ({} to {})", factor(low), factor(high)));
+    format!("{}x{}", factor(ratio.value), interval.unwrap_or_default())
+}
+
+/// Replaces each stretch of white space, line breaks too, by one space.
+pub(crate) fn on_one_line(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+/// A number with its noun: `1 case`, `2 cases`.
+pub fn plural(number: usize, noun: &str) -> String {
+    let ending = if number == 1 { "" } else { "s" };
+    format!("{} {noun}{ending}", count(number as u64))
+}
+
+/// Lists items as `a, b and c`, or as `a, b and 5 more` if there are over `most`.
+pub fn listed(items: impl IntoIterator<Item = impl Into<String>>, most: usize) -> String {
+    let mut items: Vec<String> = items.into_iter().map(Into::into).collect();
+    if items.len() > most {
+        let rest = items.split_off(most).len();
+        items.push(format!("{} more", count(rest as u64)));
+    }
+    let last = items.pop().unwrap_or_default();
+    // Labels may hold commas themselves.
+    let comma = if items.iter().any(|item| item.contains(", ")) {
+        "; "
+    } else {
+        ", "
+    };
+    if items.is_empty() {
+        last
+    } else {
+        format!("{} and {last}", items.join(comma))
+    }
+}
+
+/// The text, followed by its caveats if it has any: `zarr3 64x64 [sampled, retried]`.
+pub(crate) fn with_marks(text: &str, marks: &[&str]) -> String {
+    if marks.is_empty() {
+        text.to_owned()
+    } else {
+        format!("{text} [{}]", marks.join(", "))
+    }
+}
