@@ -1,12 +1,13 @@
 //! The `chunkbench` command.
 
 mod access;
-mod advised;
+mod exit;
 mod flags;
-mod measuring;
+mod frontend;
 mod messages;
 mod output;
-mod program;
+mod progress;
+mod recordings;
 mod results;
 mod saving;
 mod signals;
@@ -19,7 +20,8 @@ use chunkbench::ErrorKind;
 use chunkbench_model::secrets::has_secrets;
 use clap::Parser;
 
-use verbs::{Exit, Verb};
+use exit::Exit;
+use verbs::Verb;
 
 /// Measures which HDF5 or Zarr layout is fastest for your array, your store and your reader.
 #[derive(Parser)]

@@ -5,10 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use chunkbench::Stop;
 use chunkbench_storage::host;
 
+use crate::exit::Exit;
 use crate::terminal;
-
-/// The exit code of a verb that was stopped.
-pub(crate) const INTERRUPTED: u8 = 130;
 
 /// From now on, a signal requests a stop. Without this it ends the process at once, and `clean`
 /// must remove what is left.
@@ -29,7 +27,7 @@ pub(crate) fn stop_on_signals(stop: Stop) {
         match requests {
             1 => {}
             2 => terminal::note("\nstopping and cleaning up; press Ctrl-C again to quit at once"),
-            _ => std::process::exit(INTERRUPTED.into()),
+            _ => std::process::exit(Exit::Interrupted as i32),
         }
     });
 }

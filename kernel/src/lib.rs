@@ -35,8 +35,10 @@ pub mod internal {
     pub use crate::inspect::*;
     pub use crate::recording::{Effect, FirstRun, Ran, UserProgram, join_parts, summarize};
     pub use crate::run::dry_run;
-    pub use crate::spec::{Arity, SCRIPT_FLAGS, SETTINGS, Setting};
-    pub use crate::tune::{Kept, dry_tune, measure_gain, unused_by_apply};
+    pub use crate::spec::{Arity, RunSettings, SCRIPT_FLAGS, SETTINGS, Setting};
+    pub use crate::tune::{
+        AdvisedLayouts, Frontend, RERUNS, Step, apply_and_time, dry_tune, tune_and_apply,
+    };
 }
 
 /// Settings that make a property test quick and repeatable.

@@ -67,11 +67,10 @@ fn planned<T>(
 }
 
 fn grid_settings(spec: &Spec, plan: &Plan) -> GridSettings {
-    let policy = match (spec.run.quick, spec.run.repeats) {
-        (true, _) => Policy::Exactly(1),
-        (_, Some(rounds)) => Policy::Exactly(rounds),
-        _ if plan.baseline.is_none() => Policy::Rank,
-        _ => Policy::Gate,
+    let policy = match spec.exact_rounds() {
+        Some(rounds) => Policy::Exactly(rounds),
+        None if plan.baseline.is_some() => Policy::Gate,
+        None => Policy::Rank,
     };
     GridSettings {
         policy,
@@ -131,7 +130,8 @@ pub fn dry_run(spec: &Spec) -> Result<Value> {
                     .collect::<serde_json::Map<_, _>>(),
             );
         }
-        let (rounds, exact) = settings.policy.planned_rounds();
+        let rounds = settings.policy.planned_rounds();
+        let exact = matches!(settings.policy, Policy::Exactly(_));
         let mut batches_of = vec![0; session.plan.layouts.len()];
         batches
             .iter()

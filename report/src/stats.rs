@@ -7,6 +7,21 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     Some(f64::midpoint(sorted[(sorted.len() - 1) / 2], upper))
 }
 
+/// How far the median of some times may be off by noise, as a natural logarithm. It is about half of
+/// the 95% interval, and unlike [`median_interval`] it exists for any number of times.
+pub fn median_error(times: &[f64]) -> f64 {
+    /// From the median absolute deviation to half of the median's 95% interval, for one sample.
+    const DEVIATION_TO_INTERVAL: f64 = 3.6;
+    /// The error that is assumed of one sample, where there are too few to tell.
+    const ASSUMED_ERROR: f64 = 0.08;
+    let middle = median(times.iter().copied()).unwrap_or_default();
+    let error_of_one = match median(times.iter().map(|time| (time / middle).ln().abs())) {
+        Some(deviation) if times.len() >= 3 => deviation * DEVIATION_TO_INTERVAL,
+        _ => ASSUMED_ERROR,
+    };
+    error_of_one / (times.len() as f64).sqrt()
+}
+
 fn sorted(values: impl IntoIterator<Item = f64>) -> Vec<f64> {
     let mut values: Vec<f64> = values.into_iter().collect();
     values.sort_by(f64::total_cmp);
@@ -41,7 +56,7 @@ pub(crate) fn median_interval(values: impl IntoIterator<Item = f64>) -> Option<(
     median_interval_at(values, 0.95)
 }
 
-/// The same with another chance.
+/// An interval between two of the values that holds their true median with at least this chance.
 pub(crate) fn median_interval_at(
     values: impl IntoIterator<Item = f64>,
     chance: f64,

@@ -3,25 +3,15 @@
 use std::io::{self, Read};
 use std::path::PathBuf;
 use std::slice;
-use std::time::{Duration, Instant};
 
-use chunkbench::{Error, ErrorKind, Result, Spec, Stop};
-use chunkbench_dataset::apply::{Applied, Attempt, Progress, Request, apply_task, dry_apply};
-use chunkbench_model::record::Gain;
-use chunkbench_model::text::printable;
-use chunkbench_model::units::{duration, size};
-use chunkbench_report::export::columns;
-use chunkbench_report::summary::plural;
+use chunkbench::internal::{AdvisedLayouts, apply_and_time};
+use chunkbench::{Error, Result, Spec, Stop};
+use chunkbench_dataset::apply::{Request, apply_task, dry_apply};
 use clap::builder::NonEmptyStringValueParser;
-use indicatif::{HumanDuration, ProgressBar};
 
-use super::Exit;
-use crate::advised::Advised;
-use crate::terminal::{BAR_STEPS, array_name};
+use crate::exit::Exit;
+use crate::frontend::Console;
 use crate::{results, signals, terminal};
-
-/// The most chosen arrays that are listed.
-const MOST_SHOWN: usize = 12;
 
 /// Write all of a dataset anew, with the chosen arrays in a new layout, and verify it
 ///
@@ -167,158 +157,32 @@ impl Args {
 }
 
 pub(super) fn execute(args: &Args) -> Result<Exit> {
-    let runs = args
-        .from
-        .as_deref()
-        .map(results::load_file)
-        .transpose()?
-        .unwrap_or_default();
-    let last_run = &runs[runs.len().saturating_sub(1)..];
+    let runs = match &args.from {
+        Some(path) => results::load_file(path)?,
+        None => Vec::new(),
+    };
     let programs = args.programs()?;
-    let advised = args
-        .from
-        .as_deref()
-        .map(|path| Advised::of(last_run, path, &programs))
-        .transpose()?;
-    if let Some(advised) = advised.as_ref().filter(|_| !args.no_verify) {
-        advised.note_unused_programs(&args.output);
+    let advised = match &args.from {
+        Some(path) => Some(AdvisedLayouts::of(&runs, path, &programs)?),
+        None => None,
+    };
+    let mut request = args.request()?;
+    if let Some(advised) = &advised {
+        request = advised.added_to(request);
+        if !args.no_verify {
+            for note in advised.unused_programs(&args.output) {
+                terminal::note(&format!("note: {note}"));
+            }
+        }
     }
-    let request = advised.iter().fold(args.request()?, |request, advised| {
-        advised.added_to(request)
-    });
     if args.dry_run {
         terminal::print(&format!("{:#}\n", dry_apply(&request)?))?;
         return Ok(Exit::Done);
     }
     signals::stop_on_signals(request.stop.clone());
-    carry_out(&request, advised.as_ref()).map(|(exit, _)| exit)
-}
-
-/// Writes OUTPUT, and times it if its layouts come from a result. The gains are those that it measured.
-pub(super) fn carry_out(request: &Request, advised: Option<&Advised>) -> Result<(Exit, Vec<Gain>)> {
-    let (start, attempt) = (Instant::now(), Attempt::begin(request)?);
-    attempt.notes().iter().for_each(|note| terminal::note(note));
-    let bar = terminal::progress_bar(Some(BAR_STEPS));
-    terminal::set_template(&bar, "[{bar:20}] {wide_msg}");
-    let applied = attempt.finish(&|progress| show(&bar, progress));
-    bar.finish_and_clear();
-    match applied {
-        Ok(applied) => {
-            applied.notes.iter().for_each(|note| terminal::note(note));
-            if applied.verified {
-                terminal::send_judges(applied.opinion.as_ref());
-            }
-            terminal::print(&summary(&request.output, &applied, start.elapsed()))?;
-            advised
-                .filter(|_| !request.no_verify)
-                .map_or(Ok((Exit::Done, Vec::new())), |advised| {
-                    advised.time(request)
-                })
-        }
-        Err(error) => {
-            terminal::error(&error);
-            Ok((
-                if error.kind() == ErrorKind::Interrupted {
-                    Exit::Interrupted
-                } else {
-                    Exit::Failed
-                },
-                Vec::new(),
-            ))
-        }
-    }
-}
-
-fn show(
-    bar: &ProgressBar,
-    Progress {
-        doing,
-        done,
-        total,
-        resumed,
-    }: Progress,
-) {
-    if bar.is_hidden() {
-        return;
-    }
-    let (ours, left) = (
-        done.saturating_sub(resumed) as f64,
-        total.saturating_sub(done) as f64,
-    );
-    let left = Duration::try_from_secs_f64(bar.elapsed().as_secs_f64() * left / ours).ok();
-    let left = left
-        .map(|left| format!(", about {} left", HumanDuration(left)))
-        .unwrap_or_default();
-    bar.set_position((done as f64 / total as f64 * BAR_STEPS as f64) as u64);
-    bar.set_message(printable(&format!("{doing}{left}")));
-}
-
-fn summary(output: &str, applied: &Applied, took: Duration) -> String {
-    let Applied {
-        format,
-        chosen,
-        others,
-        bytes,
-        objects,
-        verified,
-        only_arrays,
-        ..
-    } = applied;
-    let files = if *objects > 1 {
-        format!(" in {}", plural(*objects as usize, "object"))
-    } else {
-        String::new()
-    };
-    let mut text = format!(
-        "Wrote {} as {format}: {}{files}, in {}.\n",
-        printable(output),
-        size(*bytes),
-        duration(took.as_secs_f64())
-    );
-    let rows = chosen.iter().take(MOST_SHOWN).map(|array| {
-        [
-            array_name(&array.path),
-            array.old.to_string(),
-            array.new.to_string(),
-        ]
-        .map(Some)
-    });
-    if !chosen.is_empty() {
-        text.extend([
-            "\n",
-            &columns(
-                ["array", "was", "is now"],
-                3,
-                &rows.collect::<Vec<_>>(),
-                terminal::style(),
-            ),
-        ]);
-        text.extend(
-            chosen
-                .len()
-                .checked_sub(MOST_SHOWN + 1)
-                .map(|more| format!("  and {} more\n", more + 1)),
-        );
-        text.extend((*others > 0).then(|| format!("  with {}\n", plural(*others, "other array"))));
-        text.push('\n');
-    }
-    text += match (verified, only_arrays) {
-        (true, None) => "Verified: it holds the same as INPUT.\n",
-        (true, Some(_)) => "Verified for the arrays that were found.\n",
-        (false, _) => "Not verified; `chunkbench verify` can do that later.\n",
-    };
-    if let Some(opinion) = &applied.opinion {
-        text += &printable(&opinion.summary);
-        text.push('\n');
-    }
-    if let Some(arrays) = only_arrays {
-        text.extend([
-            "INPUT cannot be listed, and may hold more than these: ",
-            &terminal::array_list(arrays),
-            ".\n",
-        ]);
-    }
-    text
+    let mut console = Console::default();
+    apply_and_time(&request, advised.as_ref(), &mut console)?;
+    Ok(console.exit)
 }
 
 /// Does one task of `apply --scheduler`, which is the first line of standard input. It stops when that input ends.

@@ -5,7 +5,7 @@ use chunkbench_dataset::apply::clean;
 use chunkbench_model::text::printable;
 use chunkbench_model::units::{count, size};
 
-use super::Exit;
+use crate::exit::Exit;
 use crate::terminal;
 
 /// Remove what a killed run or an unfinished apply left

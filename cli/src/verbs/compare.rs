@@ -8,7 +8,7 @@ use chunkbench_model::axis::{Axis, Base};
 use chunkbench_model::record::Run;
 use chunkbench_report::compare;
 
-use super::Exit;
+use crate::exit::Exit;
 use crate::{results, terminal};
 
 /// Gate a change: exit with 1 if something got worse

@@ -4,7 +4,7 @@ use chunkbench::Result;
 use clap::CommandFactory;
 use clap_complete::Shell;
 
-use super::Exit;
+use crate::exit::Exit;
 use crate::{Cli, terminal};
 
 /// Print a shell's completion script

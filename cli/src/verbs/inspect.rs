@@ -9,7 +9,7 @@ use chunkbench_model::units::{count, exact_size, size, squeeze};
 use chunkbench_report::export::columns;
 use chunkbench_report::summary::{factor, plural};
 
-use super::Exit;
+use crate::exit::Exit;
 use crate::terminal::{self, array_name};
 
 /// List a file's arrays and their layouts from metadata alone, and warn about bad ones

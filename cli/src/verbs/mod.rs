@@ -15,13 +15,15 @@ mod view;
 use chunkbench::Result;
 use clap::Subcommand;
 
+use crate::exit::Exit;
+
 #[derive(Subcommand)]
 pub(crate) enum Verb {
     Run(run::Args),
     Tune(tune::Args),
     Record(record::Args),
     #[command(hide = true)]
-    RecordParts(record::Parts),
+    RecordParts(record::JoinArgs),
     Verify(verify::Args),
     Apply(Box<apply::Args>),
     #[command(hide = true)]
@@ -52,16 +54,4 @@ impl Verb {
             Self::Completions(args) => completions::execute(&args),
         }
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Exit {
-    Done = 0,
-    /// A regression, a difference, or a warning under `--strict`.
-    Flagged = 1,
-    /// Bad usage or input, or a store that cannot be used. Nothing was measured.
-    BadInput = 2,
-    /// Some cases failed and the rest are saved, or `apply` failed after it had begun.
-    Failed = 3,
-    Interrupted = crate::signals::INTERRUPTED as isize,
 }

@@ -7,8 +7,8 @@ use chunkbench::internal::{UserProgram, join_parts};
 use chunkbench::{Error, Result, Stop};
 use chunkbench_model::text::shell_word;
 
-use super::Exit;
-use crate::{program, signals, terminal};
+use crate::exit::Exit;
+use crate::{recordings, signals, terminal};
 
 /// Run a Python program, and save what it reads
 ///
@@ -30,7 +30,7 @@ pub(crate) struct Args {
 }
 
 pub(super) fn execute(args: &Args) -> Result<Exit> {
-    program::check_output(&args.output)?;
+    recordings::check_output(&args.output)?;
     let stop = Stop::default();
     signals::stop_on_signals(stop.clone());
     let (ran, recording) = UserProgram {
@@ -38,7 +38,7 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         stop,
     }
     .record(None)?;
-    match program::save(recording.as_ref(), &args.output) {
+    match recordings::save(recording.as_ref(), &args.output) {
         Ok(path) if recording.is_some_and(|recording| !recording.reads.is_empty()) => {
             let workload = shell_word(&format!("trace:{}", path.display()));
             terminal::note(&format!(
@@ -53,16 +53,16 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
 
 /// Saves what the Python package has recorded in its own process, and prints where.
 #[derive(clap::Args)]
-pub(crate) struct Parts {
+pub(crate) struct JoinArgs {
     folder: PathBuf,
     seconds: f64,
     output: PathBuf,
 }
 
-pub(super) fn join(args: &Parts) -> Result<Exit> {
+pub(super) fn join(args: &JoinArgs) -> Result<Exit> {
     let recording = join_parts(&args.folder, args.seconds)?
         .ok_or_else(|| Error::invalid("nothing was recorded"))?;
-    let path = program::save(Some(&recording), &args.output)?;
+    let path = recordings::save(Some(&recording), &args.output)?;
     terminal::print(&format!("{}\n", path.display()))?;
     Ok(Exit::Done)
 }

@@ -11,7 +11,7 @@ use chunkbench_report::plot;
 use chunkbench_report::summary::plural;
 use chunkbench_storage::store::real_path;
 
-use super::Exit;
+use crate::exit::Exit;
 use crate::{output, results, saving, terminal};
 
 /// Tells our pictures from the user's own.

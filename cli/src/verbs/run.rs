@@ -1,11 +1,12 @@
 //! `chunkbench run`.
 
 use chunkbench::Result;
-use chunkbench::internal::dry_run;
+use chunkbench::internal::{Frontend, dry_run};
 
-use super::Exit;
+use crate::exit::Exit;
 use crate::flags::Flags;
-use crate::{measuring, terminal};
+use crate::frontend::Console;
+use crate::{signals, terminal};
 
 /// Measure a grid of layouts, and print a ranking
 #[derive(clap::Args)]
@@ -24,7 +25,7 @@ pub(crate) struct Args {
 
 pub(super) fn execute(args: &Args) -> Result<Exit> {
     let spec = args.flags.spec()?;
-    if spec.is_on("dry-run") {
+    if spec.run_settings().dry_run {
         terminal::print(&format!("{:#}\n", dry_run(&spec)?))?;
         return Ok(Exit::Done);
     }
@@ -35,8 +36,10 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
             .and_then(|plan| plan["result_rows"].as_u64())
             .unwrap_or(0)
     };
-    measuring::measure(&spec, planned_samples, |on_event| {
-        chunkbench::run(&spec, on_event)
-    })
-    .map(|(exit, _)| exit)
+    signals::stop_on_signals(spec.stop());
+    let mut console = Console::default();
+    console.prepare_result(&spec, planned_samples)?;
+    let report = chunkbench::run(&spec, |event| console.on_event(event))?;
+    console.show_result(&spec, &report)?;
+    Ok(console.exit)
 }

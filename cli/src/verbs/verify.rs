@@ -6,7 +6,7 @@ use chunkbench_model::text::printable;
 use chunkbench_model::units::count;
 use clap::builder::NonEmptyStringValueParser;
 
-use super::Exit;
+use crate::exit::Exit;
 use crate::{signals, terminal};
 
 /// The most differences that are listed.

@@ -10,7 +10,7 @@ use chunkbench::Result;
 use chunkbench_storage::host;
 use chunkbench_storage::store::real_path;
 
-use super::Exit;
+use crate::exit::Exit;
 use crate::{output, results, terminal};
 use page::Source;
 

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use chunkbench_storage::host;
 
 use super::report::Event;
-use super::schedule::{Policy, Rounds};
+use super::schedule::{Policy, Sampler, measure_cases};
 use super::session::Session;
 use super::stores::Usage;
 use crate::plan::{self, BatchItem};
@@ -113,7 +113,7 @@ pub(crate) fn measure(session: &mut Session, settings: GridSettings) -> Result<(
             .collect();
         cases.retain(|&case| session.record.is_live(case));
         cases.sort_unstable();
-        Rounds::new(session).measure(&cases, settings.policy)?;
+        measure_cases(session, &cases, settings.policy)?;
         let next: Option<HashSet<&usize>> = batches.get(number + 1).map(HashSet::from_iter);
         for &layout in batch
             .iter()

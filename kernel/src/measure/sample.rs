@@ -10,7 +10,7 @@ use chunkbench_model::workload::{Job, Op};
 use super::exact::Truth;
 use super::expected::Expected;
 use super::report::Event;
-use super::schedule::{Progress, Sampler};
+use super::schedule::Sampler;
 use super::session::Session;
 use super::writing;
 use crate::reader::{Outcome, Reader, SampleRequest};
@@ -262,19 +262,8 @@ impl Sampler for Session<'_> {
         Ok((start.elapsed().as_secs_f64() - once_s).max(0.0))
     }
 
-    fn progress(
-        &mut self,
-        Progress {
-            doing,
-            done_s,
-            left_s,
-        }: Progress,
-    ) {
-        self.emit(Event::Measuring {
-            doing,
-            done_s,
-            left_s,
-        });
+    fn emit(&mut self, event: Event) {
+        (self.on_event)(event);
     }
 
     fn end_round(&mut self) {

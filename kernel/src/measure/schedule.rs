@@ -1,4 +1,8 @@
-//! Rounds: which cases are sampled, how often, and in which order. It has no clock of its own.
+//! Decides how many rounds each case of a grid gets.
+//!
+//! Every case is warmed up first. If there are many, a few **screening** rounds pick the finalists,
+//! and only those get the **confirming** rounds that the ranking rests on. There is no clock here:
+//! the [`Sampler`] says how long each sample took.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,61 +11,65 @@ use chunkbench_model::record::{Case, Phase, Run, Sample, Status};
 use chunkbench_report::compare;
 use chunkbench_report::rank::{self, CaseRef};
 
+use super::report::Event;
+use super::rounds::{Schedule, run_rounds};
 use crate::Result;
 
-/// How many of a ranking's entries are confirmed.
+/// How many of a ranking's entries get confirming rounds.
 const FINALISTS: usize = 8;
+/// The confirming rounds of a fast case.
 const CONFIRM_ROUNDS: u64 = 20;
+/// The rounds of every case in a regression gate.
 const GATE_ROUNDS: u64 = 30;
 /// The further rounds of a pair that looks slower, where the gate's rounds could not tell.
 const DECIDING_ROUNDS: u64 = 60;
 
-/// How far the rounds have got, in seconds.
-pub(crate) struct Progress<'a> {
-    pub(crate) doing: &'a str,
-    pub(crate) done_s: f64,
-    pub(crate) left_s: f64,
-}
-
-/// What takes the samples.
+/// Takes the samples of a grid's cases: a session, or a fake in the tests.
 pub(crate) trait Sampler {
+    /// The result so far.
     fn result(&self) -> &Run;
 
-    /// Adds a sample of a case to the result, or warms it up if there is no phase. It gives the
-    /// seconds that this took in all.
+    /// Adds a sample of a case to the result, or warms the case up if there is no phase. Returns
+    /// the seconds that this took in all.
     fn sample(&mut self, case: usize, phase: Option<Phase>) -> Result<f64>;
 
-    fn progress(&mut self, progress: Progress);
+    /// Tells the user how far the rounds have got.
+    fn emit(&mut self, event: Event);
+
     fn end_round(&mut self);
 }
 
+/// How the number of rounds is chosen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Policy {
     /// Screen, then confirm the best, with fewer rounds for slow cases.
     Rank,
-    /// Screen nothing, since a regressed case is the one that would be dropped, and go on with undecided pairs.
+    /// For a regression gate. Screen nothing, since a regressed case is the one that would be
+    /// dropped, and give more rounds to pairs that are still undecided.
     Gate,
+    /// This many rounds for every case.
     Exactly(u64),
 }
 
 impl Policy {
-    /// The rounds that are planned for a case, and whether each gets exactly that many.
-    pub(crate) fn planned_rounds(self) -> (u64, bool) {
+    /// The rounds that are planned for a fast case.
+    pub(crate) fn planned_rounds(self) -> u64 {
         match self {
-            Self::Rank => (screen_rounds(0.0) + CONFIRM_ROUNDS, false),
-            Self::Gate => (GATE_ROUNDS, false),
-            Self::Exactly(rounds) => (rounds, true),
+            Self::Rank => screen_rounds(0.0) + CONFIRM_ROUNDS,
+            Self::Gate => GATE_ROUNDS,
+            Self::Exactly(rounds) => rounds,
         }
     }
 }
 
+/// The screening rounds for a case whose sample takes `seconds`.
 fn screen_rounds(seconds: f64) -> u64 {
     if seconds < 0.1 { 5 } else { 3 }
 }
 
-/// The rounds for a case whose sample takes `seconds`. A fast one gets about ten seconds' worth, and at least
-/// `for_tiers`, which sorting into tiers needs. A slower one gets at least the 6 that a confidence interval needs,
-/// and the slowest get 3.
+/// The confirming rounds for a case whose sample takes `seconds`. A fast case gets about ten
+/// seconds' worth, and at least `for_tiers`, which sorting into tiers needs. A slower case gets at
+/// least the 6 that a confidence interval needs, and the slowest get 3.
 fn confirm_rounds(seconds: f64, for_tiers: u64) -> u64 {
     match seconds {
         ..3.0 => ((10.0 / seconds) as u64)
@@ -73,147 +81,182 @@ fn confirm_rounds(seconds: f64, for_tiers: u64) -> u64 {
     }
 }
 
-pub(crate) struct Rounds<'s> {
-    sampler: &'s mut dyn Sampler,
-    order: Random,
-    /// The seconds that each case took the last time.
-    cost: BTreeMap<usize, f64>,
-    done_s: f64,
+/// Warms up, screens and confirms these cases.
+pub(super) fn measure_cases(
+    sampler: &mut dyn Sampler,
+    cases: &[usize],
+    policy: Policy,
+) -> Result<()> {
+    let result = sampler.result();
+    let samples_so_far: usize = result.cases.iter().map(|case| case.samples.len()).sum();
+    let mut order = Random::new(result.params.seed, &format!("order after {samples_so_far}"));
+
+    // With one made-up sample for each case, ranking shows how long the longest ranking will be.
+    let rankings = [excerpt(result, cases, |_| vec![Sample::default()])];
+    let rankings = rank::rank(&rankings);
+    let entries = rankings
+        .iter()
+        .map(|ranking| ranking.entries.len())
+        .max()
+        .unwrap_or(0);
+    // Screening may keep a few more than the finalists, so the rounds are those for twice as many.
+    let for_tiers = rank::rounds_for_tiers(entries.min(2 * FINALISTS)) as u64;
+    let confirming = |seconds| match policy {
+        Policy::Rank => confirm_rounds(seconds, for_tiers),
+        _ => policy.planned_rounds(),
+    };
+    let finalist_share = (FINALISTS as f64 / cases.len() as f64).sqrt();
+    let expected_confirming = |seconds| (confirming(seconds) as f64 * finalist_share) as u64;
+
+    let mut schedule = GridSchedule {
+        sampler,
+        last_sample_s: BTreeMap::new(),
+        done_s: 0.0,
+        phase: None,
+        planned: Vec::new(),
+        later_rounds: &confirming,
+        doing: String::new(),
+        left_s: 0.0,
+        round_size: 0,
+        sampled_in_round: 0,
+    };
+    let mut cases = cases.to_vec();
+    schedule.run_phase(&cases, None, &|_| 1, &mut order)?;
+    if policy == Policy::Rank && entries > FINALISTS + 1 {
+        schedule.later_rounds = &expected_confirming;
+        schedule.run_phase(&cases, Some(Phase::Screen), &screen_rounds, &mut order)?;
+        cases = finalists(schedule.sampler.result(), &cases);
+    }
+    schedule.later_rounds = &|_| 0;
+    schedule.run_phase(&cases, Some(Phase::Confirm), &confirming, &mut order)?;
+    if policy != Policy::Gate {
+        return Ok(());
+    }
+    let pairs = compare::undecided(&excerpt(schedule.sampler.result(), &cases, Vec::clone));
+    let undecided: BTreeSet<usize> = pairs
+        .as_flattened()
+        .iter()
+        .map(|&index| cases[index])
+        .collect();
+    let undecided = Vec::from_iter(undecided);
+    schedule.run_phase(
+        &undecided,
+        Some(Phase::Confirm),
+        &|_| DECIDING_ROUNDS,
+        &mut order,
+    )
 }
 
-impl<'s> Rounds<'s> {
-    pub(crate) fn new(sampler: &'s mut dyn Sampler) -> Self {
-        let taken: usize = sampler
-            .result()
-            .cases
-            .iter()
-            .map(|case| case.samples.len())
-            .sum();
-        let order = Random::new(
-            sampler.result().params.seed,
-            &format!("order after {taken}"),
-        );
-        Self {
-            sampler,
-            order,
-            cost: BTreeMap::new(),
-            done_s: 0.0,
-        }
-    }
+/// Gives each case its planned rounds, one phase after another, and estimates the time left.
+struct GridSchedule<'a> {
+    sampler: &'a mut dyn Sampler,
+    /// The seconds that each case took the last time.
+    last_sample_s: BTreeMap<usize, f64>,
+    /// The seconds that all samples so far took.
+    done_s: f64,
+    /// The current phase, or `None` for the warm-up.
+    phase: Option<Phase>,
+    /// Each case of this phase, with its number of rounds.
+    planned: Vec<(usize, u64)>,
+    /// The rounds expected after this phase, for a case whose sample takes so many seconds.
+    later_rounds: &'a dyn Fn(f64) -> u64,
+    /// The current round in words.
+    doing: String,
+    /// An estimate of the seconds to come.
+    left_s: f64,
+    round_size: usize,
+    sampled_in_round: usize,
+}
 
-    /// Measures some cases.
-    pub(crate) fn measure(&mut self, cases: &[usize], policy: Policy) -> Result<()> {
-        let entries = self.most_entries(cases);
-        // Screening may keep a few more than the finalists, and the rounds for twice as many leave room for them.
-        let for_tiers = rank::rounds_for_tiers(entries.min(2 * FINALISTS)) as u64;
-        let rounds = |seconds| {
-            if policy == Policy::Rank {
-                confirm_rounds(seconds, for_tiers)
-            } else {
-                policy.planned_rounds().0
-            }
-        };
-        let mut cases = cases.to_vec();
-        self.run(&cases, None, &|_| 1, &rounds)?;
-        if policy == Policy::Rank && entries > FINALISTS + 1 {
-            let share = (FINALISTS as f64 / cases.len() as f64).sqrt();
-            self.run(&cases, Some(Phase::Screen), &screen_rounds, &|seconds| {
-                (rounds(seconds) as f64 * share) as u64
-            })?;
-            cases = finalists(self.sampler.result(), &cases);
-        }
-        self.run(&cases, Some(Phase::Confirm), &rounds, &|_| 0)?;
-        if policy != Policy::Gate {
-            return Ok(());
-        }
-        let undecided = compare::undecided(&excerpt(self.sampler.result(), &cases, Vec::clone));
-        let cases = Vec::from_iter(
-            undecided
-                .as_flattened()
-                .iter()
-                .map(|&place| cases[place])
-                .collect::<BTreeSet<_>>(),
-        );
-        self.run(&cases, Some(Phase::Confirm), &|_| DECIDING_ROUNDS, &|_| 0)
-    }
-
-    /// The entries of the longest ranking that these cases could give.
-    fn most_entries(&self, cases: &[usize]) -> usize {
-        let run = excerpt(self.sampler.result(), cases, |_| vec![Sample::default()]);
-        rank::rank(&[run])
-            .iter()
-            .map(|ranking| ranking.entries.len())
-            .max()
-            .unwrap_or(0)
-    }
-
-    /// Runs one phase. `rounds` says how many a case of some cost gets, and `later` how many will follow.
-    fn run(
+impl GridSchedule<'_> {
+    /// Runs one phase. `rounds` says how many a case gets whose sample takes so many seconds.
+    fn run_phase(
         &mut self,
         cases: &[usize],
         phase: Option<Phase>,
         rounds: &dyn Fn(f64) -> u64,
-        later: &dyn Fn(f64) -> u64,
+        order: &mut Random,
     ) -> Result<()> {
-        let cost = |this: &Self, case: usize| this.cost.get(&case).copied().unwrap_or(0.0);
-        let planned: Vec<(usize, u64)> = cases
+        self.phase = phase;
+        self.planned = cases
             .iter()
-            .map(|&case| (case, rounds(cost(self, case))))
+            .map(|&case| (case, rounds(self.sample_s(case))))
             .collect();
-        let most = planned.iter().map(|&(_, rounds)| rounds).max().unwrap_or(0);
-        let is_live =
-            |this: &Self, case: usize| this.sampler.result().cases[case].status == Status::Ok;
-        for round in 0..most {
-            let mut turns: Vec<usize> = planned
-                .iter()
-                .filter(|&&(case, rounds)| round < rounds && is_live(self, case))
-                .map(|&(case, _)| case)
-                .collect();
-            if turns.is_empty() {
-                break;
+        run_rounds(self, order)
+    }
+
+    fn sample_s(&self, case: usize) -> f64 {
+        self.last_sample_s.get(&case).copied().unwrap_or(0.0)
+    }
+
+    /// Whether a case has neither failed nor been skipped.
+    fn is_live(&self, case: usize) -> bool {
+        self.sampler.result().cases[case].status == Status::Ok
+    }
+}
+
+impl Schedule for GridSchedule<'_> {
+    fn begin_round(&mut self, round: u64) -> Vec<usize> {
+        let mut cases = Vec::new();
+        self.left_s = 0.0;
+        for &(case, rounds) in &self.planned {
+            if !self.is_live(case) {
+                continue;
             }
-            self.order.shuffle(&mut turns);
-            let doing = match phase {
-                None => "warming up".to_owned(),
-                Some(Phase::Screen) => format!("screening, round {} of {most}", round + 1),
-                Some(Phase::Confirm) => format!("round {} of {most}", round + 1),
-            };
-            let ahead = |&(case, rounds): &(usize, u64)| {
-                cost(self, case) * (rounds.saturating_sub(round) + later(cost(self, case))) as f64
-            };
-            let mut left_s: f64 = planned
-                .iter()
-                .filter(|&&(case, _)| is_live(self, case))
-                .map(ahead)
-                .sum();
-            for (turn, &case) in turns.iter().enumerate() {
-                // While warming up, the cases so far stand for those to come.
-                let guess = if phase.is_none() && turn > 0 {
-                    turns.len() as f64 / turn as f64
-                } else {
-                    1.0
-                };
-                self.sampler.progress(Progress {
-                    doing: &doing,
-                    done_s: self.done_s,
-                    left_s: left_s * guess,
-                });
-                if is_live(self, case) {
-                    let seconds = self.sampler.sample(case, phase)?;
-                    left_s = if phase.is_none() {
-                        left_s + seconds * later(seconds) as f64
-                    } else {
-                        (left_s - cost(self, case)).max(0.0)
-                    };
-                    self.done_s += seconds;
-                    self.cost.insert(case, seconds);
-                }
+            if round < rounds {
+                cases.push(case);
             }
-            if phase.is_some() {
-                self.sampler.end_round();
-            }
+            let sample_s = self.sample_s(case);
+            let rounds_left = rounds.saturating_sub(round) + (self.later_rounds)(sample_s);
+            self.left_s += sample_s * rounds_left as f64;
         }
+        let most = self
+            .planned
+            .iter()
+            .map(|&(_, rounds)| rounds)
+            .max()
+            .unwrap_or(0);
+        self.doing = match self.phase {
+            None => "warming up".to_owned(),
+            Some(Phase::Screen) => format!("screening, round {} of {most}", round + 1),
+            Some(Phase::Confirm) => format!("round {} of {most}", round + 1),
+        };
+        self.round_size = cases.len();
+        self.sampled_in_round = 0;
+        cases
+    }
+
+    fn sample(&mut self, case: usize) -> Result<()> {
+        let mut left_s = self.left_s;
+        // While warming up, the cases so far stand for those to come.
+        if self.phase.is_none() && self.sampled_in_round > 0 {
+            left_s *= self.round_size as f64 / self.sampled_in_round as f64;
+        }
+        self.sampled_in_round += 1;
+        self.sampler.emit(Event::Measuring {
+            doing: &self.doing,
+            done_s: self.done_s,
+            left_s,
+        });
+        // A store that failed earlier in this round has ended all of its cases.
+        if !self.is_live(case) {
+            return Ok(());
+        }
+        let seconds = self.sampler.sample(case, self.phase)?;
+        if self.phase.is_none() {
+            self.left_s += seconds * (self.later_rounds)(seconds) as f64;
+        } else {
+            self.left_s = (self.left_s - self.sample_s(case)).max(0.0);
+        }
+        self.done_s += seconds;
+        self.last_sample_s.insert(case, seconds);
         Ok(())
+    }
+
+    fn end_round(&mut self) {
+        if self.phase.is_some() {
+            self.sampler.end_round();
+        }
     }
 }
 
@@ -234,7 +277,8 @@ fn excerpt(run: &Run, cases: &[usize], samples: impl Fn(&Vec<Sample>) -> Vec<Sam
     }
 }
 
-/// Of these screened cases, those among the best of a ranking, and what they are compared with.
+/// The screened cases that are among the best of a ranking, and the cases that those are compared
+/// with.
 fn finalists(run: &Run, cases: &[usize]) -> Vec<usize> {
     // An earlier batch may have confirmed the baseline, but only screening rounds compare here.
     let screening = |samples: &Vec<Sample>| {
@@ -299,7 +343,7 @@ mod tests {
             Ok(elapsed_s)
         }
 
-        fn progress(&mut self, _: Progress) {}
+        fn emit(&mut self, _: Event) {}
 
         fn end_round(&mut self) {
             self.round += 1;
@@ -338,9 +382,7 @@ mod tests {
 
     fn measure_against(base: &str, times: &[Vec<f64>], policy: Policy) -> Fake {
         let mut fake = fake(base, times);
-        Rounds::new(&mut fake)
-            .measure(&(0..times.len()).collect::<Vec<_>>(), policy)
-            .unwrap();
+        measure_cases(&mut fake, &(0..times.len()).collect::<Vec<_>>(), policy).unwrap();
         fake
     }
 
@@ -375,7 +417,7 @@ mod tests {
     fn a_later_batch_finds_its_own_finalists_and_undecided_pairs() {
         let batch = |base, times: &[Vec<f64>], cases: &[usize], policy| {
             let mut fake = fake(base, times);
-            Rounds::new(&mut fake).measure(cases, policy).unwrap();
+            measure_cases(&mut fake, cases, policy).unwrap();
             counts(&fake, Phase::Confirm)
         };
         let times: Vec<Vec<f64>> = (1..=14)

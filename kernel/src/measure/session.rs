@@ -88,10 +88,6 @@ impl<'a> Session<'a> {
         session
     }
 
-    pub(crate) fn emit(&mut self, event: Event) {
-        (self.on_event)(event);
-    }
-
     /// Adds a case, which is skipped if it cannot work.
     pub(crate) fn add_case(&mut self, case: PlannedCase) -> usize {
         self.plan.cases.push(case.clone());

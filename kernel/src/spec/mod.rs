@@ -2,28 +2,28 @@
 
 mod axis_names;
 mod config;
+mod for_tune;
 mod recordings;
 mod requests;
+mod saved;
 mod session;
 mod table;
 mod values;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use chunkbench_dataset::python::Origin;
 use chunkbench_dataset::user_files::read_text;
 use chunkbench_model::axis::Base;
 use chunkbench_model::enum_of_words;
 use chunkbench_model::store_url::StoreUrl;
-use chunkbench_model::workload::Workload;
 
 use crate::measure::{RecordSettings, StoreSettings};
 use crate::plan::{LayoutSettings, ReadingSettings};
-use crate::recording::InputReads;
 use crate::source_array::{DataSettings, WorkloadSettings};
 use crate::{Result, Stop};
 
+pub(crate) use saved::saved_values;
 pub use table::{Arity, SCRIPT_FLAGS, SETTINGS, Setting};
 
 enum_of_words! {
@@ -68,31 +68,39 @@ pub struct Spec {
     given: Vec<(&'static str, Vec<String>)>,
 }
 
+/// How many rounds are run, and what becomes of the result.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct RunSettings {
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag of its own")]
+pub struct RunSettings {
+    /// The baseline of a regression gate.
     pub(crate) base: Option<Base>,
-    pub(crate) repeats: Option<u64>,
-    pub(crate) quick: bool,
-    /// The command saves the result there. The kernel only keeps it out of INPUT.
-    pub(crate) output: Option<String>,
+    /// The exact number of rounds.
+    pub repeats: Option<u64>,
+    /// Whether to run one round on tiny data, and save nothing.
+    pub quick: bool,
+    /// Where the command saves the result. The kernel only keeps that out of INPUT.
+    pub output: Option<String>,
+    /// Whether the run is added to the result in `output`.
+    pub append: bool,
+    /// Whether every table is printed.
+    pub print_all: bool,
+    /// Whether only the plan is printed.
+    pub dry_run: bool,
 }
 
+/// The settings that only `tune` has. A `None` was not given.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct TuneSettings {
-    /// In seconds.
-    pub(crate) budget: Option<f64>,
+    pub(crate) budget_s: Option<f64>,
     pub(crate) max_objects: Option<u64>,
     pub(crate) max_size: Option<u64>,
     pub(crate) max_memory: Option<u64>,
     pub(crate) emit: Option<Emit>,
     pub(crate) goal: Option<Goal>,
-    /// Where the command applies the advice.
+    /// Where INPUT is written in the recommended layout.
     pub(crate) apply: Option<StoreUrl>,
-    /// Whether HDF5 candidates are too large to send to the bucket, and stay on this machine. The search sets it.
-    pub(crate) hdf5_stays_here: bool,
-    /// What a recorded program read, and the workloads that were given beside it.
-    pub(crate) recorded: Option<Arc<InputReads>>,
-    pub(crate) beside_recorded: Vec<(Workload, f64)>,
+    /// Whether the user's program may run again, whatever it writes.
+    pub(crate) rerun: bool,
 }
 
 impl Spec {
@@ -133,8 +141,7 @@ impl Spec {
     }
 
     /// The values that a setting was given, as text.
-    #[doc(hidden)]
-    pub fn given(&self, name: &str) -> &[String] {
+    pub(crate) fn given(&self, name: &str) -> &[String] {
         self.given
             .iter()
             .find(|(given, _)| *given == name)
@@ -142,22 +149,35 @@ impl Spec {
     }
 
     /// Whether a flag that takes no value is on.
-    #[doc(hidden)]
-    pub fn is_on(&self, name: &str) -> bool {
+    pub(crate) fn is_on(&self, name: &str) -> bool {
         self.given(name)
             .first()
             .is_some_and(|value| values::switch(value) == Ok(true))
     }
 
-    /// Whether a flag or a config names a Python environment.
+    /// The settings on rounds and on the result, which the command line acts on.
     #[doc(hidden)]
-    pub fn has_python(&self) -> bool {
-        !self.reading.environments.is_empty()
+    pub fn run_settings(&self) -> &RunSettings {
+        &self.run
+    }
+
+    /// Whether `tune` is to write OUTPUT.
+    #[doc(hidden)]
+    pub fn will_apply(&self) -> bool {
+        self.tuning.apply.is_some()
+    }
+
+    /// The number of rounds, if a flag sets it.
+    pub(crate) fn exact_rounds(&self) -> Option<u64> {
+        if self.run.quick {
+            Some(1)
+        } else {
+            self.run.repeats
+        }
     }
 
     /// The path of the first Python environment, unless there is none or uv builds it.
-    #[doc(hidden)]
-    pub fn python_path(&self) -> Option<String> {
+    pub(crate) fn python_path(&self) -> Option<String> {
         match &self.reading.environments.first()?.origin {
             Origin::Path(path) => Some(
                 self.workloads
@@ -171,8 +191,7 @@ impl Spec {
     }
 
     /// A file to read: as it is named, or else beside the config file if it is only there.
-    #[doc(hidden)]
-    pub fn locate(&self, file: &str) -> PathBuf {
+    pub(crate) fn locate(&self, file: &str) -> PathBuf {
         self.workloads.files.locate(file)
     }
 }

@@ -1,6 +1,6 @@
 //! What a spec takes from the recordings among its workloads.
 
-use std::sync::Arc;
+use std::path::Path;
 
 use chunkbench_model::recording::Recording;
 use chunkbench_model::store_url::StoreUrl;
@@ -46,7 +46,7 @@ impl Spec {
         Ok(())
     }
 
-    /// The same settings for `run`, which repeats a recording's very reads of one array.
+    /// The settings for `run`, which replays each recording's exact reads of one array.
     pub(crate) fn with_recordings_replayed(&self) -> Result<Self> {
         let mut spec = self.clone();
         for (file, _, recording) in self.recordings()? {
@@ -75,20 +75,36 @@ impl Spec {
         Ok(spec)
     }
 
-    /// The same settings for `tune`, with the recordings as one program, apart from the other workloads.
-    pub(crate) fn with_recordings_joined(&self) -> Result<Self> {
-        let (mut spec, mut all) = (self.clone(), None::<Recording>);
+    /// Takes the recordings out of the workloads, for `tune`. Returns the remaining settings, and the
+    /// reads of all recordings as those of one program.
+    pub(super) fn without_recordings(&self) -> Result<(Self, Option<InputReads>)> {
+        let mut spec = self.clone();
+        let mut joined: Option<Recording> = None;
         for (file, weight, recording) in self.recordings()? {
+            let trace = Workload::Trace(file);
             spec.workloads
                 .given
-                .retain(|(workload, _)| *workload != Workload::Trace(file.clone()));
-            all.get_or_insert_default().append(recording, weight);
+                .retain(|(workload, _)| *workload != trace);
+            joined.get_or_insert_default().append(recording, weight);
         }
-        let Some(all) = all else { return Ok(spec) };
-        let reads = spec.reads_in(&all)?;
+        let Some(joined) = joined else {
+            return Ok((spec, None));
+        };
+        let reads = spec.reads_in(&joined)?;
         spec.default_input(&reads)?;
-        (spec.tuning.recorded, spec.tuning.beside_recorded) =
-            (Some(Arc::new(reads)), spec.workloads.given.clone());
+        Ok((spec, Some(reads)))
+    }
+
+    /// The settings with a recording that `tune` has just made among the workloads. Both it and
+    /// `python` are added as flags, so that the result says how to repeat the search.
+    pub(crate) fn with_own_recording(&self, path: &Path, python: &str) -> Result<Self> {
+        let mut spec = self.clone();
+        let trace = format!("trace:{}@1", path.display());
+        spec.set("workloads", self.given("workloads").iter().chain([&trace]))?;
+        // The user's own command has just started this Python, which a recording from a file cannot claim.
+        if self.reading.environments.is_empty() && Path::new(python).is_file() {
+            spec.set("python", [format!("program={python}")])?;
+        }
         Ok(spec)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use chunkbench_dataset::open::Dataset;
+use chunkbench_dataset::open::{Dataset, DatasetAddress};
 use chunkbench_model::axis::Axis;
 use chunkbench_model::record::Run;
 use chunkbench_model::secrets::without_secrets;
@@ -16,33 +16,57 @@ use serde_json::Value;
 use super::Spec;
 use super::table::{Arity, SETTINGS};
 use crate::Result;
-use crate::Stop;
 use crate::measure::{Event, Record, RunStore, Session, WrittenLayouts};
 use crate::plan::{Plan, PlanSettings};
 use crate::reader::ReaderContext;
 use crate::source_array::{Sampling, SourceArray};
 
-impl Spec {
-    /// Finds INPUT's files, if there is an INPUT.
-    pub(crate) fn open_dataset(&self, stop: &Stop) -> Result<Option<Arc<Dataset>>> {
-        let (Some(name), Some(address)) = (&self.data.input, self.input_address()) else {
-            return Ok(None);
-        };
-        let dataset =
-            Dataset::open(&address, stop).map_err(|error| error.within(name.safe_name("INPUT")))?;
-        Ok(Some(Arc::new(dataset)))
-    }
+/// Finds a dataset's files. An error calls it `name`.
+fn open_dataset(
+    address: &DatasetAddress,
+    name: &StoreUrl,
+    workspace: &Workspace,
+) -> Result<Arc<Dataset>> {
+    let dataset = Dataset::open(address, &workspace.stop);
+    dataset
+        .map(Arc::new)
+        .map_err(|error| error.within(name.safe_name("INPUT")))
+}
 
-    /// The one array that the settings describe: one of INPUT's, or generated data.
+impl Spec {
+    /// Opens the one array that the settings describe: one of INPUT's, or generated data.
     pub(crate) fn open_array(&self, workspace: &Workspace) -> Result<SourceArray> {
-        let (Some(name), Some(dataset)) = (&self.data.input, self.open_dataset(&workspace.stop)?)
-        else {
+        let (Some(name), Some(address)) = (&self.data.input, self.input_address()) else {
             return SourceArray::generated(&self.data, self.workloads.params.seed, workspace);
         };
+        let dataset = open_dataset(&address, name, workspace)?;
         self.data.check_not_generated()?;
         SourceArray::of_dataset(&dataset, name, self.data.one_array()?, workspace)
     }
 
+    /// Opens an array of any dataset. An empty `path` stands for its main array.
+    pub(crate) fn open_array_at(
+        &self,
+        url: &str,
+        path: &str,
+        workspace: &Workspace,
+    ) -> Result<SourceArray> {
+        let name = StoreUrl::of_dataset(url);
+        let address = DatasetAddress {
+            url: url.to_owned(),
+            concat: None,
+            access: self.stores.access,
+        };
+        let dataset = open_dataset(&address, &name, workspace)?;
+        let path = if path.is_empty() {
+            None
+        } else {
+            Some(path.trim_matches('/'))
+        };
+        SourceArray::of_dataset(&dataset, &name, path, workspace)
+    }
+
+    /// The settings that planning needs, with the limits of this machine.
     pub(crate) fn for_planning(&self) -> PlanSettings<'_> {
         PlanSettings {
             layouts: &self.layouts,
@@ -148,6 +172,11 @@ impl Spec {
             if value.as_array().is_none_or(|values| !values.is_empty()) {
                 run.spec.insert(setting.name.into(), value);
             }
+        }
+        // A recording may have chosen the scheduler, which no case names.
+        if let Some(scheduler) = &self.reading.python.scheduler {
+            run.spec
+                .insert("scheduler".into(), without_secrets(scheduler).into());
         }
         run.spec.insert(
             "merge-gap".into(),

@@ -143,7 +143,7 @@ impl Setting {
 #[rustfmt::skip]
 macro_rules! settings {
     ($($section:literal { $($name:literal $(| $alias:literal)* $arity:ident $value:literal
-        $(=> $($field:ident).+ = $parser:expr)?, $help:literal;)+ })+) => {
+        => $($field:ident).+ = $parser:expr, $help:literal;)+ })+) => {
         /// Every setting, in the order of the help.
         pub const SETTINGS: &[Setting] = &[$($(Setting {
             section: $section,
@@ -152,7 +152,7 @@ macro_rules! settings {
             arity: Arity::$arity,
             value: $value,
             help: $help,
-            parse: settings!(@parse $arity $($($field).+ = $parser)?),
+            parse: settings!(@parse $arity $($field).+ = $parser),
         },)+)+];
     };
     (@parse Many $($field:ident).+ = $parser:expr) => {
@@ -162,8 +162,6 @@ macro_rules! settings {
     (@parse $arity:ident $($field:ident).+ = $parser:expr) => {
         |spec, values| $parser(values[0].as_str()).map(|parsed| spec.$($field).+ = parsed.into())
     };
-    // The command line acts on these, from their text.
-    (@parse Switch) => { |_, values| switch(&values[0]).map(drop) };
 }
 
 settings! {
@@ -229,19 +227,19 @@ settings! {
         "label" One "TEXT" => record.label = label, "Names the run in reports";
         "machine" One "NAME" => record.machine = |name| text(name).and_then(|name| label(&name)), "Names this machine in a history [default: from its processor and cores]";
         "output" One "FILE" => run.output = text, "The result: JSON, or CSV if it ends in .csv [default: chunkbench-TIMESTAMP.json]";
-        "append" Switch "", "Add to the result in --output";
-        "all" Switch "", "Print every table";
-        "dry-run" Switch "", "Print the grid and its expected size as JSON, and write nothing";
+        "append" Switch "" => run.append = switch, "Add to the result in --output";
+        "all" Switch "" => run.print_all = switch, "Print every table";
+        "dry-run" Switch "" => run.dry_run = switch, "Print the grid and its expected size as JSON, and write nothing";
         "quick" Switch "" => run.quick = switch, "One round on tiny data, to check the machinery. It saves nothing";
     }
     "Tuning" {
-        "budget" One "DURATION" => tuning.budget = seconds, "How long to search [default: 60s]";
+        "budget" One "DURATION" => tuning.budget_s = seconds, "How long to search [default: 60s]";
         "goal" One "GOAL" => tuning.goal = Goal::from_str, "time, or cost: the cheapest requests and bytes among layouts within 2x of the fastest [default: time]";
         "apply" One "OUTPUT" => tuning.apply = dataset, "Write INPUT there in the recommended layout, and time that. It sets the default format and store";
-        "rerun" Switch "", "With --apply, time the program on both datasets though it writes files, or though that cannot be seen";
+        "rerun" Switch "" => tuning.rerun = switch, "With --apply, time the program on both datasets though it writes files, or though that cannot be seen";
         "max-objects" One "N" => tuning.max_objects = positive, "The most files or objects that the dataset may have [default: 100,000]";
         "max-size" One "SIZE" => tuning.max_size = parse_size, "The dataset's largest stored size [default: 1.25 times INPUT's, or the size with zstd]";
         "max-memory" One "SIZE" => tuning.max_memory = parse_size, "The most memory that reading may take [default: a quarter of this machine's]";
-        "emit" One "TARGET" => tuning.emit = Emit::from_str, "The code to print: anndata, zarr, xarray, h5py or h5repack [default: what fits INPUT]";
+        "emit" One "TARGET" => tuning.emit = Emit::from_str, "Print the call that creates an array in the recommended layout: anndata, zarr, xarray, h5py or h5repack";
     }
 }

@@ -16,7 +16,8 @@ use chunkbench_storage::codec;
 use crate::compute::MAX_TARGET_SUM;
 use crate::{Error, Result};
 
-const MAX_THREADS: u64 = 1024;
+/// The most threads, workers or requests in flight.
+pub(super) const MAX_THREADS: u64 = 1024;
 
 pub(super) fn dataset(address: &str) -> Result<StoreUrl> {
     text(address).map(|address| StoreUrl::of_dataset(&address))

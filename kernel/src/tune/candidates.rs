@@ -1,7 +1,6 @@
 //! The layouts that are searched. An axis that was given narrows them.
 
 use chunkbench_dataset::layout::clip;
-use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::{Selection, balanced, grid_shape};
 use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::shape::{Dims, Shape, volume};
@@ -10,12 +9,13 @@ use chunkbench_storage::array::MAX_LENGTH;
 use chunkbench_storage::format;
 use rayon::iter::{IntoParallelRefIterator, ParallelExtend, ParallelIterator};
 
+use super::chunk_shapes;
+use super::cost_model::{CostModel, PLANNED_CHUNKS, Prediction};
 use super::limits::Limits;
-use super::model::{EFFORT, Model, Predicted, footprint};
-use super::problem::{Candidate, Problem};
+use super::problem::Problem;
 use super::space::{MAX_SHARD_CHUNKS, WHOLE_BYTES_PER_SECOND, codecs, encodings, writers_default};
-use super::{chunk_shapes, emit};
-use crate::reader::{ONE_READ_BYTES, ReadChunks};
+use crate::measure::trials::{Candidate, footprint};
+use crate::reader::{DASK_BLOCK_BYTES, ONE_READ_BYTES, ReadChunks};
 use crate::{Error, Result};
 
 /// The most layouts that are priced, how many between looks at the clock, and the share of the budget for that.
@@ -45,69 +45,80 @@ fn gatherings(chunk: &[u64], shape: &[u64], count: u64) -> [Dims; 2] {
     })
 }
 
-fn shard_shapes(problem: &Problem, layout: &Layout, limits: &Limits) -> Result<Vec<Option<Dims>>> {
-    let Some(chunk) = layout
-        .chunks
-        .as_ref()
-        .filter(|_| layout.format == FormatName::Zarr3)
-    else {
-        return Ok(vec![None]);
+/// A layout's chunks with each of the shards to try: those that were given, or else none and, for
+/// each way of gathering chunks, the smallest usual shard that keeps the limit on objects.
+fn sharded(problem: &Problem, layout: &Layout, limits: &Limits) -> Result<Vec<Layout>> {
+    let given = &problem.spec.layouts.shards;
+    let can_shard = layout.format.features().shards;
+    let Some(chunk) = layout.chunks.as_ref().filter(|_| can_shard) else {
+        return Ok(vec![problem.with_shards(layout, None)?]);
     };
-    let shape = problem.stored(layout.encoding);
-    if !problem.spec.layouts.shards.is_empty() {
-        let lengths = |asked: &Option<Shape>| problem.shards_of(asked.as_ref(), layout);
-        return problem.spec.layouts.shards.iter().map(lengths).collect();
+    if !given.is_empty() {
+        return given
+            .iter()
+            .map(|shards| problem.with_shards(layout, shards.as_ref()))
+            .collect();
     }
-    let bytes = problem.dtype.bytes(volume(chunk));
-    let fits = |shard: &&Dims| {
-        let layout = clip(
+    let shape = problem.setup.stored_shape(layout.encoding);
+    let chunk_bytes = problem.setup.chunk_bytes(layout);
+    let with = |shard: &Dims| {
+        clip(
             Layout {
-                shards: Some((*shard).clone()),
+                shards: Some(shard.clone()),
                 ..layout.clone()
             },
             &shape,
-        );
-        limits.allow_objects(
-            problem,
-            &layout,
-            footprint(
-                problem,
-                &Candidate {
-                    layout: layout.clone(),
-                    read_chunks: None,
-                },
-                1.0,
-            )
-            .objects,
         )
     };
-    let mut shapes = vec![None];
+    let fits = |shard: &&Dims| {
+        let candidate = Candidate::from(with(shard));
+        let objects = footprint(&problem.setup, &candidate, 1.0).objects;
+        limits.allow_objects(problem, &candidate.layout, objects)
+    };
+    let counts = (1..)
+        .map(|power| 1u64 << power)
+        .take_while(|&count| count <= MAX_SHARD_CHUNKS && count * chunk_bytes <= MAX_SHARD_BYTES)
+        .filter(|&count| count * chunk_bytes >= SHARD_BYTES || count >= 4096);
+    let mut layouts = vec![problem.with_shards(layout, None)?];
     for way in 0..2 {
-        let sizes = (1..)
-            .map(|power| 1u64 << power)
-            .take_while(|&count| count <= MAX_SHARD_CHUNKS && count * bytes <= MAX_SHARD_BYTES);
-        let shards = sizes
-            .filter(|&count| count * bytes >= SHARD_BYTES || count >= 4096)
-            .map(|count| gatherings(chunk, &shape, count)[way].clone());
-        let shards: Vec<Dims> = shards.collect();
-        let shard = shards.iter().find(fits).or(shards.last());
-        shapes.extend(
-            shard
-                .filter(|&shard| shard != chunk && !shapes.contains(&Some(shard.clone())))
-                .cloned()
-                .map(Some),
-        );
+        let shards: Vec<Dims> = counts
+            .clone()
+            .map(|count| gatherings(chunk, &shape, count)[way].clone())
+            .collect();
+        if let Some(shard) = shards.iter().find(fits).or(shards.last())
+            && shard != chunk
+            && !layouts.contains(&with(shard))
+        {
+            layouts.push(with(shard));
+        }
     }
-    Ok(shapes)
+    Ok(layouts)
 }
 
-fn read_chunks(problem: &Problem, model: &Model, layout: &Layout) -> Vec<Option<ReadChunks>> {
-    if let Some(leader) = problem.follows {
+/// Whether all of the array would be one Dask chunk, where that is too large already or would be our
+/// own idea. It may be quick on a small array, but leaves one worker to hold all of it once it grows.
+fn is_one_dask_chunk(problem: &Problem, candidate: &Candidate) -> bool {
+    let bytes = problem.setup.bytes(candidate.layout.encoding) as f64 * problem.setup.growth;
+    let is_our_idea = match &candidate.read_chunks {
+        Some(ReadChunks::Blocks(_)) => problem.spec.reading.read_chunks.is_empty(),
+        None => bytes > DASK_BLOCK_BYTES as f64 && problem.spec.layouts.chunks.is_empty(),
+        Some(ReadChunks::Auto | ReadChunks::NoDask) => false,
+    };
+    is_our_idea
+        && problem.leader.is_none()
+        && candidate.uses_dask(&problem.setup)
+        && volume(&candidate.block(&problem.setup)) == volume(&problem.setup.shape)
+}
+
+/// The read chunks to try on a layout. `None` is the reader's default.
+fn read_chunks(problem: &Problem, model: &CostModel, layout: &Layout) -> Vec<Option<ReadChunks>> {
+    if let Some(leader) = problem.leader {
         return vec![leader.read_chunks.clone()];
     }
-    let reader = problem.reader(layout.format);
+    let reader = problem.setup.reader(layout.format);
     if !problem.spec.reading.read_chunks.is_empty() {
-        let on_layout = |asked: &ReadChunks| reader.read_chunks_on(asked, layout, &problem.shape);
+        let on_layout =
+            |asked: &ReadChunks| reader.read_chunks_on(asked, layout, &problem.setup.shape);
         return problem
             .spec
             .reading
@@ -116,15 +127,20 @@ fn read_chunks(problem: &Problem, model: &Model, layout: &Layout) -> Vec<Option<
             .map(|asked| asked.as_ref().and_then(on_layout))
             .collect();
     }
-    let (shape, default) = (&problem.shape, layout.default_block(&problem.shape));
+    let (shape, default) = (
+        &problem.setup.shape,
+        layout.default_block(&problem.setup.shape),
+    );
     let mut blocks = vec![None];
     // Without Dask, xarray loads all that a read selects.
     let fits = |step: &Selection| {
-        problem.dtype.bytes(volume(&step.shape())) as f64 * problem.growth <= ONE_READ_BYTES as f64
+        problem.setup.dtype.bytes(volume(&step.shape())) as f64 * problem.setup.growth
+            <= ONE_READ_BYTES as f64
     };
     if reader.is_xarray()
         && problem
-            .reads
+            .setup
+            .workloads
             .iter()
             .all(|read| read.job.steps.iter().all(fits))
     {
@@ -134,8 +150,8 @@ fn read_chunks(problem: &Problem, model: &Model, layout: &Layout) -> Vec<Option<
         .into_iter()
         .filter(|_| model.blocks_matter(layout))
     {
-        let block_bytes =
-            problem.bytes(layout.encoding) as f64 * volume(&default) as f64 / volume(shape) as f64;
+        let block_bytes = problem.setup.bytes(layout.encoding) as f64 * volume(&default) as f64
+            / volume(shape) as f64;
         for block in gatherings(
             &default,
             shape,
@@ -173,21 +189,23 @@ fn read_chunks(problem: &Problem, model: &Model, layout: &Layout) -> Vec<Option<
 
 /// The page sizes to try. They decide what opening an HDF5 file costs on a server.
 fn pages(problem: &Problem, encoding: Encoding) -> Vec<Option<u64>> {
-    let mut pages = problem.spec.layouts.hdf5_pages.clone();
+    let mut pages = problem.hdf5_pages.clone();
     if pages.is_empty() {
         pages.push(
             problem
+                .setup
                 .array
                 .input
                 .as_ref()
                 .and_then(|current| current.original.layout.hdf5_page),
         );
         // A paged file can only be timed whole.
-        let is_quick = problem.bytes(encoding) as f64 <= WHOLE_BYTES_PER_SECOND * problem.budget_s;
+        let is_quick =
+            problem.setup.bytes(encoding) as f64 <= WHOLE_BYTES_PER_SECOND * problem.setup.budget_s;
         let others = PAGES.map(Some).into_iter().filter(|page| *page != pages[0]);
         pages.extend(
             others
-                .filter(|_| problem.is_remote() && is_quick)
+                .filter(|_| problem.setup.is_remote() && is_quick)
                 .collect::<Vec<_>>(),
         );
     }
@@ -195,15 +213,15 @@ fn pages(problem: &Problem, encoding: Encoding) -> Vec<Option<u64>> {
 }
 
 /// The layouts that the flags leave, the most promising chunks first.
-fn layouts(problem: &Problem, model: &Model, limits: &Limits) -> Result<Vec<Layout>> {
-    if let Some(leader) = problem.follows {
+fn layouts(problem: &Problem, model: &CostModel, limits: &Limits) -> Result<Vec<Layout>> {
+    if let Some(leader) = problem.leader {
         let with = |codec| {
             clip(
                 Layout {
                     codec,
                     ..leader.layout.clone()
                 },
-                &problem.stored(leader.layout.encoding),
+                &problem.setup.stored_shape(leader.layout.encoding),
             )
         };
         return Ok(codecs(problem, leader.layout.format)
@@ -211,9 +229,13 @@ fn layouts(problem: &Problem, model: &Model, limits: &Limits) -> Result<Vec<Layo
             .map(with)
             .collect());
     }
-    let is_matrix =
-        problem.shape.len() == 2 && problem.shape.iter().all(|&length| length <= MAX_LENGTH);
-    let encodings = encodings(problem.spec, problem.array)
+    let is_matrix = problem.setup.shape.len() == 2
+        && problem
+            .setup
+            .shape
+            .iter()
+            .all(|&length| length <= MAX_LENGTH);
+    let encodings = encodings(problem.spec, problem.setup.array)
         .into_iter()
         .filter(|&it| it == Encoding::Dense || is_matrix);
     let kinds: Vec<_> = encodings
@@ -226,12 +248,15 @@ fn layouts(problem: &Problem, model: &Model, limits: &Limits) -> Result<Vec<Layo
         .collect();
     let (mut layouts, mut refusal) = (Vec::new(), None);
     for &(format, encoding) in &kinds {
-        let pages = if format == FormatName::Hdf5 {
+        let pages = if format.features().pages {
             pages(problem, encoding)
         } else {
             vec![None]
         };
-        let (codecs, stored) = (codecs(problem, format), problem.stored(encoding));
+        let (codecs, stored) = (
+            codecs(problem, format),
+            problem.setup.stored_shape(encoding),
+        );
         let codec = codecs
             .iter()
             .find(|codec| !codec.is_none())
@@ -242,7 +267,7 @@ fn layouts(problem: &Problem, model: &Model, limits: &Limits) -> Result<Vec<Layo
             codec,
             ..writers_default(problem, format)
         };
-        let until_s = problem.spent_s() + pricing_s(problem) / 2.0 / kinds.len() as f64;
+        let until_s = problem.setup.spent_s() + pricing_s(problem) / 2.0 / kinds.len() as f64;
         for (rank, chunks) in chunk_shapes::promising(problem, model, limits, &plain, until_s)?
             .into_iter()
             .enumerate()
@@ -251,7 +276,7 @@ fn layouts(problem: &Problem, model: &Model, limits: &Limits) -> Result<Vec<Layo
                 chunks,
                 ..plain.clone()
             };
-            for shards in shard_shapes(problem, &plain, limits)? {
+            for sharded in sharded(problem, &plain, limits)? {
                 problem.spec.stop.check()?;
                 if layouts.len() + codecs.len() * pages.len() > MAX_LAYOUTS {
                     let cause = format!(
@@ -265,13 +290,11 @@ fn layouts(problem: &Problem, model: &Model, limits: &Limits) -> Result<Vec<Layo
                     .flat_map(|codec| pages.iter().map(move |page| (codec, page)))
                 {
                     let layout = Layout {
-                        shards: shards.clone(),
                         codec: codec.clone(),
                         hdf5_page,
-                        ..plain.clone()
+                        ..sharded.clone()
                     };
-                    let layout = clip(layout, &stored);
-                    match format::check_layout(&layout, &stored, problem.dtype) {
+                    match format::check_layout(&layout, &stored, problem.setup.dtype) {
                         Ok(()) => layouts.push((rank, layout)),
                         Err(error) => refusal = refusal.or(Some(error)),
                     }
@@ -293,24 +316,23 @@ fn layouts(problem: &Problem, model: &Model, limits: &Limits) -> Result<Vec<Layo
 
 /// The seconds that pricing may take.
 fn pricing_s(problem: &Problem) -> f64 {
-    (PRICING_SHARE * problem.budget_s).max(0.2)
+    (PRICING_SHARE * problem.setup.budget_s).max(0.2)
 }
 
 /// Every candidate with what is predicted of it, or as many as there is time to price. Limits are not applied yet.
-pub(super) fn priced(
+pub(super) fn predicted(
     problem: &Problem,
-    model: &Model,
+    model: &CostModel,
     limits: &Limits,
-) -> Result<Vec<(Candidate, Predicted)>> {
+) -> Result<Vec<(Candidate, Prediction)>> {
     let layouts = layouts(problem, model, limits)?;
-    let (until_s, mut all) = (problem.spent_s() + pricing_s(problem) / 2.0, Vec::new());
+    let (until_s, mut all) = (
+        problem.setup.spent_s() + pricing_s(problem) / 2.0,
+        Vec::new(),
+    );
     let is_allowed = |(candidate, _): &(Candidate, _)| {
         limits
-            .catches(
-                problem,
-                &candidate.layout,
-                &footprint(problem, candidate, model.codec(&candidate.layout)[0]),
-            )
+            .violated(problem, &candidate.layout, &model.footprint(candidate))
             .is_empty()
     };
     for some in layouts.chunks(PRICED_AT_ONCE) {
@@ -319,7 +341,7 @@ pub(super) fn priced(
             some.par_iter()
                 .flat_map_iter(|layout| with_read_chunks(problem, model, layout)),
         );
-        if problem.spent_s() > until_s && all.iter().any(is_allowed) {
+        if problem.setup.spent_s() > until_s && all.iter().any(is_allowed) {
             break;
         }
     }
@@ -329,14 +351,13 @@ pub(super) fn priced(
 /// A layout with the default read chunks, and with the best others if those promise more.
 pub(super) fn with_read_chunks(
     problem: &Problem,
-    model: &Model,
+    model: &CostModel,
     layout: &Layout,
-) -> Vec<(Candidate, Predicted)> {
+) -> Vec<(Candidate, Prediction)> {
     let splits_lines = |candidate: &Candidate| {
-        layout
-            .encoding
-            .major()
-            .is_some_and(|major| candidate.block(problem)[1 - major] < problem.shape[1 - major])
+        layout.encoding.major().is_some_and(|major| {
+            candidate.block(&problem.setup)[1 - major] < problem.setup.shape[1 - major]
+        })
     };
     let all = read_chunks(problem, model, layout)
         .into_iter()
@@ -345,11 +366,9 @@ pub(super) fn with_read_chunks(
             read_chunks,
         });
     let mut all = all
-        .filter(|candidate| {
-            !splits_lines(candidate) && !emit::is_one_dask_chunk(problem, candidate)
-        })
+        .filter(|candidate| !splits_lines(candidate) && !is_one_dask_chunk(problem, candidate))
         .map(|candidate| {
-            let predicted = model.predict(&candidate, EFFORT);
+            let predicted = model.predict(&candidate, PLANNED_CHUNKS);
             (candidate, predicted)
         });
     let Some(first) = all.next() else {

@@ -1,37 +1,39 @@
 //! Which of the measured trials to recommend.
 
 use chunkbench_model::layout::Layout;
+use chunkbench_model::units;
+use chunkbench_report::advice::gains;
 use chunkbench_report::rank::MARGIN;
 use chunkbench_storage::store::StoredSize;
 
-use super::limits::{Catch, Limits};
-use super::model::Footprint;
+use super::limits::{Constraint, Limits};
 use super::problem::Problem;
-use super::promise;
 use super::space;
-use super::trial::Trial;
+use super::timing::paired_times;
+use crate::Error;
 use crate::inspect::warning_about;
+use crate::measure::trials::{Footprint, Trial};
 
 /// The gain over the baseline for which the default size limit gives way.
 const LARGE_GAIN: f64 = 10.0;
 /// A layout that a limit holds back is worth a word if it is this much faster, and a workload if it gets this much slower.
-pub(super) const MUCH: f64 = 1.5;
+pub(super) const MUCH_FASTER: f64 = 1.5;
 /// A layout that `inspect` would warn of gives way to one that is at most this much slower.
-pub(super) const WORTH_NO_WARNING: f64 = 1.1;
+pub(super) const SLOWDOWN_TO_AVOID_WARNING: f64 = 1.1;
 /// With `--goal cost`, a layout may be this much slower than the fastest, and must save this much to replace the baseline.
 pub(super) const SLOWER_FOR_COST: f64 = 2.0;
 const WORTH_SAVING: f64 = 1.1;
 
 /// Why `inspect` would warn of a layout.
-pub(super) fn warning(
+pub(super) fn inspect_warning(
     problem: &Problem,
     layout: &Layout,
     Footprint { bytes, objects, .. }: Footprint,
 ) -> Option<String> {
     warning_about(
         layout,
-        problem.dtype,
-        &problem.stored(layout.encoding),
+        problem.setup.dtype,
+        &problem.setup.stored_shape(layout.encoding),
         StoredSize { bytes, objects },
     )
 }
@@ -46,7 +48,7 @@ pub(super) struct Standings<'a> {
 
 impl<'a> Standings<'a> {
     pub(super) fn time(&self, trial: &Trial) -> f64 {
-        trial.time(self.problem).unwrap_or(f64::INFINITY)
+        trial.time(&self.problem.setup).unwrap_or(f64::INFINITY)
     }
 
     /// The trials that were timed, fastest first.
@@ -54,25 +56,25 @@ impl<'a> Standings<'a> {
         let mut all: Vec<&Trial> = self
             .trials
             .iter()
-            .filter(|trial| self.time(trial).is_finite() && !trial.is_over())
+            .filter(|trial| self.time(trial).is_finite() && !trial.timed_out())
             .collect();
         all.sort_by(|a, b| self.time(a).total_cmp(&self.time(b)));
         all
     }
 
-    pub(super) fn catches(&self, trial: &Trial) -> Vec<Catch> {
+    pub(super) fn violated(&self, trial: &Trial) -> Vec<Constraint> {
         let limits = if trial.is_current {
             Limits::given(self.problem)
         } else {
             *self.limits
         };
-        limits.catches(self.problem, &trial.candidate.layout, &trial.footprint)
+        limits.violated(self.problem, &trial.candidate.layout, &trial.footprint)
     }
 
     /// Whether the flags and the limits would let the baseline stay.
     pub(super) fn baseline_may_stay(&self) -> bool {
         space::is_asked_for(self.problem, &self.trials[0].candidate.layout)
-            && self.catches(&self.trials[0]).is_empty()
+            && self.violated(&self.trials[0]).is_empty()
     }
 
     /// Whether the default size limit gives way to a layout of this size and time. `best` is the fastest within it.
@@ -84,11 +86,11 @@ impl<'a> Standings<'a> {
         best: f64,
     ) -> bool {
         time * LARGE_GAIN < self.time(&self.trials[0])
-            && time * MUCH < best
+            && time * MUCH_FASTER < best
             && self
                 .limits
                 .stretched()
-                .catches(self.problem, layout, footprint)
+                .violated(self.problem, layout, footprint)
                 .is_empty()
     }
 
@@ -98,7 +100,7 @@ impl<'a> Standings<'a> {
             if trial.is_baseline {
                 self.baseline_may_stay()
             } else {
-                self.catches(trial).is_empty()
+                self.violated(trial).is_empty()
             }
         };
         self.ranked().into_iter().filter(is_within).collect()
@@ -125,7 +127,7 @@ impl<'a> Standings<'a> {
     }
 
     pub(super) fn is_warned_of(&self, trial: &Trial) -> bool {
-        warning(self.problem, &trial.candidate.layout, trial.footprint).is_some()
+        inspect_warning(self.problem, &trial.candidate.layout, trial.footprint).is_some()
     }
 
     /// Of some trials that come fastest first, the cheapest that takes at most `slower` times as long as the first.
@@ -133,7 +135,7 @@ impl<'a> Standings<'a> {
         let quick = trials
             .iter()
             .filter(|trial| self.time(trial) <= slower * self.time(trials[0]));
-        let priced = quick.filter_map(|&trial| Some((trial, trial.dollars(self.problem)?)));
+        let priced = quick.filter_map(|&trial| Some((trial, trial.dollars(&self.problem.setup)?)));
         priced
             .min_by(|a, b| a.1.total_cmp(&b.1))
             .map(|(trial, _)| trial)
@@ -142,18 +144,39 @@ impl<'a> Standings<'a> {
     /// A trial's least gain over the baseline on any workload, or 1 if it loses on none.
     fn worst_gain(&self, trial: &Trial) -> f64 {
         let gain = |workload| {
-            Some(self.trials[0].figure(workload)?.seconds / trial.figure(workload)?.seconds)
+            Some(self.trials[0].estimate(workload)?.seconds / trial.estimate(workload)?.seconds)
         };
-        (0..self.problem.reads.len())
+        (0..self.problem.setup.workloads.len())
             .filter_map(gain)
             .fold(1.0, f64::min)
+    }
+
+    /// The error for a search in which [`Self::choose`] found nothing. It blames a limit only if
+    /// there was time to try the candidates that might be within it.
+    pub(super) fn why_no_winner(&self, was_cut_short: bool) -> Error {
+        let tried = &self.trials[1..];
+        if was_cut_short
+            || tried.is_empty()
+            || tried.iter().any(|trial| self.violated(trial).is_empty())
+        {
+            let budget = units::duration(self.problem.setup.budget_s);
+            return Error::invalid(format!(
+                "no layout within the limits could be timed in {budget}"
+            ))
+            .with_fix("raise --budget or --max-scratch, or give smaller --workloads");
+        }
+        let footprints: Vec<_> = tried
+            .iter()
+            .map(|trial| (&trial.candidate.layout, trial.footprint))
+            .collect();
+        self.limits.explain(self.problem, &footprints)
     }
 
     /// The trial to recommend, among the baseline and the finalists. There is none if nothing within the limits was timed.
     pub(super) fn choose(&self, finalists: &[usize]) -> Option<&'a Trial> {
         let mut allowed = self.allowed();
-        if allowed.iter().any(|trial| finalists.contains(&trial.place)) {
-            allowed.retain(|trial| finalists.contains(&trial.place));
+        if allowed.iter().any(|trial| finalists.contains(&trial.id)) {
+            allowed.retain(|trial| finalists.contains(&trial.id));
         }
         let (fastest, baseline) = (*allowed.first()?, &self.trials[0]);
         let may_stay = self.baseline_may_stay() && self.time(baseline).is_finite();
@@ -161,12 +184,12 @@ impl<'a> Standings<'a> {
             .cheapest(&allowed, SLOWER_FOR_COST)
             .filter(|_| self.problem.is_for_cost())
         {
-            let saves = baseline.dollars(self.problem)
+            let saves = baseline.dollars(&self.problem.setup)
                 > cheapest
-                    .dollars(self.problem)
+                    .dollars(&self.problem.setup)
                     .map(|dollars| dollars * WORTH_SAVING);
-            let is_quick =
-                !baseline.is_over() && self.time(baseline) <= SLOWER_FOR_COST * self.time(fastest);
+            let is_quick = !baseline.timed_out()
+                && self.time(baseline) <= SLOWER_FOR_COST * self.time(fastest);
             return Some(if may_stay && is_quick && !saves {
                 baseline
             } else {
@@ -180,16 +203,16 @@ impl<'a> Standings<'a> {
                 .copied()
                 .filter(move |trial| self.time(trial) <= most)
         };
-        let best = near(fastest, WORTH_NO_WARNING)
+        let best = near(fastest, SLOWDOWN_TO_AVOID_WARNING)
             .find(|trial| !self.is_warned_of(trial))
             .unwrap_or(fastest);
         // The overall mean trades a loss on one workload for a gain on another, so a tie goes to the safer layout.
         let is_safer = |trial: &&Trial| {
-            self.worst_gain(trial) > MUCH * self.worst_gain(best)
+            self.worst_gain(trial) > MUCH_FASTER * self.worst_gain(best)
                 && self.is_warned_of(trial) <= self.is_warned_of(best)
         };
         let best = near(best, MARGIN).find(is_safer).unwrap_or(best);
-        let gains = promise::gains(&promise::timings(self.problem, baseline, best));
+        let gains = gains(&paired_times(&self.problem.setup, baseline, best));
         let is_clear = gains
             .last()
             .is_some_and(|overall| overall.interval.map_or(overall.gain, |(low, _)| low) > 1.0);

@@ -12,11 +12,12 @@ use chunkbench_model::units::{KIB, MIB};
 use chunkbench_model::workload::Workload;
 use rayon::iter::{IntoParallelRefIterator, ParallelExtend, ParallelIterator};
 
+use super::cost_model::{CostModel, Prediction};
 use super::limits::Limits;
-use super::model::{Model, Predicted};
-use super::problem::{Candidate, Problem};
+use super::problem::Problem;
 use super::space::MAX_SHARD_CHUNKS;
 use crate::Result;
+use crate::measure::trials::Candidate;
 
 const CHUNK_BYTES: RangeInclusive<u64> = 4 * KIB..=64 * MIB;
 /// The most shapes that are drawn at random, and how many are priced between looks at the clock.
@@ -78,13 +79,13 @@ fn given(problem: &Problem, format: FormatName, encoding: Encoding) -> Result<Ve
         .map(|chunks| {
             chunks
                 .as_ref()
-                .map_or(Ok(None), |chunks| problem.chunks_of(chunks, format))
+                .map_or(Ok(None), |chunks| problem.resolve_chunks(chunks, format))
         })
         .collect()
 }
 
 /// A shape, by the place of its length on each axis, and what is predicted of it.
-type Priced = (Dims, Predicted);
+type Priced = (Dims, Prediction);
 
 struct Shapes<'a> {
     problem: &'a Problem<'a>,
@@ -103,7 +104,7 @@ impl Shapes<'_> {
 
     fn fits(&self, places: &[u64]) -> bool {
         (self.least_bytes..=*CHUNK_BYTES.end())
-            .contains(&self.problem.dtype.bytes(volume(&self.chunk(places))))
+            .contains(&self.problem.setup.dtype.bytes(volume(&self.chunk(places))))
     }
 
     fn drawn(&self) -> Vec<Dims> {
@@ -156,12 +157,12 @@ fn leaders<'p>(
     priced: &'p [Priced],
     count: impl Fn(usize) -> usize,
 ) -> Vec<&'p Dims> {
-    let several = if problem.reads.len() > 1 {
-        problem.reads.len()
+    let several = if problem.setup.workloads.len() > 1 {
+        problem.setup.workloads.len()
     } else {
         0
     };
-    let figure = |kind: usize, predicted: &Predicted| match kind {
+    let figure = |kind: usize, predicted: &Prediction| match kind {
         0 => predicted.overall,
         1 => {
             predicted.overall
@@ -185,25 +186,26 @@ fn leaders<'p>(
 /// best few of every size, since what a chunk costs in the user's reader is the least certain price.
 pub(super) fn promising(
     problem: &Problem,
-    model: &Model,
+    model: &CostModel,
     limits: &Limits,
     plain: &Layout,
     until_s: f64,
 ) -> Result<Vec<Option<Dims>>> {
     let (given, stored, is_dense) = (
         given(problem, plain.format, plain.encoding)?,
-        problem.stored(plain.encoding),
+        problem.setup.stored_shape(plain.encoding),
         plain.encoding == Encoding::Dense,
     );
     if !given.is_empty() {
         return Ok(given);
     }
     let boxes = problem
-        .reads
+        .setup
+        .workloads
         .iter()
         .filter_map(|read| match &read.workload {
             Workload::Window(size, _) | Workload::Tile(size, _) | Workload::Sweep(_, size, _) => {
-                size.clip(&problem.shape).ok()
+                size.clip(&problem.setup.shape).ok()
             }
             _ => None,
         });
@@ -219,6 +221,7 @@ pub(super) fn promising(
             .collect()
     };
     let least_bytes = problem
+        .setup
         .dtype
         .bytes(volume(&stored))
         .min(*CHUNK_BYTES.start());
@@ -228,9 +231,9 @@ pub(super) fn promising(
         least_bytes,
     };
     let most = match plain.format {
-        FormatName::Hdf5 => MAX_CHUNKS / 4,
-        FormatName::Zarr2 => limits.objects,
-        FormatName::Zarr3 => limits.objects.saturating_mul(MAX_SHARD_CHUNKS),
+        format if format.features().one_file => MAX_CHUNKS / 4,
+        format if format.features().shards => limits.objects.saturating_mul(MAX_SHARD_CHUNKS),
+        _ => limits.objects,
     };
     let price = |places: &Dims| {
         let layout = Layout {
@@ -239,8 +242,8 @@ pub(super) fn promising(
         };
         let count = volume(&grid_shape(&stored, &shapes.chunk(places)));
         // Too many chunks come last, the fewest first.
-        let hopeless = || Predicted {
-            seconds: vec![f64::MAX; problem.reads.len()],
+        let hopeless = || Prediction {
+            seconds: vec![f64::MAX; problem.setup.workloads.len()],
             overall: 1e9 * count as f64,
             dollars: 1e9,
         };
@@ -261,16 +264,16 @@ pub(super) fn promising(
     };
 
     let (drawn, mut priced) = (shapes.drawn(), Vec::<Priced>::new());
-    let halfway_s = problem.spent_s().midpoint(until_s);
+    let halfway_s = problem.setup.spent_s().midpoint(until_s);
     for some in drawn.chunks(PRICED_AT_ONCE) {
         problem.spec.stop.check()?;
         priced.par_extend(some.par_iter().map(price));
-        if problem.spent_s() > halfway_s {
+        if problem.setup.spent_s() > halfway_s {
             break;
         }
     }
     let mut seen: HashSet<Dims> = priced.iter().map(|(places, _)| places.clone()).collect();
-    for _ in (0..CLIMBS).take_while(|&climb| climb < 2 || problem.spent_s() < until_s) {
+    for _ in (0..CLIMBS).take_while(|&climb| climb < 2 || problem.setup.spent_s() < until_s) {
         problem.spec.stop.check()?;
         let climbers = leaders(
             problem,

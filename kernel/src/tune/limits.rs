@@ -4,13 +4,14 @@ use chunkbench_model::codec::CodecReader;
 use chunkbench_model::format::FormatName;
 use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::shape::volume;
-use chunkbench_model::units;
+use chunkbench_report::advice::Violation;
 use chunkbench_storage::{format, host};
 
-use super::model::{Footprint, Model, footprint};
-use super::problem::{Candidate, Problem};
+use super::cost_model::CostModel;
+use super::problem::Problem;
 use super::space;
 use crate::Error;
+use crate::measure::trials::Footprint;
 
 const DEFAULT_OBJECTS: u64 = 100_000;
 /// How much larger than today a dataset may be, or else a warm cache would always choose no compression.
@@ -22,7 +23,7 @@ const SLACK_BYTES: u64 = 16 << 10;
 
 /// Why a layout is not chosen unless a flag allows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Catch {
+pub(super) enum Constraint {
     Size,
     Objects,
     Memory,
@@ -32,12 +33,12 @@ pub(super) enum Catch {
     Dense,
 }
 
-pub(super) const CATCHES: [Catch; 5] = [
-    Catch::Size,
-    Catch::Objects,
-    Catch::Memory,
-    Catch::Plugin,
-    Catch::Dense,
+pub(super) const CONSTRAINTS: [Constraint; 5] = [
+    Constraint::Size,
+    Constraint::Objects,
+    Constraint::Memory,
+    Constraint::Plugin,
+    Constraint::Dense,
 ];
 
 #[derive(Clone, Copy, Debug)]
@@ -58,6 +59,7 @@ pub(super) fn adds_plugin(problem: &Problem, layout: &Layout) -> bool {
     };
     needs(layout)
         > problem
+            .setup
             .array
             .input
             .as_ref()
@@ -67,15 +69,15 @@ pub(super) fn adds_plugin(problem: &Problem, layout: &Layout) -> bool {
 /// The size of the whole dataset, if its other chosen arrays change as this one does.
 fn dataset_size(problem: &Problem, bytes: u64) -> u64 {
     problem
-        .portion
+        .share
         .rest
         .bytes
-        .saturating_add((bytes as f64 / problem.portion.of_size) as u64)
+        .saturating_add((bytes as f64 / problem.share.of_size) as u64)
 }
 
 /// The same for its objects, where the arrays with the same axes get this layout too.
 fn dataset_objects(problem: &Problem, layout: &Layout, objects: u64) -> u64 {
-    if layout.format == FormatName::Hdf5 {
+    if layout.format.features().one_file {
         return 1;
     }
     let of_sibling = |(shape, bytes): &(Vec<u64>, u64)| match layout.encoding {
@@ -83,23 +85,23 @@ fn dataset_objects(problem: &Problem, layout: &Layout, objects: u64) -> u64 {
             chunkbench_dataset::layout::clip(layout.clone(), shape).objects(shape, volume(shape))
                 - 1
         }
-        _ => layout.objects(shape, bytes / (problem.dtype.size() as u64 + 4)) - 1,
+        _ => layout.objects(shape, bytes / (problem.setup.dtype.size() as u64 + 4)) - 1,
     };
     let group = problem
-        .portion
+        .share
         .siblings
         .iter()
         .map(of_sibling)
         .fold(objects, u64::saturating_add);
     problem
-        .portion
+        .share
         .rest
         .objects
-        .saturating_add((group as f64 / problem.portion.of_objects) as u64)
+        .saturating_add((group as f64 / problem.share.of_objects) as u64)
 }
 
 impl Limits {
-    pub(super) fn new(problem: &Problem, model: &Model) -> Self {
+    pub(super) fn new(problem: &Problem, model: &CostModel) -> Self {
         let size_with = |format: FormatName, codec| {
             let layout = Layout {
                 codec,
@@ -109,17 +111,10 @@ impl Limits {
                 chunks: space::writers_default(problem, FormatName::Zarr3).chunks,
                 ..layout
             };
-            footprint(
-                problem,
-                &Candidate {
-                    layout: layout.clone(),
-                    read_chunks: None,
-                },
-                model.codec(&layout)[0],
-            )
-            .bytes
+            model.footprint(&layout.into()).bytes
         };
         let today = problem
+            .setup
             .array
             .input
             .as_ref()
@@ -161,7 +156,7 @@ impl Limits {
         Self {
             objects: tuning
                 .max_objects
-                .unwrap_or(DEFAULT_OBJECTS.max(problem.portion.rest.objects.saturating_mul(2))),
+                .unwrap_or(DEFAULT_OBJECTS.max(problem.share.rest.objects.saturating_mul(2))),
             size: grown(GROWTH),
             stretched_size: grown(STRETCHED_GROWTH),
             memory: tuning
@@ -193,88 +188,75 @@ impl Limits {
 
     /// The objects of an array that follows another were counted with that one's.
     pub(super) fn allow_objects(&self, problem: &Problem, layout: &Layout, objects: u64) -> bool {
-        problem.follows.is_some() || dataset_objects(problem, layout, objects) <= self.objects
+        problem.leader.is_some() || dataset_objects(problem, layout, objects) <= self.objects
     }
 
     /// All that speaks against a layout.
-    pub(super) fn catches(
+    pub(super) fn violated(
         &self,
         problem: &Problem,
         layout: &Layout,
         footprint: &Footprint,
-    ) -> Vec<Catch> {
-        let applies = |catch: &Catch| match catch {
-            Catch::Size => dataset_size(problem, footprint.bytes) > self.size,
-            Catch::Objects => !self.allow_objects(problem, layout, footprint.objects),
-            Catch::Memory => footprint.memory > self.memory,
-            Catch::Plugin => problem.spec.layouts.codecs.is_empty() && adds_plugin(problem, layout),
-            Catch::Dense => {
+    ) -> Vec<Constraint> {
+        let applies = |constraint: &Constraint| match constraint {
+            Constraint::Size => dataset_size(problem, footprint.bytes) > self.size,
+            Constraint::Objects => !self.allow_objects(problem, layout, footprint.objects),
+            Constraint::Memory => footprint.memory > self.memory,
+            Constraint::Plugin => {
+                problem.spec.layouts.codecs.is_empty() && adds_plugin(problem, layout)
+            }
+            Constraint::Dense => {
                 layout.encoding == Encoding::Dense
-                    && space::is_encoding_open(problem.spec, problem.array)
+                    && space::is_encoding_open(problem.spec, problem.setup.array)
             }
         };
-        CATCHES.into_iter().filter(applies).collect()
+        CONSTRAINTS.into_iter().filter(applies).collect()
     }
 
     /// Says which limit to relax, and how far, given that none of these is allowed.
     pub(super) fn explain(&self, problem: &Problem, all: &[(&Layout, Footprint)]) -> Error {
         // The last of the catches is the hardest to live with.
         let badness = |(layout, footprint): &&(&Layout, Footprint)| {
-            let worst = self.catches(problem, layout, footprint).pop();
+            let worst = self.violated(problem, layout, footprint).pop();
             let amount = match worst {
-                Some(Catch::Objects) => footprint.objects,
-                Some(Catch::Memory) => footprint.memory,
+                Some(Constraint::Objects) => footprint.objects,
+                Some(Constraint::Memory) => footprint.memory,
                 _ => footprint.bytes,
             };
-            (worst.map(|catch| catch as usize), amount)
+            (worst.map(|constraint| constraint as usize), amount)
         };
         let Some((layout, footprint)) = all.iter().min_by_key(badness) else {
             return Error::invalid("no layout could be tried");
         };
-        let catch = self
-            .catches(problem, layout, footprint)
+        let constraint = self
+            .violated(problem, layout, footprint)
             .pop()
-            .unwrap_or(Catch::Size);
-        let (what, flag) = catch.describe(problem, layout, footprint);
+            .unwrap_or(Constraint::Size);
+        let violation = constraint.violation(problem, layout, footprint);
         Error::invalid(format!(
-            "no layout is within the limits: the nearest, {layout}, {what}"
+            "no layout is within the limits: the nearest, {layout}, {}",
+            violation.effect()
         ))
-        .with_fix(format!("relax it: {flag}"))
+        .with_fix(format!("relax it: {}", violation.flag()))
     }
 }
 
-impl Catch {
-    /// What a layout with this catch does, and the flag that allows it.
-    pub(super) fn describe(
+impl Constraint {
+    /// How a layout breaks this constraint, with the figures of the whole dataset.
+    pub(super) fn violation(
         self,
         problem: &Problem,
         layout: &Layout,
         footprint: &Footprint,
-    ) -> (String, String) {
-        let roomy = |bytes: u64| units::size(bytes.saturating_add(bytes / 10)).replace(' ', "");
-        let (size, objects) = (
-            dataset_size(problem, footprint.bytes),
-            dataset_objects(problem, layout, footprint.objects),
-        );
+    ) -> Violation {
         match self {
-            Self::Size => (format!("takes {}", units::size(size)), format!("--max-size {}", roomy(size))),
-            Self::Objects => (format!("makes {} objects", units::count(objects)), format!("--max-objects {objects}")),
-            Self::Memory => (
-                format!("needs {} to read", units::size(footprint.memory)),
-                format!("--max-memory {}", roomy(footprint.memory)),
-            ),
-            Self::Plugin => {
-                let who = if !layout.codec.opens_in(CodecReader::H5py, layout.format) {
-                    "programs that import hdf5plugin"
-                } else {
-                    "h5py, or with a plugin"
-                };
-                (format!("opens only in {who}"), format!("--codec {}", layout.codec))
+            Self::Size => Violation::Size(dataset_size(problem, footprint.bytes)),
+            Self::Objects => {
+                Violation::Objects(dataset_objects(problem, layout, footprint.objects))
             }
-            Self::Dense => (
-                "makes the sparse matrix dense, so that scripts get NumPy arrays, with every zero in memory".into(),
-                "--encoding dense".into(),
-            ),
+            Self::Memory => Violation::Memory(footprint.memory),
+            Self::Plugin => Violation::Plugin(layout.codec.clone()),
+            Self::Dense => Violation::Dense,
         }
     }
 }

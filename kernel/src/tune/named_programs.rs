@@ -10,36 +10,12 @@ use chunkbench_model::text::{flag_words, path_word};
 use chunkbench_model::workload::Workload;
 
 use crate::reader::{self, DASK_THREADS};
-use crate::spec::Spec;
+use crate::recording::InputReads;
+use crate::spec::{Spec, saved_values};
 
-/// The values of a setting in a result.
-pub(super) fn setting(run: &Run, name: &str) -> Vec<String> {
-    match run.spec.get(name) {
-        None => Vec::new(),
-        Some(serde_json::Value::Array(values)) => values
-            .iter()
-            .filter_map(|value| value.as_str())
-            .map(str::to_owned)
-            .collect(),
-        Some(serde_json::Value::String(text)) => vec![text.clone()],
-        Some(other) => vec![other.to_string()],
-    }
-}
-
-/// A case's workload with its weight, as `--workloads` takes it.
-pub(super) fn weighted_workload(case: &Case) -> String {
-    format!("{}@{}", case.workload, case.weight_or_one())
-}
-
+/// Whether a case's workload calls one of the user's Python functions.
 pub(super) fn calls_a_function(case: &Case) -> bool {
-    matches!(
-        Workload::parse_weighted(&weighted_workload(case)),
-        Ok((Workload::Call(..), _))
-    )
-}
-
-pub(super) fn has_reader_script(case: &Case) -> bool {
-    reader::parse(&case.reader).is_ok_and(|reader| reader.is_script())
+    matches!(case.workload.parse(), Ok(Workload::Call(..)))
 }
 
 /// Whether this is the interpreter that runs if no flag names one. A virtual environment has it under several names.
@@ -75,7 +51,7 @@ pub(super) fn flags_of(spec: &Spec) -> Vec<String> {
 }
 
 /// A path as a value of `--python`, where what precedes a `=` is a name.
-pub(super) fn as_python_value(path: &str) -> String {
+fn as_python_value(path: &str) -> String {
     if path.contains('=') {
         format!("program={path}")
     } else {
@@ -84,8 +60,8 @@ pub(super) fn as_python_value(path: &str) -> String {
 }
 
 /// What to tell the user if a recording was made in another Python than the one that `tune` will use.
-pub(super) fn unused_by_tune(spec: &Spec) -> Option<String> {
-    let python = &spec.tuning.recorded.as_ref()?.program.python;
+pub(super) fn unused_by_tune(spec: &Spec, recorded: Option<&InputReads>) -> Option<String> {
+    let python = &recorded?.program.python;
     if !spec.reading.environments.is_empty() || is_default_python(python) {
         return None;
     }
@@ -96,7 +72,12 @@ pub(super) fn unused_by_tune(spec: &Spec) -> Option<String> {
 }
 
 /// What to tell the user about each program that these cases of a result name, and that `flags` does not.
-pub fn unused_by_apply(run: &Run, cases: &[&Case], flags: &Spec, output: &str) -> Vec<String> {
+pub(super) fn unused_by_apply(
+    run: &Run,
+    cases: &[&Case],
+    flags: &Spec,
+    output: &str,
+) -> Vec<String> {
     let Some(case) = cases.first() else {
         return Vec::new();
     };
@@ -106,7 +87,7 @@ pub fn unused_by_apply(run: &Run, cases: &[&Case], flags: &Spec, output: &str) -
             "the result names {what}, which is not used for timing OUTPUT; {flag} would use it"
         ));
     };
-    let given = setting(run, "python");
+    let given = saved_values(run, "python");
     let path = given
         .iter()
         .find_map(|value| value.strip_prefix(&case.python)?.strip_prefix('='));
@@ -125,10 +106,12 @@ pub fn unused_by_apply(run: &Run, cases: &[&Case], flags: &Spec, output: &str) -
         };
         unused("another Python than python3", how);
     }
-    if has_reader_script(case) && flags.reading.readers.is_empty() {
+    if reader::parse(&case.reader).is_ok_and(|reader| reader.is_script())
+        && flags.reading.readers.is_empty()
+    {
         unused("a reader script", flag_words("reader", &case.reader));
     }
-    let scheduler = setting(run, "scheduler")
+    let scheduler = saved_values(run, "scheduler")
         .into_iter()
         .find(|scheduler| scheduler != DASK_THREADS);
     if let Some(scheduler) = scheduler.filter(|_| flags.reading.python.scheduler.is_none()) {

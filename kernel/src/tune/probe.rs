@@ -10,8 +10,8 @@ use chunkbench_storage::codec;
 use chunkbench_storage::host::page_cache::Cache;
 use chunkbench_storage::store::{Span, Store, child};
 
-use super::problem::Problem;
 use crate::Result;
+use crate::measure::trials::TimingSetup;
 
 /// The shortest of a few timings, in seconds.
 fn fastest(times: usize, mut work: impl FnMut() -> Result<()>) -> Result<f64> {
@@ -35,7 +35,7 @@ pub(super) struct StorePrices {
 
 impl StorePrices {
     /// Those of a typical disk behind the simulated link, if there is one.
-    pub(super) fn assumed(problem: &Problem) -> Self {
+    pub(super) fn assumed(setup: &TimingSetup) -> Self {
         let warm = Self {
             request: 4e-6,
             byte: 1e-10,
@@ -43,7 +43,7 @@ impl StorePrices {
             bandwidth: f64::INFINITY,
             total: f64::INFINITY,
         };
-        if problem.case.cache == Cache::Cold {
+        if setup.case.cache == Cache::Cold {
             Self {
                 latency: 2e-4,
                 total: 1e9,
@@ -52,11 +52,11 @@ impl StorePrices {
         } else {
             warm
         }
-        .behind_link(problem)
+        .behind_link(setup)
     }
 
-    fn behind_link(self, problem: &Problem) -> Self {
-        problem.case.link.as_ref().map_or(self, |link| Self {
+    fn behind_link(self, setup: &TimingSetup) -> Self {
+        setup.case.link.as_ref().map_or(self, |link| Self {
             // Handing a request from a fetching thread to a worker takes time too.
             request: self.request.max(2e-5),
             latency: self.latency.max(link.latency),
@@ -66,10 +66,10 @@ impl StorePrices {
         })
     }
 
-    pub(super) fn measure(problem: &Problem, store: &dyn Store, prefix: &str) -> Result<Self> {
+    pub(super) fn measure(setup: &TimingSetup, store: &dyn Store, prefix: &str) -> Result<Self> {
         let (key, len, mut out) = (
             child(prefix, "probe"),
-            MIB.min(problem.scratch / 4).max(KIB),
+            MIB.min(setup.scratch / 4).max(KIB),
             Buffer::default(),
         );
         store.put(&key, &vec![1; len as usize])?;
@@ -89,9 +89,9 @@ impl StorePrices {
                 bandwidth: 1.0 / byte,
                 total: (1.0 / byte).max(1e9),
             }
-            .behind_link(problem)
+            .behind_link(setup)
         } else {
-            let assumed = Self::assumed(problem);
+            let assumed = Self::assumed(setup);
             Self {
                 request: small.max(assumed.request),
                 byte,

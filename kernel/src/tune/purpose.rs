@@ -6,7 +6,7 @@ use chunkbench_model::shape::{Dims, Shape, join};
 use chunkbench_model::units::count;
 use chunkbench_model::workload::Workload;
 
-use super::problem::{Problem, Read};
+use crate::measure::trials::{TimingSetup, WorkloadJob};
 use crate::source_array::SourceArray;
 
 /// The cells in a batch for training, and the genes that are looked at one by one.
@@ -107,8 +107,8 @@ pub(super) fn usual_workloads(array: &SourceArray) -> (Vec<Workload>, &'static s
 }
 
 /// One of a workload's reads, such as `a time series`.
-pub(super) fn in_words(problem: &Problem, read: &Read) -> String {
-    let (array, shape, axes) = (problem.array, &problem.shape, &problem.array.record.axes);
+pub(super) fn in_words(setup: &TimingSetup, read: &WorkloadJob) -> String {
+    let (array, shape, axes) = (setup.array, &setup.shape, &setup.array.record.axes);
     let name = |axis: usize| {
         axes.get(axis)
             .filter(|name| !name.is_empty())

@@ -2,17 +2,19 @@
 //! among the best, then the finalists on fresh rounds.
 
 use chunkbench_model::layout::Layout;
-use chunkbench_model::record::Phase;
 use chunkbench_model::units::{self, MIB};
 
-use super::bench::Bench;
-use super::choice::{MUCH, SLOWER_FOR_COST, Standings, WORTH_NO_WARNING, warning};
-use super::limits::{CATCHES, Limits};
-use super::model::{EFFORT, Model, Predicted};
-use super::pool::{Hope, Pool};
-use super::problem::{Candidate, Problem};
-use super::trial::{Allowance, Trial};
-use super::{candidates, confirm, space};
+use super::choice::{
+    MUCH_FASTER, SLOWDOWN_TO_AVOID_WARNING, SLOWER_FOR_COST, Standings, inspect_warning,
+};
+use super::cost_model::{CostModel, PLANNED_CHUNKS, Prediction};
+use super::limits::{CONSTRAINTS, Limits};
+use super::problem::Problem;
+use super::untried::{Forecast, UntriedCandidates};
+use super::{candidates, space};
+use crate::measure::trials::{
+    Candidate, ScreeningLimits, Timer, Trial, TrialBudget, confirm, screen, whole_confirmation_s,
+};
 use crate::{Error, Result};
 
 /// The shares of the time by which the search for the best ends, that for what else is worth a word, and the halving.
@@ -35,6 +37,9 @@ const MOST_TRIED_LATE: usize = 12;
 /// How many go on to the halving, and to the confirming rounds.
 const KEPT: usize = 8;
 const FINALISTS: usize = 3;
+/// The most rounds of a new trial, and of each stage of the halving.
+const FIRST_ROUNDS: u64 = 4;
+const HALVING_ROUNDS: u64 = 8;
 /// How much faster than predicted a candidate that is like none measured is hoped to be, as a logarithm.
 const CURIOSITY: f64 = 0.5;
 /// The cheapest is sought well within the limit on its time, or the confirming rounds could leave no cheap finalist.
@@ -55,10 +60,10 @@ pub(super) struct Searched {
 
 struct Search<'a> {
     problem: &'a Problem<'a>,
-    model: &'a Model<'a>,
+    model: &'a CostModel<'a>,
     limits: &'a Limits,
-    bench: &'a mut dyn Bench,
-    pool: Pool<'a>,
+    timer: &'a mut dyn Timer,
+    untried: UntriedCandidates<'a>,
     trials: Vec<Trial>,
     /// How many were entered, of which some could not be read.
     entered: usize,
@@ -70,15 +75,15 @@ struct Search<'a> {
 }
 
 /// The next candidate to try.
-type Next = (Candidate, Predicted, f64);
+type Next = (Candidate, Prediction, f64);
 
-fn least<'p>(hopes: impl Iterator<Item = (f64, Hope<'p>)>) -> Option<Next> {
-    let best = hopes.min_by(|a, b| a.0.total_cmp(&b.0));
-    best.map(|(_, hope)| {
+fn least<'p>(forecasts: impl Iterator<Item = (f64, Forecast<'p>)>) -> Option<Next> {
+    let best = forecasts.min_by(|a, b| a.0.total_cmp(&b.0));
+    best.map(|(_, forecast)| {
         (
-            hope.candidate.clone(),
-            hope.predicted.clone(),
-            hope.correction,
+            forecast.candidate.clone(),
+            forecast.predicted.clone(),
+            forecast.correction,
         )
     })
 }
@@ -102,7 +107,7 @@ impl Search<'_> {
     /// The moment at which a share of the time has passed. It comes sooner if the baseline can then be timed whole.
     fn at(&self, share: f64) -> f64 {
         let all_s = self.end_s - self.start_s;
-        let spare = 1.0 - 1.4 * confirm::need_s(self.problem, &self.trials[0]) / all_s;
+        let spare = 1.0 - 1.4 * whole_confirmation_s(&self.problem.setup, &self.trials[0]) / all_s;
         self.start_s
             + share
                 * all_s
@@ -116,18 +121,15 @@ impl Search<'_> {
     fn has_time(&self, share: f64) -> bool {
         // Each stage has its share of the trials too, or quick ones would leave none for the later stages.
         let most = MOST_TRIED as f64 * share / FOR_THE_BEST;
-        self.bench.now() + self.trial_s / 2.0 < self.at(share) && (self.trials.len() as f64) < most
+        self.timer.now() + self.trial_s / 2.0 < self.at(share) && (self.trials.len() as f64) < most
     }
 
     /// Writes and screens a candidate. If its reader refuses it, all with its format, encoding, codec and sharding are dropped.
     fn screen(&mut self, (candidate, predicted, correction): Next, is_current: bool) -> Result<()> {
         let (problem, place, is_baseline) = (self.problem, self.entered, self.trials.is_empty());
         self.entered += 1;
-        self.pool.remove(|other| *other == candidate);
-        if !self
-            .bench
-            .enter(place, &candidate, is_current, is_baseline)?
-        {
+        self.untried.remove(|other| *other == candidate);
+        if !self.timer.add_trial(&candidate, is_current, is_baseline)? {
             let kind = |layout: &Layout| {
                 (
                     layout.format,
@@ -136,16 +138,18 @@ impl Search<'_> {
                     layout.shards.is_some(),
                 )
             };
-            self.pool
+            self.untried
                 .remove(|other| kind(&other.layout) == kind(&candidate.layout));
             return Ok(());
         }
-        let start_s = self.bench.now();
+        let start_s = self.timer.now();
         if is_baseline {
-            (self.start_s, self.end_s) =
-                (start_s, (PLANNED * problem.budget_s).max(start_s + LEAST_S));
+            (self.start_s, self.end_s) = (
+                start_s,
+                (PLANNED * problem.setup.budget_s).max(start_s + LEAST_S),
+            );
         }
-        let (all_s, budget_s) = (self.end_s - self.start_s, problem.budget_s.min(120.0));
+        let (all_s, budget_s) = (self.end_s - self.start_s, problem.setup.budget_s.min(120.0));
         let is_needed = is_baseline
             || self
                 .standings()
@@ -158,68 +162,81 @@ impl Search<'_> {
         } else {
             0.5
         };
-        let within_s = if is_needed {
+        let timeout_s = if is_needed {
             (all_s / 4.0).max(least_s)
         } else {
             all_s / 10.0
         };
-        let read_within_s = if is_baseline {
-            (within_s / problem.reads.len() as f64).max(0.5)
+        let first_read_timeout_s = if is_baseline {
+            (timeout_s / problem.setup.workloads.len() as f64).max(0.5)
         } else {
-            within_s
+            timeout_s
         };
-        let allowance = Allowance {
+        let budget = TrialBudget {
             round_s: (SCREENING_SHARE * budget_s)
                 .max(SCREENING_REQUESTS * self.model.store.latency),
             bytes: budget_s * MIB as f64,
             chunks: (budget_s * 100.0).max(200.0),
-            room: problem.scratch as f64
+            room: problem.setup.scratch as f64
                 / if is_baseline {
                     2.0
                 } else {
                     2.0 * (KEPT + 2) as f64
                 },
-            read_within_s: Some(read_within_s),
+            first_read_timeout_s: Some(first_read_timeout_s),
             // Without the baseline there is no gain to promise.
-            within_s: if is_baseline { f64::INFINITY } else { within_s },
+            timeout_s: if is_baseline {
+                f64::INFINITY
+            } else {
+                timeout_s
+            },
         };
         let (share, expected_s) = (
             self.model.codec(&candidate.layout)[0],
             predicted.seconds.iter().map(|it| it * correction),
         );
-        let mut trial = Trial::new(problem, place, candidate, expected_s.collect(), share);
+        let mut trial = Trial::new(
+            &problem.setup,
+            place,
+            candidate,
+            expected_s.collect(),
+            share,
+        );
         (trial.is_current, trial.is_baseline) = (is_current, is_baseline);
         trial.whole_write_s = self.model.writing_s(&trial.candidate.layout);
         if let Some(input) = problem
+            .setup
             .array
             .input
             .as_ref()
             .filter(|_| is_current && problem.times_input_itself)
         {
-            trial.take_as_written();
+            trial.use_existing_dataset();
             (trial.footprint.bytes, trial.footprint.objects) =
                 (input.stored.bytes, input.stored.objects);
         }
-        trial.prepare(problem, self.bench, allowance)?;
-        for round in 0..4 {
-            if round == 0 || f64::from(round + 1) * trial.round_s() < all_s / 200.0 {
-                trial.sample(problem, self.bench, Phase::Screen, read_within_s)?;
-                self.bench.end_round();
-            }
-        }
-        self.pool.learn(&trial, predicted.overall);
+        trial.prepare(&problem.setup, self.timer, budget)?;
+        let limits = ScreeningLimits {
+            min_rounds: 1,
+            max_rounds: FIRST_ROUNDS,
+            until_s: self.timer.now() + all_s / 200.0,
+            timeout_s: first_read_timeout_s,
+            deadline_s: f64::INFINITY,
+        };
+        screen(&problem.setup, self.timer, &mut [&mut trial], limits)?;
+        self.untried.learn(&trial, predicted.overall);
         self.trials.push(trial);
         self.trial_s = if is_baseline {
             0.0
         } else {
-            self.trial_s.midpoint(self.bench.now() - start_s)
+            self.trial_s.midpoint(self.timer.now() - start_s)
         };
         let kept: Vec<usize> = self
             .standings()
             .allowed()
             .iter()
             .take(KEPT)
-            .map(|trial| trial.place)
+            .map(|trial| trial.id)
             .collect();
         self.remove_all_but(&[kept, self.finalists()].concat())
     }
@@ -235,25 +252,25 @@ impl Search<'_> {
         let others = self
             .trials
             .iter_mut()
-            .filter(|trial| !trial.is_baseline && !kept.contains(&trial.place));
+            .filter(|trial| !trial.is_baseline && !kept.contains(&trial.id));
         others
             .into_iter()
-            .try_for_each(|trial| trial.remove(self.bench))
+            .try_for_each(|trial| trial.remove(self.timer))
     }
 
     /// The candidates that would be allowed if they were as fast as is hoped.
-    fn allowed_hopes(&self) -> impl Iterator<Item = Hope<'_>> {
+    fn allowed_forecasts(&self) -> impl Iterator<Item = Forecast<'_>> {
         let standings = self.standings();
         let within = standings
             .within_limits()
             .first()
             .map_or(f64::INFINITY, |best| standings.time(best));
-        self.pool.hopes(self.limits).filter(move |hope| {
-            hope.catches.is_empty()
+        self.untried.forecasts(self.limits).filter(move |forecast| {
+            forecast.violated.is_empty()
                 || standings.stretches_for(
-                    &hope.candidate.layout,
-                    &hope.footprint,
-                    hope.time(),
+                    &forecast.candidate.layout,
+                    &forecast.footprint,
+                    forecast.time(),
                     within,
                 )
         })
@@ -284,9 +301,12 @@ impl Search<'_> {
                 } else {
                     WORTH_A_TRY
                 };
-            let hoped = self
-                .allowed_hopes()
-                .map(|hope| (hope.time() * (-CURIOSITY * hope.novelty).exp(), hope));
+            let hoped = self.allowed_forecasts().map(|forecast| {
+                (
+                    forecast.time() * (-CURIOSITY * forecast.novelty).exp(),
+                    forecast,
+                )
+            });
             let next = (must || self.has_time(share))
                 .then(|| least(hoped.filter(|(time, _)| must || *time < most)))
                 .flatten();
@@ -301,14 +321,18 @@ impl Search<'_> {
             let standings = self.standings();
             let so_far = standings
                 .cheapest(&standings.allowed(), SURELY_QUICK)
-                .and_then(|trial| trial.dollars(self.problem));
+                .and_then(|trial| trial.dollars(&self.problem.setup));
             let most = SURELY_QUICK * self.best_time();
-            let quick = self
-                .allowed_hopes()
-                .filter(|hope| hope.time() < most && Some(hope.predicted.dollars * 1.02) < so_far);
+            let quick = self.allowed_forecasts().filter(|forecast| {
+                forecast.time() < most && Some(forecast.predicted.dollars * 1.02) < so_far
+            });
             // Of those that cost the same, the fastest.
-            let next =
-                least(quick.map(|hope| (hope.predicted.dollars * hope.time().powf(0.02), hope)));
+            let next = least(quick.map(|forecast| {
+                (
+                    forecast.predicted.dollars * forecast.time().powf(0.02),
+                    forecast,
+                )
+            }));
             if !self.try_next(next)? {
                 break;
             }
@@ -320,48 +344,61 @@ impl Search<'_> {
     /// `inspect` would not warn of, and the best for each workload alone.
     fn look_at_the_others(&mut self) -> Result<()> {
         let problem = self.problem;
-        let held_back = |search: &Self, is_meant: &dyn Fn(&Hope) -> bool| {
-            let most = search.best_time() / MUCH.sqrt();
+        let held_back = |search: &Self, is_meant: &dyn Fn(&Forecast) -> bool| {
+            let most = search.best_time() / MUCH_FASTER.sqrt();
             least(
                 search
-                    .pool
-                    .hopes(search.limits)
-                    .filter(|hope| hope.time() < most && is_meant(hope))
-                    .map(|hope| (hope.time(), hope)),
+                    .untried
+                    .forecasts(search.limits)
+                    .filter(|forecast| forecast.time() < most && is_meant(forecast))
+                    .map(|forecast| (forecast.time(), forecast)),
             )
         };
         if self.has_time(FOR_HALVING) {
-            self.try_next(held_back(self, &|hope| !hope.catches.is_empty()))?;
+            self.try_next(held_back(self, &|forecast| !forecast.violated.is_empty()))?;
         }
-        for catch in CATCHES {
+        for constraint in CONSTRAINTS {
             if self.has_time(FOR_THE_OTHERS) {
-                self.try_next(held_back(self, &|hope| hope.catches == [catch]))?;
+                self.try_next(held_back(self, &|forecast| {
+                    forecast.violated == [constraint]
+                }))?;
             }
         }
         for _ in 0..2 {
-            let (standings, most) = (self.standings(), self.best_time() * WORTH_NO_WARNING);
+            let (standings, most) = (
+                self.standings(),
+                self.best_time() * SLOWDOWN_TO_AVOID_WARNING,
+            );
             let has_one = standings
                 .allowed()
                 .iter()
                 .any(|trial| standings.time(trial) <= most && !standings.is_warned_of(trial));
             if !has_one && self.has_time(FOR_THE_OTHERS) {
-                let near = self.allowed_hopes().filter(|hope| hope.time() < 1.2 * most);
-                let near = near.filter(|hope| {
-                    warning(problem, &hope.candidate.layout, hope.footprint).is_none()
+                let near = self
+                    .allowed_forecasts()
+                    .filter(|forecast| forecast.time() < 1.2 * most);
+                let near = near.filter(|forecast| {
+                    inspect_warning(problem, &forecast.candidate.layout, forecast.footprint)
+                        .is_none()
                 });
-                self.try_next(least(near.map(|hope| (hope.time(), hope))))?;
+                self.try_next(least(near.map(|forecast| (forecast.time(), forecast))))?;
             }
         }
-        for workload in (0..problem.reads.len()).filter(|_| problem.reads.len() > 1) {
+        for workload in
+            (0..problem.setup.workloads.len()).filter(|_| problem.setup.workloads.len() > 1)
+        {
             let so_far = self
                 .standings()
                 .allowed()
                 .into_iter()
-                .filter_map(|trial| Some(trial.figure(workload)?.seconds));
-            let most = so_far.fold(f64::INFINITY, f64::min) / MUCH;
-            let alone = self
-                .allowed_hopes()
-                .map(|hope| (hope.predicted.seconds[workload] * hope.correction, hope));
+                .filter_map(|trial| Some(trial.estimate(workload)?.seconds));
+            let most = so_far.fold(f64::INFINITY, f64::min) / MUCH_FASTER;
+            let alone = self.allowed_forecasts().map(|forecast| {
+                (
+                    forecast.predicted.seconds[workload] * forecast.correction,
+                    forecast,
+                )
+            });
             let next = self
                 .has_time(FOR_THE_OTHERS)
                 .then(|| least(alone.filter(|(seconds, _)| *seconds < most)))
@@ -379,30 +416,26 @@ impl Search<'_> {
                 .allowed()
                 .into_iter()
                 .filter(|trial| trial.is_ready() && !trial.is_baseline);
-            let left: Vec<usize> = ready.take(count).map(|trial| trial.place).collect();
+            let left: Vec<usize> = ready.take(count).map(|trial| trial.id).collect();
             let until_s = self
-                .bench
+                .timer
                 .now()
                 .midpoint(self.at(FOR_HALVING))
-                .min(self.bench.now() + self.problem.budget_s / 25.0);
+                .min(self.timer.now() + self.problem.setup.budget_s / 25.0);
             let mut left: Vec<&mut Trial> = self
                 .trials
                 .iter_mut()
-                .filter(|trial| left.contains(&trial.place))
+                .filter(|trial| left.contains(&trial.id))
                 .collect();
-            for _ in 0..8 {
-                if left.len() <= FINALISTS
-                    || self.bench.now() + left.iter().map(|trial| trial.round_s()).sum::<f64>()
-                        > until_s
-                {
-                    break;
-                }
-                for trial in &mut left {
-                    let within_s = self.end_s - self.bench.now();
-                    trial.sample(self.problem, self.bench, Phase::Screen, within_s)?;
-                }
-                self.bench.end_round();
-                left.reverse();
+            if left.len() > FINALISTS {
+                let limits = ScreeningLimits {
+                    min_rounds: 0,
+                    max_rounds: HALVING_ROUNDS,
+                    until_s,
+                    timeout_s: f64::INFINITY,
+                    deadline_s: self.end_s,
+                };
+                screen(&self.problem.setup, self.timer, &mut left, limits)?;
             }
         }
         Ok(())
@@ -420,16 +453,16 @@ impl Search<'_> {
         let near = allowed
             .iter()
             .copied()
-            .filter(|trial| standings.time(trial) < best * MUCH);
+            .filter(|trial| standings.time(trial) < best * MUCH_FASTER);
         let unwarned = near.clone().find(|trial| !standings.is_warned_of(trial));
         let held_back = standings
             .ranked()
             .into_iter()
-            .filter(|trial| trial.is_ready() && standings.time(trial) * MUCH < best);
+            .filter(|trial| trial.is_ready() && standings.time(trial) * MUCH_FASTER < best);
         // If only one can be confirmed, it must be the one that would be chosen.
-        let preferred = cheapest
-            .into_iter()
-            .chain(unwarned.filter(|trial| standings.time(trial) <= best * WORTH_NO_WARNING));
+        let preferred = cheapest.into_iter().chain(
+            unwarned.filter(|trial| standings.time(trial) <= best * SLOWDOWN_TO_AVOID_WARNING),
+        );
         let first = self
             .trials
             .first()
@@ -439,20 +472,20 @@ impl Search<'_> {
             .chain(unwarned);
         let mut places: Vec<usize> = Vec::new();
         for trial in first.chain(near.take(FINALISTS)).chain(held_back.take(1)) {
-            places.extend((!places.contains(&trial.place)).then_some(trial.place));
+            places.extend((!places.contains(&trial.id)).then_some(trial.id));
         }
         places
     }
 
     fn confirm(&mut self) -> Result<Vec<usize>> {
-        let (mut finalists, left_s) = (self.finalists(), self.end_s - self.bench.now());
+        let (mut finalists, left_s) = (self.finalists(), self.end_s - self.timer.now());
         let needs_s = |places: &[usize]| {
             let among = self
                 .trials
                 .iter()
-                .filter(|trial| places.contains(&trial.place));
+                .filter(|trial| places.contains(&trial.id));
             among
-                .map(|trial| confirm::need_s(self.problem, trial))
+                .map(|trial| whole_confirmation_s(&self.problem.setup, trial))
                 .sum::<f64>()
         };
         // The gain of the best matters more than which of two close ones is the best.
@@ -461,7 +494,7 @@ impl Search<'_> {
             let among = self
                 .trials
                 .iter()
-                .filter(|trial| places.contains(&trial.place));
+                .filter(|trial| places.contains(&trial.id));
             among.map(|trial| 20.0 * trial.round_s()).sum::<f64>()
         };
         while finalists.len() > 2
@@ -477,9 +510,9 @@ impl Search<'_> {
         let mut trials: Vec<&mut Trial> = self
             .trials
             .iter_mut()
-            .filter(|trial| finalists.contains(&trial.place))
+            .filter(|trial| finalists.contains(&trial.id))
             .collect();
-        confirm::confirm(self.problem, self.bench, &mut trials, self.end_s)?;
+        confirm(&self.problem.setup, self.timer, &mut trials, self.end_s)?;
         Ok(finalists)
     }
 }
@@ -487,10 +520,10 @@ impl Search<'_> {
 /// Times the baseline and the most promising of the priced candidates. It has no trial if the reader can read no baseline.
 pub(super) fn search<'a>(
     problem: &'a Problem,
-    model: &'a Model,
+    model: &'a CostModel,
     limits: &'a Limits,
-    mut priced: Vec<(Candidate, Predicted)>,
-    bench: &'a mut dyn Bench,
+    mut priced: Vec<(Candidate, Prediction)>,
+    timer: &'a mut dyn Timer,
 ) -> Result<Searched> {
     let baselines = space::baselines(problem);
     if let [current, _] = &baselines[..] {
@@ -504,13 +537,13 @@ pub(super) fn search<'a>(
                 .collect::<Vec<_>>(),
         );
     }
-    let pool = Pool::new(problem, model, priced);
+    let untried = UntriedCandidates::new(problem, model, priced);
     let mut search = Search {
         problem,
         model,
         limits,
-        bench,
-        pool,
+        timer,
+        untried,
         trials: Vec::new(),
         entered: 0,
         start_s: 0.0,
@@ -520,7 +553,11 @@ pub(super) fn search<'a>(
     for (place, baseline) in baselines.iter().enumerate() {
         if search.trials.is_empty() {
             search.screen(
-                (baseline.clone(), model.predict(baseline, EFFORT), 1.0),
+                (
+                    baseline.clone(),
+                    model.predict(baseline, PLANNED_CHUNKS),
+                    1.0,
+                ),
                 place + 1 < baselines.len(),
             )?;
         }
@@ -532,8 +569,11 @@ pub(super) fn search<'a>(
             was_cut_short: false,
         });
     };
-    if !baseline.is_written_whole() && baseline.seconds_per_byte == 0.0 {
-        let (layout, scratch) = (&baseline.candidate.layout, units::size(problem.scratch));
+    if !baseline.is_written_whole() && baseline.write_s_per_byte == 0.0 {
+        let (layout, scratch) = (
+            &baseline.candidate.layout,
+            units::size(problem.setup.scratch),
+        );
         return Err(Error::invalid(format!(
             "even a few chunks of the baseline, {layout}, do not fit in {scratch} of scratch"
         ))
@@ -541,8 +581,8 @@ pub(super) fn search<'a>(
     }
     search.look_for_the_fastest()?;
     let was_cut_short =
-        search.trials.len() < MOST_TRIED_LATE && search.allowed_hopes().next().is_some();
-    if problem.follows.is_none() {
+        search.trials.len() < MOST_TRIED_LATE && search.allowed_forecasts().next().is_some();
+    if problem.leader.is_none() {
         search.look_for_the_cheapest()?;
         search.look_at_the_others()?;
     }

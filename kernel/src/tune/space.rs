@@ -7,7 +7,8 @@ use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::units::{KIB, MIB};
 use chunkbench_storage::{codec, format};
 
-use super::problem::{Candidate, Problem};
+use super::problem::Problem;
+use crate::measure::trials::Candidate;
 use crate::plan::{self, stand_in};
 use crate::source_array::SourceArray;
 use crate::spec::{Emit, Spec};
@@ -37,21 +38,45 @@ pub(super) fn encodings(spec: &Spec, array: &SourceArray) -> Vec<Encoding> {
     }
 }
 
+/// The codecs to search in a format: those that were given, or else a few usual ones.
 pub(super) fn codecs(problem: &Problem, format: FormatName) -> Vec<Codec> {
-    let given = problem.spec.layouts.codecs.iter().map(|codec| {
-        codec
-            .clone()
-            .unwrap_or_else(|| format::writer(format).default_codec())
-    });
-    let names: &[&str] = match (format, problem.emit_target(format)) {
-        _ if given.len() > 0 => {
-            return given
-                .filter(|codec| codec::can_write(codec, format))
-                .collect();
-        }
-        // These tools have no other filter unless plugins are set up.
-        (FormatName::Hdf5, Emit::H5repack | Emit::Xarray) => &["none", "shuffle+gzip:4", "gzip:4"],
-        (FormatName::Hdf5, _) => &[
+    let flags = &problem.spec.layouts;
+    if !flags.codecs.is_empty() {
+        let default = || format::writer(format).default_codec();
+        let given = flags
+            .codecs
+            .iter()
+            .map(|codec| codec.clone().unwrap_or_else(default));
+        return given
+            .filter(|codec| codec::can_write(codec, format))
+            .collect();
+    }
+    // netCDF and h5repack have no filter but gzip, unless plugins are set up.
+    let has_only_gzip = if let Some(target) = problem.spec.tuning.emit {
+        matches!(target, Emit::H5repack | Emit::Xarray)
+    } else {
+        let is_dense = problem.setup.array.encoding() == Encoding::Dense
+            && flags.sparse_chunks.is_empty()
+            && flags
+                .encodings
+                .iter()
+                .all(|&encoding| encoding == Encoding::Dense);
+        problem.has_named_axes && !problem.is_anndata && is_dense
+    };
+    let names: &[&str] = if format.is_zarr() {
+        &[
+            "none",
+            "zstd:3",
+            "zstd:1",
+            "blosc-lz4:5",
+            "blosc-lz4-bitshuffle:5",
+            "blosc-zstd:3",
+            "blosc-zstd-bitshuffle:3",
+        ]
+    } else if has_only_gzip {
+        &["none", "shuffle+gzip:4", "gzip:4"]
+    } else {
+        &[
             "none",
             "shuffle+gzip:4",
             "gzip:4",
@@ -60,21 +85,29 @@ pub(super) fn codecs(problem: &Problem, format: FormatName) -> Vec<Codec> {
             "blosc-lz4:5",
             "blosc-lz4-bitshuffle:5",
             "blosc-zstd:3",
-        ],
-        _ => &[
-            "none",
-            "zstd:3",
-            "zstd:1",
-            "blosc-lz4:5",
-            "blosc-lz4-bitshuffle:5",
-            "blosc-zstd:3",
-            "blosc-zstd-bitshuffle:3",
-        ],
+        ]
     };
     names
         .iter()
         .filter_map(|name| codec::parse(name).ok())
         .collect()
+}
+
+/// Every codec whose speed or compression the search needs to know: the candidates', the
+/// baselines', and the one that the default size limit is reckoned with.
+pub(super) fn all_codecs(problem: &Problem) -> Vec<Codec> {
+    let mut all: Vec<Codec> = problem
+        .formats
+        .iter()
+        .flat_map(|&format| codecs(problem, format))
+        .collect();
+    all.extend(
+        baselines(problem)
+            .into_iter()
+            .map(|baseline| baseline.layout.codec),
+    );
+    all.push(format::writer(FormatName::Zarr3).default_codec());
+    all
 }
 
 /// The chunks that h5py and zarr-python guess: they halve each axis in turn, down to a size that
@@ -100,12 +133,12 @@ fn guessed_chunks(shape: &[u64], item: u64, format: FormatName) -> Dims {
 
 /// What the usual writer makes when it is told nothing.
 pub(super) fn writers_default(problem: &Problem, format: FormatName) -> Layout {
-    let encoding = problem.array.encoding();
-    let chunked = format != FormatName::Hdf5 || encoding != Encoding::Dense;
+    let encoding = problem.setup.array.encoding();
+    let chunked = !format.features().contiguous || encoding != Encoding::Dense;
     let chunks = chunked.then(|| {
         guessed_chunks(
-            &problem.stored(encoding),
-            problem.dtype.size() as u64,
+            &problem.setup.stored_shape(encoding),
+            problem.setup.dtype.size() as u64,
             format,
         )
     });
@@ -121,14 +154,16 @@ pub(super) fn writers_default(problem: &Problem, format: FormatName) -> Layout {
 
 /// What a recommendation must beat: INPUT's layout, or if the reader cannot read that, the writer's default.
 pub(super) fn baselines(problem: &Problem) -> Vec<Candidate> {
-    let own = stand_in(&problem.array.facts()).into_iter();
+    let own = stand_in(&problem.setup.array.facts()).into_iter();
     let read_chunks = problem.spec.reading.read_chunks.first().cloned().flatten();
     own.chain([writers_default(problem, problem.formats[0])])
         .map(|layout| Candidate {
             read_chunks: read_chunks.as_ref().and_then(|asked| {
-                problem
-                    .reader(layout.format)
-                    .read_chunks_on(asked, &layout, &problem.shape)
+                problem.setup.reader(layout.format).read_chunks_on(
+                    asked,
+                    &layout,
+                    &problem.setup.shape,
+                )
             }),
             layout,
         })
@@ -140,8 +175,8 @@ pub(super) fn is_asked_for(problem: &Problem, layout: &Layout) -> bool {
     fn among<T>(given: &[T], fits: impl Fn(&T) -> bool) -> bool {
         given.is_empty() || given.iter().any(fits)
     }
-    let (spec, shape) = (problem.spec, &problem.stored(layout.encoding));
-    if let Some(leader) = problem.follows {
+    let (spec, shape) = (problem.spec, &problem.setup.stored_shape(layout.encoding));
+    if let Some(leader) = problem.leader {
         return chunkbench_dataset::layout::clip(
             Layout {
                 codec: layout.codec.clone(),
@@ -166,16 +201,20 @@ pub(super) fn is_asked_for(problem: &Problem, layout: &Layout) -> bool {
             let Some(chunks) = chunks else {
                 return layout.chunks.is_none();
             };
-            problem.chunks_of(chunks, layout.format).ok().flatten() == layout.chunks
+            problem.resolve_chunks(chunks, layout.format).ok().flatten() == layout.chunks
                 || chunks.resolve(shape).ok() == layout.chunks
         })
         && among(&spec.layouts.sparse_chunks, |&length| {
             length == layout.chunks.as_ref().map(|chunk| chunk[0])
         })
         && among(&spec.layouts.shards, |shards| {
-            problem.shards_of(shards.as_ref(), layout).ok().flatten() == layout.shards
+            problem
+                .with_shards(layout, shards.as_ref())
+                .ok()
+                .and_then(|asked| asked.shards)
+                == layout.shards
         })
-        && among(&spec.layouts.hdf5_pages, |&page| page == layout.hdf5_page)
+        && among(&problem.hdf5_pages, |&page| page == layout.hdf5_page)
 }
 
 #[cfg(test)]

@@ -10,19 +10,21 @@ use chunkbench_model::random::{hash, unit};
 use chunkbench_model::record::{Gain, Phase};
 use chunkbench_model::shape::volume;
 use chunkbench_model::workload::Job;
+use chunkbench_report::advice::gains;
 use chunkbench_storage::store::StoredSize;
 
-use super::bench::{Bench, Ended, Sampled};
+use super::array_result::ArrayResult;
+use super::array_search::predict_candidates;
+use super::array_task::ArrayTask;
 use super::choice::Standings;
-use super::dataset::{Portion, Survey};
-use super::finding::Finding;
-use super::model::Model;
-use super::parts::Parts;
+use super::cost_model::CostModel;
 use super::probe::StorePrices;
-use super::problem::{Candidate, Problem};
-use super::setup::{Turn, for_searching};
-use super::{promise, search, turn};
+use super::problem::Problem;
+use super::search;
+use super::space::all_codecs;
+use super::survey::Survey;
 use crate::Result;
+use crate::measure::trials::{Candidate, PartSample, StepResult, Timer, WorkloadParts};
 use crate::spec::Spec;
 
 const WRITING_S_PER_BYTE: f64 = 5e-9;
@@ -41,12 +43,12 @@ struct Fake<'a> {
 }
 
 impl Fake<'_> {
-    fn spend<T>(&mut self, seconds: f64, within_s: f64, done: T) -> Ended<T> {
-        self.now += seconds.min(within_s);
-        if seconds > within_s {
-            Ended::Over
+    fn spend<T>(&mut self, seconds: f64, timeout_s: f64, done: T) -> StepResult<T> {
+        self.now += seconds.min(timeout_s);
+        if seconds > timeout_s {
+            StepResult::TimedOut
         } else {
-            Ended::Done(done)
+            StepResult::Done(done)
         }
     }
 
@@ -70,15 +72,15 @@ fn chunks(layout: &Layout, steps: &[Selection]) -> f64 {
 }
 
 fn decoded(problem: &Problem, layout: &Layout, steps: &[Selection]) -> f64 {
-    chunks(layout, steps) * problem.chunk_bytes(layout) as f64
+    chunks(layout, steps) * problem.setup.chunk_bytes(layout) as f64
 }
 
-impl Bench for Fake<'_> {
+impl Timer for Fake<'_> {
     fn now(&self) -> f64 {
         self.now
     }
 
-    fn enter(&mut self, _: usize, candidate: &Candidate, _: bool, _: bool) -> Result<bool> {
+    fn add_trial(&mut self, candidate: &Candidate, _: bool, _: bool) -> Result<bool> {
         self.layouts.push(candidate.layout.clone());
         Ok(true)
     }
@@ -87,12 +89,12 @@ impl Bench for Fake<'_> {
         &mut self,
         trial: usize,
         only: Option<&[Selection]>,
-        within_s: f64,
+        timeout_s: f64,
     ) -> Result<Option<Written>> {
         let (problem, layout) = (self.problem, &self.layouts[trial]);
         let (all, objects) = (
-            problem.bytes(layout.encoding),
-            layout.objects(&problem.shape, problem.stored_values),
+            problem.setup.bytes(layout.encoding),
+            layout.objects(&problem.setup.shape, problem.setup.stored_values),
         );
         let part = only
             .filter(|_| layout.encoding == Encoding::Dense)
@@ -105,7 +107,7 @@ impl Bench for Fake<'_> {
             value_bytes: bytes,
             encoded_bytes: bytes,
         };
-        Ok(matches!(self.spend(seconds, within_s, ()), Ended::Done(())).then_some(written))
+        Ok(matches!(self.spend(seconds, timeout_s, ()), StepResult::Done(())).then_some(written))
     }
 
     fn remove(&mut self, _: usize) -> Result<()> {
@@ -116,20 +118,20 @@ impl Bench for Fake<'_> {
         &mut self,
         trial: usize,
         workload: usize,
-        parts: &Parts,
-        within_s: Option<f64>,
-    ) -> Result<Ended<()>> {
+        parts: &WorkloadParts,
+        timeout_s: Option<f64>,
+    ) -> Result<StepResult<()>> {
         self.times.retain(|(case, _), _| *case != [trial, workload]);
         self.jobs.insert([trial, workload], parts.large.clone());
-        within_s.map_or(Ok(Ended::Done(())), |within_s| {
-            self.check(trial, workload, within_s)
+        timeout_s.map_or(Ok(StepResult::Done(())), |timeout_s| {
+            self.check(trial, workload, timeout_s)
         })
     }
 
-    fn check(&mut self, trial: usize, workload: usize, within_s: f64) -> Result<Ended<()>> {
+    fn check(&mut self, trial: usize, workload: usize, timeout_s: f64) -> Result<StepResult<()>> {
         Ok(self.spend(
             self.seconds(trial, &self.jobs[&[trial, workload]]),
-            within_s,
+            timeout_s,
             (),
         ))
     }
@@ -138,10 +140,10 @@ impl Bench for Fake<'_> {
         &mut self,
         trial: usize,
         workload: usize,
-        parts: &Parts,
+        parts: &WorkloadParts,
         phase: Phase,
-        within_s: f64,
-    ) -> Result<Ended<Sampled>> {
+        timeout_s: f64,
+    ) -> Result<StepResult<PartSample>> {
         let parts_s = [
             parts
                 .small
@@ -157,14 +159,14 @@ impl Bench for Fake<'_> {
         self.times.insert(([trial, workload], phase), times.clone());
         let (layout, steps) = (
             &self.layouts[trial],
-            &self.problem.reads[workload].job.steps,
+            &self.problem.setup.workloads[workload].job.steps,
         );
         let counts = (layout.encoding == Encoding::Dense)
             .then(|| [chunks(layout, steps), decoded(self.problem, layout, steps)]);
         Ok(self.spend(
             parts_s[0] + parts_s[1],
-            within_s,
-            Sampled {
+            timeout_s,
+            PartSample {
                 parts_s,
                 times,
                 counts,
@@ -176,7 +178,7 @@ impl Bench for Fake<'_> {
 }
 
 struct Outcome {
-    found: Finding,
+    found: ArrayResult,
     promised: Gain,
     /// The reader's true gain, and the true time of the recommendation over the best of all candidates.
     true_gain: f64,
@@ -198,27 +200,29 @@ fn try_to_tune(flags: &str, budget_s: f64, reader: Reader) -> Result<Outcome> {
         spec.set(words.next().unwrap(), words).unwrap();
     }
     // It starts in the future, so that the real clock never cuts the pricing short.
-    let (survey, started) = (&Survey::default(), Instant::now() + Duration::from_hours(1));
-    let turn = Turn {
-        survey,
-        member: None,
-        portion: Portion::default(),
-        follows: None,
-        started,
+    let started = Instant::now() + Duration::from_hours(1);
+    let (spec, _) = spec.resolved_for_tune().unwrap();
+    let survey = Survey::default();
+    let task = ArrayTask {
         budget_s,
-        dry: true,
+        is_dry_run: true,
+        ..ArrayTask::new(&spec, None, &survey, started)
     };
-    let (opened, on_event) = (
-        turn.open(&for_searching(&spec).unwrap()).unwrap(),
-        &mut |_: crate::Event| {},
-    );
-    let (problem, session) = &turn.pose(&opened, on_event).unwrap();
-    let model = Model::new(problem, StorePrices::assumed(problem)).unwrap();
-    let (limits, priced) = turn::price(problem, &model, &session.layouts.workspace).unwrap();
+    let opened = task.open().unwrap();
+    let ignore_events = &mut |_: crate::Event| {};
+    let (problem, _session) = &task.problem(&opened, ignore_events).unwrap();
+    let model = CostModel::new(
+        &problem.setup,
+        StorePrices::assumed(&problem.setup),
+        &all_codecs(problem),
+    )
+    .unwrap();
+    let (limits, priced) = predict_candidates(problem, &model, &opened.workspace).unwrap();
     let time = |layout: &Layout| {
-        problem.mean(
+        problem.setup.overall(
             problem
-                .reads
+                .setup
+                .workloads
                 .iter()
                 .map(|read| reader(problem, layout, &read.job)),
         )
@@ -244,12 +248,16 @@ fn try_to_tune(flags: &str, budget_s: f64, reader: Reader) -> Result<Outcome> {
         trials: &searched.trials,
     };
     let chosen = standings.choose(&searched.finalists);
-    let found = Finding::new(
+    let found = ArrayResult::new(
         &standings,
-        chosen.ok_or_else(|| Finding::none(&standings, searched.was_cut_short))?,
+        chosen.ok_or_else(|| standings.why_no_winner(searched.was_cut_short))?,
+        0,
     );
-    let (old, new) = (time(&found.old.layout), time(&found.new.layout));
-    let promised = promise::gains(&found.timings).pop().unwrap();
+    let (old, new) = (
+        time(&found.change.old.layout),
+        time(&found.change.new.layout),
+    );
+    let promised = gains(&found.times).pop().unwrap();
     Ok(Outcome {
         found,
         promised,
@@ -324,7 +332,7 @@ fn a_fixed_time_for_each_sample_does_not_keep_the_baseline_from_being_timed_whol
 fn a_reader_that_decodes_a_chunk_again_for_each_block_gets_no_false_gain() {
     let reader: Reader = |problem, layout, job| {
         let blocks = job.steps[0].0[0].count().div_ceil(1000) as f64;
-        0.02 + blocks * (2e-3 + 2e-9 * problem.chunk_bytes(layout) as f64)
+        0.02 + blocks * (2e-3 + 2e-9 * problem.setup.chunk_bytes(layout) as f64)
     };
     let outcome = tuned(
         "shape 200000x2000; density 0.02; encoding csr; sparse-chunks 2097152; workloads take:1:5",
@@ -381,12 +389,13 @@ fn a_limit_that_holds_back_a_much_faster_layout_is_named_with_its_flag() {
         60.0,
         reader,
     );
-    assert!(found.footprints[1].objects <= 20);
+    assert!(found.change.new.objects <= 20);
     assert!(
         found
             .remarks
             .iter()
-            .any(|remark| remark.contains("faster still") && remark.contains("--max-objects")),
+            .any(|remark| remark.to_string().contains("faster still")
+                && remark.to_string().contains("--max-objects")),
         "{:?}",
         found.remarks
     );
@@ -419,7 +428,11 @@ fn with_time_to_confirm_only_one_layout_a_warning_is_still_avoided() {
     };
     let flags = "shape 3000x512x512; dtype uint16; chunks -1x4x4; shards none -1x128x128; workloads window:-1x4x4:1";
     let Outcome { found, .. } = tuned(flags, 10.0, reader);
-    assert!(found.new.layout.shards.is_some(), "{:?}", found.remarks);
+    assert!(
+        found.change.new.layout.shards.is_some(),
+        "{:?}",
+        found.remarks
+    );
 }
 
 #[test]
@@ -432,7 +445,8 @@ fn the_cheapest_layout_is_at_most_twice_as_slow_as_the_fastest() {
             format!("shape 4096x4096; shards none; network latency=1ms; goal {goal}; workloads window:500x500:8");
         tuned(&flags, 60.0, reader)
     });
-    let values = |outcome: &Outcome| volume(outcome.found.new.layout.chunks.as_ref().unwrap());
+    let values =
+        |outcome: &Outcome| volume(outcome.found.change.new.layout.chunks.as_ref().unwrap());
     assert!(
         values(&cheapest) > values(&fastest) && cheapest.over_best < 2.2,
         "{}",
@@ -455,7 +469,7 @@ fn reads_that_no_one_layout_serves_get_the_offer_of_a_second_copy() {
             .found
             .remarks
             .iter()
-            .any(|remark| remark.starts_with("No one layout")),
+            .any(|remark| remark.to_string().starts_with("No one layout")),
         "{:?}",
         outcome.found.remarks
     );

@@ -1,9 +1,9 @@
-//! The names and the code for rewriting the user's array in a layout. The code writes to a new path, and never over a file.
+//! The commands and the code that `tune` prints: the `apply` command, the call that `--emit` asks
+//! for, and how to read the result. Whatever writes goes to a new path, and never over a file.
 
-mod omissions;
+mod arguments;
 mod python;
 mod reading;
-mod settings;
 
 use chunkbench_model::codec::CodecStage;
 use chunkbench_model::format::FormatName;
@@ -12,100 +12,89 @@ use chunkbench_model::shape::join;
 use chunkbench_model::text::shell_word;
 use chunkbench_storage::store::child;
 
+use super::named_programs;
+use super::problem::Problem;
+use super::timing::input_format;
+use crate::measure::trials::Candidate;
 use crate::spec::Emit;
-use crate::tune::problem::{Candidate, Problem};
 use crate::{Error, Result};
-use omissions::Scope;
 
-pub(super) use reading::{how_to_read, in_blocks, is_one_dask_chunk, page_buffer};
+pub(super) use reading::{how_to_read, in_blocks, page_buffer};
 
-/// Fails before the search if the library that was asked for could not write its result.
+/// Fails before the search if the library that `--emit` names could not write its result.
 pub(super) fn check(problem: &Problem, encodings: &[Encoding]) -> Result<()> {
-    let own = problem
-        .array
-        .input
-        .as_ref()
-        .map(|current| &current.original.layout);
-    let all = |hdf5: bool| {
-        problem
-            .formats
-            .iter()
-            .all(|&format| (format == FormatName::Hdf5) == hdf5)
+    let Some(target) = problem.spec.tuning.emit else {
+        return Ok(());
     };
-    let local = problem
+    let array = problem.setup.array;
+    let is_local = problem
         .spec
         .data
         .input
         .as_ref()
         .is_some_and(|input| !input.is_remote());
-    let why = match problem.spec.tuning.emit {
-        Some(Emit::Zarr) if !all(false) => "writes only Zarr",
-        Some(Emit::H5py | Emit::H5repack) if !all(true) => "writes only HDF5",
-        Some(Emit::H5repack) if own.is_none_or(|own| own.format != FormatName::Hdf5) || !local => {
-            "needs a local HDF5 INPUT"
+    let is_hdf5 = array
+        .input
+        .as_ref()
+        .is_some_and(|input| input.original.layout.format == FormatName::Hdf5);
+    let formats = problem.formats;
+    let reason = match target {
+        Emit::Zarr if !formats.iter().all(|format| format.is_zarr()) => "writes only Zarr",
+        Emit::H5py | Emit::H5repack if formats.iter().any(|format| format.is_zarr()) => {
+            "writes only HDF5"
         }
-        Some(Emit::H5repack) if encodings != [problem.array.encoding()] => {
-            "cannot change the encoding"
-        }
-        Some(Emit::Xarray)
-            if encodings != [Encoding::Dense] || problem.array.encoding() != Encoding::Dense =>
-        {
+        Emit::H5repack if !is_hdf5 || !is_local => "needs a local HDF5 INPUT",
+        Emit::H5repack if encodings != [array.encoding()] => "cannot change the encoding",
+        Emit::Xarray if encodings != [Encoding::Dense] || array.encoding() != Encoding::Dense => {
             "has no sparse matrices"
         }
-        Some(Emit::Anndata) if problem.shape.len() != 2 => "needs an array with two axes",
+        Emit::Anndata if problem.setup.shape.len() != 2 => "needs an array with two axes",
         _ => return Ok(()),
     };
-    Err(Error::invalid(format!(
-        "--emit {} {why}",
-        problem.emit_target(problem.formats[0])
-    ))
-    .with_fix("choose another --emit or --format, or leave --emit out"))
+    Err(Error::invalid(format!("--emit {target} {reason}"))
+        .with_fix("choose another --emit or --format, or leave --emit out"))
 }
 
-/// The new path: in the current folder, and named after INPUT.
-///
-/// `target` is the library that writes it, or `None` for a copy of all of INPUT.
-fn destination(problem: &Problem, format: FormatName, target: Option<Emit>) -> String {
-    let name = problem
-        .spec
-        .data
+/// A new path in the current folder, named after INPUT. `target` is the library that writes there,
+/// or `None` for `apply`.
+fn new_path(problem: &Problem, format: FormatName, target: Option<Emit>) -> String {
+    let data = &problem.spec.data;
+    let address = data
         .input
         .as_ref()
-        .and_then(|input| input.as_str().trim_end_matches('/').rsplit('/').next())
-        .filter(|name| problem.spec.data.concat.is_none() || !name.contains(['*', '?', '[']))
-        .unwrap_or("array");
-    let name = name.strip_suffix(".zip").unwrap_or(name);
-    let (stem, extension) = name
-        .rsplit_once('.')
-        .filter(|(stem, _)| !stem.trim_matches('.').is_empty())
-        .unwrap_or((name, ""));
-    let was_hdf5 = problem
-        .array
-        .input
-        .as_ref()
-        .is_some_and(|own| own.original.layout.format == FormatName::Hdf5);
+        .map_or("", |input| input.as_str().trim_end_matches('/'));
+    let name = address.rsplit('/').next().unwrap_or_default();
+    let is_glob = data.concat.is_some() && name.contains(['*', '?', '[']);
+    let name = if is_glob {
+        ""
+    } else {
+        name.strip_suffix(".zip").unwrap_or(name)
+    };
+    let (stem, own_extension) = match name.rsplit_once('.') {
+        Some((stem, extension)) if !stem.trim_matches('.').is_empty() => (stem, extension),
+        _ => (name, ""),
+    };
+    let has_hdf5_extension = input_format(problem.setup.array) == Some(FormatName::Hdf5)
+        && !["", "zarr"].contains(&own_extension);
     let extension = match target {
-        _ if format != FormatName::Hdf5 => "zarr",
-        None | Some(Emit::H5repack) if was_hdf5 && !["", "zarr"].contains(&extension) => extension,
-        None if problem.annotated => "h5ad",
-        None if problem.labelled => "nc",
+        _ if format.is_zarr() => "zarr",
+        None | Some(Emit::H5repack) if has_hdf5_extension => own_extension,
+        None if problem.is_anndata => "h5ad",
+        None if problem.has_named_axes => "nc",
         Some(Emit::Anndata) => "h5ad",
         Some(Emit::Xarray) => "nc",
         _ => "h5",
     };
-    format!(
-        "{}.tuned.{extension}",
-        Some(stem.trim_start_matches(['-', '.']))
-            .filter(|stem| !stem.is_empty())
-            .unwrap_or("array")
-    )
+    let stem = stem.trim_start_matches(['-', '.']);
+    let stem = if stem.is_empty() { "array" } else { stem };
+    format!("{stem}.tuned.{extension}")
 }
 
-/// INPUT as an argument of a command.
-fn input_word(problem: &Problem) -> String {
+/// INPUT as an argument that no command takes for a flag.
+fn input_argument(problem: &Problem) -> String {
     let input = problem
         .spec
-        .locate(&problem.array.record.input)
+        .locate(&problem.setup.array.record.input)
         .display()
         .to_string();
     if input.starts_with('-') {
@@ -115,146 +104,104 @@ fn input_word(problem: &Problem) -> String {
     }
 }
 
-/// The library for which there is code that writes a candidate, and that code or why there is none.
-/// `is_current` says that INPUT has its layout already.
-pub(super) fn code_for(
-    problem: &Problem,
-    candidate: &Candidate,
-    is_current: bool,
-) -> (Emit, Result<String>) {
-    let (layout, tuning) = (&candidate.layout, &problem.spec.tuning);
-    let mut target = problem.emit_target(layout.format);
-    let code = match (&problem.spec.data.concat, tuning.emit) {
-        (Some(_), _) => Err(Error::invalid("only apply joins files")),
-        (_, None) if is_current => Ok(String::new()),
-        _ => code(problem, layout, &mut target),
-    };
-    (
-        target,
-        code.map(|code| format!("{code}# {}\n", how_to_read(problem, candidate))),
-    )
-}
-
-/// The start of the `apply` command for a format, without what says which layout.
+/// The `apply` command that writes this format, without the `--from` that names the layout.
 pub(super) fn apply_command(problem: &Problem, format: FormatName) -> String {
-    let (spec, mut words) = (problem.spec, vec!["chunkbench apply".to_owned()]);
-    words.extend(
-        [input_word(problem), destination(problem, format, None)].map(|word| shell_word(&word)),
-    );
-    words.extend(
-        spec.data
-            .concat
-            .iter()
-            .map(|axis| format!("--concat={}", shell_word(axis))),
-    );
-    words.extend(
-        chunkbench_storage::store::Access::FLAGS
-            .iter()
-            .filter(|name| spec.is_on(name))
-            .map(|name| format!("--{name}")),
-    );
-    words.extend(super::named_programs::flags_of(spec));
+    let spec = problem.spec;
+    let mut words = vec![
+        "chunkbench apply".to_owned(),
+        shell_word(&input_argument(problem)),
+        shell_word(&new_path(problem, format, None)),
+    ];
+    if let Some(axis) = &spec.data.concat {
+        words.push(format!("--concat={}", shell_word(axis)));
+    }
+    words.extend(spec.stores.access.flags().map(|name| format!("--{name}")));
+    words.extend(named_programs::flags_of(spec));
     words.join(" ")
 }
 
-/// The code that writes a layout. It changes `target` if nobody asked for that, and it cannot read INPUT.
-fn code(problem: &Problem, layout: &Layout, target: &mut Emit) -> Result<String> {
-    let own = problem.array.input.as_ref();
-    let dataset = own.and_then(|own| own.file.container.describe().ok());
-    let is_one_object = problem.annotated && dataset.as_ref().is_some_and(omissions::is_one_object);
-    if *target == Emit::Anndata && !is_one_object && problem.spec.tuning.emit.is_none() {
-        *target = if layout.format == FormatName::Hdf5 {
-            Emit::H5py
-        } else {
-            Emit::Zarr
-        };
-    }
-    let scope = match target {
-        Emit::H5repack => Scope::File,
-        Emit::Anndata if is_one_object => Scope::Object,
-        Emit::Xarray if problem.labelled => Scope::Variables,
-        Emit::Anndata | Emit::Xarray => Scope::Values,
-        Emit::H5py | Emit::Zarr => Scope::Array,
+/// The code that `--emit` asks for, ending with a comment on how to read the array. It is empty
+/// without that flag.
+pub(super) fn code(problem: &Problem, candidate: &Candidate) -> Result<String> {
+    let Some(target) = problem.spec.tuning.emit else {
+        return Ok(String::new());
     };
-    let to = destination(problem, layout.format, Some(*target));
-    let body = match target {
-        Emit::H5repack => h5repack(problem, layout, &to)?,
-        _ => python::script(problem, layout, (*target, scope), dataset.as_ref(), &to)?,
+    let layout = &candidate.layout;
+    let path = new_path(problem, layout.format, Some(target));
+    let code = match target {
+        Emit::H5repack => h5repack_command(problem, layout, &path)?,
+        _ => python::creating_call(&problem.setup, layout, target, &path)?,
     };
-    let comment = own.map(|own| omissions::comment(dataset.as_ref(), &own.original, layout, scope));
-    Ok(comment.unwrap_or_default() + &body)
+    Ok(format!("{code}# {}\n", how_to_read(problem, candidate)))
 }
 
-fn h5repack(problem: &Problem, layout: &Layout, to: &str) -> Result<String> {
-    let path = &problem.array.record.array;
+/// The shell command with which h5repack copies INPUT to `new_path`, with the array in this layout.
+fn h5repack_command(problem: &Problem, layout: &Layout, new_path: &str) -> Result<String> {
+    if problem.spec.data.concat.is_some() {
+        return Err(Error::invalid("only apply joins files"));
+    }
+    let array = problem.setup.array;
+    let path = &array.record.array;
     if path.contains([',', ':']) {
         return Err(
             Error::invalid("h5repack cannot name an array with `,` or `:` in its path")
                 .with_fix("use --emit h5py"),
         );
     }
-    let objects = match &problem.array.input {
-        Some(own) if layout.encoding != Encoding::Dense => {
-            let [data, indices, _] = own.original.parts.names;
+    let objects = match &array.input {
+        Some(input) if layout.encoding != Encoding::Dense => {
+            let [data, indices, _] = input.original.parts.names;
             format!("/{},/{}", child(path, data), child(path, indices))
         }
         _ => format!("/{path}"),
     };
-    let filter = match (&layout.codec.stages[..], layout.codec.level) {
-        ([], _) => None,
-        ([CodecStage::Gzip | CodecStage::Zlib], Some(level)) => Some(format!("GZIP={level}")),
-        _ => {
-            return Err(Error::invalid(format!(
-                "h5repack has no {} without plugins",
-                layout.codec
-            ))
-            .with_fix("use --emit h5py"));
+
+    let codec = &layout.codec;
+    let mut filters = Vec::new();
+    if codec.shuffle {
+        filters.push("SHUF".to_owned());
+    }
+    match (&codec.stages[..], codec.level) {
+        ([], _) => {}
+        ([CodecStage::Gzip | CodecStage::Zlib], Some(level)) => {
+            filters.push(format!("GZIP={level}"))
         }
-    };
-    let mut filters: Vec<String> = layout
-        .codec
-        .shuffle
-        .then(|| "SHUF".to_owned())
-        .into_iter()
-        .chain(filter)
-        .collect();
-    if layout.codec.checksum.is_some() {
+        _ => {
+            return Err(
+                Error::invalid(format!("h5repack has no {codec} without plugins"))
+                    .with_fix("use --emit h5py"),
+            );
+        }
+    }
+    if codec.checksum.is_some() {
         filters.push("FLET".into());
     }
+    if filters.is_empty() {
+        filters.push("NONE".into());
+    }
+
+    let storage = layout
+        .chunks
+        .as_deref()
+        .map_or("CONTI".into(), |chunk| format!("CHUNK={}", join(chunk)));
     let mut words = vec![
         "h5repack".to_owned(),
         "-l".into(),
-        format!(
-            "{objects}:{}",
-            layout
-                .chunks
-                .as_deref()
-                .map_or("CONTI".into(), |chunk| format!("CHUNK={}", join(chunk)))
-        ),
+        format!("{objects}:{storage}"),
     ];
-    for filter in if filters.is_empty() {
-        vec!["NONE".into()]
-    } else {
-        filters
-    } {
+    for filter in filters {
         words.extend(["-f".into(), format!("{objects}:{filter}")]);
     }
-    // Without this, small arrays are copied as they are.
-    words.extend(["-m", "1"].map(String::from));
-    words.extend(
-        layout
-            .hdf5_page
-            .into_iter()
-            .flat_map(|page| ["-S".into(), "PAGE".into(), "-G".into(), page.to_string()]),
-    );
-    words.extend([input_word(problem), to.to_owned()]);
+    // Without this minimum size, small arrays are copied as they are.
+    words.extend(["-m".into(), "1".into()]);
+    if let Some(page) = layout.hdf5_page {
+        words.extend(["-S".into(), "PAGE".into(), "-G".into(), page.to_string()]);
+    }
+    words.extend([input_argument(problem), new_path.to_owned()]);
+    let quoted: Vec<String> = words.iter().map(|word| shell_word(word)).collect();
     Ok(format!(
         "test ! -e {} && {}\n",
-        shell_word(to),
-        words
-            .iter()
-            .map(|word| shell_word(word))
-            .collect::<Vec<_>>()
-            .join(" ")
+        shell_word(new_path),
+        quoted.join(" ")
     ))
 }

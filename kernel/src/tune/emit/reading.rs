@@ -1,4 +1,4 @@
-//! How to read a recommended layout, in the words of the reader that it was timed with.
+//! Says how to read a recommended layout, with the calls of the reader that it was timed with.
 
 use chunkbench_model::format::FormatName;
 use chunkbench_model::layout::Encoding;
@@ -6,137 +6,115 @@ use chunkbench_model::shape::volume;
 use chunkbench_model::units::MIB;
 use chunkbench_storage::store::split;
 
-use super::settings::{literal, tuple};
-use crate::reader::{DASK_BLOCK_BYTES, ReadChunks, usual_for};
-use crate::tune::problem::{Candidate, Problem};
+use super::arguments::{literal, tuple};
+use crate::measure::trials::{Candidate, TimingSetup};
+use crate::reader::{ReadChunks, usual_for};
+use crate::tune::problem::Problem;
 
-/// Read chunks as the end of a sentence that starts "read it".
-pub(in crate::tune) fn in_blocks(read_chunks: Option<&ReadChunks>) -> String {
+/// The page buffer that our Python worker gives h5py, which is its `PAGE_BUFFER_BYTES`.
+const PAGE_BUFFER_MIB: u64 = 64;
+
+/// Read chunks as the end of a sentence that starts with "read it".
+pub(in crate::tune) fn in_blocks(read_chunks: &ReadChunks) -> String {
     match read_chunks {
-        None => "in blocks of the default size".into(),
-        Some(ReadChunks::Auto) => "in the blocks that Dask chooses".into(),
-        Some(ReadChunks::NoDask) => "without Dask".into(),
-        Some(ReadChunks::Blocks(shape)) => format!("in blocks of {shape}"),
+        ReadChunks::Auto => "in the blocks that Dask chooses".into(),
+        ReadChunks::NoDask => "without Dask".into(),
+        ReadChunks::Blocks(shape) => format!("in blocks of {shape}"),
     }
 }
 
-/// Whether all of the array would be one Dask chunk, where that is too large already or is our own idea.
-/// It may be quick on a small array, but leaves one worker to hold the whole archive once that has grown.
-pub(in crate::tune) fn is_one_dask_chunk(problem: &Problem, candidate: &Candidate) -> bool {
-    let is_large =
-        problem.bytes(candidate.layout.encoding) as f64 * problem.growth > DASK_BLOCK_BYTES as f64;
-    let is_given = !problem.spec.reading.read_chunks.is_empty() || problem.follows.is_some();
-    let is_ruled_out = match &candidate.read_chunks {
-        Some(ReadChunks::Blocks(_)) => !is_given,
-        None => is_large && problem.spec.layouts.chunks.is_empty() && problem.follows.is_none(),
-        Some(ReadChunks::Auto | ReadChunks::NoDask) => false,
-    };
-    is_ruled_out
-        && candidate.uses_dask(problem)
-        && volume(&candidate.block(problem)) == volume(&problem.shape)
-}
-
-/// A block's lengths, with -1 for a whole axis unless that would be every axis.
-fn lengths(problem: &Problem, candidate: &Candidate) -> Vec<i64> {
-    let (whole, block, major) = (
-        &problem.array.whole,
-        candidate.block(problem),
-        candidate.layout.encoding.major(),
-    );
-    let may_be_cut =
-        candidate.read_chunks.is_none() && candidate.layout.encoding == Encoding::Dense;
+/// The lengths of a read block, with -1 for a whole axis. If every axis is whole, one keeps its
+/// length, so that a grown array does not become one block.
+fn block_lengths(setup: &TimingSetup, candidate: &Candidate) -> Vec<i64> {
+    let whole = &setup.array.whole;
+    let block = candidate.block(setup);
+    let encoding = candidate.layout.encoding;
+    // A default block follows the chunks, and may cover a sample of an axis but not all of it.
+    let follows_chunks = candidate.read_chunks.is_none() && encoding == Encoding::Dense;
     let is_whole = |axis: usize| {
-        block[axis] >= problem.shape[axis] && (!may_be_cut || block[axis] >= whole[axis])
+        block[axis] >= setup.shape[axis] && (!follows_chunks || block[axis] >= whole[axis])
     };
-    let kept = (0..whole.len()).all(is_whole).then_some(major.unwrap_or(0));
-    (0..whole.len())
+    let mut lengths: Vec<i64> = (0..whole.len())
         .map(|axis| {
-            if is_whole(axis) && kept != Some(axis) {
+            if is_whole(axis) {
                 -1
             } else {
                 block[axis] as i64
             }
         })
-        .collect()
+        .collect();
+    if !lengths.is_empty() && lengths.iter().all(|&length| length == -1) {
+        let axis = encoding.major().unwrap_or(0);
+        lengths[axis] = block[axis] as i64;
+    }
+    lengths
 }
 
+/// A sentence with the call that opens the array in xarray.
 fn with_xarray(problem: &Problem, candidate: &Candidate) -> String {
-    let (record, is_hdf5) = (
-        &problem.array.record,
-        candidate.layout.format == FormatName::Hdf5,
-    );
-    let (group, name) = split(&record.array);
+    let setup = &problem.setup;
+    let (group, name) = split(&setup.array.record.array);
     let group = if group.is_empty() {
         String::new()
     } else {
         format!(", group={}", literal(group))
     };
-    let open = |chunks: &str| {
-        format!(
-            "xr.{}(path{group}, chunks={chunks})",
-            if is_hdf5 { "open_dataset" } else { "open_zarr" }
-        )
+    let function = if candidate.layout.format.is_zarr() {
+        "open_zarr"
+    } else {
+        "open_dataset"
     };
+    let open = |chunks: &str| format!("xr.{function}(path{group}, chunks={chunks})");
+    let is_one_block = volume(&candidate.block(setup)) == volume(&setup.shape);
+    let lengths = block_lengths(setup, candidate);
     let call = match &candidate.read_chunks {
-        None if volume(&candidate.block(problem)) == volume(&problem.shape)
-            && candidate.layout.chunks.is_none() =>
-        {
-            return format!(
-                "Open it with {}, since chunks={{}} makes all of it one Dask chunk.",
+        None if is_one_block && candidate.layout.chunks.is_none() => {
+            format!(
+                "{}, since chunks={{}} makes all of it one Dask chunk",
                 open("\"auto\"")
-            );
+            )
         }
         None => open("{}"),
         Some(ReadChunks::Auto) => open("\"auto\""),
         Some(ReadChunks::NoDask) => open("None"),
-        Some(ReadChunks::Blocks(_)) if problem.labelled => {
-            let pair = |(axis, length): (&String, i64)| format!("{}: {length}", literal(axis));
-            let pairs: Vec<String> = record
-                .axes
-                .iter()
-                .zip(lengths(problem, candidate))
-                .map(pair)
+        Some(ReadChunks::Blocks(_)) if problem.has_named_axes => {
+            let axes = setup.array.record.axes.iter().zip(lengths);
+            let pairs: Vec<String> = axes
+                .map(|(axis, length)| format!("{}: {length}", literal(axis)))
                 .collect();
             open(&format!("{{{}}}", pairs.join(", ")))
         }
         Some(ReadChunks::Blocks(_)) => {
-            let (name, lengths) = (
-                literal(if name.is_empty() { "X" } else { name }),
-                lengths(problem, candidate),
-            );
+            let name = literal(if name.is_empty() { "X" } else { name });
             format!("{}[{name}].chunk({})", open("None"), tuple(lengths))
         }
     };
     format!("Open it with {call}.")
 }
 
-/// What h5py must be told to read a paged file as it was timed. The size is `PAGE_BUFFER_BYTES` in `stores.py`.
+/// A sentence with the page buffer that h5py needs to read a paged file as it was timed.
 pub(in crate::tune) fn page_buffer(problem: &Problem, candidate: &Candidate) -> Option<String> {
-    let is_h5py = problem.reader(FormatName::Hdf5) == usual_for(FormatName::Hdf5);
-    let mebibytes = candidate
-        .layout
-        .hdf5_page
-        .filter(|_| is_h5py)?
-        .div_ceil(MIB)
-        .max(64);
+    let page = candidate.layout.hdf5_page?;
+    if problem.setup.reader(FormatName::Hdf5) != usual_for(FormatName::Hdf5) {
+        return None;
+    }
+    let mebibytes = page.div_ceil(MIB).max(PAGE_BUFFER_MIB);
     Some(format!(
         "Open it with h5py.File(path, page_buf_size={mebibytes} * 2**20), as it was timed."
     ))
 }
 
+/// A sentence on how to read the array in the blocks that it was timed with.
 pub(in crate::tune) fn how_to_read(problem: &Problem, candidate: &Candidate) -> String {
-    let (reader, blocks) = (
-        problem.reader(candidate.layout.format),
-        tuple(lengths(problem, candidate)),
-    );
-    match &candidate.read_chunks {
-        _ if reader.is_xarray() => with_xarray(problem, candidate),
-        None if reader.is_anndata() && candidate.layout.format == FormatName::Hdf5 => {
-            "Open it with anndata.read_h5ad(path, backed=\"r\").".into()
-        }
-        Some(_) if reader.is_anndata() => {
-            format!("Index it in blocks of {blocks}, where -1 is a whole axis.")
-        }
-        _ => format!("Read it with chunks={blocks}, as in Dask or read_elem_lazy."),
+    let reader = problem.setup.reader(candidate.layout.format);
+    let blocks = tuple(block_lengths(&problem.setup, candidate));
+    if reader.is_xarray() {
+        with_xarray(problem, candidate)
+    } else if reader.is_anndata() && candidate.read_chunks.is_some() {
+        format!("Index it in blocks of {blocks}, where -1 is a whole axis.")
+    } else if reader.is_anndata() && candidate.layout.format == FormatName::Hdf5 {
+        "Open it with anndata.read_h5ad(path, backed=\"r\").".into()
+    } else {
+        format!("Read it with chunks={blocks}, as in Dask or read_elem_lazy.")
     }
 }

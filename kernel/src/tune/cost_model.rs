@@ -13,19 +13,16 @@ use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::workload::{Job, Op};
-use chunkbench_storage::format;
 
-use super::parts::head;
 use super::probe::{CodecPrices, StorePrices};
-use super::problem::{Candidate, Problem};
-use super::space;
 use crate::cost::{self, Cost, Imagined};
+use crate::measure::trials::{Candidate, Footprint, TimingSetup, first_positions, footprint};
 use crate::{Result, plan};
 
 /// The selections of a long workload that stand for all of them.
 const PRICED_STEPS: usize = 16;
 /// How many chunks of a candidate are planned one by one, as in [`Imagined`].
-pub(super) const EFFORT: u64 = 48;
+pub(super) const PLANNED_CHUNKS: u64 = 48;
 /// The indices of a long list that stand for all of them.
 const PRICED_INDICES: u64 = 4096;
 /// The block that fsspec fetches for h5py, and how many of those it keeps.
@@ -43,18 +40,9 @@ const IMPOSSIBLE_S: f64 = 1e12;
 /// Seconds to sum a byte of selected values.
 const COMPUTE: f64 = 4e-11;
 
-/// What a layout takes, for all of INPUT.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Footprint {
-    pub(super) bytes: u64,
-    pub(super) objects: u64,
-    /// The buffers that reading it holds at once.
-    pub(super) memory: u64,
-}
-
 /// What the model expects of a candidate.
 #[derive(Clone, Debug)]
-pub(super) struct Predicted {
+pub(super) struct Prediction {
     /// The seconds of each workload, and their overall mean.
     pub(super) seconds: Vec<f64>,
     pub(super) overall: f64,
@@ -74,7 +62,7 @@ fn slowdown(layout: &Layout) -> f64 {
 /// The first selections of a job, and how many times as much the whole job is.
 fn start_of(job: &Job) -> (Job, f64) {
     let shorten = |pick: &Pick| match pick {
-        Pick::List(_) => head(pick, pick.count().min(PRICED_INDICES)),
+        Pick::List(_) => first_positions(pick, pick.count().min(PRICED_INDICES)),
         Pick::Stride { .. } => pick.clone(),
     };
     let first = &job.steps[..job.steps.len().min(PRICED_STEPS)];
@@ -93,8 +81,8 @@ fn start_of(job: &Job) -> (Job, f64) {
     (job.with_steps(steps), times)
 }
 
-pub(super) struct Model<'a> {
-    problem: &'a Problem<'a>,
+pub(super) struct CostModel<'a> {
+    setup: &'a TimingSetup<'a>,
     pub(super) store: StorePrices,
     /// By whether the layout is dense, and its codec.
     codecs: HashMap<(bool, Codec), CodecPrices>,
@@ -102,39 +90,32 @@ pub(super) struct Model<'a> {
     jobs: Vec<(Job, f64)>,
 }
 
-impl<'a> Model<'a> {
-    pub(super) fn new(problem: &'a Problem<'a>, store: StorePrices) -> Result<Self> {
+impl<'a> CostModel<'a> {
+    /// Probes each of the `wanted` codecs on the array's values.
+    pub(super) fn new(
+        setup: &'a TimingSetup<'a>,
+        store: StorePrices,
+        wanted: &[Codec],
+    ) -> Result<Self> {
         let mut codecs = HashMap::new();
-        let baselines = space::baselines(problem);
-        let mut wanted: Vec<Codec> = problem
-            .formats
-            .iter()
-            .flat_map(|&format| space::codecs(problem, format))
-            .collect();
-        wanted.extend(
-            baselines
-                .iter()
-                .map(|baseline| baseline.layout.codec.clone())
-                .chain([format::writer(FormatName::Zarr3).default_codec()]),
-        );
         for dense in [true, false]
             .into_iter()
-            .filter(|&dense| dense || problem.stored_values > 0)
+            .filter(|&dense| dense || setup.stored_values > 0)
         {
-            let probes = source::probes(&problem.array.data, dense)?;
-            for codec in &wanted {
-                problem.spec.stop.check()?;
+            let probes = source::probes(&setup.array.data, dense)?;
+            for codec in wanted {
+                setup.stop.check()?;
                 if let Entry::Vacant(slot) = codecs.entry((dense, codec.clone())) {
                     slot.insert(CodecPrices::measure(codec, &probes)?);
                 }
             }
         }
         Ok(Self {
-            problem,
+            setup,
             store,
             codecs,
-            jobs: problem
-                .reads
+            jobs: setup
+                .workloads
                 .iter()
                 .map(|read| start_of(&read.job))
                 .collect(),
@@ -147,18 +128,23 @@ impl<'a> Model<'a> {
             .codecs
             .get(&(layout.encoding == Encoding::Dense, layout.codec.clone()));
         prices.map_or([1.0, 0.0, 0.0], |prices| {
-            prices.at(self.problem.chunk_bytes(layout))
+            prices.at(self.setup.chunk_bytes(layout))
         })
+    }
+
+    /// A candidate's footprint, with the compression that its codec's probe showed.
+    pub(super) fn footprint(&self, candidate: &Candidate) -> Footprint {
+        footprint(self.setup, candidate, self.codec(&candidate.layout)[0])
     }
 
     /// About the most seconds that making, writing and checking all of a layout takes.
     pub(super) fn writing_s(&self, layout: &Layout) -> f64 {
-        let (problem, [share, decoding, encoding]) = (self.problem, self.codec(layout));
+        let (setup, [share, decoding, encoding]) = (self.setup, self.codec(layout));
         let (bytes, objects) = (
-            problem.bytes(layout.encoding) as f64,
-            layout.objects(&problem.shape, problem.stored_values),
+            setup.bytes(layout.encoding) as f64,
+            layout.objects(&setup.shape, setup.stored_values),
         );
-        let making = if layout.encoding == Encoding::Dense && problem.stored_values == 0 {
+        let making = if layout.encoding == Encoding::Dense && setup.stored_values == 0 {
             MAKING
         } else {
             3.0 * MAKING
@@ -166,8 +152,8 @@ impl<'a> Model<'a> {
         let each_byte =
             making + 1.5 * (decoding + encoding) / chunkbench_storage::host::cores() as f64;
         let (chunks, is_server) = (
-            bytes / problem.chunk_bytes(layout).max(1024) as f64,
-            problem.spec.stores.stores.iter().any(StoreUrl::is_remote),
+            bytes / setup.chunk_bytes(layout).max(1024) as f64,
+            setup.stores.stores.iter().any(StoreUrl::is_remote),
         );
         let sending = if is_server {
             2.0 * (bytes * share / self.store.bandwidth + objects as f64 * self.store.latency / 8.0)
@@ -179,21 +165,21 @@ impl<'a> Model<'a> {
 
     /// Whether other read chunks than the default could pay on this layout.
     pub(super) fn blocks_matter(&self, layout: &Layout) -> bool {
-        let merges = layout.format == FormatName::Hdf5 || layout.shards.is_some();
-        !self.problem.reader(layout.format).is_native()
-            || (merges && (self.store.waits() || self.problem.chunk_bytes(layout) < 64 << 10))
+        let merges = layout.format.features().one_file || layout.shards.is_some();
+        !self.setup.reader(layout.format).is_native()
+            || (merges && (self.store.waits() || self.setup.chunk_bytes(layout) < 64 << 10))
     }
 
     /// The seconds of one selection.
     fn price(&self, candidate: &Candidate, cost: &Cost) -> f64 {
-        let (layout, uses_dask) = (&candidate.layout, candidate.uses_dask(self.problem));
+        let (layout, uses_dask) = (&candidate.layout, candidate.uses_dask(self.setup));
         let (reader, store, workers) = (
-            self.problem.reader(layout.format),
+            self.setup.reader(layout.format),
             &self.store,
-            self.problem.case.workers as f64,
+            self.setup.case.workers as f64,
         );
         let habits = reader.habits(layout.format, candidate.read_chunks.as_ref());
-        let in_flight = self.problem.case.in_flight.min(habits.most_in_flight) as f64;
+        let in_flight = self.setup.case.in_flight.min(habits.most_in_flight) as f64;
         let block_s = if layout.shards.is_some() {
             habits.sharded_block_s
         } else {
@@ -232,7 +218,7 @@ impl<'a> Model<'a> {
         let working =
             shared * share + copies + cost.chunks * habits.chunk_s + cost.blocks * block_s + 2e-6;
 
-        if self.problem.reads_ahead(layout.format) {
+        if self.setup.reads_ahead(layout.format) {
             return working;
         }
         let waited = |requests: f64, bytes: f64, in_flight: f64, groups: f64| {
@@ -244,7 +230,7 @@ impl<'a> Model<'a> {
             )
         };
         // libhdf5 walks its index one node after another.
-        let index_in_flight = if layout.format == FormatName::Hdf5 {
+        let index_in_flight = if layout.format.features().one_file {
             1.0
         } else {
             in_flight
@@ -270,7 +256,7 @@ impl<'a> Model<'a> {
     /// The requests and the bytes that open a layout.
     fn opening(&self, layout: &Layout) -> [f64; 2] {
         let requests = match (layout.format, layout.hdf5_page) {
-            (format, _) if self.problem.reads_ahead(format) => 1.0,
+            (format, _) if self.setup.reads_ahead(format) => 1.0,
             (FormatName::Hdf5, Some(page)) => return [2.0, page as f64],
             (FormatName::Hdf5, None) => 7.0,
             _ => 1.0,
@@ -288,11 +274,11 @@ impl<'a> Model<'a> {
 
     /// The requests and the bytes of a reader that fetches whole blocks of a file, and keeps some.
     fn blocks_ahead(&self, layout: &Layout, job: &Job, costs: &[Cost], times: f64) -> [f64; 2] {
-        let (problem, block) = (self.problem, READ_AHEAD_BYTES as f64);
-        let file = problem.bytes(layout.encoding) as f64 * self.codec(layout)[0];
+        let (setup, block) = (self.setup, READ_AHEAD_BYTES as f64);
+        let file = setup.bytes(layout.encoding) as f64 * self.codec(layout)[0];
         // The share of the file that lies between a selection's first chunk and its last.
         let spanned = |step: &Selection| {
-            let single = Dims::from_elem(1, problem.shape.len());
+            let single = Dims::from_elem(1, setup.shape.len());
             let (chunk, bounds) = (
                 layout
                     .chunks
@@ -301,7 +287,7 @@ impl<'a> Model<'a> {
                 step.bounds(&step.positions()),
             );
             let (chunk, major) = (chunk.unwrap_or(&single), layout.encoding.major());
-            let grid = grid_shape(&problem.shape, chunk);
+            let grid = grid_shape(&setup.shape, chunk);
             let place = |at: &dyn Fn(usize) -> u64| {
                 linear(
                     &(0..grid.len())
@@ -312,7 +298,7 @@ impl<'a> Model<'a> {
             };
             match major {
                 Some(major) => {
-                    (bounds[major].end - bounds[major].start) as f64 / problem.shape[major] as f64
+                    (bounds[major].end - bounds[major].start) as f64 / setup.shape[major] as f64
                 }
                 None => {
                     (place(&|axis| bounds[axis].end - 1) - place(&|axis| bounds[axis].start) + 1)
@@ -339,21 +325,21 @@ impl<'a> Model<'a> {
 
     /// The seconds of a job that writes. An append decodes and encodes the chunks that it touches, and stores their shards whole.
     fn price_write(&self, layout: &Layout, job: &Job) -> f64 {
-        let (problem, [share, decoding, encoding]) = (self.problem, self.codec(layout));
+        let (setup, [share, decoding, encoding]) = (self.setup, self.codec(layout));
         let (Ok(()), Some(chunk)) = (plan::can_write(job, layout), &layout.chunks) else {
             let is_plain = layout.encoding == Encoding::Dense && job.op == Op::WriteAll;
             return if is_plain {
-                problem.bytes(Encoding::Dense) as f64 * STORING
+                setup.bytes(Encoding::Dense) as f64 * STORING
             } else {
                 IMPOSSIBLE_S
             };
         };
         let (habits, unit) = (
-            problem.reader(layout.format).habits(layout.format, None),
+            setup.reader(layout.format).habits(layout.format, None),
             layout.shards.as_ref().unwrap_or(chunk),
         );
         let workers = if habits.parallel {
-            problem.case.workers as f64
+            setup.case.workers as f64
         } else {
             1.0
         };
@@ -365,14 +351,14 @@ impl<'a> Model<'a> {
             })
             * slowdown(layout)
             / workers;
-        let per_object = if layout.format == FormatName::Hdf5 {
+        let per_object = if layout.format.features().one_file {
             0.0
         } else {
             WRITING_AN_OBJECT + habits.block_s
         };
         let per_chunk =
-            problem.chunk_bytes(layout) as f64 * (coding + STORING) + 2.0 * habits.chunk_s;
-        let per_unit = problem.dtype.bytes(volume(unit)) as f64 * share * STORING + per_object;
+            setup.chunk_bytes(layout) as f64 * (coding + STORING) + 2.0 * habits.chunk_s;
+        let per_unit = setup.dtype.bytes(volume(unit)) as f64 * share * STORING + per_object;
         let price = |step: &Selection| {
             OPENING_TO_WRITE
                 + step.cell_count(chunk) as f64 * per_chunk
@@ -382,39 +368,39 @@ impl<'a> Model<'a> {
     }
 
     /// `effort` is as in [`Imagined`].
-    pub(super) fn predict(&self, candidate: &Candidate, effort: u64) -> Predicted {
-        let (problem, layout, store) = (self.problem, &candidate.layout, &self.store);
+    pub(super) fn predict(&self, candidate: &Candidate, effort: u64) -> Prediction {
+        let (setup, layout, store) = (self.setup, &candidate.layout, &self.store);
         let array = Imagined {
             layout,
-            shape: &problem.shape,
-            dtype: problem.dtype,
+            shape: &setup.shape,
+            dtype: setup.dtype,
             share: self.codec(layout)[0],
-            pointer: &|line| problem.pointer(layout.encoding.major().unwrap_or(0), line),
-            merge_gap: problem.merge_gap,
-            merges_in_shards: problem.reader(layout.format).is_native() && problem.is_remote(),
+            pointer: &|line| setup.pointer(layout.encoding.major().unwrap_or(0), line),
+            merge_gap: setup.merge_gap,
+            merges_in_shards: setup.reader(layout.format).is_native() && setup.is_remote(),
             effort,
-            stop: &problem.spec.stop,
+            stop: setup.stop,
         };
         let one_by_one = |[requests, bytes]: [f64; 2]| {
             requests * store.latency + bytes / store.bandwidth.min(store.total)
         };
         let (opening, mut seconds, mut dollars) = (self.opening(layout), Vec::new(), 0.0);
-        for ((job, times), read) in self.jobs.iter().zip(&problem.reads) {
+        for ((job, times), read) in self.jobs.iter().zip(&setup.workloads) {
             if job.op.writes() {
                 seconds.push(self.price_write(layout, job) * times);
                 continue;
             }
             // Dask cuts even a batch into its blocks, and other libraries are left a selection whole unless blocks are given.
             let (reader, is_part) = (
-                problem.reader(layout.format),
-                job.steps[0].shape() != problem.shape,
+                setup.reader(layout.format),
+                job.steps[0].shape() != setup.shape,
             );
             let is_cut = candidate
                 .read_chunks
                 .as_ref()
                 .is_some_and(|asked| asked.shape().is_some());
             let is_one_read = reader.is_python() && job.op == Op::Total && is_part && !is_cut;
-            let batch = !candidate.uses_dask(problem) && (job.batch || is_one_read);
+            let batch = !candidate.uses_dask(setup) && (job.batch || is_one_read);
             let as_read = (batch != job.batch).then(|| Job {
                 batch,
                 ..job.clone()
@@ -422,9 +408,9 @@ impl<'a> Model<'a> {
             let costs = cost::steps(
                 &array,
                 as_read.as_ref().unwrap_or(job),
-                &candidate.block(problem),
+                &candidate.block(setup),
             );
-            let ahead = problem
+            let ahead = setup
                 .reads_ahead(layout.format)
                 .then(|| self.blocks_ahead(layout, job, &costs, *times));
             let priced = costs
@@ -435,76 +421,12 @@ impl<'a> Model<'a> {
             seconds.push(priced + one_by_one(opening) + ahead.map_or(0.0, one_by_one));
             let all = costs.into_iter().sum::<Cost>().times(*times);
             let [requests, bytes] = ahead.unwrap_or([all.all_requests(), all.all_bytes()]);
-            dollars += read.times() * problem.dollars(requests + opening[0], bytes + opening[1]);
+            dollars += read.times() * setup.dollars(requests + opening[0], bytes + opening[1]);
         }
-        Predicted {
-            overall: problem.mean(seconds.iter().copied()),
+        Prediction {
+            overall: setup.overall(seconds.iter().copied()),
             seconds,
             dollars,
         }
-    }
-}
-
-/// What a candidate takes, if its codec leaves `share` of the size.
-pub(super) fn footprint(problem: &Problem, candidate: &Candidate, share: f64) -> Footprint {
-    let layout = &candidate.layout;
-    let dense = layout.encoding == Encoding::Dense;
-    let stored = if dense {
-        problem.array.whole.clone()
-    } else {
-        Dims::from_elem((problem.stored_values as f64 * problem.growth) as u64, 1)
-    };
-    let chunks = layout
-        .chunks
-        .as_ref()
-        .map_or(1, |chunk| volume(&grid_shape(&stored, chunk)));
-    let padding = layout
-        .chunks
-        .as_ref()
-        .filter(|_| layout.codec.is_none())
-        .map_or(1.0, |chunk| {
-            chunks as f64 * volume(chunk) as f64 / volume(&stored).max(1) as f64
-        });
-    let values = if dense {
-        problem.dtype.bytes(volume(&stored)) as f64
-    } else {
-        problem.bytes(layout.encoding) as f64 * problem.growth
-    };
-    let entry = if layout.format == FormatName::Hdf5 {
-        48
-    } else {
-        16 * u64::from(layout.shards.is_some())
-    };
-    let objects = layout.objects(&problem.array.whole, stored[0]);
-
-    let (reader, case, chunk) = (
-        problem.reader(layout.format),
-        &problem.case,
-        problem.chunk_bytes(layout),
-    );
-    let block = (problem.bytes(layout.encoding) as f64 * volume(&candidate.block(problem)) as f64
-        / volume(&problem.shape) as f64) as u64;
-    let shard = layout
-        .shards
-        .as_deref()
-        .map_or(0, |shard| problem.dtype.bytes(volume(shard)));
-    let fetched = if problem.is_remote() {
-        case.in_flight * (chunk as f64 * share) as u64
-    } else {
-        0
-    };
-    // Python's libraries hold a whole block, and may hold a whole shard.
-    let memory = fetched
-        + if reader.is_native() {
-            case.workers * 2 * chunk
-        } else if candidate.uses_dask(problem) {
-            case.workers * 2 * (block + shard.max(chunk))
-        } else {
-            2 * block + case.workers * shard.max(2 * chunk)
-        };
-    Footprint {
-        bytes: ((values * share * padding) as u64).saturating_add(chunks.saturating_mul(entry)),
-        objects,
-        memory,
     }
 }

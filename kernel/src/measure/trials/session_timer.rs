@@ -8,12 +8,14 @@ use chunkbench_model::record::{Basis, Case, Phase, Status};
 use chunkbench_model::shape::join;
 use chunkbench_report::rank::case_times;
 
-use super::bench::{Bench, Ended, Sampled};
-use super::parts::Parts;
-use super::problem::{Candidate, Problem, Read};
+use super::parts::WorkloadParts;
+use super::setup::{Candidate, TimingSetup, WorkloadJob};
+use super::timer::{PartSample, StepResult, Timer};
 use super::trial::Trial;
 use crate::Result;
-use crate::measure::{Event, Sampler, Session};
+use crate::measure::report::Event;
+use crate::measure::schedule::Sampler;
+use crate::measure::session::Session;
 use crate::plan::{LayoutChoice, PlannedCase, PlannedReader};
 
 /// A read that takes less than this is made once more, untimed, when its trial's turn begins.
@@ -31,9 +33,9 @@ struct Entered {
     is_written_whole: bool,
 }
 
-pub(super) struct SessionBench<'s, 'a> {
-    problem: &'s Problem<'s>,
-    pub(super) session: &'s mut Session<'a>,
+pub(crate) struct SessionTimer<'s, 'a> {
+    setup: &'s TimingSetup<'s>,
+    session: &'s mut Session<'a>,
     entered: Vec<Entered>,
     /// Whether a reader was stopped, which ends its process.
     must_restart: bool,
@@ -42,11 +44,11 @@ pub(super) struct SessionBench<'s, 'a> {
     earlier: HashMap<usize, Case>,
 }
 
-impl<'s, 'a> SessionBench<'s, 'a> {
+impl<'s, 'a> SessionTimer<'s, 'a> {
     /// A second store holds the current layout.
-    pub(super) fn new(problem: &'s Problem<'s>, session: &'s mut Session<'a>) -> Self {
+    pub(crate) fn new(setup: &'s TimingSetup<'s>, session: &'s mut Session<'a>) -> Self {
         Self {
-            problem,
+            setup,
             session,
             entered: Vec::new(),
             must_restart: false,
@@ -60,34 +62,34 @@ impl<'s, 'a> SessionBench<'s, 'a> {
         &mut self,
         case: usize,
         doing: &str,
-        within_s: f64,
+        timeout_s: f64,
         step: impl FnOnce(&mut Session) -> Result<T>,
-    ) -> Result<Ended<T>> {
+    ) -> Result<StepResult<T>> {
         if std::mem::take(&mut self.must_restart) {
             self.session.start_reader(case)?;
         }
         if !self.session.record.is_live(case) {
-            return Ok(Ended::Dropped);
+            return Ok(StepResult::Failed);
         }
-        let Some(done) = self.session.within(within_s, step)? else {
+        let Some(done) = self.session.within(timeout_s, step)? else {
             self.must_restart = true;
-            self.session.give_up(case, doing, within_s);
-            return Ok(Ended::Over);
+            self.session.give_up(case, doing, timeout_s);
+            return Ok(StepResult::TimedOut);
         };
         Ok(if self.session.record.is_live(case) {
-            Ended::Done(done)
+            StepResult::Done(done)
         } else {
-            Ended::Dropped
+            StepResult::Failed
         })
     }
 
     /// Puts into the result what only the search knows of its trials, and which of them is recommended.
-    pub(super) fn describe(&mut self, trials: &[Trial], recommended: Option<usize>) {
+    pub(crate) fn complete_cases(&mut self, trials: &[Trial], recommended: Option<usize>) {
         for trial in trials {
-            for (&(case, _), read) in self.entered[trial.place]
+            for (&(case, _), read) in self.entered[trial.id]
                 .cases
                 .iter()
-                .zip(&self.problem.reads)
+                .zip(&self.setup.workloads)
             {
                 let (earlier, case) = (
                     self.earlier.remove(&case),
@@ -98,8 +100,8 @@ impl<'s, 'a> SessionBench<'s, 'a> {
                 {
                     *case = earlier;
                 }
-                case.recommended = recommended == Some(trial.place);
-                case.selected_bytes = Some(self.problem.dtype.bytes(read.job.values()));
+                case.recommended = recommended == Some(trial.id);
+                case.selected_bytes = Some(self.setup.dtype.bytes(read.job.values()));
                 case.result_shape = join(&read.job.result_shape());
                 if case.basis == Basis::Scaled && case.stored_bytes.is_none() {
                     (case.stored_bytes, case.objects, case.write_s) = (
@@ -113,24 +115,16 @@ impl<'s, 'a> SessionBench<'s, 'a> {
     }
 }
 
-impl Bench for SessionBench<'_, '_> {
+impl Timer for SessionTimer<'_, '_> {
     fn now(&self) -> f64 {
-        self.problem.spent_s()
+        self.setup.spent_s()
     }
 
-    fn enter(
-        &mut self,
-        _: usize,
-        candidate: &Candidate,
-        is_current: bool,
-        strict: bool,
-    ) -> Result<bool> {
-        let (problem, session, layout) =
-            (self.problem, &mut *self.session, candidate.layout.clone());
-        let name = problem.reader(layout.format);
+    fn add_trial(&mut self, candidate: &Candidate, is_current: bool, strict: bool) -> Result<bool> {
+        let (setup, session, layout) = (self.setup, &mut *self.session, candidate.layout.clone());
+        let name = setup.reader(layout.format);
         let environment = name.is_python().then(|| {
-            problem
-                .spec
+            setup
                 .reading
                 .environments
                 .first()
@@ -142,7 +136,7 @@ impl Bench for SessionBench<'_, '_> {
             layout,
             current: is_current,
             refusal: None,
-            stored_values: problem.stored_values,
+            stored_values: setup.stored_values,
             only_for: Vec::new(),
         };
         let layout = session.plan.add_layout(
@@ -150,12 +144,12 @@ impl Bench for SessionBench<'_, '_> {
             choice,
         );
         let mut cases = Vec::new();
-        for Read {
+        for WorkloadJob {
             workload,
             weight,
             job,
             ..
-        } in &problem.reads
+        } in &setup.workloads
         {
             // The whole job is admitted, since that is what the user will run.
             let workload = session
@@ -167,7 +161,7 @@ impl Bench for SessionBench<'_, '_> {
                 workload,
                 reader,
                 read_chunks,
-                ..problem.case.clone()
+                ..setup.case.clone()
             }));
         }
         self.entered.push(Entered {
@@ -191,7 +185,7 @@ impl Bench for SessionBench<'_, '_> {
         &mut self,
         trial: usize,
         only: Option<&[Selection]>,
-        within_s: f64,
+        timeout_s: f64,
     ) -> Result<Option<Written>> {
         self.remove(trial)?;
         let Entered {
@@ -200,15 +194,15 @@ impl Bench for SessionBench<'_, '_> {
             is_written_whole,
         } = &mut self.entered[trial];
         let name = &self.session.plan.layouts[*layout].choice.layout;
-        *is_written_whole = only.is_none() && !self.problem.stands_in(name.format);
+        *is_written_whole = only.is_none() && !self.setup.stays_local(name.format);
         self.session
             .emit(Event::Preparing(&format!("trying {name}")));
         let written = self
             .session
-            .within(within_s, |session| session.write(*layout, only))?;
+            .within(timeout_s, |session| session.write(*layout, only))?;
         if written.is_none() {
             for &(case, _) in &*cases {
-                self.session.give_up(case, "writing it", within_s);
+                self.session.give_up(case, "writing it", timeout_s);
             }
             self.remove(trial)?;
         }
@@ -225,20 +219,20 @@ impl Bench for SessionBench<'_, '_> {
         &mut self,
         trial: usize,
         workload: usize,
-        parts: &Parts,
-        within_s: Option<f64>,
-    ) -> Result<Ended<()>> {
+        parts: &WorkloadParts,
+        timeout_s: Option<f64>,
+    ) -> Result<StepResult<()>> {
         let (
-            Read {
+            WorkloadJob {
                 workload: name,
                 weight,
                 ..
             },
             entered,
-        ) = (&self.problem.reads[workload], &mut self.entered[trial]);
+        ) = (&self.setup.workloads[workload], &mut self.entered[trial]);
         let (session, (case, smaller)) = (&mut *self.session, &mut entered.cases[workload]);
         if !session.record.is_live(*case) {
-            return Ok(Ended::Dropped);
+            return Ok(StepResult::Failed);
         }
         let large = session
             .plan
@@ -266,24 +260,26 @@ impl Bench for SessionBench<'_, '_> {
         } else {
             session.find_answers_to(jobs)?;
         }
-        within_s.map_or(Ok(Ended::Done(())), |within_s| {
-            self.step(case, "a sample", within_s, |session| session.warm_up(case))
+        timeout_s.map_or(Ok(StepResult::Done(())), |timeout_s| {
+            self.step(case, "a sample", timeout_s, |session| session.warm_up(case))
         })
     }
 
-    fn check(&mut self, trial: usize, workload: usize, within_s: f64) -> Result<Ended<()>> {
+    fn check(&mut self, trial: usize, workload: usize, timeout_s: f64) -> Result<StepResult<()>> {
         let (case, _) = self.entered[trial].cases[workload];
-        self.step(case, "checking it", within_s, |session| session.check(case))
+        self.step(case, "checking it", timeout_s, |session| {
+            session.check(case)
+        })
     }
 
     fn sample(
         &mut self,
         trial: usize,
         workload: usize,
-        parts: &Parts,
+        parts: &WorkloadParts,
         phase: Phase,
-        within_s: f64,
-    ) -> Result<Ended<Sampled>> {
+        timeout_s: f64,
+    ) -> Result<StepResult<PartSample>> {
         let ((case, smaller), done_s) = (self.entered[trial].cases[workload], self.now());
         let doing = if phase == Phase::Screen {
             "searching"
@@ -293,7 +289,7 @@ impl Bench for SessionBench<'_, '_> {
         self.session.emit(Event::Measuring {
             doing,
             done_s,
-            left_s: (self.problem.budget_s - done_s).max(0.0),
+            left_s: (self.setup.budget_s - done_s).max(0.0),
         });
         // A quick read would otherwise be timed with the processor's caches full of another layout, as no user's is.
         let last = self.session.record.run().cases[case]
@@ -312,8 +308,8 @@ impl Bench for SessionBench<'_, '_> {
             (0..warm_ups).try_for_each(|_| session.warm_up(case))?;
             session.sample_parts(case, smaller, phase, &|figures| parts.extend(figures))
         };
-        Ok(match self.step(case, "a sample", within_s, sample)? {
-            Ended::Done(Some(parts_s)) => {
+        Ok(match self.step(case, "a sample", timeout_s, sample)? {
+            StepResult::Done(Some(parts_s)) => {
                 let (run, case) = (
                     self.session.record.run(),
                     &self.session.record.run().cases[case],
@@ -324,14 +320,14 @@ impl Bench for SessionBench<'_, '_> {
                         sample.bytes_read? as f64,
                     ])
                 });
-                Ended::Done(Sampled {
+                StepResult::Done(PartSample {
                     parts_s,
                     times: case_times(run, case),
                     counts,
                 })
             }
-            Ended::Over => Ended::Over,
-            _ => Ended::Dropped,
+            StepResult::TimedOut => StepResult::TimedOut,
+            _ => StepResult::Failed,
         })
     }
 

@@ -2,10 +2,10 @@
 
 use chunkbench_model::layout::Layout;
 
-use super::limits::{Catch, Limits};
-use super::model::{Footprint, Model, Predicted, footprint};
-use super::problem::{Candidate, Problem};
-use super::trial::Trial;
+use super::cost_model::{CostModel, Prediction};
+use super::limits::{Constraint, Limits};
+use super::problem::Problem;
+use crate::measure::trials::{Candidate, Footprint, Trial, footprint};
 
 /// How much the error of all predictions so far, and a codec's probe, weigh against one equal candidate's measurement.
 const PRIOR_WEIGHT: f64 = 0.05;
@@ -29,7 +29,7 @@ impl Mean {
 
 struct Untried {
     candidate: Candidate,
-    predicted: Predicted,
+    predicted: Prediction,
     /// The measured over the predicted time and size, of the trials that are like it.
     time: Mean,
     size: Mean,
@@ -38,26 +38,26 @@ struct Untried {
 }
 
 /// What is expected of a candidate.
-pub(super) struct Hope<'p> {
+pub(super) struct Forecast<'p> {
     pub(super) candidate: &'p Candidate,
-    pub(super) predicted: &'p Predicted,
+    pub(super) predicted: &'p Prediction,
     /// What the predicted times must be multiplied by.
     pub(super) correction: f64,
     /// From 1 if nothing like it was measured, down to 0.
     pub(super) novelty: f64,
     pub(super) footprint: Footprint,
-    pub(super) catches: Vec<Catch>,
+    pub(super) violated: Vec<Constraint>,
 }
 
-impl Hope<'_> {
+impl Forecast<'_> {
     pub(super) fn time(&self) -> f64 {
         self.predicted.overall * self.correction
     }
 }
 
-pub(super) struct Pool<'a> {
+pub(super) struct UntriedCandidates<'a> {
     problem: &'a Problem<'a>,
-    model: &'a Model<'a>,
+    model: &'a CostModel<'a>,
     untried: Vec<Untried>,
     /// The logarithm of each trial's measured over its predicted time.
     errors: Vec<f64>,
@@ -81,7 +81,7 @@ fn likeness(problem: &Problem, a: &Candidate, b: &Candidate) -> f64 {
         (x.hdf5_page != y.hdf5_page, 1.0),
         (a.read_chunks.is_some() != b.read_chunks.is_some(), 0.7),
     ];
-    let distance = doublings(problem.chunk_bytes(x), problem.chunk_bytes(y)) / 8.0
+    let distance = doublings(problem.setup.chunk_bytes(x), problem.setup.chunk_bytes(y)) / 8.0
         + lengths.sum::<f64>() / 24.0;
     (-distance
         - differences
@@ -92,11 +92,11 @@ fn likeness(problem: &Problem, a: &Candidate, b: &Candidate) -> f64 {
     .exp()
 }
 
-impl<'a> Pool<'a> {
+impl<'a> UntriedCandidates<'a> {
     pub(super) fn new(
         problem: &'a Problem,
-        model: &'a Model,
-        priced: Vec<(Candidate, Predicted)>,
+        model: &'a CostModel,
+        priced: Vec<(Candidate, Prediction)>,
     ) -> Self {
         let untried = |(candidate, predicted)| Untried {
             candidate,
@@ -121,11 +121,13 @@ impl<'a> Pool<'a> {
     /// Takes in what a trial showed. `predicted` is what the model had said of its overall time.
     pub(super) fn learn(&mut self, trial: &Trial, predicted: f64) {
         let Layout { codec, .. } = &trial.candidate.layout;
-        let error = trial.time(self.problem).map(|time| (time / predicted).ln());
-        let of_size = (trial.share / self.model.codec(&trial.candidate.layout)[0]).ln();
+        let error = trial
+            .time(&self.problem.setup)
+            .map(|time| (time / predicted).ln());
+        let of_size = (trial.size_ratio / self.model.codec(&trial.candidate.layout)[0]).ln();
         // What could not be timed in its share is at least much slower than was hoped.
         let error = error
-            .filter(|_| !trial.is_over())
+            .filter(|_| !trial.timed_out())
             .inspect(|&error| self.errors.push(error));
         let error = error.unwrap_or(self.usual_error() + 1.0);
         for untried in &mut self.untried {
@@ -147,7 +149,10 @@ impl<'a> Pool<'a> {
         chunkbench_report::stats::median(self.errors.iter().copied()).unwrap_or(0.0)
     }
 
-    pub(super) fn hopes<'p>(&'p self, limits: &'p Limits) -> impl Iterator<Item = Hope<'p>> {
+    pub(super) fn forecasts<'p>(
+        &'p self,
+        limits: &'p Limits,
+    ) -> impl Iterator<Item = Forecast<'p>> {
         let usual = self.usual_error();
         self.untried.iter().map(
             move |Untried {
@@ -165,18 +170,18 @@ impl<'a> Pool<'a> {
                     1.0 - 0.01 / (size.weight + PRIOR_WEIGHT)
                 };
                 let footprint = footprint(
-                    self.problem,
+                    &self.problem.setup,
                     candidate,
                     self.model.codec(layout)[0] * size.factor(0.0) * doubt,
                 );
-                let catches = limits.catches(self.problem, layout, &footprint);
-                Hope {
+                let violated = limits.violated(self.problem, layout, &footprint);
+                Forecast {
                     candidate,
                     predicted,
                     correction: time.factor(usual),
                     novelty: 1.0 / (1.0 + 2.0 * seen),
                     footprint,
-                    catches,
+                    violated,
                 }
             },
         )

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use chunkbench_dataset::contents::Contents;
 use chunkbench_dataset::convention::{self, Logical};
 use chunkbench_dataset::open::{Dataset, DatasetAddress};
 use chunkbench_model::dataset::DatasetMeta;
@@ -29,7 +28,7 @@ const LEAST_TUNED_BYTES: u64 = 256 << 10;
 
 /// An array's part in its dataset, which is what the limits are about.
 #[derive(Clone, Debug)]
-pub(super) struct Portion {
+pub(super) struct DatasetShare {
     /// What all that is not tuned takes up. The objects are those that it has in Zarr.
     pub(super) rest: StoredSize,
     /// The array's share of the size of those that are tuned, and that of all with its axes.
@@ -39,19 +38,8 @@ pub(super) struct Portion {
     pub(super) siblings: Vec<(Vec<u64>, u64)>,
 }
 
-impl Default for Portion {
-    fn default() -> Self {
-        Self {
-            rest: StoredSize::default(),
-            of_size: 1.0,
-            of_objects: 1.0,
-            siblings: Vec::new(),
-        }
-    }
-}
-
 /// An array that is tuned.
-pub(super) struct Member {
+pub(super) struct SelectedArray {
     /// It at the shape that it will have.
     pub(super) array: Logical,
     pub(super) stored: StoredSize,
@@ -63,10 +51,16 @@ pub(super) struct Member {
 pub(super) struct Survey {
     /// The arrays with the same axes, each largest first. There are none for generated data, or
     /// where the dataset cannot be described and the one array is found as `run` finds it.
-    pub(super) groups: Vec<Vec<Member>>,
-    pub(super) rest: StoredSize,
+    pub(super) groups: Vec<Vec<SelectedArray>>,
+    /// What everything else in the dataset takes up.
+    pub(super) other_arrays: StoredSize,
     /// INPUT, if there are groups.
     dataset: Option<Arc<Dataset>>,
+}
+
+/// How many values an array stores if it is sparse, where each comes with a 4-byte index.
+pub(super) fn sparse_values(array: &Logical) -> u64 {
+    array.bytes / (array.data_type.packed_size().unwrap_or(0) + 4)
 }
 
 /// The arrays that `--array` names, or else the default ones.
@@ -141,7 +135,7 @@ fn read_by<'a>(
 }
 
 /// Gives the arrays the lengths that `--shape` asks of the largest. The others grow as much along the same axes.
-fn grow(spec: &Spec, members: &mut [Member]) -> Result<()> {
+fn grow(spec: &Spec, members: &mut [SelectedArray]) -> Result<()> {
     let (Some(asked), Some(first)) = (
         &spec.data.shape,
         members.first().map(|first| first.array.clone()),
@@ -164,7 +158,7 @@ fn grow(spec: &Spec, members: &mut [Member]) -> Result<()> {
         ))
         .with_fix("give the shape that it will grow to, or use --sample"));
     }
-    for Member { array, stored, .. } in members {
+    for SelectedArray { array, stored, .. } in members {
         let in_first = |axis: usize| match array.axes.get(axis).filter(|name| !name.is_empty()) {
             Some(name) => first.axes.iter().position(|own| own == name),
             None => (array.shape == first.shape).then_some(axis),
@@ -184,7 +178,9 @@ fn grow(spec: &Spec, members: &mut [Member]) -> Result<()> {
 }
 
 impl Survey {
-    pub(super) fn of(spec: &Spec, workspace: &Workspace, budget_s: f64) -> Result<Self> {
+    /// Finds the arrays to tune. `recorded` holds the reads of a recorded program.
+    pub(super) fn of(spec: &Spec, recorded: Option<&InputReads>) -> Result<Self> {
+        let workspace = spec.stores.workspace(&spec.stop)?;
         let Some(input) = &spec.data.input else {
             let refusal = || {
                 Error::invalid("--concat and --apply need an INPUT")
@@ -200,6 +196,7 @@ impl Survey {
         let survey = |stop: &Stop| {
             Self::read(
                 spec,
+                recorded,
                 &address,
                 &Workspace {
                     stop: stop.clone(),
@@ -207,13 +204,12 @@ impl Survey {
                 },
             )
         };
-        let is_plain = spec.data.concat.is_none()
-            && spec.data.shape.is_none()
-            && spec.tuning.recorded.is_none();
+        let is_plain =
+            spec.data.concat.is_none() && spec.data.shape.is_none() && recorded.is_none();
         let outcome = match &spec.data.arrays[..] {
             [one] if is_plain && one != "all" => workspace
                 .stop
-                .within((FOR_THE_REST * budget_s).max(0.5), survey),
+                .within((FOR_THE_REST * spec.budget_s()).max(0.5), survey),
             _ => survey(&workspace.stop).map(Some),
         };
         match outcome {
@@ -232,19 +228,19 @@ impl Survey {
         }
     }
 
-    fn read(spec: &Spec, address: &DatasetAddress, workspace: &Workspace) -> Result<Self> {
+    fn read(
+        spec: &Spec,
+        program: Option<&InputReads>,
+        address: &DatasetAddress,
+        workspace: &Workspace,
+    ) -> Result<Self> {
         let opened = Arc::new(Dataset::open(address, &workspace.stop)?);
         let is_joined = address.concat.is_some();
         let input = opened.first_file("", workspace)?;
         let dataset = opened.describe(&input, workspace)?;
         let arrays = convention::arrays(&dataset);
         let size = opened.size()?;
-        let recorded = |array: &Logical| {
-            spec.tuning
-                .recorded
-                .as_ref()
-                .and_then(|reads| reads.array(&array.path))
-        };
+        let recorded = |array: &Logical| program.and_then(|reads| reads.array(&array.path));
         let member = |array: &Logical| {
             let (_, summary) = input.choose(Some(&array.path))?;
             let stored = opened
@@ -252,13 +248,13 @@ impl Survey {
                 .or_else(StoredSize::unless_denied)?;
             let importance = recorded(array)
                 .map_or(array.bytes.max(1) as f64, |reads| reads.held_up_s.max(1e-9));
-            Ok(Member {
+            Ok(SelectedArray {
                 array: array.clone(),
                 stored,
                 importance,
             })
         };
-        let chosen = match &spec.tuning.recorded {
+        let chosen = match program {
             Some(reads) => read_by(reads, &spec.data.arrays, &dataset, &arrays)?,
             None => chosen(&spec.data.arrays, &dataset, &arrays)?,
         };
@@ -272,37 +268,37 @@ impl Survey {
         let is_other =
             |array: &&Logical| members.iter().all(|member| member.array.path != array.path);
         let in_zarr = |array: &Logical| {
-            let values = array.bytes / (array.data_type.packed_size().unwrap_or(0) + 4);
             chunkbench_model::layout::Layout {
                 format: FormatName::Zarr3,
                 ..array.layout.clone()
             }
-            .objects(&array.shape, values)
+            .objects(&array.shape, sparse_values(array))
                 - 1
         };
         let rest = StoredSize {
             bytes: size
                 .bytes
                 .saturating_sub(members.iter().map(|member| member.stored.bytes).sum()),
-            objects: match (dataset.format, input.zipped || is_joined) {
-                (FormatName::Hdf5, _) | (_, true) => arrays
+            objects: if dataset.format.features().one_file || input.zipped || is_joined {
+                arrays
                     .iter()
                     .filter(is_other)
                     .map(in_zarr)
-                    .fold(0, u64::saturating_add),
-                _ => size.objects.saturating_sub(
+                    .fold(0, u64::saturating_add)
+            } else {
+                size.objects.saturating_sub(
                     1 + members
                         .iter()
                         .map(|member| member.stored.objects)
                         .sum::<u64>(),
-                ),
+                )
             },
         };
         if members.is_empty() {
             return Ok(Self::default());
         }
         grow(spec, &mut members)?;
-        let kind = |Member { array, .. }: &Member| {
+        let kind = |SelectedArray { array, .. }: &SelectedArray| {
             let shape = array
                 .axes
                 .iter()
@@ -328,37 +324,49 @@ impl Survey {
         };
         Ok(Self {
             groups: group(members, kind),
-            rest,
+            other_arrays: rest,
             dataset: Some(opened),
         })
     }
 
-    pub(super) fn members(&self) -> impl Iterator<Item = &Member> {
+    pub(super) fn arrays(&self) -> impl Iterator<Item = &SelectedArray> {
         self.groups.iter().flatten()
     }
 
-    /// The part that a member of a group has in the dataset.
-    pub(super) fn portion(&self, group: &[Member], member: &Member) -> Portion {
-        let weight = |member: &Member| member.stored.bytes.max(1) as f64;
-        let (all, others) = (
-            self.members().map(weight).sum::<f64>(),
-            group.iter().filter(|other| !std::ptr::eq(*other, member)),
-        );
-        Portion {
-            rest: self.rest,
-            of_size: weight(member) / all,
-            of_objects: group.iter().map(weight).sum::<f64>() / all,
-            siblings: others
-                .map(|other| (other.array.shape.to_vec(), other.array.bytes))
-                .collect(),
+    /// The share of the dataset that one of the selected arrays has. `None` is all of the dataset.
+    pub(super) fn share_of(&self, selected: Option<&SelectedArray>) -> DatasetShare {
+        let mut share = DatasetShare {
+            rest: self.other_arrays,
+            of_size: 1.0,
+            of_objects: 1.0,
+            siblings: Vec::new(),
+        };
+        let Some(selected) = selected else {
+            return share;
+        };
+        let is_selected = |other: &SelectedArray| other.array.path == selected.array.path;
+        let group = self
+            .groups
+            .iter()
+            .filter(|group| group.iter().any(is_selected))
+            .flatten();
+        let size = |array: &SelectedArray| array.stored.bytes.max(1) as f64;
+        let total: f64 = self.arrays().map(size).sum();
+        share.of_size = size(selected) / total;
+        share.of_objects = group.clone().map(size).sum::<f64>() / total;
+        for other in group.filter(|other| !is_selected(other)) {
+            share
+                .siblings
+                .push((other.array.shape.to_vec(), other.array.bytes));
         }
+        share
     }
 
     /// Opens a member, or else the one array that the spec is about.
     pub(super) fn open(
         &self,
         spec: &Spec,
-        member: Option<&Member>,
+        member: Option<&SelectedArray>,
         workspace: &Workspace,
     ) -> Result<SourceArray> {
         match (member, &self.dataset, &spec.data.input) {

@@ -6,7 +6,7 @@ use chunkbench_model::layout::Encoding;
 use chunkbench_model::shape::volume;
 use chunkbench_model::workload::{Job, Op};
 
-use super::problem::{Candidate, Problem};
+use super::setup::{Candidate, TimingSetup};
 
 /// The large part has about this many times the work of the small one.
 const LARGE_OVER_SMALL: f64 = 3.0;
@@ -22,34 +22,34 @@ const DOUBT_IN_FIXED_TIME: f64 = 0.15;
 
 /// What is timed of one workload on one layout.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Parts {
-    pub(super) large: Job,
+pub(crate) struct WorkloadParts {
+    pub(crate) large: Job,
     /// There is none if `large` is all of the work, or cannot be divided.
-    pub(super) small: Option<Job>,
+    pub(crate) small: Option<Job>,
     /// The shares of the whole work that the small part and the large part are.
-    pub(super) shares: [f64; 2],
+    pub(crate) shares: [f64; 2],
     /// If the parts lie within one selection, how many the workload has. Otherwise 1.
     selections: f64,
     /// Whether `large` is the very workload.
-    pub(super) is_whole: bool,
+    pub(crate) is_whole: bool,
     /// At most this much must be written for them, uncompressed.
-    pub(super) bytes: f64,
+    pub(crate) bytes: f64,
     /// Whether what is read of them goes unchecked.
-    pub(super) are_only_timed: bool,
+    pub(crate) are_only_timed: bool,
 }
 
 /// What the large part may be.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Size {
+pub(crate) struct PartSize {
     /// Its share of the work, unless it would then span too few chunks.
-    pub(super) wanted: f64,
+    pub(crate) wanted: f64,
     /// The uncompressed bytes that it should need written, and that it may need at most.
-    pub(super) bytes: f64,
-    pub(super) most_bytes: f64,
+    pub(crate) bytes: f64,
+    pub(crate) most_bytes: f64,
 }
 
 /// The first `count` positions of a pick.
-pub(super) fn head(pick: &Pick, count: u64) -> Pick {
+pub(crate) fn first_positions(pick: &Pick, count: u64) -> Pick {
     match pick {
         &Pick::Stride { start, step, .. } => Pick::Stride {
             start,
@@ -63,7 +63,7 @@ pub(super) fn head(pick: &Pick, count: u64) -> Pick {
 /// A pick with the same spacing that ends before `end`, cut short if it must be.
 fn moved_below(pick: &Pick, end: u64) -> Pick {
     let first = pick.at(0);
-    let pick = head(pick, pick.below(first + end));
+    let pick = first_positions(pick, pick.below(first + end));
     let shift = first - first % (end - (pick.at(pick.count() - 1) - first));
     match pick {
         Pick::Stride { start, step, len } => Pick::Stride {
@@ -77,7 +77,7 @@ fn moved_below(pick: &Pick, end: u64) -> Pick {
 
 /// Counts and cuts the work of jobs on one layout.
 struct Cutter<'a> {
-    problem: &'a Problem<'a>,
+    setup: &'a TimingSetup<'a>,
     candidate: &'a Candidate,
 }
 
@@ -105,15 +105,15 @@ impl Cutter<'_> {
 
     /// The uncompressed size of the chunks that a job touches.
     fn bytes(&self, job: &Job) -> f64 {
-        let (problem, layout) = (self.problem, &self.candidate.layout);
+        let (setup, layout) = (self.setup, &self.candidate.layout);
         let (all, chunk) = (
-            problem.bytes(layout.encoding) as f64,
-            problem.chunk_bytes(layout) as f64,
+            setup.bytes(layout.encoding) as f64,
+            setup.chunk_bytes(layout) as f64,
         );
         let of_lines = |major: usize, pick: &Pick| {
             let (bounds, line) = (
                 pick.bounds(&(0..pick.count())),
-                all / problem.shape[major] as f64,
+                all / setup.shape[major] as f64,
             );
             // Each chunk of values has one of indices beside it.
             ((bounds.end - bounds.start) as f64 * line + 2.0 * chunk)
@@ -134,17 +134,17 @@ impl Cutter<'_> {
     /// The least work of a part. With less it would span too few chunks, or leave workers idle or
     /// requests unsent that the whole workload keeps busy.
     fn least_work(&self, job: &Job) -> f64 {
-        let (problem, layout) = (self.problem, &self.candidate.layout);
-        let (reader, block) = (problem.reader(layout.format), self.candidate.block(problem));
+        let (setup, layout) = (self.setup, &self.candidate.layout);
+        let (reader, block) = (setup.reader(layout.format), self.candidate.block(setup));
         let habits = reader.habits(layout.format, self.candidate.read_chunks.as_ref());
-        let in_flight = if problem.is_remote() {
-            problem.case.in_flight.min(habits.most_in_flight)
+        let in_flight = if setup.is_remote() {
+            setup.case.in_flight.min(habits.most_in_flight)
         } else {
             1
         };
         let at_once = in_flight
             .max(if habits.parallel {
-                problem.case.workers
+                setup.case.workers
             } else {
                 1
             })
@@ -153,7 +153,7 @@ impl Cutter<'_> {
             (Some(major), _) => {
                 let values = layout.chunks.as_ref().map_or(1, |chunk| chunk[0]) as f64;
                 let density =
-                    job.steps[0].0[major].count() as f64 / problem.stored_values.max(1) as f64;
+                    job.steps[0].0[major].count() as f64 / setup.stored_values.max(1) as f64;
                 (
                     (values * density).max(1.0),
                     block[major].min(job.steps[0].0[major].count()) as f64,
@@ -162,7 +162,7 @@ impl Cutter<'_> {
             (_, Some(chunk)) => (1.0, (volume(&block) / volume(chunk)).max(1) as f64),
             _ => (1.0, 1.0),
         };
-        let least = if self.candidate.uses_dask(problem) {
+        let least = if self.candidate.uses_dask(setup) {
             (2.0 * of_chunk).max(at_once * of_block)
         } else {
             at_once * of_chunk
@@ -185,7 +185,7 @@ impl Cutter<'_> {
         });
         let mut steps = job.steps[..fitting.count().max(1)].to_vec();
         let (block, major) = (
-            self.candidate.block(self.problem),
+            self.candidate.block(self.setup),
             self.candidate.layout.encoding.major(),
         );
         let may_cut = |&axis: &usize| {
@@ -209,9 +209,9 @@ impl Cutter<'_> {
                 .cells(0..pick.count(), size)
                 .nth(kept(size).max(1) - 1)
                 .map_or(1, |cell| cell.end);
-            *pick = head(pick, count);
+            *pick = first_positions(pick, count);
         }
-        let starts_a_scan = job.starts_a_scan || job.steps == [Selection::all(&self.problem.shape)];
+        let starts_a_scan = job.starts_a_scan || job.steps == [Selection::all(&self.setup.shape)];
         Job {
             starts_a_scan,
             ..job.with_steps(steps)
@@ -219,11 +219,16 @@ impl Cutter<'_> {
     }
 }
 
-impl Parts {
+impl WorkloadParts {
     /// As much of a job as a size lets through.
-    pub(super) fn of(problem: &Problem, candidate: &Candidate, whole: &Job, size: Size) -> Self {
+    pub(crate) fn of(
+        setup: &TimingSetup,
+        candidate: &Candidate,
+        whole: &Job,
+        size: PartSize,
+    ) -> Self {
         let (cutter, layout, mut job) = (
-            Cutter { problem, candidate },
+            Cutter { setup, candidate },
             &candidate.layout,
             whole.clone(),
         );
@@ -231,7 +236,7 @@ impl Parts {
         let (all_work, all_steps, all_bytes) = (
             cutter.work(&job),
             job.steps.len(),
-            problem.bytes(layout.encoding) as f64,
+            setup.bytes(layout.encoding) as f64,
         );
         let (mut bytes, mut most_work) = (cutter.bytes(&job), all_work);
         let mut wanted = all_work * size.wanted;
@@ -247,11 +252,11 @@ impl Parts {
             (wanted, most_work) = (wanted.min(within(size.bytes)), within(size.most_bytes));
         } else if layout.encoding == Encoding::Dense && all_bytes > size.bytes {
             // Contiguous data has no chunks to leave out, so the selections move into its first rows.
-            let rows = ((problem.shape[0] as f64 * size.bytes / all_bytes) as u64).max(1);
+            let rows = ((setup.shape[0] as f64 * size.bytes / all_bytes) as u64).max(1);
             job.steps
                 .iter_mut()
                 .for_each(|Selection(picks)| picks[0] = moved_below(&picks[0], rows));
-            bytes = all_bytes * rows as f64 / problem.shape[0] as f64;
+            bytes = all_bytes * rows as f64 / setup.shape[0] as f64;
         }
         let least = cutter.least_work(&job);
         let wanted = wanted.max(least * LARGE_OVER_SMALL);
@@ -310,7 +315,7 @@ impl Parts {
     }
 
     /// A time or a count of the whole workload, from those of the small part and the large one.
-    pub(super) fn extend(&self, figures: [f64; 2]) -> f64 {
+    pub(crate) fn extend(&self, figures: [f64; 2]) -> f64 {
         let [low, high] = self.bounds(figures);
         if self.shares[1] >= 1.0 {
             figures[1]
@@ -320,7 +325,7 @@ impl Parts {
     }
 
     /// How far that time may be off, as a logarithm.
-    pub(super) fn error(&self, seconds: [f64; 2]) -> f64 {
+    pub(crate) fn error(&self, seconds: [f64; 2]) -> f64 {
         if self.shares[1] >= 1.0 {
             return 0.0;
         }

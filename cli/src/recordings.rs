@@ -1,0 +1,53 @@
+//! Saves the recording of what a user's program read.
+
+use std::path::{Path, PathBuf};
+
+use chunkbench::internal::summarize;
+use chunkbench::{Error, Result};
+use chunkbench_model::recording::Recording;
+
+use crate::{output, terminal};
+
+/// Fails now for whatever would make saving a recording fail later.
+pub(crate) fn check_output(path: &Path) -> Result<()> {
+    output::check_replaceable(path, "a recording", Recording::begins)?;
+    output::check_writable(path)
+}
+
+/// The path, or a free one beside it if it holds something that is no recording, as the program may have seen to.
+fn free_path(path: &Path) -> PathBuf {
+    let Err(error) = output::check_replaceable(path, "a recording", Recording::begins) else {
+        return path.to_owned();
+    };
+    terminal::warning(error.cause());
+    let mut number = 1;
+    loop {
+        let other = path.with_extension(format!("{number}.jsonl"));
+        if other.symlink_metadata().is_err() {
+            return other;
+        }
+        number += 1;
+    }
+}
+
+/// Saves a recording, says what it holds on standard error, and gives the path that it got.
+pub(crate) fn save(recording: Option<&Recording>, path: &Path) -> Result<PathBuf> {
+    let recording = recording.ok_or_else(|| {
+        Error::invalid("the command started no Python that could be recorded")
+            .with_fix("it needs Python 3.9 or later on this machine, run without -I, -E or -S")
+    })?;
+    recording
+        .sources
+        .iter()
+        .try_for_each(|source| output::check_outside(path, Path::new(&source.dataset)))?;
+    let path = &free_path(path);
+    let (written, summary) = std::thread::scope(|scope| {
+        let written = scope.spawn(|| output::write_with(path, |file| write!(file, "{recording}")));
+        let summary = summarize(recording);
+        (written.join(), summary)
+    });
+    terminal::note(&format!("\n{summary}"));
+    written.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+    terminal::note(&format!("saved {}", path.display()));
+    Ok(path.clone())
+}

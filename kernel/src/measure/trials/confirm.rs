@@ -1,0 +1,212 @@
+//! Confirming: timing a few trials on fresh rounds, which a promised gain rests on.
+//!
+//! The time that is left is first shared among the trials. Each then gets as much of its layout
+//! written, and as much of each workload timed, as its share allows.
+
+use chunkbench_model::random::Random;
+use chunkbench_model::record::Phase;
+
+use super::setup::TimingSetup;
+use super::timer::Timer;
+use super::trial::{Trial, TrialBudget, fair_shares};
+use crate::Result;
+use crate::measure::rounds::{Schedule, run_rounds};
+
+/// Time is reserved for as many rounds as take this long, but from one to three. A whole workload
+/// that is timed seldom says more than parts of it that are timed often.
+const RESERVED_ROUNDS_S: f64 = 2.0;
+/// The rounds end after this many, if no time has more noise than [`LOW_NOISE`].
+const ENOUGH_ROUNDS: u64 = 20;
+/// A relative error, as a natural logarithm.
+const LOW_NOISE: f64 = 0.04;
+const MAX_ROUNDS: u64 = 80;
+/// The fraction of the time that is shared out. The rest is for steps that take longer than expected.
+const PLANNED_FRACTION: f64 = 0.85;
+/// A trial that cannot be timed whole is still written whole, if that takes at most this fraction
+/// of its time.
+const WRITING_FRACTION: f64 = 0.3;
+/// A sample of both parts takes this many times as long as the large part alone.
+const WITH_SMALL_PART: f64 = 4.0 / 3.0;
+/// A trial's first round may end this long after the deadline.
+const GRACE_S: f64 = 1.0;
+
+/// The seconds to reserve for the rounds of a trial whose round takes `round_s`.
+fn reserved_s(round_s: f64) -> f64 {
+    (RESERVED_ROUNDS_S / round_s).clamp(1.0, 3.0).round() * round_s
+}
+
+/// The seconds that checking and timing every workload of a trial whole would take.
+fn whole_reading_s(setup: &TimingSetup, trial: &Trial) -> f64 {
+    trial.whole_check_s(setup) + reserved_s(trial.whole_round_s())
+}
+
+/// The seconds that confirming a trial would take with nothing left out: writing all of its
+/// layout, and checking and timing every workload whole.
+pub(crate) fn whole_confirmation_s(setup: &TimingSetup, trial: &Trial) -> f64 {
+    trial.whole_write_s + whole_reading_s(setup, trial)
+}
+
+/// The uncompressed bytes to write, and the seconds of one round, with which confirming a trial
+/// takes about `share_s`. Infinity stands for everything.
+fn affordable(setup: &TimingSetup, trial: &Trial, share_s: f64) -> (f64, f64) {
+    if share_s >= whole_confirmation_s(setup, trial) {
+        return (f64::INFINITY, f64::INFINITY);
+    }
+    let round_s = trial.whole_round_s();
+    let reading_s = whole_reading_s(setup, trial);
+    let reading_in_parts_s = trial.whole_check_s(setup) + 2.0 * WITH_SMALL_PART * round_s;
+    if trial.whole_write_s <= WRITING_FRACTION * share_s && reading_s > share_s {
+        return (
+            f64::INFINITY,
+            round_s * (share_s - trial.whole_write_s) / reading_in_parts_s,
+        );
+    }
+
+    // Only the chunks that are read are written. Each workload may need most of those.
+    let all_bytes = setup.bytes(trial.candidate.layout.encoding) as f64;
+    let read_bytes = trial.whole_read_bytes().min(all_bytes);
+    let writing_s = (read_bytes * trial.write_s_per_byte).min(trial.whole_write_s);
+    let bytes_for = |fraction: f64| {
+        (fraction * read_bytes * setup.workloads.len() as f64 * 1.2).min(0.99 * all_bytes)
+    };
+    let more_writing_s = if trial.is_timed_whole() {
+        0.0
+    } else {
+        writing_s
+    };
+    if reading_s + more_writing_s <= share_s {
+        return (bytes_for(1.0), f64::INFINITY);
+    }
+    let fraction = share_s / (writing_s + reading_in_parts_s);
+    (bytes_for(fraction), fraction * round_s)
+}
+
+/// Prepares each trial anew, with as much to read as its share of the time until `deadline_s` allows.
+fn enlarge(
+    setup: &TimingSetup,
+    timer: &mut dyn Timer,
+    trials: &mut [&mut Trial],
+    deadline_s: f64,
+) -> Result<()> {
+    let room = setup.scratch as f64 / (trials.len() as f64 + 0.5);
+    // A trial that cannot have all that it needs comes last, and gets what the others have left.
+    let least_need_s = |trial: &Trial| {
+        if trial.is_timed_whole() {
+            whole_reading_s(setup, trial)
+        } else {
+            whole_confirmation_s(setup, trial)
+        }
+    };
+    trials.sort_by(|a, b| least_need_s(a).total_cmp(&least_need_s(b)));
+    let mut for_rounds_s = 0.0;
+    for index in 0..trials.len() {
+        let needs_s: Vec<f64> = trials[index..]
+            .iter()
+            .map(|trial| whole_confirmation_s(setup, trial))
+            .collect();
+        let left_s = deadline_s - timer.now() - for_rounds_s;
+        let share_s = fair_shares(&needs_s, PLANNED_FRACTION * left_s)[0];
+        let trial = &mut *trials[index];
+        let (bytes, round_s) = affordable(setup, trial, share_s);
+        if round_s >= trial.round_s() {
+            let budget = TrialBudget {
+                round_s,
+                bytes,
+                chunks: f64::INFINITY,
+                room,
+                first_read_timeout_s: None,
+                timeout_s: left_s.max(GRACE_S),
+            };
+            trial.prepare(setup, timer, budget)?;
+        }
+        for_rounds_s += reserved_s(trial.round_s());
+    }
+    Ok(())
+}
+
+/// The confirming rounds. If a trial is too slow for as many rounds as the others, its rounds are
+/// spread evenly among theirs.
+struct Confirming<'a, 't> {
+    setup: &'a TimingSetup<'a>,
+    timer: &'a mut dyn Timer,
+    trials: &'a mut [&'t mut Trial],
+    deadline_s: f64,
+    /// The number of the current round.
+    round: u64,
+    /// For each trial, how many rounds it has taken part in.
+    rounds_taken: Vec<u64>,
+    /// For each trial, whether the current round is one of its own.
+    is_due: Vec<bool>,
+}
+
+impl Schedule for Confirming<'_, '_> {
+    fn begin_round(&mut self, round: u64) -> Vec<usize> {
+        let rounds = self.setup.exact_rounds.unwrap_or(MAX_ROUNDS);
+        let is_settled = self
+            .rounds_taken
+            .iter()
+            .all(|&taken| taken >= ENOUGH_ROUNDS)
+            && self.trials.iter().all(|trial| trial.noise() < LOW_NOISE);
+        if round >= rounds || is_settled {
+            return Vec::new();
+        }
+        self.round = round;
+        let rounds_left = (rounds - round) as f64;
+        let needs_s: Vec<f64> = self
+            .trials
+            .iter()
+            .map(|trial| trial.round_s() * rounds_left)
+            .collect();
+        let shares_s = fair_shares(&needs_s, self.deadline_s - self.timer.now());
+        for (index, trial) in self.trials.iter().enumerate() {
+            let taken = self.rounds_taken[index];
+            let affordable = (shares_s[index] / trial.round_s().max(1e-9)).min(rounds_left) as u64;
+            let is_behind = taken * rounds < (round + 1) * (taken + affordable);
+            self.is_due[index] = shares_s[index] >= needs_s[index] || is_behind;
+        }
+        (0..self.trials.len()).collect()
+    }
+
+    fn sample(&mut self, index: usize) -> Result<()> {
+        let trial = &mut *self.trials[index];
+        if self.setup.exact_rounds.is_some() {
+            return trial.sample(self.setup, self.timer, Phase::Confirm, f64::INFINITY);
+        }
+        let left_s = self.deadline_s - self.timer.now();
+        let fits = if self.round == 0 {
+            trial.round_s() < left_s + GRACE_S
+        } else {
+            self.is_due[index] && trial.round_s() < left_s
+        };
+        if fits {
+            let timeout_s = left_s.max(0.0) + 1.5 * GRACE_S;
+            trial.sample(self.setup, self.timer, Phase::Confirm, timeout_s)?;
+            self.rounds_taken[index] += 1;
+        }
+        Ok(())
+    }
+
+    fn end_round(&mut self) {
+        self.timer.end_round();
+    }
+}
+
+/// Times these screened trials until `deadline_s`, which is in seconds since the budget began.
+pub(crate) fn confirm(
+    setup: &TimingSetup,
+    timer: &mut dyn Timer,
+    trials: &mut [&mut Trial],
+    deadline_s: f64,
+) -> Result<()> {
+    enlarge(setup, timer, trials, deadline_s)?;
+    let mut confirming = Confirming {
+        setup,
+        timer,
+        deadline_s,
+        round: 0,
+        rounds_taken: vec![0; trials.len()],
+        is_due: vec![false; trials.len()],
+        trials,
+    };
+    run_rounds(&mut confirming, &mut Random::new(setup.seed, "confirming"))
+}

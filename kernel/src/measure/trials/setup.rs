@@ -1,0 +1,194 @@
+//! The conditions under which all trials of one array are timed.
+
+use std::time::Instant;
+
+use chunkbench_model::dtype::Dtype;
+use chunkbench_model::format::FormatName;
+use chunkbench_model::layout::{Encoding, Layout};
+use chunkbench_model::record::Prices;
+use chunkbench_model::recording::Kind;
+use chunkbench_model::shape::{Dims, volume};
+use chunkbench_model::store_url::StoreUrl;
+use chunkbench_model::workload::{Job, Workload};
+
+use crate::Stop;
+use crate::measure::stores::StoreSettings;
+use crate::plan::{PlannedCase, ReadingSettings};
+use crate::reader::{self, ReadChunks, ReaderName};
+use crate::source_array::SourceArray;
+
+/// A layout, and the blocks to read it in.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Candidate {
+    pub(crate) layout: Layout,
+    /// `None` is the reader's default.
+    pub(crate) read_chunks: Option<ReadChunks>,
+}
+
+impl From<Layout> for Candidate {
+    fn from(layout: Layout) -> Self {
+        Self {
+            layout,
+            read_chunks: None,
+        }
+    }
+}
+
+impl Candidate {
+    /// The shape of the block that one task of the reader reads.
+    pub(crate) fn block(&self, setup: &TimingSetup) -> Dims {
+        let reader = setup.reader(self.layout.format);
+        reader.block(
+            self.read_chunks.as_ref(),
+            &self.layout,
+            &setup.shape,
+            setup.dtype,
+        )
+    }
+
+    pub(crate) fn uses_dask(&self, setup: &TimingSetup) -> bool {
+        setup
+            .reader(self.layout.format)
+            .uses_dask(self.read_chunks.as_ref())
+    }
+}
+
+/// A workload, with the selections that it makes on the array.
+pub(crate) struct WorkloadJob {
+    pub(crate) workload: Workload,
+    pub(crate) weight: f64,
+    pub(crate) job: Job,
+    /// The reads of a recorded program that the workload stands for.
+    pub(crate) recorded: Option<Kind>,
+}
+
+impl WorkloadJob {
+    /// How often the workload counts in a sum of times or prices.
+    pub(crate) fn times(&self) -> f64 {
+        self.recorded
+            .as_ref()
+            .map_or(self.weight, |kind| kind.times)
+    }
+}
+
+/// The array, the workloads, the reader and the time limit that all trials share.
+pub(crate) struct TimingSetup<'a> {
+    pub(crate) array: &'a SourceArray,
+    /// The shape that is timed, which `--sample` may have made smaller than INPUT's.
+    pub(crate) shape: Dims,
+    pub(crate) dtype: Dtype,
+    /// How many values a sparse layout stores, or 0 if none is considered.
+    pub(crate) stored_values: u64,
+    /// The `indptr` of the array as CSR and as CSC, where that is known.
+    pub(crate) pointers: [Option<&'a [u64]>; 2],
+    /// How many times larger all of INPUT is than `shape`.
+    pub(crate) growth: f64,
+    pub(crate) workloads: Vec<WorkloadJob>,
+    /// Whether the workloads come from a recorded program.
+    pub(crate) is_program: bool,
+    /// The reader for all formats, or `None` for the usual Python library of each.
+    pub(crate) reader: Option<ReaderName>,
+    /// The link, cache and concurrency with which every candidate is read.
+    pub(crate) case: PlannedCase,
+    pub(crate) reading: &'a ReadingSettings,
+    pub(crate) stores: &'a StoreSettings,
+    /// Whether HDF5 candidates are too large to send to the bucket, and stay on this machine.
+    pub(crate) hdf5_stays_local: bool,
+    /// Byte ranges this close become one request.
+    pub(crate) merge_gap: u64,
+    pub(crate) prices: &'a Prices,
+    /// Seeds the order of the rounds.
+    pub(crate) seed: u64,
+    /// The number of confirming rounds, if a flag sets it. It overrides the budget.
+    pub(crate) exact_rounds: Option<u64>,
+    /// When the budget began.
+    pub(crate) started: Instant,
+    pub(crate) budget_s: f64,
+    /// The most bytes that all trials together may take up in the store.
+    pub(crate) scratch: u64,
+    pub(crate) stop: &'a Stop,
+}
+
+impl TimingSetup<'_> {
+    /// The reader with which layouts of this format are timed.
+    pub(crate) fn reader(&self, format: FormatName) -> ReaderName {
+        self.reader
+            .clone()
+            .unwrap_or_else(|| reader::usual_for(format))
+    }
+
+    /// Whether each request waits for a server, or for a simulated link.
+    pub(crate) fn is_remote(&self) -> bool {
+        self.case.link.is_some() || self.stores.stores.iter().any(StoreUrl::is_remote)
+    }
+
+    /// Whether this format's reader fetches whole blocks of the file, as h5py does through fsspec.
+    pub(crate) fn reads_ahead(&self, format: FormatName) -> bool {
+        let through_fsspec = self.is_remote() || self.reading.python.count_requests;
+        format.features().one_file && self.reader(format).is_python() && through_fsspec
+    }
+
+    /// Whether layouts of this format are written to a folder in place of the bucket. The bucket
+    /// then only gives the time of each request.
+    pub(crate) fn stays_local(&self, format: FormatName) -> bool {
+        self.reads_ahead(format) && self.hdf5_stays_local
+    }
+
+    /// The array's uncompressed size in an encoding. A sparse value comes with a 4-byte index.
+    pub(crate) fn bytes(&self, encoding: Encoding) -> u64 {
+        if encoding == Encoding::Dense {
+            self.dtype.bytes(volume(&self.shape))
+        } else {
+            self.dtype.bytes(self.stored_values) + 4 * self.stored_values
+        }
+    }
+
+    /// The uncompressed size of one of a layout's chunks.
+    pub(crate) fn chunk_bytes(&self, layout: &Layout) -> u64 {
+        self.dtype.bytes(layout.chunks.as_deref().map_or(1, volume))
+    }
+
+    /// The shape that an encoding's chunks divide. A sparse matrix has one axis: its stored values.
+    pub(crate) fn stored_shape(&self, encoding: Encoding) -> Dims {
+        if encoding == Encoding::Dense {
+            self.shape.clone()
+        } else {
+            Dims::from_elem(self.stored_values.max(1), 1)
+        }
+    }
+
+    /// How many values are stored before a row (`major` 0) or a column (`major` 1). Where that is
+    /// not known, all rows or columns are taken to be equally full.
+    pub(crate) fn pointer(&self, major: usize, line: u64) -> u64 {
+        if let Some(pointers) = self.pointers[major] {
+            return pointers[line as usize];
+        }
+        (u128::from(self.stored_values) * u128::from(line) / u128::from(self.shape[major])) as u64
+    }
+
+    /// The seconds of the budget that have passed.
+    pub(crate) fn spent_s(&self) -> f64 {
+        self.started.elapsed().as_secs_f64()
+    }
+
+    /// Combines one time for each workload by their weighted geometric mean. A recorded program
+    /// waits for all of its reads, so its times are added up instead.
+    pub(crate) fn overall(&self, seconds: impl IntoIterator<Item = f64>) -> f64 {
+        let each = seconds.into_iter().zip(&self.workloads);
+        if self.is_program {
+            return each
+                .map(|(seconds, workload)| seconds * workload.times())
+                .sum();
+        }
+        let logs: f64 = each
+            .map(|(seconds, workload)| seconds.ln() * workload.weight)
+            .sum();
+        let weights: f64 = self.workloads.iter().map(|workload| workload.weight).sum();
+        (logs / weights).exp()
+    }
+
+    /// What an object store charges for this many requests and bytes.
+    pub(crate) fn dollars(&self, requests: f64, bytes: f64) -> f64 {
+        requests / 1e3 * self.prices.per_1000_requests + bytes / 1e9 * self.prices.per_gb
+    }
+}

@@ -1,0 +1,79 @@
+//! The steps that a trial is made of: writing a layout, and checking and timing reads of it.
+//!
+//! They are a trait so that the search can be tested on a fake clock.
+
+use chunkbench_dataset::rewrite::Written;
+use chunkbench_model::grid::Selection;
+use chunkbench_model::record::Phase;
+
+use super::parts::WorkloadParts;
+use super::setup::Candidate;
+use crate::Result;
+
+/// How a step with a timeout ended.
+pub(crate) enum StepResult<T> {
+    Done(T),
+    TimedOut,
+    /// The reader cannot read the layout, or gave a wrong answer.
+    Failed,
+}
+
+/// What one sample of a workload's parts gave.
+pub(crate) struct PartSample {
+    /// The seconds of the small part and of the large part.
+    pub(crate) parts_s: [f64; 2],
+    /// The whole workload's seconds in every round that counts so far.
+    pub(crate) times: Vec<f64>,
+    /// The whole workload's requests and bytes, if they were counted.
+    pub(crate) counts: Option<[f64; 2]>,
+}
+
+/// Writes and times trials. Trials are numbered in the order in which they were added, and
+/// workloads by their index in the setup.
+pub(crate) trait Timer {
+    /// The seconds since the budget began.
+    fn now(&self) -> f64;
+
+    /// Adds a trial, and starts its reader. Returns false if the reader cannot read the candidate.
+    /// `is_current` says that it has INPUT's layout. With `strict`, a reader that lacks a package
+    /// is an error.
+    fn add_trial(&mut self, candidate: &Candidate, is_current: bool, strict: bool) -> Result<bool>;
+
+    /// Writes a trial's layout anew, and returns `None` after a timeout. With `only`, just the
+    /// chunks of those selections are written.
+    fn write(
+        &mut self,
+        trial: usize,
+        only: Option<&[Selection]>,
+        timeout_s: f64,
+    ) -> Result<Option<Written>>;
+
+    /// Deletes what was written of a trial.
+    fn remove(&mut self, trial: usize) -> Result<()>;
+
+    /// Sets the parts of a workload that are timed, and forgets its samples. Given a timeout, it
+    /// then reads the large part once, with no simulated link.
+    fn warm_up(
+        &mut self,
+        trial: usize,
+        workload: usize,
+        parts: &WorkloadParts,
+        timeout_s: Option<f64>,
+    ) -> Result<StepResult<()>>;
+
+    /// Compares all that the large part reads with the source.
+    fn check(&mut self, trial: usize, workload: usize, timeout_s: f64) -> Result<StepResult<()>>;
+
+    /// Times both parts once.
+    fn sample(
+        &mut self,
+        trial: usize,
+        workload: usize,
+        parts: &WorkloadParts,
+        phase: Phase,
+        timeout_s: f64,
+    ) -> Result<StepResult<PartSample>>;
+
+    /// Ends a round. Only samples of the same round are compared as pairs.
+    fn end_round(&mut self);
+}

@@ -1,0 +1,126 @@
+//! Checks the settings for `tune`, and fills in the defaults that differ from those of `run`.
+
+use chunkbench_model::store_url::StoreUrl;
+use chunkbench_model::units::GIB;
+use chunkbench_model::workload::Workload;
+use chunkbench_storage::host::page_cache::Cache;
+
+use super::{Goal, Spec};
+use crate::plan::ReadingSettings;
+use crate::recording::InputReads;
+use crate::source_array::WorkloadSettings;
+use crate::{Error, Result};
+
+const DEFAULT_BUDGET_S: f64 = 60.0;
+/// The budget with `--quick`.
+const QUICK_BUDGET_S: f64 = 2.0;
+const DEFAULT_SCRATCH: u64 = 2 * GIB;
+
+impl Spec {
+    /// How long the search may take.
+    pub(crate) fn budget_s(&self) -> f64 {
+        if self.run.quick {
+            QUICK_BUDGET_S
+        } else {
+            self.tuning.budget_s.unwrap_or(DEFAULT_BUDGET_S)
+        }
+    }
+
+    /// The most bytes that the search may have written at once.
+    pub(crate) fn tune_scratch(&self) -> u64 {
+        self.stores.max_scratch.unwrap_or(DEFAULT_SCRATCH)
+    }
+
+    /// The settings with `tune`'s defaults, and the reads of the recordings among the workloads.
+    pub(crate) fn resolved_for_tune(&self) -> Result<(Self, Option<InputReads>)> {
+        self.check_for_tune()?;
+        let (mut spec, recorded) = self.without_recordings()?;
+        // Candidates are written in part and are of no use to a later run, so none is kept.
+        let work_dir = spec.stores.work_dir.take();
+        if spec.stores.stores.is_empty() {
+            let beside_output = spec.tuning.apply.as_ref().map(|output| output.split().0);
+            spec.stores.stores.extend(work_dir.or(beside_output));
+        }
+        spec.reading.python.count_requests |= spec.tuning.goal == Some(Goal::Cost);
+        // Behind a simulated link, this machine's page cache says nothing about the real store.
+        let is_simulated = spec.reading.links.iter().any(Option::is_some)
+            && !spec.stores.stores.iter().any(StoreUrl::is_remote);
+        if spec.reading.caches.is_empty() && is_simulated {
+            spec.reading.caches.push(Cache::Warm);
+        }
+        Ok((spec, recorded))
+    }
+
+    /// The settings for measuring one array with these workloads, read in this way.
+    pub(crate) fn with_reads(
+        &self,
+        workloads: Vec<(Workload, f64)>,
+        reading: ReadingSettings,
+    ) -> Self {
+        Self {
+            workloads: WorkloadSettings {
+                given: workloads,
+                ..self.workloads.clone()
+            },
+            reading,
+            ..self.clone()
+        }
+    }
+
+    /// Refuses the settings that make sense only for a grid.
+    fn check_for_tune(&self) -> Result<()> {
+        let reading = &self.reading;
+        let value_counts = [
+            ("store", self.stores.stores.len()),
+            ("network", reading.links.len()),
+            ("in-flight", reading.in_flight.len()),
+            ("cache", reading.caches.len()),
+            ("reader", reading.readers.len()),
+            ("workers", reading.workers.len()),
+            ("threads-per-worker", reading.threads_per_worker.len()),
+            ("python", reading.environments.len()),
+        ];
+        if let Some((flag, _)) = value_counts.into_iter().find(|&(_, values)| values > 1) {
+            return Err(Error::invalid(format!(
+                "tune finds the best layout for one --{flag} at a time"
+            ))
+            .with_fix("tune for each, or compare them with `chunkbench run`"));
+        }
+        if self.data.in_place || self.run.base.is_some() {
+            let flag = if self.data.in_place {
+                "in-place"
+            } else {
+                "base"
+            };
+            return Err(Error::invalid(format!("tune cannot take --{flag}"))
+                .with_fix("leave it out, or use `chunkbench run`"));
+        }
+        if self
+            .workloads
+            .given
+            .iter()
+            .any(|(workload, _)| matches!(workload, Workload::Call(..)))
+        {
+            return Err(
+                Error::invalid("tune cannot tell what a `call` workload reads")
+                    .with_fix("describe its reads with trace:FILE, or use `chunkbench run`"),
+            );
+        }
+        let writes_beside_output = self.stores.stores.is_empty() && self.stores.work_dir.is_none();
+        let output_is_remote = self
+            .tuning
+            .apply
+            .as_ref()
+            .is_some_and(|output| output.path().is_none());
+        let is_local = self.stores.are_folders()
+            && reading.links.iter().all(Option::is_none)
+            && !(writes_beside_output && output_is_remote);
+        if self.workloads.writes() && (!is_local || self.tuning.goal == Some(Goal::Cost)) {
+            return Err(Error::invalid(
+                "write workloads can be tuned only for time, on a local disk",
+            )
+            .with_fix("use a folder as --store, and leave out --network and --goal cost"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,108 @@
+//! Reads settings back from a saved result, so that OUTPUT is timed as the result's cases were.
+//!
+//! A result may come from anyone, so nothing that names a program is taken from it.
+
+use chunkbench_dataset::apply::Request;
+use chunkbench_model::record::{Case, Run};
+use serde_json::Value;
+
+use super::Spec;
+use super::table::Setting;
+use super::values::{MAX_THREADS, or_word, without_repeats};
+use crate::reader::{self, DASK_THREADS};
+use crate::{Error, Result};
+
+/// The settings that reads need and that a result holds only as text, outside its cases.
+const SAVED_AS_TEXT: [&str; 8] = [
+    "merge-gap",
+    "count-requests",
+    "timeout",
+    "no-processes",
+    "memory-limit",
+    "budget",
+    "price-requests",
+    "price-gb",
+];
+
+/// The values that a result holds for a setting.
+pub(crate) fn saved_values(run: &Run, name: &str) -> Vec<String> {
+    match run.spec.get(name) {
+        None => Vec::new(),
+        Some(Value::Array(values)) => values
+            .iter()
+            .filter_map(Value::as_str)
+            .map(str::to_owned)
+            .collect(),
+        Some(Value::String(text)) => vec![text.clone()],
+        Some(other) => vec![other.to_string()],
+    }
+}
+
+impl Spec {
+    /// The settings with which some cases of one array were measured, without an INPUT. `flags`
+    /// chooses the Python, the reader script and the cluster, and `request` how clouds are reached.
+    pub(crate) fn from_result(
+        run: &Run,
+        cases: &[&Case],
+        flags: &Self,
+        request: &Request,
+    ) -> Result<Self> {
+        let mut spec = Self {
+            stop: request.stop.clone(),
+            ..Self::default()
+        };
+        spec.stores.access = request.input.access;
+        for name in SAVED_AS_TEXT {
+            let values = saved_values(run, name);
+            if !values.is_empty() {
+                let setting = Setting::find(name)?;
+                setting
+                    .apply(&mut spec, &values)
+                    .map_err(|error| error.within(setting.flag()))?;
+            }
+        }
+        let mut workloads = Vec::new();
+        for case in cases {
+            workloads.push((case.workload.parse()?, case.weight_or_one()));
+        }
+        spec.workloads.given = without_repeats(workloads);
+        spec.workloads.params = run.params.clone();
+        spec.workloads.files = flags.workloads.files.clone();
+
+        let case = cases[0];
+        let threads = |number: Option<u64>| match number {
+            Some(number) if !(1..=MAX_THREADS).contains(&number) => Err(Error::invalid(format!(
+                "the result asks for {number} threads or requests at once"
+            ))),
+            number => Ok(Vec::from_iter(number)),
+        };
+        let reading = &mut spec.reading;
+        if !case.network.is_empty() {
+            reading.links = vec![or_word(&case.network, &["none"])?];
+        }
+        if !case.cache.is_empty() {
+            reading.caches = vec![case.cache.parse()?];
+        }
+        if saved_values(run, "in-flight").len() == 1 {
+            reading.in_flight = threads(case.in_flight)?;
+        }
+        reading.workers = threads(case.workers)?;
+        reading.threads_per_worker = threads(case.threads_per_worker)?;
+
+        reading.environments.clone_from(&flags.reading.environments);
+        let saved_scheduler = saved_values(run, "scheduler")
+            .into_iter()
+            .find(|name| name == DASK_THREADS);
+        reading.python.scheduler = flags.reading.python.scheduler.clone().or(saved_scheduler);
+        reading.readers.clone_from(&flags.reading.readers);
+        // Where `tune` timed each format in its usual library, no reader is named here either.
+        let has_reader_per_format = run.baseline.starts_with("reader=") && run.advice.is_some();
+        if reading.readers.is_empty() && !has_reader_per_format {
+            let reader = reader::parse(&case.reader)?;
+            if !reader.is_script() {
+                reading.readers.push(reader);
+            }
+        }
+        Ok(spec)
+    }
+}

@@ -1,0 +1,290 @@
+//! What the search has found for one array: the winner, its times, and remarks on the choice.
+
+use chunkbench_dataset::layout::clip;
+use chunkbench_model::layout::Encoding;
+use chunkbench_model::record::Estimate;
+use chunkbench_model::shape::Dims;
+use chunkbench_model::workload::Workload;
+use chunkbench_report::advice::{ArrayChange, ArrayState, Remark, WorkloadTimes};
+
+use super::choice::{MUCH_FASTER, SLOWDOWN_TO_AVOID_WARNING, Standings, inspect_warning};
+use super::limits::{Constraint, adds_plugin};
+use super::survey::{SelectedArray, sparse_values};
+use super::timing::paired_times;
+use super::{emit, purpose};
+use crate::Result;
+use crate::measure::trials::{Candidate, TimingSetup, Trial};
+use crate::plan::ReadingSettings;
+use crate::reader::ReaderName;
+
+/// A layout that would break the user's programs is mentioned if it is this many times as fast.
+const WORTH_MENTIONING: f64 = 1.15;
+/// A second copy is mentioned if it makes a workload this many times as fast.
+const WORTH_A_COPY: f64 = 2.0;
+/// The most held-back layouts that are mentioned, and the most second copies.
+const MAX_MENTIONED: usize = 3;
+
+/// The outcome of one array's search. It borrows nothing, so it outlives the array's session.
+#[derive(Clone)]
+pub(super) struct ArrayResult {
+    pub(super) winner: Candidate,
+    /// The baseline and the winner, with their sizes.
+    pub(super) change: ArrayChange,
+    /// Whether the baseline is INPUT's layout, and not the writer's default.
+    pub(super) baseline_is_current: bool,
+    /// Whether the flags or the limits rule out keeping the baseline.
+    pub(super) must_change: bool,
+    /// The baseline's and the winner's time for each workload.
+    pub(super) times: Vec<WorkloadTimes>,
+    /// How those times were extrapolated, where they were.
+    pub(super) estimates: Vec<Estimate>,
+    pub(super) remarks: Vec<Remark>,
+    /// The workloads with their weights. The other arrays with the same axes get them too.
+    pub(super) workloads: Vec<(Workload, f64)>,
+    /// How the array was read. The other arrays with the same axes are read likewise.
+    pub(super) reading: ReadingSettings,
+    /// The reader, or `None` for the usual Python library of each format.
+    pub(super) reader: Option<ReaderName>,
+    /// The `apply` command that writes the winner, without its `--from`.
+    pub(super) command: String,
+    /// The code that `--emit` asks for, or why there is none. It is empty without that flag.
+    pub(super) code: Result<String>,
+    /// How many candidates got a predicted time.
+    pub(super) considered: usize,
+    /// How many candidates were timed.
+    pub(super) timed: usize,
+}
+
+impl ArrayResult {
+    pub(super) fn new(standings: &Standings, winner: &Trial, considered: usize) -> Self {
+        let problem = standings.problem;
+        let setup = &problem.setup;
+        let baseline = &standings.trials[0];
+        let mut old = state_of(baseline);
+        if let Some(input) = &setup.array.input
+            && baseline.is_current
+            && input.stored.bytes > 0
+        {
+            old.bytes = input.stored.bytes;
+        }
+        let mut estimates = extrapolations(setup, baseline);
+        if !winner.is_baseline {
+            estimates.extend(extrapolations(setup, winner));
+        }
+        Self {
+            winner: winner.candidate.clone(),
+            change: ArrayChange {
+                array: setup.array.record.array.clone(),
+                old,
+                new: state_of(winner),
+                is_kept: winner.is_current,
+                is_timed: true,
+                is_size_known: winner.is_written_whole() && setup.growth <= 1.0,
+            },
+            baseline_is_current: baseline.is_current,
+            must_change: !standings.baseline_may_stay(),
+            times: paired_times(setup, baseline, winner),
+            estimates,
+            remarks: remarks(standings, winner),
+            workloads: problem.spec.workloads.given.clone(),
+            reading: setup.reading.clone(),
+            reader: setup.reader.clone(),
+            command: emit::apply_command(problem, winner.candidate.layout.format),
+            code: emit::code(problem, &winner.candidate),
+            considered,
+            timed: standings.trials.len(),
+        }
+    }
+
+    /// The change to an untimed array with the same axes. It gets this array's new layout, or keeps
+    /// its own if this array does.
+    pub(super) fn applied_to(&self, other: &SelectedArray) -> ArrayChange {
+        let array = &other.array;
+        let values = sparse_values(array);
+        let old = ArrayState {
+            layout: array.layout.clone(),
+            read_chunks: None,
+            bytes: other.stored.bytes,
+            objects: array.layout.objects(&array.shape, values),
+        };
+        let mut new = old.clone();
+        if !self.change.is_kept {
+            let stored_shape = if self.winner.layout.encoding == Encoding::Dense {
+                array.shape.clone()
+            } else {
+                Dims::from_elem(values, 1)
+            };
+            let size_ratio = self.change.new.bytes as f64 / self.change.old.bytes.max(1) as f64;
+            new.layout = clip(self.winner.layout.clone(), &stored_shape);
+            new.bytes = (old.bytes as f64 * size_ratio) as u64;
+            new.objects = new.layout.objects(&array.shape, values);
+        }
+        ArrayChange {
+            array: array.path.clone(),
+            is_kept: old.layout == new.layout,
+            old,
+            new,
+            is_timed: false,
+            is_size_known: false,
+        }
+    }
+}
+
+fn state_of(trial: &Trial) -> ArrayState {
+    ArrayState {
+        layout: trial.candidate.layout.clone(),
+        read_chunks: trial.candidate.read_chunks.as_ref().map(emit::in_blocks),
+        bytes: trial.footprint.bytes,
+        objects: trial.footprint.objects,
+    }
+}
+
+/// How each of a trial's times was extrapolated, for those that were.
+fn extrapolations(setup: &TimingSetup, trial: &Trial) -> Vec<Estimate> {
+    let mut found = Vec::new();
+    for (index, workload) in setup.workloads.iter().enumerate() {
+        if let Some(time) = trial.estimate(index)
+            && time.is_extrapolated
+        {
+            found.push(Estimate {
+                array: setup.array.record.array.clone(),
+                layout: trial.candidate.layout.saved(),
+                workload: workload.workload.to_string(),
+                written_whole: time.is_written_whole,
+                parts: time.parts.clone(),
+                seconds: time.seconds,
+                error: time.extrapolation_error.exp_m1(),
+            });
+        }
+    }
+    found
+}
+
+/// What the user should know beside the winner, the most important first.
+fn remarks(standings: &Standings, winner: &Trial) -> Vec<Remark> {
+    let problem = standings.problem;
+    let layout = &winner.candidate.layout;
+    let mut remarks = Vec::new();
+    if !winner.is_current {
+        if adds_plugin(problem, layout) {
+            remarks.push(Remark::NeedsPlugin(layout.codec.clone()));
+        }
+        if layout.encoding == Encoding::Dense && problem.setup.array.encoding() != Encoding::Dense {
+            remarks.push(Remark::BecomesDense);
+        }
+    }
+    if problem.leader.is_some() {
+        return remarks;
+    }
+    if standings.violated(winner).contains(&Constraint::Size) {
+        remarks.push(Remark::OverDefaultSize(standings.limits.size));
+    }
+    if !winner.is_current
+        && let Some(reason) = inspect_warning(problem, layout, winner.footprint)
+    {
+        let unwarned = standings
+            .allowed()
+            .into_iter()
+            .find(|trial| !standings.is_warned_of(trial));
+        let slowdown = |trial: &Trial| standings.time(trial) / standings.time(winner);
+        remarks.push(Remark::InspectWarns {
+            reason,
+            alternative: unwarned.map(|trial| (trial.candidate.layout.clone(), slowdown(trial))),
+            is_close: unwarned.is_some_and(|trial| slowdown(trial) <= SLOWDOWN_TO_AVOID_WARNING),
+        });
+    }
+    remarks.extend(held_back(standings, winner));
+    remarks.extend(second_copies(standings, winner));
+    remarks.extend(emit::page_buffer(problem, &winner.candidate).map(Remark::HowToRead));
+    // A reader without Dask needs no instructions for its default blocks.
+    let uses_dask = problem.setup.reader(layout.format).uses_dask(None);
+    if uses_dask || winner.candidate.read_chunks.is_some() {
+        remarks.push(Remark::HowToRead(emit::how_to_read(
+            problem,
+            &winner.candidate,
+        )));
+    }
+    remarks
+}
+
+/// The faster layouts that constraints held back. One is left out if another that breaks only some
+/// of its constraints is nearly as fast.
+fn held_back(standings: &Standings, winner: &Trial) -> Vec<Remark> {
+    // The machine's speed drifts between screening and confirming, so a layout must also beat the
+    // allowed ones that were only screened.
+    let allowed = standings.allowed();
+    let best_s = allowed
+        .iter()
+        .map(|trial| standings.time(trial))
+        .fold(standings.time(winner), f64::min);
+    let mut ranked = standings.ranked();
+    ranked.retain(|trial| !trial.is_baseline && trial.id != winner.id);
+    ranked.sort_by_key(|trial| standings.violated(trial).len());
+
+    let mut mentioned: Vec<(f64, Vec<Constraint>)> = Vec::new();
+    let mut remarks = Vec::new();
+    for trial in ranked {
+        let violated = standings.violated(trial);
+        let time = standings.time(trial);
+        let only_breaks_programs = violated
+            .iter()
+            .all(|constraint| matches!(constraint, Constraint::Plugin | Constraint::Dense));
+        let least_gain = if only_breaks_programs {
+            WORTH_MENTIONING
+        } else {
+            MUCH_FASTER
+        };
+        let is_covered = mentioned.iter().any(|(other_time, other_violated)| {
+            other_violated
+                .iter()
+                .all(|constraint| violated.contains(constraint))
+                && *other_time < time * MUCH_FASTER
+        });
+        if !violated.is_empty() && time * least_gain < best_s && !is_covered {
+            let describe = |constraint: &Constraint| {
+                constraint.violation(standings.problem, &trial.candidate.layout, &trial.footprint)
+            };
+            remarks.push(Remark::HeldBack {
+                name: state_of(trial).to_string(),
+                gain: best_s / time,
+                violations: violated.iter().map(describe).collect(),
+            });
+            mentioned.push((time, violated));
+        }
+    }
+    remarks.truncate(MAX_MENTIONED);
+    remarks
+}
+
+/// The offer of a copy in another layout, for each workload that the winner serves poorly.
+fn second_copies(standings: &Standings, winner: &Trial) -> Option<Remark> {
+    let setup = &standings.problem.setup;
+    if setup.workloads.len() == 1 || standings.problem.is_for_cost() {
+        return None;
+    }
+    let mut alternatives = standings.allowed();
+    alternatives.push(&standings.trials[0]);
+    let mut copies = Vec::new();
+    for (index, workload) in setup.workloads.iter().enumerate() {
+        let fastest = alternatives
+            .iter()
+            .filter_map(|trial| Some((trial, trial.estimate(index)?)))
+            .filter(|(_, time)| !time.timed_out)
+            .min_by(|(_, a), (_, b)| a.seconds.total_cmp(&b.seconds));
+        let (Some((trial, time)), Some(winners_time)) = (fastest, winner.estimate(index)) else {
+            continue;
+        };
+        let gain = winners_time.seconds / time.seconds;
+        if gain > WORTH_A_COPY && !workload.job.op.writes() {
+            let read_s = time.seconds / workload.job.steps.len() as f64;
+            copies.push((
+                trial.candidate.layout.clone(),
+                purpose::in_words(setup, workload),
+                read_s,
+                gain,
+            ));
+        }
+    }
+    copies.truncate(MAX_MENTIONED);
+    (!copies.is_empty()).then_some(Remark::SecondCopies(copies))
+}

@@ -1,0 +1,170 @@
+//! Turns the times of two layouts into gains, each with the interval in which another measurement
+//! should lie.
+//!
+//! Errors are relative, and are kept as natural logarithms: 0.1 means about 10%.
+
+use chunkbench_model::record::Gain;
+use chunkbench_model::recording::Kind;
+
+use crate::rank::group;
+
+/// How far a gain differs from one run to the next, whatever the number of samples. The next run
+/// has another process, another copy of the file, and a machine whose speed drifts.
+const ERROR_BETWEEN_RUNS: f64 = 0.17;
+
+/// The time of one workload on one layout, and how sure that time is.
+#[derive(Clone, Debug, Default)]
+pub struct TimeEstimate {
+    /// The median time of the whole workload.
+    pub seconds: f64,
+    /// The error that comes from the spread of the samples.
+    pub noise: f64,
+    /// The error that comes from timing only parts of the workload, or a partly written layout.
+    pub extrapolation_error: f64,
+    /// Whether the workload was stopped after `seconds`, which is then a lower bound.
+    pub timed_out: bool,
+    /// Whether `seconds` was extrapolated, and not measured on all of the real thing.
+    pub is_extrapolated: bool,
+    /// Whether every chunk of the layout was written.
+    pub is_written_whole: bool,
+    /// For each part that was timed, its fraction of the work and its seconds.
+    pub parts: Vec<(f64, f64)>,
+    /// What an object store would charge for the workload, if its requests were counted.
+    pub dollars: Option<f64>,
+}
+
+/// The times of one workload on one array, in the old layout and in the new one.
+#[derive(Clone, Debug)]
+pub struct WorkloadTimes {
+    /// The workload, as `--workloads` spells it.
+    pub workload: String,
+    /// One of its reads in words, such as `a time series`.
+    pub words: String,
+    /// How many reads the workload makes.
+    pub reads: u64,
+    /// The workload's weight in the overall gain.
+    pub weight: f64,
+    /// The time in the old layout.
+    pub old: TimeEstimate,
+    /// The time in the new layout.
+    pub new: TimeEstimate,
+    /// The reads of a recorded program that the workload stands for.
+    pub recorded: Option<Kind>,
+    /// The seconds for which those reads held the program up.
+    pub program_s: Option<f64>,
+}
+
+/// A gain whose ratio and interval are not filled in yet.
+struct WeightedGain {
+    gain: Gain,
+    weight: f64,
+    /// The combined error of the old time and the new time.
+    error: f64,
+}
+
+/// The sum of some times, and the error of that sum.
+fn total<'a>(times: impl Iterator<Item = &'a TimeEstimate>) -> (f64, f64) {
+    let mut seconds = 0.0;
+    let mut weighted_error = 0.0;
+    for time in times {
+        seconds += time.seconds;
+        weighted_error += time.noise.hypot(time.extrapolation_error) * time.seconds;
+    }
+    (seconds, weighted_error / seconds)
+}
+
+/// The gain of one workload, whose times on several arrays are added up.
+fn of_workload(arrays: &[&WorkloadTimes]) -> WeightedGain {
+    let (old_s, old_error) = total(arrays.iter().map(|times| &times.old));
+    let (new_s, new_error) = total(arrays.iter().map(|times| &times.new));
+    let first = arrays[0];
+    WeightedGain {
+        gain: Gain {
+            workload: first.workload.clone(),
+            words: first.words.clone(),
+            reads: first.reads,
+            old_s,
+            new_s,
+            at_least: arrays.iter().any(|times| times.old.timed_out),
+            estimate: arrays
+                .iter()
+                .any(|times| times.old.is_extrapolated || times.new.is_extrapolated),
+            program_s: arrays.iter().map(|times| times.program_s).sum(),
+            ..Gain::default()
+        },
+        weight: first.weight,
+        error: old_error.hypot(new_error),
+    }
+}
+
+/// The gain of all workloads together. A recorded program waits for all of its reads, so their
+/// times add up. Other workloads are combined by their weighted geometric mean.
+fn overall(workloads: &[WeightedGain]) -> WeightedGain {
+    let is_program = workloads.iter().any(|each| each.gain.program_s.is_some());
+    let before_s =
+        |each: &WeightedGain| each.gain.program_s.unwrap_or(each.gain.old_s * each.weight);
+    let weight = |each: &WeightedGain| {
+        if is_program {
+            before_s(each) * each.gain.new_s / each.gain.old_s
+        } else {
+            each.weight
+        }
+    };
+    let total_weight: f64 = workloads.iter().map(weight).sum();
+
+    let mut gain = Gain {
+        workload: "overall".into(),
+        reads: 1,
+        old_s: 1.0,
+        new_s: 1.0,
+        at_least: workloads.iter().any(|each| each.gain.at_least),
+        estimate: workloads.iter().any(|each| each.gain.estimate),
+        ..Gain::default()
+    };
+    if is_program {
+        gain.old_s = workloads.iter().map(before_s).sum();
+        gain.new_s = total_weight;
+    } else {
+        for each in workloads {
+            gain.old_s *= each.gain.old_s.powf(each.weight / total_weight);
+            gain.new_s *= each.gain.new_s.powf(each.weight / total_weight);
+        }
+    }
+    let variance: f64 = workloads
+        .iter()
+        .map(|each| (each.error * weight(each) / total_weight).powi(2))
+        .sum();
+    WeightedGain {
+        gain,
+        weight: total_weight,
+        error: variance.sqrt(),
+    }
+}
+
+/// The gain of each workload over all arrays. If there are several workloads, their overall gain
+/// comes last.
+pub fn gains(times: &[WorkloadTimes]) -> Vec<Gain> {
+    let mut weighted: Vec<WeightedGain> = group(times, |times| &times.workload)
+        .iter()
+        .map(|arrays| of_workload(arrays))
+        .collect();
+    if weighted.len() > 1 {
+        weighted.push(overall(&weighted));
+    }
+    let mut gains = Vec::new();
+    for WeightedGain {
+        mut gain, error, ..
+    } in weighted
+    {
+        let ratio = gain.old_s / gain.new_s;
+        let spread = error.hypot(ERROR_BETWEEN_RUNS).exp();
+        if gain.at_least {
+            gain.gain = ratio / spread;
+        } else {
+            gain.gain = ratio;
+            gain.interval = Some((ratio / spread, ratio * spread));
+        }
+        gains.push(gain);
+    }
+    gains
+}

@@ -1,0 +1,106 @@
+//! Words the gains that were measured on the real OUTPUT, beside those that were promised.
+
+use std::fmt;
+
+use chunkbench_model::record::Gain;
+
+use super::text::{SLOWER_BELOW, gain_text, read_cells, reads_heading, table};
+use crate::summary::factor;
+
+/// Where INPUT's times come from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum InputTimes {
+    /// INPUT was timed in the same rounds as OUTPUT.
+    #[default]
+    Measured,
+    /// INPUT is several files, so the result's times for a joined copy are used.
+    OfJoinedCopy,
+    /// INPUT's format is one that we only read, so the result's times for a copy are used.
+    OfConvertedCopy,
+}
+
+/// The outcome of timing OUTPUT against INPUT. It prints as a sentence and a table, or as nothing if
+/// no workload could be timed.
+#[derive(Clone, Debug, Default)]
+pub struct OutputTiming {
+    /// The measured gain of each workload, and last the overall gain if there are several.
+    pub gains: Vec<Gain>,
+    /// The gains that the result promised, where it did.
+    pub promised: Vec<Gain>,
+    /// How many arrays were timed.
+    pub arrays: usize,
+    /// Whether a workload on OUTPUT had to be stopped.
+    pub output_timed_out: bool,
+    /// Whether the promise was for a larger shape than OUTPUT has now.
+    pub will_grow: bool,
+    /// Where INPUT's times come from.
+    pub input_times: InputTimes,
+}
+
+impl OutputTiming {
+    fn headline(&self, overall: &Gain) -> String {
+        if self.output_timed_out {
+            "OUTPUT is too slow to time within the budget.".into()
+        } else if overall.gain < SLOWER_BELOW && !overall.at_least {
+            let slowdown = factor(overall.gain.recip());
+            format!("OUTPUT is slower than INPUT: it takes {slowdown}x as long.")
+        } else if overall.interval.is_some_and(|(low, _)| low <= 1.0) {
+            "OUTPUT is not clearly faster than INPUT.".into()
+        } else {
+            let at_least = if overall.at_least { "at least " } else { "" };
+            format!(
+                "OUTPUT is {at_least}{}x as fast as INPUT.",
+                factor(overall.gain)
+            )
+        }
+    }
+}
+
+impl fmt::Display for OutputTiming {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(overall) = self.gains.last() else {
+            return Ok(());
+        };
+        let mut rows = Vec::new();
+        for gain in &self.gains {
+            let [name, before, after] = read_cells(gain);
+            let measured = if gain.at_least {
+                gain_text(gain)
+            } else {
+                let about = if gain.estimate { "about " } else { "" };
+                format!("{about}{}x", factor(gain.gain))
+            };
+            let promised = self
+                .promised
+                .iter()
+                .find(|promised| promised.workload == gain.workload);
+            rows.push([
+                Some(name),
+                Some(before),
+                Some(after),
+                Some(measured),
+                promised.map(gain_text),
+            ]);
+        }
+        writeln!(f, "\n{}", self.headline(overall))?;
+        let reads = reads_heading(self.arrays);
+        for line in table([&reads, "INPUT", "OUTPUT", "measured", "promised"], &rows) {
+            writeln!(f, "{line}")?;
+        }
+        if self.will_grow {
+            writeln!(
+                f,
+                "\nThe promise is for the larger shape that it will grow to."
+            )?;
+        }
+        f.write_str(match self.input_times {
+            InputTimes::Measured => "",
+            InputTimes::OfJoinedCopy => {
+                "\nINPUT is several files, so its times are those that tune found for them joined.\n"
+            }
+            InputTimes::OfConvertedCopy => {
+                "\nINPUT's format cannot be timed, so its times are those that were found for a copy.\n"
+            }
+        })
+    }
+}

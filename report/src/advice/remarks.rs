@@ -1,0 +1,171 @@
+//! The sentences below the advice's tables, which say what else the user should know of the choice.
+
+use std::fmt;
+
+use chunkbench_model::codec::{Codec, CodecReader};
+use chunkbench_model::format::FormatName;
+use chunkbench_model::layout::Layout;
+use chunkbench_model::units::{count, duration, size};
+
+use crate::summary::{factor, listed};
+
+/// How a layout breaks one of the constraints on a recommendation.
+#[derive(Clone, Debug)]
+pub enum Violation {
+    /// The dataset would take this many bytes.
+    Size(u64),
+    /// The dataset would have this many files or objects.
+    Objects(u64),
+    /// Reading would take this many bytes of memory.
+    Memory(u64),
+    /// Programs would need an HDF5 plugin for this codec.
+    Plugin(Codec),
+    /// A sparse matrix would become dense.
+    Dense,
+}
+
+impl Violation {
+    /// What the layout does, as words that follow "it".
+    pub fn effect(&self) -> String {
+        match self {
+            Self::Size(bytes) => format!("takes {}", size(*bytes)),
+            Self::Objects(objects) => format!("makes {} objects", count(*objects)),
+            Self::Memory(bytes) => format!("needs {} to read", size(*bytes)),
+            Self::Plugin(codec) if codec.opens_in(CodecReader::H5py, FormatName::Hdf5) => {
+                "opens only in h5py, or with a plugin".into()
+            }
+            Self::Plugin(_) => "opens only in programs that import hdf5plugin".into(),
+            Self::Dense => "makes the sparse matrix dense, so that scripts get NumPy arrays, with \
+                            every zero in memory"
+                .into(),
+        }
+    }
+
+    /// The flag that allows the layout. A size gets a tenth to spare, since it may be an estimate.
+    pub fn flag(&self) -> String {
+        let with_margin = |bytes: u64| size(bytes.saturating_add(bytes / 10)).replace(' ', "");
+        match self {
+            Self::Size(bytes) => format!("--max-size {}", with_margin(*bytes)),
+            Self::Objects(objects) => format!("--max-objects {objects}"),
+            Self::Memory(bytes) => format!("--max-memory {}", with_margin(*bytes)),
+            Self::Plugin(codec) => format!("--codec {codec}"),
+            Self::Dense => "--encoding dense".into(),
+        }
+    }
+}
+
+/// One thing to know beside the recommendation. It prints as one or two sentences.
+#[derive(Clone, Debug)]
+pub enum Remark {
+    /// The layout changes only because the current one is not allowed.
+    ChangeIsForced,
+    /// A group of arrays could not be tuned.
+    LeftOut {
+        /// Their names.
+        arrays: Vec<String>,
+        /// The error that ended their search.
+        reason: String,
+    },
+    /// The recommended codec needs an HDF5 plugin that INPUT does not.
+    NeedsPlugin(Codec),
+    /// The recommendation makes a sparse matrix dense.
+    BecomesDense,
+    /// The recommendation goes over the default size limit, of this many bytes, for a large gain.
+    OverDefaultSize(u64),
+    /// `inspect` will warn of the recommended layout.
+    InspectWarns {
+        /// The warning.
+        reason: String,
+        /// The fastest layout without a warning, and how many times as long it took.
+        alternative: Option<(Layout, f64)>,
+        /// Whether that layout would have been preferred, had there been time to confirm it.
+        is_close: bool,
+    },
+    /// A faster layout is not recommended, because it breaks constraints.
+    HeldBack {
+        /// The layout, with its read chunks.
+        name: String,
+        /// Its gain over the recommendation.
+        gain: f64,
+        /// The constraints that it breaks.
+        violations: Vec<Violation>,
+    },
+    /// Some workloads would be much faster on a copy in another layout. Each entry has that layout,
+    /// a read in words, the seconds of one such read, and the gain.
+    SecondCopies(Vec<(Layout, String, f64, f64)>),
+    /// A sentence with the library call that reads the layout as it was timed.
+    HowToRead(String),
+    /// The library that `--emit` names cannot write the layout.
+    NoCode {
+        /// The library.
+        target: String,
+        /// Why it cannot.
+        reason: String,
+    },
+    /// There is no INPUT to rewrite, and `--emit` was not given.
+    SuggestEmit,
+}
+
+impl fmt::Display for Remark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::ChangeIsForced => f.write_str(
+                "The flags or the limits rule out the layout that it has now, and nothing that they \
+                 allow was clearly faster.",
+            ),
+            Self::LeftOut { arrays, reason } => {
+                write!(f, "Left as it is: {}, since {reason}.", listed(arrays.iter().cloned(), 3))
+            }
+            Self::NeedsPlugin(codec) => {
+                write!(f, "With {codec}, the file {}.", Violation::Plugin(codec.clone()).effect())
+            }
+            Self::BecomesDense => write!(f, "This {}.", Violation::Dense.effect()),
+            Self::OverDefaultSize(limit) => write!(
+                f,
+                "For so large a gain, it goes over the default size limit of {}. --max-size sets a firm one.",
+                size(*limit)
+            ),
+            Self::InspectWarns { reason, alternative, is_close } => {
+                write!(f, "`inspect` will warn that {reason}. ")?;
+                match alternative {
+                    None => f.write_str("No layout without a warning came close."),
+                    Some((layout, _)) if *is_close => write!(
+                        f,
+                        "{layout} has no warning and came close, but a larger --budget is needed to confirm it."
+                    ),
+                    Some((layout, slowdown)) => write!(
+                        f,
+                        "The best layout without a warning, {layout}, took {}x as long.",
+                        factor(*slowdown)
+                    ),
+                }
+            }
+            Self::HeldBack { name, gain, violations } => {
+                let flags: Vec<String> = violations.iter().map(Violation::flag).collect();
+                write!(
+                    f,
+                    "{name} would be {}x faster still, but it {}. To allow it, add {}.",
+                    factor(*gain),
+                    listed(violations.iter().map(Violation::effect), 5),
+                    flags.join(" ")
+                )
+            }
+            Self::SecondCopies(copies) => {
+                let mut offers = Vec::new();
+                for (layout, read, seconds, gain) in copies {
+                    offers.push(format!(
+                        "in {layout} would read {read} in about {}, {}x faster",
+                        duration(*seconds),
+                        factor(*gain)
+                    ));
+                }
+                write!(f, "No one layout is best for all reads. A second copy {}.", offers.join("; one "))
+            }
+            Self::HowToRead(sentence) => f.write_str(sentence),
+            Self::NoCode { target, reason } => write!(f, "There is no {target} code for it: {reason}."),
+            Self::SuggestEmit => f.write_str(
+                "--emit anndata, xarray, h5py or zarr prints the call that creates an array in this layout.",
+            ),
+        }
+    }
+}

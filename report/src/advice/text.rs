@@ -1,0 +1,56 @@
+//! The cells and tables that the advice and the measured gains have in common.
+
+use chunkbench_model::record::Gain;
+use chunkbench_model::units::duration;
+
+use crate::export::{Style, columns};
+use crate::summary::factor;
+
+/// A measured gain below this is called a slowdown.
+pub(super) const SLOWER_BELOW: f64 = 0.95;
+
+/// A table of left-aligned columns as indented lines, after an empty line.
+pub(super) fn table<const N: usize>(heads: [&str; N], rows: &[[Option<String>; N]]) -> Vec<String> {
+    let text = columns(heads, N, rows, Style::default());
+    let mut lines = vec![String::new()];
+    lines.extend(
+        text.lines()
+            .filter(|line| !line.is_empty())
+            .map(str::to_owned),
+    );
+    lines
+}
+
+/// A gain with its interval, such as `41.0x (34.2 to 49.1)` or `at least 41.0x`.
+pub(super) fn gain_text(gain: &Gain) -> String {
+    let value = factor(gain.gain);
+    match gain.interval {
+        Some((low, high)) => format!("{value}x ({} to {})", factor(low), factor(high)),
+        None if gain.at_least => format!("at least {value}x"),
+        None => format!("{value}x"),
+    }
+}
+
+/// The heading of the first column. The times in a row add up over the arrays that were timed.
+pub(super) fn reads_heading(arrays: usize) -> String {
+    if arrays > 1 {
+        format!("each read, of {arrays} arrays in turn")
+    } else {
+        "each read".into()
+    }
+}
+
+/// The first three cells of a workload's row: its name, and the time of one read before and after.
+/// The overall gain has no read in words, and no times.
+pub(super) fn read_cells(gain: &Gain) -> [String; 3] {
+    if gain.words.is_empty() {
+        return [gain.workload.clone(), String::new(), String::new()];
+    }
+    let reads = gain.reads.max(1) as f64;
+    let over = if gain.at_least { "over " } else { "" };
+    [
+        format!("{} ({})", gain.words, gain.workload),
+        format!("{over}{}", duration(gain.old_s / reads)),
+        duration(gain.new_s / reads),
+    ]
+}
