@@ -1,4 +1,5 @@
-//! The part of a result that says what `tune` recommends, and what it promises for that.
+//! The part of a result that holds `tune`'s advice: the recommended layouts, and the gains that it
+//! predicts or measured. A gain is the time before divided by the time after.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,61 +9,62 @@ use crate::saved_layout::SavedLayout;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Advice {
-    /// The answer, a sentence or a row at a time.
+    /// The advice in words. Each item is a sentence, or a row of a table.
     pub summary: Vec<String>,
     /// The library that `code` is for.
     pub target: String,
     /// Code that writes the recommended layout.
     pub code: String,
-    /// The `apply` command that writes it. It is empty if code was asked for, or there is nothing to rewrite.
+    /// The `apply` command that writes the recommended layout. It is empty if code was asked for,
+    /// or there is nothing to rewrite.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub command: String,
     /// The arrays that the advice is about.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub arrays: Vec<AdvisedArray>,
-    /// What is promised: for each workload, and last for all together if there are several.
+    /// The predicted gain of each workload. If there are several, their overall gain comes last.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gains: Vec<Gain>,
-    /// How the times behind those gains were estimated, where they were not measured whole.
+    /// How the times behind those gains were extrapolated, where they were not measured whole.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub estimates: Vec<Estimate>,
-    /// Whether it is for a larger shape than INPUT has now.
+    /// Whether the advice is for a larger shape than INPUT has now.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub will_grow: bool,
-    /// What is predicted of the whole program, if the workloads came from a recording.
+    /// The predicted gain of the whole program, if the workloads came from a recording.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub program: Option<ProgramGain>,
-    /// What `tune --apply` then measured on the real OUTPUT.
+    /// The gains that `tune --apply` then measured on the real OUTPUT.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub measured: Option<Measured>,
 }
 
-/// The gains of OUTPUT over INPUT.
+/// The measured gains of OUTPUT over INPUT.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Measured {
-    /// For the workloads, as in [`Advice::gains`].
+    /// The gain of each workload, as in [`Advice::gains`].
     pub gains: Vec<Gain>,
-    /// For the whole program, if it was run on both.
+    /// The gain of the whole program, if it was run on both.
     pub program: Option<f64>,
 }
 
-/// How much faster a recorded program gets.
+/// How much faster a recorded program is predicted to get.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ProgramGain {
-    /// What its recorded run took.
+    /// The time of the recorded run.
     pub seconds: f64,
-    /// How much of that went into reading the dataset.
+    /// How much of that time went into reading the dataset.
     pub reading_s: f64,
-    /// `seconds` over the predicted time.
+    /// `seconds` divided by the predicted time.
     pub gain: f64,
-    /// Where a measurement of that should lie.
+    /// The lowest and the highest gain that a measurement should show.
     pub interval: (f64, f64),
 }
 
 impl Advice {
-    /// What to show of it: the command, or else the code. It comes with the name of its language.
+    /// The language and the text of the code block to show: the `apply` command, or else the code.
     pub fn next_step(&self) -> (&'static str, String) {
         match (self.command.as_str(), self.target.as_str()) {
             ("", "h5repack") => ("sh", self.code.clone()),
@@ -72,7 +74,8 @@ impl Advice {
     }
 }
 
-/// A result may come from anyone, and its command gets pasted. So it is shown as one `chunkbench apply`, or not at all.
+/// Makes a command from a result safe to paste into a shell, since a result may come from anyone.
+/// Returns one `chunkbench apply` with quoted arguments, or an empty text for anything else.
 fn only_apply(command: &str) -> String {
     let Some(arguments) = command.strip_prefix("chunkbench apply ") else {
         return String::new();
@@ -97,11 +100,11 @@ fn only_apply(command: &str) -> String {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct AdvisedArray {
-    /// Its path in INPUT.
+    /// The array's path in INPUT.
     pub array: String,
-    /// Its recommended layout.
+    /// The recommended layout.
     pub layout: SavedLayout,
-    /// Whether that is the one that it has.
+    /// Whether the array already has that layout.
     pub kept: bool,
 }
 
@@ -109,30 +112,32 @@ pub struct AdvisedArray {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Gain {
-    /// The workload, or `overall` for all together: their weighted geometric mean, or for a recorded program their sum.
+    /// The workload, or `overall` for all together. The overall gain is their weighted geometric
+    /// mean, or for a recorded program the gain of their summed times.
     pub workload: String,
-    /// One of its reads in words, and how many of those it makes.
+    /// One of the workload's reads, in words.
     pub words: String,
-    /// See `words`.
+    /// How many such reads the workload makes.
     pub reads: u64,
-    /// The whole workload's seconds before.
+    /// The whole workload's seconds on the old layout.
     pub old_s: f64,
-    /// The same after.
+    /// The whole workload's seconds on the new layout.
     pub new_s: f64,
-    /// `old_s` over `new_s`.
+    /// `old_s` divided by `new_s`.
     pub gain: f64,
-    /// Where another measurement of it should lie. There is none for a lower bound.
+    /// The lowest and the highest gain that another measurement should show. It is `None` if the
+    /// gain is only a lower bound.
     pub interval: Option<(f64, f64)>,
     /// Whether the old layout was stopped after `old_s`, so that the gain is a lower bound.
     pub at_least: bool,
-    /// Whether a time behind it is an estimate.
+    /// Whether either time is an estimate.
     pub estimate: bool,
     /// The seconds that a recorded program spent on such reads.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub program_s: Option<f64>,
 }
 
-/// How one case's time was estimated.
+/// How one case's time was extrapolated from timings of parts of its workload.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Estimate {
@@ -146,8 +151,8 @@ pub struct Estimate {
     pub written_whole: bool,
     /// Each part that was timed: its share of the workload, and its median seconds.
     pub parts: Vec<(f64, f64)>,
-    /// The seconds that follow for the whole workload.
+    /// The extrapolated seconds of the whole workload.
     pub seconds: f64,
-    /// The error of that step, as a share.
+    /// The relative error of the extrapolation.
     pub error: f64,
 }

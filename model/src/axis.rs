@@ -1,4 +1,6 @@
-//! The axes of a grid, so that ranking, filtering and comparing can treat them alike.
+//! The axes of a grid of cases: the settings in which cases differ, such as the codec or the
+//! reader. Ranking, filtering and comparing use them to treat all settings alike. They are not the
+//! axes of an array.
 
 use std::borrow::Cow;
 use std::str::FromStr;
@@ -7,7 +9,7 @@ use crate::record::Case;
 use crate::units::squeeze;
 use crate::{Error, Result};
 
-/// One way in which cases differ. Each is named after its flag.
+/// One setting in which cases differ. Each is named after its flag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[expect(
     missing_docs,
@@ -34,6 +36,7 @@ pub enum Axis {
 }
 
 impl Axis {
+    /// Each axis with its name, in the order of the variants.
     const NAMED: [(Self, &'static str); 17] = [
         (Self::Format, "format"),
         (Self::Encoding, "encoding"),
@@ -54,17 +57,17 @@ impl Axis {
         (Self::Workload, "workload"),
     ];
 
-    /// Every axis: those of the layout first.
+    /// Every axis, with those of the layout first.
     pub fn all() -> impl Iterator<Item = Self> + Clone {
         Self::NAMED.into_iter().map(|(axis, _)| axis)
     }
 
-    /// Its name, as `--base` takes it.
+    /// The axis's name, as `--base` takes it.
     pub fn name(self) -> &'static str {
         Self::NAMED[self as usize].1
     }
 
-    /// Whether it says how the array is stored.
+    /// Whether the axis is a part of the layout, which says how the array is stored.
     pub fn is_layout(self) -> bool {
         self <= Self::Hdf5Page
     }
@@ -108,6 +111,7 @@ impl FromStr for Axis {
 
     fn from_str(text: &str) -> Result<Self> {
         let name = squeeze(text).replace('_', "-");
+        // The Dask chunk grid script has its own names for some flags.
         let name = match name.trim_start_matches('-') {
             "on-disk-chunks" => "chunks",
             "zarr-shards" => "shards",
@@ -120,8 +124,9 @@ impl FromStr for Axis {
     }
 }
 
-/// A baseline: the cases that have one value on one axis.
+/// The baseline that `--base AXIS=VALUE` names: the cases that have that value on that axis.
 #[derive(Clone, Debug, PartialEq, Eq)]
+// RENAME: Baseline
 pub struct Base {
     /// The axis.
     pub axis: Axis,
@@ -130,7 +135,8 @@ pub struct Base {
 }
 
 impl Base {
-    /// Whether a case belongs to the baseline. A codec matches without its level too.
+    /// Whether a case belongs to the baseline. A codec that is given without a level matches any
+    /// level.
     pub fn holds(&self, case: &Case) -> bool {
         let plain = |text: &str| squeeze(text).replace(',', "x").replace("full", "-1");
         let value = self.axis.of(case);
@@ -145,21 +151,20 @@ impl Base {
         }
     }
 
-    /// Fails, listing the values that there are, unless one of the cases belongs to the baseline.
+    /// Fails unless one of the cases belongs to the baseline. The error lists the values that they
+    /// have.
     pub fn check<'a>(&self, cases: impl IntoIterator<Item = &'a Case> + Clone) -> Result<()> {
         if cases.clone().into_iter().any(|case| self.holds(case)) {
             return Ok(());
         }
-        let (name, values) = (self.axis.name(), self.axis.values(cases));
-        Err(
-            Error::invalid(format!("no case has the baseline {self}")).with_fix(
-                if values.is_empty() {
-                    format!("no case has a value for {name}: choose another axis")
-                } else {
-                    format!("the values of {name} are {}", values.join(", "))
-                },
-            ),
-        )
+        let name = self.axis.name();
+        let values = self.axis.values(cases);
+        let fix = if values.is_empty() {
+            format!("no case has a value for {name}: choose another axis")
+        } else {
+            format!("the values of {name} are {}", values.join(", "))
+        };
+        Err(Error::invalid(format!("no case has the baseline {self}")).with_fix(fix))
     }
 }
 

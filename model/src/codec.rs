@@ -1,6 +1,7 @@
 //! A codec: the chain of stages that turns a chunk's values into its stored bytes.
 //!
-//! This file names the stages, and knows which libraries can undo them. `chunkbench_storage::codec` runs them.
+//! This file names the stages, and knows which libraries can undo them. `chunkbench_storage::codec`
+//! runs them.
 
 use std::fmt;
 
@@ -10,7 +11,7 @@ use crate::enum_of_words;
 use crate::format::FormatName;
 
 enum_of_words! {
-    /// Four bytes after a chunk that show whether it is damaged.
+    /// The kind of checksum: four bytes after a chunk that show whether it is damaged.
     pub Checksum, "checksum" {
         Crc32c = "crc32c",
         Fletcher32 = "fletcher32",
@@ -30,7 +31,8 @@ enum_of_words! {
 }
 
 enum_of_words! {
-    /// How Blosc reorders values before it compresses them. They are in the order of Blosc's own codes.
+    /// How Blosc reorders values before it compresses them. They are in the order of Blosc's own
+    /// codes.
     pub BloscShuffle, "shuffle" {
         None = "noshuffle",
         Bytes = "shuffle",
@@ -55,7 +57,8 @@ pub enum CodecStage {
     Lzf,
     /// LZ4, as HDF5's plugin frames it.
     Lz4,
-    /// Blosc with its settings. They are left out where it is one of several stages.
+    /// Blosc, with its compressor and shuffle. They are left out where Blosc is one of several
+    /// stages.
     Blosc(Option<(BloscCompressor, BloscShuffle)>),
     /// Blosc2, which we only read.
     Blosc2,
@@ -114,7 +117,8 @@ impl fmt::Display for CodecStage {
     }
 }
 
-/// A library that cannot open every codec. zarr-python, and h5py with hdf5plugin, open all that we write.
+/// A library that cannot open every codec. zarr-python, and h5py with hdf5plugin, open all that we
+/// write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CodecReader {
     /// libhdf5 with no plugin, as netCDF and most programs outside Python use it.
@@ -127,7 +131,8 @@ pub enum CodecReader {
     Zarrs,
 }
 
-/// The stages that a chunk passes through, in the order of the fields. The default is no codec at all.
+/// The stages that a chunk passes through, in the order of the fields. The default is no codec at
+/// all.
 ///
 /// It prints as `--codec` spells it, such as `shuffle+gzip:4+fletcher32`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -139,7 +144,8 @@ pub struct Codec {
     pub stages: Vec<CodecStage>,
     /// The compressor's level, if it has levels and is the only one of `stages`.
     pub level: Option<i32>,
-    /// A checksum to write. INPUT's own checksum is left out here, since `apply` keeps it in any case.
+    /// A checksum to write. INPUT's own checksum is left out here, since `apply` keeps it in any
+    /// case.
     pub checksum: Option<Checksum>,
 }
 
@@ -167,7 +173,7 @@ impl Codec {
         }
     }
 
-    /// Whether a library is free of known trouble with this codec in this format.
+    /// Whether a library can open this codec in this format, as far as we know.
     pub fn opens_in(&self, reader: CodecReader, format: FormatName) -> bool {
         use CodecStage::{
             Bitshuffle, Blosc, Blosc2, Bzip2, Lz4, Lzf, ScaleOffset, Szip, Zfp, Zstd,
@@ -196,7 +202,8 @@ impl Codec {
     }
 }
 
-/// Reads what a codec prints. Any names will do, since INPUT's codec need not be one that we know.
+/// Parses a codec as it prints. Any stage names are accepted, since INPUT's codec need not be one
+/// that we know.
 impl From<String> for Codec {
     fn from(text: String) -> Self {
         let mut codec = Self::default();

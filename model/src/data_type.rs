@@ -1,4 +1,7 @@
 //! Every type that an array or an attribute can have, and values of those types in memory.
+//!
+//! A type is packed if all its values have the same size, so that they can lie side by side in one
+//! buffer. [`Dtype`] is the subset that workloads can compute on: integers and floats.
 
 use crate::dtype::Dtype;
 use crate::shape::{Dims, volume};
@@ -13,7 +16,7 @@ pub enum ByteOrder {
     Big,
 }
 
-/// How text is spelled in bytes.
+/// How a text is encoded in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Charset {
     /// ASCII, or bytes with no stated meaning, as in NumPy's `S`.
@@ -31,7 +34,7 @@ pub enum DataType {
     Number(Dtype, ByteOrder),
     /// One byte that is 0 or 1.
     Bool,
-    /// A real and an imaginary part of this type.
+    /// A complex number, whose real and imaginary parts each have this type.
     Complex(Dtype, ByteOrder),
     /// Text of any length.
     Text(Charset),
@@ -41,7 +44,7 @@ pub enum DataType {
     Time(String, ByteOrder),
     /// An integer whose values have names.
     Enum(Dtype, ByteOrder, Vec<(String, i128)>),
-    /// Named fields.
+    /// A record of named fields.
     Compound(Vec<(String, DataType)>),
     /// A small array of a fixed shape.
     Array(Box<DataType>, Dims),
@@ -51,7 +54,7 @@ pub enum DataType {
     Reference,
     /// A reference to a part of an array of the same dataset.
     RegionReference,
-    /// This many bytes that we carry without knowing their meaning, and the type's name.
+    /// Bytes that we copy without knowing their meaning: how many there are, and the type's name.
     Opaque(u64, String),
     /// A type whose values we cannot read, by its name.
     Unknown(String),
@@ -64,7 +67,7 @@ impl From<Dtype> for DataType {
 }
 
 impl DataType {
-    /// The type, if it is an integer or a float.
+    /// The type of the numbers, if this is an integer or a float.
     pub fn number(&self) -> Option<Dtype> {
         if let Self::Number(dtype, _) = self {
             Some(*dtype)
@@ -92,23 +95,27 @@ impl DataType {
     }
 }
 
-/// The values of a box, in C order.
+/// The values of a box (a rectangular part) of an array, in C order.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Values {
-    /// For a type with a [`DataType::packed_size`]: little-endian, with no padding between fields.
+    /// The bytes of all values, for a type with a [`DataType::packed_size`]. They are
+    /// little-endian, with no padding between fields.
     Packed(Vec<u8>),
-    /// For any other type.
+    /// One [`Value`] for each value, for any other type.
     Each(Vec<Value>),
 }
 
-/// One value.
+/// One value of any type.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Value {
-    /// A value of a type with a packed size, the packed items of a list of such values, or the bytes of a text.
+    /// A value of a type with a packed size, the packed items of a list of such values, or the
+    /// bytes of a text.
     Bytes(Vec<u8>),
-    /// The items of any other list or of a small array, or the fields of a compound, if it has no packed size.
+    /// The items of any other list or of a small array, or the fields of a compound, if it has no
+    /// packed size.
     Items(Vec<Value>),
-    /// The path of the node that a reference points to, and for a region its selection as HDF5 encodes it.
+    /// The path of the node that a reference points to, and for a region its selection as HDF5
+    /// encodes it.
     Reference(String, Option<Vec<u8>>),
     /// A reference to nothing, or a text that was never set.
     Null,

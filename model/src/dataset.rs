@@ -1,4 +1,5 @@
-//! A dataset: a file or a store, as a tree of groups, arrays and attributes.
+//! The metadata of a dataset (an HDF5 file or a Zarr store), in a form that is the same for all
+//! formats: a tree of groups and arrays with their attributes.
 //!
 //! Paths have no leading `/`, and the root's is empty.
 
@@ -8,12 +9,12 @@ use crate::layout::Layout;
 use crate::shape::Dims;
 use crate::shared::{Interner, Shared};
 
-/// All that a dataset holds but the values of its arrays.
+/// All that a dataset holds, except the values of its arrays.
 #[derive(Clone, Debug, PartialEq)]
 pub struct DatasetMeta {
-    /// Its format.
+    /// The dataset's format.
     pub format: FormatName,
-    /// Each node after its group, and the members of a group in the order in which they were made.
+    /// Every node. Each comes after its group, and the members of a group are in creation order.
     pub nodes: Vec<Node>,
     /// The bytes before the start of an HDF5 file, where MATLAB and MuData keep a signature.
     pub user_block: Vec<u8>,
@@ -26,20 +27,20 @@ pub struct DatasetMeta {
 /// A file that lies in a Zarr store and is no part of Zarr, such as `OME/METADATA.ome.xml`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct OtherFile {
-    /// Its path from the root of the store.
+    /// The file's path from the root of the store.
     pub path: String,
-    /// Its size.
+    /// The file's size.
     pub bytes: u64,
 }
 
-/// What is at one path.
+/// One group, array, link or named type of a dataset.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
-    /// Its path.
+    /// The node's path.
     pub path: String,
-    /// Its attributes, in the order in which they were made. A link has none.
+    /// The node's attributes, in creation order. A link has none.
     pub attributes: Vec<Attribute>,
-    /// What it is.
+    /// The kind of node, with the details of that kind.
     pub kind: NodeKind,
 }
 
@@ -48,7 +49,8 @@ pub struct Node {
 pub enum NodeKind {
     /// A group. A sparse matrix is one too, with three arrays in it.
     Group,
-    /// A dense array, or a single value. Arrays that are alike, and copies of a dataset, share their metadata.
+    /// A dense array, or a single value. Arrays that are alike, and copies of a dataset, share
+    /// their metadata.
     Array(Shared<ArrayMeta>),
     /// Another name for a node.
     Link(Link),
@@ -59,59 +61,62 @@ pub enum NodeKind {
 /// Where a link leads.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Link {
-    /// To the very node that comes earlier in the dataset, at this path.
+    /// A second name for a node. It holds that node's first path, which comes earlier in the
+    /// dataset.
     Hard(String),
-    /// To whatever is at this path, which is spelled as in the file and may be relative.
+    /// A link to whatever is at this path, which is spelled as in the file and may be relative.
     Soft(String),
-    /// Into another file: its name, and a path in it.
+    /// A link into another file: the file's name, and a path in it.
     External(String, String),
 }
 
 /// A dense array, as its metadata describes it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ArrayMeta {
-    /// Its lengths. A single value has none.
+    /// The length of each axis. A single value has no axes.
     pub shape: Dims,
     /// The length to which each axis of an HDF5 array may grow, or `u64::MAX` if it is unlimited.
-    /// It is `None` if no axis can grow, and in Zarr, where every axis can. See also [`ArrayMeta::is_null`].
+    /// It is `None` if no axis can grow, and in Zarr, where every axis can. See also
+    /// [`ArrayMeta::is_null`].
     pub max_shape: Option<Dims>,
     /// The name of each axis, which may be empty. There are none if no axis has a name.
     pub axes: Vec<String>,
     /// The type of its values.
     pub data_type: DataType,
-    /// What a value that was never written reads as, if the array says so.
+    /// The fill value, which unwritten values read as, if the array has one.
     pub fill: Option<Value>,
-    /// How it is stored.
+    /// How the array is stored.
     pub layout: Layout,
 }
 
 /// A named value on a node.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Attribute {
-    /// Its name.
+    /// The attribute's name.
     pub name: String,
-    /// Its value.
+    /// The attribute's value.
     pub value: AttributeValue,
 }
 
 /// An attribute's value, as its format has it.
 #[derive(Clone, Debug, PartialEq)]
 pub enum AttributeValue {
-    /// Zarr's. See [`crate::json`] for numbers that are not finite.
+    /// A Zarr attribute. See [`crate::json`] for numbers that are not finite.
     Json(serde_json::Value),
-    /// HDF5's.
+    /// An HDF5 attribute, which is a small array with a type.
     Typed {
         /// The type of its values.
         data_type: DataType,
-        /// Its lengths: none for a single value, and `None` for an attribute that holds no value at all.
+        /// The length of each axis. A single value has no axes, and an attribute that holds no
+        /// value at all has `None`.
         shape: Option<Dims>,
-        /// Its values.
+        /// The attribute's values.
         values: Values,
     },
 }
 
 impl DatasetMeta {
-    /// The node at a path. It searches them all, so index them for many look-ups.
+    /// The node at a path. This searches all nodes, so build a map for many lookups.
     pub fn node(&self, path: &str) -> Option<&Node> {
         self.nodes.iter().find(|node| node.path == path)
     }
@@ -125,15 +130,15 @@ impl DatasetMeta {
 }
 
 impl ArrayMeta {
-    /// Whether it is an HDF5 array with no shape and no value, which is `h5py.Empty`. Such an array
-    /// has `[0]` as both its `shape` and its `max_shape`, as no other has.
+    /// Whether this is an HDF5 array with no shape and no value, which is `h5py.Empty`. Such an
+    /// array has `[0]` as both its `shape` and its `max_shape`, which no other array has.
     pub fn is_null(&self) -> bool {
         self.shape[..] == [0] && self.max_shape.as_ref() == Some(&self.shape)
     }
 }
 
 impl Node {
-    /// The array, if it is one.
+    /// The node's metadata as an array, if it is one.
     pub fn array(&self) -> Option<&ArrayMeta> {
         if let NodeKind::Array(array) = &self.kind {
             Some(array)
@@ -142,7 +147,7 @@ impl Node {
         }
     }
 
-    /// The same, for keeping without a copy.
+    /// Like [`Node::array`], but the result can be cloned without copying the metadata.
     pub fn shared_array(&self) -> Option<&Shared<ArrayMeta>> {
         if let NodeKind::Array(array) = &self.kind {
             Some(array)
@@ -151,7 +156,8 @@ impl Node {
         }
     }
 
-    /// Makes an array share its metadata with the earlier arrays that are alike.
+    /// If the node is an array, makes it share its metadata with any earlier array that has the
+    /// same.
     pub fn intern(&mut self, earlier: &mut Interner<ArrayMeta>) {
         if let NodeKind::Array(array) = &mut self.kind {
             earlier.intern(array);

@@ -1,4 +1,5 @@
-//! The types of values. In memory they are always little-endian bytes, with no alignment.
+//! The types of numbers that workloads compute on. In memory, numbers are always little-endian
+//! bytes, with no alignment.
 
 use std::fmt;
 use std::str::FromStr;
@@ -46,10 +47,10 @@ const TYPES: [(Dtype, &str, char, usize); 11] = [
 impl Dtype {
     /// The type with NumPy's kind letter (`i`, `u` or `f`) and this size.
     pub fn new(kind: char, size: usize) -> Option<Self> {
-        TYPES
+        let found = TYPES
             .iter()
-            .find(|entry| (entry.2, entry.3) == (kind, size))
-            .map(|entry| entry.0)
+            .find(|&&(_, _, its_kind, its_size)| its_kind == kind && its_size == size);
+        found.map(|&(dtype, ..)| dtype)
     }
 
     /// NumPy's kind letter.
@@ -67,12 +68,12 @@ impl Dtype {
         values.saturating_mul(self.size() as u64)
     }
 
-    /// Reads one value.
+    /// Reads the value at the start of `bytes`.
     pub fn get(self, bytes: &[u8]) -> f64 {
         with_type!(self, T => T::load(bytes).to_f64())
     }
 
-    /// Writes one value, rounded and clamped to the type.
+    /// Writes a value to the start of `bytes`, rounded and clamped to the type.
     pub fn set(self, value: f64, bytes: &mut [u8]) {
         with_type!(self, T => T::from_f64(value).store(bytes));
     }
@@ -83,6 +84,7 @@ impl FromStr for Dtype {
 
     fn from_str(text: &str) -> Result<Self> {
         let name = squeeze(text);
+        // NumPy's short names, such as `<f4`, may start with a byte order.
         let short = name.trim_start_matches(['<', '|', '=']);
         let found = TYPES
             .iter()
@@ -99,39 +101,47 @@ impl fmt::Display for Dtype {
     }
 }
 
-/// A Rust type that stands for a [`Dtype`].
-#[expect(
-    missing_docs,
-    reason = "each method is a conversion that its name spells out"
-)]
+/// The Rust type of a [`Dtype`], for writing loops that are generic over it. [`with_type`] chooses
+/// the type at run time.
 pub trait Element: Copy + Send + Sync + 'static {
+    /// The bytes of one value.
     const SIZE: usize;
     /// One value's bytes, as an array, which lets loops over them vectorise.
     type Raw: Copy + Send + Sync;
 
+    /// Views a buffer as the bytes of its values.
     fn raw(bytes: &[u8]) -> &[Self::Raw];
+    /// Like [`Element::raw`], for changing the values.
     fn raw_mut(bytes: &mut [u8]) -> &mut [Self::Raw];
+    /// The value that little-endian bytes stand for.
     fn from_raw(raw: Self::Raw) -> Self;
+    /// The value's little-endian bytes.
     fn to_raw(self) -> Self::Raw;
+    /// The value as a float.
     fn to_f64(self) -> f64;
+    /// The value that is nearest to a float.
     fn from_f64(value: f64) -> Self;
 
+    /// The float that little-endian bytes stand for.
     #[inline]
     fn widen(raw: Self::Raw) -> f64 {
         Self::from_raw(raw).to_f64()
     }
 
+    /// Reads the value at the start of `bytes`.
     #[inline]
     fn load(bytes: &[u8]) -> Self {
         Self::from_raw(Self::raw(bytes)[0])
     }
 
+    /// Writes the value to the start of `bytes`.
     #[inline]
     fn store(self, bytes: &mut [u8]) {
         Self::raw_mut(bytes)[0] = self.to_raw();
     }
 }
 
+/// Implements [`Element`] for some types, given the expressions for `to_f64` and `from_f64`.
 macro_rules! element {
     ($($type:ty),+ => |$value:ident| $to:expr, $from:expr) => {$(
         #[allow(clippy::cast_lossless, reason = "one expression serves types of every width")]

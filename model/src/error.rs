@@ -27,7 +27,9 @@ pub struct Error {
     kind: ErrorKind,
     cause: String,
     fix: Option<String>,
+    /// See [`Error::is_denied`].
     denied: bool,
+    /// See [`Error::exceeds_memory`].
     exceeds_memory: bool,
 }
 
@@ -44,13 +46,13 @@ impl Error {
         }
     }
 
-    /// A wrong setting, file or value.
+    /// An error for a wrong setting, file or value.
     #[doc(hidden)]
     pub fn invalid(cause: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Invalid, cause)
     }
 
-    /// Says what to do about it.
+    /// Sets the fix, which tells the user what to do about the error.
     #[doc(hidden)]
     #[must_use]
     pub fn with_fix(mut self, fix: impl fmt::Display) -> Self {
@@ -58,7 +60,7 @@ impl Error {
         self
     }
 
-    /// Names the thing in which it happened.
+    /// Puts the thing in which the error happened before its cause, as in `THING: CAUSE`.
     #[doc(hidden)]
     #[must_use]
     pub fn within(mut self, thing: impl fmt::Display) -> Self {
@@ -66,7 +68,7 @@ impl Error {
         self
     }
 
-    /// Marks it as a store's refusal for lack of a permission.
+    /// Marks the error as a store's refusal for lack of a permission.
     #[doc(hidden)]
     #[must_use]
     pub fn denied(mut self) -> Self {
@@ -74,13 +76,14 @@ impl Error {
         self
     }
 
-    /// Whether a store refused for lack of a permission, as a public bucket may refuse to be listed.
+    /// Whether a store refused for lack of a permission, as a public bucket may refuse to be
+    /// listed.
     #[doc(hidden)]
     pub fn is_denied(&self) -> bool {
         self.denied
     }
 
-    /// Marks it as a read that would not fit in the memory that it was given.
+    /// Marks the error as that of a read which would not fit in the memory that it was given.
     #[doc(hidden)]
     #[must_use]
     pub fn exceeding_memory(mut self) -> Self {
@@ -88,7 +91,8 @@ impl Error {
         self
     }
 
-    /// Whether a read would not fit in its memory, so that a smaller one may.
+    /// Whether a read failed because it would not fit in its memory, so that a smaller one may
+    /// succeed.
     #[doc(hidden)]
     pub fn exceeds_memory(&self) -> bool {
         self.exceeds_memory
@@ -109,7 +113,7 @@ impl Error {
         self.fix.as_deref()
     }
 
-    /// Cause and fix on one line, for a table cell.
+    /// The cause and the fix on one line, for a table cell.
     #[doc(hidden)]
     pub fn one_line(&self) -> String {
         match &self.fix {
@@ -118,7 +122,8 @@ impl Error {
         }
     }
 
-    /// An unknown word, with the nearest valid one or else all of them as the fix.
+    /// The error for a word that is not among the `valid` ones. `what` is the kind of word. The fix
+    /// suggests the nearest valid word, and lists them all unless there are many.
     #[doc(hidden)]
     pub fn unknown(what: &str, word: &str, valid: &[&str]) -> Self {
         let lower = word.to_lowercase();
@@ -128,18 +133,22 @@ impl Error {
             .max_by(|a, b| a.0.total_cmp(&b.0))
             .filter(|(likeness, _)| *likeness > 0.8);
         let all = valid.join(", ");
-        Self::invalid(format!("unknown {what} `{word}`")).with_fix(match nearest {
+        let fix = match nearest {
             Some((_, name)) if valid.len() > 16 => format!("did you mean `{name}`?"),
             Some((_, name)) => format!("did you mean `{name}`? Choose from {all}"),
             None => format!("choose from {all}"),
-        })
+        };
+        Self::invalid(format!("unknown {what} `{word}`")).with_fix(fix)
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.cause)?;
-        self.fix.iter().try_for_each(|fix| write!(f, "\n  {fix}"))
+        if let Some(fix) = &self.fix {
+            write!(f, "\n  {fix}")?;
+        }
+        Ok(())
     }
 }
 

@@ -11,13 +11,16 @@ enum_of_words! {
     }
 }
 
-/// What a format can do. Code outside `chunkbench_storage::format` asks this, rather than which format it has.
+/// What a format can do. Code outside `chunkbench_storage::format` looks at these features, rather
+/// than at the format's name.
 #[derive(Clone, Copy, Debug, Default)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Features {
-    /// We can write it. A format that is only read has none of the features below, but for `one_file`.
+    /// We can write the format. A format that is only read has none of the features below, except
+    /// `one_file`.
     pub writable: bool,
-    /// A dataset is one file, which one process writes from start to end. Otherwise each chunk or shard is an object.
+    /// A dataset is one file, which one process writes from start to end. Otherwise each chunk or
+    /// shard is an object.
     pub one_file: bool,
     /// An array may have no chunks.
     pub contiguous: bool,
@@ -25,7 +28,8 @@ pub struct Features {
     pub shards: bool,
     /// A file may be divided into pages.
     pub pages: bool,
-    /// An array states how long each axis may become, and no chunk is longer. Otherwise every axis can grow.
+    /// An array states how long each axis may become, and no chunk is longer. Otherwise every axis
+    /// can grow.
     pub max_shape: bool,
     /// An attribute has a type and a shape, as an array has. Otherwise it is JSON.
     pub typed_attributes: bool,
@@ -55,13 +59,14 @@ impl FormatName {
                 links: true,
             };
         }
+        // Any other format is one that we only read.
         Features {
             one_file: true,
             ..Features::default()
         }
     }
 
-    /// Whether it is Zarr, in either version.
+    /// Whether the format is Zarr, in either version.
     pub fn is_zarr(self) -> bool {
         matches!(self, Self::Zarr2 | Self::Zarr3)
     }

@@ -1,5 +1,9 @@
 //! Chunk arithmetic: which cells of a regular grid a selection touches, and which part of the
 //! selection lies in each. Read blocks, shards and chunks are all such grids.
+//!
+//! A coordinate counts along an axis of the array. A position counts among the coordinates that a
+//! selection picks: `10:20` has the coordinate 12 at position 2. A cell is given by its index along
+//! each axis of the grid, and its place is its number in C order.
 
 use std::ops::Range;
 
@@ -8,7 +12,7 @@ use smallvec::SmallVec;
 
 use crate::shape::{Dims, volume};
 
-/// The coordinates picked along one axis, in rising order. A *position* counts among them.
+/// The coordinates that a selection picks along one axis, in rising order.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Pick {
@@ -112,6 +116,7 @@ impl Pick {
     pub fn cell_count(&self, positions: Range<u64>, size: u64) -> u64 {
         match self {
             _ if positions.is_empty() => 0,
+            // With such a step, every position lies in a cell of its own.
             Self::Stride { step, .. } if *step >= size => positions.end - positions.start,
             Self::Stride { .. } => {
                 self.at(positions.end - 1) / size - self.at(positions.start) / size + 1
@@ -121,7 +126,8 @@ impl Pick {
     }
 }
 
-/// Cuts a range into pieces. `end` is given what is left, and says where its first piece ends.
+/// Cuts a range into consecutive pieces. `end` is given the rest of the range, and returns where
+/// the next piece ends.
 pub fn split(
     mut rest: Range<u64>,
     mut end: impl FnMut(&Range<u64>) -> u64,
@@ -143,7 +149,7 @@ pub fn whole(shape: &[u64]) -> Region {
     shape.iter().map(|&length| 0..length).collect()
 }
 
-/// The lengths of a box.
+/// The length of a box along each axis.
 pub fn extent(region: &[Range<u64>]) -> Dims {
     region
         .iter()
@@ -162,7 +168,8 @@ pub fn overlap(a: &[Range<u64>], b: &[Range<u64>]) -> Option<Region> {
         .collect()
 }
 
-/// The box of one cell of a grid, which may reach past the array's edge.
+/// The box of one cell in a grid whose cells have the shape `size`. It may reach past the array's
+/// edge.
 pub fn cell_region(cell: &[u64], size: &[u64]) -> Region {
     cell.iter()
         .zip(size)
@@ -179,7 +186,8 @@ pub fn grid_shape(shape: &[u64], size: &[u64]) -> Dims {
         .collect()
 }
 
-/// Which group of `inner` cells a cell lies in, and its index there: a chunk's shard and its place in that.
+/// For a grid whose cells are grouped by `inner` along each axis, as chunks are in shards: the
+/// index of a cell's group, and the cell's index within that group.
 pub fn nest(cell: &[u64], inner: &[u64]) -> (Dims, Dims) {
     cell.iter()
         .zip(inner)
@@ -187,26 +195,29 @@ pub fn nest(cell: &[u64], inner: &[u64]) -> (Dims, Dims) {
         .unzip()
 }
 
-/// The place of a cell in C order.
+/// The place of a cell in C order. `grid` has the number of cells along each axis.
 pub fn linear(cell: &[u64], grid: &[u64]) -> u64 {
     cell.iter()
         .zip(grid)
         .fold(0, |place, (index, length)| place * length + index)
 }
 
-/// The cell at a place in C order.
+/// The cell at a place in C order. This undoes [`linear`].
 pub fn unravel(mut place: u64, grid: &[u64]) -> Dims {
     let mut cell = Dims::from_elem(0, grid.len());
     for (index, length) in cell.iter_mut().zip(grid).rev() {
-        (*index, place) = (place % length, place / length);
+        *index = place % length;
+        place /= length;
     }
     cell
 }
 
-/// A chunk of at most `values` values, with about as many chunks along each axis.
+/// A chunk shape of at most `values` values, which cuts each axis of `shape` into about the same
+/// number of chunks.
 pub fn balanced(shape: &[u64], values: u64) -> Dims {
     let mut chunk = Dims::from(shape);
     while volume(&chunk) > values.max(1) {
+        // Halve the axis of which the chunk still covers the largest share.
         let least_cut = |a: &usize, b: &usize| {
             (chunk[*a] as f64 / shape[*a] as f64).total_cmp(&(chunk[*b] as f64 / shape[*b] as f64))
         };
@@ -241,7 +252,7 @@ impl Selection {
         self.0.iter().map(Pick::count).collect()
     }
 
-    /// All of its positions.
+    /// The box of all the selection's positions.
     pub fn positions(&self) -> Region {
         whole(&self.shape())
     }
@@ -257,7 +268,7 @@ impl Selection {
             .collect()
     }
 
-    /// The smallest box of coordinates around a part of the selection.
+    /// The smallest box of coordinates around `part`, which is a box of positions.
     pub fn bounds(&self, part: &[Range<u64>]) -> Region {
         self.0
             .iter()
@@ -266,7 +277,7 @@ impl Selection {
             .collect()
     }
 
-    /// The cells of a grid that a part of the selection touches.
+    /// The cells of shape `size` that `part`, a box of positions, touches.
     pub fn cells(&self, part: &[Range<u64>], size: &[u64]) -> Cells {
         let axes = self
             .0
@@ -281,7 +292,7 @@ impl Selection {
         Cells(axes.collect())
     }
 
-    /// How many cells of a grid the selection touches.
+    /// How many cells of shape `size` the selection touches.
     pub fn cell_count(&self, size: &[u64]) -> u64 {
         let counts = self
             .0
@@ -291,7 +302,8 @@ impl Selection {
         volume(&counts.collect::<Dims>())
     }
 
-    /// How many chunks are fetched when each block fetches its own.
+    /// How many chunks are fetched if the selection is read block by block. A chunk that several
+    /// blocks touch counts once for each.
     pub fn fetch_count(&self, block: &[u64], chunk: &[u64]) -> u64 {
         let counts = self
             .0
@@ -314,8 +326,8 @@ impl Selection {
 /// Along one axis: the index of each touched cell, and the positions in it.
 type AxisCells = SmallVec<[(u64, Range<u64>); 1]>;
 
-/// The cells that a selection touches, in C order. Its memory follows the sum of the axes' cell
-/// counts, not their product.
+/// The cells that a selection touches, in C order. They are stored axis by axis, so the memory
+/// grows with the sum of the axes' cell counts, and not with their product.
 #[derive(Clone, Debug)]
 pub struct Cells(SmallVec<[AxisCells; 4]>);
 
@@ -330,12 +342,11 @@ impl Cells {
         volume(&self.shape())
     }
 
-    /// One cell's index in the grid, and the positions of the selection that lie in it.
+    /// For the touched cell with this number: its index in the grid, and the positions of the
+    /// selection that lie in it.
     pub fn get(&self, mut place: u64) -> (Dims, Region) {
-        let (mut cell, mut part) = (
-            Dims::from_elem(0, self.0.len()),
-            Region::from_elem(0..0, self.0.len()),
-        );
+        let mut cell = Dims::from_elem(0, self.0.len());
+        let mut part = Region::from_elem(0..0, self.0.len());
         for (axis, cells) in self.0.iter().enumerate().rev() {
             (cell[axis], part[axis]) = cells[(place % cells.len() as u64) as usize].clone();
             place /= cells.len() as u64;

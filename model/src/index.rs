@@ -1,4 +1,5 @@
-//! NumPy-style indices, such as `100:200, :` or `[3, 9], ..., ::2`.
+//! Parses NumPy-style indices, such as `100:200, :` or `[3, 9], ..., ::2`, and turns them into the
+//! selection that they make in an array.
 
 use std::fmt;
 use std::str::FromStr;
@@ -8,26 +9,33 @@ use crate::shape::{MAX_AXES, join};
 use crate::units::squeeze;
 use crate::{Error, Result};
 
+/// One of the comma-separated parts of an index. Negative numbers count from the end of the axis.
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Term {
+    /// A single index.
     One(i64),
+    /// The start, stop and step of a slice, each of which may be left out.
     Slice([Option<i64>; 3]),
+    /// A list of indices.
     List(Vec<i64>),
+    /// `...`, which stands for all axes that the other terms leave out.
     Rest,
 }
 
-/// An index that is not yet tied to an array.
+/// A NumPy-style index that is not yet tied to an array.
 #[derive(Clone, Debug, PartialEq, Eq)]
+// RENAME: NumpyIndex
 pub struct Index(Vec<Term>);
 
 impl Term {
+    /// Parses a term, which must have no spaces.
     fn parse(text: &str) -> Option<Self> {
         let number = |text: &str| {
             text.parse::<i64>()
                 .ok()
                 .filter(|n| n.unsigned_abs() < 1 << 62)
         };
-        if text == "..." || text == "…" {
+        if text == "..." {
             return Some(Self::Rest);
         }
         if let Some(list) = text.strip_prefix('[') {
@@ -48,6 +56,7 @@ impl Term {
         (bounds[2] != Some(0)).then_some(Self::Slice(bounds))
     }
 
+    /// The coordinates that the term picks along an axis of this length. `axis` is for errors.
     fn pick(&self, axis: usize, length: u64) -> Result<Pick> {
         let n = length as i64;
         let coordinate = |index: i64| {
@@ -79,15 +88,22 @@ impl Term {
     }
 }
 
-/// What a slice picks along an axis. Its step is not 0.
+/// The coordinates that a slice picks along an axis of this length, as in Python. The step must not
+/// be 0.
 pub fn slice_pick([start, stop, step]: [Option<i64>; 3], length: u64) -> Pick {
     let n = length as i64;
     let step = step.unwrap_or(1);
-    let (low, high) = if step > 0 { (0, n) } else { (-1, n - 1) };
-    let clamp = |bound: i64| if bound < 0 { bound + n } else { bound }.clamp(low, high);
-    let (from, to) = if step > 0 { (low, high) } else { (high, low) };
-    let (start, stop) = (start.map_or(from, clamp), stop.map_or(to, clamp));
-    let len = (((stop - start) * step.signum()).max(0) as u64).div_ceil(step.unsigned_abs());
+    // Python clamps bounds to this range, in which -1 lies before the start.
+    let low = if step > 0 { 0 } else { -1 };
+    let high = low + n;
+    let clamp = |bound: i64| {
+        let from_start = if bound < 0 { bound + n } else { bound };
+        from_start.clamp(low, high)
+    };
+    let start = start.map_or(if step > 0 { low } else { high }, clamp);
+    let stop = stop.map_or(if step > 0 { high } else { low }, clamp);
+    let distance = ((stop - start) * step.signum()).max(0) as u64;
+    let len = distance.div_ceil(step.unsigned_abs());
     // A sum does not depend on the order, so a backward slice is read forward.
     let first = if step > 0 || len == 0 {
         start.max(0)
@@ -103,7 +119,7 @@ pub fn slice_pick([start, stop, step]: [Option<i64>; 3], length: u64) -> Pick {
 }
 
 impl Index {
-    /// What it picks from an array of this shape.
+    /// The selection that the index makes in an array of this shape.
     pub fn select(&self, shape: &[u64]) -> Result<Selection> {
         let given = self.0.iter().filter(|term| **term != Term::Rest).count();
         let Some(missing) = shape.len().checked_sub(given) else {
@@ -114,6 +130,7 @@ impl Index {
             ))
             .with_fix("give at most one index for each axis"));
         };
+        // The axes that have no term are taken whole: at the `...`, or else at the end.
         let gap = self
             .0
             .iter()
@@ -131,7 +148,7 @@ impl Index {
     }
 }
 
-/// Drops what surrounds an index that was pasted from code: `X[1:2, :]`.
+/// Removes the name and the brackets around an index that was pasted from code, as in `X[1:2, :]`.
 fn unwrap_subscript(text: &str) -> &str {
     let name = text.trim_start_matches(|c: char| c.is_ascii_alphabetic() || c == '_' || c == '.');
     let Some(inner) = name
@@ -140,6 +157,7 @@ fn unwrap_subscript(text: &str) -> &str {
     else {
         return text;
     };
+    // Brackets without a name are a list of indices, unless they hold a slice.
     let named = text.starts_with(|c: char| c.is_ascii_alphabetic());
     if named || (name.len() == text.len() && inner.contains(':') && !inner.contains(']')) {
         inner
@@ -148,6 +166,7 @@ fn unwrap_subscript(text: &str) -> &str {
     }
 }
 
+/// The error for a text that is no valid index. `why` completes the sentence.
 fn not_an_index(text: &str, why: &str) -> Error {
     let shown: String = text.trim().chars().take(60).collect();
     Error::invalid(format!("`{shown}` {why}"))
@@ -159,13 +178,8 @@ impl FromStr for Index {
 
     fn from_str(text: &str) -> Result<Self> {
         let index = Self::with_many_lists(text)?;
-        if index
-            .0
-            .iter()
-            .filter(|term| matches!(term, Term::List(_)))
-            .count()
-            > 1
-        {
+        let lists = index.0.iter().filter(|term| matches!(term, Term::List(_)));
+        if lists.count() > 1 {
             return Err(not_an_index(text, "has more than one list of indices"));
         }
         Ok(index)
@@ -173,7 +187,8 @@ impl FromStr for Index {
 }
 
 impl Index {
-    /// Parses an index in which each of several lists picks along its own axis. Not every reader can read that.
+    /// Parses an index that may have several lists, each of which picks along its own axis.
+    /// Recordings need this. Workloads may not have it, since not every reader can read that.
     pub(crate) fn with_many_lists(text: &str) -> Result<Self> {
         let wrong = |why: &str| not_an_index(text, why);
         let bare = squeeze(text);
@@ -182,6 +197,7 @@ impl Index {
                 "has a space between two numbers, where a comma must be",
             ));
         }
+        // Split at the commas that are outside lists.
         let mut in_list = false;
         let terms = unwrap_subscript(&bare).split_inclusive(|c| {
             in_list = (in_list || c == '[') && c != ']';
@@ -191,8 +207,8 @@ impl Index {
         let terms: Vec<Term> = terms
             .collect::<Option<_>>()
             .ok_or_else(|| wrong("is not a selection"))?;
-        let count = |test: fn(&&Term) -> bool| terms.iter().filter(test).count();
-        if terms.is_empty() || terms.len() > MAX_AXES || count(|term| **term == Term::Rest) > 1 {
+        let ellipses = terms.iter().filter(|term| **term == Term::Rest).count();
+        if terms.is_empty() || terms.len() > MAX_AXES || ellipses > 1 {
             return Err(wrong("is not a selection"));
         }
         Ok(Self(terms))

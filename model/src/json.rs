@@ -1,9 +1,10 @@
-//! Numbers that JSON lacks. Python writes a bare `NaN` or `Infinity` into Zarr's attributes, and
-//! those must stay apart from the strings with the same spelling.
+//! Represents the numbers that JSON lacks. Python writes a bare `NaN` or `Infinity` into Zarr's
+//! attributes, and those must stay distinct from the strings with the same spelling.
 
 use serde_json::{Value, json};
 
-/// An object with this key alone stands for the bare word that is its value.
+/// A JSON object with only this key stands for a bare word, such as `NaN`, which is the key's
+/// value.
 pub const BARE_WORD: &str = "\u{0}bare";
 
 /// Any float as a JSON value.

@@ -1,4 +1,7 @@
-//! A layout: how an array is stored.
+//! A layout: how an array is stored. That is its format, encoding, chunks, shards and codec.
+//!
+//! A sparse matrix is stored as three one-dimensional arrays, its parts: `data`, `indices` and
+//! `indptr`.
 
 use crate::codec::Codec;
 use crate::enum_of_words;
@@ -11,11 +14,12 @@ use crate::units::GIB;
 pub const MAX_CHUNK_BYTES: u64 = 4 * GIB - 1;
 /// The most chunks in a layout that we write, or in one shard.
 pub const MAX_CHUNKS: u64 = 20_000_000;
-/// The read block along an axis that has no chunks, as in `read_elem_lazy`.
+/// The length of a read block along an axis that has no chunks, as in AnnData's `read_elem_lazy`.
 const DEFAULT_BLOCK: u64 = 1000;
 
 enum_of_words! {
-    /// Whether an array stores all its values, or only some, by row or by column.
+    /// Whether an array stores all its values, or is a sparse matrix compressed by row or by
+    /// column.
     pub Encoding, "encoding" {
         Dense = "dense",
         Csr = "csr",
@@ -24,7 +28,7 @@ enum_of_words! {
 }
 
 impl Encoding {
-    /// The axis along which a sparse matrix is compressed.
+    /// The axis along which a sparse matrix is compressed, or `None` for a dense array.
     pub fn major(self) -> Option<usize> {
         match self {
             Self::Dense => None,
@@ -37,22 +41,23 @@ impl Encoding {
 /// How an array is stored.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Layout {
-    /// The format of its dataset.
+    /// The format of the array's dataset.
     pub format: FormatName,
     /// Dense, CSR or CSC.
     pub encoding: Encoding,
-    /// `None` is contiguous. A sparse layout has one axis: the elements of `data` and `indices`.
+    /// The shape of a chunk, or `None` if the array is contiguous. For a sparse layout it has one
+    /// axis: the number of elements of `data` and `indices`.
     pub chunks: Option<Dims>,
-    /// Zarr v3's shards, in the same terms as the chunks.
+    /// The shape of a shard in Zarr v3, in the same terms as the chunks.
     pub shards: Option<Dims>,
     /// What compresses a chunk.
     pub codec: Codec,
-    /// The page size of its HDF5 file, if that has pages.
+    /// The page size of the array's HDF5 file, if that has pages.
     pub hdf5_page: Option<u64>,
 }
 
 impl Layout {
-    /// The block that `read_elem_lazy` reads when it is given no chunks.
+    /// The shape of the blocks that AnnData's `read_elem_lazy` reads if it is given no chunks.
     pub fn default_block(&self, shape: &[u64]) -> Dims {
         let length = |axis: usize| match (self.encoding.major(), &self.chunks) {
             (Some(major), _) if major != axis => u64::MAX,
@@ -69,20 +74,20 @@ impl Layout {
     /// The layout of one of a sparse matrix's three arrays, which has `len` elements.
     #[must_use]
     pub fn of_part(&self, len: u64) -> Self {
-        // HDF5 has no chunk that is longer than its array, so none at all for an empty one.
-        let chunk = self
-            .chunks
-            .as_ref()
-            .filter(|_| len > 0 || !self.format.features().max_shape)
-            .map(|chunk| chunk[0].min(len).max(1));
-        let shard = self
-            .shards
-            .as_ref()
-            .zip(chunk)
-            .map(|(shard, chunk)| shard[0].min(len.max(1)).next_multiple_of(chunk));
-        let codec = chunk.map(|_| self.codec.clone()).unwrap_or_default();
-        let [chunks, shards] =
-            [chunk, shard].map(|length| length.map(|length| Dims::from_elem(length, 1)));
+        // HDF5 allows no chunk that is longer than its array, so an empty array has no chunks.
+        let can_have_chunks = len > 0 || !self.format.features().max_shape;
+        let mut chunks = None;
+        let mut shards = None;
+        let mut codec = Codec::default();
+        if can_have_chunks && let Some(chunk) = &self.chunks {
+            let chunk = chunk[0].min(len).max(1);
+            chunks = Some(Dims::from_elem(chunk, 1));
+            if let Some(shard) = &self.shards {
+                let shard = shard[0].min(len.max(1)).next_multiple_of(chunk);
+                shards = Some(Dims::from_elem(shard, 1));
+            }
+            codec = self.codec.clone();
+        }
         Self {
             encoding: Encoding::Dense,
             chunks,
@@ -106,7 +111,8 @@ impl Layout {
         }
     }
 
-    /// The files that we write for an array of this shape. A sparse layout stores `values` values.
+    /// How many files or objects we write for an array of this shape. `values` is the number of
+    /// values that a sparse layout stores.
     pub fn objects(&self, shape: &[u64], values: u64) -> u64 {
         let cells = |layout: &Self, shape: &[u64]| {
             layout
@@ -115,7 +121,8 @@ impl Layout {
                 .or(layout.chunks.as_ref())
                 .map_or(1, |cell| volume(&grid_shape(shape, cell)))
         };
-        // The root and each node have a metadata file, and in v2 the attributes of `X` have their own.
+        // The root and each node have a metadata file, and in v2 the attributes of `X` have their
+        // own.
         let metadata = 2 + u64::from(self.format == FormatName::Zarr2);
         match self.encoding.major() {
             _ if self.format.features().one_file => 1,

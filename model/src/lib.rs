@@ -1,10 +1,11 @@
-//! The values that every other crate shares: datasets, layouts, store addresses, workloads, cases and
-//! samples, with the arithmetic on chunks. It does no I/O, so that it also builds for WASM.
+//! The values that every other crate shares: datasets, layouts, store addresses, workloads, cases
+//! and samples, with the arithmetic on chunks. It does no I/O, so that it also builds for WASM.
 //!
 //! This crate is internal. Programs use the `chunkbench` crate, whose API is the stable one.
 
 mod advice;
 pub mod axis;
+mod axis_names;
 pub mod codec;
 pub mod data_type;
 pub mod dataset;
@@ -15,7 +16,6 @@ pub mod grid;
 pub mod index;
 pub mod json;
 pub mod layout;
-pub mod named_shape;
 pub mod random;
 pub mod record;
 pub mod recording;

@@ -1,6 +1,7 @@
 //! Seeded random numbers. A saved seed must give the same selections in every release, which no
 //! general library promises, so the generator (`SplitMix64`) is spelled out here.
 
+/// The step of `SplitMix64`: 2^64 divided by the golden ratio.
 const GOLDEN: u64 = 0x9E37_79B9_7F4A_7C15;
 
 /// The random number at `position` of the stream `seed`.
@@ -17,7 +18,7 @@ pub fn digest(text: &str) -> u64 {
     text.bytes().fold(0, |state, byte| hash(state, byte.into()))
 }
 
-/// The bits as a number from 0 up to 1.
+/// Turns random bits into a number that is at least 0 and below 1.
 #[inline]
 pub fn unit(bits: u64) -> f64 {
     (bits >> 11) as f64 / (1u64 << 53) as f64
@@ -45,7 +46,7 @@ impl Random {
         hash(self.seed, self.position)
     }
 
-    /// A number below `bound`.
+    /// The next number, which is below `bound`.
     pub fn below(&mut self, bound: u64) -> u64 {
         ((u128::from(self.bits()) * u128::from(bound)) >> 64) as u64
     }

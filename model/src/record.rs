@@ -1,7 +1,8 @@
-//! The result format. It holds raw samples only: statistics are computed when it is read.
+//! The result format: what a run saves as JSON. A run has cases, and each case has samples
+//! (timings). Only raw samples are saved. Statistics are computed when a result is read.
 //!
-//! Axis values are kept as the text that a flag takes, so that a result opens whatever codec or
-//! reader it names. A value that was not measured is `None`, never zero.
+//! The settings of a case are kept as the text that their flags take, so that a result opens
+//! whatever codec or reader it names. A value that was not measured is `None`, never zero.
 
 use std::collections::BTreeMap;
 
@@ -12,13 +13,16 @@ pub use crate::saved_layout::{LayoutText, SavedLayout};
 use crate::store_url::StoreUrl;
 use crate::workload::Params;
 
-/// The version that this release writes.
+/// The version of the result format that this release writes.
 pub const FORMAT_VERSION: u32 = 1;
-/// The way in which this release counts requests and bytes. A result that names none has the first way, which differs in three things:
-/// what fsspec read ahead while h5py opened a file counted as opening, h5py had no page buffer, and `native` fetched each chunk of a shard apart.
+/// The version of the rules by which this release counts requests and bytes.
+///
+/// A result without this number has version 1, which differs in three things: fsspec's read-ahead
+/// while h5py opened a file counted as opening, h5py had no page buffer, and `native` fetched each
+/// chunk of a shard with its own request.
 pub const COUNTING: u32 = 2;
-/// How the reason of a case begins if its Python environment could not be built. Nothing else in a
-/// result says so, which makes these words a part of the format.
+/// The words with which a case's `reason` begins if its Python environment could not be built.
+/// Nothing else in a result says so, which makes these words a part of the format.
 pub const UNBUILT_ENVIRONMENT: &str = "cannot build the environment";
 
 /// Defines an enum that is saved, shown and parsed by one name per variant.
@@ -29,7 +33,7 @@ macro_rules! named {
         pub enum $name { $($(#[$doc])* #[serde(rename = $text)] $variant,)+ }
 
         impl $name {
-            /// Its name in a result.
+            /// The value's name in a result.
             pub fn name(self) -> &'static str {
                 match self { $(Self::$variant => $text,)+ }
             }
@@ -45,25 +49,25 @@ macro_rules! named {
 named! {
     /// How far a run got.
     State {
-        /// It was still measuring when this was saved.
+        /// The run was still measuring when the result was saved.
         Running = "running",
-        /// It measured all that it planned to.
+        /// The run measured all that it planned to.
         #[default]
         Complete = "complete",
-        /// The user stopped it.
+        /// The user stopped the run.
         Interrupted = "interrupted",
     }
 }
 
 named! {
-    /// Whether a case has numbers.
+    /// Whether a case was measured successfully.
     Status {
-        /// Every answer was right.
+        /// The case was measured, and every answer was right.
         #[default]
         Ok = "ok",
-        /// The combination cannot work.
+        /// The case's combination of settings cannot work.
         Skipped = "skipped",
-        /// It went wrong. Its samples are kept, and never ranked.
+        /// The case went wrong. Its samples are kept, but never ranked.
         Failed = "failed",
     }
 }
@@ -80,14 +84,15 @@ named! {
 }
 
 named! {
-    /// What a case's numbers rest on.
+    /// How much of the real work a case's numbers were measured on.
     Basis {
         /// The whole workload on the whole array.
         #[default]
         Measured = "measured",
         /// The whole workload on a part of the array.
         Sampled = "sampled",
-        /// An estimate: not all chunks were written, or the times of parts of the workload were extended to the whole.
+        /// An estimate: not all chunks were written, or the times of parts of the workload were
+        /// extrapolated to the whole.
         Scaled = "scaled",
     }
 }
@@ -102,14 +107,14 @@ pub struct Run {
     pub run_id: String,
     /// The user's name for the run.
     pub label: String,
-    /// When it started, in RFC 3339.
+    /// When the run started, in RFC 3339.
     pub started_at: String,
-    /// How far it got.
+    /// How far the run got.
     pub state: State,
     /// True if each case ran all its samples in a row, as the Dask chunk grid script does, so
     /// that equal round numbers do not make a pair.
     pub unpaired: bool,
-    /// True if it was read from a CSV that lacks some of its rows.
+    /// True if the run was read from a CSV that lacks some of its rows.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub truncated: bool,
     /// See [`COUNTING`].
@@ -117,7 +122,7 @@ pub struct Run {
     pub counting: Option<u32>,
     /// The machine.
     pub host: Host,
-    /// The checkout in which it ran.
+    /// The Git checkout in which the run was made.
     pub git: Option<Git>,
     /// Versions of chunkbench and its libraries.
     pub versions: BTreeMap<String, String>,
@@ -125,17 +130,17 @@ pub struct Run {
     pub spec: serde_json::Map<String, serde_json::Value>,
     /// The seed, and the workloads' settings.
     pub params: Params,
-    /// The array.
+    /// The array that was measured.
     pub data: Data,
     /// `AXIS=VALUE` from `--base`, or empty.
     pub baseline: String,
-    /// What S3 charges.
+    /// S3's prices, from which costs are computed.
     pub prices: Prices,
-    /// What the run noticed that qualifies its numbers.
+    /// Caveats about the run's numbers, for the user.
     pub notes: Vec<String>,
     /// What `tune` concluded.
     pub advice: Option<Advice>,
-    /// The grid, in the order in which it was asked for.
+    /// Every case, in the order in which they were asked for.
     pub cases: Vec<Case>,
 }
 
@@ -154,7 +159,7 @@ impl Run {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Host {
-    /// Its name in a history. Times are compared only between runs with the same name.
+    /// The machine's name in a history. Times are compared only between runs with the same name.
     pub machine: String,
     /// Such as `Linux-x86_64`.
     pub platform: String,
@@ -166,7 +171,7 @@ pub struct Host {
     pub memory_bytes: Option<u64>,
 }
 
-/// A commit.
+/// The commit of a Git checkout.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Git {
@@ -259,13 +264,13 @@ pub struct Case {
     pub current: bool,
     /// Whether `tune` recommends it.
     pub recommended: bool,
-    /// Whether it has numbers.
+    /// Whether the case was measured successfully.
     pub status: Status,
-    /// Why it was skipped, or how it failed.
+    /// Why the case was skipped, or how it failed.
     pub reason: String,
-    /// What its numbers rest on.
+    /// How much of the real work the case's numbers were measured on.
     pub basis: Basis,
-    /// What read in the named reader's place and why, or empty.
+    /// If other code read in place of the named reader: which, and why. Otherwise it is empty.
     pub fallback: String,
     /// What could not be checked and why, or empty if everything was.
     pub unchecked: String,
@@ -279,9 +284,9 @@ pub struct Case {
     pub location: String,
     /// The layout's size in the store.
     pub stored_bytes: Option<u64>,
-    /// The layout's files.
+    /// How many files or objects the layout has.
     pub objects: Option<u64>,
-    /// How long our own writer took.
+    /// How long our own writer took to write the layout.
     pub write_s: Option<f64>,
     /// The read chunks as lengths.
     pub read_chunksize: String,
@@ -298,21 +303,24 @@ pub struct Case {
 }
 
 impl Case {
-    /// `recommended`, `current`, or empty.
+    /// The case's role for display: `recommended`, `current`, or empty.
     pub fn role(&self) -> &'static str {
-        match (self.recommended, self.current) {
-            (true, _) => "recommended",
-            (false, true) => "current",
-            (false, false) => "",
+        if self.recommended {
+            "recommended"
+        } else if self.current {
+            "current"
+        } else {
+            ""
         }
     }
 
-    /// Whether the store is on a server or behind a simulated link, where opening counts towards the time.
+    /// Whether the store is on a server or behind a simulated link, where opening counts towards
+    /// the time.
     pub fn is_remote(&self) -> bool {
         self.store.is_remote() || self.simulated()
     }
 
-    /// Whether some of what it read or computed was not verified.
+    /// Whether some of what the case read or computed was not verified.
     pub fn is_unchecked(&self) -> bool {
         !self.unchecked.is_empty() || self.workload.starts_with("call:")
     }
@@ -322,12 +330,12 @@ impl Case {
         self.samples.iter().any(|sample| sample.retries > Some(0))
     }
 
-    /// Whether it failed because its Python environment could not be built.
+    /// Whether the case failed because its Python environment could not be built.
     pub fn lacks_its_environment(&self) -> bool {
         self.status == Status::Failed && self.reason.starts_with(UNBUILT_ENVIRONMENT)
     }
 
-    /// The workload's weight, and 1 where a file gives none.
+    /// The workload's weight, or 1 if the result gives none.
     pub fn weight_or_one(&self) -> f64 {
         if self.weight > 0.0 { self.weight } else { 1.0 }
     }
@@ -354,7 +362,8 @@ pub struct Sample {
     /// Store reads while opening, without those that read ahead.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub open_requests: Option<u64>,
-    /// Store reads within `elapsed_s`, index reads and retries included, and those that read ahead while opening.
+    /// Store reads within `elapsed_s`, index reads and retries included, and those that read ahead
+    /// while opening.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub requests: Option<u64>,
     /// The bytes that those reads brought.
@@ -381,12 +390,13 @@ pub struct Sample {
     /// The memory of all Dask workers before the sample, in MiB.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub worker_rss_before_mb: Option<f64>,
-    /// The same after it.
+    /// The memory of all Dask workers after the sample, in MiB.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub worker_rss_after_mb: Option<f64>,
 }
 
-/// JSON has no NaN or infinity, so those are saved as the strings `NaN`, `inf` and `-inf`.
+/// Saves and reads any float. JSON has no NaN or infinity, so those are saved as the strings `NaN`,
+/// `inf` and `-inf`.
 mod any_float {
     use serde::{Deserialize, Deserializer, Serializer, de::Error};
 

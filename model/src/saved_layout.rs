@@ -1,4 +1,4 @@
-//! A layout in a result: the text that is saved, and the [`Layout`] that it stands for.
+//! A layout as a result saves it, which is text, and the conversions between that and a [`Layout`].
 
 use std::fmt;
 use std::ops::Deref;
@@ -10,7 +10,7 @@ use crate::layout::{Encoding, Layout};
 use crate::shape::{Shape, join};
 use crate::units::{exact_size, parse_size};
 
-/// A layout as a result spells it. An axis that does not apply is `none`.
+/// A layout as a result spells it. Each field has the text that its flag takes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LayoutText {
@@ -52,18 +52,16 @@ impl fmt::Display for LayoutText {
 }
 
 impl LayoutText {
+    /// The layout that the text stands for, or `None` if this release cannot parse it.
     fn parse(&self) -> Option<Layout> {
-        /// `None` for an axis that does not apply.
+        /// The text of a field, or `None` if it says that the field does not apply.
         fn given(text: &str) -> Option<&str> {
             Some(text).filter(|text| !matches!(*text, "" | "none" | "default" | "contiguous"))
         }
-        let lengths = |text: &str| {
-            given(text).map(|text| {
-                text.parse::<Shape>()
-                    .ok()
-                    .and_then(|shape| shape.exact())
-                    .ok_or(())
-            })
+        // The outer `None` is a text that cannot be parsed.
+        let lengths = |text: &str| match given(text) {
+            Some(text) => text.parse::<Shape>().ok()?.exact().map(Some),
+            None => Some(None),
         };
         let encoding = given(&self.encoding)
             .map_or(Ok(Encoding::Dense), str::parse)
@@ -76,15 +74,16 @@ impl LayoutText {
         Some(Layout {
             format: self.format.parse().ok()?,
             encoding,
-            chunks: lengths(chunks).transpose().ok()?,
-            shards: lengths(&self.shards).transpose().ok()?,
+            chunks: lengths(chunks)?,
+            shards: lengths(&self.shards)?,
             codec: Codec::from(self.codec.clone()),
             hdf5_page: given(&self.hdf5_page).map(parse_size).transpose().ok()?,
         })
     }
 }
 
-/// A case's layout. It is parsed once, when it is read, and is saved again exactly as it was spelled.
+/// A case's layout. It is parsed once, when it is read, and is saved again exactly as it was
+/// spelled.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(from = "LayoutText", into = "LayoutText")]
 pub struct SavedLayout {
@@ -134,13 +133,16 @@ impl Layout {
         self.text().into()
     }
 
+    /// The layout spelled as text.
     fn text(&self) -> LayoutText {
-        let chunks = self.chunks.as_deref().map_or("contiguous".into(), join);
-        let (chunks, sparse_chunks) = if self.encoding == Encoding::Dense {
-            (chunks, String::new())
+        let spelled = self.chunks.as_deref().map_or("contiguous".into(), join);
+        let mut chunks = String::new();
+        let mut sparse_chunks = String::new();
+        if self.encoding == Encoding::Dense {
+            chunks = spelled;
         } else {
-            (String::new(), chunks)
-        };
+            sparse_chunks = spelled;
+        }
         LayoutText {
             format: self.format.to_string(),
             encoding: self.encoding.to_string(),

@@ -1,11 +1,12 @@
-//! Takes passwords and signatures out of the URLs in a text. Every error and every printed line passes through here.
+//! Removes passwords and signatures from the URLs in a text. Every error and every printed line
+//! passes through here.
 
 use std::borrow::Cow;
 
-/// What may follow a URL in a sentence, and is no part of it.
+/// Characters that may follow a URL in a sentence, and are no part of it.
 const PUNCTUATION: [char; 7] = ['\'', ':', ',', '.', ';', ')', '\\'];
 
-/// The text with each of its URLs lacking the user, the password and the query.
+/// The text without the user, the password and the query of any URL in it.
 pub fn without_secrets(text: &str) -> Cow<'_, str> {
     if !text.contains(":/") || !text.contains(['@', '?']) {
         return Cow::Borrowed(text);
@@ -41,13 +42,12 @@ fn is_web(scheme: &str) -> bool {
     scheme.eq_ignore_ascii_case("http") || scheme.eq_ignore_ascii_case("https")
 }
 
-/// The scheme of the first URL, and where its user or host begins.
+/// The scheme of the first URL in a text, and the offset at which its user or host begins.
 fn next_url(text: &str) -> Option<(&str, usize)> {
     text.match_indices(":/").find_map(|(colon, _)| {
         let before = &text[..colon];
-        let scheme = &before[before
-            .trim_end_matches(|c: char| c.is_ascii_alphanumeric())
-            .len()..];
+        let before_scheme = before.trim_end_matches(|c: char| c.is_ascii_alphanumeric());
+        let scheme = &before[before_scheme.len()..];
         if text[colon..].starts_with("://") {
             return Some((scheme, colon + "://".len()));
         }
@@ -57,12 +57,14 @@ fn next_url(text: &str) -> Option<(&str, usize)> {
     })
 }
 
+/// The length of the URL with which a text begins: up to a space, a control character or a quote.
 fn url_length(text: &str) -> usize {
     text.find(|c: char| c.is_whitespace() || c.is_control() || matches!(c, '"' | '`'))
         .unwrap_or(text.len())
 }
 
-/// The length of the `USER:PASSWORD@` with which a text begins, or 0.
+/// The length of the `USER:PASSWORD@` with which a text begins, or 0. The text starts just after a
+/// URL's `://`.
 fn user_length(text: &str) -> usize {
     let url = &text[..url_length(text)];
     let authority = url.split(['/', '?', '#']).next().unwrap_or_default();
@@ -79,7 +81,9 @@ fn user_length(text: &str) -> usize {
         .split_once(':')
         .is_some_and(|(name, _)| !name.contains(['.', '[']) && name != "localhost");
     let has_later_at_sign = url[authority.len()..].contains('@');
-    if !(has_false_port(host.trim_end_matches(PUNCTUATION)) || is_bare_name && has_later_at_sign) {
+    let host_is_password =
+        has_false_port(host.trim_end_matches(PUNCTUATION)) || (is_bare_name && has_later_at_sign);
+    if !host_is_password {
         return authority.len() - host.len();
     }
     // The password holds a slash, a `?` or a space that nobody escaped, so the host is further on.
@@ -89,8 +93,9 @@ fn user_length(text: &str) -> usize {
     at_sign.map_or(authority.len() - host.len(), |at| at + 1)
 }
 
-/// Whether what looks like `HOST:PORT` has no number for a port.
-fn has_false_port(host: &str) -> bool {
+/// Whether what looks like `HOST:PORT` has no number for a port. It is then probably a user and the
+/// start of a password.
+pub(crate) fn has_false_port(host: &str) -> bool {
     let after_ipv6 = host.rsplit(']').next().unwrap_or_default();
     after_ipv6
         .split_once(':')

@@ -1,4 +1,5 @@
-//! Shapes as flags give them, where an axis may be "whole".
+//! The shapes of arrays and chunks. [`Dims`] is plain lengths. [`Shape`] is a shape as a flag gives
+//! it, such as `256x-1` or `time=-1,lat=16`, which becomes lengths once the array is known.
 
 use std::fmt;
 use std::str::FromStr;
@@ -6,7 +7,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::named_shape::NamedShape;
+use crate::axis_names::position;
 use crate::units::squeeze;
 use crate::{Error, Result};
 
@@ -16,7 +17,7 @@ pub const MAX_AXES: usize = 32;
 /// One number per axis.
 pub type Dims = SmallVec<[u64; 4]>;
 
-/// Lengths as a flag takes them: `256x1024`.
+/// Spells lengths as a flag takes them, such as `256x1024`.
 pub fn join(dims: &[u64]) -> String {
     dims.iter()
         .map(u64::to_string)
@@ -24,13 +25,13 @@ pub fn join(dims: &[u64]) -> String {
         .join("x")
 }
 
-/// The product of the lengths, which stops at `u64::MAX`.
+/// The product of the lengths. It saturates at `u64::MAX`.
 pub fn volume(dims: &[u64]) -> u64 {
     dims.iter()
         .fold(1, |total: u64, &length| total.saturating_mul(length))
 }
 
-/// The distance between neighbours along each axis in C order, where a value is `item` long.
+/// The distance between neighbours along each axis in C order, if one value has the size `item`.
 pub fn strides(dims: &[u64], item: u64) -> Dims {
     (1..=dims.len())
         .map(|axis| volume(&dims[axis..]).saturating_mul(item))
@@ -39,16 +40,18 @@ pub fn strides(dims: &[u64], item: u64) -> Dims {
 
 /// What a shape says about one axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) enum Length {
+enum Length {
     Exactly(u64),
+    /// The array's whole length, which is spelled `-1`.
     Whole,
-    /// A shape by names left it out. It is whole unless [`Shape::or_unnamed`] gives it a length.
+    /// The axis was left out of a shape that names its axes. It is whole unless
+    /// [`Shape::or_unnamed`] gives it a length.
     Unnamed,
 }
 
 impl Length {
-    /// `Err` says what is wrong with the shape that has this length.
-    pub(crate) fn parse(text: &str) -> std::result::Result<Self, &'static str> {
+    /// Parses one length. `Err` completes a sentence about the shape that has this length.
+    fn parse(text: &str) -> std::result::Result<Self, &'static str> {
         let bare = squeeze(text).replace('_', "");
         match (bare.as_str(), bare.parse::<u64>()) {
             ("-1" | "full" | "default" | "none", _) => Ok(Self::Whole),
@@ -58,6 +61,7 @@ impl Length {
         }
     }
 
+    /// The length as a number, if it is given as one.
     fn exact(self) -> Option<u64> {
         if let Self::Exactly(length) = self {
             Some(length)
@@ -75,53 +79,92 @@ impl fmt::Display for Length {
     }
 }
 
-/// A shape whose axes are a length or the whole axis. With no axes, it is the whole array.
+/// A shape as a flag gives it. Each axis has a length, or stands for the array's whole axis.
 ///
-/// One that names its axes has no lengths until [`Shape::by_position`] has placed them.
+/// A shape that names its axes has no lengths until [`Shape::by_position`] has put them in order.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Shape(Form);
+pub struct Shape(ShapeForm);
 
+/// The ways to give a shape.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-enum Form {
+enum ShapeForm {
+    /// A length for each axis, in order. An empty list is the whole array.
     Positional(Vec<Length>),
-    Named(NamedShape),
+    /// Some axes by name, each with a length.
+    Named(Vec<(String, Length)>),
+    /// See [`Shape::AUTO`].
     Auto,
 }
 
 impl Shape {
-    /// What a library would choose by itself. It has no lengths: they must be asked for.
-    pub const AUTO: Self = Self(Form::Auto);
+    /// Stands for the shape that a library would choose by itself. Its lengths must be asked of
+    /// that library.
+    pub const AUTO: Self = Self(ShapeForm::Auto);
 
+    /// A shape with these lengths. A lone `-1` is the whole array, however many axes that has.
     fn positional(lengths: Vec<Length>) -> Self {
-        Self(Form::Positional(if lengths == [Length::Whole] {
-            Vec::new()
-        } else {
-            lengths
-        }))
+        if lengths == [Length::Whole] {
+            return Self(ShapeForm::Positional(Vec::new()));
+        }
+        Self(ShapeForm::Positional(lengths))
     }
 
-    /// The axis names that it mentions. There are none if it goes by position.
+    /// Parses a shape that names its axes, such as `time=-1,lat=16,lon=16`.
+    fn parse_named(text: &str) -> Result<Self> {
+        let wrong = |why: String| {
+            Error::invalid(format!("`{text}` {why}")).with_fix(
+                "write each axis once, as in time=-1,lat=16,lon=16, where -1 is the whole axis",
+            )
+        };
+        let mut axes: Vec<(String, Length)> = Vec::new();
+        for part in text.trim().trim_end_matches(',').split(',') {
+            let (name, length) = part.split_once('=').unwrap_or_default();
+            let name = name.trim();
+            if name.is_empty() {
+                return Err(wrong("names some axes and not others".into()));
+            }
+            if axes.iter().any(|(earlier, _)| earlier == name) {
+                return Err(wrong(format!("names the axis `{name}` twice")));
+            }
+            if axes.len() == MAX_AXES {
+                return Err(wrong(format!("has more than {MAX_AXES} axes")));
+            }
+            let length = Length::parse(length)
+                .map_err(|_| wrong(format!("has no positive length for `{name}`")))?;
+            axes.push((name.to_owned(), length));
+        }
+        Ok(Self(ShapeForm::Named(axes)))
+    }
+
+    /// The axis names that the shape mentions. There are none if it goes by position.
     pub fn axis_names(&self) -> Vec<&str> {
-        if let Form::Named(named) = &self.0 {
-            named.names().collect()
+        if let ShapeForm::Named(named) = &self.0 {
+            named.iter().map(|(name, _)| name.as_str()).collect()
         } else {
             Vec::new()
         }
     }
 
-    /// The same shape by position, for an array whose axes have these names.
+    /// The same shape by position, for an array whose axes have these names. Axes that share a
+    /// name, as a square matrix's may, get the same length.
     pub fn by_position(&self, axes: &[String]) -> Result<Self> {
-        if let Form::Named(named) = &self.0 {
-            named.lengths(axes).map(Self::positional)
-        } else {
-            Ok(self.clone())
+        let ShapeForm::Named(named) = &self.0 else {
+            return Ok(self.clone());
+        };
+        for (name, _) in named {
+            position(name, axes).map_err(|error| error.within(self))?;
         }
+        let length_of = |axis: &String| {
+            let given = named.iter().find(|(name, _)| name == axis);
+            given.map_or(Length::Unnamed, |&(_, length)| length)
+        };
+        Ok(Self::positional(axes.iter().map(length_of).collect()))
     }
 
     /// Gives each axis that was not named its length in `lengths`, which has one for every axis.
     #[must_use]
     pub fn or_unnamed(&self, lengths: &[u64]) -> Self {
-        let Form::Positional(own) = &self.0 else {
+        let ShapeForm::Positional(own) = &self.0 else {
             return self.clone();
         };
         let fill = |(axis, &length): (usize, &Length)| match (length, lengths.get(axis)) {
@@ -131,15 +174,15 @@ impl Shape {
         Self::positional(own.iter().enumerate().map(fill).collect())
     }
 
-    /// The lengths for an array whose axes have these names, not clipped to its edge. An axis
-    /// that a shape by names leaves out has its length in `unnamed`.
+    /// The lengths for an array of the shape `array` whose axes have these names, not clipped to
+    /// its edge. An axis that a named shape leaves out gets its length from `unnamed`.
     pub fn resolve_named(&self, axes: &[String], array: &[u64], unnamed: &[u64]) -> Result<Dims> {
         self.by_position(axes)?.or_unnamed(unnamed).resolve(array)
     }
 
     /// The lengths, if every axis has one.
     pub fn exact(&self) -> Option<Dims> {
-        let Form::Positional(lengths) = &self.0 else {
+        let ShapeForm::Positional(lengths) = &self.0 else {
             return None;
         };
         lengths
@@ -149,18 +192,20 @@ impl Shape {
             .filter(|dims| !dims.is_empty())
     }
 
-    /// The lengths for an array, not clipped to its edge.
+    /// The lengths for an array of the shape `array`, not clipped to its edge.
     pub fn resolve(&self, array: &[u64]) -> Result<Dims> {
         let lengths = match &self.0 {
-            Form::Positional(lengths) if lengths.is_empty() => return Ok(array.into()),
-            Form::Positional(lengths) => lengths.clone(),
-            Form::Named(named) => named.lengths(&[])?,
-            Form::Auto => {
+            ShapeForm::Positional(lengths) if lengths.is_empty() => return Ok(array.into()),
+            ShapeForm::Positional(lengths) => lengths,
+            // No axis names are known here, so this gives the error that says so.
+            ShapeForm::Named(_) => return self.by_position(&[])?.resolve(array),
+            ShapeForm::Auto => {
                 return Err(Error::invalid("`auto` cannot stand here").with_fix("give the lengths"));
             }
         };
         if lengths.len() != array.len() {
-            let (has, needs) = (lengths.len(), array.len());
+            let has = lengths.len();
+            let needs = array.len();
             let example =
                 (0..needs).map(|axis| lengths.get(axis).copied().unwrap_or(Length::Whole));
             let axes = if has == 1 { "axis" } else { "axes" };
@@ -170,7 +215,7 @@ impl Shape {
             ))
             .with_fix(format!(
                 "give one length for each axis, such as {}",
-                Self(Form::Positional(example.collect()))
+                Self(ShapeForm::Positional(example.collect()))
             )));
         }
         Ok(lengths
@@ -180,7 +225,7 @@ impl Shape {
             .collect())
     }
 
-    /// The lengths for an array, clipped to its edge.
+    /// The lengths for an array of the shape `array`, clipped to its edge.
     pub fn clip(&self, array: &[u64]) -> Result<Dims> {
         Ok(self
             .resolve(array)?
@@ -202,7 +247,7 @@ impl FromStr for Shape {
 
     fn from_str(text: &str) -> Result<Self> {
         if text.contains('=') {
-            return text.parse().map(|named| Self(Form::Named(named)));
+            return Self::parse_named(text);
         }
         let bare = squeeze(&text.replace(['(', ')', '[', ']'], " "))
             .replace(['×', ','], "x")
@@ -214,6 +259,7 @@ impl FromStr for Shape {
         if bare.contains(' ') {
             return Err(wrong("has a space between two numbers"));
         }
+        // A trailing comma is allowed, as in Python's `(256,)`.
         let axes = bare
             .strip_suffix('x')
             .filter(|_| text.contains(','))
@@ -232,16 +278,19 @@ impl FromStr for Shape {
 impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
-            Form::Named(named) => named.fmt(f),
-            Form::Auto => f.write_str("auto"),
-            Form::Positional(lengths) if lengths.is_empty() => f.write_str("full"),
-            Form::Positional(lengths) => f.write_str(
-                &lengths
+            ShapeForm::Named(named) => {
+                let axes: Vec<String> = named
                     .iter()
-                    .map(Length::to_string)
-                    .collect::<Vec<_>>()
-                    .join("x"),
-            ),
+                    .map(|(name, length)| format!("{name}={length}"))
+                    .collect();
+                f.write_str(&axes.join(","))
+            }
+            ShapeForm::Auto => f.write_str("auto"),
+            ShapeForm::Positional(lengths) if lengths.is_empty() => f.write_str("full"),
+            ShapeForm::Positional(lengths) => {
+                let axes: Vec<String> = lengths.iter().map(Length::to_string).collect();
+                f.write_str(&axes.join("x"))
+            }
         }
     }
 }

@@ -1,4 +1,5 @@
-//! A value that its copies share until one of them is changed.
+//! Copy-on-write values and their interning, with which the many equal arrays of a large dataset
+//! share one copy of their metadata.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -6,7 +7,7 @@ use std::hash::Hash;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-/// It acts like a `Box`, but a clone takes no memory until it is changed.
+/// A copy-on-write value. It acts like a `Box`, but a clone takes no memory until it is changed.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Shared<T>(Arc<T>);
 
@@ -46,7 +47,7 @@ impl<T> Default for Interner<T> {
 }
 
 impl<T: Clone + Eq + Hash> Interner<T> {
-    /// Replaces a value with the equal one that came first.
+    /// Replaces a value with the first equal one that this interner was given.
     pub fn intern(&mut self, value: &mut Shared<T>) {
         if let Some(first) = self.0.get(value) {
             *value = first.clone();

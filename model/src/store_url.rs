@@ -1,17 +1,22 @@
-//! The address of a store, or of a dataset in one. This is the only place that tells their kinds apart.
+//! The address of a store, or of a dataset in one: a folder, memory, or a URL. This is the only
+//! place that tells those kinds apart.
 
 use std::fmt;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-/// A folder, `memory`, or `SCHEME://...`. It prints as it was given, but for the password and the query of a web address.
+use crate::secrets::has_false_port;
+
+/// A folder, `memory`, or `SCHEME://...`. It prints as it was given, except that a web address
+/// loses its password and its query.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
 pub struct StoreUrl {
+    /// The address as it prints.
     text: String,
     kind: StoreKind,
-    /// The whole web address that it was made from.
+    /// For a web address, the whole text that was given, with its secrets.
     web: Option<String>,
 }
 
@@ -46,12 +51,13 @@ impl StoreUrl {
         &self.text
     }
 
-    /// The address as it was given, only for opening it. The store that a web address was split into keeps all of that.
+    /// The address with its password and query, which is only for opening it. For a store that
+    /// [`StoreUrl::split`] took from a web address, this is that whole address.
     pub fn with_secrets(&self) -> &str {
         self.web.as_deref().unwrap_or(&self.text)
     }
 
-    /// Where it keeps its bytes.
+    /// Where the store keeps its bytes.
     pub fn kind(&self) -> &StoreKind {
         &self.kind
     }
@@ -65,12 +71,12 @@ impl StoreUrl {
         }
     }
 
-    /// Whether it is on a server.
+    /// Whether the address is on a server.
     pub fn is_remote(&self) -> bool {
         self.scheme().is_some()
     }
 
-    /// Its path, if it is on a file system.
+    /// The address as a path, if it is on a file system.
     pub fn path(&self) -> Option<&Path> {
         (self.kind == StoreKind::Folder).then(|| Path::new(&self.text))
     }
@@ -78,36 +84,37 @@ impl StoreUrl {
     /// A server's URL up to the end of its bucket or host.
     pub fn origin(&self) -> Option<&str> {
         let start = self.scheme().and(self.text.find("://"))? + "://".len();
-        Some(
-            self.text[start..]
-                .find('/')
-                .map_or(&self.text, |end| &self.text[..start + end]),
-        )
+        match self.text[start..].find('/') {
+            Some(end) => Some(&self.text[..start + end]),
+            None => Some(&self.text),
+        }
     }
 
     /// The store that holds the dataset at this address, and the dataset's key in that store.
     pub fn split(&self) -> (Self, &str) {
         let trimmed = self.text.trim_end_matches('/');
+        // The dataset may be a whole bucket or host.
+        if self
+            .origin()
+            .is_some_and(|origin| origin.len() >= trimmed.len())
+        {
+            return (self.clone(), "");
+        }
         match trimmed.rsplit_once('/') {
-            _ if self
-                .origin()
-                .is_some_and(|origin| origin.len() >= trimmed.len()) =>
-            {
-                (self.clone(), "")
-            }
-            Some((parent, key)) if self.is_remote() => (
-                Self {
+            Some((parent, key)) if self.is_remote() => {
+                let store = Self {
                     text: parent.into(),
                     ..self.clone()
-                },
-                key,
-            ),
+                };
+                (store, key)
+            }
             Some((parent, key)) => (format!("{parent}/").into(), key),
             None => (".".into(), trimmed),
         }
     }
 
-    /// The address for a message, or `role` if it could hold a signature or a password.
+    /// The address for a message. If it could hold a signature or a password, this returns `role`,
+    /// such as "INPUT".
     pub fn safe_name<'a>(&'a self, role: &'a str) -> &'a str {
         if Self::may_be_secret(&self.text) {
             role
@@ -116,19 +123,19 @@ impl StoreUrl {
         }
     }
 
-    /// Whether this text is a URL that could hold a signature or a password, and so must not be quoted.
+    /// Whether this text is a URL that could hold a signature or a password, and so must not be
+    /// quoted.
     pub fn may_be_secret(text: &str) -> bool {
-        text.contains("://") && (text.contains(['?', '@']) || Self::from(text).has_odd_host())
-    }
-
-    /// Whether what follows a colon in its host is no port, as when a password holds a `?` or a `#`.
-    fn has_odd_host(&self) -> bool {
-        let host = self
-            .origin()
-            .and_then(|origin| origin.rsplit(['/', ']']).next())
-            .unwrap_or_default();
-        host.split_once(':')
-            .is_some_and(|(_, port)| port.parse::<u16>().is_err())
+        if !text.contains("://") {
+            return false;
+        }
+        if text.contains(['?', '@']) {
+            return true;
+        }
+        // A password that holds a `#` or a `/` makes its start look like a host and a port.
+        let url = Self::from(text);
+        let host = url.origin().and_then(|origin| origin.rsplit('/').next());
+        host.is_some_and(has_false_port)
     }
 }
 
@@ -148,13 +155,10 @@ impl From<String> for StoreUrl {
         }
         let (scheme, rest) = text.split_once("://").unwrap_or_default();
         let rest = rest.split(['?', '#']).next().unwrap_or_default();
-        let user = rest
-            .split('/')
-            .next()
-            .and_then(|host| host.rfind('@'))
-            .map_or(0, |end| end + 1);
+        let authority = rest.split('/').next().unwrap_or_default();
+        let host_start = authority.rfind('@').map_or(0, |at_sign| at_sign + 1);
         Self {
-            text: format!("{scheme}://{}", &rest[user..]),
+            text: format!("{scheme}://{}", &rest[host_start..]),
             kind,
             web: Some(text),
         }

@@ -1,4 +1,5 @@
-//! Text files as people save them, and users' text on its way into a terminal or a command.
+//! Handles users' text: decodes text files in the encodings that people save them in, and makes
+//! text safe for a terminal or a shell command.
 
 use std::borrow::Cow;
 
@@ -12,7 +13,8 @@ pub fn decode(bytes: &[u8]) -> Result<String> {
     plain_lines(&encoding_of(bytes).decode_without_bom_handling(bytes).0)
 }
 
-/// The encoding of a text file. The page lets the browser decode it, which spares it the decoders' tables.
+/// Guesses the encoding of a text file. The viewer's page lets the browser do the decoding, so that
+/// it need not ship the decoders' tables.
 pub fn encoding_of(bytes: &[u8]) -> &'static Encoding {
     match bytes {
         [0xFF, 0xFE, ..] | [1..=127, 0, ..] => UTF_16LE,
@@ -22,7 +24,8 @@ pub fn encoding_of(bytes: &[u8]) -> &'static Encoding {
     }
 }
 
-/// Decoded text without a byte order mark, and with `\n` at the end of each line. `Err` if it is binary data.
+/// Removes the byte order mark from decoded text, and ends each line with `\n`. It fails if the
+/// text is binary data.
 pub fn plain_lines(text: &str) -> Result<String> {
     if text.contains('\0') {
         return Err(Error::invalid("it is binary data, not text")
@@ -38,7 +41,7 @@ pub fn plain_lines(text: &str) -> Result<String> {
     })
 }
 
-/// The text as one word of a shell command.
+/// Quotes a text as one word of a shell command.
 pub fn shell_word(text: &str) -> String {
     match shell_words::quote(text) {
         // POSIX gives these no meaning, but bash and zsh expand them.
@@ -47,31 +50,28 @@ pub fn shell_word(text: &str) -> String {
     }
 }
 
-/// A path or a URL as one word of a shell command, which no program takes for a flag.
+/// Quotes a path or a URL as one word of a shell command, which no program takes for a flag.
 pub fn path_word(path: &str) -> String {
-    shell_word(&format!(
-        "{}{path}",
-        if path.starts_with('-') { "./" } else { "" }
-    ))
+    let prefix = if path.starts_with('-') { "./" } else { "" };
+    shell_word(&format!("{prefix}{path}"))
 }
 
-/// A flag and its value as words that neither a shell nor our own parser takes for anything else.
+/// Spells a flag with its value for a shell command, so that neither the shell nor our own parser
+/// misreads the value.
 pub fn flag_words(name: &str, value: &str) -> String {
-    format!(
-        "--{name}{}{}",
-        if value.starts_with('-') { '=' } else { ' ' },
-        shell_word(value)
-    )
+    let separator = if value.starts_with('-') { '=' } else { ' ' };
+    format!("--{name}{separator}{}", shell_word(value))
 }
 
-/// The text without the secrets of its URLs, and with control characters spelled out, so that it cannot steer a terminal.
+/// Makes a text safe to print: its URLs lose their secrets, and control characters are escaped so
+/// that they cannot steer a terminal.
 pub fn printable(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
     for c in without_secrets(text).chars() {
         if c.is_control() {
-            out.extend(c.escape_default())
+            out.extend(c.escape_default());
         } else {
-            out.push(c)
+            out.push(c);
         }
     }
     out

@@ -1,4 +1,4 @@
-//! Sizes, durations and counts as people write and read them.
+//! Parses and prints sizes, durations and counts, as people write and read them.
 
 use crate::{Error, Result};
 
@@ -9,8 +9,8 @@ pub const MIB: u64 = 1 << 20;
 /// One gibibyte.
 pub const GIB: u64 = 1 << 30;
 
-/// The text in lower case and without spaces, since neither matters in a flag's value. A space
-/// between two numbers stays, so that whatever parses the text refuses it and does not join them.
+/// Normalises a flag's value to lower case and without spaces, since neither matters there. A space
+/// between two numbers stays, so that the parser refuses them rather than joining them.
 pub fn squeeze(text: &str) -> String {
     let in_number = |c: char| c.is_ascii_digit() || c == '.' || c == '_';
     let mut squeezed = String::with_capacity(text.len());
@@ -23,6 +23,8 @@ pub fn squeeze(text: &str) -> String {
     squeezed
 }
 
+/// Parses a number with a unit, and multiplies it by the `factor` of that unit. Returns `None` for
+/// an unknown unit, or a value that is negative or absurdly large.
 fn scaled(text: &str, factor: impl Fn(&str) -> Option<f64>) -> Option<f64> {
     let text = squeeze(text).replace('_', "");
     let number = text.trim_end_matches(char::is_alphabetic);
@@ -57,8 +59,8 @@ pub fn parse_seconds(text: &str) -> Result<f64> {
     let factor = |unit: &str| match unit {
         "us" | "µs" => Some(1e-6),
         "ms" => Some(1e-3),
-        "" | "s" | "sec" => Some(1.0),
-        "m" | "min" => Some(60.0),
+        "" | "s" => Some(1.0),
+        "min" => Some(60.0),
         "h" => Some(3600.0),
         _ => None,
     };
@@ -70,7 +72,7 @@ pub fn parse_seconds(text: &str) -> Result<f64> {
         })
 }
 
-/// A number with three significant digits.
+/// Prints a number with about three significant digits, and at most two decimals.
 pub fn rounded(value: f64) -> String {
     let decimals = match value.abs() {
         v if v >= 99.95 => 0,
@@ -80,31 +82,28 @@ pub fn rounded(value: f64) -> String {
     format!("{value:.decimals$}")
 }
 
-/// A size for reading, such as `31.2 MiB`.
+/// Prints a size for people, such as `31.2 MiB`.
 pub fn size(bytes: u64) -> String {
     let power = (bytes.max(1).ilog2() / 10) as usize;
     if power == 0 {
         return format!("{bytes} B");
     }
     let unit = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power - 1];
-    format!(
-        "{} {unit}",
-        rounded(bytes as f64 / (1u64 << (10 * power)) as f64)
-    )
+    let in_units = bytes as f64 / (1u64 << (10 * power)) as f64;
+    format!("{} {unit}", rounded(in_units))
 }
 
-/// A size that [`parse_size`] reads back exactly, such as `4MiB`.
+/// Prints a size that [`parse_size`] reads back exactly, such as `4MiB`.
 pub fn exact_size(bytes: u64) -> String {
-    [(GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")]
-        .into_iter()
-        .find(|(unit, _)| bytes > 0 && bytes.is_multiple_of(*unit))
-        .map_or_else(
-            || bytes.to_string(),
-            |(unit, name)| format!("{}{name}", bytes / unit),
-        )
+    for (unit, name) in [(GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")] {
+        if bytes > 0 && bytes.is_multiple_of(unit) {
+            return format!("{}{name}", bytes / unit);
+        }
+    }
+    bytes.to_string()
 }
 
-/// A duration for reading, such as `12.3 ms`.
+/// Prints a duration for people, such as `12.3 ms`.
 pub fn duration(seconds: f64) -> String {
     match seconds {
         s if s < 0.000_999_5 => format!("{} µs", rounded(s * 1e6)),
@@ -113,7 +112,7 @@ pub fn duration(seconds: f64) -> String {
     }
 }
 
-/// A count with its thousands set apart, such as `393,310`.
+/// Prints a count with commas between its thousands, such as `393,310`.
 pub fn count(number: u64) -> String {
     match number {
         0..1000 => number.to_string(),

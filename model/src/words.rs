@@ -1,6 +1,8 @@
-//! Enums whose values are words in a flag or a result.
+//! A macro for enums whose values are spelled as words in a flag or a result.
 
-/// Defines such an enum, with `FromStr` and `Display`. The first word of each value is the one printed.
+/// Defines an enum with a word for each variant, and implements `FromStr`, `Display` and serde for
+/// it. Further words after a `|` are only parsed. The literal after the enum's name says what to
+/// call such a word in an error.
 #[macro_export]
 macro_rules! enum_of_words {
     ($(#[$meta:meta])* $visibility:vis $name:ident, $what:literal {

@@ -1,4 +1,7 @@
-//! The few kinds of reads that a program makes of an array, each with a workload that reads the like anywhere in it.
+//! Sorts a program's recorded reads of one array into a few kinds, by their shape. Each kind gets a
+//! workload that makes similar reads anywhere in the array, which `tune` can then time.
+//!
+//! A sweep is a series of reads in which each begins where the one before ended.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -7,131 +10,160 @@ use crate::grid::{Pick, Selection};
 use crate::shape::{Dims, Shape, volume};
 use crate::workload::Workload;
 
-/// Reads of ever more different sizes are taken as one kind until there are this few.
+/// Reads of more and more different sizes are merged until there are at most this many kinds.
 const FEW_KINDS: usize = 5;
-/// The doublings within which two lengths count as alike, from the finest to the coarsest.
+/// The widths of the size classes that are tried in turn, in doublings of a length. Lengths in one
+/// class count as alike.
 const ALIKE: [f64; 4] = [0.5, 1.0, 3.0, 64.0];
-/// A workload has as many reads as took this long in the program, but within these bounds.
+/// A workload has about as many reads as took this many seconds in the program.
 const WORKLOAD_S: f64 = 1.0;
-const READS: (u64, u64) = (4, 256);
+/// The fewest reads in a workload of windows or tiles.
+const MIN_READS: u64 = 4;
+/// The most reads in such a workload.
+const MAX_READS: u64 = 256;
+/// The most reads in a workload that is a sweep.
 const MOST_SWEPT: u64 = 4096;
-/// Reads are a sweep if this share of them begin where the one before ended, and they are
-/// this many or cover half of an axis. A few neighbours are chance, and tomorrow's will be others.
+/// Reads can be a sweep if this share of them begin where the one before ended.
 const SWEEPING: f64 = 0.6;
+/// A sweep must also have this many reads, or cover half of its axis. A few neighbouring reads are
+/// chance, and the program's next run will make others.
 const LONG_SWEEP: usize = 32;
 /// A list is taken as ranges if its runs of neighbours are this long on average.
 const LONG_RUN: u64 = 4;
 /// A list of up to this many indices may be spelled out in a workload.
 const SHORT_LIST: u64 = 32;
 
-/// Reads of about one shape.
+/// A group of a program's reads that have about the same shape.
 #[derive(Clone, Debug, PartialEq)]
+// RENAME: ReadKind
 pub struct Kind {
-    /// The shape of a typical one.
+    /// The shape of a typical read.
     pub shape: Dims,
-    /// How many there were.
+    /// How many reads there were.
     pub reads: u64,
-    /// What they took, added up.
+    /// The sum of the reads' times.
     pub seconds: f64,
-    /// By how much they held up the program.
+    /// The seconds by which the reads delayed the program. Reads that overlap count once.
     pub held_up_s: f64,
-    /// How much of that was the first one's excess over all others, which is mostly the import of a library.
+    /// How much longer the first read delayed the program than any later one. That is mostly the
+    /// import of a library.
     pub starting_s: f64,
-    /// Whether most of their time includes what Dask computed.
+    /// Whether most of the reads' time includes Dask's computation on the values.
     pub computed: bool,
-    /// Reads like them, at seeded places.
+    /// A workload that makes similar reads, at seeded random places.
     pub workload: Workload,
-    /// How many times that workload they amount to.
+    /// How many runs of that workload the reads amount to.
     pub times: f64,
 }
 
-/// How a read picks along one axis.
+/// How a read selects along one axis.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Along {
+enum PickPattern {
+    /// Every coordinate.
     Whole,
+    /// A single coordinate.
     One,
+    /// Neighbouring coordinates.
     Range,
+    /// Evenly spaced coordinates with gaps.
     Stride,
+    /// Any other coordinates.
     List,
 }
 
-fn along(pick: &Pick, length: u64) -> Along {
+/// Classifies what a read picks along an axis of this length.
+fn pattern_of(pick: &Pick, length: u64) -> PickPattern {
     let count = pick.count();
     match pick {
-        _ if count >= length => Along::Whole,
-        _ if count == 1 => Along::One,
-        _ if pick.at(count - 1) - pick.at(0) < count => Along::Range,
-        Pick::Stride { .. } => Along::Stride,
-        Pick::List(_) => Along::List,
+        _ if count >= length => PickPattern::Whole,
+        _ if count == 1 => PickPattern::One,
+        _ if pick.at(count - 1) - pick.at(0) < count => PickPattern::Range,
+        Pick::Stride { .. } => PickPattern::Stride,
+        Pick::List(_) => PickPattern::List,
     }
 }
 
-/// A read, its array's shape, and the seconds by which it held up the program.
+/// A read, the shape of its array, and the seconds by which it delayed the program.
 type Timed<'a> = (&'a Read, &'a [u64], f64);
 
-/// The axis along which a selection begins just where another ends, with all else the same.
+/// The axis along which `after` begins just where `before` ends, if they are otherwise the same.
 fn continued_axis(before: &Selection, after: &Selection) -> Option<usize> {
     let mut differing = (0..before.0.len()).filter(|&axis| before.0[axis] != after.0[axis]);
-    let axis = differing.next().filter(|_| differing.next().is_none())?;
-    (before.0[axis].at(before.0[axis].count() - 1) + 1 == after.0[axis].at(0)).then_some(axis)
+    let axis = differing.next()?;
+    if differing.next().is_some() {
+        return None;
+    }
+    let last = before.0[axis].at(before.0[axis].count() - 1);
+    (last + 1 == after.0[axis].at(0)).then_some(axis)
 }
 
+/// The axis along which reads of about the shape `size` sweep an array of `shape`, if they do.
 fn swept_axis(reads: &[Timed], size: &[u64], shape: &[u64]) -> Option<usize> {
-    let (mut last, mut steps) = (HashMap::new(), vec![0; shape.len()]);
+    // The latest selection of each process in each array.
+    let mut last = HashMap::new();
+    // For each axis, how many reads continued the one before along it.
+    let mut steps = vec![0; shape.len()];
     for (read, ..) in reads {
         let before = last.insert((read.process, read.source), &read.selection);
-        before
-            .and_then(|before| continued_axis(before, &read.selection))
-            .inspect(|&axis| steps[axis] += 1);
+        if let Some(before) = before
+            && let Some(axis) = continued_axis(before, &read.selection)
+        {
+            steps[axis] += 1;
+        }
     }
     let (axis, &most) = steps.iter().enumerate().max_by_key(|(_, steps)| **steps)?;
     let is_long = reads.len() >= LONG_SWEEP || 2 * reads.len() as u64 * size[axis] >= shape[axis];
     (is_long && most > 0 && f64::from(most) >= SWEEPING * (reads.len() - 1) as f64).then_some(axis)
 }
 
-/// A workload like some reads, and how many of those it stands for.
-fn workload(reads: &[Timed], (typical, shape, _): Timed, wanted: u64) -> (Workload, f64) {
+/// A workload that resembles some reads, and how many of those reads one run of it stands for.
+/// `typical` is one of them, and `wanted` is the number of reads to aim for.
+fn workload(reads: &[Timed], typical: Timed, wanted: u64) -> (Workload, f64) {
+    let (typical, shape, _) = typical;
     let picks = &typical.selection.0;
-    let ways: Vec<Along> = picks
+    let patterns: Vec<PickPattern> = picks
         .iter()
         .zip(shape)
-        .map(|(pick, &length)| along(pick, length))
+        .map(|(pick, &length)| pattern_of(pick, length))
         .collect();
+    // How many runs of neighbouring coordinates the typical read has along an axis.
     let runs = |axis: usize| picks[axis].runs(0..picks[axis].count()).count() as u64;
-    let partial: Vec<usize> = (0..ways.len())
-        .filter(|&axis| ways[axis] != Along::Whole)
+    let partial: Vec<usize> = (0..patterns.len())
+        .filter(|&axis| patterns[axis] != PickPattern::Whole)
         .collect();
     let lists: Vec<usize> = partial
         .iter()
         .copied()
-        .filter(|&axis| ways[axis] == Along::List)
+        .filter(|&axis| patterns[axis] == PickPattern::List)
         .collect();
     let is_scattered = |axis: usize| picks[axis].count() < LONG_RUN * runs(axis);
     if partial.is_empty() {
         return (Workload::ReadAll, 1.0);
-    } else if let ([axis], true) = (&lists[..], partial == lists)
-        && is_scattered(*axis)
+    }
+    if let [axis] = lists[..]
+        && partial == lists
+        && is_scattered(axis)
     {
-        return (Workload::Take(*axis, picks[*axis].count()), 1.0);
-    } else if ways.contains(&Along::Stride) || matches!(lists[..], [axis] if is_scattered(axis)) {
+        return (Workload::Take(axis, picks[axis].count()), 1.0);
+    }
+    if patterns.contains(&PickPattern::Stride) || matches!(lists[..], [axis] if is_scattered(axis))
+    {
         let mut text = String::new();
         spell(&typical.selection, shape, &mut text);
-        if let (Ok(index), true) = (
-            text.parse(),
-            lists.iter().all(|&axis| picks[axis].count() <= SHORT_LIST),
-        ) {
+        let are_short = lists.iter().all(|&axis| picks[axis].count() <= SHORT_LIST);
+        if are_short && let Ok(index) = text.parse() {
             return (Workload::Slice(index), 1.0);
         }
     }
 
-    // What is left are boxes: one for each read, or one for each run of its lists.
-    let size: Dims = (0..ways.len())
+    // All other reads count as boxes: one for each read, or one for each run in its lists.
+    let size: Dims = (0..patterns.len())
         .map(|axis| picks[axis].count().div_ceil(runs(axis)))
         .collect();
-    let each = (0..ways.len())
+    let boxes_per_read = (0..patterns.len())
         .map(|axis| runs(axis) as f64)
         .product::<f64>();
-    let lengths = (0..ways.len()).map(|axis| {
+    let lengths = (0..patterns.len()).map(|axis| {
         if partial.contains(&axis) {
             size[axis].to_string()
         } else {
@@ -143,7 +175,9 @@ fn workload(reads: &[Timed], (typical, shape, _): Timed, wanted: u64) -> (Worklo
         .join("x")
         .parse()
         .unwrap_or_else(|_| Shape::from(&size[..]));
-    if let Some(axis) = swept_axis(reads, &size, shape).filter(|_| lists.is_empty()) {
+    if lists.is_empty()
+        && let Some(axis) = swept_axis(reads, &size, shape)
+    {
         let boxes = reads
             .iter()
             .map(|(read, ..)| read.times)
@@ -156,16 +190,17 @@ fn workload(reads: &[Timed], (typical, shape, _): Timed, wanted: u64) -> (Worklo
             .iter()
             .all(|&axis| read.selection.0[axis].at(0) % size[axis] == 0)
     };
-    let are_tiles = reads.len() as u64 >= READS.0 && partial.iter().any(|&axis| size[axis] > 1);
-    let boxes = ((wanted as f64 * each) as u64).min(READS.1);
-    let name = if are_tiles && reads.iter().all(is_on_grid) {
-        Workload::Tile
+    let are_tiles = reads.len() as u64 >= MIN_READS && partial.iter().any(|&axis| size[axis] > 1);
+    let boxes = ((wanted as f64 * boxes_per_read) as u64).min(MAX_READS);
+    let workload = if are_tiles && reads.iter().all(is_on_grid) {
+        Workload::Tile(spelled, Some(boxes))
     } else {
-        Workload::Window
+        Workload::Window(spelled, Some(boxes))
     };
-    (name(spelled, Some(boxes)), boxes as f64 / each)
+    (workload, boxes as f64 / boxes_per_read)
 }
 
+/// Summarises a group of similar reads. The one of median size is taken as typical.
 fn kind(reads: &[Timed]) -> Kind {
     let mut by_size = reads.to_vec();
     let (_, &mut typical, _) = by_size.select_nth_unstable_by_key(reads.len() / 2, |(read, ..)| {
@@ -175,64 +210,65 @@ fn kind(reads: &[Timed]) -> Kind {
     let seconds: f64 = reads.iter().map(|(read, ..)| read.seconds).sum();
     let wanted = ((count as f64 * WORKLOAD_S / seconds) as u64)
         .min(count)
-        .clamp(READS.0, READS.1);
+        .clamp(MIN_READS, MAX_READS);
     let (workload, stands_for) = workload(reads, typical, wanted);
     let longest_later = reads[1..]
         .iter()
         .map(|(.., held_up_s)| *held_up_s)
         .reduce(f64::max);
+    let (.., first_held_up_s) = reads[0];
+    let computed = reads.iter().filter(|(read, ..)| read.computed);
+    let computed_s: f64 = computed.map(|(read, ..)| read.seconds).sum();
     Kind {
         shape: typical.0.selection.shape(),
         reads: count,
         seconds,
         held_up_s: reads.iter().map(|(.., held_up_s)| held_up_s).sum(),
-        starting_s: longest_later.map_or(0.0, |longest| (reads[0].2 - longest).max(0.0)),
-        computed: 2.0
-            * reads
-                .iter()
-                .filter(|(read, ..)| read.computed)
-                .map(|(read, ..)| read.seconds)
-                .sum::<f64>()
-            > seconds,
+        starting_s: longest_later.map_or(0.0, |longest| (first_held_up_s - longest).max(0.0)),
+        computed: 2.0 * computed_s > seconds,
         workload,
         times: count as f64 / stands_for,
     }
 }
 
-/// The kinds among one array's reads, the most costly first. Each read comes with its array's shape, and with the
-/// seconds by which it held up the program. A kind that is quick today is kept: another layout may make it slow.
+/// Sorts one array's reads into kinds, the most costly first. Each read comes with its array's
+/// shape, and with the seconds by which it delayed the program. A kind that is quick today is kept,
+/// since another layout may make it slow.
 pub fn kinds(reads: &[Timed]) -> Vec<Kind> {
-    let mut groups = BTreeMap::<Vec<(Along, u8)>, Vec<Timed>>::new();
+    // The key of a group has the pattern and the size class of each axis.
+    let mut groups = BTreeMap::<Vec<(PickPattern, u8)>, Vec<Timed>>::new();
     for doublings in ALIKE {
         groups.clear();
         let mut key = Vec::new();
         for timed @ (read, shape, _) in reads {
             key.clear();
-            key.extend(read.selection.0.iter().zip(*shape).map(|(pick, &length)| {
-                match along(pick, length) {
-                    way @ (Along::Whole | Along::One) => (way, 0),
-                    way => (
-                        way,
-                        ((pick.count() as f64).log2() / doublings).round() as u8,
-                    ),
-                }
-            }));
-            match groups.get_mut(&key) {
-                Some(group) => group.push(*timed),
-                None => drop(groups.insert(key.clone(), vec![*timed])),
+            for (pick, &length) in read.selection.0.iter().zip(*shape) {
+                let pattern = pattern_of(pick, length);
+                let size_class = match pattern {
+                    PickPattern::Whole | PickPattern::One => 0,
+                    _ => ((pick.count() as f64).log2() / doublings).round() as u8,
+                };
+                key.push((pattern, size_class));
+            }
+            if let Some(group) = groups.get_mut(&key) {
+                group.push(*timed);
+            } else {
+                groups.insert(key.clone(), vec![*timed]);
             }
         }
         if groups.len() <= FEW_KINDS {
             break;
         }
     }
+    // Groups that give the same workload become one kind.
     let mut kinds: Vec<Kind> = Vec::new();
     for new in groups.values().map(|reads| kind(reads)) {
         match kinds.iter_mut().find(|kind| kind.workload == new.workload) {
             Some(kind) => {
-                (kind.reads, kind.times) = (kind.reads + new.reads, kind.times + new.times);
-                (kind.seconds, kind.held_up_s) =
-                    (kind.seconds + new.seconds, kind.held_up_s + new.held_up_s);
+                kind.reads += new.reads;
+                kind.times += new.times;
+                kind.seconds += new.seconds;
+                kind.held_up_s += new.held_up_s;
             }
             None => kinds.push(new),
         }
@@ -246,7 +282,8 @@ mod tests {
     use super::*;
     use crate::index::Index;
 
-    /// Each kind's workload and how many times it is done, if each read of a 1000x800 array took 0.1 s.
+    /// Each kind's workload and how many times it is done, if each read of a 1000x800 array took
+    /// 0.1 s.
     fn found(indices: impl IntoIterator<Item = String>) -> Vec<(String, f64)> {
         let shape = [1000, 800];
         let read = |index: String| Read {

@@ -1,4 +1,5 @@
-//! What a program read, as `record` saves it: a line about the run, and then a line for each read.
+//! A recording: the reads that a user's program made, as `record` saves them. The file has one JSON
+//! object on each line: first one about the program's run, and then one for each read.
 
 mod kinds;
 mod time;
@@ -16,19 +17,20 @@ use crate::{Error, Result};
 pub use kinds::{Kind, kinds};
 pub use time::covered_s;
 
+/// The version of the format that this release writes.
 const VERSION: u32 = 1;
-/// The field that the first line of a recording has.
+/// The field by which the first line of a recording is recognised.
 const MARK: &str = "chunkbench_recording";
 
-/// The run of a program.
+/// Facts about the recorded run of a program.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Program {
-    /// From its start to its end.
+    /// The time from the program's start to its end.
     pub seconds: f64,
-    /// How much of that went into opening datasets, beside the reads.
+    /// How much of that time went into opening datasets, apart from the reads.
     pub opening_s: f64,
-    /// The processor time of its main thread.
+    /// The CPU time of the program's main thread.
     pub busy_s: f64,
     /// The interpreter that made the reads.
     pub python: String,
@@ -36,12 +38,13 @@ pub struct Program {
     pub has_cluster: bool,
 }
 
-/// An array, as one library read it.
+/// An array that the program read, and the library that it read it with.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+// RENAME: RecordedArray
 pub struct Source {
-    /// An absolute path, or a URL.
+    /// The dataset's absolute path, or its URL.
     pub dataset: String,
-    /// The array's path in it.
+    /// The array's path in the dataset.
     pub array: String,
     /// The array's shape.
     pub shape: Vec<u64>,
@@ -54,26 +57,27 @@ pub struct Source {
 
 /// One selection that the program asked for.
 #[derive(Clone, Debug, PartialEq)]
+// RENAME: RecordedRead
 pub struct Read {
-    /// Its place among the recording's sources.
+    /// The position of the array in [`Recording::sources`].
     pub source: usize,
-    /// What it picked.
+    /// The values that were read.
     pub selection: Selection,
-    /// When it began, from the program's start.
+    /// When the read began, in seconds from the program's start.
     pub start_s: f64,
-    /// How long it took.
+    /// How long the read took.
     pub seconds: f64,
-    /// The processes are numbered as they started, from 0.
+    /// The process that read. Processes are numbered from 0, in the order in which they started.
     pub process: u32,
-    /// How many reads it stands for. `seconds` is then their sum.
+    /// How many reads this one stands for, if not all were logged. `seconds` is then their sum.
     pub times: u64,
     /// Whether `seconds` includes what Dask computed from the values.
     pub computed: bool,
 }
 
-/// A read as its line has it.
+/// One read, as a line of the file has it. The fields are those of [`Read`].
 #[derive(Deserialize)]
-struct Line {
+struct ReadLine {
     #[serde(flatten)]
     source: Source,
     selection: String,
@@ -86,8 +90,10 @@ struct Line {
     computed: bool,
 }
 
+/// The first line of the file.
 #[derive(Serialize, Deserialize)]
-struct Head {
+struct HeaderLine {
+    /// The version of the format.
     chunkbench_recording: u32,
     #[serde(flatten)]
     program: Program,
@@ -96,18 +102,20 @@ struct Head {
 /// A program's run and its reads.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Recording {
-    /// The run.
+    /// Facts about the run.
     pub program: Program,
-    /// What the reads refer to.
+    /// The arrays that the reads refer to.
     pub sources: Vec<Source>,
-    /// In the order in which they began.
+    /// The reads, in the order in which they began.
     pub reads: Vec<Read>,
 }
 
-/// Adds a selection to a text, as NumPy spells it.
+/// Appends a selection in an array of this shape to `text`, as a NumPy index.
 pub fn spell(selection: &Selection, shape: &[u64], text: &mut String) {
     for (axis, (pick, &length)) in selection.0.iter().zip(shape).enumerate() {
-        text.extend((axis > 0).then_some(','));
+        if axis > 0 {
+            text.push(',');
+        }
         let _ = match *pick {
             Pick::Stride { start, len: 1, .. } => write!(text, "{start}"),
             Pick::Stride { len, .. } if len == length => text.write_char(':'),
@@ -126,7 +134,7 @@ pub fn spell(selection: &Selection, shape: &[u64], text: &mut String) {
     }
 }
 
-/// The first line with any text in the beginning of a file, which may end within a character.
+/// The first line that is not blank in the first bytes of a file. They may end within a character.
 fn first_line(head: &[u8]) -> String {
     let text = crate::text::decode(head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head))
         .unwrap_or_default();
@@ -138,19 +146,20 @@ fn first_line(head: &[u8]) -> String {
 }
 
 impl Recording {
-    /// Whether a file that begins with these bytes is one.
+    /// Whether a file that begins with these bytes is a recording.
     pub fn begins(head: &[u8]) -> bool {
         let fields = serde_json::from_str::<serde_json::Value>(&first_line(head));
         fields.is_ok_and(|fields| fields[MARK].is_u64())
     }
 
-    /// Whether a file that begins with these bytes is meant to be one, though it may be damaged.
+    /// Whether a file that begins with these bytes is meant to be a recording, though it may be
+    /// damaged.
     pub fn seems_to_begin(head: &[u8]) -> bool {
         let line = first_line(head);
         line.starts_with('{') && line.contains(MARK)
     }
 
-    /// Reads the lines that it prints as.
+    /// Parses the text of a recording. Reads that select nothing are dropped.
     pub fn parse(text: &str) -> Result<Self> {
         let damaged = |number: usize, why: &dyn fmt::Display| {
             Error::invalid(format!(
@@ -164,31 +173,28 @@ impl Recording {
             .enumerate()
             .filter(|(_, line)| !line.trim().is_empty());
         let (number, first) = lines.next().unwrap_or_default();
-        let head: Head = serde_json::from_str(first).map_err(|error| damaged(number, &error))?;
+        let head: HeaderLine =
+            serde_json::from_str(first).map_err(|error| damaged(number, &error))?;
         if head.chunkbench_recording > VERSION {
             return Err(Error::invalid("a newer chunkbench made this recording")
                 .with_fix("upgrade chunkbench"));
         }
         let is_time = |seconds: &f64| (0.0..1e9).contains(seconds);
-        if ![
-            head.program.seconds,
-            head.program.opening_s,
-            head.program.busy_s,
-        ]
-        .iter()
-        .all(is_time)
+        let program = head.program;
+        if ![program.seconds, program.opening_s, program.busy_s]
+            .iter()
+            .all(is_time)
         {
             return Err(damaged(number, &"a time is out of range"));
         }
-        let (mut recording, mut places) = (
-            Self {
-                program: head.program,
-                ..Self::default()
-            },
-            HashMap::new(),
-        );
+        let mut recording = Self {
+            program,
+            ..Self::default()
+        };
+        // The position of each array in `recording.sources`.
+        let mut places = HashMap::new();
         for (number, line) in lines {
-            let Line {
+            let ReadLine {
                 source,
                 selection,
                 start_s,
@@ -217,9 +223,9 @@ impl Recording {
                 times,
                 computed,
             };
-            recording
-                .reads
-                .extend((volume(&read.selection.shape()) > 0).then_some(read));
+            if volume(&read.selection.shape()) > 0 {
+                recording.reads.push(read);
+            }
         }
         recording
             .reads
@@ -227,9 +233,10 @@ impl Recording {
         Ok(recording)
     }
 
-    /// Adds another program, as if it ran `weight` times after this one.
+    /// Appends another recording, as if its program ran `weight` times after this one.
     pub fn append(&mut self, other: Self, weight: f64) {
-        let (sources, start_s) = (self.sources.len(), self.program.seconds);
+        let sources = self.sources.len();
+        let start_s = self.program.seconds;
         self.reads.extend(other.reads.into_iter().map(|read| Read {
             source: read.source + sources,
             start_s: start_s + read.start_s * weight,
@@ -250,15 +257,16 @@ impl Recording {
 
 impl fmt::Display for Recording {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let head = Head {
+        let head = HeaderLine {
             chunkbench_recording: VERSION,
             program: self.program.clone(),
         };
         writeln!(f, "{}", serde_json::to_string(&head).unwrap_or_default())?;
+        // Each line starts with its array's fields, so those are serialised once.
         let starts: Vec<String> = self
             .sources
             .iter()
-            .map(|it| serde_json::to_string(it).unwrap_or_default())
+            .map(|source| serde_json::to_string(source).unwrap_or_default())
             .collect();
         let mut line = String::new();
         for read in &self.reads {
@@ -281,7 +289,9 @@ impl fmt::Display for Recording {
                 )?;
             }
             write!(line, ",\"process\":{}", read.process)?;
-            line.extend((read.times > 1).then(|| format!(",\"times\":{}", read.times)));
+            if read.times > 1 {
+                write!(line, ",\"times\":{}", read.times)?;
+            }
             line.push_str(if read.computed {
                 ",\"computed\":true}\n"
             } else {
@@ -294,7 +304,8 @@ impl fmt::Display for Recording {
 }
 
 impl Source {
-    /// Whether its shape is one that chunkbench can work with. A single value has no layout to choose.
+    /// Whether the array's shape is one that chunkbench can work with. A single value has no layout
+    /// to choose.
     pub fn is_measurable(&self) -> bool {
         (1..=MAX_AXES).contains(&self.shape.len())
             && self

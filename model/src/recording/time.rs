@@ -1,13 +1,15 @@
-//! How much of a program's run each of its reads took, where several ran at once.
+//! Works out by how much each recorded read delayed the program. That is less than the read's own
+//! time where several reads ran at once.
 
 use std::collections::HashMap;
 
 use super::Recording;
 
-/// A process counts as one of those that share the reading if it read for this share of the busiest one's time.
+/// A process counts as sharing the reading if it read for at least this share of the busiest
+/// process's time.
 const BUSY_READER: f64 = 0.2;
 
-/// The seconds that some spans cover together. Each is its start and its end.
+/// The seconds that some intervals cover together. Each is a start and an end.
 pub fn covered_s(mut spans: Vec<(f64, f64)>) -> f64 {
     spans.sort_by(|a, b| a.0.total_cmp(&b.0));
     let mut reached = f64::MIN;
@@ -19,48 +21,58 @@ pub fn covered_s(mut spans: Vec<(f64, f64)>) -> f64 {
     spans.into_iter().map(added).sum()
 }
 
+/// When one process read, and for how long, in seconds.
+struct ProcessTimes {
+    /// The start of its first read.
+    start: f64,
+    /// The latest end of any of its reads so far.
+    end: f64,
+    /// The time during which it was reading.
+    reading: f64,
+}
+
 impl Recording {
-    /// For each read, the seconds by which it held up the program. Threads that overlap count once, and
-    /// processes that work side by side each count for their share.
+    /// For each read, the seconds by which it delayed the program. Threads that overlap count once,
+    /// and processes that work side by side each count for their share.
     pub fn held_up_s(&self) -> Vec<f64> {
-        // For each process: its first start, its last end, and the time that it read.
-        let (mut processes, mut held) = (
-            HashMap::<u32, [f64; 3]>::new(),
-            Vec::with_capacity(self.reads.len()),
-        );
+        let mut processes = HashMap::new();
+        let mut held = Vec::with_capacity(self.reads.len());
         for read in &self.reads {
-            let [_, reached, reading] =
-                processes
-                    .entry(read.process)
-                    .or_insert([read.start_s, 0.0, 0.0]);
+            let process = processes.entry(read.process).or_insert(ProcessTimes {
+                start: read.start_s,
+                end: 0.0,
+                reading: 0.0,
+            });
             let end = read.start_s + read.seconds;
-            // The reads that one stands for were spread over a longer time.
+            // A read that stands for several counts whole, since those were spread over a longer
+            // time. Of any other, only the part after the process's earlier reads counts.
             let own = if read.times > 1 {
                 read.seconds
             } else {
-                (end - read.start_s.max(*reached)).max(0.0)
+                (end - read.start_s.max(process.end)).max(0.0)
             };
-            (*reached, *reading) = (reached.max(end), *reading + own);
+            process.end = process.end.max(end);
+            process.reading += own;
             held.push(own);
         }
+
+        // Divide each read's time among the busy processes that were at work in the middle of it.
         let busiest = processes
             .values()
-            .map(|[.., reading]| *reading)
+            .map(|process| process.reading)
             .fold(0.0, f64::max);
-        let [starts, ends] = [0, 1].map(|side| {
-            let busy = processes
-                .values()
-                .filter(|[.., reading]| *reading >= BUSY_READER * busiest);
-            let mut times: Vec<f64> = busy.map(|process| process[side]).collect();
-            times.sort_by(f64::total_cmp);
-            times
-        });
+        processes.retain(|_, process| process.reading >= BUSY_READER * busiest);
+        let mut starts: Vec<f64> = processes.values().map(|process| process.start).collect();
+        let mut ends: Vec<f64> = processes.values().map(|process| process.end).collect();
+        starts.sort_by(f64::total_cmp);
+        ends.sort_by(f64::total_cmp);
         for (own, read) in held.iter_mut().zip(&self.reads) {
             let middle = read.start_s + read.seconds / 2.0;
             let at_work = starts.partition_point(|&start| start <= middle)
                 - ends.partition_point(|&end| end < middle);
             *own /= at_work.max(1) as f64;
         }
+        // Scale the times down if together they exceed the program's own time.
         let excess =
             held.iter().sum::<f64>() / (self.program.seconds - self.program.opening_s).max(1e-9);
         held.into_iter().map(|own| own / excess.max(1.0)).collect()

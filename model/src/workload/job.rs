@@ -1,4 +1,5 @@
-//! A workload on one array: what is selected, and what is computed on it.
+//! A job: a workload made concrete for one array. It lists the selections that are read or written,
+//! and what is computed on them.
 
 use serde::{Deserialize, Serialize};
 
@@ -18,7 +19,7 @@ pub enum Op {
     },
     /// The mean of the one selection along axis 0.
     Mean,
-    /// Each row of the one selection scaled, then `log1p`, then the mean of the first columns.
+    /// Scales each row of the one selection, takes `log1p`, and then the mean of the first columns.
     Normalize {
         /// How many columns the result has.
         vars: u64,
@@ -34,9 +35,9 @@ pub enum Op {
         /// The function in it.
         function: String,
     },
-    /// Nothing: the one selection is written as a new array.
+    /// No computation: the one selection is written as a new array.
     WriteAll,
-    /// Nothing: each selection is added to an array that ends just before it.
+    /// No computation: each selection is appended to an array that ends just before it.
     Append {
         /// The axis that grows.
         axis: usize,
@@ -50,17 +51,20 @@ impl Op {
     }
 }
 
-/// A workload on one array: the value that every reader runs.
+/// A workload made concrete for one array. Every reader is given this to run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: WorkloadJob
 pub struct Job {
     /// What is computed.
     #[serde(flatten)]
     pub op: Op,
-    /// What is read, one selection after another.
+    /// The selections, which are read or written one after another.
     pub steps: Vec<Selection>,
-    /// Whether each selection is one batch, which fetches each chunk once whatever the read chunks.
+    /// Whether each selection is read as one batch, which fetches each chunk once whatever the read
+    /// chunks are.
     pub batch: bool,
-    /// Whether its selection is the start of a read of the whole array. It is then read as a smaller array would be.
+    /// Whether the selection is the first part of a read of the whole array. It is then read as a
+    /// smaller array would be.
     pub starts_a_scan: bool,
 }
 
@@ -100,7 +104,7 @@ impl Job {
         }
     }
 
-    /// How many values it selects.
+    /// How many values the job selects.
     pub fn values(&self) -> u64 {
         self.steps.iter().fold(0, |total: u64, step| {
             total.saturating_add(volume(&step.shape()))

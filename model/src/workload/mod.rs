@@ -1,13 +1,16 @@
-//! Workloads by name, and the job that each stands for on a given array.
+//! Workloads: the reads or writes that a user asks to have timed, such as `sum_axis0` or
+//! `window:64x64`. [`Workload::job`] turns one into the selections that it makes in a given array.
+//!
+//! Random places come from the run's seed, so every layout gets the same selections.
 
 mod job;
 mod spelling;
 
 use serde::{Deserialize, Serialize};
 
+use crate::axis_names::position;
 use crate::grid::{Pick, Selection, grid_shape, whole};
 use crate::index::Index;
-use crate::named_shape::position;
 use crate::random::Random;
 use crate::shape::{Dims, Shape, join};
 use crate::units::count;
@@ -17,7 +20,7 @@ pub use job::{Job, Op};
 
 /// The most selections in one workload: windows, or lines of a trace.
 const MAX_STEPS: u64 = 1_000_000;
-/// The boxes of a `window` that gives no number.
+/// How many boxes a `window` or a `tile` workload reads if it gives no number.
 pub const DEFAULT_WINDOWS: u64 = 64;
 
 /// A workload as the user names it.
@@ -29,32 +32,36 @@ pub enum Workload {
     SubsetMean,
     /// Rows `[:obs]` normalised, then `log1p`, then the mean of columns `[:vars]`.
     NormalizeSlice,
-    /// The same over all rows.
+    /// Like `NormalizeSlice`, but over all rows.
     Normalize,
-    /// Every value.
+    /// Reads every value.
     ReadAll,
-    /// One selection.
+    /// Reads one selection.
     Slice(Index),
-    /// Boxes of this shape at seeded places, and how many if that was given.
+    /// Reads boxes of this shape at random places. The number of boxes is there if it was given.
     Window(Shape, Option<u64>),
-    /// The same at multiples of the shape, as a viewer reads. One at the array's edge is smaller.
+    /// Like `Window`, but each box starts at a multiple of the shape, as an image viewer reads. A
+    /// tile at the array's edge is smaller.
     Tile(Shape, Option<u64>),
-    /// An axis, a shape and a number of tiles. From a seeded one on, they follow each other along that axis and then
-    /// along the others, as a loop reads them.
+    /// Reads consecutive tiles, as a loop does. It holds an axis, the tiles' shape and their
+    /// number. From a random first tile they follow each other along that axis, and then along the
+    /// others.
     Sweep(usize, Shape, u64),
-    /// An axis, and how many seeded indices to take along it as one batch.
+    /// Reads random indices along an axis as one batch. It holds the axis, and the number of
+    /// indices.
     Take(usize, u64),
-    /// The same along an axis of this name, until [`Workload::by_position`] has found it.
+    /// `Take` with the axis given by name, until [`Workload::by_position`] has found it.
     TakeNamed(String, u64),
-    /// A file with one selection per line.
+    /// Reads the selections in this file, which has one on each line.
     Trace(String),
-    /// A Python file, and the function in it to time.
+    /// Times a Python function. It holds the file, and the function's name.
     Call(String, String),
     /// The reader's library writes the array.
     WriteAll,
-    /// An axis, and how many steps the library adds along it, one at a time. They are the array's last.
+    /// The reader's library appends the array's last steps along an axis, one at a time. It holds
+    /// the axis, and the number of steps.
     Append(usize, u64),
-    /// The same along an axis of this name, until [`Workload::by_position`] has found it.
+    /// `Append` with the axis given by name, until [`Workload::by_position`] has found it.
     AppendNamed(String, u64),
 }
 
@@ -84,7 +91,7 @@ impl Default for Params {
 }
 
 impl Workload {
-    /// Whether it writes, and does not read.
+    /// Whether the workload writes, and does not read.
     pub fn writes(&self) -> bool {
         matches!(
             self,
@@ -92,7 +99,8 @@ impl Workload {
         )
     }
 
-    /// The same workload with no axis names, on an array whose axes have these.
+    /// The same workload with axes given by number, for an array whose axes have these names. A box
+    /// has the length 1 along an axis that its shape does not name.
     pub fn by_position(&self, axes: &[String]) -> Result<Self> {
         let placed = |shape: &Shape| {
             shape
@@ -103,17 +111,20 @@ impl Workload {
             Self::Window(window, boxes) => Self::Window(placed(window)?, *boxes),
             Self::Tile(tile, boxes) => Self::Tile(placed(tile)?, *boxes),
             Self::Sweep(axis, tile, boxes) => Self::Sweep(*axis, placed(tile)?, *boxes),
-            Self::TakeNamed(name, indices) => {
-                Self::Take(position(name, axes).map_err(|e| e.within(self))?, *indices)
-            }
-            Self::AppendNamed(name, steps) => {
-                Self::Append(position(name, axes).map_err(|e| e.within(self))?, *steps)
-            }
+            Self::TakeNamed(name, indices) => Self::Take(
+                position(name, axes).map_err(|error| error.within(self))?,
+                *indices,
+            ),
+            Self::AppendNamed(name, steps) => Self::Append(
+                position(name, axes).map_err(|error| error.within(self))?,
+                *steps,
+            ),
             _ => self.clone(),
         })
     }
 
-    /// The settings that change what it does on an array of this shape: each one's flag and value.
+    /// The flag and the value of each setting that changes what the workload does on an array of
+    /// this shape.
     pub fn settings(&self, shape: &[u64], params: &Params) -> Vec<(&'static str, String)> {
         let length = |axis: usize| shape.get(axis).copied().unwrap_or(u64::MAX);
         let rows = ("slice-obs", params.slice_obs.min(length(0)).to_string());
@@ -157,20 +168,20 @@ impl Workload {
         params: &Params,
         read: &dyn Fn(&str) -> Result<String>,
     ) -> Result<Job> {
+        // Fails, saying `what` the array lacks, unless it `fits`.
         let needs = |fits: bool, what: &str| {
-            let cause = format!("{self} needs {what}, but the array is {}", join(shape));
             if fits {
-                Ok(())
-            } else {
-                Err(Error::new(ErrorKind::Unsupported, cause))
+                return Ok(());
             }
+            let cause = format!("{self} needs {what}, but the array is {}", join(shape));
+            Err(Error::new(ErrorKind::Unsupported, cause))
         };
+        // One selection: the array up to these lengths along its first axes.
         let leading = |limits: &[u64]| {
             let mut region = whole(shape);
-            region
-                .iter_mut()
-                .zip(limits)
-                .for_each(|(range, &limit)| range.end = range.end.min(limit));
+            for (range, &limit) in region.iter_mut().zip(limits) {
+                range.end = range.end.min(limit);
+            }
             vec![Selection::from(&region[..])]
         };
         let mut random = Random::new(params.seed, "selections");
@@ -192,44 +203,24 @@ impl Workload {
                     target_sum: params.target_sum,
                     scanpy,
                 };
-                (
-                    op,
-                    leading(&[if scanpy { u64::MAX } else { params.slice_obs }]),
-                )
+                let rows = if scanpy { u64::MAX } else { params.slice_obs };
+                (op, leading(&[rows]))
             }
-            Self::Slice(index) => (
-                Op::Total,
-                vec![index.select(shape).map_err(|e| e.within(self))?],
-            ),
+            Self::Slice(index) => {
+                let selection = index.select(shape).map_err(|error| error.within(self))?;
+                (Op::Total, vec![selection])
+            }
             Self::Window(size, boxes) | Self::Tile(size, boxes) => {
-                let size = size.clip(shape).map_err(|e| e.within(self))?;
-                let mut place = |(&size, &length): (&u64, &u64)| {
-                    let start = match self {
-                        Self::Tile(..) => random.below(length.div_ceil(size)) * size,
-                        _ => random.below(length - size + 1),
-                    };
-                    Pick::from(start..length.min(start + size))
-                };
-                let boxes = 0..boxes.unwrap_or(DEFAULT_WINDOWS);
-                (
-                    Op::Total,
-                    boxes
-                        .map(|_| Selection(size.iter().zip(shape).map(&mut place).collect()))
-                        .collect(),
-                )
+                let size = size.clip(shape).map_err(|error| error.within(self))?;
+                let count = boxes.unwrap_or(DEFAULT_WINDOWS);
+                let are_tiles = matches!(self, Self::Tile(..));
+                let next_box = |_| random_box(shape, &size, are_tiles, &mut random);
+                (Op::Total, (0..count).map(next_box).collect())
             }
             Self::Sweep(axis, size, boxes) => {
                 needs(*axis < shape.len(), &format!("an axis {axis}"))?;
-                (
-                    Op::Total,
-                    sweep(
-                        shape,
-                        *axis,
-                        &size.clip(shape).map_err(|e| e.within(self))?,
-                        *boxes,
-                        &mut random,
-                    ),
-                )
+                let size = size.clip(shape).map_err(|error| error.within(self))?;
+                (Op::Total, sweep(shape, *axis, &size, *boxes, &mut random))
             }
             Self::Take(axis, indices) => {
                 needs(*axis < shape.len(), &format!("an axis {axis}"))?;
@@ -239,8 +230,9 @@ impl Workload {
             }
             Self::WriteAll => (Op::WriteAll, leading(&[])),
             &Self::Append(axis, steps) => {
+                let is_long_enough = shape.get(axis).is_some_and(|&length| length > steps);
                 needs(
-                    shape.get(axis).is_some_and(|&length| length > steps),
+                    is_long_enough,
                     &format!("an axis {axis} longer than {steps}"),
                 )?;
                 let step = |position: u64| {
@@ -248,25 +240,24 @@ impl Workload {
                     selection.0[axis] = (position..position + 1).into();
                     selection
                 };
-                (
-                    Op::Append { axis },
-                    (shape[axis] - steps..shape[axis]).map(step).collect(),
-                )
+                let last_steps = shape[axis] - steps..shape[axis];
+                (Op::Append { axis }, last_steps.map(step).collect())
             }
             Self::TakeNamed(..) | Self::AppendNamed(..) => {
+                // No axis names are known here, so this gives the error that says so.
                 return self.by_position(&[])?.job(shape, params, read);
             }
-            Self::Trace(file) => (
-                Op::Total,
-                trace(&read(file)?, shape).map_err(|e| e.within(file))?,
-            ),
-            Self::Call(file, function) => (
-                Op::Call {
+            Self::Trace(file) => {
+                let steps = trace(&read(file)?, shape).map_err(|error| error.within(file))?;
+                (Op::Total, steps)
+            }
+            Self::Call(file, function) => {
+                let op = Op::Call {
                     file: file.clone(),
                     function: function.clone(),
-                },
-                Vec::new(),
-            ),
+                };
+                (op, Vec::new())
+            }
         };
         let job = Job {
             op,
@@ -275,16 +266,29 @@ impl Workload {
             starts_a_scan: false,
         };
         if job.op == Op::Total && job.values() == 0 {
-            return Err(Error::invalid(format!(
-                "{self} selects no value of the {} array",
-                join(shape)
-            ))
-            .with_fix("choose a selection that lies inside the array"));
+            let cause = format!("{self} selects no value of the {} array", join(shape));
+            let fix = "choose a selection that lies inside the array";
+            return Err(Error::invalid(cause).with_fix(fix));
         }
         Ok(job)
     }
 }
 
+/// A box of the shape `size` at a random place in an array. A tile starts at a multiple of `size`.
+fn random_box(shape: &[u64], size: &[u64], is_tile: bool, random: &mut Random) -> Selection {
+    let mut picks = Vec::with_capacity(shape.len());
+    for (&size, &length) in size.iter().zip(shape) {
+        let start = if is_tile {
+            random.below(length.div_ceil(size)) * size
+        } else {
+            random.below(length - size + 1)
+        };
+        picks.push(Pick::from(start..length.min(start + size)));
+    }
+    Selection(picks)
+}
+
+/// The selections of a sweep: `boxes` consecutive tiles of the shape `size`, first along `axis`.
 fn sweep(
     shape: &[u64],
     axis: usize,
@@ -294,12 +298,14 @@ fn sweep(
 ) -> Vec<Selection> {
     let grid = grid_shape(shape, size);
     let mut cell: Dims = grid.iter().map(|&cells| random.below(cells)).collect();
+    // If all tiles fit into one line along the axis, start early enough for that.
     cell[axis] = random.below(grid[axis].saturating_sub(boxes) + 1);
     let next = |_| {
         let within = |((&at, &size), &length): ((&u64, &u64), &u64)| {
             Pick::from(at * size..length.min((at + 1) * size))
         };
         let selection = Selection(cell.iter().zip(size).zip(shape).map(within).collect());
+        // Advance like an odometer, in which `axis` turns fastest.
         for turning in [axis]
             .into_iter()
             .chain((0..shape.len()).rev().filter(|&other| other != axis))
@@ -314,6 +320,8 @@ fn sweep(
     (0..boxes).map(next).collect()
 }
 
+/// Parses a trace file into its selections. It skips blank lines and `#` comments, and accepts the
+/// quotes and empty rows of a CSV.
 fn trace(text: &str, shape: &[u64]) -> Result<Vec<Selection>> {
     let lines = || {
         let lines = text.lines().map(|line| {
@@ -335,7 +343,9 @@ fn trace(text: &str, shape: &[u64]) -> Result<Vec<Selection>> {
     }
     let select = |line: &str| line.parse::<Index>()?.select(shape);
     lines()
-        .map(|(number, line)| select(line).map_err(|e| e.within(format!("line {}", number + 1))))
+        .map(|(number, line)| {
+            select(line).map_err(|error| error.within(format!("line {}", number + 1)))
+        })
         .collect()
 }
 

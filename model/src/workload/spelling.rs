@@ -1,4 +1,4 @@
-//! How a workload is spelled.
+//! Parses and prints workloads, such as `read_all`, `window:64x64:10` or `take:time:8@2`.
 
 use std::fmt;
 use std::str::FromStr;
@@ -10,6 +10,7 @@ use crate::{Error, Result};
 /// The most indices in one `take`.
 const MAX_TAKE: u64 = 10_000_000;
 
+/// The names that an error offers for an unknown workload.
 const NAMES: [&str; 15] = [
     "sum_axis0",
     "sum_axis1",
@@ -29,7 +30,7 @@ const NAMES: [&str; 15] = [
 ];
 
 impl Workload {
-    /// Parses `NAME` or `NAME@WEIGHT`.
+    /// Parses `WORKLOAD` or `WORKLOAD@WEIGHT`. The default weight is 1.
     pub fn parse_weighted(text: &str) -> Result<(Self, f64)> {
         let weighted = text
             .rsplit_once('@')
@@ -53,36 +54,44 @@ impl FromStr for Workload {
             .split_once(':')
             .map_or((text, None), |(name, rest)| (name, Some(rest.trim())));
         let name = squeeze(name).replace('-', "_");
+        // The error that shows the right `form`.
         let usage = |form: &str| {
             Error::invalid(format!("`{text}` is not a workload"))
                 .with_fix(format!("write it as {form}"))
         };
+        // Parses a number from 1 to `most`.
         let number = |text: &str, most: u64| {
             squeeze(text)
                 .parse()
                 .ok()
                 .filter(|n| (1..=most).contains(n))
         };
+        // Parses the `AXIS:N` of `take` and `append`, and makes the variant for an axis that is
+        // `numbered` or `named`.
         let along_axis = |numbered: fn(usize, u64) -> Self,
                           named: fn(String, u64) -> Self,
                           most: u64,
                           example: &str| {
-            let parsed = rest
-                .and_then(|rest| rest.split_once(':'))
-                .and_then(|(axis, n)| match (axis.trim(), number(n, most)?) {
-                    (axis, n) if axis.starts_with(|c: char| c.is_alphabetic() || c == '_') => {
-                        Some(named(axis.into(), n))
-                    }
-                    (axis, n) => Some(numbered(axis.parse::<u8>().ok()?.into(), n)),
-                });
-            parsed.ok_or_else(|| {
+            let wrong = || {
                 usage(&format!(
                     "{name}:AXIS:N, such as {name}:{example}, with N from 1 to {}",
                     count(most)
                 ))
-            })
+            };
+            let (axis, n) = rest
+                .and_then(|rest| rest.split_once(':'))
+                .ok_or_else(wrong)?;
+            let axis = axis.trim();
+            let n = number(n, most).ok_or_else(wrong)?;
+            if axis.starts_with(|c: char| c.is_alphabetic() || c == '_') {
+                return Ok(named(axis.into(), n));
+            }
+            let axis: u8 = axis.parse().map_err(|_| wrong())?;
+            Ok(numbered(axis.into(), n))
         };
-        if let (Some(Ok(axis)), None) = (name.strip_prefix("sum_axis").map(str::parse::<u8>), rest)
+        if rest.is_none()
+            && let Some(axis) = name.strip_prefix("sum_axis")
+            && let Ok(axis) = axis.parse::<u8>()
         {
             return Ok(Self::Sum(axis.into()));
         }
@@ -114,19 +123,21 @@ impl FromStr for Workload {
                     None => Ok(boxes(rest.parse()?, None)),
                 }
             }
-            ("sweep", _) => match rest
-                .map(|rest| rest.split(':').collect::<Vec<_>>())
-                .as_deref()
-            {
-                Some([axis, shape, n]) => match (axis.trim().parse::<u8>(), number(n, MAX_STEPS)) {
-                    (Ok(axis), Some(n)) => Ok(Self::Sweep(axis.into(), shape.parse()?, n)),
-                    _ => Err(usage(&format!(
+            ("sweep", _) => {
+                let parts: Vec<&str> = rest.unwrap_or_default().split(':').collect();
+                let [axis, shape, n] = parts[..] else {
+                    return Err(usage("sweep:AXIS:SHAPE:N, such as sweep:0:16x-1:100"));
+                };
+                let wrong = || {
+                    usage(&format!(
                         "sweep:0:16x-1:N, with N from 1 to {}",
                         count(MAX_STEPS)
-                    ))),
-                },
-                _ => Err(usage("sweep:AXIS:SHAPE:N, such as sweep:0:16x-1:100")),
-            },
+                    ))
+                };
+                let axis: u8 = axis.trim().parse().map_err(|_| wrong())?;
+                let n = number(n, MAX_STEPS).ok_or_else(wrong)?;
+                Ok(Self::Sweep(axis.into(), shape.parse()?, n))
+            }
             ("take", _) => along_axis(Self::Take, Self::TakeNamed, MAX_TAKE, "0:1024"),
             ("write_all", None) => Ok(Self::WriteAll),
             ("append", _) => along_axis(Self::Append, Self::AppendNamed, MAX_STEPS, "time:4"),

@@ -1,37 +1,11 @@
-//! Shapes that name their axes, such as `time=-1,lat=16,lon=16`.
+//! Finds an array's axis by its name, for shapes and workloads that name axes, such as
+//! `time=-1,lat=16,lon=16` or `take:time:8`.
 
-use std::fmt;
-use std::str::FromStr;
-
-use crate::shape::{Length, MAX_AXES};
 use crate::{Error, Result};
 
-/// Some axes by name, each with a length. A [`Shape`](crate::shape::Shape) holds one until its array is known.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
-pub(crate) struct NamedShape(Vec<(String, Length)>);
-
-impl NamedShape {
-    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().map(|(name, _)| name.as_str())
-    }
-
-    /// A length for each of an array's axes. Axes that share a name, as a square matrix's may, share its length.
-    pub(crate) fn lengths(&self, axes: &[String]) -> Result<Vec<Length>> {
-        for name in self.names() {
-            position(name, axes).map_err(|error| error.within(self))?;
-        }
-        let length = |axis| {
-            self.0
-                .iter()
-                .find(|(name, _)| name == axis)
-                .map_or(Length::Unnamed, |&(_, length)| length)
-        };
-        Ok(axes.iter().map(length).collect())
-    }
-}
-
-/// The first of an array's axes that has this name. `axes` is empty for an array with no names.
-pub fn position(name: &str, axes: &[String]) -> Result<usize> {
+/// The number of the first axis that has this name. `axes` has the names of an array's axes, and is
+/// empty if they have none. The error lists them.
+pub(crate) fn position(name: &str, axes: &[String]) -> Result<usize> {
     if let Some(place) = axes.iter().position(|axis| axis == name) {
         return Ok(place);
     }
@@ -53,49 +27,6 @@ pub fn position(name: &str, axes: &[String]) -> Result<usize> {
         .collect();
     Err(Error::invalid(format!("the array has no axis `{name}`"))
         .with_fix(format!("its axes are {}", listed.join(", "))))
-}
-
-impl FromStr for NamedShape {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let wrong = |why: String| {
-            Error::invalid(format!("`{text}` {why}")).with_fix(
-                "write each axis once, as in time=-1,lat=16,lon=16, where -1 is the whole axis",
-            )
-        };
-        let mut axes: Vec<(String, Length)> = Vec::new();
-        for part in text.trim().trim_end_matches(',').split(',') {
-            let named = part
-                .split_once('=')
-                .map(|(name, length)| (name.trim(), length));
-            let Some((name, length)) = named.filter(|(name, _)| !name.is_empty()) else {
-                return Err(wrong("names some axes and not others".into()));
-            };
-            if axes.iter().any(|(earlier, _)| earlier == name) {
-                return Err(wrong(format!("names the axis `{name}` twice")));
-            } else if axes.len() == MAX_AXES {
-                return Err(wrong(format!("has more than {MAX_AXES} axes")));
-            }
-            let length = Length::parse(length)
-                .map_err(|_| wrong(format!("has no positive length for `{name}`")))?;
-            axes.push((name.to_owned(), length));
-        }
-        Ok(Self(axes))
-    }
-}
-
-impl fmt::Display for NamedShape {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(
-            &self
-                .0
-                .iter()
-                .map(|(name, length)| format!("{name}={length}"))
-                .collect::<Vec<_>>()
-                .join(","),
-        )
-    }
 }
 
 #[cfg(test)]
