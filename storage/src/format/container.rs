@@ -1,4 +1,7 @@
-//! An opened dataset of any format.
+//! The trait through which a dataset of any format is read, and the types that it uses.
+//!
+//! A dataset is a tree of nodes (groups and arrays). A box, or region, is one range of coordinates
+//! for each axis of an array.
 
 use std::any::Any;
 use std::ops::Range;
@@ -22,35 +25,44 @@ use crate::{Error, Result};
 /// The entry in [`ArraySummary::extras`] for an array whose values lie in other files.
 pub const IN_OTHER_FILES: &str = "data in other files";
 
-/// What decodes an array.
+/// Which code reads and decodes an array's chunks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// RENAME: ChunkDecoder
 pub enum Engine {
-    /// Our own read path, where it can.
+    /// chunkbench's own read path. It falls back to a library for arrays that it cannot decode.
     Native,
-    /// `H5Dread`.
+    /// libhdf5's `H5Dread`, as h5py uses it.
     Libhdf5,
 }
 
-/// What is at a path.
+/// The node at a path of a dataset.
+// RENAME: NodeSummary
 pub enum Found {
+    /// A group, which holds other nodes.
     Group,
+    /// An array of any type.
     Array(Box<ArraySummary>),
 }
 
-/// What choosing an array and reading its numbers needs to know of it.
+/// The facts about an array that are needed to choose it and to read its numbers.
 #[derive(Clone, Debug)]
 pub struct ArraySummary {
+    /// The length of each axis.
     pub shape: Dims,
-    /// Its type, or the name of one that holds no numbers.
+    /// The type of its numbers. If it does not hold numbers, `Err` has the name of its type.
     pub dtype: std::result::Result<Dtype, String>,
+    /// How the array is stored.
     pub layout: Layout,
-    /// What it has that a copy by us would lack: a byte order, a checksum, another order of axes.
+    /// Properties of the array that a timed copy would lack, in words: a byte order, a checksum, or
+    /// another order of axes.
     pub extras: Vec<String>,
 }
 
-/// Which texts of a fixed size in a value end at their first NUL. The bytes after it mean nothing.
+/// Which parts of a value are fixed-size texts that end at their first NUL. The bytes after that
+/// NUL mean nothing, so comparisons must ignore them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Terminated {
+    /// The value has no such text.
     #[default]
     None,
     /// The value is such a text, or a small array of them.
@@ -59,100 +71,129 @@ pub enum Terminated {
     Fields(Vec<Terminated>),
 }
 
-/// An opened HDF5 file or Zarr store. Paths have no leading `/`, and the root is empty.
+/// An opened dataset in one format, such as an HDF5 file or a Zarr store.
+///
+/// Paths have no leading `/`, and the root's path is empty. A new format must implement the methods
+/// that have no default. The defaults suit a format that lacks the feature in question.
+// RENAME: FormatReader
 pub trait Container: Any + Send + Sync {
-    /// The format of its root.
+    /// Returns the dataset's format. For Zarr, that is the version of the root.
     fn format(&self) -> Result<FormatName>;
 
+    /// Returns the group or array at a path, or `None` if there is none. It must also summarise
+    /// arrays whose values cannot be read, so that `inspect` can list them.
     fn node(&self, path: &str) -> Result<Option<Found>>;
 
-    /// Keeps its caches within a share of the workspace's memory from now on. Without this they are as in the
-    /// format's usual reader, which is what a timed read needs.
-    fn limit_memory(&mut self, workspace: &Workspace) -> Result<()>;
+    /// Keeps all caches within a share of the workspace's memory from now on. A format without
+    /// caches does nothing.
+    ///
+    /// Until this is called, caches must be as in the format's usual reader, as a timed read needs.
+    fn limit_memory(&mut self, _workspace: &Workspace) -> Result<()> {
+        Ok(())
+    }
 
-    /// The names in a group.
+    /// Returns the names, not the paths, of the nodes directly inside a group.
     fn members(&self, path: &str) -> Result<Vec<String>>;
 
-    /// A key that is equal for all paths to one group. `None` if the store has no links.
-    fn identity(&self, path: &str) -> Option<String>;
+    /// Returns a key that is equal for all paths to one group, so that a walk of the tree notices
+    /// loops. A format without links returns `None`.
+    fn identity(&self, _path: &str) -> Option<String> {
+        None
+    }
 
-    /// An attribute that is text or numbers.
+    /// Returns an attribute that holds text or numbers as JSON. Returns `None` if the attribute is
+    /// absent, unreadable or of another type.
     fn attribute(&self, path: &str, name: &str) -> Option<Value>;
 
-    /// The names of an array's axes, or none.
+    /// Returns a name for each of an array's axes, or an empty list if they have no names.
     fn axes(&self, path: &str) -> Vec<String>;
 
-    /// The bytes and objects that an array takes up.
+    /// Returns the bytes and the number of objects that an array takes up in its store.
     fn stored(&self, path: &str) -> Result<StoredSize>;
 
-    /// Opens an array for reading, with as few requests as it can.
+    /// Opens an array of numbers for timed reads. It must make as few requests as it can, and fail
+    /// with [`not_numbers`] for an array of another type.
     fn dense(&self, path: &str) -> Result<Dense>;
 
-    /// The whole tree, with every attribute. It fails, naming the node, if anything cannot be described.
+    /// Describes the whole tree, with every attribute. It must fail, naming the node, if anything
+    /// cannot be described.
     fn describe(&self) -> Result<DatasetMeta>;
 
-    /// What its description may lack, for the user.
+    /// Returns a warning for the user if [`Container::describe`] may have missed some nodes.
     fn caveat(&self) -> Option<&'static str> {
         None
     }
 
-    /// A box of an array of any type. A single value has a box with no axes.
+    /// Reads a box of an array of any type, in C order. A single value has a box with no axes.
     ///
-    /// After [`Container::limit_memory`], it fails with an error that `exceeds_memory` if they are too long.
+    /// After [`Container::limit_memory`], values that are too long for the limit must give an error
+    /// for which `exceeds_memory` is true.
     fn values(&self, path: &str, region: &[Range<u64>]) -> Result<Values>;
 
-    /// Shows boxes of an array outside of which nothing was ever written. They may reach past its edge.
+    /// Calls `visit` with boxes that together cover all that was ever written to an array. The
+    /// boxes may reach past the array's edge. A format that cannot tell passes the whole array.
     fn each_written(&self, path: &str, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()>;
 
-    /// For an array whose type or codec we cannot decode, a digest of its stored bytes and their encoding.
+    /// For an array whose type or codec we cannot decode, returns a digest of its stored bytes and
+    /// their encoding. Returns `None` for any other array.
     fn undecoded_digest(&self, _path: &str, _stop: &crate::Stop) -> Result<Option<u64>> {
         Ok(None)
     }
 
-    /// Fails if an array has a codec that we lack, and no [`Container::undecoded_digest`] to stand in for its values.
+    /// Fails if an array has a codec that we lack, and no [`Container::undecoded_digest`] to stand
+    /// in for its values. A format whose arrays can all be read keeps the default.
     fn check_decodable(&self, _path: &str) -> Result<()> {
         Ok(())
     }
 
-    /// All in which its consolidated metadata differs from that of its nodes.
+    /// Lists every difference between the dataset's consolidated metadata and the nodes' own. Only
+    /// Zarr has consolidated metadata.
     fn stale_metadata(&self) -> Result<Vec<Stale>> {
         Ok(Vec::new())
     }
 
-    /// Its path, if it is an HDF5 file on a local disk.
+    /// Returns the dataset's path if it is an HDF5 file on a local disk. External links are
+    /// resolved from there.
     fn local_file(&self) -> Option<PathBuf> {
         None
     }
 
-    /// Whether a copy of an array can have its codec in other chunks, even if `--codec` has no name for that.
+    /// Returns whether a copy of an array with other chunks can keep the array's codec, even if
+    /// `--codec` has no name for that codec.
     fn can_keep_codec(&self, _path: &str) -> bool {
         false
     }
 
-    /// Whether an array's chunks have a checksum.
-    fn has_checksum(&self, path: &str) -> bool;
+    /// Returns whether an array's chunks have a checksum, which a copy should keep.
+    fn has_checksum(&self, _path: &str) -> bool {
+        false
+    }
 
-    /// The terminated texts in an array, or in one of a node's attributes. Values are read with all their bytes.
+    /// Returns which texts end at a NUL in an array, or in the named attribute of a node.
+    /// [`Container::values`] must still return all their bytes.
     fn terminated(&self, _path: &str, _attribute: Option<&str>) -> Result<Terminated> {
         Ok(Terminated::None)
     }
 
-    /// Whether the other version of its format can hold an array's stored bytes as they are.
+    /// Returns whether the other version of Zarr can hold an array's stored bytes unchanged.
     fn fits_other_version(&self, _path: &str) -> bool {
         false
     }
 
-    /// A part of one of [`DatasetMeta::other_files`].
+    /// Reads a byte range of one of [`DatasetMeta::other_files`]. A format that lists no such files
+    /// keeps the default.
     fn other_file(&self, path: &str, _range: Range<u64>) -> Result<Vec<u8>> {
         Err(Error::invalid(format!("there is no file {path}")))
     }
 
-    /// The other files that hold values of the arrays that [`Container::describe`] has found.
+    /// Lists the files, other than the dataset itself, that hold values of the arrays that
+    /// [`Container::describe`] has found.
     fn source_files(&self) -> Vec<PathBuf> {
         Vec::new()
     }
 
-    /// Fails if values of an array lie where a read would not find them, such as in files that are not there.
+    /// Fails if some of an array's values lie where a read would miss them without an error, such
+    /// as in a source file that is gone.
     fn check_sources(&self, _path: &str) -> Result<()> {
         Ok(())
     }
@@ -161,29 +202,27 @@ pub trait Container: Any + Send + Sync {
 /// One thing in which consolidated metadata differs from a node's own.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Stale {
+    /// The node's path.
     pub node: String,
-    /// Such as `shape` or `attribute units`.
+    /// The property that differs, such as `shape` or `attribute units`.
     pub what: String,
-    /// What the node says. `None` if it lacks the thing.
+    /// The property's value in the node's own metadata, or `None` if that lacks the property.
     pub own: Option<String>,
-    /// What the consolidated copy says.
+    /// The property's value in the consolidated copy, or `None` if that lacks the property.
     pub copy: Option<String>,
 }
 
 impl Stale {
-    /// Stands in [`Stale::what`] for the node as a whole.
+    /// The value of [`Stale::what`] when the node itself is missing or of another kind on one side.
     pub(crate) const NODE: &str = "node";
 }
 
-/// Fails if a dataset's consolidated metadata contradicts its nodes, since it is then unknown which of them is meant.
-/// A node that it only lacks was added later.
+/// Fails if a dataset's consolidated metadata contradicts its nodes, since it is then unknown which
+/// of them is meant. A node that is only missing from the copy was added later, which is fine.
 pub fn check_consolidated(container: &dyn Container) -> Result<()> {
     let is_added = |stale: &Stale| stale.what == Stale::NODE && stale.copy.is_none();
-    let Some(stale) = container
-        .stale_metadata()?
-        .into_iter()
-        .find(|stale| !is_added(stale))
-    else {
+    let differences = container.stale_metadata()?;
+    let Some(stale) = differences.into_iter().find(|stale| !is_added(stale)) else {
         return Ok(());
     };
     let cause = format!(
@@ -197,17 +236,21 @@ pub fn check_consolidated(container: &dyn Container) -> Result<()> {
         .with_fix("if the store is right, renew the copy with zarr.consolidate_metadata"))
 }
 
-/// A file or Zarr root in a store. Listing goes to `store`, and reading to `reads`, which may wrap it.
+/// Where a dataset is: a file or a Zarr root in a store.
 #[derive(Clone)]
 pub struct Location {
+    /// The store, which is used for listings.
     pub store: Arc<dyn Store>,
+    /// The way to read the store's objects. It may wrap `store`, for example to count requests.
     pub reads: Arc<dyn Read>,
+    /// The dataset's key in the store.
     pub key: String,
     /// Whether `key` is a zip file that holds a Zarr store.
     pub zipped: bool,
 }
 
 impl Location {
+    /// The location of a dataset that is not zipped, and is read straight from `store`.
     pub fn new(store: &Arc<dyn Store>, key: &str) -> Self {
         Self {
             store: store.clone(),
@@ -218,11 +261,12 @@ impl Location {
     }
 }
 
-/// An array's path for a message.
+/// An array's name in a message: its path, or "the array" if it is the root.
 pub fn shown(path: &str) -> &str {
     if path.is_empty() { "the array" } else { path }
 }
 
+/// The error for an array whose type, named by `dtype`, does not hold numbers.
 pub fn not_numbers(array: &str, dtype: &str) -> Error {
     Error::invalid(format!("{array} holds {dtype} values, not numbers")).with_fix(
         "choose an array of integers or floats with --array; `chunkbench inspect` lists them",

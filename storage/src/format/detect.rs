@@ -1,4 +1,4 @@
-//! Telling a dataset's format from what is at its address.
+//! Opens a dataset of unknown format, by looking at what lies at its address.
 
 use std::sync::Arc;
 
@@ -9,8 +9,13 @@ use crate::host;
 use crate::store::{self, Span, Store};
 use crate::{Error, Result};
 
-/// What a file that is neither HDF5 nor Zarr is, by its first bytes.
+/// Recognises common files that we cannot open by their first bytes. Returns what the file is, and
+/// how the user can fix that.
 fn recognise(head: &[u8]) -> Option<(&'static str, &'static str)> {
+    let is_markup = head.trim_ascii_start().get(..5).is_some_and(|tag| {
+        let known = [b"<!doc", b"<html", b"<?xml"];
+        known.iter().any(|start| tag.eq_ignore_ascii_case(*start))
+    });
     Some(match head {
         [] => ("an empty file", "download or copy it again"),
         [b'C', b'D', b'F', 1 | 2 | 5, ..] => (
@@ -27,17 +32,10 @@ fn recognise(head: &[u8]) -> Option<(&'static str, &'static str)> {
             "a JSON file",
             "if it belongs to a Zarr store, give its folder",
         ),
-        _ if head.trim_ascii_start().get(..5).is_some_and(|tag| {
-            [b"<!doc", b"<html", b"<?xml"]
-                .iter()
-                .any(|known| tag.eq_ignore_ascii_case(*known))
-        }) =>
-        {
-            (
-                "a web page or an XML file, not the data",
-                "download it again, and check the address and the login",
-            )
-        }
+        _ if is_markup => (
+            "a web page or an XML file, not the data",
+            "download it again, and check the address and the login",
+        ),
         _ if head.starts_with(b"\x93NUMPY") => {
             ("a NumPy .npy file", "write it to HDF5 or Zarr first")
         }
@@ -45,7 +43,8 @@ fn recognise(head: &[u8]) -> Option<(&'static str, &'static str)> {
     })
 }
 
-/// Opens the file or the Zarr root at a key. A Zarr root with no metadata of its own will do if it holds `array`.
+/// Opens the file or the Zarr root at a key. A Zarr root without metadata of its own is accepted if
+/// it holds an array at the path `array`.
 pub fn open_any(
     store: &Arc<dyn Store>,
     key: &str,
@@ -64,7 +63,8 @@ pub fn open_any(
         }
     }
     let mut head = Buffer::default();
-    // Without the right to list, S3 denies any key that is not an object, such as a Zarr root. So we go on.
+    // Without the right to list, S3 denies any key that is not an object, such as a Zarr root. So a
+    // denial is reported only if no Zarr store is found either.
     let probed = if key.is_empty() {
         Ok(store::Reply::default())
     } else {

@@ -1,4 +1,4 @@
-//! The shapes and the layouts that we can read and write.
+//! Checks that a shape or a layout is within the limits of what chunkbench can read and write.
 
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::format::FormatName;
@@ -50,7 +50,8 @@ pub(super) fn check_chunk(chunk: &[u64], shape: &[u64], dtype: Dtype) -> Result<
         .with_fix("check that its metadata is not damaged, or write it again with other chunks"))
 }
 
-/// Fails unless we can write a layout. `stored` is the shape that its chunks divide.
+/// Fails unless we can write a layout. `stored` is the shape that its chunks divide: the array's
+/// own, or for a sparse matrix the number of stored values.
 pub fn check_layout(layout: &Layout, stored: &[u64], dtype: Dtype) -> Result<()> {
     let Layout { format, codec, .. } = layout;
     let refuse = |cause: String, fix: &str| Err(Error::invalid(cause).with_fix(fix));
@@ -74,14 +75,13 @@ pub fn check_layout(layout: &Layout, stored: &[u64], dtype: Dtype) -> Result<()>
             ),
         };
     };
-    let (bytes, limit) = (
-        dtype.bytes(volume(chunks)),
-        codec::chunk_limit(codec, *format)
-            .unwrap_or(u64::MAX)
-            .min(MAX_CHUNK_BYTES),
-    );
+    let bytes = dtype.bytes(volume(chunks));
+    let codec_limit = codec::chunk_limit(codec, *format).unwrap_or(u64::MAX);
+    let limit = codec_limit.min(MAX_CHUNK_BYTES);
     if bytes > limit {
-        let (chunks, bytes, limit) = (join(chunks), units::size(bytes), units::size(limit));
+        let chunks = join(chunks);
+        let bytes = units::size(bytes);
+        let limit = units::size(limit);
         return refuse(
             format!("chunks {chunks} hold {bytes}, over the limit of {limit} with codec {codec}"),
             "use smaller chunks",

@@ -1,4 +1,4 @@
-//! What an opened dataset may hold in memory, as shares of `--max-memory`.
+//! Divides `--max-memory` among the values, chunks and caches of an opened dataset.
 
 use chunkbench_model::data_type::{Value, Values};
 use chunkbench_model::dataset::ArrayMeta;
@@ -9,32 +9,38 @@ use chunkbench_model::units::{self, KIB, MIB};
 
 use crate::{Error, Result};
 
-/// Values and chunks may take this much beyond `--max-memory`, out of the 100 MiB that the program has.
+/// Values and chunks may take this much beyond `--max-memory`. It comes out of the 100 MiB that the
+/// program is allowed on top of that limit.
 const FREE_BYTES: u64 = 40 * MIB;
-/// A long value is in memory this many times at once. Most copies are libhdf5's, in its heap and its conversions.
+/// A long value is in memory this many times at once. Most copies are libhdf5's, in its heap and
+/// its conversions.
 const VALUE_COPIES: u64 = 8;
-/// A chunk of numbers is in memory as it is stored, as it is decoded, and in the box that was asked for.
+/// A chunk of numbers is in memory as it is stored, as it is decoded, and in the box that was asked
+/// for.
 const NUMBER_CHUNK_COPIES: u64 = 3;
-/// A chunk of another type is also converted between the format's spelling and ours.
+/// A chunk of another type needs one more copy, to convert it from the format's form to ours.
 const OTHER_CHUNK_COPIES: u64 = 4;
-/// What a [`Value`] takes beside its bytes: itself, and the least that an allocation takes.
+/// The memory that a [`Value`] takes beside its bytes: the enum, and the smallest allocation.
 pub const VALUE_OVERHEAD_BYTES: u64 = 80;
-/// What is kept of a chunk in a listing of an HDF5 array's chunks, and in a shard's index.
+/// The memory that the cached address of one HDF5 chunk takes.
 const HDF5_ENTRY_BYTES: u64 = 64;
+/// The size of one chunk's entry in a Zarr shard's index.
 const SHARD_ENTRY_BYTES: u64 = 16;
 
-/// A value of `--max-memory`.
+/// The value of `--max-memory` in bytes, from which the limit of each buffer and cache follows.
 #[derive(Clone, Copy, Debug)]
 pub struct MemoryLimit(pub u64);
 
 impl MemoryLimit {
+    /// No limit.
     pub const NONE: Self = Self(u64::MAX);
 
+    /// The most bytes that something may have if it is in memory `copies` times at once.
     fn share(self, copies: u64) -> u64 {
         self.0.saturating_add(FREE_BYTES) / copies
     }
 
-    /// Fails unless `what` fits, which is in memory this many times.
+    /// Fails unless `copies` copies of `bytes` bytes fit. `what` names the thing in the error.
     fn check(self, what: &str, bytes: u64, copies: u64) -> Result<()> {
         if bytes <= self.share(copies) {
             return Ok(());
@@ -47,33 +53,35 @@ impl MemoryLimit {
         ))
     }
 
-    /// The most that one read of values with no fixed size may bring, as [`size_in_memory`] counts it.
+    /// The most bytes that one read of variable-length values may return, as [`size_in_memory`]
+    /// counts them.
     pub fn values(self) -> u64 {
         self.share(VALUE_COPIES)
     }
 
+    /// Fails if variable-length values of this size exceed [`MemoryLimit::values`].
     pub fn check_values(self, what: &str, bytes: u64) -> Result<()> {
         self.check(what, bytes, VALUE_COPIES)
     }
 
-    /// The most that the decoded chunks of one read of any type may take together.
+    /// The most bytes that the decoded chunks of one read may take together.
     pub(super) fn chunks(self) -> u64 {
         self.share(OTHER_CHUNK_COPIES)
     }
 
+    /// Fails if one decoded chunk of this size exceeds [`MemoryLimit::chunks`].
     pub(super) fn check_decoded_chunk(self, bytes: u64) -> Result<()> {
         self.check("a chunk", bytes, OTHER_CHUNK_COPIES)
     }
 
     /// Fails unless one chunk of an array can be read or written, or one value if it has no chunks.
     pub fn check_chunk(self, array: &ArrayMeta) -> Result<()> {
-        let Some(size) = array
-            .data_type
-            .packed_size()
-            .filter(|_| !array.shape.contains(&0))
-        else {
+        let Some(size) = array.data_type.packed_size() else {
             return Ok(());
         };
+        if array.shape.contains(&0) {
+            return Ok(());
+        }
         let copies = if array.data_type.number().is_some() {
             NUMBER_CHUNK_COPIES
         } else {
@@ -90,7 +98,7 @@ impl MemoryLimit {
         )
     }
 
-    /// The most that is kept of where an array's chunks are.
+    /// The most bytes that the cache of an array's chunk addresses may take.
     pub(super) fn chunk_index(self) -> u64 {
         (self.0 / 8).max(MIB)
     }
@@ -100,7 +108,7 @@ impl MemoryLimit {
         chunks <= self.chunk_index() / HDF5_ENTRY_BYTES
     }
 
-    /// What finding the chunks of an array takes while it is read.
+    /// Estimates the memory that an array's chunk addresses take while the array is read.
     pub fn index_bytes(self, array: &ArrayMeta) -> u64 {
         let Some(chunk) = &array.layout.chunks else {
             return 0;
@@ -116,17 +124,19 @@ impl MemoryLimit {
             .saturating_add(shard_index_bytes(array).saturating_mul(2))
     }
 
-    /// The size of libhdf5's metadata cache. It counts bytes in the file, and takes over ten times those in memory.
+    /// The size of libhdf5's metadata cache. libhdf5 counts an entry by its size in the file,
+    /// though it takes over ten times that in memory.
     pub(super) fn hdf5_metadata_cache(self) -> u64 {
         (self.0 / 512).clamp(512 * KIB, 2 * MIB)
     }
 
+    /// The most bytes that libhdf5's page buffer may take.
     pub(super) fn hdf5_page_buffer(self) -> u64 {
         self.0 / 16
     }
 }
 
-/// The size of the index of one of an array's shards, or 0.
+/// The bytes of the index of one of an array's shards, or 0 if it has no shards.
 pub fn shard_index_bytes(array: &ArrayMeta) -> u64 {
     match (&array.layout.shards, &array.layout.chunks) {
         (Some(shard), Some(chunk)) => {
@@ -136,7 +146,8 @@ pub fn shard_index_bytes(array: &ArrayMeta) -> u64 {
     }
 }
 
-/// The refusal of work that cannot be split further. `what` ends with its verb.
+/// The error for work that needs more memory than `--max-memory`, and cannot be split further.
+/// `what` starts the sentence and ends with a verb, as in "a chunk of 2 GiB needs".
 pub fn too_little_memory(what: &str, needed: u64, memory: u64) -> Error {
     let enough = units::exact_size(needed.checked_next_multiple_of(MIB).unwrap_or(needed));
     Error::invalid(format!(
@@ -148,7 +159,7 @@ pub fn too_little_memory(what: &str, needed: u64, memory: u64) -> Error {
     .exceeding_memory()
 }
 
-/// About the memory that values take.
+/// Estimates the memory that values take.
 pub fn size_in_memory(values: &Values) -> u64 {
     fn of_one(value: &Value) -> u64 {
         match value {

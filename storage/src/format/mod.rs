@@ -1,6 +1,8 @@
-//! The file formats. Each opens a dataset as a [`Container`], and the writable ones create one through a [`Writer`].
+//! The file formats. Each opens a dataset as a [`Container`], and the writable ones create a
+//! dataset through a [`Writer`].
 //!
-//! A format that is only read is a module here, a row of [`FORMATS`], and a variant of [`FormatName`].
+//! To add a format that is only read, add its module here, a row to [`FORMATS`], and a variant to
+//! [`FormatName`]. The module implements [`Container`], and defines the [`Format`] for its row.
 
 mod container;
 mod detect;
@@ -34,29 +36,33 @@ pub use zarr::parse_json;
 
 /// How datasets of one format are recognised, opened and written.
 struct Format {
+    /// The format's name in flags and results.
     name: FormatName,
     /// The bytes that each of its files starts with, if that tells it from the other formats.
     signature: Option<&'static [u8]>,
+    /// Opens a dataset that has this format.
     open: fn(&Location, Engine) -> Result<Box<dyn Container>>,
-    /// A format that is only read borrows another's writer. It then describes its datasets in that format's terms,
-    /// and copies of them have that format by default.
+    /// Writes datasets. A format that is only read borrows another's writer, such as
+    /// `hdf5::FORMAT.writer`. It must then describe its datasets in that format's terms, and copies
+    /// of them have that format by default.
     writer: &'static dyn FormatWriter,
 }
 
+/// Every format, with one row for each variant of [`FormatName`].
 const FORMATS: &[Format] = &[hdf5::FORMAT, zarr::V2, zarr::V3];
 
-/// What a format needs for writing.
+/// Creates datasets of one format, and knows that format's defaults and limits.
 pub trait FormatWriter: Sync {
     /// The format that it writes.
     fn name(&self) -> FormatName;
 
-    /// What the format's usual writer compresses with.
+    /// The codec that the format's usual library compresses with by default.
     fn default_codec(&self) -> Codec;
 
     /// The usual ending of a dataset's name, without the dot.
     fn extension(&self) -> &'static str;
 
-    /// What of a dataset this format cannot hold: a sentence for each thing, which names it.
+    /// Lists the parts of a dataset that this format cannot hold, with one sentence for each.
     fn refusals(&self, dataset: &DatasetMeta) -> Vec<String>;
 
     /// Fails if [`FormatWriter::create`] would, for a reason that only the original shows.
@@ -64,10 +70,11 @@ pub trait FormatWriter: Sync {
         Ok(())
     }
 
-    /// Starts to write a dataset. The writer makes every node and attribute, and is then given the arrays' values.
+    /// Starts to write a dataset. The writer makes every node and attribute, and is then given the
+    /// arrays' values.
     ///
-    /// `original` is the dataset that it is a copy of, if that has the same format or another version
-    /// of it. What a [`DatasetMeta`] has no words for is taken from the nodes at the same paths there.
+    /// `original` is the dataset that is being copied, if it has the same format in any version.
+    /// Details that a [`DatasetMeta`] cannot express are taken from its nodes at the same paths.
     fn create<'a>(
         &self,
         to: &'a Destination,
@@ -82,21 +89,17 @@ const HDF5_ENDINGS: [&str; 20] = [
     "nwb", "mat", "cool", "mcool", "scool", "ims", "nxs", "jld2",
 ];
 
-/// The format that the ending of a dataset's name stands for, where Zarr has the version `zarr`.
+/// Guesses a dataset's format from the ending of its name. `.zarr` gives the version in `zarr`.
 pub fn by_name(name: &str, zarr: FormatName) -> Option<FormatName> {
-    match name
-        .trim_end_matches('/')
-        .rsplit_once('.')?
-        .1
-        .to_ascii_lowercase()
-        .as_str()
-    {
+    let (_, ending) = name.trim_end_matches('/').rsplit_once('.')?;
+    match ending.to_ascii_lowercase().as_str() {
         "zarr" => Some(zarr),
         ending if HDF5_ENDINGS.contains(&ending) => Some(FormatName::Hdf5),
         _ => None,
     }
 }
 
+/// The row of [`FORMATS`] for a format.
 fn find(name: FormatName) -> &'static Format {
     FORMATS
         .iter()

@@ -1,4 +1,4 @@
-//! Writing a dataset of any format.
+//! The trait through which a dataset of any format is written, and the types that it uses.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,53 +12,66 @@ use crate::codec::Pipeline;
 use crate::store::Store;
 use crate::workspace::Workspace;
 
-/// Where a dataset goes.
+/// Where a new dataset is written, and with which options.
 pub struct Destination<'a> {
+    /// The store that gets the dataset.
     pub store: &'a Arc<dyn Store>,
+    /// The dataset's key in the store.
     pub key: &'a str,
+    /// The threads, memory and temporary files that the writer may use.
     pub workspace: &'a Workspace,
-    /// For a copy that gets only some of its chunks.
+    /// Set if only some of the chunks will be written.
     pub partial: Option<Partial>,
     /// Whether a Zarr group gets consolidated metadata.
     pub consolidated: bool,
 }
 
-/// What stands in a copy for each run of chunks that is left out, so that reading the others costs what it would.
+/// How a partial copy stands in for each run of consecutive chunks that it leaves out, so that
+/// reading the other chunks costs what it would in a whole copy.
 #[derive(Clone, Copy)]
 pub struct Partial {
-    /// The most bytes that stay unused.
+    /// The most bytes that are left unused in place of one run.
     pub gap: u64,
-    /// How many of the run's last chunks get an entry in the index all the same. Those cannot be read.
+    /// How many of the run's last chunks still get an entry in the chunk index. These chunks cannot
+    /// be read.
     pub entries: u64,
 }
 
 /// A chunk that is ready to store. Contiguous data comes as runs of values in C order.
 pub struct Encoded {
-    /// Its index in the grid of chunks, or for contiguous data the place of its first value.
+    /// The chunk's index in the grid of chunks. For contiguous data, it is the position of the
+    /// first value in C order.
     pub cell: Dims,
+    /// The bytes to store.
     pub bytes: Buffer,
+    /// A bit for each stage of the pipeline that was skipped for this chunk, as in HDF5's filter
+    /// mask.
     pub skipped: u32,
-    /// Bytes to leave unused before it, in place of chunks that are left out.
+    /// The bytes to leave unused before this chunk, in place of chunks that are left out.
     pub gap: u64,
 }
 
-/// Takes the values of a dataset's arrays, one array after another. What it is not given stays unwritten.
+/// Writes the values of a new dataset's arrays, one array after another. Values that it is not
+/// given stay unwritten.
 pub trait Writer {
-    /// Starts on an array of numbers, and says how its chunks must be encoded.
+    /// Starts to write an array of numbers, and returns the pipeline that must encode its chunks.
     fn start_array(&mut self, path: &str) -> Result<Pipeline>;
 
-    /// Adds chunks to that array. Those of one shard come together, in C order.
+    /// Adds chunks to the array that was started last. The chunks of one shard must come together,
+    /// in C order.
     fn put_chunks(&mut self, chunks: Vec<Encoded>) -> Result<()>;
 
-    /// Writes a box of an array of any type. In Zarr it is made of whole chunks, and the boxes of one
-    /// shard come together. The last shard is whole only after [`Writer::flush`].
+    /// Writes a box of an array of any type. In Zarr the box must consist of whole chunks, and the
+    /// boxes of one shard must come together. The last shard is complete only after
+    /// [`Writer::flush`].
     fn put_values(&mut self, path: &str, region: &[Range<u64>], values: &Values) -> Result<()>;
 
-    /// Copies an array from the original without decoding it, and tells `progress` of the stored
-    /// bytes as they pass. It gives false, having written nothing, if the values must be given instead.
+    /// Copies an array from the original without decoding it, and calls `progress` with the size of
+    /// each piece. Returns false, having written nothing, if the values must be written instead.
     fn copy_array(&mut self, path: &str, progress: &(dyn Fn(u64) + Sync)) -> Result<bool>;
 
-    /// Hands to the store all that it was given. No more chunks may come for a shard that has some.
+    /// Hands everything written so far to the store. No more chunks may be added to a shard that
+    /// already has some.
     fn flush(&mut self) -> Result<()>;
 
     /// Completes the dataset. A Zarr store gets its metadata only now, and that of its root last.

@@ -1,4 +1,5 @@
-//! Memory for the texts and lists that libhdf5 reads, with a limit at which the read fails.
+//! An allocator for the variable-length texts and lists that libhdf5 reads. It makes a read fail
+//! when it would exceed the limit on memory.
 
 use std::cell::{Cell, RefCell};
 use std::ffi::c_void;
@@ -12,16 +13,20 @@ use super::ffi::{Id, locked, make};
 use crate::Result;
 use crate::format::{MemoryLimit, VALUE_OVERHEAD_BYTES};
 
-/// It frees all that it gave out when it is dropped, since a read that fails does not say what it has freed.
+/// Owns all memory that it gives to libhdf5, and frees it when dropped. libhdf5 must not free any
+/// of it, since a read that fails does not say what it has freed.
 pub(super) struct Arena {
     limit: MemoryLimit,
-    /// All that was asked for, as `size_in_memory` will count it.
+    /// The bytes requested so far, counted as `size_in_memory` will count them.
     asked_bytes: Cell<u64>,
+    /// The allocations. They are made of `u64`, so that they are aligned for any value.
     blocks: RefCell<Vec<Vec<u64>>>,
 }
 
+/// libhdf5's callback for allocating. It returns null, which fails the read, once the limit is
+/// exceeded.
 unsafe extern "C" fn allocate(len: usize, arena: *mut c_void) -> *mut c_void {
-    // SAFETY: it is the arena that made the transfer list, which outlives the read.
+    // SAFETY: the pointer is to the arena that made the transfer list, which outlives the read.
     let arena = unsafe { &*arena.cast::<Arena>() };
     let asked_bytes = arena
         .asked_bytes
@@ -38,6 +43,7 @@ unsafe extern "C" fn allocate(len: usize, arena: *mut c_void) -> *mut c_void {
     address
 }
 
+/// libhdf5's callback for freeing. It does nothing, since the arena frees everything at once.
 extern "C" fn keep(_: *mut c_void, _: *mut c_void) {}
 
 impl Arena {
@@ -49,15 +55,15 @@ impl Arena {
         }
     }
 
-    /// Transfer properties with which a read takes its memory from here.
+    /// Makes a transfer property list with which a read takes its memory from this arena.
     ///
     /// # Safety
-    /// They must not be used once the arena is moved or dropped.
+    /// The list must not be used once the arena is moved or dropped.
     pub(super) unsafe fn transfer_list(&self) -> hdf5::Result<Id> {
         let list = make!(H5Pcreate(*H5P_DATASET_XFER))?;
         let arena = std::ptr::from_ref(self).cast_mut().cast();
-        // SAFETY: the caller's promise.
         locked(|| {
+            // SAFETY: the caller's promise.
             h5check(unsafe {
                 H5Pset_vlen_mem_manager(list.id(), Some(allocate), arena, Some(keep), arena)
             })

@@ -1,4 +1,5 @@
-//! An open array of any type, read and written through libhdf5.
+//! An open HDF5 array (a "dataset" to libhdf5) of any type. Its values are read and written by
+//! libhdf5, which also runs the filters.
 
 use std::ops::Range;
 
@@ -12,32 +13,37 @@ use hdf5_sys::h5d::{H5D_fill_value_t, H5Dget_space, H5Dget_type, H5Dread, H5Dwri
 use hdf5_sys::h5p::{H5P_DEFAULT, H5Pget_fill_value};
 
 use super::arena::Arena;
-use super::ffi::{Id, Outcome, locked, make};
-use super::storage::Storage;
+use super::ffi::{Id, StepResult, locked, make};
+use super::storage::ArrayStorage;
 use super::transfer::Transfer;
-use super::{File, space};
+use super::{Hdf5File, space};
 
-/// libhdf5 takes some KiB for each chunk that one call touches.
+/// The most chunks that one read or write may touch, since libhdf5 takes some KiB for each.
 const MOST_CHUNKS_AT_ONCE: u64 = 1024;
 
-pub(super) struct Array {
+/// An open array, with its type, shape and storage.
+pub(super) struct Hdf5Array {
     pub(super) id: Id,
+    /// The array's type, and the conversion of its values.
     pub(super) transfer: Transfer,
-    pub(super) storage: Storage,
-    /// As in [`ArrayMeta`].
+    pub(super) storage: ArrayStorage,
+    /// The length of each axis.
     pub(super) shape: Dims,
+    /// The length to which each axis may grow, as in [`ArrayMeta::max_shape`].
     pub(super) max_shape: Option<Dims>,
 }
 
-impl Array {
+impl Hdf5Array {
+    /// Takes over the identifier of an open array, and reads its properties.
     pub(super) fn new(id: Id) -> hdf5::Result<Self> {
         let (shape, max_shape) = match space::lengths(&make!(H5Dget_space(&id))?)? {
             Some((shape, most)) => (shape.clone(), Some(most).filter(|most| *most != shape)),
+            // The array has a null dataspace: see `ArrayMeta::is_null`.
             None => (Dims::from_elem(0, 1), Some(Dims::from_elem(0, 1))),
         };
         Ok(Self {
             transfer: Transfer::new(make!(H5Dget_type(&id))?)?,
-            storage: Storage::of(&id)?,
+            storage: ArrayStorage::of(&id)?,
             shape,
             max_shape,
             id,
@@ -49,25 +55,25 @@ impl Array {
     }
 
     /// The fill value, if the array's maker chose one.
-    pub(super) fn fill(&self, file: &File) -> Outcome<Option<Value>> {
+    pub(super) fn fill(&self, file: &Hdf5File) -> StepResult<Option<Value>> {
         if self.storage.fill_status()? != H5D_fill_value_t::H5D_FILL_VALUE_USER_DEFINED {
             return Ok(None);
         }
-        let (list, file_type) = (self.storage.list.id(), self.transfer.id.id());
+        let list = self.storage.list.id();
+        let file_type = self.transfer.id.id();
         // SAFETY: the fill value is one value, which is read in the array's own type.
-        Ok(
-            match unsafe {
-                self.transfer
-                    .read(file, 1, |out| H5Pget_fill_value(list, file_type, out))
-            }? {
-                Values::Packed(bytes) => Some(Value::Bytes(bytes)),
-                Values::Each(mut values) => values.pop(),
-            },
-        )
+        let values = unsafe {
+            self.transfer
+                .read(file, 1, |out| H5Pget_fill_value(list, file_type, out))
+        }?;
+        Ok(match values {
+            Values::Packed(bytes) => Some(Value::Bytes(bytes)),
+            Values::Each(mut values) => values.pop(),
+        })
     }
 
-    /// All but the names of its axes.
-    pub(super) fn meta(&self, file: &File) -> Outcome<ArrayMeta> {
+    /// The array's metadata in our model. The names of its axes are left empty.
+    pub(super) fn meta(&self, file: &Hdf5File) -> StepResult<ArrayMeta> {
         let mut meta = ArrayMeta {
             shape: self.shape.clone(),
             max_shape: self.max_shape.clone(),
@@ -76,10 +82,11 @@ impl Array {
             fill: self.fill(file)?,
             layout: self.storage.layout(file.page),
         };
-        // A copy holds the values of other files itself, and can then grow only if it has chunks.
+        // A copy of an array whose values lie in other files holds those values itself. It can then
+        // grow only if it has chunks, so give it chunks of about 1 MiB.
         if self.storage.in_other_files && meta.max_shape.is_some() && !meta.is_null() {
-            let (mut chunk, mut room) =
-                (self.shape.clone(), MIB / self.transfer.element.size as u64);
+            let mut chunk = self.shape.clone();
+            let mut room = MIB / self.transfer.element.size as u64;
             for length in chunk.iter_mut().rev() {
                 *length = (*length).min(room).max(1);
                 room /= *length;
@@ -89,12 +96,13 @@ impl Array {
         Ok(meta)
     }
 
-    /// Shows the spaces in memory and in the file of each part of a box that libhdf5 should take at once.
+    /// Splits a box into parts of about [`MOST_CHUNKS_AT_ONCE`] chunks at most. Calls `visit` for
+    /// each with the dataspaces in memory and in the file, in which that part is selected.
     fn each_part(
         &self,
         region: &[Range<u64>],
-        visit: &mut dyn FnMut(&Id, &Id) -> Outcome<()>,
-    ) -> Outcome<()> {
+        visit: &mut dyn FnMut(&Id, &Id) -> StepResult<()>,
+    ) -> StepResult<()> {
         let memory = space::fixed(&extent(region))?;
         let in_file = make!(H5Dget_space(&self.id))?;
         let selection = Selection::from(region);
@@ -123,20 +131,21 @@ impl Array {
         Ok(())
     }
 
-    /// Reads a box. Its texts and lists pass through `arena`.
+    /// Reads a box. The memory for its variable-length values comes from `arena`.
     pub(super) fn read(
         &self,
-        file: &File,
+        file: &Hdf5File,
         region: &[Range<u64>],
         arena: &Arena,
-    ) -> Outcome<Values> {
+    ) -> StepResult<Values> {
         // SAFETY: the arena is borrowed for as long as the list is used.
         let properties = unsafe { arena.transfer_list() }?;
         let id = self.id.id();
         let file_type = self.transfer.id.id();
         let read = |out| {
             self.each_part(region, &mut |memory, in_file| {
-                // SAFETY: the buffer has as many values as the space in memory, in the array's own type.
+                // SAFETY: the buffer has as many values as the space in memory, in the array's own
+                // type.
                 let read = || unsafe {
                     H5Dread(
                         id,
@@ -159,13 +168,15 @@ impl Array {
         }
     }
 
-    pub(super) fn write(&self, region: &[Range<u64>], values: &Values) -> Outcome<()> {
+    /// Writes a box.
+    pub(super) fn write(&self, region: &[Range<u64>], values: &Values) -> StepResult<()> {
         let id = self.id.id();
         let file_type = self.transfer.id.id();
         self.transfer
             .write_with(&self.id, volume(&extent(region)), values, |values| {
                 self.each_part(region, &mut |memory, in_file| {
-                    // SAFETY: the buffer has as many values as the space in memory, in the array's own type.
+                    // SAFETY: the buffer has as many values as the space in memory, in the array's
+                    // own type.
                     let write = || unsafe {
                         H5Dwrite(
                             id,

@@ -1,4 +1,5 @@
-//! Attributes, as JSON values like Zarr's.
+//! Reads single HDF5 attributes as JSON, like Zarr's, and the names of one array's axes. This
+//! serves quick look-ups. Copies use `typed_attribute.rs`, which keeps exact types.
 
 use hdf5::h5check;
 use hdf5::types::{FixedAscii, FixedUnicode, TypeDescriptor, VarLenAscii, VarLenUnicode};
@@ -10,13 +11,14 @@ use hdf5_sys::h5r::H5Rdereference2;
 use hdf5_sys::h5t::{H5Tvlen_create, hvl_t};
 use serde_json::Value;
 
-use super::File;
+use super::Hdf5File;
 use super::ffi::{Id, locked, own, text_from};
 use super::names::{self, c_name, c_path};
 
-/// Longer attributes hold nothing that we look for.
+/// The most values in an attribute that is read here. Longer ones hold nothing that we look for.
 const MAX_VALUES: usize = 1024;
 
+/// Opens an attribute of the object at `path`.
 fn open(file: &hdf5::File, path: &str, name: &str) -> hdf5::Result<hdf5::Attribute> {
     let name = c_name(name)?;
     // SAFETY: a plain call with a live identifier and C strings.
@@ -31,7 +33,10 @@ fn open(file: &hdf5::File, path: &str, name: &str) -> hdf5::Result<hdf5::Attribu
     })
 }
 
+/// Reads an attribute that holds numbers or texts. Returns `None` if it has another type, or is too
+/// long.
 pub(super) fn read(file: &hdf5::File, path: &str, name: &str) -> hdf5::Result<Option<Value>> {
+    /// Reads all values of an attribute whose texts have the type `T`.
     fn texts<T: hdf5::H5Type + AsRef<[u8]>>(
         attribute: &hdf5::Attribute,
     ) -> hdf5::Result<Vec<Value>> {
@@ -71,8 +76,9 @@ pub(super) fn read(file: &hdf5::File, path: &str, name: &str) -> hdf5::Result<Op
     })
 }
 
-/// The last part of the path of the scale that an attribute refers to. libhdf5 searches the whole file for it.
-fn scale_name(file: &File, attribute: &Id, address: hsize_t) -> hdf5::Result<String> {
+/// The name of the dimension scale at `address`, to which `attribute` refers. It is cached, since
+/// libhdf5 searches the whole file for it.
+fn scale_name(file: &Hdf5File, attribute: &Id, address: hsize_t) -> hdf5::Result<String> {
     locked(|| {
         if let Some(name) = file.known.scale_names.lock().get(&address) {
             return Ok(name.clone());
@@ -95,8 +101,9 @@ fn scale_name(file: &File, attribute: &Id, address: hsize_t) -> hdf5::Result<Str
     })
 }
 
-/// The names of a dataset's axes: its labels, or those of its dimension scales, as in netCDF-4.
-pub(super) fn axes(opened: &File, path: &str) -> hdf5::Result<Vec<String>> {
+/// The names of an array's axes: its labels, or else the names of its dimension scales, as in
+/// netCDF-4.
+pub(super) fn axes(opened: &Hdf5File, path: &str) -> hdf5::Result<Vec<String>> {
     let file = &opened.handle;
     if let Ok(Some(labels)) = read(file, path, "DIMENSION_LABELS") {
         return Ok(serde_json::from_value(labels).unwrap_or_default());

@@ -1,4 +1,6 @@
-//! The names of axes, from labels and from dimension scales.
+//! Names the axes of all arrays in a described HDF5 file, from the attributes that hold labels and
+//! dimension scales. A dimension scale is an array that is attached to an axis of others, as
+//! netCDF-4's coordinates are.
 
 use std::collections::HashMap;
 
@@ -8,6 +10,7 @@ use chunkbench_model::shared::Interner;
 
 use super::names;
 
+/// The type and the values of a node's attribute.
 fn values<'a>(node: &'a Node, name: &str) -> Option<(&'a DataType, &'a Values)> {
     match node.attribute(name)? {
         AttributeValue::Typed {
@@ -17,6 +20,7 @@ fn values<'a>(node: &'a Node, name: &str) -> Option<(&'a DataType, &'a Values)> 
     }
 }
 
+/// The texts in a node's attribute, or none if it holds no texts.
 fn texts(node: &Node, name: &str) -> Vec<String> {
     let text =
         |bytes: &[u8]| names::spell(bytes.split(|&byte| byte == 0).next().unwrap_or_default());
@@ -26,18 +30,16 @@ fn texts(node: &Node, name: &str) -> Vec<String> {
         }
         Some((DataType::Text(_), Values::Each(values))) => values
             .iter()
-            .map(|value| {
-                if let Value::Bytes(bytes) = value {
-                    text(bytes)
-                } else {
-                    String::new()
-                }
+            .map(|value| match value {
+                Value::Bytes(bytes) => text(bytes),
+                _ => String::new(),
             })
             .collect(),
         _ => Vec::new(),
     }
 }
 
+/// The numbers in a node's attribute as integers, or none if it holds no numbers.
 fn integers(node: &Node, name: &str) -> Vec<i64> {
     let Some((DataType::Number(dtype, _), Values::Packed(bytes))) = values(node, name) else {
         return Vec::new();
@@ -52,11 +54,13 @@ fn last_part(path: &str) -> String {
     path.rsplit('/').next().unwrap_or_default().to_owned()
 }
 
+/// Whether a node is a dimension scale.
 fn is_scale(node: &Node) -> bool {
     texts(node, "CLASS") == ["DIMENSION_SCALE"]
 }
 
-/// The name of the first scale on each axis. `by_id` has the names of netCDF's dimensions.
+/// The name of the first scale on each axis of a node. `by_id` has the names of netCDF's
+/// dimensions, by their numbers.
 fn scales(node: &Node, by_id: &HashMap<i64, String>) -> Vec<String> {
     if let Some((_, Values::Each(lists))) = values(node, "DIMENSION_LIST") {
         let first = |list: &Value| match list {
@@ -78,13 +82,12 @@ fn scales(node: &Node, by_id: &HashMap<i64, String>) -> Vec<String> {
         .collect()
 }
 
-/// Names the axes of every array that has labels or scales.
+/// Names the axes of every array that has labels or scales. `alike` lets arrays with equal metadata
+/// go on sharing it.
 pub(super) fn name_all(nodes: &mut [Node], alike: &mut Interner<ArrayMeta>) {
     let id_of = |node: &Node| {
-        Some((
-            *integers(node, "_Netcdf4Dimid").first()?,
-            last_part(&node.path),
-        ))
+        let id = *integers(node, "_Netcdf4Dimid").first()?;
+        Some((id, last_part(&node.path)))
     };
     let by_id = nodes
         .iter()
@@ -92,7 +95,8 @@ pub(super) fn name_all(nodes: &mut [Node], alike: &mut Interner<ArrayMeta>) {
         .filter_map(id_of)
         .collect();
     for node in nodes {
-        let (labels, scales) = (texts(node, "DIMENSION_LABELS"), scales(node, &by_id));
+        let labels = texts(node, "DIMENSION_LABELS");
+        let scales = scales(node, &by_id);
         let NodeKind::Array(array) = &mut node.kind else {
             continue;
         };

@@ -1,4 +1,5 @@
-//! All that a file holds: its tree in our model, and the values of its arrays.
+//! Reads all that an HDF5 file holds, for copying and verifying it: its tree of nodes, the values
+//! of arrays of any type, and which parts of them were written.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -15,17 +16,18 @@ use hdf5_sys::h5f::H5Fget_create_plist;
 use hdf5_sys::h5p::H5Pget_userblock;
 
 use super::arena::Arena;
-use super::array::Array;
-use super::element::Element;
-use super::ffi::{Outcome, ask, call, make};
-use super::object::{Class, Object};
-use super::{File, axes, filter, index, other_files, short_chunks, space, typed_attribute};
+use super::array::Hdf5Array;
+use super::element::ValueLayout;
+use super::ffi::{StepResult, ask, call, make};
+use super::object::{Object, ObjectClass};
+use super::{Hdf5File, axes, filter, index, other_files, short_chunks, space, typed_attribute};
 use crate::Result;
 use crate::format::MemoryLimit;
 
-/// The array at a path, and the file through which its values can be read.
-fn open<'a>(file: &'a File, path: &str) -> Result<(Cow<'a, File>, Array)> {
-    let open = |file: &File| file.check(Array::new(file.array(path)?));
+/// Opens the array at a path, and returns it with the file through which its values can be read. If
+/// those lie in other files, the file is opened again with libhdf5's own driver.
+fn open<'a>(file: &'a Hdf5File, path: &str) -> Result<(Cow<'a, Hdf5File>, Hdf5Array)> {
+    let open = |file: &Hdf5File| file.check(Hdf5Array::new(file.array(path)?));
     let known = &file.known;
     let mut file = file.reaching(path)?;
     let mut array = open(&file)?;
@@ -38,12 +40,13 @@ fn open<'a>(file: &'a File, path: &str) -> Result<(Cow<'a, File>, Array)> {
     Ok((file, array))
 }
 
-fn node(file: &File, path: &str) -> Outcome<Node> {
+/// Describes the group, array or named type at a path, with its attributes.
+fn node(file: &Hdf5File, path: &str) -> StepResult<Node> {
     let object = Object::open(&file.handle, path)?;
     let kind = match object.class {
-        Class::Group => NodeKind::Group,
-        Class::NamedType => NodeKind::NamedType(Element::of(&object.id)?.data_type),
-        Class::Array => {
+        ObjectClass::Group => NodeKind::Group,
+        ObjectClass::NamedType => NodeKind::NamedType(ValueLayout::of(&object.id)?.data_type),
+        ObjectClass::Array => {
             let (holder, array) = open(file, path)?;
             NodeKind::Array(array.meta(&holder)?.into())
         }
@@ -64,19 +67,20 @@ fn node(file: &File, path: &str) -> Outcome<Node> {
     })
 }
 
-fn user_block(file: &File) -> Outcome<Vec<u8>> {
-    let (creation, mut len) = (make!(H5Fget_create_plist(file.id()))?, 0);
+/// Reads the user block: the bytes that come before HDF5's own data.
+fn user_block(file: &Hdf5File) -> StepResult<Vec<u8>> {
+    let creation = make!(H5Fget_create_plist(file.id()))?;
+    let mut len = 0;
     call!(H5Pget_userblock(&creation, &mut len))?;
-    let bytes = file
-        .backing
-        .as_ref()
-        .map(|backing| backing.read_exactly(0..len))
-        .transpose()?;
-    Ok(bytes.map(|bytes| bytes.to_vec()).unwrap_or_default())
+    match &file.backing {
+        Some(backing) => Ok(backing.read_exactly(0..len)?.to_vec()),
+        None => Ok(Vec::new()),
+    }
 }
 
-pub(super) fn describe(file: &File) -> Result<DatasetMeta> {
-    let entries = file.walk()?.into_entries();
+/// Describes every node of a file.
+pub(super) fn describe(file: &Hdf5File) -> Result<DatasetMeta> {
+    let entries = file.walk()?.entries;
     let mut nodes = Vec::with_capacity(entries.len());
     let mut alike = Interner::default();
     for (path, link) in entries {
@@ -104,7 +108,8 @@ pub(super) fn describe(file: &File) -> Result<DatasetMeta> {
     })
 }
 
-pub(super) fn values(file: &File, path: &str, region: &[Range<u64>]) -> Result<Values> {
+/// Reads a box of the array at a path. It also handles edge chunks that are too short for libhdf5.
+pub(super) fn values(file: &Hdf5File, path: &str, region: &[Range<u64>]) -> Result<Values> {
     let (file, array) = open(file, path)?;
     filter::check_decodable(&array.storage.pipeline(1))?;
     match (read(&file, &array, region), &array.storage.chunks) {
@@ -115,9 +120,12 @@ pub(super) fn values(file: &File, path: &str, region: &[Range<u64>]) -> Result<V
     }
 }
 
-/// Reads a box. libhdf5 cannot read an unwritten chunk of texts or lists that has a fill value, since
-/// it tries to write that value into the file. So we put it in ourselves.
-fn read(file: &File, array: &Array, region: &[Range<u64>]) -> Outcome<Values> {
+/// Reads a box with libhdf5.
+///
+/// libhdf5 cannot read an unwritten chunk of texts or lists that has a fill value, since it tries
+/// to write that value into the file. So such an array is read chunk by chunk, and we fill in the
+/// unwritten chunks ourselves.
+fn read(file: &Hdf5File, array: &Hdf5Array, region: &[Range<u64>]) -> StepResult<Values> {
     let arena = Arena::new(file.limit.unwrap_or(MemoryLimit::NONE));
     let fill = if array.transfer.element.packed_size.is_none() {
         array.fill(file)?
@@ -127,17 +135,14 @@ fn read(file: &File, array: &Array, region: &[Range<u64>]) -> Outcome<Values> {
     let (Some(fill), Some(chunk)) = (fill, &array.storage.chunks) else {
         return array.read(file, region, &arena);
     };
-    let (selection, lengths) = (Selection::from(region), extent(region));
+    let selection = Selection::from(region);
+    let lengths = extent(region);
     let mut values = vec![fill; volume(&lengths) as usize];
     if values.is_empty() {
         return Ok(Values::Each(values));
     }
     for (cell, part) in selection.cells(&selection.positions(), chunk).iter() {
-        let origin: Dims = cell
-            .iter()
-            .zip(chunk)
-            .map(|(index, length)| index * length)
-            .collect();
+        let origin = index::chunk_origin(&cell, chunk);
         if index::stored_len(&array.id, &origin)?.is_some()
             && let Values::Each(found) = array.read(file, &selection.bounds(&part), &arena)?
         {
@@ -155,7 +160,8 @@ fn read(file: &File, array: &Array, region: &[Range<u64>]) -> Outcome<Values> {
     Ok(Values::Each(values))
 }
 
-/// The runs of places whose bits are set. `words` has 64 places under each key.
+/// The runs of consecutive set bits in a sparse bit set. The word under the key `k` holds the bits
+/// from `64 * k` on.
 fn runs(words: BTreeMap<u64, u64>) -> impl Iterator<Item = Range<u64>> {
     let places_in = |(key, word): (u64, u64)| {
         (0..64)
@@ -173,13 +179,15 @@ fn runs(words: BTreeMap<u64, u64>) -> impl Iterator<Item = Range<u64>> {
     })
 }
 
+/// Calls `visit` with boxes that cover all that was written to the array at a path.
 pub(super) fn each_written(
-    file: &File,
+    file: &Hdf5File,
     path: &str,
     visit: &mut dyn FnMut(&[Range<u64>]),
 ) -> Result<()> {
     let (file, array) = open(file, path)?;
-    // A fill value that is never written is not what the rest reads as.
+    // If the fill value is never written, unwritten parts do not read as that value. So the whole
+    // array counts as written.
     let has_unused_fill = array.storage.fill_time == H5D_fill_time_t::H5D_FILL_TIME_NEVER
         && file.check(array.fill(&file))?.is_some();
     match &array.storage.chunks {
@@ -188,7 +196,8 @@ pub(super) fn each_written(
         None if ask!(H5Dget_storage_size(&array.id)) == 0 => {}
         None => visit(&whole(&array.shape)),
         Some(chunk) => {
-            // `visit` may wait for threads that need libhdf5, so it is not called during the listing.
+            // `visit` may wait for threads that need libhdf5, so it is not called during the
+            // listing.
             let mut bits = BTreeMap::<u64, u64>::new();
             index::each_chunk(&file, path, &array.shape, chunk, &mut |place, _| {
                 *bits.entry(place / 64).or_default() |= 1 << (place % 64);

@@ -1,4 +1,6 @@
-//! Copying an array's stored bytes from one file to another, without decoding them.
+//! Copies an array's stored bytes from one HDF5 file to another, without decoding them.
+//!
+//! The bytes move in batches. Each batch is fetched with several requests, and then written.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -10,55 +12,65 @@ use hdf5_sys::h5d::{H5D_layout_t, H5Dget_offset, H5Dget_storage_size};
 use hdf5_sys::h5t::H5Tequal;
 
 use super::arena::Arena;
-use super::array::Array;
+use super::array::Hdf5Array;
 use super::driver::Backing;
-use super::ffi::{Outcome, ask, call};
-use super::index::{self, Entry};
-use super::{File, sink};
+use super::ffi::{StepResult, ask, call};
+use super::index::{self, StoredChunk};
+use super::{Hdf5File, sink};
 use crate::buffer::Buffer;
 use crate::format::MemoryLimit;
 use crate::workspace::Workspace;
 use crate::{Error, Result};
 
-/// The most bytes of values in a batch, unless one chunk is larger. More would gain nothing.
+/// The most bytes of values in a batch, unless one chunk is larger. Larger batches gain nothing.
 const MAX_BATCH_BYTES: u64 = 32 * MIB;
 /// The most chunks in a batch, which bounds the time until a stop is seen.
 const BATCH_CHUNKS: usize = 8192;
-/// The requests in flight to a store that waits, unless the user has said. A batch has enough for them.
+/// The default number of requests in flight to a store with a latency. A batch is cut into at least
+/// this many requests.
 const IN_FLIGHT: usize = 16;
 
-pub(super) struct Copying<'a> {
-    pub(super) original: &'a File,
+/// Copies arrays from an original file into a new one.
+pub(super) struct RawCopier<'a> {
+    pub(super) original: &'a Hdf5File,
     pub(super) new: &'a Backing,
     pub(super) workspace: &'a Workspace,
+    /// Is called with the size of each piece that was copied.
     pub(super) progress: &'a (dyn Fn(u64) + Sync),
 }
 
 /// Whether the stored bytes of one array mean the same in the other.
-fn are_alike(from: &Array, to: &Array) -> hdf5::Result<bool> {
-    let (theirs, ours) = (&from.storage, &to.storage);
-    // Other types hold addresses in their file.
+fn are_alike(from: &Hdf5Array, to: &Hdf5Array) -> hdf5::Result<bool> {
+    let theirs = &from.storage;
+    let ours = &to.storage;
+    // Types without a packed size hold addresses, which are valid only in their own file.
     Ok(from.transfer.element.packed_size.is_some()
         && !theirs.in_other_files
-        && (&from.shape, theirs.class, &theirs.chunks) == (&to.shape, ours.class, &ours.chunks)
-        && (&theirs.filters, theirs.unfiltered_edges) == (&ours.filters, ours.unfiltered_edges)
+        && from.shape == to.shape
+        && theirs.class == ours.class
+        && theirs.chunks == ours.chunks
+        && theirs.filters == ours.filters
+        && theirs.unfiltered_edges == ours.unfiltered_edges
         && call!(H5Tequal(&from.transfer.id, &to.transfer.id))? > 0)
 }
 
-impl Copying<'_> {
-    /// A batch is held in buffers with some slack, and may bring as many bytes again in its gaps.
+impl RawCopier<'_> {
+    /// The most bytes in a batch. That is a quarter of the memory, since buffers have some slack,
+    /// and the gaps between chunks may bring as many bytes again.
     fn batch_bytes(&self) -> u64 {
         (self.workspace.memory / 4).clamp(KIB, MAX_BATCH_BYTES)
     }
 
+    /// The most bytes in one request, unless one chunk is larger.
     fn request_bytes(&self) -> u64 {
         self.batch_bytes() / IN_FLIGHT as u64
     }
 
-    /// Gives false, having written nothing, if the bytes cannot be copied as they are.
-    pub(super) fn array(&self, path: &str, to: Array) -> Outcome<bool> {
+    /// Copies the original's array at `path` into `to`. Returns false, having written nothing, if
+    /// the bytes cannot be copied unchanged.
+    pub(super) fn array(&self, path: &str, to: Hdf5Array) -> StepResult<bool> {
         let original = self.original;
-        let from = original.check(Array::new(original.array(path)?))?;
+        let from = original.check(Hdf5Array::new(original.array(path)?))?;
         if !are_alike(&from, &to)? {
             return Ok(false);
         }
@@ -68,14 +80,8 @@ impl Copying<'_> {
             Some(chunk) => self.chunks(path, chunk, &to)?,
             None if from.storage.class == H5D_layout_t::H5D_COMPACT => {
                 let region = whole(&from.shape);
-                to.write(
-                    &region,
-                    &original.check(from.read(
-                        original,
-                        &region,
-                        &Arena::new(MemoryLimit::NONE),
-                    ))?,
-                )?;
+                let values = from.read(original, &region, &Arena::new(MemoryLimit::NONE));
+                to.write(&region, &original.check(values)?)?;
                 (self.progress)(len);
             }
             None if ask!(H5Dget_storage_size(&from.id)) == 0 => {}
@@ -84,6 +90,8 @@ impl Copying<'_> {
         Ok(true)
     }
 
+    /// Copies `len` bytes from the address `from` in the original to the address `to` in the new
+    /// file.
     fn contiguous(&self, from: u64, to: u64, len: u64) -> Result<()> {
         let pieces = |all: Range<u64>, size: u64| {
             all.clone()
@@ -102,8 +110,11 @@ impl Copying<'_> {
         Ok(())
     }
 
-    fn chunks(&self, path: &str, chunk: &[u64], to: &Array) -> Result<()> {
-        let (grid, mut batch, mut bytes) = (grid_shape(&to.shape, chunk), Vec::new(), 0u64);
+    /// Copies every stored chunk of the original's array at `path`, a batch at a time.
+    fn chunks(&self, path: &str, chunk: &[u64], to: &Hdf5Array) -> Result<()> {
+        let grid = grid_shape(&to.shape, chunk);
+        let mut batch = Vec::new();
+        let mut bytes = 0u64;
         index::each_chunk(
             self.original,
             path,
@@ -122,20 +133,29 @@ impl Copying<'_> {
         self.batch(batch, &grid, to)
     }
 
-    /// Copies chunks in the order in which they lie in the original.
-    fn batch(&self, mut chunks: Vec<(u64, Entry)>, grid: &[u64], to: &Array) -> Result<()> {
+    /// Copies a batch of chunks in the order in which they lie in the original. Each comes with its
+    /// position in the grid, in C order. Chunks that lie close together share a request.
+    fn batch(
+        &self,
+        mut chunks: Vec<(u64, StoredChunk)>,
+        grid: &[u64],
+        to: &Hdf5Array,
+    ) -> Result<()> {
         chunks.sort_unstable_by_key(|(_, entry)| entry.start);
-        // Each request, and the place of its first chunk. The gaps in them may add up to one more batch.
-        let (mut requests, mut firsts, mut spare) =
-            (Vec::<Range<u64>>::new(), Vec::new(), self.batch_bytes());
-        for (place, (_, Entry { start, len, .. })) in chunks.iter().enumerate() {
+        let mut requests: Vec<Range<u64>> = Vec::new();
+        // For each request, the position in `chunks` of its first chunk.
+        let mut firsts = Vec::new();
+        // The gaps inside requests may add up to the size of one more batch.
+        let mut spare = self.batch_bytes();
+        for (place, (_, StoredChunk { start, len, .. })) in chunks.iter().enumerate() {
             let end = start.saturating_add(*len);
             if let Some(last) = requests.last_mut()
                 && let Some(gap) = start.checked_sub(last.end)
                 && gap <= self.workspace.merge_gap.min(spare)
                 && end - last.start <= self.request_bytes()
             {
-                (last.end, spare) = (end, spare - gap);
+                last.end = end;
+                spare -= gap;
             } else {
                 requests.push(*start..end);
                 firsts.push(place);
@@ -143,31 +163,23 @@ impl Copying<'_> {
         }
         firsts.push(chunks.len());
         self.fetch(&requests, &mut |request, bytes| {
-            for (
-                place,
-                Entry {
-                    start,
-                    len,
-                    skipped,
-                },
-            ) in &chunks[firsts[request]..firsts[request + 1]]
-            {
-                let stored = &bytes[(start - requests[request].start) as usize..][..*len as usize];
-                self.new.check(sink::write_chunk(
-                    to,
-                    &unravel(*place, grid),
-                    *skipped,
-                    stored,
-                ))?;
-                (self.progress)(*len);
+            for (place, entry) in &chunks[firsts[request]..firsts[request + 1]] {
+                let offset = entry.start - requests[request].start;
+                let stored = &bytes[offset as usize..][..entry.len as usize];
+                let cell = unravel(*place, grid);
+                self.new
+                    .check(sink::write_chunk(to, &cell, entry.skipped, stored))?;
+                (self.progress)(entry.len);
             }
             Ok(())
         })
     }
 
-    /// Reads ranges of the original, and hands them to `take` in order, each with its place.
+    /// Reads byte ranges of the original, and hands them to `take` in order, each with its position
+    /// in `ranges`.
     ///
-    /// It uses threads of its own, since the caller may hold libhdf5's lock, for which a worker may be waiting.
+    /// This starts threads of its own, since the caller may hold libhdf5's lock, for which a worker
+    /// may be waiting.
     fn fetch(
         &self,
         ranges: &[Range<u64>],
@@ -180,16 +192,15 @@ impl Copying<'_> {
             .expect("an original is read through its store");
         let stop = &self.workspace.stop;
         let read = |place: usize| {
-            stop.check()
-                .and_then(|()| backing.read_exactly(ranges[place].clone()))
+            stop.check()?;
+            backing.read_exactly(ranges[place].clone())
         };
         if ranges.len() < 2 || !self.original.location.reads.waits() {
             return (0..ranges.len()).try_for_each(|place| take(place, &read(place)?));
         }
-        let (next, in_flight) = (
-            AtomicUsize::new(0),
-            self.workspace.in_flight.unwrap_or(IN_FLIGHT).max(1),
-        );
+        let in_flight = self.workspace.in_flight.unwrap_or(IN_FLIGHT).max(1);
+        // Each thread takes the next range until none is left. An error ends them all.
+        let next = AtomicUsize::new(0);
         let read_some = || {
             let places = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
             let found = places

@@ -1,6 +1,7 @@
-//! The properties with which a new file and its objects are made.
+//! Builds the property lists with which a new HDF5 file, and its groups and arrays, are created.
 //!
-//! Our model decides what it has words for. The rest comes from the original, if there is one.
+//! Whatever our model of a dataset can express comes from that model. The other properties come
+//! from the original, which is the HDF5 file that is being copied, if there is one.
 
 use chunkbench_model::codec::Codec;
 use chunkbench_model::data_type::Values;
@@ -31,20 +32,21 @@ use hdf5_sys::h5p::{
 };
 use hdf5_sys::h5z::{H5Z_FLAG_OPTIONAL, H5Zfilter_avail};
 
-use super::array::Array;
-use super::ffi::{Id, Outcome, call, locked, make};
-use super::object::{Class, Object};
+use super::array::Hdf5Array;
+use super::ffi::{Id, StepResult, call, locked, make};
+use super::object::{Object, ObjectClass};
 use super::refusals::stored_size;
-use super::storage::{Filter, Storage};
+use super::storage::{ArrayStorage, StoredFilter};
 use super::transfer::Transfer;
-use super::{File, links};
+use super::{Hdf5File, links};
 use crate::codec;
 
-/// The oldest format holds an attribute in 64 KiB, of which its type and its shape take a little.
+/// The largest attribute in HDF5's oldest format. That has 64 KiB for it, of which the type and the
+/// shape take a little.
 const SMALL_ATTRIBUTE_BYTES: u64 = 64 * KIB - 512;
 
 /// Whether a node has an attribute that is too large for the oldest format.
-fn needs_large_attributes(node: &Node, original: Option<&File>) -> bool {
+fn needs_large_attributes(node: &Node, original: Option<&Hdf5File>) -> bool {
     let is_large = |attribute: &Attribute| match &attribute.value {
         AttributeValue::Typed {
             data_type,
@@ -57,18 +59,18 @@ fn needs_large_attributes(node: &Node, original: Option<&File>) -> bool {
         _ => false,
     };
     // An object that tracks the order of its attributes holds large ones in any file.
-    let tracks_order = |original: &File| {
-        let (object, mut order) = (Object::open(&original.handle, &node.path), 0);
-        object
-            .and_then(|object| call!(H5Pget_attr_creation_order(&object.creation, &mut order)))
-            .is_ok()
-            && order != 0
+    let tracks_order = |original: &Hdf5File| {
+        let Ok(object) = Object::open(&original.handle, &node.path) else {
+            return false;
+        };
+        let mut order = 0;
+        call!(H5Pget_attr_creation_order(&object.creation, &mut order)).is_ok() && order != 0
     };
     node.attributes.iter().any(is_large) && !original.is_some_and(tracks_order)
 }
 
-/// The access properties, which say how new the file's format may be.
-pub(super) fn file_access(dataset: &DatasetMeta, original: Option<&File>) -> hdf5::Result<Id> {
+/// The access properties of a new file, which bound the versions of the format that it may use.
+pub(super) fn file_access(dataset: &DatasetMeta, original: Option<&Hdf5File>) -> hdf5::Result<Id> {
     let mut info = H5F_info2_t::default();
     if let Some(original) = original {
         call!(H5Fget_info2(original.id(), &mut info))?;
@@ -86,7 +88,8 @@ pub(super) fn file_access(dataset: &DatasetMeta, original: Option<&File>) -> hdf
         // h5py's default, so that the chunk index is the kind that users' files have.
         _ => H5F_libver_t::H5F_LIBVER_EARLIEST,
     };
-    // libhdf5 goes past the oldest only for what needs it, such as one of the original's types.
+    // libhdf5 uses a version past the oldest only where it must, as for some of the original's
+    // types.
     let newest = if original.is_some() {
         H5F_LIBVER_LATEST
     } else {
@@ -98,35 +101,36 @@ pub(super) fn file_access(dataset: &DatasetMeta, original: Option<&File>) -> hdf
 }
 
 /// Whether a dataset is netCDF that has no original to take its properties from.
-pub(super) fn is_new_netcdf(dataset: &DatasetMeta, original: Option<&File>) -> bool {
+pub(super) fn is_new_netcdf(dataset: &DatasetMeta, original: Option<&Hdf5File>) -> bool {
     original.is_none()
         && dataset
             .node("")
             .is_some_and(|root| root.attribute("_NCProperties").is_some())
 }
 
-/// Makes an object keep the order of its attributes and members. netCDF writes to no file whose groups do not.
-pub(super) fn track_order(list: &Id, class: Class) -> hdf5::Result<()> {
+/// Makes an object keep the creation order of its attributes and members. netCDF refuses to write
+/// to a file whose groups do not keep it.
+pub(super) fn track_order(list: &Id, class: ObjectClass) -> hdf5::Result<()> {
     let order = H5P_CRT_ORDER_TRACKED | H5P_CRT_ORDER_INDEXED;
     call!(H5Pset_attr_creation_order(list, order))?;
-    if class == Class::Group {
+    if class == ObjectClass::Group {
         call!(H5Pset_link_creation_order(list, order))?;
     }
     Ok(())
 }
 
 /// The creation properties of the file, which include those of its root.
-pub(super) fn file(dataset: &DatasetMeta, original: Option<&File>) -> hdf5::Result<Id> {
+pub(super) fn file(dataset: &DatasetMeta, original: Option<&Hdf5File>) -> hdf5::Result<Id> {
     let root = original
         .map(|original| Object::open(&original.handle, ""))
         .transpose()?;
     let list = object(
         make!(H5Pcreate(*H5P_FILE_CREATE))?,
         root.as_ref(),
-        Class::Group,
+        ObjectClass::Group,
     )?;
     if is_new_netcdf(dataset, original) {
-        track_order(&list, Class::Group)?;
+        track_order(&list, ObjectClass::Group)?;
     }
     call!(H5Pset_userblock(&list, dataset.user_block.len() as u64))?;
     if let Some(page) = dataset.hdf5_page {
@@ -140,7 +144,9 @@ pub(super) fn file(dataset: &DatasetMeta, original: Option<&File>) -> hdf5::Resu
     }
     if let Some(original) = original.filter(|original| original.page == dataset.hdf5_page) {
         let theirs = make!(H5Fget_create_plist(original.id()))?;
-        let (mut strategy, mut persist, mut threshold) = (H5F_fspace_strategy_t::default(), 0, 0);
+        let mut strategy = H5F_fspace_strategy_t::default();
+        let mut persist = 0;
+        let mut threshold = 0;
         call!(H5Pget_file_space_strategy(
             &theirs,
             &mut strategy,
@@ -154,22 +160,27 @@ pub(super) fn file(dataset: &DatasetMeta, original: Option<&File>) -> hdf5::Resu
     Ok(list)
 }
 
-/// Makes the list for an object of `class` track the orders and times that the original does.
-pub(super) fn object(list: Id, original: Option<&Object>, class: Class) -> hdf5::Result<Id> {
+/// Sets up the creation properties `list` of an object of `class`, so that it tracks orders and
+/// times, and stores attributes and links, as its original does.
+pub(super) fn object(list: Id, original: Option<&Object>, class: ObjectClass) -> hdf5::Result<Id> {
     let Some(original) = original else {
-        if class == Class::Array {
+        if class == ObjectClass::Array {
             call!(H5Pset_obj_track_times(&list, 0))?;
         }
         return Ok(list);
     };
-    let (theirs, [mut order, mut most, mut least]) = (&original.creation, [0; 3]);
+    let theirs = &original.creation;
+    let mut order = 0;
+    // The counts at which libhdf5 changes between compact and dense storage.
+    let mut most = 0;
+    let mut least = 0;
     let has_times = links::object_info(&original.id, c".", H5O_INFO_TIME)?.ctime != 0;
     call!(H5Pset_obj_track_times(&list, u8::from(has_times)))?;
     call!(H5Pget_attr_creation_order(theirs, &mut order))?;
     call!(H5Pset_attr_creation_order(&list, order))?;
     call!(H5Pget_attr_phase_change(theirs, &mut most, &mut least))?;
     call!(H5Pset_attr_phase_change(&list, most, least))?;
-    if class == Class::Group && original.class == Class::Group {
+    if class == ObjectClass::Group && original.class == ObjectClass::Group {
         call!(H5Pget_link_creation_order(theirs, &mut order))?;
         call!(H5Pset_link_creation_order(&list, order))?;
         call!(H5Pget_link_phase_change(theirs, &mut most, &mut least))?;
@@ -178,14 +189,16 @@ pub(super) fn object(list: Id, original: Option<&Object>, class: Class) -> hdf5:
     Ok(list)
 }
 
-/// Makes a copy of the original's list fit for a new array with the same filters.
-fn keep_filters(list: &Id, original: &Storage) -> hdf5::Result<()> {
-    for Filter { id, parameters } in &original.filters {
+/// Adjusts a copy of the original's creation properties, so that a new array can be made with the
+/// same filters.
+fn keep_filters(list: &Id, original: &ArrayStorage) -> hdf5::Result<()> {
+    for StoredFilter { id, parameters } in &original.filters {
         // libhdf5 makes no array with a filter that it lacks, unless that is optional.
         if call!(H5Zfilter_avail(*id))? == 0 {
-            let (count, values) = (parameters.len(), parameters.as_ptr());
-            // SAFETY: there are as many parameters as it is told.
+            let count = parameters.len();
+            let values = parameters.as_ptr();
             locked(|| {
+                // SAFETY: there are as many parameters as it is told.
                 h5check(unsafe {
                     H5Pmodify_filter(list.id(), *id, H5Z_FLAG_OPTIONAL, count, values)
                 })
@@ -201,33 +214,33 @@ fn keep_filters(list: &Id, original: &Storage) -> hdf5::Result<()> {
     Ok(())
 }
 
+/// Adds the filters of an array's codec to its creation properties. A checksum is added if the
+/// layout asks for one, or the original had one.
 fn add_filters(
     list: &Id,
     meta: &ArrayMeta,
     chunk: &[u64],
-    original: Option<&Storage>,
-) -> Outcome<()> {
+    original: Option<&ArrayStorage>,
+) -> StepResult<()> {
     let size = stored_size(&meta.data_type);
     let dtype = meta
         .data_type
         .number()
         .or(Dtype::new('u', size as usize))
         .unwrap_or(Dtype::U8);
-    let pipeline = codec::pipeline(
-        &Codec {
-            checksum: None,
-            ..meta.layout.codec.clone()
-        },
-        dtype,
-        FormatName::Hdf5,
-    )?;
+    let unchecked = Codec {
+        checksum: None,
+        ..meta.layout.codec.clone()
+    };
+    let pipeline = codec::pipeline(&unchecked, dtype, FormatName::Hdf5)?;
     for (id, parameters) in pipeline
         .encoders()
         .filter_map(|stage| stage.hdf5_filter((volume(chunk) * size) as u32))
     {
-        let (count, values) = (parameters.len(), parameters.as_ptr());
-        // SAFETY: there are as many parameters as it is told.
+        let count = parameters.len();
+        let values = parameters.as_ptr();
         locked(|| {
+            // SAFETY: there are as many parameters as it is told.
             h5check(unsafe { H5Pset_filter(list.id(), id, H5Z_FLAG_OPTIONAL, count, values) })
         })?;
     }
@@ -241,8 +254,9 @@ fn add_filters(
     Ok(())
 }
 
-/// Keeps when the original allocates its room, unless that is just the default for its kind of storage.
-fn keep_alloc_time(list: &Id, original: &Storage) -> hdf5::Result<()> {
+/// Copies the time at which the original's space is allocated, unless that is only the default for
+/// its kind of storage.
+fn keep_alloc_time(list: &Id, original: &ArrayStorage) -> hdf5::Result<()> {
     let mut time = H5D_alloc_time_t::default();
     call!(H5Pget_alloc_time(&original.list, &mut time))?;
     match (original.class, time) {
@@ -255,28 +269,31 @@ fn keep_alloc_time(list: &Id, original: &Storage) -> hdf5::Result<()> {
     }
 }
 
-/// The creation properties of an array in `file`. `original` has the same type, if it is given as an array too.
+/// The creation properties of an array in `file`. `original` is the object at the same path in the
+/// original file. `original_array` is that object as an array, if it is one of the same type.
 pub(super) fn array(
     file: &Id,
     meta: &ArrayMeta,
     file_type: &Id,
-    original: (Option<&Object>, Option<&Array>),
-) -> Outcome<Id> {
-    let storage = original.1.map(|array| &array.storage);
-    let their_fill = storage.map(Storage::fill_status).transpose()?;
-    // Only a copy of the list keeps the names of filters, and it cannot lose a fill value again.
+    original: Option<&Object>,
+    original_array: Option<&Hdf5Array>,
+) -> StepResult<Id> {
+    let storage = original_array.map(|array| &array.storage);
+    let their_fill = storage.map(ArrayStorage::fill_status).transpose()?;
+    // If the chunks and the codec stay the same, start from a copy of the original's list, since
+    // only that keeps the names of filters. But a fill value cannot be removed from such a copy.
     let same = storage.filter(|theirs| {
         !theirs.filters.is_empty()
-            && (&theirs.chunks, &theirs.layout(None).codec)
-                == (&meta.layout.chunks, &meta.layout.codec)
+            && theirs.chunks == meta.layout.chunks
+            && theirs.layout(None).codec == meta.layout.codec
             && (meta.fill.is_some()
                 || their_fill != Some(H5D_fill_value_t::H5D_FILL_VALUE_USER_DEFINED))
     });
-    let list = same.map_or_else(
-        || make!(H5Pcreate(*H5P_DATASET_CREATE)),
-        |same| make!(H5Pcopy(&same.list)),
-    )?;
-    let list = object(list, original.0, Class::Array)?;
+    let list = match same {
+        Some(same) => make!(H5Pcopy(&same.list))?,
+        None => make!(H5Pcreate(*H5P_DATASET_CREATE))?,
+    };
+    let list = object(list, original, ObjectClass::Array)?;
     if let Some(chunk) = &meta.layout.chunks {
         // SAFETY: the array has the length given.
         locked(|| h5check(unsafe { H5Pset_chunk(list.id(), chunk.len() as i32, chunk.as_ptr()) }))?;
@@ -284,7 +301,7 @@ pub(super) fn array(
             Some(same) => keep_filters(&list, same)?,
             None => add_filters(&list, meta, chunk, storage)?,
         }
-    } else if original.1.is_some_and(|array| {
+    } else if original_array.is_some_and(|array| {
         array.storage.class == H5D_layout_t::H5D_COMPACT && array.shape == meta.shape
     }) {
         call!(H5Pset_layout(&list, H5D_layout_t::H5D_COMPACT))?;
@@ -304,8 +321,8 @@ pub(super) fn array(
         let set = |value| unsafe { H5Pset_fill_value(list.id(), file_type.id(), value) };
         transfer.write(file, 1, &Values::Each(vec![fill.clone()]), set)?;
     } else if their_fill == Some(H5D_fill_value_t::H5D_FILL_VALUE_UNDEFINED) {
-        // SAFETY: no value is how an undefined one is set.
         locked(|| {
+            // SAFETY: no value is how an undefined one is set.
             h5check(unsafe { H5Pset_fill_value(list.id(), file_type.id(), std::ptr::null()) })
         })?;
     }

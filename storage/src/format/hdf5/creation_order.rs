@@ -1,16 +1,18 @@
-//! The order in which the nodes of a new file are made.
+//! Orders the nodes of a new HDF5 file, so that each is made after the nodes that it points to.
 
 use std::collections::{HashMap, HashSet};
 
 use chunkbench_model::data_type::Value;
 use chunkbench_model::dataset::{DatasetMeta, Link, Node, NodeKind};
 
-/// The dataset's own order, except that a node waits for those that it needs. A fill value is set when its array is
-/// made, and MATLAB fills cell arrays with a reference to a node that may come later.
+/// The nodes in the dataset's own order, except that a node waits for those that it needs.
+///
+/// A hard link needs its target. An array needs what its fill value refers to, since that is set
+/// when the array is made: MATLAB fills cell arrays with a reference to a node that may come later.
 pub(super) fn creation_order(dataset: &DatasetMeta) -> Vec<&Node> {
     let mut order = Vec::with_capacity(dataset.nodes.len());
     let mut made = HashSet::new();
-    // By the path of the node that they wait for.
+    // The nodes that wait, by the path of the node that they wait for.
     let mut waiting = HashMap::<&str, Vec<&Node>>::new();
     let mut left: Vec<&Node> = dataset.nodes.iter().rev().collect();
     while let Some(node) = left.pop() {
@@ -20,15 +22,11 @@ pub(super) fn creation_order(dataset: &DatasetMeta) -> Vec<&Node> {
         }
         order.push(node);
         made.insert(node.path.as_str());
-        left.extend(
-            waiting
-                .remove(node.path.as_str())
-                .into_iter()
-                .flatten()
-                .rev(),
-        );
+        if let Some(released) = waiting.remove(node.path.as_str()) {
+            left.extend(released.into_iter().rev());
+        }
     }
-    // These need a node that never comes, and making them says which.
+    // The rest need a node that does not exist. Trying to make them gives the error.
     order.extend(
         dataset
             .nodes
@@ -38,7 +36,7 @@ pub(super) fn creation_order(dataset: &DatasetMeta) -> Vec<&Node> {
     order
 }
 
-/// The paths of the nodes that must be there before this one is made, beside its group.
+/// The paths of the nodes that must exist before this one is made, apart from its parent group.
 fn needs(node: &Node) -> Vec<&str> {
     match &node.kind {
         NodeKind::Link(Link::Hard(target)) => vec![target],
@@ -47,6 +45,7 @@ fn needs(node: &Node) -> Vec<&str> {
     }
 }
 
+/// The paths that the references in a value point to.
 fn referenced(value: &Value) -> Vec<&str> {
     match value {
         Value::Reference(path, _) => vec![path],

@@ -1,45 +1,52 @@
-//! A dataset's metadata, and the choice of how to read it.
+//! Opens an HDF5 array of numbers for timed reads, and chooses who reads it: our own read path, or
+//! libhdf5 for what only it can decode.
 
 use chunkbench_model::shape::{strides, volume};
 use hdf5_sys::h5d::{H5D_fill_time_t, H5D_layout_t};
 use hdf5_sys::h5p::H5Pget_fill_value;
 
 use super::ffi::locked;
-use super::index::{Index, can_list};
-use super::library::Reading;
-use super::short_chunks::Filters;
-use super::types::{self, Form};
-use super::{File, filter, storage};
+use super::index::{CachedIndex, can_list};
+use super::library::LibraryReader;
+use super::short_chunks::FilterDecoder;
+use super::types::{self, NumberForm};
+use super::{Hdf5File, filter, storage};
 use crate::Result;
 use crate::array::{Chunked, Dense, Storage};
 use crate::codec::{self, Pipeline, Role};
 use crate::format::limits::check_chunk;
 use crate::format::{ArraySummary, Engine, IN_OTHER_FILES, not_numbers, shown};
 
-pub(super) struct Described {
+/// An open array, with all that is needed to choose how to read it.
+pub(super) struct DescribedArray {
     meta: ArraySummary,
     dataset: hdf5::Dataset,
     filters: Pipeline,
-    form: Form,
+    /// How the file's numbers differ from ours in memory.
+    form: NumberForm,
+    /// The fill value, as a little-endian number in the first bytes.
     fill: [u8; 8],
-    /// What about its storage only libhdf5 can read.
+    /// A feature of the array's storage that only libhdf5 can read, in words.
     oddity: Option<&'static str>,
     /// Whether its values lie in other files.
     pub(super) in_other_files: bool,
 }
 
-impl Described {
-    pub(super) fn new(file: &File, path: &str) -> Result<Self> {
+impl DescribedArray {
+    /// Opens the array at a path, and reads its properties.
+    pub(super) fn new(file: &Hdf5File, path: &str) -> Result<Self> {
         let dataset = file.dataset(path)?;
         file.check(locked(|| {
             let typed = types::from_hdf5(dataset.dtype()?.id())?;
             let (size, form) = typed
                 .as_ref()
-                .map_or((1, Form::Same), |(dtype, form)| (dtype.size(), *form));
-            let stored = storage::Storage::of(&dataset)?;
-            let (filters, in_other_files, mut fill) =
-                (stored.pipeline(size), stored.in_other_files, [0; 8]);
-            // A fill value that is never written reads as zeros in h5py. So does an undefined one, for which this fails.
+                .map_or((1, NumberForm::Same), |(dtype, form)| (dtype.size(), *form));
+            let stored = storage::ArrayStorage::of(&dataset)?;
+            let filters = stored.pipeline(size);
+            let in_other_files = stored.in_other_files;
+            let mut fill = [0; 8];
+            // In h5py, unwritten values read as zeros if the fill value is never written, or is
+            // undefined. In the second case the call below fails, and leaves the zeros.
             if let Ok((dtype, _)) = typed
                 && stored.fill_time != H5D_fill_time_t::H5D_FILL_TIME_NEVER
             {
@@ -49,7 +56,7 @@ impl Described {
             }
             let oddity = match stored.class {
                 _ if in_other_files => Some(IN_OTHER_FILES),
-                _ if form == Form::Unusual => Some("an unusual number type"),
+                _ if form == NumberForm::Unusual => Some("an unusual number type"),
                 _ if stored.unfiltered_edges => Some("unfiltered edge chunks"),
                 H5D_layout_t::H5D_CHUNKED if file.page.is_some() && !can_list(&dataset)? => {
                     Some("a paged file with this chunk index")
@@ -57,16 +64,14 @@ impl Described {
                 H5D_layout_t::H5D_COMPACT => Some("compact storage"),
                 _ => None,
             };
-            let incidental = filters
-                .0
-                .iter()
-                .filter(|stage| stage.is_incidental())
-                .map(|stage| stage.name());
-            let extras = incidental
-                .chain((form == Form::BigEndian).then_some("big-endian"))
-                .chain(oddity)
-                .map(String::from)
-                .collect();
+            let incidental = filters.0.iter().filter(|stage| stage.is_incidental());
+            let mut extras: Vec<String> = incidental.map(|stage| stage.name().to_owned()).collect();
+            if form == NumberForm::BigEndian {
+                extras.push("big-endian".into());
+            }
+            if let Some(oddity) = oddity {
+                extras.push(oddity.into());
+            }
             let layout = stored.layout(file.page);
             let shape = dataset
                 .shape()
@@ -91,15 +96,17 @@ impl Described {
         }))
     }
 
-    /// Its summary. The shape of a virtual array may follow its sources, which our driver cannot reach.
-    pub(super) fn summary(self, file: &File, path: &str) -> Result<ArraySummary> {
+    /// The array's summary. The shape of a virtual array may depend on its source files, which our
+    /// driver cannot reach, so such an array is opened again with libhdf5's own driver.
+    pub(super) fn summary(self, file: &Hdf5File, path: &str) -> Result<ArraySummary> {
         if self.in_other_files && file.backing.is_some() && file.is_on_disk() {
             return Ok(Self::new(&file.reopen_directly()?, path)?.meta);
         }
         Ok(self.meta)
     }
 
-    pub(super) fn open(self, file: &File, path: &str) -> Result<Dense> {
+    /// Prepares the array for timed reads.
+    pub(super) fn open(self, file: &Hdf5File, path: &str) -> Result<Dense> {
         if self.in_other_files && file.backing.is_some() {
             let direct = file.reopen_directly()?;
             return Self::new(&direct, path)?.open(&direct, path);
@@ -113,28 +120,36 @@ impl Described {
             .iter()
             .find(|stage| stage.role() == Role::Foreign);
         let chunk = self.meta.layout.chunks;
-        chunk
-            .iter()
-            .try_for_each(|chunk| check_chunk(chunk, &shape, dtype))?;
-        // Behind a user block, libhdf5 gives an offset even for data that was never written.
-        let offset = (chunk.is_none() && self.dataset.storage_size() > 0)
-            .then(|| self.dataset.offset())
-            .flatten();
-        let offset =
-            offset.filter(|offset| offset.checked_add(dtype.bytes(volume(&shape))).is_some());
-        let why = foreign
-            .map(|stage| format!("the {} filter", stage.name()))
-            .or_else(|| {
-                let unwritten =
-                    (chunk.is_none() && offset.is_none()).then_some("data that was never written");
-                self.oddity
-                    .or(file.backing.is_none().then_some(IN_OTHER_FILES))
-                    .or(unwritten)
-                    .map(String::from)
-            });
+        if let Some(chunk) = &chunk {
+            check_chunk(chunk, &shape, dtype)?;
+        }
+        // The address of contiguous data. Behind a user block, libhdf5 gives one even for data that
+        // was never written.
+        let mut offset = None;
+        if chunk.is_none() && self.dataset.storage_size() > 0 {
+            let bytes = dtype.bytes(volume(&shape));
+            offset = self
+                .dataset
+                .offset()
+                .filter(|offset| offset.checked_add(bytes).is_some());
+        }
+        // Why only libhdf5 can read the array, if that is so.
+        let why = if let Some(stage) = foreign {
+            Some(format!("the {} filter", stage.name()))
+        } else if let Some(oddity) = self.oddity {
+            Some(oddity.to_owned())
+        } else if file.backing.is_none() {
+            Some(IN_OTHER_FILES.to_owned())
+        } else if chunk.is_none() && offset.is_none() {
+            Some("data that was never written".to_owned())
+        } else {
+            None
+        };
+        let is_native = why.is_none() && file.engine == Engine::Native;
 
-        // The byte order is no filter, so it has no bit in a chunk's mask.
-        let swap = (self.form == Form::BigEndian).then(|| codec::big_endian(dtype.size()));
+        // Swapping bytes is a stage for us, but no filter for HDF5. So the bits of a chunk's filter
+        // mask must be shifted past it.
+        let swap = (self.form == NumberForm::BigEndian).then(|| codec::big_endian(dtype.size()));
         let shift = u32::from(swap.is_some());
         let pipeline = Pipeline(
             swap.into_iter()
@@ -143,23 +158,19 @@ impl Described {
         );
         let key = file.location.key.as_str().into();
         let storage = match (chunk, offset) {
-            (Some(chunk), _) if why.is_none() && file.engine == Engine::Native => {
-                Storage::Chunked(Chunked {
-                    shard: None,
-                    strides: strides(&chunk, dtype.size() as u64),
-                    index: Index::open(file, path, self.dataset, &shape, chunk.clone(), shift)?,
-                    decoder: Box::new(Filters(pipeline)),
-                    chunk,
-                })
-            }
-            (None, Some(offset)) if why.is_none() && file.engine == Engine::Native => {
-                Storage::Contiguous {
-                    key,
-                    offset,
-                    pipeline,
-                }
-            }
-            _ => Storage::Library(Box::new(Reading::new(
+            (Some(chunk), _) if is_native => Storage::Chunked(Chunked {
+                shard: None,
+                strides: strides(&chunk, dtype.size() as u64),
+                index: CachedIndex::open(file, path, self.dataset, &shape, chunk.clone(), shift)?,
+                decoder: Box::new(FilterDecoder(pipeline)),
+                chunk,
+            }),
+            (None, Some(offset)) if is_native => Storage::Contiguous {
+                key,
+                offset,
+                pipeline,
+            },
+            _ => Storage::Library(Box::new(LibraryReader::new(
                 file.clone(),
                 self.dataset,
                 dtype,

@@ -1,4 +1,5 @@
-//! The Rust half of our HDF5 file driver (see driver.c).
+//! The Rust half of our HDF5 file driver, whose other half is `driver.c`. Through it, libhdf5 reads
+//! files from any of our stores, where its requests are counted, and writes new files.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::fs::File;
@@ -9,38 +10,45 @@ use std::sync::Arc;
 use hdf5_sys::h5i::hid_t;
 use parking_lot::Mutex;
 
-use super::ffi::{Fault, message};
+use super::ffi::{StepError, message};
 use crate::buffer::Buffer;
 use crate::host;
 use crate::host::PositionedIo;
 use crate::store::{Read, Span};
 use crate::{Error, Result};
 
-/// What libhdf5 calls the file.
+/// The name under which libhdf5 opens every file of this driver.
 pub(super) const NAME: &CStr = c"chunkbench:/store/file";
-/// The first request learns the file's size, and brings the superblock with it.
+/// The size of the first request, which learns the file's size and brings the superblock with it.
 const HEAD_BYTES: u64 = 96;
 
+/// Where the bytes of a file are.
 enum Medium {
+    /// An existing file, which is only read.
     Store {
         store: Arc<dyn Read>,
         key: String,
+        /// The file's first [`HEAD_BYTES`] bytes.
         head: Vec<u8>,
     },
-    /// A new file, and what to call it in an error.
+    /// A new local file, and what to call it in an error.
     New(File, PathBuf),
 }
 
-/// The bytes behind an open HDF5 file.
+/// The bytes behind an open HDF5 file. libhdf5 reaches them through the callbacks below.
 pub(super) struct Backing {
     medium: Medium,
+    /// The size of an existing file when it was opened.
     size: u64,
-    /// libhdf5 learns only that a call failed, so the cause waits here.
+    /// The cause of the last failure. libhdf5 learns only that a callback failed, so the cause
+    /// waits here.
     error: Mutex<Option<Error>>,
-    /// While this is set, a read of raw data is noted here instead of being made.
+    /// While this is `Some`, a read of an array's values is not made. Its byte range is noted here
+    /// instead. See [`Backing::intercept`].
     noted: Mutex<Option<Range<u64>>>,
 }
 
+/// What `driver.c` is given for one file. It must match `callbacks_t` there.
 #[repr(C)]
 struct Callbacks {
     backing: *const Backing,
@@ -53,6 +61,7 @@ struct Callbacks {
 }
 
 unsafe extern "C" {
+    /// Makes a file access property list use our driver, with these [`Callbacks`].
     fn chunkbench_set_driver(fapl: hid_t, callbacks: *const c_void) -> c_int;
 }
 
@@ -66,6 +75,7 @@ impl Backing {
         })
     }
 
+    /// The backing for reading the file at a key. It makes one request.
     pub(super) fn reading(store: Arc<dyn Read>, key: &str) -> Result<Arc<Self>> {
         let mut head = Buffer::default();
         let size = store
@@ -75,16 +85,15 @@ impl Backing {
             Error::invalid(format!("{key} is gone"))
                 .with_fix("leave it in place while the run lasts")
         })?;
-        Ok(Self::with(
-            Medium::Store {
-                store,
-                key: key.to_owned(),
-                head: head.to_vec(),
-            },
-            size,
-        ))
+        let medium = Medium::Store {
+            store,
+            key: key.to_owned(),
+            head: head.to_vec(),
+        };
+        Ok(Self::with(medium, size))
     }
 
+    /// The backing for writing a new file. `name` is used in errors.
     pub(super) fn writing(file: File, name: PathBuf) -> Arc<Self> {
         Self::with(Medium::New(file, name), 0)
     }
@@ -104,42 +113,52 @@ impl Backing {
         hdf5::sync::sync(|| unsafe { chunkbench_set_driver(fapl, (&raw const callbacks).cast()) })
     }
 
-    /// Our own cause for libhdf5's last failure, if we have one.
+    /// Takes the cause of the last failure of a callback, if there was one.
     pub(super) fn take_error(&self) -> Option<Error> {
         self.error.lock().take()
     }
 
-    /// The outcome of a step on a new file. Failed writes are hidden from libhdf5, so they are looked for even after a success.
-    pub(super) fn check<T>(&self, outcome: std::result::Result<T, impl Into<Fault>>) -> Result<T> {
-        self.take_error().map_or(Ok(()), Err)?;
+    /// Turns the outcome of a step on a new file into our result. Failed writes are hidden from
+    /// libhdf5, so this fails for those even if the step succeeded.
+    pub(super) fn check<T>(
+        &self,
+        outcome: std::result::Result<T, impl Into<StepError>>,
+    ) -> Result<T> {
+        if let Some(error) = self.take_error() {
+            return Err(error);
+        }
         outcome.map_err(|fault| match fault.into() {
-            Fault::Ours(error) => error,
-            Fault::Library(error) => {
+            StepError::Ours(error) => error,
+            StepError::Library(error) => {
                 Error::invalid(format!("libhdf5 cannot write it: {}", message(&error)))
             }
         })
     }
 
-    /// Reads bytes that must all be there, which any thread may do.
+    /// Reads a byte range, and fails unless all of it is in the file. Any thread may call this.
     pub(super) fn read_exactly(&self, range: Range<u64>) -> Result<Buffer> {
         let len = (range.end - range.start) as usize;
-        let bytes = (range.end <= self.size)
-            .then(|| self.read_at(range.start, len))
-            .transpose()?;
-        bytes.filter(|bytes| bytes.len() == len).ok_or_else(|| {
+        if range.end <= self.size {
+            let bytes = self.read_at(range.start, len)?;
+            if bytes.len() == len {
+                return Ok(bytes);
+            }
+        }
+        Err(
             Error::invalid("the file is damaged: some of its values lie past its end")
-                .with_fix("restore it from a good copy")
-        })
+                .with_fix("restore it from a good copy"),
+        )
     }
 
-    /// The range of raw data that libhdf5 would have read during `call`.
+    /// Runs `call` without letting libhdf5 read an array's values. Returns its result, and the byte
+    /// range that it would have read.
     pub(super) fn intercept<T>(&self, call: impl FnOnce() -> T) -> (T, Range<u64>) {
         *self.noted.lock() = Some(0..0);
         let result = call();
         (result, self.noted.lock().take().unwrap_or_default())
     }
 
-    /// Writes to a new file directly, which any thread may do.
+    /// Writes to a new file, bypassing libhdf5. Any thread may call this.
     pub(super) fn write_at(&self, address: u64, bytes: &[u8]) -> Result<()> {
         self.change(|file| file.write_all_at(bytes, address))
     }
@@ -151,6 +170,7 @@ impl Backing {
         }
     }
 
+    /// Runs an operation that changes a new file. It fails for a file that is only read.
     fn change(&self, change: impl FnOnce(&File) -> std::io::Result<()>) -> Result<()> {
         match &self.medium {
             Medium::New(file, name) => {
@@ -162,11 +182,10 @@ impl Backing {
         }
     }
 
+    /// Reads up to `len` bytes. There are fewer at the end of the file.
     fn read_at(&self, address: u64, len: usize) -> Result<Buffer> {
-        let (range, mut bytes) = (
-            address..address.saturating_add(len as u64),
-            Buffer::default(),
-        );
+        let range = address..address.saturating_add(len as u64);
+        let mut bytes = Buffer::default();
         match &self.medium {
             Medium::Store { head, .. } if range.end <= head.len() as u64 => {
                 bytes = Buffer::copy_of(&head[address as usize..][..len]);
@@ -187,17 +206,19 @@ impl Backing {
         Ok(bytes)
     }
 
+    /// Turns a result into a status for C, and keeps any error for [`Backing::take_error`].
     fn status(&self, outcome: Result<()>) -> c_int {
-        outcome.map_or_else(
-            |error| {
+        match outcome {
+            Ok(()) => 0,
+            Err(error) => {
                 *self.error.lock() = Some(error);
                 -1
-            },
-            |()| 0,
-        )
+            }
+        }
     }
 }
 
+/// The driver's callback for reading. `raw` is not 0 for an array's values, as opposed to metadata.
 unsafe extern "C" fn read(
     backing: &Backing,
     raw: c_int,
@@ -220,6 +241,7 @@ unsafe extern "C" fn read(
     }))
 }
 
+/// The driver's callback for writing.
 unsafe extern "C" fn write(backing: &Backing, address: u64, len: usize, bytes: *const u8) -> c_int {
     // SAFETY: libhdf5 gives `len` bytes.
     backing.status(backing.write_at(address, unsafe { std::slice::from_raw_parts(bytes, len) }));
@@ -228,19 +250,22 @@ unsafe extern "C" fn write(backing: &Backing, address: u64, len: usize, bytes: *
     0
 }
 
+/// The driver's callback for setting the size of a new file.
 extern "C" fn resize(backing: &Backing, size: u64) -> c_int {
     // As in `write`, the writer looks for the error.
     backing.status(backing.change(|file| file.set_len(size)));
     0
 }
 
+/// The driver's callback for keeping the backing alive: it adds a reference, or drops one if `held`
+/// is 0.
 unsafe extern "C" fn hold(backing: *const Backing, held: c_int) {
     // SAFETY: the pointer is from `Arc::as_ptr`, and the driver lets go exactly once for each hold.
     unsafe {
         if held == 0 {
-            Arc::decrement_strong_count(backing)
+            Arc::decrement_strong_count(backing);
         } else {
-            Arc::increment_strong_count(backing)
+            Arc::increment_strong_count(backing);
         }
     }
 }

@@ -1,6 +1,8 @@
-//! What an HDF5 type of any class means, and where the parts of one value lie in memory.
+//! Analyses an HDF5 type of any class: which [`DataType`] it is, and how one value is laid out in
+//! the memory that libhdf5 reads into.
 //!
-//! Values are read and written in the file's own type, so that libhdf5 changes no bit of them.
+//! Values are read and written in the file's own type, so that libhdf5 changes no bit of them. We
+//! convert them to and from our packed form, which is little-endian and has no padding.
 
 use std::ffi::{CStr, c_char};
 
@@ -18,45 +20,54 @@ use hdf5_sys::h5t::{
 };
 
 use super::ffi::{Id, ask, call, locked, make};
-use super::types::{self, Form};
+use super::types::{self, NumberForm};
 use super::{names, references};
 
-/// The name of an opaque type that has no tag, which is also what Zarr's has.
+/// Our name for an opaque type that has no tag. Zarr's opaque types have the same name.
 pub(super) const UNTAGGED: &str = "raw bytes";
 
-pub(super) struct Element {
+/// An HDF5 type, and how one of its values is laid out in libhdf5's memory.
+pub(super) struct ValueLayout {
     pub(super) data_type: DataType,
-    /// The bytes of one value in memory, and in `Values::Packed` if it can be there.
+    /// The bytes of one value in libhdf5's memory.
     pub(super) size: usize,
+    /// The bytes of one value in `Values::Packed`, if the type has a fixed size.
     pub(super) packed_size: Option<usize>,
-    pub(super) parts: Parts,
+    pub(super) parts: Representation,
 }
 
-pub(super) enum Parts {
-    /// The bytes are ours as they are.
+/// How a value is represented in libhdf5's memory.
+pub(super) enum Representation {
+    /// The bytes are already in our packed form.
     Plain,
+    /// A number whose bytes must be reversed.
     BigEndian,
-    /// A number that only libhdf5 can convert: the file's type, and ours of the same size.
+    /// A number that only libhdf5 can convert. It holds the file's type, and our type of the same
+    /// size.
     Unusual(Id, Id),
+    /// A fixed-size text that is padded with spaces, where ours has zeros.
     SpacePadded,
-    /// Each field with its offset.
-    Fields(Vec<(usize, Element)>),
+    /// The fields of a compound, each with its offset.
+    Fields(Vec<(usize, ValueLayout)>),
     /// A fixed count of items, one after another.
-    Repeated(Box<Element>),
+    Repeated(Box<ValueLayout>),
     /// A pointer to a C string.
     Text,
     /// A length, and a pointer to the items.
-    List(Box<Element>),
-    Reference(references::Kind),
+    List(Box<ValueLayout>),
+    /// A reference to an object or a region.
+    Reference(references::ReferenceKind),
+    /// A type that we do not know.
     Unreadable,
 }
 
-/// Takes over a name that libhdf5 allocated.
+/// Calls `get` for a name that libhdf5 allocates, copies the name, and frees it.
 fn take_name(get: impl FnOnce() -> *mut c_char) -> hdf5::Result<String> {
     locked(|| {
-        let pointer = Some(get())
-            .filter(|pointer| !pointer.is_null())
-            .ok_or("a type lacks a name")?;
+        let pointer = get();
+        if pointer.is_null() {
+            return Err("a type lacks a name".into());
+        }
         // SAFETY: it is a C string, which we must free.
         unsafe {
             let name = names::spell(CStr::from_ptr(pointer).to_bytes());
@@ -66,16 +77,15 @@ fn take_name(get: impl FnOnce() -> *mut c_char) -> hdf5::Result<String> {
     })
 }
 
-/// Whether every value of an unusual float is also one of the usual float `ours`.
+/// Whether the usual float type `ours` can hold every value of the unusual float type `id`.
 fn fits(id: &Id, ours: &Id) -> hdf5::Result<bool> {
+    // A type's bits of mantissa, and how far its exponent reaches down and up.
     let widths = |id: &Id| {
-        let [
-            mut sign_at,
-            mut exponent_at,
-            mut exponent,
-            mut mantissa_at,
-            mut mantissa,
-        ] = [0; 5];
+        let mut sign_at = 0;
+        let mut exponent_at = 0;
+        let mut exponent = 0;
+        let mut mantissa_at = 0;
+        let mut mantissa = 0;
         call!(H5Tget_fields(
             id,
             &mut sign_at,
@@ -97,20 +107,19 @@ fn is_big_endian(id: &Id) -> bool {
     ask!(H5Tget_size(id)) > 1 && ask!(H5Tget_order(id)) == H5T_order_t::H5T_ORDER_BE
 }
 
-/// Bytes whose meaning depends on their order, which the name therefore states.
-fn opaque(id: &Id, name: &str) -> (DataType, Parts) {
+/// Treats a type as opaque bytes. Their meaning depends on the byte order, so the name states that.
+fn opaque(id: &Id, name: &str) -> (DataType, Representation) {
     let name = if is_big_endian(id) {
         format!("big-endian {name}")
     } else {
         name.to_owned()
     };
-    (
-        DataType::Opaque(ask!(H5Tget_size(id)) as u64, name),
-        Parts::Plain,
-    )
+    let size = ask!(H5Tget_size(id)) as u64;
+    (DataType::Opaque(size, name), Representation::Plain)
 }
 
-fn number(id: &Id) -> hdf5::Result<(DataType, Parts)> {
+/// Analyses an integer or float type. One that our numbers cannot hold becomes opaque.
+fn number(id: &Id) -> hdf5::Result<(DataType, Representation)> {
     let (dtype, form) = match types::from_hdf5(id.id())? {
         Ok(found) => found,
         Err(name) => return Ok(opaque(id, &name)),
@@ -121,52 +130,54 @@ fn number(id: &Id) -> hdf5::Result<(DataType, Parts)> {
         ByteOrder::Little
     };
     let parts = match form {
-        Form::Same => Parts::Plain,
-        Form::BigEndian => Parts::BigEndian,
-        Form::Unusual => {
+        NumberForm::Same => Representation::Plain,
+        NumberForm::BigEndian => Representation::BigEndian,
+        NumberForm::Unusual => {
             let ours = types::to_hdf5(dtype)?;
             if dtype.kind() == 'f' && !fits(id, &ours)? {
                 return Ok(opaque(id, &format!("non-IEEE {dtype}")));
             }
-            Parts::Unusual(make!(H5Tcopy(id))?, ours)
+            Representation::Unusual(make!(H5Tcopy(id))?, ours)
         }
     };
     Ok((DataType::Number(dtype, order), parts))
 }
 
-fn text(id: &Id) -> hdf5::Result<(DataType, Parts)> {
+/// Analyses a string type.
+fn text(id: &Id) -> hdf5::Result<(DataType, Representation)> {
     let charset = if ask!(H5Tget_cset(id)) == H5T_cset_t::H5T_CSET_UTF8 {
         Charset::Utf8
     } else {
         Charset::Bytes
     };
     if call!(H5Tis_variable_str(id))? > 0 {
-        return Ok((DataType::Text(charset), Parts::Text));
+        return Ok((DataType::Text(charset), Representation::Text));
     }
     let parts = if ask!(H5Tget_strpad(id)) == H5T_str_t::H5T_STR_SPACEPAD {
-        Parts::SpacePadded
+        Representation::SpacePadded
     } else {
-        Parts::Plain
+        Representation::Plain
     };
-    Ok((
-        DataType::FixedText(charset, ask!(H5Tget_size(id)) as u64),
-        parts,
-    ))
+    let size = ask!(H5Tget_size(id)) as u64;
+    Ok((DataType::FixedText(charset, size), parts))
 }
 
-fn enumeration(id: &Id) -> hdf5::Result<(DataType, Parts)> {
-    let base = Element::of(&make!(H5Tget_super(id))?)?;
+/// Analyses an enum type, with the name and the value of each member.
+fn enumeration(id: &Id) -> hdf5::Result<(DataType, Representation)> {
+    let base = ValueLayout::of(&make!(H5Tget_super(id))?)?;
     let DataType::Number(dtype, order) = base.data_type else {
         return Ok(opaque(id, "enum"));
     };
     let mut members = Vec::new();
     for place in 0..call!(H5Tget_nmembers(id))? as u32 {
-        let (mut stored, mut bytes) = ([0u8; 8], Vec::new());
-        // SAFETY: no integer of ours is larger than the buffer.
+        let mut stored = [0u8; 8];
+        let mut bytes = Vec::new();
         locked(|| {
+            // SAFETY: no integer of ours is larger than the buffer.
             h5check(unsafe { H5Tget_member_value(id.id(), place, stored.as_mut_ptr().cast()) })
         })?;
         base.pack(&stored[..base.size], &mut bytes)?;
+        // Widen the little-endian integer to 128 bits, with its sign.
         let negative = dtype.kind() == 'i' && bytes[base.size - 1] >= 0x80;
         let value = bytes
             .iter()
@@ -182,24 +193,22 @@ fn enumeration(id: &Id) -> hdf5::Result<(DataType, Parts)> {
         && members
             .iter()
             .all(|(name, value)| matches!((name.as_str(), value), ("FALSE", 0) | ("TRUE", 1)));
-    Ok((
-        if is_bool {
-            DataType::Bool
-        } else {
-            DataType::Enum(dtype, order, members)
-        },
-        base.parts,
-    ))
+    let data_type = if is_bool {
+        DataType::Bool
+    } else {
+        DataType::Enum(dtype, order, members)
+    };
+    Ok((data_type, base.parts))
 }
 
-fn compound(id: &Id) -> hdf5::Result<(DataType, Parts)> {
-    let (mut named, mut fields) = (Vec::new(), Vec::new());
+/// Analyses a compound type, field by field.
+fn compound(id: &Id) -> hdf5::Result<(DataType, Representation)> {
+    let mut named = Vec::new();
+    let mut fields = Vec::new();
     for place in 0..call!(H5Tget_nmembers(id))? as u32 {
-        let field = Element::of(&make!(H5Tget_member_type(id, place))?)?;
-        named.push((
-            take_name(|| ask!(H5Tget_member_name(id, place)))?,
-            field.data_type.clone(),
-        ));
+        let field = ValueLayout::of(&make!(H5Tget_member_type(id, place))?)?;
+        let name = take_name(|| ask!(H5Tget_member_name(id, place)))?;
+        named.push((name, field.data_type.clone()));
         fields.push((ask!(H5Tget_member_offset(id, place)), field));
     }
     let size = ask!(H5Tget_size(id));
@@ -217,11 +226,11 @@ fn compound(id: &Id) -> hdf5::Result<(DataType, Parts)> {
         ] if r == "r" && i == "i" && real == imaginary => DataType::Complex(*part, *order),
         _ => DataType::Compound(named),
     };
-    Ok((data_type, Parts::Fields(fields)))
+    Ok((data_type, Representation::Fields(fields)))
 }
 
-impl Element {
-    /// `id` is a type as libhdf5 gives it for an array or an attribute.
+impl ValueLayout {
+    /// Analyses a type, as libhdf5 gives it for an array or an attribute.
     pub(super) fn of(id: &Id) -> hdf5::Result<Self> {
         let size = ask!(H5Tget_size(id));
         let item = || Self::of(&make!(H5Tget_super(id))?).map(Box::new);
@@ -235,27 +244,24 @@ impl Element {
             H5T_class_t::H5T_TIME => opaque(id, "time"),
             H5T_class_t::H5T_OPAQUE => {
                 let tag = take_name(|| ask!(H5Tget_tag(id)))?;
-                (
-                    DataType::Opaque(
-                        size as u64,
-                        if tag.is_empty() { UNTAGGED.into() } else { tag },
-                    ),
-                    Parts::Plain,
-                )
+                let name = if tag.is_empty() { UNTAGGED.into() } else { tag };
+                (DataType::Opaque(size as u64, name), Representation::Plain)
             }
             H5T_class_t::H5T_COMPLEX => {
                 let part = item()?;
                 match part.data_type {
-                    DataType::Number(dtype, order) => {
-                        (DataType::Complex(dtype, order), Parts::Repeated(part))
-                    }
+                    DataType::Number(dtype, order) => (
+                        DataType::Complex(dtype, order),
+                        Representation::Repeated(part),
+                    ),
                     _ => opaque(id, &format!("complex{}", 8 * size)),
                 }
             }
             H5T_class_t::H5T_ARRAY => {
-                let (item, mut lengths) = (item()?, [0; MAX_AXES]);
-                // SAFETY: libhdf5 has no more axes than the array has room for.
+                let item = item()?;
+                let mut lengths = [0; MAX_AXES];
                 let axes = locked(|| {
+                    // SAFETY: libhdf5 has no more axes than the array has room for.
                     h5check(unsafe { H5Tget_array_dims2(id.id(), lengths.as_mut_ptr()) })
                 })?;
                 let shape = &lengths[..axes as usize];
@@ -264,24 +270,24 @@ impl Element {
                 }
                 (
                     DataType::Array(Box::new(item.data_type.clone()), shape.into()),
-                    Parts::Repeated(item),
+                    Representation::Repeated(item),
                 )
             }
             H5T_class_t::H5T_VLEN => {
                 let item = item()?;
                 (
                     DataType::List(Box::new(item.data_type.clone())),
-                    Parts::List(item),
+                    Representation::List(item),
                 )
             }
-            _ => match references::Kind::of(id) {
-                Some(kind @ references::Kind::Region) => {
-                    (DataType::RegionReference, Parts::Reference(kind))
+            _ => match references::ReferenceKind::of(id) {
+                Some(kind @ references::ReferenceKind::Region) => {
+                    (DataType::RegionReference, Representation::Reference(kind))
                 }
-                Some(kind) => (DataType::Reference, Parts::Reference(kind)),
+                Some(kind) => (DataType::Reference, Representation::Reference(kind)),
                 None => (
                     DataType::Unknown("an unknown HDF5 type".into()),
-                    Parts::Unreadable,
+                    Representation::Unreadable,
                 ),
             },
         };
@@ -293,15 +299,18 @@ impl Element {
         })
     }
 
-    /// Appends the packed form of any number of values. The type has a packed size.
+    /// Appends the packed form of the values in `memory` to `out`. The type must have a packed
+    /// size.
     pub(super) fn pack(&self, memory: &[u8], out: &mut Vec<u8>) -> hdf5::Result<()> {
         match &self.parts {
-            Parts::Repeated(item) => item.pack(memory, out),
-            Parts::Fields(fields) => memory.chunks_exact(self.size).try_for_each(|value| {
-                fields.iter().try_for_each(|(offset, field)| {
-                    field.pack(&value[*offset..][..field.size], out)
+            Representation::Repeated(item) => item.pack(memory, out),
+            Representation::Fields(fields) => {
+                memory.chunks_exact(self.size).try_for_each(|value| {
+                    fields.iter().try_for_each(|(offset, field)| {
+                        field.pack(&value[*offset..][..field.size], out)
+                    })
                 })
-            }),
+            }
             _ => {
                 let start = out.len();
                 out.extend_from_slice(memory);
@@ -310,31 +319,35 @@ impl Element {
         }
     }
 
-    /// Undoes [`Element::pack`] for as many values as `memory` has room for, and takes them off `packed`.
+    /// Undoes [`ValueLayout::pack`]: fills `memory` with values, and advances `packed` past them.
     pub(super) fn unpack(&self, packed: &mut &[u8], memory: &mut [u8]) -> hdf5::Result<()> {
         match &self.parts {
-            Parts::Repeated(item) => item.unpack(packed, memory),
-            Parts::Fields(fields) => memory.chunks_exact_mut(self.size).try_for_each(|value| {
-                fields.iter().try_for_each(|(offset, field)| {
-                    field.unpack(packed, &mut value[*offset..][..field.size])
+            Representation::Repeated(item) => item.unpack(packed, memory),
+            Representation::Fields(fields) => {
+                memory.chunks_exact_mut(self.size).try_for_each(|value| {
+                    fields.iter().try_for_each(|(offset, field)| {
+                        field.unpack(packed, &mut value[*offset..][..field.size])
+                    })
                 })
-            }),
+            }
             _ => {
-                memory.copy_from_slice(
-                    packed
-                        .split_off(..memory.len())
-                        .ok_or("there are too few values")?,
-                );
+                let values = packed
+                    .split_off(..memory.len())
+                    .ok_or("there are too few values")?;
+                memory.copy_from_slice(values);
                 self.convert(memory, true)
             }
         }
     }
 
-    /// Changes values that have no parts from the file's form to ours, or back.
+    /// Converts numbers or fixed-size texts in place, from the file's form to ours, or back if
+    /// `to_file` is set.
     fn convert(&self, values: &mut [u8], to_file: bool) -> hdf5::Result<()> {
         match &self.parts {
-            Parts::BigEndian => values.chunks_exact_mut(self.size).for_each(<[u8]>::reverse),
-            Parts::SpacePadded => {
+            Representation::BigEndian => {
+                values.chunks_exact_mut(self.size).for_each(<[u8]>::reverse);
+            }
+            Representation::SpacePadded => {
                 for text in values.chunks_exact_mut(self.size) {
                     let len = text
                         .iter()
@@ -343,19 +356,18 @@ impl Element {
                     text[len..].fill(if to_file { b' ' } else { 0 });
                 }
             }
-            Parts::Unusual(theirs, ours) if !values.is_empty() => {
+            Representation::Unusual(theirs, ours) if !values.is_empty() => {
                 let (from, to) = if to_file {
                     (ours.id(), theirs.id())
                 } else {
                     (theirs.id(), ours.id())
                 };
-                let (count, buffer, none) = (
-                    values.len() / self.size,
-                    values.as_mut_ptr().cast(),
-                    std::ptr::null_mut(),
-                );
-                // SAFETY: both types have this size, so the buffer holds `count` values before and after.
+                let count = values.len() / self.size;
+                let buffer = values.as_mut_ptr().cast();
+                let none = std::ptr::null_mut();
                 locked(|| {
+                    // SAFETY: both types have this size, so the buffer holds `count` values before and
+                    // after.
                     h5check(unsafe { H5Tconvert(from, to, count, buffer, none, H5P_DEFAULT) })
                 })?;
             }

@@ -1,4 +1,8 @@
-//! Safe calls of libhdf5's functions that take only identifiers, numbers, C strings and single results.
+//! Safe calls into libhdf5, and the error type of steps that use it.
+//!
+//! libhdf5 is not thread-safe, so every call holds one global, re-entrant lock. The macros `ask!`,
+//! `call!` and `make!` take that lock, and need no `unsafe` block. They suit functions whose
+//! arguments are identifiers, numbers, C strings and pointers to single results.
 
 use std::ffi::{CStr, CString, c_char};
 use std::mem::ManuallyDrop;
@@ -15,32 +19,36 @@ use crate::Error;
 /// An identifier of any kind, which is closed when it is dropped.
 pub(super) type Id = hdf5::Object;
 
-/// Why a step failed: libhdf5's errors need more words before a user sees them, and ours do not.
+/// Why a step failed.
 #[derive(Debug)]
-pub(super) enum Fault {
+pub(super) enum StepError {
+    /// libhdf5's error, which needs more words before a user sees it.
     Library(hdf5::Error),
+    /// Our own error, which is ready for the user.
     Ours(Error),
 }
 
-pub(super) type Outcome<T> = Result<T, Fault>;
+/// The result of a step that may fail in libhdf5 or in our own code.
+pub(super) type StepResult<T> = Result<T, StepError>;
 
-impl From<hdf5::Error> for Fault {
+impl From<hdf5::Error> for StepError {
     fn from(error: hdf5::Error) -> Self {
         Self::Library(error)
     }
 }
 
-impl From<Error> for Fault {
+impl From<Error> for StepError {
     fn from(error: Error) -> Self {
         Self::Ours(error)
     }
 }
 
-/// What can be passed as a `T` without a promise from the caller. Raw pointers cannot.
+/// A value that is safe to pass to a C function as a `T`. Raw pointers are not.
 pub(super) trait Argument<T> {
     fn raw(self) -> T;
 }
 
+/// Implements [`Argument`] for plain values, which are passed unchanged.
 macro_rules! as_they_are {
     ($($type:ty),+) => {$(
         impl Argument<$type> for $type {
@@ -104,22 +112,23 @@ impl<T> Argument<*mut T> for &mut T {
     }
 }
 
-/// Calls a function, and gives its result without checking it for failure.
+/// Calls a libhdf5 function, and returns its result without checking it for failure.
 macro_rules! ask {
     ($function:ident($($argument:expr),*)) => {
-        // SAFETY: the lock is held, libhdf5 checks identifiers, and each pointer is from a reference.
+        // SAFETY: the lock is held, libhdf5 checks identifiers, and each pointer is from a
+        // reference.
         hdf5::sync::sync(|| unsafe { $function($($crate::format::hdf5::ffi::Argument::raw($argument)),*) })
     };
 }
 
-/// Calls a function whose result is negative if it fails.
+/// Calls a libhdf5 function, and returns an error if its result is negative.
 macro_rules! call {
     ($($call:tt)+) => {
         hdf5::sync::sync(|| hdf5::h5check($crate::format::hdf5::ffi::ask!($($call)+)))
     };
 }
 
-/// Calls a function that gives a new identifier.
+/// Calls a libhdf5 function that makes a new identifier, and returns that as an owned [`Id`].
 macro_rules! make {
     ($($call:tt)+) => {
         hdf5::sync::sync(|| $crate::format::hdf5::ffi::own($crate::format::hdf5::ffi::ask!($($call)+)))
@@ -128,22 +137,24 @@ macro_rules! make {
 
 pub(super) use {ask, call, make};
 
-/// Holds libhdf5's lock, since it is not thread-safe.
+/// Runs `calls` while holding libhdf5's lock.
 pub(super) fn locked<T>(calls: impl FnOnce() -> hdf5::Result<T>) -> hdf5::Result<T> {
     hdf5::sync::sync(calls)
 }
 
-/// Owns a new identifier, and closes it when dropped.
+/// Takes ownership of a new identifier, or returns libhdf5's error if it is negative.
 pub(super) fn own(id: hid_t) -> hdf5::Result<Id> {
     // SAFETY: the identifier is checked, and nothing else owns it.
     unsafe { hdf5::from_id(h5check(id)?) }
 }
 
+/// Converts the identifier of a file to the `hdf5` crate's type for files.
 pub(super) fn into_file(id: Id) -> hdf5::Result<hdf5::File> {
     // SAFETY: the identifier passes to its new owner, which checks its kind.
     unsafe { hdf5::from_id(ManuallyDrop::new(id).id()) }
 }
 
+/// Converts the identifier of an array to the `hdf5` crate's type for arrays.
 pub(super) fn into_dataset(id: Id) -> hdf5::Result<hdf5::Dataset> {
     // SAFETY: as in `into_file`.
     unsafe { hdf5::from_id(ManuallyDrop::new(id).id()) }
@@ -162,7 +173,8 @@ pub(super) fn message(error: &hdf5::Error) -> String {
         .unwrap_or_else(|| error.to_string())
 }
 
-/// The text from a function that takes a buffer and its size, and gives the text's whole length.
+/// Gets a text from a libhdf5 function that takes a buffer and its size, and returns the text's
+/// whole length. The function is called twice: first for the length, and then for the text.
 pub(super) fn text_from(get: impl Fn(*mut c_char, usize) -> isize) -> hdf5::Result<Vec<u8>> {
     locked(|| {
         let len = h5check(get(std::ptr::null_mut(), 0))? as usize;

@@ -1,4 +1,5 @@
-//! The names by which one file points to another, and where libhdf5 looks for them.
+//! Resolves the file names by which one HDF5 file points to another, in the way that libhdf5 does.
+//! The holder is the file that contains the name.
 
 use std::path::{Path, PathBuf};
 
@@ -6,11 +7,13 @@ use super::names;
 use crate::host;
 use crate::store::real_path;
 
+/// The path for a file name, which is spelled as `names.rs` describes.
 pub(super) fn path_of(name: &str) -> PathBuf {
     host::os_string(names::bytes(name)).into()
 }
 
-/// The file that libhdf5 takes for a name in the file `holder`, if it looks in these folders.
+/// Finds the file that libhdf5 would take for `name`. An absolute name is tried first, then each of
+/// `folders`, and last the real folder of `holder`.
 pub(super) fn find(name: &str, holder: &Path, folders: &[&Path]) -> Option<PathBuf> {
     let name = path_of(name);
     let mut places = Vec::new();
@@ -24,13 +27,14 @@ pub(super) fn find(name: &str, holder: &Path, folders: &[&Path]) -> Option<PathB
     places.into_iter().find(|path| path.is_file())
 }
 
-/// The real path of the file to which an external link in `holder` leads, whatever the reader's current folder and
-/// environment are. `holder` need not exist yet.
+/// The real path of the file to which an external link in `holder` leads, whatever the reader's
+/// current folder and environment are. `holder` need not exist yet.
 pub fn linked_file(name: &str, holder: &Path) -> Option<PathBuf> {
     Some(real_path(&find(name, holder, &[holder.parent()?])?))
 }
 
-/// The relative name by which a link in `holder` leads to a file, which is given by its real path.
+/// The relative name by which an external link in `holder` leads to `file`, which must be a real
+/// path (one without symbolic links).
 pub fn link_name(file: &Path, holder: &Path) -> String {
     let holder = real_path(holder);
     let mut name = PathBuf::new();

@@ -1,4 +1,6 @@
-//! HDF5's filters as our stages, and the plugins that our libhdf5 lacks.
+//! Connects HDF5's filters with our codec stages, in both directions. Each filter of an array
+//! becomes one of our stages. Our stages are also registered with libhdf5, in place of the plugins
+//! that it lacks.
 
 use std::ffi::{c_int, c_uint, c_void};
 use std::sync::Once;
@@ -15,16 +17,18 @@ use crate::buffer::Buffer;
 use crate::codec::{self, Pipeline, Role, SharedStage};
 use crate::{Error, Result};
 
-/// Constant values shrink by more than any ratio says, so a chunk may always inflate this far.
+/// The size to which any chunk may inflate. Constant values shrink by more than any limit on the
+/// ratio would allow.
 const ALWAYS_ALLOWED_BYTES: u64 = 128 << 20;
 
 unsafe extern "C" {
-    /// What `H5Zregister` calls once it has refused the ids of libhdf5's own filters, such as szip's. Our libhdf5 is
-    /// linked in, so a version without this function would fail to build.
+    /// What `H5Zregister` calls once it has refused the ids of libhdf5's own filters, such as
+    /// szip's. Our libhdf5 is linked in, so a version without this function would fail to build.
     fn H5Z_register(class: *const c_void) -> c_int;
 }
 
-/// The stage for a filter with these parameters, on values of `size` bytes.
+/// The stage for the filter with this id and these parameters, on values of `size` bytes. A filter
+/// that we lack gives a foreign stage, which has only a name.
 pub(super) fn stage(id: c_int, values: &[c_uint], size: usize) -> SharedStage {
     let ours = codec::hdf5_filters()
         .find(|filter| filter.id == id)
@@ -60,7 +64,8 @@ pub(super) fn check_decodable(pipeline: &Pipeline) -> Result<()> {
     )))
 }
 
-/// Lets `H5Dread` decode what hdf5plugin can, and `H5Dwrite` encode what we can.
+/// Registers our stages as filters, once. `H5Dread` can then decode what hdf5plugin can, and
+/// `H5Dwrite` can encode what we can.
 pub(super) fn register() {
     // libhdf5 does not tell a function which filter it is called for, so each filter gets its own.
     macro_rules! functions {
@@ -85,12 +90,14 @@ pub(super) fn register() {
             } else {
                 H5Zregister
             };
-            // SAFETY: libhdf5 copies the class, and the name is static. A failure shows when the filter is needed.
+            // SAFETY: libhdf5 copies the class, and the name is static. A failure shows when the
+            // filter is needed.
             hdf5::sync::sync(|| unsafe { register((&raw const class).cast()) });
         }
     });
 }
 
+/// Our filters that libhdf5 does not have built in.
 fn plugins() -> impl Iterator<Item = &'static codec::Hdf5Filter> {
     codec::hdf5_filters().filter(|filter| {
         let codec = Codec::from(filter.name.to_string_lossy().into_owned());
@@ -98,14 +105,18 @@ fn plugins() -> impl Iterator<Item = &'static codec::Hdf5Filter> {
     })
 }
 
-/// Memory from libhdf5 with the bytes that `fill` put in it, and their length.
+/// Allocates `room` bytes with libhdf5, and lets `fill` write into them. Returns the memory and the
+/// length that `fill` gives, or `None` if either step fails.
 fn filled(
     room: usize,
     fill: impl FnOnce(&mut [u8]) -> Option<usize>,
 ) -> Option<(*mut c_void, usize)> {
     // SAFETY: the memory has `room` bytes, which are cleared, and is freed unless it is handed on.
     unsafe {
-        let out = Some(H5allocate_memory(room, 1)).filter(|out| !out.is_null())?;
+        let out = H5allocate_memory(room, 1);
+        if out.is_null() {
+            return None;
+        }
         let len = fill(std::slice::from_raw_parts_mut(out.cast(), room));
         if len.is_none() {
             H5free_memory(out);
@@ -114,18 +125,21 @@ fn filled(
     }
 }
 
+/// Decodes a chunk into libhdf5's memory, and returns that memory and the decoded length.
 fn decode(
     stage: &SharedStage,
     parameters: &[c_uint],
     bytes: &[u8],
 ) -> Option<(*mut c_void, usize)> {
-    let (claimed, len) = (stage.claimed_len(bytes), bytes.len() as u64);
+    let claimed = stage.claimed_len(bytes);
+    let len = bytes.len() as u64;
     let guess = parameters
         .get(2)
         .map_or(0, |&len| len.into())
         .max(len)
         .max(1);
-    // Without a length in the data, the room doubles until it fits, or nothing could inflate so far.
+    // If the data does not state its decoded length, double the room until the chunk fits, or until
+    // nothing could inflate that far.
     let rooms = std::iter::successors(Some(claimed.unwrap_or(guess)), |room| {
         claimed.is_none().then_some(room * 2)
     });
@@ -134,7 +148,8 @@ fn decode(
     rooms.find_map(|room| filled(room as usize, |out| stage.undo(bytes, out)))
 }
 
-/// `None` makes libhdf5 store the chunk without the filter.
+/// Encodes a chunk into libhdf5's memory, and returns that memory and the encoded length. `None`
+/// makes libhdf5 store the chunk without the filter.
 fn encode(stage: SharedStage, bytes: &[u8]) -> Option<(*mut c_void, usize)> {
     let (encoded, skipped) = Pipeline(vec![stage]).encode(Buffer::copy_of(bytes)).ok()?;
     filled(encoded.len(), |out| {
@@ -143,7 +158,8 @@ fn encode(stage: SharedStage, bytes: &[u8]) -> Option<(*mut c_void, usize)> {
     })
 }
 
-/// Replaces `*buffer` by its decoded or encoded bytes and gives their length, or 0 on failure.
+/// libhdf5's callback for the filter at position `PLACE` of [`plugins`]. It replaces `*buffer` by
+/// its decoded or encoded bytes, and returns their length, or 0 on failure.
 unsafe extern "C" fn run<const PLACE: usize>(
     flags: c_uint,
     count: usize,
@@ -168,13 +184,10 @@ unsafe extern "C" fn run<const PLACE: usize>(
         )
     };
     // Blosc alone needs the size of a value to encode, and has it as its third parameter.
-    let stage = stage(
-        plugin.id,
-        parameters,
-        parameters
-            .get(2)
-            .map_or(1, |&size| size.clamp(1, 255) as usize),
-    );
+    let value_size = parameters
+        .get(2)
+        .map_or(1, |&size| size.clamp(1, 255) as usize);
+    let stage = stage(plugin.id, parameters, value_size);
     let made = if flags & H5Z_FLAG_REVERSE == 0 {
         encode(stage, bytes)
     } else {

@@ -1,4 +1,8 @@
-//! Chunk addresses from libhdf5.
+//! Gets the addresses of an HDF5 array's chunks from libhdf5, so that our own threads can read the
+//! chunks without libhdf5's lock.
+//!
+//! The chunks are either all listed at once, or looked up one by one. A cell is a chunk's index in
+//! the grid of chunks, and its place is its position in that grid in C order.
 
 use std::collections::HashMap;
 use std::ffi::{c_int, c_uint, c_void};
@@ -12,36 +16,39 @@ use hdf5_sys::h5d::{H5Dchunk_iter, H5Dget_chunk_index_type, H5Dread_chunk2};
 use hdf5_sys::h5p::H5P_DEFAULT;
 use parking_lot::RwLock;
 
-use super::File;
+use super::Hdf5File;
 use super::ffi::{Id, locked, message};
 use crate::Result;
 use crate::array::{Address, ChunkIndex, Fetcher};
 
-/// One lookup costs about as much as listing this many chunks.
+/// Looking up one chunk costs about as much as listing this many.
 pub const LOOKUP_COST: u64 = 8;
-/// A node of the B-tree of chunks keeps this many children when it splits.
+/// How many children a node of HDF5's B-tree of chunks keeps when it splits.
 pub const NODE_KEPT: u64 = 57;
-/// `H5D_CHUNK_IDX_EARRAY`.
+/// `H5D_CHUNK_IDX_EARRAY`: the kind of chunk index that newer files use for an array with one
+/// unlimited axis.
 const EXTENSIBLE_ARRAY: c_uint = 4;
 
-/// Where a chunk lies in its file, and a bit for each filter that it was stored without.
+/// Where a chunk lies in its file.
 #[derive(Clone, Copy)]
-pub(super) struct Entry {
+pub(super) struct StoredChunk {
     pub(super) start: u64,
     pub(super) len: u64,
+    /// The filter mask: a bit for each filter that the chunk was stored without.
     pub(super) skipped: u32,
 }
 
+/// The chunk addresses that have been found so far.
 #[derive(Default)]
-struct Known {
-    /// By place in C order. `None` is a chunk that was never written.
-    chunks: HashMap<u64, Option<Entry>>,
+struct FoundChunks {
+    /// The chunks by place. `None` is a chunk that was never written.
+    chunks: HashMap<u64, Option<StoredChunk>>,
     /// Whether every chunk was listed, so that one that is not here was never written.
     complete: bool,
 }
 
-/// Whether `H5Dchunk_iter` gives true coordinates. For an extensible array it gives them as if the
-/// unlimited axis were the first.
+/// Whether an array's chunks can be listed, which needs `H5Dchunk_iter` to give true coordinates.
+/// For an extensible array it gives them as if the unlimited axis were the first.
 pub(super) fn can_list(dataset: &hdf5::Dataset) -> hdf5::Result<bool> {
     let mut kind = 0;
     // SAFETY: a plain call with a live identifier and pointer.
@@ -49,9 +56,20 @@ pub(super) fn can_list(dataset: &hdf5::Dataset) -> hdf5::Result<bool> {
     Ok(kind != EXTENSIBLE_ARRAY || dataset.space()?.maxdims()[0].is_none())
 }
 
-/// The stored length of the chunk that starts at `origin`, which has a coordinate for each axis, if it was written.
+/// The coordinates of the first value of the chunk at a cell, by which libhdf5 names a chunk.
+pub(super) fn chunk_origin(cell: &[u64], chunk: &[u64]) -> Dims {
+    cell.iter()
+        .zip(chunk)
+        .map(|(index, length)| index * length)
+        .collect()
+}
+
+/// The stored length of the chunk whose first value is at `origin`, or `None` if that chunk was
+/// never written.
 pub(super) fn stored_len(array: &Id, origin: &[u64]) -> hdf5::Result<Option<usize>> {
-    let (mut padded, mut skipped, mut len) = ([0; MAX_AXES], 0, 0);
+    let mut skipped = 0;
+    let mut len = 0;
+    let mut padded = [0; MAX_AXES];
     padded[..origin.len()].copy_from_slice(origin);
     // SAFETY: there is a coordinate for any axis, and without a buffer it gives only the length.
     let asked = locked(|| unsafe {
@@ -75,13 +93,14 @@ pub(super) fn stored_len(array: &Id, origin: &[u64]) -> hdf5::Result<Option<usiz
     }
 }
 
-/// Shows each stored chunk of an array, with its place in C order. libhdf5's lock may be held meanwhile.
+/// Calls `visit` with the place and the address of each stored chunk of an array. libhdf5's lock
+/// may be held during the calls.
 pub(super) fn each_chunk(
-    file: &File,
+    file: &Hdf5File,
     path: &str,
     shape: &[u64],
     chunk: &[u64],
-    visit: &mut dyn FnMut(u64, Entry) -> Result<()>,
+    visit: &mut dyn FnMut(u64, StoredChunk) -> Result<()>,
 ) -> Result<()> {
     let dataset = file.dataset(path)?;
     if chunk.len() != shape.len() || chunk.contains(&0) {
@@ -89,38 +108,42 @@ pub(super) fn each_chunk(
     }
     if file.check(can_list(&dataset))? {
         let mut outcome = Ok(());
-        let listed =
-            Index::new(file.clone(), dataset, shape, chunk.into(), 0).list(&mut |place, entry| {
+        let listed = CachedIndex::new(file.clone(), dataset, shape, chunk.into(), 0).list(
+            &mut |place, entry| {
                 outcome = visit(place, entry);
                 outcome.is_ok()
-            });
+            },
+        );
         return outcome.and_then(|()| file.check(listed));
     }
-    let index = Index::for_look_ups(file, path, shape, chunk.into(), 0)?;
+    let index = CachedIndex::for_look_ups(file, path, shape, chunk.into(), 0)?;
     for place in 0..volume(&index.grid) {
-        if let Some(entry) = index
-            .file
-            .check(locked(|| index.look_up(&unravel(place, &index.grid))))?
-        {
+        let cell = unravel(place, &index.grid);
+        if let Some(entry) = index.file.check(locked(|| index.look_up(&cell)))? {
             visit(place, entry)?;
         }
     }
     Ok(())
 }
 
-pub(super) struct Index {
-    file: File,
+/// The chunk index of one array. It caches the addresses that it has found.
+pub(super) struct CachedIndex {
+    file: Hdf5File,
     dataset: hdf5::Dataset,
+    /// The file's key in its store.
     key: Arc<str>,
+    /// The shape of a chunk.
     chunk: Dims,
+    /// How many chunks there are along each axis.
     grid: Dims,
-    /// The stages of the pipeline that come before the filters.
+    /// How many stages of our pipeline come before HDF5's filters. A filter mask is shifted by
+    /// this.
     shift: u32,
-    known: RwLock<Known>,
+    known: RwLock<FoundChunks>,
 }
 
-impl Index {
-    fn new(file: File, dataset: hdf5::Dataset, shape: &[u64], chunk: Dims, shift: u32) -> Self {
+impl CachedIndex {
+    fn new(file: Hdf5File, dataset: hdf5::Dataset, shape: &[u64], chunk: Dims, shift: u32) -> Self {
         let key = file.location.key.as_str().into();
         Self {
             file,
@@ -133,9 +156,10 @@ impl Index {
         }
     }
 
-    /// The index of an array that is read. If it has too many chunks to keep their addresses, each is looked up.
+    /// Makes the index of an array that is read. If the array has too many chunks to cache their
+    /// addresses, each chunk is looked up whenever it is needed.
     pub(super) fn open(
-        file: &File,
+        file: &Hdf5File,
         path: &str,
         dataset: hdf5::Dataset,
         shape: &[u64],
@@ -147,21 +171,17 @@ impl Index {
             .limit
             .is_none_or(|limit| limit.can_keep_addresses(chunks))
         {
-            return Ok(Box::new(Self::new(
-                file.clone(),
-                dataset,
-                shape,
-                chunk,
-                shift,
-            )));
+            let cached = Self::new(file.clone(), dataset, shape, chunk, shift);
+            return Ok(Box::new(cached));
         }
-        Ok(Box::new(Uncached(Self::for_look_ups(
-            file, path, shape, chunk, shift,
-        )?)))
+        let index = Self::for_look_ups(file, path, shape, chunk, shift)?;
+        Ok(Box::new(UncachedIndex(index)))
     }
 
+    /// Makes an index for looking up single chunks. A paged file is opened again without its page
+    /// buffer, which would turn each lookup into a read of a whole page.
     fn for_look_ups(
-        file: &File,
+        file: &Hdf5File,
         path: &str,
         shape: &[u64],
         chunk: Dims,
@@ -181,14 +201,13 @@ impl Index {
         ))
     }
 
-    fn address(
-        &self,
-        Entry {
+    /// A chunk's address in the form that our read path takes.
+    fn address(&self, entry: StoredChunk) -> Address {
+        let StoredChunk {
             start,
             len,
             skipped,
-        }: Entry,
-    ) -> Address {
+        } = entry;
         Address {
             key: self.key.clone(),
             range: Some(start..start.saturating_add(len)),
@@ -196,9 +215,11 @@ impl Index {
         }
     }
 
-    /// Shows each stored chunk with its place in C order, for as long as `show` gives true.
-    fn list(&self, show: &mut dyn FnMut(u64, Entry) -> bool) -> hdf5::Result<()> {
-        type State<'a> = (&'a Index, &'a mut dyn FnMut(u64, Entry) -> bool);
+    /// Calls `show` with the place and the address of each stored chunk, until it returns false.
+    fn list(&self, show: &mut dyn FnMut(u64, StoredChunk) -> bool) -> hdf5::Result<()> {
+        /// What the callback needs: the index, and `show`.
+        type ListState<'a> = (&'a CachedIndex, &'a mut dyn FnMut(u64, StoredChunk) -> bool);
+        /// libhdf5's callback for one chunk. It returns 1 to end the listing, and 0 to go on.
         unsafe extern "C" fn visit(
             origin: *const u64,
             skipped: c_uint,
@@ -206,8 +227,9 @@ impl Index {
             len: u64,
             state: *mut c_void,
         ) -> c_int {
-            // SAFETY: `state` is the one passed below, and `origin` has one coordinate for each axis.
-            let (index, show) = unsafe { &mut *state.cast::<State>() };
+            // SAFETY: `state` is the one passed below, and `origin` has one coordinate for each
+            // axis.
+            let (index, show) = unsafe { &mut *state.cast::<ListState>() };
             // SAFETY: as above.
             let origin = unsafe { std::slice::from_raw_parts(origin, index.chunk.len()) };
             let cell: Dims = origin
@@ -216,19 +238,18 @@ impl Index {
                 .map(|(at, length)| at / length)
                 .collect();
             let inside = cell.iter().zip(&index.grid).all(|(at, length)| at < length);
-            c_int::from(
-                inside
-                    && !show(
-                        linear(&cell, &index.grid),
-                        Entry {
-                            start,
-                            len,
-                            skipped,
-                        },
-                    ),
-            )
+            if !inside {
+                return 0;
+            }
+            let entry = StoredChunk {
+                start,
+                len,
+                skipped,
+            };
+            let goes_on = show(linear(&cell, &index.grid), entry);
+            c_int::from(!goes_on)
         }
-        let mut state: State = (self, show);
+        let mut state: ListState = (self, show);
         locked(|| {
             // SAFETY: `state` outlives the call.
             h5check(unsafe {
@@ -243,14 +264,11 @@ impl Index {
         Ok(())
     }
 
-    /// One chunk, by a descent of the index. `H5Dget_chunk_info_by_coord` would walk all of it, so
-    /// libhdf5 is asked to read the chunk, and the driver notes the address in place of reading.
-    fn look_up(&self, cell: &[u64]) -> hdf5::Result<Option<Entry>> {
-        let origin: Dims = cell
-            .iter()
-            .zip(&self.chunk)
-            .map(|(index, length)| index * length)
-            .collect();
+    /// Looks up one chunk by a descent of HDF5's index. `H5Dget_chunk_info_by_coord` would walk the
+    /// whole index. So libhdf5 is asked to read the chunk, and our driver notes the address in
+    /// place of reading.
+    fn look_up(&self, cell: &[u64]) -> hdf5::Result<Option<StoredChunk>> {
+        let origin = chunk_origin(cell, &self.chunk);
         let Some(mut len) = stored_len(&self.dataset, &origin)? else {
             return Ok(None);
         };
@@ -262,8 +280,10 @@ impl Index {
             return Err("the file is not read through a store".into());
         };
         let (outcome, range) = backing.intercept(|| {
-            let (id, out) = (self.dataset.id(), room.as_mut_ptr().cast());
-            // SAFETY: `origin` has one coordinate for each axis, and `out` has room for `len` bytes.
+            let id = self.dataset.id();
+            let out = room.as_mut_ptr().cast();
+            // SAFETY: `origin` has one coordinate for each axis, and `out` has room for `len`
+            // bytes.
             locked(|| unsafe {
                 h5check(H5Dread_chunk2(
                     id,
@@ -276,7 +296,7 @@ impl Index {
             })
         });
         outcome?;
-        Ok(Some(Entry {
+        Ok(Some(StoredChunk {
             start: range.start,
             len: range.end - range.start,
             skipped,
@@ -284,7 +304,7 @@ impl Index {
     }
 }
 
-impl ChunkIndex for Index {
+impl ChunkIndex for CachedIndex {
     fn load(&self, selections: &[Selection], _: &Fetcher) -> Result<()> {
         let mut known = self.known.write();
         if known.complete {
@@ -293,7 +313,8 @@ impl ChunkIndex for Index {
         let wanted = selections.iter().fold(0, |sum: u64, selection| {
             sum.saturating_add(selection.cell_count(&self.chunk))
         });
-        // The page buffer would turn a lookup into a read of the whole page.
+        // A paged file is always listed, since its page buffer would turn each lookup into a read
+        // of a whole page.
         let few =
             self.file.page.is_none() && wanted.saturating_mul(LOOKUP_COST) < volume(&self.grid);
         self.file.check(locked(|| {
@@ -333,10 +354,10 @@ impl ChunkIndex for Index {
     }
 }
 
-/// An index that keeps nothing but what libhdf5 has in its cache.
-struct Uncached(Index);
+/// A chunk index that looks up a chunk whenever it is needed, and relies on libhdf5's own cache.
+struct UncachedIndex(CachedIndex);
 
-impl ChunkIndex for Uncached {
+impl ChunkIndex for UncachedIndex {
     fn load(&self, _: &[Selection], _: &Fetcher) -> Result<()> {
         Ok(())
     }

@@ -1,4 +1,5 @@
-//! Reading with `H5Dread`, as h5py does.
+//! Timed reads of an array of numbers with libhdf5's `H5Dread`, as h5py makes them. The `libhdf5`
+//! reader uses this, and so does `native` for arrays that it cannot decode.
 
 use std::ptr::null;
 
@@ -11,22 +12,25 @@ use hdf5_sys::h5p::H5P_DEFAULT;
 use hdf5_sys::h5s::{H5S_seloper_t, H5Screate_simple, H5Sselect_hyperslab, H5Sselect_none};
 
 use super::ffi::{locked, own};
-use super::{File, types};
+use super::{Hdf5File, types};
 use crate::Result;
 use crate::array::Library;
 use crate::buffer::Buffer;
 
-pub(super) struct Reading {
-    file: File,
+/// An open array whose selections libhdf5 reads and decodes.
+pub(super) struct LibraryReader {
+    file: Hdf5File,
     dataset: hdf5::Dataset,
     dtype: Dtype,
+    /// The HDF5 type for `dtype` in our memory, to which libhdf5 converts the values.
     memory_type: hdf5::Object,
+    /// The array's name in messages.
     name: String,
 }
 
-impl Reading {
+impl LibraryReader {
     pub(super) fn new(
-        file: File,
+        file: Hdf5File,
         dataset: hdf5::Dataset,
         dtype: Dtype,
         name: &str,
@@ -41,7 +45,7 @@ impl Reading {
     }
 }
 
-impl Library for Reading {
+impl Library for LibraryReader {
     fn read(&self, selection: &Selection, part: &Region) -> Result<Buffer> {
         let lengths = extent(part);
         let mut out = Buffer::with_len(self.dtype.bytes(volume(&lengths)) as usize);
@@ -55,31 +59,30 @@ impl Library for Reading {
         let steps: Dims = selection
             .0
             .iter()
-            .map(|pick| {
-                if let Pick::Stride { step, .. } = pick {
-                    *step
-                } else {
-                    1
-                }
+            .map(|pick| match pick {
+                Pick::Stride { step, .. } => *step,
+                Pick::List(_) => 1,
             })
             .collect();
         let mut count = lengths.clone();
-        // A selection has at most one list. Each of its runs is one hyperslab.
+        // A selection has at most one list of indices. Each run of neighbours in it is one
+        // hyperslab. Without a list, the whole part is one.
         let axis = selection
             .0
             .iter()
             .position(|pick| matches!(pick, Pick::List(_)));
-        let runs: Vec<_> = axis.map_or_else(
-            || part[..1].to_vec(),
-            |axis| selection.0[axis].runs(part[axis].clone()).collect(),
-        );
+        let runs: Vec<_> = match axis {
+            Some(axis) => selection.0[axis].runs(part[axis].clone()).collect(),
+            None => part[..1].to_vec(),
+        };
         let axis = axis.unwrap_or(0);
         // SAFETY: each array has one length for each axis, and `out` has room for the memory space.
         let read = locked(|| unsafe {
             let space = own(H5Dget_space(self.dataset.id()))?;
             h5check(H5Sselect_none(space.id()))?;
             for run in runs {
-                (start[axis], count[axis]) = (selection.0[axis].at(run.start), run.end - run.start);
+                start[axis] = selection.0[axis].at(run.start);
+                count[axis] = run.end - run.start;
                 h5check(H5Sselect_hyperslab(
                     space.id(),
                     H5S_seloper_t::H5S_SELECT_OR,

@@ -1,7 +1,8 @@
-//! A bound on libhdf5's metadata cache, which by default may grow to some hundred MiB of memory.
+//! Limits libhdf5's metadata cache, which by default may grow to some hundred MiB of memory.
 //!
-//! The cache stays small, except that it makes room for an entry that would not fit. That is the heap with the
-//! names of a large group, which every look-up in the group would otherwise read again.
+//! The cache stays small, except that it makes room for a single entry that would not fit. In
+//! practice that is the heap with the names of a large group, which every lookup in the group would
+//! otherwise read again.
 
 use chunkbench_model::units::MIB;
 use hdf5_sys::h5ac::{H5AC__CURR_CACHE_CONFIG_VERSION, H5AC_cache_config_t};
@@ -12,20 +13,21 @@ use super::ffi::{Id, call};
 use crate::format::MemoryLimit;
 use crate::store::split;
 
-/// libhdf5 takes no larger cache.
+/// The largest cache that libhdf5 accepts.
 pub(super) const LARGEST_BYTES: u64 = 128 * MIB;
-/// The room for large entries while the names are not known to need more.
+/// The room for large entries as long as a file's names are not known to need more.
 pub(super) const USUAL_ROOM_BYTES: u64 = 4 * MIB;
 /// Once the cache has grown, it drops what was not used during this many accesses.
 const EPOCH_ACCESSES: std::ffi::c_long = 2000;
 
-/// The room that the heaps of these paths' groups may need. A heap pads each name, and doubles when it is full.
+/// The room for large entries that a file with these paths may need. A group's heap pads each name,
+/// and doubles when it is full.
 pub(super) fn room_for<'a>(paths: impl Iterator<Item = &'a str>) -> u64 {
     let names: u64 = paths.map(|path| split(path).1.len() as u64 + 8).sum();
     USUAL_ROOM_BYTES + 3 * names
 }
 
-/// Bounds a file's cache, with this much more room for large entries.
+/// Limits a file's cache to its share of `limit`, plus `room` bytes for large entries.
 pub(super) fn bound(file: &Id, limit: MemoryLimit, room: u64) -> hdf5::Result<()> {
     let mut config = H5AC_cache_config_t {
         version: H5AC__CURR_CACHE_CONFIG_VERSION,

@@ -1,10 +1,13 @@
-//! Names in a file are bytes, and ours are text.
+//! Converts between names in an HDF5 file, which are any bytes, and our names, which are text.
 //!
 //! A byte that is not UTF-8 is spelled like `\xe9`, which a user can type. So that no two names
-//! share a spelling, a backslash that would look like the start of such an escape is spelled `\x5c`.
+//! share a spelling, a backslash that would look like the start of such an escape is spelled
+//! `\x5c`.
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::fmt::Write;
+
+use hdf5_sys::h5i::hid_t;
 
 /// The byte that the start of `text` stands for, if that is an escape.
 fn escaped(text: &[u8]) -> Option<u8> {
@@ -19,7 +22,7 @@ fn escaped(text: &[u8]) -> Option<u8> {
     Some((digit(high)? * 16 + digit(low)?) as u8).filter(|&byte| byte == b'\\' || !byte.is_ascii())
 }
 
-/// How we spell a name.
+/// Spells a name from a file as text.
 pub(super) fn spell(bytes: &[u8]) -> String {
     let mut name = String::with_capacity(bytes.len());
     for part in bytes.utf8_chunks() {
@@ -38,7 +41,8 @@ pub(super) fn spell(bytes: &[u8]) -> String {
 
 /// Undoes [`spell`].
 pub(super) fn bytes(name: &str) -> Vec<u8> {
-    let (mut rest, mut bytes) = (name.as_bytes(), Vec::with_capacity(name.len()));
+    let mut rest = name.as_bytes();
+    let mut bytes = Vec::with_capacity(name.len());
     while let Some(&first) = rest.first() {
         let (byte, len) = escaped(rest).map_or((first, 1), |byte| (byte, 4));
         bytes.push(byte);
@@ -47,6 +51,24 @@ pub(super) fn bytes(name: &str) -> Vec<u8> {
     bytes
 }
 
+/// libhdf5's callback for iterating over links or attributes. It adds each name to a list.
+///
+/// # Safety
+/// `name` must be a C string, and `found` must point to a `Vec<String>`.
+pub(super) unsafe extern "C" fn push_name<Info>(
+    _: hid_t,
+    name: *const c_char,
+    _: *const Info,
+    found: *mut c_void,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe {
+        (*found.cast::<Vec<String>>()).push(spell(CStr::from_ptr(name).to_bytes()));
+    }
+    0
+}
+
+/// One of our names as libhdf5 takes it.
 pub(super) fn c_name(name: &str) -> hdf5::Result<CString> {
     CString::new(bytes(name)).map_err(|_| "the name holds a NUL character".into())
 }

@@ -1,4 +1,4 @@
-//! The HDF5 type for one of ours, as h5py would make it.
+//! Makes the HDF5 type for one of our types, as h5py would make it.
 
 use chunkbench_model::data_type::{ByteOrder, Charset, DataType};
 use chunkbench_model::dtype::Dtype;
@@ -15,6 +15,7 @@ use super::ffi::{Id, ask, call, locked, make, own};
 use super::names::c_name;
 use super::types;
 
+/// The type for integers or floats.
 fn number(dtype: Dtype, order: ByteOrder) -> hdf5::Result<Id> {
     let id = types::to_hdf5(dtype)?;
     if order == ByteOrder::Big {
@@ -23,6 +24,7 @@ fn number(dtype: Dtype, order: ByteOrder) -> hdf5::Result<Id> {
     Ok(id)
 }
 
+/// The type for texts of `size` bytes, or of any length if `size` is `H5T_VARIABLE`.
 fn text(charset: Charset, size: usize) -> hdf5::Result<Id> {
     let id = make!(H5Tcopy(*H5T_C_S1))?;
     call!(H5Tset_size(&id, size))?;
@@ -31,35 +33,41 @@ fn text(charset: Charset, size: usize) -> hdf5::Result<Id> {
     }
     match charset {
         Charset::Bytes => {}
-        Charset::Utf8 => drop(call!(H5Tset_cset(&id, H5T_cset_t::H5T_CSET_UTF8))?),
+        Charset::Utf8 => {
+            call!(H5Tset_cset(&id, H5T_cset_t::H5T_CSET_UTF8))?;
+        }
         Charset::Utf32(_) => return Err("HDF5 has no UTF-32 text".into()),
     }
     Ok(id)
 }
 
+/// The type for integers whose values have these names.
 fn enumeration(dtype: Dtype, order: ByteOrder, members: &[(String, i128)]) -> hdf5::Result<Id> {
     let base = number(dtype, order)?;
     let id = make!(H5Tenum_create(&base))?;
     for (name, value) in members {
-        let (name, mut bytes) = (c_name(name)?, value.to_le_bytes());
+        let name = c_name(name)?;
+        let mut bytes = value.to_le_bytes();
         if order == ByteOrder::Big {
             bytes[..dtype.size()].reverse();
         }
-        // SAFETY: the bytes start with one value of the base type.
         locked(|| {
+            // SAFETY: the bytes start with one value of the base type.
             h5check(unsafe { H5Tenum_insert(id.id(), name.as_ptr(), bytes.as_ptr().cast()) })
         })?;
     }
     Ok(id)
 }
 
+/// The type for these named fields, with no padding between them.
 fn compound(fields: &[(String, DataType)]) -> hdf5::Result<Id> {
     let types = fields
         .iter()
         .map(|(_, field)| new_type(field))
         .collect::<hdf5::Result<Vec<_>>>()?;
     let size: usize = types.iter().map(|field| ask!(H5Tget_size(field))).sum();
-    let (id, mut offset) = (make!(H5Tcreate(H5T_class_t::H5T_COMPOUND, size))?, 0);
+    let id = make!(H5Tcreate(H5T_class_t::H5T_COMPOUND, size))?;
+    let mut offset = 0;
     for ((name, _), field) in fields.iter().zip(&types) {
         let name = c_name(name)?;
         call!(H5Tinsert(&id, &name, offset, field))?;
@@ -68,6 +76,7 @@ fn compound(fields: &[(String, DataType)]) -> hdf5::Result<Id> {
     Ok(id)
 }
 
+/// Makes the HDF5 type for `data_type`. It fails for a type that HDF5 lacks.
 pub(super) fn new_type(data_type: &DataType) -> hdf5::Result<Id> {
     match data_type {
         DataType::Number(dtype, order) => number(*dtype, *order),
@@ -85,8 +94,8 @@ pub(super) fn new_type(data_type: &DataType) -> hdf5::Result<Id> {
         DataType::Compound(fields) => compound(fields),
         DataType::Array(item, shape) => {
             let item = new_type(item)?;
-            // SAFETY: the array has the length given.
             locked(|| {
+                // SAFETY: the array has the length given.
                 own(unsafe { H5Tarray_create2(item.id(), shape.len() as u32, shape.as_ptr()) })
             })
         }
@@ -97,10 +106,8 @@ pub(super) fn new_type(data_type: &DataType) -> hdf5::Result<Id> {
         DataType::Reference => make!(H5Tcopy(*H5T_STD_REF_OBJ)),
         DataType::RegionReference => make!(H5Tcopy(*H5T_STD_REF_DSETREG)),
         DataType::Opaque(size, name) => {
-            let (id, tag) = (
-                make!(H5Tcreate(H5T_class_t::H5T_OPAQUE, *size as usize))?,
-                c_name(name)?,
-            );
+            let id = make!(H5Tcreate(H5T_class_t::H5T_OPAQUE, *size as usize))?;
+            let tag = c_name(name)?;
             if name != UNTAGGED {
                 call!(H5Tset_tag(&id, &tag))?;
             }

@@ -1,4 +1,7 @@
-//! Making the nodes of a new file, with their attributes.
+//! Creates the groups, arrays, links and named types of a new HDF5 file, with their attributes.
+//!
+//! The original is the HDF5 file that is being copied, if there is one. Details that our model
+//! lacks, such as exact types and comments, are taken from the object at the same path there.
 
 use std::collections::HashMap;
 use std::ffi::CString;
@@ -21,15 +24,16 @@ use hdf5_sys::h5t::{
     H5Tset_strpad,
 };
 
-use super::array::Array;
-use super::element::Element;
-use super::ffi::{Id, Outcome, call, locked, make};
+use super::array::Hdf5Array;
+use super::element::ValueLayout;
+use super::ffi::{Id, StepResult, call, locked, make};
 use super::names::{c_name, c_path};
 use super::new_type::new_type;
-use super::object::{Class, Object};
-use super::{File, creation, links, space, typed_attribute};
+use super::object::{Object, ObjectClass};
+use super::{Hdf5File, creation, links, space, typed_attribute};
 use crate::Error;
 
+/// Whether a type holds references anywhere inside it.
 pub(super) fn has_references(data_type: &DataType) -> bool {
     match data_type {
         DataType::Reference | DataType::RegionReference => true,
@@ -39,32 +43,37 @@ pub(super) fn has_references(data_type: &DataType) -> bool {
     }
 }
 
-/// Whether a node's attributes can be written only once every node is made.
+/// Whether a node has attributes with references. Those can be written only once every node exists.
 pub(super) fn points_to_others(node: &Node) -> bool {
-    let points = |value: &AttributeValue| matches!(value, AttributeValue::Typed { data_type, .. } if has_references(data_type));
     node.attributes
         .iter()
-        .any(|attribute| points(&attribute.value))
+        .any(|attribute| match &attribute.value {
+            AttributeValue::Typed { data_type, .. } => has_references(data_type),
+            AttributeValue::Json(_) => false,
+        })
 }
 
-/// Without a chunk cache a write fails at once, and not unseen when the array is closed.
+/// Access properties for an array without a chunk cache. A write then fails at once, rather than
+/// unnoticed when the array is closed.
 fn uncached() -> hdf5::Result<Id> {
     let access = make!(H5Pcreate(*H5P_DATASET_ACCESS))?;
     call!(H5Pset_chunk_cache(&access, 0, 0, 0.75))?;
     Ok(access)
 }
 
-pub(super) struct Nodes<'a> {
-    /// The copies of the original's committed types, by their addresses there.
+/// Creates nodes in one new file.
+pub(super) struct NodeWriter<'a> {
+    /// Our copies of the original's committed (named) types, by their addresses in the original.
     committed: HashMap<u64, Id>,
+    /// The new file.
     pub(super) file: Id,
-    pub(super) original: Option<&'a File>,
+    pub(super) original: Option<&'a Hdf5File>,
     /// Whether every new object keeps the order of its attributes and members.
     tracks_order: bool,
 }
 
-impl<'a> Nodes<'a> {
-    pub(super) fn new(file: Id, original: Option<&'a File>, tracks_order: bool) -> Self {
+impl<'a> NodeWriter<'a> {
+    pub(super) fn new(file: Id, original: Option<&'a Hdf5File>, tracks_order: bool) -> Self {
         Self {
             committed: HashMap::new(),
             file,
@@ -73,48 +82,56 @@ impl<'a> Nodes<'a> {
         }
     }
 
-    /// What a step found in the original, which is nothing if the original lacks it.
-    fn found<T>(&self, outcome: Option<hdf5::Result<T>>) -> Outcome<Option<T>> {
-        self.original.map_or(Ok(()), File::check_store)?;
+    /// Interprets a lookup in the original: a failure means that the original lacks the thing,
+    /// unless a request to its store failed.
+    fn found<T>(&self, outcome: Option<hdf5::Result<T>>) -> StepResult<Option<T>> {
+        if let Some(original) = self.original {
+            original.check_store()?;
+        }
         Ok(outcome.and_then(Result::ok))
     }
 
-    fn original_at(&self, path: &str) -> Outcome<Option<Object>> {
+    /// The object at a path of the original, if there is one.
+    fn original_at(&self, path: &str) -> StepResult<Option<Object>> {
         self.found(
             self.original
                 .map(|original| Object::open(&original.handle, path)),
         )
     }
 
-    /// The type for new values: the original's very own if it means the same.
+    /// The HDF5 type for new values. It is a copy of the `original` type if that means `data_type`,
+    /// and is committed if the original is.
     fn file_type(&mut self, data_type: &DataType, original: Option<&Id>) -> hdf5::Result<Id> {
         let theirs = match original {
-            Some(theirs) if Element::of(theirs)?.data_type == *data_type => theirs,
+            Some(theirs) if ValueLayout::of(theirs)?.data_type == *data_type => theirs,
             _ => return new_type(data_type),
         };
         let copy = make!(H5Tcopy(theirs))?;
         if call!(H5Tcommitted(theirs))? == 0 {
             return Ok(copy);
         }
-        // A type may be used before its name comes, or have none, so it is committed without one.
+        // A type may be used before its name is created, or have no name, so it is committed
+        // without one.
         let address = links::address(&links::object_info(theirs, c".", H5O_INFO_BASIC)?);
         if !self.committed.contains_key(&address) {
             let creation = make!(H5Tget_create_plist(theirs))?;
             let object = Object {
                 id: theirs.clone(),
-                class: Class::NamedType,
+                class: ObjectClass::NamedType,
                 creation,
             };
             let list = creation::object(
                 make!(H5Pcreate(*H5P_DATATYPE_CREATE))?,
                 Some(&object),
-                Class::NamedType,
+                ObjectClass::NamedType,
             )?;
             call!(H5Tcommit_anon(&self.file, &copy, &list, H5P_DEFAULT))?;
         }
         Ok(self.committed.entry(address).or_insert(copy).clone())
     }
 
+    /// The creation properties of the link at a path. Its name is marked as UTF-8 if the original's
+    /// is, or without an original if it is not ASCII.
     fn link_properties(&self, path: &str) -> hdf5::Result<Id> {
         let list = make!(H5Pcreate(*H5P_LINK_CREATE))?;
         let marked = self
@@ -145,7 +162,8 @@ impl<'a> Nodes<'a> {
                 call!(H5Lcreate_soft(&target, file, path, properties, H5P_DEFAULT))
             }
             Link::External(other, target) => {
-                let (other, target) = (c_name(other)?, c_name(target)?);
+                let other = c_name(other)?;
+                let target = c_name(target)?;
                 call!(H5Lcreate_external(
                     &other,
                     &target,
@@ -158,16 +176,19 @@ impl<'a> Nodes<'a> {
         }
     }
 
+    /// Creates an array. `link` has the creation properties of its link, and `allocated` is as for
+    /// [`NodeWriter::make`].
     fn make_array(
         &mut self,
-        (path, link): (&CString, &Id),
+        path: &CString,
+        link: &Id,
         meta: &ArrayMeta,
         original: Option<&Object>,
         allocated: bool,
-    ) -> Outcome<Id> {
+    ) -> StepResult<Id> {
         let theirs = original
-            .filter(|object| object.class == Class::Array)
-            .map(|object| Array::new(object.id.clone()));
+            .filter(|object| object.class == ObjectClass::Array)
+            .map(|object| Hdf5Array::new(object.id.clone()));
         let theirs = theirs
             .transpose()?
             .filter(|theirs| *theirs.data_type() == meta.data_type);
@@ -175,9 +196,9 @@ impl<'a> Nodes<'a> {
             &meta.data_type,
             theirs.as_ref().map(|theirs| &theirs.transfer.id),
         )?;
-        let list = creation::array(&self.file, meta, &file_type, (original, theirs.as_ref()))?;
+        let list = creation::array(&self.file, meta, &file_type, original, theirs.as_ref())?;
         if self.tracks_order {
-            creation::track_order(&list, Class::Array)?;
+            creation::track_order(&list, ObjectClass::Array)?;
         }
         if allocated && meta.layout.chunks.is_none() {
             call!(H5Pset_alloc_time(
@@ -185,11 +206,10 @@ impl<'a> Nodes<'a> {
                 H5D_alloc_time_t::H5D_ALLOC_TIME_EARLY
             ))?;
         }
-        // libhdf5 takes a chunk that is longer than a fixed axis only while that axis is empty.
-        let (most, mut first): (_, Dims) = (
-            meta.max_shape.as_ref().unwrap_or(&meta.shape),
-            meta.shape.clone(),
-        );
+        // libhdf5 accepts a chunk that is longer than a fixed axis only while that axis is empty.
+        // So such an axis starts empty, and is extended below.
+        let most = meta.max_shape.as_ref().unwrap_or(&meta.shape);
+        let mut first: Dims = meta.shape.clone();
         for (axis, length) in meta.layout.chunks.iter().flatten().enumerate() {
             if *length > most[axis] {
                 first[axis] = 0;
@@ -211,10 +231,11 @@ impl<'a> Nodes<'a> {
         Ok(id)
     }
 
-    /// Makes a node, with its attributes unless it [`points_to_others`]. With `allocated`, a
-    /// contiguous array gets its room at once.
-    pub(super) fn make(&mut self, node: &Node, allocated: bool) -> Outcome<()> {
-        let (path, link) = (c_path(&node.path)?, self.link_properties(&node.path)?);
+    /// Creates a node, and writes its attributes unless it [`points_to_others`]. With `allocated`,
+    /// a contiguous array gets its space in the file at once.
+    pub(super) fn make(&mut self, node: &Node, allocated: bool) -> StepResult<()> {
+        let path = c_path(&node.path)?;
+        let link = self.link_properties(&node.path)?;
         let original = if matches!(node.kind, NodeKind::Link(_)) {
             None
         } else {
@@ -229,20 +250,20 @@ impl<'a> Nodes<'a> {
                 let list = creation::object(
                     make!(H5Pcreate(*H5P_GROUP_CREATE))?,
                     original.as_ref(),
-                    Class::Group,
+                    ObjectClass::Group,
                 )?;
                 if self.tracks_order {
-                    creation::track_order(&list, Class::Group)?;
+                    creation::track_order(&list, ObjectClass::Group)?;
                 }
                 make!(H5Gcreate2(&self.file, &path, &link, &list, H5P_DEFAULT))?
             }
             NodeKind::Array(meta) => {
-                self.make_array((&path, &link), meta, original.as_ref(), allocated)?
+                self.make_array(&path, &link, meta, original.as_ref(), allocated)?
             }
             NodeKind::NamedType(data_type) => {
                 let theirs = original
                     .as_ref()
-                    .filter(|object| object.class == Class::NamedType);
+                    .filter(|object| object.class == ObjectClass::NamedType);
                 let id = self.file_type(data_type, theirs.map(|object| &object.id))?;
                 if call!(H5Tcommitted(&id))? == 0 {
                     call!(H5Tcommit_anon(&self.file, &id, H5P_DEFAULT, H5P_DEFAULT))?;
@@ -251,14 +272,9 @@ impl<'a> Nodes<'a> {
                 id
             }
         };
-        let comment = original
-            .as_ref()
-            .map(Object::comment)
-            .transpose()?
-            .unwrap_or_default();
-        if let Some(comment) = CString::new(comment)
-            .ok()
-            .filter(|comment| !comment.is_empty())
+        if let Some(original) = &original
+            && let Ok(comment) = CString::new(original.comment()?)
+            && !comment.is_empty()
         {
             call!(H5Oset_comment(&id, &comment))?;
         }
@@ -269,21 +285,21 @@ impl<'a> Nodes<'a> {
         }
     }
 
-    /// Writes the attributes that [`Nodes::make`] left out.
-    pub(super) fn complete(&mut self, node: &Node) -> Outcome<()> {
-        let (object, original) = (
-            Object::open(&self.file, &node.path)?,
-            self.original_at(&node.path)?,
-        );
+    /// Writes the attributes that [`NodeWriter::make`] left out.
+    pub(super) fn complete(&mut self, node: &Node) -> StepResult<()> {
+        let object = Object::open(&self.file, &node.path)?;
+        let original = self.original_at(&node.path)?;
         self.write_attributes(node, &object.id, original.as_ref())
     }
 
+    /// Writes a node's attributes to `object`, each with the type and character set of its
+    /// original.
     fn write_attributes(
         &mut self,
         node: &Node,
         object: &Id,
         original: Option<&Object>,
-    ) -> Outcome<()> {
+    ) -> StepResult<()> {
         for Attribute { name, value } in &node.attributes {
             let AttributeValue::Typed {
                 data_type,
@@ -307,7 +323,8 @@ impl<'a> Nodes<'a> {
                 their_type = Some(make!(H5Aget_type(&theirs))?);
             }
             let file_type = self.file_type(data_type, their_type.as_ref())?;
-            // libhdf5 knows a dimension scale only by a class whose type says that a zero ends it.
+            // libhdf5 recognises a dimension scale only if its attribute CLASS is a NUL-terminated
+            // text.
             if name == "CLASS"
                 && their_type.is_none()
                 && matches!(data_type, DataType::FixedText(..))
@@ -316,7 +333,8 @@ impl<'a> Nodes<'a> {
             }
             typed_attribute::write(
                 object,
-                (name, info.cset),
+                name,
+                info.cset,
                 &file_type,
                 shape.as_deref(),
                 values,
@@ -325,10 +343,10 @@ impl<'a> Nodes<'a> {
         Ok(())
     }
 
-    /// Opens an array that was made.
-    pub(super) fn array(&self, path: &str) -> hdf5::Result<Array> {
+    /// Opens an array that has been created, for writing its values.
+    pub(super) fn array(&self, path: &str) -> hdf5::Result<Hdf5Array> {
         let (path, access) = (c_path(path)?, uncached()?);
-        Array::new(make!(H5Dopen2(&self.file, &path, &access))?)
+        Hdf5Array::new(make!(H5Dopen2(&self.file, &path, &access))?)
     }
 }
 

@@ -1,5 +1,9 @@
-//! Values that lie in other files. libhdf5 reads a missing source of a virtual dataset as the fill
-//! value, and the missing end of an external file as zeros, so both are looked for first.
+//! Checks the other files in which an HDF5 array keeps its values: the sources of a virtual
+//! dataset, or external raw files.
+//!
+//! libhdf5 reads a missing source as the fill value, and the missing end of an external file as
+//! zeros, with no error. So we look for both before any read. The holder is the file that contains
+//! the array.
 
 use std::collections::HashSet;
 use std::ffi::c_char;
@@ -26,23 +30,28 @@ use super::names;
 use crate::host;
 use crate::{Error, Result};
 
-/// The most virtual datasets on the way to a value. More are a loop, on which libhdf5 would crash.
+/// The deepest nesting of virtual datasets. More is taken for a loop, on which libhdf5 would crash.
 const MAX_DEPTH: usize = 8;
 
 /// One source of a virtual dataset.
-struct Mapping {
+struct VirtualSource {
+    /// The name of the source's file, which may be a pattern.
     file: String,
+    /// The source's path in that file, which may be a pattern.
     dataset: String,
-    /// The last coordinates that are taken from it, if the mapping says.
+    /// The highest coordinate that is taken from the source along each axis. It is empty if the
+    /// mapping does not say.
     last: Vec<u64>,
-    /// How many values are taken from it, if it is taken whole.
+    /// How many values are taken from the source if it is taken whole, and otherwise 0.
     whole: u64,
 }
 
-fn mappings(dataset: &hdf5::Dataset) -> hdf5::Result<Vec<Mapping>> {
+/// The sources of a virtual dataset. Any other dataset has none.
+fn mappings(dataset: &hdf5::Dataset) -> hdf5::Result<Vec<VirtualSource>> {
     // SAFETY: plain calls with live identifiers, and buffers of the lengths given.
     locked(|| unsafe {
-        let (creation, mut count) = (own(H5Dget_create_plist(dataset.id()))?, 0);
+        let creation = own(H5Dget_create_plist(dataset.id()))?;
+        let mut count = 0;
         if H5Pget_layout(creation.id()) == H5D_layout_t::H5D_VIRTUAL {
             h5check(H5Pget_virtual_count(creation.id(), &raw mut count))?;
         }
@@ -51,7 +60,8 @@ fn mappings(dataset: &hdf5::Dataset) -> hdf5::Result<Vec<Mapping>> {
                 text_from(|out, len| get(creation.id(), place, out, len))
                     .map(|text| names::spell(&text))
             };
-            let (mut first, mut last) = ([0; MAX_AXES], [0; MAX_AXES]);
+            let mut first = [0; MAX_AXES];
+            let mut last = [0; MAX_AXES];
             let source = own(H5Pget_virtual_srcspace(creation.id(), place)).ok();
             let is = |kind| {
                 source
@@ -74,7 +84,7 @@ fn mappings(dataset: &hdf5::Dataset) -> hdf5::Result<Vec<Mapping>> {
             } else {
                 Vec::new()
             };
-            Ok(Mapping {
+            Ok(VirtualSource {
                 file: name(H5Pget_virtual_filename)?,
                 dataset: name(H5Pget_virtual_dsetname)?,
                 last,
@@ -86,19 +96,25 @@ fn mappings(dataset: &hdf5::Dataset) -> hdf5::Result<Vec<Mapping>> {
 }
 
 /// One of the files that hold a dataset's raw bytes.
-struct External {
+struct ExternalFile {
     name: String,
+    /// Where the dataset's bytes start in the file.
     offset: u64,
+    /// The most bytes that the dataset has in the file.
     size: u64,
 }
 
-fn external_files(dataset: &hdf5::Dataset) -> hdf5::Result<Vec<External>> {
+/// The external files of a dataset, in the order of its bytes.
+fn external_files(dataset: &hdf5::Dataset) -> hdf5::Result<Vec<ExternalFile>> {
     let creation = make!(H5Dget_create_plist(dataset.id()))?;
     let file = |place| {
-        let (mut name, mut offset, mut size) = ([0u8; 4096], 0, 0);
-        let (len, out) = (name.len() - 1, name.as_mut_ptr().cast());
-        // SAFETY: the buffer has the length given.
+        let mut name = [0u8; 4096];
+        let mut offset = 0;
+        let mut size = 0;
+        let len = name.len() - 1;
+        let out = name.as_mut_ptr().cast();
         locked(|| {
+            // SAFETY: the buffer has the length given.
             h5check(unsafe {
                 H5Pget_external(
                     creation.id(),
@@ -111,7 +127,7 @@ fn external_files(dataset: &hdf5::Dataset) -> hdf5::Result<Vec<External>> {
             })
         })?;
         let name = names::spell(name.split(|&byte| byte == 0).next().unwrap_or_default());
-        Ok(External {
+        Ok(ExternalFile {
             name,
             offset: offset as u64,
             size,
@@ -122,21 +138,21 @@ fn external_files(dataset: &hdf5::Dataset) -> hdf5::Result<Vec<External>> {
         .collect()
 }
 
-/// The path of the file that holds an object, if libhdf5 reads that from the disk itself.
+/// The path of the file that holds an object. The file must be open with libhdf5's own driver.
 pub(super) fn holder(object: &Id) -> hdf5::Result<PathBuf> {
     // SAFETY: the buffer has the length given.
-    Ok(host::os_string(text_from(|out, len| unsafe {
-        H5Fget_name(object.id(), out, len)
-    })?)
-    .into())
+    let name = text_from(|out, len| unsafe { H5Fget_name(object.id(), out, len) })?;
+    Ok(host::os_string(name).into())
 }
 
+/// Opens the dataset `name` in the file at `path`.
 fn open_source(path: &Path, name: &str) -> hdf5::Result<hdf5::Dataset> {
-    let (file, name) = (super::open_on_disk(path)?, names::c_name(name)?);
+    let file = super::file::open_on_disk(path)?;
+    let name = names::c_name(name)?;
     into_dataset(make!(H5Dopen2(file.id(), &name, H5P_DEFAULT))?)
 }
 
-/// The file that libhdf5 would take for a source's name, in the order in which it looks.
+/// Finds the file that libhdf5 would take for the name of a virtual dataset's source.
 fn find(name: &str, holder: &Path) -> Option<PathBuf> {
     if name == "." {
         return Some(holder.to_owned());
@@ -156,11 +172,13 @@ fn find(name: &str, holder: &Path) -> Option<PathBuf> {
     )
 }
 
+/// The error for values that cannot be found in the other files.
 fn lacking(cause: String) -> Error {
     Error::invalid(cause)
         .with_fix("restore that file, or give the file that holds the values as INPUT")
 }
 
+/// The error for a failure of libhdf5 to describe the other files.
 fn unreadable(error: &hdf5::Error) -> Error {
     lacking(format!(
         "libhdf5 cannot tell where its values are: {}",
@@ -168,6 +186,8 @@ fn unreadable(error: &hdf5::Error) -> Error {
     ))
 }
 
+/// Fails unless each external file of a dataset exists and is long enough. It adds them to
+/// `sources`.
 fn check_external(dataset: &hdf5::Dataset, holder: &Path, sources: &mut Sources) -> Result<()> {
     let files = external_files(dataset).map_err(|error| unreadable(&error))?;
     let size = dataset.dtype().map_err(|error| unreadable(&error))?.size();
@@ -187,7 +207,8 @@ fn check_external(dataset: &hdf5::Dataset, holder: &Path, sources: &mut Sources)
         let path = Path::new(&prefix).join(path_of(&file.name));
         let found = path.metadata().ok().filter(std::fs::Metadata::is_file);
         sources.files.insert(path);
-        let (name, end) = (file.name, taken.saturating_add(file.offset));
+        let name = file.name;
+        let end = taken.saturating_add(file.offset);
         match found.map(|found| found.len()) {
             _ if taken == 0 => {}
             None => {
@@ -196,7 +217,8 @@ fn check_external(dataset: &hdf5::Dataset, holder: &Path, sources: &mut Sources)
                 ));
             }
             Some(len) if len < end => {
-                let (len, end) = (units::count(len), units::count(end));
+                let len = units::count(len);
+                let end = units::count(end);
                 return Err(lacking(format!(
                     "its values lie in {name}, which is truncated: {len} bytes of {end}"
                 )));
@@ -207,7 +229,7 @@ fn check_external(dataset: &hdf5::Dataset, holder: &Path, sources: &mut Sources)
     Ok(())
 }
 
-/// What has been found of a dataset's sources.
+/// The other files that have been found for a dataset so far.
 #[derive(Default)]
 struct Sources {
     files: HashSet<PathBuf>,
@@ -215,14 +237,15 @@ struct Sources {
     checked: HashSet<(PathBuf, String)>,
 }
 
-/// Fails unless all that a dataset takes from other files is there, and gives those files.
+/// Fails unless all values that a dataset takes from other files are there. Returns those files,
+/// and the dataset's own.
 pub(super) fn check(dataset: &hdf5::Dataset) -> Result<HashSet<PathBuf>> {
     let mut sources = Sources::default();
     check_within(dataset, 0, &mut sources)?;
     Ok(sources.files)
 }
 
-/// The files that a name stands for, in which `%b` counts from 0 until one is missing.
+/// The files that a pattern stands for. In it, `%b` counts up from 0 until a file is missing.
 fn numbered_files(pattern: &str, holder: &Path) -> Vec<PathBuf> {
     let name = |number: u64| {
         let parts: Vec<String> = pattern
@@ -237,6 +260,8 @@ fn numbered_files(pattern: &str, holder: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
+/// Checks a dataset's external files and virtual sources, and theirs in turn. `depth` counts the
+/// virtual datasets that led here.
 fn check_within(dataset: &hdf5::Dataset, depth: usize, sources: &mut Sources) -> Result<()> {
     if depth > MAX_DEPTH {
         return Err(lacking(format!(
@@ -245,13 +270,13 @@ fn check_within(dataset: &hdf5::Dataset, depth: usize, sources: &mut Sources) ->
     }
     let holder = holder(dataset).map_err(|error| unreadable(&error))?;
     check_external(dataset, &holder, sources)?;
-    for Mapping {
-        file,
-        dataset: name,
-        last,
-        whole,
-    } in mappings(dataset).map_err(|error| unreadable(&error))?
-    {
+    for mapping in mappings(dataset).map_err(|error| unreadable(&error))? {
+        let VirtualSource {
+            file,
+            dataset: name,
+            last,
+            whole,
+        } = mapping;
         // A pattern stands for as many sources as there are, and the shape follows them.
         if [&file, &name]
             .iter()
@@ -260,7 +285,8 @@ fn check_within(dataset: &hdf5::Dataset, depth: usize, sources: &mut Sources) ->
             sources.files.extend(numbered_files(&file, &holder));
             continue;
         }
-        let [file, name] = [file, name].map(|text| text.replace("%%", "%"));
+        let file = file.replace("%%", "%");
+        let name = name.replace("%%", "%");
         let wrong = |why: &str| {
             lacking(format!(
                 "it is a virtual dataset, and its source {name} in {file} {why}"

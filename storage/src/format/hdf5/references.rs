@@ -1,4 +1,5 @@
-//! References, which hold addresses in a file and paths in our model.
+//! Converts HDF5 references between libhdf5's form, which holds an address in a file, and ours,
+//! which holds a path.
 
 use chunkbench_model::data_type::Value;
 use hdf5::globals::{H5T_STD_REF, H5T_STD_REF_DSETREG, H5T_STD_REF_OBJ};
@@ -11,21 +12,25 @@ use hdf5_sys::h5r::{
 };
 use hdf5_sys::h5t::H5Tequal;
 
-use super::ffi::{Id, Outcome, ask, call, locked, message, own};
-use super::links::{self, Tree};
+use super::ffi::{Id, StepResult, ask, call, locked, message, own};
+use super::links::{self, LinkTree};
 use super::names::c_path;
 use super::space;
 use crate::Error;
 
+/// The HDF5 types for references.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum ReferenceKind {
+    /// The old type that points to an object.
     Object,
+    /// The old type that points to a selection in an array.
     Region,
     /// The kind that came with HDF5 1.12, in which each value says what it points to.
     Any,
 }
 
-impl Kind {
+impl ReferenceKind {
+    /// The kind of a type, or `None` if it is no reference.
     pub(super) fn of(file_type: &Id) -> Option<Self> {
         let kinds = [
             (*H5T_STD_REF_OBJ, Self::Object),
@@ -39,16 +44,23 @@ impl Kind {
     }
 }
 
+/// The error for a reference that a copy cannot keep.
 fn uncarried(target: &str) -> Error {
     Error::invalid(format!("it holds a reference to {target}"))
         .with_fix("remove the reference from a copy of the file")
 }
 
-/// What the reference in `memory` points to. One whose object was deleted points to nothing.
+/// Converts the reference in `memory` to our form. One whose object was deleted becomes null.
+/// `tree` has the paths of `file`.
 ///
 /// # Safety
 /// `memory` is a reference of this kind, as libhdf5 read it from `file`.
-pub(super) unsafe fn read(kind: Kind, memory: &[u8], file: &Id, tree: &Tree) -> Outcome<Value> {
+pub(super) unsafe fn read(
+    kind: ReferenceKind,
+    memory: &[u8],
+    file: &Id,
+    tree: &LinkTree,
+) -> StepResult<Value> {
     if memory.iter().all(|&byte| byte == 0) {
         return Ok(Value::Null);
     }
@@ -58,9 +70,9 @@ pub(super) unsafe fn read(kind: Kind, memory: &[u8], file: &Id, tree: &Tree) -> 
     unsafe {
         pointer
             .cast::<u8>()
-            .copy_from_nonoverlapping(memory.as_ptr(), memory.len())
-    };
-    if kind == Kind::Object
+            .copy_from_nonoverlapping(memory.as_ptr(), memory.len());
+    }
+    if kind == ReferenceKind::Object
         && let Some(path) = memory
             .first_chunk()
             .and_then(|address| tree.path_of(u64::from_le_bytes(*address)))
@@ -68,32 +80,31 @@ pub(super) unsafe fn read(kind: Kind, memory: &[u8], file: &Id, tree: &Tree) -> 
         return Ok(Value::Reference(path.to_owned(), None));
     }
     let class = match kind {
-        Kind::Object => H5R_type_t::H5R_OBJECT1,
-        Kind::Region => H5R_type_t::H5R_DATASET_REGION1,
+        ReferenceKind::Object => H5R_type_t::H5R_OBJECT1,
+        ReferenceKind::Region => H5R_type_t::H5R_DATASET_REGION1,
         // SAFETY: the caller's promise.
-        Kind::Any => hdf5::sync::sync(|| unsafe { H5Rget_type(pointer) }),
+        ReferenceKind::Any => hdf5::sync::sync(|| unsafe { H5Rget_type(pointer) }),
     };
     // SAFETY: the caller's promise.
     let opened = locked(|| unsafe {
         own(match kind {
-            Kind::Any => H5Ropen_object(pointer, H5P_DEFAULT, H5P_DEFAULT),
+            ReferenceKind::Any => H5Ropen_object(pointer, H5P_DEFAULT, H5P_DEFAULT),
             _ => H5Rdereference2(file.id(), H5P_DEFAULT, class, pointer.cast()),
         })
     });
     let object = match opened {
         _ if class == H5R_type_t::H5R_ATTR => return Err(uncarried("an attribute").into()),
-        Err(_) if kind == Kind::Any => {
+        Err(_) if kind == ReferenceKind::Any => {
             return Err(uncarried("another file, or to an object that is gone").into());
         }
-        // A region is kept in a heap, which deleting its array leaves as it is.
+        // A region is kept in a heap, which stays when its array is deleted. So an error about the
+        // heap means damage.
         Err(error) if message(&error).contains("heap") => return Err(error.into()),
         Err(_) => return Ok(Value::Null),
         Ok(object) => object,
     };
-    let (info, root) = (
-        links::object_info(&object, c".", H5O_INFO_BASIC)?,
-        links::object_info(file, c"/", H5O_INFO_BASIC)?,
-    );
+    let info = links::object_info(&object, c".", H5O_INFO_BASIC)?;
+    let root = links::object_info(file, c"/", H5O_INFO_BASIC)?;
     let path = match tree.path_of(links::address(&info)) {
         _ if info.fileno != root.fileno => return Err(uncarried("another file").into()),
         None if info.rc == 0 => return Ok(Value::Null),
@@ -109,7 +120,7 @@ pub(super) unsafe fn read(kind: Kind, memory: &[u8], file: &Id, tree: &Tree) -> 
     // SAFETY: the caller's promise.
     let selection = locked(|| unsafe {
         own(match kind {
-            Kind::Any => H5Ropen_region(pointer, H5P_DEFAULT, H5P_DEFAULT),
+            ReferenceKind::Any => H5Ropen_region(pointer, H5P_DEFAULT, H5P_DEFAULT),
             _ => H5Rget_region(file.id(), class, pointer.cast()),
         })
     })?;
@@ -117,12 +128,16 @@ pub(super) unsafe fn read(kind: Kind, memory: &[u8], file: &Id, tree: &Tree) -> 
 }
 
 /// A reference that we made, which must outlive the write that takes it.
-pub(super) struct Made(H5R_ref_t, Kind);
+pub(super) struct OwnedReference {
+    reference: H5R_ref_t,
+    kind: ReferenceKind,
+}
 
-impl Made {
-    /// `selection` is as [`read`] gave it.
+impl OwnedReference {
+    /// Makes a reference to the object at a path of `file`. For a region, `selection` must be as
+    /// [`read`] gave it.
     pub(super) fn new(
-        kind: Kind,
+        kind: ReferenceKind,
         file: &Id,
         path: &str,
         selection: Option<&[u8]>,
@@ -131,10 +146,13 @@ impl Made {
         let selection = selection
             .map(|bytes| unsafe { space::decode(bytes) })
             .transpose()?;
-        let (path, mut reference) = (c_path(path)?, H5R_ref_t::default());
+        let path = c_path(path)?;
+        let mut reference = H5R_ref_t::default();
         match (kind, &selection) {
-            (Kind::Any, None) => call!(H5Rcreate_object(file, &path, H5P_DEFAULT, &mut reference)),
-            (Kind::Any, Some(space)) => call!(H5Rcreate_region(
+            (ReferenceKind::Any, None) => {
+                call!(H5Rcreate_object(file, &path, H5P_DEFAULT, &mut reference))
+            }
+            (ReferenceKind::Any, Some(space)) => call!(H5Rcreate_region(
                 file,
                 &path,
                 space,
@@ -142,35 +160,33 @@ impl Made {
                 &mut reference
             )),
             _ => {
-                let class = if kind == Kind::Object {
+                let class = if kind == ReferenceKind::Object {
                     H5R_type_t::H5R_OBJECT1
                 } else {
                     H5R_type_t::H5R_DATASET_REGION1
                 };
-                let (out, space) = (
-                    (&raw mut reference).cast(),
-                    selection.as_ref().map_or(-1, Id::id),
-                );
-                // SAFETY: `reference` has room for any kind.
+                let out = (&raw mut reference).cast();
+                let space = selection.as_ref().map_or(-1, Id::id);
                 locked(|| {
+                    // SAFETY: `reference` has room for any kind.
                     h5check(unsafe { H5Rcreate(out, file.id(), path.as_ptr(), class, space) })
                 })
             }
         }?;
-        Ok(Self(reference, kind))
+        Ok(Self { reference, kind })
     }
 
     /// The reference, followed by zeros if it is of a smaller kind.
     pub(super) fn bytes(&self) -> [u8; size_of::<H5R_ref_t>()] {
         // SAFETY: it is an array of bytes, all of which are set.
-        unsafe { std::mem::transmute(self.0) }
+        unsafe { std::mem::transmute(self.reference) }
     }
 }
 
-impl Drop for Made {
+impl Drop for OwnedReference {
     fn drop(&mut self) {
-        if self.1 == Kind::Any {
-            ask!(H5Rdestroy(&mut self.0));
+        if self.kind == ReferenceKind::Any {
+            ask!(H5Rdestroy(&mut self.reference));
         }
     }
 }

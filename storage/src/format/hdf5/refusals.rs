@@ -1,4 +1,5 @@
-//! What a dataset may hold, and an HDF5 file cannot.
+//! Finds the parts of a dataset that HDF5 cannot hold, so that they are refused before anything is
+//! written.
 
 use chunkbench_model::data_type::{Charset, DataType, Value, Values};
 use chunkbench_model::dataset::{ArrayMeta, AttributeValue, DatasetMeta, Node, NodeKind};
@@ -6,12 +7,13 @@ use chunkbench_model::layout::MAX_CHUNK_BYTES;
 use chunkbench_model::shape::{MAX_AXES, join, volume};
 use chunkbench_model::units;
 
-/// The smallest user block, and the smallest page.
+/// The smallest user block that HDF5 allows.
 const LEAST_BLOCK_BYTES: u64 = 512;
-/// What a text, a list or a reference takes up beside what it points to.
+/// The bytes that a variable-length text, a list or a region reference takes beside what it points
+/// to.
 const POINTER_BYTES: u64 = 16;
 
-/// About the bytes that one value takes up in a chunk or in an attribute.
+/// Estimates the bytes that one value takes in a chunk or in an attribute.
 pub(super) fn stored_size(data_type: &DataType) -> u64 {
     match data_type {
         DataType::Compound(fields) => fields.iter().map(|(_, field)| stored_size(field)).sum(),
@@ -21,6 +23,7 @@ pub(super) fn stored_size(data_type: &DataType) -> u64 {
     }
 }
 
+/// Names the part of a type that HDF5 cannot hold, if there is one.
 fn of_type(data_type: &DataType) -> Option<String> {
     match data_type {
         DataType::Text(Charset::Utf32(_)) | DataType::FixedText(Charset::Utf32(_), _) => {
@@ -35,12 +38,15 @@ fn of_type(data_type: &DataType) -> Option<String> {
     }
 }
 
+/// Names the fault if a variable-length text among `values` holds a NUL, at which HDF5 would end
+/// it.
 fn of_texts(data_type: &DataType, values: &[Value]) -> Option<String> {
     let has_nul = |value: &Value| matches!(value, Value::Bytes(text) if text.contains(&0));
     (matches!(data_type, DataType::Text(_)) && values.iter().any(has_nul))
         .then(|| "text with a NUL character".into())
 }
 
+/// Names what HDF5 cannot hold of an array's shape and layout, if anything.
 fn of_layout(array: &ArrayMeta) -> Option<String> {
     let ArrayMeta { shape, layout, .. } = array;
     let most = array.max_shape.as_ref().unwrap_or(shape);
@@ -76,26 +82,25 @@ fn of_layout(array: &ArrayMeta) -> Option<String> {
     })
 }
 
-fn of_node(
-    Node {
+/// Adds a sentence to `found` for each part of a node that HDF5 cannot hold.
+fn of_node(node: &Node, found: &mut Vec<String>) {
+    let Node {
         path,
         attributes,
         kind,
-    }: &Node,
-    found: &mut Vec<String>,
-) {
+    } = node;
+    // `thing` starts the sentence, and `what` is the fault, if there is one.
     let mut refuse = |thing: &str, what: Option<String>| {
-        found.extend(what.map(|what| format!("{thing}/{path} has {what}, which HDF5 cannot hold")));
+        if let Some(what) = what {
+            found.push(format!("{thing}/{path} has {what}, which HDF5 cannot hold"));
+        }
     };
-    refuse(
-        "",
-        path.contains('\0')
-            .then(|| "a NUL character in its name".into()),
-    );
-    refuse(
-        "",
-        (path.rsplit('/').next() == Some(".")).then(|| "the name `.`".into()),
-    );
+    if path.contains('\0') {
+        refuse("", Some("a NUL character in its name".into()));
+    }
+    if path.rsplit('/').next() == Some(".") {
+        refuse("", Some("the name `.`".into()));
+    }
     match kind {
         NodeKind::Array(array) => {
             refuse("", of_type(&array.data_type));
@@ -129,6 +134,7 @@ fn of_node(
     }
 }
 
+/// One sentence for each part of a dataset that HDF5 cannot hold.
 pub(super) fn refusals(dataset: &DatasetMeta) -> Vec<String> {
     let mut found = Vec::new();
     if dataset
@@ -143,11 +149,11 @@ pub(super) fn refusals(dataset: &DatasetMeta) -> Vec<String> {
             "the user block has {block} bytes, and in HDF5 that must be a power of two from 512"
         ));
     }
-    if let Some(page) = dataset
-        .hdf5_page
-        .filter(|&page| !block.is_multiple_of(page))
+    if let Some(page) = dataset.hdf5_page
+        && !block.is_multiple_of(page)
     {
-        let (block, page) = (units::size(block), units::size(page));
+        let block = units::size(block);
+        let page = units::size(page);
         found.push(format!(
             "the user block of {block} is not a whole number of pages of {page}, as HDF5 needs"
         ));
@@ -155,11 +161,8 @@ pub(super) fn refusals(dataset: &DatasetMeta) -> Vec<String> {
     for node in &dataset.nodes {
         of_node(node, &mut found);
     }
-    found.extend(
-        dataset
-            .other_files
-            .iter()
-            .map(|file| format!("{} is a file, which HDF5 cannot hold", file.path)),
-    );
+    for file in &dataset.other_files {
+        found.push(format!("{} is a file, which HDF5 cannot hold", file.path));
+    }
     found
 }

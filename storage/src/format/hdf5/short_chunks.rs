@@ -1,5 +1,6 @@
-//! Chunks at an array's edge that end after their last value, as some sequencers write them. libhdf5 read them up to
-//! version 2.0, and ours refuses them.
+//! Reads short chunks: chunks at an array's edge that end after their last value, and are not
+//! padded to the full chunk size. Some sequencers write them. libhdf5 read them up to version 2.0,
+//! and ours refuses them.
 
 use std::ops::Range;
 
@@ -11,18 +12,18 @@ use hdf5_sys::h5d::H5Dread_chunk2;
 use hdf5_sys::h5p::H5P_DEFAULT;
 
 use super::arena::Arena;
-use super::array::Array;
-use super::ffi::{Fault, Outcome, locked, message};
-use super::{File, index};
+use super::array::Hdf5Array;
+use super::ffi::{StepError, StepResult, locked, message};
+use super::{Hdf5File, index};
 use crate::Result;
 use crate::array::Decode;
 use crate::codec::{Decoded, Pipeline};
 use crate::format::MemoryLimit;
 
-/// An array's filters, for our own read path.
-pub(super) struct Filters(pub(super) Pipeline);
+/// Decodes chunks with an array's filters, and pads short chunks with zeros.
+pub(super) struct FilterDecoder(pub(super) Pipeline);
 
-impl Decode for Filters {
+impl Decode for FilterDecoder {
     fn decode<'a>(&self, stored: &'a [u8], skipped: u32, len: usize) -> Result<Decoded<'a>> {
         self.0.decode(stored, skipped, len)
     }
@@ -45,18 +46,19 @@ impl Decode for Filters {
     }
 }
 
-/// Whether libhdf5 refused a chunk for its length.
-pub(super) fn is_the_cause(fault: &Fault) -> bool {
-    matches!(fault, Fault::Library(error) if message(error).contains("chunk size is incorrect"))
+/// Whether libhdf5 failed because a chunk has the wrong length.
+pub(super) fn is_the_cause(fault: &StepError) -> bool {
+    matches!(fault, StepError::Library(error) if message(error).contains("chunk size is incorrect"))
 }
 
-/// Reads a box of values of a fixed size chunk by chunk, and decodes the short chunks itself.
+/// Reads a box of fixed-size values chunk by chunk. libhdf5 reads each chunk that it can, and we
+/// decode the short ones.
 pub(super) fn read(
-    file: &File,
-    array: &Array,
+    file: &Hdf5File,
+    array: &Hdf5Array,
     chunk: &[u64],
     region: &[Range<u64>],
-) -> Outcome<Values> {
+) -> StepResult<Values> {
     let size = array
         .transfer
         .element
@@ -67,7 +69,7 @@ pub(super) fn read(
     let selection = Selection::from(region);
     for (cell, part) in selection.cells(&selection.positions(), chunk).iter() {
         let wanted = selection.bounds(&part);
-        // The bytes, and the box of the array that they stand for.
+        // The packed values, and the box of the array that they cover.
         let (bytes, held) = match array.read(file, &wanted, &Arena::new(MemoryLimit::NONE)) {
             Ok(Values::Packed(bytes)) => (bytes, wanted.clone()),
             Ok(Values::Each(_)) => unreachable!("values of a fixed size are packed"),
@@ -92,8 +94,9 @@ pub(super) fn read(
     Ok(Values::Packed(all))
 }
 
-/// The packed values of a whole chunk, or `None` if it lacks some that lie inside the array.
-fn decode_chunk(array: &Array, chunk: &[u64], cell: &[u64]) -> Outcome<Option<Vec<u8>>> {
+/// Decodes the chunk at a cell of the grid to packed values, padded to the full size. Returns
+/// `None` if it lacks values that lie inside the array.
+fn decode_chunk(array: &Hdf5Array, chunk: &[u64], cell: &[u64]) -> StepResult<Option<Vec<u8>>> {
     let held = cell_region(cell, chunk);
     let origin: Dims = held.iter().map(|range| range.start).collect();
     let Some(inside) = overlap(&held, &whole(&array.shape)) else {
@@ -120,7 +123,7 @@ fn decode_chunk(array: &Array, chunk: &[u64], cell: &[u64]) -> Outcome<Option<Ve
     let element = &array.transfer.element;
     let last: Dims = extent(&inside).iter().map(|length| length - 1).collect();
     let needed = (linear(&last, chunk) as usize + 1) * element.size;
-    let filters = Filters(array.storage.pipeline(element.size));
+    let filters = FilterDecoder(array.storage.pipeline(element.size));
     let Some(memory) = filters.decode_short(
         &stored,
         skipped,

@@ -1,55 +1,56 @@
-//! Where the bytes of one new array go.
+//! Writes encoded chunks into one array of a new HDF5 file, bypassing libhdf5's filters where
+//! possible.
 
 use chunkbench_model::data_type::Values;
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{cell_region, extent, overlap, whole};
-use chunkbench_model::shape::{Dims, volume};
+use chunkbench_model::shape::volume;
 use hdf5::h5check;
 use hdf5_sys::h5d::{H5D_layout_t, H5Dget_offset, H5Dget_storage_size, H5Dwrite_chunk};
 use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5p::H5P_DEFAULT;
 
-use super::array::Array;
+use super::array::Hdf5Array;
 use super::driver::Backing;
-use super::element::Parts;
-use super::ffi::{Id, Outcome, ask, call, locked};
+use super::element::Representation;
+use super::ffi::{Id, StepResult, ask, call, locked};
+use super::index::chunk_origin;
 use super::space;
-use super::storage::Storage;
 use crate::Error;
 use crate::array::copy_box;
 use crate::codec::{self, Pipeline};
 use crate::format::Encoded;
 
 unsafe extern "C" {
+    /// Leaves `len` bytes unused at the end of a new file. It is defined in `driver.c`.
     fn chunkbench_leave_gap(file: hid_t, len: u64) -> i32;
 }
 
-/// Stores a chunk as it is, at its index in the grid of chunks.
+/// Stores an encoded chunk at a cell of the grid of chunks. `skipped` is its filter mask.
 pub(super) fn write_chunk(
-    array: &Array,
+    array: &Hdf5Array,
     cell: &[u64],
     skipped: u32,
     bytes: &[u8],
 ) -> hdf5::Result<()> {
     let chunk = array.storage.chunks.as_deref().unwrap_or_default();
     assert_eq!(cell.len(), chunk.len());
-    let origin: Dims = cell
-        .iter()
-        .zip(chunk)
-        .map(|(index, length)| index * length)
-        .collect();
-    let (id, len, bytes) = (array.id.id(), bytes.len(), bytes.as_ptr().cast());
-    // SAFETY: `origin` has one coordinate for each axis, and `bytes` has the length given.
+    let origin = chunk_origin(cell, chunk);
+    let id = array.id.id();
+    let len = bytes.len();
+    let bytes = bytes.as_ptr().cast();
     locked(|| {
+        // SAFETY: `origin` has one coordinate for each axis, and `bytes` has the length given.
         h5check(unsafe { H5Dwrite_chunk(id, H5P_DEFAULT, skipped, origin.as_ptr(), len, bytes) })
     })?;
     Ok(())
 }
 
-/// The address of a contiguous array with a packed type, which gets its room now if it has none.
+/// Returns the address of a contiguous array of fixed-size values, and first allocates its space if
+/// it has none.
 ///
-/// It closes the array, since libhdf5 would later write its buffer over what we write there.
-pub(super) fn allocate(array: Array) -> Outcome<u64> {
+/// This closes the array, since libhdf5 would later write its buffer over what we write there.
+pub(super) fn allocate(array: Hdf5Array) -> StepResult<u64> {
     if ask!(H5Dget_storage_size(&array.id)) == 0 && !array.shape.contains(&0) {
         let zero = vec![0; array.transfer.element.packed_size.unwrap_or_default()];
         array.write(&vec![0..1; array.shape.len()], &Values::Packed(zero))?;
@@ -71,38 +72,39 @@ pub(super) fn check_encodable(pipeline: &Pipeline) -> Result<(), Error> {
     .with_fix("choose another with --codec"))
 }
 
-/// Takes the encoded chunks of an array of numbers.
-pub(super) enum Sink {
-    /// The stages that come before the filters have no bits in a chunk's mask.
+/// The way in which the encoded chunks of an array of numbers get into the file.
+pub(super) enum ChunkSink {
+    /// Each chunk is stored as it comes.
     Chunks {
-        array: Array,
+        array: Hdf5Array,
+        /// How many stages of our pipeline come before HDF5's filters. They have no bits in a
+        /// chunk's filter mask.
         unmasked_stages: u32,
     },
-    Contiguous {
-        address: u64,
-        value_bytes: u64,
-    },
-    /// Only libhdf5 can store it, so its values come as they are.
-    Library(Array, Dtype),
+    /// Runs of values are written straight into the file, from the array's address on.
+    Contiguous { address: u64, value_bytes: u64 },
+    /// Only libhdf5 can encode the array, so its values come unencoded and go through `H5Dwrite`.
+    Library(Hdf5Array, Dtype),
 }
 
-impl Sink {
-    /// The sink for an array, and how its chunks must be encoded.
-    pub(super) fn new(array: Array) -> Outcome<(Self, Pipeline)> {
+impl ChunkSink {
+    /// Chooses the sink for an array, and returns it with the pipeline that must encode its chunks.
+    pub(super) fn new(array: Hdf5Array) -> StepResult<(Self, Pipeline)> {
         let dtype = array.data_type().number().expect("it holds numbers");
-        let (storage, parts) = (&array.storage, &array.transfer.element.parts);
+        let storage = &array.storage;
+        let parts = &array.transfer.element.parts;
         let mut pipeline = storage.pipeline(dtype.size());
         check_encodable(&pipeline)?;
         if storage.class == H5D_layout_t::H5D_COMPACT
             || storage.unfiltered_edges
-            || matches!(parts, Parts::Unusual(..))
+            || matches!(parts, Representation::Unusual(..))
         {
             return Ok((Self::Library(array, dtype), Pipeline::default()));
         }
-        let swaps = matches!(parts, Parts::BigEndian);
-        pipeline
-            .0
-            .splice(..0, swaps.then(|| codec::big_endian(dtype.size())));
+        let swaps = matches!(parts, Representation::BigEndian);
+        if swaps {
+            pipeline.0.insert(0, codec::big_endian(dtype.size()));
+        }
         let sink = if storage.chunks.is_some() {
             Self::Chunks {
                 array,
@@ -117,7 +119,8 @@ impl Sink {
         Ok((sink, pipeline))
     }
 
-    pub(super) fn put(&self, file: &Id, backing: &Backing, encoded: &Encoded) -> Outcome<()> {
+    /// Writes one chunk, or one run of contiguous values.
+    pub(super) fn put(&self, file: &Id, backing: &Backing, encoded: &Encoded) -> StepResult<()> {
         let Encoded {
             cell,
             bytes,
@@ -139,34 +142,24 @@ impl Sink {
                 address,
                 value_bytes,
             } => Ok(backing.write_at(address + start * value_bytes, bytes)?),
-            Self::Library(
-                array @ Array {
-                    storage:
-                        Storage {
-                            chunks: Some(chunk),
-                            ..
-                        },
-                    ..
-                },
-                dtype,
-            ) => {
-                let padded = cell_region(cell, chunk);
-                let Some(region) = overlap(&padded, &whole(&array.shape)) else {
-                    return Ok(());
-                };
-                let mut values = vec![0; dtype.bytes(volume(&extent(&region))) as usize];
-                copy_box(*dtype, (bytes, &padded), (&mut values, &region));
-                array.write(&region, &Values::Packed(values))
-            }
             Self::Library(array, dtype) => {
+                if let Some(chunk) = &array.storage.chunks {
+                    // Write only the part of the chunk that lies inside the array.
+                    let padded = cell_region(cell, chunk);
+                    let Some(region) = overlap(&padded, &whole(&array.shape)) else {
+                        return Ok(());
+                    };
+                    let mut values = vec![0; dtype.bytes(volume(&extent(&region))) as usize];
+                    copy_box(*dtype, (bytes, &padded), (&mut values, &region));
+                    return array.write(&region, &Values::Packed(values));
+                }
                 let mut rest = &bytes[..];
-                for region in space::boxes_of_run(
-                    start..start + (rest.len() / dtype.size()) as u64,
-                    &array.shape,
-                ) {
-                    let values;
-                    (values, rest) = rest.split_at(dtype.bytes(volume(&extent(&region))) as usize);
+                let run = start..start + (rest.len() / dtype.size()) as u64;
+                for region in space::boxes_of_run(run, &array.shape) {
+                    let (values, later) =
+                        rest.split_at(dtype.bytes(volume(&extent(&region))) as usize);
                     array.write(&region, &Values::Packed(values.to_vec()))?;
+                    rest = later;
                 }
                 Ok(())
             }

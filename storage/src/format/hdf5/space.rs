@@ -1,4 +1,5 @@
-//! Dataspaces: shapes, and selections in them.
+//! HDF5's dataspaces. A dataspace is a shape, the limits to which it may grow, and a selection in
+//! it.
 
 use std::cmp::Ordering;
 use std::ops::Range;
@@ -16,14 +17,15 @@ use hdf5_sys::h5s::{
 
 use super::ffi::{Id, ask, call, locked, make, own};
 
-/// The lengths of a space, and those to which it may grow. A null space has neither.
+/// A dataspace's shape, and the shape to which it may grow. Returns `None` for a null dataspace.
 pub(super) fn lengths(space: &Id) -> hdf5::Result<Option<(Dims, Dims)>> {
     if ask!(H5Sget_simple_extent_type(space)) == H5S_class_t::H5S_NULL {
         return Ok(None);
     }
-    let (mut now, mut most) = ([0; MAX_AXES], [0; MAX_AXES]);
-    // SAFETY: libhdf5 has no more axes than the arrays have room for.
+    let mut now = [0; MAX_AXES];
+    let mut most = [0; MAX_AXES];
     let axes = locked(|| {
+        // SAFETY: libhdf5 has no more axes than the arrays have room for.
         h5check(unsafe {
             H5Sget_simple_extent_dims(space.id(), now.as_mut_ptr(), most.as_mut_ptr())
         })
@@ -34,7 +36,7 @@ pub(super) fn lengths(space: &Id) -> hdf5::Result<Option<(Dims, Dims)>> {
     )))
 }
 
-/// A space that may grow to `most`. With no axes it holds a single value.
+/// Makes a dataspace that may grow to `most`. With no axes it holds a single value.
 pub(super) fn growing(shape: &[u64], most: &[u64]) -> hdf5::Result<Id> {
     assert_eq!(shape.len(), most.len());
     if shape.is_empty() {
@@ -44,16 +46,17 @@ pub(super) fn growing(shape: &[u64], most: &[u64]) -> hdf5::Result<Id> {
     locked(|| own(unsafe { H5Screate_simple(shape.len() as i32, shape.as_ptr(), most.as_ptr()) }))
 }
 
+/// Makes a dataspace that cannot grow.
 pub(super) fn fixed(shape: &[u64]) -> hdf5::Result<Id> {
     growing(shape, shape)
 }
 
-/// The space that holds no value at all.
+/// Makes a null dataspace, which holds no value at all.
 pub(super) fn null_space() -> hdf5::Result<Id> {
     make!(H5Screate(H5S_class_t::H5S_NULL))
 }
 
-/// Selects a box.
+/// Selects a box in a dataspace, in place of any earlier selection.
 pub(super) fn select(space: &Id, region: &[Range<u64>]) -> hdf5::Result<()> {
     if lengths(space)?.is_none_or(|(shape, _)| shape.len() != region.len()) {
         return Err("the box has other axes than the array".into());
@@ -61,13 +64,12 @@ pub(super) fn select(space: &Id, region: &[Range<u64>]) -> hdf5::Result<()> {
     if region.is_empty() {
         return Ok(());
     }
-    let (start, count): (Dims, _) = (
-        region.iter().map(|range| range.start).collect(),
-        extent(region),
-    );
-    let (id, set) = (space.id(), H5S_seloper_t::H5S_SELECT_SET);
-    // SAFETY: both arrays have one number for each axis.
+    let start: Dims = region.iter().map(|range| range.start).collect();
+    let count = extent(region);
+    let id = space.id();
+    let set = H5S_seloper_t::H5S_SELECT_SET;
     locked(|| {
+        // SAFETY: both arrays have one number for each axis.
         h5check(unsafe {
             H5Sselect_hyperslab(id, set, start.as_ptr(), null(), count.as_ptr(), null())
         })
@@ -75,8 +77,8 @@ pub(super) fn select(space: &Id, region: &[Range<u64>]) -> hdf5::Result<()> {
     Ok(())
 }
 
-/// The same selection in a space of the same shape that says nothing else. A space from a file also tells of that
-/// file's version, and of how far its array may grow.
+/// Copies only the shape and the selection of a dataspace. One that comes from a file also carries
+/// that file's version, and how far its array may grow.
 fn plain_copy(space: &Id) -> hdf5::Result<Id> {
     let Some((shape, _)) = lengths(space)? else {
         return Ok(space.clone());
@@ -90,15 +92,16 @@ fn plain_copy(space: &Id) -> hdf5::Result<Id> {
     Ok(copy)
 }
 
-/// A space with its selection, as bytes. They are equal for equal selections, whatever file those come from.
+/// Serialises a dataspace with its selection. Equal selections give equal bytes, whatever file they
+/// come from.
 pub(super) fn encode(space: &Id) -> hdf5::Result<Vec<u8>> {
     let space = plain_copy(space)?;
     let mut len = 0;
     // SAFETY: without a buffer, it gives only the length.
     locked(|| h5check(unsafe { H5Sencode2(space.id(), null_mut(), &raw mut len, H5P_DEFAULT) }))?;
     let mut bytes = vec![0u8; len];
-    // SAFETY: the buffer has the length given.
     locked(|| {
+        // SAFETY: the buffer has the length given.
         h5check(unsafe {
             H5Sencode2(
                 space.id(),
@@ -111,6 +114,8 @@ pub(super) fn encode(space: &Id) -> hdf5::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// Undoes [`encode`].
+///
 /// # Safety
 /// The bytes must be from [`encode`], since libhdf5 is not told where they end.
 pub(super) unsafe fn decode(bytes: &[u8]) -> hdf5::Result<Id> {
@@ -118,11 +123,13 @@ pub(super) unsafe fn decode(bytes: &[u8]) -> hdf5::Result<Id> {
     locked(|| own(unsafe { H5Sdecode(bytes.as_ptr().cast()) }))
 }
 
-/// The few boxes that make up a run of places in C order, in that order. `shape` has an axis or more.
+/// Splits a run of consecutive positions in C order into a few boxes, in that order. `shape` must
+/// have at least one axis.
 pub fn boxes_of_run(mut run: Range<u64>, shape: &[u64]) -> impl Iterator<Item = Region> {
     let steps = strides(shape, 1);
     std::iter::from_fn(move || {
         let left = run.end - run.start;
+        // Take the outermost axis of which a whole step starts here and fits into the run.
         let axis = steps
             .iter()
             .position(|&step| step <= left && run.start.is_multiple_of(step))?;

@@ -1,4 +1,5 @@
-//! How an array is stored, as its creation properties say.
+//! Reads how an HDF5 array is stored from its creation properties: its chunks, filters and fill
+//! time.
 
 use std::ptr::null_mut;
 
@@ -22,27 +23,35 @@ use crate::codec::Pipeline;
 /// The most parameters that libhdf5 lets us ask for.
 const MAX_PARAMETERS: usize = 256;
 
+/// One filter of an array, as the file names it.
 #[derive(PartialEq, Eq)]
-pub(super) struct Filter {
+pub(super) struct StoredFilter {
     pub(super) id: i32,
     pub(super) parameters: Vec<u32>,
 }
 
-pub(super) struct Storage {
+/// How an array is stored.
+pub(super) struct ArrayStorage {
     /// The creation property list.
     pub(super) list: Id,
+    /// Compact, contiguous, chunked or virtual.
     pub(super) class: H5D_layout_t,
+    /// The shape of a chunk, if the array is chunked.
     pub(super) chunks: Option<Dims>,
-    pub(super) filters: Vec<Filter>,
+    pub(super) filters: Vec<StoredFilter>,
     /// Whether chunks that reach past the edge are stored without the filters.
     pub(super) unfiltered_edges: bool,
-    /// Whether it is virtual, or has external files.
+    /// Whether the array is virtual, or has external files.
     pub(super) in_other_files: bool,
+    /// When libhdf5 writes the fill value into newly allocated space.
     pub(super) fill_time: H5D_fill_time_t,
 }
 
-fn filter_at(list: &Id, place: u32) -> hdf5::Result<Filter> {
-    let (mut flags, mut count, mut parameters) = (0, MAX_PARAMETERS, [0; MAX_PARAMETERS]);
+/// The filter at a position of the pipeline in an array's creation properties.
+fn filter_at(list: &Id, place: u32) -> hdf5::Result<StoredFilter> {
+    let mut flags = 0;
+    let mut count = MAX_PARAMETERS;
+    let mut parameters = [0; MAX_PARAMETERS];
     let out = parameters.as_mut_ptr();
     // SAFETY: there is room for `count` parameters, and the name is not asked for.
     let id = locked(|| unsafe {
@@ -57,21 +66,24 @@ fn filter_at(list: &Id, place: u32) -> hdf5::Result<Filter> {
             null_mut(),
         ))
     })?;
-    Ok(Filter {
+    Ok(StoredFilter {
         id,
         parameters: parameters[..count.min(MAX_PARAMETERS)].to_vec(),
     })
 }
 
-impl Storage {
+impl ArrayStorage {
+    /// Reads the creation properties of an open array.
     pub(super) fn of(array: &Id) -> hdf5::Result<Self> {
         let list = make!(H5Dget_create_plist(array))?;
         let class = ask!(H5Pget_layout(&list));
-        let (mut chunks, mut options, mut fill_time) = (None, 0, H5D_fill_time_t::default());
+        let mut chunks = None;
+        let mut options = 0;
+        let mut fill_time = H5D_fill_time_t::default();
         if class == H5D_layout_t::H5D_CHUNKED {
             let mut lengths = [0; MAX_AXES];
-            // SAFETY: the array has the length given.
             let axes = locked(|| {
+                // SAFETY: the array has the length given.
                 h5check(unsafe { H5Pget_chunk(list.id(), MAX_AXES as i32, lengths.as_mut_ptr()) })
             })?;
             call!(H5Pget_chunk_opts(&list, &mut options))?;
@@ -92,7 +104,8 @@ impl Storage {
         })
     }
 
-    /// The filters as stages, on values of `size` bytes.
+    /// The filters as our stages, on values of `size` bytes. Callers that only look at the stages
+    /// pass 1.
     pub(super) fn pipeline(&self, size: usize) -> Pipeline {
         Pipeline(
             self.filters
@@ -102,14 +115,14 @@ impl Storage {
         )
     }
 
+    /// The array's layout, in a file with this page size.
     pub(super) fn layout(&self, hdf5_page: Option<u64>) -> Layout {
-        let (chunks, codec) = (self.chunks.clone(), self.pipeline(1).codec());
         Layout {
             format: FormatName::Hdf5,
             encoding: Encoding::Dense,
-            chunks,
+            chunks: self.chunks.clone(),
             shards: None,
-            codec,
+            codec: self.pipeline(1).codec(),
             hdf5_page,
         }
     }

@@ -1,4 +1,5 @@
-//! Finding the texts whose HDF5 type says that a NUL ends them, as C programs write them.
+//! Finds the fixed-size texts whose HDF5 type says that a NUL ends them, as C programs write them.
+//! The bytes after that NUL mean nothing.
 
 use hdf5_sys::h5a::H5Aget_type;
 use hdf5_sys::h5d::H5Dget_type;
@@ -9,11 +10,15 @@ use hdf5_sys::h5t::{
 
 use super::ffi::{Id, ask, call, make};
 use super::object::Object;
-use super::{File, typed_attribute};
+use super::{Hdf5File, typed_attribute};
 use crate::format::Terminated;
 
-/// Those of an array, or of one of a node's attributes.
-pub(super) fn find(file: &File, path: &str, attribute: Option<&str>) -> hdf5::Result<Terminated> {
+/// Finds the terminated texts in the array at a path, or in the named attribute of the node there.
+pub(super) fn find(
+    file: &Hdf5File,
+    path: &str,
+    attribute: Option<&str>,
+) -> hdf5::Result<Terminated> {
     let object = Object::open(&file.handle, path)?;
     match attribute {
         Some(name) => {
@@ -24,6 +29,7 @@ pub(super) fn find(file: &File, path: &str, attribute: Option<&str>) -> hdf5::Re
     }
 }
 
+/// Finds the terminated texts in a type, at any depth.
 fn of_type(id: &Id) -> hdf5::Result<Terminated> {
     match ask!(H5Tget_class(id)) {
         H5T_class_t::H5T_STRING => {

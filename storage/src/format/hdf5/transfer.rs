@@ -1,4 +1,7 @@
-//! Values of any type, on their way between our model and the memory that libhdf5 reads and writes.
+//! Converts values of any type between our model and the buffers that libhdf5 reads and writes.
+//!
+//! In those buffers values have the file's own type. Variable-length texts and lists are pointers
+//! there, and references hold addresses.
 
 use std::ffi::{CStr, CString, c_void};
 
@@ -8,32 +11,31 @@ use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5p::H5P_DEFAULT;
 use hdf5_sys::h5t::{H5Treclaim, hvl_t};
 
-use super::element::{Element, Parts};
-use super::ffi::{Id, Outcome, locked};
-use super::references::{self, Made};
-use super::{File, space};
+use super::element::{Representation, ValueLayout};
+use super::ffi::{Id, StepResult, locked};
+use super::references::{self, OwnedReference};
+use super::{Hdf5File, space};
 use crate::Error;
 
-/// A type, with what is needed to move values of it.
+/// An HDF5 type, with the analysis that is needed to convert its values.
 pub(super) struct Transfer {
     pub(super) id: Id,
-    pub(super) element: Element,
+    pub(super) element: ValueLayout,
 }
 
 impl Transfer {
     pub(super) fn new(id: Id) -> hdf5::Result<Self> {
         Ok(Self {
-            element: Element::of(&id)?,
+            element: ValueLayout::of(&id)?,
             id,
         })
     }
 
-    /// Zeros, which is what a value reads as if libhdf5 leaves it untouched.
+    /// Allocates a buffer for `count` values. It holds zeros, which is what a value reads as if
+    /// libhdf5 leaves it untouched.
     fn memory(&self, count: u64) -> hdf5::Result<Vec<u8>> {
-        let (len, mut memory) = (
-            (count as usize).saturating_mul(self.element.size),
-            Vec::new(),
-        );
+        let len = (count as usize).saturating_mul(self.element.size);
+        let mut memory = Vec::new();
         memory
             .try_reserve_exact(len)
             .map_err(|_| "its values do not fit in memory")?;
@@ -41,16 +43,18 @@ impl Transfer {
         Ok(memory)
     }
 
-    /// Reads values from `file`.
+    /// Reads `count` values of `file`, by calling `read` with a buffer, and converts them to our
+    /// model.
     ///
     /// # Safety
-    /// `read` has libhdf5 put at most `count` values of this type in the buffer, and gives its status.
+    /// `read` must have libhdf5 put at most `count` values of this type in the buffer, and return
+    /// libhdf5's status.
     pub(super) unsafe fn read(
         &self,
-        file: &File,
+        file: &Hdf5File,
         count: u64,
         read: impl FnOnce(*mut c_void) -> i32,
-    ) -> Outcome<Values> {
+    ) -> StepResult<Values> {
         // SAFETY: the caller's promise.
         unsafe {
             self.read_with(file, count, H5P_DEFAULT, |out| {
@@ -59,22 +63,24 @@ impl Transfer {
         }
     }
 
-    /// The same for a read with these transfer properties.
+    /// Like [`Transfer::read`], for a read that uses the transfer property list `properties` and
+    /// takes libhdf5's lock itself.
     ///
     /// # Safety
     /// As for [`Transfer::read`].
     pub(super) unsafe fn read_with(
         &self,
-        file: &File,
+        file: &Hdf5File,
         count: u64,
         properties: hid_t,
-        read: impl FnOnce(*mut c_void) -> Outcome<()>,
-    ) -> Outcome<Values> {
-        let (element, mut memory) = (&self.element, self.memory(count)?);
+        read: impl FnOnce(*mut c_void) -> StepResult<()>,
+    ) -> StepResult<Values> {
+        let element = &self.element;
+        let mut memory = self.memory(count)?;
         if count > 0 {
             read(memory.as_mut_ptr().cast())?;
         }
-        if matches!(element.parts, Parts::Plain) {
+        if matches!(element.parts, Representation::Plain) {
             return Ok(Values::Packed(memory));
         }
         if let Some(size) = element.packed_size {
@@ -85,37 +91,41 @@ impl Transfer {
         // SAFETY: the caller's promise.
         let values = unsafe { take_each(element, &memory, file) };
         if count > 0 {
-            let (space, buffer) = (space::fixed(&[count])?, memory.as_mut_ptr().cast());
-            // SAFETY: libhdf5 frees what it allocated for these values, which are not used again.
+            let space = space::fixed(&[count])?;
+            let buffer = memory.as_mut_ptr().cast();
             locked(|| {
+                // SAFETY: libhdf5 frees what it allocated for these values, which are not used again.
                 h5check(unsafe { H5Treclaim(self.id.id(), space.id(), properties, buffer) })
             })?;
         }
         Ok(Values::Each(values?))
     }
 
-    /// Calls `write` with `count` values in this type, whose references point into `file`.
+    /// Converts `count` values to this type, and calls `write` with the buffer. References are made
+    /// to point into `file`.
     pub(super) fn write(
         &self,
         file: &Id,
         count: u64,
         values: &Values,
         write: impl FnOnce(*const c_void) -> i32,
-    ) -> Outcome<()> {
+    ) -> StepResult<()> {
         self.write_with(file, count, values, |values| {
             Ok(locked(|| h5check(write(values))).map(drop)?)
         })
     }
 
-    /// The same for a write that takes several calls.
+    /// Like [`Transfer::write`], for a write that takes libhdf5's lock itself.
     pub(super) fn write_with(
         &self,
         file: &Id,
         count: u64,
         values: &Values,
-        write: impl FnOnce(*const c_void) -> Outcome<()>,
-    ) -> Outcome<()> {
-        let (element, mut memory, mut held) = (&self.element, self.memory(count)?, Held::default());
+        write: impl FnOnce(*const c_void) -> StepResult<()>,
+    ) -> StepResult<()> {
+        let element = &self.element;
+        let mut memory = self.memory(count)?;
+        let mut held = WriteBuffers::default();
         match (values, element.packed_size) {
             (Values::Packed(bytes), Some(size)) if bytes.len() == count as usize * size => {
                 element.unpack(&mut &bytes[..], &mut memory)?;
@@ -130,13 +140,20 @@ impl Transfer {
     }
 }
 
+/// The error for values that do not match their type or their count.
 fn misfit() -> Error {
     Error::invalid("its values do not fit its type and its shape")
 }
 
+/// Converts each value in libhdf5's buffer to our model.
+///
 /// # Safety
 /// `memory` holds values of this type, as libhdf5 read them from `file`.
-unsafe fn take_each(element: &Element, memory: &[u8], file: &File) -> Outcome<Vec<Value>> {
+unsafe fn take_each(
+    element: &ValueLayout,
+    memory: &[u8],
+    file: &Hdf5File,
+) -> StepResult<Vec<Value>> {
     // SAFETY: the caller's promise.
     memory
         .chunks_exact(element.size)
@@ -144,9 +161,11 @@ unsafe fn take_each(element: &Element, memory: &[u8], file: &File) -> Outcome<Ve
         .collect()
 }
 
+/// Converts one value in libhdf5's buffer to our model.
+///
 /// # Safety
 /// As for [`take_each`], with one value.
-unsafe fn take(element: &Element, memory: &[u8], file: &File) -> Outcome<Value> {
+unsafe fn take(element: &ValueLayout, memory: &[u8], file: &Hdf5File) -> StepResult<Value> {
     if let Some(size) = element.packed_size {
         let mut bytes = Vec::with_capacity(size);
         element.pack(memory, &mut bytes)?;
@@ -154,7 +173,7 @@ unsafe fn take(element: &Element, memory: &[u8], file: &File) -> Outcome<Value> 
     }
     match &element.parts {
         // SAFETY: a text is a pointer, to a C string unless it is null.
-        Parts::Text => Ok(unsafe {
+        Representation::Text => Ok(unsafe {
             let text = memory.as_ptr().cast::<[u8; size_of::<usize>()]>().read();
             match usize::from_ne_bytes(text) {
                 0 => Value::Null,
@@ -166,7 +185,7 @@ unsafe fn take(element: &Element, memory: &[u8], file: &File) -> Outcome<Value> 
             }
         }),
         // SAFETY: a list is an `hvl_t`, which points to as many items as it says.
-        Parts::List(item) => unsafe {
+        Representation::List(item) => unsafe {
             let hvl_t { len, p } = memory.as_ptr().cast::<hvl_t>().read_unaligned();
             let items = if p.is_null() {
                 &[]
@@ -180,20 +199,22 @@ unsafe fn take(element: &Element, memory: &[u8], file: &File) -> Outcome<Value> 
             item.pack(items, &mut bytes)?;
             Ok(Value::Bytes(bytes))
         },
-        // SAFETY: the caller's promise holds for each item.
-        Parts::Repeated(item) => unsafe { take_each(item, memory, file) }.map(Value::Items),
-        Parts::Fields(fields) => {
+        Representation::Repeated(item) => {
+            // SAFETY: the caller's promise holds for each item.
+            unsafe { take_each(item, memory, file) }.map(Value::Items)
+        }
+        Representation::Fields(fields) => {
             // SAFETY: the caller's promise holds for each field.
-            let field = |(offset, field): &(usize, Element)| unsafe {
+            let field = |(offset, field): &(usize, ValueLayout)| unsafe {
                 take(field, &memory[*offset..][..field.size], file)
             };
             fields
                 .iter()
                 .map(field)
-                .collect::<Outcome<_>>()
+                .collect::<StepResult<_>>()
                 .map(Value::Items)
         }
-        Parts::Reference(kind) => {
+        Representation::Reference(kind) => {
             let tree = file.tree()?;
             // SAFETY: the caller's promise.
             let value = unsafe { references::read(*kind, memory, &file.handle, tree) }?;
@@ -205,28 +226,30 @@ unsafe fn take(element: &Element, memory: &[u8], file: &File) -> Outcome<Value> 
     }
 }
 
-/// What values in memory point to.
+/// Fills a buffer for libhdf5, and owns all that the values in it point to. It must outlive the
+/// write.
 #[derive(Default)]
-struct Held {
+struct WriteBuffers {
     buffers: Vec<Vec<u8>>,
-    references: Vec<Made>,
+    references: Vec<OwnedReference>,
 }
 
-impl Held {
-    /// Keeps a buffer, and gives the bytes of a pointer to it.
+impl WriteBuffers {
+    /// Keeps a buffer alive, and returns the bytes of a pointer to it.
     fn keep(&mut self, buffer: Vec<u8>) -> [u8; size_of::<usize>()] {
         let address = buffer.as_ptr().expose_provenance();
         self.buffers.push(buffer);
         address.to_ne_bytes()
     }
 
+    /// Converts each of our values into its slot of `memory`.
     fn put_each(
         &mut self,
-        element: &Element,
+        element: &ValueLayout,
         values: &[Value],
         memory: &mut [u8],
         file: &Id,
-    ) -> Outcome<()> {
+    ) -> StepResult<()> {
         if values.len() * element.size != memory.len() {
             return Err(misfit().into());
         }
@@ -234,26 +257,30 @@ impl Held {
         slots.try_for_each(|(value, slot)| self.put(element, value, slot, file))
     }
 
+    /// Converts one of our values into `memory`, which holds zeros and has the size of one value.
     fn put(
         &mut self,
-        element: &Element,
+        element: &ValueLayout,
         value: &Value,
         memory: &mut [u8],
         file: &Id,
-    ) -> Outcome<()> {
+    ) -> StepResult<()> {
         match (value, &element.parts) {
             (Value::Bytes(bytes), _) if element.packed_size == Some(bytes.len()) => {
                 element.unpack(&mut &bytes[..], memory)?;
             }
-            (Value::Null, Parts::Text | Parts::List(_) | Parts::Reference(_)) => {}
-            (Value::Bytes(bytes), Parts::Text) => {
+            (
+                Value::Null,
+                Representation::Text | Representation::List(_) | Representation::Reference(_),
+            ) => {}
+            (Value::Bytes(bytes), Representation::Text) => {
                 let text = CString::new(&bytes[..]).map_err(|_| {
                     Error::invalid("a text holds a NUL character, at which HDF5 would end it")
                         .with_fix("keep it in Zarr")
                 })?;
                 memory.copy_from_slice(&self.keep(text.into_bytes_with_nul()));
             }
-            (Value::Bytes(bytes), Parts::List(item)) => {
+            (Value::Bytes(bytes), Representation::List(item)) => {
                 let size = item
                     .packed_size
                     .filter(|&size| size > 0 && bytes.len().is_multiple_of(size));
@@ -264,7 +291,7 @@ impl Held {
                     memory.copy_from_slice([len.to_ne_bytes(), self.keep(buffer)].as_flattened());
                 }
             }
-            (Value::Items(items), Parts::List(item)) => {
+            (Value::Items(items), Representation::List(item)) => {
                 if !items.is_empty() {
                     let mut buffer = vec![0; items.len() * item.size];
                     self.put_each(item, items, &mut buffer, file)?;
@@ -273,21 +300,24 @@ impl Held {
                     );
                 }
             }
-            (Value::Items(items), Parts::Repeated(item)) => {
-                self.put_each(item, items, memory, file)?
+            (Value::Items(items), Representation::Repeated(item)) => {
+                self.put_each(item, items, memory, file)?;
             }
-            (Value::Items(items), Parts::Fields(fields)) if items.len() == fields.len() => {
+            (Value::Items(items), Representation::Fields(fields))
+                if items.len() == fields.len() =>
+            {
                 for (item, (offset, field)) in items.iter().zip(fields) {
                     self.put(field, item, &mut memory[*offset..][..field.size], file)?;
                 }
             }
-            (Value::Reference(path, selection), Parts::Reference(kind)) => {
-                let made = Made::new(*kind, file, path, selection.as_deref()).map_err(|_| {
-                    Error::invalid(format!(
-                        "it holds a reference to /{path}, which the new file cannot point to"
-                    ))
-                    .with_fix("leave that array in its encoding")
-                })?;
+            (Value::Reference(path, selection), Representation::Reference(kind)) => {
+                let made =
+                    OwnedReference::new(*kind, file, path, selection.as_deref()).map_err(|_| {
+                        Error::invalid(format!(
+                            "it holds a reference to /{path}, which the new file cannot point to"
+                        ))
+                        .with_fix("leave that array in its encoding")
+                    })?;
                 memory.copy_from_slice(&made.bytes()[..element.size]);
                 self.references.push(made);
             }

@@ -1,6 +1,6 @@
-//! Attributes with their exact types and shapes.
+//! Reads and writes HDF5 attributes with their exact types and shapes, as a copy of a file needs
+//! them.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr::null_mut;
 
 use chunkbench_model::data_type::Values;
@@ -10,52 +10,53 @@ use hdf5::globals::H5P_ATTRIBUTE_CREATE;
 use hdf5::h5check;
 use hdf5_sys::h5::{H5_index_t, H5_iter_order_t};
 use hdf5_sys::h5a::{
-    H5A_info_t, H5Acreate2, H5Aget_space, H5Aget_type, H5Aiterate2, H5Aopen, H5Aread, H5Awrite,
+    H5Acreate2, H5Aget_space, H5Aget_type, H5Aiterate2, H5Aopen, H5Aread, H5Awrite,
 };
-use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5p::{H5P_DEFAULT, H5Pcreate, H5Pget_attr_creation_order, H5Pset_char_encoding};
 use hdf5_sys::h5t::H5T_cset_t;
 
-use super::ffi::{Id, Outcome, call, locked, make};
+use super::ffi::{Id, StepResult, call, locked, make};
 use super::names::{self, c_name};
 use super::transfer::Transfer;
-use super::{File, space};
+use super::{Hdf5File, space};
 
-/// The names of an object's attributes: in the order in which they were made if that is known, and else sorted.
+/// The names of an object's attributes. They are in creation order if the object's `creation`
+/// properties track that order, and otherwise sorted.
 pub(super) fn names(object: &Id, creation: &Id) -> hdf5::Result<Vec<String>> {
-    unsafe extern "C" fn note(
-        _: hid_t,
-        name: *const c_char,
-        _: *const H5A_info_t,
-        found: *mut c_void,
-    ) -> c_int {
-        // SAFETY: `found` is the list below, and `name` is a C string.
-        unsafe {
-            (*found.cast::<Vec<String>>()).push(names::spell(CStr::from_ptr(name).to_bytes()))
-        };
-        0
-    }
-    let (mut tracked, mut found) = (0, Vec::<String>::new());
+    let mut tracked = 0;
+    let mut found = Vec::<String>::new();
     call!(H5Pget_attr_creation_order(creation, &mut tracked))?;
     let index = if tracked == 0 {
         H5_index_t::H5_INDEX_NAME
     } else {
         H5_index_t::H5_INDEX_CRT_ORDER
     };
-    let (order, state) = (H5_iter_order_t::H5_ITER_INC, (&raw mut found).cast());
-    // SAFETY: `found` outlives the call.
+    let order = H5_iter_order_t::H5_ITER_INC;
+    let state = (&raw mut found).cast();
     locked(|| {
-        h5check(unsafe { H5Aiterate2(object.id(), index, order, null_mut(), Some(note), state) })
+        // SAFETY: `found` outlives the call.
+        h5check(unsafe {
+            H5Aiterate2(
+                object.id(),
+                index,
+                order,
+                null_mut(),
+                Some(names::push_name),
+                state,
+            )
+        })
     })?;
     Ok(found)
 }
 
+/// Opens one of an object's attributes.
 pub(super) fn open(object: &Id, name: &str) -> hdf5::Result<Id> {
     let name = c_name(name)?;
     make!(H5Aopen(object, &name, H5P_DEFAULT))
 }
 
-pub(super) fn read(file: &File, object: &Id, name: &str) -> Outcome<Attribute> {
+/// Reads one attribute of an object in `file`.
+pub(super) fn read(file: &Hdf5File, object: &Id, name: &str) -> StepResult<Attribute> {
     let attribute = open(object, name)?;
     let transfer = Transfer::new(make!(H5Aget_type(&attribute))?)?;
     let shape = space::lengths(&make!(H5Aget_space(&attribute))?)?.map(|(shape, _)| shape);
@@ -77,18 +78,21 @@ pub(super) fn read(file: &File, object: &Id, name: &str) -> Outcome<Attribute> {
     })
 }
 
-/// Adds an attribute to an object. `name` comes with the character set that it is marked with.
+/// Adds an attribute to an object. `charset` is what its name is marked as. Without a `shape`, the
+/// attribute holds no value at all.
 pub(super) fn write(
     object: &Id,
-    (name, charset): (&str, H5T_cset_t),
+    name: &str,
+    charset: H5T_cset_t,
     file_type: &Id,
     shape: Option<&[u64]>,
     values: &Values,
-) -> Outcome<()> {
-    let (name, space) = (
-        c_name(name)?,
-        shape.map_or_else(space::null_space, space::fixed)?,
-    );
+) -> StepResult<()> {
+    let name = c_name(name)?;
+    let space = match shape {
+        Some(shape) => space::fixed(shape)?,
+        None => space::null_space()?,
+    };
     let creation = make!(H5Pcreate(*H5P_ATTRIBUTE_CREATE))?;
     call!(H5Pset_char_encoding(&creation, charset))?;
     let attribute = make!(H5Acreate2(

@@ -1,4 +1,5 @@
-//! HDF5's datatypes, and ours.
+//! Converts between HDF5's integer and float types and our [`Dtype`]. `element.rs` handles all
+//! other types.
 
 use chunkbench_model::dtype::Dtype;
 use hdf5::globals::{H5T_IEEE_F32LE, H5T_IEEE_F64LE, H5T_STD_I64LE, H5T_STD_U64LE};
@@ -13,14 +14,16 @@ use super::ffi::{locked, own};
 
 /// How a file's numbers relate to those in our memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Form {
+pub(super) enum NumberForm {
+    /// They are little-endian, like ours.
     Same,
+    /// They differ from ours only in their byte order.
     BigEndian,
-    /// It has padding or unusual fields, so only libhdf5 can convert it.
+    /// They have padding or unusual fields, so only libhdf5 can convert them.
     Unusual,
 }
 
-/// The little-endian HDF5 type.
+/// Makes the little-endian HDF5 type for a type of numbers.
 pub(super) fn to_hdf5(dtype: Dtype) -> hdf5::Result<hdf5::Object> {
     // SAFETY: plain calls with live identifiers.
     locked(|| unsafe {
@@ -32,6 +35,8 @@ pub(super) fn to_hdf5(dtype: Dtype) -> hdf5::Result<hdf5::Object> {
         };
         let made = own(H5Tcopy(wide))?;
         if dtype == Dtype::F16 {
+            // A half float has its sign at bit 15, 5 bits of exponent at bit 10, and 10 bits of
+            // mantissa.
             h5check(H5Tset_fields(made.id(), 15, 10, 5, 0, 10))?;
             h5check(H5Tset_ebias(made.id(), 15))?;
         }
@@ -41,8 +46,9 @@ pub(super) fn to_hdf5(dtype: Dtype) -> hdf5::Result<hdf5::Object> {
     })
 }
 
-/// Our type for an HDF5 type, or the name of one that we cannot compute on.
-pub(super) fn from_hdf5(id: hid_t) -> hdf5::Result<Result<(Dtype, Form), String>> {
+/// Our type for an HDF5 type, and how its numbers differ from ours. For a type that we cannot
+/// compute on, the inner `Err` has its name.
+pub(super) fn from_hdf5(id: hid_t) -> hdf5::Result<Result<(Dtype, NumberForm), String>> {
     // SAFETY: plain calls with live identifiers.
     locked(|| unsafe {
         let size = H5Tget_size(id);
@@ -65,14 +71,16 @@ pub(super) fn from_hdf5(id: hid_t) -> hdf5::Result<Result<(Dtype, Form), String>
         let ours = to_hdf5(dtype)?;
         let same = H5Tequal(id, ours.id()) > 0;
         h5check(H5Tset_order(ours.id(), H5T_order_t::H5T_ORDER_BE))?;
-        let form = match (same, H5Tequal(id, ours.id()) > 0) {
-            (true, _) => Form::Same,
-            (false, true) => Form::BigEndian,
+        let is_big_endian = H5Tequal(id, ours.id()) > 0;
+        let form = if same {
+            NumberForm::Same
+        } else if is_big_endian {
+            NumberForm::BigEndian
+        } else if dtype == Dtype::F16 {
             // Converting bfloat16 to float16 would lose its range.
-            (false, false) if dtype == Dtype::F16 => {
-                return Ok(Err("non-IEEE 16-bit float".into()));
-            }
-            (false, false) => Form::Unusual,
+            return Ok(Err("non-IEEE 16-bit float".into()));
+        } else {
+            NumberForm::Unusual
         };
         Ok(Ok((dtype, form)))
     })

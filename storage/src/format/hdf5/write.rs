@@ -1,4 +1,8 @@
-//! Writing an HDF5 file.
+//! Writes an HDF5 file: first its nodes and attributes, and then the values of one array after
+//! another.
+//!
+//! libhdf5 needs a local file. For any other store the file is staged on disk, and uploaded at the
+//! end.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -9,56 +13,58 @@ use chunkbench_model::dataset::{DatasetMeta, Node, NodeKind};
 use hdf5::h5check;
 use hdf5_sys::h5f::{H5F_ACC_TRUNC, H5Fclose, H5Fcreate};
 
-use super::array::Array;
-use super::copy::Copying;
+use super::array::Hdf5Array;
+use super::copy::RawCopier;
 use super::creation_order::creation_order;
 use super::driver::{self, Backing};
-use super::ffi::{Id, Outcome, call, locked, make};
-use super::nodes::{Nodes, has_references, points_to_others};
-use super::sink::{self, Sink};
-use super::{File, creation, filter, metadata_cache, refusals};
+use super::ffi::{Id, StepResult, call, locked, make};
+use super::nodes::{NodeWriter, has_references, points_to_others};
+use super::sink::{self, ChunkSink};
+use super::{Hdf5File, creation, filter, metadata_cache, refusals};
 use crate::codec::Pipeline;
 use crate::format::{Destination, Encoded, MemoryLimit, Writer};
 use crate::host;
 use crate::store::UnnamedFile;
 use crate::{Error, Result};
 
-/// The array that values are coming for.
-enum Current {
+/// The array that is being written.
+enum CurrentArray {
     Nothing,
-    Numbers(Sink),
-    Values(Array),
+    /// An array of numbers, which is given encoded chunks.
+    Numbers(ChunkSink),
+    /// An array of any type, which is given boxes of values.
+    Values(Hdf5Array),
 }
 
+/// An HDF5 file that is being written.
 struct Hdf5Writer<'a> {
-    current: Current,
+    current: CurrentArray,
     current_path: String,
-    nodes: Nodes<'a>,
-    /// The arrays that are not made yet, by path.
+    nodes: NodeWriter<'a>,
+    /// The arrays that will be created when their values come, by path.
     waiting: HashMap<&'a str, &'a Node>,
     backing: Arc<Backing>,
     to: &'a Destination<'a>,
     dataset: &'a DatasetMeta,
-    /// The file on disk, if it must still be uploaded.
+    /// The temporary file that is written, if the store needs an upload.
     staged: Option<std::fs::File>,
 }
 
+/// Creates the empty file, with its user block.
 fn create_file(
     backing: &Arc<Backing>,
     dataset: &DatasetMeta,
-    original: Option<&File>,
-) -> Outcome<Id> {
-    let (access, creation) = (
-        creation::file_access(dataset, original)?,
-        creation::file(dataset, original)?,
-    );
+    original: Option<&Hdf5File>,
+) -> StepResult<Id> {
+    let access = creation::file_access(dataset, original)?;
+    let creation = creation::file(dataset, original)?;
     locked(|| h5check(backing.install(access.id())))?;
     let file = make!(H5Fcreate(driver::NAME, H5F_ACC_TRUNC, &creation, &access))?;
     backing.write_at(0, &dataset.user_block)?;
     Ok(file)
 }
 
-/// Whether a node needs others to be made before it, or before its values.
+/// Whether a node points to other nodes, which must then exist before it or its values are written.
 fn needs_others(node: &Node) -> bool {
     matches!(node.kind, NodeKind::Link(_))
         || points_to_others(node)
@@ -67,35 +73,30 @@ fn needs_others(node: &Node) -> bool {
             .is_some_and(|array| has_references(&array.data_type))
 }
 
+/// Creates a file with the dataset's nodes and attributes, and returns the writer for its values.
+/// It fails if HDF5 cannot hold the dataset.
 pub(super) fn create<'a>(
     to: &'a Destination,
     dataset: &'a DatasetMeta,
-    original: Option<&'a File>,
+    original: Option<&'a Hdf5File>,
 ) -> Result<Box<dyn Writer + 'a>> {
     if let Some(refusal) = refusals::refusals(dataset).into_iter().next() {
         return Err(Error::invalid(refusal));
     }
     filter::register();
     let (backing, staged) = if let Some(file) = to.store.create_file(to.key)? {
-        (
-            Backing::writing(file, to.store.location(to.key).into()),
-            None,
-        )
+        let name = to.store.location(to.key).into();
+        (Backing::writing(file, name), None)
     } else {
         let staged = to.workspace.temporary()?;
         let name = to.workspace.folder.clone();
-        (
-            Backing::writing(
-                staged
-                    .try_clone()
-                    .map_err(|error| host::file_error("write", &name, &error))?,
-                name,
-            ),
-            Some(staged),
-        )
+        let file = staged
+            .try_clone()
+            .map_err(|error| host::file_error("write", &name, &error))?;
+        (Backing::writing(file, name), Some(staged))
     };
     let file = backing.check(create_file(&backing, dataset, original))?;
-    let mut nodes = Nodes::new(file, original, creation::is_new_netcdf(dataset, original));
+    let mut nodes = NodeWriter::new(file, original, creation::is_new_netcdf(dataset, original));
     let room = metadata_cache::room_for(dataset.nodes.iter().map(|node| node.path.as_str()));
     backing.check(metadata_cache::bound(
         &nodes.file,
@@ -104,10 +105,8 @@ pub(super) fn create<'a>(
     ))?;
     // Where the order does not matter, an array is made when its values come. Its header then lies
     // just before them, as in a file that h5py writes.
-    let (in_order, mut waiting) = (
-        original.is_some() || dataset.nodes.iter().any(needs_others),
-        HashMap::new(),
-    );
+    let in_order = original.is_some() || dataset.nodes.iter().any(needs_others);
+    let mut waiting = HashMap::new();
     for node in creation_order(dataset) {
         to.workspace.stop.check()?;
         if in_order || node.array().is_none() {
@@ -120,10 +119,9 @@ pub(super) fn create<'a>(
         to.workspace.stop.check()?;
         check_at(&backing, &node.path, nodes.complete(node))?;
     }
-    let (current, current_path) = (Current::Nothing, String::new());
     Ok(Box::new(Hdf5Writer {
-        current,
-        current_path,
+        current: CurrentArray::Nothing,
+        current_path: String::new(),
         nodes,
         waiting,
         backing,
@@ -133,29 +131,38 @@ pub(super) fn create<'a>(
     }))
 }
 
-fn check_at<T>(backing: &Backing, path: &str, outcome: Outcome<T>) -> Result<T> {
+/// Turns the outcome of a step on the node at `path` into a result whose error names that node.
+fn check_at<T>(backing: &Backing, path: &str, outcome: StepResult<T>) -> Result<T> {
     backing
         .check(outcome)
         .map_err(|error| error.within(format!("/{path}")))
 }
 
 impl Hdf5Writer<'_> {
-    /// Closes the current array, and opens another. `allocated` is as in [`Nodes::make`].
-    fn turn_to(&mut self, path: &str, allocated: bool) -> Outcome<Array> {
-        (self.current, self.current_path) = (Current::Nothing, path.to_owned());
+    /// Closes the current array and opens the one at `path`, creating it first if it was waiting.
+    /// `allocated` is as for [`NodeWriter::make`].
+    fn turn_to(&mut self, path: &str, allocated: bool) -> StepResult<Hdf5Array> {
+        self.current = CurrentArray::Nothing;
+        path.clone_into(&mut self.current_path);
         if let Some(node) = self.waiting.remove(path) {
             self.nodes.make(node, allocated)?;
         }
         Ok(self.nodes.array(path)?)
     }
 
-    fn write_values(&mut self, path: &str, region: &[Range<u64>], values: &Values) -> Outcome<()> {
-        if self.current_path != path || !matches!(self.current, Current::Values(_)) {
+    /// Writes a box of an array of any type through libhdf5.
+    fn write_values(
+        &mut self,
+        path: &str,
+        region: &[Range<u64>],
+        values: &Values,
+    ) -> StepResult<()> {
+        if self.current_path != path || !matches!(self.current, CurrentArray::Values(_)) {
             let array = self.turn_to(path, false)?;
             sink::check_encodable(&array.storage.pipeline(1))?;
-            self.current = Current::Values(array);
+            self.current = CurrentArray::Values(array);
         }
-        let Current::Values(array) = &self.current else {
+        let CurrentArray::Values(array) = &self.current else {
             unreachable!("it was just opened")
         };
         array.write(region, values)
@@ -164,14 +171,14 @@ impl Hdf5Writer<'_> {
 
 impl Writer for Hdf5Writer<'_> {
     fn start_array(&mut self, path: &str) -> Result<Pipeline> {
-        let started = self.turn_to(path, true).and_then(Sink::new);
+        let started = self.turn_to(path, true).and_then(ChunkSink::new);
         let (sink, pipeline) = check_at(&self.backing, path, started)?;
-        self.current = Current::Numbers(sink);
+        self.current = CurrentArray::Numbers(sink);
         Ok(pipeline)
     }
 
     fn put_chunks(&mut self, chunks: Vec<Encoded>) -> Result<()> {
-        let Current::Numbers(sink) = &self.current else {
+        let CurrentArray::Numbers(sink) = &self.current else {
             unreachable!("an array is started before its chunks come")
         };
         // The gaps of a partial copy must stay holes.
@@ -179,10 +186,11 @@ impl Writer for Hdf5Writer<'_> {
             self.backing
                 .reserve(chunks.iter().map(|chunk| chunk.bytes.len() as u64).sum());
         }
-        chunks.into_iter().try_for_each(|chunk| {
+        for chunk in chunks {
             self.backing
-                .check(sink.put(&self.nodes.file, &self.backing, &chunk))
-        })
+                .check(sink.put(&self.nodes.file, &self.backing, &chunk))?;
+        }
+        Ok(())
     }
 
     fn put_values(&mut self, path: &str, region: &[Range<u64>], values: &Values) -> Result<()> {
@@ -195,7 +203,7 @@ impl Writer for Hdf5Writer<'_> {
             return Ok(false);
         };
         let array = self.turn_to(path, false);
-        let copying = Copying {
+        let copying = RawCopier {
             original,
             new: &self.backing,
             workspace: self.to.workspace,

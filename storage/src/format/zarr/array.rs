@@ -1,4 +1,9 @@
-//! Reading a stored array: its numbers through the read path, and which of its chunks were written.
+//! One array of a Zarr store: opens it for timed reads of numbers, and finds which of its chunks
+//! were written. `values.rs` reads values of any type.
+//!
+//! An object is what one key holds: a chunk or a shard. A piece is the smallest part that can be
+//! fetched: a chunk, or a whole shard if its index cannot be used. A cell is the index of either in
+//! its grid.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -11,9 +16,9 @@ use parking_lot::Mutex;
 
 use super::chunk::{MAX_TEXT_BYTES, stored_strides};
 use super::index::{self, ShardGrid};
-use super::keys::Kind;
-use super::metadata::Metadata;
-use super::objects::Objects;
+use super::keys::EntryKind;
+use super::metadata::ZarrMetadata;
+use super::objects::StoreObjects;
 use super::{fallback, fill, probe};
 use crate::array::{Chunked, Decode, Dense, Storage};
 use crate::codec::{Decoded, Pipeline};
@@ -25,30 +30,36 @@ use crate::{Error, Result};
 
 /// More than the headers of a chunk and its entry in a shard's index ever take.
 const CHUNK_OVERHEAD_BYTES: u64 = 256;
-/// The shards whose indexes are held at once while all are looked at.
+/// The most shard indexes that are in memory at once while all shards are searched for chunks.
 const INDEXES_AT_ONCE: u64 = 32;
 
-pub(super) struct Array<'a> {
-    pub(super) objects: &'a Objects,
+/// An array in a store, with its parsed metadata.
+pub(super) struct ZarrArray<'a> {
+    pub(super) objects: &'a StoreObjects,
     pub(super) path: &'a str,
-    pub(super) metadata: Metadata,
+    pub(super) metadata: ZarrMetadata,
 }
 
-/// What decodes a piece of packed values.
+/// The decoder for the pieces of an array whose values have a fixed size.
 pub(super) struct PieceDecoder {
     pub(super) decoder: Box<dyn Decode>,
-    /// The array's axes in the order in which it gives them.
+    /// The array's axes, in the order in which the decoded values have them.
     pub(super) order: Vec<usize>,
-    /// The codec that we have no stage for, if zarrs decodes instead of us.
+    /// The name of the codec that we lack, if zarrs decodes the pieces for that reason.
     pub(super) foreign: Option<String>,
 }
 
-/// Stages of which one stores the values in a larger type, so that they need more room than a chunk.
-struct Widening(Pipeline, usize);
+/// Decodes with a pipeline in which a filter stores the values in a larger type, so that the steps
+/// in between need more room than the chunk itself.
+struct WideningDecoder {
+    stages: Pipeline,
+    /// The most bytes that any step may produce.
+    room: usize,
+}
 
-impl Decode for Widening {
+impl Decode for WideningDecoder {
     fn decode<'a>(&self, stored: &'a [u8], skipped: u32, len: usize) -> Result<Decoded<'a>> {
-        let decoded = self.0.decode_within(stored, skipped, self.1)?;
+        let decoded = self.stages.decode_within(stored, skipped, self.room)?;
         if decoded.len() == len {
             Ok(decoded)
         } else {
@@ -57,8 +68,8 @@ impl Decode for Widening {
     }
 }
 
-impl Array<'_> {
-    /// More bytes than a box of this shape takes at any step of any codec.
+impl ZarrArray<'_> {
+    /// An upper bound on the bytes that a box of this shape takes at any step of any codec.
     fn most_encoded(&self, shape: &[u64]) -> u64 {
         let Some(size) = self.metadata.data_type.packed_size() else {
             return MAX_TEXT_BYTES;
@@ -68,35 +79,34 @@ impl Array<'_> {
             .saturating_add(1 << 20)
     }
 
+    /// Read access to the store that refuses objects which are too large to be this array's.
     pub(super) fn reads(&self) -> Arc<dyn Read> {
-        let Metadata {
+        let ZarrMetadata {
             object, summary, ..
         } = &self.metadata;
-        let chunks = volume(&grid_shape(
-            object,
-            summary.layout.chunks.as_ref().unwrap_or(object),
-        ));
-        Arc::new(
-            self.objects.reads(
-                self.most_encoded(object)
-                    .saturating_add(chunks.saturating_mul(CHUNK_OVERHEAD_BYTES)),
-            ),
-        )
+        let chunk = summary.layout.chunks.as_ref().unwrap_or(object);
+        let chunks = volume(&grid_shape(object, chunk));
+        let overhead = chunks.saturating_mul(CHUNK_OVERHEAD_BYTES);
+        let most_bytes = self.most_encoded(object).saturating_add(overhead);
+        Arc::new(self.objects.reads(most_bytes))
     }
 
+    /// Chooses the decoder: our own stages if we have them all, and otherwise zarrs.
     pub(super) fn decoder(&self) -> Result<PieceDecoder> {
-        let (metadata, stages) = (&self.metadata, self.metadata.stages());
-        let (chain, room) = (
-            &metadata.chain,
-            self.most_encoded(metadata.piece()) as usize,
-        );
+        let metadata = &self.metadata;
+        let chain = &metadata.chain;
+        let stages = metadata.stages();
+        let room = self.most_encoded(metadata.piece()) as usize;
         let foreign = chain.foreign(&stages);
         let (decoder, order): (Box<dyn Decode>, _) = match foreign {
             Some(_) => (
                 fallback::decoder(metadata, room)?,
                 (0..chain.order.len()).collect(),
             ),
-            None if chain.widens => (Box::new(Widening(stages, room)), chain.order.clone()),
+            None if chain.widens => (
+                Box::new(WideningDecoder { stages, room }),
+                chain.order.clone(),
+            ),
             None => (Box::new(stages), chain.order.clone()),
         };
         Ok(PieceDecoder {
@@ -106,8 +116,9 @@ impl Array<'_> {
         })
     }
 
+    /// Opens the array for timed reads. It must hold numbers.
     pub(super) fn dense(&self) -> Result<Dense> {
-        let Metadata {
+        let ZarrMetadata {
             summary,
             keys,
             json,
@@ -117,10 +128,12 @@ impl Array<'_> {
             .dtype
             .clone()
             .map_err(|name| not_numbers("it", &name))?;
-        let (chunk, store) = (self.metadata.piece().clone(), self.reads());
+        let chunk = self.metadata.piece().clone();
+        let store = self.reads();
         check_chunk(&chunk, &summary.shape, dtype)?;
         let shards = ShardGrid::of(&self.metadata)?;
-        // A shard's chunks share requests only on a store that waits. Elsewhere each core reads its own chunks.
+        // A shard's chunks share requests only on a store that waits. Elsewhere each core reads its
+        // own chunks.
         let shard = (shards.is_some() && store.waits()).then(|| self.metadata.object.clone());
         let index = index::new(
             store.clone(),
@@ -153,9 +166,11 @@ impl Array<'_> {
         })
     }
 
-    /// Shows the index and the size of each stored chunk or shard. It fails if there are some that a read would not find.
+    /// Calls `visit` with the cell and the size of each stored object. If listing is denied, it
+    /// asks for each possible object instead. It fails if there are objects that a read would miss.
     pub(super) fn each_object(&self, visit: &mut dyn FnMut(Dims, u64) -> Result<()>) -> Result<()> {
-        // A denial may also come from a write in `visit`. Only one before the first visit means that listing is denied.
+        // A denial may also come from a write in `visit`. Only one before the first visit means
+        // that listing is denied.
         let mut is_listed = false;
         let listed = self.each_listed(&mut |cell, size| {
             is_listed = true;
@@ -163,62 +178,65 @@ impl Array<'_> {
         });
         match listed {
             Err(error) if error.is_denied() && !is_listed => {
-                probe::all(self.objects, self.path, &self.metadata)?
-                    .iter()
-                    .try_for_each(|(cell, size)| visit(cell.clone(), *size))
+                for (cell, size) in probe::all(self.objects, self.path, &self.metadata)?.iter() {
+                    visit(cell.clone(), *size)?;
+                }
+                Ok(())
             }
             listed => listed,
         }
     }
 
-    /// The same, but it also fails if the store cannot be listed.
+    /// Like [`ZarrArray::each_object`], but fails if the store cannot be listed.
     pub(super) fn each_listed(&self, visit: &mut dyn FnMut(Dims, u64) -> Result<()>) -> Result<()> {
         let mut census = self.metadata.census();
         self.objects.survey(
             self.path,
             &mut |name, entry| match (census.sort(name, entry)?, entry) {
-                (Kind::Object(cell), Entry::Object(size)) => visit(cell, size),
+                (EntryKind::Object(cell), Entry::Object(size)) => visit(cell, size),
                 _ => Ok(()),
             },
         )?;
         census.check()
     }
 
+    /// The store's key for the object at a cell.
     pub(super) fn key(&self, cell: &[u64]) -> String {
         self.metadata.keys.key(&self.objects.key(self.path), cell)
     }
 
-    /// The decoded index of each of these shards.
+    /// Reads and decodes the index of the shard at each of these cells.
     pub(super) fn indexes(
         &self,
         shards: &ShardGrid,
         cells: impl Iterator<Item = Dims> + Send,
     ) -> Result<HashMap<Dims, Vec<u8>>> {
-        let (indexes, store) = (Mutex::new(HashMap::new()), self.reads());
-        parallel::each(
-            if store.waits() {
-                parallel::IN_FLIGHT
-            } else {
-                1
-            },
-            cells,
-            |cell| {
-                let index = shards.read_index(&*store, &self.key(&cell))?;
-                indexes.lock().insert(cell, index);
-                Ok(())
-            },
-        )?;
+        let indexes = Mutex::new(HashMap::new());
+        let store = self.reads();
+        let threads = if store.waits() {
+            parallel::IN_FLIGHT
+        } else {
+            1
+        };
+        parallel::each(threads, cells, |cell| {
+            let index = shards.read_index(&*store, &self.key(&cell))?;
+            indexes.lock().insert(cell, index);
+            Ok(())
+        })?;
         Ok(indexes.into_inner())
     }
 
+    /// Calls `visit` with the box of each piece that was written.
     pub(super) fn each_written(&self, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()> {
-        let (piece, all) = (self.metadata.piece(), whole(&self.metadata.summary.shape));
+        let piece = self.metadata.piece();
+        let all = whole(&self.metadata.summary.shape);
         let Some(shards) = ShardGrid::of(&self.metadata)? else {
             return self.each_object(&mut |cell, _| {
                 visit(&cell_region(&cell, piece));
                 Ok(())
             });
         };
+        // Visits the written chunks of a batch of shards, and empties the batch.
         let mut look_into = |cells: &mut Vec<Dims>| {
             for (shard, index) in self.indexes(&shards, cells.drain(..))? {
                 let key = self.key(&shard);
@@ -250,15 +268,14 @@ impl Array<'_> {
         look_into(&mut cells)
     }
 
-    /// Whether we know its type, and we or zarrs have its codecs.
+    /// Whether we know the array's type, and either we or zarrs have its codecs.
     pub(super) fn can_be_decoded(&self) -> bool {
         match &self.metadata.data_type {
             DataType::Unknown(_) => false,
-            DataType::Text(_) => self
-                .metadata
-                .chain
-                .foreign(&self.metadata.stages())
-                .is_none(),
+            DataType::Text(_) => {
+                let stages = self.metadata.stages();
+                self.metadata.chain.foreign(&stages).is_none()
+            }
             _ => self.decoder().is_ok(),
         }
     }

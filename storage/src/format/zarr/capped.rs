@@ -1,45 +1,40 @@
-//! Reading a Zarr store's objects, and refusing any that is far too large for a chunk or for metadata.
+//! Reads a Zarr store's objects with a limit on their size, so that a damaged store cannot fill the
+//! memory with one huge chunk or metadata file.
 
 use std::sync::Arc;
 
-use super::zip::Zipped;
+use super::zip::ZipStore;
 use crate::Result;
 use crate::buffer::Buffer;
 use crate::store::{Read, Reply, Span, check_size};
 
-pub(super) enum Source {
-    Zip(Arc<Zipped>),
-    Store(Arc<dyn Read>),
-}
-
-/// Refuses to hold an object of over `most` bytes in memory.
-pub(super) struct Capped {
-    pub(super) source: Source,
+/// Read access that refuses to hold an object of over `most` bytes in memory.
+pub(super) struct CappedReads {
+    pub(super) store: Arc<dyn Read>,
+    /// The zip file in `store` that holds the objects, if the Zarr store is zipped.
+    pub(super) zip: Option<Arc<ZipStore>>,
     pub(super) most: u64,
 }
 
-impl Read for Capped {
+impl Read for CappedReads {
     fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
-        match &self.source {
-            Source::Zip(zip) => check_size(key, zip.unpacked_len(key, span), self.most)
-                .and_then(|()| zip.read(key, span, out)),
-            Source::Store(store) if span.is_whole() => {
-                let most = if let Span::AtMost(most) = span {
-                    self.most.min(*most)
-                } else {
-                    self.most
-                };
-                let reply = store.read(key, &Span::AtMost(most), out)?;
-                check_size(key, reply.size, self.most).map(|()| reply)
-            }
-            Source::Store(store) => store.read(key, span, out),
+        if let Some(zip) = &self.zip {
+            check_size(key, zip.unpacked_len(key, span), self.most)?;
+            return zip.read(key, span, out);
         }
+        if !span.is_whole() {
+            return self.store.read(key, span, out);
+        }
+        let most = match span {
+            Span::AtMost(asked) => self.most.min(*asked),
+            _ => self.most,
+        };
+        let reply = self.store.read(key, &Span::AtMost(most), out)?;
+        check_size(key, reply.size, self.most)?;
+        Ok(reply)
     }
 
     fn waits(&self) -> bool {
-        match &self.source {
-            Source::Zip(zip) => zip.waits(),
-            Source::Store(store) => store.waits(),
-        }
+        self.store.waits()
     }
 }

@@ -1,4 +1,7 @@
-//! An array's codecs in either version, as our stages.
+//! Turns the codecs in a Zarr array's metadata, v2 or v3, into a pipeline of our own stages.
+//!
+//! Transposing and sharding are not stages. They are kept beside the pipeline, since they change
+//! where values lie.
 
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::shape::{Dims, MAX_AXES};
@@ -12,40 +15,47 @@ use super::malformed;
 use crate::codec::{self, Pipeline, Role};
 use crate::{Error, Result};
 
-/// The most codecs in one list.
+/// The most codecs that we accept in one list.
 const MAX_CODECS: usize = 16;
 
+/// The settings of v3's sharding codec.
 #[derive(Clone)]
-pub(super) struct Shard {
+pub(super) struct ShardingCodec {
+    /// The shape of the chunks inside a shard.
     pub(super) chunk: Dims,
     /// The array's axes in the order in which the index lists chunks.
     pub(super) order: Vec<usize>,
-    /// Whether its index gives ranges of the object. If not, only zarrs can read it, and whole.
+    /// Whether the index gives byte ranges of the stored object, so that single chunks can be
+    /// fetched. If not, only zarrs can read the shard, and only whole.
     pub(super) indexed: bool,
+    /// Whether the index comes before the chunks, and not after them.
     pub(super) index_at_start: bool,
+    /// The stages that encode the index.
     pub(super) index: Pipeline,
 }
 
-/// The codecs of an array.
+/// The codecs of an array, in the form in which we run them.
 #[derive(Default)]
-pub(super) struct Chain {
+pub(super) struct CodecChain {
     /// The array's axes in the order in which a chunk stores them.
     pub(super) order: Vec<usize>,
-    pub(super) shard: Option<Shard>,
+    pub(super) shard: Option<ShardingCodec>,
     /// The stages of a chunk, inside the shard if there is one.
     pub(super) pipeline: Pipeline,
-    /// For v3, the codecs that turn the smallest piece that we can fetch into its stored bytes.
+    /// For v3, the codecs that encode the smallest piece that we can fetch. zarrs is given these.
     pub(super) chunk_codecs: Vec<MetadataV3>,
-    /// The settings of the stages whose stored bytes do not say how to undo them, as sorted text.
+    /// The settings, as JSON with sorted keys, of each stage whose output does not say how to undo
+    /// it. They go into the digest of an array that cannot be decoded.
     pub(super) filter_settings: Vec<String>,
     /// Whether a filter stores the values in a larger type than it is given.
     pub(super) widens: bool,
-    /// A codec in a place where we do not expect it.
+    /// The name of a codec that stands where our pipeline cannot run it, so that zarrs must decode.
     pub(super) misplaced: Option<String>,
     /// The bytes of a value after the last stage.
     size: usize,
 }
 
+/// Parses a JSON list with one number for each axis. `what` names the list in an error.
 pub(super) fn dims(value: &Value, what: &str) -> Result<Dims> {
     let lengths = value.as_array().ok_or_else(|| malformed(what))?;
     if lengths.len() > MAX_AXES {
@@ -62,17 +72,20 @@ pub(super) fn dims(value: &Value, what: &str) -> Result<Dims> {
         .ok_or_else(|| malformed(what))
 }
 
+/// A codec's configuration as JSON, which is null if there is none.
 pub(super) fn settings(configuration: Option<&Configuration>) -> Value {
     configuration.map_or(Value::Null, |configuration| {
         Value::Object(configuration.clone().into())
     })
 }
 
+/// Parses a JSON list of v3 codecs.
 fn list(codecs: &Value) -> Result<Vec<MetadataV3>> {
     Vec::deserialize(codecs).map_err(|_| malformed("list of codecs"))
 }
 
-impl Chain {
+impl CodecChain {
+    /// A chain without codecs, for values of `size` bytes.
     fn new(axes: usize, size: usize) -> Self {
         Self {
             order: (0..axes).collect(),
@@ -87,10 +100,9 @@ impl Chain {
         if array.order == ArrayMetadataV2Order::F {
             chain.order.reverse();
         }
-        chain
-            .pipeline
-            .0
-            .extend(big_endian.then(|| codec::big_endian(size)));
+        if big_endian {
+            chain.pipeline.0.push(codec::big_endian(size));
+        }
         for codec in array.filters.iter().flatten().chain(&array.compressor) {
             chain.add_stage(codec.id(), &settings(Some(codec.configuration())));
         }
@@ -101,12 +113,14 @@ impl Chain {
         }
     }
 
+    /// The codecs of a v3 array whose values have `size` bytes.
     pub(super) fn of_v3(codecs: &[MetadataV3], axes: usize, size: usize) -> Result<Self> {
         let mut chain = Self::new(axes, size);
-        chain.add_v3(codecs).map(|()| chain)
+        chain.add_v3(codecs)?;
+        Ok(chain)
     }
 
-    /// The first codec that needs zarrs, if the chunks go through these stages.
+    /// The name of the first codec that only zarrs can decode, if the chunks go through `stages`.
     pub(super) fn foreign(&self, stages: &Pipeline) -> Option<String> {
         let foreign = stages.0.iter().find(|stage| stage.role() == Role::Foreign);
         self.misplaced
@@ -121,6 +135,7 @@ impl Chain {
             .any(|stage| stage.role() == Role::ByteOrder)
     }
 
+    /// Appends the stage for one codec, and notes if that changes the size of a value.
     fn add_stage(&mut self, name: &str, settings: &Value) {
         let stage = codec::from_zarr(name, settings, self.size);
         if matches!(stage.role(), Role::Filter | Role::Shuffle | Role::Foreign) {
@@ -138,6 +153,7 @@ impl Chain {
         }
     }
 
+    /// Appends a list of v3 codecs, and those inside any sharding codec in it.
     fn add_v3(&mut self, codecs: &[MetadataV3]) -> Result<()> {
         if !(1..=MAX_CODECS).contains(&codecs.len()) {
             return Err(malformed("list of codecs"));
@@ -146,7 +162,8 @@ impl Chain {
             self.chunk_codecs = codecs.to_vec();
         }
         for (place, codec) in codecs.iter().enumerate() {
-            let (name, settings) = (codec.name(), &settings(codec.configuration()));
+            let name = codec.name();
+            let settings = &settings(codec.configuration());
             match name {
                 "transpose" => {
                     let order: Vec<usize> = dims(&settings["order"], "order")?
@@ -158,27 +175,24 @@ impl Chain {
                     {
                         return Err(malformed("order"));
                     }
-                    if self
-                        .pipeline
-                        .0
-                        .iter()
-                        .any(|stage| stage.role() != Role::Rounding)
-                    {
+                    let stages = &self.pipeline.0;
+                    if stages.iter().any(|stage| stage.role() != Role::Rounding) {
                         self.misplaced = Some(name.to_owned());
                     }
                     self.order = order.iter().map(|&axis| self.order[axis]).collect();
                 }
                 "bytes" | "endian" => {
-                    self.pipeline.0.extend(
-                        (settings["endian"] == "big").then(|| codec::big_endian(self.size)),
-                    );
+                    if settings["endian"] == "big" {
+                        self.pipeline.0.push(codec::big_endian(self.size));
+                    }
                 }
                 "sharding_indexed" if self.shard.is_some() => {
                     self.misplaced = Some(format!("nested {name}"));
                     self.add_v3(&list(&settings["codecs"])?)?;
                 }
                 "sharding_indexed" => {
-                    self.add_shard(settings, &codecs[..place], place + 1 == codecs.len())?
+                    let is_last = place + 1 == codecs.len();
+                    self.add_shard(settings, &codecs[..place], is_last)?;
                 }
                 _ => self.add_stage(name, settings),
             }
@@ -186,21 +200,20 @@ impl Chain {
         Ok(())
     }
 
-    /// Adds the sharding codec, which comes after `before`, and perhaps last.
+    /// Adds the sharding codec. `before` are the codecs ahead of it in its list, and `last` says
+    /// whether it ends that list.
     fn add_shard(&mut self, settings: &Value, before: &[MetadataV3], last: bool) -> Result<()> {
-        let (lengths, inner) = (
-            dims(&settings["chunk_shape"], "inner chunk shape")?,
-            list(&settings["codecs"])?,
-        );
+        let lengths = dims(&settings["chunk_shape"], "inner chunk shape")?;
+        let inner = list(&settings["codecs"])?;
         if lengths.len() != self.order.len() {
             return Err(malformed("inner chunk shape"));
         }
-        // After a transpose, the lengths are in its order.
+        // After a transpose, the lengths are listed in the transposed order.
         let mut chunk = lengths.clone();
-        self.order
-            .iter()
-            .zip(lengths)
-            .for_each(|(&axis, length)| chunk[axis] = length);
+        for (&axis, length) in self.order.iter().zip(lengths) {
+            chunk[axis] = length;
+        }
+        // We can use an index whose only codecs are a byte order and checksums.
         let index = list(&settings["index_codecs"])
             .and_then(|codecs| Self::of_v3(&codecs, 0, 8))
             .ok();
@@ -213,12 +226,11 @@ impl Chain {
         } else {
             self.misplaced = Some("sharding_indexed".to_owned());
         }
-        let (order, index_at_start) = (self.order.clone(), settings["index_location"] == "start");
-        self.shard = Some(Shard {
+        self.shard = Some(ShardingCodec {
             chunk,
-            order,
+            order: self.order.clone(),
             indexed,
-            index_at_start,
+            index_at_start: settings["index_location"] == "start",
             index: index.unwrap_or_default().pipeline,
         });
         self.add_v3(&inner)

@@ -1,4 +1,5 @@
-//! One chunk of any type: between its values and its stored bytes, and between it and a box.
+//! Helpers for Zarr chunks of any type: copying values between a chunk and a box of the array, and
+//! converting values to and from the bytes that the codecs take.
 
 use std::ops::Range;
 
@@ -12,13 +13,14 @@ use crate::buffer::Buffer;
 use crate::codec::{Decoded, Pipeline};
 use crate::{Error, Result};
 
-/// A chunk of texts may take at most this much at any step, as in numcodecs.
+/// The most bytes that a chunk of texts may take at any step of its codecs, as in numcodecs.
 pub(super) const MAX_TEXT_BYTES: u64 = MAX_CHUNK_BYTES / 2;
 
-/// The most that gzip inflates. A chunk that fails with this much room is damaged, and not too large.
+/// The highest ratio that gzip can reach. A chunk that fails to decode with this much room is
+/// damaged, rather than too large.
 const MOST_INFLATION: u64 = 1032;
 
-/// This many times one value.
+/// `count` copies of one value, such as a fill value.
 pub(super) fn repeated(value: &[u8], data_type: &DataType, count: u64) -> Values {
     match data_type.packed_size() {
         Some(_) => Values::Packed(value.repeat(count as usize)),
@@ -27,30 +29,30 @@ pub(super) fn repeated(value: &[u8], data_type: &DataType, count: u64) -> Values
 }
 
 /// The distance between neighbours along each axis of a chunk that stores its axes in this order.
+/// `item` is the size of one value.
 pub(super) fn stored_strides(chunk: &[u64], order: &[usize], item: u64) -> Dims {
-    let stored = strides(
-        &order.iter().map(|&axis| chunk[axis]).collect::<Dims>(),
-        item,
-    );
+    let stored_shape: Dims = order.iter().map(|&axis| chunk[axis]).collect();
+    let stored = strides(&stored_shape, item);
     let mut strides = stored.clone();
-    order
-        .iter()
-        .zip(stored)
-        .for_each(|(&axis, stride)| strides[axis] = stride);
+    for (&axis, stride) in order.iter().zip(stored) {
+        strides[axis] = stride;
+    }
     strides
 }
 
-/// Where the values of a box lie in a list of them.
-pub(super) struct Frame<'a> {
+/// How the values of a box of an array are laid out in a flat buffer.
+pub(super) struct BoxLayout<'a> {
+    /// The box, in the array's coordinates.
     pub(super) region: &'a [Range<u64>],
-    /// Counted in values.
+    /// The distance in the buffer between neighbours along each axis, counted in values.
     pub(super) strides: &'a [u64],
 }
 
-/// Shows each run of the values that two boxes share, as its places in the one and in the other.
+/// Calls `visit` for each run of consecutive values that two boxes share, with the run's positions
+/// in the source's buffer and in the target's.
 pub(super) fn each_run(
-    source: &Frame,
-    target: &Frame,
+    source: &BoxLayout,
+    target: &BoxLayout,
     mut visit: impl FnMut(Range<usize>, Range<usize>),
 ) {
     let Some(shared) = chunkbench_model::grid::overlap(source.region, target.region) else {
@@ -60,13 +62,14 @@ pub(super) fn each_run(
     let in_rows = [source, target]
         .iter()
         .all(|frame| frame.strides.last() == Some(&1));
-    let len = runs
-        .last_mut()
-        .filter(|_| in_rows)
-        .map_or(1, |last| std::mem::replace(last, 1)) as usize;
+    // If the last axis is contiguous in both buffers, a whole row is one run.
+    let len = match runs.last_mut() {
+        Some(last) if in_rows => std::mem::replace(last, 1) as usize,
+        _ => 1,
+    };
     for run in 0..volume(&runs) {
         let offsets = unravel(run, &runs);
-        let [start, at] = [source, target].map(|Frame { region, strides }| {
+        let [start, at] = [source, target].map(|BoxLayout { region, strides }| {
             let place = |axis: usize| {
                 (shared[axis].start + offsets[axis] - region[axis].start) * strides[axis]
             };
@@ -76,11 +79,14 @@ pub(super) fn each_run(
     }
 }
 
-/// Copies the values that two boxes share. Packed ones have `size` bytes each.
+/// Copies the values that two boxes share, from one buffer to the other. Packed values have `size`
+/// bytes each.
 pub(super) fn copy(
     size: usize,
-    (from, source): (&Values, &Frame),
-    (to, target): (&mut Values, &Frame),
+    from: &Values,
+    source: &BoxLayout,
+    to: &mut Values,
+    target: &BoxLayout,
 ) {
     each_run(source, target, |old, new| match (from, &mut *to) {
         (Values::Packed(from), Values::Packed(to)) => {
@@ -92,7 +98,8 @@ pub(super) fn copy(
     });
 }
 
-/// A chunk's values as the first of its stages takes them. Numbers get their byte order from a stage.
+/// Converts a chunk's values to the bytes that its first stage takes. Texts get numcodecs' `vlen`
+/// framing. Numbers are left as they are, since a stage gives them their byte order.
 pub(super) fn to_bytes(values: Values, data_type: &DataType) -> Result<Vec<u8>> {
     let texts = match values {
         Values::Packed(mut bytes) => {
@@ -128,16 +135,17 @@ pub(super) fn to_bytes(values: Values, data_type: &DataType) -> Result<Vec<u8>> 
     Ok(bytes)
 }
 
-/// A decoded chunk of texts, in which each follows its length.
-pub(super) struct Texts {
+/// A decoded chunk of variable-length texts: a 32-bit count, and then each text after its 32-bit
+/// length.
+pub(super) struct TextChunk {
     bytes: Buffer,
-    /// Where each text's length lies, and where the last text ends.
+    /// The offset of each text's length in `bytes`, followed by the end of the last text.
     starts: Vec<u32>,
 }
 
-impl Texts {
-    /// Decodes a stored chunk, which must hold `count` texts. If it inflates to over `most_bytes`, the inner error
-    /// has its size, as far as that is known.
+impl TextChunk {
+    /// Decodes a stored chunk, which must hold `count` texts. If it inflates to over `most_bytes`,
+    /// the result is `Ok(Err(size))`, with its size as far as that is known.
     pub(super) fn decode(
         mut bytes: Buffer,
         stages: &Pipeline,
@@ -148,12 +156,14 @@ impl Texts {
         for stage in stages.0.iter().rev() {
             let one = Pipeline(vec![stage.clone()]);
             let claimed = stage.claimed_len(&bytes);
-            if let Some(claimed) =
-                claimed.filter(|&claimed| claimed > most_bytes && claimed <= MAX_TEXT_BYTES)
+            if let Some(claimed) = claimed
+                && claimed > most_bytes
+                && claimed <= MAX_TEXT_BYTES
             {
                 return Ok(Err(claimed));
             }
-            // Not every compressor states its length, and then only trying shows how much room it needs.
+            // Not every compressor states its length, and then only trying shows how much room it
+            // needs.
             let mut room = claimed
                 .unwrap_or(8 * bytes.len() as u64 + (1 << 16))
                 .min(most_room);
@@ -163,7 +173,7 @@ impl Texts {
                     Ok(Decoded::Made(made)) => break made,
                     Ok(Decoded::Fetched(part)) => break Buffer::copy_of(part),
                     Err(_) if claimed.is_none() && room < most_room => {
-                        room = (8 * room).min(most_room)
+                        room = (8 * room).min(most_room);
                     }
                     Err(_) if claimed.is_none() && room < most_inflated => {
                         return Ok(Err(2 * room));
@@ -178,6 +188,7 @@ impl Texts {
         Ok(Ok(Self { bytes, starts }))
     }
 
+    /// Walks the lengths of the texts. Returns `None` unless the bytes hold `count` whole texts.
     fn find_starts(bytes: &[u8], count: u64) -> Option<Vec<u32>> {
         let number_at = |at: u32| {
             Some(u32::from_le_bytes(
@@ -196,6 +207,7 @@ impl Texts {
         (end as usize <= bytes.len()).then_some(starts)
     }
 
+    /// The text at a position in the chunk.
     pub(super) fn get(&self, place: usize) -> &[u8] {
         &self.bytes[self.starts[place] as usize + 4..self.starts[place + 1] as usize]
     }

@@ -1,4 +1,6 @@
-//! The fields of an array's metadata that say how a chunk is encoded: new ones, or the original's.
+//! Builds the fields of a new Zarr array's metadata that name its codecs: `order`, `filters` and
+//! `compressor` in v2, and `codecs` in v3. They come from a layout, or from the original array that
+//! is being copied, which may have the other version.
 
 use chunkbench_model::data_type::{ByteOrder, DataType};
 use chunkbench_model::dataset::ArrayMeta;
@@ -8,9 +10,9 @@ use serde_json::{Value, json};
 use crate::Result;
 use crate::codec::{self, BLOSC_SHUFFLES, Role};
 use crate::format::zarr::data_type::{extension, parts_in, text_codec, unit};
-use crate::format::zarr::metadata::Metadata;
+use crate::format::zarr::metadata::ZarrMetadata;
 
-/// numcodecs' codecs that v3 has under its prefix: those on bytes, and those on an array's values.
+/// The codecs on bytes that v3 has under the prefix `numcodecs.`.
 const ON_BYTES: [&str; 9] = [
     "adler32",
     "bz2",
@@ -22,16 +24,23 @@ const ON_BYTES: [&str; 9] = [
     "shuffle",
     "zlib",
 ];
+/// The codecs on values (filters) that v3 has under the prefix `numcodecs.`.
 const ON_VALUES: [&str; 4] = ["bitround", "delta", "fixedscaleoffset", "quantize"];
 
-/// Codecs in the terms of v3, without those that follow from the type.
+/// An array's codecs in a form from which the fields of either version can be built. Each codec is
+/// spelled as in v3. The byte order and the framing of texts are left out, since they follow from
+/// the type.
 #[derive(Default)]
-struct Codecs {
+struct PortableCodecs {
+    /// The array's axes in the order in which a chunk stores them.
     order: Vec<usize>,
+    /// The codecs that come before the values are turned into bytes.
     on_values: Vec<Value>,
+    /// The codecs that come after that, such as a compressor.
     on_bytes: Vec<Value>,
 }
 
+/// A v3 codec as JSON.
 fn named(name: &str, settings: &Value) -> Value {
     if settings.as_object().is_some_and(serde_json::Map::is_empty) && name == "crc32c" {
         json!({"name": name})
@@ -40,14 +49,12 @@ fn named(name: &str, settings: &Value) -> Value {
     }
 }
 
-fn is_big_endian(data_type: &DataType) -> bool {
-    !parts_in(ByteOrder::Big, data_type).is_empty()
-}
-
+/// Whether an order of axes is Fortran's.
 fn is_reversed(order: &[usize]) -> bool {
     order.len() > 1 && order.iter().rev().is_sorted()
 }
 
+/// Spells a v3 codec as v2 does.
 fn codec_to_v2(codec: &Value) -> Value {
     let (name, settings) = extension(codec);
     let mut settings = settings.as_object().cloned().unwrap_or_default();
@@ -64,9 +71,10 @@ fn codec_to_v2(codec: &Value) -> Value {
     settings.into()
 }
 
-/// The same codec in v3, on values of `size` bytes.
+/// Spells a v2 codec as v3 does, for values of `size` bytes.
 fn codec_to_v3(codec: &Value, size: usize) -> Option<Value> {
-    let (id, mut settings) = (codec["id"].as_str()?, codec.as_object()?.clone());
+    let id = codec["id"].as_str()?;
+    let mut settings = codec.as_object()?.clone();
     settings.shift_remove("id");
     Some(match id {
         "crc32c" if codec["location"] != "start" => named(id, &json!({})),
@@ -74,11 +82,10 @@ fn codec_to_v3(codec: &Value, size: usize) -> Option<Value> {
             let (name, mut settings) = codec::from_zarr(id, codec, size)
                 .encoder()?
                 .zarr_codec(FormatName::Zarr3)?;
-            for key in ["checksum", "blocksize"]
-                .into_iter()
-                .filter(|key| !codec[key].is_null())
-            {
-                settings[key] = codec[key].clone();
+            for key in ["checksum", "blocksize"] {
+                if !codec[key].is_null() {
+                    settings[key] = codec[key].clone();
+                }
             }
             named(name, &settings)
         }
@@ -86,24 +93,24 @@ fn codec_to_v3(codec: &Value, size: usize) -> Option<Value> {
     })
 }
 
-impl Codecs {
-    /// Those of a stored array, if both versions have them all and read them alike.
-    fn of(
-        Metadata {
+impl PortableCodecs {
+    /// The codecs of a stored array. Returns `None` unless both versions have them all, and read
+    /// them alike.
+    fn of(metadata: &ZarrMetadata) -> Option<Self> {
+        let ZarrMetadata {
             json,
             chain,
             data_type,
             ..
-        }: &Metadata,
-    ) -> Option<Self> {
+        } = metadata;
         let text = text_codec(data_type);
         let all: Vec<Value> = if json["zarr_format"] == 2 {
-            let all = json["filters"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .chain([&json["compressor"]]);
-            let all = all.filter(|codec| !codec.is_null()).skip(text.iter().len());
+            let filters = json["filters"].as_array().into_iter().flatten();
+            let all = filters
+                .chain([&json["compressor"]])
+                .filter(|codec| !codec.is_null());
+            // The first filter of an array of texts is their framing.
+            let all = all.skip(usize::from(text.is_some()));
             all.map(|codec| codec_to_v3(codec, unit(data_type).size()))
                 .collect::<Option<_>>()?
         } else {
@@ -120,7 +127,8 @@ impl Codecs {
             order: chain.order.clone(),
             ..Self::default()
         };
-        // zarr-python gives a filter other bytes in v3 than in v2, unless they are little-endian and in C order.
+        // zarr-python gives a filter other bytes in v3 than in v2, unless they are little-endian
+        // and in C order.
         let is_plain =
             data_type.number().is_some() && !chain.is_big_endian() && chain.order.is_sorted();
         for codec in all {
@@ -148,11 +156,11 @@ impl Codecs {
             }
             codecs.on_values.push(codec);
         }
-        Some(codecs).filter(|_| {
-            chain.misplaced.is_none() && (chain.order.is_sorted() || is_reversed(&chain.order))
-        })
+        let v2_has_order = chain.order.is_sorted() || is_reversed(&chain.order);
+        (chain.misplaced.is_none() && v2_has_order).then_some(codecs)
     }
 
+    /// The metadata fields that give an array these codecs in one version.
     fn fields(self, array: &ArrayMeta, version: FormatName) -> Value {
         let Self {
             order,
@@ -164,10 +172,12 @@ impl Codecs {
             let mut filters: Vec<Value> = text.map(|id| json!({"id": id})).into_iter().collect();
             filters.extend(on_values.iter().chain(&on_bytes).map(codec_to_v2));
             let compressor = filters.pop_if(|last| !on_bytes.is_empty() && last["id"] != "shuffle");
-            let (order, filters) = (
-                if is_reversed(&order) { "F" } else { "C" },
-                Some(filters).filter(|all| !all.is_empty()),
-            );
+            let order = if is_reversed(&order) { "F" } else { "C" };
+            let filters = if filters.is_empty() {
+                None
+            } else {
+                Some(filters)
+            };
             return json!({"order": order, "filters": filters, "compressor": compressor});
         }
         let bytes = |big: bool| {
@@ -176,17 +186,16 @@ impl Codecs {
                 &json!({"endian": if big { "big" } else { "little" }}),
             )
         };
-        let transpose = (!order.is_sorted()).then(|| named("transpose", &json!({"order": order})));
-        let to_bytes = text.map_or_else(
-            || bytes(is_big_endian(&array.data_type)),
-            |name| named(name, &json!({})),
-        );
-        let codecs: Vec<Value> = transpose
-            .into_iter()
-            .chain(on_values)
-            .chain([to_bytes])
-            .chain(on_bytes)
-            .collect();
+        let mut codecs = Vec::new();
+        if !order.is_sorted() {
+            codecs.push(named("transpose", &json!({"order": order})));
+        }
+        codecs.extend(on_values);
+        codecs.push(match text {
+            Some(name) => named(name, &json!({})),
+            None => bytes(!parts_in(ByteOrder::Big, &array.data_type).is_empty()),
+        });
+        codecs.extend(on_bytes);
         if array.layout.shards.is_none() {
             return json!({"codecs": codecs});
         }
@@ -198,54 +207,56 @@ impl Codecs {
     }
 }
 
-/// Whether a stored array's objects would do as they are in the other version.
-pub(super) fn are_in_both_versions(array: &Metadata) -> bool {
-    array.summary.layout.shards.is_none() && Codecs::of(array).is_some()
+/// Whether the other version could use a stored array's chunks unchanged.
+pub(super) fn are_in_both_versions(array: &ZarrMetadata) -> bool {
+    array.summary.layout.shards.is_none() && PortableCodecs::of(array).is_some()
 }
 
-/// The fields that give an array the very codecs of its original, if the version can spell those.
-pub(super) fn kept(array: &ArrayMeta, original: &Metadata, version: FormatName) -> Option<Value> {
+/// The fields that give an array exactly the codecs of its original, if `version` can spell them.
+pub(super) fn kept(
+    array: &ArrayMeta,
+    original: &ZarrMetadata,
+    version: FormatName,
+) -> Option<Value> {
     let json = &original.json;
-    match (original.summary.layout.format == version, version) {
-        (true, FormatName::Zarr2) => {
-            let order = if json["order"] == "F" { "F" } else { "C" };
-            Some(
-                json!({"order": order, "filters": json["filters"], "compressor": json["compressor"]}),
-            )
+    if original.summary.layout.format != version {
+        if matches!(array.data_type, DataType::Unknown(_)) {
+            return None;
         }
-        (true, _) => Some(json!({"codecs": json["codecs"]})),
-        (false, _) if matches!(array.data_type, DataType::Unknown(_)) => None,
-        (false, _) => Some(Codecs::of(original)?.fields(array, version)),
+        return Some(PortableCodecs::of(original)?.fields(array, version));
+    }
+    if version == FormatName::Zarr2 {
+        let order = if json["order"] == "F" { "F" } else { "C" };
+        Some(json!({"order": order, "filters": json["filters"], "compressor": json["compressor"]}))
+    } else {
+        Some(json!({"codecs": json["codecs"]}))
     }
 }
 
 /// Whether we can write new chunks with each of a stored array's own codecs.
-pub(super) fn can_be_written(array: &Metadata) -> bool {
-    array
-        .stages()
-        .0
-        .iter()
-        .all(|stage| stage.encoder().is_some())
-        && Codecs::of(array).is_some()
+pub(super) fn can_be_written(array: &ZarrMetadata) -> bool {
+    let stages = array.stages();
+    stages.0.iter().all(|stage| stage.encoder().is_some()) && PortableCodecs::of(array).is_some()
 }
 
-/// The original's own fields for new chunks, if the codec has the same name. That name alone would lose such
-/// things as zlib's frame, zstd's checksum and the order of the stages.
-fn same_codec(array: &ArrayMeta, original: &Metadata, version: FormatName) -> Option<Value> {
-    let is_same = (original.summary.layout.format, &original.data_type)
-        == (version, &array.data_type)
+/// The fields with the original's own codecs, if the new layout names the same codec. Building them
+/// from the name alone would lose details such as zlib's frame, zstd's checksum and the order of
+/// the stages.
+fn same_codec(array: &ArrayMeta, original: &ZarrMetadata, version: FormatName) -> Option<Value> {
+    let is_same = original.summary.layout.format == version
+        && original.data_type == array.data_type
         && original.summary.shape.len() == array.shape.len()
         && original.stages().codec() == array.layout.codec;
     if !is_same || !can_be_written(original) {
         return None;
     }
-    Some(Codecs::of(original)?.fields(array, version))
+    Some(PortableCodecs::of(original)?.fields(array, version))
 }
 
-/// The fields for an array's layout, with the checksums and the order of axes that its original has.
+/// The fields for an array's new layout. They keep the original's checksum and order of axes.
 pub(super) fn new(
     array: &ArrayMeta,
-    original: Option<&Metadata>,
+    original: Option<&ZarrMetadata>,
     version: FormatName,
 ) -> Result<Value> {
     if let Some(fields) = original.and_then(|original| same_codec(array, original, version)) {
@@ -253,15 +264,14 @@ pub(super) fn new(
     }
     let chain = original.map(|original| &original.chain);
     let mut codec = array.layout.codec.clone();
-    if let Some(earlier) = chain
-        .map(|chain| &chain.pipeline)
-        .filter(|earlier| earlier.has_checksum())
+    if let Some(earlier) = chain.map(|chain| &chain.pipeline)
+        && earlier.has_checksum()
     {
         let own = earlier
             .0
             .iter()
             .filter(|stage| stage.role() == Role::Checksum)
-            .find_map(|it| it.name().parse().ok());
+            .find_map(|stage| stage.name().parse().ok());
         codec.checksum = codec.checksum.or(own);
         codec = codec::with_checksum(&codec, version);
     }
@@ -275,10 +285,10 @@ pub(super) fn new(
     let order = chain
         .map(|chain| chain.order.clone())
         .filter(|order| order.len() == array.shape.len());
-    Ok(Codecs {
+    let codecs = PortableCodecs {
         order: order.unwrap_or_default(),
         on_values: Vec::new(),
         on_bytes,
-    }
-    .fields(array, version))
+    };
+    Ok(codecs.fields(array, version))
 }

@@ -1,4 +1,7 @@
-//! Types as zarr-python spells them in each version, and the order of their bytes.
+//! Converts between our [`DataType`] and the types in Zarr's metadata, as zarr-python spells them
+//! in v2 and v3. It also swaps the bytes of big-endian values.
+//!
+//! A type is packed if all its values have the same size.
 
 use std::ops::Range;
 
@@ -11,6 +14,7 @@ use crate::Error;
 
 /// A type with larger values is taken for damaged metadata.
 const MAX_VALUE_BYTES: u64 = 1 << 28;
+/// The name that we give to an opaque type.
 const RAW: &str = "raw bytes";
 
 /// The error for a [`DataType::Unknown`] whose values are needed.
@@ -19,35 +23,31 @@ pub(super) fn unreadable(name: &str) -> Error {
         .with_fix("keep its layout and its version of Zarr, so that it is copied as it is")
 }
 
-/// A v3 extension is an object with a name and settings, or its name alone.
+/// The name and the settings of a v3 extension, such as a codec or a type. An extension is either
+/// an object with both, or a bare name.
 pub(super) fn extension(value: &Value) -> (&str, &Value) {
-    (
-        value
-            .as_str()
-            .or(value["name"].as_str())
-            .unwrap_or_default(),
-        &value["configuration"],
-    )
+    let name = value.as_str().or(value["name"].as_str());
+    (name.unwrap_or_default(), &value["configuration"])
 }
 
+/// The type for numbers. Those of one byte always count as little-endian.
 fn number(dtype: Dtype, order: ByteOrder) -> DataType {
-    DataType::Number(
-        dtype,
-        if dtype.size() == 1 {
-            ByteOrder::Little
-        } else {
-            order
-        },
-    )
+    let order = if dtype.size() == 1 {
+        ByteOrder::Little
+    } else {
+        order
+    };
+    DataType::Number(dtype, order)
 }
 
+/// Whether all values of a type have the same size, and that size is believable.
 fn is_packed(data_type: &DataType) -> bool {
     data_type
         .packed_size()
         .is_some_and(|size| size <= MAX_VALUE_BYTES)
 }
 
-/// A v2 type. What `|O` holds depends on its first filter.
+/// Parses a v2 `dtype`. What the object type `|O` holds depends on the array's first filter.
 pub(super) fn from_v2(dtype: &Value, first_filter: &str) -> DataType {
     match (dtype.as_str(), first_filter) {
         (Some("|O" | "O"), "vlen-utf8") => DataType::Text(Charset::Utf8),
@@ -58,33 +58,23 @@ pub(super) fn from_v2(dtype: &Value, first_filter: &str) -> DataType {
     }
 }
 
+/// Parses a v2 type whose values have a fixed size: a NumPy type string, or a list of fields.
 fn packed_v2(dtype: &Value) -> Option<DataType> {
     let Some(text) = dtype.as_str() else {
-        let field = |field: &Value| {
-            let item = packed_v2(&field[1])?;
-            let data_type = match field.get(2) {
-                Some(shape) => DataType::Array(
-                    item.into(),
-                    shape
-                        .as_array()?
-                        .iter()
-                        .map(Value::as_u64)
-                        .collect::<Option<_>>()?,
-                ),
-                None => item,
-            };
-            Some((
-                field[0].as_str()?.to_owned(),
-                Some(data_type).filter(is_packed)?,
-            ))
-        };
-        return dtype
-            .as_array()?
-            .iter()
-            .map(field)
-            .collect::<Option<_>>()
-            .map(DataType::Compound)
-            .filter(is_packed);
+        let mut fields = Vec::new();
+        // Each field is a name, a type, and for a small array its shape.
+        for field in dtype.as_array()? {
+            let mut data_type = packed_v2(&field[1])?;
+            if let Some(shape) = field.get(2) {
+                let lengths = shape.as_array()?.iter().map(Value::as_u64);
+                data_type = DataType::Array(data_type.into(), lengths.collect::<Option<_>>()?);
+            }
+            if !is_packed(&data_type) {
+                return None;
+            }
+            fields.push((field[0].as_str()?.to_owned(), data_type));
+        }
+        return Some(DataType::Compound(fields)).filter(is_packed);
     };
     let order = if text.starts_with('>') {
         ByteOrder::Big
@@ -110,7 +100,7 @@ fn packed_v2(dtype: &Value) -> Option<DataType> {
     Some(data_type).filter(is_packed)
 }
 
-/// A v3 type, whose codecs give the order of its bytes.
+/// Parses a v3 `data_type`. In v3 the byte order comes from the codecs, so the caller gives it.
 pub(super) fn from_v3(data_type: &Value, order: ByteOrder) -> DataType {
     match extension(data_type).0 {
         "string" => DataType::Text(Charset::Utf8),
@@ -119,6 +109,7 @@ pub(super) fn from_v3(data_type: &Value, order: ByteOrder) -> DataType {
     }
 }
 
+/// Parses a v3 type whose values have a fixed size.
 fn packed_v3(data_type: &Value, order: ByteOrder) -> Option<DataType> {
     let (name, settings) = extension(data_type);
     let len = settings["length_bytes"].as_u64();
@@ -132,13 +123,11 @@ fn packed_v3(data_type: &Value, order: ByteOrder) -> Option<DataType> {
             } else {
                 "m8"
             };
-            let name = match (
-                settings["unit"].as_str()?.replace('μ', "u"),
-                settings["scale_factor"].as_u64()?,
-            ) {
-                (unit, _) if unit == "generic" => kind.to_owned(),
-                (unit, 1) => format!("{kind}[{unit}]"),
-                (unit, scale) => format!("{kind}[{scale}{unit}]"),
+            let unit = settings["unit"].as_str()?.replace('μ', "u");
+            let name = match settings["scale_factor"].as_u64()? {
+                _ if unit == "generic" => kind.to_owned(),
+                1 => format!("{kind}[{unit}]"),
+                scale => format!("{kind}[{scale}{unit}]"),
             };
             DataType::Time(name, order)
         }
@@ -147,22 +136,15 @@ fn packed_v3(data_type: &Value, order: ByteOrder) -> Option<DataType> {
             DataType::FixedText(Charset::Utf32(order), len.filter(|len| len % 4 == 0)?)
         }
         "raw_bytes" => DataType::Opaque(len?, RAW.into()),
-        // The older name has pairs in place of objects.
+        // `structured` is the older name, whose fields are pairs and not objects.
         "struct" | "structured" => {
             let field = |field: &Value| {
                 let name = field["name"].as_str().or(field[0].as_str())?;
-                Some((
-                    name.to_owned(),
-                    packed_v3(field.get("data_type").or(field.get(1))?, order)?,
-                ))
+                let data_type = field.get("data_type").or(field.get(1))?;
+                Some((name.to_owned(), packed_v3(data_type, order)?))
             };
-            DataType::Compound(
-                settings["fields"]
-                    .as_array()?
-                    .iter()
-                    .map(field)
-                    .collect::<Option<_>>()?,
-            )
+            let fields = settings["fields"].as_array()?.iter().map(field);
+            DataType::Compound(fields.collect::<Option<_>>()?)
         }
         _ => match name
             .strip_prefix('r')
@@ -175,7 +157,7 @@ fn packed_v3(data_type: &Value, order: ByteOrder) -> Option<DataType> {
     Some(data_type).filter(is_packed)
 }
 
-/// `None` for a type that v2 lacks.
+/// Spells a type for v2. Returns `None` for a type that v2 lacks.
 pub(super) fn to_v2(data_type: &DataType) -> Option<Value> {
     let ordered = |order: &ByteOrder, name: String| {
         format!("{}{name}", if *order == ByteOrder::Big { '>' } else { '<' })
@@ -206,13 +188,14 @@ pub(super) fn to_v2(data_type: &DataType) -> Option<Value> {
     Some(name.into())
 }
 
-/// Whether v3 gets a compound as `structured`, which zarr-python has read since 3.1, and not as the newer `struct`.
-/// Those older versions take every field for little-endian.
+/// Whether we write a compound to v3 as `structured`, which zarr-python has read since 3.1, and not
+/// as the newer `struct`. The older name only suits compounds without big-endian fields, since its
+/// readers take every field for little-endian.
 pub(super) fn has_older_name(compound: &DataType) -> bool {
     parts_in(ByteOrder::Big, compound).is_empty()
 }
 
-/// `None` for a type that v3 lacks.
+/// Spells a type for v3. Returns `None` for a type that v3 lacks.
 pub(super) fn to_v3(data_type: &DataType) -> Option<Value> {
     let sized =
         |name: &str, len: &u64| json!({"name": name, "configuration": {"length_bytes": len}});
@@ -230,7 +213,8 @@ pub(super) fn to_v3(data_type: &DataType) -> Option<Value> {
             } else {
                 "numpy.timedelta64"
             };
-            json!({"name": name, "configuration": {"unit": unit, "scale_factor": scale.parse::<u64>().unwrap_or(1)}})
+            let scale = scale.parse::<u64>().unwrap_or(1);
+            json!({"name": name, "configuration": {"unit": unit, "scale_factor": scale}})
         }
         DataType::Text(Charset::Utf8) => "string".into(),
         DataType::Text(Charset::Bytes) => "variable_length_bytes".into(),
@@ -246,7 +230,8 @@ pub(super) fn to_v3(data_type: &DataType) -> Option<Value> {
             let field = |(name, field): &(String, DataType)| {
                 Some(json!({"name": name, "data_type": to_v3(field)?}))
             };
-            json!({"name": "struct", "configuration": {"fields": fields.iter().map(field).collect::<Option<Value>>()?}})
+            let fields: Value = fields.iter().map(field).collect::<Option<_>>()?;
+            json!({"name": "struct", "configuration": {"fields": fields}})
         }
         _ => return None,
     })
@@ -261,13 +246,15 @@ pub(super) fn text_codec(data_type: &DataType) -> Option<&'static str> {
     }
 }
 
-/// The bytes that a shuffle takes for one value: the largest of 1, 2, 4 and 8 that divides its size.
+/// The unsigned type that a shuffle treats values as. Its size is the largest of 1, 2, 4 and 8 that
+/// divides the size of a value.
 pub(super) fn unit(data_type: &DataType) -> Dtype {
     let size = 1 << data_type.packed_size().unwrap_or(1).trailing_zeros().min(3);
     Dtype::new('u', size).unwrap_or(Dtype::U8)
 }
 
-/// The parts of a packed value that have this byte order, each with the size of the numbers in it.
+/// The byte ranges within a packed value that have this byte order, each with the size of the
+/// numbers in that range.
 pub(super) fn parts_in(order: ByteOrder, data_type: &DataType) -> Vec<(Range<usize>, usize)> {
     let size = |data_type: &DataType| data_type.packed_size().unwrap_or(0) as usize;
     let items: Vec<&DataType> = match data_type {
@@ -290,19 +277,19 @@ pub(super) fn parts_in(order: ByteOrder, data_type: &DataType) -> Vec<(Range<usi
         },
         _ => Vec::new(),
     };
-    let (mut parts, mut start) = (Vec::new(), 0);
+    let mut parts = Vec::new();
+    let mut start = 0;
     for item in items {
-        parts.extend(
-            parts_in(order, item)
-                .into_iter()
-                .map(|(part, width)| (start + part.start..start + part.end, width)),
-        );
+        for (part, width) in parts_in(order, item) {
+            parts.push((start + part.start..start + part.end, width));
+        }
         start += size(item);
     }
     parts
 }
 
-/// Turns around the big-endian parts of packed values, on their way to memory or from it.
+/// Reverses the bytes of each big-endian number in packed values. This converts stored values to
+/// our little-endian form, and back.
 pub(super) fn swap(data_type: &DataType, values: &mut [u8]) {
     let size = data_type.packed_size().unwrap_or(0).max(1) as usize;
     for (part, width) in parts_in(ByteOrder::Big, data_type) {

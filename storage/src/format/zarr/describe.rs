@@ -1,4 +1,5 @@
-//! A whole store as a [`DatasetMeta`], from one listing and each node's own metadata.
+//! Describes a whole Zarr store as a [`DatasetMeta`], from one listing and each node's own
+//! metadata.
 
 use std::collections::{HashMap, HashSet};
 
@@ -8,14 +9,15 @@ use chunkbench_model::dataset::{
 use chunkbench_model::format::FormatName;
 use chunkbench_model::shared::Interner;
 
-use super::documents::{All, Documents};
-use super::keys::{Census, Kind, unusable};
+use super::documents::{AllDocuments, Documents};
+use super::keys::{EntryKind, FolderCensus, unusable};
 use super::metadata::check_group;
 use super::objects::{ancestors, below};
 use super::{CONSOLIDATED, DOCUMENTS, NODE_DOCUMENTS, node_name, probe};
 use crate::store::{Entry, child, split};
 use crate::{Error, Result};
 
+/// Describes every node of a store, and the files that belong to no node.
 pub(super) fn describe(documents: &Documents) -> Result<DatasetMeta> {
     let all = documents.all()?;
     // A folder with no metadata of its own is a group if there are nodes below it.
@@ -31,7 +33,8 @@ pub(super) fn describe(documents: &Documents) -> Result<DatasetMeta> {
     let mut folders = Vec::from_iter(folders);
     folders.sort_unstable_by(|a, b| a.split('/').cmp(b.split('/')));
 
-    let (mut nodes, mut arrays) = (Vec::new(), HashMap::new());
+    let mut nodes = Vec::new();
+    let mut arrays = HashMap::new();
     let mut alike = Interner::default();
     for path in folders {
         if !ancestors(path).any(|folder| arrays.contains_key(folder)) {
@@ -39,7 +42,9 @@ pub(super) fn describe(documents: &Documents) -> Result<DatasetMeta> {
                 node(documents, all, path).map_err(|error| error.within(node_name(path)))?;
             node.intern(&mut alike);
             nodes.push(node);
-            arrays.extend(census.map(|census| (path, census)));
+            if let Some(census) = census {
+                arrays.insert(path, census);
+            }
         }
     }
     let has = |node: &Node, name| all.texts.contains_key(&child(&node.path, name));
@@ -65,7 +70,12 @@ pub(super) fn describe(documents: &Documents) -> Result<DatasetMeta> {
     })
 }
 
-fn node(documents: &Documents, all: &All, path: &str) -> Result<(Node, Option<Census>)> {
+/// Describes one node. For an array it also returns an empty census of the array's folder.
+fn node(
+    documents: &Documents,
+    all: &AllDocuments,
+    path: &str,
+) -> Result<(Node, Option<FolderCensus>)> {
     let is_damaged = |name: &&str| {
         all.texts
             .get(&child(path, name))
@@ -86,8 +96,11 @@ fn node(documents: &Documents, all: &All, path: &str) -> Result<(Node, Option<Ce
             Some(array.census()),
         )
     } else {
+        // The contents are not needed, but this fails if they are not valid JSON.
         documents.json(path, ".zgroup")?;
-        documents.document(path)?.map_or(Ok(()), check_group)?;
+        if let Some(json) = documents.document(path)? {
+            check_group(json)?;
+        }
         (NodeKind::Group, None)
     };
     let attributes = documents.attributes(path)?.into_iter();
@@ -97,21 +110,20 @@ fn node(documents: &Documents, all: &All, path: &str) -> Result<(Node, Option<Ce
             value: AttributeValue::Json(json),
         })
         .collect();
-    Ok((
-        Node {
-            path: path.to_owned(),
-            attributes,
-            kind,
-        },
-        census,
-    ))
+    let node = Node {
+        path: path.to_owned(),
+        attributes,
+        kind,
+    };
+    Ok((node, census))
 }
 
-/// The objects that belong to no node. It fails if an array's chunks cannot all be found.
+/// Lists the objects that belong to no node. `arrays` has a census for each array's path. It fails
+/// if an array has chunks that a read would miss.
 fn other_files(
     documents: &Documents,
     nodes: &[Node],
-    mut arrays: HashMap<&str, Census>,
+    mut arrays: HashMap<&str, FolderCensus>,
 ) -> Result<Vec<OtherFile>> {
     let paths: HashSet<&str> = nodes.iter().map(|node| node.path.as_str()).collect();
     let mut files = Vec::new();
@@ -121,10 +133,8 @@ fn other_files(
         {
             let census = arrays.get_mut(array).expect("it was just found");
             let kind = census.sort(below(path, array).unwrap_or(path), entry);
-            matches!(
-                kind.map_err(|error| error.within(node_name(array)))?,
-                Kind::Other
-            )
+            let kind = kind.map_err(|error| error.within(node_name(array)))?;
+            matches!(kind, EntryKind::Other)
         } else {
             let (folder, name) = split(path);
             !(paths.contains(folder) && (DOCUMENTS.contains(&name) || CONSOLIDATED.contains(&name)))
@@ -140,10 +150,11 @@ fn other_files(
         Ok(())
     })?;
     for node in nodes {
-        arrays
-            .get(node.path.as_str())
-            .map_or(Ok(()), Census::check)
-            .map_err(|error| error.within(node_name(&node.path)))?;
+        if let Some(census) = arrays.get(node.path.as_str()) {
+            census
+                .check()
+                .map_err(|error| error.within(node_name(&node.path)))?;
+        }
     }
     // Some tools mark each folder on S3 with an empty object.
     let folders: HashSet<String> = files

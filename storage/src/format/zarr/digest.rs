@@ -1,20 +1,24 @@
-//! Comparing arrays that can be copied and not decoded, by what they store.
+//! A digest of a Zarr array's stored bytes. Arrays that we can copy but not decode are compared by
+//! this digest, in place of their values.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use chunkbench_model::shape::Dims;
 
-use super::array::Array;
+use super::array::ZarrArray;
 use crate::{Result, Stop, parallel};
 
-/// The objects that are listed before they are read.
+/// How many objects are listed before they are read, which bounds the memory for the list.
 const BATCH: usize = 4096;
 
-/// A digest of an array's objects and of how they are encoded. It is the same in both versions.
-pub(super) fn of_stored(array: &Array, stop: &Stop) -> Result<u64> {
-    let (metadata, mut encoding) = (&array.metadata, DefaultHasher::new());
-    let (layout, chain) = (&metadata.summary.layout, &metadata.chain);
+/// A digest of an array's chunks or shards, and of how they are encoded. It is the same in both
+/// versions of Zarr.
+pub(super) fn of_stored(array: &ZarrArray, stop: &Stop) -> Result<u64> {
+    let metadata = &array.metadata;
+    let layout = &metadata.summary.layout;
+    let chain = &metadata.chain;
+    let mut encoding = DefaultHasher::new();
     (
         &layout.chunks,
         &layout.shards,
@@ -23,6 +27,7 @@ pub(super) fn of_stored(array: &Array, stop: &Stop) -> Result<u64> {
         &chain.filter_settings,
     )
         .hash(&mut encoding);
+    // The objects' hashes are added up, so that their order does not matter.
     let sum = AtomicU64::new(encoding.finish());
     let add = |objects: Vec<(Dims, u64)>| {
         parallel::each(
@@ -33,7 +38,9 @@ pub(super) fn of_stored(array: &Array, stop: &Stop) -> Result<u64> {
                 cell.hash(&mut hasher);
                 let path = metadata.keys.key(array.path, &cell);
                 array.objects.stream(&path, size, &mut |piece| {
-                    stop.check().map(|()| hasher.write(piece))
+                    stop.check()?;
+                    hasher.write(piece);
+                    Ok(())
                 })?;
                 sum.fetch_add(hasher.finish(), Ordering::Relaxed);
                 Ok(())

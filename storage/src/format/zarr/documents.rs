@@ -1,4 +1,8 @@
-//! The metadata objects of a store: read as they are needed, or all at once.
+//! Fetches the metadata objects of a Zarr store, either one by one or all at once.
+//!
+//! A document is one such object: `zarr.json`, `.zarray`, `.zgroup` or `.zattrs`. A document is
+//! withheld if the server refuses it without saying whether it exists. Its copy in the consolidated
+//! metadata is then used instead.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::OnceLock;
@@ -9,28 +13,34 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
+use zarrs::metadata::ArrayMetadata;
 
 use super::json::{parse_as, parse_json, print};
-use super::metadata::Metadata;
-use super::objects::Objects;
-use super::{CONSOLIDATED, DOCUMENTS, NODE_DOCUMENTS, unlisted};
+use super::metadata::{ZarrMetadata, check_fields};
+use super::objects::StoreObjects;
+use super::{CONSOLIDATED, DOCUMENTS, NODE_DOCUMENTS, consolidated, unlisted};
 use crate::buffer::Buffer;
 use crate::parallel;
 use crate::store::{Entry, MAX_METADATA_BYTES, Read, Span, child, split};
 use crate::{Error, Result};
 
+/// The metadata objects of one store, with caches of what was fetched.
 pub(super) struct Documents {
-    pub(super) objects: Objects,
-    /// `None` until it is known, and then both versions' keys are tried.
+    pub(super) objects: StoreObjects,
+    /// The store's version. If it is `None`, the documents of both versions are tried.
     format: Option<FormatName>,
-    all: OnceLock<All>,
+    /// Every document, once [`Documents::all`] has fetched them.
+    all: OnceLock<AllDocuments>,
+    /// The paths of the nodes that other metadata names, for a store that cannot be listed. It
+    /// holds `None` if the metadata names none.
     named_nodes: OnceLock<Option<BTreeSet<String>>>,
-    /// The root's consolidated metadata, by the path of each object. It is read only in place of one that we do not get.
+    /// The copies in the root's consolidated metadata, by the path of each original. They are read
+    /// only to replace a document that we cannot get.
     copies: OnceLock<Option<HashMap<String, Vec<u8>>>>,
 }
 
-/// What a store gives for a metadata object.
-enum Fetched {
+/// The store's answer to a request for a document.
+enum FetchedDocument {
     Text(Vec<u8>),
     Absent,
     /// The server refuses it, so it may or may not exist.
@@ -39,42 +49,48 @@ enum Fetched {
 
 /// Every metadata object of a store, by its path.
 #[derive(Default)]
-pub(super) struct All {
-    /// They are parsed only when asked for, since that takes ten times the memory. Equal ones share theirs.
+pub(super) struct AllDocuments {
+    /// The text of each document. It is parsed only when needed, since parsed JSON takes ten times
+    /// the memory. Equal texts share their memory.
     pub(super) texts: HashMap<String, Shared<Vec<u8>>>,
-    /// Those that hold consolidated metadata. That may be stale, so it is not kept.
+    /// The paths of the objects that hold consolidated metadata. Their copies may be stale, so
+    /// those are not kept.
     pub(super) consolidated: HashSet<String>,
-    /// Whether they are only those that other metadata names.
+    /// Whether the store could not be listed, so that only the nodes named by other metadata are
+    /// here.
     pub(super) is_unlisted: bool,
 }
 
-/// A v3 group's metadata. Its consolidated part is skipped, since that may take gigabytes once it is parsed.
+/// A v3 group's metadata. Its consolidated part is skipped, since that may take gigabytes once it
+/// is parsed.
 #[derive(Deserialize)]
-struct Group {
+struct GroupDocument {
     consolidated_metadata: Option<IgnoredAny>,
+    /// All other fields.
     #[serde(flatten)]
     own: Map<String, Value>,
 }
 
-/// A v3 group's metadata without its consolidated part, if it has one.
+/// Removes the consolidated part from a v3 group's metadata. Returns `None` if it has no such part.
 fn unconsolidated(text: &[u8]) -> Option<Vec<u8>> {
-    std::str::from_utf8(text)
-        .ok()
-        .filter(|text| text.contains("consolidated_metadata"))?;
-    let Group {
+    if !str::from_utf8(text).ok()?.contains("consolidated_metadata") {
+        return None;
+    }
+    let GroupDocument {
         consolidated_metadata,
         own,
     } = parse_as(text).ok()?;
     consolidated_metadata.map(|_| print(&own.into(), false).into_bytes())
 }
 
+/// The error for a document that is needed, withheld, and not in any consolidated metadata.
 fn withheld(path: &str) -> Error {
     Error::invalid(format!("the server refuses {path}, and no consolidated metadata says what it holds, if it exists"))
         .with_fix("get the right to read it and to list the store, or have its owner run zarr.consolidate_metadata")
 }
 
 impl Documents {
-    pub(super) fn new(objects: Objects, format: Option<FormatName>) -> Self {
+    pub(super) fn new(objects: StoreObjects, format: Option<FormatName>) -> Self {
         Self {
             objects,
             format,
@@ -84,7 +100,8 @@ impl Documents {
         }
     }
 
-    fn request(&self, path: &str) -> Result<Fetched> {
+    /// Asks the store for one document.
+    fn request(&self, path: &str) -> Result<FetchedDocument> {
         let mut bytes = Buffer::default();
         let reply = self.objects.reads(MAX_METADATA_BYTES).read(
             &self.objects.key(path),
@@ -92,41 +109,42 @@ impl Documents {
             &mut bytes,
         )?;
         Ok(match reply.size {
-            Some(_) => Fetched::Text(bytes.to_vec()),
-            None if reply.withheld => Fetched::Withheld,
-            None => Fetched::Absent,
+            Some(_) => FetchedDocument::Text(bytes.to_vec()),
+            None if reply.withheld => FetchedDocument::Withheld,
+            None => FetchedDocument::Absent,
         })
     }
 
-    /// A metadata object. In place of one that is withheld it takes the consolidated copy.
+    /// Fetches one document. If the server withholds it, this returns the consolidated copy.
     fn fetch(&self, path: &str) -> Result<Option<Vec<u8>>> {
         match self.request(path)? {
-            Fetched::Text(text) => return Ok(Some(text)),
-            Fetched::Absent => return Ok(None),
-            Fetched::Withheld => {}
+            FetchedDocument::Text(text) => return Ok(Some(text)),
+            FetchedDocument::Absent => return Ok(None),
+            FetchedDocument::Withheld => {}
         }
         if let Some(copies) = self.copies()? {
             return Ok(copies.get(path).cloned());
         }
-        // The other names are tried to learn what a node is, and a node for which all are withheld is not found.
+        // The other documents are only tried to learn what a node is, so a withheld one counts as
+        // absent. But withheld attributes of a node that exists would be lost unnoticed.
         let (node, name) = split(path);
-        if name == ".zattrs"
-            && (self
-                .fetch(&child(node, ".zarray"))?
-                .or(self.fetch(&child(node, ".zgroup"))?))
-            .is_some()
-        {
-            return Err(withheld(path));
+        if name == ".zattrs" {
+            let array = self.fetch(&child(node, ".zarray"))?;
+            let group = self.fetch(&child(node, ".zgroup"))?;
+            if array.is_some() || group.is_some() {
+                return Err(withheld(path));
+            }
         }
         Ok(None)
     }
 
+    /// The copies in the root's consolidated metadata, if it has any. They are fetched once.
     fn copies(&self) -> Result<Option<&HashMap<String, Vec<u8>>>> {
         if self.copies.get().is_none() {
             let copies = match self.request("zarr.json")? {
-                Fetched::Text(root) => unlisted::copies(&root, FormatName::Zarr3),
+                FetchedDocument::Text(root) => consolidated::copies(&root, "", FormatName::Zarr3),
                 _ => match self.request(CONSOLIDATED[0])? {
-                    Fetched::Text(all) => unlisted::copies(&all, FormatName::Zarr2),
+                    FetchedDocument::Text(all) => consolidated::copies(&all, "", FormatName::Zarr2),
                     _ => None,
                 },
             };
@@ -135,31 +153,24 @@ impl Documents {
         Ok(self.copies.get().and_then(Option::as_ref))
     }
 
-    /// A metadata object of a node that other metadata names. Some servers answer "not found" for what they hide.
-    fn fetch_named(&self, path: &str) -> Result<Option<Vec<u8>>> {
-        let text = self.fetch(path)?;
-        Ok(if text.is_some() {
-            text
-        } else {
-            self.copies()?.and_then(|copies| copies.get(path).cloned())
-        })
-    }
-
-    /// Fails if a node that other metadata names was not found only because its own is withheld.
-    fn check_none_withheld(&self, all: &All, names: &[&str]) -> Result<()> {
+    /// Fails if a node that other metadata names was not found only because its documents are
+    /// withheld. `names` are the names of the documents to try.
+    fn check_none_withheld(&self, all: &AllDocuments, names: &[&str]) -> Result<()> {
         if self.copies()?.is_some() {
             return Ok(());
         }
         let is_withheld =
-            |path: &str| Ok::<_, Error>(matches!(self.request(path)?, Fetched::Withheld));
+            |path: &str| Ok::<_, Error>(matches!(self.request(path)?, FetchedDocument::Withheld));
         let nodes = self.named_nodes.get().into_iter().flatten().flatten();
-        for node in nodes.filter(|node| {
-            !NODE_DOCUMENTS
+        for node in nodes {
+            let was_found = NODE_DOCUMENTS
                 .iter()
-                .any(|name| all.texts.contains_key(&child(node, name)))
-        }) {
-            // Nothing names an image's labels: we only look for them. A server that refuses all that is absent
-            // cannot tell us of them, and the verdict says which arrays it covers.
+                .any(|name| all.texts.contains_key(&child(node, name)));
+            if was_found {
+                continue;
+            }
+            // No metadata names an image's `labels` group: we only guess that it exists. If the
+            // server also refuses a path that cannot exist, its refusal tells us nothing.
             if split(node).1 == unlisted::LABELS
                 && is_withheld(&child(node, "no-such-node/zarr.json"))?
             {
@@ -174,62 +185,69 @@ impl Documents {
         Ok(())
     }
 
-    /// Lists the store, and reads all its metadata in parallel. Later questions take no request.
-    pub(super) fn all(&self) -> Result<&All> {
+    /// Lists the store, and reads all its documents in parallel. Later calls for a document then
+    /// take no request.
+    pub(super) fn all(&self) -> Result<&AllDocuments> {
         if let Some(all) = self.all.get() {
             return Ok(all);
         }
-        let (mut all, mut paths) = (All::default(), Vec::new());
-        let listed = self
-            .objects
-            .survey_all(&mut |path, entry| match (split(path).1, entry) {
-                (name, Entry::Object(_)) if CONSOLIDATED.contains(&name) => {
-                    drop(all.consolidated.insert(path.to_owned()))
-                }
-                (name, Entry::Object(_)) if DOCUMENTS.contains(&name) => {
-                    paths.push(path.to_owned())
-                }
-                _ => {}
-            });
+        let mut all = AllDocuments::default();
+        let mut paths = Vec::new();
+        let listed = self.objects.survey_all(&mut |path, entry| {
+            if !matches!(entry, Entry::Object(_)) {
+                return;
+            }
+            let name = split(path).1;
+            if CONSOLIDATED.contains(&name) {
+                all.consolidated.insert(path.to_owned());
+            } else if DOCUMENTS.contains(&name) {
+                paths.push(path.to_owned());
+            }
+        });
+        // The documents to try for each node if the store cannot be listed: v2's, unless the root
+        // has v3's.
         let (v3, mut names) = DOCUMENTS.split_at(1);
         match listed {
             Err(denial) if denial.is_denied() => {
-                // Threads that each found an object missing would each fetch the copies.
+                // Fetch the copies now, or each thread that misses a document would fetch them
+                // again.
                 self.copies()?;
                 if self.json("", "zarr.json")?.is_some() {
                     names = v3;
                 }
                 let nodes = self.named_nodes(&denial)?.iter();
                 paths.extend(nodes.flat_map(|node| names.iter().map(|name| child(node, name))));
-                all.consolidated.extend(
-                    self.json("", CONSOLIDATED[0])?
-                        .map(|_| CONSOLIDATED[0].to_owned()),
-                );
+                if self.json("", CONSOLIDATED[0])?.is_some() {
+                    all.consolidated.insert(CONSOLIDATED[0].to_owned());
+                }
                 all.is_unlisted = true;
             }
             listed => listed?,
         }
-        let (is_unlisted, all) = (all.is_unlisted, Mutex::new(all));
+        let is_unlisted = all.is_unlisted;
+        let all = Mutex::new(all);
         let alike = Mutex::new(Interner::default());
         parallel::each(parallel::threads(self.objects.waits()), paths, |path| {
-            let text = if is_unlisted {
-                self.fetch_named(&path)?
-            } else {
-                self.fetch(&path)?
-            };
+            let mut text = self.fetch(&path)?;
+            if text.is_none() && is_unlisted {
+                // Some servers answer "not found" for what they hide.
+                text = self.copies()?.and_then(|copies| copies.get(&path).cloned());
+            }
             let text = match text {
+                Some(text) => text,
                 None if is_unlisted => return Ok(()),
-                text => text.ok_or_else(|| {
-                    Error::invalid(format!("{path} is listed, but cannot be read"))
-                        .with_fix("check its permissions")
-                })?,
+                None => {
+                    return Err(
+                        Error::invalid(format!("{path} is listed, but cannot be read"))
+                            .with_fix("check its permissions"),
+                    );
+                }
             };
-            let (shorter, mut all) = (
-                unconsolidated(&text).filter(|_| split(&path).1 == "zarr.json"),
-                all.lock(),
-            );
-            all.consolidated
-                .extend(shorter.is_some().then(|| path.clone()));
+            let shorter = unconsolidated(&text).filter(|_| split(&path).1 == "zarr.json");
+            let mut all = all.lock();
+            if shorter.is_some() {
+                all.consolidated.insert(path.clone());
+            }
             let mut text = Shared::from(shorter.unwrap_or(text));
             alike.lock().intern(&mut text);
             all.texts.insert(path, text);
@@ -242,7 +260,8 @@ impl Documents {
         Ok(self.all.get_or_init(|| all))
     }
 
-    /// The nodes that the metadata names, in place of a listing that was denied.
+    /// The paths of the nodes that the metadata names, which replace a listing. `denial` is the
+    /// listing's error. It is returned if the metadata names no nodes.
     pub(super) fn named_nodes(&self, denial: &Error) -> Result<&BTreeSet<String>> {
         if self.named_nodes.get().is_none() {
             let mut root = self.document("")?;
@@ -250,17 +269,14 @@ impl Documents {
                 .as_ref()
                 .is_some_and(|root| root["node_type"] == "group")
             {
-                // Only the text has the consolidated part.
+                // `document` drops the consolidated part, so fetch the whole text again.
                 root = self
                     .fetch("zarr.json")?
                     .and_then(|text| parse_json(&text).ok());
             }
             let consolidated = self.json("", CONSOLIDATED[0])?;
-            let _ = self
-                .named_nodes
-                .set(unlisted::nodes(root, consolidated, &|path| {
-                    self.attributes(path)
-                })?);
+            let nodes = unlisted::nodes(root, consolidated, &|path| self.attributes(path))?;
+            let _ = self.named_nodes.set(nodes);
         }
         self.named_nodes.get().and_then(Option::as_ref).ok_or_else(|| {
             let others = denial.fix().unwrap_or_default();
@@ -270,7 +286,8 @@ impl Documents {
         })
     }
 
-    /// One metadata file of a node, if it is there and of the store's version. A v3 group's lacks its consolidated part.
+    /// Parses the document `name` of the node at `path`. Returns `None` if it is absent, or belongs
+    /// to the other version. A v3 group's consolidated part is left out.
     pub(super) fn json(&self, path: &str, name: &str) -> Result<Option<Value>> {
         if self
             .format
@@ -286,25 +303,35 @@ impl Documents {
                 .map(|text| unconsolidated(&text).unwrap_or(text).into()),
             None => self.fetch(&path)?.map(Shared::from),
         };
-        text.map(|text| parse_json(&text))
-            .transpose()
-            .map_err(|why| {
-                Error::invalid(format!("{path} is not valid JSON: {why}"))
-                    .with_fix("restore it from a good copy")
-            })
+        let Some(text) = text else {
+            return Ok(None);
+        };
+        let json = parse_json(&text).map_err(|why| {
+            Error::invalid(format!("{path} is not valid JSON: {why}"))
+                .with_fix("restore it from a good copy")
+        })?;
+        Ok(Some(json))
     }
 
-    /// The metadata of an array or of a v3 group.
+    /// A node's `zarr.json`, or else its `.zarray`. A v2 group has neither.
     pub(super) fn document(&self, path: &str) -> Result<Option<Value>> {
-        self.json(path, "zarr.json")?
-            .map_or_else(|| self.json(path, ".zarray"), |json| Ok(Some(json)))
+        match self.json(path, "zarr.json")? {
+            Some(json) => Ok(Some(json)),
+            None => self.json(path, ".zarray"),
+        }
     }
 
+    /// A node's attributes, in either version.
     pub(super) fn attributes(&self, path: &str) -> Result<Map<String, Value>> {
         let v3 = self
             .json(path, "zarr.json")?
             .and_then(|mut json| Some(json.get_mut("attributes")?.take()));
-        match v3.map_or_else(|| self.json(path, ".zattrs"), |json| Ok(Some(json)))? {
+        let attributes = if v3.is_some() {
+            v3
+        } else {
+            self.json(path, ".zattrs")?
+        };
+        match attributes {
             Some(Value::Object(attributes)) => Ok(attributes),
             None | Some(Value::Null) => Ok(Map::new()),
             Some(_) => Err(Error::invalid("its attributes are not a JSON object")
@@ -312,24 +339,29 @@ impl Documents {
         }
     }
 
-    /// The array at a path, to read its chunks. `None` if there is none.
-    pub(super) fn find_array(&self, path: &str) -> Result<Option<Metadata>> {
+    /// The metadata of the array at a path, checked and ready for reading its chunks. Returns
+    /// `None` if there is no array.
+    pub(super) fn find_array(&self, path: &str) -> Result<Option<ZarrMetadata>> {
         let Some(json) = self
             .document(path)?
             .filter(|json| json["node_type"] != "group")
         else {
             return Ok(None);
         };
-        let mut metadata = Metadata::parse(json)?;
-        metadata.check_extensions()?;
-        // Early writers of nested keys did not say so, and then every chunk would seem to be missing.
+        let mut metadata = ZarrMetadata::parse(json)?;
+        if let ArrayMetadata::V3(array) = &metadata.parsed {
+            check_fields(&array.additional_fields)?;
+        }
+        // Early writers of nested keys did not say so, and then every chunk would seem to be
+        // missing.
         if metadata.omits_separator() && self.objects.has_folder(&child(path, "0")) {
             metadata.keys.separator = '/';
         }
         Ok(Some(metadata))
     }
 
-    pub(super) fn array(&self, path: &str) -> Result<Metadata> {
+    /// Like [`Documents::find_array`], but fails if there is no array.
+    pub(super) fn array(&self, path: &str) -> Result<ZarrMetadata> {
         self.find_array(path)?.ok_or_else(|| {
             Error::invalid("there is no such array").with_fix("check that the store is whole")
         })

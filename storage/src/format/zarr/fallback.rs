@@ -1,4 +1,4 @@
-//! Decoding with zarrs, for codecs that have no stage of ours.
+//! Decodes Zarr chunks with the zarrs library, for codecs that we have not implemented.
 
 use std::num::NonZeroU64;
 use std::sync::Arc;
@@ -11,21 +11,25 @@ use zarrs::storage::store::MemoryStore;
 
 use super::chain::settings;
 use super::data_type::unit;
-use super::metadata::Metadata;
+use super::metadata::ZarrMetadata;
 use crate::array::Decode;
 use crate::buffer::Buffer;
 use crate::codec::{self, Decoded, Pipeline, Role};
 use crate::{Error, Result};
 
-/// The array is here for its codecs alone: the bytes come through our own stores.
-struct Zarrs {
+/// A decoder that runs zarrs' codecs.
+struct ZarrsDecoder {
+    /// Only the array's codecs are used. Its store stays empty, since the bytes come from our own.
     array: Array<MemoryStore>,
+    /// The shape of the pieces that are decoded.
     chunk: Vec<NonZeroU64>,
-    /// The last codecs, as far as we have them. Unlike those of zarrs, ours stop at `room` bytes.
+    /// The last codecs of the list, as far as we have stages for them. We undo these ourselves,
+    /// since our stages stop at `room` bytes and zarrs' do not.
     outer: Pipeline,
     room: usize,
 }
 
+/// The error for a codec that neither we nor zarrs can decode.
 pub(super) fn lacking(why: impl std::fmt::Display) -> Error {
     Error::invalid(format!(
         "it has a codec that chunkbench cannot decode: {why}"
@@ -33,31 +37,28 @@ pub(super) fn lacking(why: impl std::fmt::Display) -> Error {
     .with_fix("make a copy with another codec, such as zstd")
 }
 
-/// A decoder for an array's pieces, none of which may take over `room` bytes at any step.
-pub(super) fn decoder(metadata: &Metadata, room: usize) -> Result<Box<dyn Decode>> {
-    // Our stage for a codec from bytes to bytes.
+/// Makes a decoder for an array's chunks, none of which may take over `room` bytes at any step.
+pub(super) fn decoder(metadata: &ZarrMetadata, room: usize) -> Result<Box<dyn Decode>> {
+    // Returns our own stage for a codec, if we have one and it works on bytes.
     let ours = |name: &str, configuration: Option<&Configuration>| {
-        Some(codec::from_zarr(
-            name,
-            &settings(configuration),
-            unit(&metadata.data_type).size(),
-        ))
-        .filter(|stage| !matches!(stage.role(), Role::Foreign | Role::Filter | Role::Rounding))
+        let size = unit(&metadata.data_type).size();
+        let stage = codec::from_zarr(name, &settings(configuration), size);
+        match stage.role() {
+            Role::Foreign | Role::Filter | Role::Rounding => None,
+            _ => Some(stage),
+        }
     };
-    let (mut parsed, chunk, mut outer) = (
-        metadata.parsed.clone(),
-        &metadata.piece()[..],
-        Pipeline::default(),
-    );
+    let mut parsed = metadata.parsed.clone();
+    let chunk = &metadata.piece()[..];
+    let mut outer = Pipeline::default();
     match &mut parsed {
         ArrayMetadata::V2(array) => {
-            outer.0.extend(
-                array
-                    .compressor
-                    .as_ref()
-                    .and_then(|codec| ours(codec.id(), Some(codec.configuration()))),
-            );
-            array.compressor.take_if(|_| !outer.0.is_empty());
+            if let Some(codec) = &array.compressor
+                && let Some(stage) = ours(codec.id(), Some(codec.configuration()))
+            {
+                outer.0.push(stage);
+                array.compressor = None;
+            }
         }
         ArrayMetadata::V3(array) => {
             array.codecs.clone_from(&metadata.chain.chunk_codecs);
@@ -78,7 +79,7 @@ pub(super) fn decoder(metadata: &Metadata, room: usize) -> Result<Box<dyn Decode
     }
     let array =
         Array::new_with_metadata(Arc::new(MemoryStore::new()), "/", parsed).map_err(lacking)?;
-    Ok(Box::new(Zarrs {
+    Ok(Box::new(ZarrsDecoder {
         array,
         chunk: chunk.iter().copied().filter_map(NonZeroU64::new).collect(),
         outer,
@@ -86,7 +87,7 @@ pub(super) fn decoder(metadata: &Metadata, room: usize) -> Result<Box<dyn Decode
     }))
 }
 
-impl Decode for Zarrs {
+impl Decode for ZarrsDecoder {
     fn decode<'a>(&self, stored: &'a [u8], _: u32, len: usize) -> Result<Decoded<'a>> {
         let Self {
             array,
@@ -106,12 +107,9 @@ impl Decode for Zarrs {
                 &options,
             )
             .map_err(Error::invalid)?;
-        let values = values
-            .into_fixed()
-            .ok()
-            .filter(|values| values.len() == len);
-        values
-            .map(|values| Decoded::Made(Buffer::copy_of(&values)))
-            .ok_or_else(|| Error::invalid("it decodes to the wrong size"))
+        match values.into_fixed() {
+            Ok(values) if values.len() == len => Ok(Decoded::Made(Buffer::copy_of(&values))),
+            _ => Err(Error::invalid("it decodes to the wrong size")),
+        }
     }
 }

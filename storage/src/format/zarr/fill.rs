@@ -1,4 +1,5 @@
-//! Fill values as zarr-python spells them. In memory, each is the bytes of a little-endian value or of a text.
+//! Converts fill values between Zarr's JSON, as zarr-python spells them, and our form: the bytes of
+//! a little-endian value or of a text.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -10,7 +11,8 @@ use serde_json::{Value, json};
 use super::data_type::{has_older_name, swap};
 use super::json::word;
 
-/// A number in the first bytes. `None` if it is spelled wrongly.
+/// Parses a fill value that is a number into the first `dtype.size()` bytes of the result. Returns
+/// `None` if it is not valid.
 pub(super) fn parse_number(json: &Value, dtype: Dtype) -> Option<[u8; 8]> {
     let mut bytes = [0; 8];
     let whole = json
@@ -30,18 +32,20 @@ pub(super) fn parse_number(json: &Value, dtype: Dtype) -> Option<[u8; 8]> {
     Some(bytes)
 }
 
-/// `None` if it is spelled wrongly. For a type that we do not know, it is its own JSON.
+/// Parses a fill value of any type. Returns `None` if it is not valid. For a type that we do not
+/// know, the bytes are the JSON text itself.
 pub(super) fn parse(json: &Value, data_type: &DataType) -> Option<Vec<u8>> {
     let number =
         |json: &Value, dtype: Dtype| Some(parse_number(json, dtype)?[..dtype.size()].to_vec());
     let mut bytes = match (data_type, json) {
         (DataType::Number(dtype, _), _) => number(json, *dtype)?,
         (DataType::Unknown(_), _) => json.to_string().into_bytes(),
-        (DataType::Bool, _) => vec![
-            json.as_bool()
-                .or(json.as_f64().map(|number| number != 0.0))?
-                .into(),
-        ],
+        (DataType::Bool, _) => {
+            let is_true = json
+                .as_bool()
+                .or(json.as_f64().map(|number| number != 0.0))?;
+            vec![u8::from(is_true)]
+        }
         (DataType::Complex(part, _), Value::Array(pair)) => {
             [number(pair.first()?, *part)?, number(pair.get(1)?, *part)?].concat()
         }
@@ -84,11 +88,13 @@ pub(super) fn parse(json: &Value, data_type: &DataType) -> Option<Vec<u8>> {
     Some(bytes)
 }
 
-/// A number, if the version can spell exactly these bits.
+/// Spells a number as JSON. Returns `None` if the version cannot spell exactly these bits.
 fn spell_number(bytes: &[u8], dtype: Dtype, version: FormatName) -> Option<Value> {
     let mut wide = [0; 8];
     wide[..dtype.size()].copy_from_slice(bytes.get(..dtype.size())?);
-    let (bits, unused) = (u64::from_le_bytes(wide), 64 - 8 * dtype.size());
+    let bits = u64::from_le_bytes(wide);
+    // Shifting a signed integer up and down by this many bits extends its sign.
+    let unused = 64 - 8 * dtype.size();
     Some(match (dtype.kind(), dtype.get(&wide)) {
         ('i', _) => ((bits << unused) as i64 >> unused).into(),
         (kind, _) if kind == 'u' || bits == 0 => bits.into(),
@@ -101,19 +107,17 @@ fn spell_number(bytes: &[u8], dtype: Dtype, version: FormatName) -> Option<Value
     })
 }
 
-/// `None` if the version has no spelling for this value.
+/// Spells a fill value as JSON. Returns `None` if the version has no spelling for this value.
 pub(super) fn spell(bytes: &[u8], data_type: &DataType, version: FormatName) -> Option<Value> {
-    let unpadded = &bytes[..bytes
-        .iter()
-        .rposition(|&byte| byte != 0)
-        .map_or(0, |last| last + 1)];
+    if data_type
+        .packed_size()
+        .is_some_and(|size| size != bytes.len() as u64)
+    {
+        return None;
+    }
+    let last_used = bytes.iter().rposition(|&byte| byte != 0);
+    let unpadded = &bytes[..last_used.map_or(0, |last| last + 1)];
     Some(match data_type {
-        _ if data_type
-            .packed_size()
-            .is_some_and(|size| size != bytes.len() as u64) =>
-        {
-            return None;
-        }
         DataType::Number(dtype, _) => spell_number(bytes, *dtype, version)?,
         DataType::Bool => (bytes[0] != 0).into(),
         DataType::Complex(part, _) => bytes
@@ -153,7 +157,7 @@ pub(super) fn spell(bytes: &[u8], data_type: &DataType, version: FormatName) -> 
     })
 }
 
-/// What an array with this fill value holds where nothing was written.
+/// The bytes that unwritten values read as: the fill value, or zeros if there is none.
 pub(super) fn or_zero(
     fill: Option<&chunkbench_model::data_type::Value>,
     data_type: &DataType,

@@ -1,4 +1,7 @@
-//! Where a Zarr array's chunks are: each in an object of its own, or in shards.
+//! Finds the key and byte range of each chunk of a Zarr array. A chunk is either an object of its
+//! own, or lies in a shard, whose index gives its range.
+//!
+//! A cell is the index of a chunk or a shard in its grid.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -9,10 +12,10 @@ use chunkbench_model::layout::MAX_CHUNKS;
 use chunkbench_model::shape::{Dims, join, volume};
 use parking_lot::RwLock;
 
-use super::chain::Shard;
-use super::index_cache::{ENTRY_BYTES, Entry, IndexCache, entry_in};
-use super::keys::Keys;
-use super::metadata::Metadata;
+use super::chain::ShardingCodec;
+use super::index_cache::{ENTRY_BYTES, IndexCache, IndexEntry, entry_in};
+use super::keys::KeyEncoding;
+use super::metadata::ZarrMetadata;
 use crate::array::{Address, ChunkIndex, Fetcher, Request, Supply};
 use crate::buffer::Buffer;
 use crate::codec::Role;
@@ -20,14 +23,17 @@ use crate::store::{Read, Span};
 use crate::workspace::Workspace;
 use crate::{Error, Result};
 
-/// The chunks of a shard, and the index that says where each is.
+/// How the shards of an array are divided into chunks, and how their indexes are read.
 pub(super) struct ShardGrid {
     /// The chunks of one shard along each axis.
     pub(super) grid: Dims,
-    pub(super) shard: Shard,
+    /// The settings of the sharding codec.
+    pub(super) shard: ShardingCodec,
+    /// The shape of one shard, in values.
     shape: Dims,
 }
 
+/// Wraps an error that shows the index of the shard at `key` to be corrupt.
 fn corrupt(key: &str, error: Error) -> Error {
     error
         .within(format!("the chunk index of shard {key} is corrupt"))
@@ -35,8 +41,10 @@ fn corrupt(key: &str, error: Error) -> Error {
 }
 
 impl ShardGrid {
-    /// `None` if the array has no shards, or none whose index we can use.
-    pub(super) fn of(Metadata { chain, object, .. }: &Metadata) -> Result<Option<Self>> {
+    /// The grid of an array's shards. Returns `None` if it has no shards, or we cannot use their
+    /// index.
+    pub(super) fn of(metadata: &ZarrMetadata) -> Result<Option<Self>> {
+        let ZarrMetadata { chain, object, .. } = metadata;
         let Some(shard) = chain.shard.as_ref().filter(|shard| shard.indexed) else {
             return Ok(None);
         };
@@ -68,12 +76,11 @@ impl ShardGrid {
         volume(&self.grid) * ENTRY_BYTES
     }
 
+    /// The bytes of a shard that hold its index.
     pub(super) fn index_span(&self) -> Span {
-        let checksums = self
-            .shard
-            .index
-            .0
-            .iter()
+        // Every stage of an index but the byte order is a checksum of 4 bytes.
+        let stages = self.shard.index.0.iter();
+        let checksums = stages
             .filter(|stage| stage.role() != Role::ByteOrder)
             .count() as u64;
         let stored = self.index_len() + 4 * checksums;
@@ -84,14 +91,14 @@ impl ShardGrid {
         }
     }
 
-    /// The index is empty if the shard was never written.
+    /// Decodes a shard's index. For a shard that was never written, `stored` is `None` and the
+    /// result is empty.
     pub(super) fn decode_index(&self, key: &str, stored: Option<&[u8]>) -> Result<Vec<u8>> {
-        let index = stored
-            .map(|bytes| self.shard.index.decode(bytes, 0, self.index_len() as usize))
-            .transpose();
-        Ok(index
-            .map_err(|error| corrupt(key, error))?
-            .map_or(Vec::new(), |index| index.to_vec()))
+        let Some(bytes) = stored else {
+            return Ok(Vec::new());
+        };
+        let index = self.shard.index.decode(bytes, 0, self.index_len() as usize);
+        Ok(index.map_err(|error| corrupt(key, error))?.to_vec())
     }
 
     /// Reads and decodes a shard's index.
@@ -104,14 +111,15 @@ impl ShardGrid {
         self.decode_index(key, found.then_some(&bytes))
     }
 
-    /// The place in its shard's index of the chunk with this index in the array.
+    /// The position of a chunk's entry in its shard's index. `cell` counts in the whole array.
     pub(super) fn place(&self, cell: &[u64]) -> usize {
         self.shard.order.iter().fold(0, |place, &axis| {
             place * self.grid[axis] + cell[axis] % self.grid[axis]
         }) as usize
     }
 
-    /// The bytes of its shard that a chunk takes, if it was written.
+    /// The byte range of a chunk within the shard that has this key and index. Returns `None` if
+    /// the chunk was never written.
     pub(super) fn locate(
         &self,
         key: &str,
@@ -121,13 +129,17 @@ impl ShardGrid {
         Self::range_of(key, entry_in(index, self.place(cell)), cell)
     }
 
-    fn range_of(key: &str, entry: Entry, cell: &[u64]) -> Result<Option<Range<u64>>> {
-        match entry
-            .map(u128::from_le_bytes)
-            .map(|both| [both as u64, (both >> 64) as u64])
-        {
-            None | Some([u64::MAX, u64::MAX]) => Ok(None),
-            Some([start, len]) if start < 1 << 62 && len < 1 << 33 => Ok(Some(start..start + len)),
+    /// Parses an index entry, which is a 64-bit offset and a 64-bit length. All bits are set for a
+    /// chunk that was never written.
+    fn range_of(key: &str, entry: IndexEntry, cell: &[u64]) -> Result<Option<Range<u64>>> {
+        let Some(both) = entry.map(u128::from_le_bytes) else {
+            return Ok(None);
+        };
+        let start = both as u64;
+        let len = (both >> 64) as u64;
+        match (start, len) {
+            (u64::MAX, u64::MAX) => Ok(None),
+            _ if start < 1 << 62 && len < 1 << 33 => Ok(Some(start..start + len)),
             _ => Err(corrupt(
                 key,
                 Error::invalid(format!("chunk {cell:?} has an impossible place")),
@@ -136,16 +148,18 @@ impl ShardGrid {
     }
 }
 
+/// Makes the chunk index of the array whose keys start with `prefix`. A workspace limits the memory
+/// for cached shard indexes.
 pub(super) fn new(
     store: Arc<dyn Read>,
     prefix: String,
-    keys: Keys,
+    keys: KeyEncoding,
     shards: Option<ShardGrid>,
     workspace: Option<Workspace>,
 ) -> Box<dyn ChunkIndex> {
-    let objects = Objects { prefix, keys };
+    let objects = ObjectKeys { prefix, keys };
     match shards {
-        Some(shards) => Box::new(Sharded {
+        Some(shards) => Box::new(ShardedIndex {
             store,
             objects,
             shards,
@@ -155,18 +169,19 @@ pub(super) fn new(
     }
 }
 
-struct Objects {
+/// The keys of an array's objects. For an array without shards, this is the whole chunk index.
+struct ObjectKeys {
     prefix: String,
-    keys: Keys,
+    keys: KeyEncoding,
 }
 
-impl Objects {
+impl ObjectKeys {
     fn key(&self, cell: &[u64]) -> Arc<str> {
         self.keys.key(&self.prefix, cell).into()
     }
 }
 
-impl ChunkIndex for Objects {
+impl ChunkIndex for ObjectKeys {
     fn load(&self, _: &[Selection], _: &Fetcher) -> Result<()> {
         Ok(())
     }
@@ -180,29 +195,25 @@ impl ChunkIndex for Objects {
     }
 }
 
-struct Sharded {
+/// The chunk index of an array with shards, which fetches and caches the shards' indexes.
+struct ShardedIndex {
     store: Arc<dyn Read>,
-    objects: Objects,
+    objects: ObjectKeys,
     shards: ShardGrid,
     indexes: RwLock<IndexCache>,
 }
 
-impl ChunkIndex for Sharded {
+impl ChunkIndex for ShardedIndex {
     fn load(&self, selections: &[Selection], fetcher: &Fetcher) -> Result<()> {
         // Large indexes are read one at a time, when a chunk needs them.
-        if !self
-            .indexes
-            .read()
-            .has_room_for_several(self.shards.index_len())
-        {
+        let index_len = self.shards.index_len();
+        if !self.indexes.read().has_room_for_several(index_len) {
             return Ok(());
         }
         let mut wanted = BTreeSet::new();
         for selection in selections {
-            let (cells, known) = (
-                selection.cells(&selection.positions(), &self.shards.shape),
-                self.indexes.read(),
-            );
+            let cells = selection.cells(&selection.positions(), &self.shards.shape);
+            let known = self.indexes.read();
             wanted.extend(
                 cells
                     .iter()
@@ -219,11 +230,9 @@ impl ChunkIndex for Sharded {
             wanted.len() as u64,
             false,
             &|place| {
-                Ok(vec![Request::bare(Supply::Store(
-                    &*self.store,
-                    wanted[place as usize].0.clone(),
-                    span.clone(),
-                ))])
+                let (key, _) = &wanted[place as usize];
+                let supply = Supply::Store(&*self.store, key.clone(), span.clone());
+                Ok(vec![Request::bare(supply)])
             },
             &|place, fetched| {
                 let (key, cell) = wanted[place as usize].clone();

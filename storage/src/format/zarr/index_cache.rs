@@ -1,7 +1,8 @@
-//! The indexes of the shards that were read, within a limit on memory.
+//! A cache of the decoded indexes of Zarr shards, within a limit on memory.
 //!
-//! When the memory is full, a small index empties it, since reading one again costs little. A large one goes to a
-//! temporary file, or a read that crosses many shards would fetch it again for every few chunks.
+//! When the memory is full, adding a small index empties the cache, since reading such an index
+//! again costs little. A large index goes to a temporary file instead. Otherwise a read that
+//! crosses many shards would fetch it again for every few chunks.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -15,27 +16,29 @@ use crate::format::MemoryLimit;
 use crate::host::PositionedIo;
 use crate::workspace::Workspace;
 
-/// An offset and a length for each chunk.
+/// The size of a chunk's entry in an index: a 64-bit offset and a 64-bit length.
 pub(super) const ENTRY_BYTES: u64 = 16;
 /// An index that is no larger than this is never written to the file.
 const SMALL_BYTES: usize = 4 * KIB as usize;
-/// What the table takes for a shard beside its index.
+/// The memory that the cache takes for a shard beside its index.
 const OVERHEAD_BYTES: u64 = 256;
 
 /// A chunk's entry in an index. `None` if its shard was never written.
-pub(super) type Entry = Option<[u8; ENTRY_BYTES as usize]>;
+pub(super) type IndexEntry = Option<[u8; ENTRY_BYTES as usize]>;
 
-pub(super) fn entry_in(index: &[u8], place: usize) -> Entry {
+/// The entry at a position of a decoded index.
+pub(super) fn entry_in(index: &[u8], place: usize) -> IndexEntry {
     index.as_chunks().0.get(place).copied()
 }
 
+/// The indexes of one array's shards, by each shard's cell (its index in the grid of shards).
 pub(super) struct IndexCache {
-    /// Without one, there is no limit.
+    /// Gives the limit and the temporary file. Without a workspace there is no limit.
     workspace: Option<Workspace>,
-    /// By the shard's cell: its key, and its decoded index.
+    /// Each shard's key and decoded index.
     in_memory: HashMap<Dims, (Arc<str>, Vec<u8>)>,
     memory_bytes: u64,
-    /// The same, with the offset of the index in the file.
+    /// For each shard whose index is in `file`: its key, and the offset of that index.
     in_file: HashMap<Dims, (Arc<str>, u64)>,
     file: Option<File>,
     file_bytes: u64,
@@ -62,6 +65,7 @@ impl IndexCache {
         index_bytes <= self.most_bytes() / 8
     }
 
+    /// The most bytes that the indexes in memory may take.
     fn most_bytes(&self) -> u64 {
         self.workspace.as_ref().map_or(u64::MAX, |workspace| {
             MemoryLimit(workspace.memory).chunk_index()
@@ -85,6 +89,7 @@ impl IndexCache {
         Ok(())
     }
 
+    /// Writes an index to the end of the temporary file, and returns its offset there.
     fn append(&mut self, index: &[u8]) -> Result<u64> {
         let workspace = self
             .workspace
@@ -101,8 +106,9 @@ impl IndexCache {
         Ok(offset)
     }
 
-    /// A shard's key and the entry at a place in its index. `None` if that index is not here.
-    pub(super) fn get(&self, shard: &Dims, place: usize) -> Result<Option<(Arc<str>, Entry)>> {
+    /// A shard's key, and the entry at a position of its index. Returns `None` if that index is not
+    /// in the cache.
+    pub(super) fn get(&self, shard: &Dims, place: usize) -> Result<Option<(Arc<str>, IndexEntry)>> {
         if let Some((key, index)) = self.in_memory.get(shard) {
             return Ok(Some((key.clone(), entry_in(index, place))));
         }

@@ -1,5 +1,6 @@
-//! JSON as Python writes it. That has more numbers than `serde_json` does: bare `NaN` and
-//! `Infinity`, and integers of any size. Each stands in a [`Value`] as a [`BARE_WORD`].
+//! Parses and prints JSON as Python does. Python has more numbers than `serde_json`: bare `NaN` and
+//! `Infinity`, and integers of any size. In a [`Value`], each of those bare words is an object
+//! whose only key is [`BARE_WORD`].
 
 use std::fmt::Write;
 
@@ -10,6 +11,7 @@ use serde_json::Value;
 /// [`BARE_WORD`] as a key in JSON text.
 const BARE_KEY: &str = r#""\u0000bare":"#;
 
+/// Whether a token is a number that Python reads and `serde_json` cannot hold.
 fn is_bare(word: &str) -> bool {
     let digits = word.strip_prefix('-').unwrap_or(word);
     if digits.starts_with(|first: char| first.is_ascii_digit()) {
@@ -24,64 +26,64 @@ fn is_bare(word: &str) -> bool {
     }
 }
 
-/// Parses metadata, which may also start with a byte order mark. Bytes that are not UTF-8 are replaced.
+/// Parses metadata, which may also start with a byte order mark. Bytes that are not UTF-8 are
+/// replaced.
 pub fn parse_json(bytes: &[u8]) -> serde_json::Result<Value> {
     parse_as(bytes)
 }
 
-/// The same into a type, which may take less memory than a [`Value`] does.
+/// Like [`parse_json`], but into a type, which may take less memory than a [`Value`].
 pub(super) fn parse_as<T: DeserializeOwned>(bytes: &[u8]) -> serde_json::Result<T> {
     let text = String::from_utf8_lossy(bytes);
-    let (mut rest, mut plain) = (
-        text.trim_start_matches('\u{feff}'),
-        String::with_capacity(text.len()),
-    );
+    let mut rest = text.trim_start_matches('\u{feff}');
+    // The same text with each bare word wrapped in an object.
+    let mut plain = String::with_capacity(text.len());
     let in_word = |byte: u8| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte);
+    // A token is a string, a word or number, or a run of other characters.
     while let Some(&first) = rest.as_bytes().first() {
-        let (mut after, mut escaped) = (rest.bytes().skip(1), false);
-        let more = match first {
-            b'"' => after
-                .position(|byte| {
-                    !std::mem::replace(&mut escaped, false) && {
-                        escaped = byte == b'\\';
-                        byte == b'"'
-                    }
-                })
-                .map(|quote| quote + 1),
-            _ => after.position(|byte| byte == b'"' || in_word(byte) != in_word(first)),
-        };
-        let token;
-        (token, rest) = rest.split_at(more.map_or(rest.len(), |more| more + 1));
-        if is_bare(token) {
-            plain.extend(["{", BARE_KEY, "\"", token, "\"}"])
+        let mut after = rest.bytes().skip(1);
+        let more = if first == b'"' {
+            let mut is_escaped = false;
+            let closing_quote = after.position(|byte| {
+                let closes = !is_escaped && byte == b'"';
+                is_escaped = !is_escaped && byte == b'\\';
+                closes
+            });
+            closing_quote.map(|quote| quote + 1)
         } else {
-            plain.push_str(token)
+            after.position(|byte| byte == b'"' || in_word(byte) != in_word(first))
+        };
+        let (token, later) = rest.split_at(more.map_or(rest.len(), |more| more + 1));
+        rest = later;
+        if is_bare(token) {
+            plain.extend(["{", BARE_KEY, "\"", token, "\"}"]);
+        } else {
+            plain.push_str(token);
         }
     }
     serde_json::from_str(&plain)
 }
 
-/// Text for Python, on one line or indented. It is ASCII, which zarr-python once required.
+/// Prints JSON for Python, on one line or indented. The text is ASCII, which zarr-python once
+/// required.
 pub(super) fn print(json: &Value, indented: bool) -> String {
     let text = if indented {
         format!("{json:#}")
     } else {
         json.to_string()
     };
-    let (mut rest, mut out) = (text.as_str(), String::with_capacity(text.len()));
+    let mut rest = text.as_str();
+    let mut out = String::with_capacity(text.len());
+    // Unwrap each object that stands for a bare word.
     while let Some((before, after)) = rest.split_once(BARE_KEY) {
-        let word = after
-            .trim_start()
-            .strip_prefix('"')
-            .and_then(|after| after.split_once('"'));
-        let word =
-            word.and_then(|(word, after)| Some((word, after.trim_start().strip_prefix('}')?)));
-        if let (Some(before), Some((word, after))) = (
-            before.trim_end().strip_suffix('{'),
-            word.filter(|word| is_bare(word.0)),
-        ) {
-            out.extend([before, word]);
-            rest = after;
+        if let Some(before_object) = before.trim_end().strip_suffix('{')
+            && let Some(quoted) = after.trim_start().strip_prefix('"')
+            && let Some((word, after_word)) = quoted.split_once('"')
+            && let Some(after_object) = after_word.trim_start().strip_prefix('}')
+            && is_bare(word)
+        {
+            out.extend([before_object, word]);
+            rest = after_object;
         } else {
             out.extend([before, BARE_KEY]);
             rest = after;
@@ -91,15 +93,15 @@ pub(super) fn print(json: &Value, indented: bool) -> String {
     if out.is_ascii() {
         return out;
     }
-    out.encode_utf16()
-        .fold(String::with_capacity(out.len()), |mut ascii, unit| {
-            let _ = if unit < 0x80 {
-                ascii.write_char(char::from(unit as u8))
-            } else {
-                write!(ascii, "\\u{unit:04x}")
-            };
-            ascii
-        })
+    let mut ascii = String::with_capacity(out.len());
+    for unit in out.encode_utf16() {
+        if unit < 0x80 {
+            ascii.push(char::from(unit as u8));
+        } else {
+            let _ = write!(ascii, "\\u{unit:04x}");
+        }
+    }
+    ascii
 }
 
 /// The text of a string or of a bare word. In a fill value they mean the same.

@@ -1,4 +1,6 @@
-//! The names of an array's objects, and what it means when other names are found in its folder.
+//! The keys of a Zarr array's chunks or shards, and a check of the names found in its folder.
+//!
+//! A cell is the index of a chunk or a shard in its grid.
 
 use chunkbench_model::shape::Dims;
 
@@ -6,30 +8,35 @@ use super::DOCUMENTS;
 use crate::store::Entry;
 use crate::{Error, Result};
 
-/// How the index of an object in the grid becomes its key.
+/// How a cell is spelled as a key, such as `c/0/3` or `0.3`.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Keys {
-    /// Whether it starts with `c`, as by default in v3.
+pub(super) struct KeyEncoding {
+    /// Whether a key starts with `c`, as by default in v3.
     pub(super) lettered: bool,
     pub(super) separator: char,
 }
 
-impl Keys {
+impl KeyEncoding {
+    /// The key of a cell, inside the folder `prefix`.
     pub(super) fn key(self, prefix: &str, cell: &[u64]) -> String {
         use std::fmt::Write;
         let mut key = String::with_capacity(prefix.len() + 24);
         key.push_str(prefix);
-        key.extend(
-            (!prefix.is_empty())
-                .then_some('/')
-                .into_iter()
-                .chain(self.lettered.then_some('c')),
-        );
+        if !prefix.is_empty() {
+            key.push('/');
+        }
+        if self.lettered {
+            key.push('c');
+        }
         for (axis, index) in cell.iter().enumerate() {
-            key.extend((self.lettered || axis > 0).then_some(self.separator));
+            if self.lettered || axis > 0 {
+                key.push(self.separator);
+            }
             let _ = write!(key, "{index}");
         }
-        key.extend((cell.is_empty() && !self.lettered).then_some('0'));
+        if cell.is_empty() && !self.lettered {
+            key.push('0');
+        }
         key
     }
 
@@ -48,6 +55,7 @@ impl Keys {
             .collect()
     }
 
+    /// The cell whose key is `name`, in an array with this many axes.
     fn cell(self, name: &str, axes: usize) -> Option<Dims> {
         if axes == 0 {
             (name == self.key("", &[])).then(Dims::new)
@@ -59,15 +67,16 @@ impl Keys {
 
 /// Whether a name in an array's folder is a key with any encoding and any number of axes.
 pub(super) fn is_like_a_key(name: &str) -> bool {
-    let all = [true, false].into_iter().flat_map(|lettered| {
-        ['.', '/'].map(|separator| Keys {
+    [true, false].into_iter().any(|lettered| {
+        let encodings = ['.', '/'].map(|separator| KeyEncoding {
             lettered,
             separator,
-        })
-    });
-    all.into_iter().any(|keys| keys.indices(name).is_some())
+        });
+        encodings.iter().any(|keys| keys.indices(name).is_some())
+    })
 }
 
+/// The error for an entry that cannot be read as a file, such as a broken link.
 pub(super) fn unusable(name: &str, why: &str) -> Error {
     Error::invalid(format!("{name} {why}")).with_fix(
         "put a plain file in its place, or remove it; in a clone, `git annex get` or `datalad get` fetches the files",
@@ -75,8 +84,8 @@ pub(super) fn unusable(name: &str, why: &str) -> Error {
 }
 
 /// What an entry in an array's folder is.
-pub(super) enum Kind {
-    /// A chunk or a shard with this index.
+pub(super) enum EntryKind {
+    /// The chunk or shard at this cell.
     Object(Dims),
     /// Metadata, a folder, or a chunk that was left beyond the edge when the array shrank.
     NoValues,
@@ -84,18 +93,20 @@ pub(super) enum Kind {
     Other,
 }
 
-/// Sorts the entries of an array's folder. A read takes a chunk that it does not find for one that
-/// was never written, so this is what notices chunks that are there and cannot be found.
-pub(super) struct Census {
-    keys: Keys,
+/// Classifies the entries of an array's folder. A read takes a missing chunk for one that was never
+/// written, so only this check notices chunks that exist under the wrong names.
+pub(super) struct FolderCensus {
+    keys: KeyEncoding,
+    /// How many chunks or shards the array has along each axis.
     pub(super) grid: Dims,
+    /// Whether any object with a valid key was seen.
     has_objects: bool,
-    /// The first name that is no key, and has a number in it as a key would.
+    /// The alphabetically first name that is not a valid key, but has a digit as a key would.
     stray: Option<String>,
 }
 
-impl Census {
-    pub(super) fn new(keys: Keys, grid: Dims) -> Self {
+impl FolderCensus {
+    pub(super) fn new(keys: KeyEncoding, grid: Dims) -> Self {
         Self {
             keys,
             grid,
@@ -104,8 +115,11 @@ impl Census {
         }
     }
 
-    pub(super) fn sort(&mut self, name: &str, entry: Entry) -> Result<Kind> {
-        let (keys, axes) = (self.keys, self.grid.len());
+    /// Classifies one entry by its name within the array's folder, and notes it for
+    /// [`FolderCensus::check`]. It fails if the entry stands in the way of a chunk.
+    pub(super) fn sort(&mut self, name: &str, entry: Entry) -> Result<EntryKind> {
+        let keys = self.keys;
+        let axes = self.grid.len();
         let misplaced = |name: &str, what: &str| {
             Err(Error::invalid(format!("{name} is {what}"))
                 .with_fix("restore the array from a good copy"))
@@ -130,36 +144,35 @@ impl Census {
                     .zip(&self.grid)
                     .all(|(index, length)| index < length);
                 Ok(if inside {
-                    Kind::Object(cell)
+                    EntryKind::Object(cell)
                 } else {
-                    Kind::NoValues
+                    EntryKind::NoValues
                 })
             }
             // Some tools mark each folder on S3 with an empty object.
             (Entry::Object(1..), ..) if holds_objects => {
                 misplaced(name, "a file, where a folder of chunks should be")
             }
-            _ if is_needed || entry == Entry::Folder => Ok(Kind::NoValues),
+            _ if is_needed || entry == Entry::Folder => Ok(EntryKind::NoValues),
             _ => {
                 let is_stray = !name.starts_with('.')
                     && (name == "c" || name.contains(|c: char| c.is_ascii_digit()));
                 if is_stray && self.stray.as_deref().is_none_or(|first| name < first) {
                     self.stray = Some(name.to_owned());
                 }
-                Ok(Kind::Other)
+                Ok(EntryKind::Other)
             }
         }
     }
 
-    /// Fails if the array has objects, and none of them is at a key.
+    /// Fails if the folder has files that look like chunks, but none with a valid key.
     pub(super) fn check(&self) -> Result<()> {
-        let Some(stray) = self
-            .stray
-            .as_ref()
-            .filter(|_| !self.has_objects && !self.grid.contains(&0))
-        else {
+        let Some(stray) = &self.stray else {
             return Ok(());
         };
+        if self.has_objects || self.grid.contains(&0) {
+            return Ok(());
+        }
         let first = self.keys.key("", &vec![0; self.grid.len()]);
         Err(Error::invalid(format!(
             "none of its objects has the name of a chunk: its metadata says {first}, and the store has {stray}"
@@ -178,7 +191,7 @@ mod tests {
         #![proptest_config(crate::seeded())]
         #[test]
         fn a_key_gives_its_cell_back(cell in prop::collection::vec(0..120u64, 0..4), lettered: bool, nested: bool) {
-            let keys = Keys { lettered, separator: if nested { '/' } else { '.' } };
+            let keys = KeyEncoding { lettered, separator: if nested { '/' } else { '.' } };
             let key = keys.key("", &cell);
             prop_assert_eq!(keys.cell(&key, cell.len()).map(|cell| cell.to_vec()), Some(cell.clone()));
             prop_assert!(is_like_a_key(&key));

@@ -1,7 +1,8 @@
-//! An array's metadata in either version. It describes any array, also one that we cannot read, so
-//! that `inspect` can list it.
+//! Parses a Zarr array's metadata in either version. It accepts any valid array, also one whose
+//! values we cannot read, so that `inspect` can list it.
 //!
-//! zarrs parses it, after [`tolerate`] has mended what zarrs refuses and other readers accept.
+//! zarrs does the parsing, after [`tolerate`] has mended what zarrs refuses and other readers
+//! accept.
 
 use chunkbench_model::data_type::{self as model, ByteOrder, DataType};
 use chunkbench_model::dataset::ArrayMeta;
@@ -12,35 +13,39 @@ use chunkbench_model::shape::Dims;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use zarrs::metadata::v2::ArrayMetadataV2;
-use zarrs::metadata::v3::{AdditionalFieldsV3, ArrayMetadataV3, GroupMetadataV3, MetadataV3};
+use zarrs::metadata::v3::{AdditionalFieldsV3, ArrayMetadataV3, GroupMetadataV3};
 use zarrs::metadata::{ArrayMetadata, ChunkKeySeparator};
 
-use super::chain::{Chain, dims, settings};
+use super::chain::{CodecChain, dims, settings};
 use super::data_type::{self, extension, text_codec, unit};
-use super::keys::{Census, Keys};
+use super::keys::{FolderCensus, KeyEncoding};
 use super::{fill, json, malformed};
 use crate::codec::{Pipeline, Role};
 use crate::format::ArraySummary;
 use crate::{Error, Result};
 
-pub(super) struct Metadata {
-    /// As it is stored.
+/// One array's metadata, in the several forms that its users need.
+pub(super) struct ZarrMetadata {
+    /// The document as it is stored.
     pub(super) json: Value,
+    /// The document as zarrs parsed it.
     pub(super) parsed: ArrayMetadata,
     pub(super) summary: ArraySummary,
     pub(super) data_type: DataType,
-    pub(super) keys: Keys,
+    pub(super) keys: KeyEncoding,
     /// The shape that one object holds: a shard, or a chunk.
     pub(super) object: Dims,
-    pub(super) chain: Chain,
+    pub(super) chain: CodecChain,
 }
 
+/// The error for metadata that zarrs cannot parse.
 fn invalid(why: impl std::fmt::Display) -> Error {
     Error::invalid(format!("its metadata is not valid: {why}"))
         .with_fix("check that zarr-python opens it")
 }
 
-/// The metadata without what we read ourselves, and with defaults for what early writers left out.
+/// Prepares metadata for zarrs. It drops the fields that we read ourselves, and adds defaults for
+/// those that early writers left out.
 fn tolerate(json: &Value) -> Value {
     let is_ours = |key: &str| ["attributes", "dimension_names"].contains(&key);
     let fields = json
@@ -61,13 +66,13 @@ fn tolerate(json: &Value) -> Value {
     }
     plain["order"] = if json["order"] == "F" { "F" } else { "C" }.into();
     let codec = |codec: &Value| {
-        (!codec.is_null()).then(|| {
-            if codec["id"].is_string() {
-                codec.clone()
-            } else {
-                json!({"id": ""})
-            }
-        })
+        if codec.is_null() {
+            None
+        } else if codec["id"].is_string() {
+            Some(codec.clone())
+        } else {
+            Some(json!({"id": ""}))
+        }
     };
     plain["filters"] = json["filters"]
         .as_array()
@@ -83,7 +88,7 @@ fn tolerate(json: &Value) -> Value {
     plain
 }
 
-/// What messages call a v2 type that holds no numbers.
+/// The name that messages use for a v2 type that holds no numbers.
 fn kind_of_v2(dtype: &Value) -> &str {
     let name = dtype.as_str().unwrap_or("-");
     match name.trim_start_matches(['<', '>', '|', '=']).chars().next() {
@@ -96,24 +101,22 @@ fn kind_of_v2(dtype: &Value) -> &str {
     }
 }
 
-fn keys_of_v3(array: &ArrayMetadataV3) -> Result<Keys> {
-    let (grid, keys) = (array.chunk_grid.name(), array.chunk_key_encoding.name());
+/// The key encoding of a v3 array. It fails if an extension that we lack decides where chunks lie.
+fn keys_of_v3(array: &ArrayMetadataV3) -> Result<KeyEncoding> {
+    let grid = array.chunk_grid.name();
+    let keys = array.chunk_key_encoding.name();
     let transformer = array
         .storage_transformers
         .iter()
         .find(|transformer| transformer.must_understand());
-    let lacking = [
-        ("chunk grid", Some(grid).filter(|&grid| grid != "regular")),
-        (
-            "chunk key encoding",
-            Some(keys).filter(|keys| !["default", "v2"].contains(keys)),
-        ),
-        ("storage transformer", transformer.map(MetadataV3::name)),
-    ];
-    if let Some((kind, name)) = lacking
-        .into_iter()
-        .find_map(|(kind, name)| Some((kind, name?)))
-    {
+    let lacking = if grid != "regular" {
+        Some(("chunk grid", grid))
+    } else if !["default", "v2"].contains(&keys) {
+        Some(("chunk key encoding", keys))
+    } else {
+        transformer.map(|transformer| ("storage transformer", transformer.name()))
+    };
+    if let Some((kind, name)) = lacking {
         return Err(Error::invalid(format!(
             "it uses a Zarr extension that chunkbench lacks: the {kind} `{name}`"
         ))
@@ -125,29 +128,30 @@ fn keys_of_v3(array: &ArrayMetadataV3) -> Result<Keys> {
     let separator = separator
         .map_err(|_| malformed("separator"))?
         .map(char::from);
-    Ok(Keys {
+    Ok(KeyEncoding {
         lettered: keys == "default",
         separator: separator.unwrap_or(if keys == "v2" { '.' } else { '/' }),
     })
 }
 
-/// Fails on a field that Zarr does not define, unless it says that a reader may ignore it.
-fn check_fields(fields: &AdditionalFieldsV3) -> Result<()> {
+/// Fails on a field that Zarr does not define, unless the field says that readers may ignore it.
+pub(super) fn check_fields(fields: &AdditionalFieldsV3) -> Result<()> {
     let is_known = |name: &str, value: &Value| name == "consolidated_metadata" || value.is_null();
     let mut needed = fields
         .iter()
         .filter(|(name, field)| field.must_understand() && !is_known(name, field.as_value()));
-    needed.next().map_or(Ok(()), |(name, _)| {
-        Err(Error::invalid(format!(
-            "its metadata has the extension `{name}`, which a reader must understand, and chunkbench does not"
-        ))
-        .with_fix(
-            "write a copy without it; if it is safe to ignore, make it an object with \"must_understand\": false",
-        ))
-    })
+    let Some((name, _)) = needed.next() else {
+        return Ok(());
+    };
+    Err(Error::invalid(format!(
+        "its metadata has the extension `{name}`, which a reader must understand, and chunkbench does not"
+    ))
+    .with_fix(
+        "write a copy without it; if it is safe to ignore, make it an object with \"must_understand\": false",
+    ))
 }
 
-/// Fails if a v3 group needs an extension.
+/// Fails if a v3 group's metadata is not valid, or has an extension that readers must understand.
 pub(super) fn check_group(mut json: Value) -> Result<()> {
     let Some(fields) = json
         .as_object_mut()
@@ -156,14 +160,11 @@ pub(super) fn check_group(mut json: Value) -> Result<()> {
         return Ok(());
     };
     fields.retain(|key, _| key != "attributes" && key != "consolidated_metadata");
-    check_fields(
-        &GroupMetadataV3::deserialize(&json)
-            .map_err(invalid)?
-            .additional_fields,
-    )
+    let group = GroupMetadataV3::deserialize(&json).map_err(invalid)?;
+    check_fields(&group.additional_fields)
 }
 
-/// The names in a list such as `dimension_names`, where an axis may have none.
+/// The names in a list such as `dimension_names`. An axis without a name gets an empty one.
 pub(super) fn names(list: &Value) -> Option<Vec<String>> {
     list.as_array().map(|list| {
         list.iter()
@@ -172,7 +173,8 @@ pub(super) fn names(list: &Value) -> Option<Vec<String>> {
     })
 }
 
-impl Metadata {
+impl ZarrMetadata {
+    /// Parses the contents of an array's `.zarray` or `zarr.json`.
     pub(super) fn parse(json: Value) -> Result<Self> {
         let shape = dims(&json["shape"], "shape")?;
         // An empty array, such as the values of a matrix of zeros, may have empty chunks.
@@ -186,47 +188,42 @@ impl Metadata {
             }
         };
         let mut plain = tolerate(&json);
+        // Each version's branch sets all of these. `name` is the type's name in messages.
         let (format, name, data_type, object, keys, mut chain, parsed);
         if json["zarr_format"] == 2 {
-            (format, name) = (FormatName::Zarr2, kind_of_v2(&json["dtype"]));
+            format = FormatName::Zarr2;
+            name = kind_of_v2(&json["dtype"]);
             object = checked(&dims(&json["chunks"], "chunk shape")?)?;
             plain["chunks"] = object[..].into();
             let array = ArrayMetadataV2::deserialize(&plain).map_err(invalid)?;
-            let first = array
-                .filters
-                .iter()
-                .flatten()
-                .chain(&array.compressor)
-                .next();
+            let filters = array.filters.iter().flatten();
+            let first = filters.chain(&array.compressor).next();
             data_type = data_type::from_v2(&json["dtype"], first.map_or("", |filter| filter.id()));
             let big_endian = data_type.number().is_some()
                 && json["dtype"]
                     .as_str()
                     .is_some_and(|name| name.starts_with('>'));
-            chain = Chain::of_v2(&array, unit(&data_type).size(), big_endian)?;
-            keys = Keys {
+            chain = CodecChain::of_v2(&array, unit(&data_type).size(), big_endian)?;
+            keys = KeyEncoding {
                 lettered: false,
                 separator: array.dimension_separator.into(),
             };
             parsed = ArrayMetadata::V2(array);
         } else if json["zarr_format"] == 3 {
-            (format, name) = (FormatName::Zarr3, extension(&json["data_type"]).0);
+            format = FormatName::Zarr3;
+            name = extension(&json["data_type"]).0;
             let array = ArrayMetadataV3::deserialize(&plain).map_err(invalid)?;
             let size = unit(&data_type::from_v3(&json["data_type"], ByteOrder::Little)).size();
-            chain = Chain::of_v3(&array.codecs, shape.len(), size)?;
-            data_type = data_type::from_v3(
-                &json["data_type"],
-                if chain.is_big_endian() {
-                    ByteOrder::Big
-                } else {
-                    ByteOrder::Little
-                },
-            );
+            chain = CodecChain::of_v3(&array.codecs, shape.len(), size)?;
+            let order = if chain.is_big_endian() {
+                ByteOrder::Big
+            } else {
+                ByteOrder::Little
+            };
+            data_type = data_type::from_v3(&json["data_type"], order);
             keys = keys_of_v3(&array)?;
-            object = checked(&dims(
-                &extension(&json["chunk_grid"]).1["chunk_shape"],
-                "chunk shape",
-            )?)?;
+            let (_, grid) = extension(&json["chunk_grid"]);
+            object = checked(&dims(&grid["chunk_shape"], "chunk shape")?)?;
             parsed = ArrayMetadata::V3(array);
         } else {
             return Err(malformed("zarr_format"));
@@ -245,25 +242,19 @@ impl Metadata {
             .pipeline
             .0
             .iter()
-            .filter(|stage| stage.is_incidental())
-            .map(|stage| stage.name());
-        let transposed = (!chain.order.is_sorted()).then_some("transposed chunks");
-        let misplaced = chain.misplaced.as_ref().map(|_| "arrangement of codecs");
-        let extras = incidental
-            .chain(transposed)
-            .chain(misplaced)
-            .map(String::from)
-            .collect();
+            .filter(|stage| stage.is_incidental());
+        let mut extras: Vec<String> = incidental.map(|stage| stage.name().to_owned()).collect();
+        if !chain.order.is_sorted() {
+            extras.push("transposed chunks".into());
+        }
+        if chain.misplaced.is_some() {
+            extras.push("arrangement of codecs".into());
+        }
+        let chunk = chain.shard.as_ref().map_or(&object, |shard| &shard.chunk);
         let layout = Layout {
             format,
             encoding: Encoding::Dense,
-            chunks: Some(
-                chain
-                    .shard
-                    .as_ref()
-                    .map_or(&object, |shard| &shard.chunk)
-                    .clone(),
-            ),
+            chunks: Some(chunk.clone()),
             shards: chain.shard.as_ref().map(|_| object.clone()),
             codec: chain.pipeline.codec(),
             hdf5_page: None,
@@ -285,21 +276,13 @@ impl Metadata {
         })
     }
 
-    /// Fails if the array needs an extension.
-    pub(super) fn check_extensions(&self) -> Result<()> {
-        if let ArrayMetadata::V3(array) = &self.parsed {
-            check_fields(&array.additional_fields)
-        } else {
-            Ok(())
-        }
-    }
-
     /// Whether it is a v2 array that does not say how its keys are separated.
     pub(super) fn omits_separator(&self) -> bool {
         self.json["zarr_format"] == 2 && self.json["dimension_separator"].is_null()
     }
 
-    /// The smallest piece that we can fetch: a chunk, or a whole shard if we cannot use its index.
+    /// The shape of the smallest piece that we can fetch: a chunk, or a whole shard if we cannot
+    /// use its index.
     pub(super) fn piece(&self) -> &Dims {
         self.chain
             .shard
@@ -308,12 +291,13 @@ impl Metadata {
             .map_or(&self.object, |shard| &shard.chunk)
     }
 
-    pub(super) fn census(&self) -> Census {
-        Census::new(self.keys, grid_shape(&self.summary.shape, &self.object))
+    /// An empty census, with which to check the names in the array's folder.
+    pub(super) fn census(&self) -> FolderCensus {
+        FolderCensus::new(self.keys, grid_shape(&self.summary.shape, &self.object))
     }
 
-    /// The stages between a chunk's values and its stored bytes. For other values than numbers, those
-    /// leave out the byte order and the framing of texts, which go by the type.
+    /// The stages between a chunk's values and its stored bytes. For types other than numbers, they
+    /// leave out the byte order and the framing of texts, which `chunk.rs` handles by type.
     pub(super) fn stages(&self) -> Pipeline {
         let mut stages = self.chain.pipeline.clone();
         if self.data_type.number().is_none() {
@@ -324,26 +308,23 @@ impl Metadata {
         stages
     }
 
-    /// `None` if it is null.
+    /// The fill value, or `None` if it is null.
     pub(super) fn fill(&self) -> Result<Option<model::Value>> {
-        let parse = |json| {
-            fill::parse(json, &self.data_type)
-                .map(model::Value::Bytes)
-                .ok_or_else(|| malformed("fill value"))
-        };
-        Some(&self.json["fill_value"])
-            .filter(|json| !json.is_null())
-            .map(parse)
-            .transpose()
+        let json = &self.json["fill_value"];
+        if json.is_null() {
+            return Ok(None);
+        }
+        let bytes = fill::parse(json, &self.data_type).ok_or_else(|| malformed("fill value"))?;
+        Ok(Some(model::Value::Bytes(bytes)))
     }
 
+    /// The array's metadata in our model, which is the same for all formats.
     pub(super) fn describe(&self) -> Result<ArrayMeta> {
         let ArraySummary { shape, layout, .. } = &self.summary;
-        let axes = names(&self.json["dimension_names"])
-            .filter(|axes| axes.iter().any(|axis| !axis.is_empty()));
-        let axes = axes
-            .filter(|_| layout.format == FormatName::Zarr3)
-            .unwrap_or_default();
+        let mut axes = names(&self.json["dimension_names"]).unwrap_or_default();
+        if layout.format != FormatName::Zarr3 || axes.iter().all(String::is_empty) {
+            axes.clear();
+        }
         if !axes.is_empty() && axes.len() != shape.len() {
             return Err(malformed("dimension_names"));
         }

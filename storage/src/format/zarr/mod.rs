@@ -1,4 +1,7 @@
-//! Zarr v2 and v3, in a folder, on a server or in a zip. zarrs decodes what our own stages cannot.
+//! Reads and writes Zarr v2 and v3, in a folder, on a server or in a zip file.
+//!
+//! `root.rs` is the way in for reading, and `write/` for writing. We parse metadata with the zarrs
+//! library, and decode with it only the codecs that we lack.
 
 mod array;
 mod capped;
@@ -20,6 +23,7 @@ mod metadata;
 mod objects;
 mod probe;
 mod root;
+mod stale;
 #[cfg(test)]
 mod tests;
 mod unlisted;
@@ -38,28 +42,31 @@ use super::FormatWriter;
 use super::{Container, Destination, Format, Location, Writer};
 use crate::{Error, Result};
 use documents::Documents;
-use objects::Objects;
-use root::Root;
+use objects::StoreObjects;
+use root::ZarrReader;
 
 pub use json::parse_json;
 
-/// The names of a node's metadata, in both versions.
+/// The names of a node's metadata objects, in both versions. v3's comes first.
 const DOCUMENTS: [&str; 4] = ["zarr.json", ".zarray", ".zgroup", ".zattrs"];
-/// Those of [`DOCUMENTS`] that make a folder an array or a group.
+/// The metadata objects that make a folder an array or a group.
 const NODE_DOCUMENTS: [&str; 3] = ["zarr.json", ".zarray", ".zgroup"];
-/// The names of a v2 group's consolidated metadata: the usual one, and that of the `spatialdata` package.
+/// The names of a v2 group's consolidated metadata: the usual one, and that of the `spatialdata`
+/// package.
 const CONSOLIDATED: [&str; 2] = [".zmetadata", "zmetadata"];
 
+/// The error for metadata whose field `what` is missing or wrong.
 fn malformed(what: &str) -> Error {
     Error::invalid(format!("its metadata has no valid {what}"))
         .with_fix("check that zarr-python opens it")
 }
 
-/// A node's path for a message.
+/// A node's name in a message: its path, or "the root".
 fn node_name(path: &str) -> &str {
     if path.is_empty() { "the root" } else { path }
 }
 
+/// Zarr v2's row in the table of formats.
 pub(super) const V2: Format = Format {
     name: FormatName::Zarr2,
     signature: None,
@@ -67,6 +74,7 @@ pub(super) const V2: Format = Format {
     writer: &Zarr(FormatName::Zarr2),
 };
 
+/// Zarr v3's row in the table of formats.
 pub(super) const V3: Format = Format {
     name: FormatName::Zarr3,
     signature: None,
@@ -111,19 +119,14 @@ impl FormatWriter for Zarr {
         dataset: &'a DatasetMeta,
         original: Option<&'a dyn Container>,
     ) -> Result<Box<dyn Writer + 'a>> {
-        write::create(
-            to,
-            dataset,
-            self.0,
-            original.and_then(|original| (original as &dyn Any).downcast_ref()),
-        )
+        let original = original.and_then(|original| (original as &dyn Any).downcast_ref());
+        write::create(to, dataset, self.0, original)
     }
 }
 
-/// Opens a Zarr store. Nothing is read yet, but a zip's directory.
+/// Opens a Zarr store. If `format` is `None`, either version is accepted. Nothing is read yet,
+/// except a zip file's directory.
 pub(super) fn open(location: &Location, format: Option<FormatName>) -> Result<Box<dyn Container>> {
-    Ok(Box::new(Root(Documents::new(
-        Objects::open(location)?,
-        format,
-    ))))
+    let documents = Documents::new(StoreObjects::open(location)?, format);
+    Ok(Box::new(ZarrReader { documents }))
 }

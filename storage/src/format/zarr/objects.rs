@@ -1,4 +1,7 @@
-//! The objects of a Zarr store, in a zip or not. Paths start at the store's root.
+//! Lists and reads the objects (files) of a Zarr store, whether or not it is zipped.
+//!
+//! A path starts at the root of the Zarr store. A key starts at the root of the underlying store or
+//! zip file.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -7,8 +10,8 @@ use std::sync::{Arc, OnceLock};
 use chunkbench_model::shape::Dims;
 use parking_lot::Mutex;
 
-use super::capped::{Capped, Source};
-use super::zip::Zipped;
+use super::capped::CappedReads;
+use super::zip::ZipStore;
 use crate::buffer::Buffer;
 use crate::format::{Location, MemoryLimit};
 use crate::store::StoredSize;
@@ -16,24 +19,26 @@ use crate::store::{Entry, Span, child};
 use crate::workspace::Workspace;
 use crate::{Error, Result};
 
-/// A listing of up to this many entries is kept, which saves one for each array.
+/// A listing of up to this many entries is cached, which saves listing each array again.
 const MOST_KEPT: usize = if cfg!(test) { 40 } else { 250_000 };
 /// An object is copied in pieces of this size.
 pub(super) const PIECE_BYTES: u64 = if cfg!(test) { 100 } else { 4 << 20 };
 
-pub(super) struct Objects {
+/// The objects of one Zarr store.
+pub(super) struct StoreObjects {
     location: Location,
-    zip: Option<Arc<Zipped>>,
-    /// Every entry, sorted by path.
+    zip: Option<Arc<ZipStore>>,
+    /// The cached listing of the whole store, sorted by path.
     listing: OnceLock<Vec<(Box<str>, Entry)>>,
-    /// By the array's path. They are kept, since each took a request.
-    pub(super) probed: Mutex<HashMap<String, Probed>>,
+    /// The objects that `probe.rs` found, by the array's path. They are cached, since each took a
+    /// request.
+    pub(super) probed: Mutex<HashMap<String, ProbedObjects>>,
     /// The memory and the temporary files that reads may use, if they are limited.
     pub(super) workspace: Option<Workspace>,
 }
 
-/// The index and the size of each object of an array that could not be listed.
-pub(super) type Probed = Arc<Vec<(Dims, u64)>>;
+/// The grid index and the size of each chunk or shard of an array that could not be listed.
+pub(super) type ProbedObjects = Arc<Vec<(Dims, u64)>>;
 
 /// What follows `folder/` in a path.
 pub(super) fn below<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
@@ -46,35 +51,36 @@ pub(super) fn below<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
 
 /// The folders above a path, from the root down.
 pub(super) fn ancestors(path: &str) -> impl Iterator<Item = &str> {
-    (!path.is_empty())
-        .then_some("")
-        .into_iter()
-        .chain(path.match_indices('/').map(|(end, _)| &path[..end]))
+    let root = if path.is_empty() { None } else { Some("") };
+    let others = path.match_indices('/').map(|(end, _)| &path[..end]);
+    root.into_iter().chain(others)
 }
 
-impl Objects {
-    /// Nothing is read yet, but a zip's directory.
+impl StoreObjects {
+    /// Opens a store. Nothing is read yet, except a zip file's directory.
     pub(super) fn open(location: &Location) -> Result<Self> {
-        let zip = location
-            .zipped
-            .then(|| Zipped::open(location.reads.clone(), &location.key))
-            .transpose()?;
+        let mut zip = None;
+        if location.zipped {
+            zip = Some(Arc::new(ZipStore::open(
+                location.reads.clone(),
+                &location.key,
+            )?));
+        }
         Ok(Self {
             location: location.clone(),
-            zip: zip.map(Arc::new),
+            zip,
             listing: OnceLock::new(),
             probed: Mutex::default(),
             workspace: None,
         })
     }
 
+    /// The key of the object at a path.
     pub(super) fn key(&self, path: &str) -> String {
-        child(
-            self.zip
-                .as_ref()
-                .map_or(&self.location.key, |zip| zip.root()),
-            path,
-        )
+        match &self.zip {
+            Some(zip) => child(&zip.root, path),
+            None => child(&self.location.key, path),
+        }
     }
 
     pub(super) fn memory_limit(&self) -> MemoryLimit {
@@ -83,20 +89,21 @@ impl Objects {
             .map_or(MemoryLimit::NONE, |workspace| MemoryLimit(workspace.memory))
     }
 
+    /// Whether requests have a latency, so that it pays to have many in flight.
     pub(super) fn waits(&self) -> bool {
         self.location.reads.waits()
     }
 
-    /// The objects by their keys, each of which may have at most this many bytes.
-    pub(super) fn reads(&self, most: u64) -> Capped {
-        let source = self
-            .zip
-            .clone()
-            .map_or_else(|| Source::Store(self.location.reads.clone()), Source::Zip);
-        Capped { source, most }
+    /// Read access by key, which refuses objects of over `most` bytes.
+    pub(super) fn reads(&self, most: u64) -> CappedReads {
+        CappedReads {
+            store: self.location.reads.clone(),
+            zip: self.zip.clone(),
+            most,
+        }
     }
 
-    /// A place on the disk, if the store is a folder.
+    /// Where a path lies in the file system, if the store is a local folder.
     pub(super) fn on_disk(&self, path: &str) -> Option<PathBuf> {
         self.location
             .store
@@ -112,6 +119,7 @@ impl Objects {
         }
     }
 
+    /// The names of the folders directly inside a folder.
     pub(super) fn folders(&self, path: &str) -> Result<Vec<String>> {
         match &self.zip {
             Some(zip) => Ok(zip.folders(&self.key(path))),
@@ -119,6 +127,7 @@ impl Objects {
         }
     }
 
+    /// The size of all that is stored under a path.
     pub(super) fn stored(&self, path: &str) -> Result<StoredSize> {
         match &self.zip {
             Some(zip) => Ok(StoredSize {
@@ -129,7 +138,7 @@ impl Objects {
         }
     }
 
-    /// Shows all that is under a folder, by its path from there.
+    /// Calls `visit` for every entry under a folder, at any depth, with its path from that folder.
     pub(super) fn survey(
         &self,
         folder: &str,
@@ -142,6 +151,7 @@ impl Objects {
                 .try_for_each(|(name, len)| visit(name, Entry::Object(len)));
         }
         if let Some(listing) = self.listing.get() {
+            // This sorts before every path inside the folder.
             let first = child(folder, "\0");
             let from = &listing[listing.partition_point(|(path, _)| **path < *first)..];
             let mut inside = from
@@ -151,14 +161,16 @@ impl Objects {
         }
         let mut outcome = Ok(());
         self.location.store.survey(&key, &mut |found, entry| {
-            if let Some(name) = below(found, &key).filter(|_| outcome.is_ok()) {
+            if outcome.is_ok()
+                && let Some(name) = below(found, &key)
+            {
                 outcome = visit(name, entry);
             }
         })?;
         outcome
     }
 
-    /// Shows all that is in the store, and keeps the listing for later surveys unless it is long.
+    /// Calls `visit` for every entry of the store, and caches the listing unless it is long.
     pub(super) fn survey_all(&self, visit: &mut dyn FnMut(&str, Entry)) -> Result<()> {
         let mut kept = self.zip.is_none().then(Vec::new);
         self.survey("", &mut |path, entry| {
@@ -176,14 +188,16 @@ impl Objects {
         Ok(())
     }
 
-    /// Shows an object a piece at a time. It must still have the size with which it was listed.
+    /// Passes an object to `take` a piece at a time. It fails unless the object still has the
+    /// `size` with which it was listed.
     pub(super) fn stream(
         &self,
         path: &str,
         size: u64,
         take: &mut dyn FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
-        let (key, mut piece) = (self.key(path), Buffer::default());
+        let key = self.key(path);
+        let mut piece = Buffer::default();
         if let Some(zip) = &self.zip {
             return zip.stream(&key, PIECE_BYTES, take);
         }

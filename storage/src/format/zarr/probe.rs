@@ -1,38 +1,45 @@
-//! Finding an array's objects in a store that cannot be listed, by asking for each.
+//! Finds a Zarr array's chunks or shards in a store that cannot be listed, by asking for each key.
 
 use chunkbench_model::grid::unravel;
 use chunkbench_model::shape::volume;
 use chunkbench_model::units::count;
 use parking_lot::Mutex;
 
-use super::keys::Keys;
-use super::metadata::Metadata;
-use super::objects::{Objects, Probed};
+use super::keys::KeyEncoding;
+use super::metadata::ZarrMetadata;
+use super::objects::{ProbedObjects, StoreObjects};
 use crate::buffer::Buffer;
 use crate::store::{Entry, Read, Span};
 use crate::{Error, Result, parallel};
 
-/// To ask for more would take most of a day.
+/// The most objects to ask for. More would take most of a day.
 const MOST_OBJECTS: u64 = 20_000_000;
 
-fn size_of(objects: &Objects, path: &str, keys: Keys, cell: &[u64]) -> Result<Option<u64>> {
+/// The size of the object at one cell of an array's grid, or `None` if it does not exist.
+fn size_of(
+    objects: &StoreObjects,
+    path: &str,
+    keys: KeyEncoding,
+    cell: &[u64],
+) -> Result<Option<u64>> {
     let key = keys.key(&objects.key(path), cell);
-    Ok(objects
-        .reads(u64::MAX)
-        .read(&key, &Span::Range(0..0), &mut Buffer::default())?
-        .size)
+    let reads = objects.reads(u64::MAX);
+    let reply = reads.read(&key, &Span::Range(0..0), &mut Buffer::default())?;
+    Ok(reply.size)
 }
 
-/// Fails if an array's first chunk has another separator than its metadata says, so that all would seem unwritten.
-pub(super) fn check_keys(objects: &Objects, path: &str, metadata: &Metadata) -> Result<()> {
-    let (keys, mut census) = (metadata.keys, metadata.census());
-    let (first, other) = (
-        vec![0; census.grid.len()],
-        Keys {
-            separator: if keys.separator == '.' { '/' } else { '.' },
-            ..keys
-        },
-    );
+/// Fails if the key of an array's first chunk has another separator than the metadata says. All
+/// chunks would then seem unwritten.
+pub(super) fn check_keys(
+    objects: &StoreObjects,
+    path: &str,
+    metadata: &ZarrMetadata,
+) -> Result<()> {
+    let keys = metadata.keys;
+    let mut census = metadata.census();
+    let first = vec![0; census.grid.len()];
+    let separator = if keys.separator == '.' { '/' } else { '.' };
+    let other = KeyEncoding { separator, ..keys };
     let exists = |keys| match size_of(objects, path, keys, &first) {
         Err(error) if error.is_denied() => Ok(false),
         size => size.map(|size| size.is_some()),
@@ -43,14 +50,19 @@ pub(super) fn check_keys(objects: &Objects, path: &str, metadata: &Metadata) -> 
     census.check()
 }
 
-/// Asks for every object that an array could have.
-pub(super) fn all(objects: &Objects, path: &str, metadata: &Metadata) -> Result<Probed> {
+/// Asks for every object that an array could have, and returns those that exist, sorted.
+pub(super) fn all(
+    objects: &StoreObjects,
+    path: &str,
+    metadata: &ZarrMetadata,
+) -> Result<ProbedObjects> {
     let known = &objects.probed;
     if let Some(found) = known.lock().get(path) {
         return Ok(found.clone());
     }
     check_keys(objects, path, metadata)?;
-    let (grid, found) = (metadata.census().grid, Mutex::new(Vec::new()));
+    let grid = metadata.census().grid;
+    let found = Mutex::new(Vec::new());
     let total = volume(&grid);
     if total > MOST_OBJECTS {
         let cause = format!(
@@ -65,8 +77,9 @@ pub(super) fn all(objects: &Objects, path: &str, metadata: &Metadata) -> Result<
         parallel::IN_FLIGHT,
         (0..total).map(|place| unravel(place, &grid)),
         |cell| {
-            let size = size_of(objects, path, metadata.keys, &cell)?;
-            found.lock().extend(size.map(|size| (cell, size)));
+            if let Some(size) = size_of(objects, path, metadata.keys, &cell)? {
+                found.lock().push((cell, size));
+            }
             Ok(())
         },
     )?;

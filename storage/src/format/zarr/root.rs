@@ -1,4 +1,5 @@
-//! An opened Zarr store.
+//! An opened Zarr store, behind the trait through which all formats are read. The work is done by
+//! the other files of this folder.
 
 use std::ops::Range;
 
@@ -7,11 +8,11 @@ use chunkbench_model::dataset::DatasetMeta;
 use chunkbench_model::format::FormatName;
 use serde_json::Value;
 
-use super::array::Array;
+use super::array::ZarrArray;
 use super::codec_fields::are_in_both_versions;
 use super::describe::describe;
 use super::documents::Documents;
-use super::metadata::{Metadata, check_group, names};
+use super::metadata::{ZarrMetadata, check_group, names};
 use super::objects::{ancestors, below};
 use super::{digest, probe};
 use crate::array::Dense;
@@ -22,21 +23,25 @@ use crate::store::{Read, Span, child};
 use crate::workspace::Workspace;
 use crate::{Error, Result, Stop};
 
-pub(super) struct Root(pub(super) Documents);
+/// An opened Zarr store.
+pub(super) struct ZarrReader {
+    pub(super) documents: Documents,
+}
 
-impl Root {
-    pub(super) fn array<'a>(&'a self, path: &'a str) -> Result<Array<'a>> {
-        Ok(Array {
-            objects: &self.0.objects,
+impl ZarrReader {
+    /// The array at a path. It fails if there is none.
+    pub(super) fn array<'a>(&'a self, path: &'a str) -> Result<ZarrArray<'a>> {
+        Ok(ZarrArray {
+            objects: &self.documents.objects,
             path,
-            metadata: self.0.array(path)?,
+            metadata: self.documents.array(path)?,
         })
     }
 }
 
-impl Container for Root {
+impl Container for ZarrReader {
     fn format(&self) -> Result<FormatName> {
-        Ok(if self.0.json("", "zarr.json")?.is_some() {
+        Ok(if self.documents.json("", "zarr.json")?.is_some() {
             FormatName::Zarr3
         } else {
             FormatName::Zarr2
@@ -44,28 +49,27 @@ impl Container for Root {
     }
 
     fn node(&self, path: &str) -> Result<Option<Found>> {
-        Ok(match self.0.document(path)? {
+        Ok(match self.documents.document(path)? {
             Some(json) if json["node_type"] == "group" => Some(Found::Group),
-            Some(json) => Some(Found::Array(
-                Metadata::parse(json)
-                    .map_err(|error| error.within(shown(path)))?
-                    .summary
-                    .into(),
-            )),
-            None => self.0.json(path, ".zgroup")?.map(|_| Found::Group),
+            Some(json) => {
+                let metadata =
+                    ZarrMetadata::parse(json).map_err(|error| error.within(shown(path)))?;
+                Some(Found::Array(metadata.summary.into()))
+            }
+            None => self.documents.json(path, ".zgroup")?.map(|_| Found::Group),
         })
     }
 
     fn limit_memory(&mut self, workspace: &Workspace) -> Result<()> {
-        self.0.objects.workspace = Some(workspace.clone());
+        self.documents.objects.workspace = Some(workspace.clone());
         Ok(())
     }
 
     fn members(&self, path: &str) -> Result<Vec<String>> {
-        match self.0.objects.folders(path) {
+        match self.documents.objects.folders(path) {
             Err(denial) if denial.is_denied() => {
                 let inside = self
-                    .0
+                    .documents
                     .named_nodes(&denial)?
                     .iter()
                     .filter_map(|node| below(node, path));
@@ -79,36 +83,25 @@ impl Container for Root {
     }
 
     fn identity(&self, path: &str) -> Option<String> {
-        Some(
-            self.0
-                .objects
-                .on_disk(path)?
-                .canonicalize()
-                .ok()?
-                .as_os_str()
-                .as_encoded_bytes()
-                .escape_ascii()
-                .to_string(),
-        )
+        // A folder may be a symbolic link, so its real path identifies it.
+        let real_path = self.documents.objects.on_disk(path)?.canonicalize().ok()?;
+        let bytes = real_path.as_os_str().as_encoded_bytes();
+        Some(bytes.escape_ascii().to_string())
     }
 
     fn attribute(&self, path: &str, name: &str) -> Option<Value> {
-        self.0.attributes(path).ok()?.remove(name)
+        self.documents.attributes(path).ok()?.remove(name)
     }
 
     fn axes(&self, path: &str) -> Vec<String> {
-        let own = self
-            .0
-            .document(path)
-            .ok()
-            .flatten()
-            .and_then(|json| names(&json["dimension_names"]));
+        let json = self.documents.document(path).ok().flatten();
+        let own = json.and_then(|json| names(&json["dimension_names"]));
         own.or_else(|| names(&self.attribute(path, "_ARRAY_DIMENSIONS")?))
             .unwrap_or_default()
     }
 
     fn stored(&self, path: &str) -> Result<StoredSize> {
-        self.0.objects.stored(path)
+        self.documents.objects.stored(path)
     }
 
     fn dense(&self, path: &str) -> Result<Dense> {
@@ -116,11 +109,11 @@ impl Container for Root {
     }
 
     fn describe(&self) -> Result<DatasetMeta> {
-        describe(&self.0)
+        describe(&self.documents)
     }
 
     fn caveat(&self) -> Option<&'static str> {
-        self.0.all().is_ok_and(|all| all.is_unlisted).then_some(
+        self.documents.all().is_ok_and(|all| all.is_unlisted).then_some(
             "this store cannot be listed, so it is taken to hold only the arrays and groups that its metadata names",
         )
     }
@@ -134,41 +127,45 @@ impl Container for Root {
     }
 
     fn undecoded_digest(&self, path: &str, stop: &Stop) -> Result<Option<u64>> {
-        let array = self.0.find_array(path)?.map(|metadata| Array {
-            objects: &self.0.objects,
+        let Some(metadata) = self.documents.find_array(path)? else {
+            return Ok(None);
+        };
+        let array = ZarrArray {
+            objects: &self.documents.objects,
             path,
             metadata,
-        });
-        array
-            .filter(|array| !array.can_be_decoded())
-            .map(|array| digest::of_stored(&array, stop))
-            .transpose()
+        };
+        if array.can_be_decoded() {
+            return Ok(None);
+        }
+        digest::of_stored(&array, stop).map(Some)
     }
 
     fn stale_metadata(&self) -> Result<Vec<crate::format::Stale>> {
-        super::consolidated::stale(&self.0)
+        super::stale::find(&self.documents)
     }
 
     fn can_keep_codec(&self, path: &str) -> bool {
-        self.0
+        self.documents
             .array(path)
             .is_ok_and(|array| super::codec_fields::can_be_written(&array))
     }
 
     fn has_checksum(&self, path: &str) -> bool {
-        self.0
+        self.documents
             .array(path)
             .is_ok_and(|array| array.chain.pipeline.has_checksum())
     }
 
     fn fits_other_version(&self, path: &str) -> bool {
-        self.0
+        self.documents
             .find_array(path)
             .is_ok_and(|array| array.is_some_and(|array| are_in_both_versions(&array)))
     }
 
     fn other_file(&self, path: &str, range: Range<u64>) -> Result<Vec<u8>> {
-        let (objects, mut bytes) = (&self.0.objects, Buffer::default());
+        let objects = &self.documents.objects;
+        let mut bytes = Buffer::default();
         let size = objects
             .reads(u64::MAX)
             .read(&objects.key(path), &Span::Range(range), &mut bytes)?
@@ -180,14 +177,11 @@ impl Container for Root {
     fn check_sources(&self, path: &str) -> Result<()> {
         for group in ancestors(path) {
             // An array can be read though the metadata of a group above it is damaged.
-            let json = self
-                .0
-                .json(group, "zarr.json")
-                .ok()
-                .flatten()
-                .filter(|json| json["node_type"] == "group");
-            json.map_or(Ok(()), check_group)
-                .map_err(|error| error.within(child(group, "zarr.json")))?;
+            if let Ok(Some(json)) = self.documents.json(group, "zarr.json")
+                && json["node_type"] == "group"
+            {
+                check_group(json).map_err(|error| error.within(child(group, "zarr.json")))?;
+            }
         }
         let array = self.array(path)?;
         match array.each_listed(&mut |_, _| Ok(())) {

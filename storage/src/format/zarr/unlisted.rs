@@ -1,29 +1,29 @@
-//! The nodes of a store that cannot be listed, as on a web server: those that its metadata names.
+//! Finds the nodes of a Zarr store that cannot be listed, as on a web server. They are the nodes
+//! named by its consolidated metadata, or else by its OME-Zarr attributes.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
-use chunkbench_model::format::FormatName;
 use serde_json::{Map, Value};
 
-use super::json::{parse_json, print};
 use super::objects::ancestors;
 use crate::Result;
 use crate::store::{child, split};
 
-/// An OME-Zarr plate has wells, which have images, which have labels, which have levels.
+/// How deep to follow OME-Zarr's attributes. A plate has wells, which have images, which have
+/// labels, which have levels.
 const MOST_DEPTH: usize = 6;
 /// The group in which an image may have labels.
 pub(super) const LABELS: &str = "labels";
 
-/// Gives a group's attributes.
-type Attributes<'a> = &'a dyn Fn(&str) -> Result<Map<String, Value>>;
-
-/// Their paths, some of which may lead to nothing. `None` if it names none. `root` is the metadata of an array or of a
-/// v3 group, and `consolidated` that of a v2 group.
+/// The paths of the nodes that the metadata names, some of which may not exist. Returns `None` if
+/// it names none.
+///
+/// `root` is the root's metadata if it is an array or a v3 group, and `consolidated` is a v2 root's
+/// `.zmetadata`. `attributes` fetches the attributes of a group.
 pub(super) fn nodes(
     root: Option<Value>,
     consolidated: Option<Value>,
-    attributes: Attributes,
+    attributes: &dyn Fn(&str) -> Result<Map<String, Value>>,
 ) -> Result<Option<BTreeSet<String>>> {
     let keys = |all: &Value| {
         all["metadata"]
@@ -36,46 +36,32 @@ pub(super) fn nodes(
         Some(_) => Some(Vec::new()),
         None => consolidated.and_then(|all| Some(keys(&all)?.into_iter().map(folder).collect())),
     };
-    let named = if named.is_some() {
+    let named = if let Some(named) = named {
         named
     } else {
-        Some(image_nodes(attributes, "", 0)?).filter(|it| !it.is_empty())
+        let images = image_nodes(attributes, "", 0)?;
+        if images.is_empty() {
+            return Ok(None);
+        }
+        images
     };
-    let is_inside = |path: &String| path.split('/').all(|part| !matches!(part, "" | "." | ".."));
-    let with_groups = |path: String| {
-        ancestors(&path)
-            .map(String::from)
-            .chain([path.clone()])
-            .collect::<Vec<_>>()
-    };
-    Ok(named.map(|all| {
-        all.into_iter()
-            .filter(is_inside)
-            .flat_map(with_groups)
-            .chain([String::new()])
-            .collect()
-    }))
-}
-
-/// The text of each object that consolidated metadata has a copy of, by its path. `text` is the root's `zarr.json`, or
-/// its `.zmetadata`. `None` if it holds no such copies.
-pub(super) fn copies(text: &[u8], format: FormatName) -> Option<HashMap<String, Vec<u8>>> {
-    let json = parse_json(text).ok()?;
-    let (all, name) = if format == FormatName::Zarr3 {
-        (&json["consolidated_metadata"], "zarr.json")
-    } else {
-        (&json, "")
-    };
-    let copies = all["metadata"].as_object()?.iter();
-    Some(
-        copies
-            .map(|(path, copy)| (child(path, name), print(copy, false).into_bytes()))
-            .collect(),
-    )
+    let mut paths = BTreeSet::from([String::new()]);
+    for path in named {
+        let is_inside = path.split('/').all(|part| !matches!(part, "" | "." | ".."));
+        if is_inside {
+            paths.extend(ancestors(&path).map(String::from));
+            paths.insert(path);
+        }
+    }
+    Ok(Some(paths))
 }
 
 /// The nodes that OME-Zarr's attributes name below a group.
-fn image_nodes(attributes: Attributes, group: &str, depth: usize) -> Result<Vec<String>> {
+fn image_nodes(
+    attributes: &dyn Fn(&str) -> Result<Map<String, Value>>,
+    group: &str,
+    depth: usize,
+) -> Result<Vec<String>> {
     let mut all = attributes(group)?;
     let own = all
         .remove("ome")
@@ -83,22 +69,24 @@ fn image_nodes(attributes: Attributes, group: &str, depth: usize) -> Result<Vec<
         .unwrap_or(all);
     let (levels, groups) = image_members(&own);
     let mut found: Vec<String> = levels.into_iter().map(|name| child(group, name)).collect();
-    for path in groups
-        .into_iter()
-        .map(|name| child(group, name))
-        .filter(|_| depth < MOST_DEPTH)
-    {
+    if depth >= MOST_DEPTH {
+        return Ok(found);
+    }
+    for name in groups {
+        let path = child(group, name);
         found.extend(image_nodes(attributes, &path, depth + 1)?);
         found.push(path);
     }
     Ok(found)
 }
 
-/// The arrays and the groups that one group's attributes name.
+/// The names of the arrays (resolution levels) and of the groups in one group's attributes.
 fn image_members(attributes: &Map<String, Value>) -> (Vec<&str>, Vec<&str>) {
+    /// The items of a JSON list, if it is one.
     fn items(list: Option<&Value>) -> impl Iterator<Item = &Value> {
         list.and_then(Value::as_array).into_iter().flatten()
     }
+    /// The field `path` of each item of a JSON list.
     fn paths(list: Option<&Value>) -> impl Iterator<Item = &str> {
         items(list).filter_map(|item| item["path"].as_str())
     }

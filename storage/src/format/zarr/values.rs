@@ -1,4 +1,7 @@
-//! Reading a box of a stored array of any type, within the limit on memory.
+//! Reads a box of a Zarr array of any type, within the limit on memory.
+//!
+//! A piece is the smallest part that can be fetched: a chunk, or a whole shard if its index cannot
+//! be used. A cell is the index of a piece in its grid.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -11,8 +14,8 @@ use chunkbench_model::layout::MAX_CHUNK_BYTES;
 use chunkbench_model::shape::{Dims, join, strides, volume};
 use parking_lot::Mutex;
 
-use super::array::{Array, PieceDecoder};
-use super::chunk::{self, Frame, Texts, stored_strides};
+use super::array::{PieceDecoder, ZarrArray};
+use super::chunk::{self, BoxLayout, TextChunk, stored_strides};
 use super::index::ShardGrid;
 use super::{data_type, fallback, fill};
 use crate::buffer::Buffer;
@@ -21,31 +24,36 @@ use crate::format::VALUE_OVERHEAD_BYTES;
 use crate::store::{Read, Span};
 use crate::{Error, Result, parallel};
 
-/// A box that is being read.
-struct Reading<'a> {
-    array: &'a Array<'a>,
+/// The state that the threads share while they read one box.
+struct BoxRead<'a> {
+    array: &'a ZarrArray<'a>,
     store: Arc<dyn Read>,
-    /// The shards that it touches, with their indexes.
+    /// If the array has shards: their grid, and the index of each shard that the box touches.
     shards: Option<(ShardGrid, HashMap<Dims, Vec<u8>>)>,
-    /// For a type with a packed size. Texts are decoded with the stages.
+    /// The decoder for a type whose values have a fixed size. It is `None` for texts.
     packed: Option<PieceDecoder>,
+    /// The stages that decode texts.
     stages: Pipeline,
+    /// The strides of a decoded piece, counted in values.
     piece_strides: Dims,
-    target: Frame<'a>,
+    /// Where the values of the box lie in `values`.
+    target: BoxLayout<'a>,
+    /// The result. It starts out as the fill value.
     values: Mutex<Values>,
-    /// The memory that its texts take so far.
+    /// The memory that the texts in the result take so far.
     text_bytes: AtomicU64,
 }
 
-/// What came of reading one piece.
-enum Outcome {
+/// The result of reading one piece.
+enum PieceOutcome {
+    /// The piece's values are in the result, or the piece was never written.
     Copied,
-    /// It holds at least this many bytes, which is more than it was allowed.
+    /// The piece holds at least this many bytes, which is more than it was allowed.
     TooLarge(u64),
 }
 
-impl Array<'_> {
-    /// Fails unless a piece fits in memory, and we know its type.
+impl ZarrArray<'_> {
+    /// Fails unless we know the array's type, and a piece is within the limit for chunks.
     fn check_readable(&self) -> Result<()> {
         let data_type = &self.metadata.data_type;
         let piece = self.metadata.piece();
@@ -64,13 +72,20 @@ impl Array<'_> {
         Ok(())
     }
 
+    /// Reads a box of the array, in C order.
     pub(super) fn values(&self, region: &[Range<u64>]) -> Result<Values> {
         self.check_readable()?;
         let metadata = &self.metadata;
         let size = metadata.data_type.packed_size();
         let stages = metadata.stages();
-        let packed = size.map(|_| self.decoder()).transpose()?;
-        if let Some(name) = metadata.chain.foreign(&stages).filter(|_| packed.is_none()) {
+        let packed = if size.is_some() {
+            Some(self.decoder()?)
+        } else {
+            None
+        };
+        if packed.is_none()
+            && let Some(name) = metadata.chain.foreign(&stages)
+        {
             return Err(fallback::lacking(name));
         }
         let selection = Selection::from(region);
@@ -86,14 +101,14 @@ impl Array<'_> {
         let order = packed
             .as_ref()
             .map_or(&metadata.chain.order, |packed| &packed.order);
-        let reading = Reading {
+        let reading = BoxRead {
             array: self,
             store: self.reads(),
             shards,
             piece_strides: stored_strides(metadata.piece(), order, 1),
             packed,
             stages,
-            target: Frame {
+            target: BoxLayout {
                 region,
                 strides: &strides(&lengths, 1),
             },
@@ -105,7 +120,8 @@ impl Array<'_> {
             text_bytes: AtomicU64::new(0),
         };
 
-        // The threads share the memory for chunks. Texts that need more than a share are read afterwards, alone.
+        // The threads share the memory for chunks. Texts that need more than a share are read
+        // afterwards, alone.
         let limit = self.objects.memory_limit();
         let pieces = cells(metadata.piece());
         let fitting = limit.chunks() / (volume(metadata.piece()) * size.unwrap_or(0)).max(1);
@@ -115,13 +131,15 @@ impl Array<'_> {
             .max(1);
         let large = Mutex::new(Vec::new());
         parallel::each(threads as usize, pieces.iter(), |(cell, _)| {
-            if let Outcome::TooLarge(_) = reading.read_piece(&cell, limit.chunks() / threads)? {
+            if let PieceOutcome::TooLarge(_) =
+                reading.read_piece(&cell, limit.chunks() / threads)?
+            {
                 large.lock().push(cell);
             }
             Ok(())
         })?;
         for cell in large.into_inner() {
-            if let Outcome::TooLarge(bytes) = reading.read_piece(&cell, limit.chunks())? {
+            if let PieceOutcome::TooLarge(bytes) = reading.read_piece(&cell, limit.chunks())? {
                 limit.check_decoded_chunk(bytes)?;
             }
         }
@@ -129,9 +147,10 @@ impl Array<'_> {
     }
 }
 
-impl Reading<'_> {
-    /// Copies what a piece has of the box. A piece of texts may hold `most_bytes`.
-    fn read_piece(&self, cell: &[u64], most_bytes: u64) -> Result<Outcome> {
+impl BoxRead<'_> {
+    /// Reads one piece, and copies the part of it that lies in the box. `most_bytes` limits only a
+    /// piece of texts.
+    fn read_piece(&self, cell: &[u64], most_bytes: u64) -> Result<PieceOutcome> {
         let most_bytes = if self.packed.is_some() {
             u64::MAX
         } else {
@@ -142,9 +161,9 @@ impl Reading<'_> {
                 let shard = nest(cell, &grid.grid).0;
                 let key = self.array.key(&shard);
                 match grid.locate(&key, &indexes[&shard], cell)? {
-                    None => return Ok(Outcome::Copied),
+                    None => return Ok(PieceOutcome::Copied),
                     Some(range) if range.end - range.start > most_bytes => {
-                        return Ok(Outcome::TooLarge(range.end - range.start));
+                        return Ok(PieceOutcome::TooLarge(range.end - range.start));
                     }
                     Some(range) => (key, Span::Range(range)),
                 }
@@ -153,9 +172,9 @@ impl Reading<'_> {
         };
         let mut stored = Buffer::default();
         match self.store.read(&key, &span, &mut stored)?.size {
-            None if span.is_whole() => return Ok(Outcome::Copied),
+            None if span.is_whole() => return Ok(PieceOutcome::Copied),
             Some(size) if span.is_whole() && size > most_bytes => {
-                return Ok(Outcome::TooLarge(size));
+                return Ok(PieceOutcome::TooLarge(size));
             }
             _ => {}
         }
@@ -165,22 +184,25 @@ impl Reading<'_> {
                 .with_fix("restore it from a good copy")
         };
         let piece = self.array.metadata.piece();
-        let source = Frame {
+        let source = BoxLayout {
             region: &cell_region(cell, piece),
             strides: &self.piece_strides,
         };
         if let Some(decoder) = &self.packed {
             self.copy_packed(decoder, &stored, &source)
                 .map_err(corrupt)?;
-            return Ok(Outcome::Copied);
+            return Ok(PieceOutcome::Copied);
         }
-        match Texts::decode(stored, &self.stages, volume(piece), most_bytes).map_err(corrupt)? {
-            Ok(texts) => self.copy_texts(&texts, &source).map(|()| Outcome::Copied),
-            Err(bytes) => Ok(Outcome::TooLarge(bytes)),
+        match TextChunk::decode(stored, &self.stages, volume(piece), most_bytes).map_err(corrupt)? {
+            Ok(texts) => self
+                .copy_texts(&texts, &source)
+                .map(|()| PieceOutcome::Copied),
+            Err(bytes) => Ok(PieceOutcome::TooLarge(bytes)),
         }
     }
 
-    fn copy_packed(&self, packed: &PieceDecoder, stored: &[u8], source: &Frame) -> Result<()> {
+    /// Decodes a piece of fixed-size values, and copies its part of the box into the result.
+    fn copy_packed(&self, packed: &PieceDecoder, stored: &[u8], source: &BoxLayout) -> Result<()> {
         let data_type = &self.array.metadata.data_type;
         let size = data_type.packed_size().unwrap_or(0) as usize;
         let len = volume(self.array.metadata.piece()) as usize * size;
@@ -199,7 +221,9 @@ impl Reading<'_> {
         Ok(())
     }
 
-    fn copy_texts(&self, texts: &Texts, source: &Frame) -> Result<()> {
+    /// Copies a piece's texts that lie in the box into the result. It fails first if they would
+    /// exceed the limit on memory.
+    fn copy_texts(&self, texts: &TextChunk, source: &BoxLayout) -> Result<()> {
         let mut bytes = 0;
         chunk::each_run(source, &self.target, |from, _| {
             bytes += from

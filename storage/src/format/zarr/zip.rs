@@ -1,4 +1,5 @@
-//! A zip file's entries as objects, each read from the store by a range.
+//! Reads the entries of a zip file as if they were the objects of a store. The zip file is never
+//! unpacked: each entry is fetched by its byte range.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufReader, Read as _, Seek, SeekFrom};
@@ -9,41 +10,52 @@ use crate::buffer::Buffer;
 use crate::store::{Read, Reply, Span, split};
 use crate::{Error, Result};
 
-/// The fixed part of an entry's own header, which ends in the lengths of its name and extra field.
+/// The size of the fixed part of an entry's local header, which ends with the lengths of the
+/// entry's name and extra field.
 const HEADER_BYTES: u64 = 30;
 /// Enough for the extra fields that writers add, so that one request brings header and data.
 const EXTRA_BYTES: u64 = 64;
 /// The best ratio that deflate can reach.
 const MOST_DEFLATED: u64 = 1032;
+/// The method of an entry that is not compressed.
 const STORED: zip::CompressionMethod = zip::CompressionMethod::STORE;
 
-struct Entry {
+/// One file in the zip, as the zip's directory describes it.
+struct ZipEntry {
+    /// The offset of the entry's local header in the zip file.
     header: u64,
-    /// Where the data starts, once the header was read.
+    /// The offset of the entry's data, which is known once the local header has been read.
     data: OnceLock<u64>,
+    /// The entry's size in the zip file.
     stored_len: u64,
+    /// The entry's size once it is unpacked.
     len: u64,
     crc: u32,
     method: zip::CompressionMethod,
 }
 
-pub(super) struct Zipped {
+/// An opened zip file that holds a Zarr store.
+pub(super) struct ZipStore {
     store: Arc<dyn Read>,
+    /// The zip file's key in `store`.
     key: String,
-    entries: BTreeMap<String, Entry>,
-    root: String,
+    entries: BTreeMap<String, ZipEntry>,
+    /// The folder inside the zip file that holds the Zarr store.
+    pub(super) root: String,
 }
 
-/// The object as a file, for reading the zip's directory.
-struct Cursor<'a> {
+/// Makes an object of a store look like a file, as the zip library needs.
+struct ObjectCursor<'a> {
     store: &'a dyn Read,
     key: &'a str,
     size: u64,
+    /// The offset of the next read.
     at: u64,
+    /// Keeps the store's own error, since the libraries pass on only an `io::Error`.
     failure: &'a OnceLock<Error>,
 }
 
-impl io::Read for Cursor<'_> {
+impl io::Read for ObjectCursor<'_> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let mut bytes = Buffer::default();
         let read = self.store.read(
@@ -58,7 +70,7 @@ impl io::Read for Cursor<'_> {
     }
 }
 
-impl Seek for Cursor<'_> {
+impl Seek for ObjectCursor<'_> {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         let at = match to {
             SeekFrom::Start(at) => Some(at),
@@ -70,15 +82,18 @@ impl Seek for Cursor<'_> {
     }
 }
 
+/// The error for a zip file that is truncated or corrupt.
 fn damaged(why: impl std::fmt::Display) -> Error {
     Error::invalid(format!("the zip file is truncated or corrupt: {why}"))
         .with_fix("download or copy it again")
 }
 
+/// The error for an entry whose checksum is wrong.
 fn mismatch(name: &str) -> Error {
     damaged(format!("the checksum of {name} does not match"))
 }
 
+/// The error for an entry that has another compression than deflate.
 fn unreadable(name: &str) -> Error {
     Error::invalid(format!(
         "{name} is compressed in a way that chunkbench cannot read"
@@ -86,15 +101,15 @@ fn unreadable(name: &str) -> Error {
     .with_fix("unzip it, and give the folder")
 }
 
+/// The deepest folder that holds both of two folders.
 fn shared_folder<'a>(a: &'a str, b: &'a str) -> &'a str {
     let same = a.split('/').zip(b.split('/')).take_while(|(a, b)| a == b);
-    &a[..same
-        .map(|(name, _)| name.len() + 1)
-        .sum::<usize>()
-        .saturating_sub(1)]
+    let len_with_slash: usize = same.map(|(name, _)| name.len() + 1).sum();
+    &a[..len_with_slash.saturating_sub(1)]
 }
 
-impl Zipped {
+impl ZipStore {
+    /// Opens the zip file at a key, and reads its directory.
     pub(super) fn open(store: Arc<dyn Read>, key: &str) -> Result<Self> {
         let size = store
             .read(key, &Span::Range(0..1), &mut Buffer::default())?
@@ -103,7 +118,7 @@ impl Zipped {
         let failure = OnceLock::new();
         let cursor = BufReader::with_capacity(
             1 << 16,
-            Cursor {
+            ObjectCursor {
                 store: &*store,
                 key,
                 size,
@@ -113,7 +128,7 @@ impl Zipped {
         );
         let archive = zip::ZipArchive::new(cursor)
             .map_err(|error| failure.get().cloned().unwrap_or_else(|| damaged(error)))?;
-        let mut entries = BTreeMap::<String, Entry>::new();
+        let mut entries = BTreeMap::<String, ZipEntry>::new();
         for place in 0..archive.len() {
             let file = archive.by_index_data(place).map_err(damaged)?;
             let name = file
@@ -122,7 +137,8 @@ impl Zipped {
                 .replace('\\', "/")
                 .trim_start_matches("./")
                 .to_owned();
-            let (header, stored_len) = (file.header_start(), file.compressed_size());
+            let header = file.header_start();
+            let stored_len = file.compressed_size();
             // Writing an object again adds a second entry, and the last one counts.
             if !name.ends_with('/')
                 && entries
@@ -141,7 +157,7 @@ impl Zipped {
                 }
                 entries.insert(
                     name,
-                    Entry {
+                    ZipEntry {
                         header,
                         data: OnceLock::new(),
                         stored_len,
@@ -167,12 +183,8 @@ impl Zipped {
         })
     }
 
-    /// The folder that holds the Zarr store.
-    pub(super) fn root(&self) -> &String {
-        &self.root
-    }
-
-    fn under(&self, folder: &str) -> impl Iterator<Item = (&str, &Entry)> + use<'_> {
+    /// The entries under a folder, at any depth, each with its path from that folder.
+    fn under(&self, folder: &str) -> impl Iterator<Item = (&str, &ZipEntry)> + use<'_> {
         let prefix = if folder.is_empty() {
             String::new()
         } else {
@@ -183,6 +195,7 @@ impl Zipped {
             .map_while(move |(name, entry)| Some((name.strip_prefix(&prefix)?, entry)))
     }
 
+    /// The names of the folders directly inside a folder.
     pub(super) fn folders(&self, folder: &str) -> Vec<String> {
         let names: BTreeSet<&str> = self
             .under(folder)
@@ -196,7 +209,8 @@ impl Zipped {
         self.under(folder).map(|(name, entry)| (name, entry.len))
     }
 
-    /// Shows an entry in pieces of at most this size, and checks it at the end.
+    /// Passes an unpacked entry to `take` in pieces of at most `piece` bytes, and verifies its
+    /// checksum at the end.
     pub(super) fn stream(
         &self,
         name: &str,
@@ -209,17 +223,14 @@ impl Zipped {
             .ok_or_else(|| damaged(format!("it has no {name}")))?;
         if entry.len <= piece {
             let mut whole = Buffer::default();
-            return self
-                .read(name, &Span::Whole, &mut whole)
-                .and_then(|_| take(&whole));
+            self.read(name, &Span::Whole, &mut whole)?;
+            return take(&whole);
         }
         // This finds where the data starts.
         self.stored(name, entry, 0..0)?;
-        let (at, failure) = (
-            entry.data.get().copied().unwrap_or_default(),
-            OnceLock::new(),
-        );
-        let cursor = Cursor {
+        let at = entry.data.get().copied().unwrap_or_default();
+        let failure = OnceLock::new();
+        let cursor = ObjectCursor {
             store: &*self.store,
             key: &self.key,
             size: at + entry.stored_len,
@@ -234,7 +245,8 @@ impl Zipped {
             }
             _ => return Err(unreadable(name)),
         };
-        let (mut unpacked, mut bytes) = (flate2::CrcReader::new(unpacked), Buffer::default());
+        let mut unpacked = flate2::CrcReader::new(unpacked);
+        let mut bytes = Buffer::default();
         for start in (0..entry.len).step_by(piece as usize) {
             let read = unpacked.read_exact(bytes.reset(piece.min(entry.len - start) as usize));
             read.map_err(|error| {
@@ -252,6 +264,7 @@ impl Zipped {
         }
     }
 
+    /// The bytes that the entries under a folder take in the zip file.
     pub(super) fn size_under(&self, folder: &str) -> u64 {
         self.under(folder).map(|(_, entry)| entry.stored_len).sum()
     }
@@ -264,11 +277,14 @@ impl Zipped {
             .map(|entry| entry.len)
     }
 
-    /// A range of an entry's stored bytes.
-    fn stored(&self, name: &str, entry: &Entry, range: std::ops::Range<u64>) -> Result<Buffer> {
+    /// Reads a range of an entry's bytes as they are stored, without inflating them.
+    fn stored(&self, name: &str, entry: &ZipEntry, range: std::ops::Range<u64>) -> Result<Buffer> {
         let mut bytes = Buffer::default();
-        // A range from the start always brings the header, or the counts would depend on which worker came first.
-        let start = if let Some(&start) = entry.data.get().filter(|_| range.start > 0) {
+        // A range from the start always fetches the header too. Otherwise the counts of bytes read
+        // would depend on which worker came first.
+        let start = if range.start > 0
+            && let Some(&start) = entry.data.get()
+        {
             start
         } else {
             let reach = HEADER_BYTES
@@ -308,7 +324,7 @@ impl Zipped {
     }
 }
 
-impl Read for Zipped {
+impl Read for ZipStore {
     fn read(&self, name: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
         let Some(entry) = self.entries.get(name) else {
             out.truncate(0);

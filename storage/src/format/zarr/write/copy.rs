@@ -1,25 +1,28 @@
-//! Copying objects as they are stored.
+//! Copies objects from one Zarr store to another, byte for byte and in parallel.
 
 use crate::Result;
 use crate::format::Destination;
-use crate::format::zarr::objects::{Objects, PIECE_BYTES};
+use crate::format::zarr::objects::{PIECE_BYTES, StoreObjects};
 use crate::parallel;
 use crate::store::child;
 
 /// About the memory that the copies in flight may take together, beside what their uploads hold.
 const MEMORY_BYTES: u64 = 32 << 20;
 
-/// An object's paths in the original and in the copy, and its size.
-pub(super) struct Move {
+/// One object to copy.
+pub(super) struct ObjectCopy {
+    /// The object's path in the original.
     pub(super) from: String,
+    /// The object's path in the copy.
     pub(super) to: String,
     pub(super) bytes: u64,
 }
 
+/// Copies objects, and calls `progress` with the size of each piece that is written.
 pub(super) fn copy(
-    from: &Objects,
+    from: &StoreObjects,
     to: &Destination,
-    moves: Vec<Move>,
+    moves: Vec<ObjectCopy>,
     progress: &(dyn Fn(u64) + Sync),
 ) -> Result<()> {
     let largest = moves.iter().map(|object| object.bytes).max().unwrap_or(0);
@@ -39,7 +42,9 @@ pub(super) fn copy(
                 .create_sized(&child(to.key, &object.to), object.bytes)?;
             from.stream(&object.from, object.bytes, &mut |piece| {
                 to.workspace.stop.check()?;
-                upload.append(piece).map(|()| progress(piece.len() as u64))
+                upload.append(piece)?;
+                progress(piece.len() as u64);
+                Ok(())
             })?;
             upload.finish()
         },

@@ -1,11 +1,12 @@
-//! Writing a store's metadata. The root's comes last, so that the store opens only once it is whole.
+//! Writes a new Zarr store's metadata, after its chunks. The root's comes last, so that the store
+//! cannot be opened until it is complete.
 
 use chunkbench_model::dataset::Node;
 use chunkbench_model::format::FormatName;
 use serde_json::{Value, json};
 
 use super::each;
-use super::plan::{Plan, attributes};
+use super::plan::{MetadataPlan, attributes};
 use crate::Result;
 use crate::format::Destination;
 use crate::format::zarr::CONSOLIDATED;
@@ -13,32 +14,32 @@ use crate::format::zarr::json::print;
 use crate::format::zarr::objects::below;
 use crate::store::{MAX_METADATA_BYTES, child};
 
-/// A node's metadata objects by name. The one that makes it a node is the last.
-fn documents(plan: &Plan, node: &Node) -> Result<Vec<(&'static str, Value)>> {
-    let (mut json, attributes) = (plan.node(node)?, attributes(node));
+/// A node's metadata objects, each with its name. The one that makes the folder a node comes last.
+fn documents(plan: &MetadataPlan, node: &Node) -> Result<Vec<(&'static str, Value)>> {
+    let mut json = plan.node(node)?;
+    let attributes = attributes(node);
     if plan.version == FormatName::Zarr3 {
         json["attributes"] = attributes.into();
         return Ok(vec![("zarr.json", json)]);
     }
-    let own = (
-        if node.array().is_some() {
-            ".zarray"
-        } else {
-            ".zgroup"
-        },
-        json,
-    );
-    Ok((!attributes.is_empty())
-        .then(|| (".zattrs", attributes.into()))
-        .into_iter()
-        .chain([own])
-        .collect())
+    let mut documents = Vec::new();
+    if !attributes.is_empty() {
+        documents.push((".zattrs", attributes.into()));
+    }
+    let name = if node.array().is_some() {
+        ".zarray"
+    } else {
+        ".zgroup"
+    };
+    documents.push((name, json));
+    Ok(documents)
 }
 
-/// Shows the metadata of all that is in a group, as the members of a JSON object with their commas, for as long as
-/// `visit` returns true. `nodes` are sorted by path.
+/// Calls `visit` with each entry of a group's consolidated metadata, until it returns false. An
+/// entry is the text of one member of a JSON object, with the comma before it. `nodes` are all
+/// nodes, sorted by path.
 fn each_member(
-    plan: &Plan,
+    plan: &MetadataPlan,
     group: &Node,
     nodes: &[&Node],
     visit: &mut dyn FnMut(&str) -> bool,
@@ -48,9 +49,11 @@ fn each_member(
     let inside = inside.map_while(|node| Some((below(&node.path, &group.path)?, *node)));
     let v2 = plan.version == FormatName::Zarr2;
     let mut comma = "";
+    // v2 also lists the group itself.
     for (path, node) in v2.then_some(("", group)).into_iter().chain(inside) {
         for (name, mut json) in documents(plan, node)? {
-            // zarr-python takes a group without this for one whose members must be listed from the store.
+            // zarr-python takes a group without this for one whose members must be listed from the
+            // store.
             if !v2 && node.array().is_none() {
                 json["consolidated_metadata"] =
                     json!({"kind": "inline", "must_understand": false, "metadata": {}});
@@ -65,10 +68,12 @@ fn each_member(
     Ok(())
 }
 
-/// The consolidated metadata of a group, between two texts. It only saves requests, so there is none if it would be
-/// too large for us to open the store again.
+/// The text of a group's consolidated metadata, with its entries between `before` and `after`.
+///
+/// Returns `None` if it would be too large for us to open the store again. That is harmless, since
+/// consolidated metadata only saves requests.
 fn consolidate(
-    plan: &Plan,
+    plan: &MetadataPlan,
     group: &Node,
     nodes: &[&Node],
     before: &str,
@@ -85,6 +90,7 @@ fn consolidate(
     }
     let mut text = String::with_capacity(len);
     text.push_str(before);
+    // The entries are made a second time, so that a text that is too large is never held.
     each_member(plan, group, nodes, &mut |member| {
         text.push_str(member);
         true
@@ -92,9 +98,17 @@ fn consolidate(
     Ok(Some(text + after))
 }
 
-/// The names under which a group gets consolidated metadata.
-fn consolidated_names(plan: &Plan, to: &Destination, node: &Node) -> Result<Vec<&'static str>> {
-    let earlier = plan.original.map(|original| original.0.all()).transpose()?;
+/// The names under which a node gets consolidated metadata. The root gets it if that was asked for,
+/// and other groups if their original had it.
+fn consolidated_names(
+    plan: &MetadataPlan,
+    to: &Destination,
+    node: &Node,
+) -> Result<Vec<&'static str>> {
+    let earlier = plan
+        .original
+        .map(|original| original.documents.all())
+        .transpose()?;
     let had = |name| earlier.is_some_and(|all| all.consolidated.contains(&child(&node.path, name)));
     let [usual, undotted] = CONSOLIDATED;
     let wanted = if node.path.is_empty() {
@@ -102,14 +116,20 @@ fn consolidated_names(plan: &Plan, to: &Destination, node: &Node) -> Result<Vec<
     } else {
         had(usual) || had("zarr.json")
     };
-    let names = [(usual, wanted), (undotted, had(undotted))].into_iter();
-    Ok(names
-        .filter(|(_, wanted)| *wanted && node.array().is_none())
-        .map(|(name, _)| name)
-        .collect())
+    let mut names = Vec::new();
+    if node.array().is_none() {
+        if wanted {
+            names.push(usual);
+        }
+        if had(undotted) {
+            names.push(undotted);
+        }
+    }
+    Ok(names)
 }
 
-fn write_node(plan: &Plan, to: &Destination, node: &Node, nodes: &[&Node]) -> Result<()> {
+/// Writes all metadata objects of one node. `nodes` are all nodes, sorted by path.
+fn write_node(plan: &MetadataPlan, to: &Destination, node: &Node, nodes: &[&Node]) -> Result<()> {
     let mut texts: Vec<(&str, String)> = documents(plan, node)?
         .iter()
         .map(|(name, json)| (*name, print(json, true)))
@@ -120,19 +140,18 @@ fn write_node(plan: &Plan, to: &Destination, node: &Node, nodes: &[&Node]) -> Re
             .put(&child(&child(to.key, &node.path), name), text.as_bytes())
     };
     let (own_name, mut own) = texts.pop().expect("a node has metadata");
-    texts.iter().try_for_each(|(name, text)| put(name, text))?;
+    for (name, text) in &texts {
+        put(name, text)?;
+    }
     if names.is_empty() {
         return put(own_name, &own);
     }
     if plan.version == FormatName::Zarr2 {
-        if let Some(all) = consolidate(
-            plan,
-            node,
-            nodes,
-            "{\"zarr_consolidated_format\": 1, \"metadata\": {",
-            "\n}}",
-        )? {
-            names.iter().try_for_each(|name| put(name, &all))?;
+        let before = "{\"zarr_consolidated_format\": 1, \"metadata\": {";
+        if let Some(all) = consolidate(plan, node, nodes, before, "\n}}")? {
+            for name in names {
+                put(name, &all)?;
+            }
         }
     } else {
         let before = format!(
@@ -144,7 +163,8 @@ fn write_node(plan: &Plan, to: &Destination, node: &Node, nodes: &[&Node]) -> Re
     put(own_name, &own)
 }
 
-pub(super) fn write_metadata(plan: &Plan, to: &Destination) -> Result<()> {
+/// Writes the metadata of every node in parallel, and then the root's.
+pub(super) fn write_metadata(plan: &MetadataPlan, to: &Destination) -> Result<()> {
     let mut nodes: Vec<&Node> = plan.dataset.nodes.iter().collect();
     nodes.sort_unstable_by_key(|&node| &node.path);
     let Some((root, others)) = nodes.split_first() else {

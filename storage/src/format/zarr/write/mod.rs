@@ -1,4 +1,6 @@
-//! Writing a Zarr store. Every chunk that it is given is written, also one that holds only the fill value.
+//! Writes a Zarr store: first the chunks of each array, and at the end all metadata.
+//!
+//! Every chunk that the writer is given is stored, also one that holds only the fill value.
 
 mod copy;
 mod finish;
@@ -14,63 +16,73 @@ use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::nest;
 use rayon::iter::{IntoParallelIterator, ParallelIterator};
 
-use super::metadata::Metadata;
+use super::metadata::ZarrMetadata;
 use super::node_name;
-use super::root::Root;
+use super::root::ZarrReader;
 use crate::buffer::Buffer;
 use crate::codec::Pipeline;
 use crate::format::{Destination, Encoded, Writer};
 use crate::parallel;
 use crate::{Error, Result};
-use copy::{Move, copy};
-use plan::Plan;
-use target::{OpenShard, Target};
+use copy::{ObjectCopy, copy};
+use plan::MetadataPlan;
+use target::{ArrayWriter, OpenShard};
 
 pub(super) use refusals::refusals;
 
-/// The objects that are listed before they are copied.
+/// How many objects are listed before they are copied, which bounds the memory for the list.
 const COPY_BATCH: usize = if cfg!(test) { 5 } else { 4096 };
 
-/// The chunks of other values than numbers that are encoded before they are stored.
+/// How many chunks [`Writer::put_values`] encodes before it stores them.
 const ENCODE_BATCH: usize = if cfg!(test) { 3 } else { 2048 };
 
+/// A Zarr store that is being written.
 struct ZarrWriter<'a> {
     to: &'a Destination<'a>,
-    plan: Plan<'a>,
-    target: Option<Target<'a>>,
-    /// A shard of that array for which more chunks may come.
+    plan: MetadataPlan<'a>,
+    /// The array that is being written.
+    target: Option<ArrayWriter<'a>>,
+    /// That array's last shard, for which more chunks may come.
     open: Option<OpenShard<'a>>,
 }
 
-/// Fails if any node's metadata could not be written in the end.
+/// Fails if the metadata of any node could not be written, so that the user learns this before any
+/// values are copied.
 pub(super) fn check(
     dataset: &DatasetMeta,
     version: FormatName,
-    original: Option<&Root>,
+    original: Option<&ZarrReader>,
 ) -> Result<()> {
-    let plan = Plan::new(dataset, version, original)?;
-    dataset.nodes.iter().try_for_each(|node| {
+    let plan = MetadataPlan::new(dataset, version, original)?;
+    for node in &dataset.nodes {
         plan.node(node)
-            .map(drop)
-            .map_err(|error| error.within(node_name(&node.path)))
-    })
+            .map_err(|error| error.within(node_name(&node.path)))?;
+    }
+    Ok(())
 }
 
-/// Writes nothing yet.
+/// Makes the writer of a new store, which has written nothing yet. It fails if Zarr cannot hold the
+/// dataset.
 pub(super) fn create<'a>(
     to: &'a Destination,
     dataset: &'a DatasetMeta,
     version: FormatName,
-    original: Option<&'a Root>,
+    original: Option<&'a ZarrReader>,
 ) -> Result<Box<dyn Writer + 'a>> {
-    let no_source = dataset.other_files.first().filter(|_| original.is_none());
-    let no_source =
-        no_source.map(|file| format!("the file {} has no store to be copied from", file.path));
-    if let Some(refusal) = refusals(dataset, version).into_iter().next().or(no_source) {
+    let mut refused = refusals(dataset, version);
+    if original.is_none()
+        && let Some(file) = dataset.other_files.first()
+    {
+        refused.push(format!(
+            "the file {} has no store to be copied from",
+            file.path
+        ));
+    }
+    if let Some(refusal) = refused.first() {
         return Err(Error::invalid(refusal)
             .with_fix("choose another --format, or remove it from a copy of INPUT"));
     }
-    let plan = Plan::new(dataset, version, original)?;
+    let plan = MetadataPlan::new(dataset, version, original)?;
     Ok(Box::new(ZarrWriter {
         to,
         plan,
@@ -79,7 +91,8 @@ pub(super) fn create<'a>(
     }))
 }
 
-/// Writes objects in parallel: on the workers, or on more threads than those if the store waits.
+/// Calls `write` for each object in parallel: on the workers, or on more threads if the store has a
+/// latency.
 fn each<T: Send>(
     to: &Destination,
     objects: Vec<T>,
@@ -96,7 +109,8 @@ fn each<T: Send>(
 }
 
 impl<'a> ZarrWriter<'a> {
-    fn turn_to(&mut self, path: &str) -> Result<&Target<'a>> {
+    /// Makes the array at `path` the one that is being written, after flushing any other.
+    fn turn_to(&mut self, path: &str) -> Result<&ArrayWriter<'a>> {
         if self
             .target
             .as_ref()
@@ -106,7 +120,11 @@ impl<'a> ZarrWriter<'a> {
         }
         let target = match self.target.take().filter(|target| target.path == path) {
             Some(target) => target,
-            None => Target::new(self.to, path, Metadata::parse(self.plan.array(path)?.json)?)?,
+            None => ArrayWriter::new(
+                self.to,
+                path,
+                ZarrMetadata::parse(self.plan.array(path)?.json)?,
+            )?,
         };
         Ok(self.target.insert(target))
     }
@@ -127,31 +145,30 @@ impl Writer for ZarrWriter<'_> {
         let add = |shard: &mut OpenShard, chunks: &[Encoded]| {
             chunks.iter().try_for_each(|chunk| shard.add(shards, chunk))
         };
+        // A run is the consecutive chunks of one shard. The first run may continue the open shard,
+        // and the last run's shard stays open. The shards in between are written whole, in
+        // parallel.
         let mut runs: Vec<&[Encoded]> =
             chunks.chunk_by(|a, b| shard_of(a) == shard_of(b)).collect();
-        if let Some(open) = self.open.as_mut().filter(|open| {
-            chunks
-                .first()
-                .is_some_and(|first| shard_of(first) == open.cell)
-        }) {
+        if let Some(open) = &mut self.open
+            && let Some(first) = chunks.first()
+            && shard_of(first) == open.cell
+        {
             add(open, runs.remove(0))?;
         }
         let Some(last) = runs.pop() else {
             return Ok(());
         };
-        self.open
-            .take()
-            .map_or(Ok(()), |open| open.finish(shards))?;
+        if let Some(open) = self.open.take() {
+            open.finish(shards)?;
+        }
         each(self.to, runs, |run| {
             let mut shard = target.open_shard(shards, shard_of(&run[0]))?;
             add(&mut shard, run)?;
             shard.finish(shards)
         })?;
-        add(
-            self.open
-                .insert(target.open_shard(shards, shard_of(&last[0]))?),
-            last,
-        )
+        let shard = target.open_shard(shards, shard_of(&last[0]))?;
+        add(self.open.insert(shard), last)
     }
 
     fn put_values(&mut self, path: &str, region: &[Range<u64>], values: &Values) -> Result<()> {
@@ -174,13 +191,11 @@ impl Writer for ZarrWriter<'_> {
         let Some(original) = self.plan.original.filter(|_| planned.can_be_copied) else {
             return Ok(false);
         };
-        let (array, keys, mut moves) = (
-            original.array(path)?,
-            Metadata::parse(planned.json)?.keys,
-            Vec::new(),
-        );
+        let array = original.array(path)?;
+        let keys = ZarrMetadata::parse(planned.json)?.keys;
+        let mut moves = Vec::new();
         array.each_object(&mut |cell, bytes| {
-            moves.push(Move {
+            moves.push(ObjectCopy {
                 from: array.metadata.keys.key(path, &cell),
                 to: keys.key(path, &cell),
                 bytes,
@@ -191,30 +206,35 @@ impl Writer for ZarrWriter<'_> {
                 copy(array.objects, self.to, std::mem::take(&mut moves), progress)
             }
         })?;
-        copy(array.objects, self.to, moves, progress).map(|()| true)
+        copy(array.objects, self.to, moves, progress)?;
+        Ok(true)
     }
 
     fn flush(&mut self) -> Result<()> {
-        let shards = self
-            .target
-            .as_ref()
-            .and_then(|target| target.shards.as_ref());
-        self.open
-            .take()
-            .zip(shards)
-            .map_or(Ok(()), |(open, shards)| open.finish(shards))
+        if let Some(open) = self.open.take()
+            && let Some(target) = &self.target
+            && let Some(shards) = &target.shards
+        {
+            open.finish(shards)?;
+        }
+        Ok(())
     }
 
     fn finish(mut self: Box<Self>) -> Result<()> {
         self.flush()?;
-        if let Some(Root(original)) = self.plan.original {
+        if let Some(original) = self.plan.original {
             let files = self.plan.dataset.other_files.iter();
-            let moves = files.map(|file| Move {
+            let moves = files.map(|file| ObjectCopy {
                 from: file.path.clone(),
                 to: file.path.clone(),
                 bytes: file.bytes,
             });
-            copy(&original.objects, self.to, moves.collect(), &|_| {})?;
+            copy(
+                &original.documents.objects,
+                self.to,
+                moves.collect(),
+                &|_| {},
+            )?;
         }
         finish::write_metadata(&self.plan, self.to)
     }

@@ -1,7 +1,8 @@
-//! The metadata that each node gets. It follows from the dataset and its original alone, so that
-//! every process that writes a part agrees on it.
+//! Decides the metadata of each node of a new Zarr store. It follows from the dataset and its
+//! original alone, so that all processes that write parts of the store agree on it.
 //!
-//! It is spelled here and not by zarrs, which would add and drop fields, and lacks compound types.
+//! The JSON is built here and not by zarrs, which would add and drop fields, and lacks compound
+//! types.
 
 use std::collections::HashMap;
 
@@ -14,10 +15,10 @@ use serde_json::{Map, Value, json};
 use crate::format::zarr::codec_fields;
 use crate::format::zarr::data_type::{to_v2, to_v3, unreadable};
 use crate::format::zarr::fill;
-use crate::format::zarr::keys::Keys;
-use crate::format::zarr::metadata::Metadata;
+use crate::format::zarr::keys::KeyEncoding;
+use crate::format::zarr::metadata::ZarrMetadata;
 use crate::format::zarr::objects::ancestors;
-use crate::format::zarr::root::Root;
+use crate::format::zarr::root::ZarrReader;
 use crate::{Error, Result};
 
 /// The fields that Zarr defines, in either version.
@@ -41,26 +42,33 @@ const DEFINED: [&str; 17] = [
     "zarr_format",
 ];
 
-pub(super) struct Plan<'a> {
+/// All that decides the metadata of a new store.
+pub(super) struct MetadataPlan<'a> {
     pub(super) dataset: &'a DatasetMeta,
     pub(super) version: FormatName,
-    pub(super) original: Option<&'a Root>,
+    /// The Zarr store that is being copied, if there is one.
+    pub(super) original: Option<&'a ZarrReader>,
+    /// The dataset's nodes by path.
     nodes: HashMap<&'a str, &'a Node>,
 }
 
+/// The plan for one array.
 pub(super) struct PlannedArray {
-    /// Its metadata, without the attributes.
+    /// The array's metadata, without the attributes.
     pub(super) json: Value,
-    /// Whether its objects are exactly those of the original, if its values are.
+    /// Whether the array is encoded exactly as its original, so that chunks can be copied
+    /// unchanged.
     pub(super) can_be_copied: bool,
 }
 
+/// Adds the fields of one JSON object to another.
 fn merge(json: &mut Value, fields: Value) {
     if let (Some(json), Value::Object(fields)) = (json.as_object_mut(), fields) {
         json.extend(fields);
     }
 }
 
+/// A node's attributes as a JSON object. Typed attributes, which Zarr refuses, are left out.
 pub(super) fn attributes(node: &Node) -> Map<String, Value> {
     let pairs = node
         .attributes
@@ -72,14 +80,16 @@ pub(super) fn attributes(node: &Node) -> Map<String, Value> {
     pairs.collect()
 }
 
-impl<'a> Plan<'a> {
+impl<'a> MetadataPlan<'a> {
     pub(super) fn new(
         dataset: &'a DatasetMeta,
         version: FormatName,
-        original: Option<&'a Root>,
+        original: Option<&'a ZarrReader>,
     ) -> Result<Self> {
         // From here on, looking at the original takes no request.
-        original.map(|original| original.0.all()).transpose()?;
+        if let Some(original) = original {
+            original.documents.all()?;
+        }
         Ok(Self {
             dataset,
             version,
@@ -90,13 +100,6 @@ impl<'a> Plan<'a> {
                 .map(|node| (node.path.as_str(), node))
                 .collect(),
         })
-    }
-
-    pub(super) fn array_at(&self, path: &str) -> Result<&'a ArrayMeta> {
-        self.nodes
-            .get(path)
-            .and_then(|node| node.array())
-            .ok_or_else(|| Error::invalid(format!("there is no array {path}")))
     }
 
     /// A node's metadata, without the attributes.
@@ -110,7 +113,10 @@ impl<'a> Plan<'a> {
         } else {
             json!({"zarr_format": 2})
         };
-        if let Some(Root(original)) = self.original {
+        if let Some(ZarrReader {
+            documents: original,
+        }) = self.original
+        {
             let earlier = match original.document(&node.path)? {
                 Some(json) => Some(json).filter(|json| json["node_type"] == "group"),
                 None => original.json(&node.path, ".zgroup")?,
@@ -120,7 +126,8 @@ impl<'a> Plan<'a> {
         Ok(json)
     }
 
-    /// The fields of the original's metadata that Zarr does not define.
+    /// The fields of the original's metadata, `earlier`, that Zarr does not define. It fails if
+    /// there are any and the version changes.
     fn extensions(&self, earlier: &Value) -> Result<Value> {
         let says_nothing =
             |value: &Value| value.is_null() || value.as_array().is_some_and(Vec::is_empty);
@@ -142,8 +149,9 @@ impl<'a> Plan<'a> {
         }
     }
 
-    /// Keys as the original has them in this version, or else as the version's readers expect them.
-    fn keys(&self, path: &str, original: Option<&Metadata>) -> Keys {
+    /// An array's key encoding: that of its original in the same version, or else the one that the
+    /// version's readers expect. OME-Zarr images have nested keys in v2 too.
+    fn keys(&self, path: &str, original: Option<&ZarrMetadata>) -> KeyEncoding {
         let is_image = |group: &str| {
             self.nodes
                 .get(group)
@@ -151,11 +159,11 @@ impl<'a> Plan<'a> {
         };
         match original {
             Some(original) => original.keys,
-            None if self.version == FormatName::Zarr3 => Keys {
+            None if self.version == FormatName::Zarr3 => KeyEncoding {
                 lettered: true,
                 separator: '/',
             },
-            None => Keys {
+            None => KeyEncoding {
                 lettered: false,
                 separator: if ancestors(path).any(is_image) {
                     '/'
@@ -166,13 +174,15 @@ impl<'a> Plan<'a> {
         }
     }
 
-    /// An array's type and fill value. They are spelled as in the original, where they are the same.
+    /// An array's type and fill value as JSON. Each keeps the original's spelling if it is
+    /// unchanged.
     fn type_and_fill(
         &self,
         array: &ArrayMeta,
-        original: Option<&Metadata>,
+        original: Option<&ZarrMetadata>,
     ) -> Result<(Value, Value)> {
-        let (v2, data_type) = (self.version == FormatName::Zarr2, &array.data_type);
+        let v2 = self.version == FormatName::Zarr2;
+        let data_type = &array.data_type;
         let original = original.filter(|original| original.data_type == *data_type);
         let spelled = match original {
             Some(original) => Some(original.json[if v2 { "dtype" } else { "data_type" }].clone()),
@@ -198,13 +208,16 @@ impl<'a> Plan<'a> {
         })
     }
 
+    /// Plans the array at a path.
     pub(super) fn array(&self, path: &str) -> Result<PlannedArray> {
-        let (array, version) = (self.array_at(path)?, self.version);
-        let original = self
-            .original
-            .map(|original| original.0.find_array(path))
-            .transpose()?
-            .flatten();
+        let version = self.version;
+        let Some(array) = self.nodes.get(path).and_then(|node| node.array()) else {
+            return Err(Error::invalid(format!("there is no array {path}")));
+        };
+        let original = match self.original {
+            Some(original) => original.documents.find_array(path)?,
+            None => None,
+        };
         let original = original.as_ref();
         let Layout {
             chunks,
@@ -212,30 +225,31 @@ impl<'a> Plan<'a> {
             codec,
             ..
         } = &array.layout;
-        let (shape, chunks) = (&array.shape[..], chunks.as_deref().unwrap_or_default());
-        let is_unchanged = |original: &&Metadata| {
+        let shape = &array.shape[..];
+        let chunks = chunks.as_deref().unwrap_or_default();
+        let is_unchanged = |original: &&ZarrMetadata| {
             let earlier = &original.summary.layout;
-            (&original.summary.shape[..], &original.data_type) == (shape, &array.data_type)
-                && (
-                    earlier.chunks.as_deref(),
-                    &earlier.shards,
-                    &original.stages().codec(),
-                ) == (Some(chunks), shards, codec)
+            original.summary.shape[..] == *shape
+                && original.data_type == array.data_type
+                && earlier.chunks.as_deref() == Some(chunks)
+                && earlier.shards == *shards
+                && original.stages().codec() == *codec
         };
         let kept = original
             .filter(is_unchanged)
             .and_then(|original| codec_fields::kept(array, original, version));
         let can_be_copied = kept.is_some();
-        if let (DataType::Unknown(name), false) = (&array.data_type, can_be_copied) {
+        if !can_be_copied && let DataType::Unknown(name) = &array.data_type {
             return Err(unreadable(name));
         }
-        let codecs = kept.map_or_else(|| codec_fields::new(array, original, version), Ok)?;
+        let codecs = match kept {
+            Some(fields) => fields,
+            None => codec_fields::new(array, original, version)?,
+        };
 
         let of_this_version = original.filter(|original| original.summary.layout.format == version);
-        let ((data_type, fill), keys) = (
-            self.type_and_fill(array, of_this_version)?,
-            self.keys(path, of_this_version),
-        );
+        let (data_type, fill) = self.type_and_fill(array, of_this_version)?;
+        let keys = self.keys(path, of_this_version);
         let mut json = if version == FormatName::Zarr2 {
             json!({
                 "zarr_format": 2, "shape": shape, "chunks": chunks, "dtype": data_type, "fill_value": fill,

@@ -1,4 +1,5 @@
-//! What of a dataset Zarr cannot hold.
+//! Finds the parts of a dataset that Zarr cannot hold, so that they are refused before anything is
+//! written.
 
 use std::collections::HashMap;
 
@@ -16,6 +17,7 @@ use crate::store::split;
 /// The longest name of a file on the usual file systems.
 const MAX_NAME_BYTES: usize = 255;
 
+/// One sentence for each part of a dataset that this version of Zarr cannot hold.
 pub(in crate::format::zarr) fn refusals(dataset: &DatasetMeta, version: FormatName) -> Vec<String> {
     let mut found = Vec::new();
     if !dataset.user_block.is_empty() {
@@ -26,11 +28,9 @@ pub(in crate::format::zarr) fn refusals(dataset: &DatasetMeta, version: FormatNa
     }
     for node in &dataset.nodes {
         let path = node_name(&node.path);
-        found.extend(
-            of_node(node, version)
-                .into_iter()
-                .map(|why| format!("{path} {why}")),
-        );
+        for why in of_node(node, version) {
+            found.push(format!("{path} {why}"));
+        }
     }
     let nodes: HashMap<&str, &Node> = dataset
         .nodes
@@ -60,31 +60,32 @@ pub(in crate::format::zarr) fn refusals(dataset: &DatasetMeta, version: FormatNa
     found
 }
 
+/// Whether a name can be one part of a key, in every store.
 fn can_be_a_key(name: &str) -> bool {
     !["", ".", ".."].contains(&name)
         && name.len() <= MAX_NAME_BYTES
         && !name.contains(|c: char| c.is_ascii_control())
 }
 
-/// Each reason follows the node's path.
+/// The reasons why Zarr cannot hold a node. Each is the rest of a sentence that starts with the
+/// node's path.
 fn of_node(node: &Node, version: FormatName) -> Vec<String> {
-    let (name, mut found) = (split(&node.path).1, Vec::new());
+    let name = split(&node.path).1;
+    let mut found = Vec::new();
     // zarr-python takes a backslash for a slash.
     if !node.path.is_empty() && (!can_be_a_key(name) || name.contains('\\')) {
         found.push("has a name that cannot be a key in Zarr".into());
     } else if DOCUMENTS.contains(&name) || name == CONSOLIDATED[0] {
         found.push("has a name that Zarr keeps for its metadata".into());
     }
-    let typed = node
-        .attributes
-        .iter()
-        .filter(|attribute| !matches!(attribute.value, AttributeValue::Json(_)));
-    found.extend(typed.map(|attribute| {
-        format!(
-            "has the attribute {}, whose type JSON lacks",
-            attribute.name
-        )
-    }));
+    for attribute in &node.attributes {
+        if !matches!(attribute.value, AttributeValue::Json(_)) {
+            found.push(format!(
+                "has the attribute {}, whose type JSON lacks",
+                attribute.name
+            ));
+        }
+    }
     match &node.kind {
         NodeKind::Group => {}
         NodeKind::Array(array) => found.extend(of_array(node, array, version)),
@@ -92,14 +93,14 @@ fn of_node(node: &Node, version: FormatName) -> Vec<String> {
             found.push(format!("is a link to {target}, and Zarr has no links"));
         }
         NodeKind::Link(Link::External(file, _)) => {
-            found.push(format!("is a link into {file}, and Zarr has no links"))
+            found.push(format!("is a link into {file}, and Zarr has no links"));
         }
         NodeKind::NamedType(_) => found.push("is a named type, and Zarr has none".into()),
     }
     found
 }
 
-/// The kind of value in a type that has no spelling.
+/// Names, for a message, the part of a type that `spell` has no spelling for.
 fn lacking(
     data_type: &DataType,
     spell: fn(&DataType) -> Option<serde_json::Value>,
@@ -119,6 +120,7 @@ fn lacking(
     }
 }
 
+/// The reasons why Zarr cannot hold an array's type, fill value, layout or axis names.
 fn of_array(node: &Node, array: &ArrayMeta, version: FormatName) -> Vec<String> {
     let ArrayMeta {
         shape,
@@ -127,7 +129,8 @@ fn of_array(node: &Node, array: &ArrayMeta, version: FormatName) -> Vec<String> 
         layout,
         ..
     } = array;
-    let (v2, mut found) = (version == FormatName::Zarr2, Vec::new());
+    let v2 = version == FormatName::Zarr2;
+    let mut found = Vec::new();
     let spell = if v2 { to_v2 } else { to_v3 };
     if let DataType::Unknown(name) = data_type {
         // Whether it can be copied depends on the original, which is known only later.

@@ -1,4 +1,6 @@
-//! One array that is being written: how its chunks are encoded, and the objects that they go into.
+//! Encodes and stores the chunks of one new Zarr array, each as an object or inside a shard.
+//!
+//! A cell is the index of a chunk or a shard in its grid.
 
 use std::ops::Range;
 
@@ -9,40 +11,44 @@ use rayon::iter::{IntoParallelRefIterator, ParallelIterator};
 
 use crate::buffer::Buffer;
 use crate::codec::{self, Pipeline};
-use crate::format::zarr::chunk::{self, Frame, stored_strides};
+use crate::format::zarr::chunk::{self, BoxLayout, stored_strides};
 use crate::format::zarr::fill;
 use crate::format::zarr::index::ShardGrid;
 use crate::format::zarr::index_cache::ENTRY_BYTES;
-use crate::format::zarr::metadata::Metadata;
+use crate::format::zarr::metadata::ZarrMetadata;
 use crate::format::{Destination, Encoded};
 use crate::store::{Upload, child};
 use crate::{Error, Result};
 
-pub(super) struct Target<'a> {
+/// The array that is being written.
+pub(super) struct ArrayWriter<'a> {
     to: &'a Destination<'a>,
     pub(super) path: String,
+    /// The key of the array's folder in the store.
     prefix: String,
-    /// Parsed from what the store will get, so that the chunks cannot differ from what it says.
-    metadata: Metadata,
+    /// The metadata that the store will get. The chunks are encoded by it, so the two cannot
+    /// disagree.
+    metadata: ZarrMetadata,
     pub(super) shards: Option<ShardGrid>,
 }
 
 /// A shard on its way to the store. Only its index stays in memory.
 pub(super) struct OpenShard<'a> {
     pub(super) cell: Dims,
+    /// The upload, which takes each chunk as it comes.
     upload: Box<dyn Upload + 'a>,
+    /// The bytes uploaded so far, which is the offset of the next chunk.
     len: u64,
+    /// An offset and a length for each chunk. All bits are set for a chunk that was not added.
     index: Buffer,
 }
 
 impl OpenShard<'_> {
-    pub(super) fn add(
-        &mut self,
-        shards: &ShardGrid,
-        Encoded {
+    /// Appends a chunk to the shard, and enters it in the index.
+    pub(super) fn add(&mut self, shards: &ShardGrid, chunk: &Encoded) -> Result<()> {
+        let Encoded {
             cell, bytes, gap, ..
-        }: &Encoded,
-    ) -> Result<()> {
+        } = chunk;
         if *gap > 0 && self.len > 0 {
             self.upload.append(&vec![0; *gap as usize])?;
             self.len += gap;
@@ -54,15 +60,17 @@ impl OpenShard<'_> {
         self.upload.append(bytes)
     }
 
+    /// Appends the index, and completes the upload.
     pub(super) fn finish(mut self, shards: &ShardGrid) -> Result<()> {
-        self.upload
-            .append(&shards.shard.index.encode(self.index)?.0)?;
+        let (index, _) = shards.shard.index.encode(self.index)?;
+        self.upload.append(&index)?;
         self.upload.finish()
     }
 }
 
-impl<'a> Target<'a> {
-    pub(super) fn new(to: &'a Destination, path: &str, metadata: Metadata) -> Result<Self> {
+impl<'a> ArrayWriter<'a> {
+    /// Prepares to write an array. It fails if we cannot encode chunks as its metadata says.
+    pub(super) fn new(to: &'a Destination, path: &str, metadata: ZarrMetadata) -> Result<Self> {
         let shards = ShardGrid::of(&metadata)?;
         let unwritable = metadata
             .stages()
@@ -97,21 +105,18 @@ impl<'a> Target<'a> {
 
     /// The stages from a chunk of little-endian numbers in C order to its stored bytes.
     pub(super) fn pipeline(&self) -> Pipeline {
-        let (mut stages, order) = (self.metadata.stages(), &self.metadata.chain.order);
-        if let Some(dtype) = self
-            .metadata
-            .data_type
-            .number()
-            .filter(|_| !order.is_sorted())
+        let mut stages = self.metadata.stages();
+        let order = &self.metadata.chain.order;
+        if !order.is_sorted()
+            && let Some(dtype) = self.metadata.data_type.number()
         {
-            stages.0.insert(
-                0,
-                codec::transpose(self.metadata.piece(), order, dtype.size()),
-            );
+            let transpose = codec::transpose(self.metadata.piece(), order, dtype.size());
+            stages.0.insert(0, transpose);
         }
         stages
     }
 
+    /// Stores a chunk as an object of its own.
     pub(super) fn put_chunk(&self, chunk: &Encoded) -> Result<()> {
         self.to.store.put(
             &self.metadata.keys.key(&self.prefix, &chunk.cell),
@@ -119,6 +124,7 @@ impl<'a> Target<'a> {
         )
     }
 
+    /// Starts the upload of the shard at a cell.
     pub(super) fn open_shard(&self, shards: &ShardGrid, cell: Dims) -> Result<OpenShard<'a>> {
         let mut index = Buffer::with_len(shards.index_len() as usize);
         index.fill(0xFF);
@@ -138,7 +144,7 @@ impl<'a> Target<'a> {
         })
     }
 
-    /// The chunks of a box, shard by shard.
+    /// The cells of the chunks that a box touches, shard by shard.
     pub(super) fn cells(&self, region: &[Range<u64>]) -> impl Iterator<Item = Dims> + use<> {
         let selection = Selection::from(region);
         let objects = selection.cells(&selection.positions(), &self.metadata.object);
@@ -149,17 +155,19 @@ impl<'a> Target<'a> {
         })
     }
 
-    /// Encodes some chunks of a box of any type, on the workers.
+    /// Encodes the chunks at `cells` in parallel. `values` are those of the box `region`, and may
+    /// have any type. The rest of a chunk gets the fill value.
     pub(super) fn encode(
         &self,
         cells: &[Dims],
         region: &[Range<u64>],
         values: &Values,
     ) -> Result<Vec<Encoded>> {
-        let Metadata {
+        let ZarrMetadata {
             data_type, chain, ..
         } = &self.metadata;
-        let (lengths, size) = (extent(region), data_type.packed_size());
+        let lengths = extent(region);
+        let size = data_type.packed_size();
         let is_whole = match values {
             Values::Packed(bytes) => {
                 size.is_some_and(|size| size * volume(&lengths) == bytes.len() as u64)
@@ -169,29 +177,28 @@ impl<'a> Target<'a> {
         if !is_whole {
             return Err(Error::invalid("its values do not match its type and shape"));
         }
-        let (piece, stages, fill) = (
-            self.metadata.piece(),
-            self.metadata.stages(),
-            fill::or_zero(self.metadata.fill()?.as_ref(), data_type),
-        );
-        let (in_region, in_piece) = (strides(&lengths, 1), stored_strides(piece, &chain.order, 1));
+        let piece = self.metadata.piece();
+        let stages = self.metadata.stages();
+        let fill = fill::or_zero(self.metadata.fill()?.as_ref(), data_type);
+        let in_region = strides(&lengths, 1);
+        let in_piece = stored_strides(piece, &chain.order, 1);
         let encode = |cell: &Dims| {
             self.to.workspace.stop.check()?;
             let mut chunk = chunk::repeated(&fill, data_type, volume(piece));
-            let (source, target) = (
-                Frame {
-                    region,
-                    strides: &in_region,
-                },
-                Frame {
-                    region: &cell_region(cell, piece),
-                    strides: &in_piece,
-                },
-            );
+            let source = BoxLayout {
+                region,
+                strides: &in_region,
+            };
+            let target = BoxLayout {
+                region: &cell_region(cell, piece),
+                strides: &in_piece,
+            };
             chunk::copy(
                 size.unwrap_or(0) as usize,
-                (values, &source),
-                (&mut chunk, &target),
+                values,
+                &source,
+                &mut chunk,
+                &target,
             );
             let (bytes, skipped) =
                 stages.encode(Buffer::from(chunk::to_bytes(chunk, data_type)?))?;

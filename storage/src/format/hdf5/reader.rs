@@ -1,0 +1,153 @@
+//! An opened HDF5 file, behind the trait through which all formats are read. The work is done by
+//! the other files of this folder.
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+use chunkbench_model::data_type::Values;
+use chunkbench_model::dataset::DatasetMeta;
+use chunkbench_model::format::FormatName;
+use hdf5_sys::h5o::H5O_type_t;
+use serde_json::Value;
+
+use super::dataset::DescribedArray;
+use super::driver::Backing;
+use super::ffi::message;
+use super::file::{Hdf5File, PAGE_BUFFER_BYTES};
+use super::object::Object;
+use super::storage::ArrayStorage;
+use super::{attribute, contents, filter, links, metadata_cache, other_files, terminated};
+use crate::array::Dense;
+use crate::format::{Container, Found, MemoryLimit, Terminated};
+use crate::store::StoredSize;
+use crate::workspace::Workspace;
+use crate::{Result, host};
+
+impl Container for Hdf5File {
+    fn format(&self) -> Result<FormatName> {
+        Ok(FormatName::Hdf5)
+    }
+
+    fn node(&self, path: &str) -> Result<Option<Found>> {
+        let file = self.reaching(path)?;
+        match file.info(path).map(|info| info.type_) {
+            Ok(H5O_type_t::H5O_TYPE_GROUP) => Ok(Some(Found::Group)),
+            Ok(H5O_type_t::H5O_TYPE_DATASET) => {
+                let summary = DescribedArray::new(&file, path)?.summary(&file, path)?;
+                Ok(Some(Found::Array(Box::new(summary))))
+            }
+            // The node is not simply absent: either its link exists and its object cannot be read,
+            // or its group's list of links is damaged.
+            Err(error)
+                if links::exists(&file.handle, path)
+                    || !message(&error).contains("not found")
+                        && !message(&error).contains("exist") =>
+            {
+                file.check(Err(error))
+            }
+            _ => file.check_store().map(|()| None),
+        }
+    }
+
+    fn limit_memory(&mut self, workspace: &Workspace) -> Result<()> {
+        let limit = MemoryLimit(workspace.memory);
+        self.limit = Some(limit);
+        if let Some(page) = self.page
+            && limit.hdf5_page_buffer() < PAGE_BUFFER_BYTES
+        {
+            // A page buffer gets its size when the file is opened.
+            let backing = Backing::reading(self.location.reads.clone(), &self.location.key)?;
+            *self = self.reopen(Some((backing, limit.hdf5_page_buffer().max(page))))?;
+        }
+        self.bound_cache(metadata_cache::USUAL_ROOM_BYTES)
+    }
+
+    fn members(&self, path: &str) -> Result<Vec<String>> {
+        let file = self.reaching(path)?;
+        file.check(links::members(&file.handle, path, false))
+    }
+
+    fn identity(&self, path: &str) -> Option<String> {
+        let file = self.reaching(path).ok()?;
+        // External links can spell one file's name in endless ways, so use the identity that the
+        // file system gives it.
+        let holder = match file.backing {
+            Some(_) => self.location.store.path(&self.location.key),
+            None => other_files::holder(&Object::open(&file.handle, path).ok()?.id).ok(),
+        };
+        let holder = holder.and_then(|path| host::FileId::at(&path));
+        let address = links::address(&file.info(path).ok()?);
+        Some(format!("{holder:?} {address}"))
+    }
+
+    fn attribute(&self, path: &str, name: &str) -> Option<Value> {
+        attribute::read(&self.reaching(path).ok()?.handle, path, name)
+            .ok()
+            .flatten()
+    }
+
+    fn axes(&self, path: &str) -> Vec<String> {
+        self.reaching(path)
+            .ok()
+            .and_then(|file| attribute::axes(&file, path).ok())
+            .unwrap_or_default()
+    }
+
+    fn stored(&self, path: &str) -> Result<StoredSize> {
+        Ok(StoredSize {
+            bytes: self.reaching(path)?.dataset(path)?.storage_size(),
+            objects: 1,
+        })
+    }
+
+    fn dense(&self, path: &str) -> Result<Dense> {
+        let file = self.reaching(path)?;
+        DescribedArray::new(&file, path)?.open(&file, path)
+    }
+
+    fn describe(&self) -> Result<DatasetMeta> {
+        contents::describe(self)
+    }
+
+    fn values(&self, path: &str, region: &[Range<u64>]) -> Result<Values> {
+        contents::values(self, path, region)
+    }
+
+    fn check_decodable(&self, path: &str) -> Result<()> {
+        let file = self.reaching(path)?;
+        let storage = file.check(ArrayStorage::of(&file.array(path)?))?;
+        filter::check_decodable(&storage.pipeline(1))
+    }
+
+    fn local_file(&self) -> Option<PathBuf> {
+        self.location.store.path(&self.location.key)
+    }
+
+    fn each_written(&self, path: &str, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()> {
+        contents::each_written(self, path, visit)
+    }
+
+    fn has_checksum(&self, path: &str) -> bool {
+        let storage = self
+            .array(path)
+            .ok()
+            .and_then(|array| ArrayStorage::of(&array).ok());
+        storage.is_some_and(|storage| storage.pipeline(1).has_checksum())
+    }
+
+    fn terminated(&self, path: &str, attribute: Option<&str>) -> Result<Terminated> {
+        self.check(terminated::find(self, path, attribute))
+    }
+
+    fn source_files(&self) -> Vec<PathBuf> {
+        self.known.source_files.lock().iter().cloned().collect()
+    }
+
+    fn check_sources(&self, path: &str) -> Result<()> {
+        let file = self.reaching(path)?;
+        if !DescribedArray::new(&file, path)?.in_other_files {
+            return Ok(());
+        }
+        other_files::check(&file.reopen_directly()?.dataset(path)?).map(drop)
+    }
+}
