@@ -4,6 +4,9 @@
 //! Texts and lists have no fixed size, so the size of each box is estimated from the values in the
 //! box before. A read that meets much longer values gives up at the memory limit, and is retried
 //! with a smaller box.
+//!
+//! A value counts as written if its chunk exists in the store. All other values are the fill value,
+//! and need not be read.
 
 use std::ops::Range;
 
@@ -28,7 +31,8 @@ const FIRST_GUESS_BYTES: u64 = VALUE_OVERHEAD_BYTES + 48;
 /// chunks.
 const SMALL_VALUES: u64 = 1 << 16;
 
-/// An array is read whole if at least 1/`MOST_WASTE` of it was written.
+/// An array is read whole if at least 1/`MOST_WASTE` of it was written. That limits the work spent
+/// on fill values.
 const MOST_WASTE: u64 = 4;
 
 /// A callback that takes a box, and its values in C order.
@@ -45,7 +49,7 @@ pub(crate) struct BoxReader<'a> {
     value_bytes: u64,
 }
 
-/// An upper bound on how many values of an array were written. `shape` is the array's.
+/// Returns an upper bound on how many values of an array were written. `shape` is the array's.
 pub(crate) fn count_written(contents: &dyn Contents, path: &str, shape: &[u64]) -> Result<u64> {
     let all = whole(shape);
     let mut written = 0_u64;
@@ -61,7 +65,7 @@ pub(crate) fn count_written(contents: &dyn Contents, path: &str, shape: &[u64]) 
     }
 }
 
-/// Whether so few values were written that only their chunks should be read.
+/// Returns whether so few values were written that only their chunks should be read.
 pub(crate) fn is_hollow(written: u64, shape: &[u64]) -> bool {
     written < volume(shape) / MOST_WASTE
 }
@@ -75,8 +79,8 @@ fn release_memory() {
 }
 
 impl<'a> BoxReader<'a> {
-    /// A reader whose boxes follow the shards and the chunks of `array`. It splits a chunk that is
-    /// too large for one box.
+    /// Returns a reader whose boxes follow the shards and the chunks of `array`. It splits a chunk
+    /// that is too large for one box.
     pub(crate) fn new(contents: &'a dyn Contents, path: &'a str, array: &ArrayMeta) -> Self {
         let mut reader = Self::of_whole_chunks(contents, path, array);
         // Cutting a chunk saves no memory if its values all have one size, since it is decoded
@@ -87,7 +91,8 @@ impl<'a> BoxReader<'a> {
         reader
     }
 
-    /// A reader that never splits a chunk, and so fails on a chunk that is too large for one box.
+    /// Returns a reader that never splits a chunk, and so fails on a chunk that is too large for
+    /// one box.
     pub(crate) fn of_whole_chunks(
         contents: &'a dyn Contents,
         path: &'a str,
@@ -147,32 +152,32 @@ impl<'a> BoxReader<'a> {
         outcome
     }
 
-    /// Reads a region in runs of the cells of `self.grids[level]`. A cell that is too large is read
-    /// by the next finer grid.
+    /// Reads a region in boxes that are made of neighbouring cells of `self.grids[level]`. A cell
+    /// that is too large for memory is split by the next finer grid.
     fn read_cells(&mut self, region: &[Range<u64>], level: usize, visit: Visit) -> Result<()> {
         let cell = self.grids[level].clone();
         let is_finest = level + 1 == self.grids.len();
         let limit = self.contents.memory_limit().values();
-        let first: Dims = region
+        let first_cell: Dims = region
             .iter()
             .zip(&cell)
             .map(|(range, length)| range.start / length)
             .collect();
-        let counts: Dims = (0..cell.len())
-            .map(|axis| region[axis].end.div_ceil(cell[axis]) - first[axis])
+        let cells_per_axis: Dims = (0..cell.len())
+            .map(|axis| region[axis].end.div_ceil(cell[axis]) - first_cell[axis])
             .collect();
-        let mut remaining = 0..volume(&counts);
+        let mut remaining = 0..volume(&cells_per_axis);
         while !remaining.is_empty() {
             let box_bytes = (limit / 2).min(MOST_BOX_BYTES);
             let wanted_cells = (box_bytes / self.value_bytes / volume(&cell)).max(1);
             let run = remaining.start..remaining.end.min(remaining.start + wanted_cells);
-            let cells = boxes_of_run(run, &counts)
+            let cells = boxes_of_run(run, &cells_per_axis)
                 .next()
                 .expect("the run is not empty");
             let cell_count = volume(&extent(&cells));
             let side = |axis: usize| {
-                let start = first[axis] + cells[axis].start;
-                let end = first[axis] + cells[axis].end;
+                let start = first_cell[axis] + cells[axis].start;
+                let end = first_cell[axis] + cells[axis].end;
                 start * cell[axis]..end * cell[axis]
             };
             let covered: Region = (0..cell.len()).map(side).collect();
@@ -208,8 +213,8 @@ impl<'a> BoxReader<'a> {
         Ok(())
     }
 
-    /// The error for a chunk that does not fit in memory. The read that failed with `error` did not
-    /// see all values, so they are measured here to report the chunk's true size.
+    /// Returns the error for a chunk that does not fit in memory. The read that failed with `error`
+    /// did not see all values, so they are measured here to report the chunk's true size.
     fn chunk_too_large(&self, chunk: &[Range<u64>], error: Error) -> Error {
         if volume(&extent(chunk)) == 1 {
             return error;

@@ -29,8 +29,8 @@ pub trait Contents: Send + Sync {
     /// All groups, arrays and attributes.
     fn meta(&self) -> &DatasetMeta;
 
-    /// Opens an array of numbers for the fast read path. The array must have at least one axis and
-    /// one value.
+    /// Opens an array of integers or floats, for reading straight into a buffer. That is faster
+    /// than [`Self::values`]. The array must have at least one axis and one value.
     fn numbers(&self, path: &str) -> Result<Arc<dyn DenseSource>>;
 
     /// Opens the sparse matrix that a group stands for. Each row or column comes with sorted,
@@ -46,30 +46,33 @@ pub trait Contents: Send + Sync {
     /// holds its fill value. The boxes may reach past the array's edge.
     fn each_written(&self, path: &str, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()>;
 
-    /// The memory that reading must stay within.
+    /// Returns the memory that reading must stay within.
     fn memory_limit(&self) -> MemoryLimit;
 
-    /// The stored dataset behind this one, if that has the same format or another version of it.
+    /// Returns the reader of the stored dataset behind this one. Returns `None` if this view was
+    /// translated to another format, unless both formats are versions of Zarr.
     fn original(&self) -> Option<&dyn Container>;
 
-    /// Whether an array has the same values as the one at the same path of [`Contents::original`].
+    /// Returns whether an array has the same values as the one at the same path of
+    /// [`Contents::original`].
     fn is_original(&self, path: &str) -> bool;
 
-    /// Whether an array's chunks have a checksum where they are stored.
+    /// Returns whether an array's chunks have a checksum where they are stored.
     fn has_checksum(&self, path: &str) -> bool {
         self.original()
             .is_some_and(|original| original.has_checksum(path))
     }
 
-    /// The files outside the dataset that hold some of its values, such as the sources of a virtual
-    /// dataset.
+    /// Returns the files outside the dataset that hold some of its values, such as the sources of a
+    /// virtual dataset.
     fn source_files(&self) -> Vec<PathBuf> {
         self.original()
             .map(Container::source_files)
             .unwrap_or_default()
     }
 
-    /// What the user should know of how this view was made, such as what joining files left out.
+    /// Returns messages for the user about how this view was made, such as which attributes were
+    /// left out.
     fn notes(&self) -> &[String] {
         &[]
     }

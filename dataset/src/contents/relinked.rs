@@ -1,5 +1,8 @@
 //! Rewrites the file names in HDF5's external links, so that a copy in another folder still leads
 //! to the same files.
+//!
+//! The dataset itself is not changed. The functions return a view, which has other metadata and
+//! reads the same values.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -29,13 +32,13 @@ pub(crate) struct ExternalLink<'a> {
 
 /// Lists a dataset's external links, with the files that they lead to now.
 pub(crate) fn external_links(contents: &dyn Contents) -> Vec<ExternalLink<'_>> {
-    let holder = contents.original().and_then(Container::local_file);
+    let own_file = contents.original().and_then(Container::local_file);
     let mut links = Vec::new();
     for node in &contents.meta().nodes {
         if let NodeKind::Link(Link::External(file_name, target)) = &node.kind {
-            let file = holder
+            let file = own_file
                 .as_ref()
-                .and_then(|holder| format::linked_file(file_name, holder));
+                .and_then(|own_file| format::linked_file(file_name, own_file));
             links.push(ExternalLink {
                 path: &node.path,
                 file_name,
@@ -47,8 +50,8 @@ pub(crate) fn external_links(contents: &dyn Contents) -> Vec<ExternalLink<'_>> {
     links
 }
 
-/// A view of a dataset for writing at `output`, in which each external link that works now leads to
-/// the same file from there.
+/// Returns a view of a dataset whose external links will still work once it is written to `output`.
+/// Fails if `output` is on a server and a working link has a relative file name.
 pub(crate) fn relink_for(
     contents: Arc<dyn Contents>,
     output: &StoreUrl,
@@ -74,8 +77,8 @@ pub(crate) fn relink_for(
     Ok(relink(contents, &file_names))
 }
 
-/// A view of a dataset with other file names in its external links. `file_names` has the new name
-/// by each link's path.
+/// Returns a view of a dataset with other file names in its external links. `file_names` maps the
+/// path of each link to its new file name.
 pub(crate) fn relink(
     contents: Arc<dyn Contents>,
     file_names: &HashMap<String, String>,

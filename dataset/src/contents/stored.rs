@@ -66,14 +66,14 @@ impl Contents for StoredContents {
     }
 
     fn matrix(&self, path: &str) -> Result<Arc<dyn SparseSource>> {
-        let part = |path: &str| {
+        let open_part = |path: &str| {
             self.input
                 .container
                 .dense(path)
                 .map_err(|error| error.within(shown(path)))
         };
         let (stored, _) = self.input.choose(Some(path))?;
-        let array = stored.assemble(&part)?;
+        let array = stored.assemble(&open_part)?;
         match Source::stored(array, None, self.fetcher.clone())? {
             Source::Sparse(source) => Ok(source),
             Source::Dense(_) => Err(Error::invalid(format!(

@@ -1,4 +1,7 @@
 //! Describes nodes, types and values in words, for messages that say how two datasets differ.
+//!
+//! A node is a group, an array, a link or a named type. Packed values have a fixed size, and lie
+//! one after another as plain bytes.
 
 use chunkbench_model::data_type::{ByteOrder, Charset, DataType, Value, Values};
 use chunkbench_model::dataset::{AttributeValue, Link, NodeKind};
@@ -79,7 +82,7 @@ pub(crate) fn type_name(data_type: &DataType) -> String {
     }
 }
 
-/// The bytes of a text without its padding. Valid UTF-32 is converted to UTF-8.
+/// Returns the bytes of a text without its padding. Valid UTF-32 is converted to UTF-8.
 pub(crate) fn text_bytes(bytes: &[u8], data_type: &DataType) -> Vec<u8> {
     match data_type {
         DataType::FixedText(Charset::Utf32(_), _) => {

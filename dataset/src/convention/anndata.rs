@@ -3,6 +3,9 @@
 //!
 //! AnnData calls each group or array that it stores an element. Before version 0.7, its sparse
 //! matrices had the attributes of the h5sparse library, and its data frames were compound arrays.
+//!
+//! `obs` and `var` are the data frames that annotate the rows and the columns. An array's encoding
+//! is dense, CSR or CSC. The root's path is empty.
 
 use chunkbench_model::dataset::{ArrayMeta, Attribute, Node, NodeKind};
 use chunkbench_model::format::FormatName;
@@ -26,15 +29,15 @@ const OLD_SHAPE: &str = "h5sparse_shape";
 /// The first bytes of a MuData file's HDF5 user block.
 pub(super) const MUDATA_SIGNATURE: &[u8] = b"MuData (";
 
-/// Whether a group is an AnnData or a MuData object.
+/// Returns whether a group is an AnnData or a MuData object.
 pub fn is_object(tree: &dyn Tree, group: &str) -> bool {
     ["obs", "var"]
         .iter()
         .all(|name| tree.has(&child(group, name)))
 }
 
-/// Whether a node only marks that its AnnData object has no `raw`. anndata writes that marker in
-/// Zarr, and leaves it out of HDF5.
+/// Returns whether a node is the placeholder for a missing `raw`, the optional copy of the
+/// unprocessed matrix. anndata writes that placeholder in Zarr, but not in HDF5.
 pub(crate) fn is_absent_raw(tree: &dyn Tree, path: &str) -> bool {
     let (group, name) = split(path);
     name == "raw"
@@ -42,13 +45,13 @@ pub(crate) fn is_absent_raw(tree: &dyn Tree, path: &str) -> bool {
         && tree.text(path, KIND).is_some_and(|kind| kind == "null")
 }
 
-/// Whether a node is a data frame, whose members are its columns.
+/// Returns whether a node is a data frame, whose members are its columns.
 pub(super) fn is_frame(tree: &dyn Tree, path: &str) -> bool {
     tree.text(path, KIND)
         .is_some_and(|kind| kind == "dataframe")
 }
 
-/// The number of rows and the number of columns of a data frame, without its index.
+/// Returns the number of rows and the number of columns of a data frame, without its index.
 pub fn frame_shape(tree: &dyn Tree, path: &str) -> Option<[u64; 2]> {
     // From version 0.3.0 on, a data frame states its shape, and counts its index as a column.
     if let Some(stated) = tree.json(path, "df:shape")
@@ -82,14 +85,14 @@ pub(super) fn matrix(tree: &dyn Tree, path: &str) -> Option<Matrix> {
     Some(Matrix {
         encoding,
         shape,
-        reversed_shape: None,
+        shape_array: None,
         parts: Parts::default(),
-        fixed_by: None,
+        encoding_required_by: None,
     })
 }
 
-/// The names of an array's `count` axes, if its path shows that they run along `obs` or `var`.
-/// Other axes get empty names.
+/// Returns the names of an array's `count` axes, if its path shows that they run along `obs` or
+/// `var`. Other axes get empty names.
 pub(super) fn axes(tree: &dyn Tree, path: &str, count: usize) -> Option<Vec<String>> {
     // The deepest such array, `raw/varm/NAME`, lies three levels below its AnnData object.
     ancestors(path).take(3).find_map(|object| {
@@ -113,15 +116,15 @@ pub(super) fn axes(tree: &dyn Tree, path: &str, count: usize) -> Option<Vec<Stri
     })
 }
 
-/// Whether a matrix at this path needs h5sparse's attributes, because its file is from before
-/// AnnData 0.7.
+/// Returns whether a matrix at this path needs h5sparse's attributes, because its file is from
+/// before AnnData 0.7.
 pub(super) fn needs_h5sparse_attributes(tree: &dyn Tree, path: &str) -> bool {
     // In those files, `obs` is an array instead of a group.
     let in_old_object = || is_object(tree, "") && tree.shape("obs").is_some();
     tree.json(path, KIND).is_none() && (tree.json(path, OLD_KIND).is_some() || in_old_object())
 }
 
-/// The names of the attributes that say how an array is encoded.
+/// Returns the names of the attributes that say how an array is encoded.
 pub fn markers(encoding: Encoding) -> &'static [&'static str] {
     if encoding == Encoding::Dense {
         &[KIND, VERSION]
@@ -130,12 +133,12 @@ pub fn markers(encoding: Encoding) -> &'static [&'static str] {
     }
 }
 
-/// The two attributes that give an element's kind and the version of its encoding.
+/// Returns the two attributes that give an element's kind and the version of its encoding.
 fn element_attributes(kind: &str, version: &str, format: FormatName) -> Vec<Attribute> {
     vec![text(KIND, kind, format), text(VERSION, version, format)]
 }
 
-/// The attributes of an array as h5sparse writes it.
+/// Returns the attributes of an array as h5sparse writes it.
 pub(super) fn h5sparse_attributes(
     shape: &[u64],
     encoding: Encoding,
@@ -150,8 +153,8 @@ pub(super) fn h5sparse_attributes(
     ]
 }
 
-/// The nodes of an array as AnnData writes it. `parts` are the array itself, or `data`, `indices`
-/// and `indptr`.
+/// Returns the nodes of an array as AnnData writes it. `parts` are the array itself, or `data`,
+/// `indices` and `indptr`.
 pub fn nodes(path: &str, shape: &[u64], encoding: Encoding, parts: Vec<ArrayMeta>) -> Vec<Node> {
     let format = parts[0].layout.format;
     let arrays = parts.into_iter().map(|part| NodeKind::Array(part.into()));

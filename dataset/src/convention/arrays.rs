@@ -1,7 +1,9 @@
-//! Lists a dataset's arrays as a user sees them, and chooses the default ones.
+//! Lists a dataset's arrays as a user sees them, and chooses the ones to work on if the user names
+//! none.
 //!
-//! A user sees a sparse matrix as one array, although it is stored as a group of three. Those three
-//! are its parts.
+//! A user sees a sparse matrix as one array. It is stored as a group of three arrays, which are
+//! called its parts. The encoding of an array is dense, CSR or CSC. A bare dimension is an array
+//! without values, in which netCDF keeps the length of an axis.
 
 use std::collections::HashSet;
 use std::ops::Deref;
@@ -13,7 +15,7 @@ use chunkbench_model::units::MIB;
 use chunkbench_storage::format::check_shape;
 use smallvec::smallvec;
 
-use super::private::private_to;
+use super::private::owning_library;
 use super::tree::{Indexed, ancestors};
 use super::{matlab, meaning, netcdf, ome};
 
@@ -35,11 +37,11 @@ pub struct Logical {
     pub parts: Vec<String>,
     /// The uncompressed size of the parts. Values of no fixed size count as 0.
     pub bytes: u64,
-    /// The convention whose readers need the array to keep its encoding. `None` allows any
-    /// encoding.
+    /// The name of a convention, such as `MATLAB`, whose readers would fail if the array got
+    /// another encoding. `None` allows any encoding.
     pub(crate) encoding_fixed_by: Option<&'static str>,
-    /// The library that uses the array for its own bookkeeping. Such an array is chosen only by
-    /// name.
+    /// The name of a library, such as `PyTables`, that keeps the array for its own bookkeeping.
+    /// Such a private array is chosen only by name. `None` for an ordinary array.
     pub(crate) private_to: Option<&'static str>,
     /// Whether the array only says where the values of other arrays lie, as `time` or `lat` do.
     pub(crate) is_coordinate: bool,
@@ -56,14 +58,14 @@ impl Deref for Logical {
 }
 
 impl Logical {
-    /// Whether the array holds integers or floats, and has at least one axis and one value.
+    /// Returns whether the array holds integers or floats, and has at least one axis and one value.
     pub fn is_numbers(&self) -> bool {
         self.data_type.number().is_some() && check_shape(&self.shape).is_ok()
     }
 }
 
-/// The logical array that a node stands for. `None` for a plain group, a link, a bare netCDF
-/// dimension, or a sparse matrix whose parts are missing or are links.
+/// Returns the logical array that a node stands for. Returns `None` for a plain group, a link, a
+/// bare netCDF dimension, or a sparse matrix whose parts are missing or are links.
 pub(crate) fn logical(tree: &Indexed, node: &Node) -> Option<Logical> {
     let path = &node.path;
     let matrix = match node.kind {
@@ -88,24 +90,25 @@ pub(crate) fn logical(tree: &Indexed, node: &Node) -> Option<Logical> {
         parts,
         bytes: sizes.fold(0, u64::saturating_add),
         encoding_fixed_by: None,
-        private_to: private_to(tree, path),
+        private_to: owning_library(tree, path),
         is_coordinate: false,
         is_level: ome::is_level(tree, path),
     };
     if let Some(matrix) = matrix {
-        let lines = volume(&stored.last()?.shape).saturating_sub(1);
+        // `indptr` has one value for each row of a CSR matrix, and one more.
+        let rows = volume(&stored.last()?.shape).saturating_sub(1);
         array.meta.shape = match matrix.shape {
             Some(shape) => shape,
-            None if matrix.reversed_shape.is_some() => smallvec![lines, 0],
+            None if matrix.shape_array.is_some() => smallvec![rows, 0],
             None => return None,
         };
         array.meta.layout.encoding = matrix.encoding;
-        array.encoding_fixed_by = matrix.fixed_by;
+        array.encoding_fixed_by = matrix.encoding_required_by;
         if matrix.parts.only_pointers {
             array.meta.data_type = matlab::type_of_zeros(tree, path).into();
         }
     } else {
-        array.encoding_fixed_by = meaning::needs_dense(tree, path);
+        array.encoding_fixed_by = meaning::convention_requiring_dense(tree, path);
     }
     let axes = meaning::axes(tree, path, array.shape.len());
     // Assigning would copy metadata that is shared with other arrays.
@@ -115,8 +118,8 @@ pub(crate) fn logical(tree: &Indexed, node: &Node) -> Option<Logical> {
     Some(array)
 }
 
-/// Every array of any type, in the order of the dataset. Links and netCDF's bare dimensions are
-/// left out.
+/// Lists every array of any type, in the order of the dataset. Links and bare dimensions are left
+/// out.
 pub fn arrays(dataset: &DatasetMeta) -> Vec<Logical> {
     let tree = Indexed::new(dataset);
     let mut interner = Interner::default();
@@ -138,7 +141,8 @@ pub fn arrays(dataset: &DatasetMeta) -> Vec<Logical> {
     arrays
 }
 
-/// The paths that `--array all` stands for: every array of numbers over 1 MiB that is not private.
+/// Returns the paths of the large arrays, which `--array all` selects. An array is large if it
+/// holds over 1 MiB of numbers. Private arrays are left out.
 pub(crate) fn large_arrays(arrays: &[Logical]) -> Vec<String> {
     arrays
         .iter()
@@ -148,8 +152,11 @@ pub(crate) fn large_arrays(arrays: &[Logical]) -> Vec<String> {
         .collect()
 }
 
-/// The paths of the default arrays: all levels of an image, or the one array that `run` would
-/// choose. `None` if there is no clear choice. `arrays` are all of the dataset's arrays.
+/// Returns the paths of the main arrays, which are those that clearly hold the data. `arrays` are
+/// all of the dataset's arrays.
+///
+/// The first choice is all resolution levels of an image. The second is `X`, and the third is the
+/// only array of numbers that is no coordinate. Returns `None` if no choice is clear.
 pub(crate) fn main_arrays(dataset: &DatasetMeta, arrays: &[Logical]) -> Option<Vec<String>> {
     let tree = Indexed::new(dataset);
     let is_sparse = |array: &Logical| array.layout.encoding.major().is_some();
@@ -176,9 +183,11 @@ pub(crate) fn main_arrays(dataset: &DatasetMeta, arrays: &[Logical]) -> Option<V
         && let Some(main) = tree.follow(name)
         && (main.array().is_some() || matrices.contains(&*main.path))
     {
-        let is_candidate = candidates.contains(&&*main.path);
-        return is_candidate.then(|| vec![main.path.clone()]);
+        if !candidates.contains(&&*main.path) {
+            return None;
+        }
+        return Some(vec![main.path.clone()]);
     }
-    let only = meaning::only_data(&tree, &candidates)?;
+    let only = meaning::only_data_array(&tree, &candidates)?;
     Some(vec![only.to_owned()])
 }

@@ -9,7 +9,7 @@ use chunkbench_model::json;
 use chunkbench_model::shape::{Dims, volume};
 use serde_json::Value as Json;
 
-/// A new attribute that holds one text.
+/// Returns a new attribute that holds one text.
 pub fn text(name: &str, text: &str, format: FormatName) -> Attribute {
     let value = if format.features().typed_attributes {
         let values = Values::Each(vec![Value::Bytes(text.into())]);
@@ -27,7 +27,7 @@ pub fn text(name: &str, text: &str, format: FormatName) -> Attribute {
     }
 }
 
-/// A new attribute that holds the lengths of a shape, as 64-bit integers.
+/// Returns a new attribute that holds the lengths of a shape, as 64-bit integers.
 pub(super) fn lengths(name: &str, lengths: &[u64], format: FormatName) -> Attribute {
     let value = if format.features().typed_attributes {
         let bytes = lengths.iter().flat_map(|length| length.to_le_bytes());
@@ -64,14 +64,14 @@ pub fn number(dtype: Dtype, bytes: &[u8]) -> Json {
     }
 }
 
-/// Text of a fixed size without the zeros that pad it.
+/// Returns text of a fixed size without the zeros that pad it.
 pub(crate) fn unpadded(bytes: &[u8]) -> &[u8] {
     let last = bytes.iter().rposition(|&byte| byte != 0);
     &bytes[..last.map_or(0, |last| last + 1)]
 }
 
-/// An attribute's value as JSON, with a nested list for each axis. The error names the content that
-/// JSON cannot hold.
+/// Returns an attribute's value as JSON, with a nested list for each axis. The error names the
+/// content that JSON cannot hold.
 pub fn to_json(value: &AttributeValue) -> Result<Json, &'static str> {
     let (data_type, shape, values) = match value {
         AttributeValue::Json(json) => return Ok(json.clone()),

@@ -14,8 +14,8 @@ use super::tree::Tree;
 pub(super) fn matrix(tree: &dyn Tree, path: &str) -> Option<Matrix> {
     let length = |name: &str| tree.shape(&child(path, name))?.first().copied();
     let cells = length("indptr")?.saturating_sub(1);
-    let reversed_shape = child(path, "shape");
-    if tree.shape(&reversed_shape)?[..] != [2] {
+    let shape_array = child(path, "shape");
+    if tree.shape(&shape_array)?[..] != [2] {
         return None;
     }
     // Cell Ranger 3 lists the genes in `features/id`, and version 2 in `genes`.
@@ -23,8 +23,8 @@ pub(super) fn matrix(tree: &dyn Tree, path: &str) -> Option<Matrix> {
     Some(Matrix {
         encoding: Encoding::Csr,
         shape: genes.map(|genes| smallvec![cells, genes]),
-        reversed_shape: Some(reversed_shape),
+        shape_array: Some(shape_array),
         parts: Parts::default(),
-        fixed_by: Some("Cell Ranger"),
+        encoding_required_by: Some("Cell Ranger"),
     })
 }

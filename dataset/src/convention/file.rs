@@ -2,6 +2,10 @@
 //!
 //! Metadata is read only as it is needed, so choosing one array of a large remote store takes few
 //! requests.
+//!
+//! A node is a group or an array, and the root's path is empty. A convention, such as AnnData, says
+//! what the nodes mean. AnnData calls its main matrix `X`. The parts of a sparse matrix are the
+//! three arrays in its group: `data`, `indices` and `indptr`.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -63,7 +67,7 @@ impl DatasetFile {
         })
     }
 
-    /// Where the file lies, in the form that the formats' readers take.
+    /// Returns where the file lies, in the form that the formats' readers take.
     pub fn location(&self) -> Location {
         Location {
             zipped: self.zipped,
@@ -71,7 +75,7 @@ impl DatasetFile {
         }
     }
 
-    /// Summarises the node at a path. `None` if there is no such node.
+    /// Summarises the node at a path. Returns `None` if there is no such node.
     pub fn item(&self, path: &str) -> Result<Option<Item>> {
         let item = match self.container.node(path)? {
             None => return Ok(None),
@@ -101,7 +105,7 @@ impl DatasetFile {
             };
             parts.push(meta);
         }
-        let shape = match &matrix.reversed_shape {
+        let shape = match &matrix.shape_array {
             Some(path) => self.read_reversed_shape(path)?,
             None => matrix.shape.clone(),
         };
@@ -131,8 +135,8 @@ impl DatasetFile {
         Ok(valid_shape([rows, columns]))
     }
 
-    /// The names of the three stored arrays of the sparse matrix at a path. `None` for a dense
-    /// array.
+    /// Returns the names of the three stored arrays of the sparse matrix at a path. Returns `None`
+    /// for a dense array.
     pub fn parts(&self, path: &str, meta: &ArraySummary) -> Option<Parts> {
         meta.layout.encoding.major()?;
         Some(meaning::matrix(&self.container, path)?.parts)
@@ -161,8 +165,11 @@ impl DatasetFile {
             };
             let is_group = matches!(item, Ok(Item::Group | Item::Frame));
             if is_group && path.matches('/').count() < MAX_DEPTH {
-                let identity = self.container.identity(&path);
-                if identity.is_none_or(|group| entered.insert(group)) {
+                let is_first_visit = match self.container.identity(&path) {
+                    Some(identity) => entered.insert(identity),
+                    None => true,
+                };
+                if is_first_visit {
                     let members = self.container.members(&path)?;
                     pending.extend(members.iter().rev().map(|name| child(&path, name)));
                 }
@@ -177,37 +184,38 @@ impl DatasetFile {
         Ok(found)
     }
 
-    /// The names of an array's axes, some of which may be empty. There are none if no axis has a
-    /// name.
+    /// Returns the names of an array's axes, some of which may be empty. There are none if no axis
+    /// has a name.
     pub fn axes(&self, path: &str) -> Vec<String> {
         // A node without a shape of its own is a sparse matrix, which has two axes.
         let count = self.container.shape(path).map_or(2, |shape| shape.len());
         meaning::axes(&self.container, path, count)
     }
 
-    /// Whether the file is an AnnData or a MuData object.
+    /// Returns whether the file is an AnnData or a MuData object.
     // RENAME: is_anndata
     pub fn is_annotated(&self) -> bool {
         anndata::is_object(&self.container, "")
     }
 
-    /// Whether the file is AnnData or MuData without an `X`, so that the user must name an array.
+    /// Returns whether the file is AnnData or MuData without an `X`, so that the user must name an
+    /// array.
     pub fn lacks_main_array(&self) -> bool {
         self.is_annotated() && matches!(self.container.node(anndata::MAIN), Ok(None))
     }
 
-    /// Whether an array is a variable with named axes, as xarray reads them.
+    /// Returns whether an array is a variable with named axes, as xarray reads them.
     pub fn is_labelled(&self, path: &str) -> bool {
         meaning::is_labelled(&self.container, path)
     }
 
-    /// The paths of the coordinates among `arrays`, which only say where the values of other arrays
-    /// lie.
+    /// Returns the paths of the coordinates among `arrays`, which only say where the values of
+    /// other arrays lie.
     pub fn coordinates(&self, arrays: &[&str]) -> HashSet<String> {
         meaning::coordinates(&self.container, arrays)
     }
 
-    /// The bytes and the objects that the array at a path takes up in the store.
+    /// Returns the bytes and the objects that the array at a path takes up in the store.
     // RENAME: stored_size
     pub fn stored(&self, path: &str, meta: &ArraySummary) -> Result<StoredSize> {
         // In Zarr, the folder of a sparse matrix holds its parts, so only HDF5 needs a sum.
@@ -312,7 +320,7 @@ impl DatasetFile {
         arrays.sort_by_key(|(_, meta)| std::cmp::Reverse(volume(&meta.shape)));
         let paths: Vec<&str> = arrays.iter().map(|(path, _)| path.as_str()).collect();
         if asked.is_none()
-            && let Some(only) = meaning::only_data(&self.container, &paths)
+            && let Some(only) = meaning::only_data_array(&self.container, &paths)
             && let Some(place) = paths.iter().position(|&path| path == only)
         {
             return Ok(arrays.swap_remove(place));
@@ -322,7 +330,7 @@ impl DatasetFile {
             Some(path) if asked_exists => format!("{path} is a group, not an array"),
             Some(path) => format!("it has no array {path}"),
             None if arrays.is_empty() => "it has no X, and no other array of numbers".to_owned(),
-            None if meaning::needs_main_array(&self.container) => "it has no X".to_owned(),
+            None if meaning::allows_only_x_as_main(&self.container) => "it has no X".to_owned(),
             None if meaning::main_array(&self.container).is_none() => {
                 "its X is a coordinate, and no other array is clearly the data".to_owned()
             }

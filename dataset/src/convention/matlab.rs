@@ -16,7 +16,7 @@ pub(super) const SIGNATURE: &[u8] = b"MATLAB";
 /// Recognises MATLAB's sparse matrix, and gives it the shape that MATLAB shows.
 ///
 /// The matrix is CSC, with its number of rows in an attribute. `ir` holds the indices and `jc` the
-/// pointers.
+/// start of each column. SciPy calls them `indices` and `indptr`.
 pub(super) fn matrix(tree: &dyn Tree, path: &str) -> Option<Matrix> {
     let rows = tree.json(path, "MATLAB_sparse")?;
     let rows = rows.get(0).unwrap_or(&rows).as_f64();
@@ -32,16 +32,16 @@ pub(super) fn matrix(tree: &dyn Tree, path: &str) -> Option<Matrix> {
             (Some(rows), Some(columns)) => valid_shape([rows, columns]),
             _ => None,
         },
-        reversed_shape: None,
+        shape_array: None,
         parts: Parts {
             names: ["data", "ir", "jc"],
             only_pointers,
         },
-        fixed_by: Some("MATLAB"),
+        encoding_required_by: Some("MATLAB"),
     })
 }
 
-/// The type of a sparse matrix that is all zeros, and so has no `data` to show it.
+/// Returns the type of a sparse matrix that is all zeros, and so has no `data` to show it.
 pub(super) fn type_of_zeros(tree: &dyn Tree, path: &str) -> Dtype {
     match tree.text(path, CLASS).as_deref() {
         Some("logical") => Dtype::U8,

@@ -1,4 +1,7 @@
 //! Describes a group that stands for a sparse matrix, in terms that all conventions share.
+//!
+//! A convention is one program's way to arrange its data in groups and arrays, such as AnnData's or
+//! MATLAB's. Each stores a CSR or CSC matrix as a group of three arrays, which are its parts.
 
 use chunkbench_model::layout::Encoding;
 use chunkbench_model::shape::Dims;
@@ -10,7 +13,9 @@ use chunkbench_storage::store::child;
 pub struct Parts {
     /// The names of the arrays that SciPy calls `data`, `indices` and `indptr`, in that order.
     pub names: [&'static str; 3],
-    /// Whether only `indptr` exists, which is how MATLAB stores a matrix of zeros.
+    /// Whether `data` and `indices` are missing. MATLAB leaves them out of a matrix that is all
+    /// zeros.
+    // RENAME: has_only_indptr
     pub only_pointers: bool,
 }
 
@@ -24,10 +29,10 @@ impl Default for Parts {
 }
 
 impl Parts {
-    /// The paths of the arrays that exist in the matrix's `group`.
+    /// Returns the paths of the arrays that exist in the matrix's `group`.
     pub fn paths(self, group: &str) -> Vec<String> {
-        let first = if self.only_pointers { 2 } else { 0 };
-        self.names[first..]
+        let missing_parts = if self.only_pointers { 2 } else { 0 };
+        self.names[missing_parts..]
             .iter()
             .map(|name| child(group, name))
             .collect()
@@ -36,18 +41,21 @@ impl Parts {
 
 /// A sparse matrix, as a convention reads it from the metadata of a group.
 pub(super) struct Matrix {
+    /// CSR or CSC.
     pub(super) encoding: Encoding,
     /// `None` if the metadata has no valid shape.
     pub(super) shape: Option<Dims>,
-    /// The path of an array that holds the columns and then the rows. Where values can be read,
-    /// that array overrides `shape`.
-    pub(super) reversed_shape: Option<String>,
+    /// The path of the array in which Cell Ranger stores the shape, with the number of columns
+    /// first. A caller that can read values prefers that array to `shape`.
+    pub(super) shape_array: Option<String>,
     pub(super) parts: Parts,
-    /// The name of the convention, if its readers know only this encoding.
-    pub(super) fixed_by: Option<&'static str>,
+    /// The name of a convention, such as `MATLAB`, whose readers would fail if the matrix got
+    /// another encoding. `None` allows any encoding.
+    pub(super) encoding_required_by: Option<&'static str>,
 }
 
-/// The shape with these two lengths. `None` if one is negative or not a whole number.
+/// Returns the shape with these two lengths. Returns `None` if one is negative or not a whole
+/// number.
 pub(super) fn valid_shape(lengths: [f64; 2]) -> Option<Dims> {
     lengths
         .iter()

@@ -1,5 +1,10 @@
 //! Questions about a node that several conventions may answer, such as the names of its axes. Each
 //! function asks the conventions in turn, so a new convention is added here.
+//!
+//! A convention, such as AnnData or netCDF, says what a dataset's groups and arrays mean. The main
+//! array is the one that clearly holds the data, and is used if the user names none. A coordinate
+//! is an array that labels the positions along an axis, as `time` or `lat` do. The root's path is
+//! empty.
 
 use std::collections::HashSet;
 
@@ -15,15 +20,15 @@ const DENSE_ONLY: [(&str, &str); 3] = [
     ("ImarisVersion", "Imaris"),
 ];
 
-/// The sparse matrix that a group stands for, if it does.
+/// Returns the sparse matrix that a group stands for, if it does.
 pub(super) fn matrix(tree: &dyn Tree, path: &str) -> Option<Matrix> {
     [anndata::matrix, cell_ranger::matrix, matlab::matrix]
         .iter()
         .find_map(|recognise| recognise(tree, path))
 }
 
-/// The names of an array's `count` axes, some of which may be empty. There are none if no axis has
-/// a name.
+/// Returns the names of an array's `count` axes, some of which may be empty. There are none if no
+/// axis has a name.
 pub(super) fn axes(tree: &dyn Tree, path: &str, count: usize) -> Vec<String> {
     let fits = |axes: &Vec<String>| axes.len() == count && axes.iter().any(|name| !name.is_empty());
     let stored = netcdf::axes(tree, path).or_else(|| ome::axes(tree, path));
@@ -33,16 +38,16 @@ pub(super) fn axes(tree: &dyn Tree, path: &str, count: usize) -> Vec<String> {
         .unwrap_or_default()
 }
 
-/// Whether an array is a variable that xarray reads. An OME image names its axes too, but does not
-/// count.
+/// Returns whether an array is a variable that xarray reads. An OME image names its axes too, but
+/// does not count.
 pub(super) fn is_labelled(tree: &dyn Tree, path: &str) -> bool {
     let named =
         netcdf::axes(tree, path).is_some_and(|axes| axes.iter().all(|name| !name.is_empty()));
     named && !path.is_empty() && !ome::is_in_image(tree, path)
 }
 
-/// The paths of the coordinates among `arrays`, which only say where the values of other arrays
-/// lie.
+/// Returns the paths of the coordinates among `arrays`, which only say where the values of other
+/// arrays lie.
 pub(super) fn coordinates(tree: &dyn Tree, arrays: &[&str]) -> HashSet<String> {
     let mut found = netcdf::coordinates(tree, arrays.iter().copied());
     // With no convention, `X` and `Y` are coordinates if they are the two edges of a grid.
@@ -64,10 +69,11 @@ pub(super) fn coordinates(tree: &dyn Tree, arrays: &[&str]) -> HashSet<String> {
     found
 }
 
-/// The path `X`, at which the main array lies by convention. `None` if `X` is a coordinate.
+/// Returns `X`, the usual path of the main array, without checking that it exists. Returns `None`
+/// if `X` is a coordinate.
 pub(super) fn main_array(tree: &dyn Tree) -> Option<&'static str> {
     let main = anndata::MAIN;
-    // Listing costs requests, so it is done only where the answer could be yes.
+    // Listing costs requests, so it is done only if `X` could be a coordinate.
     let may_be_coordinate = tree
         .shape(main)
         .is_some_and(|shape| shape.len() == 1 || netcdf::axes(tree, main).is_some());
@@ -81,9 +87,9 @@ pub(super) fn main_array(tree: &dyn Tree) -> Option<&'static str> {
     Some(main)
 }
 
-/// Whether only `X` can be the default array, because the dataset is AnnData and its other arrays
-/// are annotations.
-pub(super) fn needs_main_array(tree: &dyn Tree) -> bool {
+/// Returns whether no array other than `X` may be the main array. That is so in AnnData, whose
+/// other arrays are annotations.
+pub(super) fn allows_only_x_as_main(tree: &dyn Tree) -> bool {
     let annotations = ["obs", "var"];
     // xarray's datasets of observations often have a variable or an axis called `obs` too.
     annotations.iter().any(|name| tree.has(name))
@@ -92,10 +98,10 @@ pub(super) fn needs_main_array(tree: &dyn Tree) -> bool {
             .all(|name| netcdf::axes(tree, name).is_none())
 }
 
-/// The array that is clearly the data: the only one of `arrays`, or else the only one that is not a
-/// coordinate.
-pub(super) fn only_data<'a>(tree: &dyn Tree, arrays: &[&'a str]) -> Option<&'a str> {
-    if needs_main_array(tree) {
+/// Returns the array that is clearly the data: the only one of `arrays`, or else the only one that
+/// is not a coordinate.
+pub(super) fn only_data_array<'a>(tree: &dyn Tree, arrays: &[&'a str]) -> Option<&'a str> {
+    if allows_only_x_as_main(tree) {
         return None;
     }
     let coordinates = if arrays.len() > 1 {
@@ -111,8 +117,9 @@ pub(super) fn only_data<'a>(tree: &dyn Tree, arrays: &[&'a str]) -> Option<&'a s
     Some(first)
 }
 
-/// The convention whose readers need a dense array to stay dense, if there is one.
-pub(super) fn needs_dense(tree: &dyn Tree, path: &str) -> Option<&'static str> {
+/// Returns the name of a convention whose readers would fail if this dense array became sparse, or
+/// `None` if it may become sparse.
+pub(super) fn convention_requiring_dense(tree: &dyn Tree, path: &str) -> Option<&'static str> {
     if ome::is_level(tree, path) {
         Some("OME-Zarr")
     } else if tree.json(path, matlab::CLASS).is_some() {
@@ -127,8 +134,8 @@ pub(super) fn needs_dense(tree: &dyn Tree, path: &str) -> Option<&'static str> {
     }
 }
 
-/// Whether an HDF5 user block is empty or only tells other programs what kind of file this is. Such
-/// a block can be dropped in Zarr.
+/// Returns whether an HDF5 user block can be dropped in Zarr. The user block is free space at the
+/// start of a file. It can be dropped if it is empty, or only says what kind of file this is.
 pub(crate) fn is_signature(user_block: &[u8]) -> bool {
     /// MuData and MATLAB each write one line and a few flags, which fit in this many bytes.
     const MOST_BYTES: usize = 128;

@@ -3,6 +3,9 @@
 //!
 //! netCDF stores each axis as an HDF5 dimension scale, which is an array that other arrays refer
 //! to. A bare dimension is a scale with a length and no values, for an axis that has no coordinate.
+//!
+//! A coordinate is an array that labels the positions along an axis, as `time` or `lat` do. Its
+//! bounds are another array, which holds the start and the end of each of its steps.
 
 use std::collections::HashSet;
 
@@ -36,37 +39,42 @@ pub(crate) const PROPERTIES: &str = "_NCProperties";
 /// of integers.
 pub(crate) const CLASSIC: &str = "_nc3_strict";
 
-/// The bytes that netCDF reads where a variable of numbers has no value and no fill value of its
-/// own. netCDF's tools take them for "missing". These are the `NC_FILL_*` of netcdf.h.
-pub(crate) fn default_fill(dtype: Dtype) -> Vec<u8> {
+/// Returns netCDF's default fill value for a type, as little-endian bytes. These are the constants
+/// `NC_FILL_*` of netcdf.h, such as -127 for int8 and 255 for uint8.
+///
+/// A variable with no fill value of its own has this value wherever nothing was written. netCDF's
+/// tools show it as missing.
+pub(crate) fn default_fill_bytes(dtype: Dtype) -> Vec<u8> {
     let mut bytes = vec![0; dtype.size()];
-    let whole: i128 = match dtype {
+    let integer: i128 = match dtype {
         Dtype::I64 => i128::from(i64::MIN) + 2,
         Dtype::U64 => i128::from(u64::MAX) - 1,
+        // One more than the type's smallest value.
         _ if dtype.kind() == 'i' => 1 - (1 << (8 * dtype.size() - 1)),
+        // The type's largest value.
         _ if dtype.kind() == 'u' => (1 << (8 * dtype.size())) - 1,
         _ => {
             dtype.set(9.969_209_968_386_869e36, &mut bytes);
             return bytes;
         }
     };
-    bytes.copy_from_slice(&whole.to_le_bytes()[..dtype.size()]);
+    bytes.copy_from_slice(&integer.to_le_bytes()[..dtype.size()]);
     bytes
 }
 
-/// Whether an HDF5 array is a dimension scale, which gives its name to an axis of others.
+/// Returns whether an HDF5 array is a dimension scale, which gives its name to an axis of others.
 pub fn is_scale(tree: &dyn Tree, path: &str) -> bool {
     tree.text(path, "CLASS")
         .is_some_and(|class| class == SCALE_CLASS)
 }
 
-/// Whether an array is one of the unwritten ones in which netCDF-4 keeps the length of an axis.
+/// Returns whether an array is a bare dimension, which only records the length of an axis.
 pub fn is_bare_dimension(tree: &dyn Tree, path: &str) -> bool {
     tree.text(path, "NAME")
         .is_some_and(|name| name.starts_with(BARE_DIMENSION))
 }
 
-/// The names of a variable's axes.
+/// Returns the names of a variable's axes.
 pub fn axes(tree: &dyn Tree, path: &str) -> Option<Vec<String>> {
     let own = tree.own_axes(path);
     if !own.is_empty() {
@@ -80,8 +88,8 @@ pub fn axes(tree: &dyn Tree, path: &str) -> Option<Vec<String>> {
     axes_of_scale(tree, path)
 }
 
-/// The names of the axes of a dimension scale, which cannot have scales itself. Its first axis has
-/// the scale's own name, and netCDF lists the others by their numbers.
+/// Returns the names of the axes of a dimension scale, which cannot have scales itself. Its first
+/// axis has the scale's own name, and netCDF lists the others by their numbers.
 fn axes_of_scale(tree: &dyn Tree, path: &str) -> Option<Vec<String>> {
     if !is_scale(tree, path) {
         return None;
@@ -105,8 +113,11 @@ fn axes_of_scale(tree: &dyn Tree, path: &str) -> Option<Vec<String>> {
     Some((0..count).map(name).collect())
 }
 
-/// The paths of the coordinates and bare dimensions among `arrays`, and of the arrays that their
-/// attributes `coordinates` and `bounds` name.
+/// Returns the paths of the arrays that only describe axes, and so are not the data. Of `arrays`,
+/// these are the dimension scales, and each array that is named after its only axis.
+///
+/// A variable may name more such arrays in its attributes `coordinates` and `bounds`, as in
+/// `coordinates = "lat lon"`. Those paths are returned too, whether they exist or not.
 pub(super) fn coordinates<'a>(
     tree: &dyn Tree,
     arrays: impl IntoIterator<Item = &'a str>,
@@ -121,12 +132,13 @@ pub(super) fn coordinates<'a>(
         if axes == [name] || is_scale(tree, path) {
             found.insert(path.to_owned());
         }
-        let mut lists = vec![tree.text(path, "coordinates"), tree.text(path, "bounds")];
+        let mut name_lists = vec![tree.text(path, "coordinates"), tree.text(path, "bounds")];
         // xarray lists on the group the coordinates that belong to no variable.
-        if seen_groups.insert(group) {
-            lists.push(tree.text(group, "coordinates"));
+        let is_new_group = seen_groups.insert(group);
+        if is_new_group {
+            name_lists.push(tree.text(group, "coordinates"));
         }
-        for list in lists.into_iter().flatten() {
+        for list in name_lists.into_iter().flatten() {
             found.extend(list.split_whitespace().map(|name| child(group, name)));
         }
     }

@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use super::tree::{Tree, ancestors};
 
-/// The descriptions of the images that a group holds. Most groups have none, and few have several.
+/// Returns the descriptions of the images that a group holds. They are the items of its attribute
+/// `multiscales`.
 fn images(tree: &dyn Tree, group: &str) -> Vec<Value> {
     let multiscales = tree
         .json(group, "multiscales")
@@ -17,7 +18,7 @@ fn images(tree: &dyn Tree, group: &str) -> Vec<Value> {
     }
 }
 
-/// The paths of the levels that one image's description lists. `group` holds the image.
+/// Returns the paths of the levels that one image's description lists. `group` holds the image.
 fn levels_of(image: &Value, group: &str) -> Vec<String> {
     let levels = image["datasets"].as_array().into_iter().flatten();
     levels
@@ -25,7 +26,7 @@ fn levels_of(image: &Value, group: &str) -> Vec<String> {
         .collect()
 }
 
-/// The paths of the levels of a group's images, from the full resolution down.
+/// Returns the paths of the levels of a group's images, from the full resolution down.
 pub(super) fn levels(tree: &dyn Tree, group: &str) -> Vec<String> {
     images(tree, group)
         .iter()
@@ -33,7 +34,7 @@ pub(super) fn levels(tree: &dyn Tree, group: &str) -> Vec<String> {
         .collect()
 }
 
-/// The description of the image that has this array as a level.
+/// Returns the description of the image that has this array as a level.
 fn image_of(tree: &dyn Tree, path: &str) -> Option<Value> {
     ancestors(path).find_map(|group| {
         images(tree, group)
@@ -42,19 +43,19 @@ fn image_of(tree: &dyn Tree, path: &str) -> Option<Value> {
     })
 }
 
-/// Whether an array is one resolution level of an image.
+/// Returns whether an array is one resolution level of an image.
 pub(crate) fn is_level(tree: &dyn Tree, path: &str) -> bool {
     image_of(tree, path).is_some()
 }
 
-/// Whether an array lies in a group that OME-Zarr describes.
+/// Returns whether an array lies in a group that OME-Zarr describes.
 pub(super) fn is_in_image(tree: &dyn Tree, path: &str) -> bool {
     ["multiscales", "ome"]
         .iter()
         .any(|name| tree.json(split(path).0, name).is_some())
 }
 
-/// The names of the axes of one of an image's levels.
+/// Returns the names of the axes of one of an image's levels.
 pub(crate) fn axes(tree: &dyn Tree, path: &str) -> Option<Vec<String>> {
     let image = image_of(tree, path).or_else(|| images(tree, split(path).0).into_iter().next())?;
     let name = |axis: &Value| {

@@ -14,8 +14,9 @@ const PRIVATE_GROUPS: [(&str, &str); 2] = [
     ("_version_data", "versioned-hdf5"),
 ];
 
-/// The library to which the array at a path is private, if there is one.
-pub(super) fn private_to(tree: &dyn Tree, path: &str) -> Option<&'static str> {
+/// Returns the name of the library that keeps the array at `path` for itself, such as `PyTables`.
+/// Returns `None` for an ordinary array.
+pub(super) fn owning_library(tree: &dyn Tree, path: &str) -> Option<&'static str> {
     for node in std::iter::once(path).chain(ancestors(path)) {
         let is_hidden = PYTABLES_PREFIXES
             .iter()
@@ -31,12 +32,14 @@ pub(super) fn private_to(tree: &dyn Tree, path: &str) -> Option<&'static str> {
     None
 }
 
-/// Whether a PyTables table has an index that finds rows by their chunks, so that new chunks would
-/// break it. Only a full index does not, since it stores each row's own number in eight bytes.
+/// Returns whether new chunks would break an index of the PyTables table at `path`.
+///
+/// Most kinds of index find rows by their chunks. Only a full index survives, because it stores the
+/// number of each row, in eight bytes.
 pub(crate) fn has_index_by_chunks(dataset: &DatasetMeta, tree: &dyn Tree, path: &str) -> bool {
     let (group, name) = split(path);
     let indexes = child(group, &format!("_i_{name}"));
-    if private_to(tree, &indexes).is_none() {
+    if owning_library(tree, &indexes).is_none() {
         return false;
     }
     let inside = indexes + "/";

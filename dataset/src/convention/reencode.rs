@@ -1,5 +1,8 @@
 //! Changes a dataset's metadata so that one array becomes dense, CSR or CSC. The values are
 //! converted elsewhere.
+//!
+//! The parts of a sparse matrix are the three arrays in its group: `data`, `indices` and `indptr`.
+//! A dense array is its own only part.
 
 use chunkbench_model::data_type::{DataType, Value, Values};
 use chunkbench_model::dataset::{
@@ -49,6 +52,7 @@ pub(crate) fn reencode(
         );
         return Err(Error::invalid(cause).with_fix(fix));
     }
+    // The first new node is the dense array, or the matrix's group. The parts follow that group.
     let mut new = anndata::nodes(path, &old.shape, encoding, parts);
     if anndata::needs_h5sparse_attributes(&tree, path) {
         new[0].attributes = anndata::h5sparse_attributes(&old.shape, encoding, dataset.format);
@@ -79,14 +83,15 @@ pub(crate) fn reencode(
     Ok(paths)
 }
 
-/// A node's attributes, except those that state its encoding.
+/// Returns a node's attributes, except those that state its encoding.
 fn own_attributes(node: &Node, encoding: Encoding) -> impl Iterator<Item = &Attribute> {
     node.attributes
         .iter()
         .filter(move |attribute| !anndata::markers(encoding).contains(&&*attribute.name))
 }
 
-/// Why the array `old` cannot take the new encoding: what would break or be lost. `None` if it can.
+/// Explains what would break or be lost if the array `old` got the new encoding. Returns `None` if
+/// the change is safe.
 fn obstacle(
     dataset: &DatasetMeta,
     tree: &Indexed,
@@ -114,7 +119,7 @@ fn obstacle(
             attribute.name
         ));
     }
-    // A dense array has no members, so the group's members go.
+    // A dense array has no members, so the members of the matrix's group would be removed.
     let removed = if encoding == Encoding::Dense {
         tree.members(&old.path)
     } else {
@@ -130,17 +135,18 @@ fn obstacle(
             ));
         }
     }
-    let user = dataset
+    let referrer = dataset
         .nodes
         .iter()
         .find(|other| uses_parts(tree, other, old))?;
     Some(format!(
         "{} points into it as it is stored now",
-        shown(&user.path)
+        shown(&referrer.path)
     ))
 }
 
-/// Whether a node links or refers to stored arrays that re-encoding `array` would change or remove.
+/// Returns whether a node links or refers to stored arrays that re-encoding `array` would change or
+/// remove.
 fn uses_parts(tree: &Indexed, node: &Node, array: &Logical) -> bool {
     let is_part = |path: &String| *path != array.path && array.parts.contains(path);
     let refers = |attribute: &Attribute| match &attribute.value {

@@ -1,4 +1,15 @@
-//! Looks up the arrays that the flag `--array` stands for, in `tune` and `apply`.
+//! Looks up the arrays that the flag `--array` selects, in `tune` and `apply`.
+//!
+//! The user may give the path of an array, the path of an OME-Zarr image, or `all`. An image stands
+//! for its levels, which are its arrays at each resolution. `all` stands for the large arrays,
+//! which are the arrays of numbers over 1 MiB.
+//!
+//! Without `--array`, the main arrays are selected. Those are the arrays that clearly hold the
+//! data: the levels of an image, or AnnData's `X`, or the only array of numbers apart from
+//! coordinates such as `time`. If no array is clearly the data, the large arrays are selected.
+//!
+//! A private array is one that a library keeps for its own bookkeeping, such as a PyTables index.
+//! It is selected only by its path.
 
 use std::collections::HashSet;
 
@@ -17,20 +28,21 @@ const MOST_LISTED: usize = 12;
 pub struct SelectedArrays<'a> {
     /// The arrays that were named one by one, and the levels of the images that were named.
     pub named: Vec<&'a Logical>,
-    /// The arrays that `all` stands for, or the default arrays if nothing was named.
+    /// The arrays that were selected without being named. These are the large arrays for `all`, and
+    /// the main or the large arrays if `--array` was not given.
     pub implied: Vec<&'a Logical>,
-    /// Whether `implied` are the dataset's main arrays, rather than all of its large ones.
+    /// Whether `implied` holds the main arrays. Otherwise it holds the large arrays, or nothing.
     pub are_main: bool,
 }
 
-/// Looks up the `names` that `--array` gave among all of a dataset's `arrays`. With no names, it
-/// selects the default arrays.
+/// Selects from a dataset's `arrays`. `names` are the values of `--array`, and are empty if it was
+/// not given. Fails if a name matches no array and no image.
 pub fn select_arrays<'a>(
     names: &[String],
     dataset: &DatasetMeta,
     arrays: &'a [Logical],
 ) -> Result<SelectedArrays<'a>> {
-    let with_paths = |paths: Vec<String>| -> Vec<&Logical> {
+    let arrays_at = |paths: Vec<String>| -> Vec<&Logical> {
         let paths: HashSet<String> = paths.into_iter().collect();
         arrays
             .iter()
@@ -41,19 +53,20 @@ pub fn select_arrays<'a>(
     if names.is_empty() {
         let main = main_arrays(dataset, arrays);
         selected.are_main = main.is_some();
-        selected.implied = with_paths(main.unwrap_or_else(|| large_arrays(arrays)));
+        selected.implied = arrays_at(main.unwrap_or_else(|| large_arrays(arrays)));
     }
     for path in names.iter().map(|name| name.trim_matches('/')) {
         if let Some(array) = arrays.iter().find(|array| array.path == path) {
             selected.named.push(array);
         } else if path == "all" {
-            selected.implied = with_paths(large_arrays(arrays));
+            selected.implied = arrays_at(large_arrays(arrays));
         } else {
-            let mut levels = arrays
+            // The path may be that of an image, which is the group that holds its levels.
+            let levels: Vec<&Logical> = arrays
                 .iter()
                 .filter(|array| array.is_level && split(&array.path).0 == path)
-                .peekable();
-            if levels.peek().is_none() {
+                .collect();
+            if levels.is_empty() {
                 return Err(Error::invalid(format!("INPUT has no array {path}"))
                     .with_fix(format!("choose from {}", list_of_arrays(arrays))));
             }
@@ -63,7 +76,8 @@ pub fn select_arrays<'a>(
     Ok(selected)
 }
 
-/// The largest arrays that a user could name, with their axes, for an error's fix.
+/// Lists the largest arrays with their axes, such as `tas (time, lat, lon), lat (lat)`. An error
+/// shows this list so that the user can choose from it.
 pub(crate) fn list_of_arrays(arrays: &[Logical]) -> String {
     let mut choices: Vec<&Logical> = arrays
         .iter()
@@ -73,14 +87,14 @@ pub(crate) fn list_of_arrays(arrays: &[Logical]) -> String {
         choices.retain(|array| array.is_numbers());
     }
     choices.sort_by_key(|array| std::cmp::Reverse(array.bytes));
-    let name = |array: &&Logical| {
+    let describe = |array: &&Logical| {
         if array.axes.iter().all(String::is_empty) {
             shown(&array.path).to_owned()
         } else {
             format!("{} ({})", shown(&array.path), array.axes.join(", "))
         }
     };
-    let names: Vec<String> = choices.iter().take(MOST_LISTED).map(name).collect();
+    let names: Vec<String> = choices.iter().take(MOST_LISTED).map(describe).collect();
     let more = if choices.len() > MOST_LISTED {
         " and more"
     } else {

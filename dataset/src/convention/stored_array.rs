@@ -1,4 +1,5 @@
-//! An array in a store whose layout is known, and opening it for reading.
+//! Describes an array in a store, and opens it for reading. The array is dense, or a sparse matrix.
+//! The parts of a sparse matrix are the three arrays in its group: `data`, `indices` and `indptr`.
 
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::layout::Layout;
@@ -12,7 +13,8 @@ use super::anndata;
 use super::matrix::Parts;
 use crate::Result;
 
-/// A dense array or a sparse matrix in a store: one that we wrote, or INPUT's.
+/// A dense array or a sparse matrix in a store. It is a trial copy that chunkbench wrote, or an
+/// array of the user's dataset.
 #[derive(Clone, Debug)]
 pub struct StoredArray {
     /// The key of the HDF5 file, the zip file, or the Zarr root.
@@ -73,30 +75,31 @@ impl StoredArray {
         })
     }
 
-    /// Builds the array from its stored arrays, which the function `dense` opens by their paths.
-    pub fn assemble(&self, dense: &dyn Fn(&str) -> Result<Dense>) -> Result<Array> {
+    /// Builds the array from its stored arrays. The callback `open_part` opens one of those by its
+    /// path.
+    pub fn assemble(&self, open_part: &dyn Fn(&str) -> Result<Dense>) -> Result<Array> {
         let Some(major) = self.layout.encoding.major() else {
-            return Ok(Array::Dense(Box::new(dense(&self.path)?)));
+            return Ok(Array::Dense(Box::new(open_part(&self.path)?)));
         };
         let [data, indices, indptr] = self.parts.names.map(|name| child(&self.path, name));
         let parts = if self.parts.only_pointers {
-            let indptr = dense(&indptr)?;
+            let indptr = open_part(&indptr)?;
             [
-                empty(data, self.dtype, &indptr),
-                empty(indices, indptr.dtype, &indptr),
+                empty_part(data, self.dtype, &indptr),
+                empty_part(indices, indptr.dtype, &indptr),
                 indptr,
             ]
         } else {
-            [dense(&data)?, dense(&indices)?, dense(&indptr)?]
+            [open_part(&data)?, open_part(&indices)?, open_part(&indptr)?]
         };
         let matrix = Sparse::new(self.shape.clone(), major, parts)?;
         Ok(Array::Sparse(Box::new(matrix)))
     }
 }
 
-/// An array with no values, in place of a part that MATLAB leaves out. It is never read. `beside`
-/// is another part of the same matrix.
-fn empty(name: String, dtype: Dtype, beside: &Dense) -> Dense {
+/// Returns an array with no values, in place of a part that MATLAB leaves out. It is never read.
+/// `beside` is another part of the same matrix.
+fn empty_part(name: String, dtype: Dtype, beside: &Dense) -> Dense {
     Dense {
         name,
         shape: Dims::from_elem(0, 1),

@@ -426,18 +426,24 @@ fn an_encoding_that_would_break_readers_or_lose_data_is_refused() {
 
 #[test]
 fn the_default_fill_values_are_those_of_netcdf_h() {
-    assert_eq!(netcdf::default_fill(Dtype::I8), (-127_i8).to_le_bytes());
-    assert_eq!(netcdf::default_fill(Dtype::U16), 65_535_u16.to_le_bytes());
     assert_eq!(
-        netcdf::default_fill(Dtype::I32),
+        netcdf::default_fill_bytes(Dtype::I8),
+        (-127_i8).to_le_bytes()
+    );
+    assert_eq!(
+        netcdf::default_fill_bytes(Dtype::U16),
+        65_535_u16.to_le_bytes()
+    );
+    assert_eq!(
+        netcdf::default_fill_bytes(Dtype::I32),
         (-2_147_483_647_i32).to_le_bytes()
     );
     assert_eq!(
-        netcdf::default_fill(Dtype::I64),
+        netcdf::default_fill_bytes(Dtype::I64),
         (-9_223_372_036_854_775_806_i64).to_le_bytes()
     );
     assert_eq!(
-        netcdf::default_fill(Dtype::F32),
+        netcdf::default_fill_bytes(Dtype::F32),
         9.969_21e36_f32.to_le_bytes()
     );
 }

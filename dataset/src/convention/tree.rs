@@ -1,5 +1,8 @@
 //! The [`Tree`] trait, through which the conventions look at a dataset's nodes. With it, each
 //! convention is written once for an opened file and for a [`DatasetMeta`] in memory.
+//!
+//! A node is a group, an array or a link. A convention, such as AnnData or netCDF, says what the
+//! nodes mean. Paths have no leading slash, so the root's path is empty.
 
 use std::collections::HashMap;
 
@@ -14,30 +17,35 @@ use super::attribute::to_json;
 /// A longer chain of links is taken to be a cycle.
 const MAX_LINKS: usize = 16;
 
-/// The groups that hold a path, from the nearest to the root.
+/// Returns the paths of the groups that contain a node, from its parent up to the root. For `a/b/c`
+/// these are `a/b`, `a` and the empty path. The root itself has none.
 pub fn ancestors(path: &str) -> impl Iterator<Item = &str> {
-    std::iter::successors(Some(path), |path| (!path.is_empty()).then(|| split(path).0)).skip(1)
+    let path_and_ancestors = std::iter::successors(Some(path), |path| match *path {
+        "" => None,
+        below_root => Some(split(below_root).0),
+    });
+    path_and_ancestors.skip(1)
 }
 
 /// Looks up a dataset's nodes by their paths. A node that cannot be read counts as absent, and the
 /// damage is reported when that node is opened.
 pub trait Tree {
-    /// Whether there is a node of any kind at a path.
+    /// Returns whether there is a node of any kind at a path.
     fn has(&self, path: &str) -> bool;
 
-    /// The shape of a dense array.
+    /// Returns the shape of a dense array.
     fn shape(&self, path: &str) -> Option<Dims>;
 
-    /// The paths of a group's members.
+    /// Returns the paths of a group's members.
     fn children(&self, path: &str) -> Vec<String>;
 
-    /// The value of a node's attribute, if JSON can hold it.
+    /// Returns the value of a node's attribute, if JSON can hold it.
     fn json(&self, path: &str, name: &str) -> Option<Value>;
 
-    /// The names that the format itself gives to an array's axes, or none.
+    /// Returns the names that the format itself gives to an array's axes, or none.
     fn own_axes(&self, path: &str) -> Vec<String>;
 
-    /// The value of a node's attribute, if that is one text.
+    /// Returns the value of a node's attribute, if that is one text.
     fn text(&self, path: &str, name: &str) -> Option<String> {
         Some(self.json(path, name)?.as_str()?.to_owned())
     }
@@ -98,17 +106,18 @@ impl<'a> Indexed<'a> {
         }
     }
 
-    /// The node at a path. Links are not followed.
+    /// Returns the node at a path. Links are not followed.
     pub fn node(&self, path: &str) -> Option<&'a Node> {
         self.nodes.get(path).copied()
     }
 
-    /// The members of a group, in the order of the dataset.
+    /// Returns the members of a group, in the order of the dataset.
     pub fn members(&self, path: &str) -> &[&'a Node] {
         self.members.get(path).map_or(&[], Vec::as_slice)
     }
 
-    /// The node at a path or, if that is a link inside the dataset, the one that it leads to.
+    /// Returns the node at a path or, if that is a link inside the dataset, the one that it leads
+    /// to.
     pub fn follow(&self, path: &str) -> Option<&'a Node> {
         let mut node = self.node(path)?;
         for _ in 0..MAX_LINKS {

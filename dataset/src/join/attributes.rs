@@ -2,6 +2,9 @@
 //!
 //! The result keeps only the first file's attributes. So only descriptive ones, such as `history`,
 //! may differ: any other could change what the numbers of the later files mean.
+//!
+//! Joining puts several files end to end along one named axis, such as `time`, which is called the
+//! joined axis.
 
 use chunkbench_model::dataset::{AttributeValue, Node};
 use serde_json::Value as Json;
@@ -9,7 +12,7 @@ use serde_json::Value as Json;
 use crate::convention::attribute::to_json;
 use crate::convention::netcdf::REFERENCE_LIST;
 
-/// netCDF's bookkeeping, which says nothing about the data.
+/// The attributes that netCDF keeps for itself. They say nothing about the data.
 const BOOKKEEPING: [&str; 5] = [
     "_NCProperties",
     "_Netcdf4Dimid",
@@ -35,7 +38,8 @@ const DESCRIPTIVE_WORDS: &str = "\
     author contact publisher contributor acknowledgement acknowledgment license citation uuid \
     doi url identifier checksum md sha file files filename filenames granule orbit host hostname \
     geospatial";
-/// A name with one of these words is not descriptive, whatever its other words are.
+/// These words suggest that an attribute is needed to decode the numbers. A name with one of them
+/// is not descriptive, whatever its other words are.
 const DECODING_WORDS: &str = "\
     scale scaling factor offset slope intercept gain calibration units fill missing crs srs zone \
     proj projection epsg datum positive epoch reference base origin";
@@ -47,7 +51,7 @@ const SPAN_WORDS: &str = "\
     start begin beginning first end ending stop last min max range coverage duration of data \
     observation";
 
-/// Whether an attribute only describes a file, so that it may differ without harm.
+/// Returns whether an attribute only describes a file, so that it may differ without harm.
 ///
 /// `axis_has_dates` says whether the joined axis counts from a date of its own. Otherwise an
 /// attribute such as `start_time` may be that date, and is not descriptive.
@@ -68,8 +72,8 @@ pub(super) fn is_descriptive(name: &str, axis_has_dates: bool) -> bool {
     has_word_of(DESCRIPTIVE_WORDS) || (axis_has_dates && is_time_span)
 }
 
-/// The words of a name in lower case and without digits, whether it is spelled `date_created` or
-/// `DateCreated`.
+/// Returns the words of a name in lower case and without digits, whether it is spelled
+/// `date_created` or `DateCreated`.
 fn words_of(name: &str) -> Vec<String> {
     let mut spaced = String::new();
     let mut follows_lower_case = false;
@@ -87,7 +91,7 @@ fn words_of(name: &str) -> Vec<String> {
     spaced.split_whitespace().map(String::from).collect()
 }
 
-/// The names of the attributes in which two nodes differ, apart from netCDF's bookkeeping.
+/// Returns the names of the attributes in which two nodes differ, apart from netCDF's bookkeeping.
 pub(super) fn differing<'a>(first: &'a Node, second: &'a Node) -> Vec<&'a str> {
     let only_in_second = second
         .attributes
@@ -107,8 +111,8 @@ pub(super) fn differing<'a>(first: &'a Node, second: &'a Node) -> Vec<&'a str> {
         .collect()
 }
 
-/// Whether two values of the attribute `name` are the same to a reader, whatever their types. The
-/// order of `coordinates` does not matter.
+/// Returns whether two values of the attribute `name` are the same to a reader, whatever their
+/// types. The order of `coordinates` does not matter.
 fn means_the_same(name: &str, first: &AttributeValue, second: &AttributeValue) -> bool {
     if first == second {
         return true;
@@ -131,8 +135,8 @@ fn means_the_same(name: &str, first: &AttributeValue, second: &AttributeValue) -
     first == second
 }
 
-/// An attribute's value as JSON. A list of one becomes its item, since netCDF stores a single
-/// number so.
+/// Returns an attribute's value as JSON. A list of one becomes its item, since netCDF stores a
+/// single number so.
 pub(super) fn plain(value: &AttributeValue) -> Option<Json> {
     match to_json(value).ok()? {
         Json::Array(mut one) if one.len() == 1 => one.pop(),

@@ -1,6 +1,10 @@
 //! Finds the arrays that may hold the bounds of times: the start and the end of each time step.
 //! Bounds have the units of their times, whether they say so or not, so joining must convert both
 //! together.
+//!
+//! Joining puts several files end to end along one named axis, such as `time`, which is called the
+//! joined axis. The times of all files then get the same units. The array of times that some bounds
+//! belong to is called their owner. CF is the Climate and Forecast conventions.
 
 use std::collections::HashMap;
 
@@ -12,9 +16,9 @@ use crate::times::split_units;
 
 /// The attributes by which a coordinate names its bounds: the two of the CF conventions, and
 /// Ferret's.
-const LINKS: [&str; 3] = ["bounds", "climatology", "edges"];
-/// With the name of a coordinate, one of these makes the name of its bounds, as in `time_bnds`.
-const NAME_PARTS: [&str; 5] = ["bnds", "bnd", "bounds", "bound", "edges"];
+const BOUNDS_ATTRIBUTES: [&str; 3] = ["bounds", "climatology", "edges"];
+/// The words that mark an array's name as that of bounds, as in `time_bnds`.
+const BOUNDS_WORDS: [&str; 5] = ["bnds", "bnd", "bounds", "bound", "edges"];
 
 /// The reason to take an array for bounds, from the strongest to the weakest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +45,7 @@ pub(super) fn find(tree: &Indexed, dataset: &DatasetMeta, axis: &str) -> HashMap
     let mut found = HashMap::new();
     let mut times = Vec::new();
     for (path, array) in dataset.arrays() {
-        for bounds in LINKS
+        for bounds in BOUNDS_ATTRIBUTES
             .iter()
             .filter_map(|link| resolve(tree, path, tree.text(path, link)?.trim()))
         {
@@ -75,7 +79,7 @@ pub(super) fn find(tree: &Indexed, dataset: &DatasetMeta, axis: &str) -> HashMap
             continue;
         }
         // The times in this array's group and in the groups above it, the nearest first.
-        let in_reach = || {
+        let nearby_times = || {
             ancestors(path)
                 .flat_map(|group| times.iter().filter(move |owner| split(owner).0 == group))
         };
@@ -84,7 +88,7 @@ pub(super) fn find(tree: &Indexed, dataset: &DatasetMeta, axis: &str) -> HashMap
                 .is_none_or(|calendar| Some(calendar) == tree.text(owner, "calendar"))
         };
         if let Some(&owner) =
-            in_reach().find(|owner| is_named_after(path, owner) && has_same_calendar(owner))
+            nearby_times().find(|owner| is_named_after(path, owner) && has_same_calendar(owner))
         {
             found.insert(
                 path.to_owned(),
@@ -94,11 +98,11 @@ pub(super) fn find(tree: &Indexed, dataset: &DatasetMeta, axis: &str) -> HashMap
                 },
             );
         } else if let Some(&owner) =
-            in_reach().find(|owner| split(owner).1 == axis && lacks_units(tree, path, owner))
+            nearby_times().find(|owner| split(owner).1 == axis && lacks_units(tree, path, owner))
         {
             let name = split(path).1.to_lowercase();
             let is_climatology =
-                name.starts_with("clim") && NAME_PARTS.iter().any(|part| name.ends_with(part));
+                name.starts_with("clim") && BOUNDS_WORDS.iter().any(|part| name.ends_with(part));
             let evidence = if is_climatology {
                 Evidence::Name
             } else {
@@ -116,7 +120,7 @@ pub(super) fn find(tree: &Indexed, dataset: &DatasetMeta, axis: &str) -> HashMap
     found
 }
 
-/// The units of an array's numbers: its own, or else those of the times whose bounds it is.
+/// Returns the units of an array's numbers: its own, or else those of the times whose bounds it is.
 pub(super) fn units(tree: &Indexed, path: &str, bounds: Option<&Bounds>) -> Option<String> {
     match bounds {
         Some(Bounds { owner, .. }) if lacks_units(tree, path, owner) => tree.text(owner, "units"),
@@ -124,38 +128,39 @@ pub(super) fn units(tree: &Indexed, path: &str, bounds: Option<&Bounds>) -> Opti
     }
 }
 
-/// Whether an array has no units, or only the step of its owner's, such as `days`.
+/// Returns whether an array needs the units of its owner. That is so if it has none, or if it has
+/// only `days` where its owner has `days since 2000-01-01`.
 fn lacks_units(tree: &Indexed, path: &str, owner: &str) -> bool {
     let own = tree.text(path, "units").unwrap_or_default();
-    let owners = tree.text(owner, "units").unwrap_or_default();
+    let owner_units = tree.text(owner, "units").unwrap_or_default();
     own.trim().is_empty()
-        || split_units(&owners).is_some_and(|(step, _)| step.eq_ignore_ascii_case(own.trim()))
+        || split_units(&owner_units).is_some_and(|(step, _)| step.eq_ignore_ascii_case(own.trim()))
 }
 
-/// Whether an array's units have the form `STEP since DATE`.
+/// Returns whether an array's units have the form `STEP since DATE`.
 pub(super) fn has_dates(tree: &Indexed, path: &str) -> bool {
     tree.text(path, "units")
         .is_some_and(|units| split_units(&units).is_some())
 }
 
-/// Whether an array has an axis of this name.
+/// Returns whether an array has an axis of this name.
 fn has_axis(tree: &Indexed, path: &str, axis: &str) -> bool {
     netcdf::axes(tree, path).is_some_and(|axes| axes.iter().any(|name| name == axis))
 }
 
-/// Whether the array at `path` is named like the bounds of `owner`, as `time_bnds` or `bounds_time`
-/// are.
+/// Returns whether the array at `path` is named like the bounds of `owner`, as `time_bnds` or
+/// `bounds_time` are.
 fn is_named_after(path: &str, owner: &str) -> bool {
     let name = split(path).1.to_lowercase();
     let owner = split(owner).1.to_lowercase();
     let rest = name
         .strip_prefix(&owner)
         .or_else(|| name.strip_suffix(&owner));
-    rest.is_some_and(|rest| NAME_PARTS.contains(&rest.trim_matches(['_', '-'])))
+    rest.is_some_and(|rest| BOUNDS_WORDS.contains(&rest.trim_matches(['_', '-'])))
 }
 
-/// The path of the array that a name in an attribute of `holder` stands for. As in the CF
-/// conventions, a plain name is looked up in each group from the nearest to the root.
+/// Finds the array that an attribute of the node `holder` refers to by `name`, and returns its
+/// path. A name without a slash is looked up in each group from the nearest to the root.
 fn resolve(tree: &Indexed, holder: &str, name: &str) -> Option<String> {
     if !name.contains('/') {
         return ancestors(holder)

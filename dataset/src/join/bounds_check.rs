@@ -1,5 +1,12 @@
-//! Decides which of the arrays that may be bounds of times are converted together with those times.
-//! Where no attribute names an array as bounds, its values must enclose the times.
+//! Decides which arrays are the bounds of times, so that both are converted to new units together.
+//!
+//! Joining puts several files end to end along one named axis, such as `time`, which is called the
+//! joined axis. A survey holds what was read of one file beforehand, such as its units and its
+//! length along that axis.
+//!
+//! Bounds hold the start and the end of each time step, and the array of times is their owner.
+//! Usually an attribute of the times names the bounds. Otherwise each time must lie between its
+//! start and its end.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -16,7 +23,7 @@ use crate::convention::Indexed;
 use crate::times::{MissingValues, Number};
 use crate::{Error, Result};
 
-/// The inputs of that decision.
+/// The metadata and the files that are needed to tell bounds from other arrays.
 pub(super) struct BoundsCheck<'a> {
     /// The metadata of the first file.
     pub(super) dataset: &'a DatasetMeta,
@@ -45,8 +52,10 @@ impl BoundsCheck<'_> {
         Ok(owners)
     }
 
-    /// Whether the array at `path` is to be converted as bounds. Fails if the times need
-    /// converting, and the array's name and its values disagree on that.
+    /// Returns whether the array at `path` is to be converted as bounds.
+    ///
+    /// Fails if the times need converting and the evidence conflicts. An example is an array named
+    /// `time_bnds` whose values do not enclose the times.
     fn are_bounds(&self, path: &str, bounds: &Bounds) -> Result<bool> {
         if bounds.evidence == Evidence::Attribute || bounds::has_dates(self.tree, path) {
             return Ok(true);
@@ -77,19 +86,19 @@ impl BoundsCheck<'_> {
         )))
     }
 
-    /// Whether, in every file, each of the `times` lies between its two numbers in the array at
-    /// `path`.
+    /// Returns whether each time lies between its start and its end, in every file. `path` is the
+    /// array of starts and ends, and `times` is the path of the times.
     fn encloses(&self, path: &str, times: &str) -> Result<bool> {
         for (file, survey) in self.surveys.iter().enumerate() {
             let part = &survey.parts[path];
             for block in blocks(&[part.length], None) {
-                let middles = self.floats(file, times, &block)?;
+                let middles = self.read_floats(file, times, &block)?;
                 let mut ends = Vec::new();
                 for side in 0..2 {
                     let mut region = whole(&[2, 2]);
                     region[part.axis] = block[0].clone();
                     region[1 - part.axis] = side..side + 1;
-                    ends.push(self.floats(file, path, &region)?);
+                    ends.push(self.read_floats(file, path, &region)?);
                 }
                 // A missing value is NaN, which lies on neither side.
                 let is_outside = |step: usize| {
@@ -104,7 +113,7 @@ impl BoundsCheck<'_> {
     }
 
     /// Reads a box of one file's array as floats, with NaN for missing values.
-    fn floats(&self, file: usize, path: &str, region: &[Range<u64>]) -> Result<Vec<f64>> {
+    fn read_floats(&self, file: usize, path: &str, region: &[Range<u64>]) -> Result<Vec<f64>> {
         let node = self.tree.node(path).expect("a joined array is a node");
         let dtype = node.array().and_then(|array| array.data_type.number());
         let (Some(dtype), Values::Packed(bytes)) = (dtype, self.files.values(file, path, region)?)

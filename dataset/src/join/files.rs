@@ -1,5 +1,8 @@
 //! Reads from the files that are joined, and keeps only the most recently used ones open. A file is
 //! known by its index among the files as they were given.
+//!
+//! Joining puts several files end to end along one named axis, such as `time`, which is called the
+//! joined axis. A box is a range of indices along each axis.
 
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
@@ -45,12 +48,12 @@ impl MemberFiles {
         }
     }
 
-    /// A file's name, for messages.
+    /// Returns a file's name, for messages.
     pub(super) fn name(&self, file: usize) -> &str {
         &self.members[file].key
     }
 
-    /// How many files to work on at once.
+    /// Returns how many files to work on at once.
     pub(super) fn threads(&self) -> usize {
         let fetcher = self.workspace.fetcher(&*self.members[0].store);
         let wanted = if fetcher.ahead {
@@ -62,12 +65,13 @@ impl MemberFiles {
     }
 
     /// Opens a file anew, without the cache.
-    pub(super) fn input(&self, file: usize) -> Result<DatasetFile> {
+    pub(super) fn open_uncached(&self, file: usize) -> Result<DatasetFile> {
         self.workspace.stop.check()?;
         DatasetFile::open(self.members[file].store.clone(), self.name(file), "")
     }
 
-    /// Gives a file from the cache, or opens it. That may close the least recently used one.
+    /// Returns a file from the cache, or opens it and adds it. That may close the least recently
+    /// used file.
     fn get(&self, file: usize) -> Result<Arc<OpenFile>> {
         let known = self
             .open
@@ -78,7 +82,7 @@ impl MemberFiles {
         let opened = if let Some(opened) = known {
             opened
         } else {
-            let mut input = self.input(file)?;
+            let mut input = self.open_uncached(file)?;
             input.container.limit_memory(&self.workspace)?;
             Arc::new(OpenFile {
                 input,
@@ -100,7 +104,7 @@ impl MemberFiles {
     }
 
     /// Runs `work` on an open file. An error gets the file's name and the array's `path`.
-    fn with<T>(
+    fn with_file<T>(
         &self,
         file: usize,
         path: &str,
@@ -114,7 +118,7 @@ impl MemberFiles {
 
     /// Reads a box of one file's array of any type.
     pub(super) fn values(&self, file: usize, path: &str, region: &[Range<u64>]) -> Result<Values> {
-        self.with(file, path, |open| open.input.container.values(path, region))
+        self.with_file(file, path, |open| open.input.container.values(path, region))
     }
 
     /// Calls `visit` with boxes that cover the written values of one file's array.
@@ -124,7 +128,7 @@ impl MemberFiles {
         path: &str,
         visit: &mut dyn FnMut(&[Range<u64>]),
     ) -> Result<()> {
-        self.with(file, path, |open| {
+        self.with_file(file, path, |open| {
             open.input.container.each_written(path, visit)
         })
     }
@@ -137,14 +141,15 @@ impl MemberFiles {
         region: &[Range<u64>],
         out: &mut [u8],
     ) -> Result<()> {
-        self.with(file, path, |open| {
+        self.with_file(file, path, |open| {
             self.source(open, path)?.read(region, out)
         })
     }
 
-    /// The smallest box of one file's array that can be read without decoding more.
+    /// Returns the read unit of one file's array. That is the shape of the smallest box that can be
+    /// read without decoding more, which is usually a chunk.
     pub(super) fn grain(&self, file: usize, path: &str) -> Result<Dims> {
-        self.with(file, path, |open| Ok(self.source(open, path)?.grain()))
+        self.with_file(file, path, |open| Ok(self.source(open, path)?.grain()))
     }
 
     /// Opens an array of numbers, or gives it from the file's cache.

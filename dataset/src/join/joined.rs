@@ -1,5 +1,8 @@
 //! Reads one array that is joined from several files. A box of it is cut into one piece for each
 //! file that it touches.
+//!
+//! Joining puts several files end to end along one named axis, such as `time`, which is called the
+//! joined axis. A box is a range of indices along each axis.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -40,7 +43,7 @@ struct FilePiece {
     /// The piece in the file's own coordinates.
     region: Region,
     /// How far along the joined axis the piece starts, from the start of the box.
-    skipped: u64,
+    offset: u64,
 }
 
 impl JoinedArray {
@@ -62,32 +65,34 @@ impl JoinedArray {
             pieces.push(FilePiece {
                 file: *file,
                 region,
-                skipped: start - wanted.start,
+                offset: start - wanted.start,
             });
         }
         pieces
     }
 
-    /// Copies `part`, the values of a piece, to their places in `all`, the values of the box
-    /// `region`. A value may take several items, such as bytes.
+    /// Copies the values of one piece into the buffer of the whole box `region`. `part` holds the
+    /// piece's values, and `all` is that buffer. If `T` is a byte, one value takes several items.
     fn place<T: Clone>(&self, piece: &FilePiece, part: &[T], region: &[Range<u64>], all: &mut [T]) {
         let lengths = extent(region);
+        // A row is all values that share their indices on the axes before the joined one.
         let rows = volume(&lengths[..self.axis]) as usize;
         let row = all.len() / rows;
         let own_row = part.len() / rows;
-        let start = piece.skipped as usize * (row / lengths[self.axis] as usize);
+        let start = piece.offset as usize * (row / lengths[self.axis] as usize);
         for (to, from) in all.chunks_exact_mut(row).zip(part.chunks_exact(own_row)) {
             to[start..start + own_row].clone_from_slice(from);
         }
     }
 
     /// Reads a piece, and converts its times if they need it.
-    fn values_of(&self, piece: &FilePiece) -> Result<Values> {
+    fn read_piece(&self, piece: &FilePiece) -> Result<Values> {
         let values = self.files.values(piece.file, &self.path, &piece.region)?;
         let (Values::Packed(bytes), Some(rebase)) = (&values, &self.rebase) else {
             return Ok(values);
         };
-        // Planning found that all values can be converted.
+        // Every value was converted once when the new units were chosen, so a failure means that
+        // the file has changed since.
         let Some(converted) = rebase.convert(piece.file, bytes) else {
             let cause = format!(
                 "{} changed while it was being read",
@@ -113,7 +118,7 @@ impl JoinedArray {
             self.pieces(region)
         };
         parallel::each(self.files.threads(), pieces, |piece| {
-            match (self.values_of(&piece)?, &mut *all.lock()) {
+            match (self.read_piece(&piece)?, &mut *all.lock()) {
                 (Values::Packed(part), Values::Packed(all)) => {
                     self.place(&piece, &part, region, all);
                 }
@@ -147,7 +152,7 @@ impl JoinedArray {
         Ok(())
     }
 
-    /// Opens the array for the fast read path, if it holds numbers.
+    /// Opens the array for reading straight into a buffer. Fails unless it holds numbers.
     pub(super) fn numbers(self: &Arc<Self>) -> Result<Arc<dyn DenseSource>> {
         let (Some(dtype), Some((first_file, _))) =
             (self.array.data_type.number(), self.spans.first())
@@ -170,7 +175,7 @@ impl JoinedArray {
 struct JoinedNumbers {
     joined: Arc<JoinedArray>,
     dtype: Dtype,
-    /// The smallest box that can be read without decoding more.
+    /// The read unit: the shape of the smallest box that can be read without decoding more.
     grain: Dims,
 }
 

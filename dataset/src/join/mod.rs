@@ -4,6 +4,11 @@
 //! Joining has three steps: `reference` checks each file against the first, `order` sorts the files
 //! by their coordinate, and `rebase` plans one set of units for their times. Values are read only
 //! on demand.
+//!
+//! To join files is to put them end to end along that axis, such as `time`. The coordinate is the
+//! array that labels the positions along it. A survey holds what was read of one file beforehand,
+//! such as its units and its length along that axis. To rebase times is to convert them to the
+//! shared units.
 
 mod attributes;
 mod bounds;
@@ -77,7 +82,7 @@ impl Joined {
         let order = order::order(&coordinates, &tree, &surveys, &files)?;
 
         let first = files
-            .input(order[0])
+            .open_uncached(order[0])
             .and_then(|input| StoredContents::open(input, workspace));
         let first = first.map_err(|error| error.within(files.name(order[0])))?;
         let planner = RebasePlanner {
@@ -97,10 +102,9 @@ impl Joined {
             };
             let path = node.path.clone();
             let rebase = rebases.remove(&path);
-            if let Some(rebase) = &rebase
-                && let Some(note) = rebase.update_metadata(node, order[0])
-            {
-                notes.push(note);
+            if let Some(rebase) = &rebase {
+                let note = rebase.update_metadata(node, order[0]);
+                notes.extend(note);
             }
             let NodeKind::Array(array) = &mut node.kind else {
                 continue;
@@ -151,18 +155,18 @@ impl Joined {
         })
     }
 
-    /// The array at a path, if it has the joined axis.
+    /// Returns the array at a path, if it has the joined axis.
     pub(crate) fn array(&self, path: &str) -> Option<&ArrayMeta> {
         self.arrays.get(path).map(|joined| &joined.array)
     }
 
-    /// The stored size, in all files together, of an array that has the joined axis.
+    /// Returns the stored size, in all files together, of an array that has the joined axis.
     pub(crate) fn array_size(&self, path: &str) -> Result<StoredSize> {
         // Opening the files is what takes time, so the first call measures every array.
         let sizes = self.sizes.get_or_init(|| {
             let sizes = Mutex::new(HashMap::<String, StoredSize>::new());
             parallel::each(self.files.threads(), 0..self.files.members.len(), |file| {
-                let file = self.files.input(file)?;
+                let file = self.files.open_uncached(file)?;
                 for path in self.arrays.keys() {
                     let size = file.container.stored(path)?;
                     *sizes.lock().entry(path.clone()).or_default() += size;
@@ -178,24 +182,27 @@ impl Joined {
 /// Surveys every file. Also returns the metadata of the reference file, which is the first by name.
 fn survey_all(files: &MemberFiles, axis: &str) -> Result<(DatasetMeta, Vec<FileSurvey>)> {
     let open = |file: usize| -> Result<DatasetFile> {
-        files.input(file).map_err(|error| match error.kind() {
-            ErrorKind::Invalid => {
-                let fix = error
-                    .fix()
-                    .map(|fix| format!("; or {fix}"))
-                    .unwrap_or_default();
-                error.with_fix(format!(
-                    "choose the files with a quoted glob, such as 'data/*.nc'{fix}"
-                ))
-            }
-            _ => error,
-        })
+        files
+            .open_uncached(file)
+            .map_err(|error| match error.kind() {
+                ErrorKind::Invalid => {
+                    let fix = error
+                        .fix()
+                        .map(|fix| format!("; or {fix}"))
+                        .unwrap_or_default();
+                    error.with_fix(format!(
+                        "choose the files with a quoted glob, such as 'data/*.nc'{fix}"
+                    ))
+                }
+                _ => error,
+            })
     };
     let reference = open(0)
         .and_then(|input| ReferenceFile::new(files.name(0), &input, axis, &files.workspace.stop));
     let reference = reference.map_err(|error| error.within(files.name(0)))?;
     let surveys = Mutex::new(Vec::new());
-    // The error that is reported is that of the first file by name, which need not fail first.
+    // The result of `each` is ignored, since it has whichever error came first in time. The user
+    // gets the error of the first file by name instead, from `surveys`.
     let _ = parallel::each(files.threads(), 0..files.members.len(), |file| {
         let survey = open(file)
             .and_then(|input| reference.survey(&input))
@@ -216,12 +223,14 @@ fn lengthen(array: &mut ArrayMeta, axis: usize, length: u64) {
     if let Some(most) = &mut array.max_shape {
         most[axis] = most[axis].max(length);
     }
-    array
-        .max_shape
-        .take_if(|most| *most == array.shape && length > 0);
+    // A maximum shape that equals the shape says nothing.
+    if length > 0 && array.max_shape.as_ref() == Some(&array.shape) {
+        array.max_shape = None;
+    }
 }
 
-/// Notes on the metadata of the later files that the join leaves out. `name` is the first file's.
+/// Returns messages that tell the user which metadata of the later files is lost. `first` is the
+/// metadata of the first file, which is kept, and `name` is that file's name.
 fn notes_on_left_out(first: &DatasetMeta, surveys: &[FileSurvey], name: &str) -> Vec<String> {
     let attributes: BTreeSet<&String> = surveys
         .iter()

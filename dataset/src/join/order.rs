@@ -1,5 +1,9 @@
 //! Sorts the files that are joined by the values of their coordinate, and refuses files that
 //! overlap.
+//!
+//! Joining puts several files end to end along one named axis, such as `time`, which is called the
+//! joined axis. The coordinate is the array that labels the positions along it. A survey holds what
+//! was read of one file beforehand, such as its units and its length along that axis.
 
 use super::files::MemberFiles;
 use super::survey::FileSurvey;
@@ -7,7 +11,7 @@ use crate::convention::{Indexed, Tree};
 use crate::times::{Calendar, Number, TimeUnits};
 use crate::{Error, Result};
 
-/// Parses each file's time units for an array. `None` if all files spell them alike.
+/// Parses each file's time units for an array. Returns `None` if all files spell them alike.
 pub(super) fn differing_units(
     path: &str,
     calendar: Option<&str>,
@@ -53,8 +57,8 @@ pub(super) fn parse_units(
     Err(Error::invalid(cause).with_fix(fix))
 }
 
-/// The indices of the files in the order of the coordinate at `path`. A file in which it is empty
-/// is left out.
+/// Returns the indices of the files in the order of the coordinate at `path`. A file in which it is
+/// empty is left out.
 fn by_coordinate(
     path: &str,
     tree: &Indexed,
@@ -115,8 +119,10 @@ fn by_coordinate(
     Ok(order)
 }
 
-/// The indices of all files, in the order of the first of `coordinates`. A file in which that is
-/// empty comes last. The other coordinates, which lie in other groups, must give the same order.
+/// Returns the indices of all files, in the order in which they are joined.
+///
+/// Each group may have its own coordinate, and `coordinates` are their paths. The first one
+/// decides, and a file in which it is empty comes last. Fails if another gives a different order.
 pub(super) fn order(
     coordinates: &[&str],
     tree: &Indexed,

@@ -2,6 +2,12 @@
 //!
 //! Each file often counts from its own first day. The result uses the first file's units if those
 //! hold all times exactly, and otherwise shorter steps or a wider type.
+//!
+//! Joining puts several files end to end along one named axis, such as `time`, which is called the
+//! joined axis. A survey holds what was read of one file beforehand, such as its units and its
+//! length along that axis. In the units `days since 2000-01-01`, the step is a day. Bounds are an
+//! array with the start and the end of each time step. netCDF's classic model is its older subset,
+//! which has no groups, no strings and few types of integers.
 
 use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
@@ -32,8 +38,8 @@ const IN_OWN_UNITS: [&str; 5] = [
     "valid_range",
 ];
 
-/// The types to try, narrowest first, for times of the type `own` in steps of `step` nanoseconds.
-/// netCDF's classic model has no `int64`.
+/// Returns the types to try, narrowest first, for times of the type `own` in steps of `step`
+/// nanoseconds. netCDF's classic model has no `int64`.
 fn types_for(own: Dtype, step: i128, is_classic: bool) -> Vec<Dtype> {
     let is_float = own.kind() == 'f';
     let mut types = vec![own];
@@ -63,8 +69,8 @@ pub(super) struct Rebase {
 }
 
 impl Rebase {
-    /// Converts a file's stored times to the new units and type. `None` if those cannot hold them
-    /// all.
+    /// Converts a file's stored times to the new units and type. Returns `None` if those cannot
+    /// hold them all.
     pub(super) fn convert(&self, file: usize, bytes: &[u8]) -> Option<Vec<u8>> {
         let mut converted = Vec::new();
         let from = self.from[file];
@@ -194,12 +200,12 @@ impl RebasePlanner<'_> {
                 ));
             }
         }
-        let mut fitting = Vec::new();
+        let mut conversions_by_array = Vec::new();
         for path in family {
-            fitting.push(self.exact_conversions(path, calendar, &choices, tree)?);
+            conversions_by_array.push(self.exact_conversions(path, calendar, &choices, tree)?);
         }
         let fits_all = |units: &TimeUnits| {
-            fitting
+            conversions_by_array
                 .iter()
                 .all(|plans| plans.iter().any(|plan| plan.to.units == *units))
         };
@@ -214,7 +220,7 @@ impl RebasePlanner<'_> {
                 ))
                 .with_fix("round the times, or give all files the same units")
             })?;
-        let plans = fitting
+        let plans = conversions_by_array
             .into_iter()
             .filter_map(|plans| plans.into_iter().find(|plan| plan.to.units == chosen));
         Ok(family

@@ -1,6 +1,11 @@
 //! Checks that a file can be joined with the reference file, which is the first by name. The files
 //! must have the same arrays, types and attributes, and differ only along the joined axis. A file
 //! that passes gets a [`FileSurvey`].
+//!
+//! Joining puts several files end to end along one named axis, such as `time`, which is called the
+//! joined axis. The coordinate is the array that labels the positions along it. A survey holds what
+//! was read of one file beforehand, such as its units and its length along that axis. A descriptive
+//! attribute, such as `history`, does not affect what the numbers mean, and so may differ.
 
 use std::collections::{BTreeSet, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -122,9 +127,9 @@ impl<'a> ReferenceFile<'a> {
         Ok(hasher.finish())
     }
 
-    /// The error for a property, `what`, that is `own` in a file and `expected` in the reference
-    /// file.
-    fn unlike(
+    /// Builds the error for a property that differs between two files. `what` names the property.
+    /// `own` is its value in the surveyed file, and `expected` in the reference file.
+    fn mismatch_error(
         &self,
         what: impl std::fmt::Display,
         [own, expected]: [String; 2],
@@ -139,7 +144,7 @@ impl<'a> ReferenceFile<'a> {
     pub(super) fn survey(&self, input: &DatasetFile) -> Result<FileSurvey> {
         let dataset = input.container.describe()?;
         if dataset.format != self.dataset.format {
-            return Err(self.unlike(
+            return Err(self.mismatch_error(
                 "its format",
                 [dataset.format.to_string(), self.dataset.format.to_string()],
                 MAKE_ALIKE,
@@ -191,7 +196,7 @@ impl<'a> ReferenceFile<'a> {
                             .map_err(|error| error.within(path))?;
                     }
                     let units = bounds::units(tree, path, all_bounds.get(path));
-                    let part = self.part(input, node, array, axis, units, tree)?;
+                    let part = self.survey_part(input, node, array, axis, units, tree)?;
                     survey.parts.insert(path.clone(), part);
                 } else if Self::hash(input, path, expected, self.stop)? != self.hashes[path] {
                     let cause = format!(
@@ -209,10 +214,10 @@ impl<'a> ReferenceFile<'a> {
                 );
                 return Err(Error::invalid(cause).with_fix(MAKE_ALIKE));
             }
-            let described = self.check_attributes([node, reference], is_joined, &trees)?;
+            let descriptive = self.check_attributes([node, reference], is_joined, &trees)?;
             survey
                 .other_attributes
-                .extend(described.into_iter().map(|name| format!("{path}:{name}")));
+                .extend(descriptive.into_iter().map(|name| format!("{path}:{name}")));
             let fill = node.array().map(|array| &array.fill);
             if is_joined && fill != reference.array().map(|array| &array.fill) {
                 let cause = format!("{path} has another fill value than in {}", self.name);
@@ -222,9 +227,10 @@ impl<'a> ReferenceFile<'a> {
         Ok(survey)
     }
 
-    /// Checks that an array has the same axes, type and other lengths as in the reference file.
-    /// Returns the index of the joined axis, if the array has it. Each pair holds the surveyed
-    /// file's and then the reference file's.
+    /// Checks that an array has the same axes and type as in the reference file. Its length may
+    /// differ only along the joined axis. Returns the index of that axis, if the array has it.
+    ///
+    /// In `arrays` and `trees`, the surveyed file comes first and the reference file second.
     fn check_array(
         &self,
         path: &str,
@@ -233,7 +239,7 @@ impl<'a> ReferenceFile<'a> {
     ) -> Result<Option<usize>> {
         let axes = [0, 1].map(|side| netcdf::axes(&trees[side], path).unwrap_or_default());
         if axes[0] != axes[1] {
-            return Err(self.unlike(
+            return Err(self.mismatch_error(
                 format!("the order of the axes of {path}"),
                 axes.map(|names| format!("{names:?}")),
                 MAKE_ALIKE,
@@ -260,7 +266,7 @@ impl<'a> ReferenceFile<'a> {
                 "join only files whose axes other than {} have the same lengths",
                 self.axis
             );
-            return Err(self.unlike(
+            return Err(self.mismatch_error(
                 format!("the shape of {path}"),
                 arrays.map(|array| join(&array.shape)),
                 &fix,
@@ -276,14 +282,16 @@ impl<'a> ReferenceFile<'a> {
             let fix = "give it one type in all files with xarray's drop_encoding and astype, in \
                        each file by itself";
             let names = arrays.map(|array| type_name(&array.data_type));
-            return Err(self.unlike(format!("the type of {path}"), names, fix));
+            return Err(self.mismatch_error(format!("the type of {path}"), names, fix));
         }
         Ok(axis)
     }
 
-    /// Fails if an attribute differs that may say what numbers mean. Returns the names of the
-    /// descriptive ones that differ. Each pair holds the surveyed file's and then the reference
-    /// file's.
+    /// Compares the attributes of a node in two files, and returns the names of the descriptive
+    /// ones that differ. Fails if any other difference could change what the numbers mean.
+    ///
+    /// In `nodes` and `trees`, the surveyed file comes first and the reference file second.
+    /// `is_joined` says whether the node is an array with the joined axis.
     fn check_attributes<'n>(
         &self,
         nodes: [&'n Node; 2],
@@ -294,7 +302,7 @@ impl<'a> ReferenceFile<'a> {
         let calendars = trees
             .each_ref()
             .map(|tree| Calendar::named(tree.text(path, "calendar").as_deref()));
-        let mut described = Vec::new();
+        let mut descriptive = Vec::new();
         for name in attributes::differing(nodes[0], nodes[1]) {
             let fix = match name {
                 "units" if is_joined && trees.iter().all(|tree| has_dates(tree, path)) => continue,
@@ -308,7 +316,7 @@ impl<'a> ReferenceFile<'a> {
                     continue;
                 }
                 _ if attributes::is_descriptive(name, self.axis_has_dates) => {
-                    described.push(name);
+                    descriptive.push(name);
                     continue;
                 }
                 "calendar" => {
@@ -331,13 +339,13 @@ impl<'a> ReferenceFile<'a> {
                 None => "not set".into(),
             });
             let holder = if path.is_empty() { "the file" } else { path };
-            return Err(self.unlike(format!("the {name} of {holder}"), words, fix));
+            return Err(self.mismatch_error(format!("the {name} of {holder}"), words, fix));
         }
-        Ok(described)
+        Ok(descriptive)
     }
 
     /// Describes one file's part of an array whose axis number `axis` is the joined one.
-    fn part(
+    fn survey_part(
         &self,
         input: &DatasetFile,
         node: &Node,

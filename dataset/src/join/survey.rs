@@ -1,6 +1,10 @@
 //! The survey of a file: what joining needs to know of it, such as its length along the joined axis
 //! and the range of its coordinate. A survey is kept for every file, so that the files need not
 //! stay open.
+//!
+//! Joining puts several files end to end along one named axis, such as `time`, which is called the
+//! joined axis. The coordinate is the array that labels the positions along it. The reference file
+//! is the first by name, with which all others are compared.
 
 use std::cmp::Ordering;
 use std::collections::{BTreeSet, HashMap};
@@ -47,14 +51,15 @@ pub(super) struct FileSurvey {
     pub(super) has_extras: bool,
 }
 
-/// Whether an array is the coordinate of the axis.
+/// Returns whether an array is the coordinate of the axis.
 pub(super) fn is_coordinate(tree: &Indexed, path: &str, axis: &str) -> bool {
     split(path).1 == axis
         && netcdf::axes(tree, path).is_some_and(|axes| axes == [axis])
         && !netcdf::is_bare_dimension(tree, path)
 }
 
-/// Boxes of bounded size that cover an array.
+/// Cuts an array into blocks that are small enough to read at once. Each block is a range of
+/// indices along each axis.
 pub(super) fn blocks(shape: &[u64], chunks: Option<&Dims>) -> Vec<Region> {
     let single = Dims::from_elem(1, shape.len());
     if shape.contains(&0) {
@@ -94,11 +99,13 @@ pub(super) fn coordinate_ends(
         for (index, value) in (block[0].start..).zip(bytes.chunks_exact(dtype.size())) {
             let number = Number::read(dtype, value);
             let step = ends.and_then(|[_, last]| number.partial_cmp(&last));
+            // The first two values decide whether the coordinate rises or falls.
+            direction = direction.or(step);
             let fault = if missing.contains(number) {
                 Some("has a missing value")
             } else if step == Some(Ordering::Equal) {
                 Some("repeats a value")
-            } else if step.is_some_and(|step| *direction.get_or_insert(step) != step) {
+            } else if step.is_some() && step != direction {
                 Some("is out of order")
             } else {
                 None

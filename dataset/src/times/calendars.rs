@@ -1,5 +1,8 @@
 //! Decides whether two spellings of a calendar, or of time units, give an array's numbers the same
 //! dates. `verify` uses this to accept the harmless changes that xarray makes.
+//!
+//! Time units have the form `days since 2000-01-01`. Bounds are an array with the start and the end
+//! of each time step.
 
 use chunkbench_model::data_type::Values;
 use chunkbench_model::grid::whole;
@@ -13,8 +16,8 @@ use crate::convention::{Indexed, Tree};
 use crate::source::slabs;
 use crate::{Result, Stop};
 
-/// Whether an array has the same dates under both `names`, which are two values of its attribute
-/// `calendar`.
+/// Returns whether an array has the same dates under both `names`, which are two values of its
+/// attribute `calendar`.
 ///
 /// xarray writes `proleptic_gregorian` where a file had none, which means `standard`. Those two
 /// agree only from the Gregorian reform of 1582 on, so the times and their bounds are read.
@@ -49,8 +52,8 @@ pub(crate) fn calendars_agree(
     Ok(true)
 }
 
-/// Whether an array's `units` are the same step since the same instant in two datasets, however
-/// they are spelled.
+/// Returns whether an array's `units` are the same step since the same instant in two datasets,
+/// however they are spelled.
 pub(crate) fn time_units_agree(trees: &[Indexed; 2], path: &str) -> bool {
     let [old, new] = trees.each_ref().map(|tree| {
         let calendar = Calendar::named(tree.text(path, "calendar").as_deref())?;
@@ -59,8 +62,8 @@ pub(crate) fn time_units_agree(trees: &[Indexed; 2], path: &str) -> bool {
     old.is_some() && old == new
 }
 
-/// Whether the date in an array's units and all of its times are known to lie after the Gregorian
-/// reform of 1582.
+/// Returns whether the date in an array's units and all of its times are known to lie after the
+/// Gregorian reform of 1582.
 fn is_after_reform(
     contents: &dyn Contents,
     tree: &Indexed,

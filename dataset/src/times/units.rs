@@ -2,6 +2,9 @@
 //! calendars.
 //!
 //! Durations are in nanoseconds. An instant is the nanoseconds since a fixed day of its calendar.
+//!
+//! CF is the Climate and Forecast conventions. A step is the duration that the numbers count, such
+//! as a day.
 
 /// A microsecond in nanoseconds.
 pub(crate) const MICROSECOND: i128 = 1000;
@@ -54,8 +57,8 @@ pub(crate) enum Calendar {
 }
 
 impl Calendar {
-    /// The calendar that the attribute `calendar` names, or the standard one without that
-    /// attribute. `None` for an unknown name.
+    /// Returns the calendar that the attribute `calendar` names, or the standard one without that
+    /// attribute. Returns `None` for an unknown name.
     pub(crate) fn named(name: Option<&str>) -> Option<Self> {
         let name = name.unwrap_or("standard").trim().to_lowercase();
         match name.as_str() {
@@ -69,7 +72,7 @@ impl Calendar {
         }
     }
 
-    /// The first instant at which the standard calendar is the Gregorian one.
+    /// Returns the first instant at which the standard calendar is the Gregorian one.
     pub(super) fn reform() -> i128 {
         Self::Gregorian
             .day_number(1582, 10, 15)
@@ -77,7 +80,7 @@ impl Calendar {
             * DAY
     }
 
-    /// The days from some fixed day to a date, if the calendar has that date.
+    /// Returns the days from some fixed day to a date, if the calendar has that date.
     fn day_number(self, year: i128, month: i128, day: i128) -> Option<i128> {
         let date = (year, month, day);
         let rule = match self {
@@ -128,7 +131,8 @@ pub(crate) struct TimeUnits {
     pub calendar: Calendar,
 }
 
-/// Splits `STEP since DATE` into the name of the step and the date. `None` for any other text.
+/// Splits `STEP since DATE` into the name of the step and the date. Returns `None` for any other
+/// text.
 pub(crate) fn split_units(text: &str) -> Option<(&str, &str)> {
     let (step, rest) = text.trim().split_once(char::is_whitespace)?;
     let (since, date) = rest.trim_start().split_once(char::is_whitespace)?;
@@ -138,8 +142,8 @@ pub(crate) fn split_units(text: &str) -> Option<(&str, &str)> {
 }
 
 impl TimeUnits {
-    /// Parses `STEP since DATE`. `None` if the text is not valid, and for months and years whose
-    /// lengths vary.
+    /// Parses `STEP since DATE`. Returns `None` if the text is not valid, and for months and years
+    /// whose lengths vary.
     pub(crate) fn parse(text: &str, calendar: Calendar) -> Option<Self> {
         let (name, date) = split_units(text)?;
         let step = match (name.to_lowercase().as_str(), calendar) {
@@ -148,13 +152,13 @@ impl TimeUnits {
         };
         Some(Self {
             step,
-            start: instant(date, calendar)?,
+            start: parse_instant(date, calendar)?,
             calendar,
         })
     }
 
-    /// Whether xarray decodes an instant in these units to `datetime64[ns]`. For all others it
-    /// needs cftime, whose finest unit is the microsecond.
+    /// Returns whether xarray decodes an instant in these units to `datetime64[ns]`. For all others
+    /// it needs cftime, whose finest unit is the microsecond.
     pub(crate) fn decodes_to_nanoseconds(self, instant: i128) -> bool {
         let new_year = |year| {
             Calendar::Gregorian
@@ -170,7 +174,7 @@ impl TimeUnits {
 
 /// Parses up to three whole numbers with a separator between them. Numbers that are left out are
 /// `default`.
-fn fields(text: &str, separator: char, default: i128) -> Option<[i128; 3]> {
+fn parse_fields(text: &str, separator: char, default: i128) -> Option<[i128; 3]> {
     let mut numbers = [default; 3];
     for (place, digits) in text.split(separator).enumerate() {
         *numbers.get_mut(place)? = digits.parse::<u32>().ok()?.into();
@@ -180,11 +184,11 @@ fn fields(text: &str, separator: char, default: i128) -> Option<[i128; 3]> {
 
 /// Parses a date with an optional time of day and time zone, such as `2000-01-01 12:30:00.5
 /// +01:00`.
-fn instant(text: &str, calendar: Calendar) -> Option<i128> {
+fn parse_instant(text: &str, calendar: Calendar) -> Option<i128> {
     let (sign, text) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
     let date_end = text.find(|c: char| !c.is_ascii_digit() && c != '-');
     let (date, rest) = text.split_at(date_end.unwrap_or(text.len()));
-    let [year, month, day] = match fields(date, '-', 1)? {
+    let [year, month, day] = match parse_fields(date, '-', 1)? {
         // The form `20000101`.
         [joined, ..] if date.len() == 8 && !date.contains('-') => {
             [joined / 10_000, joined / 100 % 100, joined % 100]
@@ -198,7 +202,7 @@ fn instant(text: &str, calendar: Calendar) -> Option<i128> {
     let [hour, minute, second] = if time.is_empty() {
         [0; 3]
     } else {
-        fields(clock, ':', 0)?
+        parse_fields(clock, ':', 0)?
     };
     // The fraction of a second is cut or padded to nine digits.
     let nanoseconds: i128 = format!("{fraction:0<9.9}").parse().ok()?;
@@ -224,7 +228,7 @@ fn zone_minutes(zone: &str) -> Option<i128> {
         _ if zone.chars().all(|c| c == '0' || c == ':') => (1, zone),
         _ => return None,
     };
-    let [hours, minutes, _] = fields(offset, ':', 0)?;
+    let [hours, minutes, _] = parse_fields(offset, ':', 0)?;
     let is_hhmm = offset.len() == 4 && !offset.contains(':');
     let total = if is_hhmm {
         hours / 100 * 60 + hours % 100
@@ -241,7 +245,7 @@ mod tests {
     use super::*;
 
     fn days_between(from: &str, to: &str, calendar: Calendar) -> Option<i128> {
-        Some((instant(to, calendar)? - instant(from, calendar)?) / DAY)
+        Some((parse_instant(to, calendar)? - parse_instant(from, calendar)?) / DAY)
     }
 
     #[test]
@@ -264,20 +268,24 @@ mod tests {
             days_between("-4713-01-01 12:00", "2000-01-01T12", Calendar::Standard),
             Some(2_451_545)
         );
-        assert_eq!(instant("2000-02-29", Calendar::NoLeap), None);
+        assert_eq!(parse_instant("2000-02-29", Calendar::NoLeap), None);
     }
 
     #[test]
     fn one_instant_has_many_spellings() {
         let expected =
-            instant("2000-01-01", Calendar::Standard).unwrap() + 5400 * SECOND + SECOND / 2;
+            parse_instant("2000-01-01", Calendar::Standard).unwrap() + 5400 * SECOND + SECOND / 2;
         for text in [
             "2000-1-1 1:30:0.5",
             "20000101T01:30:00.500Z",
             "2000-01-01 07:00:00.5 +05:30",
             "1999-12-31 19:30:00.5-0600",
         ] {
-            assert_eq!(instant(text, Calendar::Standard), Some(expected), "{text}");
+            assert_eq!(
+                parse_instant(text, Calendar::Standard),
+                Some(expected),
+                "{text}"
+            );
         }
     }
 

@@ -2,6 +2,9 @@
 //! their instants.
 //!
 //! An instant is the nanoseconds since a fixed day. A mask is a value that stands for "missing".
+//!
+//! A time is stored as a number of steps since a date, in units such as `days since 2000-01-01`.
+//! cftime is the library with which Python's readers decode such numbers.
 
 use chunkbench_model::data_type::{DataType, Value, Values};
 use chunkbench_model::dataset::{AttributeValue, Node, NodeKind};
@@ -16,7 +19,8 @@ use crate::translate::from_base64;
 
 /// The attributes that list values which stand for "missing".
 pub(crate) const MASKS: [&str; 2] = [FILL_VALUE, "missing_value"];
-/// No time is this many steps from its start, and the nanoseconds of fewer fit in an `i128`.
+/// The limit on the number of steps in a time. No real time comes near it, and below it the
+/// nanoseconds fit in an `i128`.
 const MOST_STEPS: f64 = 1e20;
 
 /// A number of any integer or float type, held exactly.
@@ -36,8 +40,8 @@ impl Number {
         }
     }
 
-    /// The little-endian bytes of the number in a type, or `None` if that type cannot hold it
-    /// exactly. Only the first `dtype.size()` bytes count.
+    /// Returns the little-endian bytes of the number in a type, or `None` if that type cannot hold
+    /// it exactly. Only the first `dtype.size()` bytes count.
     pub(crate) fn bytes(self, dtype: Dtype) -> Option<[u8; 16]> {
         let mut bytes = [0; 16];
         match self {
@@ -56,8 +60,8 @@ impl Number {
         }
     }
 
-    /// The instant that the number stands for. A float is rounded to the nearest nanosecond. `None`
-    /// for a float that is too large or not finite.
+    /// Returns the instant that the number stands for. A float is rounded to the nearest
+    /// nanosecond. Returns `None` for a float that is too large or not finite.
     pub(crate) fn instant(self, units: TimeUnits) -> Option<i128> {
         match self {
             Self::Whole(steps) => Some(units.start + steps * units.step),
@@ -69,8 +73,8 @@ impl Number {
         }
     }
 
-    /// The instant that Python's cftime reads: the nearest microsecond, or a whole second if one is
-    /// less than a microsecond away.
+    /// Returns the instant that Python's cftime reads: the nearest microsecond, or a whole second
+    /// if one is less than a microsecond away.
     fn rounded_instant(self, units: TimeUnits) -> Option<i128> {
         let exact = self.instant(units)?;
         let Self::Float(steps) = self else {
@@ -119,7 +123,7 @@ impl MissingValues {
         Self(numbers)
     }
 
-    /// Whether a number stands for "missing". NaN and the infinities always do.
+    /// Returns whether a number stands for "missing". NaN and the infinities always do.
     pub(crate) fn contains(&self, number: Number) -> bool {
         let equals = |mask: &Number| match (*mask, number) {
             (Number::Float(mask), Number::Whole(whole)) => {
@@ -144,8 +148,10 @@ pub(crate) struct TimeEncoding {
 }
 
 impl TimeEncoding {
-    /// Converts one stored value to the encoding `to`. A mask keeps its number. `None` if readers
-    /// would not find the same instant there. Only the first `to.dtype.size()` bytes count.
+    /// Converts one stored time to the units and the type `to`. A mask keeps its number. The new
+    /// value is in the first `to.dtype.size()` bytes of the result.
+    ///
+    /// Returns `None` if readers would decode the new value to another instant.
     pub(crate) fn convert(
         self,
         value: &[u8],
@@ -187,7 +193,8 @@ impl TimeEncoding {
         })
     }
 
-    /// An upper bound on the nanoseconds between a number and the next one that its type can hold.
+    /// Returns an upper bound on the nanoseconds between a number and the next one that its type
+    /// can hold.
     fn precision(self, number: Number) -> f64 {
         let Number::Float(steps) = number else {
             return 0.0;
@@ -200,8 +207,8 @@ impl TimeEncoding {
         steps.abs() * epsilon * self.units.step as f64
     }
 
-    /// The bytes of a number that is near an instant. Only the first `self.dtype.size()` bytes
-    /// count.
+    /// Returns the bytes of a number that is near an instant. Only the first `self.dtype.size()`
+    /// bytes count.
     fn encode(self, instant: i128) -> [u8; 16] {
         let elapsed = instant - self.units.start;
         let step = self.units.step;
@@ -214,8 +221,10 @@ impl TimeEncoding {
     }
 }
 
-/// Gives an array, its fill value and its masks another type. A mask that the type cannot hold is
-/// in no use, or the type would not have been chosen, so it is left out.
+/// Converts an array's type, its fill value and its masks from the type `from` to the type `to`.
+///
+/// A mask that the new type cannot hold is removed. That is safe, because the caller chose a type
+/// that holds every value in the array.
 pub(crate) fn retype(node: &mut Node, from: Dtype, to: Dtype) {
     let convert = |from: Dtype, bytes: &[u8]| -> Option<Vec<u8>> {
         let each = bytes

@@ -1,5 +1,9 @@
 //! Translates the AnnData elements that the anndata library stores differently in HDF5 and in Zarr,
 //! so that it reads the same object from the result.
+//!
+//! A draft is a copy of a node, which each step of the translation edits. An element is a group or
+//! an array that anndata wrote. Version numbers such as 0.7 are anndata's. A user block is free
+//! space at the start of an HDF5 file.
 
 use chunkbench_model::data_type::{Charset, DataType, Value, Values};
 use chunkbench_model::dataset::{ArrayMeta, AttributeValue, Node, NodeKind};
@@ -22,8 +26,8 @@ const USER_BLOCK_BYTES: usize = 512;
 /// Text of any length, which is how anndata writes strings.
 const UTF8: DataType = DataType::Text(Charset::Utf8);
 
-/// Whether the dataset is an AnnData object, and not an xarray dataset with variables named `obs`
-/// and `var`.
+/// Returns whether the dataset is an AnnData object, and not an xarray dataset with variables named
+/// `obs` and `var`.
 fn is_anndata(drafts: &[Draft], translation: &Translation) -> bool {
     is_object(&translation.tree, "") && !drafts.iter().any(|draft| draft.is_variable)
 }
@@ -80,7 +84,7 @@ fn attributes_to_zarr(node: &mut Node) {
 
 /// Gives strings and Python's `None` their types in Zarr. `kind` is the element's `encoding-type`.
 fn array_to_zarr(draft: &mut Draft, kind: Option<&str>) {
-    let Some((array, origin)) = draft.with_origin() else {
+    let Some((array, origin)) = draft.array_and_origin() else {
         return;
     };
     match kind {
@@ -195,7 +199,7 @@ pub(super) fn to_hdf5(drafts: &mut Vec<Draft>, translation: &Translation) {
                 }
             }
         }
-        let Some((array, origin)) = draft.with_origin() else {
+        let Some((array, origin)) = draft.array_and_origin() else {
             continue;
         };
         match kind.as_deref() {
@@ -217,7 +221,7 @@ pub(super) fn to_hdf5(drafts: &mut Vec<Draft>, translation: &Translation) {
     }
 }
 
-/// The HDF5 user block that marks a MuData file. It is empty for any other dataset.
+/// Returns the HDF5 user block that marks a MuData file. It is empty for any other dataset.
 pub(super) fn user_block(translation: &Translation) -> Vec<u8> {
     let text = |name: &str| translation.tree.text("", name).unwrap_or_default();
     if text(KIND) != "MuData" {

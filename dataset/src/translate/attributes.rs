@@ -1,5 +1,8 @@
 //! Converts attributes from HDF5's typed values to Zarr's JSON, and back. An attribute whose value
 //! would change is refused.
+//!
+//! A draft is a copy of a node, which each step of the translation edits. To refuse something is to
+//! record that it has no translation, which makes the translation fail at its end.
 
 use chunkbench_model::data_type::{Charset, DataType, Value, Values};
 use chunkbench_model::dataset::AttributeValue;
@@ -40,7 +43,7 @@ pub(super) fn translate(drafts: &mut [Draft], translation: &mut Translation) {
     }
 }
 
-/// The items of nested lists in C order, and the lists' lengths.
+/// Returns the items of nested lists in C order, and the lists' lengths.
 fn flatten(json: &Json) -> Result<(Vec<&Json>, Dims), &'static str> {
     let mut items = vec![json];
     let mut shape = Dims::new();
@@ -59,7 +62,7 @@ fn flatten(json: &Json) -> Result<(Vec<&Json>, Dims), &'static str> {
     Ok((items, shape))
 }
 
-/// A number as a float64, if that holds it exactly.
+/// Returns a number as a float64, if that holds it exactly.
 fn exact_float(json: &Json) -> Option<f64> {
     let whole = json.as_number().and_then(serde_json::Number::as_i128);
     json::as_f64(json).filter(|&float| whole.is_none_or(|whole| float as i128 == whole))

@@ -1,5 +1,8 @@
 //! The state of a translation between formats: a draft of each node, which the steps edit in turn,
 //! and the context that all steps share.
+//!
+//! To refuse something is to record that it has no translation, which makes the translation fail at
+//! its end. A variable is an array with named axes, as xarray reads it.
 
 use std::fmt::Display;
 
@@ -47,7 +50,7 @@ pub(super) struct Draft {
 }
 
 impl Draft {
-    /// A draft that is still the same as the source's node.
+    /// Returns a draft that is still the same as the source's node.
     pub(super) fn new(node: &Node) -> Self {
         let origin = node
             .shared_array()
@@ -64,7 +67,7 @@ impl Draft {
         }
     }
 
-    /// The array's metadata, if the node is an array.
+    /// Returns the array's metadata, if the node is an array.
     pub(super) fn array_mut(&mut self) -> Option<&mut ArrayMeta> {
         if let NodeKind::Array(array) = &mut self.node.kind {
             Some(array)
@@ -73,8 +76,8 @@ impl Draft {
         }
     }
 
-    /// The array's metadata together with its origin, so that a step can change both.
-    pub(super) fn with_origin(&mut self) -> Option<(&mut ArrayMeta, &mut ArrayOrigin)> {
+    /// Returns the array's metadata together with its origin, so that a step can change both.
+    pub(super) fn array_and_origin(&mut self) -> Option<(&mut ArrayMeta, &mut ArrayOrigin)> {
         if let NodeKind::Array(array) = &mut self.node.kind {
             Some((array, self.origin.as_mut()?))
         } else {
@@ -82,7 +85,7 @@ impl Draft {
         }
     }
 
-    /// The value of an attribute, if that is JSON already.
+    /// Returns the value of an attribute, if that is JSON already.
     pub(super) fn json(&self, name: &str) -> Option<&Json> {
         if let AttributeValue::Json(json) = self.node.attribute(name)? {
             Some(json)

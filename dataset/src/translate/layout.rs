@@ -1,5 +1,9 @@
 //! The last step of a translation: gives each array the chunks, the codec and the fill value that
 //! it keeps in the new format.
+//!
+//! A draft is a copy of a node, which each step of the translation edits. A variable is an array
+//! with named axes, as xarray reads it. To refuse something is to record that it has no
+//! translation, which makes the translation fail at its end.
 
 use chunkbench_model::data_type::DataType;
 use chunkbench_model::format::FormatName;
@@ -13,7 +17,7 @@ pub(super) fn translate(draft: &mut Draft, translation: &mut Translation) {
     let to = translation.to;
     let is_variable = draft.is_variable;
     let path = draft.node.path.clone();
-    let Some((array, origin)) = draft.with_origin() else {
+    let Some((array, origin)) = draft.array_and_origin() else {
         return;
     };
     if translation.from == FormatName::Hdf5 {
@@ -45,7 +49,9 @@ pub(super) fn translate(draft: &mut Draft, translation: &mut Translation) {
     // "missing".
     let zero = zero(&array.data_type);
     if to == FormatName::Hdf5 {
-        array.fill.take_if(|fill| *fill == zero && !is_variable);
+        if !is_variable && array.fill == Some(zero) {
+            array.fill = None;
+        }
     } else if (to == FormatName::Zarr3 || !is_variable)
         && !matches!(array.data_type, DataType::Unknown(_))
     {

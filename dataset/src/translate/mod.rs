@@ -3,6 +3,9 @@
 //!
 //! Each node becomes a draft, which a series of steps edits. The first steps read the source's
 //! conventions into the drafts' own fields, and the later steps write those in the target's terms.
+//!
+//! A refusal is a line of text that names something which the target format cannot hold. A user
+//! block is free space at the start of an HDF5 file.
 
 mod anndata;
 mod attributes;
@@ -42,7 +45,7 @@ pub use xarray::from_base64;
 /// The most refusals that one error lists.
 const MAX_REFUSALS: usize = 100;
 
-/// A view of a dataset in another format, whose values are converted as they are read.
+/// Returns a view of a dataset in another format, whose values are converted as they are read.
 ///
 /// Arrays of text are read once, to find their lengths. If anything has no translation, the error
 /// names all such things. A Zarr store that is one array gets the name `X` in HDF5.
@@ -112,7 +115,8 @@ pub fn translate(contents: Arc<dyn Contents>, to: FormatName) -> Result<Arc<dyn 
     Ok(Arc::new(translated))
 }
 
-/// Relabels a dataset in a read-only format as the writable format whose terms describe it.
+/// Returns a view of a dataset in a read-only format, labelled as the related format that
+/// chunkbench can write. Only the label changes. The translation then starts from that format.
 fn as_writable(contents: &Arc<dyn Contents>) -> Arc<dyn Contents> {
     let to = format::writer(contents.meta().format).name();
     let mut drafts: Vec<Draft> = contents.meta().nodes.iter().map(Draft::new).collect();
@@ -122,7 +126,7 @@ fn as_writable(contents: &Arc<dyn Contents>) -> Arc<dyn Contents> {
     Arc::new(Translated::new(contents, drafts, to, Vec::new()))
 }
 
-/// The error that lists everything that has no translation.
+/// Returns the error that lists everything that has no translation.
 fn refusal_error(refusals: &[String], from: FormatName, to: FormatName) -> Error {
     let mut lines: Vec<String> = refusals.iter().take(MAX_REFUSALS).cloned().collect();
     if refusals.len() > MAX_REFUSALS {

@@ -1,5 +1,9 @@
 //! Prepares an NCZarr store for translation to netCDF-4. NCZarr is Zarr v2 as the netCDF library
 //! writes it, with attributes of its own that say what the other metadata means.
+//!
+//! A draft is a copy of a node, which each step of the translation edits. A mask is the value that
+//! stands for "missing". The details are netCDF's facts that Zarr has no place for, which are kept
+//! in an attribute of the root.
 
 use chunkbench_model::data_type::{Charset, DataType};
 use chunkbench_model::dataset::{Attribute, AttributeValue};
@@ -19,13 +23,13 @@ use crate::convention::netcdf::{ARRAY_DIMENSIONS, PROPERTIES};
 /// The prefix of the names of NCZarr's own attributes. Older versions write them in capitals.
 const PREFIX: &str = "_nczarr_";
 
-/// Whether an attribute is one of NCZarr's own.
+/// Returns whether an attribute is one of NCZarr's own.
 fn is_own(attribute: &Attribute) -> bool {
     attribute.name.to_ascii_lowercase().starts_with(PREFIX)
 }
 
-/// The value of one of NCZarr's own attributes, such as `array` for `_nczarr_array`. It is null if
-/// the node lacks it.
+/// Returns the value of one of NCZarr's own attributes, such as `array` for `_nczarr_array`. It is
+/// null if the node lacks it.
 fn own_attribute(draft: &Draft, name: &str) -> Json {
     let name = format!("{PREFIX}{name}");
     draft
@@ -71,7 +75,7 @@ fn translate_variable(draft: &mut Draft) {
         .get("dimension_references")
         .or(facts.get("dimrefs"))
         .and_then(Json::as_array);
-    let Some((array, origin)) = draft.with_origin() else {
+    let Some((array, origin)) = draft.array_and_origin() else {
         return;
     };
     // NCZarr's strings have a fixed size. A size of one byte is a character instead.

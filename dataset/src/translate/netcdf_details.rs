@@ -1,5 +1,9 @@
 //! The facts about a netCDF file that Zarr has no place for. They are kept in one attribute of the
 //! root, which xarray hides, so that the store can become the same netCDF file again.
+//!
+//! A draft is a copy of a node, which each step of the translation edits. An unlimited dimension is
+//! an axis that can grow. netCDF's classic model is its older subset, which has no groups, no
+//! strings and few types of integers.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -71,7 +75,7 @@ impl NetcdfDetails {
     }
 }
 
-/// Whether an array is a coordinate of times, or a dimension that is named `time`.
+/// Returns whether an array is a coordinate of times, or a dimension that is named `time`.
 pub(super) fn is_time_axis(path: &str, units: Option<&str>) -> bool {
     split(path).1.eq_ignore_ascii_case("time")
         || units.is_some_and(|units| units.contains(" since "))

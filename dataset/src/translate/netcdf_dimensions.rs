@@ -4,6 +4,10 @@
 //! netCDF stores each dimension as an HDF5 dimension scale: an array that the variables refer to.
 //! The scale is the axis's coordinate or, if there is none, a bare dimension with no values. An
 //! unlimited dimension is one that can grow.
+//!
+//! A draft is a copy of a node, which each step of the translation edits. The details are netCDF's
+//! facts that Zarr has no place for, which are kept in an attribute of the root. A record is one
+//! step along an unlimited dimension.
 
 use std::collections::{HashMap, HashSet};
 
@@ -23,7 +27,7 @@ use super::origin::{ArrayOrigin, Reshape};
 use super::recode;
 use crate::convention::netcdf::{
     BARE_DIMENSION, DIMENSION_ID, DIMENSION_LIST, FILL_VALUE, NOT_A_COORDINATE, REFERENCE_LIST,
-    SCALE_CLASS, default_fill,
+    SCALE_CLASS, default_fill_bytes,
 };
 use crate::convention::{Tree, ancestors};
 
@@ -34,7 +38,7 @@ pub(super) struct Dimension {
     pub(super) users: Vec<(String, u32)>,
 }
 
-/// An attribute that holds a list of values of no fixed size.
+/// Returns an attribute that holds a list of values of no fixed size.
 fn list(data_type: DataType, values: Vec<Value>) -> AttributeValue {
     AttributeValue::Typed {
         data_type,
@@ -107,8 +111,10 @@ pub(super) fn find_dimensions(
     dimensions
 }
 
-/// The path of the scale for each of a node's axes. That is the nearest dimension of the axis's
-/// name if it has the same length, or else a new one in the node's own group.
+/// Returns the path of the dimension scale for each of a node's axes.
+///
+/// An axis uses the nearest dimension of its name, if that has the same length. Otherwise a new
+/// dimension in the node's own group is added to `dimensions`.
 fn choose_scales(
     node: &Node,
     dimensions: &mut HashMap<String, Dimension>,
@@ -190,8 +196,8 @@ pub(super) fn add_bare_dimensions(
     }
 }
 
-/// The paths of the dimensions that become unlimited: those that were so in netCDF, or else those
-/// of time. In netCDF, an empty dimension is always unlimited.
+/// Returns the paths of the dimensions that become unlimited: those that were so in netCDF, or else
+/// those of time. In netCDF, an empty dimension is always unlimited.
 pub(super) fn choose_unlimited(
     dimensions: &HashMap<String, Dimension>,
     details: &NetcdfDetails,
@@ -232,7 +238,7 @@ pub(super) fn make_unlimited(
             continue;
         };
         let has_mask = draft.node.attribute(FILL_VALUE).is_some();
-        let Some((array, origin)) = draft.with_origin() else {
+        let Some((array, origin)) = draft.array_and_origin() else {
             continue;
         };
         let mut max_shape = array.shape.clone();
@@ -251,7 +257,7 @@ pub(super) fn make_unlimited(
             && origin.has_values()
             && let Some(dtype) = array.data_type.number()
         {
-            array.fill = Some(Value::Bytes(default_fill(dtype)));
+            array.fill = Some(Value::Bytes(default_fill_bytes(dtype)));
         }
     }
 }

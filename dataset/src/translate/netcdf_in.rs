@@ -3,6 +3,11 @@
 //!
 //! netCDF stores each axis as a dimension scale: an array that other arrays refer to. Zarr has only
 //! names for axes. An unlimited axis is one that can grow, and a record is one step along it.
+//!
+//! A draft is a copy of a node, which each step of the translation edits. A variable is an array
+//! with named axes, as xarray reads it. The details are netCDF's facts that Zarr has no place for,
+//! which are kept in an attribute of the root. A bare dimension is a scale with a length and no
+//! values.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -128,8 +133,8 @@ pub(super) fn translate(drafts: &mut Vec<Draft>, translation: &mut Translation) 
                 .flatten()
                 .any(|scale| unlimited.contains(scale));
         let enum_type = named_enum(&draft.node, translation);
-        present_attributes(&mut draft.node);
-        present_array(draft, can_grow, translation);
+        convert_attributes(&mut draft.node);
+        convert_array(draft, can_grow, translation);
         if let Some(path) = enum_type {
             details.enum_types.insert(draft.node.path.clone(), path);
         }
@@ -151,7 +156,7 @@ pub(super) fn translate(drafts: &mut Vec<Draft>, translation: &mut Translation) 
     true
 }
 
-/// Whether the axis of a dimension scale can grow without limit.
+/// Returns whether the axis of a dimension scale can grow without limit.
 fn is_unlimited(scale: &str, translation: &Translation) -> bool {
     let most = translation
         .tree
@@ -160,7 +165,7 @@ fn is_unlimited(scale: &str, translation: &Translation) -> bool {
     most.is_some_and(|most| most.first() == Some(&u64::MAX))
 }
 
-/// The path of a variable's named type, if the variable is an enum.
+/// Returns the path of a variable's named type, if the variable is an enum.
 fn named_enum(variable: &Node, translation: &Translation) -> Option<String> {
     let data_type = &variable.array()?.data_type;
     let DataType::Enum(..) = data_type else {
@@ -223,7 +228,7 @@ fn pad_records(drafts: &mut [Draft], scales: &[Scales], unlimited: &BTreeSet<&St
         }
     }
     for (draft, scales) in drafts.iter_mut().zip(scales) {
-        let Some((array, origin)) = draft.with_origin() else {
+        let Some((array, origin)) = draft.array_and_origin() else {
             continue;
         };
         // In no-fill mode HDF5 has no fill value. netCDF then pads with its default, whatever
@@ -231,7 +236,7 @@ fn pad_records(drafts: &mut [Draft], scales: &[Scales], unlimited: &BTreeSet<&St
         if array.fill.is_none()
             && let DataType::Number(dtype, _) | DataType::Enum(dtype, ..) = &array.data_type
         {
-            origin.padding = Some(Value::Bytes(netcdf::default_fill(*dtype)));
+            origin.padding = Some(Value::Bytes(netcdf::default_fill_bytes(*dtype)));
         }
         for (length, scale) in array.shape.iter_mut().zip(scales) {
             if let Some(scale) = scale
@@ -267,7 +272,7 @@ fn name_other_axes(drafts: &mut [Draft]) {
 }
 
 /// Gives a node's attributes the form in which xarray gets them from netCDF.
-fn present_attributes(node: &mut Node) {
+fn convert_attributes(node: &mut Node) {
     let is_array = node.array().is_some();
     let is_hidden = |name: &str| HIDDEN.contains(&name) || (is_array && name == WRITER_SETTING);
     node.attributes
@@ -295,9 +300,9 @@ fn present_attributes(node: &mut Node) {
 
 /// Gives an array the type and the name that xarray gets from netCDF. `can_grow` says whether
 /// values may be appended to the array.
-fn present_array(draft: &mut Draft, can_grow: bool, translation: &mut Translation) {
+fn convert_array(draft: &mut Draft, can_grow: bool, translation: &mut Translation) {
     // xarray stores booleans as int8, with the attribute `dtype`.
-    let is_flags = translation
+    let is_boolean = translation
         .tree
         .text(&draft.node.path, "dtype")
         .is_some_and(|name| name == "bool")
@@ -306,7 +311,7 @@ fn present_array(draft: &mut Draft, can_grow: bool, translation: &mut Translatio
         return;
     };
     match array.data_type.clone() {
-        DataType::Number(Dtype::I8, _) if is_flags => {
+        DataType::Number(Dtype::I8, _) if is_boolean => {
             array.data_type = DataType::Bool;
             draft.take("dtype");
         }
@@ -322,8 +327,8 @@ fn present_array(draft: &mut Draft, can_grow: bool, translation: &mut Translatio
         DataType::Text(_) | DataType::FixedText(_, 2..) if can_grow => {
             array.data_type = DataType::Text(Charset::Utf8);
         }
-        // To append a file's records, xarray wants its other strings in the very type that it read
-        // them in.
+        // These strings lack the unlimited axis. xarray appends to a store only if they have the
+        // type that it reads from netCDF, which is NumPy's `U`. Their size is measured later.
         DataType::Text(_) | DataType::FixedText(_, 2..) => array.data_type = UNMEASURED,
         _ => {}
     }
@@ -333,8 +338,8 @@ fn present_array(draft: &mut Draft, can_grow: bool, translation: &mut Translatio
     }
 }
 
-/// Turns arrays of characters into arrays of texts, as xarray does: the last axis is joined, unless
-/// anything else uses that axis.
+/// Turns arrays of characters into arrays of texts, as xarray does. For example, 10 x 8 characters
+/// become 10 texts of 8 bytes. An array stays as it is if its last axis also has another use.
 fn join_characters(drafts: &mut [Draft]) {
     let is_character = |array: &ArrayMeta| {
         matches!(
@@ -354,7 +359,9 @@ fn join_characters(drafts: &mut [Draft]) {
     }
     for draft in drafts {
         let group = split(&draft.node.path).0.to_owned();
-        let Some((array, origin)) = draft.with_origin().filter(|(array, _)| is_character(array))
+        let Some((array, origin)) = draft
+            .array_and_origin()
+            .filter(|(array, _)| is_character(array))
         else {
             continue;
         };

@@ -1,5 +1,11 @@
 //! Writes axis names in HDF5's terms, for a translation from Zarr. A dataset of xarray's variables
 //! becomes a netCDF-4 file, and other arrays get HDF5's dimension labels.
+//!
+//! A draft is a copy of a node, which each step of the translation edits. A variable is an array
+//! with named axes, as xarray reads it. A mask is the value that stands for "missing". The details
+//! are netCDF's facts that Zarr has no place for, which are kept in an attribute of the root.
+//! netCDF's classic model is its older subset, which has no groups, no strings and few types of
+//! integers.
 
 use chunkbench_model::data_type::{Charset, DataType, Value, Values};
 use chunkbench_model::dataset::{AttributeValue, Node};
@@ -81,7 +87,7 @@ fn label_plain_arrays(drafts: &mut [Draft], translation: &mut Translation) {
 fn translate_variable(draft: &mut Draft, translation: &mut Translation) {
     let mask = draft.mask.take();
     let path = draft.node.path.clone();
-    let Some((array, origin)) = draft.with_origin() else {
+    let Some((array, origin)) = draft.array_and_origin() else {
         return;
     };
     let value = mask.and_then(|mask| value_of(&mask, &array.data_type));
@@ -113,7 +119,7 @@ fn translate_variable(draft: &mut Draft, translation: &mut Translation) {
         _ => return translation.refuse(&path, "is a variable of a type that netCDF lacks"),
     }
     // xarray would turn a masked value into `True`, so booleans with a mask stay plain integers.
-    let is_flags = array.data_type == DataType::Bool && value.is_none();
+    let is_boolean = array.data_type == DataType::Bool && value.is_none();
     if array.data_type == DataType::Bool {
         array.data_type = Dtype::I8.into();
     }
@@ -137,7 +143,7 @@ fn translate_variable(draft: &mut Draft, translation: &mut Translation) {
         };
         draft.add(FILL_VALUE, attribute, translation);
     }
-    if is_flags {
+    if is_boolean {
         draft.add_json("dtype", "bool", translation);
     }
 }

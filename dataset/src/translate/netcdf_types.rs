@@ -1,5 +1,9 @@
 //! Restores the types that netCDF has and Zarr lacks: the exact types of attributes, which JSON
 //! forgets, and enums. It also knows the few types of netCDF's classic model.
+//!
+//! A draft is a copy of a node, which each step of the translation edits. The details are netCDF's
+//! facts that Zarr has no place for, which are kept in an attribute of the root. netCDF's classic
+//! model is its older subset, which has no groups, no strings and few types of integers.
 
 use std::collections::{HashMap, HashSet};
 
@@ -32,7 +36,7 @@ const LIKE_THEIR_VARIABLE: [&str; 7] = [
 /// The types of numbers that netCDF's classic model has.
 const CLASSIC_NUMBERS: [Dtype; 5] = [Dtype::I8, Dtype::I16, Dtype::I32, Dtype::F32, Dtype::F64];
 
-/// A text attribute as netCDF's tools write it, with room for the NUL that ends it.
+/// Returns a text attribute as netCDF's tools write it, with room for the NUL that ends it.
 pub(super) fn characters(text: &str) -> AttributeValue {
     let charset = if text.is_ascii() {
         Charset::Bytes
@@ -47,7 +51,7 @@ pub(super) fn characters(text: &str) -> AttributeValue {
     }
 }
 
-/// An attribute that holds one 32-bit integer.
+/// Returns an attribute that holds one 32-bit integer.
 pub(super) fn integer(number: i32) -> AttributeValue {
     AttributeValue::Typed {
         data_type: Dtype::I32.into(),
@@ -56,7 +60,7 @@ pub(super) fn integer(number: i32) -> AttributeValue {
     }
 }
 
-/// The items of a JSON list. Any other value counts as a list of one.
+/// Returns the items of a JSON list. Any other value counts as a list of one.
 pub(super) fn items_of(json: &Json) -> &[Json] {
     match json {
         Json::Array(items) => items,
@@ -64,9 +68,9 @@ pub(super) fn items_of(json: &Json) -> &[Json] {
     }
 }
 
-/// Converts a number, or a list of numbers, to an attribute of a type. `None` unless that type
-/// holds each exactly.
-fn exactly(json: &Json, dtype: Dtype) -> Option<AttributeValue> {
+/// Converts a number, or a list of numbers, to an attribute of a type. Returns `None` unless that
+/// type holds each exactly.
+fn exact_attribute(json: &Json, dtype: Dtype) -> Option<AttributeValue> {
     let items = items_of(json);
     let mut packed = Vec::new();
     for item in items {
@@ -86,8 +90,8 @@ fn exactly(json: &Json, dtype: Dtype) -> Option<AttributeValue> {
     })
 }
 
-/// The default type of an attribute of numbers, for when the [`NetcdfDetails`] do not name one.
-/// `variable` is the type of the attribute's variable.
+/// Returns the default type of an attribute of numbers, for when the [`NetcdfDetails`] do not name
+/// one. `variable` is the type of the attribute's variable.
 fn usual_type(name: &str, json: &Json, variable: Option<Dtype>, is_classic: bool) -> Option<Dtype> {
     let items = items_of(json);
     let is_integer = |item: &Json| item.is_i64() || item.is_u64();
@@ -109,10 +113,11 @@ fn usual_type(name: &str, json: &Json, variable: Option<Dtype>, is_classic: bool
         .iter()
         .chain(others)
         .copied()
-        .find(|&dtype| exactly(json, dtype).is_some())
+        .find(|&dtype| exact_attribute(json, dtype).is_some())
 }
 
-/// Notes the types of a node's attributes that [`type_attributes`] would not choose by itself.
+/// Records in `details` the types of a node's attributes, so that [`type_attributes`] can restore
+/// them. A type is left out if that function would choose it anyway.
 pub(super) fn note_attribute_types(node: &Node, details: &mut NetcdfDetails) {
     let variable = node.array().and_then(|array| array.data_type.number());
     for attribute in &node.attributes {
@@ -154,13 +159,13 @@ pub(super) fn type_attributes(node: &mut Node, details: &NetcdfDetails) {
             .into_iter()
             .chain(usual)
             .filter(|&dtype| dtype != Dtype::F16);
-        if let Some(typed) = types.find_map(|dtype| exactly(json, dtype)) {
+        if let Some(typed) = types.find_map(|dtype| exact_attribute(json, dtype)) {
             attribute.value = typed;
         }
     }
 }
 
-/// The enum that a variable's `_nc_enum` describes, if that is valid.
+/// Returns the enum that a variable's `_nc_enum` describes, if that is valid.
 fn enum_of(draft: &Draft) -> Option<DataType> {
     let DataType::Number(dtype, order) = draft.node.array()?.data_type else {
         return None;
@@ -214,8 +219,8 @@ pub(super) fn restore_enums(drafts: &mut Vec<Draft>, details: &NetcdfDetails) {
     }
 }
 
-/// Whether netCDF's classic model can hold a node. A store that was classic may have gained other
-/// nodes since.
+/// Returns whether netCDF's classic model can hold a node. A store that was classic may have gained
+/// other nodes since.
 pub(super) fn is_classic(node: &Node) -> bool {
     let has_classic_type = |data_type: &DataType| match data_type {
         DataType::Number(dtype, _) => CLASSIC_NUMBERS.contains(dtype),

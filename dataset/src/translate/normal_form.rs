@@ -1,5 +1,8 @@
 //! The normal form of a dataset: its metadata without the choices that make no difference to xarray
 //! or anndata. `verify` compares normal forms when two datasets have different formats.
+//!
+//! A variable is an array with named axes, as xarray reads it. Bounds are an array with the start
+//! and the end of each time step. CF is the Climate and Forecast conventions.
 
 use std::collections::HashMap;
 
@@ -17,9 +20,9 @@ use crate::convention::anndata::{self, KIND, VERSION};
 use crate::convention::netcdf::{self, FILL_VALUE};
 use crate::convention::{Indexed, Tree, ome};
 
-/// A dataset without the metadata that makes no difference to xarray or anndata. To compare two
-/// formats, translate one, and compare the normal forms of both. Shapes and values stay, at their
-/// paths.
+/// Returns a dataset without the metadata that makes no difference to xarray or anndata. To compare
+/// two formats, translate one, and compare the normal forms of both. Shapes and values stay, at
+/// their paths.
 pub(crate) fn normal_form(dataset: &DatasetMeta) -> DatasetMeta {
     let tree = Indexed::new(dataset);
     let is_anndata = anndata::is_object(&tree, "");
@@ -60,13 +63,13 @@ pub(crate) fn normal_form(dataset: &DatasetMeta) -> DatasetMeta {
             if is_variable && !ome::is_level(&tree, &node.path) {
                 // NaN is missing anyway, and only in Zarr v2 does the fill value mean anything.
                 let number = array.data_type.number();
-                let is_nan = |fill: &mut Value| match (fill, number) {
+                let is_nan = |fill: &Value| match (fill, number) {
                     (Value::Bytes(bytes), Some(dtype)) => dtype.get(bytes).is_nan(),
                     _ => false,
                 };
-                array
-                    .fill
-                    .take_if(|fill| dataset.format != FormatName::Zarr2 || is_nan(fill));
+                if dataset.format != FormatName::Zarr2 || array.fill.as_ref().is_some_and(is_nan) {
+                    array.fill = None;
+                }
                 if let DataType::Number(_, order) = &mut array.data_type {
                     *order = ByteOrder::Little;
                 }

@@ -2,6 +2,9 @@
 //!
 //! Version 0.5 has the same attributes inside one named `ome`, and states its version once instead
 //! of in each of them. It also names the axes on each resolution level.
+//!
+//! A draft is a copy of a node, which each step of the translation edits. To refuse something is to
+//! record that it has no translation, which makes the translation fail at its end.
 
 use chunkbench_model::format::FormatName;
 use chunkbench_storage::store::split;
@@ -56,8 +59,8 @@ pub(super) fn translate(drafts: &mut [Draft], translation: &mut Translation) {
     }
 }
 
-/// Whether an attribute is one of OME-Zarr 0.4. Other conventions use some of the same names, so
-/// the content decides.
+/// Returns whether an attribute is one of OME-Zarr 0.4. Other conventions use some of the same
+/// names, so the content decides.
 fn is_ome(name: &str, json: &Json) -> bool {
     match name {
         "multiscales" => {
@@ -70,8 +73,8 @@ fn is_ome(name: &str, json: &Json) -> bool {
     }
 }
 
-/// The JSON objects in an attribute that have a version in 0.4: the attribute itself, or each image
-/// in its list.
+/// Returns the JSON objects in an attribute that have a version in 0.4: the attribute itself, or
+/// each image in its list.
 fn versioned<'a>(name: &str, json: &'a mut Json) -> Vec<&'a mut Map<String, Json>> {
     if !VERSIONED.contains(&name) {
         return Vec::new();

@@ -23,8 +23,9 @@ pub(super) enum Reshape {
     SameAxes,
     /// The characters along the source's last axis are one text.
     JoinedCharacters,
-    /// Each of the source's values holds a small array from this byte offset on, whose axes come
-    /// last.
+    /// Each of the source's values is split into a small array, whose axes are added at the end.
+    /// For example, a text becomes its characters. The number is the byte offset at which that
+    /// array starts in the value.
     Inside(usize),
     /// The array is a scalar with the source's only value.
     Scalar,
@@ -48,7 +49,7 @@ pub(super) struct ArrayOrigin {
 }
 
 impl ArrayOrigin {
-    /// The origin of an array that is taken over unchanged.
+    /// Returns the origin of an array that is taken over unchanged.
     pub(super) fn new(path: &str, array: &Shared<ArrayMeta>) -> Self {
         Self {
             path: path.to_owned(),
@@ -59,12 +60,12 @@ impl ArrayOrigin {
         }
     }
 
-    /// Whether the translated array has any values to write.
+    /// Returns whether the translated array has any values to write.
     pub(super) fn has_values(&self) -> bool {
         self.reshape != Reshape::NoValues
     }
 
-    /// Whether the translated `array` holds the same bytes in memory as the source's.
+    /// Returns whether the translated `array` holds the same bytes in memory as the source's.
     pub(super) fn has_same_values(&self, array: &ArrayMeta) -> bool {
         let old = &self.array.data_type;
         let new = &array.data_type;
@@ -75,8 +76,8 @@ impl ArrayOrigin {
             && self.terminated == Terminated::None
     }
 
-    /// Whether chunks that were never written in the source may stay unwritten in the translated
-    /// `array`, and still read the same.
+    /// Returns whether the writer may skip the chunks that the source never wrote. It may if a
+    /// missing chunk reads as the same values in the translated `array`.
     pub(super) fn keeps_gaps(&self, array: &ArrayMeta) -> bool {
         // With no fill value, Zarr v2 does not say what a missing chunk holds. libhdf5 reads the
         // fill value of texts by writing it, which fails in a file that is open for reading.
@@ -170,8 +171,8 @@ impl ArrayOrigin {
     }
 }
 
-/// The ranges that the rows of the box `part` take among the values of the box `around`, in C
-/// order. Each value takes `size` items.
+/// Returns where each row of the box `part` lies in the buffer of the larger box `around`. A row
+/// runs along the last axis. The buffer is in C order, and each value takes `size` items of it.
 fn rows(
     part: &[Range<u64>],
     around: &[Range<u64>],

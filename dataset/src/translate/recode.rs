@@ -1,12 +1,15 @@
 //! Converts values to the type that their array has in another format. Most keep their bytes. Texts
 //! may change their character set, and between a fixed and a variable size.
+//!
+//! A box is a range of indices along each axis. Packed values have a fixed size, and lie one after
+//! another as plain bytes.
 
 use chunkbench_model::data_type::{Charset, DataType, Value, Values};
 use chunkbench_model::dataset::ArrayMeta;
 
 use crate::convention::attribute::unpadded;
 
-/// The value whose bytes are all zero, or the empty one for a type of no fixed size.
+/// Returns the value whose bytes are all zero, or the empty one for a type of no fixed size.
 pub(super) fn zero(data_type: &DataType) -> Value {
     match (data_type, data_type.packed_size()) {
         (_, Some(size)) => Value::Bytes(vec![0; size as usize]),
@@ -17,7 +20,7 @@ pub(super) fn zero(data_type: &DataType) -> Value {
     }
 }
 
-/// The value that an array holds where nothing was written.
+/// Returns the value that an array holds where nothing was written.
 pub(super) fn fill_or_zero(array: &ArrayMeta) -> Value {
     match &array.fill {
         None | Some(Value::Null) => zero(&array.data_type),
@@ -25,13 +28,13 @@ pub(super) fn fill_or_zero(array: &ArrayMeta) -> Value {
     }
 }
 
-/// Whether a type is text, of a fixed size or not.
+/// Returns whether a type is text, of a fixed size or not.
 pub(super) fn is_text(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Text(_) | DataType::FixedText(..))
 }
 
-/// A text's bytes without padding, and in UTF-8 if they were UTF-32. `None` if that UTF-32 is not
-/// valid.
+/// Returns a text's bytes without padding, and in UTF-8 if they were UTF-32. Returns `None` if that
+/// UTF-32 is not valid.
 pub(super) fn text_of(value: &Value, data_type: &DataType) -> Option<Vec<u8>> {
     let Value::Bytes(bytes) = value else {
         return Some(Vec::new());

@@ -2,6 +2,8 @@
 //! bytes there, which h5py hides and Zarr would show.
 //!
 //! In each function, `terminated` says which texts of `data_type` end at a NUL.
+//!
+//! That NUL is called the terminator. A box is a range of indices along each axis.
 
 use chunkbench_model::data_type::{DataType, Value, Values};
 use chunkbench_storage::format::Terminated;

@@ -39,8 +39,8 @@ impl TextLengths {
         *longest = len.max(*longest);
     }
 
-    /// How many texts fit in some bytes of memory, even if the longest all come together.
-    fn fitting(&self, mut bytes: u64) -> u64 {
+    /// Returns how many texts fit in `bytes` of memory, even if the longest all come together.
+    fn count_fitting(&self, mut bytes: u64) -> u64 {
         let mut fitting = 0;
         for &(count, longest) in self.0.iter().rev() {
             let each = longest + VALUE_OVERHEAD_BYTES + 1;
@@ -63,7 +63,7 @@ impl TextLengths {
             (DataType::Compound(fields), Some(size)) => {
                 room / (size + VALUE_OVERHEAD_BYTES * (1 + fields.len() as u64))
             }
-            _ => self.fitting(room),
+            _ => self.count_fitting(room),
         };
         if let Some(chunk) = chunks_in(FormatName::Zarr3, array)
             && volume(&chunk) > fitting

@@ -1,5 +1,8 @@
 //! Gives arrays of text a type that the target format has. Where the new type could cut or change a
 //! text, every text is read and checked first.
+//!
+//! A draft is a copy of a node, which each step of the translation edits. An array's origin is the
+//! source's array from which its values are read. A mask is the value that stands for "missing".
 
 use chunkbench_model::data_type::{ByteOrder, Charset, DataType, Value, Values};
 use chunkbench_model::dataset::AttributeValue;
@@ -14,7 +17,8 @@ use crate::Result;
 use crate::contents::BoxReader;
 use crate::convention::attribute::unpadded;
 
-/// NumPy's type `U`, UTF-32 of a fixed size, before the longest text was measured.
+/// NumPy's type `U`, which is UTF-32 of a fixed size. The size 0 is a placeholder, which
+/// [`TextCheck`] raises to fit the longest text.
 pub(super) const UNMEASURED: DataType = DataType::FixedText(Charset::Utf32(ByteOrder::Little), 0);
 
 /// Makes a compound's numbers little-endian, as zarr-python 3.1 takes them to be in v3.
@@ -34,12 +38,13 @@ fn make_little_endian(data_type: &mut DataType) {
 }
 
 /// Replaces the types of text that the format `to` lacks. `is_field` says whether the type lies
-/// inside a compound.
+/// inside a compound or an array type.
 fn replace_text_types(data_type: &mut DataType, to: FormatName, is_field: bool) {
+    let inner_is_field = true;
     match data_type {
         DataType::Compound(fields) => {
             for (_, field) in fields {
-                replace_text_types(field, to, true);
+                replace_text_types(field, to, inner_is_field);
             }
         }
         DataType::FixedText(Charset::Utf32(_), _) if to == FormatName::Hdf5 => {
@@ -49,17 +54,17 @@ fn replace_text_types(data_type: &mut DataType, to: FormatName, is_field: bool) 
         DataType::Text(_) if is_field => *data_type = UNMEASURED,
         DataType::FixedText(charset @ Charset::Utf8, _) => *charset = Charset::Bytes,
         DataType::Array(item, _) if item.packed_size().is_some() => {
-            replace_text_types(item, to, true);
+            replace_text_types(item, to, inner_is_field);
         }
         _ => {}
     }
 }
 
-/// Whether some texts might not fit an array's new type, or be invalid in it, so that each must be
-/// checked.
-fn is_narrower(data_type: &DataType, to: FormatName) -> bool {
+/// Returns whether some texts might not fit an array's new type, or be invalid in it, so that each
+/// must be checked.
+fn needs_text_check(data_type: &DataType, to: FormatName) -> bool {
     match data_type {
-        DataType::Compound(fields) => fields.iter().any(|(_, field)| is_narrower(field, to)),
+        DataType::Compound(fields) => fields.iter().any(|(_, field)| needs_text_check(field, to)),
         DataType::Text(charset) => to == FormatName::Hdf5 || *charset == Charset::Utf8,
         _ => matches!(data_type, DataType::FixedText(Charset::Utf32(_), _)),
     }
@@ -77,16 +82,16 @@ struct TextCheck {
 
 impl TextCheck {
     /// Checks the texts in one value, and lengthens the new type to hold them.
-    fn fit(&mut self, value: Value, old: &DataType, new: &mut DataType) {
+    fn check_and_widen(&mut self, value: Value, old: &DataType, new: &mut DataType) {
         if let (DataType::Compound(old), DataType::Compound(new)) = (old, &mut *new) {
             for (item, ((_, old), (_, new))) in
                 fields_of(value, old).into_iter().zip(old.iter().zip(new))
             {
-                self.fit(item, old, new);
+                self.check_and_widen(item, old, new);
             }
             return;
         }
-        if !is_text(old) || !is_narrower(new, self.to) {
+        if !is_text(old) || !needs_text_check(new, self.to) {
             return;
         }
         let Some(bytes) = text_of(&value, old) else {
@@ -160,7 +165,7 @@ pub(super) fn end_at_terminators(
                 cut_packed(bytes, data_type, &terminated);
             }
         }
-        let Some((array, origin)) = draft.with_origin() else {
+        let Some((array, origin)) = draft.array_and_origin() else {
             continue;
         };
         if matches!(
@@ -188,10 +193,11 @@ pub(super) fn translate(draft: &mut Draft, translation: &mut Translation) -> Res
         .mask
         .as_ref()
         .and_then(|mask| Some(Value::Bytes(mask.as_str()?.into())));
-    let Some((array, origin)) = draft.with_origin() else {
+    let Some((array, origin)) = draft.array_and_origin() else {
         return Ok(());
     };
-    replace_text_types(&mut array.data_type, translation.to, false);
+    let is_field = false;
+    replace_text_types(&mut array.data_type, translation.to, is_field);
     if translation.to == FormatName::Zarr3 && matches!(array.data_type, DataType::Compound(_)) {
         make_little_endian(&mut array.data_type);
     }
@@ -203,19 +209,19 @@ pub(super) fn translate(draft: &mut Draft, translation: &mut Translation) -> Res
     // HDF5 keeps such texts outside the chunks, so their lengths decide the new chunks.
     let needs_lengths = translation.from == FormatName::Hdf5 && matches!(new, DataType::Text(_));
     let needs_check = [translation.from, translation.to].contains(&FormatName::Hdf5)
-        && is_narrower(new, translation.to);
+        && needs_text_check(new, translation.to);
     let mut lengths = TextLengths::default();
     if needs_lengths || needs_check {
-        check.fit(recode::fill_or_zero(&origin.array), old, new);
+        check.check_and_widen(recode::fill_or_zero(&origin.array), old, new);
         if let Some(mask) = mask {
-            check.fit(mask, &DataType::Text(Charset::Utf8), new);
+            check.check_and_widen(mask, &DataType::Text(Charset::Utf8), new);
         }
         let mut reader = BoxReader::new(translation.source, &origin.path, &origin.array);
         reader.read_written(&origin.array.shape, &mut |_, mut values| {
             cut_values(&mut values, old, &origin.terminated);
             for value in each(values, old) {
                 lengths.add(&value);
-                check.fit(value, old, new);
+                check.check_and_widen(value, old, new);
             }
             Ok(())
         })?;

@@ -1,5 +1,9 @@
 //! The result of a translation between formats: a dataset with the new metadata, whose values are
 //! read from the source and converted on demand.
+//!
+//! A draft is a copy of a node, which each step of the translation edits. An array's origin is the
+//! source's array from which its values are read. An array's read unit is the smallest block of it
+//! that can be read without decoding more.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -29,7 +33,7 @@ pub(super) struct Translated {
 }
 
 impl Translated {
-    /// The view of `source` that these drafts describe.
+    /// Returns the view of `source` that these drafts describe.
     pub(super) fn new(
         source: &Arc<dyn Contents>,
         drafts: Vec<Draft>,

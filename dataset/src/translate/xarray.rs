@@ -3,6 +3,10 @@
 //!
 //! In v2 the names are an attribute, and the array's fill value means "missing". In v3 the names
 //! are Zarr's own, the fill value means nothing, and `_FillValue` is an attribute.
+//!
+//! A draft is a copy of a node, which each step of the translation edits. A variable is an array
+//! with named axes, as xarray reads it. To refuse something is to record that it has no
+//! translation, which makes the translation fail at its end.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -68,7 +72,7 @@ pub(super) fn find_variables(drafts: &mut [Draft], translation: &Translation) {
     }
 }
 
-/// Converts a fill value to a mask in JSON. `None` for the types that xarray does not mask.
+/// Converts a fill value to a mask in JSON. Returns `None` for the types that xarray does not mask.
 fn mask_of(fill: &Value, data_type: &DataType) -> Option<Json> {
     let Value::Bytes(bytes) = fill else {
         return None;
@@ -87,7 +91,8 @@ fn mask_of(fill: &Value, data_type: &DataType) -> Option<Json> {
     }
 }
 
-/// The bytes of a JSON number in a type. A float is rounded. `None` if an integer does not fit.
+/// Returns the bytes of a JSON number in a type. A float is rounded. Returns `None` if an integer
+/// does not fit.
 pub(super) fn number_bytes(json: &Json, dtype: Dtype) -> Option<Vec<u8>> {
     let mut bytes = [0; 16];
     if dtype.kind() == 'f' {
