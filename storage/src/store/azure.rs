@@ -1,5 +1,6 @@
 //! Opens `az://` addresses on Azure Blob Storage. The account and the keys come from the
-//! environment variables of Azure's own tools.
+//! environment variables of Azure's own tools. Here *keys* are credentials, not the names of
+//! objects.
 
 use std::sync::Arc;
 
@@ -30,7 +31,7 @@ pub(super) const SCHEME: Scheme = Scheme {
 const CLOUD: Cloud = Cloud {
     scheme: "az",
     name: "Azure",
-    bucket: "container",
+    bucket_noun: "container",
     endpoint_variable: "AZURE_STORAGE_ENDPOINT",
     keys_variables: "AZURE_STORAGE_CONNECTION_STRING, or AZURE_STORAGE_ACCOUNT and \
                      AZURE_STORAGE_KEY",
@@ -63,8 +64,8 @@ fn setting<'v>(
     variables.first(names)
 }
 
-/// The storage account's name, and the URL of its server. The name is empty if only a server is
-/// set.
+/// Returns the storage account's name, and the URL of its server. The name is empty if only a
+/// server is set.
 fn account(variables: &Variables) -> Result<(String, reqwest::Url)> {
     let name = setting(
         variables,
@@ -114,7 +115,7 @@ fn credentials(
         "SharedAccessSignature",
         &["AZURE_STORAGE_SAS_TOKEN"],
     );
-    let identity = [
+    let identity_variables = [
         (Key::ClientId, "AZURE_CLIENT_ID"),
         (Key::AuthorityId, "AZURE_TENANT_ID"),
         (Key::AuthorityHost, "AZURE_AUTHORITY_HOST"),
@@ -122,8 +123,8 @@ fn credentials(
         (Key::FederatedTokenFile, "AZURE_FEDERATED_TOKEN_FILE"),
         (Key::MsiEndpoint, "IDENTITY_ENDPOINT"),
     ];
-    let signing_in = |kind| {
-        let given = identity
+    let sign_in_settings = |kind| {
+        let given = identity_variables
             .into_iter()
             .filter_map(|(key, name)| Some((key, variables.get(name)?)));
         given.chain([(Key::CredentialType, kind)]).collect()
@@ -138,10 +139,10 @@ fn credentials(
     }
     if variables.get("AZURE_CLIENT_SECRET").is_some() {
         let source = "AZURE_CLIENT_ID, AZURE_TENANT_ID and AZURE_CLIENT_SECRET";
-        return Ok((source, signing_in("client_secret")));
+        return Ok((source, sign_in_settings("client_secret")));
     }
     if variables.get("AZURE_STORAGE_AUTH_MODE") == Some("login") {
-        return Ok(("`az login`", signing_in("azure_cli")));
+        return Ok(("`az login`", sign_in_settings("azure_cli")));
     }
     if !access.instance_credentials {
         return Err(CLOUD.no_keys());
@@ -149,13 +150,13 @@ fn credentials(
     if variables.get("AZURE_FEDERATED_TOKEN_FILE").is_some() {
         return Ok((
             "AZURE_FEDERATED_TOKEN_FILE",
-            signing_in("workload_identity"),
+            sign_in_settings("workload_identity"),
         ));
     }
-    Ok(("this machine's role", signing_in("managed_identity")))
+    Ok(("this machine's role", sign_in_settings("managed_identity")))
 }
 
-/// The variable that holds the account's shared key, and the key.
+/// Returns the variable that holds the account's shared key, and the key.
 fn account_key(variables: &Variables) -> Option<(&'static str, &str)> {
     setting(
         variables,
@@ -164,8 +165,9 @@ fn account_key(variables: &Variables) -> Option<(&'static str, &str)> {
     )
 }
 
-/// The HTTP client for Azure. A signature by the account's key covers the headers for a request's
-/// condition and metadata, so the client signs again after we have added those.
+/// Returns the HTTP client for Azure. We add headers to the request that completes a multipart
+/// upload. A signature by the account's key covers those headers, so this client signs that request
+/// again.
 fn transport(variables: &Variables, account: &str) -> Result<Transport> {
     let mut transport = Transport::new(&Route::anywhere(variables))?;
     let Some(Ok(key)) = account_key(variables).map(|(_, key)| AzureAccessKey::try_new(key)) else {
@@ -198,7 +200,7 @@ pub(super) fn open(
         .with_container_name(&bucket)
         .with_endpoint(url.clone())
         .with_retry(no_retries());
-    let mut keys = None;
+    let mut keys_source = None;
     let mut secrets = Vec::new();
     let api = if access.anonymous {
         // With no keys at all, the builder would choose the instance metadata service.
@@ -221,7 +223,7 @@ pub(super) fn open(
             CLOUD.keys_failed(format!("those from {source} are incomplete or damaged"))
         })?;
         fetch_first_token(&CLOUD, source, api.credentials().clone(), stop)?;
-        keys = Some(source.to_owned());
+        keys_source = Some(source.to_owned());
         api
     };
     let server = Server {
@@ -234,7 +236,7 @@ pub(super) fn open(
         bucket,
         server,
         in_region: None,
-        keys,
+        keys_source,
         secrets,
         attempts: DEFAULT_ATTEMPTS,
     };

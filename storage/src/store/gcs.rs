@@ -1,5 +1,6 @@
 //! Opens `gs://` addresses on Google Cloud Storage. The credentials come from the environment
-//! variables and the file that Google's own libraries use.
+//! variables and the file that Google's own libraries use. Here *keys* are credentials, not the
+//! names of objects.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -25,7 +26,7 @@ pub(super) const SCHEME: Scheme = Scheme {
 const CLOUD: Cloud = Cloud {
     scheme: "gs",
     name: "GCS",
-    bucket: "bucket",
+    bucket_noun: "bucket",
     endpoint_variable: "STORAGE_EMULATOR_HOST",
     keys_variables: "GOOGLE_APPLICATION_CREDENTIALS, or run `gcloud auth application-default \
                      login`",
@@ -39,8 +40,8 @@ const CLOUD: Cloud = Cloud {
     late_metadata_prefix: None,
 };
 
-/// The JSON file of credentials: the one that `GOOGLE_APPLICATION_CREDENTIALS` names, or else the
-/// one that a login with `gcloud` has written.
+/// Returns the JSON file of credentials: the one that `GOOGLE_APPLICATION_CREDENTIALS` names, or
+/// else the one that a login with `gcloud` has written.
 fn keys_file(variables: &Variables) -> Option<PathBuf> {
     if let Some(file) = variables.get("GOOGLE_APPLICATION_CREDENTIALS") {
         return Some(variables.expand_home(file));
@@ -84,7 +85,7 @@ pub(super) fn open(
         .with_retry(no_retries())
         .with_http_connector(transport);
     let token = variables.first(&["GOOGLE_OAUTH_ACCESS_TOKEN", "CLOUDSDK_AUTH_ACCESS_TOKEN"]);
-    let keys = if access.anonymous {
+    let keys_source = if access.anonymous {
         // With no keys at all, the builder would choose the instance metadata service.
         builder = builder.with_bearer_token("").with_skip_signature(true);
         None
@@ -103,7 +104,7 @@ pub(super) fn open(
     } else {
         return Err(CLOUD.no_keys());
     };
-    let source = keys.as_deref().unwrap_or_default();
+    let source = keys_source.as_deref().unwrap_or_default();
     // The library's message is dropped, since it may quote the file.
     let api = builder.build().map_err(|_| {
         CLOUD.keys_failed(format!(
@@ -122,7 +123,7 @@ pub(super) fn open(
         bucket,
         server,
         in_region: None,
-        keys,
+        keys_source,
         secrets,
         attempts: DEFAULT_ATTEMPTS,
     };

@@ -34,7 +34,7 @@ pub struct Link {
 }
 
 impl Link {
-    /// The same link with no delay. Readers still use it as they would a network.
+    /// Returns the same link with no delay. Readers still use it as they would a network.
     #[must_use]
     pub fn without_delay(&self) -> Self {
         Self {
@@ -45,13 +45,15 @@ impl Link {
         }
     }
 
-    /// The time at which a reply of `bytes` has arrived, for a request that was sent at `asked`.
-    /// `free` is the time at which the link has sent all earlier replies, and is moved on by this
-    /// reply. Times are in seconds.
-    fn arrival(&self, asked: f64, bytes: u64, free: &mut f64) -> f64 {
-        let first_byte = asked + self.latency;
-        *free = free.max(first_byte) + bytes as f64 / self.total;
-        free.max(first_byte + bytes as f64 / self.bandwidth)
+    /// Books a reply of `bytes` on the link, and returns the time at which it has fully arrived.
+    /// Its request was sent at `sent_at`.
+    ///
+    /// `busy_until` is the time at which the link has sent all earlier replies. This call moves it
+    /// forward. Times are in seconds.
+    fn schedule_reply(&self, sent_at: f64, bytes: u64, busy_until: &mut f64) -> f64 {
+        let first_byte = sent_at + self.latency;
+        *busy_until = busy_until.max(first_byte) + bytes as f64 / self.total;
+        busy_until.max(first_byte + bytes as f64 / self.bandwidth)
     }
 }
 
@@ -59,10 +61,10 @@ impl FromStr for Link {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let bare = squeeze(text);
-        let preset = PRESETS.iter().find(|(name, _)| *name == bare);
+        let normalized = squeeze(text);
+        let preset = PRESETS.iter().find(|(name, _)| *name == normalized);
         let name = if preset.is_some() {
-            bare.clone()
+            normalized.clone()
         } else {
             text.split_whitespace().collect()
         };
@@ -72,12 +74,12 @@ impl FromStr for Link {
             bandwidth: f64::INFINITY,
             total: f64::INFINITY,
         };
-        let rate = |value: &str| match parse_size(value.trim_end_matches("/s"))? {
+        let parse_rate = |value: &str| match parse_size(value.trim_end_matches("/s"))? {
             0 => Err(Error::invalid(format!("`{text}` has a bandwidth of zero"))
                 .with_fix("write it as 90MB/s")),
             bytes => Ok(bytes as f64),
         };
-        let settings = preset.map_or(bare.as_str(), |(_, settings)| settings);
+        let settings = preset.map_or(normalized.as_str(), |(_, settings)| settings);
         for setting in settings.split(',') {
             match setting.split_once('=') {
                 Some(("latency", value)) if value != "0" && value.parse::<f64>().is_ok() => {
@@ -85,8 +87,8 @@ impl FromStr for Link {
                         .with_fix(format!("write latency={value}ms")));
                 }
                 Some(("latency", value)) => link.latency = parse_seconds(value)?,
-                Some(("bandwidth", value)) => link.bandwidth = rate(value)?,
-                Some(("total", value)) => link.total = rate(value)?,
+                Some(("bandwidth", value)) => link.bandwidth = parse_rate(value)?,
+                Some(("total", value)) => link.total = parse_rate(value)?,
                 _ => {
                     let fix = "use none, lan, cloud, wan, or any of \
                                latency=50ms,bandwidth=90MB/s,total=1GB/s";
@@ -105,7 +107,7 @@ impl fmt::Display for Link {
 }
 
 /// A store behind a [`Link`]. Each reply is held back until the link would have delivered it. The
-/// store's own time passes meanwhile, so a request takes the longer of the two.
+/// real read runs during that delay, so a request takes the longer of the two times.
 pub struct BehindLink {
     inner: Arc<dyn Read>,
     link: Link,
@@ -113,7 +115,7 @@ pub struct BehindLink {
     /// The moment from which this link's times are counted.
     epoch: Instant,
     /// The time at which the link has sent all replies so far, in seconds.
-    free: Mutex<f64>,
+    busy_until: Mutex<f64>,
 }
 
 impl BehindLink {
@@ -124,7 +126,7 @@ impl BehindLink {
             link,
             stop,
             epoch: Instant::now(),
-            free: Mutex::new(0.0),
+            busy_until: Mutex::new(0.0),
         }
     }
 }
@@ -132,14 +134,14 @@ impl BehindLink {
 impl Read for BehindLink {
     fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
         let now = || self.epoch.elapsed().as_secs_f64();
-        let asked = now();
+        let sent_at = now();
         let reply = self.inner.read(key, span, out)?;
-        let last_attempt = asked + reply.retries as f64 * self.link.latency;
+        let last_attempt = sent_at + reply.retries as f64 * self.link.latency;
         let bytes = out.len() as u64 + reply.discarded;
         let arrival = self
             .link
-            .arrival(last_attempt, bytes, &mut self.free.lock());
-        // Sleeping in short steps lets a stop take effect.
+            .schedule_reply(last_attempt, bytes, &mut self.busy_until.lock());
+        // Sleeping in short steps lets Ctrl-C take effect.
         while let Ok(left) = Duration::try_from_secs_f64(arrival - now()) {
             self.stop.check()?;
             std::thread::sleep(left.min(Duration::from_millis(200)));
@@ -157,8 +159,9 @@ mod tests {
     use super::*;
 
     fn arrivals(link: &str, bytes: u64) -> [u64; 3] {
-        let (link, mut free) = (link.parse::<Link>().unwrap(), 0.0);
-        [(); 3].map(|()| (link.arrival(0.0, bytes, &mut free) * 1e3).round() as u64)
+        let link = link.parse::<Link>().unwrap();
+        let mut busy_until = 0.0;
+        [(); 3].map(|()| (link.schedule_reply(0.0, bytes, &mut busy_until) * 1e3).round() as u64)
     }
 
     #[test]

@@ -15,9 +15,9 @@ pub struct Memory {
     objects: RwLock<BTreeMap<String, Vec<u8>>>,
 }
 
-/// The part of `other` that follows `key/`. It is empty if the keys are equal, and `None` if
-/// `other` is not under `key`.
-fn below<'a>(key: &str, other: &'a str) -> Option<&'a str> {
+/// Returns `other` relative to the folder `key`: `a/b/c` under `a` gives `b/c`. The result is empty
+/// if the keys are equal, and `None` if `other` is not under `key`.
+fn relative_key<'a>(key: &str, other: &'a str) -> Option<&'a str> {
     let rest = other.strip_prefix(key)?;
     if key.is_empty() || rest.is_empty() {
         Some(rest)
@@ -31,7 +31,7 @@ impl Read for Memory {
         let objects = self.objects.read();
         let object = objects.get(key);
         let bytes = object.map_or(&[][..], Vec::as_slice);
-        span.copy(bytes, out);
+        span.copy_from(bytes, out);
         Ok(Reply {
             size: object.map(|bytes| bytes.len() as u64),
             ..Reply::default()
@@ -55,7 +55,7 @@ impl Store for Memory {
     fn walk(&self, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
         let objects = self.objects.read();
         for (other, bytes) in objects.iter() {
-            if below(key, other).is_some() {
+            if relative_key(key, other).is_some() {
                 visit(other, bytes.len() as u64);
             }
         }
@@ -66,7 +66,7 @@ impl Store for Memory {
         let objects = self.objects.read();
         let mut names = BTreeSet::new();
         for other in objects.keys() {
-            if let Some(rest) = below(key, other)
+            if let Some(rest) = relative_key(key, other)
                 && let Some((folder, _)) = rest.split_once('/')
             {
                 names.insert(folder.to_owned());
@@ -78,7 +78,7 @@ impl Store for Memory {
     fn delete(&self, key: &str) -> Result<()> {
         self.objects
             .write()
-            .retain(|other, _| below(key, other).is_none());
+            .retain(|other, _| relative_key(key, other).is_none());
         Ok(())
     }
 

@@ -11,7 +11,7 @@ use crate::{Result, Stop};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 // RENAME: ReadCounts
 pub struct Counts {
-    /// Every attempt, whether or not the object was there.
+    /// The requests that were sent, including retries and those for missing objects.
     pub requests: u64,
     /// The bytes that arrived, including those of failed attempts.
     pub bytes: u64,
@@ -19,8 +19,8 @@ pub struct Counts {
     pub retries: u64,
 }
 
-/// A store whose reads are counted. Every timed read passes here, so this is also where a stop
-/// takes effect.
+/// A store whose reads are counted. Every timed read passes here, so this is also where reads start
+/// to fail after a *stop*, such as Ctrl-C.
 pub struct Metered {
     inner: Arc<dyn Read>,
     stop: Stop,

@@ -3,6 +3,8 @@
 //! A store holds *objects*, each under a *key*. Keys are relative to the store's root, with `/`
 //! between their parts. This file has the blocking traits that every store implements. [`open`]
 //! gives the store for an address, and wrappers such as [`Metered`] each add one thing.
+//!
+//! A *stop* is a request to end the work early, as after Ctrl-C.
 
 mod azure;
 mod bucket;
@@ -69,12 +71,12 @@ pub enum Span {
 }
 
 impl Span {
-    /// Whether the read is for a whole object, and not for a part of one.
+    /// Returns whether the read is for a whole object, and not for a part of one.
     pub fn is_whole(&self) -> bool {
         matches!(self, Self::Whole | Self::AtMost(_))
     }
 
-    /// The offsets that are read from an object of this size.
+    /// Returns the offsets that are read from an object of this size.
     pub fn clip(&self, size: u64) -> Range<u64> {
         match self {
             Self::AtMost(most) if size > *most => 0..0,
@@ -85,14 +87,15 @@ impl Span {
     }
 
     /// Replaces the contents of `out` with this part of an object that is in memory.
-    fn copy(&self, object: &[u8], out: &mut Buffer) {
+    fn copy_from(&self, object: &[u8], out: &mut Buffer) {
         let range = self.clip(object.len() as u64);
         let part = &object[range.start as usize..range.end as usize];
         out.reset(part.len()).copy_from_slice(part);
     }
 }
 
-/// What a read found out besides the bytes: the object's size, and what the read cost.
+/// What a read found out besides the bytes: the object's size, and what the read cost. A read may
+/// take several *attempts*, since a failed request is retried.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Reply {
     /// The whole object's size, or `None` if there is no such object.
@@ -103,11 +106,11 @@ pub struct Reply {
     pub discarded: u64,
     /// Requests that did not fail, and only served to learn the size.
     pub extra_requests: u64,
-    /// Whether the size is `None` only because the server refused to show a piece of metadata,
-    /// which may well exist.
+    /// Whether the server denied access to a metadata object. `size` is then `None`, although the
+    /// object may exist.
     pub withheld: bool,
-    /// How the server had compressed the object. A store's reads undo that, so its listing gives
-    /// another size.
+    /// The `Content-Encoding` with which the server sent the object. Reads decode it, so `size`
+    /// then differs from the size in a listing.
     pub encoding: Option<ContentEncoding>,
 }
 
@@ -132,19 +135,20 @@ pub enum Entry {
     Object(u64),
     /// A folder in a file system.
     Folder,
-    /// Something that cannot be read or copied, with the reason as words that follow its name.
+    /// Something that cannot be read or copied. The text completes a sentence about it, such as "is
+    /// a broken link".
     Unusable(&'static str),
 }
 
-/// The reading half of a store, which is all that a wrapper changes.
+/// The reading half of a store. Wrappers that count or delay reads implement only this.
 // RENAME: ReadableStore
 pub trait Read: Send + Sync {
     /// Makes one request, and replaces the contents of `out` with its bytes: none if the object is
     /// missing.
     fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply>;
 
-    /// Whether a read mostly waits for a network, so that many should be in flight while the
-    /// workers decode.
+    /// Returns whether a read mostly waits for a network. Callers then keep many reads in flight
+    /// while they decode.
     fn waits(&self) -> bool;
 
     /// Reads a whole metadata object. `None` if it does not exist.
@@ -185,10 +189,10 @@ pub trait Store: Read {
         self.walk(key, &mut |key, size| visit(key, Entry::Object(size)))
     }
 
-    /// The names of the folders directly under `key/`, sorted.
+    /// Returns the names of the folders directly under `key/`, sorted.
     fn folders(&self, key: &str) -> Result<Vec<String>>;
 
-    /// The names of the objects directly under `key/`.
+    /// Returns the names of the objects directly under `key/`.
     fn objects(&self, key: &str) -> Result<Vec<String>> {
         let mut names = Vec::new();
         self.walk(key, &mut |object, _| {
@@ -214,29 +218,32 @@ pub trait Store: Read {
         delete_named(self, key, names, is_chosen)
     }
 
-    /// The key's address for another program: an absolute path, or a URL that holds no secret.
+    /// Returns the key's address for another program: an absolute path, or a URL that holds no
+    /// secret.
     fn location(&self, key: &str) -> String;
 
-    /// The key's path, if the store is a folder.
+    /// Returns the key's path, if the store is a folder.
     fn path(&self, _key: &str) -> Option<PathBuf> {
         None
     }
 
-    /// A faster reader for the time of one sample (one timing), if the store has one. Nothing may
-    /// be written while it is in use.
+    /// Returns a faster reader for use during one timing, if the store has one. The reader may keep
+    /// files open, so nothing may be written while it is in use.
     fn for_one_sample(&self) -> Option<Arc<dyn Read>> {
         None
     }
 
-    /// Like [`Store::walk`], but gives each object's version: a text that changes when the object
-    /// does. It returns whether every change is sure to show, which is not so if the version is
-    /// only the size.
+    /// Like [`Store::walk`], but gives each object's *version*: a text that changes when the object
+    /// does.
+    ///
+    /// Returns whether every change is sure to show in the version. The default uses only the size,
+    /// and so returns false.
     fn versions(&self, key: &str, visit: &mut dyn FnMut(&str, &str)) -> Result<bool> {
         self.walk(key, &mut |key, size| visit(key, &size.to_string()))?;
         Ok(false)
     }
 
-    /// The store as a bucket, which can write on a condition and tag what it writes.
+    /// Returns the store as a bucket, which can write on a condition and tag what it writes.
     fn as_bucket(&self) -> Option<&bucket::Bucket> {
         None
     }
@@ -265,30 +272,30 @@ fn delete_named(
     names: impl IntoIterator<Item = String>,
     is_chosen: &dyn Fn(&str) -> bool,
 ) -> Result<Vec<String>> {
-    let mut left = Vec::new();
+    let mut kept = Vec::new();
     for name in names {
         if is_chosen(&name) {
             store.delete(&child(key, &name))?;
         } else {
-            left.push(child(key, &name));
+            kept.push(child(key, &name));
         }
     }
-    Ok(left)
+    Ok(kept)
 }
 
 /// Reads an object a piece at a time, so that it may be of any size, and passes each piece to
-/// `take`. A missing object gives no bytes.
+/// `on_piece`. A missing object gives no bytes.
 fn each_piece(
     store: &dyn Read,
     key: &str,
-    take: &mut dyn FnMut(&[u8]) -> Result<()>,
+    on_piece: &mut dyn FnMut(&[u8]) -> Result<()>,
 ) -> Result<()> {
     const PIECE_BYTES: u64 = 8 * units::MIB;
     let mut piece = Buffer::default();
     let mut start = 0;
     loop {
         let reply = store.read(key, &Span::Range(start..start + PIECE_BYTES), &mut piece)?;
-        take(&piece)?;
+        on_piece(&piece)?;
         start += PIECE_BYTES;
         if reply.size.is_none_or(|size| start >= size) {
             return Ok(());
@@ -320,7 +327,7 @@ impl Access {
     /// The names of the command-line flags, in the order of the fields.
     pub const FLAGS: [&str; 3] = ["anonymous", "instance-credentials", "requester-pays"];
 
-    /// The names of the flags that are on.
+    /// Returns the names of the flags that are on.
     pub fn flags(self) -> impl Iterator<Item = &'static str> {
         let values = [
             self.anonymous,
@@ -340,18 +347,19 @@ struct Scheme {
     name: &'static str,
     /// An example address, for the help. `None` if this kind of store cannot be written to.
     example: Option<&'static str>,
+    /// The function that opens a store of this kind.
     open: Opener,
-    /// The package through which fsspec reaches this kind of store. Without one, Python readers go
-    /// through our gateway.
+    /// The Python package through which fsspec reaches this kind of store. Without one, Python
+    /// readers go through our *gateway*, a local server that reads the store for them.
     fsspec_package: Option<&'static str>,
-    /// The Python argument, after a comma, that tells fsspec to send no credentials.
+    /// The Python text that tells fsspec to send no credentials, such as `, anon=True`.
     fsspec_anonymous: &'static str,
 }
 
 /// Opens a store, without a request to its server.
 type Opener = fn(&StoreUrl, &remote::Variables, Access, &Stop) -> Result<Arc<dyn Store>>;
 
-/// The error for an attempt to write to a web server.
+/// Returns the error for an attempt to write to a web server.
 fn read_only(address: &str) -> Error {
     Error::invalid(format!(
         "cannot write to {address}: a web server can only hold INPUT"
@@ -377,7 +385,7 @@ pub fn split(path: &str) -> (&str, &str) {
     path.rsplit_once('/').unwrap_or(("", path))
 }
 
-/// The key of `name` under `parent`. Either may be empty.
+/// Returns the key of `name` under `parent`. Either may be empty.
 pub fn child(parent: &str, name: &str) -> String {
     if parent.is_empty() || name.is_empty() {
         format!("{parent}{name}")

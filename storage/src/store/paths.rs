@@ -10,8 +10,8 @@ use crate::host;
 /// limit.
 const MOST_LINKS: u32 = 40;
 
-/// The place that writing to a path would write to, once its missing folders are made. Unlike
-/// [`Path::canonicalize`], it also follows a link to nothing, and `..` after a missing folder.
+/// Returns the place that a write to `path` would reach, once its missing folders are made. Unlike
+/// [`Path::canonicalize`], this also follows a broken link, and `..` after a missing folder.
 pub fn real_path(path: &Path) -> PathBuf {
     /// Resolves an absolute path part by part, and counts each link against `links_left`.
     fn follow(path: &Path, links_left: &mut u32) -> PathBuf {
@@ -37,23 +37,22 @@ pub fn real_path(path: &Path) -> PathBuf {
     follow(&absolute, &mut links_left)
 }
 
-/// Whether writing to a path, or making the folders on the way to it, would change `dataset`.
+/// Returns whether writing to a path, or making the folders on the way to it, would change
+/// `dataset`.
 pub fn lands_in(path: &Path, dataset: &Path) -> bool {
     // Files are compared by identity, since a second mount or a disk that ignores letter case gives
     // one file several names.
     let Some(dataset) = host::FileId::at(&real_path(dataset)) else {
         return false;
     };
-    let created = path
+    let folders_to_create = path
         .ancestors()
         .filter(|step| !step.as_os_str().is_empty())
         .map(real_path)
         .filter(|step| !step.exists());
-    created.chain([real_path(path)]).any(|place| {
-        place
-            .ancestors()
-            .any(|above| host::FileId::at(above) == Some(dataset))
-    })
+    let is_dataset = |place: &Path| host::FileId::at(place) == Some(dataset);
+    let mut changed_places = folders_to_create.chain([real_path(path)]);
+    changed_places.any(|place| place.ancestors().any(is_dataset))
 }
 
 #[cfg(test)]

@@ -17,14 +17,15 @@ const SCHEMES: &[Scheme] = &[
     web::HTTP,
 ];
 
-/// The entry of [`SCHEMES`] for an address. `None` for a folder, memory or an unknown scheme.
+/// Returns the entry of [`SCHEMES`] for an address. `None` for a folder, memory or an unknown
+/// scheme.
 fn scheme_of(address: &StoreUrl) -> Option<&'static Scheme> {
     SCHEMES
         .iter()
         .find(|scheme| Some(scheme.name) == address.scheme())
 }
 
-/// An example of each kind of address that can be written to, for the help.
+/// Returns an example of each kind of address that can be written to, for the help.
 pub fn examples() -> Vec<&'static str> {
     ["a folder", "memory"]
         .into_iter()
@@ -32,13 +33,13 @@ pub fn examples() -> Vec<&'static str> {
         .collect()
 }
 
-/// The package through which fsspec reaches a store on a server, if there is one.
+/// Returns the package through which fsspec reaches a store on a server, if there is one.
 pub fn fsspec_package(address: &StoreUrl) -> Option<&'static str> {
     scheme_of(address)?.fsspec_package
 }
 
-/// The arguments with which fsspec opens an address as we do, as Python that follows another
-/// argument.
+/// Returns the extra Python arguments with which fsspec signs in as we do, such as `, anon=True`.
+/// The text is empty if none are needed.
 pub fn fsspec_arguments(address: &StoreUrl, access: Access) -> &'static str {
     match scheme_of(address) {
         Some(scheme) if access.anonymous => scheme.fsspec_anonymous,
@@ -51,6 +52,7 @@ pub fn fsspec_arguments(address: &StoreUrl, access: Access) -> &'static str {
 
 /// Fails if an address is of a kind that can only be read.
 pub fn check_writable(address: &StoreUrl) -> Result<()> {
+    // Only a scheme that can be written to has an example.
     if scheme_of(address).is_some_and(|scheme| scheme.example.is_none()) {
         return Err(read_only(address.safe_name("that URL")));
     }

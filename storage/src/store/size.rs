@@ -33,8 +33,8 @@ impl StoredSize {
         Ok(stored)
     }
 
-    /// Recovers from a store's refusal to be listed with zeros, which stand for an unknown size.
-    /// Any other error is passed on.
+    /// Handles an error from measuring. If the store denied the listing, this returns zeros, which
+    /// stand for an unknown size. Any other error is passed on.
     // RENAME: unknown_if_denied
     pub fn unless_denied(error: Error) -> Result<Self> {
         if error.is_denied() {

@@ -1,8 +1,9 @@
-//! A bucket whose HDF5 files stay in a folder, and still take the bucket's time to read.
+//! Lets us time reads of HDF5 files from a bucket without uploading the files. They stay in a local
+//! folder, and each read also fetches as many bytes from the bucket, so it takes the bucket's time.
 //!
-//! A partly written file has long gaps, so that a reader which fetches whole blocks finds as little
-//! in each as it would in the real file. A disk holds those gaps for nothing, but a bucket would
-//! have to be sent them.
+//! The files for a timing may be only partly written. They keep long gaps in place of the missing
+//! chunks, so that the chunks lie as far apart as in the real file. A disk stores those gaps for
+//! free, but a bucket would have to be sent them.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -16,15 +17,16 @@ pub struct StandIn {
     bucket: Arc<dyn Store>,
     folder: Arc<dyn Store>,
     /// The extension, with its dot, of the files that stay in the folder.
-    ending: String,
+    suffix: String,
     /// The key of a dummy object in the bucket. Each read of a file in the folder also fetches as
     /// many bytes of this object, to take the bucket's time.
-    ballast: String,
+    dummy_key: String,
 }
 
 impl StandIn {
-    /// Writes the dummy object under `prefix`, which must be our scratch prefix in both stores. No
-    /// later read may be for more than `longest_read` bytes.
+    /// Writes the dummy object under `prefix`, and returns the store. `prefix` must be our *scratch
+    /// prefix*, the private folder that we later remove, in both stores. No later read may be for
+    /// more than `longest_read` bytes.
     pub fn new(
         bucket: Arc<dyn Store>,
         folder: Arc<dyn Store>,
@@ -32,19 +34,19 @@ impl StandIn {
         extension: &str,
         longest_read: u64,
     ) -> Result<Self> {
-        let ballast = child(prefix, "ballast");
-        bucket.put(&ballast, &vec![1; longest_read as usize])?;
+        let dummy_key = child(prefix, "ballast");
+        bucket.put(&dummy_key, &vec![1; longest_read as usize])?;
         Ok(Self {
             bucket,
             folder,
-            ending: format!(".{extension}"),
-            ballast,
+            suffix: format!(".{extension}"),
+            dummy_key,
         })
     }
 
-    /// The store that holds this key.
+    /// Returns the store that holds this key.
     fn holder_of(&self, key: &str) -> &dyn Store {
-        if key.ends_with(&self.ending) {
+        if key.ends_with(&self.suffix) {
             &*self.folder
         } else {
             &*self.bucket
@@ -55,13 +57,13 @@ impl StandIn {
 impl Read for StandIn {
     fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
         let reply = self.holder_of(key).read(key, span, out)?;
-        if !key.ends_with(&self.ending) {
+        if !key.ends_with(&self.suffix) {
             return Ok(reply);
         }
         let same_length = Span::Range(0..out.len() as u64);
         let fetched = self
             .bucket
-            .read(&self.ballast, &same_length, &mut Buffer::default())?;
+            .read(&self.dummy_key, &same_length, &mut Buffer::default())?;
         Ok(Reply {
             size: reply.size,
             ..fetched

@@ -29,12 +29,12 @@ impl UnnamedFile {
         }
     }
 
-    /// The error for a failure to read or write the file.
+    /// Returns the error for a failure to read or write the file.
     fn error(&self, error: &std::io::Error) -> Error {
         host::file_error("use a temporary file in", &self.folder, error)
     }
 
-    /// The file's current length in bytes.
+    /// Returns the file's current length in bytes.
     pub fn size(&self) -> Result<u64> {
         let metadata = self.file.metadata().map_err(|error| self.error(&error))?;
         Ok(metadata.len())
@@ -48,8 +48,8 @@ impl UnnamedFile {
         })
     }
 
-    /// The error for the operations of a store that make no sense for one open file.
-    fn only_a_file() -> Error {
+    /// Returns the error for the operations of a store that make no sense for one open file.
+    fn unsupported_error() -> Error {
         Error::invalid("a temporary file can only be written as a file")
     }
 }
@@ -79,7 +79,7 @@ impl Read for UnnamedFile {
 
 impl Store for UnnamedFile {
     fn create(&self, _: &str) -> Result<Box<dyn Upload + '_>> {
-        Err(Self::only_a_file())
+        Err(Self::unsupported_error())
     }
 
     fn create_file(&self, _: &str) -> Result<Option<File>> {
@@ -101,7 +101,7 @@ impl Store for UnnamedFile {
     }
 
     fn delete(&self, _: &str) -> Result<()> {
-        Err(Self::only_a_file())
+        Err(Self::unsupported_error())
     }
 
     fn location(&self, _: &str) -> String {

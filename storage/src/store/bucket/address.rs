@@ -9,7 +9,7 @@ use crate::{Error, Result};
 pub(crate) fn parse_address(cloud: &Cloud, address: &str) -> Result<(String, Path)> {
     let Cloud {
         scheme,
-        bucket: noun,
+        bucket_noun: noun,
         endpoint_variable,
         keys_variables,
         ..
@@ -48,8 +48,11 @@ pub(super) fn refuse_signature(cloud: &Cloud, key: &str) -> Result<()> {
         return Ok(());
     };
     let query = query.to_lowercase();
-    let signs = ["x-amz-", "x-goog-", "signature=", "sig=", "sv="];
-    if !signs.iter().any(|sign| query.contains(sign)) {
+    let signature_parameters = ["x-amz-", "x-goog-", "signature=", "sig=", "sv="];
+    if !signature_parameters
+        .iter()
+        .any(|parameter| query.contains(parameter))
+    {
         return Ok(());
     }
     let cause = format!(

@@ -35,7 +35,8 @@ pub(crate) struct Server {
 /// A function that sets up the server of the same bucket in another region.
 pub(crate) type InRegion = Box<dyn Fn(&str) -> Result<Server> + Send + Sync>;
 
-/// All that a cloud's module works out to reach a bucket. It has no `Debug`, since it holds keys.
+/// The settings for reaching one bucket, as the module for S3, GCS or Azure finds them. It has no
+/// `Debug`, since it holds secrets.
 pub(crate) struct Setup {
     pub(crate) cloud: &'static Cloud,
     /// The bucket's name.
@@ -43,8 +44,8 @@ pub(crate) struct Setup {
     pub(crate) server: Server,
     /// `None` on a cloud that has no regions.
     pub(crate) in_region: Option<InRegion>,
-    /// Where the keys came from, for messages. `None` if requests are not signed.
-    pub(crate) keys: Option<String>,
+    /// Where the credentials came from, for messages. `None` if requests are not signed.
+    pub(crate) keys_source: Option<String>,
     /// Texts that must never appear in a message.
     pub(crate) secrets: Vec<String>,
     /// The most attempts for one request.
@@ -66,15 +67,16 @@ pub(super) struct Client {
     /// The current server. It is replaced if a reply names another region.
     pub(super) server: RwLock<Arc<Server>>,
     in_region: Option<InRegion>,
-    pub(super) keys: Option<String>,
+    pub(super) keys_source: Option<String>,
     pub(super) secrets: Vec<String>,
     pub(super) requests: Requests,
     /// Undoes a `Content-Encoding`.
     pub(super) decoder: Decoder,
-    /// Set once the server has answered a conditional write with "not implemented".
+    /// Set once the server has answered "not implemented" to a *conditional* write, one that must
+    /// succeed only if its key is free.
     pub(super) rejects_conditions: AtomicBool,
-    /// Whether the server refuses a conditional write to a key that is taken, once we have tested
-    /// that.
+    /// Whether the server refuses a conditional write to a key that is taken. It is unset until
+    /// that has been tested.
     pub(super) honours_conditions: OnceLock<bool>,
 }
 
@@ -86,7 +88,7 @@ impl Client {
             bucket: setup.bucket,
             server: RwLock::new(Arc::new(setup.server)),
             in_region: setup.in_region,
-            keys: setup.keys,
+            keys_source: setup.keys_source,
             secrets: setup.secrets,
             requests: Requests::new(setup.attempts, stop)?,
             decoder: Decoder::default(),
@@ -95,7 +97,7 @@ impl Client {
         })
     }
 
-    /// The URL of a path in the bucket, such as `s3://bucket/a/b`.
+    /// Returns the URL of a path in the bucket, such as `s3://bucket/a/b`.
     pub(super) fn location(&self, path: &Path) -> String {
         format!("{}://{}/{path}", self.cloud.scheme, self.bucket)
             .trim_end_matches('/')
@@ -115,12 +117,13 @@ impl Client {
         F: Future<Output = AttemptResult<T>> + Send + 'static,
     {
         // The server of the latest attempt. Another thread may have replaced `self.server` since.
-        let used = RefCell::new(self.server.read().clone());
+        let last_server = RefCell::new(self.server.read().clone());
         let attempt = || {
-            used.replace(self.server.read().clone());
-            attempt(used.borrow().api.clone())
+            last_server.replace(self.server.read().clone());
+            attempt(last_server.borrow().api.clone())
         };
-        // A request follows the bucket to another region at most once.
+        // A request follows the bucket to another region at most once. `follow_region` switches the
+        // server, and returns whether it did.
         let mut has_moved = false;
         let follow_region = |fault: &RequestFault| {
             if !has_moved
@@ -128,7 +131,7 @@ impl Client {
                 && matches!(refusal.status.as_u16(), 300..=400)
                 && let Some(in_region) = &self.in_region
                 && let Some(region) = &refusal.region
-                && *region != used.borrow().region
+                && *region != last_server.borrow().region
             {
                 let server = in_region(region)?;
                 *self.server.write() = Arc::new(server);

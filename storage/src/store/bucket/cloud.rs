@@ -1,5 +1,5 @@
 //! The differences between S3, GCS and Azure that the shared code for buckets must know. Most are
-//! words for error messages.
+//! words for error messages. Here *keys* are credentials, not the names of objects.
 
 use crate::{Error, ErrorKind};
 
@@ -10,7 +10,7 @@ pub(crate) struct Cloud {
     /// The cloud's name in messages.
     pub(crate) name: &'static str,
     /// The cloud's word for a bucket.
-    pub(crate) bucket: &'static str,
+    pub(crate) bucket_noun: &'static str,
     /// The environment variable that names another server.
     pub(crate) endpoint_variable: &'static str,
     /// The ways to give keys, as words that follow "set".
@@ -27,22 +27,22 @@ pub(crate) struct Cloud {
     pub(crate) reads_suffixes: bool,
     /// Whether an upload in parts can be completed on the condition that its key is free.
     pub(crate) completes_conditionally: bool,
-    /// The prefix of the metadata headers, on a cloud where an upload in parts gets its metadata at
-    /// its end and not at its start.
+    /// The prefix of metadata headers, such as `x-ms-meta-`. It is set only for a cloud that takes
+    /// the metadata of a multipart upload with the last request, and not with the first.
     pub(crate) late_metadata_prefix: Option<&'static str>,
 }
 
 impl Cloud {
-    /// The error for when the environment names no keys.
+    /// Returns the error for when the environment names no keys.
     pub(crate) fn no_keys(&self) -> Error {
         Error::new(ErrorKind::Store, format!("no keys for {}", self.name)).with_fix(format!(
             "set {}; or use --anonymous for a public {}, or --instance-credentials for this \
              machine's role",
-            self.keys_variables, self.bucket
+            self.keys_variables, self.bucket_noun
         ))
     }
 
-    /// The error for when a source of keys is named, but gives none.
+    /// Returns the error for when a source of keys is named, but gives none.
     pub(crate) fn keys_failed(&self, why: impl std::fmt::Display) -> Error {
         Error::new(
             ErrorKind::Store,

@@ -8,21 +8,23 @@ use std::time::Duration;
 use object_store::{Attribute, GetOptions, ObjectStore};
 
 use super::upload::TAG;
-use super::{Bucket, BucketUpload, UploadOptions, WriteMode};
+use super::{ALL_LEVELS, Bucket, BucketUpload, UploadOptions, WriteMode};
 use crate::Result;
 use crate::store::remote::{Action, RefusalKind, RequestFault, has_odd_name, original_name};
 use crate::store::{Read, Upload};
 
-/// On a server that ignores conditions, a claim holds if nobody has written over it in this time.
-/// That is longer than another process takes from finding the key free to writing it.
+/// How long [`Bucket::claim`] waits on a server that ignores conditions. The claim has succeeded if
+/// nobody has overwritten it by then. A rival needs less time than this between finding the key
+/// free and writing it.
 const CLAIM_DELAY: Duration = Duration::from_secs(1);
 
 /// An object in a listing.
 pub(crate) struct ListedObject {
     pub(crate) key: String,
     pub(crate) size: u64,
-    /// Whether the key is not a valid path, such as `a//b`. We never write such a key.
-    pub(crate) is_odd: bool,
+    /// Whether the key is invalid as a path, such as `a//b`. We never write such a key, and cannot
+    /// read or remove its object.
+    pub(crate) has_invalid_key: bool,
 }
 
 /// What a HEAD request tells about an object.
@@ -46,9 +48,9 @@ impl Bucket {
         upload.commit(WriteMode::Create)
     }
 
-    /// Whether the server refuses a conditional write to a key that is taken. The first call tests
-    /// that by writing `bytes` again to `key`, where they must be already.
-    pub(crate) fn honours_conditions(&self, key: &str, bytes: &[u8]) -> Result<bool> {
+    /// Returns whether the server refuses a conditional write to a key that is taken. The first
+    /// call tests that by writing `bytes` again to `key`, where they must be already.
+    pub(crate) fn test_conditions(&self, key: &str, bytes: &[u8]) -> Result<bool> {
         if let Some(&known) = self.client.honours_conditions.get() {
             return Ok(known);
         }
@@ -62,35 +64,35 @@ impl Bucket {
         if self.get(key)?.is_some() {
             return Ok(false);
         }
-        if self.put_new(key, bytes, None)? {
-            if self.honours_conditions(key, bytes)? {
+        let was_written = self.put_new(key, bytes, None)?;
+        if was_written {
+            let is_exclusive = self.test_conditions(key, bytes)?;
+            if is_exclusive {
                 return Ok(true);
             }
             std::thread::sleep(CLAIM_DELAY);
         }
-        // A refusal may also answer the retry of a write whose reply was lost.
+        // Read the key back, even after a refusal. Our first try may have succeeded and lost its
+        // reply, so that only its retry was refused.
         Ok(self.get(key)?.is_some_and(|found| *found == *bytes))
     }
 
-    /// An object's size and tag. `None` if there is no such object. An object that we may not read
-    /// gives the size 0 and no tag.
+    /// Returns an object's size and tag, or `None` if there is no such object. An object that we
+    /// may not read gives the size 0 and no tag.
     pub(crate) fn head(&self, key: &str) -> Result<Option<ObjectHead>> {
         let path = self.join(key)?;
         if path.is_root() {
             return Ok(None);
         }
-        let done = self.client.request(Action::Read, &path, |store| {
+        let done = self.client.request(Action::Read, &path, |api| {
             let path = path.clone();
             async move {
                 let options = GetOptions {
                     head: true,
                     ..GetOptions::default()
                 };
-                match store
-                    .get_opts(&path, options)
-                    .await
-                    .map_err(RequestFault::from)
-                {
+                let outcome = api.get_opts(&path, options).await;
+                match outcome.map_err(RequestFault::from) {
                     Ok(found) => {
                         let tag = found.attributes.get(&Attribute::Metadata(TAG.into()));
                         let tag = tag.map(|tag| tag.to_string());
@@ -120,7 +122,7 @@ impl Bucket {
         &self,
         visit: &mut dyn FnMut(Vec<ListedObject>) -> Result<()>,
     ) -> Result<()> {
-        self.list(Action::List, &self.prefix, false, |page| {
+        self.list(Action::List, &self.prefix, ALL_LEVELS, |page| {
             let mut objects = Vec::new();
             for object in &page.objects {
                 // A cloud's console shows an empty folder by an object named `folder/`.
@@ -131,7 +133,7 @@ impl Bucket {
                 objects.push(ListedObject {
                     key: original_name(key),
                     size: object.size,
-                    is_odd: has_odd_name(key),
+                    has_invalid_key: has_odd_name(key),
                 });
             }
             visit(objects)

@@ -1,5 +1,5 @@
 //! Turns a failed request to a bucket into an error with a cause and a fix, in the words of its
-//! cloud.
+//! cloud. Here *keys* are credentials, not the names of objects.
 
 use object_store::path::Path;
 
@@ -8,11 +8,12 @@ use super::client::Client;
 use crate::store::remote::{Action, Refusal, RefusalKind, RequestFault};
 use crate::{Error, ErrorKind};
 
-/// A shorter secret is not hidden. Replacing it would garble the message, and so give it away.
+/// The length of the shortest secret that is hidden in messages. A shorter one could match ordinary
+/// words, and the gaps in those would give it away.
 const SHORTEST_HIDDEN_SECRET: usize = 8;
 
 impl Client {
-    /// The error for a request that has failed for good.
+    /// Returns the error for a request that will not be retried.
     pub(super) fn error(&self, action: Action, path: &Path, fault: &RequestFault) -> Error {
         let server = self.server.read().url.clone();
         let (mut cause, fix) = if let RequestFault::Refused(refusal) = fault {
@@ -37,7 +38,7 @@ impl Client {
     }
 }
 
-/// The fix for a fault that is not an error reply from the server.
+/// Returns the fix for a fault that is not an error reply from the server.
 fn fix_for(fault: &RequestFault, cloud: &Cloud) -> String {
     let Cloud {
         name,
@@ -64,7 +65,7 @@ fn fix_for(fault: &RequestFault, cloud: &Cloud) -> String {
     }
 }
 
-/// The cause and the fix for an error reply from `server`.
+/// Returns the cause and the fix for an error reply from `server`.
 fn explain_refusal(
     client: &Client,
     action: Action,
@@ -74,14 +75,14 @@ fn explain_refusal(
     let bucket = &client.bucket;
     let Cloud {
         name,
-        bucket: noun,
+        bucket_noun: noun,
         endpoint_variable,
         read_permission,
         list_permission,
         remove_permission,
         ..
     } = client.cloud;
-    let keys = match &client.keys {
+    let keys = match &client.keys_source {
         Some(source) => format!("the keys from {source}"),
         None => "requests with no keys".to_owned(),
     };

@@ -1,8 +1,9 @@
-//! A bucket on S3, GCS or Azure as a store. Each cloud's own module finds the server and the keys,
-//! and then calls [`open`].
+//! A bucket on S3, GCS or Azure as a store. Each cloud's own module finds the server and the
+//! credentials, and then calls [`open`].
 //!
 //! A bucket has no folders, only keys. Here a *folder* is all keys that begin with `name/`. A *key*
-//! is relative to the store's prefix, and a *path* is the full name in the bucket.
+//! is relative to the store's prefix, and a *path* is the full name in the bucket. An *odd name* is
+//! a key that is no valid path, such as `a//b`. Its object can be neither read nor removed.
 
 mod address;
 mod client;
@@ -43,6 +44,11 @@ pub(super) use upload::{BucketUpload, UploadOptions, WriteMode};
 /// that.
 const DELETE_BATCH: usize = 250;
 
+/// Makes [`Bucket::list`] name the folders directly under a folder, without entering them.
+const ONE_LEVEL: bool = true;
+/// Makes [`Bucket::list`] give the objects at every depth.
+const ALL_LEVELS: bool = false;
+
 /// Opens the objects under `prefix` as a store, without sending a request.
 pub(super) fn open(setup: Setup, prefix: Path, stop: &Stop) -> Result<Arc<dyn Store>> {
     Ok(Arc::new(Bucket {
@@ -59,7 +65,7 @@ pub struct Bucket {
 }
 
 impl Bucket {
-    /// The full path in the bucket of one of the store's keys.
+    /// Returns the full path in the bucket of one of the store's keys.
     fn join(&self, key: &str) -> Result<Path> {
         address::refuse_signature(self.client.cloud, key)?;
         Path::parse(child(self.prefix.as_ref(), key)).map_err(|_| {
@@ -68,7 +74,8 @@ impl Bucket {
         })
     }
 
-    /// The size of the object at a path. `None` if there is none, or if we may not read it.
+    /// Returns the size of the object at a path, or `None` if there is none, or if we may not read
+    /// it.
     fn object_size(&self, path: &Path) -> Result<Option<u64>> {
         if path.is_root() {
             return Ok(None);
@@ -76,7 +83,15 @@ impl Bucket {
         // Asking for no bytes still gives the size.
         let no_bytes = Span::Suffix(0);
         let mut out = Buffer::default();
-        let reply = read::read(&self.client, Action::Read, path, &no_bytes, true, &mut out)?;
+        let may_be_denied = true;
+        let reply = read::read(
+            &self.client,
+            Action::Read,
+            path,
+            &no_bytes,
+            may_be_denied,
+            &mut out,
+        )?;
         Ok(reply.size)
     }
 
@@ -95,13 +110,13 @@ impl Bucket {
             ..Default::default()
         };
         loop {
-            let done = self.client.request(action, folder, |store| {
+            let done = self.client.request(action, folder, |api| {
                 let prefix = prefix.clone();
                 let options = options.clone();
                 async move {
-                    let asked = options.page_token.clone();
-                    let page = store.list_paginated(prefix.as_deref(), options).await?;
-                    if asked.is_some() && page.page_token == asked {
+                    let sent_token = options.page_token.clone();
+                    let page = api.list_paginated(prefix.as_deref(), options).await?;
+                    if sent_token.is_some() && page.page_token == sent_token {
                         return Err(RequestFault::Unexpected(
                             "its listing repeats one page".into(),
                         ));
@@ -117,11 +132,15 @@ impl Bucket {
         }
     }
 
-    /// Removes each object under `folder/` whose first name below the folder passes `is_chosen`. It
-    /// returns whether there was any.
-    fn empty_folder(&self, folder: &Path, is_chosen: &mut dyn FnMut(&str) -> bool) -> Result<bool> {
+    /// Removes the objects under `folder/` that `is_chosen` picks, and returns whether there were
+    /// any. `is_chosen` gets the first name below the folder: `a` for `folder/a/b`.
+    fn remove_chosen(
+        &self,
+        folder: &Path,
+        is_chosen: &mut dyn FnMut(&str) -> bool,
+    ) -> Result<bool> {
         let mut found = false;
-        self.list(Action::Remove, folder, false, |page| {
+        self.list(Action::Remove, folder, ALL_LEVELS, |page| {
             let mut paths = Vec::new();
             for path in page.objects.into_iter().map(|object| object.location) {
                 // Whatever a server lists, nothing outside the folder is removed.
@@ -138,7 +157,7 @@ impl Bucket {
         Ok(found)
     }
 
-    /// The store's key for a path that a listing names.
+    /// Returns the store's key for a path that a listing names.
     fn key_of<'a>(&self, path: &'a Path) -> &'a str {
         path.as_ref()
             .strip_prefix(self.prefix.as_ref())
@@ -146,14 +165,16 @@ impl Bucket {
             .trim_start_matches('/')
     }
 
-    /// Removes objects. If one is the record of an unfinished upload, that upload is aborted first.
-    /// An error names `whole`, the thing that the objects belong to.
-    fn remove(&self, whole: &Path, paths: &[Path]) -> Result<()> {
+    /// Removes objects. An error names `subject`, such as the folder that is being removed.
+    ///
+    /// An object may be a *record*, which holds the ID of an unfinished multipart upload. That
+    /// upload is then aborted first.
+    fn remove(&self, subject: &Path, paths: &[Path]) -> Result<()> {
         for path in paths {
             unfinished::abort_recorded(&self.client, path)?;
         }
         for batch in paths.chunks(DELETE_BATCH) {
-            remove_objects(&self.client, whole, batch)?;
+            remove_objects(&self.client, subject, batch)?;
         }
         Ok(())
     }
@@ -209,7 +230,7 @@ impl Store for Bucket {
             visit(key, Entry::Object(size));
             return Ok(());
         }
-        self.list(Action::List, &path, false, |page| {
+        self.list(Action::List, &path, ALL_LEVELS, |page| {
             // A cloud's console shows an empty folder by an object named `folder/`.
             for object in page.objects.iter().filter(|object| object.location != path) {
                 let key = self.key_of(&object.location);
@@ -234,14 +255,14 @@ impl Store for Bucket {
             visit(object.location.as_ref(), &version);
         };
         if self.object_size(&path)?.is_some() {
-            let done = self.client.request(Action::Read, &path, |store| {
+            let done = self.client.request(Action::Read, &path, |api| {
                 let path = path.clone();
-                async move { Ok(store.head(&path).await?) }
+                async move { Ok(api.head(&path).await?) }
             })?;
             show(&done.value);
             return Ok(true);
         }
-        self.list(Action::List, &path, false, |page| {
+        self.list(Action::List, &path, ALL_LEVELS, |page| {
             page.objects.iter().for_each(&mut show);
             Ok(())
         })?;
@@ -250,7 +271,7 @@ impl Store for Bucket {
 
     fn folders(&self, key: &str) -> Result<Vec<String>> {
         let mut names = Vec::new();
-        self.list(Action::List, &self.join(key)?, true, |page| {
+        self.list(Action::List, &self.join(key)?, ONE_LEVEL, |page| {
             for folder in &page.common_prefixes {
                 if let Some(name) = folder.filename()
                     && !has_odd_name(name)
@@ -268,7 +289,7 @@ impl Store for Bucket {
     fn objects(&self, key: &str) -> Result<Vec<String>> {
         let path = self.join(key)?;
         let mut names = Vec::new();
-        self.list(Action::List, &path, true, |page| {
+        self.list(Action::List, &path, ONE_LEVEL, |page| {
             for ObjectMeta { location, .. } in &page.objects {
                 if *location != path
                     && !has_odd_name(location.as_ref())
@@ -284,7 +305,7 @@ impl Store for Bucket {
 
     fn delete(&self, key: &str) -> Result<()> {
         let path = self.join(key)?;
-        let was_folder = self.empty_folder(&path, &mut |_| true)?;
+        let was_folder = self.remove_chosen(&path, &mut |_| true)?;
         if was_folder || path.is_root() {
             Ok(())
         } else {
@@ -292,16 +313,16 @@ impl Store for Bucket {
         }
     }
 
-    /// Unlike the trait's default, this works after a stop, which cleaning up needs.
+    /// Unlike the trait's default, this still works after Ctrl-C, which cleaning up needs.
     fn delete_chosen(&self, key: &str, is_chosen: &dyn Fn(&str) -> bool) -> Result<Vec<String>> {
-        let mut left = BTreeSet::new();
-        self.empty_folder(&self.join(key)?, &mut |name| {
+        let mut kept = BTreeSet::new();
+        self.remove_chosen(&self.join(key)?, &mut |name| {
             if !is_chosen(name) {
-                left.insert(child(key, name));
+                kept.insert(child(key, name));
             }
             is_chosen(name)
         })?;
-        Ok(left.into_iter().collect())
+        Ok(kept.into_iter().collect())
     }
 
     fn location(&self, key: &str) -> String {
@@ -309,10 +330,11 @@ impl Store for Bucket {
     }
 }
 
-/// Deletes objects in one request. An error names `whole`, the thing that the objects belong to.
-fn remove_objects(client: &Client, whole: &Path, paths: &[Path]) -> Result<()> {
-    let done = client.request(Action::Remove, whole, |store| {
-        let deleted = store.delete_stream(stream::iter(paths.to_vec()).map(Ok).boxed());
+/// Deletes objects in one request. An error names `subject`, such as the folder that is being
+/// removed.
+fn remove_objects(client: &Client, subject: &Path, paths: &[Path]) -> Result<()> {
+    let done = client.request(Action::Remove, subject, |api| {
+        let deleted = api.delete_stream(stream::iter(paths.to_vec()).map(Ok).boxed());
         // GCS and Azure report an error for a key that is not there. S3 does not.
         let deleted = deleted.map(|outcome| match outcome.map_err(RequestFault::from) {
             Err(fault) if fault.means(RefusalKind::NoObject) => Ok(()),

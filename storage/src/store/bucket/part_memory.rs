@@ -1,5 +1,6 @@
 //! A limit on the memory that the parts of several uploads take together. It works like a semaphore
-//! that counts bytes.
+//! that counts bytes. A *part* is one piece of a multipart upload, and stays in memory until the
+//! server has it.
 
 use std::sync::Arc;
 
@@ -22,7 +23,7 @@ pub(super) struct Permit {
 }
 
 impl PartMemory {
-    /// A new limit of this many bytes, for uploads to share.
+    /// Returns a new limit of this many bytes, for uploads to share.
     pub(crate) fn new(limit: usize) -> Arc<Self> {
         Arc::new(Self {
             limit,
@@ -31,8 +32,8 @@ impl PartMemory {
         })
     }
 
-    /// Waits until there is room. A part that is larger than the limit waits until it is the only
-    /// one.
+    /// Reserves `bytes`, and waits until there is room for them. A part that is larger than the
+    /// limit waits until it is the only one.
     pub(super) fn acquire(self: &Arc<Self>, bytes: usize) -> Permit {
         let mut held = self.held.lock();
         while *held > 0 && *held + bytes > self.limit {

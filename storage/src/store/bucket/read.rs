@@ -30,7 +30,7 @@ enum GetOutcome {
     PastTheEnd { size: Option<u64> },
     /// There is no such object.
     Missing,
-    /// Access was denied, for a key where that is no error.
+    /// Access was denied, and the caller allowed that with `may_be_denied`.
     Withheld,
 }
 
@@ -44,28 +44,28 @@ pub(super) fn read(
     may_be_denied: bool,
     out: &mut Buffer,
 ) -> Result<Reply> {
-    let again =
+    let read_again =
         |span: Span, out: &mut Buffer| read(client, action, path, &span, may_be_denied, out);
     let reads_suffixes = client.cloud.reads_suffixes;
     if !reads_suffixes && matches!(span, Span::Suffix(1..)) {
         // This cloud must first be asked for the size, and then for a plain range.
-        let probe = again(Span::Suffix(0), out)?;
-        let Some(size @ 1..) = probe.size else {
-            return Ok(probe);
+        let size_reply = read_again(Span::Suffix(0), out)?;
+        let Some(size @ 1..) = size_reply.size else {
+            return Ok(size_reply);
         };
-        let second = again(Span::Range(span.clip(size)), out)?;
-        return Ok(probe.followed_by(second));
+        let second = read_again(Span::Range(span.clip(size)), out)?;
+        return Ok(size_reply.followed_by(second));
     }
     // Servers parse offsets as signed numbers.
-    let limit = i64::MAX as u64;
+    let max_offset = i64::MAX as u64;
     // HTTP has no empty range. A caller that wants only the size gets one byte, which is dropped.
     let (range, wants_bytes) = match span {
         Span::Whole | Span::AtMost(_) => (None, true),
         Span::Range(range) if !range.is_empty() => {
-            let range = range.start.min(limit - 1)..range.end.min(limit);
+            let range = range.start.min(max_offset - 1)..range.end.min(max_offset);
             (Some(GetRange::Bounded(range)), true)
         }
-        Span::Suffix(len @ 1..) => (Some(GetRange::Suffix(limit.min(*len))), true),
+        Span::Suffix(len @ 1..) => (Some(GetRange::Suffix(max_offset.min(*len))), true),
         _ if reads_suffixes => (Some(GetRange::Suffix(1)), false),
         _ => (Some(GetRange::Bounded(0..1)), false),
     };
@@ -75,9 +75,9 @@ pub(super) fn read(
         u64::MAX
     };
     // The attempt runs on another thread, and takes the caller's buffer from here.
-    let memory = Arc::new(Mutex::new(std::mem::take(out)));
-    let done = client.request(action, path, |store| {
-        let attempt = get(store, path.clone(), range.clone(), most, memory.clone());
+    let spare_buffer = Arc::new(Mutex::new(std::mem::take(out)));
+    let done = client.request(action, path, |api| {
+        let attempt = get(api, path.clone(), range.clone(), most, spare_buffer.clone());
         async move {
             match attempt.await {
                 Err(RequestFault::Refused(refusal))
@@ -86,7 +86,9 @@ pub(super) fn read(
                     Ok(GetOutcome::PastTheEnd { size: refusal.size })
                 }
                 Err(fault) if fault.means(RefusalKind::NoObject) => Ok(GetOutcome::Missing),
-                Err(fault) if may_be_denied && fault.is("AccessDenied") => Ok(GetOutcome::Withheld),
+                Err(fault) if may_be_denied && fault.has_code("AccessDenied") => {
+                    Ok(GetOutcome::Withheld)
+                }
                 outcome => outcome,
             }
         }
@@ -110,16 +112,17 @@ pub(super) fn read(
             }
             reply.discarded += out.len() as u64;
         }
-        // Only a whole read tells an empty object from a folder on Azure.
+        // Even the first byte is past the end. On Azure that is an empty object or a folder, and
+        // only a read with no range tells which.
         GetOutcome::PastTheEnd { .. }
             if !reads_suffixes
                 && matches!(&range, Some(GetRange::Bounded(range)) if range.start == 0) =>
         {
-            reply = reply.followed_by(again(Span::AtMost(0), out)?);
+            reply = reply.followed_by(read_again(Span::AtMost(0), out)?);
         }
         GetOutcome::PastTheEnd { size: Some(size) } => reply.size = Some(size),
         GetOutcome::PastTheEnd { size: None } if matches!(range, Some(GetRange::Bounded(_))) => {
-            reply = reply.followed_by(again(Span::Suffix(0), out)?);
+            reply = reply.followed_by(read_again(Span::Suffix(0), out)?);
         }
         // Only an empty object has no last byte.
         GetOutcome::PastTheEnd { size: None } => reply.size = Some(0),
@@ -130,20 +133,20 @@ pub(super) fn read(
     Ok(reply)
 }
 
-/// One attempt at a GET. It reads the body into the buffer from `memory`, unless the object has
-/// over `most` bytes.
+/// Makes one attempt at a GET. The body goes into the buffer in `spare_buffer`, which is taken out
+/// to reuse its memory. An object of over `most` bytes gives only its size.
 async fn get(
-    store: Api,
+    api: Api,
     path: Path,
     range: Option<GetRange>,
     most: u64,
-    memory: Arc<Mutex<Buffer>>,
+    spare_buffer: Arc<Mutex<Buffer>>,
 ) -> AttemptResult<GetOutcome> {
     let options = GetOptions {
         range,
         ..GetOptions::default()
     };
-    let reply = store.get_opts(&path, options).await?;
+    let reply = api.get_opts(&path, options).await?;
     let size = reply.meta.size;
     let encoding = reply
         .attributes
@@ -157,7 +160,7 @@ async fn get(
         });
     }
     let len = RequestFault::checked_len(reply.range.end - reply.range.start)?;
-    let mut bytes = std::mem::take(&mut *memory.lock());
+    let mut bytes = std::mem::take(&mut *spare_buffer.lock());
     bytes.reset(len);
     let mut frames = reply.into_stream();
     let mut filled = 0;

@@ -17,18 +17,18 @@ use crate::store::remote::{Action, RequestFault};
 /// The ending of the key of an upload's record.
 pub(super) const RECORD_SUFFIX: &str = ".chunkbench-upload";
 
+/// The most that is read of a record.
+const MAX_RECORD_BYTES: u64 = 8192;
+
 /// Makes the server drop the parts of an upload. It is no error if the upload is gone already.
 pub(super) fn abort(client: &Client, path: &Path, id: &str) -> Result<()> {
-    let done = client.request(Action::Remove, path, |store| {
+    let done = client.request(Action::Remove, path, |api| {
         let path = path.clone();
         let id = id.to_owned();
         async move {
-            match store
-                .abort_multipart(&path, &id)
-                .await
-                .map_err(RequestFault::from)
-            {
-                Err(fault) if fault.is("NoSuchUpload") => Ok(()),
+            let outcome = api.abort_multipart(&path, &id).await;
+            match outcome.map_err(RequestFault::from) {
+                Err(fault) if fault.has_code("NoSuchUpload") => Ok(()),
                 outcome => outcome,
             }
         }
@@ -36,23 +36,27 @@ pub(super) fn abort(client: &Client, path: &Path, id: &str) -> Result<()> {
     done.map(drop)
 }
 
-/// If the object at `record` is the record of an upload, aborts that upload. A record has a line
-/// with the upload's ID, and a line with its key. One that lies beside its object may lack the key.
+/// Aborts the upload that the object at `record` names. It does nothing if that object is no
+/// record.
+///
+/// A record has a line with the upload's ID, and a line with its key. If the second line is
+/// missing, the key is the record's own without [`RECORD_SUFFIX`].
 pub(super) fn abort_recorded(client: &Client, record: &Path) -> Result<()> {
-    let Some(beside) = record.as_ref().strip_suffix(RECORD_SUFFIX) else {
+    let Some(key_without_suffix) = record.as_ref().strip_suffix(RECORD_SUFFIX) else {
         return Ok(());
     };
     let mut bytes = Buffer::default();
+    let may_be_denied = false;
     read(
         client,
         Action::Remove,
         record,
-        &Span::Range(0..8192),
-        false,
+        &Span::Range(0..MAX_RECORD_BYTES),
+        may_be_denied,
         &mut bytes,
     )?;
     let text = String::from_utf8_lossy(&bytes);
-    let (id, key) = text.split_once('\n').unwrap_or((&text, beside));
+    let (id, key) = text.split_once('\n').unwrap_or((&text, key_without_suffix));
     match Path::parse(key) {
         // With an empty ID, a server may take the request for one to delete the object.
         Ok(path) if !id.is_empty() => abort(client, &path, id),

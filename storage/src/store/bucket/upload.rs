@@ -2,6 +2,9 @@
 //!
 //! While an upload in parts is unfinished, a small object called its *record* holds its ID, so that
 //! any process can abort it. See [`super::unfinished`].
+//!
+//! A write may carry *the condition* that its key is still free: see [`WriteMode::Create`]. A *tag*
+//! is a word in an object's metadata that shows who wrote it.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -37,9 +40,9 @@ const USUAL_PART_BYTES: u64 = 8 * MIB;
 /// The most parts in one upload, which is the limit of S3 and of GCS.
 const MOST_PARTS: u64 = 10_000;
 
-/// The size of the parts for an object of about `most_bytes`. All but the last are equal, since
-/// some servers require that. A tenth of the parts is held in reserve, for data that grows when it
-/// is compressed.
+/// Returns the size of the parts for an object of about `most_bytes`. All but the last are equal,
+/// since some servers require that. A tenth of the parts is held in reserve, for data that grows
+/// when it is compressed.
 fn part_bytes(most_bytes: u64) -> usize {
     most_bytes
         .div_ceil(MOST_PARTS * 9 / 10)
@@ -55,7 +58,7 @@ pub(crate) struct UploadOptions {
     /// A word that the server keeps in the object's metadata, to show who wrote it.
     pub(crate) tag: Option<String>,
     /// The folder for the upload's record, which otherwise lies beside the object.
-    pub(crate) records: Option<String>,
+    pub(crate) record_folder: Option<String>,
     /// The limit on the memory for parts, if the upload shares one with others.
     pub(crate) memory: Option<Arc<PartMemory>>,
 }
@@ -82,12 +85,13 @@ pub(crate) struct BucketUpload {
     pending: Vec<u8>,
     /// The right to hold the pending part in memory.
     permit: Option<Permit>,
-    /// The bytes of an object that is sent in one request. They are kept for a second commit.
+    /// The bytes of an object that is sent in one request. They are kept, since a refused
+    /// [`Self::commit`] may be called again.
     payload: Option<PutPayload>,
     /// The bytes that have been appended so far.
     size: u64,
     /// The ID of a multipart upload that is neither complete nor aborted.
-    id: Option<String>,
+    multipart_id: Option<String>,
     /// The parts that the server has, in order.
     sent: Vec<PartId>,
     /// A thread for each part that is on its way, in order.
@@ -100,7 +104,7 @@ impl BucketUpload {
     /// Starts an upload to a key of the bucket. Nothing is sent yet.
     pub(crate) fn new(bucket: &Bucket, key: &str, options: UploadOptions) -> Result<Self> {
         let path = bucket.join(key)?;
-        let record = match &options.records {
+        let record = match &options.record_folder {
             Some(folder) => {
                 let folder = bucket.join(folder)?;
                 format!("{folder}/{:016x}{RECORD_SUFFIX}", digest(path.as_ref()))
@@ -117,16 +121,16 @@ impl BucketUpload {
             permit: None,
             payload: None,
             size: 0,
-            id: None,
+            multipart_id: None,
             sent: Vec::new(),
             sending: VecDeque::new(),
             may_be_complete: false,
         })
     }
 
-    /// Whether a multipart upload has begun, because the object outgrew one part.
+    /// Returns whether a multipart upload has begun, because the object outgrew one part.
     pub(crate) fn is_in_parts(&self) -> bool {
-        self.id.is_some()
+        self.multipart_id.is_some()
     }
 
     /// Waits until the server has every part, so that only [`Self::commit`] is left.
@@ -134,7 +138,7 @@ impl BucketUpload {
         if self.is_in_parts() && !self.pending.is_empty() {
             self.send_pending()?;
         }
-        self.wait_until(0)
+        self.wait_for_parts(0)
     }
 
     /// Makes the object appear in the bucket. It returns false if the server refused because the
@@ -146,7 +150,7 @@ impl BucketUpload {
         } else {
             mode
         };
-        let refusal = match self.id.clone() {
+        let refusal = match self.multipart_id.clone() {
             Some(id) => self.complete(&id, mode)?,
             None => self.put_whole(mode)?,
         };
@@ -165,7 +169,7 @@ impl BucketUpload {
         }
     }
 
-    /// The object's metadata, which is its tag if it has one.
+    /// Returns the object's metadata, which is its tag if it has one.
     fn attributes(&self) -> Attributes {
         self.options
             .tag
@@ -200,13 +204,14 @@ impl BucketUpload {
         if self.client.cloud.late_metadata_prefix.is_none() {
             options.attributes = self.attributes();
         }
-        let begun = self.client.request(Action::Write, &self.path, |store| {
+        let begun = self.client.request(Action::Write, &self.path, |api| {
             let path = self.path.clone();
             let options = options.clone();
-            async move { Ok(store.create_multipart_opts(&path, options).await?) }
+            async move { Ok(api.create_multipart_opts(&path, options).await?) }
         })?;
         let id = begun.value;
-        self.id = Some(id.clone());
+        self.multipart_id = Some(id.clone());
+        // Azure gives an empty ID. Its uploads cannot be aborted, and so need no record.
         if !id.is_empty() {
             let record = PutPayload::from(format!("{id}\n{}", self.path));
             let refusal = put(&self.client, &self.record, &record, &PutOptions::default())?;
@@ -220,11 +225,11 @@ impl BucketUpload {
     /// Sends the pending part on a thread of its own, once fewer than [`PARTS_IN_FLIGHT`] are on
     /// their way.
     fn send_pending(&mut self) -> Result<()> {
-        let id = match &self.id {
+        let id = match &self.multipart_id {
             Some(id) => id.clone(),
             None => self.begin()?,
         };
-        self.wait_until(PARTS_IN_FLIGHT - 1)?;
+        self.wait_for_parts(PARTS_IN_FLIGHT - 1)?;
         let index = self.sent.len() + self.sending.len();
         if index as u64 >= MOST_PARTS {
             let location = self.client.location(&self.path);
@@ -237,11 +242,11 @@ impl BucketUpload {
         let part = PutPayload::from(std::mem::take(&mut self.pending));
         let permit = self.permit.take();
         let send = move || {
-            let done = client.request(Action::Write, &path, |store| {
+            let done = client.request(Action::Write, &path, |api| {
                 let path = path.clone();
                 let id = id.clone();
                 let part = part.clone();
-                async move { Ok(store.put_part(&path, &id, index, part).await?) }
+                async move { Ok(api.put_part(&path, &id, index, part).await?) }
             });
             drop(part);
             drop(permit);
@@ -254,7 +259,7 @@ impl BucketUpload {
     }
 
     /// Waits until at most `in_flight` parts are still on their way.
-    fn wait_until(&mut self, in_flight: usize) -> Result<()> {
+    fn wait_for_parts(&mut self, in_flight: usize) -> Result<()> {
         while self.sending.len() > in_flight
             && let Some(thread) = self.sending.pop_front()
         {
@@ -264,15 +269,15 @@ impl BucketUpload {
         Ok(())
     }
 
-    /// The error for a sending thread that could not start, or that panicked.
+    /// Returns the error for a sending thread that could not start, or that panicked.
     fn thread_failure(&self) -> Error {
         let location = self.client.location(&self.path);
         let cause = format!("cannot run a thread to write {location}");
         Error::new(ErrorKind::Store, cause)
     }
 
-    /// The extra headers of the request that completes the upload: the condition, and on Azure the
-    /// tag.
+    /// Returns the extra headers of the request that completes the upload: the condition, and on
+    /// Azure the tag.
     fn completion_headers(&self, mode: WriteMode) -> HeaderMap {
         let mut headers = HeaderMap::new();
         if mode == WriteMode::Create && self.client.cloud.completes_conditionally {
@@ -291,18 +296,20 @@ impl BucketUpload {
         headers
     }
 
-    /// Has the server join the parts. It returns the server's refusal, if that is about the
-    /// condition or the upload is unknown.
+    /// Asks the server to join the parts into the object, and then removes the record. Returns the
+    /// server's refusal if it is about the condition, or if the server does not know the upload.
     fn complete(&mut self, id: &str, mode: WriteMode) -> Result<Option<RequestFault>> {
         let headers = self.completion_headers(mode);
-        let done = self.client.request(Action::Complete, &self.path, |store| {
+        let done = self.client.request(Action::Complete, &self.path, |api| {
             let path = self.path.clone();
             let id = id.to_owned();
             let parts = self.sent.clone();
             COMPLETION_HEADERS.scope(headers.clone(), async move {
-                let outcome = store.complete_multipart(&path, &id, parts).await;
+                let outcome = api.complete_multipart(&path, &id, parts).await;
                 match outcome.map_err(RequestFault::from) {
-                    Err(fault) if fault.is("NoSuchUpload") || is_about_the_condition(&fault) => {
+                    Err(fault)
+                        if fault.has_code("NoSuchUpload") || is_about_the_condition(&fault) =>
+                    {
                         Ok(Some(fault))
                     }
                     outcome => outcome.map(|_| None),
@@ -313,27 +320,29 @@ impl BucketUpload {
         if let Some(fault) = done.value {
             // The server forgets an upload once an attempt has completed it, even if we never saw
             // the reply.
-            let was_completed =
-                fault.is("NoSuchUpload") && self.may_be_complete && self.is_there()?;
+            let was_completed = fault.has_code("NoSuchUpload")
+                && self.may_be_complete
+                && self.object_has_arrived()?;
             if !was_completed {
                 return Ok(Some(fault));
             }
         }
-        self.id = None;
+        self.multipart_id = None;
         if !id.is_empty() {
             self.remove_record()?;
         }
         Ok(None)
     }
 
-    /// Whether the bucket has an object of the right size at our key.
-    fn is_there(&self) -> Result<bool> {
+    /// Returns whether the bucket has an object of the right size at our key.
+    fn object_has_arrived(&self) -> Result<bool> {
+        let may_be_denied = false;
         let found = read(
             &self.client,
             Action::Read,
             &self.path,
             &Span::Suffix(0),
-            false,
+            may_be_denied,
             &mut Buffer::default(),
         )?;
         Ok(found.size == Some(self.size))
@@ -354,7 +363,7 @@ impl BucketUpload {
             Some(most) if !self.is_in_parts() => most.min(self.part_bytes as u64) as usize,
             _ => self.part_bytes,
         };
-        // The old permit goes first, or we could wait for ourselves.
+        // Release the old permit first, or we could wait for memory that we hold ourselves.
         self.permit = None;
         if let Some(memory) = &self.options.memory {
             self.permit = Some(memory.acquire(bytes));
@@ -393,17 +402,19 @@ impl Drop for BucketUpload {
             let _ = thread.join();
         }
         // If the abort fails the record stays, and whoever removes it tries again.
-        if let Some(id) = &self.id
+        if let Some(id) = &self.multipart_id
             && !id.is_empty()
-            && abort(&self.client, &self.path, id).is_ok()
         {
-            let _ = self.remove_record();
+            let aborted = abort(&self.client, &self.path, id);
+            if aborted.is_ok() {
+                let _ = self.remove_record();
+            }
         }
     }
 }
 
-/// Whether the server refused a conditional write because the key is taken, or because it has no
-/// conditional writes.
+/// Returns whether the server refused a conditional write because the key is taken, or because it
+/// has no conditional writes.
 fn is_about_the_condition(fault: &RequestFault) -> bool {
     fault.means(RefusalKind::Exists) || fault.means(RefusalKind::NotImplemented)
 }
@@ -416,12 +427,12 @@ fn put(
     payload: &PutPayload,
     options: &PutOptions,
 ) -> Result<Option<RequestFault>> {
-    let done = client.request(Action::Write, path, |store| {
+    let done = client.request(Action::Write, path, |api| {
         let path = path.clone();
         let payload = payload.clone();
         let options = options.clone();
         async move {
-            let outcome = store.put_opts(&path, payload, options).await;
+            let outcome = api.put_opts(&path, payload, options).await;
             match outcome.map_err(RequestFault::from) {
                 Err(fault) if is_about_the_condition(&fault) => Ok(Some(fault)),
                 outcome => outcome.map(|_| None),

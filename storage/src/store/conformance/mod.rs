@@ -11,7 +11,7 @@ use crate::Stop;
 use crate::buffer::Buffer;
 pub(super) use servers::minio;
 
-/// The size of each object under `key`, by its key.
+/// Returns the size of each object under `key`, by its key.
 pub(super) fn contents(store: &dyn Store, key: &str) -> BTreeMap<String, u64> {
     let mut found = BTreeMap::new();
     store
@@ -22,7 +22,7 @@ pub(super) fn contents(store: &dyn Store, key: &str) -> BTreeMap<String, u64> {
     found
 }
 
-/// The keys of the objects under `key`, sorted.
+/// Returns the keys of the objects under `key`, sorted.
 fn keys(store: &dyn Store, key: &str) -> Vec<String> {
     contents(store, key).into_keys().collect()
 }
@@ -228,8 +228,8 @@ fn check_and_empty(check: fn(&Arc<dyn Store>), store: &Arc<dyn Store>) {
     assert!(keys(store.as_ref(), "").is_empty());
 }
 
-/// A web server cannot be written to, so it gets only the tests of reading, once for each habit
-/// that web servers have.
+/// Runs the tests of reading on a web server, once for each way in which real ones behave. A web
+/// server cannot be written to, so it gets no other tests.
 #[test]
 fn web() {
     for habit in servers::HABITS {

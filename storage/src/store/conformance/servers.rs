@@ -14,7 +14,7 @@ use crate::store::remote::{Route, Transport, Variables, block_on};
 use crate::store::{Access, Memory, Read, Reply, Span, Store, Upload, azure, gcs, s3, web};
 use crate::{Result, Stop};
 
-/// The variables that `scripts/minio` sets: the server, the key ID and the secret key.
+/// Returns the variables that `scripts/minio` sets: the server, the key ID and the secret key.
 fn minio_variables() -> [(&'static str, String); 3] {
     let variables = [
         "AWS_ENDPOINT_URL",
@@ -34,7 +34,7 @@ fn minio_variables() -> [(&'static str, String); 3] {
     variables
 }
 
-/// A new prefix on the surrounding MinIO.
+/// Opens a new prefix on the MinIO that `scripts/minio` has started.
 pub(crate) fn minio(name: &str, stop: &Stop) -> Arc<dyn Store> {
     let address = format!("s3://bench/{}/{name}", std::process::id());
     s3::open(
@@ -46,8 +46,8 @@ pub(crate) fn minio(name: &str, stop: &Stop) -> Arc<dyn Store> {
     .unwrap()
 }
 
-/// A new bucket on the surrounding MinIO, which anyone may use. GCS's XML API has the requests of
-/// S3, but not its keys.
+/// Opens a new public bucket on that MinIO as a GCS store. GCS's XML API has the requests of S3,
+/// but not its credentials.
 pub(super) fn gcs(name: &str) -> Arc<dyn Store> {
     let [(_, server), (_, key_id), (_, secret_key)] = minio_variables();
     // MinIO does not undo the escaping of a hyphen in a bucket's name.
@@ -92,7 +92,7 @@ pub(super) fn gcs(name: &str) -> Arc<dyn Store> {
     .unwrap()
 }
 
-/// A new prefix on the surrounding Azurite.
+/// Opens a new prefix on the Azurite that `scripts/azurite` has started.
 pub(super) fn azurite(name: &str) -> Arc<dyn Store> {
     const NAME: &str = "AZURE_STORAGE_CONNECTION_STRING";
     let given = std::env::var(NAME).unwrap_or_default();
@@ -133,7 +133,8 @@ pub(super) const HABITS: [Habit; 5] = [
     Habit::Cuts,
 ];
 
-/// A store that is read through a web server, and written behind its back.
+/// A store whose reads go through a web server, and whose writes go straight to the memory that it
+/// serves.
 struct Served {
     web: Arc<dyn Store>,
     files: Arc<TestServer>,
@@ -199,7 +200,7 @@ impl TestServer {
             .unwrap();
     }
 
-    /// The correct reply to a request: the status with its headers, and the body.
+    /// Returns the correct reply to a request: the status with its headers, and the body.
     fn reply(&self, target: &str, range: Option<&str>) -> (String, Vec<u8>) {
         let path = target
             .strip_suffix("?sig=a/b")

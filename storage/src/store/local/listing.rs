@@ -10,8 +10,8 @@ use crate::host;
 use crate::store::{Entry, child};
 use crate::{Error, Result, Stop};
 
-/// A listing checks for a stop after this many entries. A shorter listing thus works after a stop,
-/// which cleaning up needs.
+/// A listing checks for a *stop*, such as Ctrl-C, after this many entries. A shorter listing thus
+/// still works after a stop, which cleaning up needs.
 const ENTRIES_BETWEEN_CHECKS: u64 = 1024;
 /// The most times that one link is followed. Links to folders with more links multiply the paths.
 const MOST_FOLLOWED: u32 = 100;
@@ -45,7 +45,7 @@ fn examine(entry: &DirEntry, is_link: bool) -> Option<Entry> {
     }
 }
 
-/// The entries directly in a folder. A missing folder is empty.
+/// Returns the entries directly in a folder. A missing folder is empty.
 fn entries_of(folder: &Path) -> Result<impl Iterator<Item = Result<DirEntry>>> {
     let failed = move |error| host::file_error("list", folder, &error);
     let entries = match fs::read_dir(folder) {
@@ -108,8 +108,13 @@ impl<'a> FolderWalk<'a> {
                 visit(&key, Entry::Unusable("has a name that is not UTF-8"));
             }
             let depth = self.trail.len();
-            match examine(&entry, is_link) {
-                Some(Entry::Folder) if is_link && self.leads_back(folder, &name)? => {
+            let found = examine(&entry, is_link);
+            let mut is_circular = false;
+            if is_link && found == Some(Entry::Folder) {
+                is_circular = self.enter_link(folder, &name)?;
+            }
+            match found {
+                Some(Entry::Folder) if is_circular => {
                     visit(&key, Entry::Unusable("is a link to a folder that holds it"));
                 }
                 Some(Entry::Folder) => {
@@ -124,9 +129,12 @@ impl<'a> FolderWalk<'a> {
         Ok(())
     }
 
-    /// Adds the link `name` in `folder` to the trail, and returns whether it points to a folder
-    /// that holds a link of the trail. Following it would then never end.
-    fn leads_back(&mut self, folder: &Path, name: &std::ffi::OsStr) -> Result<bool> {
+    /// Records that the walk follows the link `name` in `folder`: counts it, and adds it to
+    /// `trail`.
+    ///
+    /// Returns whether the link is circular. That is so if its target holds any link in `trail`, so
+    /// that the walk would never end. Fails if the link has been followed too often.
+    fn enter_link(&mut self, folder: &Path, name: &std::ffi::OsStr) -> Result<bool> {
         let resolve = |path: &Path| {
             path.canonicalize()
                 .map_err(|error| host::file_error("list", path, &error))
@@ -229,7 +237,8 @@ mod tests {
 
     #[test]
     fn a_long_listing_stops_and_cleaning_up_does_not() {
-        let (folder, stop) = (tempfile::tempdir().unwrap(), Stop::default());
+        let folder = tempfile::tempdir().unwrap();
+        let stop = Stop::default();
         let store = Local::new(folder.path()).unwrap().stopping_on(&stop);
         (0..1500).for_each(|name| store.put(&name.to_string(), b"").unwrap());
         stop.request();

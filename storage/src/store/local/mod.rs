@@ -23,7 +23,7 @@ use listing::FolderWalk;
 
 /// The most files that are kept open for reading. It is well under the lowest usual limit on open
 /// files, 256.
-const KEPT_OPEN: usize = 64;
+const MOST_OPEN_FILES: usize = 64;
 /// Why a link cannot be read, as words that follow its name.
 const BROKEN_LINK: &str = "is a broken link";
 /// Why a special file cannot be read, as words that follow its name.
@@ -35,12 +35,12 @@ const NOT_A_FILE: &str = "is a pipe or a device, not a file";
 pub struct Local {
     /// The folder's absolute path.
     root: PathBuf,
-    /// Ends long listings.
+    /// The signal to end the work early, as after Ctrl-C. Long listings check it.
     stop: Stop,
 }
 
 impl Local {
-    /// The store at `root`, which need not exist yet.
+    /// Returns the store at `root`, which need not exist yet.
     pub fn new(root: &Path) -> Result<Self> {
         let root =
             std::path::absolute(root).map_err(|error| host::file_error("use", root, &error))?;
@@ -69,17 +69,14 @@ impl Local {
                 .open(path)
         };
         let mut created = create();
-        if created
-            .as_ref()
-            .is_err_and(|error| error.kind() == NotFound)
-            && let Some(parent) = path.parent()
-        {
+        let lacks_folder = matches!(&created, Err(error) if error.kind() == NotFound);
+        if lacks_folder && let Some(parent) = path.parent() {
             created = fs::create_dir_all(parent).and_then(|()| create());
         }
         created.map_err(|error| host::file_error("write", path, &error))
     }
 
-    /// The path of a key's file.
+    /// Returns the path of a key's file.
     fn join(&self, key: &str) -> PathBuf {
         if key.is_empty() {
             self.root.clone()
@@ -88,8 +85,8 @@ impl Local {
         }
     }
 
-    /// Makes the reply to a read from its outcome, which is the file's size. A missing file is no
-    /// error.
+    /// Turns the outcome of a read, the file's size or an error, into a reply. A missing file is no
+    /// error, and empties `out`.
     fn reply(&self, key: &str, size: io::Result<u64>, out: &mut Buffer) -> Result<Reply> {
         match size {
             Ok(size) => Ok(Reply {
@@ -105,7 +102,7 @@ impl Local {
     }
 }
 
-/// Whether an error means only that there is no file at the path.
+/// Returns whether an error means only that there is no file at the path.
 fn is_missing(error: &io::Error) -> bool {
     matches!(error.kind(), NotFound | NotADirectory | IsADirectory)
 }
@@ -162,15 +159,15 @@ impl Read for Local {
     }
 }
 
-/// A reader of a folder that keeps open the files that are read in parts, as any library does.
+/// A reader of a folder that keeps files open between reads of their parts, as any library does.
 /// Otherwise each chunk of an HDF5 file or of a shard would pay for opening a file.
-struct KeptOpen {
+struct OpenFileCache {
     folder: Local,
     /// The open files, by key. All are closed when there are too many.
     files: RwLock<HashMap<String, Arc<OpenFile>>>,
 }
 
-impl Read for KeptOpen {
+impl Read for OpenFileCache {
     fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
         if span.is_whole() {
             return self.folder.read(key, span, out);
@@ -184,7 +181,7 @@ impl Read for KeptOpen {
                 Err(error) => return self.folder.reply(key, Err(error), out),
             };
             let mut files = self.files.write();
-            if files.len() >= KEPT_OPEN {
+            if files.len() >= MOST_OPEN_FILES {
                 files.clear();
             }
             files.insert(key.to_owned(), file.clone());
@@ -201,7 +198,7 @@ impl Read for KeptOpen {
 
 impl Store for Local {
     fn for_one_sample(&self) -> Option<Arc<dyn Read>> {
-        Some(Arc::new(KeptOpen {
+        Some(Arc::new(OpenFileCache {
             folder: self.clone(),
             files: RwLock::default(),
         }))
@@ -230,10 +227,10 @@ impl Store for Local {
     fn folders(&self, key: &str) -> Result<Vec<String>> {
         let mut names = Vec::new();
         FolderWalk::new(&self.stop).each_in(&self.join(key), |entry| {
-            if entry
-                .file_type()
-                .is_ok_and(|kind| kind.is_dir() || (kind.is_symlink() && entry.path().is_dir()))
-            {
+            let Ok(kind) = entry.file_type() else {
+                return;
+            };
+            if kind.is_dir() || (kind.is_symlink() && entry.path().is_dir()) {
                 names.push(names::to_key(&entry.file_name()));
             }
         })?;

@@ -10,7 +10,7 @@ use crate::host;
 /// of the last 128 characters of Unicode.
 const ESCAPE: u32 = 0x10_FF00;
 
-/// The part of a key that stands for a file's name.
+/// Returns the part of a key that stands for a file's name.
 pub(crate) fn to_key(name: &OsStr) -> String {
     let mut key = String::with_capacity(name.len());
     for run in name.as_encoded_bytes().utf8_chunks() {
@@ -24,7 +24,7 @@ pub(crate) fn to_key(name: &OsStr) -> String {
     key
 }
 
-/// The relative path that a key stands for. It undoes [`to_key`].
+/// Returns the relative path that a key stands for. It undoes [`to_key`].
 pub(super) fn from_key(key: &str) -> Cow<'_, OsStr> {
     if key.is_ascii() {
         return Cow::Borrowed(key.as_ref());

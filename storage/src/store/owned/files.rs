@@ -1,5 +1,6 @@
 //! Tracks which files in a folder one attempt at writing a dataset has created, so that only those
-//! are ever removed.
+//! are ever removed. An *attempt* is one try at writing the dataset, which several processes may
+//! carry on in turn. Its *scratch folder* is a private folder for its bookkeeping.
 //!
 //! Each process appends the files that it creates to a *list* in the scratch folder. Any later
 //! process can read the lists.
@@ -11,7 +12,7 @@ use std::sync::{Arc, OnceLock};
 
 use chunkbench_model::random::digest;
 
-use super::{KeySum, Owned, StoredSize, WRITTEN, no_deleting_by_prefix};
+use super::{KeySum, Owned, PROOF_FOLDER, StoredSize, no_deleting_by_prefix};
 use crate::Result;
 use crate::buffer::Buffer;
 use crate::host;
@@ -30,12 +31,13 @@ pub struct OwnedFiles {
     /// This process's list. It has each key before its file is created, and then that file's
     /// [`identity`]. A zero byte ends each entry.
     list: OnceLock<Result<File>>,
-    /// The sum of the keys that this process has created.
-    known: KeySum,
+    /// The *key sum* of the files that this process has created: the hashes of their keys, added
+    /// up.
+    own_keys: KeySum,
 }
 
-/// A text that tells a file from any other that later takes its name: its key, its inode and its
-/// time of creation.
+/// Returns a text that tells a file from any other that later takes its name: its key, its inode
+/// and its time of creation.
 fn identity(key: &str, file: &Metadata) -> String {
     let inode = host::FileId::of(file).inode;
     format!("{key}\n{inode} {:?}", file.created().ok())
@@ -45,13 +47,15 @@ impl OwnedFiles {
     /// Tracks the files under the key `dataset`. `scratch` is the key of the attempt's scratch
     /// folder.
     pub fn new(folder: Arc<dyn Store>, scratch: &str, dataset: String) -> Self {
-        let lists = folder.path(&child(scratch, WRITTEN)).unwrap_or_default();
+        let lists = folder
+            .path(&child(scratch, PROOF_FOLDER))
+            .unwrap_or_default();
         Self {
             folder,
             dataset,
             lists,
             list: OnceLock::new(),
-            known: KeySum::default(),
+            own_keys: KeySum::default(),
         }
     }
 
@@ -65,7 +69,7 @@ impl OwnedFiles {
             .symlink_metadata()
             .map_err(|error| host::file_error("write", &path, &error))?;
         self.record(&identity(key, &file))?;
-        self.known.add(key);
+        self.own_keys.add(key);
         Ok(created)
     }
 
@@ -85,15 +89,16 @@ impl OwnedFiles {
             .map_err(failure)
     }
 
-    /// The digests of the entries in the lists of all processes, sorted.
+    /// Returns the hashes of the entries in the lists of all processes, sorted.
     fn recorded_digests(&self) -> Result<Vec<u64>> {
         let failure = |error| host::file_error("read", &self.lists, &error);
         let mut digests = Vec::new();
         if self.lists.exists() {
             for entry in self.lists.read_dir().map_err(failure)? {
                 let list = File::open(entry.map_err(failure)?.path()).map_err(failure)?;
-                for key in BufReader::new(list).split(0) {
-                    digests.push(digest(&String::from_utf8_lossy(&key.map_err(failure)?)));
+                for bytes in BufReader::new(list).split(0) {
+                    let bytes = bytes.map_err(failure)?;
+                    digests.push(digest(&String::from_utf8_lossy(&bytes)));
                 }
             }
         }
@@ -103,8 +108,9 @@ impl OwnedFiles {
 
     /// Walks everything under `key`, and calls `visit` with the size of each file that is ours, and
     /// with `None` for any other. Links are never ours, and are not followed. With `remove`, our
-    /// files are removed, and so are the folders that are then empty.
-    fn walk_checking(
+    /// files are removed, and so are the folders that are then empty. `recorded` comes from
+    /// [`Self::recorded_digests`].
+    fn walk_and_maybe_remove(
         &self,
         key: &str,
         recorded: &[u64],
@@ -120,7 +126,7 @@ impl OwnedFiles {
             let failure = |error| host::file_error("list", &path, &error);
             for entry in path.read_dir().map_err(failure)? {
                 let name = names::to_key(&entry.map_err(failure)?.file_name());
-                self.walk_checking(&child(key, &name), recorded, remove, visit)?;
+                self.walk_and_maybe_remove(&child(key, &name), recorded, remove, visit)?;
             }
             if remove {
                 // This fails if anything is left in it.
@@ -144,43 +150,51 @@ impl OwnedFiles {
         Ok(())
     }
 
-    /// Checks each file of the dataset against the lists, and returns the size of ours. `foreign`
-    /// gets the key of each other file. With `remove`, ours are removed.
-    fn check_each(&self, remove: bool, foreign: &mut dyn FnMut(&str)) -> Result<StoredSize> {
+    /// Checks each file of the dataset against the lists, and returns the size of ours.
+    /// `on_foreign` gets the key of each other file. With `remove`, ours are removed.
+    fn count_or_remove(
+        &self,
+        remove: bool,
+        on_foreign: &mut dyn FnMut(&str),
+    ) -> Result<StoredSize> {
         let mut totals = StoredSize::default();
         let recorded = self.recorded_digests()?;
         let mut visit = |key: &str, size: Option<u64>| match size {
             Some(size) => totals.add(size),
-            None => foreign(key),
+            None => on_foreign(key),
         };
-        self.walk_checking(&self.dataset, &recorded, remove, &mut visit)?;
+        self.walk_and_maybe_remove(&self.dataset, &recorded, remove, &mut visit)?;
         Ok(totals)
     }
 }
 
 impl Owned for OwnedFiles {
-    fn count_own(&self, foreign: &mut dyn FnMut(&str)) -> Result<StoredSize> {
+    fn count_own(&self, on_foreign: &mut dyn FnMut(&str)) -> Result<StoredSize> {
+        // Checking each file against the lists is slow, so first try a shortcut. If the folder has
+        // the same key sum as the files that we created, it holds exactly those files.
         let mut totals = StoredSize::default();
-        let listed = KeySum::default();
+        let listed_keys = KeySum::default();
         self.folder
             .survey(&self.dataset, &mut |key, entry| match entry {
                 Entry::Folder => {}
                 Entry::Object(size) => {
-                    listed.add(key);
+                    listed_keys.add(key);
                     totals.add(size);
                 }
-                Entry::Unusable(_) => listed.add(key),
+                Entry::Unusable(_) => listed_keys.add(key),
             })?;
-        if listed.equals(&self.known) {
+        if listed_keys.equals(&self.own_keys) {
             Ok(totals)
         } else {
-            self.check_each(false, foreign)
+            let remove = false;
+            self.count_or_remove(remove, on_foreign)
         }
     }
 
-    fn remove_own(&self, foreign: &mut dyn FnMut(&str)) -> Result<StoredSize> {
-        self.known.reset();
-        self.check_each(true, foreign)
+    fn remove_own(&self, on_foreign: &mut dyn FnMut(&str)) -> Result<StoredSize> {
+        self.own_keys.reset();
+        let remove = true;
+        self.count_or_remove(remove, on_foreign)
     }
 }
 

@@ -9,7 +9,9 @@
 //! | a bucket | it carries a tag made of the attempt and its key, which any write by another drops |
 //! | a bucket that keeps no tags | we left a receipt for its key and its checksum before we wrote it |
 //!
-//! The lists and receipts lie in the attempt's scratch prefix.
+//! A *tag* is a word in an object's metadata. A *receipt* is an empty object whose name is made of
+//! another object's key and checksum. The lists and receipts lie in the attempt's *scratch prefix*,
+//! a private folder in the store.
 
 mod files;
 mod objects;
@@ -26,22 +28,23 @@ pub use files::OwnedFiles;
 pub use objects::OwnedObjects;
 
 /// The folder in the scratch prefix that holds the lists or the receipts.
-const WRITTEN: &str = "written";
+const PROOF_FOLDER: &str = "written";
 
 /// A store that records what is written through it.
 // RENAME: OwnedStore
 pub trait Owned: Store {
-    /// Measures the dataset's objects that the attempt wrote. `foreign` gets the key of each other
-    /// object.
-    fn count_own(&self, foreign: &mut dyn FnMut(&str)) -> Result<StoredSize>;
+    /// Measures the dataset's objects that the attempt wrote. `on_foreign` gets the key of each
+    /// other object.
+    fn count_own(&self, on_foreign: &mut dyn FnMut(&str)) -> Result<StoredSize>;
 
-    /// Removes the objects that the attempt wrote, and returns their size. `foreign` gets the key
-    /// of each other object, which stays.
-    fn remove_own(&self, foreign: &mut dyn FnMut(&str)) -> Result<StoredSize>;
+    /// Removes the objects that the attempt wrote, and returns their size. `on_foreign` gets the
+    /// key of each other object, which stays.
+    fn remove_own(&self, on_foreign: &mut dyn FnMut(&str)) -> Result<StoredSize>;
 }
 
-/// The sum of the digests of some keys. If a listing has the same sum as the keys that this process
-/// knows to be ours, it holds no other key, and no object need be checked.
+/// A fingerprint of a set of keys: their hashes, added up in any order. Two sets with the same sum
+/// are taken to be equal. One listing can thus show that all objects are ours, with no check of
+/// each.
 #[derive(Default)]
 struct KeySum(AtomicU64);
 
@@ -59,7 +62,7 @@ impl KeySum {
     }
 }
 
-/// The error for [`Store::delete`], which could remove what others wrote.
+/// Returns the error for [`Store::delete`], which could remove what others wrote.
 fn no_deleting_by_prefix() -> Error {
     Error::invalid("an unfinished dataset is removed object by object")
 }

@@ -1,5 +1,7 @@
 //! Tracks which objects in a bucket one attempt at writing a dataset has written, so that only
-//! those are ever replaced or removed.
+//! those are ever replaced or removed. An *attempt* is one try at writing the dataset, which
+//! several processes may carry on in turn. Its *scratch prefix* is a private folder in the store
+//! for its bookkeeping.
 //!
 //! Each object gets a *tag* in its metadata that names the attempt. On a server that drops tags, we
 //! first write a *receipt*: an empty object in the scratch prefix whose name is made of the
@@ -11,7 +13,7 @@ use chunkbench_model::random::{digest, hash};
 use chunkbench_model::units::MIB;
 use parking_lot::Mutex;
 
-use super::{KeySum, Owned, StoredSize, WRITTEN, no_deleting_by_prefix};
+use super::{KeySum, Owned, PROOF_FOLDER, StoredSize, no_deleting_by_prefix};
 use crate::buffer::Buffer;
 use crate::store::bucket::{
     Bucket, BucketUpload, ListedObject, PartMemory, UploadOptions, WriteMode,
@@ -20,8 +22,9 @@ use crate::store::scratch::random_id;
 use crate::store::{Read, Reply, Span, Store, Upload, child, each_piece};
 use crate::{Error, ErrorKind, Result, parallel};
 
-/// The folder in the scratch prefix that holds the records of unfinished uploads.
-const UPLOADS: &str = "uploads";
+/// The folder in the scratch prefix for upload records. A *record* is a small object that holds the
+/// ID of an unfinished multipart upload, so that a later process can abort that upload.
+const UPLOAD_RECORDS: &str = "uploads";
 /// The name and the contents of the object that tests what the server can do.
 const PROBE: &str = "probe";
 /// The object among the receipts that tells later processes that receipts are in use.
@@ -59,22 +62,28 @@ pub struct OwnedObjects {
     scratch: String,
     /// The attempt's ID.
     attempt: String,
-    /// The key of a dataset that is one file. It is empty if the dataset is all of the store but
-    /// the scratch prefix.
-    dataset: String,
+    /// The dataset's key, if the dataset is one file. With `None`, the dataset is every object of
+    /// the store outside the scratch prefix.
+    single_file: Option<String>,
     /// The limit on the memory of all uploads together.
     part_memory: Arc<PartMemory>,
     /// The server's features, which are tested before the first write.
     abilities: OnceLock<Result<ServerAbilities>>,
-    /// Whether an earlier process left receipts, for a process that has not written.
-    uses_receipts: OnceLock<Result<bool>>,
-    /// The sum of the keys that this process knows to be ours.
-    known: KeySum,
+    /// Whether [`RECEIPTS_IN_USE`] was found in the bucket. A process that has written nothing has
+    /// not tested the server, and looks for that object instead.
+    found_receipts: OnceLock<Result<bool>>,
+    /// The *key sum* of the objects that this process knows to be ours: the hashes of their keys,
+    /// added up.
+    own_keys: KeySum,
 }
 
 impl OwnedObjects {
-    /// Tracks the objects of the attempt with the ID `attempt`. `None` if the store is no bucket.
-    /// `memory` is `--max-memory`, of which the uploads hold about a quarter.
+    /// Tracks the objects of the attempt with the ID `attempt`. Returns `None` if the store is no
+    /// bucket.
+    ///
+    /// `scratch` is the key of the scratch prefix. `dataset` is the key of a dataset that is one
+    /// file, or empty if the dataset fills the store. `memory` is `--max-memory`, of which the
+    /// uploads hold about a quarter.
     pub fn new(
         store: &dyn Store,
         scratch: &str,
@@ -86,33 +95,37 @@ impl OwnedObjects {
             bucket: store.as_bucket()?.clone(),
             scratch: scratch.to_owned(),
             attempt: attempt.to_owned(),
-            dataset: dataset.to_owned(),
+            single_file: (!dataset.is_empty()).then(|| dataset.to_owned()),
             part_memory: PartMemory::new((memory / 4).clamp(24 * MIB, 128 * MIB) as usize),
             abilities: OnceLock::new(),
-            uses_receipts: OnceLock::new(),
-            known: KeySum::default(),
+            found_receipts: OnceLock::new(),
+            own_keys: KeySum::default(),
         })
     }
 
-    /// Whether there is an object at the key, and this attempt wrote it.
+    /// Returns whether there is an object at the key, and this attempt wrote it.
     pub fn is_ours(&self, key: &str) -> Result<bool> {
         Ok(self.owner(key)? == Owner::Us)
     }
 
-    /// Drops the parts of the uploads that a killed process left.
+    /// Aborts the multipart uploads that a killed process left. Deleting an upload's record makes
+    /// the bucket abort the upload.
     pub fn abort_uploads(&self) -> Result<()> {
         self.bucket
-            .delete_chosen(&child(&self.scratch, UPLOADS), &|_| true)
+            .delete_chosen(&child(&self.scratch, UPLOAD_RECORDS), &|_| true)
             .map(drop)
     }
 
     /// Starts an object, which appears only when it is finished.
     pub fn start(&self, key: &str, most_bytes: Option<u64>) -> Result<OwnedUpload<'_>> {
-        let abilities = self.abilities.get_or_init(|| self.probe()).clone()?;
+        let abilities = self
+            .abilities
+            .get_or_init(|| self.prepare_for_writing())
+            .clone()?;
         let options = UploadOptions {
             most_bytes,
             tag: Some(self.tag(key)),
-            records: Some(child(&self.scratch, UPLOADS)),
+            record_folder: Some(child(&self.scratch, UPLOAD_RECORDS)),
             memory: Some(self.part_memory.clone()),
         };
         let upload = BucketUpload::new(&self.bucket, key, options)?;
@@ -125,25 +138,26 @@ impl OwnedObjects {
         })
     }
 
-    /// The tag of our object at a key. The key is part of the tag, since a copy under another key
-    /// would carry the tag along.
+    /// Returns the tag of our object at a key. The key is part of the tag, since a copy under
+    /// another key would carry the tag along.
     fn tag(&self, key: &str) -> String {
         format!("{}{:016x}", self.attempt, digest(key))
     }
 
-    /// The key of the object with this name in the folder of receipts.
-    fn receipt(&self, name: &str) -> String {
-        child(&child(&self.scratch, WRITTEN), name)
+    /// Returns the key of the object with this name in the folder of receipts.
+    fn key_among_receipts(&self, name: &str) -> String {
+        child(&child(&self.scratch, PROOF_FOLDER), name)
     }
 
-    /// The key of the receipt for an object with these contents.
-    fn receipt_for(&self, key: &str, checksum: ContentChecksum) -> String {
+    /// Returns the key of the receipt for an object with these contents.
+    fn receipt_key(&self, key: &str, checksum: ContentChecksum) -> String {
         let id = hash(digest(&self.tag(key)), checksum.size);
-        self.receipt(&format!("{id:016x}-{:08x}", checksum.crc))
+        self.key_among_receipts(&format!("{id:016x}-{:08x}", checksum.crc))
     }
 
-    /// Writes a small object in the scratch prefix to test what the server can do.
-    fn probe(&self) -> Result<ServerAbilities> {
+    /// Tests what the server can do, by writing a small object that stays in the scratch prefix. If
+    /// the server drops tags, this also writes [`RECEIPTS_IN_USE`] for later processes.
+    fn prepare_for_writing(&self) -> Result<ServerAbilities> {
         let key = child(&self.scratch, &format!("{PROBE}-{}", random_id()));
         self.bucket
             .put_new(&key, PROBE.as_bytes(), Some(self.tag(&key)))?;
@@ -151,9 +165,10 @@ impl OwnedObjects {
             .bucket
             .head(&key)?
             .is_some_and(|head| head.tag == Some(self.tag(&key)));
-        let honours_conditions = self.bucket.honours_conditions(&key, PROBE.as_bytes())?;
+        let honours_conditions = self.bucket.test_conditions(&key, PROBE.as_bytes())?;
         if !keeps_tags {
-            self.bucket.put(&self.receipt(RECEIPTS_IN_USE), b"")?;
+            self.bucket
+                .put(&self.key_among_receipts(RECEIPTS_IN_USE), b"")?;
         }
         Ok(ServerAbilities {
             honours_conditions,
@@ -161,13 +176,18 @@ impl OwnedObjects {
         })
     }
 
-    /// Whether the attempt's objects are known by receipts, because the server drops tags.
+    /// Returns whether the attempt's objects are known by receipts, because the server drops tags.
     fn uses_receipts(&self) -> Result<bool> {
         if let Some(Ok(abilities)) = self.abilities.get() {
             return Ok(!abilities.keeps_tags);
         }
-        let look = || Ok(self.bucket.head(&self.receipt(RECEIPTS_IN_USE))?.is_some());
-        self.uses_receipts.get_or_init(look).clone()
+        let look = || {
+            Ok(self
+                .bucket
+                .head(&self.key_among_receipts(RECEIPTS_IN_USE))?
+                .is_some())
+        };
+        self.found_receipts.get_or_init(look).clone()
     }
 
     /// Finds out who wrote an object, from its tag or else by reading it and looking for its
@@ -183,7 +203,7 @@ impl OwnedObjects {
                 checksum.add(piece);
                 Ok(())
             })?;
-            let receipt = self.receipt_for(key, checksum);
+            let receipt = self.receipt_key(key, checksum);
             is_ours = self.bucket.head(&receipt)?.is_some();
         }
         Ok(if is_ours { Owner::Us } else { Owner::Another })
@@ -192,14 +212,16 @@ impl OwnedObjects {
     /// Lists the objects at the dataset's address, and calls `visit` for up to [`CHECKED_AT_ONCE`]
     /// at a time.
     fn each_batch(&self, visit: &mut dyn FnMut(&[ListedObject]) -> Result<()>) -> Result<()> {
-        if let Some(head) = self.bucket.head(&self.dataset)? {
+        // The empty key is the store's own address, at which someone may have put an object.
+        let dataset_key = self.single_file.as_deref().unwrap_or("");
+        if let Some(head) = self.bucket.head(dataset_key)? {
             visit(&[ListedObject {
-                key: self.dataset.clone(),
+                key: dataset_key.to_owned(),
                 size: head.size,
-                is_odd: false,
+                has_invalid_key: false,
             }])?;
         }
-        if !self.dataset.is_empty() {
+        if self.single_file.is_some() {
             return Ok(());
         }
         self.bucket.each_page(&mut |mut objects| {
@@ -208,17 +230,24 @@ impl OwnedObjects {
         })
     }
 
-    /// Checks the owner of each object of the dataset, and returns the size of ours. `foreign` gets
-    /// the key of each other object. With `remove`, ours are removed.
-    fn check_each(&self, remove: bool, foreign: &mut dyn FnMut(&str)) -> Result<StoredSize> {
+    /// Checks the owner of each object of the dataset, and returns the size of ours. `on_foreign`
+    /// gets the key of each other object.
+    ///
+    /// With `remove`, our objects are deleted. Otherwise `own_keys` is rebuilt from them.
+    fn count_or_remove(
+        &self,
+        remove: bool,
+        on_foreign: &mut dyn FnMut(&str),
+    ) -> Result<StoredSize> {
         let mut totals = StoredSize::default();
-        self.known.reset();
+        self.own_keys.reset();
         self.each_batch(&mut |objects| {
+            // We never write an invalid key, so such an object is another's without a check.
             let owners = Mutex::new(vec![Owner::Another; objects.len()]);
             let candidates = objects
                 .iter()
                 .enumerate()
-                .filter(|(_, object)| !object.is_odd);
+                .filter(|(_, object)| !object.has_invalid_key);
             parallel::each(parallel::IN_FLIGHT, candidates, |(index, object)| {
                 let owner = self.owner(&object.key)?;
                 owners.lock()[index] = owner;
@@ -231,7 +260,7 @@ impl OwnedObjects {
                         totals.add(object.size);
                         ours.push(object.key.as_str());
                     }
-                    Owner::Another => foreign(&object.key),
+                    Owner::Another => on_foreign(&object.key),
                     Owner::Nobody => {}
                 }
             }
@@ -239,7 +268,7 @@ impl OwnedObjects {
                 return self.bucket.remove_objects(&ours);
             }
             for key in ours {
-                self.known.add(key);
+                self.own_keys.add(key);
             }
             Ok(())
         })?;
@@ -248,32 +277,37 @@ impl OwnedObjects {
 }
 
 impl Owned for OwnedObjects {
-    fn count_own(&self, foreign: &mut dyn FnMut(&str)) -> Result<StoredSize> {
+    fn count_own(&self, on_foreign: &mut dyn FnMut(&str)) -> Result<StoredSize> {
+        // Asking who owns an object costs a request, so first try a shortcut. If the listing has
+        // the same key sum as the keys that we know to be ours, it holds exactly those keys.
         let mut totals = StoredSize::default();
-        let listed = KeySum::default();
+        let listed_keys = KeySum::default();
         self.each_batch(&mut |objects| {
             for object in objects {
-                // The slash makes an empty key count too.
+                // An empty key hashes to zero, and would not change the sum. A slash, which is no
+                // key of ours, stands in for it.
                 let key = if object.key.is_empty() {
                     "/"
                 } else {
                     &object.key
                 };
-                listed.add(key);
+                listed_keys.add(key);
                 totals.add(object.size);
             }
             Ok(())
         })?;
-        if listed.equals(&self.known) {
+        if listed_keys.equals(&self.own_keys) {
             Ok(totals)
         } else {
-            self.check_each(false, foreign)
+            let remove = false;
+            self.count_or_remove(remove, on_foreign)
         }
     }
 
-    fn remove_own(&self, foreign: &mut dyn FnMut(&str)) -> Result<StoredSize> {
+    fn remove_own(&self, on_foreign: &mut dyn FnMut(&str)) -> Result<StoredSize> {
         self.abort_uploads()?;
-        self.check_each(true, foreign)
+        let remove = true;
+        self.count_or_remove(remove, on_foreign)
     }
 }
 
@@ -343,8 +377,8 @@ impl OwnedUpload<'_> {
         self.upload.send_all_parts()
     }
 
-    /// The error for a key at which someone else has written.
-    fn taken(&self) -> Error {
+    /// Returns the error for a key at which someone else has written.
+    fn key_taken_error(&self) -> Error {
         let location = self.owned.location(&self.key);
         let cause = format!("someone else has written {location}, and it is never replaced");
         Error::new(ErrorKind::Store, cause).with_fix("move it away, or choose another OUTPUT")
@@ -366,27 +400,29 @@ impl Upload for OwnedUpload<'_> {
         let can_rely_on_server = self.abilities.honours_conditions
             && self.abilities.keeps_tags
             && !self.upload.is_in_parts();
-        let owner = if can_rely_on_server {
-            Owner::Nobody
-        } else {
-            owned.owner(&self.key)?
-        };
-        if owner == Owner::Another {
-            return Err(self.taken());
+        // If the server will refuse to overwrite an object, we need not look for one first.
+        let mut is_rewrite = false;
+        if !can_rely_on_server {
+            match owned.owner(&self.key)? {
+                Owner::Nobody => {}
+                Owner::Us => is_rewrite = true,
+                Owner::Another => return Err(self.key_taken_error()),
+            }
         }
         if !self.abilities.keeps_tags {
-            let receipt = owned.receipt_for(&self.key, self.checksum);
+            let receipt = owned.receipt_key(&self.key, self.checksum);
             owned.bucket.put(&receipt, b"")?;
         }
-        if owner == Owner::Nobody {
-            if self.upload.commit(WriteMode::Create)? {
-                owned.known.add(&self.key);
+        if !is_rewrite {
+            let was_created = self.upload.commit(WriteMode::Create)?;
+            if was_created {
+                owned.own_keys.add(&self.key);
                 return Ok(());
             }
             // The key is taken. The object is ours if an earlier try wrote it, or if the reply to
             // this write was lost.
             if !owned.is_ours(&self.key)? {
-                return Err(self.taken());
+                return Err(self.key_taken_error());
             }
         }
         self.upload.commit(WriteMode::Replace).map(drop)

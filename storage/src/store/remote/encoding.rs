@@ -12,7 +12,7 @@ use crate::buffer::Buffer;
 use crate::store::{Reply, Span};
 use crate::{Error, ErrorKind, Result, host};
 
-/// The largest encoded object of which a part can be read, since each such read fetches all of it.
+/// The size limit for reading a part of an encoded object. Each such read fetches the whole object.
 const MOST_BYTES_FOR_A_PART: u64 = 16 * MIB;
 
 /// A compression that the header `Content-Encoding` can name.
@@ -43,7 +43,7 @@ impl ContentEncoding {
             })
     }
 
-    /// The encoding's word in the header.
+    /// Returns the encoding's word in the header.
     fn name(self) -> &'static str {
         match self {
             Self::Gzip => "gzip",
@@ -93,8 +93,9 @@ impl Decoder {
     ) -> Result<Reply> {
         let mut reply = fetch(span, out)?;
         if !span.is_whole() {
-            // A range may lie past the compressed bytes, but inside the decoded ones. The server's
-            // refusal of it names no encoding.
+            // A range may lie past the end of the compressed bytes, but inside the decoded ones.
+            // The server then refuses the range without naming the encoding. So if this server has
+            // sent encoded objects before, we fetch the whole object to find out.
             let is_past_the_end =
                 reply.size.is_some() && out.is_empty() && !span.clip(u64::MAX).is_empty();
             let may_be_encoded = is_past_the_end && self.has_seen_encoding.load(Relaxed);
@@ -107,7 +108,7 @@ impl Decoder {
         let Some(encoding) = reply.encoding else {
             if !span.is_whole() {
                 let whole = std::mem::take(out);
-                span.copy(&whole, out);
+                span.copy_from(&whole, out);
             }
             return Ok(reply);
         };
@@ -143,7 +144,7 @@ impl Decoder {
         if decoded.len() as u64 > most {
             return Err(too_large());
         }
-        span.copy(&decoded, out);
+        span.copy_from(&decoded, out);
         Ok(Reply {
             size: Some(decoded.len() as u64),
             ..reply

@@ -1,7 +1,9 @@
 //! Classifies why one attempt at a request to a server failed, and whether a retry could help.
 //!
 //! A [`RequestFault`] is any failure. A [`Refusal`] is the kind in which the server sent an error
-//! reply, and its [`RefusalKind`] is what that reply says in terms that all clouds share.
+//! reply, and its [`RefusalKind`] is what that reply says in terms that all clouds share. *Keys*
+//! are credentials, except in "its key is free", where the key is an object's name. A *stop* is a
+//! request to end the work early, as after Ctrl-C.
 
 use std::error::Error as StdError;
 use std::fmt;
@@ -20,7 +22,7 @@ pub(crate) enum Action {
     Read,
     List,
     Write,
-    /// Joining the parts of an upload, which may take a server minutes.
+    /// Completing a multipart upload. The server may take minutes to join the parts.
     Complete,
     /// Any request that is part of a removal, even a listing. These go on after a stop.
     Remove,
@@ -76,7 +78,8 @@ impl Refusal {
         }
     }
 
-    /// A refusal that we make up, for a reply that means the same but says it in another way.
+    /// Makes a refusal that the server did not send as such. For example, Azure's empty blob for a
+    /// folder becomes "not found".
     pub(crate) fn new(status: StatusCode, code: &str) -> Self {
         Self {
             status,
@@ -86,8 +89,8 @@ impl Refusal {
         }
     }
 
-    /// Whether a text can be the name of a region. A region becomes part of a host name, so nothing
-    /// else may pass for one.
+    /// Returns whether a text can be the name of a region. A region becomes part of a host name, so
+    /// nothing else may pass for one.
     pub(crate) fn is_region(text: &str) -> bool {
         (1..64).contains(&text.len())
             && text
@@ -99,7 +102,8 @@ impl Refusal {
     pub(crate) fn kind(&self) -> RefusalKind {
         match (self.code.as_str(), self.status.as_u16()) {
             // Only these codes mean a missing object. Any other 404 is a missing bucket or another
-            // kind of server, and must not be read as fill values.
+            // kind of server. A reader would take a missing chunk for fill values, so such a 404
+            // must be an error.
             ("NoSuchKey" | "BlobNotFound", _) => RefusalKind::NoObject,
             (
                 "NoSuchBucket" | "InvalidBucketName" | "ContainerNotFound" | "InvalidResourceName",
@@ -225,7 +229,7 @@ impl From<object_store::Error> for RequestFault {
     }
 }
 
-/// An error, followed by the chain of errors that caused it.
+/// Returns an error, followed by the chain of errors that caused it.
 pub(crate) fn causes<'a>(
     error: &'a (dyn StdError + 'static),
 ) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
@@ -238,7 +242,7 @@ pub(crate) fn causes<'a>(
     })
 }
 
-/// The message of the innermost error in a chain.
+/// Returns the message of the innermost error in a chain.
 pub(crate) fn root_cause(error: &(dyn StdError + 'static)) -> String {
     causes(error).last().unwrap_or(error).to_string()
 }
@@ -281,17 +285,17 @@ impl RequestFault {
         )))
     }
 
-    /// Whether the server replied with this error code.
-    pub(crate) fn is(&self, code: &str) -> bool {
+    /// Returns whether the server replied with this error code.
+    pub(crate) fn has_code(&self, code: &str) -> bool {
         matches!(self, Self::Refused(refusal) if refusal.code == code)
     }
 
-    /// Whether the server sent an error reply with this meaning.
+    /// Returns whether the server sent an error reply with this meaning.
     pub(crate) fn means(&self, kind: RefusalKind) -> bool {
         matches!(self, Self::Refused(refusal) if refusal.kind() == kind)
     }
 
-    /// Whether a retry could succeed.
+    /// Returns whether a retry could succeed.
     pub(crate) fn is_transient(&self) -> bool {
         match self {
             Self::Refused(_) => self.means(RefusalKind::Transient),
@@ -300,8 +304,8 @@ impl RequestFault {
         }
     }
 
-    /// The cause for an error message, in words that fit any kind of server. `has_answered` says
-    /// whether the server has worked before.
+    /// Returns the cause for an error message, in words that fit any kind of server. `has_answered`
+    /// says whether the server has worked before.
     pub(crate) fn cause(&self, server: &str, has_answered: bool) -> String {
         match self {
             Self::Refused(refusal) if self.is_transient() => {

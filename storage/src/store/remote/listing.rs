@@ -7,13 +7,17 @@
 /// The marker. Unicode sets this character aside for a program's own use, so no real name has it.
 const MARK: char = '\u{fdd0}';
 /// The XML elements that hold a key or a folder, on S3, GCS and Azure.
-const TAGS: [&str; 3] = ["Key", "Prefix", "Name"];
+const NAME_ELEMENTS: [&str; 3] = ["Key", "Prefix", "Name"];
 
-/// The XML of a listing, with a mark in each name that could not be part of a path.
+/// Returns the XML of a listing, with a mark in each name that could not be part of a path.
 pub(super) fn mark_odd_names(listing: &str) -> String {
     let mut marked = String::with_capacity(listing.len());
+    // Each piece looks like `Key>a/b<`: a tag without its `<`, the text, and the next `<`.
     for piece in listing.split_inclusive('<') {
-        match piece.split_once('>').filter(|(tag, _)| TAGS.contains(tag)) {
+        match piece
+            .split_once('>')
+            .filter(|(tag, _)| NAME_ELEMENTS.contains(tag))
+        {
             Some((tag, rest)) => {
                 let name = rest.trim_end_matches('<');
                 marked.extend([tag, ">", &mark(name), &rest[name.len()..]]);
@@ -32,16 +36,16 @@ fn mark(name: &str) -> String {
         if matches!(part.trim_end_matches('/'), "" | "." | "..") {
             marked.push(MARK);
         }
-        for (place, c) in part.char_indices() {
+        for (offset, c) in part.char_indices() {
             let is_control =
-                c.is_ascii_control() || (c == '&' && is_control_reference(&part[place..]));
+                c.is_ascii_control() || (c == '&' && is_control_reference(&part[offset..]));
             marked.push(if is_control { MARK } else { c });
         }
     }
     marked
 }
 
-/// Whether a text starts with the XML reference of a control character, such as `&#x9;`.
+/// Returns whether a text starts with the XML reference of a control character, such as `&#x9;`.
 fn is_control_reference(text: &str) -> bool {
     let Some((number, _)) = text
         .strip_prefix("&#")
@@ -56,12 +60,12 @@ fn is_control_reference(text: &str) -> bool {
     code.is_ok_and(|code| code.is_ascii_control())
 }
 
-/// Whether a listed name was marked. Its object cannot be read or removed.
+/// Returns whether a listed name was marked. Its object cannot be read or removed.
 pub(crate) fn has_odd_name(key: &str) -> bool {
     key.contains(MARK)
 }
 
-/// A listed name without its markers, for a message.
+/// Returns a listed name without its markers, for a message.
 pub(crate) fn original_name(key: &str) -> String {
     key.replace(MARK, "")
 }

@@ -18,12 +18,12 @@ pub(super) use route::{Route, parse_url};
 pub(super) use transport::{COMPLETION_HEADERS, PROGRESS, Transport, connection_error};
 pub(super) use variables::Variables;
 
-/// Whether a denied read of this key is no error, and gives a reply that is
+/// Returns whether a denied read of this key is no error. The reply is then marked as
 /// [`withheld`](super::Reply::withheld).
 ///
-/// Without the right to list, S3 answers "denied" for a missing object, also behind a web address.
-/// That is allowed only for the names of metadata that we try in order to detect a format. A
-/// forbidden chunk would pass for fill values.
+/// S3 answers "denied" for a missing object if we may not list the bucket, even through a web
+/// address. We detect a format by trying the names of its metadata, so a denial is accepted for
+/// those names. It is never accepted for a chunk, which would then be read as fill values.
 pub(super) fn may_be_withheld(key: &str) -> bool {
     let name = key.rsplit('/').next().unwrap_or(key);
     ["zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"].contains(&name)

@@ -3,6 +3,9 @@
 //! A *request* takes one or more *attempts*. A whole attempt runs on Tokio's threads, so the caller
 //! is woken once, however many frames a body has. Once a request has used up its retries the server
 //! is *given up*, and other requests to it fail at once.
+//!
+//! An attempt *stalls* when no bytes move for too long. A *stop* is a request to end the work
+//! early, as after Ctrl-C. A *removal* is any request that is part of deleting data.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -62,7 +65,7 @@ pub(crate) struct Completed<T> {
     pub(crate) discarded: u64,
 }
 
-/// The shared runtime, which is started on first use.
+/// Returns the shared runtime, which is started on first use.
 fn runtime() -> Result<&'static Runtime> {
     RUNTIME
         .as_ref()
@@ -83,7 +86,12 @@ pub(crate) fn block_on<T: Send + 'static>(
             Err(RecvTimeoutError::Disconnected) => {
                 return Err(Error::invalid("setting up the store has failed"));
             }
-            Err(RecvTimeoutError::Timeout) => stop.check().inspect_err(|_| task.abort())?,
+            Err(RecvTimeoutError::Timeout) => {
+                if let Err(stopped) = stop.check() {
+                    task.abort();
+                    return Err(stopped);
+                }
+            }
         }
     }
 }
@@ -116,41 +124,43 @@ impl Requests {
         })
     }
 
-    /// Whether the server has worked before.
+    /// Returns whether the server has worked before.
     pub(crate) fn has_answered(&self) -> bool {
         self.has_answered.load(Relaxed)
     }
 
     /// Makes attempts until one succeeds, or until more are pointless.
     ///
-    /// `attempt` starts one attempt. `mend` may remove a fault's cause and returns whether it did,
-    /// which leads to a retry at once. `explain` makes the error for the last fault.
+    /// `attempt` starts one attempt. `try_to_fix` may remove a fault's cause, as by changing the
+    /// region, and returns whether it did. The retry then follows at once. `explain` makes the
+    /// error for the last fault.
     pub(crate) fn run<T, F>(
         &self,
         action: Action,
         attempt: impl Fn() -> F,
-        mut mend: impl FnMut(&RequestFault) -> Result<bool>,
+        mut try_to_fix: impl FnMut(&RequestFault) -> Result<bool>,
         explain: impl Fn(&RequestFault) -> Error,
     ) -> Result<Completed<T>>
     where
         T: Send + 'static,
         F: Future<Output = AttemptResult<T>> + Send + 'static,
     {
+        // A server that has never worked, or has been given up, gets less patience.
         let is_doubtful = !self.has_answered() || self.given_up.lock().is_some();
         let mut time_left = if is_doubtful {
             SHORT_RETRY_TIME
         } else {
             RETRY_TIME
         };
-        let mut stall = STALL_TIMEOUT;
+        let mut stall_timeout = STALL_TIMEOUT;
         if action == Action::Complete {
             time_left = COMPLETION_TIMEOUT;
-            stall = COMPLETION_TIMEOUT;
+            stall_timeout = COMPLETION_TIMEOUT;
         }
         let mut retries = 0;
         let mut discarded = 0;
         loop {
-            self.may_go_on(action)?;
+            self.check_may_go_on(action)?;
             let progress = Arc::default();
             let start = Instant::now();
             // A write that is cut off may still arrive, even after its folder has been removed. So
@@ -160,11 +170,11 @@ impl Requests {
                 if is_write && start.elapsed() < STALL_TIMEOUT {
                     Ok(())
                 } else {
-                    self.may_go_on(action)
+                    self.check_may_go_on(action)
                 }
             };
             let (outcome, silence) =
-                self.wait(attempt(), &progress, time_left.min(stall), check)?;
+                self.run_attempt(attempt(), &progress, time_left.min(stall_timeout), check)?;
             let fault = match outcome {
                 Ok(value) => {
                     self.has_answered.store(true, Relaxed);
@@ -178,13 +188,14 @@ impl Requests {
             };
             retries += 1;
             discarded += progress.received.load(Relaxed);
-            if mend(&fault)? {
+            let was_fixed = try_to_fix(&fault)?;
+            if was_fixed {
                 continue;
             }
             if !fault.is_transient() {
                 return Err(explain(&fault));
             }
-            let pause = pause(retries);
+            let pause = backoff(retries);
             time_left = time_left.saturating_sub(silence + pause);
             let is_hopeless = match fault {
                 RequestFault::Unreachable(_) => is_doubtful || self.stop.check().is_err(),
@@ -203,21 +214,21 @@ impl Requests {
             }
             let end = Instant::now() + pause;
             while let Some(left) = end.checked_duration_since(Instant::now()) {
-                self.may_go_on(action)?;
+                self.check_may_go_on(action)?;
                 std::thread::sleep(left.min(TICK));
             }
         }
     }
 
-    /// Runs one attempt until it ends, is silent for `stall`, or `check` fails.
+    /// Runs one attempt until it ends, is silent for `stall_timeout`, or `check` fails.
     ///
     /// It also returns how long the attempt had been silent at its end. That time is counted in
     /// ticks and not by the clock, so that a suspended process does not blame the server.
-    fn wait<T: Send + 'static>(
+    fn run_attempt<T: Send + 'static>(
         &self,
         attempt: impl Future<Output = AttemptResult<T>> + Send + 'static,
         progress: &Arc<AttemptProgress>,
-        stall: Duration,
+        stall_timeout: Duration,
         check: impl Fn() -> Result<()>,
     ) -> Result<(AttemptResult<T>, Duration)> {
         let (sender, receiver) = mpsc::sync_channel(1);
@@ -238,8 +249,8 @@ impl Requests {
                 }
                 Err(RecvTimeoutError::Timeout) => {}
             }
-            let before = std::mem::replace(&mut steps, progress.steps.load(Relaxed));
-            silence = if steps == before {
+            let steps_before = std::mem::replace(&mut steps, progress.steps.load(Relaxed));
+            silence = if steps == steps_before {
                 silence + TICK
             } else {
                 Duration::ZERO
@@ -253,7 +264,7 @@ impl Requests {
                 }
             }
             let checked = check();
-            if checked.is_err() || silence >= stall {
+            if checked.is_err() || silence >= stall_timeout {
                 task.abort();
                 return checked.map(|()| (Err(RequestFault::Stalled), silence));
             }
@@ -262,7 +273,7 @@ impl Requests {
 
     /// Fails after a stop, or if the server has been given up. A removal goes on in both cases,
     /// unless removals themselves have just been given up.
-    fn may_go_on(&self, action: Action) -> Result<()> {
+    fn check_may_go_on(&self, action: Action) -> Result<()> {
         if action == Action::Remove {
             return match &*self.removal_given_up.lock() {
                 Some((when, error)) if when.elapsed() < RETRY_TIME => Err(error.clone()),
@@ -274,9 +285,9 @@ impl Requests {
     }
 }
 
-/// The pause after this many failures: exponential backoff with jitter, so that requests that
-/// failed together spread out.
-fn pause(failures: u64) -> Duration {
+/// Returns the pause after this many failures: exponential backoff with jitter, so that requests
+/// that failed together spread out.
+fn backoff(failures: u64) -> Duration {
     let doublings = (failures - 1).min(16);
     let longest = (FIRST_PAUSE * (1 << doublings)).min(LONGEST_PAUSE);
     let random = RandomState::new().hash_one(()) % 1000;

@@ -28,8 +28,8 @@ pub(crate) struct Route {
 }
 
 impl Route {
-    /// The route for a client that may talk to any server, because a redirect or a sign-in may name
-    /// one.
+    /// Returns the route for a client that may talk to any server, because a redirect or a sign-in
+    /// may name one.
     pub(crate) fn anywhere(variables: &Variables) -> Self {
         let variable = |name: &str| {
             variables
@@ -46,7 +46,8 @@ impl Route {
         }
     }
 
-    /// The route to one server. `None` is the cloud's own, which uses HTTPS.
+    /// Returns the route to one server. A `server` of `None` means the cloud's own server, which
+    /// uses HTTPS.
     pub(crate) fn to(server: Option<&Url>, variables: &Variables) -> Self {
         let secure = server.is_none_or(|url| url.scheme() == "https");
         let is_local = server.is_some_and(is_loopback);
@@ -61,12 +62,13 @@ impl Route {
         route
     }
 
-    /// A client that sends each request once, and follows no redirect unless `adjust` says so.
+    /// Returns a client that sends each request once, and follows no redirect unless `adjust` says
+    /// so.
     pub(crate) fn client(
         &self,
         adjust: impl Fn(ClientBuilder) -> ClientBuilder,
     ) -> Result<reqwest::Client> {
-        // This fails only if the program has chosen a provider already.
+        // Choose the cryptography for TLS. This fails only if the program has chosen it already.
         #[allow(
             deprecated,
             reason = "ring has no post-quantum key exchange, but builds with no more than a C \
@@ -85,8 +87,9 @@ impl Route {
             })
         };
         // The system's certificates take time to load, and a bare machine has none.
+        let no_certificates = Some(Vec::new());
         match (self.secure, &self.ca_bundle) {
-            (Some(false), _) => build(Some(Vec::new())),
+            (Some(false), _) => build(no_certificates),
             (_, Some(path)) => {
                 let pem = std::fs::read(path).ok();
                 let certificates = pem.and_then(|pem| Certificate::from_pem_bundle(&pem).ok());
@@ -98,11 +101,11 @@ impl Route {
                 build(Some(certificates))
             }
             (Some(true), None) => build(None),
-            (None, None) => build(None).or_else(|_| build(Some(Vec::new()))),
+            (None, None) => build(None).or_else(|_| build(no_certificates)),
         }
     }
 
-    /// The settings that all our clients share, with this route's proxies.
+    /// Returns the settings that all our clients share, with this route's proxies.
     fn builder(&self) -> Result<ClientBuilder> {
         let mut builder = reqwest::Client::builder()
             .user_agent(concat!("chunkbench/", env!("CARGO_PKG_VERSION")))
@@ -132,7 +135,7 @@ impl Route {
 /// Parses the URL of a server, which the setting `source` holds. The error does not repeat the
 /// text, which may hold a password.
 pub(crate) fn parse_url(source: &str, text: &str) -> Result<Url> {
-    let plain = |url: &Url| {
+    let is_plain = |url: &Url| {
         ["http", "https"].contains(&url.scheme())
             && url.username().is_empty()
             && url.password().is_none()
@@ -140,19 +143,20 @@ pub(crate) fn parse_url(source: &str, text: &str) -> Result<Url> {
             && url.fragment().is_none()
             && url.as_str().parse::<http::Uri>().is_ok()
     };
-    Url::parse(text).ok().filter(plain).ok_or_else(|| {
+    Url::parse(text).ok().filter(is_plain).ok_or_else(|| {
         Error::invalid(format!("{source} is not the URL of a server"))
             .with_fix("write it as https://host or http://host:9000, with no keys in it")
     })
 }
 
-/// Whether a URL names this machine.
+/// Returns whether a URL names this machine.
 fn is_loopback(url: &Url) -> bool {
     let host = url
         .host_str()
         .unwrap_or_default()
         .trim_matches(['[', ']'])
         .trim_end_matches('.');
-    let local = |address: IpAddr| address.to_canonical().is_loopback() || address.is_unspecified();
-    host == "localhost" || host.ends_with(".localhost") || host.parse().is_ok_and(local)
+    let is_local =
+        |address: IpAddr| address.to_canonical().is_loopback() || address.is_unspecified();
+    host == "localhost" || host.ends_with(".localhost") || host.parse().is_ok_and(is_local)
 }

@@ -23,7 +23,8 @@ const PIECE_BYTES: usize = 64 << 10;
 /// The most that is read of a reply that is not an object. A listing of 1000 keys is far smaller.
 const MAX_DOCUMENT_BYTES: usize = 32 << 20;
 
-/// The progress of one attempt at a request, by which the waiting thread detects a stall.
+/// The progress of one attempt at a request. The waiting thread watches it, to notice when no bytes
+/// move.
 #[derive(Default)]
 pub(crate) struct AttemptProgress {
     /// Rises whenever something is sent or arrives.
@@ -35,7 +36,8 @@ pub(crate) struct AttemptProgress {
 tokio::task_local! {
     /// The progress of the attempt that the current task is running.
     pub(crate) static PROGRESS: Arc<AttemptProgress>;
-    /// Headers for the request that completes an upload, to which `object_store` lets us add none.
+    /// Extra headers for the request that completes a multipart upload. `object_store` has no
+    /// option for them, so they reach [`Transport`] this way.
     pub(crate) static COMPLETION_HEADERS: HeaderMap;
 }
 
@@ -46,7 +48,8 @@ type Signer = Arc<dyn Fn(&mut HttpRequest) + Send + Sync>;
 #[derive(Clone)]
 pub(crate) struct Transport {
     client: reqwest::Client,
-    /// Needed on a cloud whose signature covers [`COMPLETION_HEADERS`].
+    /// Signs a request again after [`COMPLETION_HEADERS`] were added. Only a cloud whose signature
+    /// covers those headers needs it.
     pub(crate) signer: Option<Signer>,
     /// Whether to send `Accept-Encoding: gzip`. Without it, GCS unpacks a gzipped object itself and
     /// sends it with no size.
@@ -60,7 +63,7 @@ impl std::fmt::Debug for Transport {
 }
 
 impl Transport {
-    /// A client that takes this route.
+    /// Returns a client that takes this route.
     pub(crate) fn new(route: &Route) -> crate::Result<Self> {
         Ok(Self {
             client: route.client(|builder| builder)?,
@@ -71,7 +74,7 @@ impl Transport {
 
     /// Sends any request but a GET of an object, and reads its whole reply, which is at most a
     /// small document.
-    async fn exchange(
+    async fn exchange_document(
         &self,
         request: HttpRequest,
         progress: Arc<AttemptProgress>,
@@ -88,7 +91,7 @@ impl Transport {
             let progress = progress.clone();
             let pieces = HttpResponseBody::new(body)
                 .bytes_stream()
-                .map_ok(pieces)
+                .map_ok(cut_into_pieces)
                 .try_flatten();
             request.body(reqwest::Body::wrap_stream(
                 pieces.inspect(move |_| progress.step()),
@@ -98,10 +101,12 @@ impl Transport {
         let (mut head, ()) = http::Response::new(()).into_parts();
         head.status = reply.status();
         head.headers = std::mem::take(reply.headers_mut());
-        let document = collect(reply.bytes_stream().map_err(connection_error), &progress).await?;
+        let document =
+            read_document(reply.bytes_stream().map_err(connection_error), &progress).await?;
         if !head.status.is_success() {
             return Err(Refusal::parse(head.status, &head.headers, &document).into());
         }
+        // `object_store` would fail a whole listing on one key that is no valid path, like `a//b`.
         let document = if is_listing {
             mark_odd_names(&String::from_utf8_lossy(&document)).into()
         } else {
@@ -112,7 +117,7 @@ impl Transport {
 
     /// Sends a GET for an object, and leaves reading the body to the caller. Replies in which
     /// servers differ are brought into one form.
-    async fn fetch(
+    async fn get_object(
         &self,
         mut request: HttpRequest,
         progress: Arc<AttemptProgress>,
@@ -122,11 +127,11 @@ impl Transport {
                 .headers_mut()
                 .insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
         }
-        let ranged = request.headers().contains_key(RANGE);
+        let has_range = request.headers().contains_key(RANGE);
         let (mut head, body) = HttpService::call(&self.client, request).await?.into_parts();
         progress.step();
         if !head.status.is_success() {
-            let document = collect(body.bytes_stream(), &progress).await?;
+            let document = read_document(body.bytes_stream(), &progress).await?;
             return Err(Refusal::parse(head.status, &head.headers, &document).into());
         }
         // On Azure, a folder may be an empty blob with this mark.
@@ -134,7 +139,8 @@ impl Transport {
         if folder_mark.is_some_and(|value| value == "true") {
             return Err(Refusal::new(StatusCode::NOT_FOUND, "BlobNotFound").into());
         }
-        // The object's size, if the reply can hold none of its bytes.
+        // The object's size, in case the body turns out to be empty. It is `None` if
+        // `Content-Range` promises some bytes.
         let size_at_end = match head.headers.get(CONTENT_RANGE) {
             Some(range) => range.to_str().ok().and_then(size_if_at_end),
             None => Some(0),
@@ -145,13 +151,13 @@ impl Transport {
             .and_then(|len| len.to_str().ok()?.parse::<u64>().ok());
         match length {
             // Some servers answer a range that starts at the object's end with an empty body.
-            Some(0) if ranged && size_at_end.is_some() => {
+            Some(0) if has_range && size_at_end.is_some() => {
                 let mut past_the_end = Refusal::new(StatusCode::RANGE_NOT_SATISFIABLE, "");
                 past_the_end.size = size_at_end;
                 return Err(past_the_end.into());
             }
             // Some servers answer a range that covers the whole object as if there were no range.
-            Some(len @ 1..) if ranged && head.status == StatusCode::OK => {
+            Some(len @ 1..) if has_range && head.status == StatusCode::OK => {
                 head.status = StatusCode::PARTIAL_CONTENT;
                 if let Ok(range) = format!("bytes 0-{}/{len}", len - 1).try_into() {
                     head.headers.entry(CONTENT_RANGE).or_insert(range);
@@ -171,7 +177,7 @@ impl AttemptProgress {
 }
 
 /// Cuts a request's body into pieces of [`PIECE_BYTES`], without a copy.
-fn pieces(bytes: Bytes) -> impl Stream<Item = Result<Bytes, HttpError>> {
+fn cut_into_pieces(bytes: Bytes) -> impl Stream<Item = Result<Bytes, HttpError>> {
     let starts = (0..bytes.len()).step_by(PIECE_BYTES);
     stream::iter(
         starts.map(move |start| Ok(bytes.slice(start..bytes.len().min(start + PIECE_BYTES)))),
@@ -179,7 +185,7 @@ fn pieces(bytes: Bytes) -> impl Stream<Item = Result<Bytes, HttpError>> {
 }
 
 /// Reads a reply's body into memory, up to about [`MAX_DOCUMENT_BYTES`].
-async fn collect(
+async fn read_document(
     body: impl Stream<Item = Result<Bytes, HttpError>>,
     progress: &AttemptProgress,
 ) -> Result<Vec<u8>, HttpError> {
@@ -194,7 +200,8 @@ async fn collect(
     Ok(document)
 }
 
-/// The object's size, if a `Content-Range` can hold no bytes, such as `bytes 10-9/10`.
+/// Returns the object's size if a `Content-Range` starts at the object's end, as `bytes 10-9/10`
+/// does.
 fn size_if_at_end(range: &str) -> Option<u64> {
     let (range, size) = range.rsplit_once('/')?;
     if size == "0" || range.starts_with(&format!("bytes {size}-")) {
@@ -204,7 +211,7 @@ fn size_if_at_end(range: &str) -> Option<u64> {
     }
 }
 
-/// Whether a request asks S3, GCS or Azure for a listing.
+/// Returns whether a request asks S3, GCS or Azure for a listing.
 fn is_listing(request: &HttpRequest) -> bool {
     request.uri().query().is_some_and(|query| {
         query
@@ -213,7 +220,7 @@ fn is_listing(request: &HttpRequest) -> bool {
     })
 }
 
-/// Whether a request is of the kind that completes an upload in parts.
+/// Returns whether a request is of the kind that completes an upload in parts.
 fn is_completion(request: &HttpRequest) -> bool {
     let mut pairs = request.uri().query().unwrap_or_default().split('&');
     pairs.any(|pair| pair.starts_with("uploadId=") || pair == "comp=blocklist")
@@ -258,9 +265,9 @@ impl HttpService for Transport {
             }
         }
         if request.method() == Method::GET && !is_listing(&request) {
-            self.fetch(request, progress).await
+            self.get_object(request, progress).await
         } else {
-            self.exchange(request, progress).await
+            self.exchange_document(request, progress).await
         }
     }
 }

@@ -4,19 +4,19 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-/// A set of environment variables. It has no `Debug`, since it holds keys.
+/// A set of environment variables. It has no `Debug`, since it holds credentials.
 #[derive(Clone, Default)]
 pub(crate) struct Variables(HashMap<String, String>);
 
 impl Variables {
-    /// This process's variables, without those that are not UTF-8.
+    /// Returns this process's variables, without those that are not UTF-8.
     pub(crate) fn of_process() -> Self {
         std::env::vars_os()
             .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
             .collect()
     }
 
-    /// A variable's value, without spaces around it. An empty variable counts as unset.
+    /// Returns a variable's value, without spaces around it. An empty variable counts as unset.
     pub(crate) fn get(&self, name: &str) -> Option<&str> {
         self.0
             .get(name)
@@ -24,7 +24,7 @@ impl Variables {
             .filter(|value| !value.is_empty())
     }
 
-    /// The name and the value of the first of these variables that is set.
+    /// Returns the name and the value of the first of these variables that is set.
     pub(crate) fn first<'n>(&self, names: &[&'n str]) -> Option<(&'n str, &str)> {
         names.iter().find_map(|&name| Some((name, self.get(name)?)))
     }

@@ -1,5 +1,6 @@
 //! Decides which keys sign the requests to S3. The sources are tried in the same order as the AWS
-//! CLI tries them.
+//! CLI tries them. Here *keys* are credentials, not the names of objects. A machine's *role* is the
+//! identity that AWS gives to an instance or a container.
 
 use object_store::aws::AwsCredential;
 

@@ -1,5 +1,6 @@
 //! Opens `s3://` addresses, on AWS or on any server that speaks its protocol. The server and the
-//! keys come from the same variables and files as for the AWS CLI.
+//! keys come from the same variables and files as for the AWS CLI. Here *keys* are credentials, not
+//! the names of objects.
 
 mod credentials;
 mod profile;
@@ -37,7 +38,7 @@ pub(super) const SCHEME: Scheme = Scheme {
 const CLOUD: Cloud = Cloud {
     scheme: "s3",
     name: "S3",
-    bucket: "bucket",
+    bucket_noun: "bucket",
     endpoint_variable: "AWS_ENDPOINT_URL",
     keys_variables: "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE",
     certificates_variable: "AWS_CA_BUNDLE",
@@ -60,12 +61,13 @@ pub(super) fn open(
     let (bucket, prefix) = parse_address(&CLOUD, address.as_str())?;
     let profile = Profile::load(variables, stop)?;
     let settings = Settings::new(bucket.clone(), &profile)?;
-    let fixed = |keys| Arc::new(StaticCredentialProvider::new(keys)) as AwsCredentialProvider;
+    let fixed_provider =
+        |keys| Arc::new(StaticCredentialProvider::new(keys)) as AwsCredentialProvider;
     let mut keys_source = None;
     let mut secrets = Vec::new();
     let provider: AwsCredentialProvider = match Credentials::find(&profile, access)? {
         // With no provider at all, the builder would choose the instance metadata service.
-        Credentials::Anonymous => fixed(AwsCredential {
+        Credentials::Anonymous => fixed_provider(AwsCredential {
             key_id: String::new(),
             secret_key: String::new(),
             token: None,
@@ -75,7 +77,7 @@ pub(super) fn open(
             secrets.push(keys.key_id.clone());
             secrets.push(keys.secret_key.clone());
             secrets.extend(keys.token.clone());
-            fixed(keys)
+            fixed_provider(keys)
         }
         Credentials::Fetched(service) => {
             let sign_in = sign_in::SignIn::new(service, &profile, &settings.region)?;
@@ -113,7 +115,7 @@ pub(super) fn open(
         bucket,
         server,
         in_region: Some(Box::new(in_region)),
-        keys: keys_source,
+        keys_source,
         secrets,
         attempts,
     };

@@ -35,7 +35,7 @@ impl Profile {
         let mut all = ProfileSet::default();
         // The title of every section, with its brackets and without spaces.
         let mut titles: Vec<String> = Vec::new();
-        for (kind, variable, usual) in [
+        for (kind, variable, default_path) in [
             (
                 EnvConfigFileKind::Config,
                 "AWS_CONFIG_FILE",
@@ -47,7 +47,7 @@ impl Profile {
                 "~/.aws/credentials",
             ),
         ] {
-            let path = variables.expand_home(variables.get(variable).unwrap_or(usual));
+            let path = variables.expand_home(variables.get(variable).unwrap_or(default_path));
             let failure = |cause: &dyn std::fmt::Display| {
                 Error::invalid(format!("cannot read {}: {cause}", path.display()))
                     .with_fix(format!("correct it, or set {variable} to another file"))
@@ -61,7 +61,7 @@ impl Profile {
                     titles.push(line[..=end].split_whitespace().collect());
                 }
             }
-            files = files.with_contents(kind, tidy(&text, kind));
+            files = files.with_contents(kind, normalize_ini(&text, kind));
             // Parsing after each file shows which of them is at fault.
             let so_far = files.clone().build();
             let chosen = Some(identifier(name).into());
@@ -95,17 +95,17 @@ impl Profile {
         Ok(profile)
     }
 
-    /// The profile's name as `aws-config` knows it.
+    /// Returns the profile's name in the escaped form that `aws-config` knows.
     pub(super) fn identifier(&self) -> &str {
         self.all.selected_profile()
     }
 
-    /// One of the profile's settings. An empty one counts as unset.
+    /// Returns one of the profile's settings. An empty one counts as unset.
     pub(super) fn setting(&self, name: &str) -> Option<&str> {
         self.all.get(name).filter(|value| !value.is_empty())
     }
 
-    /// A setting that is indented below `s3 =`.
+    /// Returns a setting that is indented below `s3 =`.
     pub(super) fn s3_setting(&self, name: &str) -> Option<&str> {
         let mut settings = self
             .setting("s3")?
@@ -116,7 +116,7 @@ impl Profile {
             .map(|(_, value)| value.trim())
     }
 
-    /// The URL of the S3 server in the profile's `services` section.
+    /// Returns the URL of the S3 server in the profile's `services` section.
     pub(super) fn s3_endpoint(&self) -> Option<&str> {
         let section = PropertiesKey::builder()
             .section_key("services")
@@ -129,20 +129,20 @@ impl Profile {
         self.all.other_sections().get(&key).map(String::as_str)
     }
 
-    /// The variable `AWS_NAME`, or else the setting `name`.
+    /// Returns the variable `AWS_NAME`, or else the setting `name`.
     pub(super) fn variable_or_setting(&self, name: &str) -> Option<&str> {
         self.variables
             .get(&format!("AWS_{}", name.to_uppercase()))
             .or(self.setting(name))
     }
 
-    /// The file of certificates to trust in place of the system's.
+    /// Returns the file of certificates to trust in place of the system's.
     pub(super) fn ca_bundle(&self) -> Option<PathBuf> {
         self.variable_or_setting("ca_bundle")
             .map(|path| self.variables.expand_home(path))
     }
 
-    /// A setting of this profile, or else of one in its chain of `source_profile`s.
+    /// Returns a setting of this profile, or else of one in its chain of `source_profile`s.
     pub(super) fn inherited(&self, name: &str) -> Option<&str> {
         let source = |profile: &&aws_config::profile::Profile| {
             self.all.get_profile(profile.get("source_profile")?)
@@ -171,43 +171,47 @@ fn identifier(name: &str) -> String {
 
 /// Rewrites a file so that `aws-config` reads it as the CLI does. They differ on unusual names of
 /// profiles, on `name: value`, and on indented settings.
-fn tidy(text: &str, kind: EnvConfigFileKind) -> String {
-    // The indentation of a `parent =`, below which settings are indented further.
-    let mut parent = None;
-    let tidy_line = |line: &str| {
-        let bare = line.trim();
+fn normalize_ini(text: &str, kind: EnvConfigFileKind) -> String {
+    // A line such as `s3 =` has no value, and is the parent of the lines that are indented below
+    // it. This is its indentation, for as long as we are inside it.
+    let mut parent_indent = None;
+    let normalize_line = |line: &str| {
+        let trimmed = line.trim();
         let indent = line.len() - line.trim_start().len();
-        if bare.is_empty() || bare.starts_with(['#', ';']) {
+        if trimmed.is_empty() || trimmed.starts_with(['#', ';']) {
             return String::new();
         }
-        if parent.is_some_and(|outer| indent > outer) {
+        if parent_indent.is_some_and(|outer| indent > outer) {
             return line.to_owned();
         }
-        let is_parent = bare
+        let is_parent = trimmed
             .split_once('=')
             .is_some_and(|(_, value)| value.is_empty());
-        parent = is_parent.then_some(indent);
-        if let Some((title, _)) = bare.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+        parent_indent = is_parent.then_some(indent);
+        if let Some((title, _)) = trimmed
+            .strip_prefix('[')
+            .and_then(|rest| rest.split_once(']'))
+        {
             let title = title.trim();
             if matches!(kind, EnvConfigFileKind::Credentials) {
                 return format!("[{}]", identifier(title));
             }
             return match title.split_once(char::is_whitespace) {
                 Some(("profile", name)) => format!("[profile {}]", identifier(name)),
-                _ => bare.to_owned(),
+                _ => trimmed.to_owned(),
             };
         }
-        match bare.split_once(['=', ':']) {
+        match trimmed.split_once(['=', ':']) {
             Some((name, value)) if name.trim() == "source_profile" => {
                 format!("{name}= {}", identifier(value))
             }
             Some((name, value)) => format!("{}={value}", name.to_lowercase()),
-            None => bare.to_owned(),
+            None => trimmed.to_owned(),
         }
     };
     text.trim_start_matches('\u{feff}')
         .lines()
-        .map(tidy_line)
+        .map(normalize_line)
         .collect::<Vec<_>>()
         .join("\n")
 }

@@ -1,5 +1,5 @@
 //! Caches temporary S3 keys and fetches new ones before they expire, since rewriting a dataset may
-//! outlast them.
+//! outlast them. Here *keys* are credentials, not the names of objects.
 
 use std::fmt;
 use std::sync::Arc;
@@ -37,14 +37,14 @@ impl CachedKeys {
     fn new(keys: Arc<AwsCredential>, expiry: Option<SystemTime>) -> Self {
         // Keys that live less than the margin would be fetched for every request, so those are
         // renewed after half of their remaining time.
-        let early = |expiry: SystemTime| {
+        let renewal_time = |expiry: SystemTime| {
             let time_left = expiry.duration_since(SystemTime::now()).unwrap_or_default();
             expiry - MARGIN.min(time_left / 2)
         };
         Self {
             keys,
             expiry,
-            renewal: expiry.map(early),
+            renewal: expiry.map(renewal_time),
         }
     }
 }

@@ -1,5 +1,4 @@
-//! Works out where requests to S3 go, the region and the server, from the AWS variables and
-//! profile.
+//! Reads the region and the server for requests to S3 from the AWS variables and profile.
 
 use reqwest::Url;
 
@@ -44,7 +43,7 @@ impl Settings {
             attempts = number;
         }
         let endpoint = endpoint(profile)?;
-        let fits_a_host = bucket
+        let is_valid_in_host_name = bucket
             .chars()
             .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
         let style = profile.s3_setting("addressing_style");
@@ -52,7 +51,7 @@ impl Settings {
             Some(url) => style == Some("virtual") && url.domain().is_some(),
             None => style != Some("path"),
         };
-        let virtual_host = fits_a_host && prefers_virtual_host;
+        let virtual_host = is_valid_in_host_name && prefers_virtual_host;
         let mut route = Route::to(endpoint.as_ref(), &profile.variables);
         route.ca_bundle = profile.ca_bundle();
         Ok(Self {
@@ -65,7 +64,7 @@ impl Settings {
         })
     }
 
-    /// The server's URL, with no slash at its end.
+    /// Returns the server's URL, with no slash at its end.
     pub(super) fn server(&self, region: &str) -> String {
         match &self.endpoint {
             Some(url) => url.as_str().trim_end_matches('/').to_owned(),
@@ -74,7 +73,7 @@ impl Settings {
         }
     }
 
-    /// The bucket's URL in a region, with the bucket's name in the host or in the path.
+    /// Returns the bucket's URL in a region, with the bucket's name in the host or in the path.
     pub(super) fn bucket_url(&self, region: &str) -> String {
         let server = self.server(region);
         let bucket = &self.bucket;
@@ -86,7 +85,7 @@ impl Settings {
     }
 }
 
-/// The S3-compatible server that the variables or the profile name. `None` is AWS itself.
+/// Returns the S3-compatible server that the variables or the profile name. `None` is AWS itself.
 fn endpoint(profile: &Profile) -> Result<Option<Url>> {
     if profile
         .variable_or_setting("ignore_configured_endpoint_urls")

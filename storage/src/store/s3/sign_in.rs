@@ -1,5 +1,8 @@
 //! Fetches temporary S3 keys from STS, SSO, a `credential_process` or this machine's role. The
 //! `aws-config` crate does the work, through our HTTP client.
+//!
+//! *Keys* are credentials. STS is AWS's Security Token Service, and SSO its single sign-on. A
+//! machine's *role* is the identity that AWS gives to an instance or a container.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -35,7 +38,7 @@ pub(super) struct SignIn {
     /// Where the keys come from, for messages.
     pub(super) source: String,
     /// The start of the error's cause.
-    failure: String,
+    cause_start: String,
     /// The error's fix.
     fix: String,
     provider: Box<dyn ProvideCredentials>,
@@ -105,7 +108,7 @@ impl SignIn {
             }
             Service::Container | Service::Instance => format!("set {}", CLOUD.keys_variables),
         };
-        let failure = match service {
+        let cause_start = match service {
             Service::Instance => {
                 "this machine has no role, or its metadata service gave none".into()
             }
@@ -113,7 +116,7 @@ impl SignIn {
         };
         Ok(Self {
             source,
-            failure,
+            cause_start,
             fix,
             provider,
             connector,
@@ -127,7 +130,7 @@ impl SignIn {
             let why = last_fault.or_else(|| wrong_setting(&error));
             let why = why.map(|why| format!(": {why}")).unwrap_or_default();
             CLOUD
-                .keys_failed(format!("{}{why}", self.failure))
+                .keys_failed(format!("{}{why}", self.cause_start))
                 .with_fix(&self.fix)
         })?;
         let id = Some(keys.access_key_id());
@@ -137,8 +140,8 @@ impl SignIn {
     }
 }
 
-/// The message of `aws-config` about a wrong setting in a profile, if that is the error. Its other
-/// messages may quote a token, or what a process printed.
+/// Returns the message of `aws-config` about a wrong setting in a profile, if that is the error.
+/// Its other messages may quote a token, or what a process printed.
 fn wrong_setting(error: &CredentialsError) -> Option<String> {
     causes(error).find_map(|cause| {
         let message = cause.to_string();
@@ -163,12 +166,12 @@ impl Connector {
             .map_err(|error| ConnectorError::user(error.into()))?
             .into_parts();
         let server = head.uri.host().unwrap_or_default().to_owned();
-        let note = |fault: Option<RequestFault>| {
+        let set_last_fault = |fault: Option<RequestFault>| {
             *self.last_fault.lock() = fault.map(|fault| fault.cause(&server, false));
         };
-        let failed = |error| {
+        let record_failure = |error| {
             let error = connection_error(error);
-            note(Some(RequestFault::of(&error)));
+            set_last_fault(Some(RequestFault::of(&error)));
             ConnectorError::io(error.into())
         };
         let request = self
@@ -179,16 +182,16 @@ impl Connector {
             .body(body.bytes().unwrap_or_default().to_vec())
             .send()
             .await
-            .map_err(failed)?;
+            .map_err(record_failure)?;
         let (mut head, ()) = http::Response::new(()).into_parts();
         head.status = reply.status();
         head.headers = reply.headers().clone();
-        let body = reply.bytes().await.map_err(failed)?;
+        let body = reply.bytes().await.map_err(record_failure)?;
         if head.status.is_success() {
-            note(None);
+            set_last_fault(None);
         } else {
             let refusal = Refusal::parse(head.status, &head.headers, &body);
-            note(Some(RequestFault::Refused(refusal)));
+            set_last_fault(Some(RequestFault::Refused(refusal)));
         }
         let reply = http::Response::from_parts(head, SdkBody::from(body));
         HttpResponse::try_from(reply).map_err(|error| ConnectorError::other(error.into(), None))

@@ -78,10 +78,8 @@ fn settings(bucket: &str, variables: &[(&str, &str)]) -> Result<Settings> {
 
 #[test]
 fn the_server_is_chosen_as_the_aws_cli_does() {
-    let (lab, general) = (
-        ("AWS_PROFILE", "lab"),
-        ("AWS_ENDPOINT_URL", "http://127.0.0.1:9000"),
-    );
+    let lab = ("AWS_PROFILE", "lab");
+    let general = ("AWS_ENDPOINT_URL", "http://127.0.0.1:9000");
     for (bucket, variables, url) in [
         ("b", &[][..], "https://b.s3.eu-west-1.amazonaws.com"),
         (
@@ -123,7 +121,8 @@ fn keys_come_from_variables_then_the_profile() {
         }
         _ => Err(Error::invalid("not keys")),
     };
-    let (lab, id) = (("AWS_PROFILE", "lab"), ("AWS_ACCESS_KEY_ID", "id"));
+    let lab = ("AWS_PROFILE", "lab");
+    let id = ("AWS_ACCESS_KEY_ID", "id");
     assert_eq!(keys(&[lab]).unwrap(), "lab-id a/b+c= t==");
     assert_eq!(
         keys(&[lab, id, ("AWS_SECRET_ACCESS_KEY", "secret\n")]).unwrap(),
@@ -243,7 +242,8 @@ fn wrong_addresses_are_refused_without_repeating_a_secret() {
 #[ignore = "needs scripts/minio"]
 fn after_a_stop_only_removing_works() {
     let stop = Stop::default();
-    let (store, observer) = (minio("stop", &stop), minio("stop", &Stop::default()));
+    let store = minio("stop", &stop);
+    let observer = minio("stop", &Stop::default());
     let scratch = Scratch::create(store.clone(), "1").unwrap();
     let key = child(scratch.key(), "a/b");
     store.put(&key, b"chunk").unwrap();

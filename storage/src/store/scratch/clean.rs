@@ -1,5 +1,8 @@
 //! The work of `chunkbench clean`: removing the scratch data and the temporary files that killed
 //! runs left behind.
+//!
+//! A run keeps its data in a *scratch prefix*, a private folder in a store. The *marker* is a small
+//! JSON object in that prefix, which shows that it is ours and whether its run is still going.
 
 use std::io::ErrorKind::NotFound;
 use std::path::Path;
@@ -17,21 +20,22 @@ use crate::{Error, Result, Stop};
 pub struct Leftover {
     /// Its path or URL.
     pub location: String,
-    /// Why it was left alone, if it was. It is then not measured.
+    /// Why it was left alone, or `None` if it was not. What is left alone is not measured.
     pub kept_because: Option<String>,
     /// The objects that it held.
     pub objects: u64,
     /// Their total size.
     pub bytes: u64,
-    /// What stays in it because it is not ours, in words.
+    /// A description of the files in it that are not ours, and so were left.
     pub foreign: Option<String>,
 }
 
-/// Removes the scratch data and the temporary files that killed runs left directly under `address`,
-/// or the scratch data that `address` itself names.
+/// Removes the scratch data and the temporary files that killed runs left directly under `address`.
+/// If `address` is itself a scratch prefix, only that is removed.
 ///
-/// Each is passed to `report` once it has been dealt with, and one that fails does not stop the
-/// rest. A prefix whose name passes `is_an_output` is skipped.
+/// `report` gets the outcome for each prefix or file, and one failure does not stop the rest.
+/// `is_an_output` picks the prefixes that belong to an unfinished output dataset, which are
+/// skipped. With `dry_run`, nothing is removed.
 pub fn clean(
     address: &str,
     access: Access,
@@ -120,8 +124,9 @@ pub(super) fn clean_prefix(store: &dyn Store, key: &str, dry_run: bool) -> Resul
             ..leftover
         });
     };
-    leftover.kept_because =
-        marker.sign_of_life(&Marker::new(key, 0), store.path(&marker_key).as_deref());
+    let us = Marker::new(key, 0);
+    let marker_file = store.path(&marker_key);
+    leftover.kept_because = marker.sign_of_life(&us, marker_file.as_deref());
     if leftover.kept_because.is_none() {
         store.walk(key, &mut |_, size| {
             leftover.objects += 1;

@@ -1,5 +1,6 @@
-//! The marker: a small JSON object that shows a prefix to be our scratch data, and tells whether
-//! its run is still going.
+//! The marker: a small JSON object inside a *scratch prefix*, our private folder in a store. It
+//! shows that the prefix is ours, and tells whether the process that holds it, its *run*, is still
+//! going.
 //!
 //! On the same machine, a file lock or the process ID tells that. For other machines the run writes
 //! a *heartbeat*, the current time, into the marker every minute.
@@ -26,7 +27,7 @@ const MAX_MARKER_BYTES: u64 = 64 << 10;
 pub(super) const HEARTBEAT: Duration = Duration::from_mins(1);
 /// Seconds without a heartbeat after which a run on another machine is taken for dead. It leaves
 /// room for clocks that differ.
-const EXPIRY: i64 = 15 * 60;
+const EXPIRY_SECONDS: i64 = 15 * 60;
 
 /// The contents of a marker. Later versions may add fields, but must keep these.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -48,20 +49,20 @@ pub(super) struct Marker {
     pub(super) heartbeat: i64,
     /// How many of the folders above the prefix were made for it.
     pub(super) made_folders: usize,
-    /// A random ID, which each process that takes the prefix over keeps. What the attempt writes is
-    /// tagged with it.
+    /// The random ID of the *attempt*: one try at writing a dataset. A process that takes the
+    /// prefix over keeps the ID, and tags the objects that it writes with it.
     #[serde(default = "random_id")]
     pub(super) attempt: String,
 }
 
-/// 128 random bits, in hexadecimal.
+/// Returns 128 random bits, in hexadecimal.
 pub(crate) fn random_id() -> String {
     let random = RandomState::new();
     format!("{:016x}{:016x}", random.hash_one(0), random.hash_one(1))
 }
 
 impl Marker {
-    /// The marker of this process for the prefix `name`, with a new attempt ID.
+    /// Returns the marker of this process for the prefix `name`, with a new attempt ID.
     pub(super) fn new(name: &str, made_folders: usize) -> Self {
         let host = host::name();
         let mut boot = host::boot_id();
@@ -99,7 +100,7 @@ impl Marker {
         Ok(Self::parse(&bytes, key))
     }
 
-    /// Whether the marker in the store still names this marker's attempt and process.
+    /// Returns whether the marker in the store still names this marker's attempt and process.
     pub(super) fn is_current(&self, store: &dyn Store) -> Result<bool> {
         let Some(found) = Self::read(store, &self.chunkbench_scratch)? else {
             return Ok(false);
@@ -116,7 +117,7 @@ impl Marker {
         self.made_folders = earlier.made_folders;
     }
 
-    /// A copy of the marker that looks, from every machine, as if its process had ended.
+    /// Returns a copy of the marker that looks, from every machine, as if its process had ended.
     pub(super) fn released(&self) -> Self {
         Self {
             heartbeat: 0,
@@ -125,7 +126,7 @@ impl Marker {
         }
     }
 
-    /// The marker as JSON.
+    /// Returns the marker as JSON.
     pub(super) fn to_bytes(&self) -> Vec<u8> {
         serde_json::to_vec_pretty(self).expect("a marker is plain data")
     }
@@ -138,17 +139,17 @@ impl Marker {
         file.write_all_at(&bytes, 0)
     }
 
-    /// The reason to give for leaving a prefix alone whose process is running.
-    pub(super) fn in_progress(&self) -> String {
+    /// Returns the message that says that this marker's process is still running.
+    pub(super) fn in_progress_message(&self) -> String {
         format!(
             "its run is in progress (process {} on {})",
             self.pid, self.host
         )
     }
 
-    /// The marker as JSON, with a heartbeat of now. The length stays the same, so a file can be
-    /// overwritten in place.
-    pub(super) fn renewed(&self) -> Vec<u8> {
+    /// Returns the marker as JSON, with a heartbeat of now. The length stays the same, so a file
+    /// can be overwritten in place.
+    pub(super) fn renewed_json(&self) -> Vec<u8> {
         Self {
             heartbeat: Timestamp::now().as_second(),
             ..self.clone()
@@ -156,31 +157,31 @@ impl Marker {
         .to_bytes()
     }
 
-    /// The reason to think that this marker's run may still be going, or `None` if it has ended.
-    /// `us` is the marker of the process that asks. `file` is this marker's path, if it is in a
-    /// folder.
+    /// Returns the reason to think that this marker's run may still be going, or `None` if it has
+    /// ended. `us` is the marker of the process that asks. `file` is this marker's path, if it is
+    /// in a folder.
     pub(super) fn sign_of_life(&self, us: &Self, file: Option<&Path>) -> Option<String> {
-        let running = || self.in_progress();
+        let running = || self.in_progress_message();
         let file = file.and_then(|file| File::open(file).ok());
         let lock = file.map(|file| file.try_lock_shared());
         match lock {
             Some(Err(TryLockError::WouldBlock)) => return Some(running()),
-            // A free lock proves something only here, since one taken on another machine may not
-            // show.
+            // A free lock proves the end of a run only if that ran on this machine. A lock that was
+            // taken on another machine may not show here.
             Some(Ok(())) if self.boot == us.boot => return None,
             _ => {}
         }
         if self.boot == us.boot && self.pid_namespace == us.pid_namespace {
             return host::process::is_alive(self.pid, self.process_start).then(running);
         }
-        let left = self
+        let seconds_left = self
             .heartbeat
-            .saturating_add(EXPIRY)
+            .saturating_add(EXPIRY_SECONDS)
             .saturating_sub(us.heartbeat);
-        if left <= 0 {
+        if seconds_left <= 0 {
             return None;
         }
-        let minutes = left.unsigned_abs().div_ceil(60);
+        let minutes = seconds_left.unsigned_abs().div_ceil(60);
         let host = &self.host;
         Some(format!(
             "its run on {host} may be in progress; if it was killed, try again in {minutes} min"

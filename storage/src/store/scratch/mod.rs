@@ -1,8 +1,11 @@
 //! Scratch data: a private prefix in a store, which we write to and later remove.
 //!
-//! The prefix holds a *marker*, which shows that it is ours and whether its process still lives. A
-//! run of timings makes a new prefix with [`Scratch::create`]. An attempt at writing a dataset can
-//! be resumed, so it uses [`Scratch::take_over`].
+//! The prefix holds a *marker*: a small JSON object that shows that the prefix is ours, and whether
+//! its process still lives. A thread, the *heartbeat*, writes the current time into the marker
+//! every minute.
+//!
+//! A run of timings makes a new prefix with [`Scratch::create`]. An *attempt* is one try at writing
+//! a dataset. A later process can resume it, so it uses [`Scratch::take_over`].
 
 mod clean;
 mod marker;
@@ -55,28 +58,32 @@ pub struct Scratch {
     /// The thread that renews the marker, and a sender whose drop ends that thread.
     heartbeat: Option<(Sender<()>, JoinHandle<()>)>,
     /// Whether removing has begun, so that dropping has nothing left to do.
-    removed: bool,
+    removal_has_begun: bool,
 }
 
 impl Scratch {
     /// Claims a new prefix for a run, which also proves that the store can be written to.
     pub fn create(store: Arc<dyn Store>, run_id: &str) -> Result<Self> {
         let key = format!("{SCRATCH_PREFIX}{run_id}");
-        let made_folders = store.path("").map_or(0, |root| missing_folders(&root));
+        let made_folders = store
+            .path("")
+            .map_or(0, |root| count_missing_folders(&root));
         let marker = Marker::new(&key, made_folders);
         let marker_key = child(&key, MARKER);
         let lock = if let Some(folder) = store.path(&key) {
-            let file = claim_folder(&folder, &marker)
-                .inspect_err(|_| remove_empty_parents(&folder, made_folders))?;
-            Some(Arc::new(file))
+            let created = create_locked_folder(&folder, &marker);
+            if created.is_err() {
+                remove_empty_parents(&folder, made_folders);
+            }
+            Some(Arc::new(created?))
         } else {
-            // Data that could not be removed again must not be written at all, so removing is tried
-            // on the marker first.
-            store.put(&marker_key, &marker.renewed())?;
+            // We must not write data that we cannot remove later. So test the permission, by
+            // removing the marker once.
+            store.put(&marker_key, &marker.renewed_json())?;
             store
                 .delete(&marker_key)
-                .map_err(|error| left_behind(&error, store.as_ref()))?;
-            store.put(&marker_key, &marker.renewed())?;
+                .map_err(|error| with_clean_advice(&error, store.as_ref()))?;
+            store.put(&marker_key, &marker.renewed_json())?;
             None
         };
         Self::hold(store, key, marker, lock, Purpose::Run)
@@ -103,7 +110,7 @@ impl Scratch {
             purpose,
             lock: lock.clone(),
             heartbeat: None,
-            removed: false,
+            removal_has_begun: false,
         };
 
         let (sender, ended) = mpsc::channel();
@@ -115,10 +122,10 @@ impl Scratch {
                 // A store that fails here fails the run's own requests too, and they report it.
                 if let Some(file) = &lock {
                     let _ = file
-                        .write_all_at(&marker.renewed(), 0)
+                        .write_all_at(&marker.renewed_json(), 0)
                         .and_then(|()| file.sync_data());
                 } else {
-                    let _ = store.put(&marker_key, &marker.renewed());
+                    let _ = store.put(&marker_key, &marker.renewed_json());
                 }
             }
         };
@@ -130,15 +137,15 @@ impl Scratch {
         Ok(scratch)
     }
 
-    /// The prefix's key in the store.
+    /// Returns the prefix's key in the store.
     pub fn key(&self) -> &str {
         &self.key
     }
 
     /// Removes the prefix with all that is under it. Unlike dropping, this reports a failure.
     pub fn remove(mut self) -> Result<()> {
-        self.end()
-            .map_err(|error| left_behind(&error, self.store.as_ref()))
+        self.remove_all()
+            .map_err(|error| with_clean_advice(&error, self.store.as_ref()))
     }
 
     /// Ends the thread that renews the marker, and waits for it.
@@ -150,11 +157,11 @@ impl Scratch {
     }
 
     /// Removes everything under the prefix, and the marker last. A second call does nothing.
-    fn end(&mut self) -> Result<()> {
-        if self.removed {
+    fn remove_all(&mut self) -> Result<()> {
+        if self.removal_has_begun {
             return Ok(());
         }
-        self.removed = true;
+        self.removal_has_begun = true;
         // A late heartbeat would bring the marker back.
         self.stop_heartbeat();
         self.store
@@ -168,15 +175,16 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         if self.purpose == Purpose::Run {
-            let _ = self.end();
-        } else if !self.removed {
+            let _ = self.remove_all();
+        } else if !self.removal_has_begun {
             self.release();
         }
     }
 }
 
-/// Adds to the error of a failed removal how to remove the rest with `chunkbench clean`.
-fn left_behind(error: &Error, store: &dyn Store) -> Error {
+/// Returns the error of a failed removal, with the advice to remove the rest with `chunkbench
+/// clean`.
+fn with_clean_advice(error: &Error, store: &dyn Store) -> Error {
     let address = chunkbench_model::text::shell_word(&store.location(""));
     let first = error
         .fix()
@@ -188,7 +196,7 @@ fn left_behind(error: &Error, store: &dyn Store) -> Error {
 
 /// Makes a scratch folder, which must be new, and returns its marker's file. The file is locked
 /// before it is written, so that `clean` never sees a valid marker without a lock.
-fn claim_folder(folder: &Path, marker: &Marker) -> Result<File> {
+fn create_locked_folder(folder: &Path, marker: &Marker) -> Result<File> {
     let root = folder.parent().unwrap_or(folder);
     let failure = |error| host::file_error("write to", root, &error);
     host::create_private_folder(folder).map_err(failure)?;
@@ -196,25 +204,33 @@ fn claim_folder(folder: &Path, marker: &Marker) -> Result<File> {
         let file = File::create_new(folder.join(MARKER))?;
         // Some network file systems have no locks, and then the marker's contents decide.
         let _ = file.lock();
-        file.write_all_at(&marker.renewed(), 0)?;
+        file.write_all_at(&marker.renewed_json(), 0)?;
         Ok(file)
     };
-    claim()
-        .map_err(failure)
-        .inspect_err(|_| drop(fs::remove_dir_all(folder)))
+    let claimed = claim().map_err(failure);
+    if claimed.is_err() {
+        let _ = fs::remove_dir_all(folder);
+    }
+    claimed
 }
 
-/// How many folders must be made for `root` to exist.
-fn missing_folders(root: &Path) -> usize {
+/// Counts the folders that must be made for `root` to exist, so that they can be removed again
+/// later.
+fn count_missing_folders(root: &Path) -> usize {
     let missing: Vec<&Path> = root
         .ancestors()
         .take_while(|folder| folder.symlink_metadata().is_err())
         .collect();
-    // `new/../old` is missing only until `new` is made.
-    let plain = missing
+    // A path such as `new/../old` is missing only until `new` is made. Such a path counts as 0, so
+    // that we never remove `old`.
+    let has_only_plain_names = missing
         .iter()
         .all(|folder| matches!(folder.components().next_back(), Some(Component::Normal(_))));
-    if plain { missing.len() } else { 0 }
+    if has_only_plain_names {
+        missing.len()
+    } else {
+        0
+    }
 }
 
 /// Removes up to `count` folders above `folder`, as far as they are empty.

@@ -1,5 +1,9 @@
-//! Scratch data that outlives its process, so that running the same command again resumes the
-//! *attempt* at writing a dataset.
+//! Lets a process take over the scratch prefix of one that has ended, so that running the same
+//! command again resumes writing a dataset.
+//!
+//! A *scratch prefix* is our private folder in a store. Its *marker* is a small JSON object in it
+//! that names the process that holds it. An *attempt* is one try at writing a dataset, which
+//! several processes may carry on in turn.
 //!
 //! One process holds the prefix at a time. In a folder, a lock on the marker decides which. In a
 //! bucket, a process that finds the marker of a dead one must win a *ticket*: an object named after
@@ -14,7 +18,8 @@ use chunkbench_model::random::digest;
 
 use super::marker::Marker;
 use super::{
-    MARKER, Purpose, SCRATCH_PREFIX, Scratch, left_behind, missing_folders, remove_empty_parents,
+    MARKER, Purpose, SCRATCH_PREFIX, Scratch, count_missing_folders, remove_empty_parents,
+    with_clean_advice,
 };
 use crate::host;
 use crate::store::bucket::Bucket;
@@ -24,7 +29,7 @@ use crate::{Error, Result};
 /// The start of a ticket's name.
 const TICKET: &str = "takeover-";
 
-/// Whether a prefix has a marker of ours, even one that was cut short.
+/// Returns whether a prefix has a marker of ours, even one that was cut short.
 pub fn has_marker(store: &dyn Store, key: &str) -> Result<bool> {
     Ok(store.get(&child(key, MARKER))?.is_some())
 }
@@ -51,18 +56,18 @@ pub fn find_attempt(store: &dyn Store, key: &str) -> Result<Option<FoundAttempt>
     }))
 }
 
-/// The error for a prefix that another process holds.
+/// Returns the error for a prefix that another process holds.
 fn in_use(location: &str, why: &str) -> Error {
     Error::invalid(format!("{location} is in use: {why}"))
         .with_fix("wait for it to end, or stop it")
 }
 
-/// The error for a race that another process has won.
+/// Returns the error for a race that another process has won.
 fn just_taken(location: &str) -> Error {
     in_use(location, "another process has just taken it")
 }
 
-/// The error for something else that has the name of our prefix.
+/// Returns the error for something else that has the name of our prefix.
 fn not_ours(location: &str) -> Error {
     Error::invalid(format!("{location} is in the way, and is not ours")).with_fix("move it")
 }
@@ -82,7 +87,7 @@ fn claim_folder(folder: &Path, key: &str) -> Result<Claim> {
     let location = folder.display().to_string();
     let path = folder.join(MARKER);
     let failure = |error| host::file_error("write to", folder.parent().unwrap_or(folder), &error);
-    let mut marker = Marker::new(key, folder.parent().map_or(0, missing_folders));
+    let mut marker = Marker::new(key, folder.parent().map_or(0, count_missing_folders));
     if let Err(error) = host::create_private_folder(folder)
         && error.kind() != AlreadyExists
     {
@@ -103,13 +108,14 @@ fn claim_folder(folder: &Path, key: &str) -> Result<Claim> {
         opened => opened.map_err(failure)?,
     };
     // Some network file systems have no locks, and then the marker's contents decide.
-    let is_locked = matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+    let locking = file.try_lock();
+    let is_held_by_another = matches!(locking, Err(TryLockError::WouldBlock));
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes).map_err(failure)?;
     let earlier = Marker::parse(&bytes, key);
-    if is_locked {
+    if is_held_by_another {
         return Err(match earlier {
-            Some(earlier) => in_use(&location, &earlier.in_progress()),
+            Some(earlier) => in_use(&location, &earlier.in_progress_message()),
             None => just_taken(&location),
         });
     }
@@ -119,7 +125,8 @@ fn claim_folder(folder: &Path, key: &str) -> Result<Claim> {
     }
     match &earlier {
         Some(earlier) => {
-            // Under the same kernel, the free lock has shown that the earlier process is gone.
+            // If the earlier process ran on this machine since its last boot, the free lock proves
+            // that it has ended. Otherwise its marker must show that.
             if earlier.boot != marker.boot
                 && let Some(why) = earlier.sign_of_life(&marker, None)
             {
@@ -145,7 +152,8 @@ fn claim_prefix(bucket: &Bucket, key: &str) -> Result<Claim> {
     let marker_key = child(key, MARKER);
     let mut marker = Marker::new(key, 0);
     let Some(found) = bucket.get(&marker_key)? else {
-        if !bucket.claim(&marker_key, &marker.renewed())? {
+        let has_won = bucket.claim(&marker_key, &marker.renewed_json())?;
+        if !has_won {
             return Err(just_taken(&location));
         }
         return Ok(Claim {
@@ -154,7 +162,8 @@ fn claim_prefix(bucket: &Bucket, key: &str) -> Result<Claim> {
             is_new: true,
         });
     };
-    // A successor that was killed as it took over has left a ticket, and is succeeded in turn.
+    // A ticket holds the marker of the process that won it. That process may have been killed
+    // before it replaced the prefix's marker. We then take over from it in turn, with a new ticket.
     let mut predecessor = found.to_vec();
     let ticket = loop {
         let earlier = Marker::parse(&predecessor, key).ok_or_else(|| not_ours(&location))?;
@@ -164,7 +173,8 @@ fn claim_prefix(bucket: &Bucket, key: &str) -> Result<Claim> {
         marker.inherit_from(&earlier);
         let id = digest(&String::from_utf8_lossy(&predecessor));
         let ticket = child(key, &format!("{TICKET}{id:016x}"));
-        if bucket.claim(&ticket, &marker.renewed())? {
+        let has_won = bucket.claim(&ticket, &marker.renewed_json())?;
+        if has_won {
             break ticket;
         }
         predecessor = bucket
@@ -172,12 +182,13 @@ fn claim_prefix(bucket: &Bucket, key: &str) -> Result<Claim> {
             .ok_or_else(|| just_taken(&location))?
             .to_vec();
     };
-    // Another successor may have come and gone, with its ticket, since we read the marker.
+    // Since we read the marker, another process may have taken over, finished and removed its
+    // ticket. The marker has then changed.
     if bucket.get(&marker_key)?.is_none_or(|now| *now != *found) {
         bucket.remove_objects(&[&ticket])?;
         return Err(just_taken(&location));
     }
-    bucket.put(&marker_key, &marker.renewed())?;
+    bucket.put(&marker_key, &marker.renewed_json())?;
     Ok(Claim {
         marker,
         lock: None,
@@ -215,28 +226,28 @@ impl Scratch {
             return Err(not_ours(&location));
         }
         if let Some(bucket) = scratch.store.as_bucket() {
-            // Data that could not be removed again must not be written at all, so removing is tried
-            // on a key that does not exist.
+            // We must not write data that we cannot remove later. So test the permission, by
+            // removing a key that does not exist.
             let absent = child(&scratch.key, TICKET);
             bucket
                 .remove_objects(&[&absent])
-                .map_err(|error| left_behind(&error, bucket))?;
+                .map_err(|error| with_clean_advice(&error, bucket))?;
         }
         Ok(scratch)
     }
 
-    /// The store that the prefix is in.
+    /// Returns the store that the prefix is in.
     pub fn store(&self) -> &dyn Store {
         &*self.store
     }
 
-    /// The attempt's ID. It is the same for every process that has held this prefix, and differs
-    /// for any other prefix.
+    /// Returns the attempt's ID. It is the same for every process that has held this prefix, and
+    /// differs for any other prefix.
     pub fn attempt(&self) -> &str {
         &self.marker.attempt
     }
 
-    /// Whether no other process has held the prefix before.
+    /// Returns whether no other process has held the prefix before.
     pub fn is_new(&self) -> bool {
         self.purpose != Purpose::ResumedAttempt
     }
@@ -250,15 +261,17 @@ impl Scratch {
         }
     }
 
-    /// Whether the marker is known to be no longer ours. A failure to read it does not count.
+    /// Returns whether the marker is known to be no longer ours. A failure to read it does not
+    /// count.
     fn is_lost(&self) -> bool {
         self.marker.is_current(&*self.store) == Ok(false)
     }
 
-    /// Removes the marker, the tickets, and whatever has one of these names. A `*` at the end of a
-    /// name stands for anything. All else stays, and its locations are returned.
+    /// Removes the marker, the tickets, and each object or folder in the prefix that has one of
+    /// `names`. A `*` at the end of a name matches any ending. Returns the locations of what is
+    /// left.
     pub fn remove_only(mut self, names: &[&str]) -> Result<Vec<String>> {
-        self.removed = true;
+        self.removal_has_begun = true;
         self.stop_heartbeat();
         if self.is_lost() {
             return Ok(Vec::new());
@@ -271,7 +284,7 @@ impl Scratch {
             |name: &str| name.starts_with(TICKET) || names.iter().any(|ours| is_named(name, ours));
         let marker_key = child(&self.key, MARKER);
         let store = self.store.clone();
-        let failure = |error| left_behind(&error, &*store);
+        let failure = |error| with_clean_advice(&error, &*store);
         let mut left = store.delete_chosen(&self.key, &is_ours).map_err(failure)?;
         left.retain(|key| *key != marker_key);
         // The marker goes last, so that `clean` still knows a prefix whose removal was cut short.
@@ -293,7 +306,7 @@ impl Scratch {
             return;
         }
         let released = self.marker.released();
-        // If this fails, the marker only looks alive from elsewhere for a while longer.
+        // A failure here does little harm: other machines must wait until the marker expires.
         if let Some(file) = &self.lock {
             let _ = released.write_over(file);
         } else {

@@ -1,5 +1,5 @@
-//! Files that a run needs only for a while. Each is locked for that time, so `clean` can tell
-//! one that a killed run left from one that is in use.
+//! Temporary files, which are locked while they are in use. The command `chunkbench clean` can thus
+//! tell which ones a killed process left behind.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -14,8 +14,8 @@ const PREFIX: &str = ".chunkbench-";
 const RANDOM_LETTERS: usize = 6;
 /// The end of the name.
 const SUFFIX: &str = ".tmp";
-/// The name of the empty file that a run locks to hold its `--work-dir`. The folder itself cannot
-/// serve, since whoever saves a result into it locks that.
+/// The name of the empty file that a run locks to hold its `--work-dir`. The run cannot lock the
+/// folder itself, since saving a result takes that lock.
 pub const WORK_DIR_LOCK: &str = ".chunkbench-lock";
 /// Where there are no locks, a temporary file is abandoned when nothing has written to it for this
 /// long.
@@ -42,7 +42,8 @@ pub fn temporary_file(folder: &Path) -> io::Result<NamedTempFile> {
     }
 }
 
-/// Whether a path is one of our temporary files or the empty lock file, by its name and its kind.
+/// Returns whether a path is one of our temporary files or the empty lock file, by its name and its
+/// kind.
 pub(super) fn is_ours(path: &Path) -> bool {
     let name = path
         .file_name()

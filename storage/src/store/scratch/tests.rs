@@ -8,7 +8,7 @@ use crate::store::{Access, Memory};
 
 const KEY: &str = "chunkbench-scratch-1";
 
-/// Whether `clean` removes a prefix whose marker differs from this process's in this way.
+/// Returns whether `clean` removes a prefix whose marker differs from this process's in this way.
 fn is_removed(store: &dyn Store, change: impl Fn(&mut Marker)) -> bool {
     let mut marker = Marker::new(KEY, 0);
     change(&mut marker);
@@ -83,7 +83,7 @@ fn a_renamed_copy_and_a_link_are_not_ours() {
         .push('2')));
 
     store
-        .put(&child(KEY, MARKER), &Marker::new(KEY, 0).renewed())
+        .put(&child(KEY, MARKER), &Marker::new(KEY, 0).renewed_json())
         .unwrap();
     std::os::unix::fs::symlink(store.path(KEY).unwrap(), folder.path().join(KEY)).unwrap();
     let mut kept = Vec::new();

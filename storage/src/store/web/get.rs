@@ -31,8 +31,9 @@ const MAX_OFFSET: u64 = i64::MAX as u64 - 1;
 pub(super) enum WebOutcome {
     /// The object exists.
     Object {
-        /// The part that was asked for. If the object is sent compressed, this is empty unless all
-        /// of it was asked for and is within the limit.
+        /// The part that was asked for. For a compressed object these are the compressed bytes.
+        /// They are left out unless the read is for the whole object and it fits the read's size
+        /// limit.
         bytes: Buffer,
         /// The whole object's size.
         size: u64,
@@ -45,7 +46,7 @@ pub(super) enum WebOutcome {
     PastTheEnd,
     /// There is no such object.
     Missing,
-    /// Access was denied, for a key where that is no error.
+    /// Access was denied, and the caller treats that as no error.
     Denied,
     /// The server sent a web page in place of the data, such as a login or the index of a folder.
     Page,
@@ -53,13 +54,13 @@ pub(super) enum WebOutcome {
     RangeIgnored,
 }
 
-/// Whether a redirect only adds the slash that a folder's URL ends in.
+/// Returns whether a redirect only adds the slash that a folder's URL ends in.
 fn leads_to_folder(from: &Url, to: &Url) -> bool {
     to.path().strip_suffix('/') == Some(from.path())
 }
 
-/// The rule for redirects. They are followed, except to a folder, from HTTPS to HTTP, or in a
-/// circle.
+/// Returns the rule for redirects. They are followed, except to a folder, from HTTPS to HTTP, or in
+/// a circle.
 pub(super) fn redirects() -> Policy {
     Policy::custom(|attempt| match attempt.previous() {
         [.., from] if leads_to_folder(from, attempt.url()) => attempt.stop(),
@@ -71,9 +72,9 @@ pub(super) fn redirects() -> Policy {
     })
 }
 
-/// The range to request for a read. HTTP has no empty range, so a read that wants only the size
-/// asks for one byte.
-fn asked(span: &Span) -> Span {
+/// Returns the range to request for a read. HTTP has no empty range, so a read that wants only the
+/// size asks for one byte.
+fn span_to_request(span: &Span) -> Span {
     match span {
         Span::Whole | Span::AtMost(_) => Span::Whole,
         Span::Range(range) if !range.is_empty() => {
@@ -84,7 +85,7 @@ fn asked(span: &Span) -> Span {
     }
 }
 
-/// A header of the reply. It is empty if the reply lacks it.
+/// Returns a header of the reply. It is empty if the reply lacks it.
 fn header<'r>(reply: &'r Response, name: &HeaderName) -> &'r str {
     reply
         .headers()
@@ -102,22 +103,23 @@ fn content_range(text: &str) -> Option<(Range<u64>, u64)> {
     Some((start..end, size.parse().ok()?))
 }
 
-/// Makes one attempt to read `span` of an object. The bytes go into the buffer from `memory`.
+/// Makes one attempt to read `span` of an object. The bytes go into the buffer in `spare_buffer`,
+/// which is taken out to reuse its memory.
 pub(super) async fn get(
     request: RequestBuilder,
     span: Span,
-    memory: Arc<Mutex<Buffer>>,
+    spare_buffer: Arc<Mutex<Buffer>>,
 ) -> AttemptResult<WebOutcome> {
-    let asked = asked(&span);
+    let requested = span_to_request(&span);
     let request = request.header(ACCEPT_ENCODING, "identity");
-    let request = match &asked {
+    let request = match &requested {
         Span::Range(range) => {
             request.header(RANGE, format!("bytes={}-{}", range.start, range.end - 1))
         }
         Span::Suffix(len) => request.header(RANGE, format!("bytes=-{len}")),
         _ => request,
     };
-    let reply = request.send().await.map_err(fault)?;
+    let reply = request.send().await.map_err(classify_error)?;
     PROGRESS.get().step();
     let version = format!(
         "{} {}",
@@ -128,32 +130,32 @@ pub(super) async fn get(
     if let Some(encoding) = ContentEncoding::parse(header(&reply, &CONTENT_ENCODING))
         && status.is_success()
     {
-        return encoded(reply, &span, version, encoding).await;
+        return read_encoded(reply, &span, version, encoding).await;
     }
     let size = match status {
         StatusCode::OK => reply.content_length(),
         StatusCode::PARTIAL_CONTENT => match content_range(header(&reply, &CONTENT_RANGE)) {
-            Some((sent, size)) if sent == asked.clip(size) => Some(size),
+            Some((sent, size)) if sent == requested.clip(size) => Some(size),
             _ => {
                 let cause = "it sent another range than was asked for";
                 return Err(RequestFault::Unexpected(cause.into()));
             }
         },
-        _ => return without_data(reply, &asked, version).await,
+        _ => return interpret_error_status(reply, &requested, version).await,
     };
     let mut body = Body::start(reply).await?;
-    // The offsets that the body holds, of an object of this size.
-    let sent = |size| {
+    // Gives the offsets that the body holds, for an object of this size.
+    let offsets_sent = |size| {
         if status == StatusCode::OK {
             0..size
         } else {
-            asked.clip(size)
+            requested.clip(size)
         }
     };
-    if body.is_page() && size.is_none_or(|size| sent(size).start == 0) {
+    if body.is_page() && size.is_none_or(|size| offsets_sent(size).start == 0) {
         return Ok(WebOutcome::Page);
     }
-    let mut bytes = std::mem::take(&mut *memory.lock());
+    let mut bytes = std::mem::take(&mut *spare_buffer.lock());
     bytes.truncate(0);
     let Some(size) = size else {
         // With no length, the only way to learn the size is to read the whole object.
@@ -165,7 +167,7 @@ pub(super) async fn get(
         } else {
             u64::MAX
         };
-        let all = body.rest(most).await?;
+        let all = body.read_rest(most).await?;
         let size = all.len() as u64;
         if !span.clip(size).is_empty() {
             bytes = all.into();
@@ -178,11 +180,11 @@ pub(super) async fn get(
         });
     };
     let wanted = span.clip(size);
-    let sent = sent(size);
+    let sent = offsets_sent(size);
     if wanted.is_empty() {
         // A reply that is read to its end leaves the connection open.
         if sent.end - sent.start <= 1 {
-            body.rest(1).await?;
+            body.read_rest(1).await?;
         }
     } else if wanted == sent {
         body.fill(&mut bytes, sent.end - sent.start).await?;
@@ -199,7 +201,7 @@ pub(super) async fn get(
 
 /// Reads a reply that the server has compressed. Its bytes are kept only if the whole object was
 /// asked for.
-async fn encoded(
+async fn read_encoded(
     reply: Response,
     span: &Span,
     version: String,
@@ -210,7 +212,7 @@ async fn encoded(
         Span::AtMost(most) => *most,
         Span::Range(_) | Span::Suffix(_) => 0,
     };
-    let mut bytes = Body::start(reply).await?.rest(most).await?;
+    let mut bytes = Body::start(reply).await?.read_rest(most).await?;
     let size = bytes.len() as u64;
     if size > most {
         bytes.clear();
@@ -224,7 +226,11 @@ async fn encoded(
 }
 
 /// Interprets a reply whose status says that it brings no part of an object.
-async fn without_data(reply: Response, asked: &Span, version: String) -> AttemptResult<WebOutcome> {
+async fn interpret_error_status(
+    reply: Response,
+    requested: &Span,
+    version: String,
+) -> AttemptResult<WebOutcome> {
     /// An error's page is read, so that the connection stays open, unless it is longer than this.
     const MOST_BYTES: u64 = 1 << 20;
     let status = reply.status();
@@ -236,7 +242,7 @@ async fn without_data(reply: Response, asked: &Span, version: String) -> Attempt
         .strip_prefix("bytes */")
         .and_then(|size| size.parse().ok());
     let headers = reply.headers().clone();
-    let document = Body::start(reply).await?.rest(MOST_BYTES).await?;
+    let document = Body::start(reply).await?.read_rest(MOST_BYTES).await?;
     PROGRESS.get().received.store(0, Relaxed);
     if status == StatusCode::NOT_FOUND || (status.is_redirection() && is_folder) {
         return Ok(WebOutcome::Missing);
@@ -246,12 +252,12 @@ async fn without_data(reply: Response, asked: &Span, version: String) -> Attempt
             status, &headers, &document,
         )));
     }
-    if size.is_none() && matches!(asked, Span::Range(range) if range.start > 0) {
+    if size.is_none() && matches!(requested, Span::Range(range) if range.start > 0) {
         return Ok(WebOutcome::PastTheEnd);
     }
     // Only an empty object has no first or last byte.
     let size = size.unwrap_or(0);
-    if !asked.clip(size).is_empty() {
+    if !requested.clip(size).is_empty() {
         return Ok(WebOutcome::RangeIgnored);
     }
     Ok(WebOutcome::Object {
@@ -264,7 +270,7 @@ async fn without_data(reply: Response, asked: &Span, version: String) -> Attempt
 
 /// Classifies an error of the HTTP client. A redirect that we refuse is an unexpected reply, not a
 /// broken connection.
-fn fault(error: reqwest::Error) -> RequestFault {
+fn classify_error(error: reqwest::Error) -> RequestFault {
     let is_redirect = error.is_redirect();
     match RequestFault::of(&connection_error(error)) {
         RequestFault::Broken(cause) if is_redirect => RequestFault::Unexpected(cause),
@@ -289,7 +295,7 @@ impl Body {
 
     /// Waits for the next piece, and records the progress.
     async fn advance(&mut self) -> AttemptResult<()> {
-        self.piece = self.reply.chunk().await.map_err(fault)?;
+        self.piece = self.reply.chunk().await.map_err(classify_error)?;
         let progress = PROGRESS.get();
         progress.step();
         if let Some(piece) = &self.piece {
@@ -298,8 +304,8 @@ impl Body {
         Ok(())
     }
 
-    /// Whether the body is a web page. Its type must be HTML and it must start like HTML, since
-    /// some servers call every file HTML.
+    /// Returns whether the body is a web page. Its type must be HTML and it must start like HTML,
+    /// since some servers call every file HTML.
     fn is_page(&self) -> bool {
         let Some(piece) = &self.piece else {
             return false;
@@ -309,7 +315,7 @@ impl Body {
     }
 
     /// Reads the rest of the body, but stops once it has more than `most` bytes.
-    async fn rest(&mut self, most: u64) -> AttemptResult<Vec<u8>> {
+    async fn read_rest(&mut self, most: u64) -> AttemptResult<Vec<u8>> {
         let mut all = Vec::new();
         while all.len() as u64 <= most
             && let Some(piece) = &self.piece

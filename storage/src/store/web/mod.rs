@@ -41,12 +41,12 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'~')
     .remove(b'/');
 
-/// A store on a web server. It has no `Debug`, since `given` may hold a password and a signature.
+/// A store on a web server. It has no `Debug`, since `given_url` may hold secrets.
 struct WebStore {
     /// The folder's URL without a password or a query, and with no slash at its end.
     folder: String,
     /// The URL that the user gave. Its password and its query go with every request.
-    given: Url,
+    given_url: Url,
     /// The dataset's name in the folder. It is sent as it was typed, since a signature may cover
     /// its spelling.
     dataset: String,
@@ -65,13 +65,13 @@ pub(super) fn open(
 ) -> Result<Arc<dyn Store>> {
     // The error does not repeat the text, which may hold a password.
     let is_valid = Url::parse(address.as_str()).is_ok();
-    let Some(given) = Url::parse(address.with_secrets()).ok().filter(|_| is_valid) else {
+    let Some(given_url) = Url::parse(address.with_secrets()).ok().filter(|_| is_valid) else {
         let fix = "write it as https://host/path, and quote it for the shell";
         return Err(Error::invalid("it is not a valid URL").with_fix(fix));
     };
     Ok(Arc::new(WebStore {
         folder: address.as_str().trim_end_matches('/').to_owned(),
-        given,
+        given_url,
         dataset: StoreUrl::from(address.with_secrets()).split().1.to_owned(),
         client: Route::anywhere(variables)
             .client(|builder| builder.redirect(get::redirects()).referer(false))?,
@@ -81,7 +81,7 @@ pub(super) fn open(
 }
 
 impl WebStore {
-    /// The URL to request for a key, with the user's password and query.
+    /// Returns the URL to request for a key, with the user's password and query.
     fn url(&self, key: &str) -> Result<Url> {
         // A URL would resolve `.` and `..`, and so leave the dataset.
         let has_dots = key.split('/').any(|part| matches!(part, "." | ".."));
@@ -89,15 +89,16 @@ impl WebStore {
             Ok(url) if !has_dots => url,
             _ => return Err(Error::invalid(format!("`{key}` cannot be part of a URL"))),
         };
-        url.set_query(self.given.query());
+        url.set_query(self.given_url.query());
         // These fail only for a URL with no host.
-        let _ = url.set_username(self.given.username());
-        let _ = url.set_password(self.given.password());
+        let _ = url.set_username(self.given_url.username());
+        let _ = url.set_password(self.given_url.password());
         Ok(url)
     }
 
-    /// Reads `span` of an object without undoing a `Content-Encoding`, and also returns the
-    /// object's version. With `may_be_denied`, an object that we may not read is no error.
+    /// Reads `span` of an object without undoing a `Content-Encoding`. Also returns the object's
+    /// *version*: its `ETag` and `Last-Modified` headers. With `may_be_denied`, an object that we
+    /// may not read is no error.
     fn fetch(
         &self,
         key: &str,
@@ -111,9 +112,13 @@ impl WebStore {
         }
         let url = self.url(key)?;
         // The attempt runs on another thread, and takes the caller's buffer from here.
-        let memory = Arc::new(Mutex::new(std::mem::take(out)));
+        let spare_buffer = Arc::new(Mutex::new(std::mem::take(out)));
         let attempt = || {
-            let attempt = get::get(self.client.get(url.clone()), span.clone(), memory.clone());
+            let attempt = get::get(
+                self.client.get(url.clone()),
+                span.clone(),
+                spare_buffer.clone(),
+            );
             async move {
                 match attempt.await {
                     Err(fault) if may_be_denied && fault.means(RefusalKind::Denied) => {
@@ -123,6 +128,7 @@ impl WebStore {
                 }
             }
         };
+        // Unlike a bucket, a web server has no other region to try after a fault.
         let done = self.requests.run(
             Action::Read,
             attempt,
@@ -173,9 +179,9 @@ impl WebStore {
         }
     }
 
-    /// The error for a read that has failed for good.
+    /// Returns the error for a read that will not be retried.
     fn error(&self, key: &str, fault: &RequestFault) -> Error {
-        let server = self.given.origin().ascii_serialization();
+        let server = self.given_url.origin().ascii_serialization();
         let is_denied = fault.means(RefusalKind::Denied);
         let fix = match fault {
             RequestFault::Refused(_) if is_denied => {
@@ -196,16 +202,18 @@ impl WebStore {
         if is_denied { error.denied() } else { error }
     }
 
-    /// The size and the version of the object `key`. It fails if there is none, since the key may
-    /// then be a folder, which we cannot list.
-    fn object(&self, key: &str) -> Result<(u64, String)> {
-        let (reply, version) = self.fetch(key, &Span::Range(0..0), true, &mut Buffer::default())?;
-        let size = reply.size.ok_or_else(|| self.unlisted(key))?;
+    /// Returns the size and the version of the object `key`. It fails if there is none, since the
+    /// key may then be a folder, which we cannot list.
+    fn size_and_version(&self, key: &str) -> Result<(u64, String)> {
+        let no_bytes = Span::Range(0..0);
+        let may_be_denied = true;
+        let (reply, version) = self.fetch(key, &no_bytes, may_be_denied, &mut Buffer::default())?;
+        let size = reply.size.ok_or_else(|| self.no_listing_error(key))?;
         Ok((size, version))
     }
 
-    /// The error for an attempt to list a folder.
-    fn unlisted(&self, key: &str) -> Error {
+    /// Returns the error for an attempt to list a folder.
+    fn no_listing_error(&self, key: &str) -> Error {
         let location = self.location(key);
         let cause = format!("cannot list {location}: a web server gives no listings");
         let fix = "use the bucket's own address if it has one, or download the data";
@@ -237,21 +245,21 @@ impl Store for WebStore {
     }
 
     fn walk(&self, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
-        let (size, _version) = self.object(key)?;
+        let (size, _version) = self.size_and_version(key)?;
         visit(key, size);
         Ok(())
     }
 
     fn versions(&self, key: &str, visit: &mut dyn FnMut(&str, &str)) -> Result<bool> {
-        let (size, version) = self.object(key)?;
+        let (size, version) = self.size_and_version(key)?;
         visit(key, &format!("{size} {version}"));
-        // The version begins with the ETag, and only a strong one is sure to change. A date counts
-        // whole seconds, and can be put back.
+        // The version begins with the ETag. Only a strong ETag, which starts with a quote, is sure
+        // to change with the object. A date counts whole seconds, and can be put back.
         Ok(version.starts_with('"'))
     }
 
     fn folders(&self, key: &str) -> Result<Vec<String>> {
-        Err(self.unlisted(key))
+        Err(self.no_listing_error(key))
     }
 
     fn location(&self, key: &str) -> String {
