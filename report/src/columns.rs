@@ -1,5 +1,8 @@
 //! The columns of the results CSV, shared by the code that writes it and the code that reads it.
 //! This file also escapes cells that a spreadsheet would take for formulas.
+//!
+//! The CSV has a row for each *sample*, which is one timing of a case. A *case* is an array's
+//! layout with a store, a reader and a workload.
 
 use std::borrow::Cow;
 
@@ -40,12 +43,12 @@ columns! {
 }
 
 impl Column {
-    /// The column's name in the header.
+    /// Returns the column's name in the header.
     pub(crate) fn name(self) -> &'static str {
         COLUMNS[self as usize].1
     }
 
-    /// The columns that hold a package's version, each with its key in a case's versions.
+    /// Returns the columns that hold a package's version, each with its key in a case's versions.
     pub(crate) fn versions() -> impl Iterator<Item = (Self, &'static str)> {
         COLUMNS[..SCRIPT_COLUMNS]
             .iter()
@@ -53,8 +56,8 @@ impl Column {
     }
 }
 
-/// The number of rows that a run takes in the CSV: one for each sample, and one for each skipped or
-/// failed case, which gives the reason.
+/// Returns the number of rows that a run takes in the CSV: one for each sample, and one for each
+/// skipped or failed case, which gives the reason.
 pub(crate) fn row_count(run: &Run) -> u64 {
     run.cases
         .iter()
@@ -62,7 +65,8 @@ pub(crate) fn row_count(run: &Run) -> u64 {
         .sum()
 }
 
-/// Whether a spreadsheet would take the text for a formula, ignoring leading quotes and spaces.
+/// Returns whether a spreadsheet would take the text for a formula, ignoring leading quotes and
+/// spaces.
 fn is_formula(text: &str) -> bool {
     text.trim_start_matches(['\'', ' '])
         .starts_with(['=', '+', '-', '@', '\t', '\r', '\n'])

@@ -1,4 +1,8 @@
 //! The quantities of a case that the regression gate compares and the dashboards export.
+//!
+//! A *case* is an array's layout with a store, a reader and a workload. The *regression gate*
+//! (`chunkbench compare`) fails if a new case is worse than the same case in the *base*, the
+//! version before the change.
 
 use crate::stats::median;
 use chunkbench_model::record::{Case, Sample};
@@ -30,7 +34,7 @@ impl Figure {
     /// The figures that fail the gate only if `--gate` names them.
     pub(crate) const OVERHEADS: [Self; 2] = [Self::Open, Self::Memory];
 
-    /// The figure's name in running text.
+    /// Returns the figure's name in running text.
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Time => "time",
@@ -43,7 +47,7 @@ impl Figure {
         }
     }
 
-    /// The figure's name in JSON and in `--gate`.
+    /// Returns the figure's name in JSON and in `--gate`.
     pub(crate) fn key(self) -> &'static str {
         match self {
             Self::BytesRead => "bytes_read",
@@ -54,7 +58,7 @@ impl Figure {
         }
     }
 
-    /// The name of the figure's unit in JSON.
+    /// Returns the name of the figure's unit in JSON.
     pub(crate) fn unit(self) -> &'static str {
         match self {
             Self::Time | Self::Open => "seconds",
@@ -72,23 +76,26 @@ impl Figure {
         }
     }
 
-    /// A case's value, if this is one of [`Self::COUNTS`] and was measured. Retries are the store's
-    /// doing, so only the samples with the fewest are used, and retried requests are subtracted.
+    /// Returns a case's value, if this figure is one of [`Self::COUNTS`] and was measured. Retries
+    /// depend on the store and not on the layout. So only the samples with the fewest retries are
+    /// used, and the retries are subtracted from the requests.
     pub(crate) fn count(self, case: &Case) -> Option<f64> {
         let retries = |sample: &Sample| sample.retries.unwrap_or(0);
-        let fewest = case.samples.iter().map(retries).min()?;
-        let calmest = || {
+        let fewest_retries = case.samples.iter().map(retries).min()?;
+        let least_retried = || {
             case.samples
                 .iter()
-                .filter(|sample| retries(sample) == fewest)
+                .filter(|sample| retries(sample) == fewest_retries)
         };
         match self {
             Self::Time | Self::Open | Self::Memory => None,
-            Self::Requests => median(
-                calmest().filter_map(|sample| Some(sample.requests?.saturating_sub(fewest) as f64)),
-            ),
+            Self::Requests => {
+                median(least_retried().filter_map(|sample| {
+                    Some(sample.requests?.saturating_sub(fewest_retries) as f64)
+                }))
+            }
             Self::BytesRead => {
-                median(calmest().filter_map(|sample| Some(sample.bytes_read? as f64)))
+                median(least_retried().filter_map(|sample| Some(sample.bytes_read? as f64)))
             }
             Self::Objects => case.objects.map(|objects| objects as f64),
             Self::StoredSize => case.stored_bytes.map(|bytes| bytes as f64),

@@ -21,7 +21,7 @@ pub mod import;
 pub mod plot;
 pub mod summary;
 
-/// Settings that make a property test quick and repeatable.
+/// Returns settings that make a property test quick and repeatable.
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {
     proptest::test_runner::Config {

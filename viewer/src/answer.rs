@@ -1,5 +1,9 @@
 //! The text that the page opens with: the answer for the ranking that the user has chosen, the
 //! advice of `tune`, and the cases that failed.
+//!
+//! A *ranking* orders layouts by time, and each of its rows is an *entry*. The *baseline* is the
+//! entry that the others are compared with. A *metric* is the quantity that a chart shows, such as
+//! time or requests. A *case* is an array's layout with a store, a reader and a workload.
 
 use chunkbench_model::axis::Axis;
 use chunkbench_model::record::{Run, Status};
@@ -14,8 +18,8 @@ const MOST_ANSWERS: usize = 4;
 /// The most reasons for failure that are spelled out.
 const MOST_REASONS: usize = 3;
 
-/// A sentence that names a ranking's best layout by a metric, and the words in it to emphasise.
-/// Those are empty unless there is one clear winner.
+/// Returns a sentence that names a ranking's best layout by a metric. The second string is the part
+/// of it to emphasise, which is empty unless there is one clear winner.
 fn verdict(ranking: &Ranking, metric: Metric) -> (String, String) {
     let scope = summary::scope(ranking);
     let name = metric.name();
@@ -23,19 +27,19 @@ fn verdict(ranking: &Ranking, metric: Metric) -> (String, String) {
         return (format!("{scope}: {name} was not measured."), String::new());
     };
     if metric.follows_time() {
-        let alone = best.tier == Some(1)
+        let is_clear_winner = best.tier == Some(1)
             && ranking
                 .entries
                 .get(1)
                 .is_some_and(|next| next.tier == Some(2));
         let rate = format!(" The best {name} is {}.", metric.show(value));
         let sentence = summary::verdict(ranking) + if metric == Metric::Time { "" } else { &rate };
-        let stressed = if alone {
+        let emphasised = if is_clear_winner {
             best.label.clone()
         } else {
             String::new()
         };
-        return (sentence, stressed);
+        return (sentence, emphasised);
     }
     let is_tied = |entry: &&Entry| {
         metric
@@ -61,7 +65,7 @@ fn verdict(ranking: &Ranking, metric: Metric) -> (String, String) {
     } else {
         "fewest"
     };
-    let stressed = if tied.len() > 1 || ranking.entries.len() == 1 {
+    let emphasised = if tied.len() > 1 || ranking.entries.len() == 1 {
         String::new()
     } else {
         best.label.clone()
@@ -69,10 +73,10 @@ fn verdict(ranking: &Ranking, metric: Metric) -> (String, String) {
     let tied = listed(tied, 2);
     let value = metric.show(value);
     let sentence = format!("{scope}: {tied} {has} the {least} {name}, at {value}{against}.");
-    (sentence, stressed)
+    (sentence, emphasised)
 }
 
-/// The verdict on the chosen ranking, `focus`, and then one for each other store.
+/// Returns the verdict on the chosen ranking, `focus`, and then one for each other store.
 fn verdicts(rankings: &[Ranking], focus: &Ranking, metric: Metric) -> Vec<(String, String)> {
     let store = |ranking: &&Ranking| {
         let own = |axis: Axis| {
@@ -143,8 +147,8 @@ pub(crate) fn fill(page: &mut Page, rankings: &[Ranking], focus: &Ranking, metri
     }
 }
 
-/// A card of advice for each run of `tune`. Indented lines of its summary are the rows of a table,
-/// and stay together.
+/// Returns a card of advice for each run of `tune`. Indented lines of its summary are the rows of a
+/// table, and stay together.
 pub(crate) fn advice(runs: &[Run]) -> Vec<Advice> {
     let card = |run: &Run| {
         let advice = run.advice.as_ref()?;
@@ -165,7 +169,7 @@ pub(crate) fn advice(runs: &[Run]) -> Vec<Advice> {
     runs.iter().filter_map(card).collect()
 }
 
-/// A sentence for each reason why cases failed.
+/// Returns a sentence for each reason why cases failed.
 pub(crate) fn failures<'a>(cases: impl Iterator<Item = CaseRef<'a>>) -> Vec<String> {
     let reasons = group(cases.filter(|at| at.case.status == Status::Failed), |at| {
         &at.case.reason

@@ -1,4 +1,8 @@
 //! The page's table of a dataset's arrays: each one's current layout, its better one, and the gain.
+//!
+//! A *ranking* orders layouts by time, and each of its rows is an *entry*. The *baseline* is the
+//! entry that the others are compared with. A *setting* is the data, store and reader that the
+//! entries of a ranking share.
 
 use chunkbench_model::units::{duration, size};
 use chunkbench_report::plot::speedup;
@@ -7,25 +11,26 @@ use chunkbench_report::summary;
 
 use crate::model::{Column, Row, Table};
 
-/// The path of the array that a ranking is about.
+/// Returns the path of the array that a ranking is about.
 fn array<'a>(ranking: &Ranking<'a>) -> &'a str {
     let at = ranking.entries[0].cases[0];
     at.run.array_of(at.case)
 }
 
-/// One array's row: its baseline against its recommended layout, or else against its fastest.
+/// Returns one array's row: its baseline against its recommended layout, or else against its
+/// fastest.
 fn row(ranking: &Ranking) -> Row {
     let advised = ranking
         .entries
         .iter()
         .find(|entry| entry.case().recommended)
         .unwrap_or(&ranking.entries[0]);
-    let both = |of: fn(&Entry) -> Option<String>| {
+    let old_and_new = |of: fn(&Entry) -> Option<String>| {
         [ranking.baseline(), Some(advised)].map(|entry| entry.and_then(of))
     };
-    let [old, new] = both(|entry| Some(entry.label.clone()));
-    let [old_time, new_time] = both(|entry| Some(duration(entry.time)));
-    let [old_size, new_size] = both(|entry| entry.case().stored_bytes.map(size));
+    let [old, new] = old_and_new(|entry| Some(entry.label.clone()));
+    let [old_time, new_time] = old_and_new(|entry| Some(duration(entry.time)));
+    let [old_size, new_size] = old_and_new(|entry| entry.case().stored_bytes.map(size));
     let gain = if advised.baseline {
         Some("the same".to_owned())
     } else {
@@ -49,21 +54,22 @@ fn row(ranking: &Ranking) -> Row {
     }
 }
 
-/// The table for the dataset of the chosen ranking, `focus`, if that dataset has several arrays.
+/// Returns the table for the dataset of the chosen ranking, `focus`, if that dataset has several
+/// arrays.
 pub(crate) fn table(rankings: &[Ranking], focus: &Ranking) -> Option<Table> {
     let at = focus.entries[0].cases[0];
-    let mut siblings = summary::leading(rankings);
-    siblings.retain(|ranking| ranking.entries[0].cases[0].run.data.input == at.run.data.input);
+    let mut same_dataset = summary::leading(rankings);
+    same_dataset.retain(|ranking| ranking.entries[0].cases[0].run.data.input == at.run.data.input);
     // Each array is shown under the setting in which it has its advice, or else with the chosen
     // store and reader.
-    siblings.sort_by_key(|ranking| {
+    same_dataset.sort_by_key(|ranking| {
         let case = ranking.entries[0].case();
         let is_elsewhere = (&case.store, &case.network, &case.reader)
             != (&at.case.store, &at.case.network, &at.case.reader);
         let has_advice = ranking.entries.iter().any(|entry| entry.case().recommended);
         (!has_advice, is_elsewhere)
     });
-    let timed = group(siblings, |ranking| array(ranking));
+    let timed = group(same_dataset, |ranking| array(ranking));
     let mut rows: Vec<Row> = timed.iter().map(|same| row(same[0])).collect();
     let advised = at.run.advice.iter().flat_map(|advice| &advice.arrays);
     let is_timed = |array: &str| {

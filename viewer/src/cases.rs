@@ -1,4 +1,9 @@
 //! The page's table of all cases, and the raw samples that open when a row is clicked.
+//!
+//! A *case* is an array's layout with a store, a reader and a workload. A *sample* is one timing of
+//! a case. A *ranking* orders layouts by time, and each of its rows is an *entry*. A *tier* is a
+//! group of entries whose times are not clearly different. An *axis* is one respect in which cases
+//! differ, such as codec, store or reader.
 
 use std::cmp::Ordering;
 use std::collections::HashMap;
@@ -43,7 +48,7 @@ enum Field {
 }
 
 impl Field {
-    /// The column's heading, which is also its name in the choice `sort`.
+    /// Returns the column's heading, which is also its name in the choice `sort`.
     fn name(self) -> &'static str {
         match self {
             Self::Layout => "layout",
@@ -60,7 +65,8 @@ impl Field {
         }
     }
 
-    /// Whether the column holds numbers, which are aligned to the right and sorted by value.
+    /// Returns whether the column holds numbers, which are aligned to the right and sorted by
+    /// value.
     fn numeric(self) -> bool {
         match self {
             Self::Axis(axis) => matches!(
@@ -72,18 +78,18 @@ impl Field {
         }
     }
 
-    /// A case's number in this column, if it has one.
-    fn number(self, line: &CaseRow) -> Option<f64> {
-        let entry = line.ranked.map(|(_, entry)| entry);
+    /// Returns a case's number in this column, if it has one.
+    fn number(self, case_row: &CaseRow) -> Option<f64> {
+        let entry = case_row.ranked.map(|(_, entry)| entry);
         match self {
-            Self::Axis(axis) => axis.of(line.at.case).parse().ok(),
+            Self::Axis(axis) => axis.of(case_row.at.case).parse().ok(),
             Self::Tier => entry?.tier.map(f64::from),
             Self::Metric(metric) => metric.of(entry?),
             Self::Speedup => entry?
                 .speedup
                 .map(|ratio| ratio.value)
                 .or(entry?.baseline.then_some(1.0)),
-            Self::Stored => line.at.case.stored_bytes.map(|bytes| bytes as f64),
+            Self::Stored => case_row.at.case.stored_bytes.map(|bytes| bytes as f64),
             Self::Written => entry?.count(|sample| sample.bytes_written),
             Self::Tasks => dask_tasks(entry?).map(|tasks| tasks as f64),
             Self::Cost => cost_per_1000(entry?),
@@ -91,33 +97,33 @@ impl Field {
         }
     }
 
-    /// A case's text in this column.
-    fn text(self, line: &CaseRow) -> String {
-        let case = line.at.case;
+    /// Returns a case's text in this column.
+    fn text(self, case_row: &CaseRow) -> String {
+        let case = case_row.at.case;
         let shown =
-            |format: &dyn Fn(f64) -> String| self.number(line).map(format).unwrap_or_default();
+            |format: &dyn Fn(f64) -> String| self.number(case_row).map(format).unwrap_or_default();
         match self {
             // The notes go under the layout, where they show however wide the table is.
-            Self::Layout => format!("{}\n{}", case.layout, notes(line))
+            Self::Layout => format!("{}\n{}", case.layout, notes(case_row))
                 .trim_end()
                 .to_owned(),
             Self::Axis(Axis::Network) if case.simulated() => format!("simulated {}", case.network),
-            Self::Axis(Axis::Workload) => line
+            Self::Axis(Axis::Workload) => case_row
                 .ranked
                 .map_or(&*case.workload, |(ranking, _)| ranking.name())
                 .to_owned(),
             Self::Axis(axis) => axis.of(case).into_owned(),
-            Self::Data => line.ranked.map_or_else(
-                || data_name(line.at.run),
+            Self::Data => case_row.ranked.map_or_else(
+                || data_name(case_row.at.run),
                 |(ranking, _)| ranking.data.clone(),
             ),
-            Self::Run => run_name(line.at.run).to_owned(),
+            Self::Run => run_name(case_row.at.run).to_owned(),
             Self::Tier => shown(&|tier| tier.to_string()),
             Self::Metric(metric) => shown(&|value| metric.show(value)),
             Self::Stored | Self::Written => shown(&|bytes| size(bytes as u64)),
             Self::Tasks => shown(&|tasks| count(tasks as u64)),
             Self::Cost => shown(&dollars),
-            Self::Speedup => match line.ranked {
+            Self::Speedup => match case_row.ranked {
                 Some((_, entry)) if entry.baseline => "baseline".to_owned(),
                 ranked => ranked
                     .and_then(|(_, entry)| entry.speedup)
@@ -128,9 +134,9 @@ impl Field {
     }
 }
 
-/// A case's role and the caveats on its numbers, or the reason why it has no numbers.
-fn notes(line: &CaseRow) -> String {
-    let case = line.at.case;
+/// Returns a case's role and the caveats on its numbers, or the reason why it has no numbers.
+fn notes(case_row: &CaseRow) -> String {
+    let case = case_row.at.case;
     let (status, reason) = outcome(case);
     let words = [
         (case.current, "current"),
@@ -140,11 +146,12 @@ fn notes(line: &CaseRow) -> String {
         (!case.fallback.is_empty(), "fallback"),
         (case.was_retried(), "retried"),
         (
-            line.ranked.is_some_and(|(_, entry)| entry.screened_out),
+            case_row.ranked.is_some_and(|(_, entry)| entry.screened_out),
             "screening only",
         ),
         (
-            line.ranked
+            case_row
+                .ranked
                 .is_some_and(|(ranking, _)| ranking.includes_open),
             "timed with opening",
         ),
@@ -155,13 +162,13 @@ fn notes(line: &CaseRow) -> String {
     ];
     words
         .into_iter()
-        .filter(|(holds, _)| *holds)
+        .filter(|(applies, _)| *applies)
         .map(|(_, word)| word)
         .collect::<Vec<_>>()
         .join(", ")
 }
 
-/// Whether the cases differ on an axis. This is quicker than listing their values.
+/// Returns whether the cases differ on an axis. This is quicker than listing their values.
 pub(crate) fn varies<'a>(axis: Axis, mut cases: impl Iterator<Item = CaseRef<'a>>) -> bool {
     let Some(first) = cases.next() else {
         return false;
@@ -170,8 +177,9 @@ pub(crate) fn varies<'a>(axis: Axis, mut cases: impl Iterator<Item = CaseRef<'a>
     cases.any(|at| axis.of(at.case) != first)
 }
 
-/// A key for natural sorting, which puts `256x64` before `1024x64`: a shorter number comes first.
-fn natural(text: &str) -> Vec<(usize, Vec<u8>)> {
+/// Returns a key for natural sorting, which puts `256x64` before `1024x64`: a shorter number comes
+/// first.
+fn natural_sort_key(text: &str) -> Vec<(usize, Vec<u8>)> {
     let pieces = text
         .as_bytes()
         .chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
@@ -185,31 +193,35 @@ fn natural(text: &str) -> Vec<(usize, Vec<u8>)> {
 }
 
 /// Sorts the rows by one column. Rows with no value come last in either direction.
-fn sort(lines: &mut Vec<CaseRow>, field: Field, descending: bool) {
-    let key = |line: &CaseRow| {
+fn sort(case_rows: &mut Vec<CaseRow>, field: Field, descending: bool) {
+    let key = |case_row: &CaseRow| {
         if field.numeric() {
-            field.number(line).map(|number| (number, Vec::new()))
+            field.number(case_row).map(|number| (number, Vec::new()))
         } else {
-            Some((0.0, natural(&field.text(line)))).filter(|(_, text)| !text.is_empty())
+            Some((0.0, natural_sort_key(&field.text(case_row))))
+                .filter(|(_, text)| !text.is_empty())
         }
     };
-    let mut keyed: Vec<_> = lines.drain(..).map(|line| (key(&line), line)).collect();
+    let mut keyed: Vec<_> = case_rows
+        .drain(..)
+        .map(|case_row| (key(&case_row), case_row))
+        .collect();
     keyed.sort_by(|(a, _), (b, _)| {
         let order = a.partial_cmp(b).unwrap_or(Ordering::Equal);
         a.is_none()
             .cmp(&b.is_none())
             .then(if descending { order.reverse() } else { order })
     });
-    lines.extend(keyed.into_iter().map(|(_, line)| line));
+    case_rows.extend(keyed.into_iter().map(|(_, case_row)| case_row));
 }
 
-/// One page of the table of the `shown` cases. Failed cases come first and then ranking by ranking,
-/// unless the user has chosen an order. `runs` are all the runs on the page.
+/// Returns one page of the table of the `shown` cases. Failed cases come first and then ranking by
+/// ranking, unless the user has chosen an order. `runs` are all the runs on the page.
 pub(crate) fn table(
     runs: &[Run],
     shown: &[CaseRef],
     rankings: &[Ranking],
-    state: &Controls,
+    controls: &Controls,
 ) -> Table {
     let single = rankings.iter().filter(|ranking| ranking.workload.is_some());
     let ranked = single.flat_map(|r| {
@@ -222,19 +234,19 @@ pub(crate) fn table(
         .iter()
         .filter(|at| outcome(at.case).0 != Status::Ok)
         .map(|&at| CaseRow { at, ranked: None });
-    let mut lines: Vec<CaseRow> = ranked.chain(unranked).collect();
-    lines.sort_by_key(|line| line.at.case.status != Status::Failed);
+    let mut case_rows: Vec<CaseRow> = ranked.chain(unranked).collect();
+    case_rows.sort_by_key(|case_row| case_row.at.case.status != Status::Failed);
 
     let varies = |axis: Axis| varies(axis, shown.iter().copied());
     let simulated = shown.iter().any(|at| at.case.simulated());
-    let told = |axis: &Axis| {
+    let has_column = |axis: &Axis| {
         varies(*axis) || *axis == Axis::Workload || (*axis == Axis::Network && simulated)
     };
     let mut fields = vec![Field::Layout];
     fields.extend(
         Axis::all()
             .filter(|axis| !axis.is_layout())
-            .filter(told)
+            .filter(has_column)
             .map(Field::Axis),
     );
     if rankings
@@ -250,14 +262,17 @@ pub(crate) fn table(
     fields.extend([Metric::Requests, Metric::Bytes, Metric::Memory].map(Field::Metric));
     fields.extend([Field::Written, Field::Stored, Field::Tasks, Field::Cost]);
     fields.retain(|field| {
-        *field == Field::Layout || lines.iter().any(|line| !field.text(line).is_empty())
+        *field == Field::Layout
+            || case_rows
+                .iter()
+                .any(|case_row| !field.text(case_row).is_empty())
     });
 
-    let order = state.get("sort");
+    let order = controls.get("sort");
     let descending = order.starts_with('-');
     let name = order.strip_prefix('-').unwrap_or(order);
     if let Some(&field) = fields.iter().find(|field| field.name() == name) {
-        sort(&mut lines, field, descending);
+        sort(&mut case_rows, field, descending);
     }
     let column = |field: &Field| {
         let direction = if descending {
@@ -277,15 +292,15 @@ pub(crate) fn table(
         }
     };
     let places: HashMap<*const Run, usize> = runs.iter().map(ptr::from_ref).zip(0..).collect();
-    let row = |line: &CaseRow| Row {
-        cells: fields.iter().map(|field| field.text(line)).collect(),
+    let row = |case_row: &CaseRow| Row {
+        cells: fields.iter().map(|field| field.text(case_row)).collect(),
         opens: places
-            .get(&ptr::from_ref(line.at.run))
-            .map(|&run| (run, line.at.index)),
+            .get(&ptr::from_ref(case_row.at.run))
+            .map(|&run| (run, case_row.at.index)),
         leads: None,
     };
-    let (pages, page) = state.page("page", "Cases", &lines, ROWS);
-    let mut summary = vec![plural(lines.len(), "case")];
+    let (pages, page) = controls.page("page", "Cases", &case_rows, ROWS);
+    let mut summary = vec![plural(case_rows.len(), "case")];
     for axis in [Axis::Store, Axis::Reader] {
         if !varies(axis)
             && let Some(first) = shown.first()
@@ -302,11 +317,11 @@ pub(crate) fn table(
         ),
         columns: fields.iter().map(column).collect(),
         rows: page.iter().map(row).collect(),
-        pages: (lines.len() > ROWS).then_some(pages),
+        pages: (case_rows.len() > ROWS).then_some(pages),
     }
 }
 
-/// The facts about a case, and a table of its samples.
+/// Returns the facts about a case, and a table of its samples.
 pub(crate) fn samples(run: &Run, case: &Case) -> Samples {
     /// Formats one cell of a sample's row.
     type FormatCell = fn(&Sample) -> Option<String>;
@@ -348,7 +363,7 @@ pub(crate) fn samples(run: &Run, case: &Case) -> Samples {
                 .map(|mib| size((mib * MIB as f64) as u64))
         }),
         ("cache", |sample| {
-            Some(sample.cache_reached.clone()).filter(|state| !state.is_empty())
+            Some(sample.cache_reached.clone()).filter(|controls| !controls.is_empty())
         }),
     ];
     columns.retain(|(_, cell)| case.samples.iter().any(|sample| cell(sample).is_some()));

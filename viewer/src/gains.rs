@@ -1,5 +1,7 @@
 //! The page's table of the gains that `tune` promised, beside those that it then measured on the
 //! rewritten dataset.
+//!
+//! A *gain* is how many times as fast a workload runs on the new layout.
 
 use chunkbench_model::record::{Gain, Run};
 use chunkbench_model::units::duration;
@@ -9,7 +11,7 @@ use chunkbench_report::summary::ratio;
 use crate::model::{Column, Row, Table};
 
 /// Formats a speed-up with its interval: `3.10x (2.90 to 3.30)`.
-fn times(value: f64, interval: Option<(f64, f64)>) -> String {
+fn format_speedup(value: f64, interval: Option<(f64, f64)>) -> String {
     ratio(Ratio {
         value,
         interval,
@@ -18,29 +20,29 @@ fn times(value: f64, interval: Option<(f64, f64)>) -> String {
 }
 
 /// Formats a gain, and says so if it is only a lower bound or an estimate.
-fn shown(gain: &Gain) -> String {
-    let hedge = if gain.at_least {
+fn format_gain(gain: &Gain) -> String {
+    let qualifier = if gain.at_least {
         "at least "
     } else if gain.estimate {
         "about "
     } else {
         ""
     };
-    format!("{hedge}{}", times(gain.gain, gain.interval))
+    format!("{qualifier}{}", format_speedup(gain.gain, gain.interval))
 }
 
-/// The table, with a row for the recorded program if there was one, and for each measured workload.
-/// `None` if the run measured no gains.
+/// Returns the table, with a row for the recorded program if there was one, and for each measured
+/// workload. Returns `None` if the run measured no gains.
 pub(crate) fn table(run: &Run) -> Option<Table> {
     let advice = run.advice.as_ref()?;
     let measured = advice.measured.as_ref()?;
     let program = advice.program.iter().map(|promised| {
-        let found = measured
-            .program
-            .map_or("not run again".to_owned(), |gain| times(gain, None));
+        let found = measured.program.map_or("not run again".to_owned(), |gain| {
+            format_speedup(gain, None)
+        });
         [
             "the whole program".to_owned(),
-            times(promised.gain, Some(promised.interval)),
+            format_speedup(promised.gain, Some(promised.interval)),
             found,
             String::new(),
             String::new(),
@@ -51,7 +53,7 @@ pub(crate) fn table(run: &Run) -> Option<Table> {
             .gains
             .iter()
             .find(|gain| gain.workload == found.workload);
-        let each = |seconds: f64| {
+        let time_per_read = |seconds: f64| {
             if found.words.is_empty() {
                 String::new()
             } else {
@@ -63,13 +65,13 @@ pub(crate) fn table(run: &Run) -> Option<Table> {
             .to_owned();
         let is_lower_bound = found.at_least && !found.words.is_empty();
         let over = if is_lower_bound { "over " } else { "" };
-        let old = format!("{over}{}", each(found.old_s));
+        let old = format!("{over}{}", time_per_read(found.old_s));
         [
             name,
-            promised.map(shown).unwrap_or_default(),
-            shown(found),
+            promised.map(format_gain).unwrap_or_default(),
+            format_gain(found),
             old,
-            each(found.new_s),
+            time_per_read(found.new_s),
         ]
     });
     let columns = ["read", "promised", "measured", "before", "after"];

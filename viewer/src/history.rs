@@ -1,5 +1,9 @@
 //! Fills the page's History view: tables of the lasting changes (*steps*), and a chart of each case
 //! over time.
+//!
+//! A *run* is one saved result. A *case* is an array's layout with a store, a reader and a
+//! workload. A *series* is one case on one machine, across runs. A *choice* is a drop-down list on
+//! the page.
 
 use chunkbench_report::export;
 use chunkbench_report::history::{Figure, History, Series, Step};
@@ -11,18 +15,18 @@ use crate::library::Library;
 use crate::model::{Column, Controls, Page, Row, Table};
 
 /// The number of charts on one page.
-const CHARTS: usize = 12;
+const CHARTS_PER_PAGE: usize = 12;
 /// The number of regressions on one page. Improvements get a quarter of that.
-const ROWS: usize = 20;
+const ROWS_PER_PAGE: usize = 20;
 
-/// The value that stands for a series in the choice `case`.
+/// Returns the value that stands for a series in the choice `case`.
 fn id(series: &Series) -> String {
     format!("{}, {}", series.name, series.setting)
 }
 
 /// Fills the page with the history of the branch, machine, metric and case that the user has
 /// chosen.
-pub(crate) fn fill(page: &mut Page, library: &Library, state: &Controls) {
+pub(crate) fn fill(page: &mut Page, library: &Library, controls: &Controls) {
     let mut branches = distinct(
         library
             .digests()
@@ -35,17 +39,17 @@ pub(crate) fn fill(page: &mut Page, library: &Library, state: &Controls) {
     let options = [("", "all branches")]
         .into_iter()
         .chain(branches.iter().map(|&name| (name, name)));
-    let branch = page
-        .offer(state.choice("branch", "Branch", options, 0))
-        .checked_sub(1)
-        .map(|at| branches[at]);
+    let chosen = page.offer(controls.choice("branch", "Branch", options, 0));
+    // Option 0 is `all branches`.
+    let branch = chosen.checked_sub(1).map(|at| branches[at]);
     let history = History::new(
         library
             .digests()
             .filter(|run| branch.is_none_or(|name| run.branch == name)),
     );
     page.sentences = history.summary();
-    page.answers.push((page.sentences.remove(0), String::new()));
+    let headline = page.sentences.remove(0);
+    page.answers.push((headline, String::new()));
     let newest = history
         .runs
         .last()
@@ -56,11 +60,13 @@ pub(crate) fn fill(page: &mut Page, library: &Library, state: &Controls) {
     page.notices = unfinished
         .chain(answer::failures(rank::cases(newest)))
         .collect();
-    page.lists.extend(changes(&history, true, state));
-    page.lists.extend(changes(&history, false, state));
+    for worse in [true, false] {
+        page.lists.extend(changes(&history, worse, controls));
+    }
 
     // The cases with the largest regressions come first, and so does their machine.
-    let regressions = history.changes(true);
+    let worse = true;
+    let regressions = history.changes(worse);
     let order = regressions
         .iter()
         .map(|(at, _)| *at)
@@ -70,7 +76,7 @@ pub(crate) fn fill(page: &mut Page, library: &Library, state: &Controls) {
         .map(|at| &history.series[at])
         .collect();
     let machines = distinct(series.iter().map(|series| series.machine()));
-    let chosen = page.offer(state.among("machine", "Machine", machines.clone()));
+    let chosen = page.offer(controls.among("machine", "Machine", machines.clone()));
     let Some(machine) = machines.get(chosen) else {
         return;
     };
@@ -80,7 +86,7 @@ pub(crate) fn fill(page: &mut Page, library: &Library, state: &Controls) {
         series
             .iter()
             .flat_map(|s| &s.points)
-            .any(|(_, reading)| figure.of(reading).is_some())
+            .any(|(_, case)| figure.of(case).is_some())
     };
     let figures: Vec<Figure> = Figure::ALL.into_iter().filter(measured).collect();
     let largest = regressions
@@ -89,30 +95,32 @@ pub(crate) fn fill(page: &mut Page, library: &Library, state: &Controls) {
     let first =
         largest.and_then(|(_, step)| figures.iter().position(|figure| *figure == step.figure));
     let options = figures.iter().map(|figure| (figure.name(), figure.name()));
-    let chosen = page.offer(state.choice("figure", "Metric", options, first.unwrap_or(0)));
+    let chosen = page.offer(controls.choice("figure", "Metric", options, first.unwrap_or(0)));
     let figure = figures.get(chosen);
 
     let options = [(String::new(), "all cases".to_owned())]
         .into_iter()
         .chain(series.iter().map(|s| (id(s), id(s))));
-    let one = if series.len() > 1 {
-        page.offer(state.choice("case", "Case", options, 0))
+    let chosen_case = if series.len() > 1 {
+        page.offer(controls.choice("case", "Case", options, 0))
     } else {
         0
     };
-    let series = one
+    // Option 0 is `all cases`.
+    let series = chosen_case
         .checked_sub(1)
         .map_or(&series[..], |at| &series[at..=at]);
-    let (pages, series) = state.page("charts", "Charts", series, CHARTS);
+    let (pages, series) = controls.page("charts", "Charts", series, CHARTS_PER_PAGE);
     page.offer(pages);
     let charts = series
         .iter()
-        .filter_map(|series| timeline(series, figure.copied().unwrap_or_default(), state.width));
+        .filter_map(|series| timeline(series, figure.copied().unwrap_or_default(), controls.width));
     page.charts = charts.map(Into::into).collect();
 }
 
-/// The table of the regressions if `worse`, else of the improvements. `None` if there are none.
-fn changes(history: &History, worse: bool, state: &Controls) -> Option<Table> {
+/// Returns the table of the regressions if `worse`, else of the improvements. Returns `None` if
+/// there are none.
+fn changes(history: &History, worse: bool, controls: &Controls) -> Option<Table> {
     let changes = history.changes(worse);
     if changes.is_empty() {
         return None;
@@ -122,7 +130,16 @@ fn changes(history: &History, worse: bool, state: &Controls) -> Option<Table> {
     } else {
         ("improvements", "Improvements")
     };
-    let (pages, shown) = state.page(name, title, &changes, if worse { ROWS } else { ROWS / 4 });
+    let (pages, shown) = controls.page(
+        name,
+        title,
+        &changes,
+        if worse {
+            ROWS_PER_PAGE
+        } else {
+            ROWS_PER_PAGE / 4
+        },
+    );
     let row = |(at, step): &(usize, Step)| {
         let series = &history.series[*at];
         let figure = step.figure;

@@ -1,6 +1,9 @@
 //! The logic of the page that `chunkbench view` writes, compiled to WASM. The page's script passes
 //! in files and the state of the controls. It gets back everything to show, as JSON in the shapes
 //! that `model.rs` defines.
+//!
+//! A *run* is one saved result. A *case* is an array's layout with a store, a reader and a
+//! workload. A *sample* is one timing of a case.
 
 mod answer;
 mod arrays;
@@ -55,7 +58,7 @@ impl Viewer {
         self.library.remove(place);
     }
 
-    /// The whole page as JSON, for the state of the controls, which is JSON too.
+    /// Returns the whole page as JSON, for the state of the controls, which is JSON too.
     pub fn show(&self, state: &str) -> Result<String, String> {
         let state = Controls::parse(state)?;
         let library = &self.library;
@@ -83,15 +86,15 @@ impl Viewer {
         json(&page)
     }
 
-    /// The facts and the raw samples of one case as JSON, by the indices of its run and of the
-    /// case.
+    /// Returns the facts and the raw samples of one case as JSON, by the indices of its run and of
+    /// the case.
     pub fn samples(&self, run: usize, case: usize) -> Result<String, String> {
         let run = self.library.runs.get(run).ok_or("there is no such run")?;
         let case = run.cases.get(case).ok_or("there is no such case")?;
         json(&cases::samples(run, case))
     }
 
-    /// The cases that pass the filters, as our CSV.
+    /// Returns the cases that pass the filters, as our CSV.
     pub fn csv(&self, state: &str) -> Result<String, String> {
         Ok(results::csv(&self.library, &Controls::parse(state)?))
     }

@@ -1,5 +1,8 @@
 //! Keeps the result files that are on the page and the runs in them, as the user adds and removes
 //! files.
+//!
+//! A *run* is one saved result, and a file may hold several. A *history* is a set of runs that
+//! repeat the same measurements, which the page shows over time.
 
 use std::cell::OnceCell;
 use std::collections::HashSet;
@@ -43,8 +46,8 @@ struct Cache {
 }
 
 impl Library {
-    /// Adds a file's runs. A run that is on the page already counts once, in its more complete
-    /// copy.
+    /// Adds a file's runs. If a run is on the page already, only its more complete copy stays.
+    /// Fails, and changes nothing, if the file has nothing new.
     pub(crate) fn add(&mut self, name: &str, mut runs: Vec<Run>) -> Result<(), String> {
         let mut counted = import::counted(self.runs.iter().chain(&runs));
         let mut added = counted.split_off(self.runs.len()).into_iter();
@@ -53,16 +56,20 @@ impl Library {
             return Err(format!("{name}: its results are on the page already"));
         }
         // Drop the runs on the page that the new file has more complete copies of.
-        let mut stays = counted.iter().copied();
+        let mut is_kept = counted.iter().copied();
         for (_, count) in &mut self.files {
-            *count = stays.by_ref().take(*count).filter(|&stays| stays).count();
+            *count = is_kept
+                .by_ref()
+                .take(*count)
+                .filter(|&is_kept| is_kept)
+                .count();
         }
         self.files
             .retain(|(file, count)| *count > 0 || !file.older.is_empty());
-        let mut stays = counted.iter().copied();
-        self.labels.retain(|_| stays.next() == Some(true));
-        let mut stays = counted.into_iter();
-        self.runs.retain(|_| stays.next() == Some(true));
+        let mut is_kept = counted.iter().copied();
+        self.labels.retain(|_| is_kept.next() == Some(true));
+        let mut is_kept = counted.into_iter();
+        self.runs.retain(|_| is_kept.next() == Some(true));
         self.push(ResultFile {
             name: name.to_owned(),
             runs,
@@ -95,42 +102,45 @@ impl Library {
     pub(crate) fn remove(&mut self, place: usize) {
         if place < self.files.len() {
             let start: usize = self.files[..place].iter().map(|(_, count)| count).sum();
-            let places = start..start + self.files.remove(place).1;
+            let (_, run_count) = self.files.remove(place);
+            let places = start..start + run_count;
             self.labels.drain(places.clone());
             self.runs.drain(places);
             self.cache = Cache::default();
         }
     }
 
-    /// The summary of every run for the history, including the older ones that have no samples.
+    /// Returns the summary of every run for the history, including the older ones that have no
+    /// samples.
     pub(crate) fn digests(&self) -> impl Iterator<Item = &Digest> {
         let newer: &Vec<Digest> = self
             .cache
             .digests
             .get_or_init(|| self.runs.iter().map(Digest::of).collect());
-        // One of a history's older runs may have been dropped on the page too.
-        let whole: HashSet<_> = newer
+        // The user may have added the full file of an older run. That run must not count twice.
+        let with_samples: HashSet<_> = newer
             .iter()
             .map(|run: &Digest| (&run.id, &run.commit, run.machine()))
             .collect();
         let older = self.files.iter().flat_map(|(file, _)| &file.older);
         older
-            .filter(move |run| !whole.contains(&(&run.id, &run.commit, run.machine())))
+            .filter(move |run| !with_samples.contains(&(&run.id, &run.commit, run.machine())))
             .chain(newer)
     }
 
-    /// Whether the page opens with the History view.
+    /// Returns whether the page opens with the History view.
     pub(crate) fn history_first(&self) -> bool {
         self.files.iter().any(|(file, _)| file.history)
     }
 
-    /// Whether there is a History view: a history was given, or some case is in several runs.
+    /// Returns whether there is a History view: a history was given, or some case is in several
+    /// runs.
     pub(crate) fn has_history(&self) -> bool {
         let recurs = || self.runs.len() > 1 && !History::new(self.digests()).series.is_empty();
         self.history_first() || *self.cache.has_history.get_or_init(recurs)
     }
 
-    /// The warnings about all the runs.
+    /// Returns the warnings about all the runs.
     pub(crate) fn warnings(&self) -> Vec<String> {
         self.cache
             .warnings

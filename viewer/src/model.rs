@@ -1,5 +1,8 @@
 //! The data that passes between the page's script and Rust, as JSON. page/model.d.ts mirrors these
 //! types. All strings are plain text, except a chart's SVG.
+//!
+//! A *run* is one saved result. A *case* is an array's layout with a store, a reader and a
+//! workload. A *sample* is one timing of a case.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -24,7 +27,7 @@ impl Controls {
         serde_json::from_str(text).map_err(|error| error.to_string())
     }
 
-    /// The selected value of a choice, or an empty string.
+    /// Returns the selected value of a choice, or an empty string.
     pub(crate) fn get(&self, name: &str) -> &str {
         self.chosen.get(name).map_or("", String::as_str)
     }
@@ -80,11 +83,11 @@ impl Controls {
             (start.to_string(), text)
         };
         let choice = self.choice(name, label, (0..all).step_by(length).map(text), 0);
-        let stretch = items
+        let page_items = items
             .chunks(length)
             .nth(choice.selected)
             .unwrap_or_default();
-        (choice, stretch)
+        (choice, page_items)
     }
 }
 
@@ -198,7 +201,7 @@ pub(crate) struct Column {
 }
 
 impl Column {
-    /// A column that cannot be sorted.
+    /// Returns a column that cannot be sorted.
     pub(crate) fn plain(name: &'static str, numeric: bool) -> Self {
         Self {
             name,

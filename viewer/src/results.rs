@@ -1,5 +1,11 @@
 //! Fills the page's Results view: the answer, the filters, the charts and the table of cases. The
 //! CSV export is here too, since it follows the same controls.
+//!
+//! A *run* is one saved result. A *case* is an array's layout with a store, a reader and a
+//! workload. An *axis* is one respect in which cases differ, such as codec, store or reader. A
+//! *ranking* orders layouts by time, and each of its rows is an *entry*. The *baseline* is the
+//! entry that the others are compared with. A *setting* is the data, store and reader that the
+//! entries of a ranking share.
 
 use chunkbench_model::axis::{Axis, Base};
 use chunkbench_model::record::{Case, Run, Status};
@@ -16,9 +22,9 @@ use crate::{answer, arrays, cases, gains};
 /// The most values of one axis that are offered as a baseline.
 const MOST_BASELINES: usize = 200;
 
-/// The list of runs to choose from, and the chosen runs: all, or one. In a history, the default is
-/// the newest.
-fn runs<'a>(library: &'a Library, state: &Controls) -> (Choice, &'a [Run]) {
+/// Returns the list of runs to choose from, and the chosen runs: all, or one. In a history, the
+/// default is the newest.
+fn runs<'a>(library: &'a Library, controls: &Controls) -> (Choice, &'a [Run]) {
     let all = &library.runs[..];
     let mut options = vec![(String::new(), "all runs".to_owned())];
     let offered = if all.len() > 1 { all } else { &[] };
@@ -43,7 +49,8 @@ fn runs<'a>(library: &'a Library, state: &Controls) -> (Choice, &'a [Run]) {
     if library.history_first() {
         newest = (0..offered.len()).max_by_key(|&at| Digest::order(&all[at]));
     }
-    let choice = state.choice("run", "Run", options, newest.map_or(0, |at| at + 1));
+    let choice = controls.choice("run", "Run", options, newest.map_or(0, |at| at + 1));
+    // Option 0 is `all runs`.
     let runs = choice
         .selected
         .checked_sub(1)
@@ -51,10 +58,11 @@ fn runs<'a>(library: &'a Library, state: &Controls) -> (Choice, &'a [Run]) {
     (choice, runs)
 }
 
-/// A filter for each axis on which the cases differ, and a test of whether a case passes them all.
+/// Returns a filter for each axis on which the cases differ, and a test of whether a case passes
+/// them all.
 fn filters<'s>(
     runs: &[Run],
-    state: &'s Controls,
+    controls: &'s Controls,
 ) -> (Vec<Filter>, impl Fn(&Case) -> bool + use<'s>) {
     let mut filters = Vec::new();
     let mut hidden = Vec::new();
@@ -65,7 +73,7 @@ fn filters<'s>(
                 name: axis.name(),
                 values: values.into_iter().map(Into::into).collect(),
             });
-            if let Some(values) = state.hidden.get(axis.name()) {
+            if let Some(values) = controls.hidden.get(axis.name()) {
                 hidden.push((axis, values));
             }
         }
@@ -77,8 +85,9 @@ fn filters<'s>(
     })
 }
 
-/// The list of baselines to choose from, and the chosen one. `None` stands for the runs' own.
-fn baseline(cases: &[CaseRef], state: &Controls) -> (Choice, Option<Base>) {
+/// Returns the list of baselines to choose from, and the chosen one. `None` stands for the runs'
+/// own.
+fn baseline(cases: &[CaseRef], controls: &Controls) -> (Choice, Option<Base>) {
     let mut bases = vec![None];
     for axis in Axis::all()
         .filter(|&axis| axis != Axis::Workload && cases::varies(axis, cases.iter().copied()))
@@ -112,22 +121,23 @@ fn baseline(cases: &[CaseRef], state: &Controls) -> (Choice, Option<Base>) {
         Some(base) => (base.to_string(), base.to_string()),
         None => (String::new(), default.to_owned()),
     };
-    let choice = state.choice("baseline", "Baseline", bases.iter().map(option), 0);
+    let choice = controls.choice("baseline", "Baseline", bases.iter().map(option), 0);
     let base = bases.swap_remove(choice.selected);
     (choice, base)
 }
 
 /// Fills the page with the results that the user's choices and filters leave.
-pub(crate) fn fill(page: &mut Page, library: &Library, state: &Controls) {
-    let (choice, runs) = runs(library, state);
-    page.warnings = if page.offer(choice) == 0 {
+pub(crate) fn fill(page: &mut Page, library: &Library, controls: &Controls) {
+    let (choice, runs) = runs(library, controls);
+    let shows_all_runs = page.offer(choice) == 0;
+    page.warnings = if shows_all_runs {
         library.warnings()
     } else {
         export::warnings(runs)
     };
-    let (filters, passes) = filters(runs, state);
+    let (filters, passes) = filters(runs, controls);
     let shown: Vec<CaseRef> = rank::cases(runs).filter(|at| passes(at.case)).collect();
-    let (baselines, base) = baseline(&shown, state);
+    let (baselines, base) = baseline(&shown, controls);
     let rankings = rank::rank_cases(shown.iter().copied(), base.as_ref());
 
     if shown.is_empty() && !filters.is_empty() {
@@ -160,37 +170,44 @@ pub(crate) fn fill(page: &mut Page, library: &Library, state: &Controls) {
     }
     page.advice = answer::advice(runs);
     page.filters = filters;
-    draw(page, &rankings, baselines, state);
+    fill_chosen_ranking(page, &rankings, baselines, controls);
     page.tables
-        .push(cases::table(&library.runs, &shown, &rankings, state));
+        .push(cases::table(&library.runs, &shown, &rankings, controls));
 }
 
 /// Offers the choices of setting, workload, metric, baseline and rows. Then adds the answer, the
 /// tables and the charts of the chosen ranking.
-fn draw(page: &mut Page, rankings: &[Ranking], baselines: Choice, state: &Controls) {
+fn fill_chosen_ranking(
+    page: &mut Page,
+    rankings: &[Ranking],
+    baselines: Choice,
+    controls: &Controls,
+) {
     let settings = summary::settings(rankings);
     let names = settings.iter().map(|rankings| rankings[0].setting.as_str());
-    let advised = |rankings: &Vec<&Ranking>| {
+    let has_advice = |rankings: &Vec<&Ranking>| {
         rankings[0]
             .entries
             .iter()
             .any(|entry| entry.case().recommended)
     };
-    let choice = state.choice(
+    let choice = controls.choice(
         "setting",
         "Setting",
         names.map(|name| (name, name)),
-        settings.iter().position(advised).unwrap_or(0),
+        settings.iter().position(has_advice).unwrap_or(0),
     );
-    let Some(siblings) = settings.get(page.offer(choice)) else {
+    let chosen_setting = page.offer(choice);
+    let Some(same_setting) = settings.get(chosen_setting) else {
         return;
     };
-    let workloads = siblings.iter().map(|ranking| plot::workload(ranking));
-    let focus = siblings[page.offer(state.among("workload", "Workload", workloads))];
+    let workloads = same_setting.iter().map(|ranking| plot::workload(ranking));
+    let chosen_workload = page.offer(controls.among("workload", "Workload", workloads));
+    let focus = same_setting[chosen_workload];
 
     let measured = |metric: &Metric| focus.entries.iter().any(|entry| metric.of(entry).is_some());
     let metrics: Vec<Metric> = Metric::ALL.into_iter().filter(measured).collect();
-    let metric = page.offer(state.among(
+    let metric = page.offer(controls.among(
         "metric",
         "Metric",
         metrics.iter().map(|metric| metric.name()),
@@ -202,14 +219,14 @@ fn draw(page: &mut Page, rankings: &[Ranking], baselines: Choice, state: &Contro
         .filter(|&&limit| limit < focus.entries.len())
         .count();
     limits.truncate(1 + exceeded);
-    let rows = page.offer(state.choice(
+    let rows = page.offer(controls.choice(
         "rows",
         "Rows",
         limits.iter().map(|n| (n.to_string(), format!("best {n}"))),
         0,
     ));
     let options = Options {
-        width: state.width,
+        width: controls.width,
         metric: metrics.get(metric).copied().unwrap_or_default(),
         rows: limits[rows],
     };
@@ -224,8 +241,8 @@ fn draw(page: &mut Page, rankings: &[Ranking], baselines: Choice, state: &Contro
 }
 
 /// Exports the chosen runs as CSV, with only the cases that pass the filters.
-pub(crate) fn csv(library: &Library, state: &Controls) -> String {
-    let (choice, runs) = runs(library, state);
+pub(crate) fn csv(library: &Library, controls: &Controls) -> String {
+    let (choice, runs) = runs(library, controls);
     let mut runs = runs.to_vec();
     for (run, label) in runs
         .iter_mut()
@@ -233,11 +250,12 @@ pub(crate) fn csv(library: &Library, state: &Controls) -> String {
     {
         run.label.clone_from(label);
     }
-    let passes = filters(&runs, state).1;
+    let (_, passes) = filters(&runs, controls);
     for run in &mut runs {
         run.cases.retain(&passes);
     }
-    let base = baseline(&rank::cases(&runs).collect::<Vec<_>>(), state).1;
+    let cases: Vec<CaseRef> = rank::cases(&runs).collect();
+    let (_, base) = baseline(&cases, controls);
     if let Some(base) = base {
         // Saving the chosen baseline makes the file rank as the page does.
         for run in &mut runs {

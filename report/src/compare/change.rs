@@ -1,5 +1,10 @@
 //! The change in one figure (time, requests, ...) of one case, and what it means for the regression
 //! gate.
+//!
+//! The *regression gate* (`chunkbench compare`) fails if a new case is worse than the same case in
+//! the *base*, the version before the change. A *case* is an array's layout with a store, a reader
+//! and a workload. A figure is *gated* if it can fail the gate. The *threshold* is the highest
+//! ratio of new to base that passes.
 
 use crate::figure::Figure;
 use crate::stats::Ratio;
@@ -14,7 +19,8 @@ pub(super) struct Change {
     pub(super) new: f64,
     /// The new value divided by the base's: above 1 is worse.
     pub(super) ratio: Ratio,
-    /// For time, the logarithm of the ratio in each paired round.
+    /// For time, the logarithm of the ratio in each round that timed both cases. It is empty for
+    /// other figures.
     pub(super) logs: Vec<f64>,
     pub(super) finding: Finding,
 }

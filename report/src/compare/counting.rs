@@ -1,5 +1,8 @@
 //! Recognises requests and bytes that differ between two results only because two releases of
 //! chunkbench counted them differently. [`COUNTING`] numbers the ways of counting.
+//!
+//! The regression gate compares a *base* result with a *new* one, and must not fail on such a
+//! difference. A result that states no way of counting used the oldest way.
 
 use chunkbench_model::record::{COUNTING, Case};
 use chunkbench_model::units::MIB;
@@ -12,7 +15,7 @@ use crate::stats::median;
 /// The most bytes that one of fsspec's requests fetched while a file was being opened.
 const READ_AHEAD_BYTES: f64 = 5.0 * MIB as f64;
 
-/// A case's median number of requests to open the array, or 0 if they were not counted.
+/// Returns a case's median number of requests to open the array, or 0 if they were not counted.
 fn open_requests(case: &Case) -> f64 {
     let requests = case
         .samples
@@ -21,8 +24,9 @@ fn open_requests(case: &Case) -> f64 {
     median(requests).unwrap_or(0.0)
 }
 
-/// Whether the way of counting can account for a change. Where one way can be converted to the
-/// other, it accounts only for a change that is within the threshold after the conversion.
+/// Returns whether a change may come from the way of counting alone. Some counts can be converted
+/// from one way to the other. Such a change is explained only if its ratio is within `threshold`
+/// after the conversion.
 pub(super) fn explains(change: &Change, base: CaseRef, new: CaseRef, threshold: f64) -> bool {
     let base_is_older = match (base.run.counting, new.run.counting) {
         (None, Some(COUNTING)) => true,
@@ -32,31 +36,40 @@ pub(super) fn explains(change: &Change, base: CaseRef, new: CaseRef, threshold: 
             return one != other && matches!(change.figure, Figure::Requests | Figure::BytesRead);
         }
     };
-    // `first` and `before` are the side that was counted in the older way.
-    let mut first = base.case;
-    let mut later = new.case;
-    let mut before = change.base;
-    let mut after = change.new;
+    // Either side may be the one that was counted in the older way.
+    let mut older_case = base.case;
+    let mut newer_case = new.case;
+    let mut older_count = change.base;
+    let mut newer_count = change.new;
     if !base_is_older {
-        std::mem::swap(&mut first, &mut later);
-        std::mem::swap(&mut before, &mut after);
+        std::mem::swap(&mut older_case, &mut newer_case);
+        std::mem::swap(&mut older_count, &mut newer_count);
     }
     let is_within = |a: f64, b: f64| a <= b * threshold;
-    let layout = later.layout.typed();
+    let layout = newer_case.layout.typed();
     let is_paged = layout.is_some_and(|layout| layout.hdf5_page.is_some());
     let is_sharded = layout.is_some_and(|layout| layout.shards.is_some());
-    let is_h5py = later.reader == "h5py" && !later.workload.starts_with("call:");
+    let is_h5py = newer_case.reader == "h5py" && !newer_case.workload.starts_with("call:");
     match change.figure {
+        // The older way gave h5py no page buffer, so these counts cannot be converted.
         Figure::Requests | Figure::BytesRead if is_h5py && is_paged => true,
+        // The older way counted fsspec's read-ahead as opening, so compare the totals.
         Figure::Requests if is_h5py => {
-            let before = before + open_requests(first);
-            let after = after + open_requests(later);
-            is_within(after, before) && is_within(before, after)
+            let older_count = older_count + open_requests(older_case);
+            let newer_count = newer_count + open_requests(newer_case);
+            is_within(newer_count, older_count) && is_within(older_count, newer_count)
         }
         Figure::BytesRead if is_h5py => {
-            after >= before && is_within(after, before + open_requests(first) * READ_AHEAD_BYTES)
+            newer_count >= older_count
+                && is_within(
+                    newer_count,
+                    older_count + open_requests(older_case) * READ_AHEAD_BYTES,
+                )
         }
-        Figure::Requests => later.reader == "native" && is_sharded && after < before,
+        // The older native reader fetched each chunk of a shard with a request of its own.
+        Figure::Requests => {
+            newer_case.reader == "native" && is_sharded && newer_count < older_count
+        }
         _ => false,
     }
 }

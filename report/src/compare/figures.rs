@@ -1,4 +1,8 @@
 //! Works out how far each figure (time, requests, ...) moved between a base case and a new one.
+//!
+//! The *regression gate* (`chunkbench compare`) fails if a new case is worse than the same case in
+//! the *base*, the version before the change. The *counts* are requests, bytes read, objects and
+//! stored size. The *overheads* are open time and peak memory.
 
 use super::change::{Change, Finding};
 use super::{Gate, counting, overheads};
@@ -6,8 +10,8 @@ use crate::figure::Figure;
 use crate::rank::{CaseRef, Entry, Timing};
 use crate::stats::Ratio;
 
-/// The change in time, then in each count, then in each overhead. Time and counts are judged by
-/// the threshold alone. Returns `None` if a side has no sample.
+/// Returns the change in time, then in each count, then in each overhead. Time and counts are
+/// judged by the threshold alone. Returns `None` if a side has no sample.
 pub(super) fn changes<'a>(
     base: CaseRef<'a>,
     new: CaseRef<'a>,

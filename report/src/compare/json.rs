@@ -1,4 +1,9 @@
 //! Writes the outcome of the regression gate as JSON, for `compare --format json`.
+//!
+//! The *regression gate* (`chunkbench compare`) fails if a new case is worse than the same case in
+//! the *base*, the version before the change. A *case* is an array's layout with a store, a reader
+//! and a workload. A *figure* is a measured quantity, such as time or requests. An *axis* is one
+//! respect in which cases differ, such as codec, store or reader.
 
 use serde_json::{Value, json};
 
@@ -7,8 +12,9 @@ use super::{Comparison, MeasuredPair};
 use crate::export::axes;
 use crate::rank::CaseRef;
 
-/// A case's array, axes and workload as a JSON object, followed by the fields of the object `more`.
-fn case(at: CaseRef, more: Value) -> Value {
+/// Returns a case's array, axes and workload as a JSON object, followed by the fields of the object
+/// `more`.
+fn case_json(at: CaseRef, more: Value) -> Value {
     let mut fields = axes(at);
     fields.insert("workload".into(), at.case.workload.as_str().into());
     if let Value::Object(more) = more {
@@ -17,8 +23,8 @@ fn case(at: CaseRef, more: Value) -> Value {
     fields.into()
 }
 
-/// The JSON key and object for the change in one figure.
-fn figure(change: &Change) -> (String, Value) {
+/// Returns the JSON key and object for the change in one figure.
+fn figure_json(change: &Change) -> (String, Value) {
     let verdict = match change.finding {
         Finding::Worse => "regression",
         Finding::Doubtful | Finding::Ungated | Finding::Recounted => "advice",
@@ -43,16 +49,16 @@ impl Comparison<'_> {
     /// Writes the overall verdict as JSON, with a verdict for each figure of each case.
     pub fn json(&self) -> String {
         let compared = |pair: &MeasuredPair| {
-            let figures: serde_json::Map<_, _> = pair.changes.iter().map(figure).collect();
-            case(
+            let figures: serde_json::Map<_, _> = pair.changes.iter().map(figure_json).collect();
+            case_json(
                 pair.new,
                 json!({"regression": pair.has(Finding::Worse), "figures": figures}),
             )
         };
-        let with_reasons = |cases: &[(CaseRef, String)]| -> Vec<Value> {
+        let cases_with_reasons = |cases: &[(CaseRef, String)]| -> Vec<Value> {
             cases
                 .iter()
-                .map(|(at, reason)| case(*at, json!({"reason": reason})))
+                .map(|(at, reason)| case_json(*at, json!({"reason": reason})))
                 .collect()
         };
         let (verdict, reason) = match self.passes() {
@@ -68,8 +74,8 @@ impl Comparison<'_> {
             "paired": self.paired,
             "versions": self.versions,
             "cases": self.measured.iter().map(compared).collect::<Vec<_>>(),
-            "failed": with_reasons(&self.broken),
-            "not_compared": with_reasons(&self.uncompared),
+            "failed": cases_with_reasons(&self.broken),
+            "not_compared": cases_with_reasons(&self.uncompared),
             "warnings": self.warnings(),
         });
         format!("{whole:#}\n")

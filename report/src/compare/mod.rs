@@ -4,6 +4,10 @@
 //! ([`within`]) or from two results ([`between`]). A *figure* is a measured quantity, such as time
 //! or requests. Requests, bytes read, objects and stored size are *counts*, and always gated. Open
 //! time and peak memory are *overheads*, and gated only on request.
+//!
+//! The *base* is the version before the change. A figure is *gated* if it can fail the comparison.
+//! A *run* is one saved result. A *case* is an array's layout with a store, a reader and a
+//! workload. A *round* times every case once, so that the cases take turns.
 
 mod change;
 mod counting;
@@ -30,9 +34,13 @@ use change::{Change, Finding};
 /// By default, a figure may be this many times the base's.
 pub const THRESHOLD: f64 = 1.1;
 /// The chance that a run with no real change fails on time, over all its pairs together.
-const LEVEL: f64 = 0.01;
+const SIGNIFICANCE_LEVEL: f64 = 0.01;
 /// A pair whose own p-value is at most this deserves more rounds.
-const SUGGESTIVE: f64 = 0.05;
+const SUGGESTIVE_P_VALUE: f64 = 0.05;
+/// The `sign` that makes [`MeasuredPair::p_value`] test for a slowdown.
+const SLOWER: f64 = 1.0;
+/// The `sign` that makes [`MeasuredPair::p_value`] test for a speed-up.
+const FASTER: f64 = -1.0;
 
 /// The options of the regression gate. Counts are gated whatever these say.
 #[derive(Clone, Copy, Debug)]
@@ -59,7 +67,7 @@ impl Default for Gate {
 }
 
 impl Gate {
-    /// Whether the user asked to gate this overhead.
+    /// Returns whether the user asked to gate this overhead.
     fn asks_for(self, overhead: Figure) -> bool {
         (overhead == Figure::Open && self.open) || (overhead == Figure::Memory && self.memory)
     }
@@ -96,8 +104,9 @@ pub struct Comparison<'a> {
     broken: Vec<(CaseRef<'a>, String)>,
     /// Cases that have nothing to be compared with, and why.
     uncompared: Vec<(CaseRef<'a>, String)>,
-    /// Why the gate could not have caught a regression in some case, if that is so.
-    blind: Option<Error>,
+    /// The reason why the gate could have missed a regression, such as too few rounds. It is `None`
+    /// if a pass can be trusted.
+    inconclusive: Option<Error>,
     warnings: Vec<String>,
 }
 
@@ -123,13 +132,14 @@ pub fn within<'a>(runs: &'a [Run], base: &Base, gate: Gate) -> Result<Comparison
         .values(pairs.iter().filter_map(|pair| Some(pair.new?.case)));
     let subject = format!("{}={} against {base}", base.axis.name(), others.join(", "));
     let mut comparison = Comparison::new(subject, gate, &pairs, Some(base));
-    comparison.test_times();
+    comparison.require_significant_times();
     comparison.warnings = runs.iter().flat_map(warnings_of).collect();
     Ok(comparison)
 }
 
-/// The pairs of a run that deserve more rounds: slower than [`THRESHOLD`] allows, with evidence
-/// that is suggestive but not yet significant. Each is the base's case index, then the new one's.
+/// Returns the pairs of a run that deserve more rounds. Such a pair is slower than [`THRESHOLD`]
+/// allows, but the evidence is not yet significant. A pair is given as two case indices: the
+/// base's, then the new case's.
 pub fn undecided(run: &Run) -> Vec<[usize; 2]> {
     let Ok(base) = run.baseline.parse::<Base>() else {
         return Vec::new();
@@ -140,7 +150,7 @@ pub fn undecided(run: &Run) -> Vec<[usize; 2]> {
     comparison
         .measured
         .iter()
-        .filter(|pair| pair.has(Finding::Doubtful) && pair.p_value(1.0) <= SUGGESTIVE)
+        .filter(|pair| pair.has(Finding::Doubtful) && pair.p_value(SLOWER) <= SUGGESTIVE_P_VALUE)
         .map(|pair| [pair.base.index, pair.new.index])
         .collect()
 }
@@ -157,12 +167,12 @@ pub fn between<'a>(base: &'a [Run], new: &'a [Run], gate: Gate) -> Result<Compar
         // A case may have been in the rows that were lost.
         pairs.retain(|pair| pair.new.is_some());
     }
-    let both = || {
+    let run_pairs = || {
         pairs
             .iter()
             .filter_map(|pair| Some((pair.base?.run, pair.new?.run)))
     };
-    let subject = both()
+    let subject = run_pairs()
         .next_back()
         .map(|(base, new)| format!("New: {}. Base: {}", origin(new), origin(base)))
         .unwrap_or_default();
@@ -172,7 +182,7 @@ pub fn between<'a>(base: &'a [Run], new: &'a [Run], gate: Gate) -> Result<Compar
             "{} could not be compared: {why}",
             plural(unlike.len(), "case")
         );
-        comparison.blind.get_or_insert(
+        comparison.inconclusive.get_or_insert(
             Error::invalid(cause).with_fix("measure both with the same config and data"),
         );
     }
@@ -197,18 +207,19 @@ pub fn between<'a>(base: &'a [Run], new: &'a [Run], gate: Gate) -> Result<Compar
             );
             let fix = "run both sides with --count-requests, add --gate-time, or measure both in one run with --base";
             comparison
-                .blind
+                .inconclusive
                 .get_or_insert(Error::invalid(cause).with_fix(fix));
         }
     }
-    warnings.extend(both().find_map(|(base, new)| machines([base, new])));
+    warnings.extend(run_pairs().find_map(|(base, new)| machines([base, new])));
     warnings.extend(new.iter().flat_map(warnings_of));
     comparison.warnings = warnings;
     Ok(comparison)
 }
 
-/// An error if the gate asks for open time or peak memory, and some pair did not measure it.
-fn unmeasured(pairs: &[MeasuredPair], gate: Gate) -> Option<Error> {
+/// Returns an error if the gate asks for open time or peak memory, and some pair did not measure
+/// it.
+fn unmeasured_overhead(pairs: &[MeasuredPair], gate: Gate) -> Option<Error> {
     for figure in Figure::OVERHEADS {
         let lacking = pairs
             .iter()
@@ -236,27 +247,27 @@ fn unmeasured(pairs: &[MeasuredPair], gate: Gate) -> Option<Error> {
 }
 
 impl MeasuredPair<'_> {
-    /// Whether both sides counted their requests or bytes read.
+    /// Returns whether both sides counted their requests or bytes read.
     fn is_counted(&self) -> bool {
         self.changes
             .iter()
             .any(|change| matches!(change.figure, Figure::Requests | Figure::BytesRead))
     }
 
-    /// The sign test's p-value: the chance of this many slower rounds if nothing changed. With a
-    /// negative `sign`, of this many faster rounds.
+    /// Returns the sign test's p-value: the chance that so many rounds would move in one direction
+    /// if nothing had changed. `sign` is [`SLOWER`] or [`FASTER`].
     fn p_value(&self, sign: f64) -> f64 {
         let logs = &self.changes[0].logs;
         let moved = logs.iter().filter(|&&log| log * sign > 0.0).count();
         sign_test(moved, logs.len())
     }
 
-    /// The change in a figure, if both sides measured it.
+    /// Returns the change in a figure, if both sides measured it.
     fn change(&self, figure: Figure) -> Option<&Change> {
         self.changes.iter().find(|change| change.figure == figure)
     }
 
-    /// Whether any figure has this finding.
+    /// Returns whether any figure has this finding.
     fn has(&self, finding: Finding) -> bool {
         self.changes.iter().any(|change| change.finding == finding)
     }
@@ -303,7 +314,7 @@ impl<'a> Comparison<'a> {
             } else if new.case.status == Status::Failed {
                 broken.push((new, why(new)));
             } else if let Some(old) = old {
-                // A run that was cut short says nothing of the change. `too few rounds` covers it.
+                // An interrupted run may never have reached this case, which is no regression.
                 let was_cut_short = base.is_some()
                     && new.run.state != State::Complete
                     && new.case.status == Status::Ok;
@@ -322,14 +333,15 @@ impl<'a> Comparison<'a> {
                 uncompared.push((new, reason));
             }
         }
-        let unbuilt = sides
-            .iter()
-            .find(|at| at.case.lacks_its_environment())
-            .map(|at| {
-                Error::invalid(&at.case.reason).with_fix(
-                    "the gate cannot tell without it: mend that environment, and run again",
-                )
-            });
+        let missing_environment =
+            sides
+                .iter()
+                .find(|at| at.case.lacks_its_environment())
+                .map(|at| {
+                    Error::invalid(&at.case.reason).with_fix(
+                        "the gate cannot tell without it: mend that environment, and run again",
+                    )
+                });
         let cut_off = runs.iter().find_map(|run| truncated(run)).map(|cause| {
             Error::invalid(cause)
                 .with_fix("if you removed rows on purpose, also remove the column run_rows")
@@ -343,10 +355,10 @@ impl<'a> Comparison<'a> {
                 .with_fix("see why in `chunkbench report`, and run again")
         });
         let paired = base.is_some();
-        let blind = unbuilt
+        let inconclusive = missing_environment
             .or(cut_off)
             .or(empty)
-            .or_else(|| unmeasured(&measured, gate));
+            .or_else(|| unmeasured_overhead(&measured, gate));
         let versions = versions::differences(pairs);
         Self {
             subject,
@@ -356,24 +368,25 @@ impl<'a> Comparison<'a> {
             measured,
             broken,
             uncompared,
-            blind,
+            inconclusive,
             warnings: Vec::new(),
         }
     }
 
-    /// Keeps a change in time only if it is significant, after Holm's correction for the number of
-    /// pairs. Also notes if there are too few rounds for any change to be significant.
-    fn test_times(&mut self) {
+    /// Downgrades each change in time that is not significant, after Holm's correction for the
+    /// number of pairs. Marks the comparison as inconclusive if there are too few rounds for any
+    /// change to be significant.
+    fn require_significant_times(&mut self) {
         let significant = |sign: f64| {
             let p_values: Vec<f64> = self
                 .measured
                 .iter()
                 .map(|pair| pair.p_value(sign))
                 .collect();
-            holm(&p_values, LEVEL)
+            holm(&p_values, SIGNIFICANCE_LEVEL)
         };
-        let slower = significant(1.0);
-        let faster = significant(-1.0);
+        let slower = significant(SLOWER);
+        let faster = significant(FASTER);
         for (pair, (slower, faster)) in self.measured.iter_mut().zip(slower.into_iter().zip(faster))
         {
             let time = &mut pair.changes[0];
@@ -383,7 +396,7 @@ impl<'a> Comparison<'a> {
                 finding => finding,
             };
         }
-        let needed = rounds_needed(self.measured.len(), LEVEL);
+        let needed = rounds_needed(self.measured.len(), SIGNIFICANCE_LEVEL);
         let fewest = self
             .measured
             .iter()
@@ -392,7 +405,7 @@ impl<'a> Comparison<'a> {
         if let Some(rounds) = fewest.filter(|&rounds| rounds < needed) {
             let rounds = plural(rounds, "paired round");
             let pairs = plural(self.measured.len(), "pair");
-            self.blind.get_or_insert(
+            self.inconclusive.get_or_insert(
                 Error::invalid(format!(
                     "too few rounds to tell: a pair has {rounds}, and a gate on the time of {pairs} needs {needed}"
                 ))
@@ -401,29 +414,29 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    /// How many cases got worse, failed or went missing.
+    /// Returns how many cases got worse, failed or went missing.
     fn regressions(&self) -> usize {
         let worse = self.measured.iter().filter(|pair| pair.has(Finding::Worse));
         self.broken.len() + worse.count()
     }
 
-    /// Whether the change passes. Fails if nothing got worse, but the gate could not have caught a
-    /// regression either.
+    /// Returns whether the change passes. Fails if nothing got worse, but the gate could not have
+    /// caught a regression either.
     pub fn passes(&self) -> Result<bool> {
         if self.regressions() > 0 {
             return Ok(false);
         }
-        match &self.blind {
+        match &self.inconclusive {
             Some(error) => Err(error.clone()),
             None => Ok(true),
         }
     }
 
-    /// The warnings about the comparison, each with its fix.
+    /// Returns the warnings about the comparison, each with its fix.
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
         // With no regression, `passes` reports this as an error instead.
-        if let Some(error) = &self.blind
+        if let Some(error) = &self.inconclusive
             && self.regressions() > 0
         {
             warnings.push(error.one_line());

@@ -1,5 +1,9 @@
 //! Compares open time and peak memory for the regression gate. Both are noisy and often tiny, so a
 //! change counts only if it is large and stands clear of both sides' spread.
+//!
+//! The *regression gate* (`chunkbench compare`) fails if a new case is worse than the same case in
+//! the *base*, the version before the change. A *side* is the base or the new case, and a *sample*
+//! is one measurement of it.
 
 use super::change::{Change, Finding};
 use crate::figure::Figure;
@@ -13,7 +17,7 @@ pub(super) const LEAST_OPEN_S: f64 = 1e-3;
 pub(super) const LEAST_MEMORY: u64 = 16 * MIB;
 /// The least ratio of open times that counts, unless both sides took turns for 6 rounds. A busy
 /// machine can double a time.
-pub(super) const UNPAIRED_OPEN: f64 = 3.0;
+pub(super) const UNPAIRED_OPEN_RATIO: f64 = 3.0;
 /// The fewest samples of open time that are judged. One or two slow opens may be stalls.
 pub(super) const FEWEST_OPENS: usize = 3;
 
@@ -51,7 +55,7 @@ impl Spread {
     }
 }
 
-/// How a figure of [`Figure::OVERHEADS`] moved, if both sides have enough samples of it.
+/// Returns how a figure of [`Figure::OVERHEADS`] moved, if both sides have enough samples of it.
 /// `took_turns` says whether the two cases were timed in the same rounds of one run.
 pub(super) fn change(
     figure: Figure,
@@ -65,7 +69,7 @@ pub(super) fn change(
     let is_open = figure == Figure::Open;
     let is_paired = took_turns && base.has_interval && new.has_interval;
     let least_ratio = if is_open && !is_paired {
-        threshold.max(UNPAIRED_OPEN)
+        threshold.max(UNPAIRED_OPEN_RATIO)
     } else {
         threshold
     };
@@ -74,14 +78,14 @@ pub(super) fn change(
     } else {
         LEAST_MEMORY as f64
     };
-    let is_above = |a: &Spread, b: &Spread| {
+    let is_clearly_above = |a: &Spread, b: &Spread| {
         let (low, _) = a.range;
         let (_, high) = b.range;
         low > (high * least_ratio).max(high + least_difference)
     };
-    let finding = if is_above(&new, &base) {
+    let finding = if is_clearly_above(&new, &base) {
         Finding::Worse
-    } else if is_above(&base, &new) {
+    } else if is_clearly_above(&base, &new) {
         Finding::Better
     } else {
         Finding::Same

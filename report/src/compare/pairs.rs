@@ -2,6 +2,10 @@
 //!
 //! An *axis* is one respect in which cases differ, such as codec or reader. Within one run, the two
 //! cases differ on the axis of `--base` only. Between two results, they agree on every axis.
+//!
+//! The *regression gate* (`chunkbench compare`) fails if a new case is worse than the same case in
+//! the *base*, the version before the change. A *run* is one saved result. A *case* is an array's
+//! layout with a store, a reader and a workload.
 
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -17,7 +21,7 @@ use chunkbench_model::axis::{Axis, Base};
 use chunkbench_model::record::{Case, Run};
 use chunkbench_model::{Error, Result};
 
-/// The axes whose values, or whose defaults, change along with this one.
+/// Returns the axes whose values, or whose defaults, change along with this one.
 fn dependents(axis: Axis) -> &'static [Axis] {
     match axis {
         Axis::Format => &[Axis::Codec, Axis::Shards, Axis::Hdf5Page],
@@ -36,53 +40,60 @@ fn dependents(axis: Axis) -> &'static [Axis] {
     }
 }
 
-/// Whether two cases are versions of the same code, so that skipping the new one is a regression.
+/// Returns whether two cases are versions of the same code, so that skipping the new one is a
+/// regression.
 pub(super) fn is_same_work(base: &Base, old: &Case, new: &Case) -> bool {
     base.axis == Axis::Python
-        || (base.axis == Axis::Reader && is_users(&old.reader) && is_users(&new.reader))
+        || (base.axis == Axis::Reader
+            && is_user_function(&old.reader)
+            && is_user_function(&new.reader))
 }
 
-/// Whether a reader is the user's own Python function.
-fn is_users(reader: &str) -> bool {
+/// Returns whether a reader is the user's own Python function.
+fn is_user_function(reader: &str) -> bool {
     reader.starts_with("python:")
 }
 
 /// Pairs each case of a run that lacks the value of `--base` with its counterpart that has it.
 pub(super) fn within<'a>(run: &'a Run, base: &Base) -> Vec<Pair<'a>> {
-    let key = |case: &'a Case, loosely: bool| -> Vec<Cow<'a, str>> {
-        let counts =
-            |axis: &Axis| *axis != base.axis && !(loosely && dependents(base.axis).contains(axis));
+    let key = |case: &'a Case, ignored: &[Axis]| -> Vec<Cow<'a, str>> {
+        let must_match = |axis: &Axis| *axis != base.axis && !ignored.contains(axis);
         Axis::all()
-            .filter(counts)
+            .filter(must_match)
             .map(|axis| axis.of(case))
             .chain([run.array_of(case).into()])
             .collect()
     };
-    let on_axis = cases(std::slice::from_ref(run)).filter(|at| !base.axis.of(at.case).is_empty());
-    let (olds, news): (Vec<CaseRef>, Vec<CaseRef>) = on_axis.partition(|at| base.holds(at.case));
-    let exact: HashMap<_, CaseRef> = olds
+    let exact_key = |case: &'a Case| key(case, &[]);
+    let loose_key = |case: &'a Case| key(case, dependents(base.axis));
+    let with_value =
+        cases(std::slice::from_ref(run)).filter(|at| !base.axis.of(at.case).is_empty());
+    let (base_cases, new_cases): (Vec<CaseRef>, Vec<CaseRef>) =
+        with_value.partition(|at| base.holds(at.case));
+    let exact: HashMap<_, CaseRef> = base_cases
         .iter()
         .rev()
-        .map(|&old| (key(old.case, false), old))
+        .map(|&old| (exact_key(old.case), old))
         .collect();
     let mut pairs = Vec::new();
-    for side in group(news, |at| base.axis.of(at.case)) {
-        // Only a case that no other one matches exactly may be matched without its dependent axes.
-        let taken: HashSet<_> = side.iter().map(|new| key(new.case, false)).collect();
-        let free = group(
-            olds.iter()
-                .filter(|old| !taken.contains(&key(old.case, false))),
-            |old| key(old.case, true),
+    for side in group(new_cases, |at| base.axis.of(at.case)) {
+        // A base case with no exact match may still match loosely, ignoring the dependent axes.
+        let exact_keys: HashSet<_> = side.iter().map(|new| exact_key(new.case)).collect();
+        let unmatched = group(
+            base_cases
+                .iter()
+                .filter(|old| !exact_keys.contains(&exact_key(old.case))),
+            |old| loose_key(old.case),
         );
-        let loose: HashMap<_, CaseRef> = free
+        let loose: HashMap<_, CaseRef> = unmatched
             .iter()
-            .filter(|olds| olds.len() == 1)
-            .map(|olds| (key(olds[0].case, true), *olds[0]))
+            .filter(|base_cases| base_cases.len() == 1)
+            .map(|base_cases| (loose_key(base_cases[0].case), *base_cases[0]))
             .collect();
         let partner = |new: &CaseRef<'a>| {
             exact
-                .get(&key(new.case, false))
-                .or_else(|| loose.get(&key(new.case, true)))
+                .get(&exact_key(new.case))
+                .or_else(|| loose.get(&loose_key(new.case)))
                 .copied()
         };
         pairs.extend(side.iter().map(|new| Pair {
@@ -93,19 +104,22 @@ pub(super) fn within<'a>(run: &'a Run, base: &Base) -> Vec<Pair<'a>> {
     pairs
 }
 
-/// The kind of a case's value on an axis, if that value may change its name between two runs of one
-/// config, as a store's path or the number of workers may.
+/// Returns the kind of a case's value, for values whose names may change between two runs of one
+/// config. A store's path may change, for example, while its kind stays `disk`. Workers, Python
+/// environments and the user's own readers each have only one kind, which is the empty string.
+/// Returns `None` for a value that must match by name.
 fn kind(axis: Axis, case: &Case) -> Option<&str> {
     match axis {
         Axis::Store => Some(store_kind(case)),
         Axis::Workers | Axis::Python if !axis.of(case).is_empty() => Some(""),
-        Axis::Reader if is_users(&case.reader) => Some(""),
+        Axis::Reader if is_user_function(&case.reader) => Some(""),
         _ => None,
     }
 }
 
-/// The values that only changed their names, each as its axis, the base's value and the new value.
-/// That is assumed where each side has exactly one value of a kind.
+/// Finds the values that only changed their names, such as a store that moved to another folder. A
+/// value counts as renamed if each side has exactly one value of its kind. Returns the axis, the
+/// base's value and the new value.
 fn renamed<'a>(base: &[&'a Run], new: &[&'a Run]) -> Vec<(Axis, Cow<'a, str>, Cow<'a, str>)> {
     let mut renamed = Vec::new();
     for axis in Axis::all() {
@@ -133,7 +147,7 @@ fn renamed<'a>(base: &[&'a Run], new: &[&'a Run]) -> Vec<(Axis, Cow<'a, str>, Co
 
 /// Picks the runs of a history that serve as the base: the last commit's, from the same machine if
 /// there are any.
-fn latest<'a>(base: &'a [Run], new: &'a [Run], labels: &Labels<'a>) -> Vec<&'a Run> {
+fn choose_base_runs<'a>(base: &'a [Run], new: &'a [Run], labels: &Labels<'a>) -> Vec<&'a Run> {
     /// Keeps only the wanted runs, unless there are none.
     fn prefer<'a>(runs: &mut Vec<&'a Run>, wanted: impl Fn(&'a Run) -> bool) {
         if runs.iter().any(|run| wanted(run)) {
@@ -169,7 +183,7 @@ pub(super) struct Pairing<'a> {
 /// Matches the cases of two results. If a side measured a case twice, the later one counts.
 pub(super) fn between<'a>(base: &'a [Run], new: &'a [Run]) -> Result<Pairing<'a>> {
     let labels = Labels::of(base.iter().chain(new));
-    let base = latest(base, new, &labels);
+    let base = choose_base_runs(base, new, &labels);
     let new: Vec<&Run> = new.iter().collect();
     let renamed = renamed(&base, &new);
     let axes = |at: CaseRef<'a>| -> Vec<Cow<'a, str>> {
@@ -187,26 +201,24 @@ pub(super) fn between<'a>(base: &'a [Run], new: &'a [Run]) -> Result<Pairing<'a>
             .flat_map(|run| cases(std::slice::from_ref(run)))
             .collect()
     });
-    let pair = |same: Vec<(CaseRef<'a>, bool)>| {
-        let last = |wanted: bool| {
-            same.iter()
-                .rfind(|(_, is_new)| *is_new == wanted)
-                .map(|&(at, _)| at)
-        };
-        Pair {
-            base: last(false),
-            new: last(true),
-        }
-    };
-    let sides = base
-        .iter()
-        .map(|&at| (at, false))
-        .chain(new.iter().map(|&at| (at, true)));
-    let alike = group(sides, |&(at, _)| {
-        (axes(at), labels.data(at), labels.workload(at))
-    });
-    let mut pairs: Vec<Pair> = alike.into_iter().map(pair).collect();
-    join_chosen(&mut pairs, |at| {
+    let same_case_key = |at: CaseRef<'a>| (axes(at), labels.data(at), labels.workload(at));
+    let mut sides = Vec::new();
+    sides.extend(base.iter().map(|&at| Pair {
+        base: Some(at),
+        new: None,
+    }));
+    sides.extend(new.iter().map(|&at| Pair {
+        base: None,
+        new: Some(at),
+    }));
+    let mut pairs = Vec::new();
+    for same in group(sides, |side| side.base.or(side.new).map(same_case_key)) {
+        pairs.push(Pair {
+            base: same.iter().rev().find_map(|side| side.base),
+            new: same.iter().rev().find_map(|side| side.new),
+        });
+    }
+    pair_auto_layouts(&mut pairs, |at| {
         let is_auto = |axis: Axis| {
             at.run
                 .spec
@@ -238,7 +250,7 @@ pub(super) fn between<'a>(base: &'a [Run], new: &'a [Run]) -> Result<Pairing<'a>
     let unlike = take_unlike(&mut pairs, &labels, |at| {
         (axes(at), data_name(at.run), at.run.array_of(at.case))
     });
-    let noticed = renamed.iter().filter(|(axis, ..)| *axis != Axis::Store);
+    let worth_warning = renamed.iter().filter(|(axis, ..)| *axis != Axis::Store);
     let warn = |(axis, old, new): &(Axis, Cow<str>, Cow<str>)| {
         format!(
             "{} is {old} in the base and {new} in the new result, and they are compared all the same",
@@ -248,7 +260,7 @@ pub(super) fn between<'a>(base: &'a [Run], new: &'a [Run]) -> Result<Pairing<'a>
     Ok(Pairing {
         pairs,
         unlike,
-        warnings: noticed.map(warn).collect(),
+        warnings: worth_warning.map(warn).collect(),
     })
 }
 
@@ -289,12 +301,12 @@ fn take_unlike<'a, K: Eq + Hash>(
 
 /// Pairs a case that only the base has with the one new case that has the same key. A library's own
 /// choice of chunks or shards may change between two results, and `auto` is there to measure that.
-fn join_chosen<'a, K: Eq + Hash>(pairs: &mut Vec<Pair<'a>>, key: impl Fn(CaseRef<'a>) -> K) {
-    let lone = pairs
+fn pair_auto_layouts<'a, K: Eq + Hash>(pairs: &mut Vec<Pair<'a>>, key: impl Fn(CaseRef<'a>) -> K) {
+    let unpaired = pairs
         .iter()
         .enumerate()
         .filter_map(|(place, pair)| Some((place, pair.base.xor(pair.new)?)));
-    for same in group(lone.collect::<Vec<_>>(), |&(_, at)| key(at)) {
+    for same in group(unpaired.collect::<Vec<_>>(), |&(_, at)| key(at)) {
         if let [(old, _), (new, _)] = same[..]
             && pairs[old].base.is_some()
             && pairs[new].new.is_some()
@@ -305,8 +317,9 @@ fn join_chosen<'a, K: Eq + Hash>(pairs: &mut Vec<Pair<'a>>, key: impl Fn(CaseRef
     pairs.retain(|pair| pair.base.or(pair.new).is_some());
 }
 
-/// The end of an error message that names the first respect in which two sides share nothing, or an
-/// empty string if there is none.
+/// Explains why two results have no case in common, for the end of an error message. The text names
+/// the array, or the first axis on which the sides share no value. It is empty if there is no such
+/// axis.
 fn difference<'a>(base: &[CaseRef<'a>], new: &[CaseRef<'a>], labels: &Labels<'a>) -> String {
     let values = |axis: Option<Axis>, cases: &[CaseRef<'a>]| -> Vec<String> {
         let value = |&at: &CaseRef<'a>| match axis {

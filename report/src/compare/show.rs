@@ -1,10 +1,14 @@
 //! Writes the outcome of the regression gate for people: for a terminal, or as Markdown for CI.
+//!
+//! The *regression gate* (`chunkbench compare`) fails if a new case is worse than the same case in
+//! the *base*, the version before the change. A *case* is an array's layout with a store, a reader
+//! and a workload. A *figure* is a measured quantity, such as time or requests.
 
 use std::fmt::Write;
 
 use super::change::{Change, Finding};
-use super::overheads::{LEAST_MEMORY, LEAST_OPEN_S, UNPAIRED_OPEN};
-use super::{Comparison, LEVEL, MeasuredPair};
+use super::overheads::{LEAST_MEMORY, LEAST_OPEN_S, UNPAIRED_OPEN_RATIO};
+use super::{Comparison, MeasuredPair, SIGNIFICANCE_LEVEL};
 use crate::export::Style;
 use crate::export::document::{Column, Document, Table, Tone};
 use crate::figure::Figure;
@@ -15,7 +19,7 @@ use chunkbench_model::record::Basis;
 use chunkbench_model::units::MIB;
 
 /// The most rows of one section. A comment on GitHub holds 65,536 characters.
-const ROWS: usize = 60;
+const MOST_ROWS: usize = 60;
 
 /// Names cases by what sets them apart.
 struct CaseNames<'a> {
@@ -27,14 +31,14 @@ struct CaseNames<'a> {
 }
 
 impl<'a> CaseNames<'a> {
-    /// A case's name: its workload, its layout, whatever else varies, and its caveats.
+    /// Returns a case's name: its workload, its layout, whatever else varies, and its caveats.
     fn of(&self, at @ CaseRef { run, case, .. }: CaseRef<'a>) -> String {
         let mut parts = vec![self.labels.workload(at).to_owned(), case.layout.to_string()];
-        let told = self
+        let named_axes = self
             .varying
             .iter()
             .filter(|&&axis| axis != Axis::Network || case.simulated());
-        parts.extend(told.filter_map(|&axis| describe(axis, case)));
+        parts.extend(named_axes.filter_map(|&axis| describe(axis, case)));
         if self.several_arrays {
             parts.push(self.labels.data(at).to_owned());
         }
@@ -53,12 +57,12 @@ impl<'a> CaseNames<'a> {
 }
 
 impl<'a> Comparison<'a> {
-    /// The comparison for a terminal, without the warnings.
+    /// Returns the comparison for a terminal, without the warnings.
     pub fn table(&self, style: Style) -> String {
         self.document().terminal(style)
     }
 
-    /// The comparison as Markdown for a job summary or a comment, with the warnings.
+    /// Returns the comparison as Markdown for a job summary or a comment, with the warnings.
     pub fn markdown(&self) -> String {
         let mut document = self.document();
         if let Err(error) = self.passes() {
@@ -102,7 +106,7 @@ impl<'a> Comparison<'a> {
                 .map(|version| format!("{} {} to {}", version.library, version.base, version.new));
             let text = format!(
                 "Versions that differ, from base to new: {}.",
-                listed(each, ROWS)
+                listed(each, MOST_ROWS)
             );
             document.text(text, Tone::Plain);
         }
@@ -119,14 +123,14 @@ impl<'a> Comparison<'a> {
             document.text(shared.join(", "), Tone::Faint);
         }
 
-        self.changes(&mut document, &names, "Worse", Finding::Worse);
+        self.add_changes(&mut document, &names, "Worse", Finding::Worse);
         document.list("Failed or missing", reasons(&self.broken, &names));
-        let doubt = if self.paired {
+        let doubtful_heading = if self.paired {
             "Slower, but not significantly"
         } else {
             "Slower, which is advice and does not fail the gate"
         };
-        self.changes(&mut document, &names, doubt, Finding::Doubtful);
+        self.add_changes(&mut document, &names, doubtful_heading, Finding::Doubtful);
         let ungated: Vec<&str> = Figure::OVERHEADS
             .into_iter()
             .filter(|&figure| {
@@ -141,11 +145,11 @@ impl<'a> Comparison<'a> {
             "Costlier, which fails only with --gate {}",
             ungated.join(" ")
         );
-        self.changes(&mut document, &names, &heading, Finding::Ungated);
+        self.add_changes(&mut document, &names, &heading, Finding::Ungated);
         let heading = "Counted in another way by the other version of chunkbench, which is advice: save a new base";
-        self.changes(&mut document, &names, heading, Finding::Recounted);
-        self.changes(&mut document, &names, "Better", Finding::Better);
-        self.unchanged(&mut document, &names);
+        self.add_changes(&mut document, &names, heading, Finding::Recounted);
+        self.add_changes(&mut document, &names, "Better", Finding::Better);
+        self.add_unchanged(&mut document, &names);
         document.list("Not compared", reasons(&self.uncompared, &names));
         document.space();
         document.text(self.legend(), Tone::Faint);
@@ -153,7 +157,7 @@ impl<'a> Comparison<'a> {
     }
 
     /// Adds a table of the figures that have this finding, with the largest changes first.
-    fn changes(
+    fn add_changes(
         &self,
         document: &mut Document,
         names: &CaseNames<'a>,
@@ -165,7 +169,7 @@ impl<'a> Comparison<'a> {
             Finding::Better => Tone::Good,
             _ => Tone::Plain,
         };
-        let largest = |pair: &MeasuredPair| {
+        let largest_change = |pair: &MeasuredPair| {
             pair.changes
                 .iter()
                 .filter(|change| change.finding == finding)
@@ -177,9 +181,9 @@ impl<'a> Comparison<'a> {
             .iter()
             .filter(|pair| pair.has(finding))
             .collect();
-        pairs.sort_by(|a, b| largest(b).total_cmp(&largest(a)));
+        pairs.sort_by(|a, b| largest_change(b).total_cmp(&largest_change(a)));
         let mut rows: Vec<(String, &Change)> = Vec::new();
-        for pair in pairs.iter().take(ROWS) {
+        for pair in pairs.iter().take(MOST_ROWS) {
             // Only a case's first row shows its name.
             let mut name = names.of(pair.new);
             for change in &pair.changes {
@@ -191,7 +195,7 @@ impl<'a> Comparison<'a> {
         if rows.is_empty() {
             return;
         }
-        let mut columns = sides(&rows);
+        let mut columns = value_columns(&rows);
         columns.insert(
             1,
             Column::text(
@@ -205,18 +209,18 @@ impl<'a> Comparison<'a> {
             tones: vec![tone; rows.len()],
             spill: None,
         });
-        more(document, pairs.len());
+        add_omitted_count(document, pairs.len());
     }
 
     /// Adds a table of the cases in which no figure changed by more than the threshold.
-    fn unchanged(&self, document: &mut Document, names: &CaseNames<'a>) {
+    fn add_unchanged(&self, document: &mut Document, names: &CaseNames<'a>) {
         let is_same = |pair: &&MeasuredPair| {
             pair.changes
                 .iter()
                 .all(|change| change.finding == Finding::Same)
         };
         let all: Vec<&MeasuredPair> = self.measured.iter().filter(is_same).collect();
-        let pairs = &all[..all.len().min(ROWS)];
+        let pairs = &all[..all.len().min(MOST_ROWS)];
         if pairs.is_empty() {
             return;
         }
@@ -239,7 +243,7 @@ impl<'a> Comparison<'a> {
                 "not counted".into()
             }
         };
-        let mut columns = sides(&rows);
+        let mut columns = value_columns(&rows);
         columns.push(Column::text("counts", pairs.iter().map(counts)));
         columns.extend(Figure::OVERHEADS.map(|figure| {
             let moved = |change: &Change| {
@@ -253,9 +257,9 @@ impl<'a> Comparison<'a> {
                 figure.name(),
                 pairs.iter().map(|pair| pair.change(figure).map(moved)),
             )
-            .spare(1)
+            .droppable(1)
         }));
-        document.heading(if self.blind.is_some() {
+        document.heading(if self.inconclusive.is_some() {
             "Not shown to have changed"
         } else {
             "Unchanged"
@@ -264,7 +268,7 @@ impl<'a> Comparison<'a> {
             columns,
             ..Table::default()
         });
-        more(document, all.len());
+        add_omitted_count(document, all.len());
     }
 
     /// Explains the rules by which a case fails.
@@ -276,7 +280,7 @@ impl<'a> Comparison<'a> {
         if self.paired {
             let _ = write!(
                 text,
-                ", or its time is, and a sign test over the paired rounds agrees at {LEVEL}. Intervals are 95%."
+                ", or its time is, and a sign test over the paired rounds agrees at {SIGNIFICANCE_LEVEL}. Intervals are 95%."
             );
         } else if self.gate.time {
             text += ", or its median time is. Times are unpaired, so they have no interval.";
@@ -287,7 +291,7 @@ impl<'a> Comparison<'a> {
             let times = if self.paired {
                 threshold
             } else {
-                threshold.max(UNPAIRED_OPEN)
+                threshold.max(UNPAIRED_OPEN_RATIO)
             };
             let _ = write!(
                 text,
@@ -313,8 +317,8 @@ impl<'a> Comparison<'a> {
     }
 }
 
-/// The columns for each row's case name, the base's value, the new value and their ratio.
-fn sides(rows: &[(String, &Change)]) -> Vec<Column> {
+/// Returns the columns for each row's case name, the base's value, the new value and their ratio.
+fn value_columns(rows: &[(String, &Change)]) -> Vec<Column> {
     let side = |head, of: fn(&Change) -> f64| {
         Column::figures(
             head,
@@ -338,16 +342,16 @@ fn sides(rows: &[(String, &Change)]) -> Vec<Column> {
 }
 
 /// Adds a line that says how many of `total` cases were left out of a table, if any.
-fn more(document: &mut Document, total: usize) {
-    if total > ROWS {
+fn add_omitted_count(document: &mut Document, total: usize) {
+    if total > MOST_ROWS {
         document.text(
-            format!("  and {}", plural(total - ROWS, "more case")),
+            format!("  and {}", plural(total - MOST_ROWS, "more case")),
             Tone::Faint,
         );
     }
 }
 
-/// One list item for each distinct reason, with the names of the cases that it applies to.
+/// Returns one list item for each distinct reason, with the names of the cases that it applies to.
 fn reasons<'a>(cases: &[(CaseRef<'a>, String)], names: &CaseNames<'a>) -> Vec<String> {
     let item = |same: &Vec<&(CaseRef<'a>, String)>| {
         format!(
@@ -358,7 +362,7 @@ fn reasons<'a>(cases: &[(CaseRef<'a>, String)], names: &CaseNames<'a>) -> Vec<St
     };
     group(cases, |(_, why)| why)
         .iter()
-        .take(ROWS)
+        .take(MOST_ROWS)
         .map(item)
         .collect()
 }

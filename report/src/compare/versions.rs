@@ -15,7 +15,7 @@ pub(super) struct VersionChange<'a> {
     pub(super) new: &'a str,
 }
 
-/// The version of each library that a case or its run recorded.
+/// Returns the version of each library that a case or its run recorded.
 fn versions(at: CaseRef<'_>) -> BTreeMap<&str, &str> {
     // A case keeps its libraries' settings among their versions.
     let is_version =
@@ -26,8 +26,8 @@ fn versions(at: CaseRef<'_>) -> BTreeMap<&str, &str> {
         .collect()
 }
 
-/// The differing versions, each once and sorted by name. A library that only one side records is
-/// left out, since a CSV records few.
+/// Returns the differing versions, each once and sorted by name. A library that only one side
+/// records is left out, since a CSV records few.
 pub(super) fn differences<'a>(pairs: &[Pair<'a>]) -> BTreeSet<VersionChange<'a>> {
     let mut differences = BTreeSet::new();
     for (base, new) in pairs.iter().filter_map(|pair| pair.base.zip(pair.new)) {

@@ -1,11 +1,14 @@
 //! Exports runs into a results folder of airspeed velocity (asv), in asv's file version 2.
+//!
+//! A *run* is one saved result. A *case* is an array's layout with a store, a reader and a
+//! workload. Each measured quantity (*figure*) of a case becomes one asv benchmark.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 use serde_json::{Value, json};
 
-use super::dashboards::{NamedCase, series};
+use super::dashboards::{NamedCase, named_cases};
 use crate::figure::Figure;
 use crate::rank::is_ranked;
 use crate::stats::{median, median_interval_at};
@@ -34,29 +37,31 @@ const COLUMNS: [&str; 12] = [
 /// The results folder while it is being added to.
 struct Folder<R> {
     /// Reads a file that is in the folder already, or returns `None` if there is none.
-    read: R,
+    read_existing: R,
     /// The files to write, by their paths inside the folder.
     files: BTreeMap<String, Value>,
 }
 
 impl<R: Fn(&str) -> Result<Option<Vec<u8>>>> Folder<R> {
     /// Returns the file at `path` for editing, starting from `new` if it does not exist. Fails if
-    /// an existing file has another version than `new`, or does not pass `fits`.
+    /// an existing file has another version than `new`, or does not pass `is_compatible`.
     fn file(
         &mut self,
         path: String,
         new: Value,
-        fits: impl Fn(&Value) -> bool,
+        is_compatible: impl Fn(&Value) -> bool,
     ) -> Result<&mut Value> {
         let place = match self.files.entry(path) {
             Entry::Occupied(place) => return Ok(place.into_mut()),
             Entry::Vacant(place) => place,
         };
-        let Some(bytes) = (self.read)(place.key())? else {
+        let Some(bytes) = (self.read_existing)(place.key())? else {
             return Ok(place.insert(new));
         };
         match serde_json::from_slice(&bytes) {
-            Ok::<Value, _>(found) if found["version"] == new["version"] && fits(&found) => {
+            Ok::<Value, _>(found)
+                if found["version"] == new["version"] && is_compatible(&found) =>
+            {
                 Ok(place.insert(found))
             }
             _ => Err(Error::invalid(format!(
@@ -68,14 +73,15 @@ impl<R: Fn(&str) -> Result<Option<Vec<u8>>>> Folder<R> {
     }
 }
 
-/// The files to write into asv's results folder, by their paths inside it. `read` gives a file
-/// that is there already, whose benchmarks and results are kept. A run with no commit is left out.
+/// Returns the files to write into asv's results folder, each as its path in the folder and its
+/// text. `read_existing` returns a file that is there already, so that its results are kept. A run
+/// with no commit is left out.
 pub fn asv(
     runs: &[Run],
-    read: impl Fn(&str) -> Result<Option<Vec<u8>>>,
+    read_existing: impl Fn(&str) -> Result<Option<Vec<u8>>>,
 ) -> Result<Vec<(String, String)>> {
     let mut folder = Folder {
-        read,
+        read_existing,
         files: BTreeMap::new(),
     };
     for run in runs {
@@ -83,7 +89,7 @@ pub fn asv(
             continue;
         };
         let host = &run.host;
-        let mut machine = slug(&host.machine, "-_");
+        let mut machine = safe_name(&host.machine, "-_");
         if machine.is_empty() {
             machine = "unnamed".into();
         }
@@ -92,12 +98,12 @@ pub fn asv(
             .platform
             .split_once('-')
             .unwrap_or((&host.platform, ""));
-        let about = json!({
+        let machine_file = json!({
             "version": 1, "machine": machine, "os": os, "arch": arch, "cpu": host.cpu,
             "num_cpu": number(host.cores), "ram": number(host.memory_bytes),
         });
         let mut params = folder
-            .file(format!("{machine}/machine.json"), about, |found| {
+            .file(format!("{machine}/machine.json"), machine_file, |found| {
                 found["machine"] == machine
             })?
             .clone();
@@ -117,23 +123,22 @@ pub fn asv(
             "params": params, "python": "", "requirements": {}, "env_vars": {},
             "result_columns": COLUMNS, "durations": {}, "results": {},
         });
-        let hash: String = slug(&git.commit, "").chars().take(8).collect();
+        let hash: String = safe_name(&git.commit, "").chars().take(8).collect();
         let path = format!("{machine}/{hash}-{ENVIRONMENT}.json");
-        let fits = |found: &Value| {
+        let is_compatible = |found: &Value| {
             found["results"].is_object() && found["result_columns"] == json!(COLUMNS)
         };
-        for series in series(run)
-            .iter()
-            .filter(|series| is_ranked(series.case) || series.case.status == Status::Failed)
-        {
-            let mut rows = vec![(Figure::Time, time_row(series, started))];
-            if is_ranked(series.case) {
-                for (figure, value) in series.counts() {
+        for named_case in named_cases(run).iter().filter(|named_case| {
+            is_ranked(named_case.case) || named_case.case.status == Status::Failed
+        }) {
+            let mut rows = vec![(Figure::Time, time_row(named_case, started))];
+            if is_ranked(named_case.case) {
+                for (figure, value) in named_case.counts() {
                     rows.push((figure, json!([[value], [], "1", started])));
                 }
             }
             for (figure, row) in rows {
-                let (name, benchmark) = benchmark(series, figure);
+                let (name, benchmark) = benchmark(named_case, figure);
                 let benchmarks = folder.file(
                     "benchmarks.json".into(),
                     json!({"version": 2}),
@@ -141,7 +146,8 @@ pub fn asv(
                 )?;
                 benchmarks[&name] = benchmark;
                 if !folder.files.contains_key(&path) {
-                    folder.file(path.clone(), empty.clone(), fits)?;
+                    // Load the commit's file, or start it, on first use.
+                    folder.file(path.clone(), empty.clone(), is_compatible)?;
                 }
                 folder.files.entry(path.clone()).or_default()["results"][&name] = row;
             }
@@ -162,7 +168,7 @@ pub fn asv(
 
 /// Makes text safe as a file name and as a Python name. Letters, digits and the characters in
 /// `also` are kept.
-fn slug(text: &str, also: &str) -> String {
+fn safe_name(text: &str, also: &str) -> String {
     let words = text
         .split(|c: char| !c.is_ascii_alphanumeric() && !also.contains(c))
         .filter(|word| !word.is_empty());
@@ -174,20 +180,22 @@ fn slug(text: &str, also: &str) -> String {
         .collect()
 }
 
-/// The name of the asv benchmark for one figure of a case, and its entry in `benchmarks.json`.
-fn benchmark(series: &NamedCase, figure: Figure) -> (String, Value) {
+/// Returns the name of the asv benchmark for one figure of a case, and its entry in
+/// `benchmarks.json`.
+fn benchmark(named_case: &NamedCase, figure: Figure) -> (String, Value) {
     let (kind, prefix) = match figure {
         Figure::Time => ("time", "time".to_owned()),
-        count => ("track", format!("track_{}", slug(count.name(), ""))),
+        count => ("track", format!("track_{}", safe_name(count.name(), ""))),
     };
-    let workload = slug(&series.case.workload, "");
-    let layout = slug(&series.case.layout.to_string(), "");
+    let workload = safe_name(&named_case.case.workload, "");
+    let layout = safe_name(&named_case.case.layout.to_string(), "");
     let name = format!(
         "chunkbench.{workload}.{prefix}_{layout}_{:08x}",
-        digest(&series.name) >> 32
+        digest(&named_case.name) >> 32
     );
     // asv's pages put this name into HTML as it is.
-    let title = format!("{}: {}", figure.name(), series.name).replace(['<', '>', '&', '"'], "_");
+    let title =
+        format!("{}: {}", figure.name(), named_case.name).replace(['<', '>', '&', '"'], "_");
     let benchmark = json!({
         "name": name, "pretty_name": title, "code": title, "type": kind, "unit": figure.unit(),
         "params": [], "param_names": [], "version": "1",
@@ -195,14 +203,17 @@ fn benchmark(series: &NamedCase, figure: Figure) -> (String, Value) {
     (name, benchmark)
 }
 
-/// A case's time as a row of [`COLUMNS`]. asv takes a missing result for a failure.
-fn time_row(series: &NamedCase, started: Option<i64>) -> Value {
-    let mut times = series.seconds.clone();
+/// Returns a case's time as a row of [`COLUMNS`]. asv takes a missing result for a failure.
+fn time_row(named_case: &NamedCase, started: Option<i64>) -> Value {
+    let mut times = named_case.seconds.clone();
     times.sort_by(f64::total_cmp);
-    let middle = median(times.iter().copied()).filter(|_| is_ranked(series.case));
-    let Some((low, high)) =
-        median_interval_at(times.iter().copied(), 0.99).filter(|_| middle.is_some())
-    else {
+    let mut middle = None;
+    let mut interval = None;
+    if is_ranked(named_case.case) {
+        middle = median(times.iter().copied());
+        interval = median_interval_at(times.iter().copied(), 0.99);
+    }
+    let (Some(_), Some((low, high))) = (middle, interval) else {
         return json!([middle.map(|time| [time]), [], "1", started]);
     };
     let first_quartile = times[times.len() / 4];

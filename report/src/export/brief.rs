@@ -1,4 +1,8 @@
 //! The short report that `run` prints: the verdict and the main rankings, cut to fit on a screen.
+//!
+//! A *ranking* orders layouts by time, and each of its rows is an *entry*. A *setting* is the data,
+//! store and reader that the entries of a ranking share. The *verdict* is the sentence that names a
+//! ranking's best layout.
 
 use super::document::{Document, Style, Tone};
 use super::{rankings, sections};
@@ -8,7 +12,7 @@ use chunkbench_model::record::Run;
 
 /// The most that is shown of each part of the report.
 #[derive(Clone, Copy)]
-struct Extent {
+struct Limits {
     sentences: usize,
     /// The number of rankings.
     tables: usize,
@@ -20,51 +24,51 @@ struct Extent {
     reasons: usize,
 }
 
-/// The extents to try, from the longest report to the shortest. Each gives up what matters least.
-const EXTENTS: [Extent; 7] = [
-    Extent {
+/// The limits to try, from the longest report to the shortest. Each drops what matters least.
+const LIMITS: [Limits; 7] = [
+    Limits {
         sentences: 4,
         tables: 3,
         rows: 12,
         workloads: 6,
         reasons: 3,
     },
-    Extent {
+    Limits {
         sentences: 4,
         tables: 2,
         rows: 6,
         workloads: 6,
         reasons: 2,
     },
-    Extent {
+    Limits {
         sentences: 4,
         tables: 1,
         rows: 8,
         workloads: 6,
         reasons: 2,
     },
-    Extent {
+    Limits {
         sentences: 3,
         tables: 1,
         rows: 5,
         workloads: 4,
         reasons: 1,
     },
-    Extent {
+    Limits {
         sentences: 2,
         tables: 1,
         rows: 4,
         workloads: 3,
         reasons: 1,
     },
-    Extent {
+    Limits {
         sentences: 1,
         tables: 1,
         rows: 3,
         workloads: 3,
         reasons: 1,
     },
-    Extent {
+    Limits {
         sentences: 1,
         tables: 1,
         rows: 2,
@@ -73,22 +77,23 @@ const EXTENTS: [Extent; 7] = [
     },
 ];
 
-/// Builds the report, cut to `extent`.
-fn document(runs: &[Run], ranked: &[Ranking], sentences: &[String], extent: Extent) -> Document {
+/// Builds the report, cut to `limits`.
+fn document(runs: &[Run], ranked: &[Ranking], sentences: &[String], limits: Limits) -> Document {
     let mut document = sections::heading(runs, 1);
     sections::answer(
         &mut document,
-        sentences.iter().take(extent.sentences).cloned().collect(),
+        sentences.iter().take(limits.sentences).cloned().collect(),
     );
     let mut leading = summary::leading(ranked);
-    leading.truncate(extent.tables);
+    leading.truncate(limits.tables);
     for ranking in &leading {
-        rankings::ranking(&mut document, ranking, false, extent.rows);
+        let may_spill = false; // A second table would take too many lines.
+        rankings::ranking(&mut document, ranking, may_spill, limits.rows);
     }
-    rankings::workloads(&mut document, ranked, extent.workloads);
-    sections::reasons(&mut document, runs, extent.reasons);
+    rankings::workloads(&mut document, ranked, limits.workloads);
+    sections::reasons(&mut document, runs, limits.reasons);
     let mut legend = rankings::legend(&leading);
-    let is_cut = leading.len() < ranked.len() || extent.sentences < sentences.len();
+    let is_cut = leading.len() < ranked.len() || limits.sentences < sentences.len();
     if is_cut {
         legend.push("--all shows every ranking, here or in chunkbench report.".to_owned());
     }
@@ -99,8 +104,8 @@ fn document(runs: &[Run], ranked: &[Ranking], sentences: &[String], extent: Exte
     document
 }
 
-/// The report for a terminal, in at most `lines` lines unless even its shortest form takes more. A
-/// result of `tune` is never cut.
+/// Returns the report for a terminal, in at most `lines` lines unless even its shortest form takes
+/// more. A result of `tune` is never cut.
 pub fn brief_table(runs: &[Run], style: Style, lines: usize) -> String {
     if runs.iter().any(|run| run.advice.is_some()) {
         return super::table(runs, style);
@@ -115,8 +120,8 @@ pub fn brief_table(runs: &[Run], style: Style, lines: usize) -> String {
         .collect();
     sentences.sort_by_key(|sentence| later.contains(sentence));
     let mut text = String::new();
-    for extent in EXTENTS {
-        text = document(runs, &ranked, &sentences, extent).terminal(style);
+    for limits in LIMITS {
+        text = document(runs, &ranked, &sentences, limits).terminal(style);
         if text.lines().count() <= lines {
             break;
         }

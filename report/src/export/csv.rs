@@ -1,4 +1,7 @@
 //! Writes runs as CSV, with a row for each sample. `crate::columns` lists the columns.
+//!
+//! A *run* is one saved result. A *case* is an array's layout with a store, a reader and a
+//! workload. A *sample* is one timing of a case.
 
 use std::borrow::Cow;
 
@@ -13,7 +16,7 @@ pub fn csv<'a>(runs: impl IntoIterator<Item = &'a Run>) -> String {
     // Writing to memory cannot fail, and every row has every column.
     let _ = writer.write_record(COLUMNS.iter().map(|(_, name)| name));
     for run in runs {
-        let mut first = true;
+        let mut is_first_row = true;
         // A truncated run's true number of rows is unknown. Stating one too many keeps it marked.
         let run_rows = row_count(run) + u64::from(run.truncated);
         for (index, case) in run.cases.iter().enumerate() {
@@ -27,7 +30,7 @@ pub fn csv<'a>(runs: impl IntoIterator<Item = &'a Run>) -> String {
                     index,
                     case,
                     sample,
-                    first,
+                    is_first_row,
                     run_rows,
                 };
                 let cells: Vec<Cow<str>> = COLUMNS
@@ -35,7 +38,7 @@ pub fn csv<'a>(runs: impl IntoIterator<Item = &'a Run>) -> String {
                     .map(|&(column, _)| row.cell(column))
                     .collect();
                 let _ = writer.write_record(cells.iter().map(|cell| cell.as_bytes()));
-                first = false;
+                is_first_row = false;
             }
         }
     }
@@ -51,24 +54,25 @@ struct CsvRow<'a> {
     /// `None` in the row that says why a case was skipped or failed.
     sample: Option<&'a Sample>,
     /// Whether this is the run's first row, which alone holds the notes and the advice.
-    first: bool,
+    is_first_row: bool,
     /// The number of rows of the run, by which a reader notices a truncated file.
     run_rows: u64,
 }
 
-/// A cell for a number, which is empty for `None`.
+/// Returns a cell for a number, which is empty for `None`.
 fn number<'a>(value: Option<impl ToString>) -> Cow<'a, str> {
     value.map_or("".into(), |value| value.to_string().into())
 }
 
-/// A cell for a boolean, spelled as Python spells it.
-fn truth<'a>(value: Option<bool>) -> Cow<'a, str> {
+/// Returns a cell for a boolean, spelled as Python spells it.
+fn boolean<'a>(value: Option<bool>) -> Cow<'a, str> {
     value
         .map_or("", |value| if value { "True" } else { "False" })
         .into()
 }
 
-/// A cell for a shape. One such as `-1x64` is not escaped, so that it stays a valid flag value.
+/// Returns a cell for a shape. One such as `-1x64` is not escaped, so that it stays a valid flag
+/// value.
 fn shape(text: &str) -> Cow<'_, str> {
     if text.starts_with('-') && text.parse::<Shape>().is_ok() {
         text.into()
@@ -78,7 +82,7 @@ fn shape(text: &str) -> Cow<'_, str> {
 }
 
 impl<'a> CsvRow<'a> {
-    /// This row's text in one column.
+    /// Returns this row's text in one column.
     #[expect(clippy::too_many_lines, reason = "one line for each column")]
     fn cell(&self, column: Column) -> Cow<'a, str> {
         use Column as C;
@@ -115,7 +119,7 @@ impl<'a> CsvRow<'a> {
             C::dask_chunksize => shape(&case.read_chunksize),
             C::workers => number(case.workers),
             C::threads_per_worker => number(case.threads_per_worker),
-            C::processes => truth(case.processes),
+            C::processes => boolean(case.processes),
             C::workload => guard(&case.workload),
             C::repeat => number(sample.map(|s| s.round)),
             C::task_count => number(case.task_count),
@@ -163,8 +167,8 @@ impl<'a> CsvRow<'a> {
             C::role => case.role().into(),
 
             C::case => number(Some(self.index)),
-            C::current => truth(Some(case.current)),
-            C::paired => truth(Some(!run.unpaired)),
+            C::current => boolean(Some(case.current)),
+            C::paired => boolean(Some(!run.unpaired)),
             C::state => run.state.name().into(),
             C::input => guard(&run.data.input),
             C::array => guard(run.array_of(case)),
@@ -182,11 +186,11 @@ impl<'a> CsvRow<'a> {
             C::commit => guard(git.map_or("", |git| &git.commit)),
             C::branch => guard(git.map_or("", |git| &git.branch)),
             C::committed_at => guard(git.map_or("", |git| &git.committed_at)),
-            C::dirty => truth(git.map(|git| git.dirty)),
-            C::notes if self.first && !run.notes.is_empty() => {
+            C::dirty => boolean(git.map(|git| git.dirty)),
+            C::notes if self.is_first_row && !run.notes.is_empty() => {
                 number(serde_json::to_string(&run.notes).ok())
             }
-            C::advice if self.first => number(
+            C::advice if self.is_first_row => number(
                 run.advice
                     .as_ref()
                     .and_then(|advice| serde_json::to_string(advice).ok()),

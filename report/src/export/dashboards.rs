@@ -1,5 +1,8 @@
 //! Exports runs for the dashboards of Bencher and github-action-benchmark. The export for asv
 //! shares the naming of cases.
+//!
+//! A *run* is one saved result. A *case* is an array's layout with a store, a reader and a
+//! workload. A *round* times every case once.
 
 use serde_json::{Map, Value, json};
 
@@ -19,7 +22,8 @@ pub(super) struct NamedCase<'a> {
 }
 
 impl NamedCase<'_> {
-    /// The case's requests, bytes read, objects and stored size, as far as they were measured.
+    /// Returns the case's requests, bytes read, objects and stored size, as far as they were
+    /// measured.
     pub(super) fn counts(&self) -> impl Iterator<Item = (Figure, f64)> {
         Figure::COUNTS
             .into_iter()
@@ -29,9 +33,9 @@ impl NamedCase<'_> {
 
 /// Names each case of a run. A name does not depend on the run's other cases. It leaves out the
 /// store's path, unless two cases would then have the same name.
-pub(super) fn series(run: &Run) -> Vec<NamedCase<'_>> {
+pub(super) fn named_cases(run: &Run) -> Vec<NamedCase<'_>> {
     /// The default values, which a name leaves out.
-    const USUAL: [(Axis, &str); 5] = [
+    const DEFAULTS: [(Axis, &str); 5] = [
         (Axis::ReadChunks, "default"),
         (Axis::ThreadsPerWorker, "1"),
         (Axis::InFlight, "16"),
@@ -39,15 +43,15 @@ pub(super) fn series(run: &Run) -> Vec<NamedCase<'_>> {
         (Axis::Network, "none"),
     ];
     let name = |case: &Case| {
-        let told = |axis: &Axis| {
+        let is_in_name = |axis: &Axis| {
             !axis.is_layout()
                 && ![Axis::Store, Axis::Workload].contains(axis)
-                && !USUAL.contains(&(*axis, &axis.of(case)))
+                && !DEFAULTS.contains(&(*axis, &axis.of(case)))
         };
         let mut parts = vec![case.workload.clone(), case.layout.to_string()];
         parts.extend(
             Axis::all()
-                .filter(told)
+                .filter(is_in_name)
                 .filter_map(|axis| describe(axis, case)),
         );
         parts.push(format!("{} on {}", data_name(run), store_kind(case)));
@@ -57,28 +61,32 @@ pub(super) fn series(run: &Run) -> Vec<NamedCase<'_>> {
         parts.join(", ")
     };
     let timing = Timing::of([run]);
-    let alike = group(&run.cases, |case| name(case));
-    let told_apart = alike.iter().flat_map(|cases| {
-        cases.iter().map(|&case| NamedCase {
-            name: if cases.len() > 1 {
-                format!("{} {}", name(case), case.store)
-            } else {
-                name(case)
-            },
-            case,
-            seconds: timing.seconds(case),
-        })
-    });
-    told_apart.collect()
+    let mut named = Vec::new();
+    for namesakes in group(&run.cases, |case| name(case)) {
+        for &case in &namesakes {
+            let mut name = name(case);
+            if namesakes.len() > 1 {
+                name = format!("{name} {}", case.store);
+            }
+            let seconds = timing.seconds(case);
+            named.push(NamedCase {
+                name,
+                case,
+                seconds,
+            });
+        }
+    }
+    named
 }
 
-/// The cases that have times. A dashboard holds one value for each name, so the last run wins.
-fn latest(runs: &[Run]) -> impl Iterator<Item = NamedCase<'_>> {
+/// Returns the cases that have times. A dashboard holds one value for each name, so the last run
+/// wins.
+fn latest_cases(runs: &[Run]) -> impl Iterator<Item = NamedCase<'_>> {
     let all = runs
         .iter()
-        .flat_map(series)
-        .filter(|series| is_ranked(series.case));
-    group(all, |series| series.name.clone())
+        .flat_map(named_cases)
+        .filter(|named| is_ranked(named.case));
+    group(all, |named| named.name.clone())
         .into_iter()
         .filter_map(|mut same| same.pop())
 }
@@ -86,14 +94,14 @@ fn latest(runs: &[Run]) -> impl Iterator<Item = NamedCase<'_>> {
 /// Writes runs in Bencher Metric Format. Its built-in measure `latency` is in nanoseconds, and
 /// `file-size` in bytes.
 pub fn bmf(runs: &[Run]) -> String {
-    let measures = |series: NamedCase| {
-        let nanoseconds = || series.seconds.iter().map(|time| time * 1e9);
+    let measures = |named: NamedCase| {
+        let nanoseconds = || named.seconds.iter().map(|time| time * 1e9);
         let mut measures = json!({"latency": {"value": median(nanoseconds())}});
         if let Some((low, high)) = median_interval(nanoseconds()) {
             measures["latency"]["lower_value"] = low.into();
             measures["latency"]["upper_value"] = high.into();
         }
-        for (figure, value) in series.counts() {
+        for (figure, value) in named.counts() {
             let slug = if figure == Figure::StoredSize {
                 "file-size".into()
             } else {
@@ -101,29 +109,29 @@ pub fn bmf(runs: &[Run]) -> String {
             };
             measures[slug] = json!({"value": value});
         }
-        (series.name, measures)
+        (named.name, measures)
     };
-    let whole: Map<_, _> = latest(runs).map(measures).collect();
+    let whole: Map<_, _> = latest_cases(runs).map(measures).collect();
     format!("{:#}\n", Value::from(whole))
 }
 
 /// Writes runs as the JSON that github-action-benchmark reads as the tool `customSmallerIsBetter`.
 pub fn github_action_benchmark(runs: &[Run]) -> String {
     let mut entries = Vec::new();
-    for series in latest(runs) {
-        let milliseconds: Vec<f64> = series.seconds.iter().map(|time| time * 1e3).collect();
+    for named in latest_cases(runs) {
+        let milliseconds: Vec<f64> = named.seconds.iter().map(|time| time * 1e3).collect();
         let extra = format!(
             "chunkbench: the median of {}",
             plural(milliseconds.len(), "round")
         );
         let middle = median(milliseconds.iter().copied());
-        let mut time = json!({"name": series.name, "unit": "ms", "value": middle, "extra": extra});
+        let mut time = json!({"name": named.name, "unit": "ms", "value": middle, "extra": extra});
         if let Some((low, high)) = median_interval(milliseconds) {
             time["range"] = format!("± {:.6}", (high - low) / 2.0).into();
         }
         entries.push(time);
-        for (figure, value) in series.counts() {
-            let name = format!("{} ({})", series.name, figure.name());
+        for (figure, value) in named.counts() {
+            let name = format!("{} ({})", named.name, figure.name());
             entries.push(json!({"name": name, "unit": figure.unit(), "value": value}));
         }
     }

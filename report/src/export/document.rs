@@ -37,12 +37,13 @@ pub(crate) struct Column {
     cells: Vec<String>,
     /// Whether the cells are numbers, which are aligned to the right and never wrapped.
     numeric: bool,
-    /// The order in which a narrow terminal drops columns: the highest first, and 0 never.
-    spare: u8,
+    /// A narrow terminal drops the column with the highest number first. A column with 0 is never
+    /// dropped.
+    drop_order: u8,
 }
 
 impl Column {
-    /// A column of text, aligned to the left.
+    /// Returns a column of text, aligned to the left.
     pub(crate) fn text(head: impl Into<String>, cells: impl IntoIterator<Item = String>) -> Self {
         let cells = cells.into_iter().map(|cell| printable(&cell)).collect();
         Self {
@@ -52,7 +53,7 @@ impl Column {
         }
     }
 
-    /// A column of numbers, aligned to the right. `None` is left blank.
+    /// Returns a column of numbers, aligned to the right. `None` is left blank.
     pub(crate) fn figures(
         head: impl Into<String>,
         cells: impl IntoIterator<Item = Option<String>>,
@@ -64,11 +65,11 @@ impl Column {
     }
 
     /// Lets a narrow terminal drop this column. The column with the highest number goes first.
-    pub(crate) fn spare(self, spare: u8) -> Self {
-        Self { spare, ..self }
+    pub(crate) fn droppable(self, drop_order: u8) -> Self {
+        Self { drop_order, ..self }
     }
 
-    /// The width of the heading or the widest cell, in terminal columns.
+    /// Returns the width of the heading or the widest cell, in terminal columns.
     fn width(&self) -> usize {
         self.cells
             .iter()
@@ -85,8 +86,8 @@ pub(crate) struct Table {
     pub(crate) columns: Vec<Column>,
     /// The tone of each row. If this is empty, all rows are plain.
     pub(crate) tones: Vec<Tone>,
-    /// If this is set, columns that do not fit go into a second table, which begins with this
-    /// column to name the rows.
+    /// The column that names the rows. If it is given, the columns that do not fit the terminal go
+    /// into a second table, which starts with this column. Otherwise they are hidden.
     pub(crate) spill: Option<Column>,
 }
 

@@ -1,5 +1,9 @@
 //! Writes results as text: reports for people, and JSON, CSV and dashboard files for other
 //! programs.
+//!
+//! A *run* is one saved result. A *ranking* orders layouts by time, and each of its rows is an
+//! *entry*. The *answer* is the sentences that name the best layouts. The *advice* is the layout
+//! that `tune` recommends.
 
 mod asv;
 mod brief;
@@ -42,33 +46,36 @@ pub fn json_all<'a>(runs: impl IntoIterator<Item = &'a Run>) -> String {
     text.unwrap_or_default() + "\n"
 }
 
-/// The answer and the rankings for a terminal. For a result of `tune`, only the advice.
+/// Returns the answer and the rankings for a terminal. For a result of `tune`, only the advice.
 pub fn table(runs: &[Run], style: Style) -> String {
-    sections::report(runs, false).terminal(style)
+    let show_all = false;
+    sections::report(runs, show_all).terminal(style)
 }
 
 /// Like [`table`], but with every ranking and no rows cut.
 pub fn whole_table(runs: &[Run], style: Style) -> String {
-    sections::report(runs, true).terminal(style)
+    let show_all = true;
+    sections::report(runs, show_all).terminal(style)
 }
 
-/// Draws any table for a terminal, without its empty columns. The columns from index `figures` on
-/// are aligned to the right. Columns that do not fit go into a second table, which repeats the
-/// first column.
+/// Draws any table for a terminal, without its empty columns. The columns from index
+/// `first_numeric` on are aligned to the right. Columns that do not fit go into a second table,
+/// which repeats the first column.
 pub fn columns<const N: usize>(
     heads: [&str; N],
-    figures: usize,
+    first_numeric: usize,
     rows: &[[Option<String>; N]],
     style: Style,
 ) -> String {
     let column = |place: usize| {
         let cells = rows.iter().map(|row| row[place].clone());
-        let column = if place < figures {
+        let column = if place < first_numeric {
             Column::text(heads[place], cells.map(Option::unwrap_or_default))
         } else {
             Column::figures(heads[place], cells)
         };
-        column.spare(if place < 2 { 0 } else { place as u8 })
+        // The first two columns always stay. The others are dropped from the right.
+        column.droppable(if place < 2 { 0 } else { place as u8 })
     };
     let mut document = Document::default();
     document.table(Table {
@@ -79,7 +86,8 @@ pub fn columns<const N: usize>(
     document.terminal(style)
 }
 
-/// The answer, the rankings, the advice and the warnings as Markdown. With `all`, no table is cut.
+/// Returns the answer, the rankings, the advice and the warnings as Markdown. With `all`, no table
+/// is cut.
 pub fn markdown(runs: &[Run], all: bool) -> String {
     let mut document = sections::report(runs, all);
     document.list("Warnings", warnings(runs));

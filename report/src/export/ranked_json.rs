@@ -1,4 +1,9 @@
 //! Writes the rankings as JSON, with the tiers, ratios and intervals that the raw samples lack.
+//!
+//! A *ranking* orders layouts by time, and each of its rows is an *entry*. A *tier* is a group of
+//! entries whose times are not clearly different. A *setting* is the data, store and reader that
+//! the entries of a ranking share. An *overall* ranking combines several workloads. An *axis* is
+//! one respect in which cases differ, such as codec, store or reader.
 
 use serde_json::{Map, Value, json};
 
@@ -12,8 +17,8 @@ use chunkbench_model::record::Run;
 /// The first characters of the JSON of [`rankings`], which tell such a file from a result.
 pub const RANKINGS_MARK: &str = "{\n  \"chunkbench_rankings\": ";
 
-/// JSON fields for a case's array, and for its store, reader, layout and every other axis but the
-/// workload. An axis that does not apply is null.
+/// Returns JSON fields for a case's array, and for its store, reader, layout and every other axis
+/// but the workload. An axis that does not apply is null.
 pub(crate) fn axes(CaseRef { run, case, .. }: CaseRef) -> Map<String, Value> {
     let field = |axis: Axis| {
         let text = axis.of(case);
@@ -34,7 +39,7 @@ pub(crate) fn axes(CaseRef { run, case, .. }: CaseRef) -> Map<String, Value> {
         .collect()
 }
 
-/// One entry of a ranking as a JSON object.
+/// Returns one entry of a ranking as a JSON object.
 fn row(entry: &Entry) -> Value {
     let case = entry.case();
     let mut row = json!({

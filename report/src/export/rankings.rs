@@ -1,5 +1,10 @@
 //! Adds the tables to a report: one ranking, rankings side by side, and read chunks against the
 //! default. The legend that explains them is here too.
+//!
+//! A *ranking* orders layouts by time, and each of its rows is an *entry*. A *tier* is a group of
+//! entries whose times are not clearly different. The *baseline* is the entry that the others are
+//! compared with. *Read chunks* are the blocks in which a reader such as Dask asks for the array. A
+//! *mark* is a word in brackets that qualifies a number, such as `[sampled]`.
 
 use std::collections::HashMap;
 
@@ -16,7 +21,8 @@ pub(super) const ROWS: usize = 12;
 /// The most rows of a table of read chunks, unless `--all` is given.
 const GAIN_ROWS: usize = 24;
 
-/// The caveats on an entry's numbers, each as a word that [`legend`] or the report explains.
+/// Returns the caveats on an entry's numbers, each as a word that [`legend`] or the report
+/// explains.
 pub(super) fn marks(entry: &Entry) -> Vec<&'static str> {
     let cases = || entry.cases.iter().map(|at| at.case);
     let marks = [
@@ -29,15 +35,15 @@ pub(super) fn marks(entry: &Entry) -> Vec<&'static str> {
     ];
     marks
         .into_iter()
-        .filter(|(_, holds)| *holds)
+        .filter(|(_, applies)| *applies)
         .map(|(mark, _)| mark)
         .collect()
 }
 
-/// Adds one ranking's table, with its best `most` entries, the baseline and the recommended layout.
-/// If the ranking is `leading` (its setting's main one) and a store is remote, columns that do not
-/// fit get a second table.
-pub(super) fn ranking(document: &mut Document, ranking: &Ranking, leading: bool, most: usize) {
+/// Adds one ranking's table. It shows the best `most` entries, the baseline and the recommended
+/// layout. If `may_spill` is set and a store is remote, the columns that do not fit go into a
+/// second table.
+pub(super) fn ranking(document: &mut Document, ranking: &Ranking, may_spill: bool, most: usize) {
     let mut shared = marks(&ranking.entries[0]);
     shared.retain(|mark| {
         ranking
@@ -46,7 +52,7 @@ pub(super) fn ranking(document: &mut Document, ranking: &Ranking, leading: bool,
             .all(|entry| marks(entry).contains(mark))
     });
     // A single hidden entry would take as much room as the line that says so.
-    let kept = |(place, entry): &(usize, &Entry)| {
+    let is_shown = |(place, entry): &(usize, &Entry)| {
         *place < most
             || ranking.entries.len() - 1 == most
             || entry.baseline
@@ -56,10 +62,10 @@ pub(super) fn ranking(document: &mut Document, ranking: &Ranking, leading: bool,
         .entries
         .iter()
         .enumerate()
-        .filter(kept)
+        .filter(is_shown)
         .map(|(_, entry)| entry)
         .collect();
-    let alone = ranking.entries.len() == 1;
+    let has_one_entry = ranking.entries.len() == 1;
     let baseline = summary::baseline_name(ranking);
     let label = |entry: &&Entry| {
         let mut own = marks(entry);
@@ -67,7 +73,7 @@ pub(super) fn ranking(document: &mut Document, ranking: &Ranking, leading: bool,
         if entry.case().recommended {
             own.push("recommended");
         }
-        let is_named_current = entry.baseline && !alone && baseline == "current";
+        let is_named_current = entry.baseline && !has_one_entry && baseline == "current";
         if entry.case().current && !is_named_current {
             own.push("current");
         }
@@ -96,7 +102,7 @@ pub(super) fn ranking(document: &mut Document, ranking: &Ranking, leading: bool,
         time_head,
         rows.iter().map(|entry| Some(duration(entry.time))),
     );
-    let mut columns = if alone {
+    let mut columns = if has_one_entry {
         vec![names.clone(), times]
     } else {
         let tiers = Column::text("tier", rows.iter().map(tier));
@@ -105,13 +111,13 @@ pub(super) fn ranking(document: &mut Document, ranking: &Ranking, leading: bool,
     };
     let remote = rows.iter().any(|entry| entry.case().is_remote());
     columns.extend(cost_columns(&rows, remote || ranking.includes_open));
-    let split = ranking.entries.iter().any(|entry| entry.tier != Some(1));
+    let has_slower_entries = ranking.entries.iter().any(|entry| entry.tier != Some(1));
     let tone = |entry: &&Entry| match entry.tier {
-        Some(1) if split => Tone::Good,
+        Some(1) if has_slower_entries => Tone::Good,
         _ if entry.screened_out => Tone::Faint,
         _ => Tone::Plain,
     };
-    if !ranking.paired && !alone {
+    if !ranking.paired && !has_one_entry {
         shared.push("unpaired");
     }
     let mut heading = with_marks(&ranking.title(), &shared);
@@ -122,30 +128,30 @@ pub(super) fn ranking(document: &mut Document, ranking: &Ranking, leading: bool,
     document.table(Table {
         columns,
         tones: rows.iter().map(tone).collect(),
-        spill: (remote && leading).then_some(names),
+        spill: (remote && may_spill).then_some(names),
     });
-    cut(document, ranking.entries.len() - rows.len(), "slower one");
+    add_omitted_count(document, ranking.entries.len() - rows.len(), "slower one");
 }
 
-/// The columns that follow the time: tasks, requests and sizes. `with_store_costs` adds the
+/// Returns the columns that follow the time: tasks, requests and sizes. `with_store_costs` adds the
 /// time to open and to write, the number of objects and the price.
 fn cost_columns(rows: &[&Entry], with_store_costs: bool) -> Vec<Column> {
     let figures = |head: &str, of: &dyn Fn(&Entry) -> Option<String>| {
         Column::figures(head, rows.iter().map(|entry| of(entry)))
     };
     let mut columns = vec![
-        figures("tasks", &|entry| summary::dask_tasks(entry).map(count)).spare(2),
+        figures("tasks", &|entry| summary::dask_tasks(entry).map(count)).droppable(2),
         figures("requests", &|entry| {
             let requests = entry.count(|sample| sample.requests)?;
             Some(count(requests.round() as u64))
         })
-        .spare(1),
+        .droppable(1),
         figures("read", &|entry| {
             let bytes = entry.count(|sample| sample.bytes_read)?;
             Some(size(bytes.round() as u64))
         })
-        .spare(3),
-        figures("stored", &|entry| entry.case().stored_bytes.map(size)).spare(4),
+        .droppable(3),
+        figures("stored", &|entry| entry.case().stored_bytes.map(size)).droppable(4),
     ];
     if with_store_costs {
         let open = |entry: &Entry| {
@@ -153,10 +159,10 @@ fn cost_columns(rows: &[&Entry], with_store_costs: bool) -> Vec<Column> {
             Some(duration(total / entry.cases.len() as f64))
         };
         columns.extend([
-            figures("open", &open).spare(5),
-            figures("objects", &|entry| entry.case().objects.map(count)).spare(6),
-            figures("write", &|entry| entry.case().write_s.map(duration)).spare(8),
-            figures("cost", &|entry| summary::cost_per_1000(entry).map(dollars)).spare(7),
+            figures("open", &open).droppable(5),
+            figures("objects", &|entry| entry.case().objects.map(count)).droppable(6),
+            figures("write", &|entry| entry.case().write_s.map(duration)).droppable(8),
+            figures("cost", &|entry| summary::cost_per_1000(entry).map(dollars)).droppable(7),
         ]);
     }
     columns
@@ -165,7 +171,7 @@ fn cost_columns(rows: &[&Entry], with_store_costs: bool) -> Vec<Column> {
 /// Adds a list that explains what one sample of each of the first `most` workloads does.
 pub(super) fn workloads(document: &mut Document, rankings: &[Ranking], most: usize) {
     let single = rankings.iter().filter(|ranking| ranking.workload.is_some());
-    let told = |ranking: &Ranking| {
+    let explanation = |ranking: &Ranking| {
         let at = ranking.entries[0].cases[0];
         Some(format!(
             "{} is {}",
@@ -173,15 +179,15 @@ pub(super) fn workloads(document: &mut Document, rankings: &[Ranking], most: usi
             summary::in_words(at.run, at.case)?
         ))
     };
-    let all = distinct(single.filter_map(told));
+    let all = distinct(single.filter_map(explanation));
     document.list("What is timed", all.iter().take(most).cloned().collect());
     if most > 0 {
-        cut(document, all.len().saturating_sub(most), "more workload");
+        add_omitted_count(document, all.len().saturating_sub(most), "more workload");
     }
 }
 
 /// Adds a line that says how many rows were left out, if any. `what` is the noun for one row.
-fn cut(document: &mut Document, hidden: usize, what: &str) {
+fn add_omitted_count(document: &mut Document, hidden: usize, what: &str) {
     if hidden > 0 {
         document.text(
             format!("  and {}, which report --all shows", plural(hidden, what)),
@@ -190,8 +196,9 @@ fn cut(document: &mut Document, hidden: usize, what: &str) {
     }
 }
 
-/// Adds a table of the same choices under several stores or readers, with a column for each. Unless
-/// `all` is set, only the best rows are shown.
+/// Adds a table that compares the same layouts on several stores or with several readers. `contest`
+/// has a ranking for each store or reader, and each ranking becomes a column. Unless `all` is set,
+/// only the best rows are shown.
 pub(super) fn side_by_side(document: &mut Document, contest: &Contest, all: bool) {
     let placed = contest
         .sides
@@ -209,7 +216,7 @@ pub(super) fn side_by_side(document: &mut Document, contest: &Contest, all: bool
     let mut legend = Vec::new();
     // Names such as `on s3://bench (simulated cloud link)` are too long for more than two columns.
     let names_width: usize = contest.sides.iter().map(|(name, _)| name.width()).sum();
-    let numbered = names_width > 44;
+    let uses_numbers = names_width > 44;
     for ((name, ranking), number) in contest.sides.iter().zip(1..) {
         let entries: HashMap<&String, &Entry> = ranking
             .entries
@@ -231,7 +238,7 @@ pub(super) fn side_by_side(document: &mut Document, contest: &Contest, all: bool
                 &marks,
             ))
         };
-        let head = if numbered {
+        let head = if uses_numbers {
             legend.push(format!("  ({number}) {name}"));
             format!("({number})")
         } else {
@@ -239,7 +246,7 @@ pub(super) fn side_by_side(document: &mut Document, contest: &Contest, all: bool
         };
         columns.push(
             Column::figures(head, labels().map(cell))
-                .spare(u8::try_from(number - 1).unwrap_or(u8::MAX)),
+                .droppable(u8::try_from(number - 1).unwrap_or(u8::MAX)),
         );
     }
     document.heading(format!(
@@ -255,7 +262,7 @@ pub(super) fn side_by_side(document: &mut Document, contest: &Contest, all: bool
         tones: Vec::new(),
         spill: Some(names),
     });
-    cut(document, total - choices.len(), "slower one");
+    add_omitted_count(document, total - choices.len(), "slower one");
 }
 
 /// Adds a table of each choice of read chunks against `default` on the same disk layout.
@@ -286,13 +293,13 @@ pub(super) fn read_chunks(document: &mut Document, ranking: &Ranking, all: bool)
         tones: gains.iter().map(tone).collect(),
         spill: None,
     });
-    cut(document, total - gains.len(), "more row");
+    add_omitted_count(document, total - gains.len(), "more row");
 }
 
-/// The sentences that explain the columns and marks which occur in these rankings.
+/// Returns the sentences that explain the columns and marks which occur in these rankings.
 pub(super) fn legend(rankings: &[&Ranking]) -> Vec<String> {
     let entries = || rankings.iter().flat_map(|ranking| &ranking.entries);
-    let rivals = || {
+    let compared_entries = || {
         rankings
             .iter()
             .filter(|ranking| ranking.entries.len() > 1)
@@ -319,11 +326,11 @@ pub(super) fn legend(rankings: &[&Ranking]) -> Vec<String> {
             "Its 95% interval is in brackets.",
         ),
         (
-            rivals().any(|entry| entry.tier.is_some()),
+            compared_entries().any(|entry| entry.tier.is_some()),
             "Within a tier there is no clear difference.",
         ),
         (
-            rivals().any(|entry| entry.tier.is_none() && !entry.screened_out),
+            compared_entries().any(|entry| entry.tier.is_none() && !entry.screened_out),
             "Tier -: too few paired rounds to tell them apart.",
         ),
         (
@@ -357,7 +364,7 @@ pub(super) fn legend(rankings: &[&Ranking]) -> Vec<String> {
     ];
     lines
         .into_iter()
-        .filter(|(holds, _)| *holds)
+        .filter(|(applies, _)| *applies)
         .map(|(_, line)| line.to_owned())
         .chain(prices)
         .collect()

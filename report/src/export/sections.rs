@@ -1,5 +1,10 @@
 //! Puts a report together: what was measured, the answer, the tables, and the cases that have no
 //! time.
+//!
+//! A *run* is one saved result. A *case* is an array's layout with a store, a reader and a
+//! workload. A *ranking* orders layouts by time, and each of its rows is an *entry*. A *setting* is
+//! the data, store and reader that the entries of a ranking share. The *answer* is the sentences
+//! that name the best layouts.
 
 use super::document::{Document, Tone};
 use super::rankings;
@@ -10,11 +15,11 @@ use chunkbench_model::record::{Run, State, Status};
 use chunkbench_model::units::size;
 
 /// The most settings, runs or reasons that are shown in full.
-const SHOWN: usize = 12;
+const MOST_SHOWN: usize = 12;
 
 /// Builds the whole report. With `all`, no table or list is cut.
 pub(super) fn report(runs: &[Run], all: bool) -> Document {
-    let limit = if all { usize::MAX } else { SHOWN };
+    let limit = if all { usize::MAX } else { MOST_SHOWN };
     let mut document = heading(runs, limit);
     advice(&mut document, runs);
     let is_advice = runs.iter().all(|run| run.advice.is_some());
@@ -28,12 +33,12 @@ pub(super) fn report(runs: &[Run], all: bool) -> Document {
         return document;
     }
     let ranked = rank::rank(runs);
-    // The fastest layout may be over one of `tune`'s limits, and must not pass for the answer.
+    // After `tune`, the advice is the answer. The fastest layout may break one of its limits.
     if !is_advice || ranked.is_empty() {
         answer(&mut document, summary::sentences(&ranked));
     }
 
-    let mut starred = false;
+    let mut has_stars = false;
     for across in [Across::Stores, Across::Readers] {
         for contest in summary::contests(&ranked, across)
             .iter()
@@ -41,18 +46,20 @@ pub(super) fn report(runs: &[Run], all: bool) -> Document {
             .take(limit)
         {
             rankings::side_by_side(&mut document, contest, all);
-            starred |= contest
+            has_stars |= contest
                 .sides
                 .iter()
                 .any(|(_, side)| side.entries.len() > 1 && side.entries[0].tier.is_some());
         }
     }
     let mut settings = summary::settings(&ranked);
-    let hidden = settings.split_off(settings.len().min(limit)).len();
+    let hidden = settings.len().saturating_sub(limit);
+    settings.truncate(limit);
     let most_rows = if all { usize::MAX } else { rankings::ROWS };
     for setting in &settings {
         for (place, ranking) in setting.iter().enumerate() {
-            rankings::ranking(&mut document, ranking, place == 0, most_rows);
+            let is_main_ranking = place == 0;
+            rankings::ranking(&mut document, ranking, is_main_ranking, most_rows);
             rankings::read_chunks(&mut document, ranking, all);
         }
     }
@@ -71,7 +78,7 @@ pub(super) fn report(runs: &[Run], all: bool) -> Document {
 
     let shown: Vec<&Ranking> = settings.into_iter().flatten().collect();
     let mut legend = rankings::legend(&shown);
-    if starred {
+    if has_stars {
         legend.push("*: in the first tier.".into());
     }
     if !legend.is_empty() {
@@ -124,7 +131,7 @@ pub(crate) fn origin(run: &Run) -> String {
 }
 
 /// Starts a report with the arrays' names, the runs' origins, and any sampling or interruption. If
-/// `limit` is [`SHOWN`], a long list of runs is summed up in one line.
+/// `limit` is [`MOST_SHOWN`], a long list of runs is summed up in one line.
 pub(super) fn heading<'a>(runs: &'a [Run], limit: usize) -> Document {
     let labels = Labels::of(runs);
     let data_name = |run: &'a Run| {
@@ -153,7 +160,7 @@ pub(super) fn heading<'a>(runs: &'a [Run], limit: usize) -> Document {
     };
     let mut document = Document::new(&listed(arrays.iter().map(name), 3));
     let several = runs.len() > 1;
-    if runs.len() > 4 && limit == SHOWN {
+    if runs.len() > 4 && limit == MOST_SHOWN {
         let first = origin(&runs[0]);
         let last = origin(&runs[runs.len() - 1]);
         document.text(
@@ -186,7 +193,7 @@ pub(super) fn heading<'a>(runs: &'a [Run], limit: usize) -> Document {
     document
 }
 
-/// A sentence for each run that did not reach its end.
+/// Returns a sentence for each run that did not reach its end.
 pub fn unfinished(runs: &[Run]) -> impl Iterator<Item = String> {
     runs.iter().filter_map(|run| {
         let subject = if runs.len() > 1 {
@@ -214,7 +221,7 @@ pub(super) fn reasons(document: &mut Document, runs: &[Run], limit: usize) {
         })
         .collect();
     // Describes cases by their layouts, and by any varying value that all of them share.
-    let which = |cases: &[CaseRef]| {
+    let describe_cases = |cases: &[CaseRef]| {
         let layouts = group(cases, |at| &at.case.layout);
         let mut parts = vec![listed(
             layouts.iter().map(|same| same[0].case.layout.to_string()),
@@ -228,12 +235,12 @@ pub(super) fn reasons(document: &mut Document, runs: &[Run], limit: usize) {
         parts.extend(shared.filter_map(|&axis| describe(axis, cases[0].case)));
         format!("{} ({})", plural(cases.len(), "case"), parts.join("; "))
     };
-    let mut section = |heading: &str, reason: &dyn Fn(&CaseRef) -> Option<String>| {
+    let mut add_section = |heading: &str, reason: &dyn Fn(&CaseRef) -> Option<String>| {
         let groups = group(rank::cases(runs).filter(|at| reason(at).is_some()), reason);
         let item = |cases: &Vec<CaseRef>| {
             format!(
                 "{}: {}",
-                which(cases),
+                describe_cases(cases),
                 reason(&cases[0]).unwrap_or_default()
             )
         };
@@ -249,15 +256,15 @@ pub(super) fn reasons(document: &mut Document, runs: &[Run], limit: usize) {
         }
         document.list(heading, items);
     };
-    let with = |status: Status| {
+    let reason_for = |status: Status| {
         move |at: &CaseRef| {
             let (own, reason) = rank::outcome(at.case);
             (own == status).then(|| on_one_line(reason))
         }
     };
-    section("Failed", &with(Status::Failed));
-    section("Skipped", &with(Status::Skipped));
-    section("Read by a fallback", &|at| {
+    add_section("Failed", &reason_for(Status::Failed));
+    add_section("Skipped", &reason_for(Status::Skipped));
+    add_section("Read by a fallback", &|at| {
         Some(at.case.fallback.clone()).filter(|why| !why.is_empty())
     });
 }

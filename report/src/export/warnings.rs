@@ -1,4 +1,8 @@
 //! Warnings about how far a result's numbers can be trusted, worked out from the result alone.
+//!
+//! A *run* is one saved result. A *case* is an array's layout with a store, a reader and a
+//! workload. The *native reader* is chunkbench's own, in Rust. The functions here return the text
+//! of a warning, and print nothing.
 
 use crate::rank::{Timing, distinct, group, is_ranked, run_name};
 use crate::stats::median;
@@ -10,35 +14,35 @@ use chunkbench_model::units::duration;
 /// A time under this many seconds is unreliable, since waking a thread takes as long as the work.
 const TOO_SHORT: f64 = 2e-4;
 
-/// All warnings about these runs, each with its fix and each only once.
+/// Returns all warnings about these runs, each with its fix and each only once.
 pub fn warnings(runs: &[Run]) -> Vec<String> {
     let mut all = Vec::new();
     for run in runs {
         let cases = ranked(run);
-        all.extend(native_alone(&cases));
+        all.extend(native_reader_only(&cases));
         // `tune` compares codecs on purpose.
         if run.advice.is_none() {
             all.extend(mixed_codecs(&cases));
         }
-        all.extend(generated(run, &cases));
+        all.extend(compressed_generated_data(run, &cases));
         all.extend(warnings_of(run));
     }
     all.extend(machines(runs));
     distinct(all)
 }
 
-/// The cases of a run that have times.
+/// Returns the cases of a run that have times.
 fn ranked(run: &Run) -> Vec<&Case> {
     run.cases.iter().filter(|case| is_ranked(case)).collect()
 }
 
-/// The warnings about how a run was measured, which matter to the regression gate too.
+/// Returns the warnings about how a run was measured, which matter to the regression gate too.
 pub(crate) fn warnings_of(run: &Run) -> Vec<String> {
     let cases = ranked(run);
     let mut warnings = run.notes.clone();
     warnings.extend(truncated(run));
-    warnings.extend(short(run, &cases));
-    warnings.extend(cache(&cases));
+    warnings.extend(too_short(run, &cases));
+    warnings.extend(wrong_cache_state(&cases));
     warnings.extend(retried(&cases));
     let unchecked = cases.iter().filter(|case| !case.unchecked.is_empty());
     for same in group(unchecked, |case| &case.unchecked) {
@@ -48,7 +52,7 @@ pub(crate) fn warnings_of(run: &Run) -> Vec<String> {
     warnings
 }
 
-/// Warns if a run was read from a CSV that lacks some of its rows.
+/// Returns a warning if a run was read from a CSV that lacks some of its rows.
 pub(crate) fn truncated(run: &Run) -> Option<String> {
     run.truncated.then(|| {
         let name = run_name(run);
@@ -56,7 +60,7 @@ pub(crate) fn truncated(run: &Run) -> Option<String> {
     })
 }
 
-/// Warns if these runs were measured on different machines.
+/// Returns a warning if these runs were measured on different machines.
 pub(crate) fn machines<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Option<String> {
     let name = |run: &Run| match (run.host.machine.as_str(), run.host.cpu.as_str()) {
         ("", _) => "an unnamed one".to_owned(),
@@ -71,8 +75,8 @@ pub(crate) fn machines<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Option<St
     })
 }
 
-/// Warns if formats, codecs or shards were ranked by our native reader only.
-fn native_alone(cases: &[&Case]) -> Option<String> {
+/// Returns a warning if formats, codecs or shards were ranked by our native reader only.
+fn native_reader_only(cases: &[&Case]) -> Option<String> {
     let values = |axis: Axis| axis.values(cases.iter().copied());
     let axes = [
         (Axis::Format, "formats"),
@@ -102,7 +106,8 @@ fn native_alone(cases: &[&Case]) -> Option<String> {
     ))
 }
 
-/// Warns if the formats have no codec in common, so that comparing formats also compares codecs.
+/// Returns a warning if the formats have no codec in common, so that comparing formats also
+/// compares codecs.
 fn mixed_codecs(cases: &[&Case]) -> Option<String> {
     let formats = group(cases.iter().copied(), |case| &case.layout.format);
     let codecs: Vec<_> = formats
@@ -131,8 +136,8 @@ fn mixed_codecs(cases: &[&Case]) -> Option<String> {
     ))
 }
 
-/// Warns if generated data was compressed, since real data compresses differently.
-fn generated(run: &Run, cases: &[&Case]) -> Option<String> {
+/// Returns a warning if generated data was compressed, since real data compresses differently.
+fn compressed_generated_data(run: &Run, cases: &[&Case]) -> Option<String> {
     let is_compressed = |case: &&Case| {
         case.layout
             .typed()
@@ -143,8 +148,8 @@ fn generated(run: &Run, cases: &[&Case]) -> Option<String> {
     })
 }
 
-/// Warns if cases were too quick to time well.
-fn short(run: &Run, cases: &[&Case]) -> Option<String> {
+/// Returns a warning if cases were too quick to time well.
+fn too_short(run: &Run, cases: &[&Case]) -> Option<String> {
     let timing = Timing::of([run]);
     let time = |case: &Case| median(timing.seconds(case));
     let short = cases
@@ -158,8 +163,8 @@ fn short(run: &Run, cases: &[&Case]) -> Option<String> {
     })
 }
 
-/// Warns if the page cache was not cold or warm as `--cache` asked.
-fn cache(cases: &[&Case]) -> Option<String> {
+/// Returns a warning if the page cache was not cold or warm as `--cache` asked.
+fn wrong_cache_state(cases: &[&Case]) -> Option<String> {
     let missed = |case: &&&Case| {
         case.samples
             .iter()
@@ -183,7 +188,7 @@ fn cache(cases: &[&Case]) -> Option<String> {
     ))
 }
 
-/// Warns if requests to a store were retried.
+/// Returns a warning if requests to a store were retried.
 fn retried(cases: &[&Case]) -> Option<String> {
     let retried = cases
         .iter()

@@ -1,10 +1,15 @@
 //! Reduces a run to the few numbers that a history needs. The samples are left out, so that years
 //! of results fit in one page.
+//!
+//! A *run* is one saved result. A *case* is an array's layout with a store, a reader and a
+//! workload. A *history* follows each case across many runs.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::rank::{CaseRef, Entry, Identity, Timing, cases, describe, group, is_ranked, run_name};
+use crate::rank::{
+    CaseRef, Entry, Identity, Timing, cases, describe, distinct, group, is_ranked, run_name,
+};
 use chunkbench_model::axis::Axis;
 use chunkbench_model::record::{Basis, Case, Run, Status};
 use chunkbench_model::store_url::StoreUrl;
@@ -29,7 +34,7 @@ pub struct Digest {
     pub date: String,
     /// The sort key of [`Self::order`].
     pub(super) order: (i64, i64),
-    /// The identity of each of the run's arrays.
+    /// The facts by which each of the run's arrays is recognised in other runs.
     pub(super) arrays: Vec<Identity>,
     /// The cases that ran.
     pub readings: Vec<CaseSummary>,
@@ -58,10 +63,11 @@ pub struct CaseSummary {
 }
 
 impl Digest {
-    /// A run's sort key in a history, in milliseconds: its commit's date (or else its start), then
-    /// its start.
+    /// Returns the key that sorts runs in a history: two times in milliseconds. The first is the
+    /// commit's date, or the run's start if there is no commit. The second is the run's start,
+    /// which breaks ties.
     pub fn order(run: &Run) -> (i64, i64) {
-        let (moment, start) = moments(run);
+        let (moment, start) = sort_time_and_start(run);
         let millis = |time: Option<Timestamp>| time.map_or(0, Timestamp::as_millisecond);
         (millis(moment), millis(start))
     }
@@ -70,9 +76,9 @@ impl Digest {
     pub fn of(run: &Run) -> Self {
         let timing = Timing::of([run]);
         let arrays = Identity::of(run);
-        let stores = group(run.cases.iter().map(|case| &case.store), |&store| store);
-        let stores = group(stores.iter().map(|same| same[0]), |store| place(store));
-        let reading = |at @ CaseRef { case, .. }: CaseRef| {
+        let stores = distinct(run.cases.iter().map(|case| &case.store));
+        let stores_by_kind = group(stores, |store| store_without_path(store));
+        let summarize = |at @ CaseRef { case, .. }: CaseRef| {
             let includes_open = timing.includes_open(std::iter::once(case));
             let entry = Entry::of(at, includes_open).filter(|_| is_ranked(case));
             let entry = entry.as_ref();
@@ -81,8 +87,8 @@ impl Digest {
                 return None;
             }
             // A store's path is kept only if the run has another store of the same kind.
-            let kind = place(&case.store);
-            let alone = stores
+            let kind = store_without_path(&case.store);
+            let is_only_one_of_kind = stores_by_kind
                 .iter()
                 .any(|stores| stores.len() == 1 && *stores[0] == case.store);
             let mut marks = Vec::new();
@@ -99,7 +105,14 @@ impl Digest {
                     .unwrap_or_default(),
                 workload: case.workload.clone(),
                 layout: case.layout.to_string(),
-                setting: setting(case, if alone { kind } else { case.store.as_str() }),
+                setting: setting(
+                    case,
+                    if is_only_one_of_kind {
+                        kind
+                    } else {
+                        case.store.as_str()
+                    },
+                ),
                 marks: marks.join(", "),
                 failed,
                 time: entry.map(|entry| entry.time),
@@ -110,7 +123,7 @@ impl Digest {
             })
         };
         let readings = cases(std::slice::from_ref(run))
-            .filter_map(reading)
+            .filter_map(summarize)
             .collect();
         let git = run.git.clone().unwrap_or_default();
         Self {
@@ -120,7 +133,7 @@ impl Digest {
             commit: git.commit,
             branch: git.branch,
             dirty: git.dirty,
-            date: moments(run)
+            date: sort_time_and_start(run)
                 .0
                 .map(|moment| moment.to_string().chars().take(10).collect())
                 .unwrap_or_default(),
@@ -130,7 +143,7 @@ impl Digest {
         }
     }
 
-    /// The machine's name, or words that say that it has none.
+    /// Returns the machine's name, or words that say that it has none.
     pub fn machine(&self) -> &str {
         if self.machine.is_empty() {
             "an unnamed machine"
@@ -139,7 +152,7 @@ impl Digest {
         }
     }
 
-    /// The short hash of the run's commit, or else the run's name.
+    /// Returns the short hash of the run's commit, or else the run's name.
     pub fn name(&self) -> String {
         if self.commit.is_empty() {
             self.run.clone()
@@ -150,7 +163,7 @@ impl Digest {
 }
 
 /// Two times of a run: its commit's date (or else its start), and its start.
-fn moments(run: &Run) -> (Option<Timestamp>, Option<Timestamp>) {
+fn sort_time_and_start(run: &Run) -> (Option<Timestamp>, Option<Timestamp>) {
     let start = run.started_at.parse().ok();
     let committed = run
         .git
@@ -160,15 +173,15 @@ fn moments(run: &Run) -> (Option<Timestamp>, Option<Timestamp>) {
 }
 
 /// Names a store without its folder or prefix, which CI often makes anew for each run.
-fn place(store: &StoreUrl) -> &str {
+fn store_without_path(store: &StoreUrl) -> &str {
     match store.path() {
         Some(_) if !store.as_str().is_empty() => "a local folder",
         _ => store.origin().unwrap_or(store.as_str()),
     }
 }
 
-/// Describes all that must be equal for two times to be compared, besides the data, the workload
-/// and the layout. Default values are left out.
+/// Describes how a case was read, such as `on memory, native reader`. Two times are compared only
+/// if this text is equal. Default values are left out.
 fn setting(case: &Case, store: &str) -> String {
     let axes = [
         Axis::Network,
@@ -180,7 +193,7 @@ fn setting(case: &Case, store: &str) -> String {
         Axis::InFlight,
         Axis::Cache,
     ];
-    let usual = |axis: &Axis| {
+    let is_default = |axis: &Axis| {
         matches!(
             (axis, &*axis.of(case)),
             (Axis::Network, "none") | (Axis::ReadChunks, "default") | (Axis::Cache, "warm")
@@ -192,7 +205,7 @@ fn setting(case: &Case, store: &str) -> String {
     }
     parts.extend(
         axes.into_iter()
-            .filter(|axis| !usual(axis))
+            .filter(|axis| !is_default(axis))
             .filter_map(|axis| describe(axis, case)),
     );
     parts.join(", ")

@@ -1,5 +1,9 @@
 //! Follows each case across many runs, and finds its *steps*: lasting changes in its time,
 //! requests, bytes read or stored size. A step for the worse is a regression.
+//!
+//! A *run* is one saved result. A *case* is an array's layout with a store, a reader and a
+//! workload. A *series* is one case on one machine, and has a *point* for each run. A *level* is a
+//! stretch of points with similar values, so a step lies between two levels.
 
 mod digest;
 mod steps;
@@ -30,7 +34,7 @@ impl Figure {
     /// Every figure.
     pub const ALL: [Self; 4] = [Self::Time, Self::Requests, Self::Bytes, Self::Stored];
 
-    /// The figure's name in running text.
+    /// Returns the figure's name in running text.
     pub fn name(self) -> &'static str {
         match self {
             Self::Time => "time",
@@ -49,7 +53,7 @@ impl Figure {
         }
     }
 
-    /// This figure's value for one case in one run, if it was measured and is above zero.
+    /// Returns this figure's value for one case in one run, if it was measured and is above zero.
     pub fn of(self, reading: &CaseSummary) -> Option<f64> {
         let value = match self {
             Self::Time => reading.time,
@@ -79,12 +83,12 @@ pub struct Step {
 }
 
 impl Step {
-    /// The new level divided by the old: above 1 is a regression.
+    /// Returns the new level divided by the old: above 1 is a regression.
     pub fn ratio(&self) -> f64 {
         self.after / self.before
     }
 
-    /// The size of the change in short: `+25%`, `-40%` or `3.10x`.
+    /// Returns the size of the change in short: `+25%`, `-40%` or `3.10x`.
     pub fn change(&self) -> String {
         match self.ratio() {
             ratio @ 1.995.. => format!("{}x", rounded(ratio)),
@@ -108,7 +112,7 @@ pub struct Series<'a> {
 }
 
 impl<'a> Series<'a> {
-    /// The machine's name.
+    /// Returns the machine's name.
     pub fn machine(&self) -> &'a str {
         self.points[0].0.machine()
     }
@@ -126,7 +130,7 @@ impl<'a> Series<'a> {
         )
     }
 
-    /// The runs between which a step lies: `1a2b3c4d to 5e6f7a8b`.
+    /// Returns the runs between which a step lies: `1a2b3c4d to 5e6f7a8b`.
     pub fn span(&self, step: &Step) -> String {
         format!(
             "{} to {}",
@@ -153,72 +157,71 @@ impl<'a> History<'a> {
         let mut runs: Vec<&Digest> = runs.into_iter().collect();
         runs.sort_by_key(|run| run.order);
         let arrays: Vec<_> = runs.iter().flat_map(|run| &run.arrays).collect();
-        let mut names = names(&arrays).into_iter();
-        // For each run, the labels of its arrays, which are equal where the data is the same.
-        let names: Vec<Vec<_>> = runs
-            .iter()
-            .map(|run| names.by_ref().take(run.arrays.len()).collect())
-            .collect();
-        let points = runs.iter().zip(&names).rev().flat_map(|(&run, names)| {
-            run.readings
-                .iter()
-                .filter_map(move |reading| Some((run, reading, names.get(reading.array)?)))
-        });
-        let cases = group(points, |&(run, reading, names)| {
-            let CaseSummary {
-                workload,
-                layout,
-                setting,
-                marks,
-                ..
-            } = reading;
+        let mut all_labels = names(&arrays).into_iter();
+        // For each run, the labels of its arrays. Two labels are equal if the data is the same.
+        let mut labels_by_run: Vec<Vec<_>> = Vec::new();
+        for run in &runs {
+            labels_by_run.push(all_labels.by_ref().take(run.arrays.len()).collect());
+        }
+
+        let mut newest_first = Vec::new();
+        for (&run, labels) in runs.iter().zip(&labels_by_run).rev() {
+            for case in &run.readings {
+                if let Some(labels) = labels.get(case.array) {
+                    newest_first.push((run, case, labels));
+                }
+            }
+        }
+        let same_cases = group(newest_first, |&(run, case, labels)| {
+            let workload = labels.workload(&case.workload);
             (
                 &run.machine,
-                &names.data,
-                names.workload(workload),
-                layout,
-                setting,
-                marks,
+                &labels.data,
+                workload,
+                &case.layout,
+                &case.setting,
+                &case.marks,
             )
         });
-        let series = cases.into_iter().map(|same| {
-            let (_, reading, names) = same[0];
+
+        let mut series = Vec::new();
+        for same in same_cases {
+            let (_, newest, labels) = same[0];
             let mut points: Vec<_> = same
                 .iter()
                 .rev()
-                .map(|&(run, reading, _)| (run, reading))
+                .map(|&(run, case, _)| (run, case))
                 .collect();
-            points.dedup_by(|a, b| std::ptr::eq(a.0, b.0));
-            let setting = [&reading.setting, &names.data, &reading.marks].map(String::as_str);
-            Series {
-                steps: Figure::ALL
-                    .into_iter()
-                    .flat_map(|figure| steps_of(&points, figure))
-                    .collect(),
-                name: format!("{}, {}", names.workload(&reading.workload), reading.layout),
-                setting: setting
-                    .into_iter()
-                    .filter(|part| !part.is_empty())
-                    .collect::<Vec<_>>()
-                    .join(", "),
-                points,
+            // A run gives one point, even if it has the case twice.
+            points.dedup_by(|(a, _), (b, _)| std::ptr::eq(*a, *b));
+            let mut steps = Vec::new();
+            for figure in Figure::ALL {
+                steps.extend(steps_of(&points, figure));
             }
-        });
-        let mut series: Vec<Series> = series.collect();
+            let mut setting = vec![newest.setting.as_str(), &labels.data, &newest.marks];
+            setting.retain(|part| !part.is_empty());
+            series.push(Series {
+                points,
+                steps,
+                name: format!("{}, {}", labels.workload(&newest.workload), newest.layout),
+                setting: setting.join(", "),
+            });
+        }
+
         let is_newest = |run: &Digest| {
             runs.iter()
                 .rfind(|other| other.machine == run.machine)
                 .is_some_and(|last| std::ptr::eq(*last, run))
         };
-        let fails = |series: &&Series| {
+        let fails_in_newest_run = |series: &&Series| {
             series
                 .points
                 .last()
-                .is_some_and(|(run, reading)| reading.failed && is_newest(run))
+                .is_some_and(|(run, case)| case.failed && is_newest(run))
         };
         let failing = series
             .iter()
-            .filter(fails)
+            .filter(fails_in_newest_run)
             .map(|series| format!("{} ({})", series.name, series.setting))
             .collect();
         series.retain(|series| series.points.len() > 1);
@@ -229,31 +232,35 @@ impl<'a> History<'a> {
         }
     }
 
-    /// Whether most cases recur, so that the runs are better seen over time than side by side.
+    /// Returns whether most cases recur, so that the runs are better seen over time than side by
+    /// side.
     pub fn recurs(&self) -> bool {
         let all: usize = self.runs.iter().map(|run| run.readings.len()).sum();
         let recurring: usize = self.series.iter().map(|series| series.points.len()).sum();
         2 * recurring > all
     }
 
-    /// The regressions if `worse`, else the improvements, with the largest first. Each comes after
-    /// the index of its series.
+    /// Returns the regressions if `worse` is set, and otherwise the improvements. Each step comes
+    /// with the index of its series. The largest step is first.
     pub fn changes(&self, worse: bool) -> Vec<(usize, Step)> {
-        let all = self
-            .series
-            .iter()
-            .enumerate()
-            .flat_map(|(at, series)| series.steps.iter().map(move |s| (at, *s)));
-        let mut changes: Vec<_> = all
-            .filter(|(_, step)| (step.ratio() > 1.0) == worse)
-            .collect();
-        changes.sort_by(|a, b| b.1.ratio().ln().abs().total_cmp(&a.1.ratio().ln().abs()));
+        let mut changes = Vec::new();
+        for (index, series) in self.series.iter().enumerate() {
+            for &step in &series.steps {
+                let is_regression = step.ratio() > 1.0;
+                if is_regression == worse {
+                    changes.push((index, step));
+                }
+            }
+        }
+        let magnitude = |step: &Step| step.ratio().ln().abs();
+        changes.sort_by(|(_, a), (_, b)| magnitude(b).total_cmp(&magnitude(a)));
         changes
     }
 
-    /// Sentences that say which cases failed, and which regressions have not been undone.
+    /// Returns sentences that say which cases failed, and which regressions have not been undone.
     pub fn summary(&self) -> Vec<String> {
-        let mut standing = self.changes(true);
+        let worse = true;
+        let mut standing = self.changes(worse);
         let all = standing.len();
         standing.retain(|(_, step)| !step.undone);
         let mut sentences = Vec::new();
@@ -301,13 +308,13 @@ impl<'a> History<'a> {
         let short = self
             .series
             .iter()
-            .filter(|series| values(&series.points, Figure::Time).len() < steps::FEWEST)
+            .filter(|series| values(&series.points, Figure::Time).len() < steps::FEWEST_VALUES)
             .count();
         if short > 0 {
             sentences.push(format!(
                 "A slowdown of under {}x shows only after {} results, which is more than there are for {}.",
-                steps::JUMP,
-                steps::FEWEST,
+                steps::JUMP_FACTOR,
+                steps::FEWEST_VALUES,
                 plural(short, "case")
             ));
         }
@@ -315,12 +322,12 @@ impl<'a> History<'a> {
     }
 }
 
-/// The index and the value of each point that measured a figure.
+/// Returns the index and the value of each point that measured a figure.
 pub(crate) fn values(points: &[(&Digest, &CaseSummary)], figure: Figure) -> Vec<(usize, f64)> {
     points
         .iter()
         .enumerate()
-        .filter_map(|(at, (_, reading))| Some((at, figure.of(reading)?)))
+        .filter_map(|(at, (_, case))| Some((at, figure.of(case)?)))
         .collect()
 }
 
@@ -330,7 +337,7 @@ fn steps_of(points: &[(&Digest, &CaseSummary)], figure: Figure) -> Vec<Step> {
     let levels = if figure == Figure::Time {
         steps::of_times(&values)
     } else {
-        steps::exact(&values)
+        steps::of_counts(&values)
     };
     let newest = levels.last().map_or(0.0, |level| level.value);
     let step = |pair: &[steps::Level]| {

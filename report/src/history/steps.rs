@@ -6,10 +6,10 @@ use crate::stats::median;
 /// Two levels are told apart only if one is at least this many times the other.
 pub(super) const THRESHOLD: f64 = 1.05;
 /// The fewest values from which the noise can be estimated.
-pub(super) const FEWEST: usize = 6;
+pub(super) const FEWEST_VALUES: usize = 6;
 /// A slowdown by this factor needs no later results to confirm it, since a busy machine seldom
 /// causes one.
-pub(super) const JUMP: f64 = 2.0;
+pub(super) const JUMP_FACTOR: f64 = 2.0;
 /// The least noise that is assumed, as a fraction. No time repeats better than this, however alike
 /// a few of them happen to be.
 const LEAST_NOISE: f64 = 0.005;
@@ -23,8 +23,9 @@ pub(super) struct Level {
     pub value: f64,
 }
 
-/// The levels of a count, such as requests. A count has no noise, so one value can be a level.
-pub(super) fn exact(values: &[f64]) -> Vec<Level> {
+/// Returns the levels of a count, such as requests. A count has no noise, so one value can be a
+/// level.
+pub(super) fn of_counts(values: &[f64]) -> Vec<Level> {
     let mut levels: Vec<Level> = Vec::new();
     for (start, &value) in values.iter().enumerate() {
         if levels
@@ -37,15 +38,18 @@ pub(super) fn exact(values: &[f64]) -> Vec<Level> {
     levels
 }
 
-/// The levels of a series of times: those that last, and a large jump in the newest few results.
+/// Returns the levels of a series of times: those that last, and a large jump in the newest few
+/// results.
 pub(super) fn of_times(values: &[f64]) -> Vec<Level> {
     let mut levels = noisy(values);
     let from = levels.last().map_or(0, |level| level.start);
-    for start in values.len().saturating_sub(FEWEST).max(from + 1)..values.len() {
+    for start in values.len().saturating_sub(FEWEST_VALUES).max(from + 1)..values.len() {
         let before = median(values[from..start].iter().copied());
         let after = median(values[start..].iter().copied());
         if let (Some(before), Some(after)) = (before, after)
-            && values[start..].iter().all(|&value| value >= before * JUMP)
+            && values[start..]
+                .iter()
+                .all(|&value| value >= before * JUMP_FACTOR)
         {
             levels.pop();
             levels.push(Level {
@@ -62,16 +66,17 @@ pub(super) fn of_times(values: &[f64]) -> Vec<Level> {
     levels
 }
 
-/// The lasting levels of noisy values, by a least-squares fit to their logarithms. Each step pays a
-/// penalty that grows with the noise. A level needs two values, so one slow run is no step.
+/// Returns the lasting levels of noisy values, by a least-squares fit to their logarithms. Each
+/// step pays a penalty that grows with the noise. A level needs two values, so one slow run is no
+/// step.
 pub(super) fn noisy(values: &[f64]) -> Vec<Level> {
     let n = values.len();
-    if n < FEWEST {
+    if n < FEWEST_VALUES {
         return Vec::new();
     }
     let mut logs: Vec<f64> = values.iter().map(|value| value.ln()).collect();
     let noise = noise(&logs);
-    despike(&mut logs, noise);
+    replace_outliers(&mut logs, noise);
     // The second term allows for a short series, whose noise is itself only roughly known.
     let penalty = noise * noise * (5.0 * (n as f64).ln() + 400.0 / n as f64);
 
@@ -79,22 +84,28 @@ pub(super) fn noisy(values: &[f64]) -> Vec<Level> {
     for (at, log) in logs.iter().enumerate() {
         sums[at + 1] = sums[at] + log - logs[0];
     }
-    // For each prefix: the cost of its best fit less a constant, and where that fit's last level
-    // starts.
-    let mut best = vec![(f64::INFINITY, 0); n + 1];
-    best[0].0 = 0.0;
+    // Dynamic programming over the first `end` values. `best_cost[end]` is the cost of their best
+    // fit, up to a constant. The last level of that fit starts at `last_start[end]`.
+    let mut best_cost = vec![f64::INFINITY; n + 1];
+    let mut last_start = vec![0; n + 1];
+    best_cost[0] = 0.0;
     for end in 2..=n {
         for start in 0..=end - 2 {
             let sum = sums[end] - sums[start];
-            let cost = best[start].0 + penalty - sum * sum / (end - start) as f64;
-            if cost < best[end].0 {
-                best[end] = (cost, start);
+            let cost = best_cost[start] + penalty - sum * sum / (end - start) as f64;
+            if cost < best_cost[end] {
+                best_cost[end] = cost;
+                last_start[end] = start;
             }
         }
     }
-    let mut edges: Vec<usize> =
-        std::iter::successors(Some(n), |&end| (end > 0).then(|| best[end].1)).collect();
-    edges.reverse();
+    let mut boundaries = vec![n];
+    let mut end = n;
+    while end > 0 {
+        end = last_start[end];
+        boundaries.push(end);
+    }
+    boundaries.reverse();
 
     // Merge neighbouring levels, the closest first, until every step reaches the threshold.
     loop {
@@ -102,12 +113,12 @@ pub(super) fn noisy(values: &[f64]) -> Vec<Level> {
             start: edge[0],
             value: median(values[edge[0]..edge[1]].iter().copied()).unwrap_or(0.0),
         };
-        let levels: Vec<Level> = edges.windows(2).map(level).collect();
+        let levels: Vec<Level> = boundaries.windows(2).map(level).collect();
         let heights = levels
             .windows(2)
             .map(|pair| (pair[1].value / pair[0].value).ln().abs());
         match heights.enumerate().min_by(|a, b| a.1.total_cmp(&b.1)) {
-            Some((at, height)) if height < THRESHOLD.ln() => edges.remove(at + 1),
+            Some((at, height)) if height < THRESHOLD.ln() => boundaries.remove(at + 1),
             _ => return levels,
         };
     }
@@ -127,7 +138,7 @@ fn noise(logs: &[f64]) -> f64 {
 
 /// Replaces each outlier, which is far above or far below both neighbours, by the median of the
 /// three.
-fn despike(logs: &mut [f64], noise: f64) {
+fn replace_outliers(logs: &mut [f64], noise: f64) {
     let last = logs.len() - 1;
     for at in 0..=last {
         let centre = at.clamp(1, last - 1);

@@ -1,4 +1,8 @@
 //! Notices that a results CSV has lost rows, although its last line is whole.
+//!
+//! A *run* is one saved result. A *case* is an array's layout with a store, a reader and a
+//! workload. A *round* times every case once. The first rounds *screen* out slow cases, and the
+//! later ones *confirm* the rest.
 
 use crate::columns::row_count;
 use crate::rank::{group, is_ranked};
@@ -10,12 +14,12 @@ const GATE_ROUNDS: usize = 30;
 /// The rounds that a run gives a case unless it is slow.
 const USUAL_ROUNDS: usize = 20;
 /// With our own readers, a case whose samples take fewer seconds than this never counts as slow.
-const QUICK: f64 = 0.05;
+const QUICK_SECONDS: f64 = 0.05;
 
-/// Whether a run lacks rows. `stated` is the column `run_rows`. Our older files and those of the
-/// Dask chunk grid script lack that column, so there the last case is compared with the others.
-pub(super) fn lacks_rows(run: &Run, stated: Option<u64>) -> bool {
-    match stated {
+/// Returns whether a run has lost rows. `stated_rows` is the value in the column `run_rows`. Older
+/// files lack that column, so their last case is compared with the others instead.
+pub(super) fn lacks_rows(run: &Run, stated_rows: Option<u64>) -> bool {
+    match stated_rows {
         Some(rows) => row_count(run) < rows,
         // Only a finished run has a regular grid of cases, and `tune` has none.
         None => {
@@ -26,7 +30,7 @@ pub(super) fn lacks_rows(run: &Run, stated: Option<u64>) -> bool {
     }
 }
 
-/// Whether the last choice of layout and settings has fewer workloads than every other.
+/// Returns whether the last choice of layout and settings has fewer workloads than every other.
 fn lacks_workloads(run: &Run) -> bool {
     let others = || Axis::all().filter(|axis| *axis != Axis::Workload);
     let choices = group(&run.cases, |&case| {
@@ -37,7 +41,8 @@ fn lacks_workloads(run: &Run) -> bool {
     })
 }
 
-/// Whether the last case has fewer rounds than the others, in a way that scheduling cannot explain.
+/// Returns whether the last case has fewer rounds than the others, in a way that scheduling cannot
+/// explain.
 fn lacks_rounds(run: &Run) -> bool {
     let Some((last, rest)) = run.cases.split_last().filter(|(last, _)| is_ranked(last)) else {
         return false;
@@ -59,11 +64,11 @@ fn lacks_rounds(run: &Run) -> bool {
         || last
             .samples
             .iter()
-            .any(|sample| sample.elapsed_s + sample.open_s.unwrap_or(0.0) >= QUICK);
+            .any(|sample| sample.elapsed_s + sample.open_s.unwrap_or(0.0) >= QUICK_SECONDS);
     match rounds(last) {
         // The case was dropped after screening, or was not among a gate's undecided pairs.
         0 | GATE_ROUNDS => false,
-        // A slow case is given fewer rounds.
+        // A slow case is given fewer rounds: 3, 6, or 8 and up.
         3 | 6 | 8.. if may_be_slow && usual <= USUAL_ROUNDS && !run.unpaired => false,
         rounds => rounds < usual,
     }

@@ -1,4 +1,7 @@
 //! Recognises copies of one run, so that it counts once however many files hold it.
+//!
+//! A *run* is one saved result, and a *sample* is one timing in it. A run is saved several times
+//! while it is going, so its copies may differ in how many samples they have.
 
 use std::collections::HashMap;
 
@@ -11,17 +14,21 @@ const RELATIVE_ROUNDING: f64 = 1e-3;
 /// A spreadsheet may also have rounded a time by this many seconds.
 const ABSOLUTE_ROUNDING_S: f64 = 1e-6;
 
-/// Whether two runs are copies of one, even if one was saved earlier, went through a CSV or lost
-/// rows.
+/// Returns whether two runs are copies of one, even if one was saved earlier, went through a CSV or
+/// lost rows.
 pub(crate) fn same_run(a: &Run, b: &Run) -> bool {
-    /// Whether two runs have the same value, or one of them does not record it.
-    fn agree<T: PartialEq>(a: &Run, b: &Run, known: impl Fn(&Run) -> Option<T>) -> bool {
+    /// Returns whether two runs have the same value, or one of them does not record it.
+    fn agree_where_known<T: PartialEq>(
+        a: &Run,
+        b: &Run,
+        known: impl Fn(&Run) -> Option<T>,
+    ) -> bool {
         known(a).zip(known(b)).is_none_or(|(a, b)| a == b)
     }
     let is_same_start = a.run_id == b.run_id
-        && agree(a, b, |run| run.started_at.parse::<Timestamp>().ok())
-        && agree(a, b, |run| Some(run.git.as_ref()?.commit.clone()))
-        && agree(a, b, |run| {
+        && agree_where_known(a, b, |run| run.started_at.parse::<Timestamp>().ok())
+        && agree_where_known(a, b, |run| Some(run.git.as_ref()?.commit.clone()))
+        && agree_where_known(a, b, |run| {
             Some(run.host.machine.clone()).filter(|name| !name.is_empty())
         });
     // `tune` drops samples as it goes, so an earlier save may hold some that the last one lacks.
@@ -29,9 +36,10 @@ pub(crate) fn same_run(a: &Run, b: &Run) -> bool {
     is_same_start && (is_early_save || has_samples_of(a, b) || has_samples_of(b, a))
 }
 
-/// Whether `whole` has every sample of `part`, going by round and time, and allowing for rounding.
+/// Returns whether `whole` has every sample of `part`, going by round and time, and allowing for
+/// rounding.
 fn has_samples_of(whole: &Run, part: &Run) -> bool {
-    /// The round and the seconds of each sample.
+    /// Returns the round and the seconds of each sample.
     fn samples(run: &Run) -> impl Iterator<Item = (u32, f64)> {
         run.cases
             .iter()
@@ -47,7 +55,8 @@ fn has_samples_of(whole: &Run, part: &Run) -> bool {
     })
 }
 
-/// A key that orders the copies of one run by how much they hold. Only JSON has the settings.
+/// Returns a key that orders the copies of one run by how much they hold. Only JSON has the
+/// settings.
 fn completeness(run: &Run) -> impl Ord + use<> {
     let samples: usize = run.cases.iter().map(|case| case.samples.len()).sum();
     (
@@ -58,21 +67,22 @@ fn completeness(run: &Run) -> impl Ord + use<> {
     )
 }
 
-/// Says for each run whether it counts. Of a run's copies, only the first most complete one does.
+/// Returns a flag for each run, which is false if the run is a copy to ignore. The most complete
+/// copy of a run is the one that counts. The first such copy wins a tie.
 pub fn counted<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Vec<bool> {
-    let mut counts = Vec::new();
+    let mut is_counted = Vec::new();
     let mut by_id: HashMap<&str, Vec<(usize, &Run)>> = HashMap::new();
     for (place, run) in runs.into_iter().enumerate() {
         let kept = by_id.entry(&run.run_id).or_default();
-        counts.push(true);
+        is_counted.push(true);
         match kept.iter_mut().find(|(_, other)| same_run(run, other)) {
             Some(other) if completeness(run) > completeness(other.1) => {
                 let (replaced, _) = std::mem::replace(other, (place, run));
-                counts[replaced] = false;
+                is_counted[replaced] = false;
             }
-            Some(_) => counts[place] = false,
+            Some(_) => is_counted[place] = false,
             None => kept.push((place, run)),
         }
     }
-    counts
+    is_counted
 }

@@ -1,13 +1,15 @@
 //! Reads a result file in our JSON, which holds one run or an array of runs.
+//!
+//! A *run* is one saved result, and a *sample* is one timing in it.
 
 use serde::{Deserialize, Deserializer};
 
-use super::{MAX_SAMPLES, RESTORE, check_version, foreign, too_many, truncated};
+use super::{FIX_DAMAGED, MAX_SAMPLES, check_version, not_a_result, too_many_samples, truncated};
 use chunkbench_model::record::Run;
 use chunkbench_model::{Error, Result};
 
 /// Deserialises one run or an array of runs from `input`, which reads `text`.
-fn runs<'de, D: Deserializer<'de>>(
+fn deserialize_runs<'de, D: Deserializer<'de>>(
     text: &str,
     input: D,
 ) -> std::result::Result<Vec<Run>, D::Error> {
@@ -21,20 +23,20 @@ fn runs<'de, D: Deserializer<'de>>(
 /// Parses the runs in a JSON file, with an error that says why if the file is not a result of ours.
 pub(super) fn parse(text: &str) -> Result<Vec<Run>> {
     // Counted first, since an empty object takes far more memory than its two bytes.
-    if objects(text) > MAX_SAMPLES {
-        return Err(too_many());
+    if max_objects(text) > MAX_SAMPLES {
+        return Err(too_many_samples());
     }
     let mut input = serde_json::Deserializer::from_str(text);
-    let runs = runs(text, &mut input).and_then(|runs| input.end().map(|()| runs));
+    let runs = deserialize_runs(text, &mut input).and_then(|runs| input.end().map(|()| runs));
     let runs = runs.map_err(|error| {
         if error.is_eof() {
             truncated(&format!("after {} bytes", text.len()))
         } else if !text.contains("\"format_version\"") {
-            foreign("it is JSON of another kind")
+            not_a_result("it is JSON of another kind")
         } else {
             let cause =
                 format!("it is damaged, nested too deeply, or from a newer chunkbench: {error}");
-            Error::invalid(cause).with_fix(format!("{RESTORE}, or upgrade chunkbench"))
+            Error::invalid(cause).with_fix(format!("{FIX_DAMAGED}, or upgrade chunkbench"))
         }
     })?;
     for run in &runs {
@@ -44,17 +46,18 @@ pub(super) fn parse(text: &str) -> Result<Vec<Run>> {
         || runs.iter().any(|run| run.format_version == 0)
         || !text.contains("\"cases\"")
     {
-        return Err(foreign("it is JSON with no format_version and cases"));
+        return Err(not_a_result("it is JSON with no format_version and cases"));
     }
     Ok(runs)
 }
 
-/// An upper bound on the number of JSON objects in the text, and so on the number of samples.
-pub(super) fn objects(text: &str) -> usize {
+/// Returns an upper bound on the number of JSON objects in the text, and so on the number of
+/// samples.
+pub(super) fn max_objects(text: &str) -> usize {
     text.matches('{').count()
 }
 
-/// Whether the text begins exactly as we write a result, even if it is damaged further on.
+/// Returns whether the text begins exactly as we write a result, even if it is damaged further on.
 pub(super) fn begins_as_ours(text: &str) -> bool {
     text.trim_start_matches('[')
         .starts_with(r#"{"format_version":1,"run_id":""#)
@@ -63,12 +66,12 @@ pub(super) fn begins_as_ours(text: &str) -> bool {
             .all(|key| text.contains(key))
 }
 
-/// The path of the first key in a result that is not one of ours.
+/// Returns the path of the first key in a result that is not one of ours.
 pub(super) fn unknown_key(text: &str) -> Option<String> {
     let mut first = None;
     let mut note = |path: serde_ignored::Path| _ = first.get_or_insert_with(|| path.to_string());
     let mut input = serde_json::Deserializer::from_str(text);
-    let _ = runs(
+    let _ = deserialize_runs(
         text,
         serde_ignored::Deserializer::new(&mut input, &mut note),
     );

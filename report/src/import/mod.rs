@@ -1,5 +1,8 @@
 //! Reads result files into runs: our JSON, our CSV, and the CSV of the Dask chunk grid script, an
 //! earlier benchmark script. A file may have been edited or damaged, so all of it is checked.
+//!
+//! A *run* is one saved result. A *case* is an array's layout with a store, a reader and a
+//! workload. A *sample* is one timing of a case, and a *round* is one sample of every case.
 
 mod cut_off;
 mod distinct;
@@ -57,7 +60,7 @@ pub fn parse_text(name: &str, text: &str) -> Result<Vec<Run>> {
 
 /// Parses the outcome of decoding a file, and puts the file's name into any error.
 fn parse_lines(name: &str, text: Result<String>) -> Result<Vec<Run>> {
-    let text = text.map_err(|_| foreign("it is binary data"));
+    let text = text.map_err(|_| not_a_result("it is binary data"));
     text.and_then(|text| runs_in(&text))
         .map_err(|error| error.within(name))
 }
@@ -65,10 +68,10 @@ fn parse_lines(name: &str, text: Result<String>) -> Result<Vec<Run>> {
 /// Parses the runs in a file's text, whether JSON or CSV.
 fn runs_in(text: &str) -> Result<Vec<Run>> {
     if text.trim_start().is_empty() {
-        return Err(Error::invalid("it is empty").with_fix(MAKE_ONE));
+        return Err(Error::invalid("it is empty").with_fix(FIX_NO_RESULT));
     }
     match Kind::of(text) {
-        Kind::Json => json::parse(text)?.into_iter().map(checked).collect(),
+        Kind::Json => json::parse(text)?.into_iter().map(normalize_run).collect(),
         Kind::Csv => rows::parse(text),
     }
 }
@@ -89,21 +92,21 @@ pub fn check_size(bytes: u64) -> Result<()> {
 }
 
 /// The fix for a file that holds no result.
-const MAKE_ONE: &str =
+const FIX_NO_RESULT: &str =
     "give a JSON or CSV file that `chunkbench run` wrote, or a CSV of the Dask chunk grid script";
 
-/// The error for a file that is not a result.
-fn foreign(why: &str) -> Error {
-    Error::invalid(format!("not a chunkbench result: {why}")).with_fix(MAKE_ONE)
+/// Returns the error for a file that is not a result.
+fn not_a_result(why: &str) -> Error {
+    Error::invalid(format!("not a chunkbench result: {why}")).with_fix(FIX_NO_RESULT)
 }
 
-/// The error for a file that ends early. `place` says where, such as `in line 7`.
+/// Returns the error for a file that ends early. `place` says where, such as `in line 7`.
 fn truncated(place: &str) -> Error {
     Error::invalid(format!("it is truncated {place}")).with_fix("copy or download the file again")
 }
 
-/// The error for a file with more than [`MAX_SAMPLES`] samples.
-fn too_many() -> Error {
+/// Returns the error for a file with more than [`MAX_SAMPLES`] samples.
+fn too_many_samples() -> Error {
     Error::invalid(format!(
         "it has more than {} samples",
         chunkbench_model::units::count(MAX_SAMPLES as u64)
@@ -122,36 +125,40 @@ fn check_version(version: u64) -> Result<()> {
     Ok(())
 }
 
-/// Refuses numbers that no run could have measured, and sorts each case's samples by round.
-fn checked(mut run: Run) -> Result<Run> {
+/// Checks a run that was read, and puts it into the form that other code relies on. Each case gets
+/// its array's path, and has its samples sorted by round. Fails on a number that no run could have
+/// measured.
+fn normalize_run(mut run: Run) -> Result<Run> {
     if run.data.shape.len() > MAX_AXES {
         return Err(
-            Error::invalid(format!("its array has more than {MAX_AXES} axes")).with_fix(RESTORE),
+            Error::invalid(format!("its array has more than {MAX_AXES} axes"))
+                .with_fix(FIX_DAMAGED),
         );
     }
     for case in &mut run.cases {
         if case.array.is_empty() {
             case.array.clone_from(&run.data.array);
         }
-        check_case(case, run.unpaired).map_err(|why| {
-            Error::invalid(format!("{} on {}: {why}", case.workload, case.layout)).with_fix(RESTORE)
+        normalize_case(case, run.unpaired).map_err(|why| {
+            Error::invalid(format!("{} on {}: {why}", case.workload, case.layout))
+                .with_fix(FIX_DAMAGED)
         })?;
     }
     Ok(run)
 }
 
 /// The fix for a file that was edited or damaged.
-const RESTORE: &str = "correct it, or use the file as it was first saved";
+const FIX_DAMAGED: &str = "correct it, or use the file as it was first saved";
 
-/// Checks a case's numbers, sorts its samples by round, and drops repeated rows. Only in an
-/// `unpaired` run may two samples share a round.
-fn check_case(case: &mut Case, unpaired: bool) -> std::result::Result<(), String> {
-    let amount = |name: &str, value: Option<f64>| match value {
+/// Checks a case's numbers, sorts its samples by round, and drops repeated samples. Two samples may
+/// share a round only in an `unpaired` run, whose cases did not take turns.
+fn normalize_case(case: &mut Case, unpaired: bool) -> std::result::Result<(), String> {
+    let check_amount = |name: &str, value: Option<f64>| match value {
         Some(value) if !(0.0..1e15).contains(&value) => Err(format!("{name} cannot be {value:?}")),
         _ => Ok(()),
     };
-    amount("weight", Some(case.weight))?;
-    amount("write_s", case.write_s)?;
+    check_amount("weight", Some(case.weight))?;
+    check_amount("write_s", case.write_s)?;
     for sample in &case.samples {
         if !is_time(sample.elapsed_s) {
             return Err(format!(
@@ -159,8 +166,8 @@ fn check_case(case: &mut Case, unpaired: bool) -> std::result::Result<(), String
                 sample.round, sample.elapsed_s
             ));
         }
-        amount("open_s", sample.open_s)?;
-        amount("peak_rss_mb", sample.peak_rss_mb)?;
+        check_amount("open_s", sample.open_s)?;
+        check_amount("peak_rss_mb", sample.peak_rss_mb)?;
     }
     case.samples.sort_by_key(|sample| sample.round);
     // A row that was pasted twice would count as two rounds of evidence.
@@ -177,7 +184,7 @@ fn check_case(case: &mut Case, unpaired: bool) -> std::result::Result<(), String
     Ok(())
 }
 
-/// Whether a run could have measured this many seconds.
+/// Returns whether a run could have measured this many seconds.
 fn is_time(seconds: f64) -> bool {
     (1e-12..1e12).contains(&seconds)
 }

@@ -1,8 +1,11 @@
 //! Checks before a result is saved: that the file which it replaces holds nothing of the user's,
 //! and that the new file will not be too large to read again.
+//!
+//! A *run* is one saved result, and a *sample* is one timing in it. The *Dask chunk grid script* is
+//! an earlier benchmark script, whose CSV files we also read.
 
 use super::sheet::Header;
-use super::{Kind, MAX_SAMPLES, check_size, json, runs_in, too_many};
+use super::{Kind, MAX_SAMPLES, check_size, json, runs_in, too_many_samples};
 use crate::columns::Column;
 use chunkbench_model::Result;
 use chunkbench_model::record::Run;
@@ -24,28 +27,28 @@ pub struct Earlier {
     pub of_the_script: bool,
 }
 
-/// Reads a file that is about to be overwritten. An error says why overwriting would lose something
-/// of the user's, and is worded to follow the file's name.
+/// Parses a file that is about to be overwritten. Fails if overwriting would lose something that
+/// the user wrote. The error's text continues a sentence that starts with the file's name.
 // RENAME: existing_result
 pub fn earlier(bytes: &[u8]) -> std::result::Result<Earlier, String> {
-    let foreign = || "exists and is not a chunkbench result".to_owned();
-    let text = decode(bytes).map_err(|_| foreign())?;
+    let not_a_result = || "exists and is not a chunkbench result".to_owned();
+    let text = decode(bytes).map_err(|_| not_a_result())?;
     let kind = Kind::of(&text);
     let runs = runs_in(&text);
     let mut of_the_script = false;
     // Anything in the file that the user added.
-    let addition = if kind == Kind::Json {
+    let users_addition = if kind == Kind::Json {
         let has_workload = |run: &Run| run.cases.iter().any(|case| !case.workload.is_empty());
         let is_result = match &runs {
             Ok(runs) => runs.iter().all(has_workload),
             Err(_) => json::begins_as_ours(&text),
         };
         if !is_result {
-            return Err(foreign());
+            return Err(not_a_result());
         }
         json::unknown_key(&text).map(|key| format!("a key of your own, `{key}`"))
     } else {
-        let header = Header::find(&text).map_err(|_| foreign())?;
+        let header = Header::find(&text).map_err(|_| not_a_result())?;
         of_the_script = !header.has(Column::run_id);
         let has_title = text[..header.offset]
             .lines()
@@ -57,8 +60,10 @@ pub fn earlier(bytes: &[u8]) -> std::result::Result<Earlier, String> {
             None => None,
         }
     };
-    if let Some(addition) = addition {
-        return Err(format!("has {addition}, which saving to it would lose"));
+    if let Some(users_addition) = users_addition {
+        return Err(format!(
+            "has {users_addition}, which saving to it would lose"
+        ));
     }
     Ok(Earlier {
         kind,
@@ -70,11 +75,11 @@ pub fn earlier(bytes: &[u8]) -> std::result::Result<Earlier, String> {
 /// Fails if the result in `text` would be too large to read again once it has `more_samples` more.
 pub fn check_limits(text: &str, more_samples: u64) -> Result<()> {
     let samples = match Kind::of(text) {
-        Kind::Json => json::objects(text),
+        Kind::Json => json::max_objects(text),
         Kind::Csv => text.lines().skip(1).count(),
     };
     if more_samples.saturating_add(samples as u64) > MAX_SAMPLES as u64 {
-        return Err(too_many());
+        return Err(too_many_samples());
     }
     check_size(text.len() as u64 + more_samples * SAMPLE_BYTES)
 }

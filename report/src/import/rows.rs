@@ -2,12 +2,18 @@
 //!
 //! Each row is one sample, and repeats the columns of its case and its run. The file may be ours,
 //! or that of the Dask chunk grid script, an earlier benchmark script that has fewer columns.
+//!
+//! A *run* is one saved result. A *case* is an array's layout with a store, a reader and a
+//! workload. A *sample* is one timing of a case.
 
 use std::collections::{HashMap, HashSet};
 
 use super::cut_off::lacks_rows;
 use super::sheet::{Row, each_row};
-use super::{MAKE_ONE, MAX_SAMPLES, RESTORE, check_version, checked, is_time, too_many};
+use super::{
+    FIX_DAMAGED, FIX_NO_RESULT, MAX_SAMPLES, check_version, is_time, normalize_run,
+    too_many_samples,
+};
 use crate::columns::Column as C;
 use chunkbench_model::record::{
     Basis, Case, Data, FORMAT_VERSION, Git, Host, LayoutText, Phase, Prices, Run, Sample, State,
@@ -58,7 +64,7 @@ struct PartialRun {
     /// Each case's index in `cases`, by its [`CASE_KEY`].
     places: HashMap<String, usize>,
     /// The values of the column `case` that have been seen.
-    numbers: HashSet<u64>,
+    case_numbers: HashSet<u64>,
     /// Each case, after its value in the column `case`, which gives its original order.
     cases: Vec<(Option<u64>, Case)>,
     /// How many rows the run says that it has.
@@ -73,13 +79,14 @@ pub(super) fn parse(text: &str) -> Result<Vec<Run>> {
     each_row(text, |row| {
         rows += 1;
         if rows > MAX_SAMPLES {
-            return Err(too_many());
+            return Err(too_many_samples());
         }
         if row.has(C::format_version) {
             // This is among the last columns, so an empty cell also shows a row that has lost
             // cells.
-            let version = row.whole(C::format_version)?;
-            let version = version.ok_or_else(|| row.wrong(C::format_version, "a whole number"))?;
+            let version = row.integer(C::format_version)?;
+            let version =
+                version.ok_or_else(|| row.invalid_cell(C::format_version, "a whole number"))?;
             check_version(version)?;
         }
         let place = *places.entry(key(row, &RUN_KEY)).or_insert(runs.len());
@@ -92,14 +99,14 @@ pub(super) fn parse(text: &str) -> Result<Vec<Run>> {
         runs[place].add(row)
     })?;
     if runs.is_empty() {
-        return Err(Error::invalid("it has a header and no rows").with_fix(MAKE_ONE));
+        return Err(Error::invalid("it has a header and no rows").with_fix(FIX_NO_RESULT));
     }
     let mut finished = Vec::new();
     for mut partial in runs {
         // The first layout is the baseline, so sorting the rows must not change the cases' order.
         partial.cases.sort_by_key(|(number, _)| *number);
         partial.run.cases = partial.cases.into_iter().map(|(_, case)| case).collect();
-        let mut run = checked(partial.run)?;
+        let mut run = normalize_run(partial.run)?;
         run.truncated = lacks_rows(&run, partial.stated_rows);
         finished.push(run);
     }
@@ -119,7 +126,7 @@ fn key(row: &Row, columns: &[C]) -> String {
 impl PartialRun {
     /// Adds a row's sample to its case, or else the reason why the case was skipped or failed.
     fn add(&mut self, row: &Row) -> Result<()> {
-        self.stated_rows = self.stated_rows.max(row.whole(C::run_rows)?);
+        self.stated_rows = self.stated_rows.max(row.integer(C::run_rows)?);
         if self.run.state == State::Running {
             // A later save of the run may follow an earlier one in the same file.
             self.run.state = state(row)?;
@@ -139,23 +146,22 @@ impl PartialRun {
             .entry(key(row, &CASE_KEY))
             .or_insert(self.cases.len());
         if place == self.cases.len() {
-            let number = row.whole(C::case)?;
+            let number = row.integer(C::case)?;
             let case = case(row)?;
             if let Some(number) = number
-                && !self.numbers.insert(number)
+                && self.case_numbers.contains(&number)
             {
                 let cause = format!(
                     "case {number} has another layout, store, reader or workload here than in an earlier row"
                 );
-                return Err(Error::invalid(cause).with_fix(RESTORE));
+                return Err(Error::invalid(cause).with_fix(FIX_DAMAGED));
             }
+            self.case_numbers.extend(number);
             self.cases.push((number, case));
         }
         let case = &mut self.cases[place].1;
-        match row
-            .parsed(C::status, "ok, skipped or failed", Status::from_name)?
-            .unwrap_or_default()
-        {
+        let status = row.parsed(C::status, "ok, skipped or failed", Status::from_name)?;
+        match status.unwrap_or_default() {
             Status::Ok => case.samples.push(sample(row)?),
             status => {
                 case.status = status;
@@ -166,22 +172,22 @@ impl PartialRun {
     }
 }
 
-/// Whether a row is the script's, which has none of our columns. The script always reads generated
-/// float32 counts with Dask.
-fn is_the_scripts(row: &Row) -> bool {
+/// Returns whether a row is the script's, which has none of our columns. The script always reads
+/// generated float32 counts with Dask.
+fn is_from_script(row: &Row) -> bool {
     !row.has(C::run_id) && !row.has(C::reader)
 }
 
-/// A cell in lower case, or the value that the script implies if its file lacks the column.
-fn ours_or(row: &Row, column: C, the_scripts: &str) -> String {
-    if is_the_scripts(row) && !row.has(column) {
-        the_scripts.into()
+/// Returns a cell in lower case, or the value that the script implies if its file lacks the column.
+fn cell_or_script_value(row: &Row, column: C, script_value: &str) -> String {
+    if is_from_script(row) && !row.has(column) {
+        script_value.into()
     } else {
-        row.word(column)
+        row.lowercase(column)
     }
 }
 
-/// The state of a row's run.
+/// Returns the state of a row's run.
 fn state(row: &Row) -> Result<State> {
     Ok(row
         .parsed(
@@ -192,7 +198,7 @@ fn state(row: &Row) -> Result<State> {
         .unwrap_or_default())
 }
 
-/// The run that a row describes, with no cases yet.
+/// Returns the run that a row describes, with no cases yet.
 fn run(row: &Row) -> Result<Run> {
     let params = Params::default();
     let prices = Prices::default();
@@ -200,7 +206,7 @@ fn run(row: &Row) -> Result<Run> {
         commit: row.text(C::commit),
         branch: row.text(C::branch),
         committed_at: row.text(C::committed_at),
-        dirty: row.truth(C::dirty)?.unwrap_or(false),
+        dirty: row.boolean(C::dirty)?.unwrap_or(false),
     };
     let lengths = |cell: &str| {
         cell.parse::<Shape>()
@@ -218,7 +224,7 @@ fn run(row: &Row) -> Result<Run> {
         label: row.text(C::label),
         started_at: row.text(C::run_started_at),
         state: state(row)?,
-        unpaired: !row.truth(C::paired)?.unwrap_or(row.has(C::run_id)),
+        unpaired: !row.boolean(C::paired)?.unwrap_or(row.has(C::run_id)),
         counting: row.parsed(C::counting, "a whole number", |cell| cell.parse().ok())?,
         host: Host {
             machine: row.text(C::machine),
@@ -228,24 +234,24 @@ fn run(row: &Row) -> Result<Run> {
         },
         git: (git != Git::default()).then_some(git),
         params: Params {
-            seed: row.whole(C::seed)?.unwrap_or(params.seed),
-            slice_obs: row.whole(C::slice_obs)?.unwrap_or(params.slice_obs),
-            slice_vars: row.whole(C::slice_vars)?.unwrap_or(params.slice_vars),
+            seed: row.integer(C::seed)?.unwrap_or(params.seed),
+            slice_obs: row.integer(C::slice_obs)?.unwrap_or(params.slice_obs),
+            slice_vars: row.integer(C::slice_vars)?.unwrap_or(params.slice_vars),
             target_sum: row.amount(C::target_sum)?.unwrap_or(params.target_sum),
         },
         data: Data {
             input: row.text(C::input),
             array: row.text(C::array),
-            generator: ours_or(row, C::generator, "poisson"),
-            shape: match row.whole(C::shape) {
+            generator: cell_or_script_value(row, C::generator, "poisson"),
+            shape: match row.integer(C::shape) {
                 Ok(length) => length.into_iter().collect(),
                 Err(_) => row
                     .parsed(C::shape, "a shape such as 3000x800", lengths)?
                     .unwrap_or_default(),
             },
-            dtype: ours_or(row, C::dtype, "float32"),
+            dtype: cell_or_script_value(row, C::dtype, "float32"),
             axes: Vec::new(),
-            nbytes: row.whole(C::dataset_nbytes)?,
+            nbytes: row.integer(C::dataset_nbytes)?,
             sampled: Some(row.text(C::sampled)).filter(|part| !part.is_empty()),
         },
         baseline: row.text(C::baseline),
@@ -259,89 +265,93 @@ fn run(row: &Row) -> Result<Run> {
     })
 }
 
-/// A cell that holds a shape, in our spelling, or a word such as `default`. The script also spells
-/// a whole axis as `none`.
+/// Returns a cell that holds a shape, in our spelling, or a word such as `default`. The script also
+/// spells a whole axis as `none`.
 fn shape(row: &Row, column: C) -> Result<String> {
-    let word = row.word(column);
+    let word = row.lowercase(column);
     if ["", "default", "none", "contiguous"].contains(&word.as_str()) {
         return Ok(word);
     }
-    if let Ok(Some(length)) = row.whole(column) {
+    if let Ok(Some(length)) = row.integer(column) {
         return Ok(length.to_string());
     }
     // A spreadsheet may set thousands apart by spaces.
     word.replace(char::is_whitespace, "")
         .parse::<Shape>()
         .map(|shape| shape.to_string())
-        .map_err(|_| row.wrong(column, "a shape such as 256x1024"))
+        .map_err(|_| row.invalid_cell(column, "a shape such as 256x1024"))
 }
 
-/// The layout that a row describes.
+/// Returns the layout that a row describes.
 fn layout(row: &Row) -> Result<LayoutText> {
-    let format = match (row.word(C::format), row.word(C::store_type).as_str()) {
+    let format = match (
+        row.lowercase(C::format),
+        row.lowercase(C::store_type).as_str(),
+    ) {
         (format, _) if !format.is_empty() => format,
         (_, "h5ad") => "hdf5".into(),
         (_, "zarr") => {
             format!(
                 "zarr{}",
-                row.whole(C::zarr_format)?
-                    .ok_or_else(|| row.wrong(C::zarr_format, "2 or 3"))?
+                row.integer(C::zarr_format)?
+                    .ok_or_else(|| row.invalid_cell(C::zarr_format, "2 or 3"))?
             )
         }
-        _ => return Err(row.wrong(C::store_type, "h5ad or zarr")),
+        _ => return Err(row.invalid_cell(C::store_type, "h5ad or zarr")),
     };
     let shards = shape(row, C::zarr_shards)?;
     Ok(LayoutText {
         format,
-        encoding: ours_or(row, C::encoding, "dense"),
+        encoding: cell_or_script_value(row, C::encoding, "dense"),
         chunks: shape(row, C::on_disk_chunks)?,
         shards: if matches!(shards.as_str(), "" | "default") {
             "none".into()
         } else {
             shards
         },
-        codec: row.word(C::codec),
+        codec: row.lowercase(C::codec),
         sparse_chunks: shape(row, C::sparse_chunks)?,
         hdf5_page: row.text(C::hdf5_page),
     })
 }
 
-/// A cell in lower case, unless it has a `:` or `=`, after which it may name a file of the user's.
+/// Returns the name of a reader, a network or a workload, in lower case. A name with `:` or `=`
+/// keeps its case, since it may hold the path of a user's file.
 fn name(row: &Row, column: C) -> String {
     if row.get(column).contains([':', '=']) {
         row.text(column)
     } else {
-        row.word(column)
+        row.lowercase(column)
     }
 }
 
-/// The case that a row describes, with no samples yet.
+/// Returns the case that a row describes, with no samples yet.
 fn case(row: &Row) -> Result<Case> {
     if row.get(C::workload).is_empty() {
-        return Err(row.wrong(C::workload, "a name such as sum_axis0"));
+        return Err(row.invalid_cell(C::workload, "a name such as sum_axis0"));
     }
-    let role = row.word(C::role);
+    let role = row.lowercase(C::role);
     let versions = C::versions().map(|(column, key)| (key.to_owned(), row.text(column)));
     Ok(Case {
         array: row.text(C::array),
         layout: layout(row)?.into(),
         store: row.text(C::store).into(),
         network: name(row, C::network),
-        in_flight: row.whole(C::in_flight)?,
-        cache: row.word(C::cache),
-        reader: if is_the_scripts(row) {
+        in_flight: row.integer(C::in_flight)?,
+        cache: row.lowercase(C::cache),
+        reader: if is_from_script(row) {
             "dask".into()
         } else {
             name(row, C::reader)
         },
         python: row.text(C::python),
         read_chunks: shape(row, C::dask_chunks_arg)?,
-        workers: row.whole(C::workers)?,
-        threads_per_worker: row.whole(C::threads_per_worker)?,
-        processes: row.truth(C::processes)?,
+        workers: row.integer(C::workers)?,
+        threads_per_worker: row.integer(C::threads_per_worker)?,
+        processes: row.boolean(C::processes)?,
         workload: name(row, C::workload),
         weight: row.amount(C::weight)?.unwrap_or(1.0),
-        current: role == "current" || row.truth(C::current)? == Some(true),
+        current: role == "current" || row.boolean(C::current)? == Some(true),
         recommended: role == "recommended",
         status: Status::Ok,
         reason: row.text(C::reason),
@@ -355,40 +365,40 @@ fn case(row: &Row) -> Result<Case> {
             .filter(|(_, version)| !version.is_empty())
             .collect(),
         location: row.text(C::location),
-        stored_bytes: row.whole(C::store_nbytes)?,
-        objects: row.whole(C::objects)?,
+        stored_bytes: row.integer(C::store_nbytes)?,
+        objects: row.integer(C::objects)?,
         write_s: row.amount(C::write_s)?,
-        read_chunksize: row.word(C::dask_chunksize),
-        task_count: row.whole(C::task_count)?,
-        selected_bytes: row.whole(C::selected_bytes)?,
-        result_shape: row.word(C::result_shape),
-        result_nbytes: row.whole(C::result_nbytes)?,
+        read_chunksize: row.lowercase(C::dask_chunksize),
+        task_count: row.integer(C::task_count)?,
+        selected_bytes: row.integer(C::selected_bytes)?,
+        result_shape: row.lowercase(C::result_shape),
+        result_nbytes: row.integer(C::result_nbytes)?,
         samples: Vec::new(),
     })
 }
 
-/// The sample that a row holds.
+/// Returns the sample that a row holds.
 fn sample(row: &Row) -> Result<Sample> {
     let round = row
-        .whole(C::repeat)?
+        .integer(C::repeat)?
         .and_then(|round| round.try_into().ok());
     let elapsed = row
         .amount(C::elapsed_s)?
         .filter(|&seconds| is_time(seconds));
     Ok(Sample {
-        round: round.ok_or_else(|| row.wrong(C::repeat, "a whole number"))?,
+        round: round.ok_or_else(|| row.invalid_cell(C::repeat, "a whole number"))?,
         phase: row
             .parsed(C::phase, "screen or confirm", Phase::from_name)?
             .unwrap_or_default(),
         elapsed_s: elapsed
-            .ok_or_else(|| row.wrong(C::elapsed_s, "a time in seconds above zero"))?,
+            .ok_or_else(|| row.invalid_cell(C::elapsed_s, "a time in seconds above zero"))?,
         open_s: row.amount(C::open_s)?,
-        open_requests: row.whole(C::open_requests)?,
-        requests: row.whole(C::requests)?,
-        bytes_read: row.whole(C::bytes_read)?,
-        bytes_written: row.whole(C::bytes_written)?,
-        retries: row.whole(C::retries)?,
-        cache_reached: row.word(C::cache_reached),
+        open_requests: row.integer(C::open_requests)?,
+        requests: row.integer(C::requests)?,
+        bytes_read: row.integer(C::bytes_read)?,
+        bytes_written: row.integer(C::bytes_written)?,
+        retries: row.integer(C::retries)?,
+        cache_reached: row.lowercase(C::cache_reached),
         peak_rss_mb: row.amount(C::peak_rss_mb)?,
         answer_sum: row.any_number(C::answer_sum)?,
         driver_max_rss_mb: row.amount(C::driver_max_rss_mb)?,

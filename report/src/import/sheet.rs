@@ -3,14 +3,14 @@
 
 use csv::StringRecord;
 
-use super::{RESTORE, foreign, truncated};
+use super::{FIX_DAMAGED, not_a_result, truncated};
 use crate::columns::{COLUMNS, Column, unguard};
 use chunkbench_model::{Error, Result};
 
 /// How many lines may stand above the header.
 const TITLE_LINES: usize = 50;
 /// The columns that every results CSV must have.
-const NEEDED: [Column; 7] = [
+const REQUIRED_COLUMNS: [Column; 7] = [
     Column::elapsed_s,
     Column::workload,
     Column::store_type,
@@ -33,7 +33,7 @@ pub(super) struct Header {
     pub(super) unknown: Vec<String>,
 }
 
-/// A CSV reader that treats the header as a row, and allows rows of different lengths.
+/// Returns a CSV reader that treats the header as a row, and allows rows of different lengths.
 fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
     csv::ReaderBuilder::new()
         .has_headers(false)
@@ -42,7 +42,7 @@ fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
         .from_reader(text.as_bytes())
 }
 
-/// The column that a header cell names, ignoring letter case, quotes, spaces and hyphens.
+/// Returns the column that a header cell names, ignoring letter case, quotes, spaces and hyphens.
 fn column_named(cell: &str) -> Option<Column> {
     let name = cell
         .trim_matches(|c: char| c.is_whitespace() || "\"\u{feff}".contains(c))
@@ -70,7 +70,7 @@ impl Header {
             }
             offset += line.len();
         }
-        Err(foreign(
+        Err(not_a_result(
             "it is not JSON, and has no header with columns such as workload and elapsed_s",
         ))
     }
@@ -100,13 +100,13 @@ impl Header {
             }
             header.places[column as usize] = Some(place);
         }
-        match NEEDED.iter().find(|&&column| !header.has(column)) {
-            Some(column) => Err(foreign(&format!("it has no column {}", column.name()))),
+        match REQUIRED_COLUMNS.iter().find(|&&column| !header.has(column)) {
+            Some(column) => Err(not_a_result(&format!("it has no column {}", column.name()))),
             None => Ok(header),
         }
     }
 
-    /// Whether the file has this column.
+    /// Returns whether the file has this column.
     pub(super) fn has(&self, column: Column) -> bool {
         self.places[column as usize].is_some()
     }
@@ -117,18 +117,21 @@ pub(super) fn each_row(text: &str, mut visit: impl FnMut(&Row) -> Result<()>) ->
     let mut header = Header::find(text)?;
     let (above, body) = text.split_at(header.offset);
     let skipped = above.matches('\n').count() as u64;
-    let decimal_comma = decimal_comma(body, &header);
+    let decimal_comma = uses_decimal_comma(body, &header);
     let mut reader = reader(body, header.separator);
     let mut cells = StringRecord::new();
     while reader
         .read_record(&mut cells)
-        .map_err(|error| Error::invalid(error).with_fix(RESTORE))?
+        .map_err(|error| Error::invalid(error).with_fix(FIX_DAMAGED))?
     {
         let line = skipped + cells.position().map_or(0, csv::Position::line);
         let mut filled = cells.iter().map(str::trim).filter(|cell| !cell.is_empty());
         let Some(first) = filled.next() else { continue };
-        let cut_short = reader.position().byte() == body.len() as u64 && !body.ends_with('\n');
-        if first.starts_with('#') && filled.next().is_none() {
+        let lacks_final_newline =
+            reader.position().byte() == body.len() as u64 && !body.ends_with('\n');
+        let is_only_cell = filled.next().is_none();
+        let is_comment = first.starts_with('#') && is_only_cell;
+        if is_comment {
             continue;
         }
         // Files that were joined end to end bring their headers with them.
@@ -140,7 +143,7 @@ pub(super) fn each_row(text: &str, mut visit: impl FnMut(&Row) -> Result<()>) ->
             header = Header::new(&cells, header.separator, 0)?;
             continue;
         }
-        if cut_short && cells.len() < header.width {
+        if lacks_final_newline && cells.len() < header.width {
             return Err(truncated(&format!("in line {line}")));
         }
         let has_extra_cells = cells
@@ -168,8 +171,8 @@ pub(super) fn each_row(text: &str, mut visit: impl FnMut(&Row) -> Result<()>) ->
     Ok(())
 }
 
-/// Whether the file writes `0,5`, going by its first time that has a fraction.
-fn decimal_comma(body: &str, header: &Header) -> bool {
+/// Returns whether the file writes `0,5`, going by its first time that has a fraction.
+fn uses_decimal_comma(body: &str, header: &Header) -> bool {
     let mark = |cells: StringRecord| {
         cells
             .get(header.places[Column::elapsed_s as usize]?)?
@@ -192,30 +195,30 @@ pub(super) struct Row<'a> {
 }
 
 impl Row<'_> {
-    /// Whether the file has this column.
+    /// Returns whether the file has this column.
     pub(super) fn has(&self, column: Column) -> bool {
         self.header.has(column)
     }
 
-    /// A cell's text, which is empty if the column is missing.
+    /// Returns a cell's text, which is empty if the column is missing.
     pub(super) fn get(&self, column: Column) -> &str {
         let place = self.header.places[column as usize];
         let cell = place.and_then(|place| self.cells.get(place));
         unguard(cell.unwrap_or_default().trim())
     }
 
-    /// A copy of a cell's text.
+    /// Returns a copy of a cell's text.
     pub(super) fn text(&self, column: Column) -> String {
         self.get(column).to_owned()
     }
 
-    /// A cell in lower case, for one of our own names, whose letter case does not matter.
-    pub(super) fn word(&self, column: Column) -> String {
+    /// Returns a cell in lower case, for one of our own names, whose letter case does not matter.
+    pub(super) fn lowercase(&self, column: Column) -> String {
         self.get(column).to_lowercase()
     }
 
-    /// The error for a cell that does not hold what is `wanted`, such as `a whole number`.
-    pub(super) fn wrong(&self, column: Column, wanted: &str) -> Error {
+    /// Returns the error for a cell that does not hold what is `wanted`, such as `a whole number`.
+    pub(super) fn invalid_cell(&self, column: Column, wanted: &str) -> Error {
         let value: String = self.get(column).chars().take(60).collect();
         let value = if value.is_empty() {
             "empty".into()
@@ -226,7 +229,7 @@ impl Row<'_> {
             "{} is {value}, and must be {wanted}",
             column.name()
         ))
-        .with_fix(RESTORE)
+        .with_fix(FIX_DAMAGED)
     }
 
     /// Parses a cell. Returns `None` if it is empty or marked as missing, and fails if `parse`
@@ -245,8 +248,8 @@ impl Row<'_> {
         }
         match parse(cell) {
             Some(value) => Ok(Some(value)),
-            None if MISSING.contains(&self.word(column).as_str()) => Ok(None),
-            None => Err(self.wrong(column, wanted)),
+            None if MISSING.contains(&self.lowercase(column).as_str()) => Ok(None),
+            None => Err(self.invalid_cell(column, wanted)),
         }
     }
 
@@ -265,7 +268,7 @@ impl Row<'_> {
         self.parsed(column, self.wanted_number(), amount)
     }
 
-    /// How an error describes a number, with this file's decimal mark.
+    /// Returns how an error describes a number, with this file's decimal mark.
     fn wanted_number(&self) -> &'static str {
         if self.decimal_comma {
             "a positive number such as 1,25"
@@ -275,7 +278,7 @@ impl Row<'_> {
     }
 
     /// Parses a whole number, which a spreadsheet may have written as `9,600,000` or `9.6E+06`.
-    pub(super) fn whole(&self, column: Column) -> Result<Option<u64>> {
+    pub(super) fn integer(&self, column: Column) -> Result<Option<u64>> {
         let spelled = |cell: &str| {
             number(cell, self.decimal_comma)
                 .filter(|n| *n >= 0.0 && n.fract() == 0.0)
@@ -287,7 +290,7 @@ impl Row<'_> {
     }
 
     /// Parses a boolean.
-    pub(super) fn truth(&self, column: Column) -> Result<Option<bool>> {
+    pub(super) fn boolean(&self, column: Column) -> Result<Option<bool>> {
         // A spreadsheet saves these in its own language.
         const TRUE: [&str; 10] = [
             "true",
@@ -332,10 +335,10 @@ fn number(cell: &str, decimal_comma: bool) -> Option<f64> {
         .split([other, ' ', '\u{a0}', '\u{202f}', '\'', '\u{2019}'])
         .collect();
     let lead = groups[0].trim_start_matches(['-', '+']);
-    let grouped = (1..=3).contains(&lead.len())
+    let has_valid_groups = (1..=3).contains(&lead.len())
         && !lead.starts_with('0')
         && groups[1..].iter().all(|group| group.len() == 3);
-    if groups.len() > 1 && !grouped {
+    if groups.len() > 1 && !has_valid_groups {
         return None;
     }
     let whole = groups.concat();

@@ -53,13 +53,13 @@ impl Canvas {
         canvas
     }
 
-    /// The x coordinate of the right margin.
+    /// Returns the x coordinate of the right margin.
     pub(super) fn right(&self) -> f64 {
         self.width - MARGIN
     }
 
-    /// The width between the margins.
-    pub(super) fn inner(&self) -> f64 {
+    /// Returns the width between the margins.
+    pub(super) fn inner_width(&self) -> f64 {
         self.width - 2.0 * MARGIN
     }
 
@@ -100,7 +100,7 @@ impl Canvas {
 
     /// Draws the marks of one data point as a group with a hover text. Scripts can read `label` and
     /// `value` from the group's attributes.
-    pub(super) fn datum(
+    pub(super) fn data_point(
         &mut self,
         label: &str,
         value: f64,
@@ -142,7 +142,7 @@ impl Canvas {
 
     /// Adds text across the whole width, below the content so far.
     pub(super) fn paragraph(&mut self, text: &str, font: Font) {
-        for line in font.wrap(text, self.inner(), 12) {
+        for line in font.wrap(text, self.inner_width(), 12) {
             let at = (MARGIN, self.y + font.size / 2.0 + 2.0);
             self.text(at, &line, font, HPos::Left);
             self.y += font.size + 4.0;
@@ -160,7 +160,7 @@ impl Canvas {
         let mut entries = Vec::new();
         for (symbol, text) in items {
             let mut symbol = Some(symbol);
-            for line in Font::BODY.wrap(text.as_ref(), self.inner() - 20.0, 3) {
+            for line in Font::BODY.wrap(text.as_ref(), self.inner_width() - 20.0, 3) {
                 entries.push((symbol.take(), line));
             }
         }
@@ -232,7 +232,7 @@ impl Canvas {
     }
 
     /// Draws an invisible box, so that the hover text also appears over empty space.
-    pub(super) fn target(&mut self, from: Point, to: Point) {
+    pub(super) fn hover_area(&mut self, from: Point, to: Point) {
         // plotters leaves out what is wholly transparent.
         self.rect(from, to, PAPER.mix(0.001));
     }

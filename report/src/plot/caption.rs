@@ -1,4 +1,9 @@
 //! The text that goes with a chart's numbers: labels, hover texts, and the caveats under a chart.
+//!
+//! A *ranking* orders layouts by time, and each of its rows is an *entry*. The *baseline* is the
+//! entry that the others are compared with. An *overall* ranking combines several workloads. A
+//! *metric* is the quantity that a chart shows, such as time or requests. *Screening* is the first
+//! few rounds of a run, after which slow cases are dropped.
 
 use super::Metric;
 use super::canvas::Canvas;
@@ -14,7 +19,8 @@ pub(super) fn setting(ranking: &Ranking) -> String {
     capital(&joined([Some(ranking.setting.as_str()), data], ", "))
 }
 
-/// The name of a ranking's workload, or words such as `all workloads` for an overall ranking.
+/// Returns the name of a ranking's workload, or words such as `all workloads` for an overall
+/// ranking.
 pub fn workload<'r>(ranking: &'r Ranking) -> &'r str {
     if ranking.workload.is_some() {
         ranking.name()
@@ -25,7 +31,7 @@ pub fn workload<'r>(ranking: &'r Ranking) -> &'r str {
     }
 }
 
-/// The text with its first letter in upper case.
+/// Returns the text with its first letter in upper case.
 pub(super) fn capital(text: &str) -> String {
     let mut chars = text.chars();
     chars
@@ -53,7 +59,7 @@ pub(super) fn joined(
         .join(between)
 }
 
-/// An entry's label, followed by `(current)` or `(recommended)` if it has such a role.
+/// Returns an entry's label, followed by `(current)` or `(recommended)` if it has such a role.
 pub(super) fn label(entry: &Entry) -> String {
     let case = entry.case();
     let roles = joined(
@@ -70,8 +76,9 @@ pub(super) fn label(entry: &Entry) -> String {
     }
 }
 
-/// An entry's priority when there is no room to draw all. The baseline and the recommended layout
-/// have the highest, then comes a [`WINNER`], and then the current layout. Others have 0.
+/// Returns how much an entry deserves a row when there is no room for all. The baseline and the
+/// recommended layout get 3, the current layout gets 1, and others get 0. A caller may raise an
+/// entry to [`WINNER`].
 pub(super) fn priority(entry: &Entry) -> u8 {
     if entry.baseline || entry.case().recommended {
         WINNER + 1
@@ -83,19 +90,19 @@ pub(super) fn priority(entry: &Entry) -> u8 {
 /// The priority of an entry that is the best of its column, store or reader.
 pub(super) const WINNER: u8 = 2;
 
-/// Whether an entry's label is drawn in bold.
-pub(super) fn notable(entry: &Entry) -> bool {
+/// Returns whether an entry's label is drawn in bold.
+pub(super) fn is_notable(entry: &Entry) -> bool {
     priority(entry) > 0
 }
 
-/// Whether an entry's numbers were scaled up from a part of the workload.
-fn scaled(entry: &Entry) -> bool {
+/// Returns whether an entry's numbers were scaled up from a part of the workload.
+fn is_scaled(entry: &Entry) -> bool {
     entry.cases.iter().any(|at| at.case.basis == Basis::Scaled)
 }
 
-/// Formats a value with its unit, and with the marks `≈` and `*` that [`qualify`] explains.
+/// Formats a value with its unit, and with the marks `≈` and `*` that [`write_caveats`] explains.
 pub(super) fn value(entry: &Entry, metric: Metric, value: f64) -> String {
-    let about = if scaled(entry) { "≈" } else { "" };
+    let about = if is_scaled(entry) { "≈" } else { "" };
     let early = if entry.screened_out && metric.follows_time() {
         "*"
     } else {
@@ -109,7 +116,7 @@ pub fn speedup(ratio: Ratio) -> String {
     summary::ratio(ratio) + if ratio.paired { "" } else { " unpaired" }
 }
 
-/// An entry's hover text: all that is known of it, with one fact on each line.
+/// Returns an entry's hover text: all that is known of it, with one fact on each line.
 pub(super) fn hover(entry: &Entry, ranking: &Ranking) -> String {
     let mut lines = vec![label(entry), ranking.title()];
     for metric in Metric::ALL {
@@ -150,7 +157,7 @@ pub(super) fn hover(entry: &Entry, ranking: &Ranking) -> String {
 
 /// Writes under a chart the caveats on the entries that were `drawn`, after the chart's own notes
 /// in `more`.
-pub(super) fn qualify<'e, 'a: 'e>(
+pub(super) fn write_caveats<'e, 'a: 'e>(
     canvas: &mut Canvas,
     metric: Metric,
     drawn: impl IntoIterator<Item = (&'e Ranking<'a>, &'e Entry<'a>)>,
@@ -159,40 +166,40 @@ pub(super) fn qualify<'e, 'a: 'e>(
     let drawn: Vec<_> = drawn.into_iter().collect();
     let cases = || drawn.iter().flat_map(|(_, entry)| &entry.cases);
     let runs = group(cases().map(|at| at.run), |run| std::ptr::from_ref(*run));
-    let timed = metric.follows_time();
-    let opened = drawn
+    let shows_time = metric.follows_time();
+    let with_open_count = drawn
         .iter()
         .filter(|(ranking, _)| ranking.includes_open)
         .count();
     let part = runs.iter().find_map(|run| run[0].data.sampled.as_deref());
     let sampled = part.is_some() || cases().any(|at| at.case.basis == Basis::Sampled);
     let overall = drawn.iter().find(|(ranking, _)| ranking.workload.is_none());
-    let first_machine = |run: &Vec<&Run>| run[0].host.machine == runs[0][0].host.machine;
+    let is_on_first_machine = |run: &Vec<&Run>| run[0].host.machine == runs[0][0].host.machine;
 
     let mut notes: Vec<String> = more.into_iter().flatten().collect();
     let mut note = |text: &str| notes.push(text.to_owned());
     if let Some((ranking, _)) = overall {
         note(&format!("Overall covers {}.", summary::covered(ranking)));
     }
-    if timed && opened == drawn.len() {
+    if shows_time && with_open_count == drawn.len() {
         note("Times include opening the array.");
-    } else if timed && opened > 0 {
+    } else if shows_time && with_open_count > 0 {
         note("Times on a server or a simulated link include opening the array.");
     }
-    if timed && drawn.iter().any(|(_, entry)| entry.screened_out) {
+    if shows_time && drawn.iter().any(|(_, entry)| entry.screened_out) {
         note("* From the screening rounds only.");
     }
-    if drawn.iter().any(|(_, entry)| scaled(entry)) {
+    if drawn.iter().any(|(_, entry)| is_scaled(entry)) {
         note("≈ Scaled up from a part of the workload.");
     }
     if sampled {
         let part = part.unwrap_or("a part of the array");
         note(&format!("Sampled: measured on {part}."));
     }
-    if timed && (runs.len() > 1 || runs.iter().any(|run| run[0].unpaired)) {
+    if shows_time && (runs.len() > 1 || runs.iter().any(|run| run[0].unpaired)) {
         note("Unpaired: these cases did not take turns in one run, so drift may favour some.");
     }
-    if timed && !runs.iter().all(first_machine) {
+    if shows_time && !runs.iter().all(is_on_first_machine) {
         note("The runs were made on different machines.");
     }
     if cases().any(|at| at.case.is_unchecked()) {
@@ -204,8 +211,8 @@ pub(super) fn qualify<'e, 'a: 'e>(
     canvas.note(&notes.join(" "));
 }
 
-/// The note for a chart that draws only `shown` of `all` rows, or `None` if it draws all.
-pub(super) fn cut(shown: usize, all: usize) -> Option<String> {
+/// Returns the note for a chart that draws only `shown` of `all` rows, or `None` if it draws all.
+pub(super) fn omitted_rows_note(shown: usize, all: usize) -> Option<String> {
     (shown < all).then(|| {
         format!(
             "Showing {} of {}: the best, and the baseline.",

@@ -2,6 +2,11 @@
 //! the store, the reader, or a number such as the workers.
 //!
 //! That one way is the *facet*, and each of its values is a *side*.
+//!
+//! A *ranking* orders layouts by time, and each of its rows is an *entry*. The *focus* is the
+//! ranking that the user chose to look at. An *axis* is one respect in which cases differ, such as
+//! codec, store or reader. A *choice* is what a ranking compares: a layout, with any other axes
+//! that vary between its entries.
 
 use crate::rank::{Entry, Ranking, describe, group};
 use chunkbench_model::axis::Axis;
@@ -14,7 +19,8 @@ use super::{Metric, caption};
 pub(super) struct Facet {
     /// The axes that define a side.
     pub axes: &'static [Axis],
-    /// Axes that may differ along with those, because they do not apply to every side.
+    /// Axes that may also differ between sides, because they do not apply to every side. For
+    /// example, a server has no page cache.
     pub loose: &'static [Axis],
 }
 
@@ -38,21 +44,22 @@ pub(super) struct FacetValues<'e, 'a> {
     pub setting: String,
 }
 
-/// A case's values on these axes, for grouping.
+/// Returns a case's values on these axes, for grouping.
 fn key(axes: &[Axis], case: &Case) -> Vec<String> {
     axes.iter().map(|axis| axis.of(case).into_owned()).collect()
 }
 
 /// Describes a case's values on these axes.
-fn words(axes: impl IntoIterator<Item = Axis>, case: &Case) -> String {
-    let said = axes
+fn describe_axes(axes: impl IntoIterator<Item = Axis>, case: &Case) -> String {
+    let described = axes
         .into_iter()
         .filter(|&axis| axis != Axis::Network || case.simulated());
-    caption::joined(said.map(|axis| describe(axis, case)), ", ")
+    caption::joined(described.map(|axis| describe(axis, case)), ", ")
 }
 
 impl Facet {
-    /// Gathers the values of the focus's workload on each side. `None` unless there are two sides.
+    /// Gathers the values of the focus's workload on each side. Returns `None` unless there are two
+    /// sides.
     pub(super) fn values_by_side<'e, 'a>(
         self,
         rankings: &'e [Ranking<'a>],
@@ -65,11 +72,14 @@ impl Facet {
             .flat_map(|ranking| &ranking.entries)
             .map(Entry::case);
         // Most facets do not vary, and finding that out is cheaper than grouping by them.
-        cases.find(|case| {
+        let facet_varies = cases.any(|case| {
             self.axes
                 .iter()
                 .any(|axis| axis.of(case) != axis.of(at.case))
-        })?;
+        });
+        if !facet_varies {
+            return None;
+        }
         let others = Axis::all()
             .filter(|a| *a != Axis::Workload && !self.axes.contains(a) && !self.loose.contains(a));
         let (choices, fixed): (Vec<Axis>, Vec<Axis>) =
@@ -117,11 +127,11 @@ impl Facet {
             .loose
             .iter()
             .partition(|axis| axis.values(cases.iter().copied()).len() > 1);
-        let named = |case| words(self.axes.iter().chain(&differing).copied(), case);
+        let side_name = |case| describe_axes(self.axes.iter().chain(&differing).copied(), case);
 
         let dots: Vec<Dot> = sides.into_iter().flatten().collect();
         let rows = rows(&dots, &choices, at.run, metric);
-        let told = [
+        let setting_axes = [
             Axis::Store,
             Axis::Network,
             Axis::Reader,
@@ -134,14 +144,17 @@ impl Facet {
             dots.iter()
                 .all(|dot| axis.of(dot.entry.case()) == axis.of(cases[0]))
         };
-        let told = told.into_iter().filter(|axis| {
+        let setting_axes = setting_axes.into_iter().filter(|axis| {
             (fixed.contains(axis) || shared.contains(axis) || choices.contains(axis))
                 && all_share(axis)
         });
-        let parts = [Some(words(told, cases[0])), Some(focus.data.clone())];
+        let parts = [
+            Some(describe_axes(setting_axes, cases[0])),
+            Some(focus.data.clone()),
+        ];
         let setting = caption::capital(&caption::joined(parts, ", "));
         Some(FacetValues {
-            sides: cases.iter().copied().map(named).collect(),
+            sides: cases.iter().copied().map(side_name).collect(),
             rows,
             setting,
         })
@@ -167,7 +180,10 @@ fn rows<'e, 'a>(
         row.sort_by_key(|dot| (dot.side, !std::ptr::eq(dot.entry.cases[0].run, focus_run)));
         row.dedup_by_key(|dot| dot.side);
         let case = row[0].entry.case();
-        let parts = [case.layout.to_string(), words(in_label.clone(), case)];
+        let parts = [
+            case.layout.to_string(),
+            describe_axes(in_label.clone(), case),
+        ];
         let mut label = caption::joined(parts.map(Some), ", ");
         if !case.role().is_empty() {
             label = format!("{label} ({})", case.role());

@@ -1,5 +1,9 @@
 //! The chart of a workload's selection on the chunk and shard grid, which shows why a layout reads
 //! more than it needs. Two layouts are drawn side by side, each as a [`Picture`].
+//!
+//! A *ranking* orders layouts by time, and each of its rows is an *entry*. The *baseline* is the
+//! entry that the others are compared with. *Read amplification* is the number of values that are
+//! read, divided by the number selected.
 
 mod picture;
 
@@ -16,15 +20,17 @@ use crate::rank::{Entry, Ranking};
 use chunkbench_model::shape::Dims;
 use chunkbench_model::units::count;
 use picture::{Picture, SPACING, Viewport};
+
 /// A picture zooms in rather than show more chunks than this along a partly selected axis.
 const MOST_IN_VIEW: u64 = 20;
 /// The most workloads that get a chart when there is a recommended layout.
-const MOST_READS: usize = 4;
+const MOST_WORKLOADS: usize = 4;
 /// The height of a picture, in pixels.
 const HEIGHT: f64 = 190.0;
 
-/// The indices of an axis that the pictures show: all, unless the chunks would be too small to see.
-fn view(pictures: &[Picture], axis: Option<usize>) -> Range<u64> {
+/// Returns the indices of an axis that the pictures show: all, unless the chunks would be too small
+/// to see.
+fn visible_range(pictures: &[Picture], axis: Option<usize>) -> Range<u64> {
     let Some(axis) = axis else { return 0..1 };
     let length = pictures[0].shape()[axis];
     let pick = &pictures[0].selection.0[axis];
@@ -38,19 +44,22 @@ fn view(pictures: &[Picture], axis: Option<usize>) -> Range<u64> {
     let (Some(least), Some(most)) = (chunks().min(), chunks().max()) else {
         return 0..length;
     };
-    let reach = pick.bounds(&(0..pick.count()));
-    let reach = reach.start / most * most..reach.end.next_multiple_of(most).min(length);
+    let touched = pick.bounds(&(0..pick.count()));
+    let touched = touched.start / most * most..touched.end.next_multiple_of(most).min(length);
     let span = (least * MOST_IN_VIEW)
-        .max((reach.end - reach.start) * 3 / 2)
+        .max((touched.end - touched.start) * 3 / 2)
         .min(length);
-    let start = (reach.start.midpoint(reach.end).saturating_sub(span / 2) / least * least)
+    let start = (touched.start.midpoint(touched.end).saturating_sub(span / 2) / least * least)
         .min(length - span);
     start..start + span
 }
 
-/// The highest read amplification among these pictures.
-fn worst(pictures: &[Picture]) -> f64 {
-    pictures.iter().map(Picture::excess).fold(0.0, f64::max)
+/// Returns the highest read amplification among these pictures.
+fn worst_amplification(pictures: &[Picture]) -> f64 {
+    pictures
+        .iter()
+        .map(Picture::amplification)
+        .fold(0.0, f64::max)
 }
 
 /// Draws the best layout beside the baseline, for the workload with the highest read amplification.
@@ -89,9 +98,9 @@ pub(super) fn draw(ranking: &Ranking, options: Options) -> Vec<Chart> {
         .map(|at| pictures(&at.case.workload))
         .filter(|pictures| !pictures.is_empty())
         .collect();
-    all.sort_by(|a, b| worst(b).total_cmp(&worst(a)));
+    all.sort_by(|a, b| worst_amplification(b).total_cmp(&worst_amplification(a)));
     let is_advice = recommended.is_some();
-    let most = if is_advice { MOST_READS } else { 1 };
+    let most = if is_advice { MOST_WORKLOADS } else { 1 };
     let role = if is_advice {
         "Recommended"
     } else {
@@ -103,18 +112,18 @@ pub(super) fn draw(ranking: &Ranking, options: Options) -> Vec<Chart> {
         .collect()
 }
 
-/// Chooses the two axes to draw: the one along which most is selected, and of the others the
-/// one along which most is read in vain.
+/// Chooses the two axes to draw, and the range to show on each. One is the axis with the most
+/// selected indices. The other is the remaining axis with the highest read amplification.
 fn choose_viewport(pictures: &[Picture]) -> Option<Viewport> {
-    let lead = &pictures[0];
-    let all = 0..lead.shape().len();
+    let first_picture = &pictures[0];
+    let all = 0..first_picture.shape().len();
     let longest = all
         .clone()
-        .max_by_key(|&axis| lead.selection.0[axis].count())?;
+        .max_by_key(|&axis| first_picture.selection.0[axis].count())?;
     let waste = |axis: &usize| {
         pictures
             .iter()
-            .map(|picture| picture.excess_along(*axis))
+            .map(|picture| picture.amplification_along(*axis))
             .fold(0.0, f64::max)
     };
     let axes = match all
@@ -124,7 +133,7 @@ fn choose_viewport(pictures: &[Picture]) -> Option<Viewport> {
         Some(second) => [Some(longest.min(second)), Some(longest.max(second))],
         None => [None, Some(longest)],
     };
-    let views = axes.map(|axis| view(pictures, axis));
+    let views = axes.map(|axis| visible_range(pictures, axis));
     Some(Viewport { axes, views })
 }
 
@@ -137,10 +146,10 @@ fn chart(
     first_role: &str,
     options: Options,
 ) -> Option<Chart> {
-    let lead = &pictures[0];
-    let run = lead.at.run;
+    let first_picture = &pictures[0];
+    let run = first_picture.at.run;
     let viewport = choose_viewport(pictures)?;
-    let workload = &lead.at.case.workload;
+    let workload = &first_picture.at.case.workload;
     let gain = run
         .advice
         .iter()
@@ -152,14 +161,14 @@ fn chart(
         }
         _ => format!("What {workload} touches"),
     };
-    let which = if lead.several {
+    let which = if first_picture.several {
         "Its first selection"
     } else {
         "Its selection"
     };
     let mut canvas = Canvas::new(options.width, &title, &format!("{which} on {data}"));
     let mut legend = vec![((Outline::Square, BLUE), "selected")];
-    if worst(pictures) > 1.0 {
+    if worst_amplification(pictures) > 1.0 {
         legend.push(((Outline::Square, ORANGE), "read, and not needed"));
     }
     if pictures.iter().any(|picture| picture.shards.is_some()) {
@@ -171,7 +180,7 @@ fn chart(
     canvas.legend(legend);
 
     let columns = if canvas.width < 620.0 { 1 } else { 2 };
-    let width = (canvas.inner() - 28.0 * (columns - 1) as f64) / columns as f64;
+    let width = (canvas.inner_width() - 28.0 * (columns - 1) as f64) / columns as f64;
     for row in pictures.chunks(columns) {
         let name = |picture: &Picture| {
             let entry = picture.entry;
@@ -198,7 +207,7 @@ fn chart(
     Some(canvas.finish("grid"))
 }
 
-/// Draws a picture from its top left corner, with the indices at its edges and its verdict
+/// Draws a picture from its top left corner, with the indices at its edges and its explanation
 /// below.
 fn draw_labelled(
     canvas: &mut Canvas,
@@ -218,11 +227,16 @@ fn draw_labelled(
     };
     let plot = left + gutter..left + width;
 
-    let verdict = picture.verdict();
-    let hover = format!("{}\n{verdict}", picture.entry.label);
-    canvas.datum(&picture.entry.label, picture.excess(), &hover, |canvas| {
-        picture.draw(canvas, viewport, &[top..bottom, plot.clone()]);
-    });
+    let explanation = picture.explanation();
+    let hover = format!("{}\n{explanation}", picture.entry.label);
+    canvas.data_point(
+        &picture.entry.label,
+        picture.amplification(),
+        &hover,
+        |canvas| {
+            picture.draw(canvas, viewport, &[top..bottom, plot.clone()]);
+        },
+    );
 
     let mut label = |at, text: &str, anchor| canvas.text(at, text, Font::SMALL, anchor);
     if has_rows {
@@ -240,18 +254,20 @@ fn draw_labelled(
     );
     label((plot.end, bottom + 11.0), &count(across.end), HPos::Right);
 
-    let verdict = Font::BODY.wrap(&verdict, width, 6);
-    let verdict_at = (left, bottom + 24.0 + verdict.len() as f64 * 7.0);
-    canvas.lines(verdict_at, &verdict, Font::BODY, HPos::Left);
-    canvas.y = canvas.y.max(bottom + 36.0 + verdict.len() as f64 * 14.0);
+    let explanation = Font::BODY.wrap(&explanation, width, 6);
+    let verdict_at = (left, bottom + 24.0 + explanation.len() as f64 * 7.0);
+    canvas.lines(verdict_at, &explanation, Font::BODY, HPos::Left);
+    canvas.y = canvas
+        .y
+        .max(bottom + 36.0 + explanation.len() as f64 * 14.0);
 }
 
-/// The note under the chart: which axes are drawn, and what was left out. `width` is one
+/// Returns the note under the chart: which axes are drawn, and what was left out. `width` is one
 /// picture's.
 fn footnote(pictures: &[Picture], viewport: &Viewport, width: f64) -> String {
     let Viewport { axes, views } = viewport;
-    let lead = &pictures[0];
-    let run = lead.at.run;
+    let first_picture = &pictures[0];
+    let run = first_picture.at.run;
     let name = |axis: usize| {
         run.data
             .axes
@@ -259,9 +275,9 @@ fn footnote(pictures: &[Picture], viewport: &Viewport, width: f64) -> String {
             .cloned()
             .unwrap_or_else(|| format!("axis {axis}"))
     };
-    let zoomed =
-        (0..2).any(|side| axes[side].is_some_and(|axis| views[side] != (0..lead.shape()[axis])));
-    let fine = |size: &Dims| {
+    let zoomed = (0..2)
+        .any(|side| axes[side].is_some_and(|axis| views[side] != (0..first_picture.shape()[axis])));
+    let is_too_fine = |size: &Dims| {
         let cells = |side: usize| {
             axes[side].map_or(0, |axis| (views[side].end - views[side].start) / size[axis])
         };
@@ -270,7 +286,7 @@ fn footnote(pictures: &[Picture], viewport: &Viewport, width: f64) -> String {
     let crowded = pictures
         .iter()
         .flat_map(|picture| &picture.unit)
-        .any(|(size, _)| fine(size));
+        .any(|(size, _)| is_too_fine(size));
     let notes = [
         axes[0].map(|axis| format!("Down: {}.", name(axis))),
         axes[1].map(|axis| format!("Across: {}.", name(axis))),

@@ -1,4 +1,9 @@
 //! Draws the two heat maps: layouts against workloads, and disk chunks against read chunks.
+//!
+//! A *ranking* orders layouts by time, and each of its rows is an *entry*. A *setting* is the data,
+//! store and reader that the entries of a ranking share. The *focus* is the ranking that the user
+//! chose to look at. A *metric* is the quantity that a chart shows, such as time or requests. *Read
+//! chunks* are the blocks in which a reader such as Dask asks for the array.
 
 use std::collections::HashMap;
 
@@ -34,7 +39,7 @@ struct HeatCell<'e, 'a> {
     entry: &'e Entry<'a>,
     value: f64,
     /// How many times worse this cell is than the best one that it is compared with.
-    excess: f64,
+    times_worse: f64,
 }
 
 /// The cells of one workload, or of one choice of read chunks.
@@ -43,7 +48,7 @@ struct HeatColumn<'e, 'a> {
     cells: Vec<HeatCell<'e, 'a>>,
 }
 
-/// An entry's cell, if it measured the metric. [`compare`] sets the excess later.
+/// Returns an entry's cell, if it measured the metric. [`set_times_worse`] completes it later.
 fn cell<'e, 'a>(
     row: String,
     ranking: &'e Ranking<'a>,
@@ -55,19 +60,19 @@ fn cell<'e, 'a>(
         ranking,
         entry,
         value: metric.of(entry)?,
-        excess: 1.0,
+        times_worse: 1.0,
     })
 }
 
-/// Sets each cell's excess over the best of these cells.
-fn compare(mut cells: Vec<&mut HeatCell>, metric: Metric) {
+/// Records in each cell how many times worse it is than the best of these cells.
+fn set_times_worse(mut cells: Vec<&mut HeatCell>, metric: Metric) {
     let least = cells
         .iter()
         .map(|cell| metric.cost(cell.value))
         .fold(f64::INFINITY, f64::min);
     for cell in &mut cells {
         let cost = metric.cost(cell.value);
-        cell.excess = if cost > least {
+        cell.times_worse = if cost > least {
             (cost / least).min(1e9)
         } else {
             1.0
@@ -77,38 +82,38 @@ fn compare(mut cells: Vec<&mut HeatCell>, metric: Metric) {
 
 /// Draws each layout under each workload of the focus's setting, if it has several.
 pub(super) fn workloads(rankings: &[Ranking], focus: &Ranking, options: Options) -> Option<Chart> {
-    let mut siblings: Vec<&Ranking> = rankings
+    let mut same_setting: Vec<&Ranking> = rankings
         .iter()
         .filter(|ranking| ranking.setting == focus.setting)
         .collect();
-    if siblings.len() < 2 {
+    if same_setting.len() < 2 {
         return None;
     }
-    siblings.sort_by_key(|ranking| ranking.workload.is_some());
+    same_setting.sort_by_key(|ranking| ranking.workload.is_some());
     // A ranking's labels name the run only if it spans several, so they may not match the next
     // ranking's. Naming the run in every label makes the rows line up.
     let first = focus.entries[0].cases[0].run;
-    let several = siblings
+    let several_runs = same_setting
         .iter()
         .flat_map(|r| &r.entries)
         .any(|entry| !std::ptr::eq(entry.cases[0].run, first));
     let row = |entry: &Entry| {
         let label = caption::label(entry);
         let run = format!(", run {}", run_name(entry.cases[0].run));
-        if several && !entry.label.ends_with(&run) {
+        if several_runs && !entry.label.ends_with(&run) {
             label.replacen(&entry.label, &(entry.label.clone() + &run), 1)
         } else {
             label
         }
     };
     let mut columns = Vec::new();
-    for ranking in siblings {
+    for ranking in same_setting {
         let mut cells: Vec<HeatCell> = ranking
             .entries
             .iter()
             .filter_map(|entry| cell(row(entry), ranking, entry, options.metric))
             .collect();
-        compare(cells.iter_mut().collect(), options.metric);
+        set_times_worse(cells.iter_mut().collect(), options.metric);
         columns.push(HeatColumn {
             name: caption::workload(ranking).to_owned(),
             cells,
@@ -151,7 +156,7 @@ pub(super) fn read_chunks(focus: &Ranking, options: Options) -> Option<Chart> {
             .map(|cell| cell.entry.cases[0].index)
             .min()
     });
-    compare(
+    set_times_worse(
         columns
             .iter_mut()
             .flat_map(|column| &mut column.cells)
@@ -179,13 +184,13 @@ fn sorted_rows<'c, 'e, 'a>(
     let mut lines = group(cells, |(_, cell)| &cell.row);
     // The overall column decides the order where there is one, and else each row's best cell.
     let overall = |column: &HeatColumn| column.cells[0].ranking.workload.is_none();
-    let led = overall(&columns[0]) && !overall(&columns[1]);
+    let has_overall_column = overall(&columns[0]) && !overall(&columns[1]);
     let order = |line: &[(usize, &HeatCell)]| match line[0] {
-        (0, cell) if led => (false, cell.excess),
+        (0, cell) if has_overall_column => (false, cell.times_worse),
         _ => (
             true,
             line.iter()
-                .map(|(_, cell)| cell.excess)
+                .map(|(_, cell)| cell.times_worse)
                 .fold(f64::INFINITY, f64::min),
         ),
     };
@@ -217,7 +222,7 @@ fn draw(
     let all_lines = lines.len();
     let priority = |cell: &HeatCell| {
         let own = caption::priority(cell.entry);
-        if cell.excess <= 1.0 {
+        if cell.times_worse <= 1.0 {
             own.max(caption::WINNER)
         } else {
             own
@@ -231,11 +236,11 @@ fn draw(
     });
     let drawn = || lines.iter().flatten().map(|(_, cell)| *cell);
     // The scale reaches at least 2x, so that differences of a few percent do not look dramatic.
-    let worst = drawn().map(|cell| cell.excess).fold(2.0, f64::max);
+    let worst = drawn().map(|cell| cell.times_worse).fold(2.0, f64::max);
 
     let mut canvas = Canvas::new(options.width, title, &caption::setting(focus));
     let label = |line: &Vec<(usize, &HeatCell)>| {
-        let is_bold = line.iter().any(|(_, cell)| caption::notable(cell.entry));
+        let is_bold = line.iter().any(|(_, cell)| caption::is_notable(cell.entry));
         (line[0].1.row.clone(), is_bold)
     };
     let frame = Frame::new(&canvas, lines.iter().map(label), 0.0);
@@ -282,17 +287,17 @@ fn draw(
         Some(format!(
             "Colour shows how many times worse a cell is than {against}, which is in bold."
         )),
-        caption::cut(lines.len(), all_lines),
+        caption::omitted_rows_note(lines.len(), all_lines),
         (all_columns > columns.len())
             .then(|| format!("Showing {} of {all_columns} columns.", columns.len())),
     ];
     let entries = drawn().map(|cell| (cell.ranking, cell.entry));
-    caption::qualify(&mut canvas, metric, entries, notes);
+    caption::write_caveats(&mut canvas, metric, entries, notes);
     Some(canvas)
 }
 
 /// Fills the box between two corners with a cell's colour, and writes its value at `centre`.
-/// `worst` is the excess that gets the darkest colour.
+/// `worst` is the `times_worse` that gets the darkest colour.
 fn draw_cell(
     canvas: &mut Canvas,
     cell: &HeatCell,
@@ -301,7 +306,7 @@ fn draw_cell(
     [from, to]: [Point; 2],
     centre: Point,
 ) {
-    let depth = cell.excess.log(worst);
+    let depth = cell.times_worse.log(worst);
     // The dark theme swaps neither of these colours, since it leaves the cells as they are.
     let colour = if depth > 0.7 {
         RGBColor(254, 254, 254)
@@ -310,18 +315,18 @@ fn draw_cell(
     };
     let font = Font {
         colour,
-        bold: cell.excess <= 1.0,
+        bold: cell.times_worse <= 1.0,
         ..Font::BODY
     };
     let text = caption::value(cell.entry, metric, cell.value);
     let hover = caption::hover(cell.entry, cell.ranking);
-    canvas.datum(&cell.entry.label, cell.value, &hover, |canvas| {
+    canvas.data_point(&cell.entry.label, cell.value, &hover, |canvas| {
         canvas.rect(from, to, shade(depth));
         canvas.text(centre, &text, font, HPos::Center);
     });
 }
 
-/// The colour for a `depth` from 0 (best) to 1 (worst), interpolated along [`RAMP`].
+/// Returns the colour for a `depth` from 0 (best) to 1 (worst), interpolated along [`RAMP`].
 fn shade(depth: f64) -> RGBColor {
     let place = depth.clamp(0.0, 1.0) * 3.0;
     let lower = (place as usize).min(2);

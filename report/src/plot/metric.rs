@@ -1,4 +1,8 @@
 //! The quantities that a chart can show, such as time or requests, and their units.
+//!
+//! A *ranking* orders layouts by time, and each of its rows is an *entry*. An *overall* ranking
+//! combines several workloads. The *ranked time* is the median time by which the entries are
+//! ordered.
 
 use crate::rank::{Entry, Ranking};
 use crate::stats::median;
@@ -25,7 +29,8 @@ impl Unit {
         }
     }
 
-    /// The largest multiple of the unit that is not above the value, and its name, such as `KiB`.
+    /// Returns the largest multiple of the unit that is not above the value, and its name, such as
+    /// `KiB`.
     pub(super) fn step(self, value: f64) -> (f64, &'static str) {
         let (first, factor, names): (f64, f64, &[&str]) = match self {
             Self::Seconds => (1e-6, 1000.0, &["µs", "ms", "s"]),
@@ -69,7 +74,7 @@ impl Metric {
         Self::Memory,
     ];
 
-    /// The metric's name in running text.
+    /// Returns the metric's name in running text.
     pub fn name(self) -> &'static str {
         match self {
             Self::Time => "time",
@@ -80,7 +85,7 @@ impl Metric {
         }
     }
 
-    /// The unit of the metric's values.
+    /// Returns the unit of the metric's values.
     pub(super) fn unit(self) -> Unit {
         match self {
             Self::Time => Unit::Seconds,
@@ -95,7 +100,7 @@ impl Metric {
         self.unit().show(value)
     }
 
-    /// An entry's value, if it was measured.
+    /// Returns an entry's value, if it was measured.
     pub fn of(self, entry: &Entry) -> Option<f64> {
         let value = match self {
             Self::Time => Some(entry.time),
@@ -118,7 +123,7 @@ impl Metric {
         value.filter(|value| value.is_finite() && *value >= 0.0)
     }
 
-    /// The 95% interval of an entry's value, for the metrics that follow from its time.
+    /// Returns the 95% interval of an entry's value, for the metrics that follow from its time.
     pub(super) fn interval(self, entry: &Entry) -> Option<(f64, f64)> {
         let (low, high) = entry.interval?;
         match self {
@@ -137,7 +142,7 @@ impl Metric {
         }
     }
 
-    /// The entry that ranks first by this metric, and its value.
+    /// Returns the entry that ranks first by this metric, and its value.
     pub fn best<'e, 'a>(self, ranking: &'e Ranking<'a>) -> Option<(&'e Entry<'a>, f64)> {
         let mut measured = ranking
             .entries
@@ -150,12 +155,14 @@ impl Metric {
         }
     }
 
-    /// Whether the metric follows from the time, so that the ranking's order and tiers hold for it.
+    /// Returns whether the metric follows from the time, so that the ranking's order and tiers hold
+    /// for it.
     pub fn follows_time(self) -> bool {
         matches!(self, Self::Time | Self::Throughput)
     }
 
-    /// The title of an axis. For an `overall` ranking, it says how the workloads were combined.
+    /// Returns the title of an axis. For an `overall` ranking, it says how the workloads were
+    /// combined.
     pub(super) fn title(self, overall: bool) -> String {
         let what = match self {
             Self::Time => "Median time",
@@ -176,7 +183,8 @@ impl Metric {
     }
 }
 
-/// The size of the selected values, as a weighted geometric mean of the workloads, like the time.
+/// Returns the size of the selected values, as a weighted geometric mean of the workloads, like the
+/// time.
 fn selected(entry: &Entry) -> Option<f64> {
     let mut logs = 0.0;
     let mut weights = 0.0;

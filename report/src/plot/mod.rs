@@ -2,6 +2,10 @@
 //!
 //! Each chart carries its own title, setting and caveats, since it may be pasted anywhere. A
 //! *setting* is the data, store and reader that the entries of a ranking share.
+//!
+//! A *ranking* orders layouts by time, and each of its rows is an *entry*. The *baseline* is the
+//! entry that the others are compared with. A *history* follows the same measurements across many
+//! results.
 
 mod canvas;
 mod caption;
@@ -72,7 +76,7 @@ pub struct Chart {
 }
 
 impl Chart {
-    /// The chart as an SVG document, which may also be embedded in HTML.
+    /// Returns the chart as an SVG document, which may also be embedded in HTML.
     pub fn svg(&self) -> String {
         let Self {
             width,
@@ -89,8 +93,8 @@ impl Chart {
     }
 }
 
-/// Every chart that the data allows for `focus`, which is one of `rankings`. Some charts compare it
-/// with the other rankings.
+/// Returns every chart that the data allows for `focus`, which is one of `rankings`. Some charts
+/// compare it with the other rankings.
 pub fn charts<'a>(rankings: &[Ranking<'a>], focus: &Ranking<'a>, options: Options) -> Vec<Chart> {
     let mut charts = vec![
         ranking::draw(focus, options),
@@ -108,8 +112,8 @@ pub fn charts<'a>(rankings: &[Ranking<'a>], focus: &Ranking<'a>, options: Option
         .collect()
 }
 
-/// The charts for a static page or file: all charts of each setting's main ranking, and the ranking
-/// of each workload.
+/// Returns the charts for a static page or file: all charts of each setting's main ranking, and the
+/// ranking of each workload.
 pub fn gallery(rankings: &[Ranking], options: Options) -> Vec<Chart> {
     let settings = summary::settings(rankings);
     let mut gallery = Vec::new();
@@ -121,6 +125,7 @@ pub fn gallery(rankings: &[Ranking], options: Options) -> Vec<Chart> {
             .collect();
         drawn += others.len() + 1;
         let mut charts = charts(rankings, setting[0], options).into_iter();
+        // The setting's bar charts stay together: the main ranking's, then each workload's.
         gallery.extend(charts.next());
         gallery.extend(
             others
@@ -145,7 +150,7 @@ pub fn gallery(rankings: &[Ranking], options: Options) -> Vec<Chart> {
     gallery
 }
 
-/// Every chart that these runs allow, one under another in one SVG file.
+/// Returns every chart that these runs allow, one under another in one SVG file.
 pub fn svg(runs: &[Run]) -> String {
     let options = Options::default();
     let mut body = String::new();

@@ -1,5 +1,9 @@
 //! Draws stored size against a metric as a scatter plot. It marks the *Pareto front*: the layouts
 //! that no other beats on both.
+//!
+//! A *ranking* orders layouts by time, and each of its rows is an *entry*. A *metric* is the
+//! quantity that a chart shows, such as time or requests. The *baseline* is the entry that the
+//! others are compared with.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -19,7 +23,7 @@ use crate::rank::{Entry, Ranking};
 const MOST_NAMED: usize = 12;
 
 /// One layout's dot.
-struct Spot<'e, 'a> {
+struct Dot<'e, 'a> {
     entry: &'e Entry<'a>,
     /// The stored size in bytes.
     size: f64,
@@ -29,38 +33,38 @@ struct Spot<'e, 'a> {
     front: bool,
 }
 
-/// The dots of a ranking, sorted by size. `None` if the sizes are all alike, since the ranking
-/// then says it all.
-fn spots<'e, 'a>(ranking: &'e Ranking<'a>, metric: Metric) -> Option<Vec<Spot<'e, 'a>>> {
-    let spot = |entry| {
-        Some(Spot {
+/// Returns the dots of a ranking, sorted by size. Returns `None` if the sizes are all alike, since
+/// the ranking then says it all.
+fn dots<'e, 'a>(ranking: &'e Ranking<'a>, metric: Metric) -> Option<Vec<Dot<'e, 'a>>> {
+    let dot = |entry| {
+        Some(Dot {
             entry,
             size: Entry::case(entry).stored_bytes? as f64,
             value: metric.of(entry)?,
             front: false,
         })
     };
-    let mut spots: Vec<Spot> = ranking.entries.iter().filter_map(spot).collect();
-    spots.sort_by(|a, b| {
+    let mut dots: Vec<Dot> = ranking.entries.iter().filter_map(dot).collect();
+    dots.sort_by(|a, b| {
         a.size
             .total_cmp(&b.size)
             .then(metric.cost(a.value).total_cmp(&metric.cost(b.value)))
     });
-    if spots.last()?.size <= spots[0].size * 1.01 {
+    if dots.last()?.size <= dots[0].size * 1.01 {
         return None;
     }
     let mut least = f64::INFINITY;
-    for spot in &mut spots {
-        spot.front = metric.cost(spot.value) < least;
-        least = least.min(metric.cost(spot.value));
+    for dot in &mut dots {
+        dot.front = metric.cost(dot.value) < least;
+        least = least.min(metric.cost(dot.value));
     }
-    Some(spots)
+    Some(dots)
 }
 
 /// Draws the chart, if the layouts differ in stored size.
 pub(super) fn draw(ranking: &Ranking, options: Options) -> Option<Chart> {
     let metric = options.metric;
-    let spots = spots(ranking, metric)?;
+    let dots = dots(ranking, metric)?;
     let title = format!(
         "Stored size against {}: {}",
         metric.name(),
@@ -69,22 +73,22 @@ pub(super) fn draw(ranking: &Ranking, options: Options) -> Option<Chart> {
     let mut canvas = Canvas::new(options.width, &title, &caption::setting(ranking));
     let front_name = "Pareto front: nothing is both smaller and better";
     let mut legend = vec![((Outline::Circle, BLUE), front_name)];
-    if spots.iter().any(|spot| !spot.front) {
+    if dots.iter().any(|dot| !dot.front) {
         legend.push(((Outline::Circle, QUIET), "others"));
     }
-    if spots.iter().any(|spot| spot.entry.baseline) {
+    if dots.iter().any(|dot| dot.entry.baseline) {
         legend.push(((Outline::Ring, ORANGE), "baseline"));
     }
     canvas.legend(legend);
-    let values = Scale::around(spots.iter().map(|spot| spot.value), metric.unit(), 0.0..1.0);
+    let values = Scale::around(dots.iter().map(|dot| dot.value), metric.unit(), 0.0..1.0);
     let axis_title = metric.title(ranking.workload.is_none());
     let (values, across) = vertical_axis(&mut canvas, values, &axis_title, 260.0);
     let plot = (across.clone(), values.pixels.end - 6.0..values.pixels.start);
-    let sizes = Scale::around(spots.iter().map(|spot| spot.size), Unit::Bytes, across);
+    let sizes = Scale::around(dots.iter().map(|dot| dot.size), Unit::Bytes, across);
     axes(&mut canvas, &sizes, "Stored size", Above::Plot(&values));
-    let point = |spot: &Spot| (sizes.at(spot.size), values.at(spot.value));
+    let point = |dot: &Dot| (sizes.at(dot.size), values.at(dot.value));
 
-    let front: Vec<Point> = spots.iter().filter(|spot| spot.front).map(point).collect();
+    let front: Vec<Point> = dots.iter().filter(|dot| dot.front).map(point).collect();
     let stairs: Vec<Point> = front
         .windows(2)
         .flat_map(|pair| [pair[0], (pair[1].0, pair[0].1), pair[1]])
@@ -94,107 +98,113 @@ pub(super) fn draw(ranking: &Ranking, options: Options) -> Option<Chart> {
         .baseline()
         .filter(|entry| entry.case().current)
         .or(ranking.entries.iter().find(|entry| entry.case().current));
-    let named = |spot: &Spot| {
-        spot.front
-            || caption::priority(spot.entry) > caption::WINNER
-            || current.is_some_and(|entry| std::ptr::eq(entry, spot.entry))
+    let needs_label = |dot: &Dot| {
+        dot.front
+            || caption::priority(dot.entry) > caption::WINNER
+            || current.is_some_and(|entry| std::ptr::eq(entry, dot.entry))
     };
     // Dots that lie on top of each other are drawn once, which bounds the chart's size.
     let mut taken = HashSet::new();
-    let mut drawn: Vec<&Spot> = spots.iter().collect();
-    drawn.retain(|spot| {
-        named(spot) || taken.insert(<[f64; 2]>::from(point(spot)).map(|at| (at / 5.0) as i32))
+    let mut drawn: Vec<&Dot> = dots.iter().collect();
+    drawn.retain(|dot| {
+        if needs_label(dot) {
+            return true;
+        }
+        let (x, y) = point(dot);
+        let square = ((x / 5.0) as i32, (y / 5.0) as i32);
+        taken.insert(square)
     });
-    drawn.sort_by_key(|spot| named(spot));
-    for spot in &drawn {
-        let colour = if spot.front { BLUE } else { QUIET };
-        let radius = if spot.front { 5.0 } else { 4.0 };
-        let hover = caption::hover(spot.entry, ranking);
-        canvas.datum(&spot.entry.label, spot.value, &hover, |canvas| {
-            canvas.symbol(point(spot), (Outline::Circle, colour), radius);
-            if spot.entry.baseline {
-                canvas.symbol(point(spot), (Outline::Ring, ORANGE), 8.0);
+    drawn.sort_by_key(|dot| needs_label(dot));
+    for dot in &drawn {
+        let colour = if dot.front { BLUE } else { QUIET };
+        let radius = if dot.front { 5.0 } else { 4.0 };
+        let hover = caption::hover(dot.entry, ranking);
+        canvas.data_point(&dot.entry.label, dot.value, &hover, |canvas| {
+            canvas.symbol(point(dot), (Outline::Circle, colour), radius);
+            if dot.entry.baseline {
+                canvas.symbol(point(dot), (Outline::Ring, ORANGE), 8.0);
             }
         });
     }
 
-    let mut wanted: Vec<&Spot> = drawn
+    let mut to_label: Vec<&Dot> = drawn
         .iter()
         .copied()
-        .filter(|spot| named(spot) || spots.len() <= 6)
+        .filter(|dot| needs_label(dot) || dots.len() <= 6)
         .collect();
     // If there are too many, the labels go to the baseline and to the fast end of the front.
-    wanted.sort_by(|a, b| {
+    to_label.sort_by(|a, b| {
         caption::priority(b.entry)
             .cmp(&caption::priority(a.entry))
             .then(b.size.total_cmp(&a.size))
     });
-    wanted.truncate(MOST_NAMED);
-    wanted.sort_by(|a, b| a.size.total_cmp(&b.size));
-    let mut crowd: Vec<Area> = drawn.iter().map(|spot| around(point(spot), 4.0)).collect();
+    to_label.truncate(MOST_NAMED);
+    to_label.sort_by(|a, b| a.size.total_cmp(&b.size));
+    let mut occupied: Vec<Area> = drawn.iter().map(|dot| around(point(dot), 4.0)).collect();
     for line in stairs.windows(2) {
         let (x1, y1) = line[0];
         let (x2, y2) = line[1];
-        crowd.push((x1 - 1.0..x2 + 1.0, y1.min(y2) - 1.0..y1.max(y2) + 1.0));
+        occupied.push((x1 - 1.0..x2 + 1.0, y1.min(y2) - 1.0..y1.max(y2) + 1.0));
     }
-    draw_labels(&mut canvas, &wanted, point, crowd, &plot, metric);
-    let entries = wanted.iter().map(|spot| (ranking, spot.entry));
-    caption::qualify(&mut canvas, metric, entries, []);
+    draw_labels(&mut canvas, &to_label, point, occupied, &plot, metric);
+    let entries = to_label.iter().map(|dot| (ranking, dot.entry));
+    caption::write_caveats(&mut canvas, metric, entries, []);
     Some(canvas.finish("size"))
 }
 
-/// The square of this radius around a point.
+/// Returns the square of this radius around a point.
 fn around((x, y): Point, radius: f64) -> Area {
     (x - radius..x + radius, y - radius..y + radius)
 }
 
-/// Writes the names of the `wanted` dots beside them, inside `plot` and clear of the marks in
-/// `crowd`. If a name does not fit, all dots get numbers instead, which are listed below the
+/// Writes the names of the `to_label` dots beside them, inside `plot` and clear of the marks in
+/// `occupied`. If a name does not fit, all dots get numbers instead, which are listed below the
 /// plot.
 fn draw_labels(
     canvas: &mut Canvas,
-    wanted: &[&Spot],
-    point: impl Fn(&Spot) -> Point,
-    mut crowd: Vec<Area>,
+    to_label: &[&Dot],
+    point: impl Fn(&Dot) -> Point,
+    mut occupied: Vec<Area>,
     plot: &Area,
     metric: Metric,
 ) {
     // A number that finds no clear room may cover other marks, but never these obstacles.
-    let mut obstacles: Vec<Area> = wanted.iter().map(|spot| around(point(spot), 7.0)).collect();
-    crowd.extend(obstacles.clone());
+    let mut obstacles: Vec<Area> = to_label.iter().map(|dot| around(point(dot), 7.0)).collect();
+    occupied.extend(obstacles.clone());
 
-    let names: Vec<String> = wanted
+    let names: Vec<String> = to_label
         .iter()
-        .map(|spot| caption::label(spot.entry))
+        .map(|dot| caption::label(dot.entry))
         .collect();
-    let mut taken = crowd.clone();
-    let places: Option<Vec<Point>> = wanted
+    let mut taken = occupied.clone();
+    let places: Option<Vec<Point>> = to_label
         .iter()
         .zip(&names)
-        .map(|(spot, name)| place(point(spot), Font::BODY.width(name), plot, &mut taken))
+        .map(|(dot, name)| reserve_label_area(point(dot), Font::BODY.width(name), plot, &mut taken))
         .collect();
     if let Some(places) = places {
-        for ((at, name), spot) in places.into_iter().zip(&names).zip(wanted) {
-            tag(canvas, point(spot), at, name, Font::BODY);
+        for ((at, name), dot) in places.into_iter().zip(&names).zip(to_label) {
+            draw_label(canvas, point(dot), at, name, Font::BODY);
         }
         return;
     }
 
-    for ((spot, name), number) in wanted.iter().zip(&names).zip(1..) {
+    for ((dot, name), number) in to_label.iter().zip(&names).zip(1..) {
         let number = format!("{number}");
-        let dot = point(spot);
+        let centre = point(dot);
         let width = Font::BOLD.width(&number);
-        let clear = place(dot, width, plot, &mut crowd);
+        let clear = reserve_label_area(centre, width, plot, &mut occupied);
         if clear.is_some() {
-            obstacles.extend(crowd.last().cloned());
+            obstacles.extend(occupied.last().cloned());
         }
-        if let Some(at) = clear.or_else(|| place(dot, width, plot, &mut obstacles)) {
-            crowd.extend(obstacles.last().cloned());
-            tag(canvas, dot, at, &number, Font::BOLD);
+        if let Some(at) = clear.or_else(|| reserve_label_area(centre, width, plot, &mut obstacles))
+        {
+            occupied.extend(obstacles.last().cloned());
+            draw_label(canvas, centre, at, &number, Font::BOLD);
         }
         // These spaces do not break, so that a number keeps its unit.
-        let size = Unit::Bytes.show(spot.size).replace(' ', "\u{a0}");
-        let value = caption::value(spot.entry, metric, spot.value).replace(' ', "\u{a0}");
+        let size = Unit::Bytes.show(dot.size).replace(' ', "\u{a0}");
+        let value = caption::value(dot.entry, metric, dot.value).replace(' ', "\u{a0}");
         canvas.paragraph(&format!("{number}. {name}: {size}, {value}"), Font::BODY);
     }
     canvas.y += 6.0;
@@ -202,12 +212,12 @@ fn draw_labels(
 
 /// Writes a dot's label over a blank box that hides the grid lines. A line ties the label to the
 /// dot, unless they are level.
-fn tag(canvas: &mut Canvas, dot: Point, (x, y): Point, text: &str, font: Font) {
+fn draw_label(canvas: &mut Canvas, centre: Point, (x, y): Point, text: &str, font: Font) {
     let end = x + font.width(text);
-    if (y - dot.1).abs() > 1.0 {
+    if (y - centre.1).abs() > 1.0 {
         canvas.line(
-            dot,
-            (dot.0.clamp(x + 2.0, (end - 2.0).max(x + 2.0)), y),
+            centre,
+            (centre.0.clamp(x + 2.0, (end - 2.0).max(x + 2.0)), y),
             MUTED,
             1,
         );
@@ -221,11 +231,16 @@ type Area = (Range<f64>, Range<f64>);
 
 /// Finds room for a label of this width next to a point, inside `plot`, and adds that room to
 /// `taken`. Returns the label's left edge and vertical centre.
-fn place((x, y): Point, width: f64, plot: &Area, taken: &mut Vec<Area>) -> Option<Point> {
+fn reserve_label_area(
+    (x, y): Point,
+    width: f64,
+    plot: &Area,
+    taken: &mut Vec<Area>,
+) -> Option<Point> {
     let right = x + 11.0;
     let left = x - 11.0 - width;
     let middle = x - width / 2.0;
-    let spots = [
+    let candidates = [
         (right, 0.0),
         (left, 0.0),
         (right - 3.0, -13.0),
@@ -235,9 +250,9 @@ fn place((x, y): Point, width: f64, plot: &Area, taken: &mut Vec<Area>) -> Optio
         (middle, -17.0),
         (middle, 17.0),
     ];
-    let meet = |a: &Range<f64>, b: &Range<f64>| a.start < b.end && b.start < a.end;
+    let overlap = |a: &Range<f64>, b: &Range<f64>| a.start < b.end && b.start < a.end;
     let inside = |a: &Range<f64>, b: &Range<f64>| a.start >= b.start && a.end <= b.end;
-    let mut areas = spots
+    let mut areas = candidates
         .into_iter()
         .map(|(x, dy)| (x..x + width, y + dy - 7.0..y + dy + 7.0));
     let area = areas.find(|(xs, ys)| {
@@ -245,7 +260,7 @@ fn place((x, y): Point, width: f64, plot: &Area, taken: &mut Vec<Area>) -> Optio
             && inside(ys, &plot.1)
             && !taken
                 .iter()
-                .any(|other| meet(xs, &other.0) && meet(ys, &other.1))
+                .any(|other| overlap(xs, &other.0) && overlap(ys, &other.1))
     })?;
     let at = (area.0.start, area.1.start + 7.0);
     taken.push(area);

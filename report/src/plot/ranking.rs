@@ -1,5 +1,9 @@
 //! Draws one ranking as a bar chart: a row for each layout, with its tier, its 95% interval and its
 //! speed against the baseline. Layouts of one tier are not clearly different.
+//!
+//! A *ranking* orders layouts by time, and each of its rows is an *entry*. The *baseline* is the
+//! entry that the others are compared with. A *metric* is the quantity that a chart shows, such as
+//! time or requests.
 
 use plotters::style::text_anchor::HPos;
 
@@ -24,7 +28,7 @@ pub(super) fn draw(ranking: &Ranking, options: Options) -> Option<Chart> {
     if !metric.follows_time() {
         all.sort_by(|a, b| a.1.total_cmp(&b.1));
     }
-    let measured = all.len();
+    let measured_count = all.len();
     let shown = best(all, options.rows, 4, |(entry, _)| caption::priority(entry));
     if shown.is_empty() {
         return None;
@@ -35,40 +39,40 @@ pub(super) fn draw(ranking: &Ranking, options: Options) -> Option<Chart> {
         caption::workload(ranking)
     );
     let mut canvas = Canvas::new(options.width, &title, &caption::setting(ranking));
-    draw_rows(&mut canvas, ranking, &shown, measured, options);
+    draw_rows(&mut canvas, ranking, &shown, measured_count, options);
 
-    let tiered = metric.follows_time() && shown.iter().any(|(entry, _)| entry.tier.is_some());
-    let unmeasured = ranking.entries.len() - measured;
+    let has_tiers = metric.follows_time() && shown.iter().any(|(entry, _)| entry.tier.is_some());
+    let unmeasured = ranking.entries.len() - measured_count;
     let notes = [
-        caption::cut(shown.len(), measured),
+        caption::omitted_rows_note(shown.len(), measured_count),
         (unmeasured > 0).then(|| format!("{unmeasured} did not measure {}.", metric.name())),
         shown
             .iter()
             .any(|(entry, _)| metric.interval(entry).is_some())
             .then(|| "Whiskers are 95% intervals.".to_owned()),
-        tiered.then(|| "Within a tier, none is clearly slower than the first.".to_owned()),
-        (metric.follows_time() && !tiered && ranking.paired && measured > 1)
+        has_tiers.then(|| "Within a tier, none is clearly slower than the first.".to_owned()),
+        (metric.follows_time() && !has_tiers && ranking.paired && measured_count > 1)
             .then(|| "There are too few rounds for tiers.".to_owned()),
     ];
     let entries = shown.iter().map(|(entry, _)| (ranking, *entry));
-    caption::qualify(&mut canvas, metric, entries, notes);
+    caption::write_caveats(&mut canvas, metric, entries, notes);
     Some(canvas.finish("ranking"))
 }
 
 /// Draws the legend, the column headings, the axis and the rows. `shown` are the entries to
-/// draw, each with its value, out of the `measured` entries that have one.
+/// draw, each with its value, out of the `measured_count` entries that have one.
 fn draw_rows(
     canvas: &mut Canvas,
     ranking: &Ranking,
     shown: &[(&Entry, f64)],
-    measured: usize,
+    measured_count: usize,
     options: Options,
 ) {
     let metric = options.metric;
     let tier = |entry: &Entry| entry.tier.filter(|_| metric.follows_time());
-    let tiered = shown.iter().any(|(entry, _)| tier(entry).is_some());
+    let has_tiers = shown.iter().any(|(entry, _)| tier(entry).is_some());
     let colour = |entry: &Entry| match tier(entry) {
-        _ if entry.baseline && measured > 1 => ORANGE,
+        _ if entry.baseline && measured_count > 1 => ORANGE,
         Some(1) => BLUE,
         _ => QUIET,
     };
@@ -88,14 +92,20 @@ fn draw_rows(
 
     let labels = shown
         .iter()
-        .map(|(entry, _)| (caption::label(entry), caption::notable(entry)));
-    let frame = Frame::new(canvas, labels, if tiered { 32.0 } else { 4.0 });
+        .map(|(entry, _)| (caption::label(entry), caption::is_notable(entry)));
+    let frame = Frame::new(canvas, labels, if has_tiers { 32.0 } else { 4.0 });
     let base = ranking.baseline().and_then(|entry| metric.of(entry));
     let mut values = Vec::new();
     let mut ratios = Vec::new();
     for &(entry, value) in shown {
         values.push(caption::value(entry, metric, value));
-        ratios.push(against(entry, metric, value, base, frame.narrow));
+        ratios.push(baseline_comparison(
+            entry,
+            metric,
+            value,
+            base,
+            frame.narrow,
+        ));
     }
     let heading = if !metric.follows_time() {
         "vs baseline"
@@ -109,7 +119,7 @@ fn draw_rows(
     let value_x = ratio_x - 14.0;
     let end = value_x - Font::BODY.widest(&values) - 14.0;
     let y = canvas.y + 6.0;
-    if tiered {
+    if has_tiers {
         canvas.text((MARGIN + 4.0, y), "tier", Font::SMALL, HPos::Left);
     }
     canvas.text((value_x, y), metric.name(), Font::SMALL, HPos::Right);
@@ -131,7 +141,7 @@ fn draw_rows(
     axes(canvas, &scale, &axis_title, frame.above(&rows));
 
     // A dashed line shows where entries were left out.
-    if shown.len() < measured
+    if shown.len() < measured_count
         && let Some(row) = rows.get(options.rows)
     {
         canvas.dashed((MARGIN, row.whole.start), (right, row.whole.start), QUIET);
@@ -142,8 +152,8 @@ fn draw_rows(
         let tier = tier(entry).map(|tier| tier.to_string()).unwrap_or_default();
         let tier_at = (MARGIN + 13.0, row.label_at.1);
         let hover = caption::hover(entry, ranking);
-        canvas.datum(&entry.label, value, &hover, |canvas| {
-            canvas.target((MARGIN, row.whole.start), (right, row.whole.end));
+        canvas.data_point(&entry.label, value, &hover, |canvas| {
+            canvas.hover_area((MARGIN, row.whole.start), (right, row.whole.end));
             canvas.text(tier_at, &tier, Font::BODY, HPos::Center);
             row.draw_label(canvas);
             // A bar's length means nothing on a log scale.
@@ -161,9 +171,15 @@ fn draw_rows(
     }
 }
 
-/// The text that compares an entry's `value` with the baseline's, `base`. With `brief`, a speed-up
-/// has no interval.
-fn against(entry: &Entry, metric: Metric, value: f64, base: Option<f64>, brief: bool) -> String {
+/// Returns the text that compares an entry's `value` with the baseline's, `base`. With `brief`, a
+/// speed-up has no interval.
+fn baseline_comparison(
+    entry: &Entry,
+    metric: Metric,
+    value: f64,
+    base: Option<f64>,
+    brief: bool,
+) -> String {
     if entry.baseline {
         return "baseline".to_owned();
     }

@@ -13,7 +13,7 @@ use super::words::Font;
 /// Under this width in pixels, a label beside its row would leave the row too little room.
 const NARROW: f64 = 620.0;
 /// The height of one line of a label, in pixels.
-const LEADING: f64 = 14.0;
+const LINE_HEIGHT: f64 = 14.0;
 
 /// One row, once it has been placed.
 pub(super) struct Row {
@@ -29,7 +29,7 @@ pub(super) struct Row {
 }
 
 impl Row {
-    /// The vertical centre of the room for marks.
+    /// Returns the vertical centre of the room for marks.
     pub(super) fn middle(&self) -> f64 {
         self.marks.start.midpoint(self.marks.end)
     }
@@ -58,7 +58,7 @@ impl Frame {
         indent: f64,
     ) -> Self {
         let narrow = canvas.width < NARROW;
-        let room = canvas.inner() * if narrow { 1.0 } else { 0.42 } - indent;
+        let room = canvas.inner_width() * if narrow { 1.0 } else { 0.42 } - indent;
         let wrap = |(label, bold): (String, bool)| {
             let font = if bold { Font::BOLD } else { Font::BODY };
             (font.wrap(&label, room, 4), font)
@@ -81,9 +81,9 @@ impl Frame {
         let mut rows = Vec::new();
         for (lines, font) in &self.labels {
             let top = canvas.y;
-            let text = lines.len() as f64 * LEADING + 6.0;
+            let text = lines.len() as f64 * LINE_HEIGHT + 6.0;
             let above = if self.narrow { text } else { 0.0 };
-            let tall = if self.narrow {
+            let marks_height = if self.narrow {
                 height
             } else {
                 height.max(text)
@@ -91,9 +91,9 @@ impl Frame {
             let label_down = if self.narrow {
                 text / 2.0 + 2.0
             } else {
-                tall / 2.0
+                marks_height / 2.0
             };
-            canvas.y += above + tall;
+            canvas.y += above + marks_height;
             rows.push(Row {
                 lines: lines.clone(),
                 font: *font,
@@ -116,8 +116,9 @@ impl Frame {
     }
 }
 
-/// Keeps the first `most` items, and up to `more` of the rest: those with the highest priority
-/// above 0. The order stays as it is.
+/// Chooses the rows to draw. It keeps the first `most` items. Of the rest, it keeps up to `more`
+/// items, by highest priority. An item with priority 0 is never among those. The order stays as it
+/// is.
 pub(super) fn best<T>(
     items: Vec<T>,
     most: usize,

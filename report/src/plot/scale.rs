@@ -14,7 +14,7 @@ use super::words::Font;
 
 /// If the largest value is over this many times the smallest, a linear axis would hide the small
 /// ones.
-const WIDE: f64 = 50.0;
+const MOST_LINEAR_RATIO: f64 = 50.0;
 
 /// One axis: a range of values, and the pixels that it is drawn over.
 #[derive(Clone)]
@@ -30,7 +30,7 @@ pub(super) struct Scale {
     labels: Vec<(f64, String)>,
 }
 
-/// The lowest and the highest finite value, or 0 and 1 if no value is above zero.
+/// Returns the lowest and the highest finite value, or 0 and 1 if no value is above zero.
 fn extremes(values: impl IntoIterator<Item = f64>) -> (f64, f64) {
     let mut low = f64::INFINITY;
     let mut high = 0.0;
@@ -47,14 +47,15 @@ fn extremes(values: impl IntoIterator<Item = f64>) -> (f64, f64) {
 }
 
 impl Scale {
-    /// An axis that starts at zero, unless the values are so far apart that they need a log scale.
+    /// Returns an axis that starts at zero, unless the values are so far apart that they need a log
+    /// scale.
     pub(super) fn from_zero(
         values: impl IntoIterator<Item = f64>,
         unit: Unit,
         pixels: Range<f64>,
     ) -> Self {
         let (low, high) = extremes(values);
-        if low > 1e-30 && high / low > WIDE {
+        if low > 1e-30 && high / low > MOST_LINEAR_RATIO {
             return Self::around([low, high], unit, pixels);
         }
         Self {
@@ -67,7 +68,7 @@ impl Scale {
         }
     }
 
-    /// An axis that fits closely around the values, on a log scale if they are far apart.
+    /// Returns an axis that fits closely around the values, on a log scale if they are far apart.
     pub(super) fn around(
         values: impl IntoIterator<Item = f64>,
         unit: Unit,
@@ -75,20 +76,20 @@ impl Scale {
     ) -> Self {
         let (low, high) = extremes(values);
         if low > 1e-30 && high / low > 6.0 {
-            let room = (high / low).powf(0.07);
+            let padding = (high / low).powf(0.07);
             return Self {
-                low: low / room,
-                high: high * room,
+                low: low / padding,
+                high: high * padding,
                 log: true,
                 unit,
                 pixels,
                 labels: Vec::new(),
             };
         }
-        let room = ((high - low) * 0.1).max(high * 0.05);
+        let padding = ((high - low) * 0.1).max(high * 0.05);
         Self {
-            low: (low - room).max(0.0),
-            high: high + room,
+            low: (low - padding).max(0.0),
+            high: high + padding,
             log: false,
             unit,
             pixels,
@@ -96,7 +97,7 @@ impl Scale {
         }
     }
 
-    /// An axis over a given range, with the caller's own ticks and labels.
+    /// Returns an axis over a given range, with the caller's own ticks and labels.
     pub(super) fn labelled(
         values: Range<f64>,
         log: bool,
@@ -113,13 +114,13 @@ impl Scale {
         }
     }
 
-    /// The pixel at which a value lies.
+    /// Returns the pixel at which a value lies.
     pub(super) fn at(&self, value: f64) -> f64 {
         self.map(&value, (self.pixels.start as i32, self.pixels.end as i32))
             .into()
     }
 
-    /// The axis's title, which mentions a log scale.
+    /// Returns the axis's title, which mentions a log scale.
     fn title(&self, name: &str) -> String {
         if self.log {
             format!("{name} (log scale)")
@@ -128,88 +129,95 @@ impl Scale {
         }
     }
 
-    /// Picks as many round ticks as fit, with their labels. `room` gives the pixels that a label
-    /// needs.
-    fn round_labels(&self, room: impl Fn(&str) -> f64) -> Vec<(f64, String)> {
-        let fit = |ticks: &Vec<(f64, String)>| {
-            let apart = |a: &(f64, String), b: &(f64, String)| {
-                (self.at(a.0) - self.at(b.0)).abs() >= room(&a.1).midpoint(room(&b.1))
-            };
-            ticks.windows(2).all(|pair| apart(&pair[0], &pair[1]))
+    /// Picks as many round ticks as fit, with their labels. `pixels_needed` returns the room that
+    /// a label takes along the axis.
+    fn round_labels(&self, pixels_needed: impl Fn(&str) -> f64) -> Vec<(f64, String)> {
+        let are_apart = |pair: &[(f64, String)]| {
+            let (first, first_label) = &pair[0];
+            let (second, second_label) = &pair[1];
+            let distance = (self.at(*first) - self.at(*second)).abs();
+            distance >= pixels_needed(first_label).midpoint(pixels_needed(second_label))
         };
-        let tick = |value: f64, (factor, suffix): (f64, &str)| {
-            let number = value / factor;
-            let text = match number {
-                1e6.. => format!("{number:e}"),
-                1e3.. if self.unit == Unit::Count => {
-                    chunkbench_model::units::count(number.round() as u64)
-                }
-                _ => format!("{number:.4}")
-                    .trim_end_matches('0')
-                    .trim_end_matches('.')
-                    .to_owned(),
-            };
-            let label = if value > 0.0 {
-                format!("{text} {suffix}").trim_end().to_owned()
-            } else {
-                text
-            };
-            (value, label)
-        };
-        // The candidate ticks, which get fewer with each level.
-        let dense = |level: usize| -> Vec<(f64, String)> {
+        // Each level has fewer ticks than the one before.
+        for level in 0..40 {
+            let mut ticks = Vec::new();
             if self.log {
-                return self
-                    .round_numbers(level)
-                    .into_iter()
-                    .map(|value| tick(value, self.unit.step(value)))
-                    .collect();
+                for value in self.log_ticks(level) {
+                    ticks.push((value, self.tick_label(value, value)));
+                }
+            } else {
+                let (factor, _) = self.unit.step(self.high);
+                let range = RangedCoordf64::from(self.low / factor..self.high / factor);
+                for point in range.key_points(8 - level.min(6)) {
+                    let is_whole = point.fract().abs() < 1e-9;
+                    if is_whole || self.unit != Unit::Count {
+                        let value = point * factor;
+                        ticks.push((value, self.tick_label(value, self.high)));
+                    }
+                }
             }
-            let step = self.unit.step(self.high);
-            let points = RangedCoordf64::from(self.low / step.0..self.high / step.0)
-                .key_points(8 - level.min(6));
-            let whole = points
-                .into_iter()
-                .filter(|point| self.unit != Unit::Count || point.fract().abs() < 1e-9);
-            whole.map(|point| tick(point * step.0, step)).collect()
-        };
-        (0..40).map(dense).find(fit).unwrap_or_default()
+            if ticks.windows(2).all(are_apart) {
+                return ticks;
+            }
+        }
+        Vec::new()
     }
 
-    /// The ticks of a log scale, which get fewer with each `level`.
-    fn round_numbers(&self, level: usize) -> Vec<f64> {
-        let (base, multiples, every): (f64, &[f64], usize) = match (self.unit, level) {
+    /// Formats a tick's value, such as `1.5 KiB`, in the multiple of the unit that suits
+    /// `magnitude`. Zero gets no unit.
+    fn tick_label(&self, value: f64, magnitude: f64) -> String {
+        let (factor, suffix) = self.unit.step(magnitude);
+        let number = value / factor;
+        let text = match number {
+            1e6.. => format!("{number:e}"),
+            1e3.. if self.unit == Unit::Count => {
+                chunkbench_model::units::count(number.round() as u64)
+            }
+            _ => format!("{number:.4}")
+                .trim_end_matches('0')
+                .trim_end_matches('.')
+                .to_owned(),
+        };
+        if value > 0.0 {
+            format!("{text} {suffix}").trim_end().to_owned()
+        } else {
+            text
+        }
+    }
+
+    /// Returns the ticks of a log scale, which get fewer with each `level`.
+    fn log_ticks(&self, level: usize) -> Vec<f64> {
+        let (base, multiples, power_step): (f64, &[f64], usize) = match (self.unit, level) {
             (Unit::Bytes | Unit::Rate, _) => (2.0, &[1.0], level + 1),
             (_, 0) => (10.0, &[1.0, 2.0, 5.0], 1),
             (_, 1) => (10.0, &[1.0, 3.0], 1),
             _ => (10.0, &[1.0], level - 1),
         };
         let powers = self.low.log(base).floor() as i32..=self.high.log(base).ceil() as i32;
-        let powers = powers.filter(|power| power % every as i32 == 0);
-        let values = powers.flat_map(|power| {
-            multiples
-                .iter()
-                .map(move |multiple| multiple * base.powi(power))
-        });
-        values
-            .filter(|value| (self.low..=self.high).contains(value))
-            .collect()
+        let mut ticks = Vec::new();
+        for power in powers.filter(|power| power % power_step as i32 == 0) {
+            for multiple in multiples {
+                ticks.push(multiple * base.powi(power));
+            }
+        }
+        ticks.retain(|value| (self.low..=self.high).contains(value));
+        ticks
     }
 
-    /// A copy for use as the horizontal axis, with only those labels that fit side by side.
+    /// Returns a copy for use as the horizontal axis, with only those labels that fit side by side.
     fn horizontal(&self, width: f64) -> Self {
         let mut labels = if self.labels.is_empty() {
             self.round_labels(|text| Font::SMALL.width(text) + 18.0)
         } else {
             self.labels.clone()
         };
-        let mut taken = 0.0;
+        let mut free_from = 0.0;
         labels.retain(|(value, text)| {
             let x = self.at(*value);
             let half = Font::SMALL.width(text) / 2.0;
-            let fits = x - half >= taken && x + half <= width;
+            let fits = x - half >= free_from && x + half <= width;
             if fits {
-                taken = x + half + 10.0;
+                free_from = x + half + 10.0;
             }
             fits
         });
@@ -230,8 +238,9 @@ impl Ranged for Scale {
         } else {
             value.clamp(self.low, self.high)
         };
-        let bend = |value: f64| if self.log { value.ln() } else { value };
-        RangedCoordf64::from(bend(self.low)..bend(self.high)).map(&bend(value), limits)
+        let to_linear = |value: f64| if self.log { value.ln() } else { value };
+        RangedCoordf64::from(to_linear(self.low)..to_linear(self.high))
+            .map(&to_linear(value), limits)
     }
 
     fn key_points<Hint: KeyPointHint>(&self, hint: Hint) -> Vec<f64> {
@@ -286,11 +295,16 @@ pub(super) enum Above<'s> {
 /// Draws the axes and the grid of a plot whose bottom edge is the end of the content so far.
 /// `across` is the horizontal axis, and `name` is its title.
 pub(super) fn axes(canvas: &mut Canvas, across: &Scale, name: &str, above: Above) {
-    let foot = canvas.y;
+    let bottom = canvas.y;
     let title = across.title(name);
     let (down, gutter) = match above {
         Above::Plot(scale) => (scale.clone(), across.pixels.start as i32),
-        Above::Rows(top) => (Scale::labelled(0.0..1.0, false, Vec::new(), foot..top), 0),
+        Above::Rows(top) => {
+            // Rows have no vertical axis, but plotters needs one.
+            let log = false;
+            let blank = Scale::labelled(0.0..1.0, log, Vec::new(), bottom..top);
+            (blank, 0)
+        }
     };
     // plotters centres the title under the plot, and breaks no lines.
     let middle = across.pixels.start.midpoint(across.pixels.end);

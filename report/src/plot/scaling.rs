@@ -1,5 +1,9 @@
 //! Draws how a metric changes with the number of workers, threads or requests in flight, with one
 //! line for each layout.
+//!
+//! A *metric* is the quantity that a chart shows, such as time or requests. The *focus* is the
+//! ranking that the user chose to look at. An *axis* is one respect in which cases differ, such as
+//! codec, store or reader.
 
 use super::canvas::Canvas;
 use super::facet::{Dot, Facet};
@@ -20,22 +24,22 @@ pub(super) const AXES: [(&[Axis], &str, &str); 3] = [
 
 /// Draws the chart for one of [`AXES`], if some layout was measured at two values of that axis.
 pub(super) fn draw(
-    (axes, name, words): (&'static [Axis], &'static str, &str),
+    (axes, name, axis_name): (&'static [Axis], &'static str, &str),
     rankings: &[Ranking],
     focus: &Ranking,
     options: Options,
 ) -> Option<Chart> {
     let metric = options.metric;
-    let mut spread = Facet { axes, loose: &[] }.values_by_side(rankings, focus, metric)?;
+    let mut facet_values = Facet { axes, loose: &[] }.values_by_side(rankings, focus, metric)?;
     let number = |dot: &Dot| axes[0].of(dot.entry.case()).parse::<u64>().unwrap_or(0);
-    for (_, dots) in &mut spread.rows {
+    for (_, dots) in &mut facet_values.rows {
         dots.retain(|dot| number(dot) > 0);
         dots.sort_by_key(number);
     }
-    spread.rows.retain(|(_, dots)| dots.len() > 1);
-    let all = spread.rows.len();
+    facet_values.rows.retain(|(_, dots)| dots.len() > 1);
+    let all = facet_values.rows.len();
     let most = if all <= 6 { all } else { 4 };
-    let lines = best(spread.rows, most, 1, |(_, dots)| {
+    let lines = best(facet_values.rows, most, 1, |(_, dots)| {
         dots.iter()
             .map(|dot| caption::priority(dot.entry))
             .max()
@@ -49,11 +53,11 @@ pub(super) fn draw(
     let most = *numbers.last()? as f64;
 
     let title = format!(
-        "{} against {words}: {}",
+        "{} against {axis_name}: {}",
         caption::capital(metric.name()),
         caption::workload(focus)
     );
-    let mut canvas = Canvas::new(options.width, &title, &spread.setting);
+    let mut canvas = Canvas::new(options.width, &title, &facet_values.setting);
     canvas.legend(SERIES.into_iter().zip(lines.iter().map(|(label, _)| label)));
     let ends = dots().flat_map(|dot| {
         <[f64; 2]>::from(metric.interval(dot.entry).unwrap_or((dot.value, dot.value)))
@@ -61,34 +65,35 @@ pub(super) fn draw(
     let scale = Scale::from_zero(ends, metric.unit(), 0.0..1.0);
     let axis_title = metric.title(focus.workload.is_none());
     let (scale, across) = vertical_axis(&mut canvas, scale, &axis_title, 230.0);
-    let room = (most / least).powf(0.08);
+    let padding = (most / least).powf(0.08);
     let labels = numbers.iter().map(|&n| (n as f64, n.to_string())).collect();
-    let across = Scale::labelled(least / room..most * room, numbers.len() > 2, labels, across);
-    let axis_title = caption::capital(words);
+    let log = numbers.len() > 2;
+    let across = Scale::labelled(least / padding..most * padding, log, labels, across);
+    let axis_title = caption::capital(axis_name);
     scale::axes(&mut canvas, &across, &axis_title, Above::Plot(&scale));
 
     for ((label, dots), symbol) in lines.iter().zip(SERIES).rev() {
         let point = |dot: &Dot| (across.at(number(dot) as f64), scale.at(dot.value));
         canvas.path(&dots.iter().map(point).collect::<Vec<_>>(), symbol.1, 2);
         for dot in dots {
-            let label = format!("{label}, {}", spread.sides[dot.side]);
+            let label = format!("{label}, {}", facet_values.sides[dot.side]);
             let hover = caption::hover(dot.entry, dot.ranking);
-            canvas.datum(&label, dot.value, &hover, |canvas| {
+            canvas.data_point(&label, dot.value, &hover, |canvas| {
                 let (x, y) = point(dot);
                 if let Some((low, high)) = metric.interval(dot.entry) {
                     canvas.whisker((x, scale.at(low)), (x, scale.at(high)), symbol.1);
                 }
-                canvas.target((x - 12.0, y - 5.0), (x + 12.0, y + 5.0));
+                canvas.hover_area((x - 12.0, y - 5.0), (x + 12.0, y + 5.0));
                 canvas.symbol((x, y), symbol, 4.0);
             });
         }
     }
     let whiskers = dots().any(|dot| metric.interval(dot.entry).is_some());
     let notes = [
-        caption::cut(lines.len(), all),
+        caption::omitted_rows_note(lines.len(), all),
         whiskers.then(|| "Whiskers are 95% intervals.".to_owned()),
     ];
     let entries = dots().map(|dot| (dot.ranking, dot.entry));
-    caption::qualify(&mut canvas, metric, entries, notes);
+    caption::write_caveats(&mut canvas, metric, entries, notes);
     Some(canvas.finish(name))
 }

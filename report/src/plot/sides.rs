@@ -1,5 +1,8 @@
 //! Draws the charts that compare stores, or readers. Each layout has a row, with one dot for each
 //! *side*, which is a store or a reader.
+//!
+//! A *ranking* orders layouts by time, on one store and with one reader. The *focus* is the ranking
+//! that the user chose to look at. A [`Facet`] says in which respect the sides differ.
 
 use plotters::style::text_anchor::HPos;
 
@@ -14,7 +17,7 @@ use crate::rank::Ranking;
 use chunkbench_model::axis::Axis;
 
 /// The vertical distance between the dots of one row, in pixels.
-const STEP: f64 = 15.0;
+const DOT_SPACING: f64 = 15.0;
 
 /// Draws the focus's workload on each store and link, if there are several.
 pub(super) fn stores(rankings: &[Ranking], focus: &Ranking, options: Options) -> Option<Chart> {
@@ -44,31 +47,31 @@ fn draw(
     options: Options,
 ) -> Option<Canvas> {
     let metric = options.metric;
-    let mut spread = facet.values_by_side(rankings, focus, metric)?;
-    let sides = spread.sides.len().min(SERIES.len());
-    for (_, dots) in &mut spread.rows {
+    let mut facet_values = facet.values_by_side(rankings, focus, metric)?;
+    let sides = facet_values.sides.len().min(SERIES.len());
+    for (_, dots) in &mut facet_values.rows {
         dots.retain(|dot| dot.side < sides);
     }
-    spread.rows.retain(|(_, dots)| !dots.is_empty());
-    let notable = |dots: &[Dot]| dots.iter().any(|dot| caption::notable(dot.entry));
-    let all = spread.rows.len();
-    let mut least = [f64::INFINITY; SERIES.len()];
-    for dot in spread.rows.iter().flat_map(|(_, dots)| dots) {
-        least[dot.side] = least[dot.side].min(metric.cost(dot.value));
+    facet_values.rows.retain(|(_, dots)| !dots.is_empty());
+    let notable = |dots: &[Dot]| dots.iter().any(|dot| caption::is_notable(dot.entry));
+    let all = facet_values.rows.len();
+    let mut best_cost = [f64::INFINITY; SERIES.len()];
+    for dot in facet_values.rows.iter().flat_map(|(_, dots)| dots) {
+        best_cost[dot.side] = best_cost[dot.side].min(metric.cost(dot.value));
     }
-    let wins = |dot: &Dot| metric.cost(dot.value) <= least[dot.side];
+    let wins = |dot: &Dot| metric.cost(dot.value) <= best_cost[dot.side];
     let priority =
         |dot: &Dot| caption::priority(dot.entry).max(if wins(dot) { caption::WINNER } else { 0 });
     let most = (options.rows / sides).max(4);
-    let shown = best(spread.rows, most, sides + 2, |(_, dots)| {
+    let shown = best(facet_values.rows, most, sides + 2, |(_, dots)| {
         dots.iter().map(priority).max().unwrap_or(0)
     });
     let dots = || shown.iter().flat_map(|(_, dots)| dots);
 
     let subject = caption::capital(metric.name());
     let title = format!("{subject} by {what}: {}", caption::workload(focus));
-    let mut canvas = Canvas::new(options.width, &title, &spread.setting);
-    let names = spread
+    let mut canvas = Canvas::new(options.width, &title, &facet_values.setting);
+    let names = facet_values
         .sides
         .iter()
         .map(|name| name.strip_prefix("on ").unwrap_or(name));
@@ -78,17 +81,17 @@ fn draw(
         .map(|(label, dots)| (label.clone(), notable(dots)));
     let frame = Frame::new(&canvas, labels, 4.0);
     let right = canvas.right();
-    let rows = frame.place(&mut canvas, sides as f64 * STEP + 8.0);
+    let rows = frame.place(&mut canvas, sides as f64 * DOT_SPACING + 8.0);
     for row in rows.iter().step_by(2) {
         canvas.rect((MARGIN, row.whole.start), (right, row.whole.end), BAND);
     }
     let ends = |dot: &Dot| metric.interval(dot.entry).unwrap_or((dot.value, dot.value));
     let text = |dot: &Dot| caption::value(dot.entry, metric, dot.value);
-    let lowest = Font {
+    let winner_font = Font {
         size: Font::SMALL.size,
         ..Font::BOLD
     };
-    let end = right - lowest.widest(dots().map(text)) - 10.0;
+    let end = right - winner_font.widest(dots().map(text)) - 10.0;
     let values = dots().flat_map(|dot| <[f64; 2]>::from(ends(dot)));
     let scale = Scale::from_zero(values, metric.unit(), frame.left..end);
     let axis_title = metric.title(focus.workload.is_none());
@@ -97,15 +100,18 @@ fn draw(
     for (row, (label, dots)) in rows.iter().zip(&shown) {
         row.draw_label(&mut canvas);
         for dot in dots {
-            let y = row.middle() + (dot.side as f64 - (sides - 1) as f64 / 2.0) * STEP;
+            let y = row.middle() + (dot.side as f64 - (sides - 1) as f64 / 2.0) * DOT_SPACING;
             let low = scale.at(ends(dot).0);
             let high = scale.at(ends(dot).1);
             let symbol = SERIES[dot.side];
-            let font = if wins(dot) { lowest } else { Font::SMALL };
-            let label = format!("{label}, {}", spread.sides[dot.side]);
+            let font = if wins(dot) { winner_font } else { Font::SMALL };
+            let label = format!("{label}, {}", facet_values.sides[dot.side]);
             let hover = caption::hover(dot.entry, dot.ranking);
-            canvas.datum(&label, dot.value, &hover, |canvas| {
-                canvas.target((frame.left, y - STEP / 2.0), (right, y + STEP / 2.0));
+            canvas.data_point(&label, dot.value, &hover, |canvas| {
+                canvas.hover_area(
+                    (frame.left, y - DOT_SPACING / 2.0),
+                    (right, y + DOT_SPACING / 2.0),
+                );
                 canvas.whisker((low, y), (high, y), symbol.1);
                 canvas.symbol((scale.at(dot.value), y), symbol, 4.0);
                 canvas.text((high + 9.0, y), &text(dot), font, HPos::Left);
@@ -114,14 +120,14 @@ fn draw(
     }
     let notes = [
         Some(format!("The best for each {what} is in bold.")),
-        caption::cut(shown.len(), all),
-        (sides < spread.sides.len())
-            .then(|| format!("Showing {sides} of {} {what}s.", spread.sides.len())),
+        caption::omitted_rows_note(shown.len(), all),
+        (sides < facet_values.sides.len())
+            .then(|| format!("Showing {sides} of {} {what}s.", facet_values.sides.len())),
         dots()
             .any(|dot| metric.interval(dot.entry).is_some())
             .then(|| "Whiskers are 95% intervals.".to_owned()),
     ];
     let entries = dots().map(|dot| (dot.ranking, dot.entry));
-    caption::qualify(&mut canvas, metric, entries, notes);
+    caption::write_caveats(&mut canvas, metric, entries, notes);
     Some(canvas)
 }

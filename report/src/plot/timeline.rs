@@ -1,4 +1,8 @@
 //! Draws one case over many runs, and marks its *steps*: the lasting changes in its value.
+//!
+//! A *run* is one saved result. A *case* is an array's layout with a store, a reader and a
+//! workload. A *series* has the case's numbers from each run. A *figure* is a measured quantity,
+//! such as time or requests.
 
 use plotters::style::Color;
 use plotters::style::text_anchor::HPos;
@@ -50,7 +54,8 @@ pub fn timeline(series: &Series, figure: Figure, width: u32) -> Option<Chart> {
         .step_by((110.0 / pitch).ceil() as usize)
         .map(|at| (at as f64 + 0.5, label(series.points[at].0)))
         .collect();
-    let results = Scale::labelled(0.0..n as f64, false, ticks, across.clone());
+    let log = false;
+    let results = Scale::labelled(0.0..n as f64, log, ticks, across.clone());
     let axis_title = "Results, oldest first";
     axes(&mut canvas, &results, axis_title, Above::Plot(&scale));
 
@@ -66,8 +71,8 @@ pub fn timeline(series: &Series, figure: Figure, width: u32) -> Option<Chart> {
             .map(|&(at, value)| (x(at), scale.at(interval(at).map_or(value, pick))))
             .collect()
     };
-    let banded = values.iter().any(|&(at, _)| interval(at).is_some());
-    if banded {
+    let has_band = values.iter().any(|&(at, _)| interval(at).is_some());
+    if has_band {
         let outline: Vec<Point> = edge(|ends| ends.0)
             .into_iter()
             .chain(edge(|ends| ends.1).into_iter().rev())
@@ -84,12 +89,12 @@ pub fn timeline(series: &Series, figure: Figure, width: u32) -> Option<Chart> {
 
     let has_steps = series.steps.iter().any(|step| step.figure == figure);
     let notes = [
-        banded.then_some("The band is each result's 95% interval."),
+        has_band.then_some("The band is each result's 95% interval."),
         has_steps.then_some("An upright line marks a step."),
         series
             .points
             .iter()
-            .any(|(_, reading)| reading.failed)
+            .any(|(_, case)| case.failed)
             .then_some("A triangle marks a failure."),
         (figure == Figure::Time)
             .then_some("Results are unpaired: each was timed in a run of its own."),
@@ -109,15 +114,15 @@ fn draw_runs(
     pitch: f64,
 ) {
     let top = scale.pixels.end;
-    let foot = scale.pixels.start;
-    for (at, (run, reading)) in series.points.iter().enumerate() {
-        let value = figure.of(reading);
+    let bottom = scale.pixels.start;
+    for (at, (run, case)) in series.points.iter().enumerate() {
+        let value = figure.of(case);
         let what = match value {
             Some(value) => format!("{}: {}", figure.name(), figure.show(value)),
-            None if reading.failed => "failed".to_owned(),
+            None if case.failed => "failed".to_owned(),
             None => continue,
         };
-        let span = reading
+        let span = case
             .interval
             .filter(|_| figure == Figure::Time)
             .map(|(low, high)| format!("({} to {})", figure.show(low), figure.show(high)));
@@ -132,15 +137,15 @@ fn draw_runs(
             caption::joined(when, ", "),
             caption::joined([Some(what), span], " ")
         );
-        canvas.datum(&run.name(), value.unwrap_or(f64::NAN), &hover, |canvas| {
-            canvas.target((x(at) - pitch / 2.0, top), (x(at) + pitch / 2.0, foot));
+        canvas.data_point(&run.name(), value.unwrap_or(f64::NAN), &hover, |canvas| {
+            canvas.hover_area((x(at) - pitch / 2.0, top), (x(at) + pitch / 2.0, bottom));
             match value {
                 Some(value) if pitch >= 5.0 => {
                     let radius = (pitch / 3.0).clamp(2.0, 3.0);
                     canvas.symbol((x(at), scale.at(value)), (Outline::Circle, BLUE), radius);
                 }
                 Some(_) => {}
-                None => canvas.symbol((x(at), foot - 6.0), (Outline::Triangle, INK), 4.0),
+                None => canvas.symbol((x(at), bottom - 6.0), (Outline::Triangle, INK), 4.0),
             }
         });
     }
@@ -156,10 +161,9 @@ fn draw_steps(
     x: impl Fn(usize) -> f64,
 ) {
     let top = scale.pixels.end;
-    let foot = scale.pixels.start;
+    let bottom = scale.pixels.start;
     let right = canvas.right();
-    // The right end of the last label.
-    let mut taken = f64::MIN;
+    let mut last_label_end = f64::MIN;
     for step in series.steps.iter().filter(|step| step.figure == figure) {
         let middle = x(step.from).midpoint(x(step.to));
         let colour = if step.ratio() > 1.0 { RED } else { GREEN };
@@ -168,21 +172,21 @@ fn draw_steps(
         let change = step.change();
         let label = format!("step at {}", series.points[step.to].0.name());
         let hover = format!("{change}: {before} to {after}\n{}", series.span(step));
-        canvas.datum(&label, step.ratio(), &hover, |canvas| {
-            canvas.line((middle, top), (middle, foot), colour, 2);
+        canvas.data_point(&label, step.ratio(), &hover, |canvas| {
+            canvas.line((middle, top), (middle, bottom), colour, 2);
             let width = Font::BOLD.width(&change);
             let left = if middle + 5.0 + width > right {
                 middle - 5.0 - width
             } else {
                 middle + 5.0
             };
-            if left > taken {
+            if left > last_label_end {
                 let font = Font {
                     colour,
                     ..Font::BOLD
                 };
                 canvas.text((left, top + 6.0), &change, font, HPos::Left);
-                taken = left + width + 4.0;
+                last_label_end = left + width + 4.0;
             }
         });
     }

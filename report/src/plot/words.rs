@@ -40,7 +40,7 @@ impl Font {
         ..Self::NOTE
     };
 
-    /// The font as a style for the plotters crate.
+    /// Returns the font as a style for the plotters crate.
     pub(super) fn style(self) -> TextStyle<'static> {
         let weight = if self.bold {
             FontStyle::Bold
@@ -53,8 +53,8 @@ impl Font {
             .color(&self.colour)
     }
 
-    /// An upper bound on a character's width in pixels.
-    fn advance(self, c: char) -> f64 {
+    /// Returns an upper bound on a character's width in pixels.
+    fn char_width(self, c: char) -> f64 {
         let ems = match c {
             'i' | 'j' | 'l' | '\'' => 0.23,
             ' ' | '\u{a0}' | ',' | '.' | ':' | ';' | '/' | '!' | '|' | '[' | ']' | '\\' | 'f'
@@ -72,12 +72,12 @@ impl Font {
         ems * self.size * if self.bold { 1.12 } else { 1.02 }
     }
 
-    /// An upper bound on a text's width in pixels.
+    /// Returns an upper bound on a text's width in pixels.
     pub(super) fn width(self, text: &str) -> f64 {
-        text.chars().map(|c| self.advance(c)).sum()
+        text.chars().map(|c| self.char_width(c)).sum()
     }
 
-    /// The width of the widest of these texts.
+    /// Returns the width of the widest of these texts.
     pub(super) fn widest(self, texts: impl IntoIterator<Item = impl AsRef<str>>) -> f64 {
         texts
             .into_iter()
@@ -98,7 +98,7 @@ impl Font {
             };
             if lines.len() + 1 >= most {
                 let end = self
-                    .overflow(rest, width - self.advance('…'))
+                    .overflow(rest, width - self.char_width('…'))
                     .unwrap_or(end);
                 lines.push(format!("{}…", &rest[..end]));
                 break;
@@ -118,11 +118,12 @@ impl Font {
         lines
     }
 
-    /// The byte offset of the first character that does not fit. The very first one always fits.
+    /// Returns the byte offset of the first character that does not fit. The very first one always
+    /// fits.
     fn overflow(self, text: &str, width: f64) -> Option<usize> {
         let mut used = 0.0;
         text.char_indices().find_map(|(at, c)| {
-            used += self.advance(c);
+            used += self.char_width(c);
             (used > width + 1e-6 && at > 0).then_some(at)
         })
     }

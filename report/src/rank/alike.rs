@@ -4,6 +4,10 @@
 //! Each array and each workload gets a label, and two are comparable exactly if their labels are
 //! equal. A label is the plain name, followed by whatever sets it apart from others of that name,
 //! such as `cells.h5ad X (seed 2)`.
+//!
+//! A *run* is one saved result. A *case* is an array's layout with a store, a reader and a
+//! workload. INPUT is the dataset that the user gave to that run. A *version* is one content of a
+//! file that changed but kept its name.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ptr;
@@ -57,7 +61,7 @@ struct Fingerprint {
 }
 
 impl Identity {
-    /// The identity of each array of a run, in order of first appearance.
+    /// Returns the identity of each array of a run, in order of first appearance.
     pub(crate) fn of(run: &Run) -> Vec<Self> {
         let of_array = |cases: Vec<&Case>| {
             let array = run.array_of(cases[0]);
@@ -89,13 +93,13 @@ impl Fingerprint {
             .iter()
             .flat_map(|workload| workload.settings(&run.data.shape, &run.params));
         // A scaled case read only a part of what the workload selects.
-        let whole = || {
+        let complete_cases = || {
             cases
                 .iter()
                 .filter(|case| is_ranked(case) && case.basis != Basis::Scaled)
         };
-        let sums =
-            whole().filter_map(|case| Some((case.samples[0].answer_sum?, case.python.is_empty())));
+        let sums = complete_cases()
+            .filter_map(|case| Some((case.samples[0].answer_sum?, case.python.is_empty())));
         let sum = sums.max_by_key(|&(_, own_reader)| own_reader);
         Self {
             settings: settings
@@ -103,7 +107,7 @@ impl Fingerprint {
                 .collect(),
             traced: matches!(workload, Some(Workload::Trace(_))),
             selected_bytes: cases.iter().find_map(|case| case.selected_bytes),
-            digest: whole()
+            digest: complete_cases()
                 .map(|case| &case.digest)
                 .find(|digest| !digest.is_empty())
                 .cloned()
@@ -113,8 +117,8 @@ impl Fingerprint {
         }
     }
 
-    /// Whether the two fingerprints prove that different values were read. `same_path` says whether
-    /// both runs had the same INPUT path.
+    /// Returns whether the two fingerprints prove that different values were read. `same_path` says
+    /// whether both runs had the same INPUT path.
     fn differs_from(&self, other: &Self, same_path: bool) -> bool {
         if self.traced
             && let (Some(a), Some(b)) = (self.selected_bytes, other.selected_bytes)
@@ -153,7 +157,7 @@ pub(crate) struct ArrayLabels {
 }
 
 impl ArrayLabels {
-    /// The label of a workload, or its plain name if it has none.
+    /// Returns the label of a workload, or its plain name if it has none.
     pub(crate) fn workload<'n>(&'n self, workload: &'n str) -> &'n str {
         self.workloads
             .get(workload)
@@ -171,7 +175,9 @@ pub(crate) fn names(all: &[&Identity]) -> Vec<ArrayLabels> {
         let parts_differ = namesakes.iter().any(|&at| all[at].sampled != first.sampled);
         for same in group(namesakes, |&at| (all[at].seed, &all[at].sampled)) {
             let generated = all[same[0]].seed.is_some();
-            let versions = split_by_values(all, same, |_, read| !generated && !read.traced);
+            let versions = split_by_values(all, same, |_, fingerprint| {
+                !generated && !fingerprint.traced
+            });
             let paths_differ =
                 group(&versions, |version| &all[version[0]].input).len() == versions.len();
             for (version, number) in versions.iter().zip(1..) {
@@ -214,14 +220,14 @@ fn name_workloads(all: &[&Identity], places: &[usize], names: &mut [ArrayLabels]
         all[at]
             .reads
             .iter()
-            .map(move |(workload, read)| (at, workload, read))
+            .map(move |(workload, fingerprint)| (at, workload, fingerprint))
     });
     for reads in group(reads, |&(_, workload, _)| workload) {
         let (_, workload, first) = reads[0];
         let differs = |place: &usize| {
-            reads
-                .iter()
-                .any(|(.., read)| read.settings.get(*place) != first.settings.get(*place))
+            reads.iter().any(|(.., fingerprint)| {
+                fingerprint.settings.get(*place) != first.settings.get(*place)
+            })
         };
         let differing: Vec<usize> = (0..first.settings.len()).filter(differs).collect();
         let places = reads.iter().map(|&(at, ..)| at).collect();
@@ -248,28 +254,28 @@ fn name_workloads(all: &[&Identity], places: &[usize], names: &mut [ArrayLabels]
 }
 
 /// Splits the arrays at the indices `places` of `all` into groups that read the same values. Only
-/// the workloads for which `counts` is true serve as evidence.
+/// the workloads for which `is_evidence` is true serve as evidence.
 fn split_by_values(
     all: &[&Identity],
     places: Vec<usize>,
-    counts: impl Fn(&str, &Fingerprint) -> bool,
+    is_evidence: impl Fn(&str, &Fingerprint) -> bool,
 ) -> Vec<Vec<usize>> {
-    // Each group has its members, and for each workload with its settings, the best fingerprint so
-    // far with that run's INPUT path.
+    // A group is a map of evidence and a list of members. The map's key is a workload with its
+    // settings. Its value is the best fingerprint so far, with the INPUT path that it came from.
     let mut groups: Vec<(HashMap<_, (&Fingerprint, &String)>, _)> = Vec::new();
     for at in places {
         let input = &all[at].input;
         let reads = all[at]
             .reads
             .iter()
-            .filter(|(workload, read)| counts(workload, read));
+            .filter(|(workload, fingerprint)| is_evidence(workload, fingerprint));
         let reads: Vec<_> = reads
-            .map(|(workload, read)| ((workload, &read.settings[..]), read))
+            .map(|(workload, fingerprint)| ((workload, &fingerprint.settings[..]), fingerprint))
             .collect();
         let fitting = groups.iter().position(|(seen, _)| {
-            !reads.iter().any(|(key, read)| {
+            !reads.iter().any(|(key, fingerprint)| {
                 seen.get(key)
-                    .is_some_and(|(other, path)| read.differs_from(other, *path == input))
+                    .is_some_and(|(other, path)| fingerprint.differs_from(other, *path == input))
             })
         });
         let place = fitting.unwrap_or(groups.len());
@@ -278,22 +284,27 @@ fn split_by_values(
         }
         let (seen, members) = &mut groups[place];
         members.push(at);
-        for (key, read) in reads {
+        for (key, fingerprint) in reads {
             // A checksum is better evidence than a sum, and our own sum is better than Python's.
-            let strength =
-                |read: &Fingerprint| (!read.digest.is_empty(), read.own_reader, read.sum.is_some());
+            let strength = |fingerprint: &Fingerprint| {
+                (
+                    !fingerprint.digest.is_empty(),
+                    fingerprint.own_reader,
+                    fingerprint.sum.is_some(),
+                )
+            };
             if seen
                 .get(&key)
-                .is_none_or(|(other, _)| strength(read) > strength(other))
+                .is_none_or(|(other, _)| strength(fingerprint) > strength(other))
             {
-                seen.insert(key, (read, input));
+                seen.insert(key, (fingerprint, input));
             }
         }
     }
     groups.into_iter().map(|(_, members)| members).collect()
 }
 
-/// The name, followed by the marks in brackets if there are any.
+/// Returns the name, followed by the marks in brackets if there are any.
 fn marked(name: &str, marks: &[String]) -> String {
     if marks.is_empty() {
         name.to_owned()
@@ -325,17 +336,17 @@ impl<'a> Labels<'a> {
         }
     }
 
-    /// The labels of a case's array.
+    /// Returns the labels of a case's array.
     fn names(&self, at: CaseRef<'a>) -> &ArrayLabels {
         &self.names[&(ptr::from_ref(at.run), at.run.array_of(at.case))]
     }
 
-    /// The label of a case's data. The case must be of one of the runs.
+    /// Returns the label of a case's data. The case must be of one of the runs.
     pub(crate) fn data(&self, at: CaseRef<'a>) -> &str {
         &self.names(at).data
     }
 
-    /// The label of a case's workload.
+    /// Returns the label of a case's workload.
     pub(crate) fn workload(&self, at: CaseRef<'a>) -> &str {
         self.names(at).workload(&at.case.workload)
     }

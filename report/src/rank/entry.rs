@@ -2,6 +2,9 @@
 //!
 //! A run first *screens* all cases for a few rounds, drops the slow ones, and then *confirms* the
 //! rest with more rounds. Two times are *paired* if they come from the same round of one run.
+//!
+//! A *ranking* orders layouts by time. A *case* is an array's layout with a store, a reader and a
+//! workload. A *round* times every case once. An *overall* ranking combines several workloads.
 
 use super::CaseRef;
 use super::time::seconds;
@@ -37,7 +40,7 @@ pub struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
-    /// An unlabelled entry for a single case, or `None` if the case has no sample.
+    /// Returns an unlabelled entry for a single case, or `None` if the case has no sample.
     pub(crate) fn of(at: CaseRef<'a>, includes_open: bool) -> Option<Self> {
         Self::new(String::new(), &[(at, 1.0)], includes_open)
     }
@@ -74,7 +77,7 @@ impl<'a> Entry<'a> {
         })
     }
 
-    /// The entry's first case, which has the layout and the role that all its cases share.
+    /// Returns the entry's first case, which has the layout and the role that all its cases share.
     pub fn case(&self) -> &'a Case {
         self.cases[0].case
     }
@@ -93,7 +96,7 @@ impl<'a> Entry<'a> {
         self.figure(|sample| of(sample).map(|number| number as f64))
     }
 
-    /// The logarithm of this entry's time divided by `other`'s, for each paired round.
+    /// Returns the logarithm of this entry's time divided by `other`'s, for each paired round.
     pub(crate) fn log_ratios_to(&self, other: &Self) -> Vec<f64> {
         let run = self.cases[0].run;
         if !std::ptr::eq(run, other.cases[0].run) || run.unpaired {
@@ -107,14 +110,16 @@ impl<'a> Entry<'a> {
         }
     }
 
-    /// This entry's time divided by `other`'s: by paired rounds if there are any, else by medians.
+    /// Returns this entry's time divided by `other`'s: by paired rounds if there are any, else by
+    /// medians.
     pub fn ratio_to(&self, other: &Self) -> Option<Ratio> {
         Ratio::from_logs(&self.log_ratios_to(other))
             .or_else(|| Ratio::unpaired(&self.times, &other.times))
     }
 }
 
-/// The weighted geometric mean of the cases' times, in each round of a phase that all of them ran.
+/// Returns the weighted geometric mean of the cases' times, in each round of a phase that all of
+/// them ran.
 fn times(weighted: &[(CaseRef, f64)], phase: Phase, includes_open: bool) -> Vec<(u32, f64)> {
     let total: f64 = weighted.iter().map(|(_, weight)| weight).sum();
     let mut factors: Vec<(u32, f64)> = Vec::new();
@@ -130,15 +135,13 @@ fn times(weighted: &[(CaseRef, f64)], phase: Phase, includes_open: bool) -> Vec<
     if weighted.len() == 1 {
         return factors;
     }
-    let rounds = factors
-        .chunk_by(|a, b| a.0 == b.0)
-        .filter(|round| round.len() == weighted.len());
-    rounds
-        .map(|round| {
-            (
-                round[0].0,
-                round.iter().map(|&(_, factor)| factor).product(),
-            )
-        })
-        .collect()
+    let mut means = Vec::new();
+    for same_round in factors.chunk_by(|(a, _), (b, _)| a == b) {
+        if same_round.len() == weighted.len() {
+            let (round, _) = same_round[0];
+            let mean = same_round.iter().map(|&(_, factor)| factor).product();
+            means.push((round, mean));
+        }
+    }
+    means
 }

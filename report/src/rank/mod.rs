@@ -5,6 +5,11 @@
 //! *choices* (layouts and read chunks) under one *setting* (data, store, link, reader, workers,
 //! ...), for one workload or overall. The axis of `--base` always counts as a choice. So do the
 //! reader and its options, when there is only one layout.
+//!
+//! A *run* is one saved result. A *case* is an array's layout with a store, a reader and a
+//! workload. Each row of a ranking is an *entry*. The *baseline* is the entry that the others are
+//! compared with. A *tier* is a group of entries whose times are not clearly different. *Screening*
+//! is the first few rounds of a run, after which slow cases are dropped.
 
 mod alike;
 mod entry;
@@ -28,6 +33,11 @@ pub use time::{case_time, case_times, is_ranked};
 pub(crate) use words::store_kind;
 pub use words::{data_name, describe, run_name};
 
+/// Makes [`Ranker::key`] use the axes that count as choices.
+const CHOICE_AXES: bool = true;
+/// Makes [`Ranker::key`] use the axes that make up the setting.
+const SETTING_AXES: bool = false;
+
 /// A case, and the run that it belongs to.
 #[derive(Clone, Copy, Debug)]
 pub struct CaseRef<'a> {
@@ -39,7 +49,7 @@ pub struct CaseRef<'a> {
     pub case: &'a Case,
 }
 
-/// Every case of these runs, in order.
+/// Returns every case of these runs, in order.
 pub fn cases(runs: &[Run]) -> impl Iterator<Item = CaseRef<'_>> + Clone {
     runs.iter().flat_map(|run| {
         run.cases
@@ -49,7 +59,8 @@ pub fn cases(runs: &[Run]) -> impl Iterator<Item = CaseRef<'_>> + Clone {
     })
 }
 
-/// A case's status and the reason for it. A case that the run never reached counts as skipped.
+/// Returns a case's status and the reason for it. A case that the run never reached counts as
+/// skipped.
 pub fn outcome(case: &Case) -> (Status, &str) {
     match case.status {
         Status::Ok if case.samples.is_empty() => {
@@ -84,7 +95,7 @@ pub struct Ranking<'a> {
 }
 
 impl<'a> Ranking<'a> {
-    /// The workload with the settings that set it apart, or `overall`.
+    /// Returns the workload with the settings that set it apart, or `overall`.
     pub fn name(&self) -> &str {
         if self.workload.is_some() {
             &self.covers[0]
@@ -93,14 +104,15 @@ impl<'a> Ranking<'a> {
         }
     }
 
-    /// The workload and the setting, as a heading.
+    /// Returns the workload and the setting, as a heading.
     pub fn title(&self) -> String {
         format!("{} {}", self.name(), self.setting)
             .trim_end()
             .to_owned()
     }
 
-    /// The entries of the first tier. With too few rounds for tiers, only the fastest entry.
+    /// Returns the entries of the first tier. With too few rounds for tiers, only the fastest
+    /// entry.
     pub fn best(&self) -> impl Iterator<Item = &Entry<'a>> {
         let (fastest, others) = self.entries.split_at(1);
         let has_tiers = fastest[0].tier.is_some();
@@ -110,7 +122,7 @@ impl<'a> Ranking<'a> {
         fastest.iter().chain(tied)
     }
 
-    /// The baseline's entry, if the baseline has numbers here.
+    /// Returns the baseline's entry, if the baseline has numbers here.
     pub fn baseline(&self) -> Option<&Entry<'a>> {
         self.entries.iter().find(|entry| entry.baseline)
     }
@@ -133,7 +145,8 @@ pub fn rank_cases<'a>(
         .find_map(|at| at.run.baseline.parse::<Base>().ok());
     let ranker = Ranker::new(&cases, base.or(saved.as_ref()));
     let mut rankings = Vec::new();
-    let setting_key = |&at: &CaseRef<'a>| (ranker.labels.data(at), ranker.key(at.case, false));
+    let setting_key =
+        |&at: &CaseRef<'a>| (ranker.labels.data(at), ranker.key(at.case, SETTING_AXES));
     for setting in group(cases, setting_key) {
         let workloads = group(setting.iter().copied(), |&at| ranker.labels.workload(at));
         for cases in &workloads {
@@ -165,7 +178,7 @@ pub fn group<T, K: Eq + std::hash::Hash>(
     groups
 }
 
-/// Each item once, in order of first appearance.
+/// Returns each item once, in order of first appearance.
 pub fn distinct<T: Clone + Eq + std::hash::Hash>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     let mut seen = HashSet::new();
     items
@@ -174,7 +187,7 @@ pub fn distinct<T: Clone + Eq + std::hash::Hash>(items: impl IntoIterator<Item =
         .collect()
 }
 
-/// The runs that these cases belong to, each once.
+/// Returns the runs that these cases belong to, each once.
 pub(crate) fn runs_of<'a>(cases: &[CaseRef<'a>]) -> Vec<&'a Run> {
     group(cases, |at| ptr::from_ref(at.run))
         .iter()
@@ -243,7 +256,8 @@ impl<'a, 'b> Ranker<'a, 'b> {
         }
     }
 
-    /// A case's values on the choice axes if `choice` is true, and else on the setting's axes.
+    /// Returns a case's values on the choice axes if `choice` is true, and else on the setting's
+    /// axes.
     fn key(&self, case: &'a Case, choice: bool) -> Vec<Cow<'a, str>> {
         let axes = Axis::all()
             .filter(|axis| *axis != Axis::Workload && self.choices.contains(axis) == choice);
@@ -253,31 +267,34 @@ impl<'a, 'b> Ranker<'a, 'b> {
     /// Describes a case's setting, such as `on s3://bench, native reader, 2 workers`.
     fn setting(&self, at: CaseRef<'a>) -> String {
         let case = at.case;
-        // An axis is named if it varies between settings, or if it is `always` worth naming.
-        let part = |axis: Axis, always: bool| {
-            let varies = self.varying.contains(&axis);
-            let shown = if self.choices.contains(&axis) {
-                always && !varies
-            } else {
-                always || varies
-            };
-            describe(axis, case).filter(|_| shown)
+        // A choice axis that varies is named in the entries' labels, and not here.
+        let always = |axis: Axis| {
+            if self.choices.contains(&axis) && self.varying.contains(&axis) {
+                return None;
+            }
+            describe(axis, case)
         };
-        let link = part(Axis::Network, true)
-            .filter(|_| case.simulated())
-            .map(|link| format!("({link})"));
-        let place: Vec<String> = [part(Axis::Store, true), link]
-            .into_iter()
-            .flatten()
-            .collect();
+        let if_varying = |axis: Axis| always(axis).filter(|_| self.varying.contains(&axis));
+        let mut place = Vec::new();
+        place.extend(always(Axis::Store));
+        if case.simulated()
+            && let Some(link) = always(Axis::Network)
+        {
+            place.push(format!("({link})"));
+        }
+        let cache = if case.cache == "cold" {
+            always(Axis::Cache)
+        } else {
+            if_varying(Axis::Cache)
+        };
         let parts = [
             (!place.is_empty()).then(|| place.join(" ")),
-            part(Axis::Reader, true),
-            part(Axis::Python, false),
-            part(Axis::Workers, true),
-            part(Axis::ThreadsPerWorker, false),
-            part(Axis::InFlight, false),
-            part(Axis::Cache, case.cache == "cold"),
+            always(Axis::Reader),
+            if_varying(Axis::Python),
+            always(Axis::Workers),
+            if_varying(Axis::ThreadsPerWorker),
+            if_varying(Axis::InFlight),
+            cache,
             self.several_arrays.then(|| self.labels.data(at).to_owned()),
         ];
         let text = parts.into_iter().flatten().collect::<Vec<_>>().join(", ");
@@ -302,7 +319,8 @@ impl<'a, 'b> Ranker<'a, 'b> {
         parts.join(", ")
     }
 
-    /// The overall ranking of a setting's cases, on the workloads that all of their runs measured.
+    /// Returns the overall ranking of a setting's cases, on the workloads that all of their runs
+    /// measured.
     fn overall(
         &self,
         cases: &[CaseRef<'a>],
@@ -325,7 +343,7 @@ impl<'a, 'b> Ranker<'a, 'b> {
             .iter()
             .filter_map(|&at| Some((at, *weights.get(self.labels.workload(at))?)));
         let mut choices = group(weighted, |(at, _)| {
-            (ptr::from_ref(at.run), self.key(at.case, true))
+            (ptr::from_ref(at.run), self.key(at.case, CHOICE_AXES))
         });
         choices.retain(|cases| cases.len() == shared.len());
         let covers = shared

@@ -1,10 +1,15 @@
 //! Defines the time by which a case is ranked. The terminal, the page, the history, the exports,
 //! the regression gate and `tune` all take it from here.
+//!
+//! A *run* is one saved result. A *case* is an array's layout with a store, a reader and a
+//! workload. A *sample* is one timing of a case, and a *round* is one sample of every case.
+//! *Screening* is the first few rounds of a run, after which slow cases are dropped. The later
+//! rounds *confirm* the times of the rest.
 
 use crate::stats::median;
 use chunkbench_model::record::{Case, Phase, Run, Sample, Status};
 
-/// Whether a case has numbers to rank.
+/// Returns whether a case has numbers to rank.
 pub fn is_ranked(case: &Case) -> bool {
     case.status == Status::Ok && !case.samples.is_empty()
 }
@@ -29,8 +34,9 @@ impl Timing {
         Self { page_sizes_vary }
     }
 
-    /// Whether these cases, which are compared with each other, are timed as open plus read. They
-    /// are if a store is remote or page sizes vary, since the layout then affects the time to open.
+    /// Returns whether these cases are compared by open time plus read time. The layout affects the
+    /// time to open if a store is remote or HDF5 page sizes vary. Opening then counts, provided
+    /// that every sample measured it.
     pub(crate) fn includes_open<'a>(
         self,
         mut cases: impl Iterator<Item = &'a Case> + Clone,
@@ -39,8 +45,8 @@ impl Timing {
             && cases.all(|case| case.samples.iter().all(|sample| sample.open_s.is_some()))
     }
 
-    /// The seconds of each round that ranks a case: the confirming rounds if it has any, and else
-    /// the earlier screening rounds.
+    /// Returns the seconds of each round that ranks a case: the confirming rounds if it has any,
+    /// and else the earlier screening rounds.
     pub(crate) fn seconds(self, case: &Case) -> Vec<f64> {
         let includes_open = self.includes_open(std::iter::once(case));
         let confirmed = case
@@ -57,7 +63,7 @@ impl Timing {
     }
 }
 
-/// A sample's time in seconds, with the time to open the array if `includes_open`.
+/// Returns a sample's time in seconds, with the time to open the array if `includes_open`.
 pub(super) fn seconds(sample: &Sample, includes_open: bool) -> f64 {
     match sample.open_s {
         Some(open) if includes_open => sample.elapsed_s + open,
@@ -65,12 +71,13 @@ pub(super) fn seconds(sample: &Sample, includes_open: bool) -> f64 {
     }
 }
 
-/// The seconds of each round by which a case of this run is ranked.
+/// Returns the seconds of each round by which a case of this run is ranked.
 pub fn case_times(run: &Run, case: &Case) -> Vec<f64> {
     Timing::of([run]).seconds(case)
 }
 
-/// The median seconds by which a case of this run is ranked, or `None` before its first sample.
+/// Returns the median seconds by which a case of this run is ranked, or `None` before its first
+/// sample.
 pub fn case_time(run: &Run, case: &Case) -> Option<f64> {
     median(case_times(run, case))
 }

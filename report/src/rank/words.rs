@@ -1,17 +1,20 @@
 //! The names that reports use for arrays, runs, stores and a case's other properties.
+//!
+//! A *run* is one saved result. A *case* is an array's layout with a store, a reader and a
+//! workload. An *axis* is one respect in which cases differ, such as codec, store or reader.
 
 use chunkbench_model::axis::Axis;
 use chunkbench_model::record::{Case, Run};
 use chunkbench_model::shape::join;
 use chunkbench_model::store_url::StoreKind;
 
-/// The name of a run's first array, such as `cells.h5ad X 700x765 float32`. Different data may have
-/// the same name.
+/// Returns the name of a run's first array, such as `cells.h5ad X 700x765 float32`. Different data
+/// may have the same name.
 pub fn data_name(run: &Run) -> String {
     array_name(run, &run.data.array)
 }
 
-/// The name of the array at the path `array` in a run's INPUT.
+/// Returns the name of the array at the path `array` in a run's INPUT.
 pub(super) fn array_name(run: &Run, array: &str) -> String {
     let data = &run.data;
     let file = data
@@ -34,7 +37,7 @@ pub(super) fn array_name(run: &Run, array: &str) -> String {
         .join(" ")
 }
 
-/// The run's label, or else its id.
+/// Returns the run's label, or else its id.
 pub fn run_name(run: &Run) -> &str {
     if run.label.is_empty() {
         &run.run_id
@@ -43,8 +46,8 @@ pub fn run_name(run: &Run) -> &str {
     }
 }
 
-/// The kind of a case's store: `disk`, `memory` or a scheme such as `s3`. Unlike the store's path,
-/// it stays the same when a run moves to another checkout or bucket.
+/// Returns the kind of a case's store: `disk`, `memory` or a scheme such as `s3`. Unlike the
+/// store's path, it stays the same when a run moves to another checkout or bucket.
 pub(crate) fn store_kind(case: &Case) -> &str {
     match case.store.kind() {
         StoreKind::Memory => "memory",
@@ -53,7 +56,8 @@ pub(crate) fn store_kind(case: &Case) -> &str {
     }
 }
 
-/// Describes a case's value on an axis, such as `2 workers`. `None` if the axis does not apply.
+/// Describes a case's value on an axis, such as `2 workers`. Returns `None` if the axis does not
+/// apply.
 pub fn describe(axis: Axis, case: &Case) -> Option<String> {
     let value = axis.of(case);
     if value.is_empty() {

@@ -3,10 +3,15 @@
 //!
 //! A *contest* is a set of rankings that differ in one of those respects, and each ranking is a
 //! *side* of the contest.
+//!
+//! A *ranking* orders layouts by time, and each of its rows is an *entry*. A *choice* is what an
+//! entry stands for: a layout, with the way it is read. A *setting* is the data, store and reader
+//! that the entries of a ranking share. An *overall* ranking combines several workloads. An *axis*
+//! is one respect in which cases differ, such as codec, store or reader.
 
 use std::collections::{HashMap, HashSet};
 
-use super::{covered, lead, listed, plural, ratio};
+use super::{clear_speedup, covered, listed, plural, ratio};
 use crate::rank::{Entry, MARGIN, Ranking, describe, group};
 use chunkbench_model::axis::Axis;
 use chunkbench_model::record::Case;
@@ -24,8 +29,9 @@ pub(crate) enum Across {
 }
 
 impl Across {
-    /// The axes that may differ between sides. The first two are the respect itself. The others go
-    /// with it, since they do not apply to every store or reader.
+    /// Returns the axes that may differ between sides. The first two are the *main axes*, and sides
+    /// must differ on one of them. The others may differ too, because they do not apply to every
+    /// store or reader.
     fn axes(self) -> &'static [Axis] {
         match self {
             Self::Stores => &[Axis::Store, Axis::Network, Axis::Cache],
@@ -38,11 +44,6 @@ impl Across {
             ],
             Self::Workloads => &[],
         }
-    }
-
-    /// Whether two cases differ in the respect itself, and not only in an axis that goes with it.
-    fn separates(self, a: &Case, b: &Case) -> bool {
-        self == Self::Workloads || self.axes()[..2].iter().any(|axis| axis.of(a) != axis.of(b))
     }
 }
 
@@ -59,19 +60,20 @@ pub(crate) struct Contest<'r, 'a> {
     pub leading: bool,
 }
 
-/// A case that stands for a ranking's setting, which all of its cases share.
+/// Returns a case that stands for a ranking's setting, which all of its cases share.
 fn case_of<'a>(ranking: &Ranking<'a>) -> &'a Case {
     ranking.entries[0].case()
 }
 
-/// The workloads that a ranking covers, sorted so that two rankings can be compared.
+/// Returns the workloads that a ranking covers, sorted so that two rankings can be compared.
 fn sorted_covers<'r>(ranking: &'r Ranking) -> Vec<&'r String> {
     let mut covers: Vec<_> = ranking.covers.iter().collect();
     covers.sort();
     covers
 }
 
-/// Every set of at least two rankings that differ only in this respect, the main ones first.
+/// Returns every set of at least two rankings that differ only in this respect, the main ones
+/// first.
 pub(crate) fn contests<'r, 'a>(
     rankings: &'r [Ranking<'a>],
     across: Across,
@@ -81,7 +83,7 @@ pub(crate) fn contests<'r, 'a>(
     };
     let settings =
         || Axis::all().filter(|axis| *axis != Axis::Workload && !first.choices.contains(axis));
-    let (own, others): (Vec<Axis>, Vec<Axis>) =
+    let (side_axes, others): (Vec<Axis>, Vec<Axis>) =
         settings().partition(|axis| across.axes().contains(axis));
     let varies = |axis: Axis, among: &[&Ranking<'a>]| {
         axis.values(among.iter().map(|ranking| case_of(ranking)))
@@ -89,7 +91,7 @@ pub(crate) fn contests<'r, 'a>(
             > 1
     };
     let all: Vec<&Ranking> = rankings.iter().collect();
-    let named: Vec<Axis> = others
+    let named_axes: Vec<Axis> = others
         .iter()
         .copied()
         .filter(|&axis| axis == Axis::Reader || varies(axis, &all))
@@ -101,7 +103,7 @@ pub(crate) fn contests<'r, 'a>(
         .collect();
     // If the sides' overall rankings cover different workloads, the single workloads are the main
     // ones.
-    let leading = |sides: &[&'r Ranking<'a>]| {
+    let is_leading = |sides: &[&'r Ranking<'a>]| {
         let covers = |side: &'r Ranking<'a>| overall.get(&(&side.data, &side.setting));
         sides[0].workload.is_none()
             || sides
@@ -121,51 +123,46 @@ pub(crate) fn contests<'r, 'a>(
             values,
         )
     };
-    let contest = |sides: Vec<&'r Ranking<'a>>| {
-        let differing: Vec<Axis> = own
-            .iter()
-            .copied()
-            .filter(|&axis| varies(axis, &sides))
-            .collect();
-        let main = &across.axes()[..across.axes().len().min(2)];
-        if sides.len() < 2 || !(by_workload || main.iter().any(|axis| differing.contains(axis))) {
-            return None;
-        }
-        let case = case_of(sides[0]);
-        let subject = if sides[0].workload.is_none() && sides.iter().any(|side| side.partial) {
-            format!("overall on {}", covered(sides[0]))
-        } else {
-            sides[0].name().to_owned()
-        };
-        let mut shared = Vec::new();
-        if !by_workload {
-            shared.push(subject);
-        }
-        let shown = others
-            .iter()
-            .rev()
-            .filter(|&axis| named.contains(axis) || (*axis == Axis::Network && case.simulated()));
-        shared.extend(shown.filter_map(|&axis| describe(axis, case)));
-        if several_arrays {
-            shared.push(sides[0].data.clone());
-        }
-        Some(Contest {
-            across,
-            shared: shared.join(", "),
-            leading: leading(&sides),
-            sides: sides
-                .into_iter()
-                .map(|side| (side_name(across, side, &differing), side))
-                .collect(),
-        })
-    };
     let candidates = rankings
         .iter()
         .filter(|ranking| !by_workload || ranking.workload.is_some());
-    let mut contests: Vec<Contest> = group(candidates, key)
-        .into_iter()
-        .filter_map(contest)
-        .collect();
+    let mut contests = Vec::new();
+    for sides in group(candidates, key) {
+        let mut differing = side_axes.clone();
+        differing.retain(|&axis| varies(axis, &sides));
+        let mut main_axes = across.axes().iter().take(2);
+        let sides_differ = by_workload || main_axes.any(|axis| differing.contains(axis));
+        if sides.len() < 2 || !sides_differ {
+            continue;
+        }
+
+        let mut shared = Vec::new();
+        if !by_workload {
+            let is_overall = sides[0].workload.is_none();
+            if is_overall && sides.iter().any(|side| side.partial) {
+                shared.push(format!("overall on {}", covered(sides[0])));
+            } else {
+                shared.push(sides[0].name().to_owned());
+            }
+        }
+        let case = case_of(sides[0]);
+        for &axis in others.iter().rev() {
+            if named_axes.contains(&axis) || (axis == Axis::Network && case.simulated()) {
+                shared.extend(describe(axis, case));
+            }
+        }
+        if several_arrays {
+            shared.push(sides[0].data.clone());
+        }
+
+        let with_name = |&side| (side_name(across, side, &differing), side);
+        contests.push(Contest {
+            across,
+            shared: shared.join(", "),
+            leading: is_leading(&sides),
+            sides: sides.iter().map(with_name).collect(),
+        });
+    }
     contests.sort_by_key(|contest| !contest.leading);
     contests
 }
@@ -173,7 +170,7 @@ pub(crate) fn contests<'r, 'a>(
 /// Names one side by its store, reader or workload, and by its values on the `differing` axes.
 fn side_name(across: Across, ranking: &Ranking, differing: &[Axis]) -> String {
     let case = case_of(ranking);
-    let (name, said): (String, &[Axis]) = match across {
+    let (name, already_named): (String, &[Axis]) = match across {
         Across::Stores => {
             let place = describe(Axis::Store, case).unwrap_or("on an unnamed store".into());
             let link = describe(Axis::Network, case)
@@ -189,7 +186,7 @@ fn side_name(across: Across, ranking: &Ranking, differing: &[Axis]) -> String {
     };
     let rest = differing
         .iter()
-        .filter(|axis| !said.contains(axis))
+        .filter(|axis| !already_named.contains(axis))
         .filter_map(|&axis| describe(axis, case));
     std::iter::once(name)
         .chain(rest)
@@ -198,7 +195,7 @@ fn side_name(across: Across, ranking: &Ranking, differing: &[Axis]) -> String {
 }
 
 impl Contest<'_, '_> {
-    /// The noun for what differs between the sides, such as `store`.
+    /// Returns the noun for what differs between the sides, such as `store`.
     pub(crate) fn noun(&self) -> &'static str {
         let reader = |side: usize| &case_of(self.sides[side].1).reader;
         match self.across {
@@ -211,8 +208,8 @@ impl Contest<'_, '_> {
         }
     }
 
-    /// A sentence that says which side's best choice is fastest, and by how much. The sides need
-    /// not share a choice. `None` if only some sides' times include opening the array.
+    /// Returns a sentence that says which side's best choice is fastest, and by how much. The sides
+    /// need not share a choice. Returns `None` if only some sides' times include opening the array.
     pub(super) fn fastest(&self) -> Option<String> {
         let mut sides: Vec<_> = self
             .sides
@@ -222,7 +219,7 @@ impl Contest<'_, '_> {
         sides.sort_by(|a, b| a.1.time.total_cmp(&b.1.time));
         let (name, best) = sides[0];
         let against = |&(name, other): &(&String, &Entry)| {
-            let Some(gain) = lead(best, other) else {
+            let Some(gain) = clear_speedup(best, other) else {
                 return format!("no clear difference from {} {name}", other.label);
             };
             let unpaired = if gain.paired { "" } else { " (unpaired)" };
@@ -259,7 +256,7 @@ struct Winners<'c, 'a> {
     sure: bool,
 }
 
-/// Each side's best choices, or `None` unless the sides share at least two choices.
+/// Returns each side's best choices, or `None` unless the sides share at least two choices.
 fn winners_by_side<'c, 'a>(sides: &[&'c (String, &Ranking<'a>)]) -> Option<Vec<Winners<'c, 'a>>> {
     let labels = |ranking: &'c Ranking<'a>| {
         ranking
@@ -273,34 +270,32 @@ fn winners_by_side<'c, 'a>(sides: &[&'c (String, &Ranking<'a>)]) -> Option<Vec<W
         .map(|side| labels(side.1))
         .reduce(|a, b| &a & &b)
         .filter(|shared| shared.len() > 1)?;
-    let best = |&(name, ranking): &&'c (String, &Ranking<'a>)| {
-        let entries: Vec<&Entry> = ranking
-            .entries
-            .iter()
-            .filter(|entry| shared.contains(entry.label.as_str()))
-            .collect();
-        let tier = entries[0].tier;
-        let sure = tier.is_some() && (entries[1].tier.is_some() || entries[1].screened_out);
-        let time = entries[0].time;
-        let is_best = |entry: &&Entry| {
-            if tier.is_some() {
-                entry.tier == tier
-            } else {
-                entry.time <= time * MARGIN
-            }
-        };
-        Winners {
-            name,
-            entries: entries.into_iter().filter(is_best).collect(),
-            sure,
+    let mut winners = Vec::new();
+    for &(name, ranking) in sides {
+        let mut entries: Vec<&Entry> = ranking.entries.iter().collect();
+        entries.retain(|entry| shared.contains(entry.label.as_str()));
+        let fastest = entries[0];
+        let runner_up = entries[1];
+        let has_tiers = fastest.tier.is_some();
+        let sure = has_tiers && (runner_up.tier.is_some() || runner_up.screened_out);
+        if has_tiers {
+            entries.retain(|entry| entry.tier == fastest.tier);
+        } else {
+            entries.retain(|entry| entry.time <= fastest.time * MARGIN);
         }
-    };
-    Some(sides.iter().map(best).collect())
+        winners.push(Winners {
+            name,
+            entries,
+            sure,
+        });
+    }
+    Some(winners)
 }
 
 /// Returns whether the winner differs between sides, and a sentence that says so or names the
-/// choice that suits all. `None` if the sides agree, but too few rounds were run to be sure.
-fn judge(contest: &Contest, winners: &[Winners]) -> Option<(bool, String)> {
+/// choice that suits all. Returns `None` if the sides agree, but too few rounds were run to be
+/// sure.
+fn compare_winners(contest: &Contest, winners: &[Winners]) -> Option<(bool, String)> {
     let noun = contest.noun();
     let sure = winners.iter().all(|best| best.sure);
     let shared = if contest.shared.is_empty() {
@@ -308,12 +303,12 @@ fn judge(contest: &Contest, winners: &[Winners]) -> Option<(bool, String)> {
     } else {
         format!(" ({})", contest.shared)
     };
-    let everywhere = |entry: &&&Entry| {
+    let wins_everywhere = |entry: &&&Entry| {
         winners
             .iter()
             .all(|best| best.entries.iter().any(|other| other.label == entry.label))
     };
-    if let Some(entry) = winners[0].entries.iter().find(everywhere) {
+    if let Some(entry) = winners[0].entries.iter().find(wins_everywhere) {
         let names = listed(winners.iter().map(|best| best.name), 4);
         let text = format!(
             "The {noun}s agree{shared}: {} is among the fastest {names}.",
@@ -321,31 +316,27 @@ fn judge(contest: &Contest, winners: &[Winners]) -> Option<(bool, String)> {
         );
         return sure.then_some((false, text));
     }
-    let winner = |same: &Vec<&Winners>| {
-        let requests = same[0].entries[0].count(|sample| sample.requests);
-        let why = requests
-            .filter(|_| contest.across == Across::Stores)
-            .map(|n| format!(" ({})", plural(n as usize, "request")));
-        let name = |best: &&Winners| {
-            let tied = if best.entries.len() > 1 {
+    let mut phrases = Vec::new();
+    let by_winner = group(winners, |best| &best.entries[0].label);
+    for sides in by_winner.iter().take(6) {
+        let winner = sides[0].entries[0];
+        let mut label = winner.label.clone();
+        if contest.across == Across::Stores
+            && let Some(requests) = winner.count(|sample| sample.requests)
+        {
+            label = format!("{label} ({})", plural(requests as usize, "request"));
+        }
+        let mut names = Vec::new();
+        for side in sides {
+            let tied = if side.entries.len() > 1 {
                 " (tied)"
             } else {
                 ""
             };
-            format!("{}{tied}", best.name)
-        };
-        format!(
-            "{}{} {}",
-            same[0].entries[0].label,
-            why.unwrap_or_default(),
-            listed(same.iter().map(name), 3)
-        )
-    };
-    let phrases: Vec<String> = group(winners, |best| &best.entries[0].label)
-        .iter()
-        .take(6)
-        .map(winner)
-        .collect();
+            names.push(format!("{}{tied}", side.name));
+        }
+        phrases.push(format!("{label} {}", listed(names, 3)));
+    }
     let doubt = if sure {
         ""
     } else {
@@ -361,8 +352,8 @@ fn judge(contest: &Contest, winners: &[Winners]) -> Option<(bool, String)> {
     Some((true, text))
 }
 
-/// Sentences that say where the winner differs in this respect, or else which choice suits every
-/// store or reader.
+/// Returns sentences that say where the winner differs in this respect, or else which choice suits
+/// every store or reader.
 pub(super) fn sentences(rankings: &[Ranking], across: Across) -> Vec<String> {
     let mut differ = Vec::new();
     let mut agree = Vec::new();
@@ -371,25 +362,34 @@ pub(super) fn sentences(rankings: &[Ranking], across: Across) -> Vec<String> {
             break;
         }
         let sides: Vec<_> = contest.sides.iter().collect();
-        // h5py and zarr-python share no layout, but each shares some with a third reader.
-        let pairs = || {
-            (1..sides.len().min(8))
-                .flat_map(|b| (0..b).map(move |a| (a, b)))
-                .filter(|&(a, b)| across.separates(case_of(sides[a].1), case_of(sides[b].1)))
-                .filter_map(|(a, b)| winners_by_side(&[sides[a], sides[b]]))
-        };
-        let comparisons = match winners_by_side(&sides) {
-            Some(winners) => vec![winners],
-            None => pairs().collect(),
-        };
+        let mut comparisons = Vec::new();
+        if let Some(winners) = winners_by_side(&sides) {
+            comparisons.push(winners);
+        } else {
+            // h5py and zarr-python share no layout, but each shares some with a third reader. So
+            // the sides are compared in pairs.
+            for (index, &second) in sides.iter().enumerate().take(8) {
+                for &first in &sides[..index] {
+                    let differs =
+                        |axis: &Axis| axis.of(case_of(first.1)) != axis.of(case_of(second.1));
+                    let mut main_axes = across.axes().iter().take(2);
+                    if across == Across::Workloads || main_axes.any(differs) {
+                        comparisons.extend(winners_by_side(&[first, second]));
+                    }
+                }
+            }
+        }
         for winners in comparisons {
             if across == Across::Workloads && !winners.iter().all(|best| best.sure) {
                 continue;
             }
-            match judge(&contest, &winners) {
-                Some((true, text)) => differ.push((contest.leading, text)),
-                Some((false, text)) if contest.leading => agree.push(text),
-                _ => {}
+            let Some((winner_differs, text)) = compare_winners(&contest, &winners) else {
+                continue;
+            };
+            if winner_differs {
+                differ.push((contest.leading, text));
+            } else if contest.leading {
+                agree.push(text);
             }
         }
     }

@@ -2,6 +2,10 @@
 //!
 //! A *setting* is the data, store and reader that the entries of a ranking share. The *baseline* is
 //! the entry that the others are compared with.
+//!
+//! A *ranking* orders layouts by time, and each of its rows is an *entry*. A *tier* is a group of
+//! entries whose times are not clearly different. An *overall* ranking combines several workloads.
+//! *Screening* is the first few rounds of a run, after which slow cases are dropped.
 
 mod contests;
 mod read_chunks;
@@ -9,7 +13,7 @@ mod wording;
 mod workloads;
 
 pub(crate) use contests::{Across, Contest, contests};
-use read_chunks::rule;
+use read_chunks::read_chunks_sentence;
 pub(crate) use read_chunks::{ReadChunksGain, Significance, gains};
 pub use wording::{dollars, factor, listed, plural, ratio};
 pub(crate) use wording::{on_one_line, with_marks};
@@ -26,7 +30,7 @@ use chunkbench_model::units::duration;
 /// The most sentences of one kind.
 const MOST_SENTENCES: usize = 6;
 
-/// The whole answer: the best choice under each setting, where stores, readers or workloads
+/// Returns the whole answer: the best choice under each setting, where stores, readers or workloads
 /// disagree, and which read chunks beat the default.
 pub fn sentences(rankings: &[Ranking]) -> Vec<String> {
     let leading = leading(rankings);
@@ -38,17 +42,18 @@ pub fn sentences(rankings: &[Ranking]) -> Vec<String> {
         .flat_map(|contest| &contest.sides)
         .map(|side| ptr::from_ref(side.1))
         .collect();
-    let mut own = leading.clone();
-    own.retain(|&ranking| ranking.entries.len() > 1 || !sides.contains(&ptr::from_ref(ranking)));
-    let mut all: Vec<String> = own
+    let mut with_verdict = leading.clone();
+    with_verdict
+        .retain(|&ranking| ranking.entries.len() > 1 || !sides.contains(&ptr::from_ref(ranking)));
+    let mut all: Vec<String> = with_verdict
         .iter()
         .take(MOST_SENTENCES)
         .map(|ranking| verdict(ranking))
         .collect();
-    if own.len() > MOST_SENTENCES {
+    if with_verdict.len() > MOST_SENTENCES {
         all.push(format!(
             "The rankings answer for {}.",
-            plural(own.len() - MOST_SENTENCES, "more setting")
+            plural(with_verdict.len() - MOST_SENTENCES, "more setting")
         ));
     }
     all.extend(
@@ -63,13 +68,13 @@ pub fn sentences(rankings: &[Ranking]) -> Vec<String> {
     all.extend(
         leading
             .iter()
-            .filter_map(|ranking| rule(ranking))
+            .filter_map(|ranking| read_chunks_sentence(ranking))
             .take(MOST_SENTENCES),
     );
     all
 }
 
-/// The rankings of each setting, with the overall one first.
+/// Returns the rankings of each setting, with the overall one first.
 pub fn settings<'r, 'a>(rankings: &'r [Ranking<'a>]) -> Vec<Vec<&'r Ranking<'a>>> {
     let mut settings = group(rankings, |ranking| (&ranking.data, &ranking.setting));
     for rankings in &mut settings {
@@ -78,19 +83,24 @@ pub fn settings<'r, 'a>(rankings: &'r [Ranking<'a>]) -> Vec<Vec<&'r Ranking<'a>>
     settings
 }
 
-/// The main rankings of each setting: the overall one if it has one, and else each workload's.
+/// Returns the main rankings of each setting: the overall one if it has one, and else each
+/// workload's.
 pub fn leading<'r, 'a>(rankings: &'r [Ranking<'a>]) -> Vec<&'r Ranking<'a>> {
-    let lead = |rankings: Vec<&'r Ranking<'a>>| {
+    let main_rankings = |rankings: Vec<&'r Ranking<'a>>| {
         if rankings[0].workload.is_none() {
             vec![rankings[0]]
         } else {
             rankings
         }
     };
-    settings(rankings).into_iter().flat_map(lead).collect()
+    settings(rankings)
+        .into_iter()
+        .flat_map(main_rankings)
+        .collect()
 }
 
-/// The word for a ranking's baseline: `current` if it is the one current layout, else `baseline`.
+/// Returns the word for a ranking's baseline: `current` if it is the one current layout, else
+/// `baseline`.
 pub(crate) fn baseline_name(ranking: &Ranking) -> &'static str {
     let only_current = ranking
         .entries
@@ -110,7 +120,8 @@ pub(crate) fn covered(ranking: &Ranking) -> String {
     listed(&ranking.covers, 12)
 }
 
-/// The opening of a sentence about a ranking, such as `For sum_axis0 on bench, native reader`.
+/// Returns the opening of a sentence about a ranking, such as `For sum_axis0 on bench, native
+/// reader`.
 pub fn scope(ranking: &Ranking) -> String {
     if ranking.workload.is_some() {
         return format!("For {}", ranking.title());
@@ -129,8 +140,9 @@ pub fn scope(ranking: &Ranking) -> String {
     .to_owned()
 }
 
-/// How many times as fast `best` is as `other`, or `None` if they are too close to tell apart.
-fn lead(best: &Entry, other: &Entry) -> Option<Ratio> {
+/// Returns how many times as fast `best` is as `other`, or `None` if they are too close to tell
+/// apart.
+fn clear_speedup(best: &Entry, other: &Entry) -> Option<Ratio> {
     let gain = other.ratio_to(best)?;
     let overlap = match (gain.interval, best.interval, other.interval) {
         (Some((low, _)), ..) => low <= 1.0,
@@ -140,7 +152,8 @@ fn lead(best: &Entry, other: &Entry) -> Option<Ratio> {
     (gain.value >= MARGIN && !overlap).then_some(gain)
 }
 
-/// A sentence that says which choice is best in a ranking, by how much, and how sure that is.
+/// Returns a sentence that says which choice is best in a ranking, by how much, and how sure that
+/// is.
 pub fn verdict(ranking: &Ranking) -> String {
     let name = |entry: &Entry| match baseline_name(ranking) {
         "current" if entry.baseline => format!("the current layout ({})", entry.label),
@@ -158,11 +171,11 @@ pub fn verdict(ranking: &Ranking) -> String {
         return format!("{}: {} takes {time}.", scope(ranking), best.label);
     };
     let against = |other: &Entry| {
-        let gain = lead(best, other);
+        let gain = clear_speedup(best, other);
         gain.map(|gain| format!(", {} as fast as {}", ratio(gain), name(other)))
             .unwrap_or_default()
     };
-    let rival = ranking
+    let compared_with = ranking
         .baseline()
         .filter(|_| !best.baseline)
         .unwrap_or(next);
@@ -179,16 +192,16 @@ pub fn verdict(ranking: &Ranking) -> String {
             1 => "One round is too few to rule out noise".to_owned(),
             rounds => format!("{rounds} rounds are too few to rule out noise"),
         };
-        match lead(best, rival) {
+        match clear_speedup(best, compared_with) {
             None => format!(
                 "no clear difference between {} and {}; the fastest takes {time}",
                 name(best),
-                name(rival)
+                name(compared_with)
             ),
             Some(_) => format!(
                 "{} has the lowest median at {time}{}. {doubt}",
                 name(best),
-                against(rival)
+                against(compared_with)
             ),
         }
     } else if let Some(dropped) = ranking
@@ -201,13 +214,13 @@ pub fn verdict(ranking: &Ranking) -> String {
         format!(
             "{} is fastest of those confirmed at {time}{}. {other} took {its_time} in screening",
             name(best),
-            against(rival)
+            against(compared_with)
         )
     } else if tied.len() == 1 {
         format!(
             "{} is clearly fastest at {time}{}",
             name(best),
-            against(rival)
+            against(compared_with)
         )
     } else if let Some(baseline) = tied.iter().find(|entry| entry.baseline) {
         let others = tied
@@ -241,8 +254,8 @@ pub fn verdict(ranking: &Ranking) -> String {
     format!("{}: {answer}.{advised}", scope(ranking))
 }
 
-/// S3's price in dollars for opening the array and running the entry's workloads 1,000 times.
-/// `None` unless the store is remote and requests were counted.
+/// Returns S3's price in dollars for opening the array and running the entry's workloads 1,000
+/// times. Returns `None` unless the store is remote and requests were counted.
 pub fn cost_per_1000(entry: &Entry) -> Option<f64> {
     if !entry.case().store.is_remote() {
         return None;
@@ -254,7 +267,8 @@ pub fn cost_per_1000(entry: &Entry) -> Option<f64> {
     })
 }
 
-/// The total number of tasks in the Dask graphs of the entry's workloads, if Dask read them.
+/// Returns the total number of tasks in the Dask graphs of the entry's workloads, if Dask read
+/// them.
 pub fn dask_tasks(entry: &Entry) -> Option<u64> {
     let tasks = entry
         .cases

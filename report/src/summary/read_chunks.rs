@@ -2,6 +2,9 @@
 //!
 //! *Read chunks* are the blocks in which a reader such as Dask asks for the array. They need not
 //! match the chunks on disk.
+//!
+//! A *ranking* orders layouts by time, and each of its rows is an *entry*. A *paired round* is a
+//! round of one run in which both entries were timed.
 
 use super::{factor, listed, scope};
 use crate::rank::{Entry, LEVEL, MARGIN, Ranking, describe, group};
@@ -22,7 +25,7 @@ pub(crate) enum Significance {
 }
 
 impl Significance {
-    /// The result in words, for a table.
+    /// Returns the result in words, for a table.
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Faster => "clearly faster",
@@ -48,7 +51,7 @@ pub(crate) struct ReadChunksGain {
 
 /// Compares each choice of read chunks in a ranking with `default`, in the order of the cases.
 pub(crate) fn gains(ranking: &Ranking) -> Vec<ReadChunksGain> {
-    let others = || {
+    let other_axes = || {
         ranking
             .choices
             .iter()
@@ -60,7 +63,7 @@ pub(crate) fn gains(ranking: &Ranking) -> Vec<ReadChunksGain> {
     let key = |entry: &&Entry| {
         (
             std::ptr::from_ref(entry.cases[0].run),
-            others()
+            other_axes()
                 .map(|axis| axis.of(entry.case()).into_owned())
                 .collect::<Vec<_>>(),
         )
@@ -86,8 +89,8 @@ pub(crate) fn gains(ranking: &Ranking) -> Vec<ReadChunksGain> {
             let Some(speedup) = default.ratio_to(entry) else {
                 continue;
             };
-            // `tune` screens each candidate in rounds of its own, which say nothing about a
-            // finalist.
+            // `tune` first times each candidate briefly, in rounds of its own. Those times cannot
+            // be compared with the later times of a candidate that it kept.
             if !speedup.paired && (default.screened_out || entry.screened_out) {
                 continue;
             }
@@ -124,39 +127,43 @@ pub(crate) fn gains(ranking: &Ranking) -> Vec<ReadChunksGain> {
     gains
 }
 
-/// A sentence that says whether one choice of read chunks wins across the disk layouts. `None` if
-/// the ranking compares no read chunks.
-pub(super) fn rule(ranking: &Ranking) -> Option<String> {
+/// Returns a sentence that says whether one choice of read chunks wins across the disk layouts.
+/// Returns `None` if the ranking compares no read chunks.
+pub(super) fn read_chunks_sentence(ranking: &Ranking) -> Option<String> {
     let gains = gains(ranking);
     let layouts = group(&gains, |gain| &gain.layout).len();
-    let with = |rule: &[&ReadChunksGain], outcome| {
-        rule.iter().filter(|gain| gain.outcome == outcome).count()
+    let count_of = |choice: &[&ReadChunksGain], outcome| {
+        choice.iter().filter(|gain| gain.outcome == outcome).count()
     };
     // Best is a choice that wins and never loses, then the most wins, then the highest mean gain.
-    let score = |rule: &[&ReadChunksGain]| {
-        let mean = rule.iter().map(|gain| gain.speedup.value.ln()).sum::<f64>() / rule.len() as f64;
-        let faster = with(rule, Significance::Faster);
-        let slower = with(rule, Significance::Slower);
+    let score = |choice: &[&ReadChunksGain]| {
+        let mean = choice
+            .iter()
+            .map(|gain| gain.speedup.value.ln())
+            .sum::<f64>()
+            / choice.len() as f64;
+        let faster = count_of(choice, Significance::Faster);
+        let slower = count_of(choice, Significance::Slower);
         ((faster > 0 && slower == 0, faster), mean)
     };
-    let rules = group(&gains, |gain| &gain.read_chunks);
-    let best = rules.iter().max_by(|a, b| {
+    let choices = group(&gains, |gain| &gain.read_chunks);
+    let best = choices.iter().max_by(|a, b| {
         score(a)
             .partial_cmp(&score(b))
             .unwrap_or(std::cmp::Ordering::Equal)
     })?;
     let chunks = &best[0].read_chunks;
-    let on = |outcome| {
+    let layouts_where = |outcome| {
         let those = best.iter().filter(|gain| gain.outcome == outcome);
         listed(
             those.map(|gain| format!("{} ({}x)", gain.layout, factor(gain.speedup.value))),
             4,
         )
     };
-    let faster = with(best, Significance::Faster);
-    let slower = with(best, Significance::Slower);
-    let alike = with(best, Significance::Alike);
-    let untested = with(best, Significance::Untested);
+    let faster = count_of(best, Significance::Faster);
+    let slower = count_of(best, Significance::Slower);
+    let alike = count_of(best, Significance::Alike);
+    let untested = count_of(best, Significance::Untested);
     let answer = if faster == layouts {
         let all = if layouts > 1 {
             "every disk layout: "
@@ -165,11 +172,11 @@ pub(super) fn rule(ranking: &Ranking) -> Option<String> {
         };
         format!(
             "read chunks {chunks} clearly beat default on {all}{}",
-            on(Significance::Faster)
+            layouts_where(Significance::Faster)
         )
     } else if faster > 0 && slower > 0 {
-        let wins = on(Significance::Faster);
-        let loses = on(Significance::Slower);
+        let wins = layouts_where(Significance::Faster);
+        let loses = layouts_where(Significance::Slower);
         format!(
             "no one rule wins across the disk layouts. Read chunks {chunks} clearly beat default on {wins}, and lose on {loses}"
         )
@@ -181,7 +188,7 @@ pub(super) fn rule(ranking: &Ranking) -> Option<String> {
         };
         format!(
             "read chunks {chunks} clearly beat default on {}, and {rest}",
-            on(Significance::Faster)
+            layouts_where(Significance::Faster)
         )
     } else if untested > 0 {
         let why = if best[0].speedup.paired {
@@ -191,7 +198,7 @@ pub(super) fn rule(ranking: &Ranking) -> Option<String> {
         };
         format!(
             "by the medians alone ({why}), the best alternative to default is read chunks {chunks}, on {}",
-            on(Significance::Untested)
+            layouts_where(Significance::Untested)
         )
     } else {
         "no read chunks clearly beat default on any disk layout".into()

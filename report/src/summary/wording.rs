@@ -35,7 +35,7 @@ pub(crate) fn on_one_line(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-/// A number with its noun: `1 case`, `2 cases`.
+/// Returns a number with its noun: `1 case`, `2 cases`.
 pub fn plural(number: usize, noun: &str) -> String {
     let ending = if number == 1 { "" } else { "s" };
     format!("{} {noun}{ending}", count(number as u64))
@@ -45,7 +45,8 @@ pub fn plural(number: usize, noun: &str) -> String {
 pub fn listed(items: impl IntoIterator<Item = impl Into<String>>, most: usize) -> String {
     let mut items: Vec<String> = items.into_iter().map(Into::into).collect();
     if items.len() > most {
-        let rest = items.split_off(most).len();
+        let rest = items.len() - most;
+        items.truncate(most);
         items.push(format!("{} more", count(rest as u64)));
     }
     let last = items.pop().unwrap_or_default();
@@ -62,7 +63,7 @@ pub fn listed(items: impl IntoIterator<Item = impl Into<String>>, most: usize) -
     }
 }
 
-/// The text, followed by its caveats if it has any: `zarr3 64x64 [sampled, retried]`.
+/// Returns the text, followed by its caveats if it has any: `zarr3 64x64 [sampled, retried]`.
 pub(crate) fn with_marks(text: &str, marks: &[&str]) -> String {
     if marks.is_empty() {
         text.to_owned()

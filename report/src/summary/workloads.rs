@@ -1,4 +1,7 @@
 //! Describes a workload in the terms of the user's data, such as `64 reads of a gene`.
+//!
+//! A *case* is an array's layout with a store, a reader and a workload. A *sample* is one timing of
+//! a case.
 
 use chunkbench_model::record::{Case, Run};
 use chunkbench_model::shape::join;
@@ -12,7 +15,7 @@ struct Axes<'a> {
 }
 
 impl Axes<'_> {
-    /// The name of an axis, or `axis 0` and so on if it has none.
+    /// Returns the name of an axis, or `axis 0` and so on if it has none.
     fn name(&self, axis: usize) -> String {
         self.names
             .get(axis)
@@ -21,8 +24,9 @@ impl Axes<'_> {
             .unwrap_or_else(|| format!("axis {axis}"))
     }
 
-    /// The word for what one index along an axis of a matrix selects, such as `row` or `gene`.
-    fn line(&self, axis: usize) -> Option<&'static str> {
+    /// Returns the word for what one index along an axis of a matrix selects, such as `row` or
+    /// `gene`.
+    fn index_noun(&self, axis: usize) -> Option<&'static str> {
         match (self.name(axis).as_str(), self.shape.len()) {
             ("obs", 2) => Some("cell"),
             ("var", 2) => Some("gene"),
@@ -33,15 +37,15 @@ impl Axes<'_> {
 
     /// Names a box of this size, such as `a time series`, if it is a whole line or plane of the
     /// array.
-    fn part(&self, size: &[u64]) -> Option<String> {
-        let spanned: Vec<usize> = (0..size.len()).filter(|&axis| size[axis] > 1).collect();
+    fn name_of_box(&self, size: &[u64]) -> Option<String> {
+        let long_axes: Vec<usize> = (0..size.len()).filter(|&axis| size[axis] > 1).collect();
         let is_time = |axis: usize| self.name(axis).to_lowercase().contains("time");
-        if spanned.iter().any(|&axis| size[axis] < self.shape[axis]) {
+        if long_axes.iter().any(|&axis| size[axis] < self.shape[axis]) {
             return None;
         }
-        match spanned[..] {
+        match long_axes[..] {
             [axis] if is_time(axis) => Some("a time series".into()),
-            [axis] if size.len() == 2 => self.line(1 - axis).map(|line| format!("a {line}")),
+            [axis] if size.len() == 2 => self.index_noun(1 - axis).map(|line| format!("a {line}")),
             [a, b] if (0..size.len()).any(is_time) && !is_time(a) && !is_time(b) => {
                 Some("a map".into())
             }
@@ -50,8 +54,8 @@ impl Axes<'_> {
     }
 }
 
-/// Describes what one sample of a case does, such as `64 reads of a gene`. `None` for a workload
-/// that cannot be described, such as the user's own function.
+/// Describes what one sample of a case does, such as `64 reads of a gene`. Returns `None` for a
+/// workload that cannot be described, such as the user's own function.
 pub(crate) fn in_words(run: &Run, case: &Case) -> Option<String> {
     // A run keeps the axes of its first array only.
     let axes = if run.array_of(case) == run.data.array {
@@ -72,7 +76,7 @@ pub(crate) fn in_words(run: &Run, case: &Case) -> Option<String> {
     Some(match case.workload.parse().ok()? {
         Workload::Window(size, boxes) => {
             let clipped = size.clip(axes.shape).ok().filter(|size| !size.is_empty());
-            let named = clipped.as_ref().and_then(|size| axes.part(size));
+            let named = clipped.as_ref().and_then(|size| axes.name_of_box(size));
             let size = clipped.map_or_else(|| size.to_string(), |size| join(&size));
             reads(boxes, named.unwrap_or_else(|| format!("a box of {size}")))
         }
@@ -91,7 +95,7 @@ pub(crate) fn in_words(run: &Run, case: &Case) -> Option<String> {
             let indices = indices.min(axes.shape.get(axis).copied().unwrap_or(indices));
             let number = count(indices);
             let ending = if indices == 1 { "" } else { "s" };
-            match axes.line(axis) {
+            match axes.index_noun(axis) {
                 Some(line) => format!("one read of {number} scattered {line}{ending}"),
                 None => format!(
                     "one read of {number} scattered place{ending} along {}",
@@ -100,7 +104,7 @@ pub(crate) fn in_words(run: &Run, case: &Case) -> Option<String> {
             }
         }
         Workload::Sum(axis) => {
-            let sum = match axes.line(1_usize.wrapping_sub(axis)) {
+            let sum = match axes.index_noun(1_usize.wrapping_sub(axis)) {
                 Some(line) => format!("the sum of each {line}"),
                 None => format!("the sum along {}", axes.name(axis)),
             };

@@ -90,9 +90,9 @@ impl TerminalText {
         }
     }
 
-    /// Writes a table, dropping spare columns until it fits the terminal's width.
+    /// Writes a table, dropping optional columns until it fits the terminal's width.
     fn table(&mut self, table: &Table) {
-        let room = self.style.width.unwrap_or(usize::MAX);
+        let max_width = self.style.width.unwrap_or(usize::MAX);
         let needed = |columns: &[Column]| {
             columns
                 .iter()
@@ -101,12 +101,12 @@ impl TerminalText {
         };
         let mut columns = table.columns.clone();
         let mut left_out: Vec<(usize, Column)> = Vec::new();
-        while needed(&columns) > room {
-            let spare = columns
+        while needed(&columns) > max_width {
+            let droppable = columns
                 .iter()
                 .enumerate()
-                .filter(|(_, column)| column.spare > 0);
-            let Some((place, _)) = spare.max_by_key(|(_, column)| column.spare) else {
+                .filter(|(_, column)| column.drop_order > 0);
+            let Some((place, _)) = droppable.max_by_key(|(_, column)| column.drop_order) else {
                 break;
             };
             let column = columns.remove(place);
@@ -116,7 +116,7 @@ impl TerminalText {
                 .position(|other| other.head == column.head);
             left_out.push((original_place.unwrap_or(0), column));
         }
-        self.rows(&columns, &table.tones, room);
+        self.rows(&columns, &table.tones, max_width);
 
         left_out.sort_by_key(|(place, _)| *place);
         let left_out: Vec<Column> = left_out.into_iter().map(|(_, column)| column).collect();
@@ -127,7 +127,7 @@ impl TerminalText {
                 let mut columns: Vec<Column> =
                     std::iter::once(names.clone()).chain(left_out).collect();
                 // One of the columns must stay, or the recursion would never end.
-                columns[1].spare = 0;
+                columns[1].drop_order = 0;
                 self.table(&Table {
                     columns,
                     ..table.clone()
@@ -143,13 +143,14 @@ impl TerminalText {
         }
     }
 
-    /// Writes the heading row and all other rows, wrapping the widest texts to fit into `room`.
-    fn rows(&mut self, columns: &[Column], tones: &[Tone], room: usize) {
+    /// Writes the heading row and all other rows, wrapping the widest texts to fit into
+    /// `max_width`.
+    fn rows(&mut self, columns: &[Column], tones: &[Tone], max_width: usize) {
         let mut widths: Vec<usize> = columns
             .iter()
-            .map(|column| column.width().min(room))
+            .map(|column| column.width().min(max_width))
             .collect();
-        while widths.iter().map(|width| width + GAP).sum::<usize>() > room {
+        while widths.iter().map(|width| width + GAP).sum::<usize>() > max_width {
             let texts = widths
                 .iter_mut()
                 .zip(columns)
@@ -191,8 +192,8 @@ impl TerminalText {
     }
 }
 
-/// The byte offset of the first character that does not fit on a line, and that character. At least
-/// one character always fits.
+/// Returns the byte offset of the first character that does not fit on a line, and that character.
+/// At least one character always fits.
 fn overflow(text: &str, width: usize) -> Option<(usize, char)> {
     let mut used = 0;
     text.char_indices().find(|&(at, c)| {

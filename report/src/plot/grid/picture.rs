@@ -1,5 +1,9 @@
 //! One picture of the grid chart: what a workload selects, and the chunks that one layout must read
 //! for it. Both are worked out from the result's shapes, and not measured.
+//!
+//! A *selection* is the part of the array that one read asks for. A *cell* is one box of a grid: a
+//! chunk, a shard or a read chunk. *Read chunks* are the blocks in which a reader such as Dask asks
+//! for the array.
 
 use std::ops::Range;
 
@@ -20,6 +24,10 @@ use chunkbench_model::workload::Workload;
 const MOST_CELLS: u64 = 200_000;
 /// The fewest pixels between grid lines. Closer ones would hide what is under them.
 pub(super) const SPACING: f64 = 3.0;
+/// The index of the vertical direction in a [`Viewport`]'s fields.
+const DOWN: usize = 0;
+/// The index of the horizontal direction.
+const ACROSS: usize = 1;
 
 /// The part of the array that a chart's pictures show. Each field is for down, then across.
 pub(super) struct Viewport {
@@ -35,12 +43,15 @@ pub(super) struct Picture<'e, 'a> {
     pub at: CaseRef<'a>,
     pub selection: Selection,
     /// Whether the selection is the first of several that the workload makes.
+    // RENAME: is_first_of_several
     pub several: bool,
     /// The shape and the name of the unit that is read whole: a `chunk`, or a sparse array's `row`
     /// or `column`. Contiguous data has none.
+    // RENAME: read_unit
     pub unit: Option<(Dims, &'static str)>,
     pub shards: Option<Dims>,
     /// The shape of the read chunks, if they cut across the chunks on disk.
+    // RENAME: read_chunks
     pub blocks: Option<Dims>,
 }
 
@@ -86,20 +97,22 @@ impl<'e, 'a> Picture<'e, 'a> {
             .filter(|(_, name)| *name == "chunk")
             .map(|(size, _)| size);
         let shards = chunks.and(layout.shards.as_ref()).and_then(clipped);
-        let blocks = at
-            .case
-            .read_chunksize
-            .parse::<shape::Shape>()
-            .and_then(|blocks| blocks.clip(shape));
-        let blocks = blocks.ok().filter(|_| !job.batch).filter(|blocks| {
-            let few = shape
-                .iter()
-                .zip(blocks)
-                .all(|(length, block)| length / block <= MOST_CELLS);
-            few && chunks.is_some_and(|size| {
-                selection.fetch_count(blocks, size) > selection.cell_count(size)
-            })
-        });
+        let cuts_across_chunks = |blocks: &Dims| {
+            let mut lengths = shape.iter().zip(blocks);
+            let is_countable = lengths.all(|(length, block)| length / block <= MOST_CELLS);
+            match chunks {
+                Some(size) if is_countable => {
+                    selection.fetch_count(blocks, size) > selection.cell_count(size)
+                }
+                _ => false,
+            }
+        };
+        let mut blocks = None;
+        if !job.batch
+            && let Ok(requested) = at.case.read_chunksize.parse::<shape::Shape>()
+        {
+            blocks = requested.clip(shape).ok().filter(cuts_across_chunks);
+        }
         Some(Self {
             entry,
             at,
@@ -111,13 +124,14 @@ impl<'e, 'a> Picture<'e, 'a> {
         })
     }
 
-    /// The array's shape.
+    /// Returns the array's shape.
     pub(super) fn shape(&self) -> &[u64] {
         &self.at.run.data.shape
     }
 
-    /// The read amplification along one axis: the indices that are read, divided by those selected.
-    pub(super) fn excess_along(&self, axis: usize) -> f64 {
+    /// Returns the read amplification along one axis: the indices that are read, divided by those
+    /// selected.
+    pub(super) fn amplification_along(&self, axis: usize) -> f64 {
         let Some((size, _)) = &self.unit else {
             return 1.0;
         };
@@ -129,35 +143,38 @@ impl<'e, 'a> Picture<'e, 'a> {
         (pick.cell_count(0..pick.count(), size) * size - padding) as f64 / pick.count() as f64
     }
 
-    /// The read amplification: the values that are read, divided by those selected.
-    pub(super) fn excess(&self) -> f64 {
+    /// Returns the read amplification: the values that are read, divided by those selected.
+    pub(super) fn amplification(&self) -> f64 {
         (0..self.shape().len())
-            .map(|axis| self.excess_along(axis))
+            .map(|axis| self.amplification_along(axis))
             .product()
     }
 
-    /// The sentences under the picture, which say how much is read and how much of it is needed.
-    pub(super) fn verdict(&self) -> String {
+    /// Returns the sentences under the picture, which say how much is read and how much of it is
+    /// needed.
+    pub(super) fn explanation(&self) -> String {
         let Some((size, name)) = &self.unit else {
             return "No chunks: it is read as runs of rows.".to_owned();
         };
         // Not `summary::plural`, since a count may not fit in WASM's usize.
-        let several =
+        let counted =
             |n: u64, name: &str| format!("{} {name}{}", count(n), if n == 1 { "" } else { "s" });
         let mut parts = vec![format!(
             "Touches {}",
-            several(self.selection.cell_count(size), name)
+            counted(self.selection.cell_count(size), name)
         )];
         if let Some(shards) = &self.shards {
-            let shards = several(self.selection.cell_count(shards), "shard");
+            let shards = counted(self.selection.cell_count(shards), "shard");
             parts.push(format!(" in {shards}"));
         }
-        parts.push(match self.excess() {
+        parts.push(match self.amplification() {
             ..1.005 => ", and needs all of their values.".to_owned(),
-            excess @ ..1000.0 => format!(": {}x the values that it needs.", factor(excess)),
-            excess => format!(
+            amplification @ ..1000.0 => {
+                format!(": {}x the values that it needs.", factor(amplification))
+            }
+            amplification => format!(
                 ": {}x the values that it needs.",
-                count(excess.round() as u64)
+                count(amplification.round() as u64)
             ),
         });
         if *name != "chunk" {
@@ -180,8 +197,8 @@ impl<'e, 'a> Picture<'e, 'a> {
     pub(super) fn draw(&self, canvas: &mut Canvas, viewport: &Viewport, area: &[Range<f64>; 2]) {
         let Viewport { axes, views } = viewport;
         let [ys, xs] = area;
-        // The pixel of an index. Here and below, `side` is 0 for down and 1 for across.
-        let at = |side: usize, coordinate: u64| {
+        // The pixel of an index. Here and below, `side` is `DOWN` or `ACROSS`.
+        let pixel_of = |side: usize, coordinate: u64| {
             let view = &views[side];
             let share = (coordinate.clamp(view.start, view.end) - view.start) as f64
                 / (view.end - view.start) as f64;
@@ -192,14 +209,15 @@ impl<'e, 'a> Picture<'e, 'a> {
             let Some(axis) = axes[side] else {
                 return vec![area[side].clone()];
             };
-            let pixel = (views[side].end - views[side].start).div_ceil(400);
-            let cell = size.map_or(1, |size| size[axis]).max(pixel);
+            // Cells that are much smaller than a pixel are merged, which bounds the work.
+            let smallest_cell = (views[side].end - views[side].start).div_ceil(400);
+            let cell = size.map_or(1, |size| size[axis]).max(smallest_cell);
             let pick: &Pick = &self.selection.0[axis];
             let mut stretches: Vec<Range<f64>> = Vec::new();
             for positions in pick.cells(pick.within(&views[side]), cell) {
                 let start = pick.at(positions.start) / cell * cell;
-                let from = at(side, start).min(area[side].end - 2.0);
-                let to = at(side, start + cell);
+                let from = pixel_of(side, start).min(area[side].end - 2.0);
+                let to = pixel_of(side, start + cell);
                 match stretches.last_mut() {
                     Some(last) if from <= last.end + 0.01 => last.end = last.end.max(to),
                     _ => stretches.push(from..to),
@@ -209,8 +227,8 @@ impl<'e, 'a> Picture<'e, 'a> {
         };
         // Fills the selection, widened to whole cells of `size` if that is given.
         let fill = |canvas: &mut Canvas, size: Option<&Dims>, colour: RGBAColor| {
-            let downs = stretches(0, size);
-            let acrosses = stretches(1, size);
+            let downs = stretches(DOWN, size);
+            let acrosses = stretches(ACROSS, size);
             let is_crowded = downs.len() + acrosses.len() > 40;
             let least = if is_crowded { 1.0 } else { 2.0 };
             let boxes = downs
@@ -222,23 +240,28 @@ impl<'e, 'a> Picture<'e, 'a> {
             }
         };
         // The lines between cells of `size`, except in a direction where they lie too close.
-        let edges = |size: Option<&Dims>| {
-            let along = |side: usize| {
-                let size = size
-                    .zip(axes[side])
-                    .map_or(u64::MAX, |(size, axis)| size[axis]);
-                let cells = views[side].start / size + 1..views[side].end.div_ceil(size);
-                let room = (cells.end.saturating_sub(cells.start) as f64)
-                    < (area[side].end - area[side].start) / SPACING;
-                if room {
-                    cells.map(|cell| at(side, cell * size)).collect()
-                } else {
-                    Vec::new()
-                }
-            };
+        let grid_lines = |size: Option<&Dims>| {
             let mut lines = Vec::new();
-            lines.extend(along(0).into_iter().map(|y| ((xs.start, y), (xs.end, y))));
-            lines.extend(along(1).into_iter().map(|x| ((x, ys.start), (x, ys.end))));
+            for side in [DOWN, ACROSS] {
+                let (Some(size), Some(axis)) = (size, axes[side]) else {
+                    continue;
+                };
+                let size = size[axis];
+                let cells = views[side].start / size + 1..views[side].end.div_ceil(size);
+                let line_count = cells.end.saturating_sub(cells.start) as f64;
+                let most_lines = (area[side].end - area[side].start) / SPACING;
+                if line_count >= most_lines {
+                    continue;
+                }
+                for cell in cells {
+                    let pixel = pixel_of(side, cell * size);
+                    if side == DOWN {
+                        lines.push(((xs.start, pixel), (xs.end, pixel)));
+                    } else {
+                        lines.push(((pixel, ys.start), (pixel, ys.end)));
+                    }
+                }
+            }
             lines
         };
 
@@ -247,21 +270,25 @@ impl<'e, 'a> Picture<'e, 'a> {
         if unit.is_some() {
             fill(canvas, unit, ORANGE.mix(0.65));
         }
-        let large = stretches(0, None).iter().any(|s| s.end - s.start > 8.0)
-            && stretches(1, None).iter().any(|s| s.end - s.start > 8.0);
+        let is_thick = |side| {
+            stretches(side, None)
+                .iter()
+                .any(|pixels| pixels.end - pixels.start > 8.0)
+        };
+        let is_large = is_thick(DOWN) && is_thick(ACROSS);
         // A thin selection goes over the lines, which would hide it, and a large one under them.
-        if large {
+        if is_large {
             fill(canvas, None, BLUE.mix(0.8));
         }
-        let lines = edges(unit);
+        let lines = grid_lines(unit);
         let colour = if lines.len() > 40 { RULE } else { QUIET };
         for (from, to) in lines {
             canvas.line(from, to, colour, 1);
         }
-        for (from, to) in edges(self.shards.as_ref()) {
+        for (from, to) in grid_lines(self.shards.as_ref()) {
             canvas.line(from, to, INK, 2);
         }
-        for (from, to) in edges(self.blocks.as_ref()) {
+        for (from, to) in grid_lines(self.blocks.as_ref()) {
             canvas.dashed(from, to, INK);
         }
         let corners = [
@@ -272,7 +299,7 @@ impl<'e, 'a> Picture<'e, 'a> {
             (xs.start, ys.start),
         ];
         canvas.path(&corners, MUTED, 1);
-        if !large {
+        if !is_large {
             fill(canvas, None, BLUE.mix(1.0));
         }
     }
