@@ -14,14 +14,14 @@ use parking_lot::Mutex;
 const ALIGNMENT: usize = 64;
 /// The most buffers in a thread's own pool.
 const KEPT_PER_THREAD: usize = 4;
-/// A reused buffer may be this much larger than four times the length that is asked for.
+/// A buffer is reused for `len` bytes only if it has at most `4 * len + SPARE_BYTES`.
 const SPARE_BYTES: usize = 256 << 10;
 /// The most buffers in the shared pool.
 const KEPT_SHARED: usize = 128;
 /// The most bytes in the shared pool, unless `--max-memory` lowers the limit.
 const KEPT_SHARED_BYTES: usize = 64 << 20;
-/// Larger buffers are freed between two timings, or the memory of the first would count towards the
-/// peak of the second.
+/// The largest buffer that a thread keeps between two timings. A larger one from the first timing
+/// would count towards the peak memory of the second.
 const KEPT_BETWEEN_SAMPLES_BYTES: usize = 2 << 20;
 
 thread_local! {
@@ -47,14 +47,14 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    /// A buffer of this length with arbitrary contents.
+    /// Makes a buffer of this length with arbitrary contents.
     pub fn with_len(len: usize) -> Self {
         let mut buffer = Self::default();
         buffer.reset(len);
         buffer
     }
 
-    /// A buffer that holds a copy of these bytes.
+    /// Makes a buffer that holds a copy of these bytes.
     pub fn copy_of(bytes: &[u8]) -> Self {
         let mut buffer = Self::with_len(bytes.len());
         buffer.copy_from_slice(bytes);
@@ -74,6 +74,7 @@ impl Buffer {
                 len,
             };
         }
+        // The buffer starts at the first address in `memory` that is a multiple of `ALIGNMENT`.
         self.start = self.memory.as_ptr().addr().wrapping_neg() % ALIGNMENT;
         self.len = len;
         self
@@ -99,13 +100,14 @@ impl Buffer {
         }
     }
 
-    /// For the rest of the process, limits the pools to a small part of `memory` bytes.
+    /// Limits the pools to a small part of `memory` bytes, for the rest of the process.
     pub(crate) fn limit_pools(memory: usize) {
         LARGEST_IN_THREAD_POOL.store(memory / 256, Relaxed);
         SHARED_POOL_LIMIT.store(KEPT_SHARED_BYTES.min(memory / 4), Relaxed);
     }
 
-    /// Frees the large buffers that this thread keeps, and the shared ones.
+    /// Frees this thread's large unused buffers, and empties the shared pool. Call it between
+    /// timings.
     pub fn release_large() {
         THREAD_POOL.with_borrow_mut(|kept| {
             kept.retain(|memory| memory.len() <= KEPT_BETWEEN_SAMPLES_BYTES);
@@ -137,7 +139,7 @@ impl From<Vec<u8>> for Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         let memory = std::mem::take(&mut self.memory);
-        let mut overflow = if memory.is_empty() {
+        let mut for_shared_pool = if memory.is_empty() {
             None
         } else {
             Some(memory)
@@ -146,14 +148,14 @@ impl Drop for Buffer {
         let _ = THREAD_POOL.try_with(|pool| {
             let mut pool = pool.borrow_mut();
             let largest = LARGEST_IN_THREAD_POOL.load(Relaxed);
-            if let Some(memory) = overflow.take_if(|memory| memory.len() <= largest) {
+            if let Some(memory) = for_shared_pool.take_if(|memory| memory.len() <= largest) {
                 pool.push(memory);
             }
             if pool.len() > KEPT_PER_THREAD {
-                overflow = Some(pool.remove(0));
+                for_shared_pool = Some(pool.remove(0));
             }
         });
-        if let Some(memory) = overflow {
+        if let Some(memory) = for_shared_pool {
             let mut shared = SHARED_POOL.lock();
             shared.push(memory);
             while shared.len() > KEPT_SHARED

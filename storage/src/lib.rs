@@ -17,7 +17,7 @@ use chunkbench_model::{Error, ErrorKind, Result};
 
 pub use stop::Stop;
 
-/// Settings that make a property test quick and repeatable.
+/// Returns settings that make a property test quick and repeatable.
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {
     proptest::test_runner::Config {

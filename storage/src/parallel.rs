@@ -8,8 +8,8 @@ use crate::{Result, host};
 /// The number of requests at once to a store whose reads mostly wait for the network.
 pub const IN_FLIGHT: usize = 16;
 
-/// How many threads to use: [`IN_FLIGHT`] if the work mostly `waits` for a store, and otherwise one
-/// for each core, up to that number.
+/// Returns how many threads to use. `waits` says that the work mostly waits for a store, and then
+/// it gets [`IN_FLIGHT`]. Other work gets one thread for each core, up to that number.
 pub fn threads(waits: bool) -> usize {
     if waits {
         IN_FLIGHT
@@ -41,7 +41,8 @@ pub fn each<T>(
     std::thread::scope(|scope| {
         for _ in 0..threads {
             scope.spawn(|| {
-                if let Err(error) = std::iter::from_fn(next_item).try_for_each(&work) {
+                let outcome = std::iter::from_fn(next_item).try_for_each(&work);
+                if let Err(error) = outcome {
                     *failure.lock() = Some(error);
                 }
             });

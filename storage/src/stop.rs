@@ -39,6 +39,7 @@ impl Stop {
         seconds: f64,
         work: impl FnOnce(&Self) -> Result<T>,
     ) -> Result<Option<T>> {
+        // A time too long for a `Duration`, such as infinity, means no timeout.
         let Ok(limit) = Duration::try_from_secs_f64(seconds.max(0.0)) else {
             return work(self).map(Some);
         };

@@ -17,7 +17,8 @@ pub const DEFAULT_MERGE_GAP: u64 = 64 << 10;
 /// The default of `--max-memory`.
 const DEFAULT_MEMORY: u64 = 1 << 30;
 
-/// What `apply` and `verify` may use of the machine. `None` stands for the default.
+/// The user's limits on what the commands `apply` and `verify` may use of the machine. `None`
+/// stands for the default.
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Resources {
     /// The memory for values, in bytes.
@@ -49,8 +50,8 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    /// A workspace with a thread for each core. Temporary files go to `folder`, or to its nearest
-    /// ancestor that exists.
+    /// Makes a workspace with a thread for each core. Temporary files go to `folder`, or to its
+    /// nearest ancestor that exists.
     pub fn new(folder: &Path, stop: &Stop) -> Result<Self> {
         Ok(Self {
             pool: Fetcher::pool(host::cores() as usize)?,
@@ -62,8 +63,9 @@ impl Workspace {
         })
     }
 
-    /// A workspace that keeps to the user's limits. Temporary files go to `default_folder`, unless
-    /// `resources` names another.
+    /// Makes a workspace that keeps to the user's limits. Temporary files go to `default_folder`,
+    /// unless `resources` names another. A memory limit below the default also makes the whole
+    /// process keep less freed memory from now on.
     pub fn within(resources: &Resources, default_folder: &Path, stop: &Stop) -> Result<Self> {
         let folder = resources.work_dir.as_deref().unwrap_or(default_folder);
         let mut workspace = Self::new(folder, stop)?;
@@ -87,19 +89,19 @@ impl Workspace {
         made.map_err(|error| self.error(&error))
     }
 
-    /// The error for a failure to read or write a temporary file.
+    /// Returns the error for a failure to read or write a temporary file.
     // RENAME: temporary_file_error
     pub fn error(&self, error: &std::io::Error) -> crate::Error {
         host::file_error("use a temporary file in", &self.folder, error)
     }
 
-    /// The most requests of one read at once: `--in-flight`, or else a default.
+    /// Returns the most requests of one read at once: `--in-flight`, or else a default.
     pub fn most_in_flight(&self) -> usize {
         self.in_flight
             .unwrap_or(self.pool.current_num_threads().max(16))
     }
 
-    /// A fetcher that reads from `store` on this workspace's threads.
+    /// Returns a fetcher that reads from `store` on this workspace's threads.
     pub fn fetcher(&self, store: &dyn Read) -> Fetcher {
         Fetcher {
             pool: self.pool.clone(),

@@ -20,9 +20,10 @@ use crate::{Result, Stop};
 pub struct Data {
     /// The values in the encoding that they come in.
     pub source: Source,
-    /// The staged CSR and CSC forms, each made when a layout first needs it.
+    /// The staged CSR and CSC forms, indexed by `major`. Each is made when it is first needed.
     staged: Mutex<[Option<Arc<StagedMatrix>>; 2]>,
-    /// The CSR and CSC forms of a matrix that repeats a smaller one, which needs no staging.
+    /// The CSR and CSC forms, if this matrix was made by repeating a smaller one in memory. Such a
+    /// matrix needs no staging.
     repeated: Option<[Arc<dyn SparseSource>; 2]>,
     stop: Stop,
 }
@@ -41,26 +42,29 @@ impl Data {
     /// Loads this sparse matrix into memory, and repeats it to fill a shape that is at least as
     /// large.
     pub fn repeated(&self, shape: &[u64], workspace: &Workspace) -> Result<Self> {
-        let all = |major: usize| self.staged(major, workspace)?.lines(0..self.shape()[major]);
-        let both = repeated_matrix::repeat([all(0)?, all(1)?], shape, self.dtype());
+        let all_lines = |major: usize| self.staged(major, workspace)?.lines(0..self.shape()[major]);
+        let rows = all_lines(0)?;
+        let columns = all_lines(1)?;
+        let csr_and_csc = repeated_matrix::repeat([rows, columns], shape, self.dtype());
         let major = if let Source::Sparse(source) = &self.source {
             source.major()
         } else {
             0
         };
         Ok(Self {
-            repeated: Some(both.clone()),
-            ..Self::new(Source::Sparse(both[major].clone()), &self.stop)
+            repeated: Some(csr_and_csc.clone()),
+            ..Self::new(Source::Sparse(csr_and_csc[major].clone()), &self.stop)
         })
     }
 
-    /// The source from which the values that a job reads are quickest to get. Only a repeated
-    /// matrix has a choice.
+    /// Returns the source that is quickest for the reads of `job`. A job is the list of selections,
+    /// called steps, that one timing reads. A repeated matrix gives its CSR or its CSC form, and
+    /// any other array has only one source.
     pub fn source_for(&self, job: &Job) -> Source {
-        let Some(both) = &self.repeated else {
+        let Some(csr_and_csc) = &self.repeated else {
             return self.source.clone();
         };
-        // How many indices the job's steps span along an axis, in all.
+        // Adds up how many indices each step spans along an axis, from its first index to its last.
         let spanned = |axis: usize| {
             let picks = job
                 .steps
@@ -73,20 +77,20 @@ impl Data {
                 .sum()
         };
         let major = convert::narrower_axis([spanned(0), spanned(1)], self.shape());
-        Source::Sparse(both[major].clone())
+        Source::Sparse(csr_and_csc[major].clone())
     }
 
-    /// The `indptr` of the CSR form and of the CSC form, where it is known without reading the
-    /// values.
+    /// Returns the `indptr` of the CSR form and of the CSC form, where it is known without reading
+    /// the values.
     pub fn known_pointers(&self) -> [Option<&[u64]>; 2] {
         [0, 1].map(|major| match (&self.repeated, &self.source) {
-            (Some(both), _) => Some(both[major].pointers()),
+            (Some(csr_and_csc), _) => Some(csr_and_csc[major].pointers()),
             (_, Source::Sparse(source)) if source.major() == major => Some(source.pointers()),
             _ => None,
         })
     }
 
-    /// The length of each axis.
+    /// Returns the length of each axis.
     pub fn shape(&self) -> &[u64] {
         match &self.source {
             Source::Dense(source) => source.shape(),
@@ -94,12 +98,12 @@ impl Data {
         }
     }
 
-    /// The type of the values.
+    /// Returns the type of the values.
     pub fn dtype(&self) -> Dtype {
         self.source.dtype()
     }
 
-    /// How many values the source stores, if it is sparse.
+    /// Returns how many values the source stores, if it is sparse.
     pub fn stored_values(&self) -> Option<u64> {
         if let Source::Sparse(source) = &self.source {
             source.pointers().last().copied()
@@ -108,8 +112,9 @@ impl Data {
         }
     }
 
-    /// The same values with an exact `indptr`, for a sparse source that has only upper bounds. This
-    /// reads the whole matrix.
+    /// Returns the same values with an exact `indptr`, which takes a read of the whole matrix. A
+    /// sparse source's own `indptr` may count too many values, as when only some columns are used.
+    /// A dense source is returned as it is.
     pub fn counted(&self) -> Result<Self> {
         let Source::Sparse(source) = &self.source else {
             return Ok(Self::new(self.source.clone(), &self.stop));
@@ -118,7 +123,8 @@ impl Data {
         Ok(Self::new(Source::Sparse(Arc::new(counted)), &self.stop))
     }
 
-    /// How many values a sparse layout would store. A dense source is read whole to count them.
+    /// Returns how many values a sparse layout would store. A dense source is read whole to count
+    /// them.
     pub fn count_stored(&self, workspace: &Workspace) -> Result<u64> {
         match self.stored_values() {
             Some(count) => Ok(count),
@@ -126,7 +132,7 @@ impl Data {
         }
     }
 
-    /// The values as a dense array.
+    /// Returns the values as a dense array.
     pub fn dense(&self) -> Arc<dyn DenseSource> {
         let stop = self.stop.clone();
         if let Some([csr, csc]) = &self.repeated {
@@ -146,7 +152,8 @@ impl Data {
         }
     }
 
-    /// The CSR or CSC form in temporary files, which the first call writes.
+    /// Returns the CSR or CSC form in temporary files. The first call for each form writes the
+    /// files.
     fn staged(&self, major: usize, workspace: &Workspace) -> Result<Arc<StagedMatrix>> {
         if let Some(staged) = self.staged.lock()[major].clone() {
             return Ok(staged);
@@ -162,8 +169,8 @@ impl Data {
         Ok(self.staged.lock()[major].insert(staged).clone())
     }
 
-    /// The same values, with a sparse matrix copied to temporary files, from which any part can be
-    /// read without decoding more.
+    /// Stages a sparse matrix in its own encoding, and returns the copy. Any part of the copy can
+    /// be read without decoding a whole chunk. A dense source is returned as it is.
     pub fn decoded(&self, workspace: &Workspace) -> Result<Self> {
         let Source::Sparse(source) = &self.source else {
             return Ok(Self::new(self.source.clone(), &self.stop));
@@ -172,22 +179,23 @@ impl Data {
         Ok(Self::new(Source::Sparse(staged), &self.stop))
     }
 
-    /// The `indptr` of the CSR or CSC form. This may stage the matrix.
+    /// Returns the `indptr` of the CSR or CSC form. This may stage the matrix.
     pub fn pointers(&self, major: usize, workspace: &Workspace) -> Result<Vec<u64>> {
         match &self.repeated {
-            Some(both) => Ok(both[major].pointers().to_vec()),
+            Some(csr_and_csc) => Ok(csr_and_csc[major].pointers().to_vec()),
             None => Ok(self.staged(major, workspace)?.pointers().to_vec()),
         }
     }
 
-    /// The arrays `data`, `indices` and `indptr` of the CSR or CSC form. This may stage the matrix.
+    /// Returns the arrays `data`, `indices` and `indptr` of the CSR or CSC form. This may stage the
+    /// matrix.
     pub(crate) fn compressed(
         &self,
         major: usize,
         workspace: &Workspace,
     ) -> Result<[Arc<dyn DenseSource>; 3]> {
         match &self.repeated {
-            Some(both) => Ok(repeated_matrix::parts(&both[major])),
+            Some(csr_and_csc) => Ok(repeated_matrix::parts(&csr_and_csc[major])),
             None => Ok(self.staged(major, workspace)?.arrays()),
         }
     }

@@ -1,5 +1,8 @@
 //! A block: a large box of an array's values in memory, which is reused from one box to the next. A
 //! box is a range of indices along each axis.
+//!
+//! A block is read in smaller boxes, called tiles. A tile is a multiple of the source's read unit:
+//! the smallest box that the source can read without reading more, usually a chunk.
 
 use std::ops::Range;
 
@@ -30,7 +33,7 @@ pub(crate) struct Block {
 }
 
 impl Block {
-    /// An empty block with memory for up to this many values.
+    /// Makes an empty block with memory for up to this many values.
     pub(crate) fn with_room(values: u64, dtype: Dtype) -> Self {
         Self {
             region: Region::new(),
@@ -51,8 +54,8 @@ impl Block {
         }
     }
 
-    /// Makes the block stand for another box. Returns each tile with the memory that its values
-    /// must go to.
+    /// Reuses the block for the box `region`, cut into tiles of the shape `tile`. Returns each
+    /// tile's box with the memory that the caller must fill with its values.
     pub(super) fn reset(
         &mut self,
         region: &[Range<u64>],
@@ -80,8 +83,8 @@ impl Block {
         workspace: &Workspace,
         visit: &mut (impl FnMut(&[Range<u64>], &[u8]) + ?Sized),
     ) -> Result<()> {
-        // A tile is large enough to keep all workers busy, and small enough for a stop to be
-        // noticed soon.
+        // A tile is large enough to keep all workers busy. It is also small enough that a request
+        // to cancel, which is checked between tiles, is noticed soon.
         let chunk = source.grain();
         let chunk_values = volume(&chunk);
         let busy_chunks = workspace
@@ -89,12 +92,13 @@ impl Block {
             .current_num_threads()
             .max(workspace.most_in_flight()) as u64;
         let usual_values = USUAL_BLOCK_BYTES / self.dtype.size() as u64;
-        let mut most = usual_values.max(chunk_values.saturating_mul(busy_chunks));
+        let mut max_tile_values = usual_values.max(chunk_values.saturating_mul(busy_chunks));
         if chunk_values > 1 {
-            most = most.min(chunk_values.saturating_mul(SLAB_CHUNKS));
+            max_tile_values = max_tile_values.min(chunk_values.saturating_mul(SLAB_CHUNKS));
         }
         let lengths = extent(region);
-        let mut tile = grow(&chunk, &lengths, &lengths, most, false);
+        let must_divide = false;
+        let mut tile = grow(&chunk, &lengths, &lengths, max_tile_values, must_divide);
         // The grid starts at the array's origin, so a tile that spans the box must reach the box's
         // end.
         for (axis, length) in tile.iter_mut().enumerate() {
@@ -110,7 +114,8 @@ impl Block {
         Ok(())
     }
 
-    /// Copies the block's share of a box into `out`, which holds that box in C order.
+    /// Copies the values that lie both in the block and in `region` into `out`. `out` holds all of
+    /// `region` in C order, and its other values are left as they are.
     pub(crate) fn copy_out(&self, region: &[Range<u64>], out: &mut [u8]) {
         let Some(shared) = overlap(region, &self.region) else {
             return;
@@ -124,7 +129,7 @@ impl Block {
         }
     }
 
-    /// Copies a box out of the block, in C order.
+    /// Returns a copy of one box of the block as a slab, which has its values in plain C order.
     pub(crate) fn slab(&self, region: Region) -> Slab {
         let mut slab = Slab::new(region, self.dtype);
         self.copy_out(&slab.region, &mut slab.bytes);

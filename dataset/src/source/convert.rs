@@ -1,5 +1,8 @@
 //! Converts between dense and sparse values, and counts the values that a sparse matrix stores. A
 //! line is a row of CSR, or a column of CSC.
+//!
+//! A box is a range of indices along each axis. A source's *read unit* is the smallest box that it
+//! can read without reading more.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -20,8 +23,8 @@ use crate::{Result, Stop};
 /// How many values of a dense matrix are searched for nonzeros at once.
 const BAND_VALUES: u64 = 1 << 18;
 
-/// The axis along which a box of these `lengths` is the smaller share of a matrix. Reading lines
-/// along that axis makes the fewest values that are not needed.
+/// Chooses whether to read a box of these `lengths` by rows (0) or by columns (1). Lines are read
+/// whole, so the better axis is the one along which the box covers the smaller share of the matrix.
 pub(super) fn narrower_axis(lengths: [u64; 2], shape: &[u64]) -> usize {
     // Both shares are multiplied by the size of the matrix, to compare them exactly.
     let row_share = u128::from(lengths[0]) * u128::from(shape[1]);
@@ -85,7 +88,8 @@ impl DenseSource for Densified {
     }
 }
 
-/// Whether a value must be stored in a sparse matrix. `-0.0` must, or it would come back as `0.0`.
+/// Returns whether a value must be stored in a sparse matrix. `-0.0` must, or it would come back as
+/// `0.0`.
 fn is_stored<T: Element>(raw: T::Raw) -> bool {
     T::widen(raw).to_bits() != 0
 }
@@ -95,6 +99,7 @@ pub(super) fn sparsify(source: &dyn DenseSource, workspace: &Workspace) -> Resul
     let shape = source.shape();
     let dtype = source.dtype();
     let row = [1, shape[1]];
+    // CSR is written row by row, so the reading is planned as if each row were a new chunk.
     let rechunking = Rechunking {
         shape,
         dtype,
@@ -106,9 +111,12 @@ pub(super) fn sparsify(source: &dyn DenseSource, workspace: &Workspace) -> Resul
     // The other half of the memory is for decoding, and for the rows on their way to the file.
     let passes = rechunking.plan(workspace.memory / 2);
     let mut staged = StagedMatrix::new(shape, dtype, 0, workspace)?;
-    let mut stream = BlockStream::new(source, &passes, &|_| true, None, workspace)?;
+    let shared_scratch = None;
+    let mut stream = BlockStream::new(source, &passes, &|_| true, shared_scratch, workspace)?;
     let band_rows = (BAND_VALUES / shape[1]).max(1);
-    stream.fill_scratch(0..passes.spill_count(), 0, &mut |_, _| {})?;
+    // If the plan has two passes, the first copies the matrix to a temporary file.
+    let first_block = 0;
+    stream.fill_scratch(0..passes.spill_count(), first_block, &mut |_, _| {})?;
     for number in 0..passes.write.count() {
         let Some(block) = stream.block(number, &mut |_, _| {})? else {
             continue;
@@ -151,7 +159,8 @@ pub(super) fn count_nonzero(source: &dyn DenseSource, workspace: &Workspace) -> 
     Ok(count)
 }
 
-/// A sparse matrix with exact pointers, in place of the upper bounds that `inner` gives.
+/// A sparse matrix whose `indptr` is exact. The `indptr` of `inner` may count more values than its
+/// lines have.
 pub(super) struct CountedMatrix {
     inner: Arc<dyn SparseSource>,
     pointers: Vec<u64>,

@@ -4,6 +4,9 @@
 //! It is the sum of a 64-bit hash of each value with its position. Values whose bits are all zero
 //! are left out, so a sparse matrix has the digest of its dense form. One changed value always
 //! shows, and any other accidental change is missed about once in 2^64 times.
+//!
+//! A *box* is a range of indices along each axis. A value's *key* is a 64-bit number that is made
+//! from its position, and is hashed with the value.
 
 use std::ops::{AddAssign, Range};
 
@@ -55,14 +58,15 @@ macro_rules! with_size {
 }
 
 impl Digest {
-    /// The digest of a box of an array of this `shape`, whose values are in C order. A large box is
-    /// hashed on the threads of the current pool.
+    /// Returns the digest of a box of an array of this `shape`, whose values are in C order. A
+    /// large box is hashed on the threads of the current pool.
     pub(crate) fn of_box(shape: &[u64], dtype: Dtype, region: &[Range<u64>], bytes: &[u8]) -> Self {
-        Self::of_box_without(0, shape, dtype, region, bytes)
+        let background = 0;
+        Self::of_box_without(background, shape, dtype, region, bytes)
     }
 
-    /// As [`Digest::of_box`], but it leaves out the values with the bits of `background` instead of
-    /// the zeros.
+    /// Returns the digest of a box, leaving out the values whose bits are `background`, such as a
+    /// fill value. [`Digest::of_box`] leaves out the zeros.
     pub(crate) fn of_box_without(
         background: u64,
         shape: &[u64],
@@ -99,12 +103,13 @@ impl Digest {
         Self(sums.reduce(|| 0, u64::wrapping_add))
     }
 
-    /// The digest of one value, at its position in C order.
+    /// Returns the digest of one value, at its position in C order.
     pub(crate) fn of_value(position: u64, bits: u64) -> Self {
         Self(hash(position.wrapping_mul(KEY_STEP), bits.to_le_bytes(), 0))
     }
 
-    /// The digest of some lines of a sparse matrix: rows if `major` is 0, and columns if it is 1.
+    /// Returns the digest of consecutive lines of a sparse matrix, from number `first_line` on. The
+    /// lines are rows if `major` is 0, and columns if it is 1.
     pub fn of_lines(
         shape: &[u64],
         dtype: Dtype,
@@ -130,7 +135,7 @@ impl Digest {
     }
 }
 
-/// How much a step along each axis adds to the key.
+/// Returns how much a step along each axis adds to the key.
 fn key_steps(shape: &[u64]) -> Dims {
     let mut steps = Dims::from(shape);
     let mut step = KEY_STEP;
@@ -141,8 +146,10 @@ fn key_steps(shape: &[u64]) -> Dims {
     steps
 }
 
-/// A box cut into tiles: runs of values whose keys differ from tile to tile only by a constant. One
-/// table of keys then serves all tiles, so short rows cost no more than long ones.
+/// A box cut into tiles, which are runs of consecutive values.
+///
+/// The keys of any two tiles differ only by a constant. One table of keys therefore serves all
+/// tiles, and short rows cost no more than long ones.
 struct Tiles {
     /// The shape of the box.
     lengths: Dims,
@@ -154,7 +161,7 @@ struct Tiles {
     axis: usize,
     /// The most steps that a tile takes along `axis`.
     thickness: u64,
-    /// The keys of a tile's values, less the key of its first.
+    /// The key of each value of a tile, minus the key of the tile's first value.
     keys: Vec<u64>,
 }
 
@@ -163,9 +170,11 @@ impl Tiles {
     fn new(shape: &[u64], region: &[Range<u64>]) -> Self {
         let lengths = extent(region);
         let steps = key_steps(shape);
+        // The box is cut along the first axis for which all the later axes together fit in a tile.
         let axis = (0..shape.len() - 1).find(|axis| volume(&lengths[axis + 1..]) <= TILE_VALUES);
         let axis = axis.unwrap_or(shape.len() - 1);
         let thickness = (TILE_VALUES / volume(&lengths[axis + 1..])).min(lengths[axis]);
+        // Each axis, from the last on, repeats the table so far with its own step added.
         let mut keys = vec![0_u64];
         for later in (axis..shape.len()).rev() {
             let inner = keys.len();
@@ -192,12 +201,12 @@ impl Tiles {
         }
     }
 
-    /// The number of tiles.
+    /// Returns the number of tiles.
     fn count(&self) -> u64 {
         volume(&self.lengths[..self.axis]) * self.lengths[self.axis].div_ceil(self.thickness)
     }
 
-    /// The key of a tile's first value, and the range of its values among those of the box.
+    /// Returns the key of a tile's first value, and the range of its values among those of the box.
     fn get(&self, tile: u64) -> (u64, Range<u64>) {
         let length = self.lengths[self.axis];
         let values_per_step = self.keys.len() as u64 / self.thickness;

@@ -58,8 +58,8 @@ struct Generator {
     pool: Arc<ThreadPool>,
 }
 
-/// A generated array. With a `density`, which is the share of values that are stored, it is a CSR
-/// matrix.
+/// Returns a source of generated values. With a `density`, which is the fraction of values that are
+/// stored, the source is a CSR matrix.
 pub fn generate(
     shape: &[u64],
     dtype: Dtype,
@@ -85,8 +85,8 @@ pub fn generate(
         ))
         .with_fix("change --shape, or leave out --density"));
     };
-    // The rows' lengths are log-normal around the mean, with less spread where a row could not hold
-    // them.
+    // The number of values in a row is log-normal around the mean. The spread is less at a high
+    // density, since a row cannot have more values than columns.
     let spread = ROW_SPREAD.min(-density.ln() / 3.0);
     let mut random = Random::new(seed, "rows");
     let mut pointers = vec![0];
@@ -114,26 +114,29 @@ fn poisson(bits: u64) -> u32 {
 }
 
 vectorised! {
-    /// Fills a run of values that starts at `place` in C order. For smooth data, `level` is what
-    /// the other axes add, and `waves` what the last one does.
+    /// Fills `out` with consecutive values along the last axis. `position` is that of the first
+    /// value in the whole array, in C order.
+    ///
+    /// A smooth value is the sum of one wave for each axis. `waves` has the last axis's wave for
+    /// each value, and `level` is the sum of the other axes' waves.
     fn fill<T: Element>(
         generator: &Generator,
-        place: u64,
+        position: u64,
         level: f64,
         waves: &[f64],
         out: &mut [u8]
     ) {
         let seed = generator.seed;
-        let top = generator.top();
+        let random_limit = generator.random_limit();
         let slots = T::raw_mut(out).iter_mut().enumerate();
-        let slots = slots.map(|(at, out)| (out, hash(seed, place + at as u64)));
+        let slots = slots.map(|(at, out)| (out, hash(seed, position + at as u64)));
         // Each pattern has a loop of its own, so that the compiler can vectorise it.
         match generator.pattern {
             Pattern::Poisson => slots.for_each(|(out, bits)| {
                 *out = T::from_f64(poisson(bits).into()).to_raw();
             }),
             Pattern::Random => slots.for_each(|(out, bits)| {
-                *out = T::from_f64(unit(bits) * top).to_raw();
+                *out = T::from_f64(unit(bits) * random_limit).to_raw();
             }),
             // Like a measured field, this has few digits, with noise in the last ones.
             Pattern::Smooth => slots.zip(waves).for_each(|((out, bits), wave)| {
@@ -145,8 +148,8 @@ vectorised! {
 }
 
 impl Generator {
-    /// The upper bound of the values of [`Pattern::Random`].
-    fn top(&self) -> f64 {
+    /// Returns the upper bound of the values of [`Pattern::Random`].
+    fn random_limit(&self) -> f64 {
         let bits = 8 * self.dtype.size() as i32 - i32::from(self.dtype.kind() == 'i');
         if self.dtype.kind() == 'f' {
             1.0
@@ -155,7 +158,8 @@ impl Generator {
         }
     }
 
-    /// One axis's share of a smooth field that stays between 10 and 110.
+    /// Returns what one axis adds to a smooth value at this coordinate. The sum over all axes lies
+    /// between 10 and 110.
     fn wave(&self, axis: usize, coordinate: u64) -> f64 {
         let x = coordinate as f64;
         let phase = unit(hash(!self.seed, axis as u64)) * std::f64::consts::TAU;
@@ -196,13 +200,13 @@ impl DenseSource for Generator {
                     .zip(region)
                     .map(|(at, range)| range.start + at)
                     .collect();
-                let place = linear(&in_array, &self.shape);
+                let position = linear(&in_array, &self.shape);
                 let level = (0..last)
                     .filter_map(|axis| waves[axis].get(index[axis] as usize))
                     .sum();
-                let along = waves[last].get(index[last] as usize..).unwrap_or_default();
+                let last_waves = waves[last].get(index[last] as usize..).unwrap_or_default();
                 let (run, rest) = out.split_at_mut(count * size);
-                with_type!(self.dtype, T => fill::<T>(self, place, level, along, run));
+                with_type!(self.dtype, T => fill::<T>(self, position, level, last_waves, run));
                 out = rest;
                 done += count as u64;
             }
@@ -228,7 +232,7 @@ impl SparseGenerator {
         let start = self.pointers[row as usize];
         let end = self.pointers[row as usize + 1];
         let width = generator.shape[1] as f64 / (end - start) as f64;
-        let top = generator.top();
+        let random_limit = generator.random_limit();
         let edge = |stratum: u64| ((stratum as f64 * width) as u64).min(generator.shape[1]);
         let first = lines.data.len();
         lines
@@ -236,11 +240,12 @@ impl SparseGenerator {
             .resize(first + (end - start) as usize * T::SIZE, 0);
         for (stratum, out) in (0..).zip(T::raw_mut(&mut lines.data[first..])) {
             let bits = hash(generator.seed, start + stratum);
+            // The low 32 bits choose one of the stratum's columns.
             let choices = edge(stratum + 1) - edge(stratum);
             let column = edge(stratum) + (((bits & 0xFFFF_FFFF) * choices) >> 32);
             let value = match generator.pattern {
                 Pattern::Poisson => f64::from(1 + poisson(bits)),
-                Pattern::Random => (1.0 - unit(bits)) * top,
+                Pattern::Random => (1.0 - unit(bits)) * random_limit,
                 Pattern::Smooth => {
                     ((generator.wave(0, row) + generator.wave(1, column)) * 64.0).round() / 64.0
                 }

@@ -56,14 +56,14 @@ pub use tiling::{grow, pieces};
 /// Reads any box of a dense array. Call it from outside the thread pool, since it hands its own
 /// work to that pool.
 pub trait DenseSource: Send + Sync {
-    /// The length of each axis.
+    /// Returns the length of each axis.
     fn shape(&self) -> &[u64];
 
-    /// The type of the values.
+    /// Returns the type of the values.
     fn dtype(&self) -> Dtype;
 
-    /// The shape of the smallest box that can be read without reading more, which is usually a
-    /// chunk.
+    /// Returns the read unit: the shape of the smallest box that can be read without reading more.
+    /// That is usually a chunk. The default is a single value.
     fn grain(&self) -> Dims {
         Dims::from_elem(1, self.shape().len())
     }
@@ -74,23 +74,25 @@ pub trait DenseSource: Send + Sync {
 
 /// Reads any range of a sparse matrix's lines: the rows of CSR, or the columns of CSC.
 pub trait SparseSource: Send + Sync {
-    /// The number of rows and the number of columns.
+    /// Returns the number of rows and the number of columns.
     fn shape(&self) -> &[u64];
 
-    /// The type of the values.
+    /// Returns the type of the values.
     fn dtype(&self) -> Dtype;
 
-    /// The axis that the lines are numbered along: 0 for CSR, and 1 for CSC.
+    /// Returns the axis that the lines are numbered along: 0 for CSR, and 1 for CSC.
     fn major(&self) -> usize;
 
-    /// SciPy's `indptr`: the number of stored values before each line, and after the last. These
-    /// are upper bounds, since [`SparseSource::lines`] may give fewer values.
+    /// Returns SciPy's `indptr`: the number of stored values before each line, and after the last.
+    /// [`SparseSource::lines`] may give fewer values than this counts, as when it sums values with
+    /// the same index.
     fn pointers(&self) -> &[u64];
 
     /// Reads a range of lines.
     fn lines(&self, lines: Range<u64>) -> Result<Lines>;
 
-    /// The most stored values that must be decoded to read one, which is usually a chunk's length.
+    /// Returns the read unit: how many stored values may have to be decoded to read a single one.
+    /// That is usually a chunk's length.
     fn grain(&self) -> u64 {
         1
     }
@@ -108,7 +110,7 @@ pub struct Lines {
 }
 
 impl Lines {
-    /// Each line's indices and values.
+    /// Returns each line's indices and values.
     pub fn iter(&self, dtype: Dtype) -> impl Iterator<Item = (&[u32], &[u8])> {
         let ranges = std::iter::once(&0).chain(&self.ends).zip(&self.ends);
         ranges.map(move |(&start, &end)| {
@@ -119,7 +121,7 @@ impl Lines {
         })
     }
 
-    /// The positions in `indices` of one line's values.
+    /// Returns the positions in `indices` of one line's values.
     fn range_of(&self, line: usize) -> Range<usize> {
         let start = if line == 0 { 0 } else { self.ends[line - 1] };
         start..self.ends[line]
@@ -142,19 +144,20 @@ impl Lines {
 /// matrices.
 const BATCH_VALUES: u64 = if cfg!(test) { 1 << 8 } else { 1 << 22 };
 
-/// Splits lines into batches of at most `most` stored values and `most` lines. A longer line is a
-/// batch by itself.
+/// Splits a range of lines into batches, to bound the memory of reading them. `max_values` limits
+/// both the stored values and the lines of a batch. A longer line is a batch by itself. `pointers`
+/// is the matrix's `indptr`.
 pub fn batches(
     pointers: &[u64],
     lines: Range<u64>,
-    most: u64,
+    max_values: u64,
 ) -> impl Iterator<Item = Range<u64>> + '_ {
     chunkbench_model::grid::split(lines, move |rest| {
-        let limit = pointers[rest.start as usize] + most;
+        let limit = pointers[rest.start as usize] + max_values;
         let fitting = pointers.partition_point(|&pointer| pointer <= limit) as u64 - 1;
         fitting
             .clamp(rest.start + 1, rest.end)
-            .min(rest.start + most)
+            .min(rest.start + max_values)
     })
 }
 
@@ -169,15 +172,15 @@ pub fn each_batch(
     each_batch_of(BATCH_VALUES, source, lines, stop, visit)
 }
 
-/// Does what [`each_batch`] does, in batches of at most `most` stored values, or of one line.
+/// Does what [`each_batch`] does, in batches of at most `max_values` stored values, or of one line.
 fn each_batch_of(
-    most: u64,
+    max_values: u64,
     source: &dyn SparseSource,
     lines: Range<u64>,
     stop: &Stop,
     visit: &mut dyn FnMut(u64, Lines) -> Result<()>,
 ) -> Result<()> {
-    for batch in batches(source.pointers(), lines, most) {
+    for batch in batches(source.pointers(), lines, max_values) {
         stop.check()?;
         visit(batch.start, source.lines(batch)?)?;
     }
@@ -195,7 +198,7 @@ pub enum Source {
 }
 
 impl Source {
-    /// The type of the values.
+    /// Returns the type of the values.
     pub fn dtype(&self) -> Dtype {
         match self {
             Self::Dense(source) => source.dtype(),

@@ -33,12 +33,13 @@ pub(crate) struct BlockGrid {
     shape: Vec<u64>,
     /// The shape of one block.
     pub size: Vec<u64>,
-    /// The shape of a shard, if that is too large to be one block, or else the same as `size`.
+    /// The shape of a group of blocks that are numbered consecutively. It is a shard's shape if a
+    /// shard is too large to be one block, and otherwise the same as `size`.
     group: Vec<u64>,
 }
 
 impl BlockGrid {
-    /// A grid of blocks in plain C order, which cut no shard.
+    /// Makes a grid of blocks in plain C order, which cut no shard.
     fn new(shape: &[u64], size: &[u64]) -> Self {
         Self {
             shape: shape.into(),
@@ -47,23 +48,24 @@ impl BlockGrid {
         }
     }
 
-    /// How many consecutive blocks make up one shard. That is 1 if the blocks cut no shard.
+    /// Returns how many consecutive blocks make up one shard. That is 1 if the blocks cut no shard.
     pub(crate) fn per_shard(&self) -> u64 {
         volume(&grid_shape(&self.group, &self.size))
     }
 
-    /// How many blocks there are, with those past the array's edge in the last shards.
+    /// Returns the number of blocks. The shards at the array's edge count in full, so some blocks
+    /// may lie outside the array.
     pub(crate) fn count(&self) -> u64 {
         volume(&grid_shape(&self.shape, &self.group)) * self.per_shard()
     }
 
-    /// The most values in one block.
+    /// Returns the most values in one block.
     pub(crate) fn most_values(&self) -> u64 {
         values_in(&self.size, &self.shape)
     }
 
-    /// The box of the block with this number. `None` if the block lies in a part of its shard that
-    /// is past the array's edge.
+    /// Returns the box of the block with this number. Returns `None` if the block lies in a part of
+    /// its shard that is past the array's edge.
     pub(crate) fn region(&self, number: u64) -> Option<Region> {
         let inner = grid_shape(&self.group, &self.size);
         let group = unravel(
@@ -77,7 +79,7 @@ impl BlockGrid {
         overlap(&cell_region(&cell, &self.size), &whole(&self.shape))
     }
 
-    /// The number of the block in which a box starts.
+    /// Returns the number of the block in which a box starts.
     pub(crate) fn number_of(&self, region: &[Range<u64>]) -> u64 {
         let cell: Dims = region
             .iter()
@@ -90,13 +92,15 @@ impl BlockGrid {
             + linear(&within, &inner)
     }
 
-    /// The most times that a chunk of this shape is decoded, which is the most blocks that it
-    /// reaches into.
-    fn decodes(&self, chunk: &[u64]) -> u64 {
+    /// Returns the most blocks that one chunk of this shape overlaps. The chunk is decoded once for
+    /// each of them.
+    fn max_decodes(&self, chunk: &[u64]) -> u64 {
         let along = |axis: usize| {
             let block = self.size[axis];
             let edge = self.shape[axis];
             let cell = chunk[axis].min(edge).max(1);
+            // A chunk lies in one block if the blocks are multiples of it. If neither length is a
+            // multiple of the other, the worst offset counts.
             let reach = match (block % cell, cell % block) {
                 (0, _) => 1,
                 (_, 0) => cell / block,
@@ -113,12 +117,13 @@ impl BlockGrid {
 pub(crate) struct Rechunking<'a> {
     pub shape: &'a [u64],
     pub dtype: Dtype,
-    /// The shape of the old chunks.
+    /// The shape of the old chunks, or more exactly the source's read unit: the smallest box that
+    /// it can read without reading more.
     // RENAME: old_chunk
     pub grain: &'a [u64],
     /// The shape of the new chunks.
     pub chunk: &'a [u64],
-    /// The shape of the new shards or, without shards, of the new chunks again.
+    /// The shape of one stored object: a new shard or, without shards, a new chunk.
     pub object: &'a [u64],
     /// Whether the new chunks must come in C order, as in a file that holds them all.
     pub in_order: bool,
@@ -137,7 +142,7 @@ pub(crate) struct Passes {
 }
 
 impl Passes {
-    /// How many blocks are read into scratch.
+    /// Returns how many blocks are read into scratch.
     pub(crate) fn spill_count(&self) -> u64 {
         self.spill.as_ref().map_or(0, BlockGrid::count)
     }
@@ -156,14 +161,15 @@ fn least_common_multiple(a: u64, b: u64) -> u64 {
 }
 
 impl Rechunking<'_> {
-    /// Plans blocks that take at most `room` bytes each, or else one chunk.
+    /// Plans one pass if possible, and otherwise two. A block takes at most `room` bytes, unless a
+    /// single chunk is larger.
     pub(crate) fn plan(&self, room: u64) -> Passes {
         let shape = self.shape;
-        let item = self.dtype.size() as u64;
-        let candidates = self.direct_blocks(room / item);
+        let value_bytes = self.dtype.size() as u64;
+        let candidates = self.one_pass_candidates(room / value_bytes);
         let direct = candidates
             .into_iter()
-            .map(|blocks| (blocks.decodes(self.grain), blocks))
+            .map(|blocks| (blocks.max_decodes(self.grain), blocks))
             .min_by_key(|(decodes, _)| *decodes);
         if let Some((decodes, write)) = direct
             && decodes <= MOST_DECODES
@@ -176,43 +182,48 @@ impl Rechunking<'_> {
         }
         // With blocks of this size in both passes, their overlaps have about `PIECE_BYTES`.
         let wanted = (self.dtype.bytes(volume(shape)) as f64 * PIECE_BYTES as f64).sqrt() as u64;
-        let most = wanted.max(USUAL_BLOCK_BYTES).min(room) / item;
-        let spill = BlockGrid::new(shape, &grow(self.grain, shape, shape, most, false));
+        let max_values = wanted.max(USUAL_BLOCK_BYTES).min(room) / value_bytes;
+        let must_divide = false;
+        let spill_size = grow(self.grain, shape, shape, max_values, must_divide);
+        let spill = BlockGrid::new(shape, &spill_size);
         Passes {
-            write: self.blocks_of(most, room / item),
+            write: self.blocks_of(max_values, room / value_bytes),
             spill: Some(spill),
             decodes: 1,
         }
     }
 
-    /// A grid of blocks of about `wanted` values that take no account of the old chunks. A shard of
-    /// over `most` values is cut into several blocks.
-    fn blocks_of(&self, wanted: u64, most: u64) -> BlockGrid {
+    /// Returns a grid of blocks of about `wanted` values, which fit the new chunks and ignore the
+    /// old ones. A shard of over `max_values` is cut into several blocks.
+    fn blocks_of(&self, wanted: u64, max_values: u64) -> BlockGrid {
         let Self {
             shape,
             chunk,
             object,
             ..
         } = *self;
-        if values_in(object, shape) <= most {
-            return BlockGrid::new(shape, &grow(object, shape, shape, wanted, false));
+        // The blocks that a shard is cut into must fill it exactly.
+        let cuts_shard = values_in(object, shape) > max_values;
+        if !cuts_shard {
+            return BlockGrid::new(shape, &grow(object, shape, shape, wanted, cuts_shard));
         }
         BlockGrid {
             group: object.into(),
-            ..BlockGrid::new(shape, &grow(chunk, object, shape, wanted, true))
+            ..BlockGrid::new(shape, &grow(chunk, object, shape, wanted, cuts_shard))
         }
     }
 
-    /// The blocks of at most `most` values that are worth trying without scratch, the smallest
-    /// first.
-    fn direct_blocks(&self, most: u64) -> Vec<BlockGrid> {
+    /// Lists the grids that are worth trying for a single pass, with the smallest blocks first.
+    /// Each aims at blocks of at most `max_values`.
+    fn one_pass_candidates(&self, max_values: u64) -> Vec<BlockGrid> {
         let Self {
             shape,
             grain,
             object,
             ..
         } = *self;
-        let usual = most.min(USUAL_BLOCK_BYTES / self.dtype.size() as u64);
+        let usual = max_values.min(USUAL_BLOCK_BYTES / self.dtype.size() as u64);
+        // The array's length, rounded up to whole objects.
         let edge = |axis: usize| shape[axis].max(1).next_multiple_of(object[axis]);
         // The smallest block that cuts neither an old chunk nor a new one.
         let mut aligned: Dims = (0..shape.len())
@@ -220,32 +231,35 @@ impl Rechunking<'_> {
             .collect();
         let mut may_shrink = 0..shape.len();
         // To keep C order, a block with several chunks along one axis must span all later axes.
-        if let Some(first) =
-            (0..shape.len()).find(|&axis| self.in_order && aligned[axis] > object[axis])
+        let first_with_several = (0..shape.len()).find(|&axis| aligned[axis] > object[axis]);
+        if self.in_order
+            && let Some(first) = first_with_several
         {
             for axis in first + 1..shape.len() {
                 aligned[axis] = edge(axis);
             }
             may_shrink = first..first + 1;
         }
-        let mut found = vec![self.blocks_of(usual, usual)];
-        if values_in(&aligned, shape) <= most {
-            found.push(BlockGrid::new(
-                shape,
-                &grow(&aligned, shape, shape, usual, false),
-            ));
+        let mut candidates = vec![self.blocks_of(usual, usual)];
+        if values_in(&aligned, shape) <= max_values {
+            let must_divide = false;
+            let size = grow(&aligned, shape, shape, usual, must_divide);
+            candidates.push(BlockGrid::new(shape, &size));
         }
+        // The aligned block is also tried with one axis shortened until it fits, which cuts old
+        // chunks.
         for axis in may_shrink {
             let mut size = aligned.clone();
             size[axis] = object[axis];
-            let times = (most / values_in(&size, shape).max(1)).min(aligned[axis] / object[axis]);
+            let times =
+                (max_values / values_in(&size, shape).max(1)).min(aligned[axis] / object[axis]);
             size[axis] *= times;
             if times > 0 {
-                found.push(BlockGrid::new(shape, &size));
+                candidates.push(BlockGrid::new(shape, &size));
             }
         }
-        found.push(self.blocks_of(most, most));
-        found
+        candidates.push(self.blocks_of(max_values, max_values));
+        candidates
     }
 }
 

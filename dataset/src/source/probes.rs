@@ -19,19 +19,22 @@ const PROBE_BYTES: u64 = 256 * KIB;
 /// The number of probes, which are evenly spaced.
 const PROBES: u64 = 3;
 
-/// Reads the probes, as the chunks of a `dense` or of a sparse layout would hold them. A sparse
-/// probe gives two buffers: values and indices.
+/// Reads the probes, each with the type of its numbers. With `dense`, a probe is a box of values.
+/// Otherwise a probe of a sparse matrix is some rows or columns, and gives two buffers: their
+/// values and their indices.
 pub fn probes(data: &Data, dense: bool) -> Result<Vec<(Dtype, Buffer)>> {
     let shape = data.shape();
     let dtype = data.dtype();
     let probe_values = PROBE_BYTES / dtype.size() as u64;
-    // The middle of each of `PROBES` equal parts of `room`.
-    let place = |probe: u64, room: u64| room * (2 * probe + 1) / (2 * PROBES);
-    let mut found = Vec::new();
+    // Returns the middle of one of `PROBES` equal parts of the range `0..room`.
+    let middle_of_part = |probe: u64, room: u64| room * (2 * probe + 1) / (2 * PROBES);
+    let mut buffers = Vec::new();
     for probe in 0..PROBES {
         if !dense && let Source::Sparse(source) = &data.source {
             let pointers = source.pointers();
-            let from = place(probe, pointers[pointers.len() - 1]);
+            let from = middle_of_part(probe, pointers[pointers.len() - 1]);
+            // These are the numbers of the rows or columns after those that hold the probe's first
+            // and last value. An index takes 4 bytes.
             let [first, last] = [from, from + PROBE_BYTES / 4].map(|at| {
                 pointers
                     .partition_point(|&start| start <= at)
@@ -43,38 +46,40 @@ pub fn probes(data: &Data, dense: bool) -> Result<Vec<(Dtype, Buffer)>> {
                 .iter()
                 .flat_map(|index| index.to_le_bytes())
                 .collect();
-            found.extend([
+            buffers.extend([
                 (dtype, Buffer::copy_of(&lines.data)),
                 (Dtype::I32, Buffer::copy_of(&indices)),
             ]);
         } else {
-            // The probe lies inside few of the source's own chunks, so that little else is read.
+            // The probe is shaped to lie inside few of the source's read units, so that little else
+            // is read. A read unit is the smallest box that the source can read, usually a chunk.
             let source = data.dense();
             let around: Dims = source
                 .grain()
                 .iter()
                 .zip(balanced(shape, probe_values))
-                .map(|(&grain, length)| grain.max(length))
+                .map(|(&unit_length, length)| unit_length.max(length))
                 .collect();
             let size = balanced(&around, probe_values);
             let region: Region = shape
                 .iter()
                 .zip(&size)
                 .map(|(edge, length)| {
-                    let start = place(probe, edge - length);
+                    let start = middle_of_part(probe, edge - length);
                     start..start + length
                 })
                 .collect();
             let mut slab = Slab::new(region, dtype);
             source.read(&slab.region, &mut slab.bytes)?;
-            found.push((dtype, slab.bytes));
+            buffers.push((dtype, slab.bytes));
         }
     }
-    found.retain(|(_, bytes)| !bytes.is_empty());
-    Ok(found)
+    buffers.retain(|(_, bytes)| !bytes.is_empty());
+    Ok(buffers)
 }
 
-/// Estimates the size of the values after a codec, as a fraction of their size before.
+/// Estimates the size of the values after a codec, as a fraction of their size before. `dense` says
+/// whether they are to be stored as a dense array.
 pub fn compression(data: &Data, dense: bool, codec: &Codec, format: FormatName) -> Result<f64> {
     if codec.is_none() {
         return Ok(1.0);
@@ -84,8 +89,8 @@ pub fn compression(data: &Data, dense: bool, codec: &Codec, format: FormatName) 
     let mut after = 1;
     for (dtype, bytes) in probes(data, dense)? {
         before += bytes.len();
-        let encoded = codec::pipeline(codec, dtype, format)?.encode(bytes)?;
-        after += encoded.0.len();
+        let (encoded, _skipped_stages) = codec::pipeline(codec, dtype, format)?.encode(bytes)?;
+        after += encoded.len();
     }
     Ok(after as f64 / before as f64)
 }

@@ -1,6 +1,8 @@
 //! A dense array of any size, made by repeating a box of real values that is held in memory. It
 //! lets a benchmark use a larger shape than the input has, and any chunk can be made without
 //! reading the rest.
+//!
+//! A box is a range of indices along each axis. Each copy of the box is called a *repeat*.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -33,21 +35,23 @@ pub fn hold_box(
 ) -> Result<(Arc<dyn DenseSource>, Dims)> {
     let shape = Dims::from(source.shape());
     let dtype = source.dtype();
-    let grain = source.grain();
-    // Halve the longest axis, in whole chunks of the source for as long as there are several.
+    // The read unit is the smallest box that the source can read, usually a chunk.
+    let unit = source.grain();
+    // The longest axis is halved until the box fits. Axes that span several read units go first,
+    // and are cut between units.
     let mut size = shape.clone();
     while dtype.bytes(volume(&size)) > limit.max(8) {
         let axis = (0..size.len())
-            .max_by_key(|&axis| (size[axis] > grain[axis], size[axis]))
+            .max_by_key(|&axis| (size[axis] > unit[axis], size[axis]))
             .unwrap_or(0);
-        size[axis] = if size[axis] > grain[axis] {
-            (size[axis].div_ceil(grain[axis]) / 2) * grain[axis]
+        size[axis] = if size[axis] > unit[axis] {
+            (size[axis].div_ceil(unit[axis]) / 2) * unit[axis]
         } else {
             size[axis] / 2
         };
     }
     // The middle is more typical than a corner, which is often empty.
-    let start = |axis: usize| (shape[axis] - size[axis]) / 2 / grain[axis] * grain[axis];
+    let start = |axis: usize| (shape[axis] - size[axis]) / 2 / unit[axis] * unit[axis];
     let region: Region = (0..shape.len())
         .map(|axis| start(axis)..start(axis) + size[axis])
         .collect();
@@ -73,19 +77,21 @@ impl DenseSource for RepeatedBox {
 
     fn read(&self, region: &[Range<u64>], out: &mut [u8]) -> Result<()> {
         // All coordinates are shifted up by one box, so that a rolled copy never starts below zero.
-        let moved: Region = region
+        let shifted: Region = region
             .iter()
             .zip(&self.size)
             .map(|(range, size)| range.start + size..range.end + size)
             .collect();
-        let selection = Selection::from(&moved[..]);
+        let selection = Selection::from(&shifted[..]);
         for (cell, part) in selection.cells(&selection.positions(), &self.size).iter() {
             // Each copy is rolled by its own amount, as by `numpy.roll`. Otherwise a long thin
             // chunk would hold the same values again and again, and compress far too well.
             let unshifted: Dims = cell.iter().map(|index| index - 1).collect();
             let repeat = linear(&unshifted, &grid_shape(&self.shape, &self.size));
-            // Along each axis, the range before the roll's seam and the one after it, each with the
-            // coordinate at which the held box starts for it.
+            // Rolling wraps the box around, so a repeat has a seam along each axis, where the box's
+            // first value lies. For each axis, this lists the wanted range before the seam and the
+            // one after it. Each range comes with the coordinate at which the box in memory starts
+            // for that range.
             let mut pieces: Vec<Vec<(Range<u64>, u64)>> = Vec::new();
             for (axis, range) in selection.bounds(&part).into_iter().enumerate() {
                 let size = self.size[axis];
@@ -101,6 +107,8 @@ impl DenseSource for RepeatedBox {
                 sides.retain(|(side, _)| !side.is_empty());
                 pieces.push(sides);
             }
+            // Each choice of one side of the seam along every axis is a plain copy from the box in
+            // memory.
             let counts: Dims = pieces.iter().map(|pieces| pieces.len() as u64).collect();
             for place in 0..volume(&counts) {
                 let index = unravel(place, &counts);
@@ -109,21 +117,21 @@ impl DenseSource for RepeatedBox {
                     .zip(index)
                     .map(|(pieces, at)| pieces[at as usize].clone())
                     .unzip();
-                let held: Region = origin
+                let held_region: Region = origin
                     .iter()
                     .zip(&self.size)
                     .map(|(start, size)| *start..start + size)
                     .collect();
-                if piece == moved {
-                    copy_box(self.dtype, (&self.values, &held), (out, &moved));
+                if piece == shifted {
+                    copy_box(self.dtype, (&self.values, &held_region), (out, &shifted));
                 } else {
                     let mut slab = Slab::new(piece, self.dtype);
                     copy_box(
                         self.dtype,
-                        (&self.values, &held),
+                        (&self.values, &held_region),
                         (&mut slab.bytes, &slab.region),
                     );
-                    copy_box(self.dtype, (&slab.bytes, &slab.region), (out, &moved));
+                    copy_box(self.dtype, (&slab.bytes, &slab.region), (out, &shifted));
                 }
             }
         }

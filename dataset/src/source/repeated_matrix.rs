@@ -3,6 +3,8 @@
 //! rest.
 //!
 //! A line is a row or a column. `major` is 0 for CSR, whose lines are rows, and 1 for CSC.
+//!
+//! A *repeat* is one copy of the small matrix along an axis.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -47,18 +49,19 @@ impl Repeats {
         }
     }
 
-    /// The number of lines of the small matrix.
+    /// Returns the number of lines of the small matrix.
     fn lines(&self) -> u64 {
         self.shuffled.len() as u64
     }
 
-    /// The number of repeats, of which the last may be cut short.
+    /// Returns the number of repeats, of which the last may be cut short.
     fn count(&self) -> u64 {
         self.length.div_ceil(self.lines())
     }
 
-    /// By how many lines one repeat is rotated before the shuffle.
-    fn roll(&self, repeat: u64) -> u64 {
+    /// Returns by how many lines one repeat is rotated before the shuffle. That gives each repeat
+    /// its own order.
+    fn rotation(&self, repeat: u64) -> u64 {
         if repeat == 0 {
             0
         } else {
@@ -66,25 +69,26 @@ impl Repeats {
         }
     }
 
-    /// The small matrix's line that lies at a position.
+    /// Returns the small matrix's line that lies at a position.
     fn line_at(&self, position: u64) -> usize {
         let repeat = position / self.lines();
         let place = position % self.lines();
-        let rolled = u64::from(self.unshuffled[place as usize]);
-        ((rolled + self.lines() - self.roll(repeat)) % self.lines()) as usize
+        let rotated = u64::from(self.unshuffled[place as usize]);
+        ((rotated + self.lines() - self.rotation(repeat)) % self.lines()) as usize
     }
 
-    /// The position in the large matrix that each of `lines` has in one repeat, with its index in
-    /// `lines`. The last repeat may lack some.
+    /// Finds where the small matrix's `lines` lie in one repeat. Each item is a position in the
+    /// large matrix, and the index in `lines` that it belongs to. Positions past the large matrix's
+    /// end are left out.
     fn positions<'a>(
         &'a self,
         lines: &'a [u32],
         repeat: u64,
     ) -> impl Iterator<Item = (u32, usize)> + 'a {
-        let roll = self.roll(repeat);
+        let rotation = self.rotation(repeat);
         let start = repeat * self.lines();
         let position = move |line: u32| {
-            start + u64::from(self.shuffled[((u64::from(line) + roll) % self.lines()) as usize])
+            start + u64::from(self.shuffled[((u64::from(line) + rotation) % self.lines()) as usize])
         };
         let all = lines
             .iter()
@@ -112,7 +116,7 @@ struct RepeatedLines {
 pub(super) fn repeat(small: [Lines; 2], shape: &[u64], dtype: Dtype) -> [Arc<dyn SparseSource>; 2] {
     let axes =
         Arc::new([0, 1].map(|axis| Repeats::new(small[axis].ends.len() as u64, shape[axis])));
-    let along = |major: usize, small: Lines| {
+    let build = |major: usize, small: Lines| {
         let across = &axes[1 - major];
         let last = across.count() - 1;
         // A line has all its values in each repeat but the last.
@@ -137,7 +141,7 @@ pub(super) fn repeat(small: [Lines; 2], shape: &[u64], dtype: Dtype) -> [Arc<dyn
         }) as _
     };
     let [rows, columns] = small;
-    [along(0, rows), along(1, columns)]
+    [build(0, rows), build(1, columns)]
 }
 
 impl SparseSource for RepeatedLines {
@@ -196,10 +200,11 @@ struct RepeatedPart {
     dtype: Dtype,
     /// A cache of the lines that were made last, with their numbers, since one long line may fill
     /// many chunks.
-    last: Mutex<(Range<u64>, Lines)>,
+    cache: Mutex<(Range<u64>, Lines)>,
 }
 
-/// `data`, `indices` and `indptr` of a matrix, each made as it is read.
+/// Returns `data`, `indices` and `indptr` of a matrix as dense arrays, which are computed as they
+/// are read.
 pub(super) fn parts(matrix: &Arc<dyn SparseSource>) -> [Arc<dyn DenseSource>; 3] {
     parts_of(&**matrix).map(|(part, len, dtype)| {
         Arc::new(RepeatedPart {
@@ -207,7 +212,7 @@ pub(super) fn parts(matrix: &Arc<dyn SparseSource>) -> [Arc<dyn DenseSource>; 3]
             part,
             shape: [len],
             dtype,
-            last: Mutex::default(),
+            cache: Mutex::default(),
         }) as _
     })
 }
@@ -235,12 +240,12 @@ impl DenseSource for RepeatedPart {
         }
         let first = pointers.partition_point(|&start| start <= places.start) as u64 - 1;
         let end = pointers.partition_point(|&start| start < places.end) as u64;
-        let (held, lines) = &mut *self.last.lock();
-        if first < held.start || end > held.end {
+        let (cached_range, lines) = &mut *self.cache.lock();
+        if first < cached_range.start || end > cached_range.end {
             *lines = self.matrix.lines(first..end)?;
-            *held = first..end;
+            *cached_range = first..end;
         }
-        let skipped = (places.start - pointers[held.start as usize]) as usize;
+        let skipped = (places.start - pointers[cached_range.start as usize]) as usize;
         if self.part == PartKind::Data {
             out.copy_from_slice(&lines.data[skipped * size..][..out.len()]);
         } else {

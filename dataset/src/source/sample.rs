@@ -13,7 +13,8 @@ use chunkbench_storage::array::copy_box;
 use super::{DenseSource, Lines, Slab, Source, SparseSource};
 use crate::Result;
 
-/// Rows are often sorted by sample or by time, so a part is taken from this many places.
+/// The number of bands. Rows are often sorted by specimen or by time, so a single range would not
+/// be typical.
 const BANDS: u64 = 8;
 
 /// Which part of an array is used: some ranges along one axis, and the start of every other axis.
@@ -40,8 +41,9 @@ pub fn choose_part(shape: &[u64], share: f64, axes: &[usize], least: &[u64]) -> 
 }
 
 impl Bands {
-    /// A part of this `shape`, of an array of the shape `whole`. With `spread`, the first axis that
-    /// is cut is drawn in bands from all along the array. Otherwise the part starts at the origin.
+    /// Makes a part of this `shape`, of an array of the shape `whole`. With `spread`, the first
+    /// axis that is cut is drawn in bands from all along the array. Otherwise the part starts at
+    /// the origin.
     pub fn new(whole: &[u64], shape: Dims, spread: bool) -> Self {
         let axis = (0..whole.len())
             .find(|&axis| shape[axis] < whole[axis])
@@ -50,9 +52,13 @@ impl Bands {
         let bands = if spread && len >= BANDS { BANDS } else { 1 };
         // Each band is followed by an equal share of what is left out.
         let skip = (whole[axis] - len) / bands;
-        let ranges = (0..bands)
-            .map(|band| len * band / bands + skip * band..len * (band + 1) / bands + skip * band)
-            .collect();
+        let mut ranges = Vec::new();
+        for band in 0..bands {
+            let start = len * band / bands;
+            let end = len * (band + 1) / bands;
+            let shift = skip * band;
+            ranges.push(start + shift..end + shift);
+        }
         Self {
             shape,
             axis,
@@ -84,8 +90,8 @@ impl Bands {
         )
     }
 
-    /// Each band along an axis: its range in the part, and the shift from there to its range in the
-    /// array.
+    /// Lists the bands along an axis. Each has its range in the part, and the shift to add to get
+    /// its range in the whole array. Any axis but `self.axis` has one band, with no shift.
     fn along(&self, axis: usize) -> Vec<(Range<u64>, u64)> {
         if axis != self.axis {
             return vec![(0..self.shape[axis], 0)];
@@ -100,7 +106,7 @@ impl Bands {
         bands
     }
 
-    /// A view of just this part of a source.
+    /// Returns a view of just this part of a source.
     // RENAME: cut_from
     pub fn of(self, source: Source) -> Source {
         match source {
@@ -172,8 +178,8 @@ impl DenseSource for DensePart {
 struct SparsePart {
     inner: Arc<dyn SparseSource>,
     bands: Bands,
-    /// The part's `indptr`. It counts each row or column whole, so it is an upper bound if those
-    /// are cut too.
+    /// The part's `indptr`. It counts all values of each row of CSR or column of CSC. If the other
+    /// axis is cut too, the part has fewer values than this.
     pointers: Vec<u64>,
 }
 

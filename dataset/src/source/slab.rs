@@ -31,8 +31,8 @@ impl Slab {
     }
 }
 
-/// Covers a box with the boxes of slabs of the usual size. Each is a run, in C order, of the cells
-/// of a grid whose cell shape is `unit`.
+/// Cuts `region` into boxes of at most [`USUAL_BLOCK_BYTES`], so that it can be read one slab at a
+/// time. `unit` is the shape of the chunks to be read, and no chunk is split between two boxes.
 pub fn slabs(
     region: &[Range<u64>],
     unit: &[u64],
@@ -41,20 +41,22 @@ pub fn slabs(
     slabs_of(USUAL_BLOCK_BYTES / dtype.size() as u64, region, unit)
 }
 
-/// Does what [`slabs`] does, with slabs of at most `most` values, or of one unit.
+/// Cuts `region` into boxes of at most `max_values` values, without splitting a chunk of the shape
+/// `unit`. A larger chunk is a box by itself.
 pub(crate) fn slabs_of(
-    most: u64,
+    max_values: u64,
     region: &[Range<u64>],
     unit: &[u64],
 ) -> impl Iterator<Item = Region> + use<> {
     let mut size = Dims::from(unit);
-    let most_units = if volume(unit) == 1 {
+    let max_units = if volume(unit) == 1 {
         u64::MAX
     } else {
         SLAB_CHUNKS
     };
-    let mut units = (most / volume(unit).max(1)).clamp(1, most_units);
-    // From the last axis on, a slab spans the whole box for as long as its units suffice.
+    let mut units = (max_values / volume(unit).max(1)).clamp(1, max_units);
+    // The slab grows from the last axis to the first. It spans `region` along each axis for which
+    // enough units are left, which the length `u64::MAX` stands for.
     for (size, range) in size.iter_mut().zip(region).rev() {
         let needed = (range.end.div_ceil(*size) - range.start / *size).max(1);
         *size = if units >= needed {

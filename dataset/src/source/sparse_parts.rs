@@ -1,4 +1,6 @@
 //! The three dense arrays, called parts, in which a CSR or CSC matrix is stored.
+//!
+//! CSR stores a matrix row by row, and CSC column by column.
 
 use chunkbench_model::dtype::Dtype;
 
@@ -15,9 +17,10 @@ pub(super) enum PartKind {
     Indptr,
 }
 
-/// The type that SciPy would choose for the indices of a matrix with this many stored values.
-pub(super) fn index_type(stored: u64) -> Dtype {
-    if i32::try_from(stored).is_ok() {
+/// Returns the type that SciPy would choose for the indices of a matrix with this many stored
+/// values.
+pub(super) fn index_type(value_count: u64) -> Dtype {
+    if i32::try_from(value_count).is_ok() {
         Dtype::I32
     } else {
         Dtype::I64
@@ -31,14 +34,14 @@ pub(super) fn write_integers(numbers: impl IntoIterator<Item = u64>, size: usize
     }
 }
 
-/// Each of a matrix's arrays with its length and its type.
+/// Lists `data`, `indices` and `indptr` of a matrix, each with its length and its type.
 pub(super) fn parts_of(matrix: &dyn SparseSource) -> [(PartKind, u64, Dtype); 3] {
-    let pointers = matrix.pointers().len() as u64;
-    let stored = matrix.pointers().last().copied().unwrap_or(0);
-    let index_type = index_type(stored);
+    let pointer_count = matrix.pointers().len() as u64;
+    let value_count = matrix.pointers().last().copied().unwrap_or(0);
+    let index_type = index_type(value_count);
     [
-        (PartKind::Data, stored, matrix.dtype()),
-        (PartKind::Indices, stored, index_type),
-        (PartKind::Indptr, pointers, index_type),
+        (PartKind::Data, value_count, matrix.dtype()),
+        (PartKind::Indices, value_count, index_type),
+        (PartKind::Indptr, pointer_count, index_type),
     ]
 }

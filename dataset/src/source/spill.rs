@@ -1,8 +1,9 @@
 //! Spills an array to temporary storage (scratch), so that it can be read in blocks of one shape
 //! and written in blocks of another.
 //!
-//! Each block that was read is stored as pieces, which are its overlaps with the blocks to be
-//! written. A piece's offset is computed, so no index grows with their number.
+//! A *block* is a box of values that is in memory at once. Each block that was read is stored as
+//! *pieces*, which are its overlaps with the blocks to be written. A piece's offset is computed, so
+//! no index of the pieces is kept.
 
 use std::fs::File;
 use std::ops::Range;
@@ -46,27 +47,26 @@ pub(crate) struct Spill<'a> {
     /// The box of the whole array.
     array: Region,
     /// The shape of the blocks that are read from the source.
-    read: Dims,
+    read_shape: Dims,
     /// The shape of the blocks that are to be written.
-    write: Dims,
+    write_shape: Dims,
     workspace: &'a Workspace,
 }
 
 impl<'a> Spill<'a> {
-    /// An empty scratch copy of an array of this `shape`, with blocks of the shapes `read` and
-    /// `write`.
+    /// Prepares an empty scratch copy of an array of this `shape`.
     pub(super) fn new(
         medium: Medium,
         shape: &[u64],
-        read: &[u64],
-        write: &[u64],
+        read_shape: &[u64],
+        write_shape: &[u64],
         workspace: &'a Workspace,
     ) -> Self {
         Self {
             medium,
             array: whole(shape),
-            read: read.into(),
-            write: write.into(),
+            read_shape: read_shape.into(),
+            write_shape: write_shape.into(),
             workspace,
         }
     }
@@ -82,19 +82,20 @@ impl<'a> Spill<'a> {
         let before = values_before(block, &piece);
         let single = Dims::from_elem(1, lengths.len());
         let run_values = RUN_BYTES / dtype.size() as u64;
-        let run = grow(&single, &lengths, &lengths, run_values, false);
-        pieces(&whole(&lengths), &run).map(move |run| {
+        let must_divide = false;
+        let run_shape = grow(&single, &lengths, &lengths, run_values, must_divide);
+        pieces(&whole(&lengths), &run_shape).map(move |run| {
             let run: Region = run
                 .iter()
                 .zip(&piece)
                 .map(|(run, piece)| piece.start + run.start..piece.start + run.end)
                 .collect();
-            let at = dtype.bytes(before + values_before(&piece, &run));
-            (run, at)
+            let offset = dtype.bytes(before + values_before(&piece, &run));
+            (run, offset)
         })
     }
 
-    /// Stores a block that was read. Only the `wanted` ones of its pieces can be read again.
+    /// Writes a block that was read to scratch. Only the pieces in `wanted` are sure to be stored.
     pub(super) fn put(
         &self,
         block: &Block,
@@ -105,21 +106,21 @@ impl<'a> Spill<'a> {
         match &self.medium {
             Medium::File(file) => {
                 let start = dtype.bytes(values_before(&self.array, region));
-                let store = |(run, at)| {
+                let write_run = |(run, offset)| {
                     workspace.stop.check()?;
-                    file.write_all_at(&block.slab(run).bytes, start + at)
+                    file.write_all_at(&block.slab(run).bytes, start + offset)
                         .map_err(|error| workspace.error(&error))
                 };
                 let runs = wanted.flat_map(|piece| Self::runs(region, piece, *dtype));
                 workspace
                     .pool
-                    .install(|| runs.par_bridge().try_for_each(store))
+                    .install(|| runs.par_bridge().try_for_each(write_run))
             }
             // An object has no holes, so it gets every piece.
             Medium::Objects(store, prefix) => {
                 let mut upload = store.create(&key(prefix, region))?;
-                let runs =
-                    pieces(region, &self.write).flat_map(|piece| Self::runs(region, piece, *dtype));
+                let runs = pieces(region, &self.write_shape)
+                    .flat_map(|piece| Self::runs(region, piece, *dtype));
                 for (run, _) in runs {
                     workspace.stop.check()?;
                     upload.append(&block.slab(run).bytes)?;
@@ -129,8 +130,8 @@ impl<'a> Spill<'a> {
         }
     }
 
-    /// Reads the box `region` from scratch into `block`. A piece for which `was_put` is false is
-    /// skipped, and holds stale bytes.
+    /// Reads the box `region` from scratch into `block`. `was_put` says whether a piece was stored.
+    /// Other pieces are skipped, so `block` holds stale bytes there.
     pub(super) fn get(
         &self,
         region: &[Range<u64>],
@@ -140,38 +141,53 @@ impl<'a> Spill<'a> {
         let dtype = block.dtype;
         let fill = |(piece, memory): (Region, &mut [u8])| {
             // The box of the stored block that holds this piece.
-            let holder = cells_in(&piece, &self.read)
-                .find_map(|cell| overlap(&cell_region(&cell, &self.read), &self.array));
-            let Some(holder) = holder.filter(|_| was_put(&piece)) else {
+            let stored_block = cells_in(&piece, &self.read_shape)
+                .find_map(|cell| overlap(&cell_region(&cell, &self.read_shape), &self.array));
+            let Some(stored_block) = stored_block.filter(|_| was_put(&piece)) else {
                 return Ok(());
             };
-            let start = dtype.bytes(values_before(&holder, &piece));
+            let start = dtype.bytes(values_before(&stored_block, &piece));
             memory
                 .par_chunks_mut(REQUEST_BYTES)
                 .enumerate()
                 .try_for_each(|(place, out)| {
                     self.workspace.stop.check()?;
-                    self.read_at(&holder, dtype, start + (place * REQUEST_BYTES) as u64, out)
+                    self.read_at(
+                        &stored_block,
+                        dtype,
+                        start + (place * REQUEST_BYTES) as u64,
+                        out,
+                    )
                 })
         };
-        let pieces = block.reset(region, &self.read);
+        let pieces = block.reset(region, &self.read_shape);
         self.workspace
             .pool
             .install(|| pieces.into_par_iter().try_for_each(fill))
     }
 
-    /// Fills `out` from the byte offset `at` of the stored block whose box is `holder`.
-    fn read_at(&self, holder: &Region, dtype: Dtype, at: u64, out: &mut [u8]) -> Result<()> {
+    /// Fills `out` from the byte offset `offset` of the stored block whose box is `stored_block`.
+    fn read_at(
+        &self,
+        stored_block: &Region,
+        dtype: Dtype,
+        offset: u64,
+        out: &mut [u8],
+    ) -> Result<()> {
         match &self.medium {
             Medium::File(file) => {
-                let start = dtype.bytes(values_before(&self.array, holder));
-                file.read_exact_at(out, start + at)
+                let start = dtype.bytes(values_before(&self.array, stored_block));
+                file.read_exact_at(out, start + offset)
                     .map_err(|error| self.workspace.error(&error))
             }
             Medium::Objects(store, prefix) => {
-                let key = key(prefix, holder);
+                let key = key(prefix, stored_block);
                 let mut bytes = Buffer::default();
-                store.read(&key, &Span::Range(at..at + out.len() as u64), &mut bytes)?;
+                store.read(
+                    &key,
+                    &Span::Range(offset..offset + out.len() as u64),
+                    &mut bytes,
+                )?;
                 if bytes.len() != out.len() {
                     let cause = format!(
                         "the scratch object {} is gone or cut short",
@@ -188,7 +204,8 @@ impl<'a> Spill<'a> {
     }
 }
 
-/// The key of a block's object, which is named after the coordinates at which the block starts.
+/// Returns the key of a block's object, which is named after the coordinates at which the block
+/// starts.
 fn key(prefix: &str, block: &Region) -> String {
     let corner: Dims = block.iter().map(|range| range.start).collect();
     child(prefix, &join(&corner))

@@ -3,6 +3,8 @@
 //!
 //! To turn CSR into CSC or back, each batch of lines is transposed in memory and stored as a run. A
 //! new line is then its part of each run, in order. So the source is decoded only once.
+//!
+//! A *place* is the position of a stored value, counted in values.
 
 use std::fs::File;
 use std::ops::Range;
@@ -32,8 +34,8 @@ pub(super) struct StagedMatrix {
     data: ValueFile,
     /// The index of each value within its line, as little-endian `u32`.
     indices: ValueFile,
-    /// Where each line starts in each run, as `u64`. With fewer than two runs, `pointers` has the
-    /// same.
+    /// The place at which each line starts in each run, as `u64`. It is not read if there are fewer
+    /// than two runs, since `pointers` then has the same numbers.
     starts: ValueFile,
     /// How many transposed runs were stored. A plain copy has none.
     runs: u64,
@@ -45,10 +47,12 @@ const BYTES_PER_VALUE: u64 = 48;
 /// The memory that a line takes, in the pointers of the source, of the result and of a run.
 const BYTES_PER_LINE: u64 = 40;
 
-/// How many values to put in a batch. A batch must hold two chunks of `chunk` values, or each would
-/// be decoded again and again. It must also not be small beside the `lines` that each run has
-/// pointers for.
-fn batch_values(memory: u64, chunk: u64, lines: u64) -> u64 {
+/// Returns how many stored values to put in a batch, given the `memory` in bytes.
+///
+/// Two minimums come before the memory limit. A batch holds two of the source's chunks of `chunk`
+/// values, or each chunk would be decoded many times. It also has at least `lines` values, since
+/// each run stores a pointer for that many lines.
+fn values_per_batch(memory: u64, chunk: u64, lines: u64) -> u64 {
     let least = if cfg!(test) {
         1
     } else {
@@ -57,11 +61,12 @@ fn batch_values(memory: u64, chunk: u64, lines: u64) -> u64 {
     (memory / 2 / BYTES_PER_VALUE).min(BATCH_VALUES).max(least)
 }
 
-/// The least memory with which a matrix of this shape, in chunks of this many stored values, can be
-/// staged.
+/// Returns the least memory with which a matrix of this shape, in chunks of this many stored
+/// values, can be staged.
 pub(crate) fn staging_memory(shape: &[u64], chunk: u64) -> u64 {
     let lines = shape[0].max(shape[1]);
-    batch_values(0, chunk, lines)
+    let no_memory = 0;
+    values_per_batch(no_memory, chunk, lines)
         .saturating_mul(BYTES_PER_VALUE)
         .saturating_add(lines.saturating_mul(BYTES_PER_LINE))
 }
@@ -99,7 +104,7 @@ impl ValueFile {
 }
 
 impl StagedMatrix {
-    /// An empty matrix, to which [`Self::push`] adds the lines.
+    /// Makes an empty matrix, to which [`Self::push`] adds the lines.
     pub(super) fn new(
         shape: &[u64],
         dtype: Dtype,
@@ -120,7 +125,7 @@ impl StagedMatrix {
         })
     }
 
-    /// How many values were stored so far.
+    /// Returns how many values were stored so far.
     fn stored(&self) -> u64 {
         self.pointers[self.pointers.len() - 1]
     }
@@ -142,9 +147,11 @@ impl StagedMatrix {
     /// Stages a matrix in the encoding that it has.
     pub(super) fn copy(source: &dyn SparseSource, workspace: &Workspace) -> Result<Self> {
         let mut staged = Self::new(source.shape(), source.dtype(), source.major(), workspace)?;
-        let most = batch_values(workspace.memory, source.grain(), 0);
+        // A plain copy has no runs, and so no pointers for them.
+        let lines_per_run = 0;
+        let max_values = values_per_batch(workspace.memory, source.grain(), lines_per_run);
         each_batch_of(
-            most,
+            max_values,
             source,
             0..source.shape()[source.major()],
             &workspace.stop,
@@ -164,18 +171,18 @@ impl StagedMatrix {
         let old_lines = source.shape()[source.major()];
         let new_lines = staged.shape[staged.major];
         staged.pointers = vec![0; new_lines as usize + 1];
-        let most = batch_values(workspace.memory, source.grain(), new_lines);
+        let max_values = values_per_batch(workspace.memory, source.grain(), new_lines);
         let mut add = |first: u64, lines: Lines| {
             with_type!(staged.dtype, T => {
                 workspace.pool.install(|| staged.add_run::<T>(first as u32, &lines))
             })
         };
-        each_batch_of(most, source, 0..old_lines, &workspace.stop, &mut add)?;
+        each_batch_of(max_values, source, 0..old_lines, &workspace.stop, &mut add)?;
         Ok(staged)
     }
 
-    /// Transposes a batch of lines of the other axis, which starts at line `first`, and stores it
-    /// as a run.
+    /// Transposes a batch of the source's lines, and appends it to the files as a run. `first` is
+    /// the number of the batch's first line in the source.
     fn add_run<T: Element>(&mut self, first: u32, lines: &Lines) -> Result<()> {
         // This is a counting sort by the new line.
         let mut starts = vec![0usize; self.pointers.len()];
@@ -186,30 +193,31 @@ impl StagedMatrix {
             starts[line] += starts[line - 1];
         }
         let before = self.stored();
-        let indices = || {
+        let write_indices = || {
             let mut next = starts.clone();
             let mut out = Buffer::with_len(4 * lines.indices.len());
-            let turned = u32::raw_mut(&mut out);
+            let transposed = u32::raw_mut(&mut out);
             for (old, (new_lines, _)) in (first..).zip(lines.iter(self.dtype)) {
                 for &line in new_lines {
-                    turned[next[line as usize]] = old.to_le_bytes();
+                    transposed[next[line as usize]] = old.to_le_bytes();
                     next[line as usize] += 1;
                 }
             }
             self.indices.write(before, &out)
         };
-        let data = || {
+        let write_data = || {
             let mut next = starts.clone();
             let mut out = Buffer::with_len(lines.data.len());
-            let turned = T::raw_mut(&mut out);
+            let transposed = T::raw_mut(&mut out);
             for (&line, &value) in lines.indices.iter().zip(T::raw(&lines.data)) {
-                turned[next[line as usize]] = value;
+                transposed[next[line as usize]] = value;
                 next[line as usize] += 1;
             }
             self.data.write(before, &out)
         };
-        let (indices, data) = rayon::join(indices, data);
-        indices.and(data)?;
+        let (indices_outcome, data_outcome) = rayon::join(write_indices, write_data);
+        indices_outcome?;
+        data_outcome?;
         let places: Vec<[u8; 8]> = starts
             .iter()
             .map(|&start| (before + start as u64).to_le_bytes())
@@ -223,20 +231,21 @@ impl StagedMatrix {
         Ok(())
     }
 
-    /// Fills `out` with values or indices from `column`. `places` is their range in the finished
-    /// matrix, so each line is gathered from all runs.
-    fn read(&self, column: &ValueFile, places: &Range<u64>, out: &mut [u8]) -> Result<()> {
+    /// Fills `out` from `file`, which is `self.data` or `self.indices`. `places` counts values in
+    /// the finished matrix, line after line. The file has them run after run, so each line is
+    /// gathered from all runs.
+    fn read(&self, file: &ValueFile, places: &Range<u64>, out: &mut [u8]) -> Result<()> {
         if self.runs < 2 || places.is_empty() {
-            return column.read_into(places.start, out);
+            return file.read_into(places.start, out);
         }
         let first = self
             .pointers
             .partition_point(|&start| start <= places.start)
             - 1;
         let end = self.pointers.partition_point(|&start| start < places.end);
-        // The place that each line's next value has.
+        // For each line, the place in the finished matrix of its first value in the current run.
         let mut next = self.pointers[first..end].to_vec();
-        let size = column.size;
+        let size = file.size;
         let mut part = Buffer::default();
         let mut starts = vec![0; (end - first + 1) * self.starts.size];
         for run in 0..self.runs {
@@ -244,7 +253,7 @@ impl StagedMatrix {
             self.starts.read_into(at + first as u64, &mut starts)?;
             let start = |line: usize| u64::from_le_bytes(u64::raw(&starts)[line]);
             let part_bytes = (start(next.len()) - start(0)) as usize * size;
-            column.read_into(start(0), part.reset(part_bytes))?;
+            file.read_into(start(0), part.reset(part_bytes))?;
             for (line, next) in next.iter_mut().enumerate() {
                 let own = *next..*next + start(line + 1) - start(line);
                 let from = own.start.max(places.start);
@@ -261,31 +270,36 @@ impl StagedMatrix {
         Ok(())
     }
 
-    /// Does what [`Self::read_shared`] does, into new memory.
-    fn read_new(&self, column: &ValueFile, places: &Range<u64>) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; (places.end - places.start) as usize * column.size];
-        self.read_shared(column, places, &mut bytes)?;
+    /// Reads these places of `file` into a new vector, on all worker threads.
+    fn read_to_vec(&self, file: &ValueFile, places: &Range<u64>) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; (places.end - places.start) as usize * file.size];
+        self.read_in_parallel(file, places, &mut bytes)?;
         Ok(bytes)
     }
 
-    /// Does what [`Self::read`] does, with an equal share for each worker thread.
-    fn read_shared(&self, column: &ValueFile, places: &Range<u64>, out: &mut [u8]) -> Result<()> {
-        let pool = &column.workspace.pool;
-        let share = (out.len() / column.size)
+    /// Fills `out` with these places of `file`. Each worker thread reads an equal share.
+    fn read_in_parallel(
+        &self,
+        file: &ValueFile,
+        places: &Range<u64>,
+        out: &mut [u8],
+    ) -> Result<()> {
+        let pool = &file.workspace.pool;
+        let share = (out.len() / file.size)
             .div_ceil(pool.current_num_threads())
             .max(1);
         pool.install(|| {
-            out.par_chunks_mut(share * column.size)
+            out.par_chunks_mut(share * file.size)
                 .enumerate()
-                .try_for_each(|(place, out)| {
-                    let start = places.start + (place * share) as u64;
-                    let end = start + (out.len() / column.size) as u64;
-                    self.read(column, &(start..end), out)
+                .try_for_each(|(task, out)| {
+                    let start = places.start + (task * share) as u64;
+                    let end = start + (out.len() / file.size) as u64;
+                    self.read(file, &(start..end), out)
                 })
         })
     }
 
-    /// `data`, `indices` and `indptr`, read from the temporary files.
+    /// Returns `data`, `indices` and `indptr` as dense arrays that read from the temporary files.
     pub(super) fn arrays(self: Arc<Self>) -> [Arc<dyn DenseSource>; 3] {
         parts_of(&*self).map(|(part, len, dtype)| {
             Arc::new(StagedPart {
@@ -318,7 +332,7 @@ impl SparseSource for StagedMatrix {
     fn lines(&self, lines: Range<u64>) -> Result<Lines> {
         let pointers = &self.pointers[lines.start as usize..=lines.end as usize];
         let places = pointers[0]..pointers[pointers.len() - 1];
-        let indices = u32::raw(&self.read_new(&self.indices, &places)?)
+        let indices = u32::raw(&self.read_to_vec(&self.indices, &places)?)
             .iter()
             .map(|&raw| u32::from_le_bytes(raw))
             .collect();
@@ -328,7 +342,7 @@ impl SparseSource for StagedMatrix {
                 .map(|end| (end - places.start) as usize)
                 .collect(),
             indices,
-            data: self.read_new(&self.data, &places)?,
+            data: self.read_to_vec(&self.data, &places)?,
         })
     }
 }
@@ -354,11 +368,13 @@ impl DenseSource for StagedPart {
         let places = &region[0];
         let size = self.dtype.size();
         let numbers: Vec<u64> = match self.part {
-            PartKind::Data => return self.staged.read_shared(&self.staged.data, places, out),
+            PartKind::Data => return self.staged.read_in_parallel(&self.staged.data, places, out),
             PartKind::Indices if size == 4 => {
-                return self.staged.read_shared(&self.staged.indices, places, out);
+                return self
+                    .staged
+                    .read_in_parallel(&self.staged.indices, places, out);
             }
-            PartKind::Indices => u32::raw(&self.staged.read_new(&self.staged.indices, places)?)
+            PartKind::Indices => u32::raw(&self.staged.read_to_vec(&self.staged.indices, places)?)
                 .iter()
                 .map(|&raw| u32::from_le_bytes(raw).into())
                 .collect(),

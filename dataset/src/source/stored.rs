@@ -1,4 +1,7 @@
 //! Reads the values of an array that is stored in a file or a Zarr store, such as the user's input.
+//!
+//! A source's *read unit* is the least that it can read without reading more, which is usually a
+//! chunk. A *line* is a row of CSR, or a column of CSC.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -26,8 +29,8 @@ struct StoredSparse {
     fetcher: Fetcher,
 }
 
-/// A source for a stored dense array. `chunks` is its chunk shape, for an array that does not know
-/// its own.
+/// Returns a source for a stored dense array. `chunks` is its chunk shape, for an array that does
+/// not know its own.
 pub(crate) fn stored_dense(
     array: Box<Dense>,
     chunks: Option<Dims>,
@@ -41,12 +44,13 @@ pub(crate) fn stored_dense(
 }
 
 impl Source {
-    /// A source for a stored array. A sparse matrix's `indptr` is read at once. `chunks` is the
-    /// chunk shape of a dense array that does not know its own.
+    /// Returns a source for a stored array. A sparse matrix's `indptr` is read at once. `chunks` is
+    /// the chunk shape of a dense array that does not know its own.
     pub fn stored(array: Array, chunks: Option<Dims>, fetcher: Fetcher) -> Result<Self> {
         Ok(match array {
             Array::Dense(array) => Self::Dense(stored_dense(array, chunks, fetcher)),
             Array::Sparse(array) => {
+                // This reads and caches `indptr`, which `SparseSource::pointers` returns later.
                 array.pointers(&fetcher)?;
                 Self::Sparse(Arc::new(StoredSparse { array, fetcher }))
             }
@@ -71,15 +75,16 @@ impl DenseSource for StoredDense {
                 .map(|(&length, &edge)| length.min(edge))
                 .collect();
         }
-        // Contiguous data is read across gaps, so a run that is shorter than a gap saves nothing.
+        // The array is contiguous. Reads that are up to `merge_gap` bytes apart are merged, so a
+        // read unit of fewer bytes would save nothing.
         let mut room = (self.fetcher.merge_gap / self.dtype().size() as u64).max(1);
-        let mut grain = Dims::from(self.shape());
-        for length in grain.iter_mut().rev() {
+        let mut unit = Dims::from(self.shape());
+        for length in unit.iter_mut().rev() {
             let full = *length;
             *length = room.min(full);
             room = (room / full).max(1);
         }
-        grain
+        unit
     }
 
     fn read(&self, region: &[Range<u64>], out: &mut [u8]) -> Result<()> {
@@ -116,24 +121,34 @@ impl SparseSource for StoredSparse {
         let dtype = self.dtype();
         // This becomes `None` once a sum overflows.
         let out = Mutex::new(Some(Lines::default()));
-        self.array
-            .scan(&lines.into(), u64::MAX, true, &self.fetcher, &|entries| {
+        // All lines are read as one block, so that they arrive in order.
+        let lines_per_block = u64::MAX;
+        let whole_lines = true;
+        self.array.scan(
+            &lines.into(),
+            lines_per_block,
+            whole_lines,
+            &self.fetcher,
+            &|entries| {
                 let mut out = out.lock();
                 entries.each_line(|(_, indices, values)| {
-                    if let Some(lines) = &mut *out
-                        && add_line(lines, dtype, indices, values).is_none()
-                    {
+                    let Some(lines) = &mut *out else {
+                        return;
+                    };
+                    let added = add_line(lines, dtype, indices, values);
+                    if added.is_none() {
                         *out = None;
                     }
                 })
-            })?;
+            },
+        )?;
         out.into_inner()
             .ok_or_else(|| sum_overflows(&self.array.data.name, dtype))
     }
 }
 
-/// The error for values with the same index whose sum does not fit their type. `data` is the path
-/// of their array.
+/// Returns the error for values with the same index whose sum does not fit their type. `data` is
+/// the path of their array.
 pub(super) fn sum_overflows(data: &str, dtype: Dtype) -> Error {
     Error::invalid(format!(
         "{data} has repeated entries whose sum overflows {dtype}"
@@ -142,7 +157,7 @@ pub(super) fn sum_overflows(data: &str, dtype: Dtype) -> Error {
 }
 
 /// Appends a row or column with its indices sorted, and the values of repeated indices summed.
-/// `None` if a sum overflows.
+/// Returns `None` if a sum overflows.
 fn add_line(out: &mut Lines, dtype: Dtype, indices: &[[u8; 4]], values: &[u8]) -> Option<()> {
     let indices = indices.iter().map(|&raw| u32::from_le_bytes(raw));
     if indices.clone().is_sorted_by(|a, b| a < b) {
@@ -166,8 +181,8 @@ fn add_line(out: &mut Lines, dtype: Dtype, indices: &[[u8; 4]], values: &[u8]) -
     Some(())
 }
 
-/// The sum of some values in their own type, in the first bytes of the result. Integers stay exact,
-/// and give `None` if they overflow.
+/// Adds up values in their own type, and returns the sum's bytes at the start of the array.
+/// Integers are added exactly, and give `None` if the sum overflows.
 pub(super) fn sum<'a>(dtype: Dtype, values: impl Iterator<Item = &'a [u8]>) -> Option<[u8; 16]> {
     let mut bytes = [0; 16];
     if dtype.kind() == 'f' {

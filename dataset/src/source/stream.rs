@@ -1,5 +1,8 @@
 //! Reads a dense array in other boxes than its own chunks, with bounded memory. Where that would
 //! decode the same chunks too often, the values are first spilled to temporary storage (scratch).
+//!
+//! A *box* is a range of indices along each axis, and a *block* is a box that is in memory at once.
+//! The *old* chunks are the source's own.
 
 use std::ops::Range;
 
@@ -15,8 +18,8 @@ use super::spill::{Medium, Spill};
 use super::tiling::{grow, pieces};
 use crate::Result;
 
-/// Scattered chunks that would read a source more than this many times over go through a temporary
-/// file.
+/// How many times over [`scattered`] may read its source. If it would read more, it copies the
+/// values to a temporary file first.
 const MAX_PASSES: u64 = 3;
 
 /// A callback that takes a box and its values in C order, just after they were read from the
@@ -28,7 +31,7 @@ pub(crate) struct BlockStream<'a> {
     source: &'a dyn DenseSource,
     passes: &'a Passes,
     /// Whether a box holds anything that is to be written.
-    wanted: &'a (dyn Fn(&[Range<u64>]) -> bool + Sync),
+    is_wanted: &'a (dyn Fn(&[Range<u64>]) -> bool + Sync),
     /// The scratch copy, if the plan has two passes.
     spill: Option<Spill<'a>>,
     /// The memory that every block is read into.
@@ -37,19 +40,19 @@ pub(crate) struct BlockStream<'a> {
 }
 
 impl<'a> BlockStream<'a> {
-    /// Prepares the reading. If the plan needs scratch, that goes to `shared`, or else to a
-    /// temporary file.
+    /// Prepares the reading. If the plan needs scratch, it goes to `shared_scratch`, which other
+    /// machines can reach too. Without that, it goes to a temporary file.
     pub(crate) fn new(
         source: &'a dyn DenseSource,
         passes: &'a Passes,
-        wanted: &'a (dyn Fn(&[Range<u64>]) -> bool + Sync),
-        shared: Option<Medium>,
+        is_wanted: &'a (dyn Fn(&[Range<u64>]) -> bool + Sync),
+        shared_scratch: Option<Medium>,
         workspace: &'a Workspace,
     ) -> Result<Self> {
         let mut spill = None;
-        let mut most = passes.write.most_values();
+        let mut max_values = passes.write.most_values();
         if let Some(read) = &passes.spill {
-            let medium = match shared {
+            let medium = match shared_scratch {
                 Some(medium) => medium,
                 None => Medium::File(workspace.temporary()?),
             };
@@ -60,32 +63,35 @@ impl<'a> BlockStream<'a> {
                 &passes.write.size,
                 workspace,
             ));
-            most = most.max(read.most_values());
+            max_values = max_values.max(read.most_values());
         }
         Ok(Self {
             source,
             passes,
-            wanted,
+            is_wanted,
             spill,
-            block: Block::with_room(most, source.dtype()),
+            block: Block::with_room(max_values, source.dtype()),
             workspace,
         })
     }
 
-    /// The first pass: reads the blocks of old chunks with these `numbers` into scratch. It keeps
-    /// only what the blocks to be written from number `first` on need. Without scratch, it does
-    /// nothing.
+    /// Runs the first pass, which copies the blocks of old chunks with these `numbers` to scratch.
+    /// It does nothing if the plan has one pass.
+    ///
+    /// `first_to_write` is the number of the first block that is still to be written. Values that
+    /// only earlier blocks need are skipped.
     pub(crate) fn fill_scratch(
         &mut self,
         numbers: Range<u64>,
-        first: u64,
+        first_to_write: u64,
         on_read: OnRead,
     ) -> Result<()> {
         let (Some(spill), Some(read)) = (&self.spill, &self.passes.spill) else {
             return Ok(());
         };
         let write = &self.passes.write;
-        let is_needed = |piece: &Region| write.number_of(piece) >= first && (self.wanted)(piece);
+        let is_needed =
+            |piece: &Region| write.number_of(piece) >= first_to_write && (self.is_wanted)(piece);
         for region in numbers.filter_map(|number| read.region(number)) {
             self.workspace.stop.check()?;
             let mut needed = pieces(&region, &write.size).filter(is_needed).peekable();
@@ -98,20 +104,20 @@ impl<'a> BlockStream<'a> {
         Ok(())
     }
 
-    /// Reads the block to be written with this `number`. `None` if it holds nothing that is wanted.
-    /// Scratch must be filled first.
+    /// Reads the block to be written with this `number`. Returns `None` if it holds nothing that is
+    /// wanted. Scratch must be filled first.
     pub(crate) fn block(&mut self, number: u64, on_read: OnRead) -> Result<Option<&Block>> {
         self.workspace.stop.check()?;
         let Some(region) = self
             .passes
             .write
             .region(number)
-            .filter(|region| (self.wanted)(region))
+            .filter(|region| (self.is_wanted)(region))
         else {
             return Ok(None);
         };
         match &self.spill {
-            Some(spill) => spill.get(&region, &mut self.block, &|piece| (self.wanted)(piece))?,
+            Some(spill) => spill.get(&region, &mut self.block, &|piece| (self.is_wanted)(piece))?,
             None => self
                 .block
                 .read(self.source, &region, self.workspace, on_read)?,
@@ -120,8 +126,8 @@ impl<'a> BlockStream<'a> {
     }
 }
 
-/// Reads `regions`, which are scattered chunks of the shape `chunk`, in their order. Calls `visit`
-/// with a few at a time.
+/// Reads some chunks of a new layout from anywhere in the source. `regions` are their boxes, and
+/// `chunk` is their shape. `visit` gets their values in the same order, a few chunks at a time.
 pub fn scattered(
     source: &dyn DenseSource,
     regions: &[Region],
@@ -131,33 +137,36 @@ pub fn scattered(
 ) -> Result<()> {
     let shape = source.shape();
     let dtype = source.dtype();
-    let grain = source.grain();
-    let cells = |region: &Region| Selection::from(&region[..]).cell_count(&grain);
-    let read_directly = regions
-        .iter()
-        .fold(0, |sum: u64, region| sum.saturating_add(cells(region)));
+    // The read unit is the smallest box that the source can read, usually one of its own chunks.
+    let unit = source.grain();
+    let count_units = |region: &Region| Selection::from(&region[..]).cell_count(&unit);
+    let units_if_direct = regions.iter().fold(0, |sum: u64, region| {
+        sum.saturating_add(count_units(region))
+    });
     let mut spilled = None;
     let mut block = Block::with_room(0, dtype);
-    if read_directly > MAX_PASSES.saturating_mul(cells(&whole(shape))) {
+    if units_if_direct > MAX_PASSES.saturating_mul(count_units(&whole(shape))) {
         let block_values = USUAL_BLOCK_BYTES / dtype.size() as u64;
-        let read: Dims = grow(&grain, shape, shape, block_values, false);
+        let must_divide = false;
+        let block_shape: Dims = grow(&unit, shape, shape, block_values, must_divide);
         let medium = Medium::File(workspace.temporary()?);
-        let spill = spilled.insert(Spill::new(medium, shape, &read, chunk, workspace));
-        for own in pieces(&whole(shape), &read) {
+        let spill = Spill::new(medium, shape, &block_shape, chunk, workspace);
+        for block_region in pieces(&whole(shape), &block_shape) {
             workspace.stop.check()?;
-            let shared: Vec<Region> = regions
+            let overlaps: Vec<Region> = regions
                 .iter()
-                .filter_map(|region| overlap(region, &own))
+                .filter_map(|region| overlap(region, &block_region))
                 .collect();
-            if !shared.is_empty() {
-                block.read(source, &own, workspace, &mut |_, _| {})?;
-                spill.put(&block, shared.into_iter())?;
+            if !overlaps.is_empty() {
+                block.read(source, &block_region, workspace, &mut |_, _| {})?;
+                spill.put(&block, overlaps.into_iter())?;
             }
         }
+        spilled = Some(spill);
     }
     let per_batch = (USUAL_BLOCK_BYTES / 4 / dtype.bytes(volume(chunk))).clamp(1, SLAB_CHUNKS);
     for batch in regions.chunks(per_batch as usize) {
-        let read = |region: &Region| {
+        let read_slab = |region: &Region| {
             workspace.stop.check()?;
             let mut slab = Slab::new(region.clone(), dtype);
             match &spilled {
@@ -170,7 +179,8 @@ pub fn scattered(
             slab.bytes = slab.bytes.fitted();
             Ok(slab)
         };
-        visit(batch.iter().map(read).collect::<Result<_>>()?)?;
+        let slabs = batch.iter().map(read_slab).collect::<Result<_>>()?;
+        visit(slabs)?;
     }
     Ok(())
 }

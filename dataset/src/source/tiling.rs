@@ -7,7 +7,7 @@ use std::ops::Range;
 use chunkbench_model::grid::{Region, cell_region, overlap, unravel};
 use chunkbench_model::shape::{Dims, volume};
 
-/// The coordinates of the grid's cells that a box touches, in C order.
+/// Returns the coordinates of the grid's cells that a box touches, in C order.
 pub(crate) fn cells_in(region: &[Range<u64>], size: &[u64]) -> impl Iterator<Item = Dims> + use<> {
     let first: Dims = region
         .iter()
@@ -38,8 +38,8 @@ pub fn pieces(region: &[Range<u64>], size: &[u64]) -> impl Iterator<Item = Regio
     cells_in(region, &size).filter_map(move |cell| overlap(&cell_region(&cell, &size), &all))
 }
 
-/// How many values come before one of a box's [`pieces`], if the pieces are stored one after
-/// another.
+/// Returns the offset of `piece` in values, if all [`pieces`] of the box `region` are stored one
+/// after another.
 pub(super) fn values_before(region: &[Range<u64>], piece: &[Range<u64>]) -> u64 {
     let values = |ranges: &[Range<u64>]| {
         ranges
@@ -59,14 +59,24 @@ pub(super) fn values_before(region: &[Range<u64>], piece: &[Range<u64>]) -> u64 
 /// Enlarges a cell `size` by whole multiples, from the last axis to the first, for an array of this
 /// `shape`.
 ///
-/// An axis stops growing once it reaches its `limit`, and the cell stays within `most` values,
-/// unless it was larger to begin with. With `dividing`, each length must divide its limit.
-pub fn grow(size: &[u64], limit: &[u64], shape: &[u64], most: u64, dividing: bool) -> Dims {
+/// An axis stops growing once it reaches its `limit`, and only then does the axis before it grow.
+/// The cell stays within `max_values`, unless it was larger to begin with. With `must_divide`, each
+/// new length must divide its limit.
+///
+/// For example, `[1, 10]` with the limit `[8, 30]` and at most 100 values grows to `[3, 30]`, or to
+/// `[2, 30]` with `must_divide`.
+pub fn grow(
+    size: &[u64],
+    limit: &[u64],
+    shape: &[u64],
+    max_values: u64,
+    must_divide: bool,
+) -> Dims {
     let mut size = Dims::from(size);
     for axis in (0..size.len()).rev() {
         let needed = limit[axis].div_ceil(size[axis]).max(1);
-        let mut times = (most / values_in(&size, shape).max(1)).clamp(1, needed);
-        while dividing && !needed.is_multiple_of(times) {
+        let mut times = (max_values / values_in(&size, shape).max(1)).clamp(1, needed);
+        while must_divide && !needed.is_multiple_of(times) {
             times -= 1;
         }
         size[axis] *= times;
@@ -77,7 +87,7 @@ pub fn grow(size: &[u64], limit: &[u64], shape: &[u64], most: u64, dividing: boo
     size
 }
 
-/// The most values that a cell of this size holds in an array of this shape.
+/// Returns the most values that a cell of this size holds in an array of this shape.
 pub(super) fn values_in(size: &[u64], shape: &[u64]) -> u64 {
     let clipped: Dims = size
         .iter()

@@ -3,6 +3,9 @@
 //!
 //! A *line* is a row of CSR or a column of CSC. A *block* is the lines that one task reads, and an
 //! *element* is an index into the arrays `data` and `indices`.
+//!
+//! The *picked* lines are those that the read selects. A *position* counts only them: if rows 5 and
+//! 9 are picked, row 9 has position 1.
 
 use std::ops::Range;
 
@@ -21,13 +24,13 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// The part of these elements that belongs to this batch.
+    /// Returns the part of these elements that belongs to this batch.
     pub(super) fn clip(&self, elements: Range<u64>) -> Range<u64> {
         elements.start.max(self.limit.start)..elements.end.min(self.limit.end)
     }
 
-    /// The ranges of elements that the batch reads, in rising order. `pointer` gives a line's entry
-    /// in `indptr`.
+    /// Returns the ranges of elements that the batch reads, in rising order. `pointer` gives a
+    /// line's entry in `indptr`.
     pub fn ranges(&self, lines: &Pick, pointer: impl Fn(u64) -> u64) -> Vec<Range<u64>> {
         let runs = lines
             .runs(self.positions.clone())
@@ -38,9 +41,9 @@ impl Batch {
     }
 }
 
-/// The batches that read the picked lines in blocks of `block` lines. A large block is cut at
-/// multiples of `unit` elements, or not at all if `unit` is `None`. `pointer` gives a line's entry
-/// in `indptr`.
+/// Divides the picked lines into blocks of `block` lines, and the blocks into batches. A large
+/// block is cut at multiples of `unit` elements. If `unit` is `None`, each block is one batch.
+/// `pointer` gives a line's entry in `indptr`.
 pub fn batches(
     lines: &Pick,
     block: u64,
@@ -59,12 +62,12 @@ pub fn batches(
         };
         let is_large = rest.limit.end - rest.limit.start > BATCH_VALUES;
         if is_large && let Some(unit) = unit {
-            let mut values = 0;
+            let mut value_count = 0;
             for position in positions {
                 let line = elements(position..position + 1);
-                values += line.end.saturating_sub(line.start.max(rest.limit.start));
+                value_count += line.end.saturating_sub(line.start.max(rest.limit.start));
                 let cut = line.end / unit * unit;
-                if values >= BATCH_VALUES && cut > rest.limit.start {
+                if value_count >= BATCH_VALUES && cut > rest.limit.start {
                     batches.push(Batch {
                         positions: rest.positions.start..position + 1,
                         limit: rest.limit.start..cut,
@@ -75,7 +78,7 @@ pub fn batches(
                         .take_while(|&at| elements(at..at + 1).end > cut);
                     rest.positions.start = reaching.last().unwrap_or(position);
                     rest.limit.start = cut;
-                    values = 0;
+                    value_count = 0;
                 }
             }
         }

@@ -3,6 +3,9 @@
 //! A selection is read in *blocks*, the units of work. [`Dense::requests`] plans a block as
 //! requests to the store. Each request brings *pieces*: chunks, or runs of contiguous values.
 //! [`Dense::deliver`] decodes the pieces, and shows each to the caller as a [`Tile`].
+//!
+//! A *position* counts only the selected indices along an axis: if rows 5 and 9 are selected, row 9
+//! has position 1. A *part* of a selection is a range of positions along each axis.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -23,7 +26,7 @@ use crate::store::Read;
 use crate::{Error, Result, host};
 
 /// The most chunks of a shard that are planned at once, which bounds the memory of a plan.
-const MOST_TOGETHER: u64 = 4096;
+const MAX_CHUNKS_PER_FETCH: u64 = 4096;
 
 /// Finds an array's chunks in the store. It reads what it needs once, and keeps it while the array
 /// is open.
@@ -31,8 +34,8 @@ pub trait ChunkIndex: Send + Sync {
     /// Reads the part of the index that covers these selections.
     fn load(&self, selections: &[Selection], fetcher: &Fetcher) -> Result<()>;
 
-    /// Where the chunk at these coordinates of the chunk grid is stored. `None` if it was never
-    /// written.
+    /// Returns where the chunk at these coordinates of the chunk grid is stored. Returns `None` if
+    /// it was never written.
     fn locate(&self, cell: &[u64]) -> Result<Option<Address>>;
 }
 
@@ -42,8 +45,9 @@ pub trait Decode: Send + Sync {
     /// was left out when the chunk was written.
     fn decode<'a>(&self, stored: &'a [u8], skipped: u32, len: usize) -> Result<Decoded<'a>>;
 
-    /// Decodes a chunk at the array's edge that may end after `needed` bytes. `None` if it does
-    /// not, or if the format's readers do not accept such chunks.
+    /// Decodes a chunk at the array's edge that was stored shorter than `len`. Its values inside
+    /// the array end after `needed` bytes. Returns `None` if the chunk is not of that kind, or if
+    /// the format's own readers refuse such chunks.
     fn decode_short(
         &self,
         _stored: &[u8],
@@ -64,10 +68,11 @@ impl Decode for Pipeline {
 /// A format's own library, such as libhdf5, which reads and decodes an array that we cannot.
 // RENAME: LibraryReader
 pub trait Library: Send + Sync {
-    /// The values of a part of a selection, in C order.
+    /// Returns the values of a part of a selection, in C order.
     fn read(&self, selection: &Selection, part: &Region) -> Result<Buffer>;
 
-    /// Whether several threads gain from reading at once, and the order of reads changes no count.
+    /// Returns whether several threads may read at once. That must be faster, and the number of
+    /// requests and bytes must not depend on their order.
     fn is_parallel(&self) -> bool {
         false
     }
@@ -119,14 +124,14 @@ pub struct Dense {
     /// The bytes of the fill value, which an unwritten chunk holds. `None` makes such a chunk an
     /// error.
     pub fill: Option<[u8; 8]>,
-    /// The library that decodes the array in our place and the reason, if we cannot decode it.
+    /// If we cannot decode the array, a text that names the library which does, and says why.
     pub fallback: Option<String>,
     /// Whether every read goes through `store`, so that its requests and bytes can be counted.
     pub counted: bool,
 }
 
 impl Dense {
-    /// The shape of a chunk. `None` unless we read the array by chunks.
+    /// Returns the shape of a chunk. Returns `None` unless we read the array by chunks.
     pub fn chunk(&self) -> Option<&Dims> {
         if let Storage::Chunked(chunked) = &self.storage {
             Some(&chunked.chunk)
@@ -135,7 +140,7 @@ impl Dense {
         }
     }
 
-    /// Whether planning a request already reads, so that batches must be planned in order.
+    /// Returns whether planning a request already reads, so that batches must be planned in order.
     pub fn reads_in_order(&self) -> bool {
         matches!(&self.storage, Storage::Library(library) if !library.is_parallel())
     }
@@ -149,12 +154,15 @@ impl Dense {
         }
     }
 
-    /// Returns the shape that is fetched at once for blocks of the shape `block`, and how its byte
-    /// ranges merge. That is the block itself, unless each block is one chunk of a shard. Then the
-    /// chunk's neighbours along the axes from `first_axis` on are fetched with it.
+    /// Returns the shape to fetch at once when reading in blocks of the shape `block`, and the rule
+    /// for merging its byte ranges.
+    ///
+    /// Usually that shape is `block`, and ranges merge if they are up to `gap` bytes apart. But if
+    /// a block is one chunk of a shard, its neighbours in the shard are fetched with it, along the
+    /// axes from `first_axis` on.
     // RENAME: fetch_shape
     pub fn together(&self, block: &[u64], first_axis: usize, gap: u64) -> (Dims, Merging) {
-        let mut together = Dims::from(block);
+        let mut fetched_shape = Dims::from(block);
         let is_chunk = |chunk: &Dims| {
             (0..block.len()).all(|axis| block[axis] == chunk[axis].min(self.shape[axis]))
         };
@@ -164,23 +172,26 @@ impl Dense {
                 shard: Some(shard),
                 ..
             }) if is_chunk(chunk) => {
-                let mut room = MOST_TOGETHER;
+                let mut chunks_left = MAX_CHUNKS_PER_FETCH;
                 for axis in (first_axis..block.len()).rev() {
                     let count = shard[axis]
                         .min(self.shape[axis])
                         .div_ceil(chunk[axis])
-                        .clamp(1, room);
-                    together[axis] = count * chunk[axis];
-                    room /= count;
+                        .clamp(1, chunks_left);
+                    fetched_shape[axis] = count * chunk[axis];
+                    chunks_left /= count;
                 }
-                (together, Merging::IN_SHARD)
+                (fetched_shape, Merging::IN_SHARD)
             }
-            _ => (together, Merging::across(gap)),
+            _ => (fetched_shape, Merging::across(gap)),
         }
     }
 
-    /// The requests of one block, which reads these parts of a selection. Several parts must be
-    /// rising ranges of a single axis, and then a chunk that they share is fetched once.
+    /// Plans the requests of one block, which reads these parts of a selection. If there are
+    /// several parts, they must be rising ranges of an array with one axis. A chunk that they share
+    /// is fetched once.
+    ///
+    /// An array that a library reads is read by this call, and its requests carry the values.
     pub fn requests(
         &self,
         selection: &Selection,
@@ -239,7 +250,7 @@ impl Dense {
                 }
             }
             Storage::Library(library) => {
-                let read = |part: &Region| {
+                let read_now = |part: &Region| {
                     let needed = self.dtype.bytes(volume(&extent(part)));
                     let fix = "use smaller --read-chunks";
                     host::check_memory(
@@ -256,7 +267,7 @@ impl Dense {
                     let values = library.read(selection, part)?;
                     Ok(Request::new(Supply::Ready(values), piece))
                 };
-                return parts.iter().map(read).collect();
+                return parts.iter().map(read_now).collect();
             }
         }
         Ok(merge(&*self.store, pieces, merging))
@@ -311,6 +322,8 @@ impl Dense {
             .address
             .as_ref()
             .and_then(|address| address.range.as_ref());
+        // A piece with no range is a whole object. If that has no bytes either, it was never
+        // written.
         let stored = match (fetched.bytes.map(|bytes| &bytes[..]), range) {
             (Some(bytes), None) => bytes,
             (bytes, Some(range)) => {
@@ -358,8 +371,9 @@ impl Dense {
                 show(values, Some(&piece.origin), strides);
             }
             Storage::Contiguous { pipeline, .. } => {
+                let no_stage_skipped = 0;
                 show(
-                    pipeline.decode(stored, 0, stored.len())?,
+                    pipeline.decode(stored, no_stage_skipped, stored.len())?,
                     Some(&piece.origin),
                     &strides(&self.shape, size as u64),
                 );
@@ -405,7 +419,8 @@ impl Dense {
         visit: &(dyn Fn(&Tile) + Sync),
     ) -> Result<()> {
         self.prepare(std::slice::from_ref(selection), fetcher)?;
-        let (block, merging) = self.together(block, 0, fetcher.merge_gap);
+        let first_axis = 0;
+        let (block, merging) = self.together(block, first_axis, fetcher.merge_gap);
         let blocks = selection.cells(&selection.positions(), &block);
         fetcher.each(
             blocks.count(),

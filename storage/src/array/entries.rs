@@ -3,6 +3,9 @@
 //!
 //! The arrays `data` and `indices` arrive in parts and in any order. [`Entries`] collects the
 //! parts, and then walks both arrays side by side, with as few copies as it can.
+//!
+//! An *element* is an index into those two arrays. The *minor axis* is the one that the indices
+//! count along: the columns of CSR, or the rows of CSC. A *tile* is a view of one decoded chunk.
 
 use std::ops::Range;
 
@@ -20,13 +23,14 @@ use crate::{Error, Result};
 // RENAME: SparseLine
 pub type Line<'a> = (u64, &'a [[u8; 4]], &'a [u8]);
 
-/// The tag of a request for the array `data`.
+/// The tag of a request for the array `data`. A tag is a number that comes back with the fetched
+/// bytes, to say which array they are from.
 pub(super) const DATA: usize = 0;
 /// The tag of a request for the array `indices`.
 pub(super) const INDICES: usize = 1;
 
-/// The error for a sparse matrix whose array at the path `part` breaks the rules of CSR or CSC.
-/// `why` follows the path in the message.
+/// Returns the error for a sparse matrix whose array at the path `part` breaks the rules of CSR or
+/// CSC. `why` follows the path in the message.
 pub fn broken_matrix(part: &str, why: impl std::fmt::Display) -> Error {
     Error::invalid(format!("{part} {why}"))
         .with_fix("the sparse matrix is broken: write it again from its source")
@@ -44,7 +48,7 @@ pub(super) struct MatrixArrays<'a> {
 }
 
 impl MatrixArrays<'_> {
-    /// The error for an index that is outside the minor axis.
+    /// Returns the error for an index that is outside the minor axis.
     fn out_of_range(&self, index: u32) -> Error {
         let index = if index > i32::MAX as u32 {
             "that is negative or huge".into()
@@ -74,7 +78,7 @@ pub struct Entries<'a> {
 }
 
 impl<'a> Entries<'a> {
-    /// An empty collection, which [`Self::take`] fills with one batch of the picked lines.
+    /// Makes an empty collection, which [`Self::take`] fills with one batch of the picked lines.
     pub(super) fn new(matrix: MatrixArrays<'a>, lines: &'a Pick, batch: &'a Batch) -> Self {
         let ranges = batch.ranges(lines, |line| matrix.pointers[line as usize]);
         Self {
@@ -89,26 +93,29 @@ impl<'a> Entries<'a> {
     /// Keeps the wanted elements of a decoded tile. `tag` says which of the two arrays the tile is
     /// from.
     pub(super) fn take(&self, tag: usize, tile: &Tile) {
-        let held = &tile.part[0];
+        let in_tile = &tile.part[0];
         let size = tile.dtype.size();
-        let first = tile.origin.map_or(held.start, |origin| origin[0]);
-        let cut = |range: &Range<u64>| {
-            let start = range.start.max(held.start);
-            let end = range.end.min(held.end);
+        let first = tile.origin.map_or(in_tile.start, |origin| origin[0]);
+        let bytes_of = |range: &Range<u64>| {
+            let start = range.start.max(in_tile.start);
+            let end = range.end.min(in_tile.end);
             &tile.bytes[(start - first) as usize * size..(end - first) as usize * size]
         };
-        let from = self.ranges.partition_point(|range| range.end <= held.start);
+        let from = self
+            .ranges
+            .partition_point(|range| range.end <= in_tile.start);
         let wanted = self.ranges[from..]
             .iter()
-            .take_while(|range| range.start < held.end)
-            .map(cut);
-        // Keeping a buffer saves a copy, but must not hold much more memory than is wanted.
+            .take_while(|range| range.start < in_tile.end)
+            .map(bytes_of);
+        // Keeping the tile's own buffer saves a copy. That is done only for a single wanted range
+        // that is at least half as large as the buffer.
         let worth_keeping = |memory: &&Bytes| match &self.ranges[..] {
             [range] => 2 * tile.dtype.bytes(range.end - range.start) >= memory.len() as u64,
             _ => false,
         };
         let part = match tile.memory.filter(worth_keeping) {
-            Some(memory) => memory.slice_ref(cut(&self.ranges[0])),
+            Some(memory) => memory.slice_ref(bytes_of(&self.ranges[0])),
             None => wanted.collect::<Vec<_>>().concat().into(),
         };
         let part = if tag == INDICES && size != 4 {
@@ -118,7 +125,7 @@ impl<'a> Entries<'a> {
         } else {
             part
         };
-        self.parts[tag].lock().push((held.start, part));
+        self.parts[tag].lock().push((in_tile.start, part));
     }
 
     /// Visits the lines in order. It fails at the first that has an index outside the minor axis.
@@ -146,7 +153,8 @@ impl<'a> Entries<'a> {
     pub fn each_run(self, mut visit: impl FnMut(&[[u8; 4]], &[u8]) -> Option<()>) -> Result<()> {
         let size = self.matrix.data.dtype.size();
         let [mut data, mut indices] = self.parts.map(|parts| PartReader::new(parts.into_inner()));
-        while let len @ 1.. = (indices.ready() / 4).min(data.ready() / size) {
+        // Each run is as long as both arrays can give without a copy.
+        while let len @ 1.. = (indices.refill() / 4).min(data.refill() / size) {
             let indices = indices.next(len * 4);
             visit(indices.as_chunks().0, data.next(len * size))
                 .ok_or_else(|| self.matrix.out_of_range(largest(indices)))?;
@@ -178,8 +186,9 @@ impl PartReader {
         }
     }
 
-    /// How many of the next bytes can be read without a copy. That is 0 only at the end.
-    fn ready(&mut self) -> usize {
+    /// Moves on to the next part if the current one is used up, and returns how many bytes are left
+    /// in it. Those can be read without a copy. It returns 0 only at the end.
+    fn refill(&mut self) -> usize {
         while self.at == self.current.len() {
             let Some((_, part)) = self.parts.next() else {
                 break;
@@ -229,7 +238,7 @@ vectorised! {
         }
     }
 
-    /// The largest of these little-endian `u32` indices, or 0 if there are none.
+    /// Returns the largest of these little-endian `u32` indices, or 0 if there are none.
     fn largest(indices: &[u8]) -> u32 {
         u32::raw(indices).iter().fold(0, |most, &raw| most.max(u32::from_le_bytes(raw)))
     }

@@ -1,8 +1,10 @@
-//! Runs requests, and hands their bytes to the workers.
+//! Fetches the bytes of a read from a store, and hands them to the *workers*: the threads that
+//! decode. A *request* is one read of the store. A *batch* is the requests that are planned
+//! together.
 //!
-//! From a warm disk or memory, the worker that decodes a chunk also reads it, while it is in that
-//! core's cache. Where reads wait, up to `in_flight` plain threads fetch ahead across blocks, and
-//! the workers only decode.
+//! If the bytes are in memory or in the page cache, each worker fetches for itself. It then decodes
+//! a chunk while that is still in its core's cache. If reads must wait, as for a network, up to
+//! `in_flight` other threads fetch ahead, and the workers only decode.
 
 use std::sync::Arc;
 
@@ -42,9 +44,9 @@ pub struct Fetcher {
 pub struct Fetched<'a> {
     /// The chunks, or runs of contiguous values, that the bytes hold.
     pub pieces: &'a [Piece],
-    /// The request's tag.
+    /// The number that the request was tagged with, which tells a sparse matrix's arrays apart.
     pub tag: usize,
-    /// `None` if there is no such object.
+    /// The bytes that the store sent. `None` if there is no such object.
     pub bytes: Option<&'a Bytes>,
     /// Where the bytes begin in the object.
     pub start: u64,
@@ -63,7 +65,7 @@ pub struct Work<'w, 'a, S> {
 }
 
 impl Request<'_> {
-    /// Gets the request's bytes. `None` if there is no such object.
+    /// Gets the request's bytes. Returns `None` if there is no such object.
     fn fetch(&mut self) -> Result<Option<Bytes>> {
         match &mut self.supply {
             Supply::Store(store, key, span) => {
@@ -105,14 +107,15 @@ impl Fetcher {
         })
     }
 
-    /// Whether to fetch ahead. The workers also cannot read for themselves if they outnumber the
-    /// requests that may be in flight.
+    /// Returns whether separate threads do the fetching. They do if reads wait. They also do if
+    /// there are more workers than `in_flight`, since workers that fetch for themselves would
+    /// exceed that limit.
     fn fetches_ahead(&self) -> bool {
         self.ahead || self.in_flight < self.pool.current_num_threads()
     }
 
-    /// Runs `body`, which makes reads. If those will not wait for a network it runs on a worker,
-    /// which saves waking one for each small read.
+    /// Runs `body`, a function that makes reads. Unless separate threads fetch, `body` runs on a
+    /// worker, which saves waking one for each small read.
     pub fn enter<T: Send>(&self, body: impl FnOnce() -> T + Send) -> T {
         if self.fetches_ahead() {
             body()
@@ -121,10 +124,13 @@ impl Fetcher {
         }
     }
 
-    /// Runs `count` batches. With `in_order`, they are planned one after another, which makes
-    /// libhdf5's chunk cache, and so its counts, the same in every sample.
+    /// Plans, fetches and finishes the batches numbered `0..count`.
+    ///
+    /// With `in_order`, the batches are planned one after another. That is for libhdf5, which reads
+    /// during planning. A fixed order makes its chunk cache, and so its number of reads, the same
+    /// in every timing.
     pub fn run<S: Send + Sync>(&self, count: u64, in_order: bool, work: &Work<S>) -> Result<()> {
-        let batch = |planned: Result<(S, Vec<Request>)>| {
+        let run_batch = |planned: Result<(S, Vec<Request>)>| {
             self.stop.check()?;
             let (state, requests) = planned?;
             requests
@@ -137,8 +143,12 @@ impl Fetcher {
             (work.finish)(state)
         };
         if in_order {
-            self.pool
-                .install(|| (0..count).map(work.plan).par_bridge().try_for_each(batch))
+            self.pool.install(|| {
+                (0..count)
+                    .map(work.plan)
+                    .par_bridge()
+                    .try_for_each(run_batch)
+            })
         } else if self.fetches_ahead() {
             let queue = PrefetchQueue {
                 batches: 0..count,
@@ -159,16 +169,16 @@ impl Fetcher {
             });
             ahead.queue.into_inner().error.map_or(Ok(()), Err)
         } else {
-            let places = (0..count as usize)
+            let numbers = (0..count as usize)
                 .into_par_iter()
                 .with_max_len((count as usize / 1024).max(1));
             self.pool
-                .install(|| places.try_for_each(|place| batch((work.plan)(place as u64))))
+                .install(|| numbers.try_for_each(|number| run_batch((work.plan)(number as u64))))
         }
     }
 
-    /// Like [`Self::run`], for batches that need no state and no last step. `take` gets the batch's
-    /// number.
+    /// Runs batches as [`Self::run`] does, when they need no state and no last step. `take` gets
+    /// the batch's number.
     pub fn each<'a>(
         &self,
         count: u64,
@@ -176,13 +186,13 @@ impl Fetcher {
         plan: &(dyn Fn(u64) -> Result<Vec<Request<'a>>> + Sync),
         take: &(dyn Fn(u64, Fetched) -> Result<()> + Sync),
     ) -> Result<()> {
-        let plan = &|place| Ok((place, plan(place)?));
+        let plan = &|number| Ok((number, plan(number)?));
         self.run(
             count,
             in_order,
             &Work {
                 plan,
-                take: &|&place, fetched| take(place, fetched),
+                take: &|&number, fetched| take(number, fetched),
                 finish: &|_| Ok(()),
             },
         )
@@ -214,10 +224,12 @@ struct Prefetcher<'w, 'a, S> {
 }
 
 impl<'a, S: Send + Sync> Prefetcher<'_, 'a, S> {
-    /// Hands out the next request with its batch's state, and says whether another thread should be
-    /// started for the requests after it. It waits while too much is left to decode, and returns
-    /// `None` at the end or after an error.
-    fn next(&self) -> Result<Option<(Arc<S>, Request<'a>, bool)>> {
+    /// Takes the next request from the queue, and plans a new batch if needed. It first waits while
+    /// too many bytes are left to decode.
+    ///
+    /// Returns the batch's state, the request, and whether the caller must start another fetching
+    /// thread, which is already counted. Returns `None` at the end, or after an error.
+    fn next_request(&self) -> Result<Option<(Arc<S>, Request<'a>, bool)>> {
         let mut queue = self.queue.lock();
         self.decoded.wait_while(&mut queue, |queue| {
             queue.waiting_bytes > AHEAD_BYTES && queue.error.is_none()
@@ -233,30 +245,30 @@ impl<'a, S: Send + Sync> Prefetcher<'_, 'a, S> {
                 if requests.len() > 0 {
                     queue.requests = Some((state.clone(), requests));
                 }
-                let more = (queue.requests.is_some() || !queue.batches.is_empty())
+                let needs_thread = (queue.requests.is_some() || !queue.batches.is_empty())
                     && queue.threads < self.in_flight;
-                queue.threads += usize::from(more);
-                return Ok(Some((state, request, more)));
+                queue.threads += usize::from(needs_thread);
+                return Ok(Some((state, request, needs_thread)));
             }
-            let Some(place) = queue.batches.next() else {
+            let Some(number) = queue.batches.next() else {
                 break;
             };
-            let (state, requests) = (self.work.plan)(place)?;
+            let (state, requests) = (self.work.plan)(number)?;
             queue.requests = Some((Arc::new(state), requests.into_iter()));
         }
         Ok(None)
     }
 
-    /// The loop of one fetching thread. It starts more such threads as needed, and passes what it
-    /// fetches to the workers.
+    /// Runs one fetching thread until no request is left. It starts more such threads as needed,
+    /// and passes what it fetches to the workers.
     fn fetch_all<'t, 'r>(
         &'r self,
         threads: &'t std::thread::Scope<'t, '_>,
         workers: &'t rayon::Scope<'r>,
     ) {
-        let fetch_all = || {
-            while let Some((state, mut request, more)) = self.next()? {
-                if more {
+        let fetch_until_done = || {
+            while let Some((state, mut request, needs_thread)) = self.next_request()? {
+                if needs_thread {
                     let started = std::thread::Builder::new()
                         .spawn_scoped(threads, || self.fetch_all(threads, workers));
                     started.map_err(|error| {
@@ -272,8 +284,9 @@ impl<'a, S: Send + Sync> Prefetcher<'_, 'a, S> {
                 workers.spawn(move |_| {
                     let taken =
                         (self.work.take)(&state, request.with_bytes(bytes.as_ref(), self.stop));
-                    // A batch that lacks a request must not be finished. The error is recorded
-                    // before the state is let go, so whoever holds it last sees it.
+                    // The last worker to hold a batch's state finishes the batch, unless a request
+                    // failed. The error is recorded before the state is released, so that worker is
+                    // sure to see it.
                     self.record(taken, 0);
                     let finished = match Arc::into_inner(state) {
                         Some(state) if self.queue.lock().error.is_none() => {
@@ -286,7 +299,8 @@ impl<'a, S: Send + Sync> Prefetcher<'_, 'a, S> {
             }
             Ok(())
         };
-        self.record(fetch_all(), 0);
+        let outcome = fetch_until_done();
+        self.record(outcome, 0);
     }
 
     /// Records an error if it is the first, takes `decoded_bytes` off the waiting bytes, and wakes

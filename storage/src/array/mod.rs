@@ -1,4 +1,5 @@
-//! The read path: opened arrays of any format, and how selections of them become requests.
+//! Reads opened arrays of any format. A selection of an array becomes requests to a store, and the
+//! bytes that come back are decoded into values.
 
 mod batches;
 mod dense;
@@ -26,7 +27,7 @@ pub enum Array {
 }
 
 impl Array {
-    /// The dense arrays that are stored: the array itself, or the three of a sparse matrix.
+    /// Returns the dense arrays that are stored: the array itself, or the three of a sparse matrix.
     pub fn parts(&self) -> Vec<&Dense> {
         match self {
             Self::Dense(dense) => vec![dense],
@@ -34,7 +35,8 @@ impl Array {
         }
     }
 
-    /// The library that decodes the array in our place and the reason. It is empty if we decode it.
+    /// Returns a text that names the library which decodes the array, and says why we cannot. The
+    /// text is empty if we decode the array ourselves.
     pub fn fallback(&self) -> String {
         self.parts()
             .iter()

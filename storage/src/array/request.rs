@@ -1,5 +1,8 @@
 //! The requests that a read makes to a store. Byte ranges that lie close together in one object are
 //! merged into one request.
+//!
+//! A *block* is the part of a read that is planned at once. It lies in *pieces*, which are chunks
+//! or runs of contiguous values. A *position* counts only the selected indices along an axis.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,9 +19,9 @@ use crate::{Result, host};
 /// The largest request that merging makes.
 pub const MAX_MERGED_BYTES: u64 = 8 * MIB;
 
-/// The chunks of a shard merge up to this size. That is about what a cloud sends in the time of a
-/// round trip, so larger requests would save less than they lose by not overlapping. Unit tests
-/// reach it with small arrays.
+/// The largest request that the chunks of a shard merge into. A cloud sends about this much during
+/// one round trip. Larger requests would save few round trips, and fewer of them could run at once.
+/// Unit tests use a low limit, to reach it with small arrays.
 const MAX_IN_SHARD_BYTES: u64 = if cfg!(test) { 1 << 10 } else { 2 * MIB };
 
 /// The rule for which byte ranges of one object share a request.
@@ -27,21 +30,22 @@ pub struct Merging {
     /// The most unwanted bytes between two ranges that are merged.
     pub(super) gap: u64,
     /// The most bytes in a merged request.
-    most: u64,
+    max_bytes: u64,
 }
 
 impl Merging {
-    /// Merges only chunks of a shard that touch, so that no more bytes are read than one by one.
+    /// The rule for the chunks of a shard. Only chunks that touch are merged, so no unwanted byte
+    /// is read.
     pub(super) const IN_SHARD: Self = Self {
         gap: 0,
-        most: MAX_IN_SHARD_BYTES,
+        max_bytes: MAX_IN_SHARD_BYTES,
     };
 
     /// Merges ranges that lie no more than `gap` bytes apart.
     pub fn across(gap: u64) -> Self {
         Self {
             gap,
-            most: MAX_MERGED_BYTES,
+            max_bytes: MAX_MERGED_BYTES,
         }
     }
 }
@@ -100,12 +104,13 @@ pub struct Request<'a> {
     pub supply: Supply<'a>,
     /// The pieces that the bytes hold. Most requests have one.
     pub pieces: SmallVec<[Piece; 1]>,
-    /// Tells a sparse matrix's arrays apart.
+    /// A number that comes back with the bytes. It says whether they are a sparse matrix's `data`
+    /// or its `indices`.
     pub tag: usize,
 }
 
 impl<'a> Request<'a> {
-    /// A request for something other than chunks, such as an index.
+    /// Makes a request for something other than chunks, such as an index.
     pub fn bare(supply: Supply<'a>) -> Self {
         Self {
             supply,
@@ -114,7 +119,7 @@ impl<'a> Request<'a> {
         }
     }
 
-    /// A request for one piece.
+    /// Makes a request for one piece.
     pub(super) fn new(supply: Supply<'a>, piece: Piece) -> Self {
         Self {
             supply,
@@ -129,9 +134,9 @@ impl<'a> Request<'a> {
 pub(super) fn merge(
     store: &dyn Read,
     mut pieces: Vec<Piece>,
-    Merging { gap, most }: Merging,
+    Merging { gap, max_bytes }: Merging,
 ) -> Vec<Request<'_>> {
-    /// The piece's key and offset, if it is a part of an object.
+    /// Returns the piece's key and offset, if it is a part of an object.
     fn place(piece: &Piece) -> Option<(&str, u64)> {
         let address = piece.address.as_ref()?;
         Some((&address.key, address.range.as_ref()?.start))
@@ -147,7 +152,7 @@ pub(super) fn merge(
             && let Supply::Store(_, last_key, Span::Range(merged)) = &mut last.supply
             && last_key == key
             && range.start <= merged.end.saturating_add(gap)
-            && range.end - merged.start <= most
+            && range.end - merged.start <= max_bytes
         {
             merged.end = merged.end.max(range.end);
             last.pieces.push(piece);
@@ -163,8 +168,9 @@ pub(super) fn merge(
     requests
 }
 
-/// Splits a part of a selection of contiguous data into runs of rows: boxes whose values lie no
-/// more than `gap` apart, and that are no longer than a merged request.
+/// Splits a part of a selection of a contiguous array into boxes, and appends them to `out`. Each
+/// box can be fetched as one byte range. Its selected values are at most `gap` bytes apart, and it
+/// spans at most [`MAX_MERGED_BYTES`].
 pub(super) fn runs_of_rows(
     selection: &Selection,
     part: &Region,
@@ -184,9 +190,11 @@ pub(super) fn runs_of_rows(
         let span = |first: u64, last: u64| (pick.at(last) - pick.at(first)) * stride + len;
         // The closure returns the end of the run that starts at `rest.start`.
         let runs: Vec<Range<u64>> = split(part[axis].clone(), |rest| {
+            // The position at which a run from `rest.start` would become too long.
             let fitting = pick
                 .below(pick.at(rest.start) + (MAX_MERGED_BYTES - len) / stride + 1)
                 .min(rest.end);
+            // Whether consecutive indices lie close enough to those before them to join the run.
             let near = |run: &Range<u64>| {
                 run.start == rest.start || span(run.start - 1, run.start) - 2 * len <= gap
             };

@@ -15,7 +15,8 @@ use crate::{Error, Result, host};
 
 /// A line may hold this many values more than it is long, since indices may repeat.
 const MAX_REPEATS: u64 = 1 << 24;
-/// The longest axis, since `indptr` is held whole.
+/// The most rows or columns of a sparse matrix. There is a limit because `indptr` is held in memory
+/// whole.
 pub const MAX_LENGTH: u64 = 200_000_000;
 
 /// An opened CSR or CSC matrix.
@@ -78,8 +79,8 @@ impl Sparse {
         })
     }
 
-    /// The values of `indptr`: where each line starts, and where the last one ends. They are read
-    /// and checked once, like a chunk index.
+    /// Returns the values of `indptr`: where each line starts, and where the last one ends. The
+    /// first call reads, checks and caches them.
     pub fn pointers(&self, fetcher: &Fetcher) -> Result<&[u64]> {
         if let Some(pointers) = self.pointers.get() {
             return Ok(pointers);
@@ -140,13 +141,17 @@ impl Sparse {
             .get_or_init(|| signed.into_iter().map(|pointer| pointer as u64).collect()))
     }
 
-    /// The values of `indptr`. They are empty until [`Sparse::pointers`] has read them.
+    /// Returns the values of `indptr`. They are empty until [`Sparse::pointers`] has read them.
     pub fn known_pointers(&self) -> &[u64] {
         self.pointers.get().map_or(&[], Vec::as_slice)
     }
 
-    /// Reads the picked lines in blocks of `block` lines, each of which fetches and decodes for
-    /// itself. Unless `whole_lines` is set, `visit` may get a line in several parts.
+    /// Reads the selected `lines`, and passes them to `visit` in batches, perhaps on several
+    /// threads at once.
+    ///
+    /// The work is divided into blocks of `block` lines. A chunk that two blocks share is fetched
+    /// and decoded for each. A large block is cut into several batches to bound memory, unless
+    /// `whole_lines` is set. Such a cut may fall inside a line.
     pub fn scan(
         &self,
         lines: &Pick,
@@ -167,7 +172,8 @@ impl Sparse {
         self.data.prepare(&wanted, fetcher)?;
         self.indices.prepare(&wanted, fetcher)?;
 
-        // A batch ends where a chunk of both arrays does, so that no chunk is fetched twice.
+        // A batch ends at a multiple of `unit` values, where a chunk of both arrays ends. That way
+        // no chunk is fetched twice. `None` leaves each block uncut.
         let unit = if whole_lines || matches!(self.data.storage, Storage::Library(_)) {
             None
         } else {
@@ -188,9 +194,10 @@ impl Sparse {
             pointers,
             line_length: self.shape[1 - self.major],
         };
-        let plan = &|place: u64| {
-            self.check_batch(&batches[place as usize], lines)?;
-            let entries = Entries::new(matrix, lines, &batches[place as usize]);
+        let plan = &|number: u64| {
+            let batch = &batches[number as usize];
+            self.check_fits_in_memory(batch, lines)?;
+            let entries = Entries::new(matrix, lines, batch);
             let parts: Vec<Region> = entries
                 .ranges
                 .iter()
@@ -198,6 +205,8 @@ impl Sparse {
                 .collect();
             let merging = Merging::across(fetcher.merge_gap);
             let mut requests = self.indices.requests(&all, &parts, merging)?;
+            // The tag tells the two arrays' bytes apart when they arrive. A new request has the tag
+            // `DATA`.
             for request in &mut requests {
                 request.tag = INDICES;
             }
@@ -221,7 +230,7 @@ impl Sparse {
     }
 
     /// Fails if a batch holds more stored values than fit in memory.
-    fn check_batch(&self, batch: &Batch, lines: &Pick) -> Result<()> {
+    fn check_fits_in_memory(&self, batch: &Batch, lines: &Pick) -> Result<()> {
         let bytes = |values: u64| {
             values.saturating_mul((self.data.dtype.size() + self.indices.dtype.size()) as u64)
         };

@@ -1,5 +1,9 @@
 //! A view of the selected values inside a decoded chunk, and ways to walk or copy them. The values
 //! stay where they were decoded, in whatever order the chunk has.
+//!
+//! A *selection* is the indices that a read picks along each axis. A *position* counts only those:
+//! if rows 5 and 9 are picked, row 9 has position 1. A *stride* is the distance between neighbours
+//! along an axis.
 
 use std::ops::Range;
 
@@ -14,7 +18,8 @@ use crate::buffer::Buffer;
 pub struct Tile<'a> {
     /// The decoded bytes, which may also hold values that are not selected.
     pub bytes: &'a [u8],
-    /// The buffer that `bytes` lie in, if it can be kept.
+    /// The shared buffer that `bytes` lie in, if there is one. A caller can clone it to keep the
+    /// values without a copy.
     pub memory: Option<&'a bytes::Bytes>,
     /// The type of the values.
     pub dtype: Dtype,
@@ -47,7 +52,7 @@ pub struct Rows<'a> {
 }
 
 impl<'a> Rows<'a> {
-    /// The bytes of one row.
+    /// Returns the bytes of one row.
     #[inline]
     pub fn row(&self, row: usize) -> &'a [u8] {
         &self.bytes[row * self.stride..][..self.width]
@@ -55,26 +60,29 @@ impl<'a> Rows<'a> {
 }
 
 impl Tile<'_> {
-    /// Visits all the tile's values in runs of rows. The runs are placed for an output that has the
-    /// strides `out` along the selection's axes, and begins at the positions `start`.
-    pub fn each_run(&self, out: &[u64], start: &[u64], visit: &mut dyn FnMut(Rows)) {
+    /// Calls `visit` with all the tile's values, as groups of evenly spaced rows.
+    ///
+    /// Each group also says where its values belong in the caller's output. That output has the
+    /// strides `out_strides`, and its first value is at the positions `out_start` of the selection.
+    pub fn each_run(&self, out_strides: &[u64], out_start: &[u64], visit: &mut dyn FnMut(Rows)) {
         let size = self.dtype.size();
         let mut outer = extent(self.part);
         let axes = || 0..self.part.len();
         // A row runs along the axis whose values are neighbours in memory. The longest other axis
         // numbers the rows, and the loop at the end goes through the axes that are left in `outer`.
-        let columns = axes()
+        let column_axis = axes()
             .filter(|&axis| self.strides[axis] == size as u64)
             .max_by_key(|&axis| outer[axis])
             .unwrap_or(0);
-        let rows = axes()
-            .filter(|&axis| axis != columns)
+        let row_axis = axes()
+            .filter(|&axis| axis != column_axis)
             .max_by_key(|&axis| outer[axis]);
-        for axis in rows.into_iter().chain([columns]) {
+        for axis in row_axis.into_iter().chain([column_axis]) {
             outer[axis] = 1;
         }
 
-        // What a position along an axis adds to a place in the tile, and to one in the output.
+        // Returns what a position along an axis adds to the offset in the tile, and to the offset
+        // in the output.
         let offsets = |axis: usize, position: u64| {
             let index = match self.origin {
                 Some(origin) => self.selection.0[axis].at(position) - origin[axis],
@@ -82,10 +90,13 @@ impl Tile<'_> {
             };
             (
                 (index * self.strides[axis]) as usize,
-                ((position - start[axis]) * out[axis]) as usize,
+                ((position - out_start[axis]) * out_strides[axis]) as usize,
             )
         };
+        // Without an origin, `bytes` has only selected values, as if every index were picked.
         let packed = Pick::from(0..u64::MAX);
+        // Lists the runs of consecutive indices along an axis, each with its two offsets and its
+        // length.
         let runs = |axis: usize| {
             let pick = if self.origin.is_some() {
                 &self.selection.0[axis]
@@ -95,13 +106,13 @@ impl Tile<'_> {
             pick.runs(self.part[axis].clone())
                 .map(move |run| (offsets(axis, run.start), (run.end - run.start) as usize))
         };
-        let stride = rows.map_or(0, |axis| self.strides[axis] as usize);
-        let row_step = rows.map_or(0, |axis| out[axis] as usize);
-        let column_step = out[columns] as usize;
+        let stride = row_axis.map_or(0, |axis| self.strides[axis] as usize);
+        let row_step = row_axis.map_or(0, |axis| out_strides[axis] as usize);
+        let column_step = out_strides[column_axis] as usize;
 
         for place in 0..volume(&outer) {
             let index = unravel(place, &outer);
-            let others = axes().filter(|&axis| axis != columns && Some(axis) != rows);
+            let others = axes().filter(|&axis| axis != column_axis && Some(axis) != row_axis);
             let mut from = 0;
             let mut to = 0;
             for axis in others {
@@ -110,10 +121,10 @@ impl Tile<'_> {
                 to += in_output;
             }
             // A tile with one axis is a single row.
-            let single_row = rows.is_none().then_some(((0, 0), 1));
-            let row_runs = rows.into_iter().flat_map(runs).chain(single_row);
+            let single_row = row_axis.is_none().then_some(((0, 0), 1));
+            let row_runs = row_axis.into_iter().flat_map(runs).chain(single_row);
             for ((row_from, row_to), count) in row_runs {
-                for ((column_from, column_to), len) in runs(columns) {
+                for ((column_from, column_to), len) in runs(column_axis) {
                     let bytes = &self.bytes[from + row_from + column_from..];
                     let at = to + row_to + column_to;
                     visit(Rows {
@@ -147,7 +158,7 @@ impl Tile<'_> {
         );
     }
 
-    /// A copy of the tile's values alone, in C order.
+    /// Returns a copy of the tile's values alone, in C order.
     pub fn packed(&self) -> Buffer {
         let mut out = Buffer::with_len(self.dtype.bytes(volume(&extent(self.part))) as usize);
         self.copy_into(&mut out, self.part);

@@ -49,7 +49,7 @@ enum BlockCompressor {
 
 impl Bitshuffle {
     /// Reads the filter's parameters: two for its version, then the size of a value, the length of
-    /// a block, and the compressor. `None` if they are invalid or unknown.
+    /// a block, and the compressor. Returns `None` if they are invalid or unknown.
     fn new(parameters: &[u32]) -> Option<Self> {
         let size = *parameters.get(2).filter(|&&size| size > 0)? as usize;
         let block = match parameters.get(3) {
@@ -153,7 +153,8 @@ pub(super) fn join(bytes: &[u8], out: &mut [u8], size: usize) -> Option<()> {
 }
 
 vectorised! {
-    /// In 8 rows, swaps bit `k` of row `b` with bit `b` of row `k`, in each column.
+    /// Transposes 8 x 8 matrices of bits in place. `rows` is 8 rows of equal length, and each
+    /// column of 8 bytes is one matrix. Bit `k` of row `b` changes places with bit `b` of row `k`.
     fn transpose(rows: &mut [u8]) {
         let len = rows.len() / 8;
         for (shift, mask) in [(1, 0x55), (2, 0x33), (4, 0x0F)] {

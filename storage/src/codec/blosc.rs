@@ -73,8 +73,10 @@ pub(super) const FAMILY: Family = Family {
     ..Family::NONE
 };
 
-/// The stage for the parameters of HDF5's filter. `None` if they ask for something that we lack.
+/// Returns the stage for the parameters of HDF5's filter. Returns `None` if they ask for something
+/// that we lack.
 fn from_hdf5(parameters: &[u32], size: usize) -> Option<SharedStage> {
+    // Parameters 4 to 6 are the level, the shuffle and the compressor. Each may be left out.
     let level = parameter(parameters, 4, 5);
     let shuffle = match parameter(parameters, 5, 1) {
         0 => BloscShuffle::None,
@@ -86,8 +88,8 @@ fn from_hdf5(parameters: &[u32], size: usize) -> Option<SharedStage> {
     stage(compressor, level, shuffle, size)
 }
 
-/// The compressor and the shuffle of a stage, if it is Blosc. Plain `blosc` has the defaults of
-/// numcodecs.
+/// Returns the compressor and the shuffle of a stage, if it is Blosc. Plain `blosc` has the
+/// defaults of numcodecs.
 fn settings_of(stage: &CodecStage) -> Option<(BloscCompressor, BloscShuffle)> {
     let CodecStage::Blosc(settings) = stage else {
         return None;
@@ -95,7 +97,8 @@ fn settings_of(stage: &CodecStage) -> Option<(BloscCompressor, BloscShuffle)> {
     Some(settings.unwrap_or((BloscCompressor::Lz4, BloscShuffle::Bytes)))
 }
 
-/// The stage with these settings. `None` for Snappy, which our build of Blosc lacks.
+/// Returns the stage with these settings. Returns `None` for Snappy, which our build of Blosc
+/// lacks.
 fn stage(
     compressor: BloscCompressor,
     level: i32,
@@ -130,12 +133,14 @@ struct Blosc {
 /// with one block that is not split.
 pub(super) fn decompress_stream(stream: &[u8], code: u8, out: &mut [u8]) -> Option<()> {
     /// The bytes before the stream: the header, the block's offset, and the stream's length.
-    const BEFORE: u32 = 24;
+    const PREFIX_LEN: u32 = 24;
     let len = u32::try_from(out.len()).ok()?;
     let stream_len = u32::try_from(stream.len()).ok()?;
+    // These are the format's version, the compressor's version, the flags, and the size of a value.
+    // The flag 0x10 says that the block is not split.
     let versions_and_flags = u32::from_le_bytes([2, 1, code << 5 | 0x10, 1]);
-    let chunk_len = stream_len.checked_add(BEFORE)?;
-    let block_offset = BEFORE - 4;
+    let chunk_len = stream_len.checked_add(PREFIX_LEN)?;
+    let block_offset = PREFIX_LEN - 4;
     let words = [
         versions_and_flags,
         len,
@@ -151,11 +156,11 @@ pub(super) fn decompress_stream(stream: &[u8], code: u8, out: &mut [u8]) -> Opti
         level: 0,
         size: 1,
     };
-    let written = any_settings.undo(&chunk, out)?;
-    (written == out.len()).then_some(())
+    let decoded_len = any_settings.undo(&chunk, out)?;
+    (decoded_len == out.len()).then_some(())
 }
 
-/// The length of an output buffer, limited to what Blosc can count.
+/// Returns the length of an output buffer, limited to what Blosc can count.
 fn room(out: &[u8]) -> usize {
     out.len().min(c_int::MAX as usize)
 }
@@ -167,6 +172,7 @@ impl Stage for Blosc {
 
     fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
         let mut claimed = 0;
+        let threads = 1;
         // SAFETY: Blosc trusts the lengths in the header, so they are first checked against
         // `bytes`. It writes no more than the room given.
         let len = unsafe {
@@ -182,7 +188,7 @@ impl Stage for Blosc {
                 bytes.as_ptr().cast(),
                 out.as_mut_ptr().cast(),
                 room(out),
-                1,
+                threads,
             )
         };
         (len > 0).then_some(len as usize)

@@ -8,7 +8,7 @@ use chunkbench_model::codec::Codec;
 use super::shuffle;
 use super::stage::{Encoder, Role, SharedStage, Stage, StageError};
 
-/// The stage that reverses the bytes of values of `size` bytes.
+/// Returns the stage that reverses the bytes of values of `size` bytes.
 pub(crate) fn big_endian(size: usize) -> SharedStage {
     Arc::new(BigEndian(size))
 }

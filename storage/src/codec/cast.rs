@@ -84,7 +84,8 @@ impl Cast {
         Some(Self { value, stored })
     }
 
-    /// The decoded length of `stored` bytes. `None` if those are not whole values.
+    /// Returns how many bytes `stored` bytes decode to, or `None` if they are not a whole number of
+    /// values.
     fn decoded_len(self, stored: usize) -> Option<usize> {
         let size = self.stored.dtype.size();
         stored
@@ -92,19 +93,19 @@ impl Cast {
             .then(|| stored / size * self.value.dtype.size())
     }
 
-    /// Calls `undo` with each stored value and the place for its decoded value, and returns the
-    /// decoded length. `None` if the lengths do not fit.
+    /// Calls `convert` with each stored value and the place for its decoded value, and returns the
+    /// decoded length. Returns `None` if the lengths do not fit.
     pub(super) fn each(
         self,
         bytes: &[u8],
         out: &mut [u8],
-        mut undo: impl FnMut(&[u8], &mut [u8]),
+        mut convert: impl FnMut(&[u8], &mut [u8]),
     ) -> Option<usize> {
         let out = out.get_mut(..self.decoded_len(bytes.len())?)?;
         let pairs = bytes
             .chunks_exact(self.stored.dtype.size())
             .zip(out.chunks_exact_mut(self.value.dtype.size()));
-        pairs.for_each(|(stored, out)| undo(stored, out));
+        pairs.for_each(|(stored, out)| convert(stored, out));
         Some(out.len())
     }
 

@@ -40,7 +40,7 @@ pub(super) const FLETCHER32: Family = Family {
     ..Family::NONE
 };
 
-/// The stage that writes a checksum. It fails if the format lacks that checksum.
+/// Returns the stage that writes a checksum. It fails if the format lacks that checksum.
 pub(super) fn writer(checksum: Checksum, format: FormatName) -> crate::Result<SharedStage> {
     if checksum == Checksum::Crc32c && format == FormatName::Hdf5 {
         return Err(Error::invalid("hdf5 cannot hold the checksum crc32c")
@@ -49,7 +49,7 @@ pub(super) fn writer(checksum: Checksum, format: FormatName) -> crate::Result<Sh
     Ok(Arc::new(ChecksumStage(checksum)))
 }
 
-/// The codec with a format's usual checksum, unless it has one already.
+/// Returns the codec with a format's usual checksum, unless it has one already.
 pub fn with_checksum(codec: &Codec, format: FormatName) -> Codec {
     let is_deflate = matches!(
         codec.compressor(),
@@ -57,7 +57,7 @@ pub fn with_checksum(codec: &Codec, format: FormatName) -> Codec {
     );
     let usual = match format {
         FormatName::Zarr3 => Some(Checksum::Crc32c),
-        // Both frames of deflate end with a checksum, and TensorStore reads no separate one in v2.
+        // gzip and zlib end with their own checksum, and TensorStore reads no separate one in v2.
         FormatName::Zarr2 if is_deflate => None,
         FormatName::Zarr2 | FormatName::Hdf5 => Some(Checksum::Fletcher32),
     };
@@ -72,7 +72,7 @@ pub fn with_checksum(codec: &Codec, format: FormatName) -> Codec {
 struct ChecksumStage(Checksum);
 
 impl ChecksumStage {
-    /// The checksum of these bytes, as it is stored.
+    /// Returns the checksum of these bytes, as it is stored.
     fn compute(&self, bytes: &[u8]) -> [u8; 4] {
         let sum = match self.0 {
             Checksum::Crc32c => crc32c::crc32c(bytes),
@@ -81,8 +81,8 @@ impl ChecksumStage {
         sum.to_le_bytes()
     }
 
-    /// The bytes before the checksum. It fails if the checksum does not match them.
-    fn body<'a>(&self, bytes: &'a [u8]) -> Result<&'a [u8], StageError> {
+    /// Returns the bytes before the checksum. It fails if the checksum does not match them.
+    fn verified_body<'a>(&self, bytes: &'a [u8]) -> Result<&'a [u8], StageError> {
         let (body, stored) = bytes.split_last_chunk::<4>().ok_or(DAMAGED)?;
         if self.compute(body) == *stored {
             Ok(body)
@@ -105,14 +105,14 @@ impl Stage for ChecksumStage {
     }
 
     fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
-        copy_into(self.body(bytes).ok()?, out)
+        copy_into(self.verified_body(bytes).ok()?, out)
     }
 
     fn decode<'a>(&self, bytes: Decoded<'a>, _: usize) -> Result<Decoded<'a>, StageError> {
         Ok(match bytes {
-            Decoded::Fetched(bytes) => Decoded::Fetched(self.body(bytes)?),
+            Decoded::Fetched(bytes) => Decoded::Fetched(self.verified_body(bytes)?),
             Decoded::Made(mut buffer) => {
-                buffer.truncate(self.body(&buffer)?.len());
+                buffer.truncate(self.verified_body(&buffer)?.len());
                 Decoded::Made(buffer)
             }
         })
@@ -160,8 +160,8 @@ impl Encoder for ChecksumStage {
     }
 }
 
-/// Computes Fletcher-32 as HDF5 does: over big-endian 16-bit words, and with sums that are 65535
-/// rather than 0.
+/// Computes Fletcher-32 as HDF5 does. The words are big-endian and have 16 bits. A sum that is a
+/// nonzero multiple of 65535 is reduced to 65535, and not to 0.
 fn fletcher32(bytes: &[u8]) -> u32 {
     let fold = |sum: u64| if sum == 0 { 0 } else { (sum - 1) % 65535 + 1 };
     let mut low = 0;

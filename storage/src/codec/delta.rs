@@ -20,13 +20,14 @@ pub(super) const FAMILY: Family = Family {
 struct Delta(Cast);
 
 impl Delta {
-    /// The float type in which NumPy adds up the differences: the smallest that holds both types.
-    /// `None` if both are integers.
+    /// Returns the float type in which NumPy adds up the differences: the smallest that holds both
+    /// types. Returns `None` if both are integers.
     fn float_of_sums(&self) -> Option<Dtype> {
         let types = [self.0.value.dtype, self.0.stored.dtype];
         if types.iter().all(|dtype| dtype.kind() != 'f') {
             return None;
         }
+        // NumPy pairs an integer with a float of twice its size, up to 8 bytes.
         let sizes = types.map(|dtype| {
             if dtype.kind() == 'f' {
                 dtype.size()
@@ -51,8 +52,8 @@ impl Stage for Delta {
         let Cast { value, stored } = self.0;
         let Some(float) = self.float_of_sums() else {
             let mut sum = 0u64;
-            return self.0.each(bytes, out, |step, out| {
-                sum = sum.wrapping_add(stored.bits(step));
+            return self.0.each(bytes, out, |difference, out| {
+                sum = sum.wrapping_add(stored.bits(difference));
                 value.set_bits(sum, out);
             });
         };
@@ -60,14 +61,14 @@ impl Stage for Delta {
         let mut sum = -0.0;
         // The usual case needs no conversion, and has a faster loop.
         if value == stored && !value.big_endian {
-            return with_type!(float, T => self.0.each(bytes, out, |step, out| {
-                let next = T::from_f64(sum + Element::to_f64(T::load(step)));
+            return with_type!(float, T => self.0.each(bytes, out, |difference, out| {
+                let next = T::from_f64(sum + Element::to_f64(T::load(difference)));
                 next.store(out);
                 sum = Element::to_f64(next);
             }));
         }
-        with_type!(float, T => self.0.each(bytes, out, |step, out| {
-            sum = Element::to_f64(T::from_f64(sum + stored.get(step)));
+        with_type!(float, T => self.0.each(bytes, out, |difference, out| {
+            sum = Element::to_f64(T::from_f64(sum + stored.get(difference)));
             value.set(sum, out);
         }))
     }
@@ -76,8 +77,9 @@ impl Stage for Delta {
         self.0.decode(self, &bytes, room)
     }
 
-    /// We write only the differences of integers in their own type. Those of floats, or those in a
-    /// smaller type, may not add up to the same values once the chunks change.
+    /// Returns the encoder only for integers whose differences are stored in their own type.
+    /// Differences of floats, or in a smaller type, may not add up to the same values once the
+    /// chunks change.
     fn encoder(&self) -> Option<&dyn Encoder> {
         (self.0.value == self.0.stored && self.float_of_sums().is_none()).then_some(self)
     }

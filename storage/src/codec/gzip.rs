@@ -98,6 +98,7 @@ impl Encoder for Deflate {
         };
         let level = CompressionLvl::new(self.level).or(Err(REFUSED))?;
         DEFLATE.with_borrow_mut(|kept| {
+            // A compressor for another level is dropped, and a new one is made.
             kept.take_if(|(kept_level, _)| *kept_level != self.level);
             let (_, context) = kept.get_or_insert_with(|| (self.level, Compressor::new(level)));
             deflate(context, bytes, out).map(Some).or(Err(REFUSED))

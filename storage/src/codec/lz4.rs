@@ -34,12 +34,12 @@ pub(super) const FAMILY: Family = Family {
     ..Family::NONE
 };
 
-/// The length of an output buffer, limited to what liblz4 can count.
+/// Returns the length of an output buffer, limited to what liblz4 can count.
 fn room(out: &[u8]) -> c_int {
     out.len().try_into().unwrap_or(c_int::MAX)
 }
 
-/// Compresses one block, and returns its length. `None` if `out` is too short.
+/// Compresses one block, and returns its length. Returns `None` if `out` is too short.
 fn compress(bytes: &[u8], out: &mut [u8]) -> Option<usize> {
     let len = bytes.len().try_into().ok()?;
     // SAFETY: both buffers are valid for the lengths given.
@@ -54,8 +54,8 @@ fn compress(bytes: &[u8], out: &mut [u8]) -> Option<usize> {
     (len > 0).then_some(len as usize)
 }
 
-/// Decompresses one block, and returns its length. `None` if the data is damaged or `out` is too
-/// short.
+/// Decompresses one block, and returns its length. Returns `None` if the data is damaged or `out`
+/// is too short.
 pub(super) fn decompress(bytes: &[u8], out: &mut [u8]) -> Option<usize> {
     let len = bytes.len().try_into().ok()?;
     // SAFETY: both buffers are valid for the lengths given, and this form checks its input.
@@ -119,9 +119,13 @@ impl Stage for Hdf5Lz4 {
             let (len, after) = rest.split_first_chunk()?;
             let (body, next) = after.split_at_checked(u32::from_be_bytes(*len) as usize)?;
             rest = next;
+            // A block that did not shrink was stored as it is.
             if body.len() == block.len() {
                 block.copy_from_slice(body);
-            } else if decompress(body, block)? != block.len() {
+                continue;
+            }
+            let decoded_len = decompress(body, block)?;
+            if decoded_len != block.len() {
                 return None;
             }
         }
@@ -150,10 +154,11 @@ impl Encoder for Hdf5Lz4 {
         for block in bytes.chunks(block_len) {
             let (header, body) = out[end..].split_at_mut(4);
             // A block that does not shrink is stored as it is, which its length shows.
-            let len = compress(block, &mut body[..block.len() - 1]).unwrap_or_else(|| {
+            let compressed_len = compress(block, &mut body[..block.len() - 1]);
+            if compressed_len.is_none() {
                 body[..block.len()].copy_from_slice(block);
-                block.len()
-            });
+            }
+            let len = compressed_len.unwrap_or(block.len());
             header.copy_from_slice(&(len as u32).to_be_bytes());
             end += 4 + len;
         }
@@ -161,6 +166,7 @@ impl Encoder for Hdf5Lz4 {
     }
 
     fn hdf5_filter(&self, _: u32) -> Option<(i32, Vec<u32>)> {
+        // The parameter is the size of a block, and 0 asks for the default.
         Some((HDF5_FILTER_ID, vec![0]))
     }
 

@@ -33,8 +33,9 @@ pub(super) const FAMILY: Family = Family {
 #[derive(Debug)]
 struct Lzf;
 
-/// The lengths of the input and the output, in liblzf's type. `None` for an input that is too long,
-/// or under two bytes, since liblzf reads a byte before it checks the length.
+/// Returns the lengths of the input and the output, in liblzf's type. Returns `None` if the input
+/// is too long for that type. It also does for an input under two bytes, since liblzf reads a byte
+/// before it checks the length.
 fn lengths(bytes: &[u8], out: &[u8]) -> Option<(c_uint, c_uint)> {
     let len = bytes.len().try_into().ok().filter(|&len| len > 1)?;
     let room = out.len().try_into().unwrap_or(c_uint::MAX);

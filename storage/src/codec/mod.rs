@@ -66,7 +66,7 @@ const FAMILIES: &[Family] = &[
     scale_offset::FAMILY,
 ];
 
-/// Examples of what `--codec` takes, for the help.
+/// Returns examples of what `--codec` takes, for the help.
 pub fn examples() -> Vec<&'static str> {
     ["none", "default"]
         .into_iter()
@@ -78,6 +78,7 @@ pub fn examples() -> Vec<&'static str> {
 /// its level.
 pub fn parse(text: &str) -> Result<Codec> {
     let bare = squeeze(text).replace('_', "-");
+    // A checksum comes last. By itself, as in `crc32c`, it follows the codec `none`.
     let (before_last, last) = bare.rsplit_once('+').unwrap_or(("none", &bare));
     let checksum: Option<Checksum> = last.parse().ok();
     let bare = if checksum.is_some() {
@@ -90,7 +91,7 @@ pub fn parse(text: &str) -> Result<Codec> {
         None if bare == "shuffle" => (true, "none"),
         None => (false, bare),
     };
-    let (name, given) = rest
+    let (name, level_text) = rest
         .split_once(':')
         .map_or((rest, None), |(name, level)| (name, Some(level)));
     let unknown = || {
@@ -105,7 +106,7 @@ pub fn parse(text: &str) -> Result<Codec> {
         None if name == "none" => Levels::None,
         None => return Err(unknown()),
     };
-    let level = match (levels, given) {
+    let level = match (levels, level_text) {
         (Levels::None, None) => None,
         (Levels::None, Some(_)) => {
             return Err(Error::invalid(format!("{name} takes no level"))
@@ -128,11 +129,12 @@ pub fn parse(text: &str) -> Result<Codec> {
         level,
         ..Codec::from(name.to_owned())
     };
-    // zlib is gzip in another frame, so its stage would call it gzip.
+    // zlib and gzip share one stage, which calls itself gzip. The steps below would lose the name.
     if codec.stages == [CodecStage::Zlib] {
         return Ok(Codec { checksum, ..codec });
     }
-    // The stage knows the full name, such as blosc-lz4 for blosc.
+    // The stage is built to learn the codec's full name, such as blosc-lz4 for blosc. The type of
+    // the values does not affect the name.
     for format in [FormatName::Hdf5, FormatName::Zarr3] {
         if let Ok(stages) = pipeline(&codec, Dtype::U8, format) {
             return Ok(Codec {
@@ -144,7 +146,7 @@ pub fn parse(text: &str) -> Result<Codec> {
     Err(unknown())
 }
 
-/// The stages that write a codec. It fails if we cannot write that codec in this format.
+/// Returns the stages that write a codec. It fails if we cannot write that codec in this format.
 pub fn pipeline(codec: &Codec, dtype: Dtype, format: FormatName) -> Result<Pipeline> {
     let mut stages = Vec::new();
     if codec.shuffle {
@@ -166,17 +168,17 @@ pub fn pipeline(codec: &Codec, dtype: Dtype, format: FormatName) -> Result<Pipel
     Ok(Pipeline(stages))
 }
 
-/// The stages of a codec in any format that has it, for measuring its speed.
+/// Returns the stages of a codec in any format that has it, for measuring its speed.
 pub fn pipeline_in_any_format(codec: &Codec, dtype: Dtype) -> Result<Pipeline> {
     pipeline(codec, dtype, FormatName::Hdf5).or_else(|_| pipeline(codec, dtype, FormatName::Zarr2))
 }
 
-/// Whether we can write a codec in a format.
+/// Returns whether we can write a codec in a format.
 pub fn can_write(codec: &Codec, format: FormatName) -> bool {
     pipeline(codec, Dtype::U8, format).is_ok()
 }
 
-/// The most bytes in a chunk, if the codec has a limit.
+/// Returns the most bytes in a chunk, if the codec has a limit.
 pub fn chunk_limit(codec: &Codec, format: FormatName) -> Option<u64> {
     pipeline(codec, Dtype::U8, format)
         .ok()?
@@ -185,19 +187,20 @@ pub fn chunk_limit(codec: &Codec, format: FormatName) -> Option<u64> {
         .min()
 }
 
-/// The codec that we can write and that is most like one that we cannot, if there is one.
+/// Returns the codec that we can write and that is most like one that we cannot, if there is one.
 pub fn nearest(codec: &Codec) -> Option<Codec> {
     let name = codec.to_string();
     let nearest = FAMILIES.iter().find_map(|family| (family.nearest)(&name))?;
     parse(nearest).ok()
 }
 
-/// Every HDF5 filter that we have a stage for.
+/// Returns every HDF5 filter that we have a stage for.
 pub(crate) fn hdf5_filters() -> impl Iterator<Item = &'static Hdf5Filter> {
     FAMILIES.iter().filter_map(|family| family.hdf5.as_ref())
 }
 
-/// The stage for a Zarr codec from bytes to bytes, on values of `size` bytes.
+/// Returns the stage for a Zarr codec that turns bytes into bytes, for values of `size` bytes. A
+/// codec that we do not know gives a stage that has its name and cannot run.
 pub(crate) fn from_zarr(name: &str, settings: &Value, size: usize) -> SharedStage {
     let name = name.trim_start_matches("numcodecs.");
     FAMILIES
@@ -206,7 +209,7 @@ pub(crate) fn from_zarr(name: &str, settings: &Value, size: usize) -> SharedStag
         .unwrap_or_else(|| foreign(name))
 }
 
-/// A stage that we know only by its name, and cannot run.
+/// Returns a stage that we know only by its name, and cannot run.
 pub fn foreign(name: &str) -> SharedStage {
     Arc::new(Foreign(name.to_owned()))
 }

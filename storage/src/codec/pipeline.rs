@@ -1,4 +1,5 @@
-//! Encodes and decodes a chunk by running all of an array's codec stages in order.
+//! Encodes and decodes a chunk by running all of an array's codec stages in order. A *stage* is one
+//! step, such as a shuffle, a compressor or a checksum.
 
 use chunkbench_model::codec::{Codec, CodecStage};
 use chunkbench_model::units;
@@ -12,7 +13,8 @@ use crate::{Error, Result};
 pub struct Pipeline(pub Vec<SharedStage>);
 
 impl Pipeline {
-    /// The codec that these stages amount to. Byte order and checksums are no part of its name.
+    /// Returns the codec that these stages amount to. Byte order and checksums are no part of its
+    /// name.
     pub fn codec(&self) -> Codec {
         let mut stages: Vec<&SharedStage> = self
             .0
@@ -41,12 +43,12 @@ impl Pipeline {
         }
     }
 
-    /// Whether any stage would detect a damaged chunk.
+    /// Returns whether any stage would detect a damaged chunk.
     pub fn has_checksum(&self) -> bool {
         self.0.iter().any(|stage| stage.has_checksum())
     }
 
-    /// The writing halves of the stages that have one.
+    /// Returns the encoder of each stage that we can write.
     pub fn encoders(&self) -> impl Iterator<Item = &dyn Encoder> {
         self.0.iter().filter_map(|stage| stage.encoder())
     }
@@ -55,7 +57,7 @@ impl Pipeline {
     /// that was skipped because it gained nothing.
     pub fn encode(&self, mut bytes: Buffer) -> Result<(Buffer, u32)> {
         let mut skipped = 0;
-        for (place, stage) in self.0.iter().enumerate() {
+        for (index, stage) in self.0.iter().enumerate() {
             // The extra room is for data that grows when it is compressed.
             let mut out = Buffer::with_len(bytes.len() + bytes.len() / 128 + 1024);
             let encoder = stage.encoder().ok_or("it can be read, but not written");
@@ -65,7 +67,7 @@ impl Pipeline {
                     out.truncate(len);
                     bytes = out;
                 }
-                None => skipped |= 1 << place,
+                None => skipped |= 1 << index,
             }
         }
         Ok((bytes, skipped))
@@ -75,15 +77,15 @@ impl Pipeline {
     /// that was left out when the chunk was written.
     pub fn decode<'a>(&self, stored: &'a [u8], skipped: u32, len: usize) -> Result<Decoded<'a>> {
         // The room beyond `len` is for checksums, and for data that was compressed twice.
-        let mut room = len + 64;
+        let mut max_len = len + 64;
         let compressors = self
             .0
             .iter()
             .filter(|stage| stage.role() == Role::Compressor);
         if compressors.count() > 1 {
-            room += len / 8;
+            max_len += len / 8;
         }
-        let bytes = self.decode_within(stored, skipped, room)?;
+        let bytes = self.decode_within(stored, skipped, max_len)?;
         if bytes.len() != len {
             let found = units::count(bytes.len() as u64);
             let len = units::count(len as u64);
@@ -94,19 +96,19 @@ impl Pipeline {
         Ok(bytes)
     }
 
-    /// Decodes a chunk whose length is not known. No stage may inflate it to over `room` bytes.
+    /// Decodes a chunk whose length is not known. No stage may inflate it to over `max_len` bytes.
     pub fn decode_within<'a>(
         &self,
         stored: &'a [u8],
         skipped: u32,
-        room: usize,
+        max_len: usize,
     ) -> Result<Decoded<'a>> {
         let mut bytes = Decoded::Fetched(stored);
-        for (place, stage) in self.0.iter().enumerate().rev() {
-            let was_skipped = skipped.checked_shr(place as u32).unwrap_or(0) & 1 == 1;
+        for (index, stage) in self.0.iter().enumerate().rev() {
+            let was_skipped = skipped.checked_shr(index as u32).unwrap_or(0) & 1 == 1;
             if !was_skipped {
                 bytes = stage
-                    .decode(bytes, room)
+                    .decode(bytes, max_len)
                     .map_err(|why| Error::invalid(why).within(stage.name()))?;
             }
         }

@@ -7,11 +7,12 @@ use chunkbench_model::format::FormatName;
 /// The level of gzip where it is chosen only for its checksum.
 const FASTEST_GZIP: i32 = 1;
 
-/// The codec nearest to `codec` that all those libraries read. `codec` must be one that the Zarr
-/// `version` can hold. `value_bytes` is the size of a value, if a shuffle can use it.
+/// Returns the codec nearest to `codec` that all three libraries read. `codec` must be one that the
+/// Zarr `version` can hold. `value_bytes` is the size of a value, if a shuffle can use it.
 ///
-/// TensorStore has no shuffle by itself, so Blosc's own stands in for it. In v2 it has no
-/// checksum either, so an array that `has_checksum` gets deflate, which ends with one.
+/// TensorStore lacks two things. It has no separate shuffle, so Blosc's built-in one is used. It
+/// also has no separate checksum in Zarr v2, so an array that `has_checksum` gets gzip or zlib,
+/// whose data ends with a checksum.
 pub fn portable(
     codec: &Codec,
     version: FormatName,

@@ -38,7 +38,7 @@ pub(super) const FAMILY: Family = Family {
     ..Family::NONE
 };
 
-/// The stage that shuffles values of `size` bytes.
+/// Returns the stage that shuffles values of `size` bytes.
 pub(super) fn stage(size: usize) -> SharedStage {
     Arc::new(Shuffle(size))
 }
@@ -101,13 +101,15 @@ impl Encoder for Shuffle {
     }
 }
 
-/// Copies the bytes beyond the last whole value, and handles the rest with `$fixed::<N>` for the
-/// usual sizes of a value, whose loops then vectorise. Any other size takes `$other`.
+/// Runs a loop that is chosen by the size of a value. Sizes 2, 4 and 8 call `$fixed::<N>`, which
+/// the compiler can vectorise. Size 0 or 1 is a plain copy, and any other size evaluates `$other`.
+/// Bytes beyond the last whole value are copied as they are.
 macro_rules! by_size {
     ($fixed:ident($bytes:ident, $out:ident, $size:ident), $other:expr) => {{
         let whole = $bytes.len() - $bytes.len() % $size.max(1);
         $out[whole..].copy_from_slice(&$bytes[whole..]);
-        let ($bytes, $out) = (&$bytes[..whole], &mut $out[..whole]);
+        let $bytes = &$bytes[..whole];
+        let $out = &mut $out[..whole];
         match $size {
             0 | 1 => $out.copy_from_slice($bytes),
             2 => $fixed::<2>($bytes, $out),
@@ -148,7 +150,7 @@ fn transpose(bytes: &[u8], out: &mut [u8], columns: usize) {
 }
 
 vectorised! {
-    /// [`split`] for values of `N` bytes.
+    /// Shuffles values of `N` bytes into planes.
     fn split_fixed<const N: usize>(bytes: &[u8], out: &mut [u8]) {
         let values = bytes.as_chunks::<N>().0;
         for (byte, plane) in out.chunks_exact_mut(values.len().max(1)).enumerate() {
@@ -160,7 +162,7 @@ vectorised! {
         }
     }
 
-    /// [`join`] for values of `N` bytes.
+    /// Joins planes into values of `N` bytes.
     fn join_fixed<const N: usize>(bytes: &[u8], out: &mut [u8]) {
         let values = out.as_chunks_mut::<N>().0;
         let len = values.len();
@@ -172,7 +174,7 @@ vectorised! {
         }
     }
 
-    /// [`swap`] for values of `N` bytes.
+    /// Reverses the bytes of each value of `N` bytes.
     fn swap_fixed<const N: usize>(bytes: &[u8], out: &mut [u8]) {
         for (out, value) in out.as_chunks_mut::<N>().0.iter_mut().zip(bytes.as_chunks::<N>().0) {
             *out = *value;

@@ -1,5 +1,8 @@
 //! The interface that each codec's file implements: a [`Stage`] that does the work, and a
 //! [`Family`] that says what `--codec`, HDF5 and Zarr call it.
+//!
+//! A *stage* is one step from a chunk's values to its stored bytes, such as a shuffle, a compressor
+//! or a checksum. A *family* is one codec's entry in the table that names are looked up in.
 
 use std::ffi::CStr;
 use std::fmt::Debug;
@@ -60,20 +63,20 @@ pub enum Role {
 
 /// One step from a chunk's values to its stored bytes.
 pub trait Stage: Debug + Send + Sync {
-    /// The stage's name in messages, and in the name of a codec that we cannot write.
+    /// Returns the stage's name in messages, and in the name of a codec that we cannot write.
     fn name(&self) -> &str;
 
-    /// What the stage is for.
+    /// Returns what the stage is for.
     fn role(&self) -> Role {
         Role::Compressor
     }
 
-    /// Decodes `bytes` into `out`, and returns the length. `None` if the data is damaged or `out`
-    /// is too short.
+    /// Decodes `bytes` into `out`, and returns the length. Returns `None` if the data is damaged or
+    /// `out` is too short.
     fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize>;
 
-    /// Decodes `bytes` into a new buffer of at most `room` bytes. A stage that needs no copy
-    /// overrides this.
+    /// Decodes `bytes` by calling [`Self::undo`] with a new buffer. A compressor's buffer has
+    /// `room` bytes. A stage overrides this if it needs no copy, or changes the size of the values.
     fn decode<'a>(&self, bytes: Decoded<'a>, room: usize) -> Result<Decoded<'a>, StageError> {
         let is_compressor = self.role() == Role::Compressor;
         let mut out = Buffer::with_len(if is_compressor { room } else { bytes.len() });
@@ -82,22 +85,23 @@ pub trait Stage: Debug + Send + Sync {
         Ok(Decoded::Made(out))
     }
 
-    /// The decoded length that the data's own header states, if it has one.
+    /// Returns the decoded length that the data's own header states, if it has one.
     fn claimed_len(&self, _bytes: &[u8]) -> Option<u64> {
         None
     }
 
-    /// The stage's writing half. `None` if we can only read it.
+    /// Returns the stage's writing half. Returns `None` if we can only read it.
     fn encoder(&self) -> Option<&dyn Encoder> {
         None
     }
 
-    /// Whether the stage is a checksum, or has one built in that is turned on.
+    /// Returns whether the stage is a checksum, or has one built in that is turned on.
     fn has_checksum(&self) -> bool {
         self.role() == Role::Checksum
     }
 
-    /// Whether two layouts that differ only in this stage count as the same layout.
+    /// Returns whether the stage is left out of the codec's name, as byte order and checksums are.
+    /// Two arrays that differ only in such a stage count as having the same layout.
     fn is_incidental(&self) -> bool {
         matches!(self.role(), Role::ByteOrder | Role::Checksum)
     }
@@ -105,31 +109,31 @@ pub trait Stage: Debug + Send + Sync {
 
 /// The writing half of a stage.
 pub trait Encoder {
-    /// The codec that `--codec` names this stage by.
+    /// Returns the codec that `--codec` names this stage by.
     fn codec(&self) -> Codec;
 
-    /// Encodes into `out`, which is somewhat longer than `bytes`, and returns the length. `None` if
-    /// encoding gains nothing, and HDF5 should store the chunk without this stage.
+    /// Encodes into `out`, which is somewhat longer than `bytes`, and returns the length. Returns
+    /// `None` if encoding gains nothing, and HDF5 should store the chunk without this stage.
     fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, StageError>;
 
-    /// The filter ID and the parameters that h5py and hdf5plugin save for this stage, with chunks
-    /// of this size.
+    /// Returns the filter ID and the parameters that h5py and hdf5plugin save for this stage, with
+    /// chunks of this size.
     fn hdf5_filter(&self, _chunk_bytes: u32) -> Option<(i32, Vec<u32>)> {
         None
     }
 
-    /// The stage's name and settings in Zarr's metadata.
+    /// Returns the stage's name and settings in Zarr's metadata.
     fn zarr_codec(&self, _version: FormatName) -> Option<(&'static str, Value)> {
         None
     }
 
-    /// The Python code that asks for this stage: keyword arguments for h5py, or a codec object for
-    /// zarr-python. It is empty for a stage that `--codec` cannot name.
+    /// Returns the Python code that asks for this stage: keyword arguments for h5py, or a codec
+    /// object for zarr-python. It is empty for a stage that `--codec` cannot name.
     fn python(&self, _format: FormatName) -> String {
         String::new()
     }
 
-    /// The most bytes in a chunk, if the stage has a limit.
+    /// Returns the most bytes in a chunk, if the stage has a limit.
     fn chunk_limit(&self) -> Option<u64> {
         None
     }
@@ -147,7 +151,8 @@ pub(super) fn some_stage(stage: impl Stage + 'static) -> Option<SharedStage> {
     Some(Arc::new(stage))
 }
 
-/// Copies `bytes` to the start of `out`, and returns their length. `None` if `out` is too short.
+/// Copies `bytes` to the start of `out`, and returns their length. Returns `None` if `out` is too
+/// short.
 pub(super) fn copy_into(bytes: &[u8], out: &mut [u8]) -> Option<usize> {
     out.get_mut(..bytes.len())?.copy_from_slice(bytes);
     Some(bytes.len())
@@ -186,7 +191,8 @@ pub(super) struct Family {
     /// Makes the stage from a Zarr codec's name and settings, and the size of a value. `None`
     /// unless the name is this family's. It serves both v2 and v3.
     pub(super) zarr: fn(&str, &Value, usize) -> Option<SharedStage>,
-    /// Gives the `--codec` that is most like a name of this family that we cannot write.
+    /// Suggests a replacement for a codec of this family that we can only read. It takes that
+    /// codec's name, and gives the most similar `--codec`.
     pub(super) nearest: fn(&str) -> Option<&'static str>,
 }
 
@@ -202,12 +208,12 @@ impl Family {
     };
 }
 
-/// The parameter of an HDF5 filter at an index, or `default` if there are fewer.
-pub(super) fn parameter(parameters: &[u32], place: usize, default: i32) -> i32 {
-    parameters.get(place).map_or(default, |&value| value as i32)
+/// Returns the parameter of an HDF5 filter at an index, or `default` if there are fewer.
+pub(super) fn parameter(parameters: &[u32], index: usize, default: i32) -> i32 {
+    parameters.get(index).map_or(default, |&value| value as i32)
 }
 
-/// An integer in a Zarr codec's settings, or `default` if it is missing.
+/// Returns an integer in a Zarr codec's settings, or `default` if it is missing.
 pub(super) fn setting(settings: &Value, key: &str, default: i32) -> i32 {
     // Older versions of netCDF put numbers in quotes.
     let quoted = || settings[key].as_str()?.parse().ok();

@@ -22,8 +22,8 @@ pub(super) const FAMILY: Family = Family {
     ..Family::NONE
 };
 
-/// The stage for the filter's parameters. `None` for a length of block that the standard lacks,
-/// though HDF5 allows it.
+/// Makes the stage from the filter's parameters. Returns `None` unless a block has 8, 16 or 32
+/// samples, and a line up to 4,096. HDF5 allows other lengths of block, but the standard does not.
 fn stage(parameters: &[u32], _: usize) -> Option<SharedStage> {
     let &[options, block, bits, line, ..] = parameters else {
         return None;
@@ -66,26 +66,26 @@ impl Stage for Szip {
         } else {
             u8::try_from(self.bits).ok()?
         };
-        let padded = self.line.next_multiple_of(self.block);
+        let padded_line = self.line.next_multiple_of(self.block);
         let mut settings = SzipParams {
             bits_per_pixel: bits,
             pixels_per_block: self.block,
-            reference_sample_interval: padded,
+            reference_sample_interval: padded_line,
             nn_preprocess: self.options & PREDICTED != 0,
             ..SzipParams::default()
         };
         let size = settings.bytes_per_sample();
         let line = self.line as usize;
-        let padded = padded as usize;
+        let padded_line = padded_line as usize;
         let samples = out.len() / size;
-        settings.samples = samples / line * padded + samples % line;
+        settings.samples = samples / line * padded_line + samples % line;
         let mut decoded = oxiarc_szip::decode(&bytes[4..], &settings).ok()?;
         if self.options & BIG_ENDIAN == 0 {
             decoded.chunks_exact_mut(size).for_each(<[u8]>::reverse);
         }
         // Cuts the padding off each line.
         let lines: Vec<&[u8]> = decoded
-            .chunks(padded * size)
+            .chunks(padded_line * size)
             .map(|all| &all[..all.len().min(line * size)])
             .collect();
         if is_shuffled {

@@ -8,7 +8,7 @@ use chunkbench_model::shape::{Dims, strides};
 
 use super::stage::{Encoder, Role, SharedStage, Stage, StageError};
 
-/// The stage that stores a chunk's axes in this order, for values of `size` bytes.
+/// Returns the stage that stores a chunk's axes in this order, for values of `size` bytes.
 pub fn transpose(chunk: &[u64], order: &[usize], size: usize) -> SharedStage {
     let strides = strides(chunk, size as u64);
     let (lengths, strides) = order
@@ -34,7 +34,8 @@ struct Transpose {
 }
 
 impl Transpose {
-    /// Fills `out` with the values along this axis and those after it.
+    /// Copies values from `bytes` to `out` in the stored order, along `axis` and all later axes. It
+    /// calls itself for each index along `axis`, until a piece is a single value.
     fn gather(&self, axis: usize, bytes: &[u8], out: &mut [u8]) {
         let piece = out.len() / self.lengths[axis] as usize;
         for (out, start) in out

@@ -17,8 +17,8 @@ pub(super) const FAMILY: Family = Family {
     ..Family::NONE
 };
 
-/// The stage for the filter's parameters. Those are a version, and then zfp's own header, which the
-/// chunks leave out.
+/// Returns the stage for the filter's parameters. Those are a version, and then zfp's own header,
+/// which the chunks leave out.
 fn stage(parameters: &[u32], _: usize) -> Option<SharedStage> {
     let header: Vec<u8> = parameters
         .get(1..)?
@@ -45,7 +45,8 @@ struct Zfp {
 }
 
 impl Zfp {
-    /// The number of values in a chunk. zfp gives an axis that the chunk lacks the length 0.
+    /// Returns the number of values in a chunk. zfp gives an axis that the chunk lacks the length
+    /// 0.
     fn count(&self) -> Option<usize> {
         self.chunk
             .dims

@@ -57,8 +57,8 @@ thread_local! {
     static COMPRESS: RefCell<CCtx<'static>> = RefCell::default();
 }
 
-/// Decompresses into `out`, and returns the length. `None` if the data is damaged or `out` is too
-/// short.
+/// Decompresses into `out`, and returns the length. Returns `None` if the data is damaged or `out`
+/// is too short.
 pub(super) fn decompress(bytes: &[u8], out: &mut [u8]) -> Option<usize> {
     DECOMPRESS
         .with_borrow_mut(|context| context.decompress(out, bytes))

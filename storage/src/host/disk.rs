@@ -42,15 +42,15 @@ fn sync_folder(folder: &Path) -> io::Result<()> {
     File::open(folder)?.sync_all()
 }
 
-/// A text that tells a file or a folder from any other that later takes its name, even one that
-/// reuses its inode. `None` if nothing is at the path.
+/// Returns a text by which a file or a folder can be recognised later. Another that takes its name
+/// gives a different text, even if it reuses the inode. Returns `None` if nothing is at the path.
 pub fn identity(path: &Path) -> Option<String> {
-    let found = path.symlink_metadata().ok()?;
+    let metadata = path.symlink_metadata().ok()?;
     Some(format!(
         "{} {} {}",
-        found.ino(),
-        found.mtime(),
-        found.mtime_nsec()
+        metadata.ino(),
+        metadata.mtime(),
+        metadata.mtime_nsec()
     ))
 }
 
@@ -70,8 +70,11 @@ pub fn publish(from: &Path, to: &Path) -> Result<()> {
 /// Renames without replacing, on a file system that cannot promise that. A new hard link never
 /// replaces anything, and a renamed folder replaces only an empty folder.
 fn rename_without_the_flag(from: &Path, to: &Path) -> io::Result<()> {
-    if from.is_file() && fs::hard_link(from, to).is_ok() {
-        return fs::remove_file(from);
+    if from.is_file() {
+        let linked = fs::hard_link(from, to);
+        if linked.is_ok() {
+            return fs::remove_file(from);
+        }
     }
     if to.symlink_metadata().is_ok() {
         return Err(io::ErrorKind::AlreadyExists.into());

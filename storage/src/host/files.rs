@@ -23,7 +23,7 @@ pub struct FileId {
 }
 
 impl FileId {
-    /// The identity of the file that has this metadata.
+    /// Returns the identity of the file that has this metadata.
     pub fn of(metadata: &Metadata) -> Self {
         Self {
             device: metadata.dev(),
@@ -31,13 +31,13 @@ impl FileId {
         }
     }
 
-    /// The identity of what is at a path, if anything is. Links are followed.
+    /// Returns the identity of what is at a path, if anything is. Links are followed.
     pub fn at(path: &Path) -> Option<Self> {
         path.metadata().ok().as_ref().map(Self::of)
     }
 }
 
-/// Whether two paths, which need not exist yet, are known to be on one file system.
+/// Returns whether two paths, which need not exist yet, are known to be on one file system.
 pub fn is_on_same_disk(first: &Path, second: &Path) -> bool {
     let device = |path: &Path| {
         path.ancestors()
@@ -48,7 +48,8 @@ pub fn is_on_same_disk(first: &Path, second: &Path) -> bool {
     device(first).is_some() && device(first) == device(second)
 }
 
-/// A text that changes whenever a file does, even if a program puts its modification time back.
+/// Returns a text that changes whenever a file does, even if a program puts its modification time
+/// back.
 pub fn file_version(metadata: &Metadata) -> String {
     let times = [
         metadata.mtime(),
@@ -59,7 +60,7 @@ pub fn file_version(metadata: &Metadata) -> String {
     format!("{} {} {times:?}", metadata.len(), metadata.ino())
 }
 
-/// Whether an open file has been removed from every folder.
+/// Returns whether an open file has been removed from every folder.
 pub(crate) fn is_unlinked(metadata: &Metadata) -> bool {
     metadata.nlink() == 0
 }
@@ -78,7 +79,7 @@ pub fn create_private_folder(path: &Path) -> io::Result<()> {
     fs::DirBuilder::new().mode(0o700).create(path)
 }
 
-/// A file name or an argument from its bytes, which need not be UTF-8.
+/// Returns a file name or an argument from its bytes, which need not be UTF-8.
 pub fn os_string(bytes: Vec<u8>) -> OsString {
     OsString::from_vec(bytes)
 }
@@ -95,7 +96,8 @@ pub fn set_mark(path: &Path, name: &str, number: u64) {
     );
 }
 
-/// Reads the number that [`set_mark`] has stored in the extended attribute `name`.
+/// Reads the number that is stored in a file's extended attribute `name`. Returns `None` if the
+/// file has no such attribute.
 // RENAME: number_attribute
 pub fn mark(path: &Path, name: &str) -> Option<u64> {
     let mut bytes = [0; 8];
@@ -103,7 +105,7 @@ pub fn mark(path: &Path, name: &str) -> Option<u64> {
     Some(u64::from_le_bytes(bytes))
 }
 
-/// The inodes of the files that our standard output and standard error are sent to.
+/// Returns the inodes of the files that our standard output and standard error are sent to.
 pub fn output_inodes() -> Vec<u64> {
     let streams = [
         rustix::fs::fstat(io::stdout()),
@@ -116,8 +118,8 @@ pub fn output_inodes() -> Vec<u64> {
         .collect()
 }
 
-/// The files that our caller has opened for us, as with `3>>log`. A program that we start has them
-/// open too.
+/// Lists the regular files that this process has open, to find those that the shell opened for it,
+/// as with `3>>log`. A program that we start inherits those.
 pub fn inherited_files() -> impl Iterator<Item = PathBuf> {
     let descriptors = fs::read_dir("/dev/fd").into_iter().flatten().flatten();
     descriptors
@@ -125,13 +127,13 @@ pub fn inherited_files() -> impl Iterator<Item = PathBuf> {
         .filter(|path| path.is_file())
 }
 
-/// Whether a path is under `/proc` or `/dev`, which hold no user's files. `/dev/shm` does hold
-/// some.
+/// Returns whether a path is under `/proc` or `/dev`, which hold no user's files. `/dev/shm` does
+/// hold some.
 pub fn is_device(path: &Path) -> bool {
     path.starts_with("/proc") || (path.starts_with("/dev") && !path.starts_with("/dev/shm"))
 }
 
-/// The error for a failure to `verb` a path, with the fix where there is a usual one.
+/// Builds the error "cannot VERB PATH: CAUSE", with the usual fix for that cause.
 pub fn file_error(verb: &str, path: &Path, error: &io::Error) -> Error {
     let fix = match error.kind() {
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge => {

@@ -4,7 +4,7 @@ use std::process::{Command, Stdio};
 
 use chunkbench_model::record::Git;
 
-/// Runs git and returns what it printed. `None` if git is missing or fails.
+/// Runs git and returns what it printed. Returns `None` if git is missing or fails.
 fn git(arguments: &[&str]) -> Option<String> {
     let mut command = Command::new("git");
     let output = command
@@ -19,7 +19,8 @@ fn git(arguments: &[&str]) -> Option<String> {
     Some(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
-/// The commit and branch of the current folder's repository. `None` outside a repository.
+/// Returns the commit and branch of the current folder's repository. Returns `None` outside a
+/// repository.
 pub fn checkout() -> Option<Git> {
     let head = git(&["log", "-1", "--no-show-signature", "--format=%H %cI"])?;
     let (commit, committed_at) = head.split_once(' ')?;

@@ -12,8 +12,8 @@ const FIRST_INTERVAL: Duration = Duration::from_millis(50);
 /// From this share of our cores on, other programs disturb the timings.
 const BUSY_SHARE: f64 = 0.35;
 
-/// How many of our cores other programs keep busy. `None` unless that is over [`BUSY_SHARE`] of
-/// them twice in a row.
+/// Measures how many of our cores other programs keep busy, which takes up to a quarter of a
+/// second. Returns `None` unless two measurements in a row are over [`BUSY_SHARE`] of the cores.
 pub fn busy_cores() -> Option<f64> {
     let allowed = field("/proc/self/status", "Cpus_allowed_list")?;
     let watch = |span: Duration| {
@@ -27,10 +27,10 @@ pub fn busy_cores() -> Option<f64> {
     watch(4 * FIRST_INTERVAL)
 }
 
-/// How many of `usable` cores were busy between two readings of `/proc/stat`.
+/// Returns how many of `usable` cores were busy between two readings of `/proc/stat`.
 ///
-/// `allowed` lists the cores that we may run on, as in `0-3,8`. A quota may make fewer of them
-/// usable at once, and then any idle ones will do.
+/// `allowed` lists the cores that we may run on, as in `0-3,8`. A CPU quota may let us use only
+/// `usable` of them at once. A busy core then counts only if too few others are idle.
 fn taken_cores(before: &str, after: &str, allowed: &str, usable: u64) -> Option<f64> {
     let range = |text: &str| {
         let (first, last) = text.split_once('-').unwrap_or((text, text));

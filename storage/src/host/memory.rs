@@ -1,4 +1,4 @@
-//! How much memory this process may use, and the peak that one timed sample takes.
+//! Finds out how much memory this process may use, and measures its peak memory during one timing.
 
 use std::path::Path;
 use std::sync::OnceLock;
@@ -21,13 +21,13 @@ fn bytes_field(file: &str, name: &str) -> Option<u64> {
     Some(kibibytes * KIB)
 }
 
-/// The memory that a process holds now.
+/// Returns the memory that a process holds now.
 pub fn resident_bytes(pid: u32) -> Option<u64> {
     bytes_field(&format!("/proc/{pid}/status"), "VmRSS")
 }
 
-/// The bytes of memory that this process may use: what is installed, or its control group's limit
-/// if that is less.
+/// Returns the bytes of memory that this process may use: what is installed, or its control group's
+/// limit if that is less.
 pub fn memory() -> Option<u64> {
     static MEMORY: OnceLock<Option<u64>> = OnceLock::new();
     *MEMORY.get_or_init(|| {
@@ -40,27 +40,29 @@ pub fn memory() -> Option<u64> {
     })
 }
 
-/// The least memory limit of a process's control groups and of those above them, where a batch
-/// scheduler or a container sets it. `groups` has a line `ID:CONTROLLERS:PATH` for each.
+/// Returns the lowest memory limit of a process's control groups and their ancestors. Batch
+/// schedulers and containers set such limits. `groups` is the text of `/proc/self/cgroup`, with a
+/// line `ID:CONTROLLERS:PATH` for each group.
 fn group_limit(root: &Path, groups: &str) -> Option<u64> {
     let limit = |line: &str| {
         let (controllers, group) = line.split_once(':')?.1.split_once(":/")?;
+        // Version 2 of control groups lists no controllers. Version 1 has a folder for each.
         let (folder, file) = match controllers {
             "" => (root.to_owned(), "memory.max"),
             "memory" => (root.join("memory"), "memory.limit_in_bytes"),
             _ => return None,
         };
-        let read = |group: &Path| {
+        let read_limit = |group: &Path| {
             let text = std::fs::read_to_string(folder.join(group).join(file)).ok()?;
             text.trim().parse().ok()
         };
-        Path::new(group).ancestors().filter_map(read).min()
+        Path::new(group).ancestors().filter_map(read_limit).min()
     };
     groups.lines().filter_map(limit).min()
 }
 
-/// The most bytes that one piece of work may allocate, which leaves a quarter for all else. Unlike
-/// [`memory`], it heeds `ulimit`, which limits allocations but not the page cache.
+/// Returns the most bytes that one piece of work may allocate: three quarters of what the process
+/// may use. Unlike [`memory`], it heeds `ulimit`, which limits allocations but not the page cache.
 pub fn memory_budget() -> u64 {
     static BUDGET: OnceLock<u64> = OnceLock::new();
     *BUDGET.get_or_init(|| {
@@ -95,29 +97,30 @@ pub fn check_memory(
     .with_fix(fix))
 }
 
-/// A measurement of this process's peak memory, which starts with [`Peak::reset`].
+/// A running measurement of this process's peak memory. [`Self::reset`] starts it.
 // RENAME: PeakMemory
 pub struct Peak;
 
 impl Peak {
-    /// Starts the measurement. `None` if the system cannot reset the peak, which would then be that
-    /// of some earlier work.
+    /// Starts the measurement. Returns `None` if the system cannot reset the peak, which would then
+    /// be that of some earlier work.
     pub fn reset() -> Option<Self> {
         // Giving free memory back to the system costs the next sample page faults. So it is done
         // only once the process has grown by `KEPT_FREE_BYTES` since the last time.
-        static TRIMMED: AtomicU64 = AtomicU64::new(0);
+        static LOWEST_SINCE_TRIM: AtomicU64 = AtomicU64::new(0);
         let resident = || bytes_field("/proc/self/status", "VmRSS");
         let now = resident()?;
-        if now > TRIMMED.fetch_min(now, Relaxed) + KEPT_FREE_BYTES {
+        let lowest = LOWEST_SINCE_TRIM.fetch_min(now, Relaxed);
+        if now > lowest + KEPT_FREE_BYTES {
             return_free_memory();
-            TRIMMED.store(resident()?, Relaxed);
+            LOWEST_SINCE_TRIM.store(resident()?, Relaxed);
         }
         // Writing 5 to this file resets the peak.
         std::fs::write("/proc/self/clear_refs", "5").ok()?;
         Some(Self)
     }
 
-    /// The peak since the reset, in MiB. It takes `self` as proof that the peak was reset.
+    /// Returns the peak since the reset, in MiB. It takes `self` as proof that the peak was reset.
     pub fn mebibytes(self) -> Option<f64> {
         let bytes = bytes_field("/proc/self/status", "VmHWM")?;
         Some(bytes as f64 / MIB as f64)

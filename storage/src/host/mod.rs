@@ -32,14 +32,16 @@ pub use files::{
 };
 pub(crate) use files::{is_unlinked, open_without_waiting};
 
-/// The value on the first line of a file that starts with `name`, as in `name: value`.
+/// Finds the first line of a file that starts with `name`, as in `name: value`, and returns the
+/// value.
 fn field(file: &str, name: &str) -> Option<String> {
     let text = std::fs::read_to_string(file).ok()?;
     let rest = text.lines().find_map(|line| line.strip_prefix(name))?;
     Some(rest.trim_start_matches([' ', '\t', ':']).to_owned())
 }
 
-/// The number of cores that this process may use. It is cached, since counting reads several files.
+/// Returns the number of cores that this process may use. It is cached, since counting reads
+/// several files.
 pub fn cores() -> u64 {
     static CORES: OnceLock<u64> = OnceLock::new();
     *CORES
@@ -71,7 +73,7 @@ pub fn describe(machine: Option<&str>) -> Host {
     }
 }
 
-/// This machine's name on the network.
+/// Returns this machine's name on the network.
 pub(crate) fn name() -> String {
     rustix::system::uname()
         .nodename()
@@ -79,7 +81,7 @@ pub(crate) fn name() -> String {
         .into_owned()
 }
 
-/// The program that opens a page in the user's browser, if there is a screen to show it on.
+/// Returns the program that opens a page in the user's browser, if there is a screen to show it on.
 pub fn browser() -> Option<std::ffi::OsString> {
     let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
     if let Some(browser) = variable("BROWSER") {
@@ -93,8 +95,8 @@ pub fn browser() -> Option<std::ffi::OsString> {
     has_screen.then(|| "xdg-open".into())
 }
 
-/// An ID that all processes under one running kernel share, containers included. It is empty if the
-/// system has none.
+/// Returns an ID that all processes under one running kernel share, containers included. It is
+/// empty if the system has none.
 pub fn boot_id() -> String {
     std::fs::read_to_string("/proc/sys/kernel/random/boot_id")
         .unwrap_or_default()
@@ -102,7 +104,7 @@ pub fn boot_id() -> String {
         .to_owned()
 }
 
-/// The nearest folder at or above a path that exists.
+/// Returns the nearest folder at or above a path that exists.
 // RENAME: nearest_existing_folder
 pub fn existing(path: &Path) -> &Path {
     path.ancestors()
@@ -110,8 +112,8 @@ pub fn existing(path: &Path) -> &Path {
         .unwrap_or(Path::new("."))
 }
 
-/// A new folder in the system's temporary one, which only this user can enter. Dropping it removes
-/// it.
+/// Creates a folder that only this user can enter, in the system's temporary folder. It is deleted
+/// when the result is dropped.
 pub fn private_temporary_folder(prefix: &str) -> std::io::Result<tempfile::TempDir> {
     let owner_only = std::os::unix::fs::PermissionsExt::from_mode(0o700);
     tempfile::Builder::new()
@@ -120,7 +122,7 @@ pub fn private_temporary_folder(prefix: &str) -> std::io::Result<tempfile::TempD
         .tempdir()
 }
 
-/// How many more bytes, and how many more files, fit on the file system of a path.
+/// Returns how many more bytes, and how many more files, fit on the file system of a path.
 pub fn free_space(path: &Path) -> Option<(u64, u64)> {
     let disk = rustix::fs::statvfs(existing(path)).ok()?;
     // A file system with no limit on files reports none at all.
@@ -133,13 +135,13 @@ pub fn free_space(path: &Path) -> Option<(u64, u64)> {
     Some((bytes, files))
 }
 
-/// Whether a path is on a file system that lives in memory.
+/// Returns whether a path is on a file system that lives in memory.
 #[cfg(target_os = "linux")]
 pub fn is_tmpfs(path: &Path) -> bool {
     rustix::fs::statfs(existing(path)).is_ok_and(|disk| disk.f_type == libc::TMPFS_MAGIC)
 }
 
-/// Only Linux has tmpfs.
+/// Returns false, since only Linux has tmpfs.
 #[cfg(not(target_os = "linux"))]
 pub fn is_tmpfs(_: &Path) -> bool {
     false
@@ -159,6 +161,6 @@ pub(crate) fn reserve(file: &std::fs::File, len: u64) {
     }
 }
 
-/// Only Linux has `fallocate`.
+/// Does nothing, since only Linux has `fallocate`.
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn reserve(_: &std::fs::File, _: u64) {}

@@ -16,6 +16,8 @@ use crate::{Result, Stop};
 
 /// The most files that are checked for being cached. They are spread evenly over all the files.
 const CHECKED_FILES: usize = 32;
+/// The state of files for which the system does not tell what is cached.
+const UNKNOWN: &str = "";
 
 enum_of_words! {
     /// The state of the page cache before a timing: the files are in memory, or must come from the
@@ -37,7 +39,8 @@ pub struct Files {
 }
 
 impl Files {
-    /// `bytes` is the size of all the files together.
+    /// Takes charge of these files, without reading them yet. `bytes` is the size of all of them
+    /// together.
     pub fn new(paths: Vec<PathBuf>, bytes: u64) -> Self {
         Self {
             paths,
@@ -46,23 +49,26 @@ impl Files {
         }
     }
 
-    /// Loads or evicts the files, and returns the state that was reached: `warm`, `cold`,
-    /// `partial`, or an empty text if the system does not tell.
+    /// Loads the files into the page cache or evicts them. Returns the state that was reached:
+    /// `warm`, `cold`, `partial`, or an empty text if that is unknown. Files that would not fit in
+    /// memory are not loaded.
     pub fn bring_to(&mut self, state: Cache, stop: &Stop) -> Result<&'static str> {
-        if state == Cache::Warm && (!self.fit_in_memory || matches!(self.state(), "warm" | "")) {
+        if state == Cache::Warm && (!self.fit_in_memory || matches!(self.state(), "warm" | UNKNOWN))
+        {
             return Ok(self.state());
         }
-        let mut piece = Vec::new();
+        let mut buffer = Vec::new();
         for mut file in self.paths.iter().filter_map(|path| File::open(path).ok()) {
             stop.check()?;
             // Errors are ignored here, since they show in the state that is reached.
             if state == Cache::Warm {
-                piece.resize(1 << 20, 0);
-                while file.read(&mut piece).is_ok_and(|len| len > 0) {
+                buffer.resize(1 << 20, 0);
+                while file.read(&mut buffer).is_ok_and(|len| len > 0) {
                     stop.check()?;
                 }
             } else {
-                evict(&file, !self.synced);
+                let needs_sync = !self.synced;
+                evict(&file, needs_sync);
             }
         }
         self.synced |= state == Cache::Cold;
@@ -73,15 +79,17 @@ impl Files {
     /// cold state.
     fn state(&self) -> &'static str {
         if self.paths.is_empty() {
-            return "";
+            return UNKNOWN;
         }
         let step = self.paths.len().div_ceil(CHECKED_FILES);
         let mut cached = 0;
         let mut all = 0;
         for path in self.paths.iter().step_by(step) {
-            let pages = File::open(path).ok().and_then(|file| resident(&file));
+            let pages = File::open(path)
+                .ok()
+                .and_then(|file| count_cached_pages(&file));
             let Some((cached_pages, checked_pages)) = pages else {
-                return "";
+                return UNKNOWN;
             };
             cached += cached_pages;
             all += checked_pages;
@@ -106,10 +114,10 @@ fn evict(file: &File, sync: bool) {
     let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
 }
 
-/// How many pages of a file are cached, and how many were checked. Of a large file, only some
-/// evenly spaced windows are checked.
+/// Returns how many pages of a file are cached, and how many were checked. Of a large file, only
+/// some evenly spaced windows are checked.
 #[cfg(target_os = "linux")]
-fn resident(file: &File) -> Option<(u64, u64)> {
+fn count_cached_pages(file: &File) -> Option<(u64, u64)> {
     use std::os::fd::AsRawFd;
     use std::os::unix::fs::MetadataExt;
     const WINDOW: u64 = 4 << 20;
@@ -152,12 +160,12 @@ fn resident(file: &File) -> Option<(u64, u64)> {
     Some((cached, all))
 }
 
-/// Only Linux lets us evict a file.
+/// Does nothing, since only Linux lets us evict a file.
 #[cfg(not(target_os = "linux"))]
 fn evict(_: &File, _: bool) {}
 
-/// Only on Linux do we check the cache.
+/// Returns `None`, since we check the cache only on Linux.
 #[cfg(not(target_os = "linux"))]
-fn resident(_: &File) -> Option<(u64, u64)> {
+fn count_cached_pages(_: &File) -> Option<(u64, u64)> {
     None
 }

@@ -1,4 +1,5 @@
-//! Finds out who may read INPUT on a disk, and restricts OUTPUT so that nobody else can read it.
+//! Keeps a rewritten dataset as private as its original. It finds out who may read the input's
+//! files, and takes away everyone else's rights to the output.
 
 use std::fs::{self, Metadata, Permissions};
 use std::io;
@@ -13,7 +14,7 @@ const GROUP_BITS: u32 = 0o070;
 /// The bits of a file's mode that give rights to all other users.
 const OTHERS_BITS: u32 = 0o007;
 
-/// Who besides the owner may read every file that has been seen.
+/// The users, besides the owner, who may read all of the input's files that were checked so far.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 // RENAME: Audience
 pub enum Readers {
@@ -26,20 +27,20 @@ pub enum Readers {
 }
 
 impl Readers {
-    /// The users among these who may also read the file, or enter the folder, that has this
-    /// metadata.
+    /// Narrows these users to those who may also read one more file, or enter one more folder.
+    /// `metadata` is that file's or folder's.
     #[must_use]
-    pub fn narrowed_by(self, found: &Metadata) -> Self {
+    pub fn narrowed_by(self, metadata: &Metadata) -> Self {
         // Entering a folder takes the execute bit, and reading a file the read bit.
-        let needed = if found.is_dir() { 0o1 } else { 0o4 };
-        let group_may = (found.mode() >> 3) & needed != 0;
-        let others_may = found.mode() & needed != 0;
+        let needed = if metadata.is_dir() { 0o1 } else { 0o4 };
+        let group_may = (metadata.mode() >> 3) & needed != 0;
+        let others_may = metadata.mode() & needed != 0;
         if group_may && others_may {
             return self;
         }
         match self {
-            Self::Everyone if group_may => Self::Group(found.gid()),
-            Self::Group(group) if group_may && group == found.gid() => self,
+            Self::Everyone if group_may => Self::Group(metadata.gid()),
+            Self::Group(group) if group_may && group == metadata.gid() => self,
             _ => Self::OwnerOnly,
         }
     }
@@ -55,16 +56,18 @@ impl Readers {
 
     /// Restricts a path and everything under it, without following links.
     fn restrict_tree(self, path: &Path) -> io::Result<()> {
-        let found = path.symlink_metadata()?;
-        if found.is_symlink() {
+        let metadata = path.symlink_metadata()?;
+        if metadata.is_symlink() {
             return Ok(());
         }
-        let withheld = if self == Self::Group(found.gid()) {
+        let withheld = if self == Self::Group(metadata.gid()) {
             OTHERS_BITS
         } else {
             GROUP_BITS | OTHERS_BITS
         };
-        match fs::set_permissions(path, Permissions::from_mode(found.mode() & !withheld)) {
+        let restricted = Permissions::from_mode(metadata.mode() & !withheld);
+        let outcome = fs::set_permissions(path, restricted);
+        match outcome {
             // A file system such as FAT has no permissions to set, and `cp` works there too.
             Err(error)
                 if matches!(
@@ -73,7 +76,7 @@ impl Readers {
                 ) => {}
             outcome => outcome?,
         }
-        if found.is_dir() {
+        if metadata.is_dir() {
             for entry in path.read_dir()? {
                 self.restrict_tree(&entry?.path())?;
             }

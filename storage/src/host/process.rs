@@ -31,25 +31,26 @@ pub fn signal_group(leader: &Child, signal: Signal) {
     let _ = kill_process_group(Pid::from_child(leader), signal);
 }
 
-/// Whether any process is left in the group that a child leads.
+/// Returns whether any process is left in the group that a child leads.
 pub fn group_is_alive(leader: &Child) -> bool {
     test_kill_process_group(Pid::from_child(leader)).is_ok()
 }
 
-/// A process's exit code as a shell gives it: 128 plus the number of the signal, if one ended it.
+/// Returns a process's exit code as a shell gives it: 128 plus the number of the signal, if one
+/// ended it.
 pub fn exit_code(status: ExitStatus) -> i32 {
     status
         .code()
         .unwrap_or_else(|| 128 + status.signal().unwrap_or(0))
 }
 
-/// A process ID in the type that rustix takes. `None` for 0.
+/// Returns a process ID in the type that rustix takes. Returns `None` for 0.
 fn pid(process: u32) -> Option<Pid> {
     Pid::from_raw(process.min(i32::MAX as u32) as i32)
 }
 
-/// Whether the process with this ID is running. With its `start` from [`status`], a later process
-/// that has been given the same ID does not count.
+/// Returns whether the process with this ID is running. `start` is its start time from [`status`],
+/// if known. It tells the process from a later one that was given the same ID.
 pub(crate) fn is_alive(process: u32, start: Option<u64>) -> bool {
     if let Some((has_ended, actual_start)) = status(process)
         && let Some(start) = start
@@ -60,8 +61,8 @@ pub(crate) fn is_alive(process: u32, start: Option<u64>) -> bool {
     pid(process).is_some_and(|process| test_kill_process(process) != Err(Errno::SRCH))
 }
 
-/// Whether a process has ended and only waits for its parent, and when it started, in ticks since
-/// boot.
+/// Reads two facts about a process from `/proc`. The first is whether it is a zombie: it has ended,
+/// and only waits for its parent. The second is its start time, in clock ticks since boot.
 pub(crate) fn status(process: u32) -> Option<(bool, u64)> {
     let text = fs::read_to_string(format!("/proc/{process}/stat")).ok()?;
     // The program's name comes before these fields, and may hold anything.
@@ -71,8 +72,8 @@ pub(crate) fn status(process: u32) -> Option<(bool, u64)> {
     Some((has_ended, start_time))
 }
 
-/// The name of the set of processes whose IDs we can see, such as a container's. It is empty where
-/// that is unknown.
+/// Returns the name of the set of processes whose IDs we can see, such as a container's. It is
+/// empty where that is unknown.
 pub(crate) fn pid_namespace() -> String {
     fs::read_link("/proc/self/ns/pid")
         .unwrap_or_default()
@@ -80,8 +81,8 @@ pub(crate) fn pid_namespace() -> String {
         .to_string()
 }
 
-/// From now on, Ctrl-C, `kill` and a closed terminal call `handle` on another thread, and no longer
-/// end the process.
+/// Installs a handler for Ctrl-C, `kill` and a closed terminal. From now on they call `handle` on
+/// another thread, and no longer end the process.
 pub fn on_stop_signals(mut handle: impl FnMut(Signal) + Send + 'static) {
     let mut wanted = vec![SIGINT, SIGTERM, SIGXFSZ];
     if !is_ignored(SIGHUP) {
@@ -103,7 +104,7 @@ pub fn on_stop_signals(mut handle: impl FnMut(Signal) + Send + 'static) {
     });
 }
 
-/// Whether we were started with a signal ignored, which is how `nohup` works.
+/// Returns whether we were started with a signal ignored, which is how `nohup` works.
 #[expect(unsafe_code, reason = "neither std nor signal-hook can ask for this")]
 fn is_ignored(signal: i32) -> bool {
     // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only fills it in.

@@ -1,5 +1,5 @@
-//! Watches the kernel's send queues of our TCP connections. A slow upload drains them, which tells
-//! it from a stalled one.
+//! Tells a slow upload from a stalled one. The kernel queues the bytes that each TCP connection has
+//! yet to send, and that queue changes for as long as an upload makes progress.
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
@@ -25,7 +25,7 @@ impl SendQueues {
         Self(queues)
     }
 
-    /// Whether a connection that was already open at `earlier` has sent anything since.
+    /// Returns whether a connection that was already open at `earlier` has sent anything since.
     pub(crate) fn have_moved_since(&self, earlier: &Self) -> bool {
         self.0.iter().any(|(socket, waiting)| {
             let before = earlier.0.get(socket);
@@ -34,7 +34,7 @@ impl SendQueues {
     }
 }
 
-/// The numbers of the sockets that this process has open.
+/// Returns the numbers of the sockets that this process has open.
 fn own_sockets() -> HashSet<String> {
     let descriptors = fs::read_dir("/proc/self/fd")
         .into_iter()
@@ -52,7 +52,7 @@ fn own_sockets() -> HashSet<String> {
         .collect()
 }
 
-/// The socket's number and its `tx_queue`, from a row of the kernel's table of connections.
+/// Returns the socket's number and its `tx_queue`, from a row of the kernel's table of connections.
 fn parse_row(row: &str) -> Option<(String, u64)> {
     let columns: Vec<&str> = row.split_whitespace().collect();
     let (sending, _receiving) = columns.get(4)?.split_once(':')?;

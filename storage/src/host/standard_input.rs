@@ -83,7 +83,7 @@ impl FirstInput {
 }
 
 impl StandardInput {
-    /// The standard input for a later run, rewound to where the first run began.
+    /// Returns the standard input for a later run, rewound to where the first run began.
     pub fn again(&self) -> io::Result<Stdio> {
         let Self::File(file, position) = self else {
             return Ok(Stdio::null());
@@ -109,36 +109,47 @@ struct Copier {
 impl Copier {
     /// Copies until the input or the program ends, and returns the copy.
     fn run(mut self) -> io::Result<File> {
-        let Some(shown) = self.show_first_block()? else {
+        let offered = self.offer_first_block()?;
+        let Some(offered) = offered else {
             return Ok(self.copy);
         };
         // The program has these bytes already, so they only go to the copy.
-        io::copy(&mut (&self.ours).take(shown), &mut self.copy)?;
+        io::copy(&mut (&self.ours).take(offered), &mut self.copy)?;
         let mut block = [0; BLOCK_BYTES];
         while self.wait_for(self.ours.as_fd(), PollFlags::IN) {
             let length = self.ours.read(&mut block)?;
             self.copy.write_all(&block[..length])?;
-            let has_room = length > 0 && self.wait_for(self.pipe.as_fd(), PollFlags::OUT);
+            if length == 0 {
+                break;
+            }
+            let has_room = self.wait_for(self.pipe.as_fd(), PollFlags::OUT);
+            if !has_room {
+                break;
+            }
+            let sent = self.pipe.write_all(&block[..length]);
             // A program may close its input before the end.
-            if !has_room || self.pipe.write_all(&block[..length]).is_err() {
+            if sent.is_err() {
                 break;
             }
         }
         Ok(self.copy)
     }
 
-    /// Lets the program see the first bytes without taking them from our own input, and returns
-    /// their number once it has read some. It returns `None` if the program never reads. The input
-    /// is then left alone, since it may be meant for a loop in the shell around us.
-    fn show_first_block(&self) -> io::Result<Option<u64>> {
+    /// Offers the program the first bytes of our input without consuming them, and waits until it
+    /// reads some. Returns how many were offered, which is 0 if the system cannot do this.
+    ///
+    /// Returns `None` if the program ends without reading. Our input is then untouched, which
+    /// matters if it is meant for a shell loop around us.
+    fn offer_first_block(&self) -> io::Result<Option<u64>> {
         if !self.wait_for(self.ours.as_fd(), PollFlags::IN) {
             return Ok(None);
         }
-        let shown = self.duplicate_block();
+        let offered = self.duplicate_block();
         loop {
             let has_ended = self.has_ended.load(Ordering::Relaxed);
-            if shown == 0 || rustix::io::ioctl_fionread(&self.pipe)? < shown {
-                return Ok(Some(shown));
+            // The program has read something once the pipe holds fewer bytes than were offered.
+            if offered == 0 || rustix::io::ioctl_fionread(&self.pipe)? < offered {
+                return Ok(Some(offered));
             }
             if has_ended {
                 return Ok(None);

@@ -8,7 +8,8 @@ use chunkbench_storage::buffer::Buffer;
 use crate::source::DenseSource;
 use crate::{Result, Stop};
 
-/// A window has at least this many values, and whole chunks.
+/// The fewest values in a window. The length is rounded up to whole read units, which are the
+/// fewest values that the source can read at once, usually a chunk.
 const WINDOW_VALUES: u64 = 1 << 19;
 
 /// A buffered reader of one array's values. A place is the index of a value.
@@ -23,7 +24,7 @@ pub(super) struct WindowReader<'a> {
     stop: &'a Stop,
 }
 
-/// A number's bytes, padded with zeros.
+/// Returns a number's bytes, padded with zeros.
 pub(super) fn padded(bytes: &[u8]) -> [u8; 8] {
     match *bytes {
         [a] => [a, 0, 0, 0, 0, 0, 0, 0],
@@ -58,7 +59,8 @@ impl<'a> WindowReader<'a> {
         self.source.read(std::slice::from_ref(&self.window), bytes)
     }
 
-    /// The bytes of the value at a place, padded with zeros.
+    /// Reads the bytes of the value at a place, padded with zeros. The window moves there if
+    /// needed.
     pub(super) fn value(&mut self, place: u64) -> Result<[u8; 8]> {
         if !self.window.contains(&place) {
             self.move_to(place)?;
@@ -67,7 +69,8 @@ impl<'a> WindowReader<'a> {
         Ok(padded(&self.bytes[at..at + self.size]))
     }
 
-    /// The integer at a place. A negative one becomes `u64::MAX`, which is out of every range.
+    /// Reads the value at a place as an index or a pointer. A negative one becomes `u64::MAX`,
+    /// which fails every range check.
     pub(super) fn index(&mut self, place: u64) -> Result<u64> {
         let bytes = self.value(place)?;
         let is_negative = self.is_signed && bytes[self.size - 1] >= 0x80;

@@ -3,6 +3,9 @@
 //!
 //! Such a matrix is read as a stream of entries, one for each stored value. That is slower than by
 //! whole lines, but takes the same memory at any size.
+//!
+//! The matrix's *parts* are its stored arrays `data`, `indices` and `indptr`. A *place* is an index
+//! into `data` and `indices`.
 
 mod cursor;
 mod reencode;
@@ -29,10 +32,11 @@ pub(crate) use reencode::{reencode, scratch_bytes, scratch_grain};
 
 /// How many entries are handled at once.
 const BATCH_ENTRIES: usize = 1 << 18;
-/// The memory that reading by whole lines may take for each row or column, in pointers and in the
-/// values of one line.
+/// An estimate of the memory that each row or column costs when a matrix is read by whole lines. It
+/// covers the pointers, and the values of one line.
 const BYTES_PER_LINE: u64 = 128;
-/// Reading by whole lines may take this much beyond `--max-memory`, as a rewriting worker may.
+/// The memory that reading by whole lines may take beyond `--max-memory`. A worker that rewrites an
+/// array has the same allowance.
 pub(crate) const FREE_STAGING_BYTES: u64 = 32 * MIB;
 /// The index of `data` among a matrix's three stored arrays, which are called its parts.
 const DATA: usize = 0;
@@ -41,25 +45,27 @@ const INDICES: usize = 1;
 /// The index of `indptr` among the parts.
 const INDPTR: usize = 2;
 
-/// Whether a matrix must be read as a stream of entries to stay within this memory.
+/// Returns whether a matrix must be read as a stream of entries to stay within this memory.
 pub(crate) fn is_large_matrix(matrix: &Logical, memory: u64) -> bool {
     let is_dense = matrix.layout.encoding == Encoding::Dense;
-    // MATLAB's matrix of zeros lacks two parts, and the metadata may not have the shape of Cell
-    // Ranger's.
+    // Some matrices cannot be streamed. MATLAB stores a matrix of zeros without two of its parts,
+    // and the shape of Cell Ranger's matrix may be missing from the metadata.
     if matrix.shape.len() != 2
         || matrix.shape.contains(&0)
         || (!is_dense && matrix.parts.len() != 3)
     {
         return false;
     }
-    let chunk = match &matrix.layout.chunks {
+    let chunk_length = match &matrix.layout.chunks {
         Some(chunk) if !is_dense => chunk[0].min(matrix.bytes),
         _ => 0,
     };
     let for_lines = matrix.shape[0]
         .max(matrix.shape[1])
         .saturating_mul(BYTES_PER_LINE);
-    for_lines.max(staging_memory(&matrix.shape, chunk)) > memory.saturating_add(FREE_STAGING_BYTES)
+    // Staging copies the matrix to temporary files by whole lines.
+    let for_staging = staging_memory(&matrix.shape, chunk_length);
+    for_lines.max(for_staging) > memory.saturating_add(FREE_STAGING_BYTES)
 }
 
 /// A stored value with its position.
@@ -111,8 +117,9 @@ impl LargeMatrix {
         Ok(opened)
     }
 
-    /// The error for damage in one of the three parts. `why` is a phrase that follows its path.
-    fn broken(&self, part: usize, why: impl std::fmt::Display) -> Error {
+    /// Returns the error for damage in one of the three parts. `why` is a phrase that follows its
+    /// path.
+    fn damage_error(&self, part: usize, why: impl std::fmt::Display) -> Error {
         chunkbench_storage::array::broken_matrix(&self.paths[part], why)
     }
 
@@ -123,25 +130,25 @@ impl LargeMatrix {
         for (part, length) in lengths.into_iter().enumerate() {
             let source = &self.parts[part];
             if source.shape() != [length] {
-                return Err(self.broken(
+                return Err(self.damage_error(
                     part,
                     format!("has the shape {:?} instead of [{length}]", source.shape()),
                 ));
             }
             if part != DATA && source.dtype().kind() == 'f' {
-                return Err(self.broken(
+                return Err(self.damage_error(
                     part,
                     format!("holds {} instead of integers", source.dtype()),
                 ));
             }
         }
         if self.shape[0].checked_mul(self.shape[1]).is_none() {
-            return Err(self.broken(DATA, "belongs to a matrix of over 2^64 values"));
+            return Err(self.damage_error(DATA, "belongs to a matrix of over 2^64 values"));
         }
         Ok(())
     }
 
-    /// How many values the matrix stores.
+    /// Returns how many values the matrix stores.
     pub(crate) fn stored(&self) -> u64 {
         self.parts[DATA].shape()[0]
     }
@@ -161,7 +168,7 @@ impl LargeMatrix {
             batch: Vec::new(),
             workspace,
         };
-        scan.all(&mut |entries| {
+        scan.visit_all(&mut |entries| {
             for entry in entries {
                 let mut position = [entry.key % length; 2];
                 position[self.major] = entry.key / length;
@@ -201,12 +208,12 @@ struct EntryScan<'a> {
 impl EntryScan<'_> {
     /// Calls `visit` with all entries in batches, sorted and with distinct keys. Fails on a damaged
     /// `indptr`.
-    fn all(&mut self, visit: VisitEntries) -> Result<()> {
+    fn visit_all(&mut self, visit: VisitEntries) -> Result<()> {
         let matrix = self.matrix;
         let mut pointers = WindowReader::new(&*matrix.parts[INDPTR], &self.workspace.stop);
         let mut start = pointers.index(0)?;
         if start != 0 {
-            return Err(matrix.broken(INDPTR, "does not start at 0"));
+            return Err(matrix.damage_error(INDPTR, "does not start at 0"));
         }
         for line in 0..matrix.shape[matrix.major] {
             let end = pointers.index(line + 1)?;
@@ -216,14 +223,14 @@ impl EntryScan<'_> {
                     matrix.paths[DATA],
                     line + 1
                 );
-                return Err(matrix.broken(INDPTR, why));
+                return Err(matrix.damage_error(INDPTR, why));
             }
             if end - start > BATCH_ENTRIES as u64 {
                 self.flush(visit)?;
-                self.long_line(line, start..end, visit)?;
+                self.visit_long_line(line, start..end, visit)?;
             } else {
                 for place in start..end {
-                    let entry = self.entry(line, place)?;
+                    let entry = self.read_entry(line, place)?;
                     self.batch.push(entry);
                 }
                 if self.batch.len() >= BATCH_ENTRIES {
@@ -236,7 +243,7 @@ impl EntryScan<'_> {
     }
 
     /// Reads the entry at a place in `data` and `indices`, which belongs to this line.
-    fn entry(&mut self, line: u64, place: u64) -> Result<MatrixEntry> {
+    fn read_entry(&mut self, line: u64, place: u64) -> Result<MatrixEntry> {
         let length = self.matrix.shape[1 - self.matrix.major];
         let index = self.indices.index(place)?;
         if index >= length {
@@ -244,7 +251,7 @@ impl EntryScan<'_> {
                 "holds an index at element {place} that is out of range for an axis of length \
                  {length}"
             );
-            return Err(self.matrix.broken(INDICES, why));
+            return Err(self.matrix.damage_error(INDICES, why));
         }
         Ok(MatrixEntry {
             key: line * length + index,
@@ -252,7 +259,8 @@ impl EntryScan<'_> {
         })
     }
 
-    /// Passes the waiting batch to `visit`, sorted and summed if it needs that.
+    /// Passes the batch to `visit`, and empties it. Unless its keys already rise, it is first
+    /// sorted, and values with the same key are summed.
     fn flush(&mut self, visit: VisitEntries) -> Result<()> {
         if self.batch.is_sorted_by(|a, b| a.key < b.key) {
             visit(&self.batch)?;
@@ -264,12 +272,17 @@ impl EntryScan<'_> {
         Ok(())
     }
 
-    /// Passes on a line that is longer than a batch. If its indices do not rise, it is sorted in a
-    /// temporary file.
-    fn long_line(&mut self, line: u64, places: Range<u64>, visit: VisitEntries) -> Result<()> {
+    /// Passes the entries of a line that is longer than a batch to `visit`. If the line's indices
+    /// do not rise, it is first sorted in a temporary file.
+    fn visit_long_line(
+        &mut self,
+        line: u64,
+        places: Range<u64>,
+        visit: VisitEntries,
+    ) -> Result<()> {
         if self.indices_rise(places.clone())? {
             for place in places {
-                let entry = self.entry(line, place)?;
+                let entry = self.read_entry(line, place)?;
                 self.batch.push(entry);
                 if self.batch.len() == BATCH_ENTRIES {
                     self.flush(visit)?;
@@ -279,12 +292,12 @@ impl EntryScan<'_> {
         }
         let mut sorter = Sorter::new(self.workspace)?;
         for place in places {
-            sorter.add(self.entry(line, place)?)?;
+            sorter.add(self.read_entry(line, place)?)?;
         }
         sorter.finish(&mut |entries| self.matrix.visit_summed(entries, visit))
     }
 
-    /// Whether the indices at these places are sorted and distinct.
+    /// Reads the indices at these places, and returns whether they are sorted and distinct.
     fn indices_rise(&mut self, places: Range<u64>) -> Result<bool> {
         let mut before = self.indices.index(places.start)?;
         for place in places.start + 1..places.end {

@@ -1,6 +1,9 @@
 //! Converts a matrix that is too large for memory between dense, CSR and CSC. Its stored values are
 //! sorted into the new order, and written to temporary files (scratch). A line is a row of CSR, or
 //! a column of CSC.
+//!
+//! Each stored value is sorted as an *entry*: its bytes with a key, which is its position in the
+//! new order.
 
 use std::fs::File;
 use std::io::{BufWriter, Seek, SeekFrom, Write};
@@ -23,21 +26,23 @@ use crate::source::sparse_parts::index_type;
 use crate::source::{DenseSource, Slab, grow, slabs_of};
 
 /// The fewest values to read from a temporary file at once, since a shorter read saves nothing.
-const GRAIN_VALUES: u64 = 1 << 14;
+const READ_UNIT_VALUES: u64 = 1 << 14;
 /// A run of zeros of at least this size becomes a hole in the file.
 const HOLE_BYTES: u64 = 4096;
 /// The size of the write buffer of each temporary file.
 const BUFFER_BYTES: usize = 1 << 20;
 
-/// The smallest box that is worth reading from an array of this shape that [`reencode`] gives.
+/// Returns the read unit of an array of this shape that [`reencode`] has written. A read unit is
+/// the shape of the smallest box that is worth reading.
 // RENAME: scratch_read_unit
 pub(crate) fn scratch_grain(shape: &[u64]) -> Dims {
     let single = Dims::from_elem(1, shape.len());
-    grow(&single, shape, shape, GRAIN_VALUES, false)
+    let must_divide = false;
+    grow(&single, shape, shape, READ_UNIT_VALUES, must_divide)
 }
 
-/// Estimates the scratch that [`reencode`] takes for a sparse matrix of `stored_bytes`: its sorted
-/// entries, and its new arrays.
+/// Estimates the bytes of scratch that [`reencode`] takes for a sparse matrix of `stored_bytes`.
+/// Scratch holds the sorted entries and the new arrays.
 pub(crate) fn scratch_bytes(stored_bytes: u64, dtype: Dtype) -> u64 {
     let stored = stored_bytes / (dtype.bytes(1) + Dtype::I32.bytes(1));
     stored
@@ -54,11 +59,11 @@ pub(crate) fn reencode(
     workspace: &Workspace,
 ) -> Result<Vec<Arc<dyn DenseSource>>> {
     let major = encoding.major().unwrap_or(0);
-    let length = matrix.shape[1 - major];
+    let line_length = matrix.shape[1 - major];
     let mut sorter = Sorter::new(workspace)?;
     let add = |at: [u64; 2], value| {
         sorter.add(MatrixEntry {
-            key: at[major] * length + at[1 - major],
+            key: at[major] * line_length + at[1 - major],
             value,
         })
     };
@@ -82,7 +87,7 @@ pub(crate) fn reencode(
         })?;
         return Ok(vec![dense.finish(&matrix.shape)?]);
     }
-    compress(sorter, dtype, matrix.shape[major], length, workspace)
+    write_sparse_arrays(sorter, dtype, matrix.shape[major], line_length, workspace)
 }
 
 /// Calls `visit` with the row, the column and the bytes of each value whose bits are not all zero.
@@ -111,13 +116,13 @@ fn each_nonzero(
     Ok(())
 }
 
-/// Writes the sorter's entries as `data`, `indices` and `indptr` of a matrix with this many `lines`
-/// of this `length`.
-fn compress(
+/// Writes the sorter's entries to temporary files, and returns them as `data`, `indices` and
+/// `indptr`. The new matrix has this many `lines`.
+fn write_sparse_arrays(
     sorter: Sorter,
     dtype: Dtype,
     lines: u64,
-    length: u64,
+    line_length: u64,
     workspace: &Workspace,
 ) -> Result<Vec<Arc<dyn DenseSource>>> {
     let stored = sorter.count();
@@ -126,10 +131,11 @@ fn compress(
     let mut pointers = ValueWriter::new(index_type(stored), workspace)?;
     sorter.finish(&mut |entries| {
         for entry in entries {
-            while pointers.len <= entry.key / length {
+            // Every line up to this entry's own gets its start, empty lines included.
+            while pointers.len <= entry.key / line_length {
                 pointers.push(data.len.to_le_bytes())?;
             }
-            indices.push((entry.key % length).to_le_bytes())?;
+            indices.push((entry.key % line_length).to_le_bytes())?;
             data.push(entry.value)?;
         }
         Ok(())
@@ -171,10 +177,10 @@ impl<'a> ValueWriter<'a> {
             .map_err(|error| self.workspace.error(&error))
     }
 
-    /// Appends zeros until there are `place` values.
-    fn skip_to(&mut self, place: u64) -> Result<()> {
-        let gap = self.dtype.bytes(place - self.len);
-        self.len = place;
+    /// Appends zeros until there are `position` values.
+    fn skip_to(&mut self, position: u64) -> Result<()> {
+        let gap = self.dtype.bytes(position - self.len);
+        self.len = position;
         let skipped = match gap {
             0 => return Ok(()),
             1..HOLE_BYTES => self
@@ -182,7 +188,7 @@ impl<'a> ValueWriter<'a> {
                 .write_all(&[0; HOLE_BYTES as usize][..gap as usize]),
             _ => self
                 .file
-                .seek(SeekFrom::Start(self.dtype.bytes(place)))
+                .seek(SeekFrom::Start(self.dtype.bytes(position)))
                 .map(drop),
         };
         skipped.map_err(|error| self.workspace.error(&error))

@@ -1,7 +1,8 @@
 //! An external merge sort: sorts more of a sparse matrix's entries than fit in memory, through a
 //! temporary file. The sort is stable.
 //!
-//! Entries are sorted in memory and stored as runs, which are merged at the end.
+//! An entry is a stored value with a key, which is its position in the wanted order. As many
+//! entries as fit in memory are sorted and stored as a *run*. The runs are merged at the end.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -39,19 +40,20 @@ pub(super) struct Sorter<'a> {
 struct RunReader {
     /// The range of the entries that are yet to be read from the file.
     in_file: Range<u64>,
-    /// The next entries, the first of them last.
+    /// The next entries in reverse order, so that `pop` gives the first.
     in_memory: Vec<MatrixEntry>,
 }
 
 impl<'a> Sorter<'a> {
-    /// A sorter that takes a share of the workspace's memory.
+    /// Makes a sorter that takes a share of the workspace's memory.
     pub(super) fn new(workspace: &'a Workspace) -> Result<Self> {
-        // Sorting takes half as much again, and one sorter may feed another.
+        // The share is small for two reasons. Sorting needs half as much memory again, and two
+        // sorters may be in use at once.
         let bytes = (workspace.memory / 6).clamp(4 * MIB, 256 * MIB);
         Self::with_capacity((bytes / ENTRY_BYTES) as usize, workspace)
     }
 
-    /// A sorter that holds up to `capacity` entries in memory.
+    /// Makes a sorter that holds up to `capacity` entries in memory.
     fn with_capacity(capacity: usize, workspace: &'a Workspace) -> Result<Self> {
         let file = workspace.temporary()?;
         Ok(Self {
@@ -64,7 +66,7 @@ impl<'a> Sorter<'a> {
         })
     }
 
-    /// How many entries were added.
+    /// Returns how many entries were added.
     pub(super) fn count(&self) -> u64 {
         self.runs.last().map_or(0, |run| run.end) + self.waiting.len() as u64
     }
@@ -92,10 +94,9 @@ impl<'a> Sorter<'a> {
                 .iter()
                 .map(|entry| [entry.key.to_le_bytes(), entry.value])
                 .collect();
-            let written = self
-                .file
-                .write_all_at(bytes.as_flattened().as_flattened(), end * ENTRY_BYTES);
-            written.map_err(|error| self.workspace.error(&error))?;
+            self.file
+                .write_all_at(bytes.as_flattened().as_flattened(), end * ENTRY_BYTES)
+                .map_err(|error| self.workspace.error(&error))?;
             end += piece.len() as u64;
         }
         // Entries that continue the last run's order extend that run.
@@ -108,18 +109,19 @@ impl<'a> Sorter<'a> {
         Ok(())
     }
 
-    /// The key of a run's next entry, or `None` at its end. If needed, up to `most` entries are
-    /// read into memory.
-    fn next_key(&self, run: &mut RunReader, most: u64) -> Result<Option<u64>> {
+    /// Returns the key of a run's next entry, or `None` at its end. If the run has no entry in
+    /// memory, this first reads up to `max_entries` from the file.
+    fn load_next_key(&self, run: &mut RunReader, max_entries: u64) -> Result<Option<u64>> {
         if run.in_memory.is_empty() && !run.in_file.is_empty() {
             self.workspace.stop.check()?;
-            let count = most.min(run.in_file.end - run.in_file.start);
+            let count = max_entries.min(run.in_file.end - run.in_file.start);
             let mut bytes = vec![[[0; 8]; 2]; count as usize];
-            let read = self.file.read_exact_at(
-                bytes.as_flattened_mut().as_flattened_mut(),
-                run.in_file.start * ENTRY_BYTES,
-            );
-            read.map_err(|error| self.workspace.error(&error))?;
+            self.file
+                .read_exact_at(
+                    bytes.as_flattened_mut().as_flattened_mut(),
+                    run.in_file.start * ENTRY_BYTES,
+                )
+                .map_err(|error| self.workspace.error(&error))?;
             run.in_file.start += count;
             run.in_memory
                 .extend(bytes.iter().rev().map(|&[key, value]| MatrixEntry {
@@ -135,7 +137,8 @@ impl<'a> Sorter<'a> {
     pub(super) fn finish(mut self, visit: VisitEntries) -> Result<()> {
         self.write_run()?;
         self.waiting = Vec::new();
-        let at_once = (self.capacity / self.runs.len().max(1)).clamp(1, PIECE_ENTRIES) as u64;
+        let entries_per_read =
+            (self.capacity / self.runs.len().max(1)).clamp(1, PIECE_ENTRIES) as u64;
         let mut runs: Vec<RunReader> = self
             .runs
             .iter()
@@ -147,7 +150,8 @@ impl<'a> Sorter<'a> {
         // A min-heap of each run's next key, with the run's number.
         let mut heads = BinaryHeap::new();
         for (number, run) in runs.iter_mut().enumerate() {
-            if let Some(key) = self.next_key(run, at_once)? {
+            let first_key = self.load_next_key(run, entries_per_read)?;
+            if let Some(key) = first_key {
                 heads.push(Reverse((key, number)));
             }
         }
@@ -161,7 +165,8 @@ impl<'a> Sorter<'a> {
                 batch.clear();
             }
             batch.extend(runs[number].in_memory.pop());
-            match self.next_key(&mut runs[number], at_once)? {
+            let next_key = self.load_next_key(&mut runs[number], entries_per_read)?;
+            match next_key {
                 Some(key) => *head = Reverse((key, number)),
                 None => drop(PeekMut::pop(head)),
             }

@@ -27,19 +27,19 @@ const DELTA: u8 = 3;
 /// The code of the filter that truncates floats, which leaves nothing to undo.
 const TRUNCATE: u8 = 4;
 
-/// The little-endian `i32` at an offset.
-fn number(bytes: &[u8], at: usize) -> Option<i32> {
+/// Returns the little-endian `i32` at an offset.
+fn read_i32(bytes: &[u8], at: usize) -> Option<i32> {
     Some(i32::from_le_bytes(*bytes.get(at..)?.first_chunk()?))
 }
 
-/// The length or offset that is stored at an offset. `None` if it is negative.
-fn length(bytes: &[u8], at: usize) -> Option<usize> {
-    number(bytes, at)?.try_into().ok()
+/// Returns the length or offset that is stored at an offset. Returns `None` if it is negative.
+fn read_length(bytes: &[u8], at: usize) -> Option<usize> {
+    read_i32(bytes, at)?.try_into().ok()
 }
 
 /// Fills `out` from the stream that `bytes` begin with, and returns the bytes after that stream.
 fn unpack<'a>(bytes: &'a [u8], flags: u8, out: &mut [u8]) -> Option<&'a [u8]> {
-    let len = number(bytes, 0)?;
+    let len = read_i32(bytes, 0)?;
     let rest = &bytes[4..];
     if len <= 0 {
         // The stream is one repeated byte, whose value is minus the length. Unless that is 0, a
@@ -55,13 +55,15 @@ fn unpack<'a>(bytes: &'a [u8], flags: u8, out: &mut [u8]) -> Option<&'a [u8]> {
     blosc::decompress_stream(stream, flags >> 5, out).map(|()| rest)
 }
 
-/// Undoes the delta filter on a block. In the first block each value was combined by XOR with the
-/// one before, and in the others with the value at the same place in the first block. `first`
-/// begins with the decoded first block, and is empty if `block` is that one.
-fn undo_delta(first: &[u8], block: &mut [u8], size: usize) {
-    let step = match size {
-        1 | 2 | 4 => size,
-        _ if size.is_multiple_of(8) => 8,
+/// Undoes the delta filter on a block.
+///
+/// In a chunk's first block, the filter combined each value by XOR with the value before it. In
+/// later blocks, it used the value at the same offset in the first block. `first` is the decoded
+/// start of the chunk, and is empty if `block` is the first.
+fn undo_delta(first: &[u8], block: &mut [u8], value_size: usize) {
+    let step = match value_size {
+        1 | 2 | 4 => value_size,
+        _ if value_size.is_multiple_of(8) => 8,
         _ => 1,
     };
     let end = block.len() / step * step;
@@ -80,12 +82,16 @@ fn undo_delta(first: &[u8], block: &mut [u8], size: usize) {
 pub(super) fn decode(bytes: &[u8], out: &mut [u8]) -> Option<()> {
     let header: &[u8; HEADER_LEN] = bytes.first_chunk()?;
     let flags = header[2];
-    let size = usize::from(header[3]);
-    let block_len = length(header, 8)?;
-    if flags & IS_LONG != IS_LONG || length(header, 4)? != out.len() || size == 0 || block_len == 0
+    let value_size = usize::from(header[3]);
+    let block_len = read_length(header, 8)?;
+    if flags & IS_LONG != IS_LONG
+        || read_length(header, 4)? != out.len()
+        || value_size == 0
+        || block_len == 0
     {
         return None;
     }
+    // The header's last two bytes are flags for special chunks, and both are 0 for an ordinary one.
     match header[30..] {
         [0, ZEROS] => out.fill(0),
         [0, 0] if flags & IS_RAW != 0 => out.copy_from_slice(bytes[HEADER_LEN..].get(..out.len())?),
@@ -94,14 +100,14 @@ pub(super) fn decode(bytes: &[u8], out: &mut [u8]) -> Option<()> {
                 let (before, rest) = out.split_at_mut(start);
                 let len = block_len.min(rest.len());
                 let streams = if flags & IS_ONE_STREAM == 0 && len == block_len {
-                    size
+                    value_size
                 } else {
                     1
                 };
                 if !len.is_multiple_of(streams) {
                     return None;
                 }
-                let offset = length(bytes, HEADER_LEN + 4 * place)?;
+                let offset = read_length(bytes, HEADER_LEN + 4 * place)?;
                 let mut stored = bytes.get(offset..)?;
                 for stream in rest[..len].chunks_mut(len / streams) {
                     stored = unpack(stored, flags, stream)?;
@@ -117,13 +123,14 @@ pub(super) fn decode(bytes: &[u8], out: &mut [u8]) -> Option<()> {
 /// Undoes the header's filters on one block, last filter first. `before` is the part of the chunk
 /// that has been decoded.
 fn undo_filters(header: &[u8; HEADER_LEN], before: &[u8], block: &mut [u8]) -> Option<()> {
-    let size = usize::from(header[3]);
+    let value_size = usize::from(header[3]);
+    // The header has six slots for filters, and a setting for each. The code 0 is an empty slot.
     for (&filter, &setting) in header[16..22].iter().zip(&header[24..30]).rev() {
         match (filter, setting) {
             (0 | TRUNCATE, _) => {}
-            (SHUFFLE, 0) => shuffle::join(&Buffer::copy_of(block), block, size),
-            (BITSHUFFLE, 0) => bitshuffle::join(&Buffer::copy_of(block), block, size)?,
-            (DELTA, 0) => undo_delta(before, block, size),
+            (SHUFFLE, 0) => shuffle::join(&Buffer::copy_of(block), block, value_size),
+            (BITSHUFFLE, 0) => bitshuffle::join(&Buffer::copy_of(block), block, value_size)?,
+            (DELTA, 0) => undo_delta(before, block, value_size),
             _ => return None,
         }
     }
@@ -140,12 +147,12 @@ mod tests {
         #![proptest_config(crate::seeded())]
         #[test]
         fn no_bytes_panic(
-            flags: u8, size in 0u8..10, block_len in 0u8..70, filter in 0u8..6, first in 30u8..44,
+            flags: u8, value_size in 0u8..10, block_len in 0u8..70, filter in 0u8..6, first in 30u8..44,
             body in prop::collection::vec(prop_oneof![Just(0u8), Just(0u8), 0u8..64, any::<u8>()], 0..200),
         ) {
             let mut bytes = [&[0; HEADER_LEN][..], &[first, 0, 0, 0, first, 0, 0, 0], &body].concat();
             bytes[2] = flags | IS_LONG;
-            bytes[3] = size;
+            bytes[3] = value_size;
             bytes[4] = 64;
             bytes[8] = block_len;
             bytes[21] = filter;

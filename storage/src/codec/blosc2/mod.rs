@@ -44,7 +44,7 @@ struct Blosc2 {
     chunk_bytes: usize,
 }
 
-/// The big-endian number of `len` bytes at an offset.
+/// Returns the big-endian number of `len` bytes at an offset.
 fn big_endian(bytes: &[u8], at: usize, len: usize) -> Option<usize> {
     let digits = bytes.get(at..)?.get(..len)?;
     let number = digits
@@ -64,7 +64,8 @@ struct BlockGrid {
 impl BlockGrid {
     /// Reads the shapes from a frame's first metalayer, which must be `b2nd`. That holds a version,
     /// the number of axes, and three shapes in `MessagePack`.
-    fn of(frame: &[u8]) -> Option<Self> {
+    fn parse(frame: &[u8]) -> Option<Self> {
+        // These bytes are the metalayer's name, and the type byte of its offset in the frame.
         let place = frame
             .get(METALAYERS_AT + 2..)?
             .strip_prefix(b"\xa4b2nd\xd2")?;
@@ -73,7 +74,7 @@ impl BlockGrid {
             .split_first_chunk::<8>()?;
         // Takes the next shape: a byte that starts a list, and then for each axis a type byte and a
         // number of `width` bytes.
-        let mut shape = |width: usize| {
+        let mut next_shape = |width: usize| {
             let list = rest.split_off(..=usize::from(axes) * (1 + width))?;
             let lengths = list[1..]
                 .chunks(1 + width)
@@ -82,9 +83,9 @@ impl BlockGrid {
                 .collect::<Option<Dims>>()
                 .filter(|shape| list[0] == 0x90 | axes && !shape.contains(&0))
         };
-        let whole = shape(8)?;
-        let chunk = shape(4)?;
-        let block = shape(4)?;
+        let whole = next_shape(8)?;
+        let chunk = next_shape(4)?;
+        let block = next_shape(4)?;
         (axes > 0 && whole == chunk).then_some(Self {
             shape: whole,
             block,
@@ -137,10 +138,12 @@ impl Stage for Blosc2 {
         let mut offset = [0; 8];
         chunk::decode(index, &mut offset)?;
         let metalayers = big_endian(frame, METALAYERS_AT, 2)?;
+        // The only chunk is at offset 0. With a metalayer, its values are stored as a grid of
+        // blocks.
         match u64::from_le_bytes(offset) {
             ZEROS => out.fill(0),
             0 if metalayers == 0 => chunk::decode(chunks, out)?,
-            0 => BlockGrid::of(frame)?.undo(chunks, out)?,
+            0 => BlockGrid::parse(frame)?.undo(chunks, out)?,
             _ => return None,
         }
         Some(out.len())
