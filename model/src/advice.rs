@@ -1,5 +1,9 @@
 //! The part of a result that holds `tune`'s advice: the recommended layouts, and the gains that it
 //! predicts or measured. A gain is the time before divided by the time after.
+//!
+//! INPUT is the dataset that the user gave. OUTPUT is its rewritten copy. A workload is a pattern
+//! of reads or writes to time, such as `window:64x64`. A case is a layout with a store, a reader
+//! and a workload. A recording is the log of the reads that a user's program made.
 
 use serde::{Deserialize, Serialize};
 
@@ -64,19 +68,20 @@ pub struct ProgramGain {
 }
 
 impl Advice {
-    /// The language and the text of the code block to show: the `apply` command, or else the code.
+    /// Returns the language and the text of the code block to show. That is the `apply` command if
+    /// there is one, and otherwise the code.
     pub fn next_step(&self) -> (&'static str, String) {
         match (self.command.as_str(), self.target.as_str()) {
             ("", "h5repack") => ("sh", self.code.clone()),
             ("", _) => ("python", self.code.clone()),
-            (command, _) => ("sh", only_apply(command)),
+            (command, _) => ("sh", safe_apply_command(command)),
         }
     }
 }
 
 /// Makes a command from a result safe to paste into a shell, since a result may come from anyone.
 /// Returns one `chunkbench apply` with quoted arguments, or an empty text for anything else.
-fn only_apply(command: &str) -> String {
+fn safe_apply_command(command: &str) -> String {
     let Some(arguments) = command.strip_prefix("chunkbench apply ") else {
         return String::new();
     };

@@ -1,6 +1,8 @@
 //! The axes of a grid of cases: the settings in which cases differ, such as the codec or the
 //! reader. Ranking, filtering and comparing use them to treat all settings alike. They are not the
 //! axes of an array.
+//!
+//! A case is a layout with a store, a reader and a workload.
 
 use std::borrow::Cow;
 use std::str::FromStr;
@@ -57,22 +59,22 @@ impl Axis {
         (Self::Workload, "workload"),
     ];
 
-    /// Every axis, with those of the layout first.
+    /// Returns every axis, with those of the layout first.
     pub fn all() -> impl Iterator<Item = Self> + Clone {
         Self::NAMED.into_iter().map(|(axis, _)| axis)
     }
 
-    /// The axis's name, as `--base` takes it.
+    /// Returns the axis's name, as `--base` takes it.
     pub fn name(self) -> &'static str {
         Self::NAMED[self as usize].1
     }
 
-    /// Whether the axis is a part of the layout, which says how the array is stored.
+    /// Returns whether the axis is a part of the layout, which says how the array is stored.
     pub fn is_layout(self) -> bool {
         self <= Self::Hdf5Page
     }
 
-    /// A case's value on this axis. It is empty where the axis does not apply.
+    /// Returns a case's value on this axis. It is empty where the axis does not apply.
     pub fn of(self, case: &Case) -> Cow<'_, str> {
         let number = |value: Option<u64>| value.map_or(Cow::Borrowed(""), |n| n.to_string().into());
         Cow::Borrowed(match self {
@@ -96,13 +98,18 @@ impl Axis {
         })
     }
 
-    /// The values that these cases have on this axis, each once, in order of appearance.
+    /// Returns the values that these cases have on this axis, each once, in order of appearance.
     pub fn values<'a>(self, cases: impl IntoIterator<Item = &'a Case>) -> Vec<Cow<'a, str>> {
         let mut seen = std::collections::HashSet::new();
         let values = cases.into_iter().map(|case| self.of(case));
-        values
-            .filter(|value| !value.is_empty() && seen.insert(value.clone()))
-            .collect()
+        let mut distinct = Vec::new();
+        for value in values.filter(|value| !value.is_empty()) {
+            let is_new = seen.insert(value.clone());
+            if is_new {
+                distinct.push(value);
+            }
+        }
+        distinct
     }
 }
 
@@ -135,10 +142,10 @@ pub struct Base {
 }
 
 impl Base {
-    /// Whether a case belongs to the baseline. A codec that is given without a level matches any
-    /// level.
+    /// Returns whether a case belongs to the baseline. A codec that is given without a level
+    /// matches any level.
     pub fn holds(&self, case: &Case) -> bool {
-        let plain = |text: &str| squeeze(text).replace(',', "x").replace("full", "-1");
+        let normalized = |text: &str| squeeze(text).replace(',', "x").replace("full", "-1");
         let value = self.axis.of(case);
         match self.axis {
             Axis::Store | Axis::Python => {
@@ -147,7 +154,7 @@ impl Base {
             Axis::Codec if !self.value.contains(':') => {
                 value.split(':').next() == Some(&squeeze(&self.value))
             }
-            _ => plain(&value) == plain(&self.value),
+            _ => normalized(&value) == normalized(&self.value),
         }
     }
 

@@ -3,8 +3,8 @@
 
 use crate::{Error, Result};
 
-/// The number of the first axis that has this name. `axes` has the names of an array's axes, and is
-/// empty if they have none. The error lists them.
+/// Returns the number of the first axis that has this name. `axes` has the names of an array's
+/// axes, and is empty if they have none. The error lists them.
 pub(crate) fn position(name: &str, axes: &[String]) -> Result<usize> {
     if let Some(place) = axes.iter().position(|axis| axis == name) {
         return Ok(place);

@@ -2,6 +2,9 @@
 //!
 //! This file names the stages, and knows which libraries can undo them. `chunkbench_storage::codec`
 //! runs them.
+//!
+//! INPUT is the dataset that the user gave. A stage is one step of encoding, such as a shuffle, a
+//! compressor or a checksum.
 
 use std::fmt;
 
@@ -117,8 +120,8 @@ impl fmt::Display for CodecStage {
     }
 }
 
-/// A library that cannot open every codec. zarr-python, and h5py with hdf5plugin, open all that we
-/// write.
+/// A library that can open only some codecs. zarr-python is not listed, nor is h5py with
+/// hdf5plugin, since they open all that we write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CodecReader {
     /// libhdf5 with no plugin, as netCDF and most programs outside Python use it.
@@ -150,7 +153,7 @@ pub struct Codec {
 }
 
 impl Codec {
-    /// A compressor with no shuffle before it.
+    /// Returns a compressor with no shuffle before it.
     pub fn new(compressor: CodecStage, level: Option<i32>) -> Self {
         Self {
             stages: vec![compressor],
@@ -159,12 +162,12 @@ impl Codec {
         }
     }
 
-    /// Whether chunks are stored as they are.
+    /// Returns whether chunks are stored as they are.
     pub fn is_none(&self) -> bool {
         !self.shuffle && self.stages.is_empty() && self.checksum.is_none()
     }
 
-    /// The stage between the shuffle and the checksum, if there is exactly one.
+    /// Returns the stage between the shuffle and the checksum, if there is exactly one.
     pub fn compressor(&self) -> Option<&CodecStage> {
         if let [only] = &self.stages[..] {
             Some(only)
@@ -173,7 +176,7 @@ impl Codec {
         }
     }
 
-    /// Whether a library can open this codec in this format, as far as we know.
+    /// Returns whether a library can open this codec in this format, as far as we know.
     pub fn opens_in(&self, reader: CodecReader, format: FormatName) -> bool {
         use CodecStage::{
             Bitshuffle, Blosc, Blosc2, Bzip2, Lz4, Lzf, ScaleOffset, Szip, Zfp, Zstd,

@@ -67,7 +67,7 @@ impl From<Dtype> for DataType {
 }
 
 impl DataType {
-    /// The type of the numbers, if this is an integer or a float.
+    /// Returns the type of the numbers, if this is an integer or a float.
     pub fn number(&self) -> Option<Dtype> {
         if let Self::Number(dtype, _) = self {
             Some(*dtype)
@@ -76,7 +76,7 @@ impl DataType {
         }
     }
 
-    /// The bytes of one value in [`Values::Packed`], if all values have the same size.
+    /// Returns the bytes of one value in [`Values::Packed`], if all values have the same size.
     pub fn packed_size(&self) -> Option<u64> {
         match self {
             Self::Number(dtype, _) | Self::Enum(dtype, ..) => Some(dtype.bytes(1)),
@@ -108,11 +108,10 @@ pub enum Values {
 /// One value of any type.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Value {
-    /// A value of a type with a packed size, the packed items of a list of such values, or the
-    /// bytes of a text.
+    /// Bytes in one of three roles: a packed value, a list of packed values, or a text.
     Bytes(Vec<u8>),
-    /// The items of any other list or of a small array, or the fields of a compound, if it has no
-    /// packed size.
+    /// The parts of a value that has no packed size: the items of a list or a small array, or the
+    /// fields of a compound.
     Items(Vec<Value>),
     /// The path of the node that a reference points to, and for a region its selection as HDF5
     /// encodes it.

@@ -116,12 +116,12 @@ pub enum AttributeValue {
 }
 
 impl DatasetMeta {
-    /// The node at a path. This searches all nodes, so build a map for many lookups.
+    /// Returns the node at a path. This searches all nodes, so build a map for many lookups.
     pub fn node(&self, path: &str) -> Option<&Node> {
         self.nodes.iter().find(|node| node.path == path)
     }
 
-    /// Each array with its path.
+    /// Returns each array with its path.
     pub fn arrays(&self) -> impl Iterator<Item = (&str, &ArrayMeta)> {
         self.nodes
             .iter()
@@ -130,15 +130,15 @@ impl DatasetMeta {
 }
 
 impl ArrayMeta {
-    /// Whether this is an HDF5 array with no shape and no value, which is `h5py.Empty`. Such an
-    /// array has `[0]` as both its `shape` and its `max_shape`, which no other array has.
+    /// Returns whether this is an HDF5 array with no shape and no value, which is `h5py.Empty`.
+    /// Such an array has `[0]` as both its `shape` and its `max_shape`, which no other array has.
     pub fn is_null(&self) -> bool {
         self.shape[..] == [0] && self.max_shape.as_ref() == Some(&self.shape)
     }
 }
 
 impl Node {
-    /// The node's metadata as an array, if it is one.
+    /// Returns the node's metadata as an array, if it is one.
     pub fn array(&self) -> Option<&ArrayMeta> {
         if let NodeKind::Array(array) = &self.kind {
             Some(array)
@@ -147,7 +147,8 @@ impl Node {
         }
     }
 
-    /// Like [`Node::array`], but the result can be cloned without copying the metadata.
+    /// Returns the same as [`Node::array`], in a form that can be cloned without copying the
+    /// metadata.
     pub fn shared_array(&self) -> Option<&Shared<ArrayMeta>> {
         if let NodeKind::Array(array) = &self.kind {
             Some(array)
@@ -156,15 +157,15 @@ impl Node {
         }
     }
 
-    /// If the node is an array, makes it share its metadata with any earlier array that has the
-    /// same.
+    /// Saves memory by making an array share its metadata with an equal one that `earlier` has
+    /// seen. Other nodes are left as they are.
     pub fn intern(&mut self, earlier: &mut Interner<ArrayMeta>) {
         if let NodeKind::Array(array) = &mut self.kind {
             earlier.intern(array);
         }
     }
 
-    /// The value of one of its attributes.
+    /// Returns the value of one of its attributes.
     pub fn attribute(&self, name: &str) -> Option<&AttributeValue> {
         self.attributes
             .iter()

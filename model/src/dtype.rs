@@ -1,5 +1,7 @@
 //! The types of numbers that workloads compute on. In memory, numbers are always little-endian
 //! bytes, with no alignment.
+//!
+//! A workload is a pattern of reads or writes to time, such as `window:64x64`.
 
 use std::fmt;
 use std::str::FromStr;
@@ -45,7 +47,7 @@ const TYPES: [(Dtype, &str, char, usize); 11] = [
 ];
 
 impl Dtype {
-    /// The type with NumPy's kind letter (`i`, `u` or `f`) and this size.
+    /// Returns the type with NumPy's kind letter (`i`, `u` or `f`) and this size.
     pub fn new(kind: char, size: usize) -> Option<Self> {
         let found = TYPES
             .iter()
@@ -58,12 +60,12 @@ impl Dtype {
         TYPES[self as usize].2
     }
 
-    /// The bytes of one value.
+    /// Returns the bytes of one value.
     pub fn size(self) -> usize {
         TYPES[self as usize].3
     }
 
-    /// The bytes of this many values.
+    /// Returns the bytes of this many values.
     pub fn bytes(self, values: u64) -> u64 {
         values.saturating_mul(self.size() as u64)
     }
@@ -113,16 +115,16 @@ pub trait Element: Copy + Send + Sync + 'static {
     fn raw(bytes: &[u8]) -> &[Self::Raw];
     /// Like [`Element::raw`], for changing the values.
     fn raw_mut(bytes: &mut [u8]) -> &mut [Self::Raw];
-    /// The value that little-endian bytes stand for.
+    /// Returns the value that little-endian bytes stand for.
     fn from_raw(raw: Self::Raw) -> Self;
-    /// The value's little-endian bytes.
+    /// Returns the value's little-endian bytes.
     fn to_raw(self) -> Self::Raw;
-    /// The value as a float.
+    /// Returns the value as a float.
     fn to_f64(self) -> f64;
-    /// The value that is nearest to a float.
+    /// Returns the value that is nearest to a float.
     fn from_f64(value: f64) -> Self;
 
-    /// The float that little-endian bytes stand for.
+    /// Returns the float that little-endian bytes stand for.
     #[inline]
     fn widen(raw: Self::Raw) -> f64 {
         Self::from_raw(raw).to_f64()

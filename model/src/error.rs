@@ -1,4 +1,7 @@
 //! The one error type: what went wrong, and what to do about it.
+//!
+//! A case is a layout with a store, a reader and a workload. A store is a folder, a bucket, a
+//! server or memory.
 
 use std::fmt;
 
@@ -34,7 +37,7 @@ pub struct Error {
 }
 
 impl Error {
-    /// An error of the given kind.
+    /// Returns an error of the given kind.
     #[doc(hidden)]
     pub fn new(kind: ErrorKind, cause: impl fmt::Display) -> Self {
         Self {
@@ -46,7 +49,7 @@ impl Error {
         }
     }
 
-    /// An error for a wrong setting, file or value.
+    /// Returns an error for a wrong setting, file or value.
     #[doc(hidden)]
     pub fn invalid(cause: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Invalid, cause)
@@ -76,8 +79,8 @@ impl Error {
         self
     }
 
-    /// Whether a store refused for lack of a permission, as a public bucket may refuse to be
-    /// listed.
+    /// Returns whether a store refused for lack of a permission, as a public bucket may refuse to
+    /// be listed.
     #[doc(hidden)]
     pub fn is_denied(&self) -> bool {
         self.denied
@@ -91,29 +94,29 @@ impl Error {
         self
     }
 
-    /// Whether a read failed because it would not fit in its memory, so that a smaller one may
-    /// succeed.
+    /// Returns whether a read failed because it would not fit in its memory, so that a smaller one
+    /// may succeed.
     #[doc(hidden)]
     pub fn exceeds_memory(&self) -> bool {
         self.exceeds_memory
     }
 
-    /// The kind of error.
+    /// Returns the kind of error.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
 
-    /// What went wrong.
+    /// Returns what went wrong.
     pub fn cause(&self) -> &str {
         &self.cause
     }
 
-    /// What to do about it, if that is known.
+    /// Returns what to do about it, if that is known.
     pub fn fix(&self) -> Option<&str> {
         self.fix.as_deref()
     }
 
-    /// The cause and the fix on one line, for a table cell.
+    /// Returns the cause and the fix on one line, for a table cell.
     #[doc(hidden)]
     pub fn one_line(&self) -> String {
         match &self.fix {
@@ -122,8 +125,8 @@ impl Error {
         }
     }
 
-    /// The error for a word that is not among the `valid` ones. `what` is the kind of word. The fix
-    /// suggests the nearest valid word, and lists them all unless there are many.
+    /// Returns the error for a word that is not among the `valid` ones. `what` is the kind of word.
+    /// The fix suggests the nearest valid word, and lists them all unless there are many.
     #[doc(hidden)]
     pub fn unknown(what: &str, word: &str, valid: &[&str]) -> Self {
         let lower = word.to_lowercase();

@@ -38,7 +38,7 @@ pub struct Features {
 }
 
 impl FormatName {
-    /// What the format can do.
+    /// Returns what the format can do.
     pub fn features(self) -> Features {
         if self.is_zarr() {
             return Features {
@@ -66,7 +66,7 @@ impl FormatName {
         }
     }
 
-    /// Whether the format is Zarr, in either version.
+    /// Returns whether the format is Zarr, in either version.
     pub fn is_zarr(self) -> bool {
         matches!(self, Self::Zarr2 | Self::Zarr3)
     }

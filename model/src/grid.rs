@@ -4,6 +4,9 @@
 //! A coordinate counts along an axis of the array. A position counts among the coordinates that a
 //! selection picks: `10:20` has the coordinate 12 at position 2. A cell is given by its index along
 //! each axis of the grid, and its place is its number in C order.
+//!
+//! A selection is the values that one read picks. A read block is the part of an array that one
+//! task reads, like a Dask chunk.
 
 use std::ops::Range;
 
@@ -40,7 +43,7 @@ impl From<Range<u64>> for Pick {
 }
 
 impl Pick {
-    /// How many coordinates are picked.
+    /// Returns how many coordinates are picked.
     pub fn count(&self) -> u64 {
         match self {
             Self::Stride { len, .. } => *len,
@@ -48,7 +51,7 @@ impl Pick {
         }
     }
 
-    /// The coordinate at a position.
+    /// Returns the coordinate at a position.
     #[inline]
     pub fn at(&self, position: u64) -> u64 {
         match self {
@@ -57,7 +60,7 @@ impl Pick {
         }
     }
 
-    /// How many picked coordinates are below `coordinate`.
+    /// Returns how many picked coordinates are below `coordinate`.
     #[inline]
     pub fn below(&self, coordinate: u64) -> u64 {
         match self {
@@ -73,19 +76,19 @@ impl Pick {
         }
     }
 
-    /// The position of a coordinate, if it is picked.
+    /// Returns the position of a coordinate, if it is picked.
     #[inline]
     pub fn position(&self, coordinate: u64) -> Option<u64> {
         let position = self.below(coordinate);
         (position < self.count() && self.at(position) == coordinate).then_some(position)
     }
 
-    /// The positions whose coordinates lie in a range.
+    /// Returns the positions whose coordinates lie in a range.
     pub fn within(&self, coordinates: &Range<u64>) -> Range<u64> {
         self.below(coordinates.start)..self.below(coordinates.end)
     }
 
-    /// The coordinates from the first of these positions to just after the last.
+    /// Returns the coordinates from the first of these positions to just after the last.
     pub fn bounds(&self, positions: &Range<u64>) -> Range<u64> {
         if positions.is_empty() {
             0..0
@@ -112,7 +115,7 @@ impl Pick {
         })
     }
 
-    /// How many cells of length `size` these positions touch.
+    /// Returns how many cells of length `size` these positions touch.
     pub fn cell_count(&self, positions: Range<u64>, size: u64) -> u64 {
         match self {
             _ if positions.is_empty() => 0,
@@ -144,12 +147,12 @@ pub fn split(
 /// A box: one range per axis. It holds coordinates of an array, or positions in a selection.
 pub type Region = SmallVec<[Range<u64>; 4]>;
 
-/// The box that covers all of a shape.
+/// Returns the box that covers all of a shape.
 pub fn whole(shape: &[u64]) -> Region {
     shape.iter().map(|&length| 0..length).collect()
 }
 
-/// The length of a box along each axis.
+/// Returns the length of a box along each axis.
 pub fn extent(region: &[Range<u64>]) -> Dims {
     region
         .iter()
@@ -157,7 +160,7 @@ pub fn extent(region: &[Range<u64>]) -> Dims {
         .collect()
 }
 
-/// The box that two boxes share, if there is one.
+/// Returns the box that two boxes share, if there is one.
 pub fn overlap(a: &[Range<u64>], b: &[Range<u64>]) -> Option<Region> {
     let shared = a
         .iter()
@@ -168,8 +171,8 @@ pub fn overlap(a: &[Range<u64>], b: &[Range<u64>]) -> Option<Region> {
         .collect()
 }
 
-/// The box of one cell in a grid whose cells have the shape `size`. It may reach past the array's
-/// edge.
+/// Returns the box of one cell in a grid whose cells have the shape `size`. It may reach past the
+/// array's edge.
 pub fn cell_region(cell: &[u64], size: &[u64]) -> Region {
     cell.iter()
         .zip(size)
@@ -177,7 +180,7 @@ pub fn cell_region(cell: &[u64], size: &[u64]) -> Region {
         .collect()
 }
 
-/// How many cells of `size` cover `shape` along each axis.
+/// Returns how many cells of `size` cover `shape` along each axis.
 pub fn grid_shape(shape: &[u64], size: &[u64]) -> Dims {
     shape
         .iter()
@@ -186,8 +189,8 @@ pub fn grid_shape(shape: &[u64], size: &[u64]) -> Dims {
         .collect()
 }
 
-/// For a grid whose cells are grouped by `inner` along each axis, as chunks are in shards: the
-/// index of a cell's group, and the cell's index within that group.
+/// Splits a cell's index into the index of its group and its index within that group. A group has
+/// `inner` cells along each axis, as a shard has chunks.
 pub fn nest(cell: &[u64], inner: &[u64]) -> (Dims, Dims) {
     cell.iter()
         .zip(inner)
@@ -195,14 +198,14 @@ pub fn nest(cell: &[u64], inner: &[u64]) -> (Dims, Dims) {
         .unzip()
 }
 
-/// The place of a cell in C order. `grid` has the number of cells along each axis.
+/// Returns the place of a cell in C order. `grid` has the number of cells along each axis.
 pub fn linear(cell: &[u64], grid: &[u64]) -> u64 {
     cell.iter()
         .zip(grid)
         .fold(0, |place, (index, length)| place * length + index)
 }
 
-/// The cell at a place in C order. This undoes [`linear`].
+/// Returns the cell at a place in C order. This undoes [`linear`].
 pub fn unravel(mut place: u64, grid: &[u64]) -> Dims {
     let mut cell = Dims::from_elem(0, grid.len());
     for (index, length) in cell.iter_mut().zip(grid).rev() {
@@ -212,8 +215,8 @@ pub fn unravel(mut place: u64, grid: &[u64]) -> Dims {
     cell
 }
 
-/// A chunk shape of at most `values` values, which cuts each axis of `shape` into about the same
-/// number of chunks.
+/// Returns a chunk shape of at most `values` values, which cuts each axis of `shape` into about the
+/// same number of chunks.
 pub fn balanced(shape: &[u64], values: u64) -> Dims {
     let mut chunk = Dims::from(shape);
     while volume(&chunk) > values.max(1) {
@@ -242,22 +245,22 @@ impl From<&[Range<u64>]> for Selection {
 }
 
 impl Selection {
-    /// Every value of an array.
+    /// Returns every value of an array.
     pub fn all(shape: &[u64]) -> Self {
         whole(shape)[..].into()
     }
 
-    /// How many coordinates each axis picks.
+    /// Returns how many coordinates each axis picks.
     pub fn shape(&self) -> Dims {
         self.0.iter().map(Pick::count).collect()
     }
 
-    /// The box of all the selection's positions.
+    /// Returns the box of all the selection's positions.
     pub fn positions(&self) -> Region {
         whole(&self.shape())
     }
 
-    /// The positions that lie in a box of coordinates, if any do.
+    /// Returns the positions that lie in a box of coordinates, if any do.
     pub fn within(&self, region: &[Range<u64>]) -> Option<Region> {
         let axes = self
             .0
@@ -268,7 +271,7 @@ impl Selection {
             .collect()
     }
 
-    /// The smallest box of coordinates around `part`, which is a box of positions.
+    /// Returns the smallest box of coordinates around `part`, which is a box of positions.
     pub fn bounds(&self, part: &[Range<u64>]) -> Region {
         self.0
             .iter()
@@ -277,7 +280,7 @@ impl Selection {
             .collect()
     }
 
-    /// The cells of shape `size` that `part`, a box of positions, touches.
+    /// Returns the cells of shape `size` that `part`, a box of positions, touches.
     pub fn cells(&self, part: &[Range<u64>], size: &[u64]) -> Cells {
         let axes = self
             .0
@@ -292,7 +295,7 @@ impl Selection {
         Cells(axes.collect())
     }
 
-    /// How many cells of shape `size` the selection touches.
+    /// Returns how many cells of shape `size` the selection touches.
     pub fn cell_count(&self, size: &[u64]) -> u64 {
         let counts = self
             .0
@@ -302,8 +305,8 @@ impl Selection {
         volume(&counts.collect::<Dims>())
     }
 
-    /// How many chunks are fetched if the selection is read block by block. A chunk that several
-    /// blocks touch counts once for each.
+    /// Returns how many chunks are fetched if the selection is read block by block. A chunk that
+    /// several blocks touch counts once for each.
     pub fn fetch_count(&self, block: &[u64], chunk: &[u64]) -> u64 {
         let counts = self
             .0
@@ -332,29 +335,31 @@ type AxisCells = SmallVec<[(u64, Range<u64>); 1]>;
 pub struct Cells(SmallVec<[AxisCells; 4]>);
 
 impl Cells {
-    /// How many cells there are along each axis.
+    /// Returns how many cells there are along each axis.
     pub fn shape(&self) -> Dims {
         self.0.iter().map(|axis| axis.len() as u64).collect()
     }
 
-    /// How many cells there are.
+    /// Returns how many cells there are.
     pub fn count(&self) -> u64 {
         volume(&self.shape())
     }
 
-    /// For the touched cell with this number: its index in the grid, and the positions of the
+    /// Returns the touched cell with this number: its index in the grid, and the positions of the
     /// selection that lie in it.
     pub fn get(&self, mut place: u64) -> (Dims, Region) {
         let mut cell = Dims::from_elem(0, self.0.len());
         let mut part = Region::from_elem(0..0, self.0.len());
         for (axis, cells) in self.0.iter().enumerate().rev() {
-            (cell[axis], part[axis]) = cells[(place % cells.len() as u64) as usize].clone();
+            let (index, positions) = &cells[(place % cells.len() as u64) as usize];
+            cell[axis] = *index;
+            part[axis] = positions.clone();
             place /= cells.len() as u64;
         }
         (cell, part)
     }
 
-    /// Every cell, as [`Cells::get`] gives it.
+    /// Returns every cell, as [`Cells::get`] gives it.
     pub fn iter(&self) -> impl Iterator<Item = (Dims, Region)> + '_ {
         (0..self.count()).map(|place| self.get(place))
     }

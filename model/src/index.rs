@@ -56,7 +56,8 @@ impl Term {
         (bounds[2] != Some(0)).then_some(Self::Slice(bounds))
     }
 
-    /// The coordinates that the term picks along an axis of this length. `axis` is for errors.
+    /// Returns the coordinates that the term picks along an axis of this length. `axis` is for
+    /// errors.
     fn pick(&self, axis: usize, length: u64) -> Result<Pick> {
         let n = length as i64;
         let coordinate = |index: i64| {
@@ -88,8 +89,8 @@ impl Term {
     }
 }
 
-/// The coordinates that a slice picks along an axis of this length, as in Python. The step must not
-/// be 0.
+/// Returns the coordinates that a slice picks along an axis of this length, as in Python. The step
+/// must not be 0.
 pub fn slice_pick([start, stop, step]: [Option<i64>; 3], length: u64) -> Pick {
     let n = length as i64;
     let step = step.unwrap_or(1);
@@ -104,7 +105,8 @@ pub fn slice_pick([start, stop, step]: [Option<i64>; 3], length: u64) -> Pick {
     let stop = stop.map_or(if step > 0 { high } else { low }, clamp);
     let distance = ((stop - start) * step.signum()).max(0) as u64;
     let len = distance.div_ceil(step.unsigned_abs());
-    // A sum does not depend on the order, so a backward slice is read forward.
+    // Workloads only sum the values, so their order does not matter. A backward slice is therefore
+    // read forward.
     let first = if step > 0 || len == 0 {
         start.max(0)
     } else {
@@ -119,7 +121,7 @@ pub fn slice_pick([start, stop, step]: [Option<i64>; 3], length: u64) -> Pick {
 }
 
 impl Index {
-    /// The selection that the index makes in an array of this shape.
+    /// Returns the selection that the index makes in an array of this shape.
     pub fn select(&self, shape: &[u64]) -> Result<Selection> {
         let given = self.0.iter().filter(|term| **term != Term::Rest).count();
         let Some(missing) = shape.len().checked_sub(given) else {
@@ -166,7 +168,7 @@ fn unwrap_subscript(text: &str) -> &str {
     }
 }
 
-/// The error for a text that is no valid index. `why` completes the sentence.
+/// Returns the error for a text that is no valid index. `why` completes the sentence.
 fn not_an_index(text: &str, why: &str) -> Error {
     let shown: String = text.trim().chars().take(60).collect();
     Error::invalid(format!("`{shown}` {why}"))
@@ -187,8 +189,9 @@ impl FromStr for Index {
 }
 
 impl Index {
-    /// Parses an index that may have several lists, each of which picks along its own axis.
-    /// Recordings need this. Workloads may not have it, since not every reader can read that.
+    /// Parses an index that may have several lists, each of which picks along its own axis. A
+    /// recorded program may have made such a read. Workloads allow only one list, since some
+    /// libraries cannot read more.
     pub(crate) fn with_many_lists(text: &str) -> Result<Self> {
         let wrong = |why: &str| not_an_index(text, why);
         let bare = squeeze(text);

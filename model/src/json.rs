@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 /// value.
 pub const BARE_WORD: &str = "\u{0}bare";
 
-/// Any float as a JSON value.
+/// Returns any float as a JSON value.
 pub fn from_f64(number: f64) -> Value {
     match number {
         f64::INFINITY => json!({BARE_WORD: "Infinity"}),
@@ -17,7 +17,7 @@ pub fn from_f64(number: f64) -> Value {
     }
 }
 
-/// The number that a value stands for, also one that [`from_f64`] made.
+/// Returns the number that a value stands for, also one that [`from_f64`] made.
 pub fn as_f64(value: &Value) -> Option<f64> {
     value
         .as_f64()

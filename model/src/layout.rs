@@ -2,6 +2,8 @@
 //!
 //! A sparse matrix is stored as three one-dimensional arrays, its parts: `data`, `indices` and
 //! `indptr`.
+//!
+//! A read block is the part of an array that one task reads, like a Dask chunk.
 
 use crate::codec::Codec;
 use crate::enum_of_words;
@@ -28,7 +30,7 @@ enum_of_words! {
 }
 
 impl Encoding {
-    /// The axis along which a sparse matrix is compressed, or `None` for a dense array.
+    /// Returns the axis along which a sparse matrix is compressed, or `None` for a dense array.
     pub fn major(self) -> Option<usize> {
         match self {
             Self::Dense => None,
@@ -57,7 +59,8 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// The shape of the blocks that AnnData's `read_elem_lazy` reads if it is given no chunks.
+    /// Returns the shape of the blocks that AnnData's `read_elem_lazy` reads if it is given no
+    /// chunks.
     pub fn default_block(&self, shape: &[u64]) -> Dims {
         let length = |axis: usize| match (self.encoding.major(), &self.chunks) {
             (Some(major), _) if major != axis => u64::MAX,
@@ -71,7 +74,7 @@ impl Layout {
             .collect()
     }
 
-    /// The layout of one of a sparse matrix's three arrays, which has `len` elements.
+    /// Returns the layout of one of a sparse matrix's three arrays, which has `len` elements.
     #[must_use]
     pub fn of_part(&self, len: u64) -> Self {
         // HDF5 allows no chunk that is longer than its array, so an empty array has no chunks.
@@ -97,8 +100,8 @@ impl Layout {
         }
     }
 
-    /// The layout of a sparse matrix's `data` and `indices`, which have `len` elements. Unlike
-    /// [`Layout::of_part`], it keeps a chunk or a shard that is longer than they are.
+    /// Returns the layout of a sparse matrix's `data` and `indices`, which have `len` elements.
+    /// Unlike [`Layout::of_part`], it keeps a chunk or a shard that is longer than they are.
     #[must_use]
     pub fn of_values(&self, len: u64) -> Self {
         if len == 0 || self.chunks.is_none() {
@@ -111,8 +114,8 @@ impl Layout {
         }
     }
 
-    /// How many files or objects we write for an array of this shape. `values` is the number of
-    /// values that a sparse layout stores.
+    /// Returns how many files or objects we write for an array of this shape. `values` is the
+    /// number of values that a sparse layout stores.
     pub fn objects(&self, shape: &[u64], values: u64) -> u64 {
         let cells = |layout: &Self, shape: &[u64]| {
             layout
@@ -128,6 +131,8 @@ impl Layout {
             _ if self.format.features().one_file => 1,
             None => cells(self, shape).saturating_add(metadata),
             Some(major) => {
+                // The lengths are those of `data`, `indices` and `indptr`. Each also has a metadata
+                // file.
                 let parts = [values, values, shape[major] + 1]
                     .map(|len| cells(&self.of_part(len), &[len]) + 1);
                 parts.iter().sum::<u64>() + metadata

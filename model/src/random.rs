@@ -4,7 +4,7 @@
 /// The step of `SplitMix64`: 2^64 divided by the golden ratio.
 const GOLDEN: u64 = 0x9E37_79B9_7F4A_7C15;
 
-/// The random number at `position` of the stream `seed`.
+/// Returns the random number at `position` of the stream `seed`.
 #[inline]
 pub fn hash(seed: u64, position: u64) -> u64 {
     let z = seed.wrapping_add(position.wrapping_add(1).wrapping_mul(GOLDEN));
@@ -13,7 +13,7 @@ pub fn hash(seed: u64, position: u64) -> u64 {
     z ^ (z >> 31)
 }
 
-/// A stable 64-bit digest of some text.
+/// Returns a stable 64-bit digest of some text.
 pub fn digest(text: &str) -> u64 {
     text.bytes().fold(0, |state, byte| hash(state, byte.into()))
 }
@@ -32,7 +32,7 @@ pub struct Random {
 }
 
 impl Random {
-    /// The stream for one purpose under a seed. Different purposes are independent.
+    /// Returns the stream for one purpose under a seed. Different purposes are independent.
     pub fn new(seed: u64, purpose: &str) -> Self {
         Self {
             seed: hash(digest(purpose), seed),
@@ -40,13 +40,13 @@ impl Random {
         }
     }
 
-    /// The next 64 bits.
+    /// Returns the next 64 bits.
     pub fn bits(&mut self) -> u64 {
         self.position += 1;
         hash(self.seed, self.position)
     }
 
-    /// The next number, which is below `bound`.
+    /// Returns the next number, which is below `bound`.
     pub fn below(&mut self, bound: u64) -> u64 {
         ((u128::from(self.bits()) * u128::from(bound)) >> 64) as u64
     }
@@ -62,7 +62,8 @@ impl Random {
     pub fn distinct(&mut self, count: u64, bound: u64) -> Vec<u64> {
         let mut chosen = std::collections::BTreeSet::new();
         for top in bound - count.min(bound)..bound {
-            if !chosen.insert(self.below(top + 1)) {
+            let is_new = chosen.insert(self.below(top + 1));
+            if !is_new {
                 chosen.insert(top);
             }
         }

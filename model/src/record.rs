@@ -3,6 +3,11 @@
 //!
 //! The settings of a case are kept as the text that their flags take, so that a result opens
 //! whatever codec or reader it names. A value that was not measured is `None`, never zero.
+//!
+//! A case is a layout with a store, a reader and a workload. A round is one sample of every case. A
+//! workload is a pattern of reads or writes to time, such as `window:64x64`. INPUT is the dataset
+//! that the user gave. The read chunks are the blocks in which a reader goes through the array,
+//! like Dask's chunks.
 
 use std::collections::BTreeMap;
 
@@ -17,9 +22,9 @@ use crate::workload::Params;
 pub const FORMAT_VERSION: u32 = 1;
 /// The version of the rules by which this release counts requests and bytes.
 ///
-/// A result without this number has version 1, which differs in three things: fsspec's read-ahead
-/// while h5py opened a file counted as opening, h5py had no page buffer, and `native` fetched each
-/// chunk of a shard with its own request.
+/// A result without this number has version 1, which differs in three ways. fsspec's read-ahead
+/// counted as part of opening an h5py file. h5py had no page buffer. And the `native` reader
+/// fetched each chunk of a shard with its own request.
 pub const COUNTING: u32 = 2;
 /// The words with which a case's `reason` begins if its Python environment could not be built.
 /// Nothing else in a result says so, which makes these words a part of the format.
@@ -33,12 +38,12 @@ macro_rules! named {
         pub enum $name { $($(#[$doc])* #[serde(rename = $text)] $variant,)+ }
 
         impl $name {
-            /// The value's name in a result.
+            /// Returns the value's name in a result.
             pub fn name(self) -> &'static str {
                 match self { $(Self::$variant => $text,)+ }
             }
 
-            /// The value with this name, in any letter case.
+            /// Returns the value with this name, in any letter case.
             pub fn from_name(name: &str) -> Option<Self> {
                 [$(Self::$variant),+].into_iter().find(|value| value.name().eq_ignore_ascii_case(name))
             }
@@ -111,8 +116,8 @@ pub struct Run {
     pub started_at: String,
     /// How far the run got.
     pub state: State,
-    /// True if each case ran all its samples in a row, as the Dask chunk grid script does, so
-    /// that equal round numbers do not make a pair.
+    /// True if each case ran all its samples in a row, as in results imported from the Dask chunk
+    /// grid script. Samples of different cases then cannot be paired by their round.
     pub unpaired: bool,
     /// True if the run was read from a CSV that lacks some of its rows.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -145,7 +150,7 @@ pub struct Run {
 }
 
 impl Run {
-    /// The path in INPUT of the array that one of its cases reads.
+    /// Returns the path in INPUT of the array that one of its cases reads.
     pub fn array_of<'a>(&'a self, case: &'a Case) -> &'a str {
         if case.array.is_empty() {
             &self.data.array
@@ -270,7 +275,8 @@ pub struct Case {
     pub reason: String,
     /// How much of the real work the case's numbers were measured on.
     pub basis: Basis,
-    /// If other code read in place of the named reader: which, and why. Otherwise it is empty.
+    /// The code that read in place of the named reader, and why. It is empty if the named reader
+    /// did the reading.
     pub fallback: String,
     /// What could not be checked and why, or empty if everything was.
     pub unchecked: String,
@@ -303,7 +309,7 @@ pub struct Case {
 }
 
 impl Case {
-    /// The case's role for display: `recommended`, `current`, or empty.
+    /// Returns the case's role for display: `recommended`, `current`, or empty.
     pub fn role(&self) -> &'static str {
         if self.recommended {
             "recommended"
@@ -314,33 +320,33 @@ impl Case {
         }
     }
 
-    /// Whether the store is on a server or behind a simulated link, where opening counts towards
-    /// the time.
+    /// Returns whether the store is on a server or behind a simulated link, where opening counts
+    /// towards the time.
     pub fn is_remote(&self) -> bool {
         self.store.is_remote() || self.simulated()
     }
 
-    /// Whether some of what the case read or computed was not verified.
+    /// Returns whether some of what the case read or computed was not verified.
     pub fn is_unchecked(&self) -> bool {
         !self.unchecked.is_empty() || self.workload.starts_with("call:")
     }
 
-    /// Whether a request was repeated in any of its samples.
+    /// Returns whether a request was repeated in any of its samples.
     pub fn was_retried(&self) -> bool {
         self.samples.iter().any(|sample| sample.retries > Some(0))
     }
 
-    /// Whether the case failed because its Python environment could not be built.
+    /// Returns whether the case failed because its Python environment could not be built.
     pub fn lacks_its_environment(&self) -> bool {
         self.status == Status::Failed && self.reason.starts_with(UNBUILT_ENVIRONMENT)
     }
 
-    /// The workload's weight, or 1 if the result gives none.
+    /// Returns the workload's weight, or 1 if the result gives none.
     pub fn weight_or_one(&self) -> f64 {
         if self.weight > 0.0 { self.weight } else { 1.0 }
     }
 
-    /// Whether a simulated link is in front of the store.
+    /// Returns whether a simulated link is in front of the store.
     pub fn simulated(&self) -> bool {
         !matches!(self.network.as_str(), "" | "none")
     }
@@ -359,11 +365,12 @@ pub struct Sample {
     /// The time to open the array.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub open_s: Option<f64>,
-    /// Store reads while opening, without those that read ahead.
+    /// The requests to the store while the array was opened. Those that read ahead count in
+    /// `requests` instead.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub open_requests: Option<u64>,
-    /// Store reads within `elapsed_s`, index reads and retries included, and those that read ahead
-    /// while opening.
+    /// The requests to the store within `elapsed_s`, including index reads and retries. Requests
+    /// that read ahead during opening count here too.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub requests: Option<u64>,
     /// The bytes that those reads brought.

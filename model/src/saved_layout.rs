@@ -1,4 +1,7 @@
 //! A layout as a result saves it, which is text, and the conversions between that and a [`Layout`].
+//!
+//! A result is the JSON file of a benchmark run. A layout is an array's format, encoding, chunks,
+//! shards and codec.
 
 use std::fmt;
 use std::ops::Deref;
@@ -52,9 +55,9 @@ impl fmt::Display for LayoutText {
 }
 
 impl LayoutText {
-    /// The layout that the text stands for, or `None` if this release cannot parse it.
+    /// Returns the layout that the text stands for, or `None` if this release cannot parse it.
     fn parse(&self) -> Option<Layout> {
-        /// The text of a field, or `None` if it says that the field does not apply.
+        /// Returns the text of a field, or `None` if it says that the field does not apply.
         fn given(text: &str) -> Option<&str> {
             Some(text).filter(|text| !matches!(*text, "" | "none" | "default" | "contiguous"))
         }
@@ -82,8 +85,7 @@ impl LayoutText {
     }
 }
 
-/// A case's layout. It is parsed once, when it is read, and is saved again exactly as it was
-/// spelled.
+/// A layout in a result, both as text and parsed. It is saved again exactly as it was spelled.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(from = "LayoutText", into = "LayoutText")]
 pub struct SavedLayout {
@@ -92,7 +94,8 @@ pub struct SavedLayout {
 }
 
 impl SavedLayout {
-    /// The layout, unless the text names a format or a shape that this release does not know.
+    /// Returns the layout, unless the text names a format or a shape that this release does not
+    /// know.
     pub fn typed(&self) -> Option<&Layout> {
         self.typed.as_ref()
     }
@@ -128,12 +131,12 @@ impl fmt::Display for SavedLayout {
 }
 
 impl Layout {
-    /// The layout as a result holds it.
+    /// Returns the layout as a result holds it.
     pub fn saved(&self) -> SavedLayout {
         self.text().into()
     }
 
-    /// The layout spelled as text.
+    /// Returns the layout spelled as text.
     fn text(&self) -> LayoutText {
         let spelled = self.chunks.as_deref().map_or("contiguous".into(), join);
         let mut chunks = String::new();

@@ -6,7 +6,7 @@ use std::borrow::Cow;
 /// Characters that may follow a URL in a sentence, and are no part of it.
 const PUNCTUATION: [char; 7] = ['\'', ':', ',', '.', ';', ')', '\\'];
 
-/// The text without the user, the password and the query of any URL in it.
+/// Returns the text without the user, the password and the query of any URL in it.
 pub fn without_secrets(text: &str) -> Cow<'_, str> {
     if !text.contains(":/") || !text.contains(['@', '?']) {
         return Cow::Borrowed(text);
@@ -33,16 +33,17 @@ pub fn without_secrets(text: &str) -> Cow<'_, str> {
     Cow::Owned(kept)
 }
 
-/// Whether a text holds a URL with a user, a password or a query.
+/// Returns whether a text holds a URL with a user, a password or a query.
 pub fn has_secrets(text: &str) -> bool {
     without_secrets(text) != text
 }
 
+/// Returns whether a URL's scheme is HTTP or HTTPS.
 fn is_web(scheme: &str) -> bool {
     scheme.eq_ignore_ascii_case("http") || scheme.eq_ignore_ascii_case("https")
 }
 
-/// The scheme of the first URL in a text, and the offset at which its user or host begins.
+/// Returns the scheme of the first URL in a text, and the offset at which its user or host begins.
 fn next_url(text: &str) -> Option<(&str, usize)> {
     text.match_indices(":/").find_map(|(colon, _)| {
         let before = &text[..colon];
@@ -57,14 +58,15 @@ fn next_url(text: &str) -> Option<(&str, usize)> {
     })
 }
 
-/// The length of the URL with which a text begins: up to a space, a control character or a quote.
+/// Returns the length of the URL with which a text begins: up to a space, a control character or a
+/// quote.
 fn url_length(text: &str) -> usize {
     text.find(|c: char| c.is_whitespace() || c.is_control() || matches!(c, '"' | '`'))
         .unwrap_or(text.len())
 }
 
-/// The length of the `USER:PASSWORD@` with which a text begins, or 0. The text starts just after a
-/// URL's `://`.
+/// Returns the length of the `USER:PASSWORD@` with which a text begins, or 0. The text starts just
+/// after a URL's `://`.
 fn user_length(text: &str) -> usize {
     let url = &text[..url_length(text)];
     let authority = url.split(['/', '?', '#']).next().unwrap_or_default();
@@ -93,8 +95,8 @@ fn user_length(text: &str) -> usize {
     at_sign.map_or(authority.len() - host.len(), |at| at + 1)
 }
 
-/// Whether what looks like `HOST:PORT` has no number for a port. It is then probably a user and the
-/// start of a password.
+/// Returns whether what looks like `HOST:PORT` has no number for a port. It is then probably a user
+/// and the start of a password.
 pub(crate) fn has_false_port(host: &str) -> bool {
     let after_ipv6 = host.rsplit(']').next().unwrap_or_default();
     after_ipv6

@@ -25,13 +25,14 @@ pub fn join(dims: &[u64]) -> String {
         .join("x")
 }
 
-/// The product of the lengths. It saturates at `u64::MAX`.
+/// Returns the product of the lengths. It saturates at `u64::MAX`.
 pub fn volume(dims: &[u64]) -> u64 {
     dims.iter()
         .fold(1, |total: u64, &length| total.saturating_mul(length))
 }
 
-/// The distance between neighbours along each axis in C order, if one value has the size `item`.
+/// Returns the distance between neighbours along each axis in C order, if one value has the size
+/// `item`.
 pub fn strides(dims: &[u64], item: u64) -> Dims {
     (1..=dims.len())
         .map(|axis| volume(&dims[axis..]).saturating_mul(item))
@@ -61,7 +62,7 @@ impl Length {
         }
     }
 
-    /// The length as a number, if it is given as one.
+    /// Returns the length as a number, if it is given as one.
     fn exact(self) -> Option<u64> {
         if let Self::Exactly(length) = self {
             Some(length)
@@ -101,7 +102,8 @@ impl Shape {
     /// that library.
     pub const AUTO: Self = Self(ShapeForm::Auto);
 
-    /// A shape with these lengths. A lone `-1` is the whole array, however many axes that has.
+    /// Returns a shape with these lengths. A lone `-1` is the whole array, however many axes that
+    /// has.
     fn positional(lengths: Vec<Length>) -> Self {
         if lengths == [Length::Whole] {
             return Self(ShapeForm::Positional(Vec::new()));
@@ -136,7 +138,7 @@ impl Shape {
         Ok(Self(ShapeForm::Named(axes)))
     }
 
-    /// The axis names that the shape mentions. There are none if it goes by position.
+    /// Returns the axis names that the shape mentions. There are none if it goes by position.
     pub fn axis_names(&self) -> Vec<&str> {
         if let ShapeForm::Named(named) = &self.0 {
             named.iter().map(|(name, _)| name.as_str()).collect()
@@ -145,8 +147,8 @@ impl Shape {
         }
     }
 
-    /// The same shape by position, for an array whose axes have these names. Axes that share a
-    /// name, as a square matrix's may, get the same length.
+    /// Returns the same shape by position, for an array whose axes have these names. Axes that
+    /// share a name, as a square matrix's may, get the same length.
     pub fn by_position(&self, axes: &[String]) -> Result<Self> {
         let ShapeForm::Named(named) = &self.0 else {
             return Ok(self.clone());
@@ -161,7 +163,8 @@ impl Shape {
         Ok(Self::positional(axes.iter().map(length_of).collect()))
     }
 
-    /// Gives each axis that was not named its length in `lengths`, which has one for every axis.
+    /// Fills in the axes that a named shape left out. Each gets its length from `lengths`, which
+    /// has one for every axis.
     #[must_use]
     pub fn or_unnamed(&self, lengths: &[u64]) -> Self {
         let ShapeForm::Positional(own) = &self.0 else {
@@ -174,13 +177,14 @@ impl Shape {
         Self::positional(own.iter().enumerate().map(fill).collect())
     }
 
-    /// The lengths for an array of the shape `array` whose axes have these names, not clipped to
-    /// its edge. An axis that a named shape leaves out gets its length from `unnamed`.
+    /// Returns the lengths for an array with the shape `array` and the axis names `axes`. They are
+    /// not clipped to the array's edge. An axis that a named shape leaves out gets its length from
+    /// `unnamed`.
     pub fn resolve_named(&self, axes: &[String], array: &[u64], unnamed: &[u64]) -> Result<Dims> {
         self.by_position(axes)?.or_unnamed(unnamed).resolve(array)
     }
 
-    /// The lengths, if every axis has one.
+    /// Returns the lengths, if every axis has one.
     pub fn exact(&self) -> Option<Dims> {
         let ShapeForm::Positional(lengths) = &self.0 else {
             return None;
@@ -192,7 +196,7 @@ impl Shape {
             .filter(|dims| !dims.is_empty())
     }
 
-    /// The lengths for an array of the shape `array`, not clipped to its edge.
+    /// Returns the lengths for an array of the shape `array`, not clipped to its edge.
     pub fn resolve(&self, array: &[u64]) -> Result<Dims> {
         let lengths = match &self.0 {
             ShapeForm::Positional(lengths) if lengths.is_empty() => return Ok(array.into()),
@@ -225,7 +229,7 @@ impl Shape {
             .collect())
     }
 
-    /// The lengths for an array of the shape `array`, clipped to its edge.
+    /// Returns the lengths for an array of the shape `array`, clipped to its edge.
     pub fn clip(&self, array: &[u64]) -> Result<Dims> {
         Ok(self
             .resolve(array)?

@@ -33,7 +33,8 @@ pub enum StoreKind {
 }
 
 impl StoreUrl {
-    /// The address of a dataset, for which `memory` is a file's name like any other.
+    /// Parses the address of a dataset. Here `memory` is an ordinary file name, and not the store
+    /// in memory.
     pub fn of_dataset(text: &str) -> Self {
         let url = Self::from(text);
         if url.kind == StoreKind::Memory {
@@ -46,23 +47,24 @@ impl StoreUrl {
         }
     }
 
-    /// The address as it prints.
+    /// Returns the address as it prints.
     pub fn as_str(&self) -> &str {
         &self.text
     }
 
-    /// The address with its password and query, which is only for opening it. For a store that
-    /// [`StoreUrl::split`] took from a web address, this is that whole address.
+    /// Returns the address with its password and query. Use it only to open the store, and never
+    /// print it. If [`StoreUrl::split`] made this store from a web address, that whole address is
+    /// returned.
     pub fn with_secrets(&self) -> &str {
         self.web.as_deref().unwrap_or(&self.text)
     }
 
-    /// Where the store keeps its bytes.
+    /// Returns where the store keeps its bytes.
     pub fn kind(&self) -> &StoreKind {
         &self.kind
     }
 
-    /// The scheme of a server's URL, in lower case.
+    /// Returns the scheme of a server's URL, in lower case.
     pub fn scheme(&self) -> Option<&str> {
         if let StoreKind::Remote(scheme) = &self.kind {
             Some(scheme)
@@ -71,17 +73,17 @@ impl StoreUrl {
         }
     }
 
-    /// Whether the address is on a server.
+    /// Returns whether the address is on a server.
     pub fn is_remote(&self) -> bool {
         self.scheme().is_some()
     }
 
-    /// The address as a path, if it is on a file system.
+    /// Returns the address as a path, if it is on a file system.
     pub fn path(&self) -> Option<&Path> {
         (self.kind == StoreKind::Folder).then(|| Path::new(&self.text))
     }
 
-    /// A server's URL up to the end of its bucket or host.
+    /// Returns a server's URL up to the end of its bucket or host.
     pub fn origin(&self) -> Option<&str> {
         let start = self.scheme().and(self.text.find("://"))? + "://".len();
         match self.text[start..].find('/') {
@@ -90,7 +92,8 @@ impl StoreUrl {
         }
     }
 
-    /// The store that holds the dataset at this address, and the dataset's key in that store.
+    /// Returns the store that holds the dataset at this address, and the dataset's key in that
+    /// store.
     pub fn split(&self) -> (Self, &str) {
         let trimmed = self.text.trim_end_matches('/');
         // The dataset may be a whole bucket or host.
@@ -113,8 +116,8 @@ impl StoreUrl {
         }
     }
 
-    /// The address for a message. If it could hold a signature or a password, this returns `role`,
-    /// such as "INPUT".
+    /// Returns the address for a message. If it could hold a signature or a password, this returns
+    /// `role`, such as "INPUT".
     pub fn safe_name<'a>(&'a self, role: &'a str) -> &'a str {
         if Self::may_be_secret(&self.text) {
             role
@@ -123,8 +126,8 @@ impl StoreUrl {
         }
     }
 
-    /// Whether this text is a URL that could hold a signature or a password, and so must not be
-    /// quoted.
+    /// Returns whether this text is a URL that could hold a signature or a password, and so must
+    /// not be quoted.
     pub fn may_be_secret(text: &str) -> bool {
         if !text.contains("://") {
             return false;

@@ -50,7 +50,8 @@ pub fn shell_word(text: &str) -> String {
     }
 }
 
-/// Quotes a path or a URL as one word of a shell command, which no program takes for a flag.
+/// Quotes a path or a URL as one word of a shell command. A leading `-` gets `./` before it, so
+/// that it is not taken for a flag.
 pub fn path_word(path: &str) -> String {
     let prefix = if path.starts_with('-') { "./" } else { "" };
     shell_word(&format!("{prefix}{path}"))

@@ -2,6 +2,9 @@
 //! workload that makes similar reads anywhere in the array, which `tune` can then time.
 //!
 //! A sweep is a series of reads in which each begins where the one before ended.
+//!
+//! A workload is a pattern of reads or writes to time, such as `window:64x64`. A window is a
+//! rectangular read at any position. A tile is one that starts at a multiple of its own shape.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -10,21 +13,22 @@ use crate::grid::{Pick, Selection};
 use crate::shape::{Dims, Shape, volume};
 use crate::workload::Workload;
 
-/// Reads of more and more different sizes are merged until there are at most this many kinds.
-const FEW_KINDS: usize = 5;
+/// The number of kinds to aim for. Size classes are widened until the reads fit into this many.
+const MAX_KINDS: usize = 5;
 /// The widths of the size classes that are tried in turn, in doublings of a length. Lengths in one
 /// class count as alike.
-const ALIKE: [f64; 4] = [0.5, 1.0, 3.0, 64.0];
-/// A workload has about as many reads as took this many seconds in the program.
+const SIZE_CLASS_WIDTHS: [f64; 4] = [0.5, 1.0, 3.0, 64.0];
+/// The seconds that a workload should take, judged by the program's own reads. This sets its number
+/// of reads.
 const WORKLOAD_S: f64 = 1.0;
 /// The fewest reads in a workload of windows or tiles.
 const MIN_READS: u64 = 4;
 /// The most reads in such a workload.
 const MAX_READS: u64 = 256;
 /// The most reads in a workload that is a sweep.
-const MOST_SWEPT: u64 = 4096;
+const MAX_SWEEP_READS: u64 = 4096;
 /// Reads can be a sweep if this share of them begin where the one before ended.
-const SWEEPING: f64 = 0.6;
+const MIN_SWEEP_SHARE: f64 = 0.6;
 /// A sweep must also have this many reads, or cover half of its axis. A few neighbouring reads are
 /// chance, and the program's next run will make others.
 const LONG_SWEEP: usize = 32;
@@ -86,7 +90,8 @@ fn pattern_of(pick: &Pick, length: u64) -> PickPattern {
 /// A read, the shape of its array, and the seconds by which it delayed the program.
 type Timed<'a> = (&'a Read, &'a [u64], f64);
 
-/// The axis along which `after` begins just where `before` ends, if they are otherwise the same.
+/// Returns the axis along which `after` begins just where `before` ends, if they are otherwise the
+/// same.
 fn continued_axis(before: &Selection, after: &Selection) -> Option<usize> {
     let mut differing = (0..before.0.len()).filter(|&axis| before.0[axis] != after.0[axis]);
     let axis = differing.next()?;
@@ -97,7 +102,8 @@ fn continued_axis(before: &Selection, after: &Selection) -> Option<usize> {
     (last + 1 == after.0[axis].at(0)).then_some(axis)
 }
 
-/// The axis along which reads of about the shape `size` sweep an array of `shape`, if they do.
+/// Returns the axis along which reads of about the shape `size` sweep an array of `shape`, if they
+/// do.
 fn swept_axis(reads: &[Timed], size: &[u64], shape: &[u64]) -> Option<usize> {
     // The latest selection of each process in each array.
     let mut last = HashMap::new();
@@ -113,11 +119,13 @@ fn swept_axis(reads: &[Timed], size: &[u64], shape: &[u64]) -> Option<usize> {
     }
     let (axis, &most) = steps.iter().enumerate().max_by_key(|(_, steps)| **steps)?;
     let is_long = reads.len() >= LONG_SWEEP || 2 * reads.len() as u64 * size[axis] >= shape[axis];
-    (is_long && most > 0 && f64::from(most) >= SWEEPING * (reads.len() - 1) as f64).then_some(axis)
+    (is_long && most > 0 && f64::from(most) >= MIN_SWEEP_SHARE * (reads.len() - 1) as f64)
+        .then_some(axis)
 }
 
-/// A workload that resembles some reads, and how many of those reads one run of it stands for.
-/// `typical` is one of them, and `wanted` is the number of reads to aim for.
+/// Builds a workload that resembles some reads. Returns it with the number of those reads that one
+/// run of it stands for. `typical` is one of the reads, and `wanted` is the number of reads to aim
+/// for.
 fn workload(reads: &[Timed], typical: Timed, wanted: u64) -> (Workload, f64) {
     let (typical, shape, _) = typical;
     let picks = &typical.selection.0;
@@ -182,7 +190,7 @@ fn workload(reads: &[Timed], typical: Timed, wanted: u64) -> (Workload, f64) {
             .iter()
             .map(|(read, ..)| read.times)
             .sum::<u64>()
-            .min(MOST_SWEPT);
+            .min(MAX_SWEEP_READS);
         return (Workload::Sweep(axis, spelled, boxes), boxes as f64);
     }
     let is_on_grid = |(read, ..): &Timed| {
@@ -237,7 +245,7 @@ fn kind(reads: &[Timed]) -> Kind {
 pub fn kinds(reads: &[Timed]) -> Vec<Kind> {
     // The key of a group has the pattern and the size class of each axis.
     let mut groups = BTreeMap::<Vec<(PickPattern, u8)>, Vec<Timed>>::new();
-    for doublings in ALIKE {
+    for doublings in SIZE_CLASS_WIDTHS {
         groups.clear();
         let mut key = Vec::new();
         for timed @ (read, shape, _) in reads {
@@ -256,7 +264,7 @@ pub fn kinds(reads: &[Timed]) -> Vec<Kind> {
                 groups.insert(key.clone(), vec![*timed]);
             }
         }
-        if groups.len() <= FEW_KINDS {
+        if groups.len() <= MAX_KINDS {
             break;
         }
     }
@@ -358,7 +366,7 @@ mod tests {
                 .chain([":".into()]),
         );
         assert!(
-            kinds.len() <= FEW_KINDS && kinds.contains(&("read_all".into(), 1.0)),
+            kinds.len() <= MAX_KINDS && kinds.contains(&("read_all".into(), 1.0)),
             "{kinds:?}"
         );
     }

@@ -75,7 +75,7 @@ pub struct Read {
     pub computed: bool,
 }
 
-/// One read, as a line of the file has it. The fields are those of [`Read`].
+/// One read, as a line of the file has it. The fields are those of [`RecordedRead`].
 #[derive(Deserialize)]
 struct ReadLine {
     #[serde(flatten)]
@@ -134,7 +134,8 @@ pub fn spell(selection: &Selection, shape: &[u64], text: &mut String) {
     }
 }
 
-/// The first line that is not blank in the first bytes of a file. They may end within a character.
+/// Returns the first line of `head` that is not blank. `head` is the start of a file, and may end
+/// within a character.
 fn first_line(head: &[u8]) -> String {
     let text = crate::text::decode(head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head))
         .unwrap_or_default();
@@ -146,14 +147,14 @@ fn first_line(head: &[u8]) -> String {
 }
 
 impl Recording {
-    /// Whether a file that begins with these bytes is a recording.
+    /// Returns whether a file that begins with these bytes is a recording.
     pub fn begins(head: &[u8]) -> bool {
         let fields = serde_json::from_str::<serde_json::Value>(&first_line(head));
         fields.is_ok_and(|fields| fields[MARK].is_u64())
     }
 
-    /// Whether a file that begins with these bytes is meant to be a recording, though it may be
-    /// damaged.
+    /// Returns whether a file that begins with these bytes is meant to be a recording, though it
+    /// may be damaged.
     pub fn seems_to_begin(head: &[u8]) -> bool {
         let line = first_line(head);
         line.starts_with('{') && line.contains(MARK)
@@ -209,6 +210,7 @@ impl Recording {
             let selection =
                 Index::with_many_lists(&selection).and_then(|index| index.select(&source.shape));
             let selection = selection.map_err(|error| damaged(number, &error.cause()))?;
+            // Find the array's position, and add the array if it is new.
             let source = *places.entry(source).or_insert_with_key(|source| {
                 recording.sources.push(source.clone());
                 recording.sources.len() - 1
@@ -304,8 +306,8 @@ impl fmt::Display for Recording {
 }
 
 impl Source {
-    /// Whether the array's shape is one that chunkbench can work with. A single value has no layout
-    /// to choose.
+    /// Returns whether the array's shape is one that chunkbench can work with. A single value has
+    /// no layout to choose.
     pub fn is_measurable(&self) -> bool {
         (1..=MAX_AXES).contains(&self.shape.len())
             && self

@@ -9,7 +9,7 @@ use super::Recording;
 /// process's time.
 const BUSY_READER: f64 = 0.2;
 
-/// The seconds that some intervals cover together. Each is a start and an end.
+/// Returns the seconds that some intervals cover together. Each is a start and an end.
 pub fn covered_s(mut spans: Vec<(f64, f64)>) -> f64 {
     spans.sort_by(|a, b| a.0.total_cmp(&b.0));
     let mut reached = f64::MIN;
@@ -32,11 +32,11 @@ struct ProcessTimes {
 }
 
 impl Recording {
-    /// For each read, the seconds by which it delayed the program. Threads that overlap count once,
+    /// Returns the seconds by which each read delayed the program. Threads that overlap count once,
     /// and processes that work side by side each count for their share.
     pub fn held_up_s(&self) -> Vec<f64> {
         let mut processes = HashMap::new();
-        let mut held = Vec::with_capacity(self.reads.len());
+        let mut delays = Vec::with_capacity(self.reads.len());
         for read in &self.reads {
             let process = processes.entry(read.process).or_insert(ProcessTimes {
                 start: read.start_s,
@@ -44,16 +44,16 @@ impl Recording {
                 reading: 0.0,
             });
             let end = read.start_s + read.seconds;
-            // A read that stands for several counts whole, since those were spread over a longer
-            // time. Of any other, only the part after the process's earlier reads counts.
-            let own = if read.times > 1 {
+            // A logged read may stand for several that were spread over a longer time, so it counts
+            // whole. Any other read counts only from the end of the process's earlier reads.
+            let delay = if read.times > 1 {
                 read.seconds
             } else {
                 (end - read.start_s.max(process.end)).max(0.0)
             };
             process.end = process.end.max(end);
-            process.reading += own;
-            held.push(own);
+            process.reading += delay;
+            delays.push(delay);
         }
 
         // Divide each read's time among the busy processes that were at work in the middle of it.
@@ -66,16 +66,19 @@ impl Recording {
         let mut ends: Vec<f64> = processes.values().map(|process| process.end).collect();
         starts.sort_by(f64::total_cmp);
         ends.sort_by(f64::total_cmp);
-        for (own, read) in held.iter_mut().zip(&self.reads) {
+        for (delay, read) in delays.iter_mut().zip(&self.reads) {
             let middle = read.start_s + read.seconds / 2.0;
             let at_work = starts.partition_point(|&start| start <= middle)
                 - ends.partition_point(|&end| end < middle);
-            *own /= at_work.max(1) as f64;
+            *delay /= at_work.max(1) as f64;
         }
         // Scale the times down if together they exceed the program's own time.
         let excess =
-            held.iter().sum::<f64>() / (self.program.seconds - self.program.opening_s).max(1e-9);
-        held.into_iter().map(|own| own / excess.max(1.0)).collect()
+            delays.iter().sum::<f64>() / (self.program.seconds - self.program.opening_s).max(1e-9);
+        delays
+            .into_iter()
+            .map(|delay| delay / excess.max(1.0))
+            .collect()
     }
 }
 

@@ -1,5 +1,8 @@
 //! A job: a workload made concrete for one array. It lists the selections that are read or written,
 //! and what is computed on them.
+//!
+//! A workload is a pattern of reads or writes to time, such as `window:64x64`. A selection is the
+//! values that one read or write picks. A reader is the library that runs the job.
 
 use serde::{Deserialize, Serialize};
 
@@ -45,7 +48,7 @@ pub enum Op {
 }
 
 impl Op {
-    /// Whether the selections are written, and not read.
+    /// Returns whether the selections are written, and not read.
     pub fn writes(&self) -> bool {
         matches!(self, Self::WriteAll | Self::Append { .. })
     }
@@ -60,8 +63,8 @@ pub struct Job {
     pub op: Op,
     /// The selections, which are read or written one after another.
     pub steps: Vec<Selection>,
-    /// Whether each selection is read as one batch, which fetches each chunk once whatever the read
-    /// chunks are.
+    /// Whether each selection is read as one batch. Each chunk is then fetched once, whatever the
+    /// size of the reader's blocks.
     pub batch: bool,
     /// Whether the selection is the first part of a read of the whole array. It is then read as a
     /// smaller array would be.
@@ -69,7 +72,7 @@ pub struct Job {
 }
 
 impl Job {
-    /// The same computation on other selections.
+    /// Returns the same computation on other selections.
     #[must_use]
     pub fn with_steps(&self, steps: Vec<Selection>) -> Self {
         Self {
@@ -80,7 +83,7 @@ impl Job {
         }
     }
 
-    /// The shape of the result. It has no axes where the result is one sum.
+    /// Returns the shape of the result. It has no axes where the result is one sum.
     pub fn result_shape(&self) -> Dims {
         let without = |axis| {
             let mut shape = self.steps[0].shape();
@@ -95,7 +98,7 @@ impl Job {
         }
     }
 
-    /// How many numbers a reader's answer holds.
+    /// Returns how many numbers a reader's answer holds.
     pub fn answer_len(&self) -> u64 {
         match self.op {
             Op::Total => self.steps.len() as u64,
@@ -104,7 +107,7 @@ impl Job {
         }
     }
 
-    /// How many values the job selects.
+    /// Returns how many values the job selects.
     pub fn values(&self) -> u64 {
         self.steps.iter().fold(0, |total: u64, step| {
             total.saturating_add(volume(&step.shape()))

@@ -2,6 +2,9 @@
 //! `window:64x64`. [`Workload::job`] turns one into the selections that it makes in a given array.
 //!
 //! Random places come from the run's seed, so every layout gets the same selections.
+//!
+//! A selection is the values that one read or write picks. A box is a rectangular selection. A
+//! reader is the library that runs the workload.
 
 mod job;
 mod spelling;
@@ -91,7 +94,7 @@ impl Default for Params {
 }
 
 impl Workload {
-    /// Whether the workload writes, and does not read.
+    /// Returns whether the workload writes, and does not read.
     pub fn writes(&self) -> bool {
         matches!(
             self,
@@ -99,8 +102,8 @@ impl Workload {
         )
     }
 
-    /// The same workload with axes given by number, for an array whose axes have these names. A box
-    /// has the length 1 along an axis that its shape does not name.
+    /// Returns the same workload with axes given by number, for an array whose axes have these
+    /// names. A box has the length 1 along an axis that its shape does not name.
     pub fn by_position(&self, axes: &[String]) -> Result<Self> {
         let placed = |shape: &Shape| {
             shape
@@ -123,8 +126,8 @@ impl Workload {
         })
     }
 
-    /// The flag and the value of each setting that changes what the workload does on an array of
-    /// this shape.
+    /// Lists the settings that change what the workload does on an array of this shape. Each is a
+    /// flag's name with its value.
     pub fn settings(&self, shape: &[u64], params: &Params) -> Vec<(&'static str, String)> {
         let length = |axis: usize| shape.get(axis).copied().unwrap_or(u64::MAX);
         let rows = ("slice-obs", params.slice_obs.min(length(0)).to_string());
@@ -159,25 +162,27 @@ impl Workload {
         }
     }
 
-    /// The job on an array of this shape. `read` gives the text of a trace file.
+    /// Builds the job for an array of this shape: the selections, and what is computed on them.
+    /// `read_trace` returns the text of a trace file.
     ///
     /// A workload that does not apply to the array gives [`ErrorKind::Unsupported`].
     pub fn job(
         &self,
         shape: &[u64],
         params: &Params,
-        read: &dyn Fn(&str) -> Result<String>,
+        read_trace: &dyn Fn(&str) -> Result<String>,
     ) -> Result<Job> {
-        // Fails, saying `what` the array lacks, unless it `fits`.
-        let needs = |fits: bool, what: &str| {
+        // Fails unless the array `fits`. `what` names what the array lacks.
+        let require = |fits: bool, what: &str| {
             if fits {
                 return Ok(());
             }
             let cause = format!("{self} needs {what}, but the array is {}", join(shape));
             Err(Error::new(ErrorKind::Unsupported, cause))
         };
-        // One selection: the array up to these lengths along its first axes.
-        let leading = |limits: &[u64]| {
+        // Makes one selection, which ends at these lengths along the first axes. With no lengths it
+        // is the whole array.
+        let select_up_to = |limits: &[u64]| {
             let mut region = whole(shape);
             for (range, &limit) in region.iter_mut().zip(limits) {
                 range.end = range.end.min(limit);
@@ -186,17 +191,18 @@ impl Workload {
         };
         let mut random = Random::new(params.seed, "selections");
         let (op, steps) = match self {
-            Self::ReadAll => (Op::Total, leading(&[])),
+            Self::ReadAll => (Op::Total, select_up_to(&[])),
             Self::Sum(axis) => {
-                needs(*axis < shape.len(), &format!("an axis {axis}"))?;
-                (Op::Sum { axis: *axis }, leading(&[]))
+                require(*axis < shape.len(), &format!("an axis {axis}"))?;
+                (Op::Sum { axis: *axis }, select_up_to(&[]))
             }
             Self::SubsetMean => {
-                needs(shape.len() >= 2, "two axes")?;
-                (Op::Mean, leading(&[params.slice_obs, params.slice_vars]))
+                require(shape.len() >= 2, "two axes")?;
+                let corner = [params.slice_obs, params.slice_vars];
+                (Op::Mean, select_up_to(&corner))
             }
             Self::NormalizeSlice | Self::Normalize => {
-                needs(shape.len() == 2, "two axes")?;
+                require(shape.len() == 2, "two axes")?;
                 let scanpy = *self == Self::Normalize;
                 let op = Op::Normalize {
                     vars: params.slice_vars.min(shape[1]),
@@ -204,7 +210,7 @@ impl Workload {
                     scanpy,
                 };
                 let rows = if scanpy { u64::MAX } else { params.slice_obs };
-                (op, leading(&[rows]))
+                (op, select_up_to(&[rows]))
             }
             Self::Slice(index) => {
                 let selection = index.select(shape).map_err(|error| error.within(self))?;
@@ -218,23 +224,21 @@ impl Workload {
                 (Op::Total, (0..count).map(next_box).collect())
             }
             Self::Sweep(axis, size, boxes) => {
-                needs(*axis < shape.len(), &format!("an axis {axis}"))?;
+                require(*axis < shape.len(), &format!("an axis {axis}"))?;
                 let size = size.clip(shape).map_err(|error| error.within(self))?;
                 (Op::Total, sweep(shape, *axis, &size, *boxes, &mut random))
             }
             Self::Take(axis, indices) => {
-                needs(*axis < shape.len(), &format!("an axis {axis}"))?;
+                require(*axis < shape.len(), &format!("an axis {axis}"))?;
                 let mut selection = Selection::all(shape);
                 selection.0[*axis] = Pick::List(random.distinct(*indices, shape[*axis]));
                 (Op::Total, vec![selection])
             }
-            Self::WriteAll => (Op::WriteAll, leading(&[])),
+            Self::WriteAll => (Op::WriteAll, select_up_to(&[])),
             &Self::Append(axis, steps) => {
                 let is_long_enough = shape.get(axis).is_some_and(|&length| length > steps);
-                needs(
-                    is_long_enough,
-                    &format!("an axis {axis} longer than {steps}"),
-                )?;
+                let long_axis = format!("an axis {axis} longer than {steps}");
+                require(is_long_enough, &long_axis)?;
                 let step = |position: u64| {
                     let mut selection = Selection::all(shape);
                     selection.0[axis] = (position..position + 1).into();
@@ -245,10 +249,10 @@ impl Workload {
             }
             Self::TakeNamed(..) | Self::AppendNamed(..) => {
                 // No axis names are known here, so this gives the error that says so.
-                return self.by_position(&[])?.job(shape, params, read);
+                return self.by_position(&[])?.job(shape, params, read_trace);
             }
             Self::Trace(file) => {
-                let steps = trace(&read(file)?, shape).map_err(|error| error.within(file))?;
+                let steps = trace(&read_trace(file)?, shape).map_err(|error| error.within(file))?;
                 (Op::Total, steps)
             }
             Self::Call(file, function) => {
@@ -274,7 +278,8 @@ impl Workload {
     }
 }
 
-/// A box of the shape `size` at a random place in an array. A tile starts at a multiple of `size`.
+/// Returns a box of the shape `size` at a random place in an array. A tile starts at a multiple of
+/// `size`.
 fn random_box(shape: &[u64], size: &[u64], is_tile: bool, random: &mut Random) -> Selection {
     let mut picks = Vec::with_capacity(shape.len());
     for (&size, &length) in size.iter().zip(shape) {
@@ -288,7 +293,8 @@ fn random_box(shape: &[u64], size: &[u64], is_tile: bool, random: &mut Random) -
     Selection(picks)
 }
 
-/// The selections of a sweep: `boxes` consecutive tiles of the shape `size`, first along `axis`.
+/// Returns the selections of a sweep: `boxes` consecutive tiles of the shape `size`, first along
+/// `axis`.
 fn sweep(
     shape: &[u64],
     axis: usize,

@@ -66,8 +66,8 @@ impl FromStr for Workload {
                 .ok()
                 .filter(|n| (1..=most).contains(n))
         };
-        // Parses the `AXIS:N` of `take` and `append`, and makes the variant for an axis that is
-        // `numbered` or `named`.
+        // Parses the `AXIS:N` of `take` and `append`. `numbered` makes the variant for an axis
+        // given by number, and `named` for one given by name.
         let along_axis = |numbered: fn(usize, u64) -> Self,
                           named: fn(String, u64) -> Self,
                           most: u64,
@@ -103,7 +103,7 @@ impl FromStr for Workload {
             ("slice", Some(index)) => index.parse().map(Self::Slice),
             ("slice", None) => Err(usage("slice:100:200,:")),
             ("window" | "tile", _) => {
-                let boxes = if name == "tile" {
+                let variant = if name == "tile" {
                     Self::Tile
                 } else {
                     Self::Window
@@ -116,11 +116,11 @@ impl FromStr for Workload {
                 };
                 let rest = rest.ok_or_else(wrong)?;
                 match rest.split_once(':') {
-                    Some((shape, n)) => Ok(boxes(
+                    Some((shape, n)) => Ok(variant(
                         shape.parse()?,
                         Some(number(n, MAX_STEPS).ok_or_else(wrong)?),
                     )),
-                    None => Ok(boxes(rest.parse()?, None)),
+                    None => Ok(variant(rest.parse()?, None)),
                 }
             }
             ("sweep", _) => {

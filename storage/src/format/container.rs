@@ -2,6 +2,9 @@
 //!
 //! A dataset is a tree of nodes (groups and arrays). A box, or region, is one range of coordinates
 //! for each axis of an array.
+//!
+//! A timed read is one that a benchmark measures. Consolidated metadata is one object with a copy
+//! of the metadata of all nodes in a Zarr group.
 
 use std::any::Any;
 use std::ops::Range;
@@ -53,8 +56,8 @@ pub struct ArraySummary {
     pub dtype: std::result::Result<Dtype, String>,
     /// How the array is stored.
     pub layout: Layout,
-    /// Properties of the array that a timed copy would lack, in words: a byte order, a checksum, or
-    /// another order of axes.
+    /// Properties of the array, in words, that a copy made for a benchmark would lack. Examples are
+    /// a byte order, a checksum, or another order of axes.
     pub extras: Vec<String>,
 }
 
@@ -84,10 +87,11 @@ pub trait Container: Any + Send + Sync {
     /// arrays whose values cannot be read, so that `inspect` can list them.
     fn node(&self, path: &str) -> Result<Option<Found>>;
 
-    /// Keeps all caches within a share of the workspace's memory from now on. A format without
-    /// caches does nothing.
+    /// Limits all caches to a share of the workspace's memory. A format without caches does
+    /// nothing.
     ///
-    /// Until this is called, caches must be as in the format's usual reader, as a timed read needs.
+    /// Before this is called, the caches must be as large as in the format's usual library. Timed
+    /// reads rely on that.
     fn limit_memory(&mut self, _workspace: &Workspace) -> Result<()> {
         Ok(())
     }
@@ -119,29 +123,29 @@ pub trait Container: Any + Send + Sync {
     /// cannot be described.
     fn describe(&self) -> Result<DatasetMeta>;
 
-    /// Returns a warning for the user if [`Container::describe`] may have missed some nodes.
+    /// Returns a warning for the user if [`FormatReader::describe`] may have missed some nodes.
     fn caveat(&self) -> Option<&'static str> {
         None
     }
 
     /// Reads a box of an array of any type, in C order. A single value has a box with no axes.
     ///
-    /// After [`Container::limit_memory`], values that are too long for the limit must give an error
-    /// for which `exceeds_memory` is true.
+    /// After [`FormatReader::limit_memory`], values that are too long for the limit must give an
+    /// error for which `exceeds_memory` is true.
     fn values(&self, path: &str, region: &[Range<u64>]) -> Result<Values>;
 
     /// Calls `visit` with boxes that together cover all that was ever written to an array. The
     /// boxes may reach past the array's edge. A format that cannot tell passes the whole array.
     fn each_written(&self, path: &str, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()>;
 
-    /// For an array whose type or codec we cannot decode, returns a digest of its stored bytes and
-    /// their encoding. Returns `None` for any other array.
+    /// Returns a digest of an array's stored bytes and their encoding, if we cannot decode its type
+    /// or codec. Such arrays are compared by this digest. Returns `None` for any other array.
     fn undecoded_digest(&self, _path: &str, _stop: &crate::Stop) -> Result<Option<u64>> {
         Ok(None)
     }
 
-    /// Fails if an array has a codec that we lack, and no [`Container::undecoded_digest`] to stand
-    /// in for its values. A format whose arrays can all be read keeps the default.
+    /// Fails if an array cannot be compared with another. That happens if we lack its codec, and it
+    /// has no [`FormatReader::undecoded_digest`] either.
     fn check_decodable(&self, _path: &str) -> Result<()> {
         Ok(())
     }
@@ -170,7 +174,7 @@ pub trait Container: Any + Send + Sync {
     }
 
     /// Returns which texts end at a NUL in an array, or in the named attribute of a node.
-    /// [`Container::values`] must still return all their bytes.
+    /// [`FormatReader::values`] must still return all their bytes.
     fn terminated(&self, _path: &str, _attribute: Option<&str>) -> Result<Terminated> {
         Ok(Terminated::None)
     }
@@ -187,7 +191,7 @@ pub trait Container: Any + Send + Sync {
     }
 
     /// Lists the files, other than the dataset itself, that hold values of the arrays that
-    /// [`Container::describe`] has found.
+    /// [`FormatReader::describe`] has found.
     fn source_files(&self) -> Vec<PathBuf> {
         Vec::new()
     }
@@ -250,7 +254,7 @@ pub struct Location {
 }
 
 impl Location {
-    /// The location of a dataset that is not zipped, and is read straight from `store`.
+    /// Returns the location of a dataset that is not zipped, and is read straight from `store`.
     pub fn new(store: &Arc<dyn Store>, key: &str) -> Self {
         Self {
             store: store.clone(),
@@ -261,12 +265,12 @@ impl Location {
     }
 }
 
-/// An array's name in a message: its path, or "the array" if it is the root.
+/// Returns an array's name in a message: its path, or "the array" if it is the root.
 pub fn shown(path: &str) -> &str {
     if path.is_empty() { "the array" } else { path }
 }
 
-/// The error for an array whose type, named by `dtype`, does not hold numbers.
+/// Returns the error for an array whose type, named by `dtype`, does not hold numbers.
 pub fn not_numbers(array: &str, dtype: &str) -> Error {
     Error::invalid(format!("{array} holds {dtype} values, not numbers")).with_fix(
         "choose an array of integers or floats with --array; `chunkbench inspect` lists them",

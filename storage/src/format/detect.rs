@@ -13,8 +13,8 @@ use crate::{Error, Result};
 /// how the user can fix that.
 fn recognise(head: &[u8]) -> Option<(&'static str, &'static str)> {
     let is_markup = head.trim_ascii_start().get(..5).is_some_and(|tag| {
-        let known = [b"<!doc", b"<html", b"<?xml"];
-        known.iter().any(|start| tag.eq_ignore_ascii_case(*start))
+        let starts = [b"<!doc", b"<html", b"<?xml"];
+        starts.iter().any(|start| tag.eq_ignore_ascii_case(*start))
     });
     Some(match head {
         [] => ("an empty file", "download or copy it again"),
@@ -62,27 +62,28 @@ pub fn open_any(
                 .with_fix("save the data to a file first"));
         }
     }
+    // An empty key is the store's own root, which cannot be a file.
     let mut head = Buffer::default();
     // Without the right to list, S3 denies any key that is not an object, such as a Zarr root. So a
     // denial is reported only if no Zarr store is found either.
-    let probed = if key.is_empty() {
+    let first_read = if key.is_empty() {
         Ok(store::Reply::default())
     } else {
         store.read(key, &Span::Range(0..32), &mut head)
     };
-    let is_file = probed.as_ref().is_ok_and(|reply| reply.size.is_some());
-    let known = FORMATS.iter().find(|format| {
+    let is_file = first_read.as_ref().is_ok_and(|reply| reply.size.is_some());
+    let by_signature = FORMATS.iter().find(|format| {
         format
             .signature
             .is_some_and(|signature| head.starts_with(signature))
     });
     if is_file
-        && known.is_none()
+        && by_signature.is_none()
         && let Some((what, fix)) = recognise(&head)
     {
         return Err(Error::invalid(format!("it is {what}")).with_fix(fix));
     }
-    if let Err(error) = &probed
+    if let Err(error) = &first_read
         && !error.is_denied()
     {
         return Err(error.clone());
@@ -92,12 +93,12 @@ pub fn open_any(
         ..Location::new(store, key)
     };
     let container = if is_file && !location.zipped {
-        (known.unwrap_or(&hdf5::FORMAT).open)(&location, Engine::Native)?
+        (by_signature.unwrap_or(&hdf5::FORMAT).open)(&location, Engine::Native)?
     } else {
         zarr::open(&location, None)?
     };
     if container.node("")?.is_none() && (array.is_empty() || container.node(array)?.is_none()) {
-        probed?;
+        first_read?;
         return Err(Error::invalid(
             "it is neither an HDF5 file nor a Zarr store: it has no zarr.json, .zgroup or .zarray",
         )

@@ -50,8 +50,8 @@ pub(super) fn check_chunk(chunk: &[u64], shape: &[u64], dtype: Dtype) -> Result<
         .with_fix("check that its metadata is not damaged, or write it again with other chunks"))
 }
 
-/// Fails unless we can write a layout. `stored` is the shape that its chunks divide: the array's
-/// own, or for a sparse matrix the number of stored values.
+/// Fails unless we can write a layout. `stored` is the shape that the chunks divide. For a dense
+/// array that is its own shape, and for a sparse matrix the number of stored values.
 pub fn check_layout(layout: &Layout, stored: &[u64], dtype: Dtype) -> Result<()> {
     let Layout { format, codec, .. } = layout;
     let refuse = |cause: String, fix: &str| Err(Error::invalid(cause).with_fix(fix));

@@ -11,7 +11,7 @@ use crate::{Error, Result};
 
 /// Values and chunks may take this much beyond `--max-memory`. It comes out of the 100 MiB that the
 /// program is allowed on top of that limit.
-const FREE_BYTES: u64 = 40 * MIB;
+const HEADROOM_BYTES: u64 = 40 * MIB;
 /// A long value is in memory this many times at once. Most copies are libhdf5's, in its heap and
 /// its conversions.
 const VALUE_COPIES: u64 = 8;
@@ -35,9 +35,10 @@ impl MemoryLimit {
     /// No limit.
     pub const NONE: Self = Self(u64::MAX);
 
-    /// The most bytes that something may have if it is in memory `copies` times at once.
+    /// Returns the most bytes that a buffer may have, if `copies` copies of it are in memory at
+    /// once.
     fn share(self, copies: u64) -> u64 {
-        self.0.saturating_add(FREE_BYTES) / copies
+        self.0.saturating_add(HEADROOM_BYTES) / copies
     }
 
     /// Fails unless `copies` copies of `bytes` bytes fit. `what` names the thing in the error.
@@ -45,7 +46,7 @@ impl MemoryLimit {
         if bytes <= self.share(copies) {
             return Ok(());
         }
-        let needed = bytes.saturating_mul(copies) - FREE_BYTES;
+        let needed = bytes.saturating_mul(copies) - HEADROOM_BYTES;
         Err(too_little_memory(
             &format!("{what} of {} needs", units::size(bytes)),
             needed,
@@ -53,8 +54,8 @@ impl MemoryLimit {
         ))
     }
 
-    /// The most bytes that one read of variable-length values may return, as [`size_in_memory`]
-    /// counts them.
+    /// Returns the most bytes that one read of variable-length values may return, as
+    /// [`size_in_memory`] counts them.
     pub fn values(self) -> u64 {
         self.share(VALUE_COPIES)
     }
@@ -64,7 +65,7 @@ impl MemoryLimit {
         self.check(what, bytes, VALUE_COPIES)
     }
 
-    /// The most bytes that the decoded chunks of one read may take together.
+    /// Returns the most bytes that the decoded chunks of one read may take together.
     pub(super) fn chunks(self) -> u64 {
         self.share(OTHER_CHUNK_COPIES)
     }
@@ -98,12 +99,12 @@ impl MemoryLimit {
         )
     }
 
-    /// The most bytes that the cache of an array's chunk addresses may take.
+    /// Returns the most bytes that the cache of an array's chunk addresses may take.
     pub(super) fn chunk_index(self) -> u64 {
         (self.0 / 8).max(MIB)
     }
 
-    /// Whether the addresses of this many HDF5 chunks may all be kept.
+    /// Returns whether the addresses of this many HDF5 chunks may all be kept.
     pub(super) fn can_keep_addresses(self, chunks: u64) -> bool {
         chunks <= self.chunk_index() / HDF5_ENTRY_BYTES
     }
@@ -124,19 +125,19 @@ impl MemoryLimit {
             .saturating_add(shard_index_bytes(array).saturating_mul(2))
     }
 
-    /// The size of libhdf5's metadata cache. libhdf5 counts an entry by its size in the file,
-    /// though it takes over ten times that in memory.
+    /// Returns the size of libhdf5's metadata cache. libhdf5 counts an entry by its size in the
+    /// file, though it takes over ten times that in memory.
     pub(super) fn hdf5_metadata_cache(self) -> u64 {
         (self.0 / 512).clamp(512 * KIB, 2 * MIB)
     }
 
-    /// The most bytes that libhdf5's page buffer may take.
+    /// Returns the most bytes that libhdf5's page buffer may take.
     pub(super) fn hdf5_page_buffer(self) -> u64 {
         self.0 / 16
     }
 }
 
-/// The bytes of the index of one of an array's shards, or 0 if it has no shards.
+/// Returns the bytes of the index of one of an array's shards, or 0 if it has no shards.
 pub fn shard_index_bytes(array: &ArrayMeta) -> u64 {
     match (&array.layout.shards, &array.layout.chunks) {
         (Some(shard), Some(chunk)) => {
@@ -146,8 +147,8 @@ pub fn shard_index_bytes(array: &ArrayMeta) -> u64 {
     }
 }
 
-/// The error for work that needs more memory than `--max-memory`, and cannot be split further.
-/// `what` starts the sentence and ends with a verb, as in "a chunk of 2 GiB needs".
+/// Returns the error for work that needs more memory than `--max-memory`, and cannot be split
+/// further. `what` starts the sentence and ends with a verb, as in "a chunk of 2 GiB needs".
 pub fn too_little_memory(what: &str, needed: u64, memory: u64) -> Error {
     let enough = units::exact_size(needed.checked_next_multiple_of(MIB).unwrap_or(needed));
     Error::invalid(format!(

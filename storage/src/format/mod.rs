@@ -1,8 +1,8 @@
-//! The file formats. Each opens a dataset as a [`Container`], and the writable ones create a
+//! The file formats. Each opens a dataset as a [`FormatReader`], and the writable ones create a
 //! dataset through a [`Writer`].
 //!
 //! To add a format that is only read, add its module here, a row to [`FORMATS`], and a variant to
-//! [`FormatName`]. The module implements [`Container`], and defines the [`Format`] for its row.
+//! [`FormatName`]. The module implements [`FormatReader`], and defines the [`Format`] for its row.
 
 mod container;
 mod detect;
@@ -42,9 +42,9 @@ struct Format {
     signature: Option<&'static [u8]>,
     /// Opens a dataset that has this format.
     open: fn(&Location, Engine) -> Result<Box<dyn Container>>,
-    /// Writes datasets. A format that is only read borrows another's writer, such as
-    /// `hdf5::FORMAT.writer`. It must then describe its datasets in that format's terms, and copies
-    /// of them have that format by default.
+    /// Writes datasets. A format that we only read borrows another's writer, such as
+    /// `hdf5::FORMAT.writer`. Its reader must then describe datasets as that other format would.
+    /// Copies get the other format by default.
     writer: &'static dyn FormatWriter,
 }
 
@@ -53,19 +53,20 @@ const FORMATS: &[Format] = &[hdf5::FORMAT, zarr::V2, zarr::V3];
 
 /// Creates datasets of one format, and knows that format's defaults and limits.
 pub trait FormatWriter: Sync {
-    /// The format that it writes.
+    /// Returns the format that it writes.
     fn name(&self) -> FormatName;
 
-    /// The codec that the format's usual library compresses with by default.
+    /// Returns the codec that the format's usual library compresses with by default.
     fn default_codec(&self) -> Codec;
 
-    /// The usual ending of a dataset's name, without the dot.
+    /// Returns the usual ending of a dataset's name, without the dot.
     fn extension(&self) -> &'static str;
 
     /// Lists the parts of a dataset that this format cannot hold, with one sentence for each.
     fn refusals(&self, dataset: &DatasetMeta) -> Vec<String>;
 
-    /// Fails if [`FormatWriter::create`] would, for a reason that only the original shows.
+    /// Fails early if [`FormatWriter::create`] could not copy `original`. It covers the reasons
+    /// that [`FormatWriter::refusals`] cannot see in the metadata alone.
     fn check_copy(&self, _dataset: &DatasetMeta, _original: &dyn Container) -> Result<()> {
         Ok(())
     }
@@ -89,7 +90,8 @@ const HDF5_ENDINGS: [&str; 20] = [
     "nwb", "mat", "cool", "mcool", "scool", "ims", "nxs", "jld2",
 ];
 
-/// Guesses a dataset's format from the ending of its name. `.zarr` gives the version in `zarr`.
+/// Guesses a dataset's format from the ending of its name. `.zarr` does not tell the version, so
+/// the caller passes the one to assume as `zarr`.
 pub fn by_name(name: &str, zarr: FormatName) -> Option<FormatName> {
     let (_, ending) = name.trim_end_matches('/').rsplit_once('.')?;
     match ending.to_ascii_lowercase().as_str() {
@@ -99,7 +101,7 @@ pub fn by_name(name: &str, zarr: FormatName) -> Option<FormatName> {
     }
 }
 
-/// The row of [`FORMATS`] for a format.
+/// Returns the row of [`FORMATS`] for a format.
 fn find(name: FormatName) -> &'static Format {
     FORMATS
         .iter()
@@ -112,7 +114,7 @@ pub fn open(name: FormatName, location: &Location, engine: Engine) -> Result<Box
     (find(name).open)(location, engine)
 }
 
-/// The writer of a format. For a format that is only read, it is the writer of its copies.
+/// Returns the writer of a format. For a format that is only read, it is the writer of its copies.
 pub fn writer(name: FormatName) -> &'static dyn FormatWriter {
     find(name).writer
 }

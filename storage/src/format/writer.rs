@@ -1,4 +1,8 @@
 //! The trait through which a dataset of any format is written, and the types that it uses.
+//!
+//! A box, or region, is a rectangular part of an array: one range for each axis. A stage is one
+//! step of encoding a chunk, such as a shuffle or a compressor. A pipeline is a list of stages. The
+//! original is the dataset that is being copied.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -26,8 +30,9 @@ pub struct Destination<'a> {
     pub consolidated: bool,
 }
 
-/// How a partial copy stands in for each run of consecutive chunks that it leaves out, so that
-/// reading the other chunks costs what it would in a whole copy.
+/// The settings of a partial copy, which holds only the chunks that a benchmark will read. Each run
+/// of omitted chunks is replaced by a gap and some index entries. Reading the other chunks then
+/// costs what it would in a whole copy.
 #[derive(Clone, Copy)]
 pub struct Partial {
     /// The most bytes that are left unused in place of one run.

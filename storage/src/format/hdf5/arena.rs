@@ -1,5 +1,7 @@
 //! An allocator for the variable-length texts and lists that libhdf5 reads. It makes a read fail
 //! when it would exceed the limit on memory.
+//!
+//! libhdf5 calls the allocator if it is named in the read's transfer property list.
 
 use std::cell::{Cell, RefCell};
 use std::ffi::c_void;
@@ -44,7 +46,7 @@ unsafe extern "C" fn allocate(len: usize, arena: *mut c_void) -> *mut c_void {
 }
 
 /// libhdf5's callback for freeing. It does nothing, since the arena frees everything at once.
-extern "C" fn keep(_: *mut c_void, _: *mut c_void) {}
+extern "C" fn free_nothing(_: *mut c_void, _: *mut c_void) {}
 
 impl Arena {
     pub(super) fn new(limit: MemoryLimit) -> Self {
@@ -65,7 +67,7 @@ impl Arena {
         locked(|| {
             // SAFETY: the caller's promise.
             h5check(unsafe {
-                H5Pset_vlen_mem_manager(list.id(), Some(allocate), arena, Some(keep), arena)
+                H5Pset_vlen_mem_manager(list.id(), Some(allocate), arena, Some(free_nothing), arena)
             })
         })?;
         Ok(list)

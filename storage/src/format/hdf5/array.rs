@@ -1,5 +1,7 @@
 //! An open HDF5 array (a "dataset" to libhdf5) of any type. Its values are read and written by
 //! libhdf5, which also runs the filters.
+//!
+//! A box, or region, is a rectangular part of an array: one range for each axis.
 
 use std::ops::Range;
 
@@ -54,7 +56,7 @@ impl Hdf5Array {
         &self.transfer.element.data_type
     }
 
-    /// The fill value, if the array's maker chose one.
+    /// Returns the fill value, if the program that created the array chose one.
     pub(super) fn fill(&self, file: &Hdf5File) -> StepResult<Option<Value>> {
         if self.storage.fill_status()? != H5D_fill_value_t::H5D_FILL_VALUE_USER_DEFINED {
             return Ok(None);
@@ -72,7 +74,7 @@ impl Hdf5Array {
         })
     }
 
-    /// The array's metadata in our model. The names of its axes are left empty.
+    /// Returns the array's metadata in our model. The names of its axes are left empty.
     pub(super) fn meta(&self, file: &Hdf5File) -> StepResult<ArrayMeta> {
         let mut meta = ArrayMeta {
             shape: self.shape.clone(),
@@ -98,7 +100,7 @@ impl Hdf5Array {
 
     /// Splits a box into parts of about [`MOST_CHUNKS_AT_ONCE`] chunks at most. Calls `visit` for
     /// each with the dataspaces in memory and in the file, in which that part is selected.
-    fn each_part(
+    fn for_each_part(
         &self,
         region: &[Range<u64>],
         visit: &mut dyn FnMut(&Id, &Id) -> StepResult<()>,
@@ -116,6 +118,8 @@ impl Hdf5Array {
             space::select(&in_file, region)?;
             return visit(&memory, &in_file);
         };
+        // Grow `block` from one chunk to the shape of a part. `room` is the factor by which it may
+        // still grow.
         let mut block = chunk.clone();
         let mut room = MOST_CHUNKS_AT_ONCE;
         for (length, range) in block.iter_mut().zip(region).rev() {
@@ -143,7 +147,7 @@ impl Hdf5Array {
         let id = self.id.id();
         let file_type = self.transfer.id.id();
         let read = |out| {
-            self.each_part(region, &mut |memory, in_file| {
+            self.for_each_part(region, &mut |memory, in_file| {
                 // SAFETY: the buffer has as many values as the space in memory, in the array's own
                 // type.
                 let read = || unsafe {
@@ -174,7 +178,7 @@ impl Hdf5Array {
         let file_type = self.transfer.id.id();
         self.transfer
             .write_with(&self.id, volume(&extent(region)), values, |values| {
-                self.each_part(region, &mut |memory, in_file| {
+                self.for_each_part(region, &mut |memory, in_file| {
                     // SAFETY: the buffer has as many values as the space in memory, in the array's
                     // own type.
                     let write = || unsafe {

@@ -1,5 +1,8 @@
 //! Reads single HDF5 attributes as JSON, like Zarr's, and the names of one array's axes. This
 //! serves quick look-ups. Copies use `typed_attribute.rs`, which keeps exact types.
+//!
+//! A dimension scale is an array that is attached to an axis of other arrays, as a coordinate is in
+//! netCDF-4.
 
 use hdf5::h5check;
 use hdf5::types::{FixedAscii, FixedUnicode, TypeDescriptor, VarLenAscii, VarLenUnicode};
@@ -76,8 +79,8 @@ pub(super) fn read(file: &hdf5::File, path: &str, name: &str) -> hdf5::Result<Op
     })
 }
 
-/// The name of the dimension scale at `address`, to which `attribute` refers. It is cached, since
-/// libhdf5 searches the whole file for it.
+/// Returns the name of the dimension scale at `address`, to which `attribute` refers. The name is
+/// cached, since libhdf5 searches the whole file for it.
 fn scale_name(file: &Hdf5File, attribute: &Id, address: hsize_t) -> hdf5::Result<String> {
     locked(|| {
         if let Some(name) = file.known.scale_names.lock().get(&address) {
@@ -101,8 +104,8 @@ fn scale_name(file: &Hdf5File, attribute: &Id, address: hsize_t) -> hdf5::Result
     })
 }
 
-/// The names of an array's axes: its labels, or else the names of its dimension scales, as in
-/// netCDF-4.
+/// Returns the names of an array's axes: its labels, or else the names of its dimension scales, as
+/// in netCDF-4.
 pub(super) fn axes(opened: &Hdf5File, path: &str) -> hdf5::Result<Vec<String>> {
     let file = &opened.handle;
     if let Ok(Some(labels)) = read(file, path, "DIMENSION_LABELS") {

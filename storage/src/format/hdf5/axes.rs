@@ -10,7 +10,7 @@ use chunkbench_model::shared::Interner;
 
 use super::names;
 
-/// The type and the values of a node's attribute.
+/// Returns the type and the values of a node's attribute.
 fn values<'a>(node: &'a Node, name: &str) -> Option<(&'a DataType, &'a Values)> {
     match node.attribute(name)? {
         AttributeValue::Typed {
@@ -20,7 +20,7 @@ fn values<'a>(node: &'a Node, name: &str) -> Option<(&'a DataType, &'a Values)> 
     }
 }
 
-/// The texts in a node's attribute, or none if it holds no texts.
+/// Returns the texts in a node's attribute, or none if it holds no texts.
 fn texts(node: &Node, name: &str) -> Vec<String> {
     let text =
         |bytes: &[u8]| names::spell(bytes.split(|&byte| byte == 0).next().unwrap_or_default());
@@ -39,7 +39,7 @@ fn texts(node: &Node, name: &str) -> Vec<String> {
     }
 }
 
-/// The numbers in a node's attribute as integers, or none if it holds no numbers.
+/// Returns the numbers in a node's attribute as integers, or none if it holds no numbers.
 fn integers(node: &Node, name: &str) -> Vec<i64> {
     let Some((DataType::Number(dtype, _), Values::Packed(bytes))) = values(node, name) else {
         return Vec::new();
@@ -50,17 +50,18 @@ fn integers(node: &Node, name: &str) -> Vec<i64> {
         .collect()
 }
 
+/// Returns the name at the end of a path.
 fn last_part(path: &str) -> String {
     path.rsplit('/').next().unwrap_or_default().to_owned()
 }
 
-/// Whether a node is a dimension scale.
+/// Returns whether a node is a dimension scale.
 fn is_scale(node: &Node) -> bool {
     texts(node, "CLASS") == ["DIMENSION_SCALE"]
 }
 
-/// The name of the first scale on each axis of a node. `by_id` has the names of netCDF's
-/// dimensions, by their numbers.
+/// Returns the name of the first scale on each axis of a node, or an empty name for an axis that
+/// has none. `by_id` maps netCDF's dimension numbers to their names.
 fn scales(node: &Node, by_id: &HashMap<i64, String>) -> Vec<String> {
     if let Some((_, Values::Each(lists))) = values(node, "DIMENSION_LIST") {
         let first = |list: &Value| match list {
@@ -82,9 +83,9 @@ fn scales(node: &Node, by_id: &HashMap<i64, String>) -> Vec<String> {
         .collect()
 }
 
-/// Names the axes of every array that has labels or scales. `alike` lets arrays with equal metadata
-/// go on sharing it.
-pub(super) fn name_all(nodes: &mut [Node], alike: &mut Interner<ArrayMeta>) {
+/// Sets the axis names of every array that has labels or scales. `interner` makes arrays with equal
+/// metadata share one copy of it again.
+pub(super) fn name_all(nodes: &mut [Node], interner: &mut Interner<ArrayMeta>) {
     let id_of = |node: &Node| {
         let id = *integers(node, "_Netcdf4Dimid").first()?;
         Some((id, last_part(&node.path)))
@@ -112,7 +113,7 @@ pub(super) fn name_all(nodes: &mut [Node], alike: &mut Interner<ArrayMeta>) {
             .collect();
         if axes.iter().any(|name| !name.is_empty()) {
             array.axes = axes;
-            alike.intern(array);
+            interner.intern(array);
         }
     }
 }

@@ -1,5 +1,9 @@
 //! Reads all that an HDF5 file holds, for copying and verifying it: its tree of nodes, the values
 //! of arrays of any type, and which parts of them were written.
+//!
+//! A node is a group, an array, a link or a named type. A box, or region, is a rectangular part of
+//! an array: one range for each axis. A cell is a chunk's index in the grid of chunks. Its place is
+//! its number in that grid, in C order.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -25,7 +29,8 @@ use crate::Result;
 use crate::format::MemoryLimit;
 
 /// Opens the array at a path, and returns it with the file through which its values can be read. If
-/// those lie in other files, the file is opened again with libhdf5's own driver.
+/// the values lie in other files, this checks those files and notes them in the cache. It then
+/// opens the file again with libhdf5's own driver, which can reach them.
 fn open<'a>(file: &'a Hdf5File, path: &str) -> Result<(Cow<'a, Hdf5File>, Hdf5Array)> {
     let open = |file: &Hdf5File| file.check(Hdf5Array::new(file.array(path)?));
     let known = &file.known;
@@ -82,7 +87,7 @@ fn user_block(file: &Hdf5File) -> StepResult<Vec<u8>> {
 pub(super) fn describe(file: &Hdf5File) -> Result<DatasetMeta> {
     let entries = file.walk()?.entries;
     let mut nodes = Vec::with_capacity(entries.len());
-    let mut alike = Interner::default();
+    let mut interner = Interner::default();
     for (path, link) in entries {
         let mut node = match link {
             Some(link) => Node {
@@ -94,10 +99,10 @@ pub(super) fn describe(file: &Hdf5File) -> Result<DatasetMeta> {
                 .check(node(file, &path))
                 .map_err(|error| error.within(format!("/{path}")))?,
         };
-        node.intern(&mut alike);
+        node.intern(&mut interner);
         nodes.push(node);
     }
-    axes::name_all(&mut nodes, &mut alike);
+    axes::name_all(&mut nodes, &mut interner);
     let user_block = file.check(user_block(file))?;
     Ok(DatasetMeta {
         format: FormatName::Hdf5,
@@ -160,8 +165,8 @@ fn read(file: &Hdf5File, array: &Hdf5Array, region: &[Range<u64>]) -> StepResult
     Ok(Values::Each(values))
 }
 
-/// The runs of consecutive set bits in a sparse bit set. The word under the key `k` holds the bits
-/// from `64 * k` on.
+/// Returns the runs of consecutive set bits in a sparse bit set. `words` maps each `k` to the 64
+/// bits that start at bit `64 * k`.
 fn runs(words: BTreeMap<u64, u64>) -> impl Iterator<Item = Range<u64>> {
     let places_in = |(key, word): (u64, u64)| {
         (0..64)
@@ -196,8 +201,8 @@ pub(super) fn each_written(
         None if ask!(H5Dget_storage_size(&array.id)) == 0 => {}
         None => visit(&whole(&array.shape)),
         Some(chunk) => {
-            // `visit` may wait for threads that need libhdf5, so it is not called during the
-            // listing.
+            // `visit` may wait for threads that need libhdf5, whose lock the listing holds. So
+            // first set a bit for each stored chunk, and visit the chunks afterwards.
             let mut bits = BTreeMap::<u64, u64>::new();
             index::each_chunk(&file, path, &array.shape, chunk, &mut |place, _| {
                 *bits.entry(place / 64).or_default() |= 1 << (place % 64);

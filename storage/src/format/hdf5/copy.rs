@@ -24,7 +24,7 @@ use crate::{Error, Result};
 
 /// The most bytes of values in a batch, unless one chunk is larger. Larger batches gain nothing.
 const MAX_BATCH_BYTES: u64 = 32 * MIB;
-/// The most chunks in a batch, which bounds the time until a stop is seen.
+/// The most chunks in a batch. This bounds the time until a request to stop is noticed.
 const BATCH_CHUNKS: usize = 8192;
 /// The default number of requests in flight to a store with a latency. A batch is cut into at least
 /// this many requests.
@@ -33,13 +33,14 @@ const IN_FLIGHT: usize = 16;
 /// Copies arrays from an original file into a new one.
 pub(super) struct RawCopier<'a> {
     pub(super) original: &'a Hdf5File,
+    /// The new file's bytes, into which contiguous arrays are written directly.
     pub(super) new: &'a Backing,
     pub(super) workspace: &'a Workspace,
-    /// Is called with the size of each piece that was copied.
+    /// A callback that gets the size of each piece that was copied.
     pub(super) progress: &'a (dyn Fn(u64) + Sync),
 }
 
-/// Whether the stored bytes of one array mean the same in the other.
+/// Returns whether the stored bytes of one array mean the same in the other.
 fn are_alike(from: &Hdf5Array, to: &Hdf5Array) -> hdf5::Result<bool> {
     let theirs = &from.storage;
     let ours = &to.storage;
@@ -55,13 +56,13 @@ fn are_alike(from: &Hdf5Array, to: &Hdf5Array) -> hdf5::Result<bool> {
 }
 
 impl RawCopier<'_> {
-    /// The most bytes in a batch. That is a quarter of the memory, since buffers have some slack,
-    /// and the gaps between chunks may bring as many bytes again.
+    /// Returns the most bytes in a batch, which is a quarter of the memory. The rest is needed
+    /// because buffers have some slack, and the gaps between chunks may double the bytes fetched.
     fn batch_bytes(&self) -> u64 {
         (self.workspace.memory / 4).clamp(KIB, MAX_BATCH_BYTES)
     }
 
-    /// The most bytes in one request, unless one chunk is larger.
+    /// Returns the most bytes in one request, unless one chunk is larger.
     fn request_bytes(&self) -> u64 {
         self.batch_bytes() / IN_FLIGHT as u64
     }
@@ -76,6 +77,8 @@ impl RawCopier<'_> {
         }
         let len = volume(&from.shape).saturating_mul(from.transfer.element.size as u64);
         match &from.storage.chunks {
+            // Nothing is copied from an empty array, or from a contiguous one that was never
+            // written.
             _ if len == 0 => {}
             Some(chunk) => self.chunks(path, chunk, &to)?,
             None if from.storage.class == H5D_layout_t::H5D_COMPACT => {
@@ -85,14 +88,18 @@ impl RawCopier<'_> {
                 (self.progress)(len);
             }
             None if ask!(H5Dget_storage_size(&from.id)) == 0 => {}
-            None => self.contiguous(ask!(H5Dget_offset(&from.id)), sink::allocate(to)?, len)?,
+            None => {
+                let source = ask!(H5Dget_offset(&from.id));
+                let target = sink::allocate(to)?;
+                self.copy_contiguous(source, target, len)?;
+            }
         }
         Ok(true)
     }
 
     /// Copies `len` bytes from the address `from` in the original to the address `to` in the new
     /// file.
-    fn contiguous(&self, from: u64, to: u64, len: u64) -> Result<()> {
+    fn copy_contiguous(&self, from: u64, to: u64, len: u64) -> Result<()> {
         let pieces = |all: Range<u64>, size: u64| {
             all.clone()
                 .step_by(size as usize)
@@ -144,26 +151,26 @@ impl RawCopier<'_> {
         chunks.sort_unstable_by_key(|(_, entry)| entry.start);
         let mut requests: Vec<Range<u64>> = Vec::new();
         // For each request, the position in `chunks` of its first chunk.
-        let mut firsts = Vec::new();
+        let mut first_chunks = Vec::new();
         // The gaps inside requests may add up to the size of one more batch.
-        let mut spare = self.batch_bytes();
+        let mut gap_budget = self.batch_bytes();
         for (place, (_, StoredChunk { start, len, .. })) in chunks.iter().enumerate() {
             let end = start.saturating_add(*len);
             if let Some(last) = requests.last_mut()
                 && let Some(gap) = start.checked_sub(last.end)
-                && gap <= self.workspace.merge_gap.min(spare)
+                && gap <= self.workspace.merge_gap.min(gap_budget)
                 && end - last.start <= self.request_bytes()
             {
                 last.end = end;
-                spare -= gap;
+                gap_budget -= gap;
             } else {
                 requests.push(*start..end);
-                firsts.push(place);
+                first_chunks.push(place);
             }
         }
-        firsts.push(chunks.len());
+        first_chunks.push(chunks.len());
         self.fetch(&requests, &mut |request, bytes| {
-            for (place, entry) in &chunks[firsts[request]..firsts[request + 1]] {
+            for (place, entry) in &chunks[first_chunks[request]..first_chunks[request + 1]] {
                 let offset = entry.start - requests[request].start;
                 let stored = &bytes[offset as usize..][..entry.len as usize];
                 let cell = unravel(*place, grid);
@@ -175,15 +182,15 @@ impl RawCopier<'_> {
         })
     }
 
-    /// Reads byte ranges of the original, and hands them to `take` in order, each with its position
-    /// in `ranges`.
+    /// Reads byte ranges of the original, and hands them to `on_bytes` in order, each with its
+    /// position in `ranges`.
     ///
     /// This starts threads of its own, since the caller may hold libhdf5's lock, for which a worker
     /// may be waiting.
     fn fetch(
         &self,
         ranges: &[Range<u64>],
-        take: &mut dyn FnMut(usize, &[u8]) -> Result<()>,
+        on_bytes: &mut dyn FnMut(usize, &[u8]) -> Result<()>,
     ) -> Result<()> {
         let backing = self
             .original
@@ -196,7 +203,7 @@ impl RawCopier<'_> {
             backing.read_exactly(ranges[place].clone())
         };
         if ranges.len() < 2 || !self.original.location.reads.waits() {
-            return (0..ranges.len()).try_for_each(|place| take(place, &read(place)?));
+            return (0..ranges.len()).try_for_each(|place| on_bytes(place, &read(place)?));
         }
         let in_flight = self.workspace.in_flight.unwrap_or(IN_FLIGHT).max(1);
         // Each thread takes the next range until none is left. An error ends them all.
@@ -225,6 +232,6 @@ impl RawCopier<'_> {
         found.sort_unstable_by_key(|(place, _)| *place);
         found
             .into_iter()
-            .try_for_each(|(place, bytes)| take(place, &bytes))
+            .try_for_each(|(place, bytes)| on_bytes(place, &bytes))
     }
 }

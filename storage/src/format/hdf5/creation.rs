@@ -2,6 +2,9 @@
 //!
 //! Whatever our model of a dataset can express comes from that model. The other properties come
 //! from the original, which is the HDF5 file that is being copied, if there is one.
+//!
+//! libhdf5 takes the settings of a new object as a property list. In names here, `theirs` belongs
+//! to the original.
 
 use chunkbench_model::codec::Codec;
 use chunkbench_model::data_type::Values;
@@ -45,7 +48,7 @@ use crate::codec;
 /// shape take a little.
 const SMALL_ATTRIBUTE_BYTES: u64 = 64 * KIB - 512;
 
-/// Whether a node has an attribute that is too large for the oldest format.
+/// Returns whether a node has an attribute that is too large for the oldest format.
 fn needs_large_attributes(node: &Node, original: Option<&Hdf5File>) -> bool {
     let is_large = |attribute: &Attribute| match &attribute.value {
         AttributeValue::Typed {
@@ -69,7 +72,8 @@ fn needs_large_attributes(node: &Node, original: Option<&Hdf5File>) -> bool {
     node.attributes.iter().any(is_large) && !original.is_some_and(tracks_order)
 }
 
-/// The access properties of a new file, which bound the versions of the format that it may use.
+/// Returns the access properties of a new file, which bound the versions of the format that it may
+/// use.
 pub(super) fn file_access(dataset: &DatasetMeta, original: Option<&Hdf5File>) -> hdf5::Result<Id> {
     let mut info = H5F_info2_t::default();
     if let Some(original) = original {
@@ -100,7 +104,8 @@ pub(super) fn file_access(dataset: &DatasetMeta, original: Option<&Hdf5File>) ->
     Ok(list)
 }
 
-/// Whether a dataset is netCDF that has no original to take its properties from.
+/// Returns whether a dataset is netCDF, and is not copied from an HDF5 file. It then needs netCDF's
+/// settings, since there is no original to take them from.
 pub(super) fn is_new_netcdf(dataset: &DatasetMeta, original: Option<&Hdf5File>) -> bool {
     original.is_none()
         && dataset
@@ -119,11 +124,12 @@ pub(super) fn track_order(list: &Id, class: ObjectClass) -> hdf5::Result<()> {
     Ok(())
 }
 
-/// The creation properties of the file, which include those of its root.
+/// Returns the creation properties of the file, which include those of its root.
 pub(super) fn file(dataset: &DatasetMeta, original: Option<&Hdf5File>) -> hdf5::Result<Id> {
-    let root = original
-        .map(|original| Object::open(&original.handle, ""))
-        .transpose()?;
+    let root = match original {
+        Some(original) => Some(Object::open(&original.handle, "")?),
+        None => None,
+    };
     let list = object(
         make!(H5Pcreate(*H5P_FILE_CREATE))?,
         root.as_ref(),
@@ -134,12 +140,11 @@ pub(super) fn file(dataset: &DatasetMeta, original: Option<&Hdf5File>) -> hdf5::
     }
     call!(H5Pset_userblock(&list, dataset.user_block.len() as u64))?;
     if let Some(page) = dataset.hdf5_page {
-        call!(H5Pset_file_space_strategy(
-            &list,
-            H5F_fspace_strategy_t::H5F_FSPACE_STRATEGY_PAGE,
-            0,
-            1
-        ))?;
+        // libhdf5's defaults: track free space of any size, but do not save it in the file.
+        let persist = 0;
+        let threshold = 1;
+        let paged = H5F_fspace_strategy_t::H5F_FSPACE_STRATEGY_PAGE;
+        call!(H5Pset_file_space_strategy(&list, paged, persist, threshold))?;
         call!(H5Pset_file_space_page_size(&list, page))?;
     }
     if let Some(original) = original.filter(|original| original.page == dataset.hdf5_page) {
@@ -160,11 +165,12 @@ pub(super) fn file(dataset: &DatasetMeta, original: Option<&Hdf5File>) -> hdf5::
     Ok(list)
 }
 
-/// Sets up the creation properties `list` of an object of `class`, so that it tracks orders and
-/// times, and stores attributes and links, as its original does.
+/// Sets up and returns the creation properties `list` of a new object. The object will track
+/// creation orders and times as its original does, and store attributes and links in the same way.
 pub(super) fn object(list: Id, original: Option<&Object>, class: ObjectClass) -> hdf5::Result<Id> {
     let Some(original) = original else {
         if class == ObjectClass::Array {
+            // Like h5py, store no times for a new array.
             call!(H5Pset_obj_track_times(&list, 0))?;
         }
         return Ok(list);
@@ -172,19 +178,27 @@ pub(super) fn object(list: Id, original: Option<&Object>, class: ObjectClass) ->
     let theirs = &original.creation;
     let mut order = 0;
     // The counts at which libhdf5 changes between compact and dense storage.
-    let mut most = 0;
-    let mut least = 0;
+    let mut max_compact = 0;
+    let mut min_dense = 0;
     let has_times = links::object_info(&original.id, c".", H5O_INFO_TIME)?.ctime != 0;
     call!(H5Pset_obj_track_times(&list, u8::from(has_times)))?;
     call!(H5Pget_attr_creation_order(theirs, &mut order))?;
     call!(H5Pset_attr_creation_order(&list, order))?;
-    call!(H5Pget_attr_phase_change(theirs, &mut most, &mut least))?;
-    call!(H5Pset_attr_phase_change(&list, most, least))?;
+    call!(H5Pget_attr_phase_change(
+        theirs,
+        &mut max_compact,
+        &mut min_dense
+    ))?;
+    call!(H5Pset_attr_phase_change(&list, max_compact, min_dense))?;
     if class == ObjectClass::Group && original.class == ObjectClass::Group {
         call!(H5Pget_link_creation_order(theirs, &mut order))?;
         call!(H5Pset_link_creation_order(&list, order))?;
-        call!(H5Pget_link_phase_change(theirs, &mut most, &mut least))?;
-        call!(H5Pset_link_phase_change(&list, most, least))?;
+        call!(H5Pget_link_phase_change(
+            theirs,
+            &mut max_compact,
+            &mut min_dense
+        ))?;
+        call!(H5Pset_link_phase_change(&list, max_compact, min_dense))?;
     }
     Ok(list)
 }
@@ -269,8 +283,9 @@ fn keep_alloc_time(list: &Id, original: &ArrayStorage) -> hdf5::Result<()> {
     }
 }
 
-/// The creation properties of an array in `file`. `original` is the object at the same path in the
-/// original file. `original_array` is that object as an array, if it is one of the same type.
+/// Returns the creation properties of an array in `file`. `original` is the object at the same path
+/// in the original file. `original_array` is that object as an array, if it is one of the same
+/// type.
 pub(super) fn array(
     file: &Id,
     meta: &ArrayMeta,
@@ -282,23 +297,23 @@ pub(super) fn array(
     let their_fill = storage.map(ArrayStorage::fill_status).transpose()?;
     // If the chunks and the codec stay the same, start from a copy of the original's list, since
     // only that keeps the names of filters. But a fill value cannot be removed from such a copy.
-    let same = storage.filter(|theirs| {
+    let reusable = storage.filter(|theirs| {
         !theirs.filters.is_empty()
             && theirs.chunks == meta.layout.chunks
             && theirs.layout(None).codec == meta.layout.codec
             && (meta.fill.is_some()
                 || their_fill != Some(H5D_fill_value_t::H5D_FILL_VALUE_USER_DEFINED))
     });
-    let list = match same {
-        Some(same) => make!(H5Pcopy(&same.list))?,
+    let list = match reusable {
+        Some(reusable) => make!(H5Pcopy(&reusable.list))?,
         None => make!(H5Pcreate(*H5P_DATASET_CREATE))?,
     };
     let list = object(list, original, ObjectClass::Array)?;
     if let Some(chunk) = &meta.layout.chunks {
         // SAFETY: the array has the length given.
         locked(|| h5check(unsafe { H5Pset_chunk(list.id(), chunk.len() as i32, chunk.as_ptr()) }))?;
-        match same {
-            Some(same) => keep_filters(&list, same)?,
+        match reusable {
+            Some(reusable) => keep_filters(&list, reusable)?,
             None => add_filters(&list, meta, chunk, storage)?,
         }
     } else if original_array.is_some_and(|array| {

@@ -1,14 +1,18 @@
 //! Orders the nodes of a new HDF5 file, so that each is made after the nodes that it points to.
+//!
+//! A node is a group, an array, a link or a named type.
 
 use std::collections::{HashMap, HashSet};
 
 use chunkbench_model::data_type::Value;
 use chunkbench_model::dataset::{DatasetMeta, Link, Node, NodeKind};
 
-/// The nodes in the dataset's own order, except that a node waits for those that it needs.
+/// Returns the nodes in the order in which to create them. That is the dataset's own order, except
+/// that a node comes after those that it needs.
 ///
-/// A hard link needs its target. An array needs what its fill value refers to, since that is set
-/// when the array is made: MATLAB fills cell arrays with a reference to a node that may come later.
+/// A hard link needs its target. An array needs any node that its fill value refers to, since the
+/// fill value is set at creation. For example, MATLAB fills cell arrays with a reference to a node
+/// that may come later.
 pub(super) fn creation_order(dataset: &DatasetMeta) -> Vec<&Node> {
     let mut order = Vec::with_capacity(dataset.nodes.len());
     let mut made = HashSet::new();
@@ -36,7 +40,8 @@ pub(super) fn creation_order(dataset: &DatasetMeta) -> Vec<&Node> {
     order
 }
 
-/// The paths of the nodes that must exist before this one is made, apart from its parent group.
+/// Returns the paths of the nodes that must exist before this one is made, apart from its parent
+/// group.
 fn needs(node: &Node) -> Vec<&str> {
     match &node.kind {
         NodeKind::Link(Link::Hard(target)) => vec![target],
@@ -45,7 +50,7 @@ fn needs(node: &Node) -> Vec<&str> {
     }
 }
 
-/// The paths that the references in a value point to.
+/// Returns the paths that the references in a value point to.
 fn referenced(value: &Value) -> Vec<&str> {
     match value {
         Value::Reference(path, _) => vec![path],

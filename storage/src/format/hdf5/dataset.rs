@@ -1,5 +1,9 @@
 //! Opens an HDF5 array of numbers for timed reads, and chooses who reads it: our own read path, or
 //! libhdf5 for what only it can decode.
+//!
+//! A timed read is one that a benchmark measures. Our own path, called native, reads and decodes
+//! chunks without libhdf5's lock. A stage is one step of encoding a chunk, such as a shuffle or a
+//! compressor. A pipeline is a list of stages. A foreign stage is one that we have not implemented.
 
 use chunkbench_model::shape::{strides, volume};
 use hdf5_sys::h5d::{H5D_fill_time_t, H5D_layout_t};
@@ -27,7 +31,7 @@ pub(super) struct DescribedArray {
     /// The fill value, as a little-endian number in the first bytes.
     fill: [u8; 8],
     /// A feature of the array's storage that only libhdf5 can read, in words.
-    oddity: Option<&'static str>,
+    library_only_feature: Option<&'static str>,
     /// Whether its values lie in other files.
     pub(super) in_other_files: bool,
 }
@@ -54,7 +58,7 @@ impl DescribedArray {
                 // SAFETY: the lock is held, and no number of ours is larger than the buffer.
                 unsafe { H5Pget_fill_value(stored.list.id(), ours.id(), fill.as_mut_ptr().cast()) };
             }
-            let oddity = match stored.class {
+            let library_only_feature = match stored.class {
                 _ if in_other_files => Some(IN_OTHER_FILES),
                 _ if form == NumberForm::Unusual => Some("an unusual number type"),
                 _ if stored.unfiltered_edges => Some("unfiltered edge chunks"),
@@ -69,8 +73,8 @@ impl DescribedArray {
             if form == NumberForm::BigEndian {
                 extras.push("big-endian".into());
             }
-            if let Some(oddity) = oddity {
-                extras.push(oddity.into());
+            if let Some(feature) = library_only_feature {
+                extras.push(feature.into());
             }
             let layout = stored.layout(file.page);
             let shape = dataset
@@ -90,14 +94,14 @@ impl DescribedArray {
                 filters,
                 form,
                 fill,
-                oddity,
+                library_only_feature,
                 in_other_files,
             })
         }))
     }
 
-    /// The array's summary. The shape of a virtual array may depend on its source files, which our
-    /// driver cannot reach, so such an array is opened again with libhdf5's own driver.
+    /// Returns the array's summary. The shape of a virtual array may depend on its source files,
+    /// which our driver cannot reach, so such an array is opened again with libhdf5's own driver.
     pub(super) fn summary(self, file: &Hdf5File, path: &str) -> Result<ArraySummary> {
         if self.in_other_files && file.backing.is_some() && file.is_on_disk() {
             return Ok(Self::new(&file.reopen_directly()?, path)?.meta);
@@ -134,10 +138,10 @@ impl DescribedArray {
                 .filter(|offset| offset.checked_add(bytes).is_some());
         }
         // Why only libhdf5 can read the array, if that is so.
-        let why = if let Some(stage) = foreign {
+        let fallback_reason = if let Some(stage) = foreign {
             Some(format!("the {} filter", stage.name()))
-        } else if let Some(oddity) = self.oddity {
-            Some(oddity.to_owned())
+        } else if let Some(feature) = self.library_only_feature {
+            Some(feature.to_owned())
         } else if file.backing.is_none() {
             Some(IN_OTHER_FILES.to_owned())
         } else if chunk.is_none() && offset.is_none() {
@@ -145,17 +149,14 @@ impl DescribedArray {
         } else {
             None
         };
-        let is_native = why.is_none() && file.engine == Engine::Native;
+        let is_native = fallback_reason.is_none() && file.engine == Engine::Native;
 
         // Swapping bytes is a stage for us, but no filter for HDF5. So the bits of a chunk's filter
         // mask must be shifted past it.
         let swap = (self.form == NumberForm::BigEndian).then(|| codec::big_endian(dtype.size()));
         let shift = u32::from(swap.is_some());
-        let pipeline = Pipeline(
-            swap.into_iter()
-                .chain(self.filters.0.iter().cloned())
-                .collect(),
-        );
+        let stages = swap.into_iter().chain(self.filters.0.iter().cloned());
+        let pipeline = Pipeline(stages.collect());
         let key = file.location.key.as_str().into();
         let storage = match (chunk, offset) {
             (Some(chunk), _) if is_native => Storage::Chunked(Chunked {
@@ -184,7 +185,7 @@ impl DescribedArray {
             store: file.location.reads.clone(),
             storage,
             fill: Some(self.fill),
-            fallback: why
+            fallback: fallback_reason
                 .filter(|_| file.engine == Engine::Native)
                 .map(|why| format!("libhdf5, for {why}")),
             counted: file.backing.is_some(),

@@ -6,7 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Mirrors `Callbacks` in driver.rs. */
+/* What Rust provides for one file. It must match `Callbacks` in driver.rs. `backing` is the Rust
+ * object that has the file's bytes. `hold` adds a reference to it, or drops one if `held` is 0.
+ * `raw` is not 0 when an array's values are read, as opposed to metadata. */
 typedef struct {
     const void *backing;
     const char *name;
@@ -17,12 +19,15 @@ typedef struct {
     void (*hold)(const void *backing, int held);
 } callbacks_t;
 
+/* An open file. libhdf5 knows only `public`, which must come first. `allocated` is the end of the
+ * space that libhdf5 has handed out. */
 typedef struct {
     H5FD_t public;
     callbacks_t rust;
     haddr_t allocated;
 } file_t;
 
+/* Opens the file that the access property list `fapl` describes, and keeps its backing alive. */
 static H5FD_t *open_file(const char *name, unsigned flags, hid_t fapl, haddr_t most) {
     (void)flags, (void)most;
     const callbacks_t *rust = H5Pget_driver_info(fapl);
@@ -35,6 +40,7 @@ static H5FD_t *open_file(const char *name, unsigned flags, hid_t fapl, haddr_t m
     return &file->public;
 }
 
+/* Closes a file, and releases its backing. */
 static herr_t close_file(H5FD_t *public) {
     file_t *file = (file_t *)public;
     file->rust.hold(file->rust.backing, 0);
@@ -42,13 +48,14 @@ static herr_t close_file(H5FD_t *public) {
     return 0;
 }
 
+/* Orders two files. libhdf5 takes those that compare equal for the same file. */
 static int compare(const H5FD_t *a, const H5FD_t *b) {
     uintptr_t first = (uintptr_t)((const file_t *)a)->rust.backing;
     uintptr_t second = (uintptr_t)((const file_t *)b)->rust.backing;
     return (first > second) - (first < second);
 }
 
-/* The same as the default driver's, so that files are laid out and read as h5py's are. */
+/* Reports the default driver's features, so that files are laid out and read as h5py's are. */
 static herr_t features(const H5FD_t *file, unsigned long *flags) {
     (void)file;
     *flags = H5FD_FEAT_AGGREGATE_METADATA | H5FD_FEAT_ACCUMULATE_METADATA | H5FD_FEAT_DATA_SIEVE |
@@ -72,6 +79,7 @@ static haddr_t get_size(const H5FD_t *file, H5FD_mem_t type) {
     return ((const file_t *)file)->rust.size;
 }
 
+/* Returns our own struct as the file's handle, for `chunkbench_leave_gap`. */
 static herr_t get_handle(H5FD_t *file, hid_t fapl, void **handle) {
     (void)fapl;
     *handle = file;
@@ -91,6 +99,7 @@ static herr_t write_bytes(H5FD_t *public, H5FD_mem_t type, hid_t dxpl, haddr_t a
     return file->rust.write(file->rust.backing, address, len, bytes);
 }
 
+/* Sets the file's size to the end of its allocated space. */
 static herr_t resize(H5FD_t *public, hid_t dxpl, hbool_t closing) {
     (void)dxpl, (void)closing;
     file_t *file = (file_t *)public;
@@ -119,9 +128,9 @@ static const H5FD_class_t driver = {
     .fl_map = H5FD_FLMAP_DICHOTOMY,
 };
 
-/* Call these with libhdf5's lock held. */
+/* Rust calls the two functions below, and must hold libhdf5's lock while it does. */
 
-/* Leaves some bytes of a file that is being written unused. */
+/* Leaves `len` bytes unused at the end of a file that is being written. */
 herr_t chunkbench_leave_gap(hid_t id, uint64_t len) {
     void *file = NULL;
     if (H5Fget_vfd_handle(id, H5P_DEFAULT, &file) < 0) return -1;
@@ -129,6 +138,7 @@ herr_t chunkbench_leave_gap(hid_t id, uint64_t len) {
     return 0;
 }
 
+/* Makes the access property list `fapl` use this driver. The first call registers the driver. */
 herr_t chunkbench_set_driver(hid_t fapl, const callbacks_t *rust) {
     static hid_t id = H5I_INVALID_HID;
     if (id < 0) id = H5FDregister(&driver);

@@ -1,5 +1,8 @@
 //! The Rust half of our HDF5 file driver, whose other half is `driver.c`. Through it, libhdf5 reads
 //! files from any of our stores, where its requests are counted, and writes new files.
+//!
+//! A store is a folder, a bucket, a server or memory. A backing is the source or destination of the
+//! bytes that our file driver gives to libhdf5.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::fs::File;
@@ -31,7 +34,7 @@ enum Medium {
         /// The file's first [`HEAD_BYTES`] bytes.
         head: Vec<u8>,
     },
-    /// A new local file, and what to call it in an error.
+    /// A new local file, with the path that errors name.
     New(File, PathBuf),
 }
 
@@ -43,9 +46,9 @@ pub(super) struct Backing {
     /// The cause of the last failure. libhdf5 learns only that a callback failed, so the cause
     /// waits here.
     error: Mutex<Option<Error>>,
-    /// While this is `Some`, a read of an array's values is not made. Its byte range is noted here
-    /// instead. See [`Backing::intercept`].
-    noted: Mutex<Option<Range<u64>>>,
+    /// The byte range of the last intercepted read. While this is `Some`, reads of an array's
+    /// values are only noted here, and not made. See [`Backing::intercept`].
+    intercepted: Mutex<Option<Range<u64>>>,
 }
 
 /// What `driver.c` is given for one file. It must match `callbacks_t` there.
@@ -71,11 +74,11 @@ impl Backing {
             medium,
             size,
             error: Mutex::new(None),
-            noted: Mutex::new(None),
+            intercepted: Mutex::new(None),
         })
     }
 
-    /// The backing for reading the file at a key. It makes one request.
+    /// Makes the backing for reading the file at a key. This takes one request.
     pub(super) fn reading(store: Arc<dyn Read>, key: &str) -> Result<Arc<Self>> {
         let mut head = Buffer::default();
         let size = store
@@ -93,7 +96,7 @@ impl Backing {
         Ok(Self::with(medium, size))
     }
 
-    /// The backing for writing a new file. `name` is used in errors.
+    /// Makes the backing for writing a new file. `name` is used in errors.
     pub(super) fn writing(file: File, name: PathBuf) -> Arc<Self> {
         Self::with(Medium::New(file, name), 0)
     }
@@ -118,8 +121,9 @@ impl Backing {
         self.error.lock().take()
     }
 
-    /// Turns the outcome of a step on a new file into our result. Failed writes are hidden from
-    /// libhdf5, so this fails for those even if the step succeeded.
+    /// Turns the outcome of a libhdf5 call on a new file into our result. It also fails if a write
+    /// has failed since the last check. libhdf5 is never told of those, so the call may seem to
+    /// have succeeded.
     pub(super) fn check<T>(
         &self,
         outcome: std::result::Result<T, impl Into<StepError>>,
@@ -153,9 +157,9 @@ impl Backing {
     /// Runs `call` without letting libhdf5 read an array's values. Returns its result, and the byte
     /// range that it would have read.
     pub(super) fn intercept<T>(&self, call: impl FnOnce() -> T) -> (T, Range<u64>) {
-        *self.noted.lock() = Some(0..0);
+        *self.intercepted.lock() = Some(0..0);
         let result = call();
-        (result, self.noted.lock().take().unwrap_or_default())
+        (result, self.intercepted.lock().take().unwrap_or_default())
     }
 
     /// Writes to a new file, bypassing libhdf5. Any thread may call this.
@@ -226,8 +230,8 @@ unsafe extern "C" fn read(
     len: usize,
     out: *mut u8,
 ) -> c_int {
-    if let Some(noted) = backing.noted.lock().as_mut().filter(|_| raw != 0) {
-        *noted = address..address.saturating_add(len as u64);
+    if let Some(intercepted) = backing.intercepted.lock().as_mut().filter(|_| raw != 0) {
+        *intercepted = address..address.saturating_add(len as u64);
         return 0;
     }
     backing.status(backing.read_at(address, len).map(|bytes| {

@@ -33,6 +33,7 @@ pub(super) struct ValueLayout {
     pub(super) size: usize,
     /// The bytes of one value in `Values::Packed`, if the type has a fixed size.
     pub(super) packed_size: Option<usize>,
+    /// How the value is represented, with the layouts of any values inside it.
     pub(super) parts: Representation,
 }
 
@@ -77,9 +78,10 @@ fn take_name(get: impl FnOnce() -> *mut c_char) -> hdf5::Result<String> {
     })
 }
 
-/// Whether the usual float type `ours` can hold every value of the unusual float type `id`.
-fn fits(id: &Id, ours: &Id) -> hdf5::Result<bool> {
-    // A type's bits of mantissa, and how far its exponent reaches down and up.
+/// Returns whether the usual float type `ours` can hold every value of the unusual float type `id`.
+fn holds_all_values(id: &Id, ours: &Id) -> hdf5::Result<bool> {
+    // Returns three measures of a float type: its bits of mantissa, and how far its exponent
+    // reaches down and up.
     let widths = |id: &Id| {
         let mut sign_at = 0;
         let mut exponent_at = 0;
@@ -134,7 +136,7 @@ fn number(id: &Id) -> hdf5::Result<(DataType, Representation)> {
         NumberForm::BigEndian => Representation::BigEndian,
         NumberForm::Unusual => {
             let ours = types::to_hdf5(dtype)?;
-            if dtype.kind() == 'f' && !fits(id, &ours)? {
+            if dtype.kind() == 'f' && !holds_all_values(id, &ours)? {
                 return Ok(opaque(id, &format!("non-IEEE {dtype}")));
             }
             Representation::Unusual(make!(H5Tcopy(id))?, ours)
@@ -314,7 +316,8 @@ impl ValueLayout {
             _ => {
                 let start = out.len();
                 out.extend_from_slice(memory);
-                self.convert(&mut out[start..], false)
+                let to_file = false;
+                self.convert(&mut out[start..], to_file)
             }
         }
     }
@@ -335,7 +338,8 @@ impl ValueLayout {
                     .split_off(..memory.len())
                     .ok_or("there are too few values")?;
                 memory.copy_from_slice(values);
-                self.convert(memory, true)
+                let to_file = true;
+                self.convert(memory, to_file)
             }
         }
     }

@@ -3,6 +3,8 @@
 //! libhdf5 is not thread-safe, so every call holds one global, re-entrant lock. The macros `ask!`,
 //! `call!` and `make!` take that lock, and need no `unsafe` block. They suit functions whose
 //! arguments are identifiers, numbers, C strings and pointers to single results.
+//!
+//! A step is any operation that may fail either in libhdf5 or in our own code.
 
 use std::ffi::{CStr, CString, c_char};
 use std::mem::ManuallyDrop;
@@ -45,11 +47,12 @@ impl From<Error> for StepError {
 
 /// A value that is safe to pass to a C function as a `T`. Raw pointers are not.
 pub(super) trait Argument<T> {
+    /// Returns the value as C takes it.
     fn raw(self) -> T;
 }
 
 /// Implements [`Argument`] for plain values, which are passed unchanged.
-macro_rules! as_they_are {
+macro_rules! plain_arguments {
     ($($type:ty),+) => {$(
         impl Argument<$type> for $type {
             fn raw(self) -> Self {
@@ -59,7 +62,7 @@ macro_rules! as_they_are {
     )+};
 }
 
-as_they_are!(
+plain_arguments!(
     u8,
     i32,
     u32,
@@ -73,7 +76,7 @@ as_they_are!(
     H5T_order_t,
     H5T_str_t
 );
-as_they_are!(
+plain_arguments!(
     H5D_alloc_time_t,
     H5D_fill_time_t,
     H5D_layout_t,
@@ -105,7 +108,8 @@ impl<T> Argument<*const T> for &T {
     }
 }
 
-/// Room for one result. A function that fills an array needs an `unsafe` block of its own.
+/// A mutable reference gives C room for one result. A function that fills an array needs an
+/// `unsafe` block of its own.
 impl<T> Argument<*mut T> for &mut T {
     fn raw(self) -> *mut T {
         self
@@ -160,7 +164,7 @@ pub(super) fn into_dataset(id: Id) -> hdf5::Result<hdf5::Dataset> {
     unsafe { hdf5::from_id(ManuallyDrop::new(id).id()) }
 }
 
-/// libhdf5's innermost message, which is the one that names the cause.
+/// Returns libhdf5's innermost message, which is the one that names the cause.
 pub(super) fn message(error: &hdf5::Error) -> String {
     let frames = error.stack().map(|stack| {
         stack

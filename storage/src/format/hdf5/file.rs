@@ -4,6 +4,10 @@
 //! A file is normally read through our own driver, which works on any store and counts requests.
 //! That driver cannot follow links or virtual arrays into other files. For those, the file is
 //! opened again directly, with libhdf5's own driver.
+//!
+//! A paged file is one that HDF5 has divided into pages of equal size, which are fetched whole. A
+//! backing is the source or destination of the bytes that our file driver gives to libhdf5. A timed
+//! read is one that a benchmark measures.
 
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
@@ -52,6 +56,7 @@ pub(super) struct Hdf5File {
     pub(super) page: Option<u64>,
     /// Which code decodes the chunks of timed reads.
     pub(super) engine: Engine,
+    /// Facts that were looked up once. The file's clones share them.
     pub(super) known: Arc<FileCache>,
     /// The limit on memory. Without one, the caches are as in h5py.
     pub(super) limit: Option<MemoryLimit>,
@@ -72,6 +77,7 @@ pub(super) struct FileCache {
 pub(super) fn open_on_disk(path: &Path) -> hdf5::Result<hdf5::File> {
     let name = CString::new(path.as_os_str().as_encoded_bytes()).unwrap_or_default();
     let access = make!(H5Pcreate(*H5P_FILE_ACCESS))?;
+    // Take no lock on the file, and ignore file systems that have locks disabled.
     call!(H5Pset_file_locking(&access, 0, 1))?;
     into_file(make!(H5Fopen(&name, H5F_ACC_RDONLY, &access))?)
 }
@@ -89,7 +95,7 @@ fn open_through(backing: &Arc<Backing>, page_buffer_bytes: u64) -> hdf5::Result<
     into_file(make!(H5Fopen(driver::NAME, H5F_ACC_RDONLY, &access))?)
 }
 
-/// The page size of a file, if it has pages.
+/// Returns the page size of a file, if it has pages.
 fn page_size(file: &Id) -> hdf5::Result<Option<u64>> {
     let creation = make!(H5Fget_create_plist(file))?;
     let mut strategy = H5F_fspace_strategy_t::default();
@@ -107,18 +113,18 @@ fn page_size(file: &Id) -> hdf5::Result<Option<u64>> {
 }
 
 impl Hdf5File {
-    /// Opens a file. `through` has the backing for our driver and the size of the page buffer. If
-    /// it is `None`, libhdf5 reads the disk directly.
+    /// Opens a file. To read it with our driver, pass its backing and the size of the page buffer
+    /// as `our_driver`. With `None`, libhdf5 reads the disk directly.
     pub(super) fn open(
         location: &Location,
-        through: Option<(Arc<Backing>, u64)>,
+        our_driver: Option<(Arc<Backing>, u64)>,
         engine: Engine,
     ) -> Result<Self> {
-        let opened = match &through {
+        let opened = match &our_driver {
             Some((backing, page_buffer_bytes)) => open_through(backing, *page_buffer_bytes),
             None => open_on_disk(&location.store.path(&location.key).unwrap_or_default()),
         };
-        let backing = through.map(|(backing, _)| backing);
+        let backing = our_driver.map(|(backing, _)| backing);
         let opened = opened.and_then(|handle| Ok((page_size(&handle)?, handle)));
         let (page, handle) = opened.map_err(|error| Self::explain(backing.as_deref(), &error))?;
         Ok(Self {
@@ -132,11 +138,12 @@ impl Hdf5File {
         })
     }
 
-    /// Opens the file again, with the same limit on memory. `through` is as for [`Hdf5File::open`].
-    pub(super) fn reopen(&self, through: Option<(Arc<Backing>, u64)>) -> Result<Self> {
+    /// Opens the file again, with the same limit on memory. `our_driver` is as for
+    /// [`Hdf5File::open`].
+    pub(super) fn reopen(&self, our_driver: Option<(Arc<Backing>, u64)>) -> Result<Self> {
         let file = Self {
             limit: self.limit,
-            ..Self::open(&self.location, through, self.engine)?
+            ..Self::open(&self.location, our_driver, self.engine)?
         };
         file.bound_cache(metadata_cache::USUAL_ROOM_BYTES)?;
         Ok(file)
@@ -197,16 +204,18 @@ impl Hdf5File {
             .map_or(Ok(()), Err)
     }
 
+    /// Returns whether the file is on a local file system.
     pub(super) fn is_on_disk(&self) -> bool {
         self.location.store.path("").is_some()
     }
 
-    /// The kind and the address of the object at a path.
+    /// Returns the kind and the address of the object at a path.
     pub(super) fn info(&self, path: &str) -> hdf5::Result<H5O_info2_t> {
         links::object_info(&self.handle, &c_path(path)?, H5O_INFO_BASIC)
     }
 
-    /// Every path of the file. The tree is cached, since references need it again and again.
+    /// Returns every path of the file. The tree is cached, since references need it again and
+    /// again.
     pub(super) fn tree(&self) -> Result<&LinkTree> {
         if let Some(tree) = self.known.tree.get() {
             return Ok(tree);
@@ -219,6 +228,7 @@ impl Hdf5File {
     pub(super) fn walk(&self) -> Result<LinkTree> {
         self.bound_cache(metadata_cache::LARGEST_BYTES)?;
         let mut tree = LinkTree::default();
+        // Start at the root, whose path is empty.
         let mut left = vec![String::new()];
         while let Some(path) = left.pop() {
             let below = self
@@ -249,8 +259,9 @@ impl Hdf5File {
         }
     }
 
-    /// The file through which a path can be reached: this one, or this one opened directly if the
-    /// path crosses an external link. It fails if a link on the path leads nowhere.
+    /// Returns a file through which a path can be reached. That is this file, unless the path
+    /// crosses an external link. The file is then opened again with libhdf5's own driver. It fails
+    /// if a link on the path leads nowhere.
     pub(super) fn reaching(&self, path: &str) -> Result<Cow<'_, Self>> {
         let Some((link, target)) = self.dead_link(path) else {
             return Ok(Cow::Borrowed(self));

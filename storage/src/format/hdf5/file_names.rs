@@ -7,7 +7,7 @@ use super::names;
 use crate::host;
 use crate::store::real_path;
 
-/// The path for a file name, which is spelled as `names.rs` describes.
+/// Returns the path for a file name. Bytes that are not UTF-8 are spelled like `\xe9` in the name.
 pub(super) fn path_of(name: &str) -> PathBuf {
     host::os_string(names::bytes(name)).into()
 }
@@ -27,14 +27,14 @@ pub(super) fn find(name: &str, holder: &Path, folders: &[&Path]) -> Option<PathB
     places.into_iter().find(|path| path.is_file())
 }
 
-/// The real path of the file to which an external link in `holder` leads, whatever the reader's
-/// current folder and environment are. `holder` need not exist yet.
+/// Returns the real path of the file to which an external link in `holder` leads. The result does
+/// not depend on the current folder or the environment. `holder` need not exist yet.
 pub fn linked_file(name: &str, holder: &Path) -> Option<PathBuf> {
     Some(real_path(&find(name, holder, &[holder.parent()?])?))
 }
 
-/// The relative name by which an external link in `holder` leads to `file`, which must be a real
-/// path (one without symbolic links).
+/// Returns the relative name by which an external link in `holder` leads to `file`, which must be a
+/// real path (one without symbolic links).
 pub fn link_name(file: &Path, holder: &Path) -> String {
     let holder = real_path(holder);
     let mut name = PathBuf::new();

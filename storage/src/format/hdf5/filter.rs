@@ -1,6 +1,9 @@
 //! Connects HDF5's filters with our codec stages, in both directions. Each filter of an array
 //! becomes one of our stages. Our stages are also registered with libhdf5, in place of the plugins
 //! that it lacks.
+//!
+//! A stage is one step of encoding a chunk, such as a shuffle or a compressor. A pipeline is a list
+//! of stages. A foreign stage is one that we have not implemented.
 
 use std::ffi::{c_int, c_uint, c_void};
 use std::sync::Once;
@@ -22,13 +25,14 @@ use crate::{Error, Result};
 const ALWAYS_ALLOWED_BYTES: u64 = 128 << 20;
 
 unsafe extern "C" {
-    /// What `H5Zregister` calls once it has refused the ids of libhdf5's own filters, such as
-    /// szip's. Our libhdf5 is linked in, so a version without this function would fail to build.
+    /// Registers a filter under any id. `H5Zregister` calls this, but first refuses the ids of
+    /// libhdf5's own filters, such as szip's. Our libhdf5 is linked in, so a version without this
+    /// function would fail to build.
     fn H5Z_register(class: *const c_void) -> c_int;
 }
 
-/// The stage for the filter with this id and these parameters, on values of `size` bytes. A filter
-/// that we lack gives a foreign stage, which has only a name.
+/// Returns the stage for the filter with this id and these parameters, on values of `size` bytes. A
+/// filter that we lack gives a foreign stage, which has only a name.
 pub(super) fn stage(id: c_int, values: &[c_uint], size: usize) -> SharedStage {
     let ours = codec::hdf5_filters()
         .find(|filter| filter.id == id)
@@ -69,7 +73,7 @@ pub(super) fn check_decodable(pipeline: &Pipeline) -> Result<()> {
 pub(super) fn register() {
     // libhdf5 does not tell a function which filter it is called for, so each filter gets its own.
     macro_rules! functions {
-        ($($place:literal)+) => { [$(run::<$place> as _),+] };
+        ($($place:literal)+) => { [$(run_filter::<$place> as _),+] };
     }
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
@@ -97,7 +101,7 @@ pub(super) fn register() {
     });
 }
 
-/// Our filters that libhdf5 does not have built in.
+/// Returns our filters that libhdf5 does not have built in.
 fn plugins() -> impl Iterator<Item = &'static codec::Hdf5Filter> {
     codec::hdf5_filters().filter(|filter| {
         let codec = Codec::from(filter.name.to_string_lossy().into_owned());
@@ -107,7 +111,7 @@ fn plugins() -> impl Iterator<Item = &'static codec::Hdf5Filter> {
 
 /// Allocates `room` bytes with libhdf5, and lets `fill` write into them. Returns the memory and the
 /// length that `fill` gives, or `None` if either step fails.
-fn filled(
+fn allocate_and_fill(
     room: usize,
     fill: impl FnOnce(&mut [u8]) -> Option<usize>,
 ) -> Option<(*mut c_void, usize)> {
@@ -133,6 +137,7 @@ fn decode(
 ) -> Option<(*mut c_void, usize)> {
     let claimed = stage.claimed_len(bytes);
     let len = bytes.len() as u64;
+    // LZF has the chunk's size as its third parameter. For other filters it is only a guess.
     let guess = parameters
         .get(2)
         .map_or(0, |&len| len.into())
@@ -145,14 +150,14 @@ fn decode(
     });
     let most = MAX_CHUNK_BYTES.min((len * 40_000).max(guess).max(ALWAYS_ALLOWED_BYTES));
     let mut rooms = rooms.take_while(|&room| room > 0 && room <= most);
-    rooms.find_map(|room| filled(room as usize, |out| stage.undo(bytes, out)))
+    rooms.find_map(|room| allocate_and_fill(room as usize, |out| stage.undo(bytes, out)))
 }
 
 /// Encodes a chunk into libhdf5's memory, and returns that memory and the encoded length. `None`
 /// makes libhdf5 store the chunk without the filter.
 fn encode(stage: SharedStage, bytes: &[u8]) -> Option<(*mut c_void, usize)> {
     let (encoded, skipped) = Pipeline(vec![stage]).encode(Buffer::copy_of(bytes)).ok()?;
-    filled(encoded.len(), |out| {
+    allocate_and_fill(encoded.len(), |out| {
         out.copy_from_slice(&encoded);
         (skipped == 0).then_some(out.len())
     })
@@ -160,7 +165,7 @@ fn encode(stage: SharedStage, bytes: &[u8]) -> Option<(*mut c_void, usize)> {
 
 /// libhdf5's callback for the filter at position `PLACE` of [`plugins`]. It replaces `*buffer` by
 /// its decoded or encoded bytes, and returns their length, or 0 on failure.
-unsafe extern "C" fn run<const PLACE: usize>(
+unsafe extern "C" fn run_filter<const PLACE: usize>(
     flags: c_uint,
     count: usize,
     parameters: *const c_uint,

@@ -3,6 +3,8 @@
 //!
 //! The chunks are either all listed at once, or looked up one by one. A cell is a chunk's index in
 //! the grid of chunks, and its place is its position in that grid in C order.
+//!
+//! A chunk's filter mask has a bit for each filter that the chunk was stored without.
 
 use std::collections::HashMap;
 use std::ffi::{c_int, c_uint, c_void};
@@ -47,8 +49,8 @@ struct FoundChunks {
     complete: bool,
 }
 
-/// Whether an array's chunks can be listed, which needs `H5Dchunk_iter` to give true coordinates.
-/// For an extensible array it gives them as if the unlimited axis were the first.
+/// Returns whether an array's chunks can be listed, which needs `H5Dchunk_iter` to give true
+/// coordinates. For an extensible array it gives them as if the unlimited axis were the first.
 pub(super) fn can_list(dataset: &hdf5::Dataset) -> hdf5::Result<bool> {
     let mut kind = 0;
     // SAFETY: a plain call with a live identifier and pointer.
@@ -56,7 +58,8 @@ pub(super) fn can_list(dataset: &hdf5::Dataset) -> hdf5::Result<bool> {
     Ok(kind != EXTENSIBLE_ARRAY || dataset.space()?.maxdims()[0].is_none())
 }
 
-/// The coordinates of the first value of the chunk at a cell, by which libhdf5 names a chunk.
+/// Returns the coordinates of the first value of the chunk at a cell, by which libhdf5 names a
+/// chunk.
 pub(super) fn chunk_origin(cell: &[u64], chunk: &[u64]) -> Dims {
     cell.iter()
         .zip(chunk)
@@ -64,8 +67,8 @@ pub(super) fn chunk_origin(cell: &[u64], chunk: &[u64]) -> Dims {
         .collect()
 }
 
-/// The stored length of the chunk whose first value is at `origin`, or `None` if that chunk was
-/// never written.
+/// Returns the stored length of the chunk whose first value is at `origin`, or `None` if that chunk
+/// was never written.
 pub(super) fn stored_len(array: &Id, origin: &[u64]) -> hdf5::Result<Option<usize>> {
     let mut skipped = 0;
     let mut len = 0;
@@ -106,9 +109,11 @@ pub(super) fn each_chunk(
     if chunk.len() != shape.len() || chunk.contains(&0) {
         return file.check(Err(hdf5::Error::from("its chunks do not fit its shape")));
     }
+    // The caller gets filter masks as the file has them.
+    let mask_shift = 0;
     if file.check(can_list(&dataset))? {
         let mut outcome = Ok(());
-        let listed = CachedIndex::new(file.clone(), dataset, shape, chunk.into(), 0).list(
+        let listed = CachedIndex::new(file.clone(), dataset, shape, chunk.into(), mask_shift).list(
             &mut |place, entry| {
                 outcome = visit(place, entry);
                 outcome.is_ok()
@@ -116,7 +121,7 @@ pub(super) fn each_chunk(
         );
         return outcome.and_then(|()| file.check(listed));
     }
-    let index = CachedIndex::for_look_ups(file, path, shape, chunk.into(), 0)?;
+    let index = CachedIndex::for_look_ups(file, path, shape, chunk.into(), mask_shift)?;
     for place in 0..volume(&index.grid) {
         let cell = unravel(place, &index.grid);
         if let Some(entry) = index.file.check(locked(|| index.look_up(&cell)))? {
@@ -138,12 +143,19 @@ pub(super) struct CachedIndex {
     grid: Dims,
     /// How many stages of our pipeline come before HDF5's filters. A filter mask is shifted by
     /// this.
-    shift: u32,
+    mask_shift: u32,
+    /// The addresses that were found so far.
     known: RwLock<FoundChunks>,
 }
 
 impl CachedIndex {
-    fn new(file: Hdf5File, dataset: hdf5::Dataset, shape: &[u64], chunk: Dims, shift: u32) -> Self {
+    fn new(
+        file: Hdf5File,
+        dataset: hdf5::Dataset,
+        shape: &[u64],
+        chunk: Dims,
+        mask_shift: u32,
+    ) -> Self {
         let key = file.location.key.as_str().into();
         Self {
             file,
@@ -151,7 +163,7 @@ impl CachedIndex {
             key,
             grid: grid_shape(shape, &chunk),
             chunk,
-            shift,
+            mask_shift,
             known: RwLock::default(),
         }
     }
@@ -164,17 +176,17 @@ impl CachedIndex {
         dataset: hdf5::Dataset,
         shape: &[u64],
         chunk: Dims,
-        shift: u32,
+        mask_shift: u32,
     ) -> Result<Box<dyn ChunkIndex>> {
         let chunks = volume(&grid_shape(shape, &chunk));
         if file
             .limit
             .is_none_or(|limit| limit.can_keep_addresses(chunks))
         {
-            let cached = Self::new(file.clone(), dataset, shape, chunk, shift);
+            let cached = Self::new(file.clone(), dataset, shape, chunk, mask_shift);
             return Ok(Box::new(cached));
         }
-        let index = Self::for_look_ups(file, path, shape, chunk, shift)?;
+        let index = Self::for_look_ups(file, path, shape, chunk, mask_shift)?;
         Ok(Box::new(UncachedIndex(index)))
     }
 
@@ -185,7 +197,7 @@ impl CachedIndex {
         path: &str,
         shape: &[u64],
         chunk: Dims,
-        shift: u32,
+        mask_shift: u32,
     ) -> Result<Self> {
         let file = if file.page.is_some() {
             file.reopen_unbuffered()?
@@ -197,11 +209,11 @@ impl CachedIndex {
             file.dataset(path)?,
             shape,
             chunk,
-            shift,
+            mask_shift,
         ))
     }
 
-    /// A chunk's address in the form that our read path takes.
+    /// Returns a chunk's address in the form that our read path takes.
     fn address(&self, entry: StoredChunk) -> Address {
         let StoredChunk {
             start,
@@ -211,13 +223,14 @@ impl CachedIndex {
         Address {
             key: self.key.clone(),
             range: Some(start..start.saturating_add(len)),
-            skipped: skipped << self.shift,
+            skipped: skipped << self.mask_shift,
         }
     }
 
-    /// Calls `show` with the place and the address of each stored chunk, until it returns false.
-    fn list(&self, show: &mut dyn FnMut(u64, StoredChunk) -> bool) -> hdf5::Result<()> {
-        /// What the callback needs: the index, and `show`.
+    /// Calls `on_chunk` with the place and the address of each stored chunk, until it returns
+    /// false.
+    fn list(&self, on_chunk: &mut dyn FnMut(u64, StoredChunk) -> bool) -> hdf5::Result<()> {
+        /// What the callback needs: the index, and `on_chunk`.
         type ListState<'a> = (&'a CachedIndex, &'a mut dyn FnMut(u64, StoredChunk) -> bool);
         /// libhdf5's callback for one chunk. It returns 1 to end the listing, and 0 to go on.
         unsafe extern "C" fn visit(
@@ -229,7 +242,7 @@ impl CachedIndex {
         ) -> c_int {
             // SAFETY: `state` is the one passed below, and `origin` has one coordinate for each
             // axis.
-            let (index, show) = unsafe { &mut *state.cast::<ListState>() };
+            let (index, on_chunk) = unsafe { &mut *state.cast::<ListState>() };
             // SAFETY: as above.
             let origin = unsafe { std::slice::from_raw_parts(origin, index.chunk.len()) };
             let cell: Dims = origin
@@ -246,10 +259,10 @@ impl CachedIndex {
                 len,
                 skipped,
             };
-            let goes_on = show(linear(&cell, &index.grid), entry);
+            let goes_on = on_chunk(linear(&cell, &index.grid), entry);
             c_int::from(!goes_on)
         }
-        let mut state: ListState = (self, show);
+        let mut state: ListState = (self, on_chunk);
         locked(|| {
             // SAFETY: `state` outlives the call.
             h5check(unsafe {
@@ -315,10 +328,10 @@ impl ChunkIndex for CachedIndex {
         });
         // A paged file is always listed, since its page buffer would turn each lookup into a read
         // of a whole page.
-        let few =
+        let needs_few_chunks =
             self.file.page.is_none() && wanted.saturating_mul(LOOKUP_COST) < volume(&self.grid);
         self.file.check(locked(|| {
-            if !few && can_list(&self.dataset)? {
+            if !needs_few_chunks && can_list(&self.dataset)? {
                 known
                     .chunks
                     .reserve(volume(&self.grid).min(1 << 20) as usize);

@@ -1,5 +1,8 @@
 //! Timed reads of an array of numbers with libhdf5's `H5Dread`, as h5py makes them. The `libhdf5`
 //! reader uses this, and so does `native` for arrays that it cannot decode.
+//!
+//! A timed read is one that a benchmark measures. `native` is the reader that uses chunkbench's own
+//! read path.
 
 use std::ptr::null;
 

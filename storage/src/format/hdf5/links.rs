@@ -54,19 +54,19 @@ fn link_info(file: &Id, path: &str) -> hdf5::Result<LinkInfo> {
     Ok(info)
 }
 
-/// Whether there is a link at a path, even one that leads nowhere.
+/// Returns whether there is a link at a path, even one that leads nowhere.
 pub(super) fn exists(file: &Id, path: &str) -> bool {
     link_info(file, path).is_ok()
 }
 
-/// Whether a link's name is marked as UTF-8, if there is such a link.
+/// Returns whether a link's name is marked as UTF-8, if there is such a link.
 pub(super) fn is_utf8(file: &Id, path: &str) -> Option<bool> {
     link_info(file, path)
         .ok()
         .map(|info| info.charset == H5T_cset_t::H5T_CSET_UTF8 as c_int)
 }
 
-/// Where the soft or external link at a path leads. Returns `None` for a hard link.
+/// Returns where the soft or external link at a path leads. The result is `None` for a hard link.
 pub(super) fn target(file: &Id, path: &str) -> StepResult<Option<Link>> {
     let info = link_info(file, path)?;
     if info.kind == H5L_type_t::H5L_TYPE_HARD as c_int {
@@ -94,6 +94,7 @@ pub(super) fn target(file: &Id, path: &str) -> StepResult<Option<Link>> {
         .unwrap_or_default()
         .split(|&byte| byte == 0)
         .map(names::spell);
+    // Each call takes the next of those NUL-terminated texts.
     let mut next = || parts.next().unwrap_or_default();
     Ok(Some(if soft {
         Link::Soft(next())
@@ -120,21 +121,21 @@ pub(super) fn object_info(start: &Id, path: &CStr, fields: u32) -> hdf5::Result<
     })
 }
 
-/// The address of an object's header in its file. It identifies the object, and is what an
+/// Returns the address of an object's header in its file. It identifies the object, and is what an
 /// old-style reference holds.
 pub(super) fn address(info: &H5O_info2_t) -> u64 {
     // SAFETY: a token is 16 plain bytes.
     u64::from_le(unsafe { std::mem::transmute::<H5O_token_t, [u64; 2]>(info.token) }[0])
 }
 
-/// The names in a group. They are in creation order if `as_made` is set and the group tracks that
-/// order, and otherwise sorted.
-pub(super) fn members(file: &Id, path: &str, as_made: bool) -> hdf5::Result<Vec<String>> {
+/// Returns the names in a group. They are sorted, unless `in_creation_order` is set and the group
+/// tracks that order.
+pub(super) fn members(file: &Id, path: &str, in_creation_order: bool) -> hdf5::Result<Vec<String>> {
     let path = c_path(path)?;
     let mut tracked = 0;
     let mut found = Vec::<String>::new();
     let group = make!(H5Gopen2(file, &path, H5P_DEFAULT))?;
-    if as_made {
+    if in_creation_order {
         let creation = make!(H5Gget_create_plist(&group))?;
         call!(H5Pget_link_creation_order(&creation, &mut tracked))?;
     }
@@ -190,7 +191,8 @@ impl LinkTree {
                 Entry::Vacant(slot) => {
                     slot.insert(self.entries.len());
                     if info.type_ == H5O_type_t::H5O_TYPE_GROUP {
-                        names = members(file, path, true)?;
+                        let in_creation_order = true;
+                        names = members(file, path, in_creation_order)?;
                     }
                 }
             }
@@ -199,7 +201,7 @@ impl LinkTree {
         Ok(names.iter().map(|name| child(path, name)).collect())
     }
 
-    /// The first path to the object at an address.
+    /// Returns the first path to the object at an address.
     pub(super) fn path_of(&self, address: u64) -> Option<&str> {
         self.places
             .get(&address)

@@ -15,13 +15,13 @@ use crate::store::split;
 
 /// The largest cache that libhdf5 accepts.
 pub(super) const LARGEST_BYTES: u64 = 128 * MIB;
-/// The room for large entries as long as a file's names are not known to need more.
+/// The default room for large entries. It is used until the file's names are known.
 pub(super) const USUAL_ROOM_BYTES: u64 = 4 * MIB;
 /// Once the cache has grown, it drops what was not used during this many accesses.
 const EPOCH_ACCESSES: std::ffi::c_long = 2000;
 
-/// The room for large entries that a file with these paths may need. A group's heap pads each name,
-/// and doubles when it is full.
+/// Estimates the room for large entries that a file with these paths needs. It allows more than the
+/// names' lengths, since a group's heap pads each name and doubles when it is full.
 pub(super) fn room_for<'a>(paths: impl Iterator<Item = &'a str>) -> u64 {
     let names: u64 = paths.map(|path| split(path).1.len() as u64 + 8).sum();
     USUAL_ROOM_BYTES + 3 * names

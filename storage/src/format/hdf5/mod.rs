@@ -62,7 +62,7 @@ pub use file_names::{link_name, linked_file};
 pub use index::{LOOKUP_COST, NODE_KEPT};
 pub use space::boxes_of_run;
 
-/// The version of the libhdf5 that is linked in, such as `2.0.0`.
+/// Returns the version of the libhdf5 that is linked in, such as `2.0.0`.
 pub fn library_version() -> String {
     let (major, minor, patch) = hdf5::library_version();
     format!("{major}.{minor}.{patch}")

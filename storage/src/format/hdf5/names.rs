@@ -9,8 +9,8 @@ use std::fmt::Write;
 
 use hdf5_sys::h5i::hid_t;
 
-/// The byte that the start of `text` stands for, if that is an escape.
-fn escaped(text: &[u8]) -> Option<u8> {
+/// Decodes the escape at the start of `text`, such as `\xe9`. Returns `None` if there is none.
+fn leading_escape(text: &[u8]) -> Option<u8> {
     let [b'\\', b'x', high, low, ..] = *text else {
         return None;
     };
@@ -28,7 +28,7 @@ pub(super) fn spell(bytes: &[u8]) -> String {
     for part in bytes.utf8_chunks() {
         for (place, letter) in part.valid().char_indices() {
             name.push(letter);
-            if escaped(&part.valid().as_bytes()[place..]).is_some() {
+            if leading_escape(&part.valid().as_bytes()[place..]).is_some() {
                 name.push_str("x5c");
             }
         }
@@ -44,7 +44,7 @@ pub(super) fn bytes(name: &str) -> Vec<u8> {
     let mut rest = name.as_bytes();
     let mut bytes = Vec::with_capacity(name.len());
     while let Some(&first) = rest.first() {
-        let (byte, len) = escaped(rest).map_or((first, 1), |byte| (byte, 4));
+        let (byte, len) = leading_escape(rest).map_or((first, 1), |byte| (byte, 4));
         bytes.push(byte);
         rest = &rest[len..];
     }
@@ -68,12 +68,12 @@ pub(super) unsafe extern "C" fn push_name<Info>(
     0
 }
 
-/// One of our names as libhdf5 takes it.
+/// Converts one of our names to the C string that libhdf5 takes.
 pub(super) fn c_name(name: &str) -> hdf5::Result<CString> {
     CString::new(bytes(name)).map_err(|_| "the name holds a NUL character".into())
 }
 
-/// One of our paths as libhdf5 takes it.
+/// Converts one of our paths to the absolute C string that libhdf5 takes.
 pub(super) fn c_path(path: &str) -> hdf5::Result<CString> {
     c_name(&format!("/{path}"))
 }

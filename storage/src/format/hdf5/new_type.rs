@@ -15,7 +15,7 @@ use super::ffi::{Id, ask, call, locked, make, own};
 use super::names::c_name;
 use super::types;
 
-/// The type for integers or floats.
+/// Returns the type for integers or floats.
 fn number(dtype: Dtype, order: ByteOrder) -> hdf5::Result<Id> {
     let id = types::to_hdf5(dtype)?;
     if order == ByteOrder::Big {
@@ -24,7 +24,7 @@ fn number(dtype: Dtype, order: ByteOrder) -> hdf5::Result<Id> {
     Ok(id)
 }
 
-/// The type for texts of `size` bytes, or of any length if `size` is `H5T_VARIABLE`.
+/// Returns the type for texts of `size` bytes, or of any length if `size` is `H5T_VARIABLE`.
 fn text(charset: Charset, size: usize) -> hdf5::Result<Id> {
     let id = make!(H5Tcopy(*H5T_C_S1))?;
     call!(H5Tset_size(&id, size))?;
@@ -41,7 +41,7 @@ fn text(charset: Charset, size: usize) -> hdf5::Result<Id> {
     Ok(id)
 }
 
-/// The type for integers whose values have these names.
+/// Returns the type for integers whose values have these names.
 fn enumeration(dtype: Dtype, order: ByteOrder, members: &[(String, i128)]) -> hdf5::Result<Id> {
     let base = number(dtype, order)?;
     let id = make!(H5Tenum_create(&base))?;
@@ -59,7 +59,7 @@ fn enumeration(dtype: Dtype, order: ByteOrder, members: &[(String, i128)]) -> hd
     Ok(id)
 }
 
-/// The type for these named fields, with no padding between them.
+/// Returns the type for these named fields, with no padding between them.
 fn compound(fields: &[(String, DataType)]) -> hdf5::Result<Id> {
     let types = fields
         .iter()

@@ -33,7 +33,7 @@ use super::object::{Object, ObjectClass};
 use super::{Hdf5File, creation, links, space, typed_attribute};
 use crate::Error;
 
-/// Whether a type holds references anywhere inside it.
+/// Returns whether a type holds references anywhere inside it.
 pub(super) fn has_references(data_type: &DataType) -> bool {
     match data_type {
         DataType::Reference | DataType::RegionReference => true,
@@ -43,7 +43,8 @@ pub(super) fn has_references(data_type: &DataType) -> bool {
     }
 }
 
-/// Whether a node has attributes with references. Those can be written only once every node exists.
+/// Returns whether a node has attributes with references. Those can be written only once every node
+/// exists.
 pub(super) fn points_to_others(node: &Node) -> bool {
     node.attributes
         .iter()
@@ -55,7 +56,7 @@ pub(super) fn points_to_others(node: &Node) -> bool {
 
 /// Access properties for an array without a chunk cache. A write then fails at once, rather than
 /// unnoticed when the array is closed.
-fn uncached() -> hdf5::Result<Id> {
+fn uncached_access() -> hdf5::Result<Id> {
     let access = make!(H5Pcreate(*H5P_DATASET_ACCESS))?;
     call!(H5Pset_chunk_cache(&access, 0, 0, 0.75))?;
     Ok(access)
@@ -82,25 +83,27 @@ impl<'a> NodeWriter<'a> {
         }
     }
 
-    /// Interprets a lookup in the original: a failure means that the original lacks the thing,
-    /// unless a request to its store failed.
-    fn found<T>(&self, outcome: Option<hdf5::Result<T>>) -> StepResult<Option<T>> {
+    /// Turns the outcome of a lookup in the original into an option. A failed lookup gives `None`,
+    /// since the original then lacks the object. But if a request to its store failed, that error
+    /// is returned.
+    fn none_if_absent<T>(&self, outcome: Option<hdf5::Result<T>>) -> StepResult<Option<T>> {
         if let Some(original) = self.original {
             original.check_store()?;
         }
         Ok(outcome.and_then(Result::ok))
     }
 
-    /// The object at a path of the original, if there is one.
+    /// Returns the object at a path of the original, if there is one.
     fn original_at(&self, path: &str) -> StepResult<Option<Object>> {
-        self.found(
+        self.none_if_absent(
             self.original
                 .map(|original| Object::open(&original.handle, path)),
         )
     }
 
-    /// The HDF5 type for new values. It is a copy of the `original` type if that means `data_type`,
-    /// and is committed if the original is.
+    /// Returns the HDF5 type for new values. It is a copy of the `original` type if that matches
+    /// `data_type`. If the original is committed (stored in its file as an object), this also
+    /// commits the copy, once.
     fn file_type(&mut self, data_type: &DataType, original: Option<&Id>) -> hdf5::Result<Id> {
         let theirs = match original {
             Some(theirs) if ValueLayout::of(theirs)?.data_type == *data_type => theirs,
@@ -130,19 +133,21 @@ impl<'a> NodeWriter<'a> {
         Ok(self.committed.entry(address).or_insert(copy).clone())
     }
 
-    /// The creation properties of the link at a path. Its name is marked as UTF-8 if the original's
-    /// is, or without an original if it is not ASCII.
+    /// Returns the creation properties of the link at a path. They mark its name as UTF-8 if the
+    /// original's name is so marked. Without an original, they mark any name that is not ASCII.
     fn link_properties(&self, path: &str) -> hdf5::Result<Id> {
         let list = make!(H5Pcreate(*H5P_LINK_CREATE))?;
         let marked = self
             .original
             .and_then(|original| links::is_utf8(&original.handle, path));
-        if marked.unwrap_or_else(|| path.rsplit('/').next().is_some_and(|name| !name.is_ascii())) {
+        let name = path.rsplit('/').next().unwrap_or_default();
+        if marked.unwrap_or_else(|| !name.is_ascii()) {
             call!(H5Pset_char_encoding(&list, H5T_cset_t::H5T_CSET_UTF8))?;
         }
         Ok(list)
     }
 
+    /// Creates a hard, soft or external link at a path.
     fn make_link(&self, path: &CString, link: &Link, properties: &Id) -> hdf5::Result<i32> {
         let file = &self.file;
         match link {
@@ -176,15 +181,15 @@ impl<'a> NodeWriter<'a> {
         }
     }
 
-    /// Creates an array. `link` has the creation properties of its link, and `allocated` is as for
-    /// [`NodeWriter::make`].
+    /// Creates an array. `link` has the creation properties of its link, and `allocate_now` is as
+    /// for [`NodeWriter::make`].
     fn make_array(
         &mut self,
         path: &CString,
         link: &Id,
         meta: &ArrayMeta,
         original: Option<&Object>,
-        allocated: bool,
+        allocate_now: bool,
     ) -> StepResult<Id> {
         let theirs = original
             .filter(|object| object.class == ObjectClass::Array)
@@ -200,7 +205,7 @@ impl<'a> NodeWriter<'a> {
         if self.tracks_order {
             creation::track_order(&list, ObjectClass::Array)?;
         }
-        if allocated && meta.layout.chunks.is_none() {
+        if allocate_now && meta.layout.chunks.is_none() {
             call!(H5Pset_alloc_time(
                 &list,
                 H5D_alloc_time_t::H5D_ALLOC_TIME_EARLY
@@ -208,32 +213,32 @@ impl<'a> NodeWriter<'a> {
         }
         // libhdf5 accepts a chunk that is longer than a fixed axis only while that axis is empty.
         // So such an axis starts empty, and is extended below.
-        let most = meta.max_shape.as_ref().unwrap_or(&meta.shape);
-        let mut first: Dims = meta.shape.clone();
+        let max_lengths = meta.max_shape.as_ref().unwrap_or(&meta.shape);
+        let mut initial_shape: Dims = meta.shape.clone();
         for (axis, length) in meta.layout.chunks.iter().flatten().enumerate() {
-            if *length > most[axis] {
-                first[axis] = 0;
+            if *length > max_lengths[axis] {
+                initial_shape[axis] = 0;
             }
         }
         let space = if meta.is_null() {
             space::null_space()
         } else {
-            space::growing(&first, most)
+            space::growing(&initial_shape, max_lengths)
         }?;
-        let access = uncached()?;
+        let access = uncached_access()?;
         let id = make!(H5Dcreate2(
             &self.file, path, &file_type, &space, link, &list, &access
         ))?;
-        if first != meta.shape {
+        if initial_shape != meta.shape {
             // SAFETY: the shape has one length for each axis.
             locked(|| h5check(unsafe { H5Dset_extent(id.id(), meta.shape.as_ptr()) }))?;
         }
         Ok(id)
     }
 
-    /// Creates a node, and writes its attributes unless it [`points_to_others`]. With `allocated`,
-    /// a contiguous array gets its space in the file at once.
-    pub(super) fn make(&mut self, node: &Node, allocated: bool) -> StepResult<()> {
+    /// Creates a node, and writes its attributes unless it [`points_to_others`]. With
+    /// `allocate_now`, a contiguous array gets its space in the file at once.
+    pub(super) fn make(&mut self, node: &Node, allocate_now: bool) -> StepResult<()> {
         let path = c_path(&node.path)?;
         let link = self.link_properties(&node.path)?;
         let original = if matches!(node.kind, NodeKind::Link(_)) {
@@ -258,7 +263,7 @@ impl<'a> NodeWriter<'a> {
                 make!(H5Gcreate2(&self.file, &path, &link, &list, H5P_DEFAULT))?
             }
             NodeKind::Array(meta) => {
-                self.make_array(&path, &link, meta, original.as_ref(), allocated)?
+                self.make_array(&path, &link, meta, original.as_ref(), allocate_now)?
             }
             NodeKind::NamedType(data_type) => {
                 let theirs = original
@@ -316,9 +321,8 @@ impl<'a> NodeWriter<'a> {
                 ..H5A_info_t::default()
             };
             let mut their_type = None;
-            if let Some(theirs) =
-                self.found(original.map(|original| typed_attribute::open(&original.id, name)))?
-            {
+            let opened = original.map(|original| typed_attribute::open(&original.id, name));
+            if let Some(theirs) = self.none_if_absent(opened)? {
                 call!(H5Aget_info(&theirs, &mut info))?;
                 their_type = Some(make!(H5Aget_type(&theirs))?);
             }
@@ -345,7 +349,8 @@ impl<'a> NodeWriter<'a> {
 
     /// Opens an array that has been created, for writing its values.
     pub(super) fn array(&self, path: &str) -> hdf5::Result<Hdf5Array> {
-        let (path, access) = (c_path(path)?, uncached()?);
+        let path = c_path(path)?;
+        let access = uncached_access()?;
         Hdf5Array::new(make!(H5Dopen2(&self.file, &path, &access))?)
     }
 }

@@ -43,7 +43,7 @@ impl Object {
         })
     }
 
-    /// The object's comment, which is empty if it has none.
+    /// Returns the object's comment, which is empty if it has none.
     pub(super) fn comment(&self) -> hdf5::Result<Vec<u8>> {
         // SAFETY: the buffer has the length given.
         text_from(|out, len| unsafe { H5Oget_comment(self.id.id(), out, len) })

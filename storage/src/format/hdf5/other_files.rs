@@ -43,10 +43,10 @@ struct VirtualSource {
     /// mapping does not say.
     last: Vec<u64>,
     /// How many values are taken from the source if it is taken whole, and otherwise 0.
-    whole: u64,
+    whole_count: u64,
 }
 
-/// The sources of a virtual dataset. Any other dataset has none.
+/// Returns the sources of a virtual dataset. Any other dataset has none.
 fn mappings(dataset: &hdf5::Dataset) -> hdf5::Result<Vec<VirtualSource>> {
     // SAFETY: plain calls with live identifiers, and buffers of the lengths given.
     locked(|| unsafe {
@@ -63,15 +63,15 @@ fn mappings(dataset: &hdf5::Dataset) -> hdf5::Result<Vec<VirtualSource>> {
             let mut first = [0; MAX_AXES];
             let mut last = [0; MAX_AXES];
             let source = own(H5Pget_virtual_srcspace(creation.id(), place)).ok();
-            let is = |kind| {
+            let source_selecting = |kind| {
                 source
                     .as_ref()
                     .filter(|space| H5Sget_select_type(space.id()) == kind)
             };
-            let bounded = is(H5S_sel_type::H5S_SEL_HYPERSLABS).is_some_and(|space| {
+            let bounded = source_selecting(H5S_sel_type::H5S_SEL_HYPERSLABS).is_some_and(|space| {
                 H5Sget_select_bounds(space.id(), first.as_mut_ptr(), last.as_mut_ptr()) >= 0
             });
-            let whole = match is(H5S_sel_type::H5S_SEL_ALL) {
+            let whole_count = match source_selecting(H5S_sel_type::H5S_SEL_ALL) {
                 Some(_) => {
                     H5Sget_select_npoints(own(H5Pget_virtual_vspace(creation.id(), place))?.id())
                         .max(0) as u64
@@ -88,7 +88,7 @@ fn mappings(dataset: &hdf5::Dataset) -> hdf5::Result<Vec<VirtualSource>> {
                 file: name(H5Pget_virtual_filename)?,
                 dataset: name(H5Pget_virtual_dsetname)?,
                 last,
-                whole,
+                whole_count,
             })
         };
         (0..count).map(mapping).collect()
@@ -104,7 +104,7 @@ struct ExternalFile {
     size: u64,
 }
 
-/// The external files of a dataset, in the order of its bytes.
+/// Returns the external files of a dataset, in the order of its bytes.
 fn external_files(dataset: &hdf5::Dataset) -> hdf5::Result<Vec<ExternalFile>> {
     let creation = make!(H5Dget_create_plist(dataset.id()))?;
     let file = |place| {
@@ -138,7 +138,8 @@ fn external_files(dataset: &hdf5::Dataset) -> hdf5::Result<Vec<ExternalFile>> {
         .collect()
 }
 
-/// The path of the file that holds an object. The file must be open with libhdf5's own driver.
+/// Returns the path of the file that holds an object. The file must be open with libhdf5's own
+/// driver.
 pub(super) fn holder(object: &Id) -> hdf5::Result<PathBuf> {
     // SAFETY: the buffer has the length given.
     let name = text_from(|out, len| unsafe { H5Fget_name(object.id(), out, len) })?;
@@ -154,6 +155,7 @@ fn open_source(path: &Path, name: &str) -> hdf5::Result<hdf5::Dataset> {
 
 /// Finds the file that libhdf5 would take for the name of a virtual dataset's source.
 fn find(name: &str, holder: &Path) -> Option<PathBuf> {
+    // The name `.` stands for the holder itself.
     if name == "." {
         return Some(holder.to_owned());
     }
@@ -172,22 +174,22 @@ fn find(name: &str, holder: &Path) -> Option<PathBuf> {
     )
 }
 
-/// The error for values that cannot be found in the other files.
-fn lacking(cause: String) -> Error {
+/// Returns the error for values that cannot be found in the other files.
+fn missing_values(cause: String) -> Error {
     Error::invalid(cause)
         .with_fix("restore that file, or give the file that holds the values as INPUT")
 }
 
-/// The error for a failure of libhdf5 to describe the other files.
+/// Returns the error for a failure of libhdf5 to describe the other files.
 fn unreadable(error: &hdf5::Error) -> Error {
-    lacking(format!(
+    missing_values(format!(
         "libhdf5 cannot tell where its values are: {}",
         message(error)
     ))
 }
 
-/// Fails unless each external file of a dataset exists and is long enough. It adds them to
-/// `sources`.
+/// Fails unless each external file of a dataset exists and is long enough. It also adds their paths
+/// to `sources`.
 fn check_external(dataset: &hdf5::Dataset, holder: &Path, sources: &mut Sources) -> Result<()> {
     let files = external_files(dataset).map_err(|error| unreadable(&error))?;
     let size = dataset.dtype().map_err(|error| unreadable(&error))?.size();
@@ -219,7 +221,7 @@ fn check_external(dataset: &hdf5::Dataset, holder: &Path, sources: &mut Sources)
             Some(len) if len < end => {
                 let len = units::count(len);
                 let end = units::count(end);
-                return Err(lacking(format!(
+                return Err(missing_values(format!(
                     "its values lie in {name}, which is truncated: {len} bytes of {end}"
                 )));
             }
@@ -245,7 +247,8 @@ pub(super) fn check(dataset: &hdf5::Dataset) -> Result<HashSet<PathBuf>> {
     Ok(sources.files)
 }
 
-/// The files that a pattern stands for. In it, `%b` counts up from 0 until a file is missing.
+/// Returns the files that a pattern of names stands for. The `%b` in it counts up from 0 until a
+/// file is missing, and `%%` is a percent sign.
 fn numbered_files(pattern: &str, holder: &Path) -> Vec<PathBuf> {
     let name = |number: u64| {
         let parts: Vec<String> = pattern
@@ -264,7 +267,7 @@ fn numbered_files(pattern: &str, holder: &Path) -> Vec<PathBuf> {
 /// virtual datasets that led here.
 fn check_within(dataset: &hdf5::Dataset, depth: usize, sources: &mut Sources) -> Result<()> {
     if depth > MAX_DEPTH {
-        return Err(lacking(format!(
+        return Err(missing_values(format!(
             "its virtual datasets form a loop, or are nested over {MAX_DEPTH} deep"
         )));
     }
@@ -275,7 +278,7 @@ fn check_within(dataset: &hdf5::Dataset, depth: usize, sources: &mut Sources) ->
             file,
             dataset: name,
             last,
-            whole,
+            whole_count,
         } = mapping;
         // A pattern stands for as many sources as there are, and the shape follows them.
         if [&file, &name]
@@ -288,14 +291,14 @@ fn check_within(dataset: &hdf5::Dataset, depth: usize, sources: &mut Sources) ->
         let file = file.replace("%%", "%");
         let name = name.replace("%%", "%");
         let wrong = |why: &str| {
-            lacking(format!(
+            missing_values(format!(
                 "it is a virtual dataset, and its source {name} in {file} {why}"
             ))
         };
         let path = find(&file, &holder).ok_or_else(|| wrong("is missing"))?;
         let source = open_source(&path, &name)
             .map_err(|error| wrong(&format!("cannot be opened: {}", message(&error))))?;
-        if (source.size() as u64) < whole
+        if (source.size() as u64) < whole_count
             || source
                 .shape()
                 .iter()

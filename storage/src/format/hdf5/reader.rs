@@ -64,7 +64,8 @@ impl Container for Hdf5File {
 
     fn members(&self, path: &str) -> Result<Vec<String>> {
         let file = self.reaching(path)?;
-        file.check(links::members(&file.handle, path, false))
+        let in_creation_order = false;
+        file.check(links::members(&file.handle, path, in_creation_order))
     }
 
     fn identity(&self, path: &str) -> Option<String> {

@@ -30,7 +30,7 @@ pub(super) enum ReferenceKind {
 }
 
 impl ReferenceKind {
-    /// The kind of a type, or `None` if it is no reference.
+    /// Returns the kind of a type, or `None` if it is no reference.
     pub(super) fn of(file_type: &Id) -> Option<Self> {
         let kinds = [
             (*H5T_STD_REF_OBJ, Self::Object),
@@ -44,13 +44,13 @@ impl ReferenceKind {
     }
 }
 
-/// The error for a reference that a copy cannot keep.
-fn uncarried(target: &str) -> Error {
+/// Returns the error for a reference that a copy cannot keep.
+fn cannot_copy(target: &str) -> Error {
     Error::invalid(format!("it holds a reference to {target}"))
         .with_fix("remove the reference from a copy of the file")
 }
 
-/// Converts the reference in `memory` to our form. One whose object was deleted becomes null.
+/// Converts the reference in `memory` to our form. A reference to a deleted object becomes null.
 /// `tree` has the paths of `file`.
 ///
 /// # Safety
@@ -93,9 +93,9 @@ pub(super) unsafe fn read(
         })
     });
     let object = match opened {
-        _ if class == H5R_type_t::H5R_ATTR => return Err(uncarried("an attribute").into()),
+        _ if class == H5R_type_t::H5R_ATTR => return Err(cannot_copy("an attribute").into()),
         Err(_) if kind == ReferenceKind::Any => {
-            return Err(uncarried("another file, or to an object that is gone").into());
+            return Err(cannot_copy("another file, or to an object that is gone").into());
         }
         // A region is kept in a heap, which stays when its array is deleted. So an error about the
         // heap means damage.
@@ -106,9 +106,9 @@ pub(super) unsafe fn read(
     let info = links::object_info(&object, c".", H5O_INFO_BASIC)?;
     let root = links::object_info(file, c"/", H5O_INFO_BASIC)?;
     let path = match tree.path_of(links::address(&info)) {
-        _ if info.fileno != root.fileno => return Err(uncarried("another file").into()),
+        _ if info.fileno != root.fileno => return Err(cannot_copy("another file").into()),
         None if info.rc == 0 => return Ok(Value::Null),
-        None => return Err(uncarried("an object that no path leads to").into()),
+        None => return Err(cannot_copy("an object that no path leads to").into()),
         Some(path) => path.to_owned(),
     };
     if !matches!(
@@ -166,6 +166,7 @@ impl OwnedReference {
                     H5R_type_t::H5R_DATASET_REGION1
                 };
                 let out = (&raw mut reference).cast();
+                // libhdf5 takes -1 for no selection.
                 let space = selection.as_ref().map_or(-1, Id::id);
                 locked(|| {
                     // SAFETY: `reference` has room for any kind.
@@ -176,7 +177,7 @@ impl OwnedReference {
         Ok(Self { reference, kind })
     }
 
-    /// The reference, followed by zeros if it is of a smaller kind.
+    /// Returns the reference, followed by zeros if it is of a smaller kind.
     pub(super) fn bytes(&self) -> [u8; size_of::<H5R_ref_t>()] {
         // SAFETY: it is an array of bytes, all of which are set.
         unsafe { std::mem::transmute(self.reference) }

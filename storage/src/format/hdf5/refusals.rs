@@ -1,5 +1,8 @@
 //! Finds the parts of a dataset that HDF5 cannot hold, so that they are refused before anything is
 //! written.
+//!
+//! A node is a group, an array, a link or a named type. The user block is the bytes that come
+//! before HDF5's own data in a file.
 
 use chunkbench_model::data_type::{Charset, DataType, Value, Values};
 use chunkbench_model::dataset::{ArrayMeta, AttributeValue, DatasetMeta, Node, NodeKind};
@@ -9,8 +12,8 @@ use chunkbench_model::units;
 
 /// The smallest user block that HDF5 allows.
 const LEAST_BLOCK_BYTES: u64 = 512;
-/// The bytes that a variable-length text, a list or a region reference takes beside what it points
-/// to.
+/// The bytes that a variable-length text, a list or a region reference takes in a chunk. Its
+/// contents are stored elsewhere.
 const POINTER_BYTES: u64 = 16;
 
 /// Estimates the bytes that one value takes in a chunk or in an attribute.
@@ -24,7 +27,7 @@ pub(super) fn stored_size(data_type: &DataType) -> u64 {
 }
 
 /// Names the part of a type that HDF5 cannot hold, if there is one.
-fn of_type(data_type: &DataType) -> Option<String> {
+fn unsupported_type(data_type: &DataType) -> Option<String> {
     match data_type {
         DataType::Text(Charset::Utf32(_)) | DataType::FixedText(Charset::Utf32(_), _) => {
             Some("UTF-32 text".into())
@@ -32,22 +35,22 @@ fn of_type(data_type: &DataType) -> Option<String> {
         DataType::Time(unit, _) => Some(format!("times of the type {unit}")),
         DataType::Unknown(name) => Some(format!("values of the type {name}")),
         _ if data_type.packed_size() == Some(0) => Some("values of no bytes".into()),
-        DataType::Compound(fields) => fields.iter().find_map(|(_, field)| of_type(field)),
-        DataType::Array(item, _) | DataType::List(item) => of_type(item),
+        DataType::Compound(fields) => fields.iter().find_map(|(_, field)| unsupported_type(field)),
+        DataType::Array(item, _) | DataType::List(item) => unsupported_type(item),
         _ => None,
     }
 }
 
 /// Names the fault if a variable-length text among `values` holds a NUL, at which HDF5 would end
 /// it.
-fn of_texts(data_type: &DataType, values: &[Value]) -> Option<String> {
+fn unsupported_text(data_type: &DataType, values: &[Value]) -> Option<String> {
     let has_nul = |value: &Value| matches!(value, Value::Bytes(text) if text.contains(&0));
     (matches!(data_type, DataType::Text(_)) && values.iter().any(has_nul))
         .then(|| "text with a NUL character".into())
 }
 
 /// Names what HDF5 cannot hold of an array's shape and layout, if anything.
-fn of_layout(array: &ArrayMeta) -> Option<String> {
+fn unsupported_layout(array: &ArrayMeta) -> Option<String> {
     let ArrayMeta { shape, layout, .. } = array;
     let most = array.max_shape.as_ref().unwrap_or(shape);
     Some(match &layout.chunks {
@@ -83,13 +86,14 @@ fn of_layout(array: &ArrayMeta) -> Option<String> {
 }
 
 /// Adds a sentence to `found` for each part of a node that HDF5 cannot hold.
-fn of_node(node: &Node, found: &mut Vec<String>) {
+fn add_node_refusals(node: &Node, found: &mut Vec<String>) {
     let Node {
         path,
         attributes,
         kind,
     } = node;
-    // `thing` starts the sentence, and `what` is the fault, if there is one.
+    // Adds a sentence if `what` names a fault. `thing` is the part of the node that has it, such as
+    // "the fill value of ". It is empty for the node itself.
     let mut refuse = |thing: &str, what: Option<String>| {
         if let Some(what) = what {
             found.push(format!("{thing}/{path} has {what}, which HDF5 cannot hold"));
@@ -103,14 +107,14 @@ fn of_node(node: &Node, found: &mut Vec<String>) {
     }
     match kind {
         NodeKind::Array(array) => {
-            refuse("", of_type(&array.data_type));
-            refuse("", of_layout(array));
+            refuse("", unsupported_type(&array.data_type));
+            refuse("", unsupported_layout(array));
             refuse(
                 "the fill value of ",
-                of_texts(&array.data_type, array.fill.as_slice()),
+                unsupported_text(&array.data_type, array.fill.as_slice()),
             );
         }
-        NodeKind::NamedType(data_type) => refuse("", of_type(data_type)),
+        NodeKind::NamedType(data_type) => refuse("", unsupported_type(data_type)),
         NodeKind::Group | NodeKind::Link(_) => {}
     }
     for attribute in attributes {
@@ -125,8 +129,8 @@ fn of_node(node: &Node, found: &mut Vec<String>) {
                 data_type,
                 values: Values::Each(values),
                 ..
-            } => of_type(data_type).or_else(|| of_texts(data_type, values)),
-            AttributeValue::Typed { data_type, .. } => of_type(data_type),
+            } => unsupported_type(data_type).or_else(|| unsupported_text(data_type, values)),
+            AttributeValue::Typed { data_type, .. } => unsupported_type(data_type),
         };
         if what.is_some() {
             refuse(&format!("the attribute {} of ", attribute.name), what);
@@ -134,7 +138,7 @@ fn of_node(node: &Node, found: &mut Vec<String>) {
     }
 }
 
-/// One sentence for each part of a dataset that HDF5 cannot hold.
+/// Returns one sentence for each part of a dataset that HDF5 cannot hold.
 pub(super) fn refusals(dataset: &DatasetMeta) -> Vec<String> {
     let mut found = Vec::new();
     if dataset
@@ -159,7 +163,7 @@ pub(super) fn refusals(dataset: &DatasetMeta) -> Vec<String> {
         ));
     }
     for node in &dataset.nodes {
-        of_node(node, &mut found);
+        add_node_refusals(node, &mut found);
     }
     for file in &dataset.other_files {
         found.push(format!("{} is a file, which HDF5 cannot hold", file.path));

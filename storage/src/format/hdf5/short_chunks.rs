@@ -1,6 +1,10 @@
 //! Reads short chunks: chunks at an array's edge that end after their last value, and are not
 //! padded to the full chunk size. Some sequencers write them. libhdf5 read them up to version 2.0,
 //! and ours refuses them.
+//!
+//! A box, or region, is a rectangular part of an array: one range for each axis. A cell is a
+//! chunk's index in the grid of chunks. Packed values have a fixed size, and lie side by side as
+//! little-endian bytes with no padding.
 
 use std::ops::Range;
 
@@ -46,7 +50,7 @@ impl Decode for FilterDecoder {
     }
 }
 
-/// Whether libhdf5 failed because a chunk has the wrong length.
+/// Returns whether libhdf5 failed because a chunk has the wrong length.
 pub(super) fn is_the_cause(fault: &StepError) -> bool {
     matches!(fault, StepError::Library(error) if message(error).contains("chunk size is incorrect"))
 }
@@ -65,12 +69,12 @@ pub(super) fn read(
         .packed_size
         .ok_or_else(|| hdf5::Error::from("a chunk has the wrong length"))?;
     let lengths = extent(region);
-    let mut all = vec![0; volume(&lengths) as usize * size];
+    let mut result = vec![0; volume(&lengths) as usize * size];
     let selection = Selection::from(region);
     for (cell, part) in selection.cells(&selection.positions(), chunk).iter() {
         let wanted = selection.bounds(&part);
         // The packed values, and the box of the array that they cover.
-        let (bytes, held) = match array.read(file, &wanted, &Arena::new(MemoryLimit::NONE)) {
+        let (bytes, covered) = match array.read(file, &wanted, &Arena::new(MemoryLimit::NONE)) {
             Ok(Values::Packed(bytes)) => (bytes, wanted.clone()),
             Ok(Values::Each(_)) => unreachable!("values of a fixed size are packed"),
             Err(fault) if is_the_cause(&fault) => (
@@ -88,18 +92,19 @@ pub(super) fn read(
                     .collect();
                 linear(&at, &extent(around)) as usize * size
             };
-            all[offset_in(region)..][..size].copy_from_slice(&bytes[offset_in(&held)..][..size]);
+            result[offset_in(region)..][..size]
+                .copy_from_slice(&bytes[offset_in(&covered)..][..size]);
         }
     }
-    Ok(Values::Packed(all))
+    Ok(Values::Packed(result))
 }
 
 /// Decodes the chunk at a cell of the grid to packed values, padded to the full size. Returns
 /// `None` if it lacks values that lie inside the array.
 fn decode_chunk(array: &Hdf5Array, chunk: &[u64], cell: &[u64]) -> StepResult<Option<Vec<u8>>> {
-    let held = cell_region(cell, chunk);
-    let origin: Dims = held.iter().map(|range| range.start).collect();
-    let Some(inside) = overlap(&held, &whole(&array.shape)) else {
+    let chunk_region = cell_region(cell, chunk);
+    let origin: Dims = chunk_region.iter().map(|range| range.start).collect();
+    let Some(inside) = overlap(&chunk_region, &whole(&array.shape)) else {
         return Ok(None);
     };
     let Some(mut len) = index::stored_len(&array.id, &origin)? else {

@@ -1,5 +1,10 @@
 //! Writes encoded chunks into one array of a new HDF5 file, bypassing libhdf5's filters where
 //! possible.
+//!
+//! A sink is the route by which an array's chunks get into the file. A cell is a chunk's index in
+//! the grid of chunks. A stage is one step of encoding a chunk, such as a shuffle or a compressor.
+//! A pipeline is a list of stages. A chunk's filter mask has a bit for each filter that the chunk
+//! was stored without.
 
 use chunkbench_model::data_type::Values;
 use chunkbench_model::dtype::Dtype;

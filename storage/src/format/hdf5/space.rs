@@ -1,5 +1,7 @@
 //! HDF5's dataspaces. A dataspace is a shape, the limits to which it may grow, and a selection in
 //! it.
+//!
+//! A box, or region, is a rectangular part of an array: one range for each axis.
 
 use std::cmp::Ordering;
 use std::ops::Range;
@@ -17,7 +19,8 @@ use hdf5_sys::h5s::{
 
 use super::ffi::{Id, ask, call, locked, make, own};
 
-/// A dataspace's shape, and the shape to which it may grow. Returns `None` for a null dataspace.
+/// Returns a dataspace's shape, and the shape to which it may grow. The result is `None` for a null
+/// dataspace.
 pub(super) fn lengths(space: &Id) -> hdf5::Result<Option<(Dims, Dims)>> {
     if ask!(H5Sget_simple_extent_type(space)) == H5S_class_t::H5S_NULL {
         return Ok(None);
@@ -77,8 +80,8 @@ pub(super) fn select(space: &Id, region: &[Range<u64>]) -> hdf5::Result<()> {
     Ok(())
 }
 
-/// Copies only the shape and the selection of a dataspace. One that comes from a file also carries
-/// that file's version, and how far its array may grow.
+/// Copies only the shape and the selection of a dataspace. A dataspace from a file also carries
+/// that file's version and how far its array may grow, and the copy drops both.
 fn plain_copy(space: &Id) -> hdf5::Result<Id> {
     let Some((shape, _)) = lengths(space)? else {
         return Ok(space.clone());

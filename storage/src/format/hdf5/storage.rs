@@ -1,5 +1,8 @@
 //! Reads how an HDF5 array is stored from its creation properties: its chunks, filters and fill
 //! time.
+//!
+//! A stage is one step of encoding a chunk, such as a shuffle or a compressor. A pipeline is a list
+//! of stages.
 
 use std::ptr::null_mut;
 
@@ -47,7 +50,7 @@ pub(super) struct ArrayStorage {
     pub(super) fill_time: H5D_fill_time_t,
 }
 
-/// The filter at a position of the pipeline in an array's creation properties.
+/// Returns the filter at a position of the pipeline in an array's creation properties.
 fn filter_at(list: &Id, place: u32) -> hdf5::Result<StoredFilter> {
     let mut flags = 0;
     let mut count = MAX_PARAMETERS;
@@ -104,8 +107,8 @@ impl ArrayStorage {
         })
     }
 
-    /// The filters as our stages, on values of `size` bytes. Callers that only look at the stages
-    /// pass 1.
+    /// Returns the filters as a pipeline of our stages, for values of `size` bytes. The size
+    /// matters only for decoding and encoding, so callers that just inspect the stages pass 1.
     pub(super) fn pipeline(&self, size: usize) -> Pipeline {
         Pipeline(
             self.filters
@@ -115,7 +118,7 @@ impl ArrayStorage {
         )
     }
 
-    /// The array's layout, in a file with this page size.
+    /// Returns the array's layout, in a file with this page size.
     pub(super) fn layout(&self, hdf5_page: Option<u64>) -> Layout {
         Layout {
             format: FormatName::Hdf5,
@@ -127,7 +130,7 @@ impl ArrayStorage {
         }
     }
 
-    /// Whether the fill value is the user's, the default, or undefined.
+    /// Returns whether the fill value is the user's, the default, or undefined.
     pub(super) fn fill_status(&self) -> hdf5::Result<H5D_fill_value_t> {
         let mut status = H5D_fill_value_t::default();
         call!(H5Pfill_value_defined(&self.list, &mut status))?;

@@ -2,6 +2,8 @@
 //!
 //! In those buffers values have the file's own type. Variable-length texts and lists are pointers
 //! there, and references hold addresses.
+//!
+//! Packed values have a fixed size, and lie side by side as little-endian bytes with no padding.
 
 use std::ffi::{CStr, CString, c_void};
 
@@ -19,7 +21,9 @@ use crate::Error;
 
 /// An HDF5 type, with the analysis that is needed to convert its values.
 pub(super) struct Transfer {
+    /// The HDF5 type.
     pub(super) id: Id,
+    /// How one value of that type lies in libhdf5's buffer.
     pub(super) element: ValueLayout,
 }
 
@@ -89,7 +93,7 @@ impl Transfer {
             return Ok(Values::Packed(packed));
         }
         // SAFETY: the caller's promise.
-        let values = unsafe { take_each(element, &memory, file) };
+        let values = unsafe { convert_each(element, &memory, file) };
         if count > 0 {
             let space = space::fixed(&[count])?;
             let buffer = memory.as_mut_ptr().cast();
@@ -125,13 +129,13 @@ impl Transfer {
     ) -> StepResult<()> {
         let element = &self.element;
         let mut memory = self.memory(count)?;
-        let mut held = WriteBuffers::default();
+        let mut pointees = WriteBuffers::default();
         match (values, element.packed_size) {
             (Values::Packed(bytes), Some(size)) if bytes.len() == count as usize * size => {
                 element.unpack(&mut &bytes[..], &mut memory)?;
             }
-            (Values::Each(values), _) => held.put_each(element, values, &mut memory, file)?,
-            _ => return Err(misfit().into()),
+            (Values::Each(values), _) => pointees.put_each(element, values, &mut memory, file)?,
+            _ => return Err(mismatch_error().into()),
         }
         if count > 0 {
             write(memory.as_ptr().cast())?;
@@ -140,8 +144,8 @@ impl Transfer {
     }
 }
 
-/// The error for values that do not match their type or their count.
-fn misfit() -> Error {
+/// Returns the error for values that do not match their type or their count.
+fn mismatch_error() -> Error {
     Error::invalid("its values do not fit its type and its shape")
 }
 
@@ -149,7 +153,7 @@ fn misfit() -> Error {
 ///
 /// # Safety
 /// `memory` holds values of this type, as libhdf5 read them from `file`.
-unsafe fn take_each(
+unsafe fn convert_each(
     element: &ValueLayout,
     memory: &[u8],
     file: &Hdf5File,
@@ -157,15 +161,15 @@ unsafe fn take_each(
     // SAFETY: the caller's promise.
     memory
         .chunks_exact(element.size)
-        .map(|value| unsafe { take(element, value, file) })
+        .map(|value| unsafe { convert_one(element, value, file) })
         .collect()
 }
 
 /// Converts one value in libhdf5's buffer to our model.
 ///
 /// # Safety
-/// As for [`take_each`], with one value.
-unsafe fn take(element: &ValueLayout, memory: &[u8], file: &Hdf5File) -> StepResult<Value> {
+/// As for [`convert_each`], with one value.
+unsafe fn convert_one(element: &ValueLayout, memory: &[u8], file: &Hdf5File) -> StepResult<Value> {
     if let Some(size) = element.packed_size {
         let mut bytes = Vec::with_capacity(size);
         element.pack(memory, &mut bytes)?;
@@ -193,7 +197,7 @@ unsafe fn take(element: &ValueLayout, memory: &[u8], file: &Hdf5File) -> StepRes
                 std::slice::from_raw_parts(p.cast::<u8>(), len * item.size)
             };
             let Some(size) = item.packed_size else {
-                return take_each(item, items, file).map(Value::Items);
+                return convert_each(item, items, file).map(Value::Items);
             };
             let mut bytes = Vec::with_capacity(len * size);
             item.pack(items, &mut bytes)?;
@@ -201,12 +205,12 @@ unsafe fn take(element: &ValueLayout, memory: &[u8], file: &Hdf5File) -> StepRes
         },
         Representation::Repeated(item) => {
             // SAFETY: the caller's promise holds for each item.
-            unsafe { take_each(item, memory, file) }.map(Value::Items)
+            unsafe { convert_each(item, memory, file) }.map(Value::Items)
         }
         Representation::Fields(fields) => {
             // SAFETY: the caller's promise holds for each field.
             let field = |(offset, field): &(usize, ValueLayout)| unsafe {
-                take(field, &memory[*offset..][..field.size], file)
+                convert_one(field, &memory[*offset..][..field.size], file)
             };
             fields
                 .iter()
@@ -226,8 +230,8 @@ unsafe fn take(element: &ValueLayout, memory: &[u8], file: &Hdf5File) -> StepRes
     }
 }
 
-/// Fills a buffer for libhdf5, and owns all that the values in it point to. It must outlive the
-/// write.
+/// Fills a buffer for libhdf5. It owns the texts, lists and references that the buffer points to,
+/// so it must outlive the write.
 #[derive(Default)]
 struct WriteBuffers {
     buffers: Vec<Vec<u8>>,
@@ -251,7 +255,7 @@ impl WriteBuffers {
         file: &Id,
     ) -> StepResult<()> {
         if values.len() * element.size != memory.len() {
-            return Err(misfit().into());
+            return Err(mismatch_error().into());
         }
         let mut slots = values.iter().zip(memory.chunks_exact_mut(element.size));
         slots.try_for_each(|(value, slot)| self.put(element, value, slot, file))
@@ -284,7 +288,7 @@ impl WriteBuffers {
                 let size = item
                     .packed_size
                     .filter(|&size| size > 0 && bytes.len().is_multiple_of(size));
-                let len = bytes.len() / size.ok_or_else(misfit)?;
+                let len = bytes.len() / size.ok_or_else(mismatch_error)?;
                 if len > 0 {
                     let mut buffer = vec![0; len * item.size];
                     item.unpack(&mut &bytes[..], &mut buffer)?;
@@ -321,7 +325,7 @@ impl WriteBuffers {
                 memory.copy_from_slice(&made.bytes()[..element.size]);
                 self.references.push(made);
             }
-            _ => return Err(misfit().into()),
+            _ => return Err(mismatch_error().into()),
         }
         Ok(())
     }

@@ -20,8 +20,8 @@ use super::names::{self, c_name};
 use super::transfer::Transfer;
 use super::{Hdf5File, space};
 
-/// The names of an object's attributes. They are in creation order if the object's `creation`
-/// properties track that order, and otherwise sorted.
+/// Returns the names of an object's attributes. They are in creation order if the object's
+/// `creation` properties track that order, and otherwise sorted.
 pub(super) fn names(object: &Id, creation: &Id) -> hdf5::Result<Vec<String>> {
     let mut tracked = 0;
     let mut found = Vec::<String>::new();
@@ -78,8 +78,8 @@ pub(super) fn read(file: &Hdf5File, object: &Id, name: &str) -> StepResult<Attri
     })
 }
 
-/// Adds an attribute to an object. `charset` is what its name is marked as. Without a `shape`, the
-/// attribute holds no value at all.
+/// Adds an attribute to an object. `charset` is the character set of its name. Without a `shape`,
+/// the attribute holds no value at all.
 pub(super) fn write(
     object: &Id,
     name: &str,

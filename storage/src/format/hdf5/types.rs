@@ -46,12 +46,13 @@ pub(super) fn to_hdf5(dtype: Dtype) -> hdf5::Result<hdf5::Object> {
     })
 }
 
-/// Our type for an HDF5 type, and how its numbers differ from ours. For a type that we cannot
-/// compute on, the inner `Err` has its name.
+/// Returns our type for an HDF5 type, and how its numbers differ from ours. If it is not a type of
+/// numbers that we can compute on, the inner `Err` has its name.
 pub(super) fn from_hdf5(id: hid_t) -> hdf5::Result<Result<(Dtype, NumberForm), String>> {
     // SAFETY: plain calls with live identifiers.
     locked(|| unsafe {
         let size = H5Tget_size(id);
+        // `kind` is NumPy's letter for the type. `?` is no such letter, so `Dtype::new` refuses it.
         let (kind, name) = match H5Tget_class(id) {
             H5T_class_t::H5T_INTEGER if H5Tget_sign(id) == H5T_sign_t::H5T_SGN_NONE => {
                 ('u', format!("uint{}", 8 * size))

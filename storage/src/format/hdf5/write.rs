@@ -3,6 +3,10 @@
 //!
 //! libhdf5 needs a local file. For any other store the file is staged on disk, and uploaded at the
 //! end.
+//!
+//! A node is a group, an array, a link or a named type. A box, or region, is a rectangular part of
+//! an array: one range for each axis. The original is the HDF5 file that is being copied, if there
+//! is one.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -39,6 +43,7 @@ enum CurrentArray {
 /// An HDF5 file that is being written.
 struct Hdf5Writer<'a> {
     current: CurrentArray,
+    /// The path of the `current` array.
     current_path: String,
     nodes: NodeWriter<'a>,
     /// The arrays that will be created when their values come, by path.
@@ -64,7 +69,8 @@ fn create_file(
     Ok(file)
 }
 
-/// Whether a node points to other nodes, which must then exist before it or its values are written.
+/// Returns whether a node points to other nodes, which must then exist before it or its values are
+/// written.
 fn needs_others(node: &Node) -> bool {
     matches!(node.kind, NodeKind::Link(_))
         || points_to_others(node)
@@ -106,11 +112,13 @@ pub(super) fn create<'a>(
     // Where the order does not matter, an array is made when its values come. Its header then lies
     // just before them, as in a file that h5py writes.
     let in_order = original.is_some() || dataset.nodes.iter().any(needs_others);
+    // Only `start_array` needs an array's space to be allocated at once.
+    let allocate_now = false;
     let mut waiting = HashMap::new();
     for node in creation_order(dataset) {
         to.workspace.stop.check()?;
         if in_order || node.array().is_none() {
-            check_at(&backing, &node.path, nodes.make(node, false))?;
+            check_at(&backing, &node.path, nodes.make(node, allocate_now))?;
         } else {
             waiting.insert(node.path.as_str(), node);
         }
@@ -139,13 +147,13 @@ fn check_at<T>(backing: &Backing, path: &str, outcome: StepResult<T>) -> Result<
 }
 
 impl Hdf5Writer<'_> {
-    /// Closes the current array and opens the one at `path`, creating it first if it was waiting.
-    /// `allocated` is as for [`NodeWriter::make`].
-    fn turn_to(&mut self, path: &str, allocated: bool) -> StepResult<Hdf5Array> {
+    /// Closes the current array, and opens the one at `path`. An array that was waiting is created
+    /// first. With `allocate_now`, a new contiguous array gets its space in the file at once.
+    fn switch_to(&mut self, path: &str, allocate_now: bool) -> StepResult<Hdf5Array> {
         self.current = CurrentArray::Nothing;
         path.clone_into(&mut self.current_path);
         if let Some(node) = self.waiting.remove(path) {
-            self.nodes.make(node, allocated)?;
+            self.nodes.make(node, allocate_now)?;
         }
         Ok(self.nodes.array(path)?)
     }
@@ -158,7 +166,8 @@ impl Hdf5Writer<'_> {
         values: &Values,
     ) -> StepResult<()> {
         if self.current_path != path || !matches!(self.current, CurrentArray::Values(_)) {
-            let array = self.turn_to(path, false)?;
+            let allocate_now = false;
+            let array = self.switch_to(path, allocate_now)?;
             sink::check_encodable(&array.storage.pipeline(1))?;
             self.current = CurrentArray::Values(array);
         }
@@ -171,7 +180,8 @@ impl Hdf5Writer<'_> {
 
 impl Writer for Hdf5Writer<'_> {
     fn start_array(&mut self, path: &str) -> Result<Pipeline> {
-        let started = self.turn_to(path, true).and_then(ChunkSink::new);
+        let allocate_now = true;
+        let started = self.switch_to(path, allocate_now).and_then(ChunkSink::new);
         let (sink, pipeline) = check_at(&self.backing, path, started)?;
         self.current = CurrentArray::Numbers(sink);
         Ok(pipeline)
@@ -181,7 +191,8 @@ impl Writer for Hdf5Writer<'_> {
         let CurrentArray::Numbers(sink) = &self.current else {
             unreachable!("an array is started before its chunks come")
         };
-        // The gaps of a partial copy must stay holes.
+        // A partial copy leaves gaps in place of the chunks that it omits. Reserving space would
+        // make those gaps take up disk.
         if self.to.partial.is_none() {
             self.backing
                 .reserve(chunks.iter().map(|chunk| chunk.bytes.len() as u64).sum());
@@ -194,15 +205,16 @@ impl Writer for Hdf5Writer<'_> {
     }
 
     fn put_values(&mut self, path: &str, region: &[Range<u64>], values: &Values) -> Result<()> {
-        let written = self.write_values(path, region, values);
-        check_at(&self.backing, path, written)
+        let outcome = self.write_values(path, region, values);
+        check_at(&self.backing, path, outcome)
     }
 
     fn copy_array(&mut self, path: &str, progress: &(dyn Fn(u64) + Sync)) -> Result<bool> {
         let Some(original) = self.nodes.original else {
             return Ok(false);
         };
-        let array = self.turn_to(path, false);
+        let allocate_now = false;
+        let array = self.switch_to(path, allocate_now);
         let copying = RawCopier {
             original,
             new: &self.backing,
@@ -238,7 +250,8 @@ impl Writer for Hdf5Writer<'_> {
             .filter(|node| waiting.contains_key(node.path.as_str()))
         {
             to.workspace.stop.check()?;
-            check_at(&backing, &node.path, nodes.make(node, false))?;
+            let allocate_now = false;
+            check_at(&backing, &node.path, nodes.make(node, allocate_now))?;
         }
         // Dropping the identifier would close the file too, but hide a failure.
         let file = std::mem::ManuallyDrop::new(nodes.file.clone());

@@ -4,6 +4,10 @@
 //! An object is what one key holds: a chunk or a shard. A piece is the smallest part that can be
 //! fetched: a chunk, or a whole shard if its index cannot be used. A cell is the index of either in
 //! its grid.
+//!
+//! A timed read is one that a benchmark measures. A box, or region, is a rectangular part of an
+//! array: one range for each axis. A stage is one step of encoding a chunk, such as a shuffle or a
+//! compressor. A pipeline is a list of stages.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -69,7 +73,7 @@ impl Decode for WideningDecoder {
 }
 
 impl ZarrArray<'_> {
-    /// An upper bound on the bytes that a box of this shape takes at any step of any codec.
+    /// Returns an upper bound on the bytes that a box of this shape takes at any step of any codec.
     fn most_encoded(&self, shape: &[u64]) -> u64 {
         let Some(size) = self.metadata.data_type.packed_size() else {
             return MAX_TEXT_BYTES;
@@ -79,7 +83,8 @@ impl ZarrArray<'_> {
             .saturating_add(1 << 20)
     }
 
-    /// Read access to the store that refuses objects which are too large to be this array's.
+    /// Returns read access to the store that refuses objects which are too large to be this
+    /// array's.
     pub(super) fn reads(&self) -> Arc<dyn Read> {
         let ZarrMetadata {
             object, summary, ..
@@ -132,8 +137,8 @@ impl ZarrArray<'_> {
         let store = self.reads();
         check_chunk(&chunk, &summary.shape, dtype)?;
         let shards = ShardGrid::of(&self.metadata)?;
-        // A shard's chunks share requests only on a store that waits. Elsewhere each core reads its
-        // own chunks.
+        // On a store with a latency, the chunks of a shard share requests. On any other store, each
+        // core reads its own chunks.
         let shard = (shards.is_some() && store.waits()).then(|| self.metadata.object.clone());
         let index = index::new(
             store.clone(),
@@ -171,13 +176,13 @@ impl ZarrArray<'_> {
     pub(super) fn each_object(&self, visit: &mut dyn FnMut(Dims, u64) -> Result<()>) -> Result<()> {
         // A denial may also come from a write in `visit`. Only one before the first visit means
         // that listing is denied.
-        let mut is_listed = false;
+        let mut has_visited = false;
         let listed = self.each_listed(&mut |cell, size| {
-            is_listed = true;
+            has_visited = true;
             visit(cell, size)
         });
         match listed {
-            Err(error) if error.is_denied() && !is_listed => {
+            Err(error) if error.is_denied() && !has_visited => {
                 for (cell, size) in probe::all(self.objects, self.path, &self.metadata)?.iter() {
                     visit(cell.clone(), *size)?;
                 }
@@ -200,7 +205,7 @@ impl ZarrArray<'_> {
         census.check()
     }
 
-    /// The store's key for the object at a cell.
+    /// Returns the store's key for the object at a cell.
     pub(super) fn key(&self, cell: &[u64]) -> String {
         self.metadata.keys.key(&self.objects.key(self.path), cell)
     }
@@ -237,7 +242,7 @@ impl ZarrArray<'_> {
             });
         };
         // Visits the written chunks of a batch of shards, and empties the batch.
-        let mut look_into = |cells: &mut Vec<Dims>| {
+        let mut visit_batch = |cells: &mut Vec<Dims>| {
             for (shard, index) in self.indexes(&shards, cells.drain(..))? {
                 let key = self.key(&shard);
                 for inner in (0..volume(&shards.grid)).map(|place| unravel(place, &shards.grid)) {
@@ -262,13 +267,13 @@ impl ZarrArray<'_> {
             if (cells.len() as u64) < at_once {
                 Ok(())
             } else {
-                look_into(&mut cells)
+                visit_batch(&mut cells)
             }
         })?;
-        look_into(&mut cells)
+        visit_batch(&mut cells)
     }
 
-    /// Whether we know the array's type, and either we or zarrs have its codecs.
+    /// Returns whether we know the array's type, and either we or zarrs have its codecs.
     pub(super) fn can_be_decoded(&self) -> bool {
         match &self.metadata.data_type {
             DataType::Unknown(_) => false,

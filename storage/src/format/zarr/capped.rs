@@ -1,5 +1,7 @@
 //! Reads a Zarr store's objects with a limit on their size, so that a damaged store cannot fill the
 //! memory with one huge chunk or metadata file.
+//!
+//! An object is what one key holds, such as a file in a folder.
 
 use std::sync::Arc;
 

@@ -2,6 +2,11 @@
 //!
 //! Transposing and sharding are not stages. They are kept beside the pipeline, since they change
 //! where values lie.
+//!
+//! A stage is one step of encoding a chunk, such as a shuffle or a compressor. A pipeline is a list
+//! of stages. A foreign stage is one that we have not implemented. A piece is the smallest part
+//! that can be fetched: a chunk, or a whole shard if its index cannot be used. zarrs is the library
+//! that decodes what we cannot.
 
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::shape::{Dims, MAX_AXES};
@@ -44,12 +49,13 @@ pub(super) struct CodecChain {
     pub(super) pipeline: Pipeline,
     /// For v3, the codecs that encode the smallest piece that we can fetch. zarrs is given these.
     pub(super) chunk_codecs: Vec<MetadataV3>,
-    /// The settings, as JSON with sorted keys, of each stage whose output does not say how to undo
-    /// it. They go into the digest of an array that cannot be decoded.
+    /// The settings of each stage that cannot be undone without them, as JSON with sorted keys. An
+    /// array that cannot be decoded is compared by a digest, which includes these.
     pub(super) filter_settings: Vec<String>,
     /// Whether a filter stores the values in a larger type than it is given.
     pub(super) widens: bool,
-    /// The name of a codec that stands where our pipeline cannot run it, so that zarrs must decode.
+    /// The name of a codec whose position in the list our pipeline cannot handle, such as a
+    /// transpose after a filter. zarrs must then decode the array.
     pub(super) misplaced: Option<String>,
     /// The bytes of a value after the last stage.
     size: usize,
@@ -72,7 +78,7 @@ pub(super) fn dims(value: &Value, what: &str) -> Result<Dims> {
         .ok_or_else(|| malformed(what))
 }
 
-/// A codec's configuration as JSON, which is null if there is none.
+/// Returns a codec's configuration as JSON, which is null if there is none.
 pub(super) fn settings(configuration: Option<&Configuration>) -> Value {
     configuration.map_or(Value::Null, |configuration| {
         Value::Object(configuration.clone().into())
@@ -85,7 +91,7 @@ fn list(codecs: &Value) -> Result<Vec<MetadataV3>> {
 }
 
 impl CodecChain {
-    /// A chain without codecs, for values of `size` bytes.
+    /// Returns a chain without codecs, for values of `size` bytes.
     fn new(axes: usize, size: usize) -> Self {
         Self {
             order: (0..axes).collect(),
@@ -94,7 +100,7 @@ impl CodecChain {
         }
     }
 
-    /// The codecs of a v2 array whose values have `size` bytes.
+    /// Returns the codecs of a v2 array whose values have `size` bytes.
     pub(super) fn of_v2(array: &ArrayMetadataV2, size: usize, big_endian: bool) -> Result<Self> {
         let mut chain = Self::new(array.shape.len(), size);
         if array.order == ArrayMetadataV2Order::F {
@@ -113,14 +119,15 @@ impl CodecChain {
         }
     }
 
-    /// The codecs of a v3 array whose values have `size` bytes.
+    /// Returns the codecs of a v3 array whose values have `size` bytes.
     pub(super) fn of_v3(codecs: &[MetadataV3], axes: usize, size: usize) -> Result<Self> {
         let mut chain = Self::new(axes, size);
         chain.add_v3(codecs)?;
         Ok(chain)
     }
 
-    /// The name of the first codec that only zarrs can decode, if the chunks go through `stages`.
+    /// Returns the name of the first codec that only zarrs can decode, if the chunks go through
+    /// `stages`.
     pub(super) fn foreign(&self, stages: &Pipeline) -> Option<String> {
         let foreign = stages.0.iter().find(|stage| stage.role() == Role::Foreign);
         self.misplaced
@@ -213,7 +220,8 @@ impl CodecChain {
         for (&axis, length) in self.order.iter().zip(lengths) {
             chunk[axis] = length;
         }
-        // We can use an index whose only codecs are a byte order and checksums.
+        // We can use an index whose only codecs are a byte order and checksums. Its values have 8
+        // bytes, and are treated as having no axes.
         let index = list(&settings["index_codecs"])
             .and_then(|codecs| Self::of_v3(&codecs, 0, 8))
             .ok();

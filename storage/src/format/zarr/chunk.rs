@@ -1,5 +1,9 @@
 //! Helpers for Zarr chunks of any type: copying values between a chunk and a box of the array, and
 //! converting values to and from the bytes that the codecs take.
+//!
+//! A box, or region, is a rectangular part of an array: one range for each axis. Packed values have
+//! a fixed size, and lie side by side as little-endian bytes with no padding. A stage is one step
+//! of encoding a chunk, such as a shuffle or a compressor. A pipeline is a list of stages.
 
 use std::ops::Range;
 
@@ -20,7 +24,7 @@ pub(super) const MAX_TEXT_BYTES: u64 = MAX_CHUNK_BYTES / 2;
 /// damaged, rather than too large.
 const MOST_INFLATION: u64 = 1032;
 
-/// `count` copies of one value, such as a fill value.
+/// Returns `count` copies of one value, such as a fill value.
 pub(super) fn repeated(value: &[u8], data_type: &DataType, count: u64) -> Values {
     match data_type.packed_size() {
         Some(_) => Values::Packed(value.repeat(count as usize)),
@@ -28,8 +32,8 @@ pub(super) fn repeated(value: &[u8], data_type: &DataType, count: u64) -> Values
     }
 }
 
-/// The distance between neighbours along each axis of a chunk that stores its axes in this order.
-/// `item` is the size of one value.
+/// Returns the distance between neighbours along each axis of a chunk that stores its axes in this
+/// order. `item` is the size of one value.
 pub(super) fn stored_strides(chunk: &[u64], order: &[usize], item: u64) -> Dims {
     let stored_shape: Dims = order.iter().map(|&axis| chunk[axis]).collect();
     let stored = strides(&stored_shape, item);
@@ -88,12 +92,12 @@ pub(super) fn copy(
     to: &mut Values,
     target: &BoxLayout,
 ) {
-    each_run(source, target, |old, new| match (from, &mut *to) {
+    each_run(source, target, |from_run, to_run| match (from, &mut *to) {
         (Values::Packed(from), Values::Packed(to)) => {
-            to[new.start * size..new.end * size]
-                .copy_from_slice(&from[old.start * size..old.end * size]);
+            to[to_run.start * size..to_run.end * size]
+                .copy_from_slice(&from[from_run.start * size..from_run.end * size]);
         }
-        (Values::Each(from), Values::Each(to)) => to[new].clone_from_slice(&from[old]),
+        (Values::Each(from), Values::Each(to)) => to[to_run].clone_from_slice(&from[from_run]),
         _ => unreachable!("both hold values of one type"),
     });
 }
@@ -144,8 +148,8 @@ pub(super) struct TextChunk {
 }
 
 impl TextChunk {
-    /// Decodes a stored chunk, which must hold `count` texts. If it inflates to over `most_bytes`,
-    /// the result is `Ok(Err(size))`, with its size as far as that is known.
+    /// Decodes a stored chunk, which must hold `count` texts. A chunk that inflates to over
+    /// `most_bytes` gives `Ok(Err(size))`, where `size` is its size or an estimate of it.
     pub(super) fn decode(
         mut bytes: Buffer,
         stages: &Pipeline,
@@ -207,7 +211,7 @@ impl TextChunk {
         (end as usize <= bytes.len()).then_some(starts)
     }
 
-    /// The text at a position in the chunk.
+    /// Returns the text at a position in the chunk.
     pub(super) fn get(&self, place: usize) -> &[u8] {
         &self.bytes[self.starts[place] as usize + 4..self.starts[place + 1] as usize]
     }

@@ -1,6 +1,9 @@
 //! Builds the fields of a new Zarr array's metadata that name its codecs: `order`, `filters` and
 //! `compressor` in v2, and `codecs` in v3. They come from a layout, or from the original array that
 //! is being copied, which may have the other version.
+//!
+//! The framing of texts is the codec that turns variable-length texts into bytes, such as
+//! `vlen-utf8`.
 
 use chunkbench_model::data_type::{ByteOrder, DataType};
 use chunkbench_model::dataset::ArrayMeta;
@@ -40,8 +43,8 @@ struct PortableCodecs {
     on_bytes: Vec<Value>,
 }
 
-/// A v3 codec as JSON.
-fn named(name: &str, settings: &Value) -> Value {
+/// Returns a v3 codec as JSON.
+fn v3_codec(name: &str, settings: &Value) -> Value {
     if settings.as_object().is_some_and(serde_json::Map::is_empty) && name == "crc32c" {
         json!({"name": name})
     } else {
@@ -49,7 +52,7 @@ fn named(name: &str, settings: &Value) -> Value {
     }
 }
 
-/// Whether an order of axes is Fortran's.
+/// Returns whether an order of axes is Fortran's.
 fn is_reversed(order: &[usize]) -> bool {
     order.len() > 1 && order.iter().rev().is_sorted()
 }
@@ -77,7 +80,7 @@ fn codec_to_v3(codec: &Value, size: usize) -> Option<Value> {
     let mut settings = codec.as_object()?.clone();
     settings.shift_remove("id");
     Some(match id {
-        "crc32c" if codec["location"] != "start" => named(id, &json!({})),
+        "crc32c" if codec["location"] != "start" => v3_codec(id, &json!({})),
         "gzip" | "zstd" | "blosc" | "shuffle" => {
             let (name, mut settings) = codec::from_zarr(id, codec, size)
                 .encoder()?
@@ -87,15 +90,15 @@ fn codec_to_v3(codec: &Value, size: usize) -> Option<Value> {
                     settings[key] = codec[key].clone();
                 }
             }
-            named(name, &settings)
+            v3_codec(name, &settings)
         }
-        _ => named(&format!("numcodecs.{id}"), &settings.into()),
+        _ => v3_codec(&format!("numcodecs.{id}"), &settings.into()),
     })
 }
 
 impl PortableCodecs {
-    /// The codecs of a stored array. Returns `None` unless both versions have them all, and read
-    /// them alike.
+    /// Returns the codecs of a stored array. The result is `None` unless both versions have them
+    /// all, and read them alike.
     fn of(metadata: &ZarrMetadata) -> Option<Self> {
         let ZarrMetadata {
             json,
@@ -129,7 +132,7 @@ impl PortableCodecs {
         };
         // zarr-python gives a filter other bytes in v3 than in v2, unless they are little-endian
         // and in C order.
-        let is_plain =
+        let is_little_endian_c_order =
             data_type.number().is_some() && !chain.is_big_endian() && chain.order.is_sorted();
         for codec in all {
             let (name, settings) = extension(&codec);
@@ -147,7 +150,7 @@ impl PortableCodecs {
                 && !settings["astype"].is_null()
                 && settings["astype"] != settings["dtype"];
             if !ON_VALUES.contains(&name)
-                || !is_plain
+                || !is_little_endian_c_order
                 || has_big_type
                 || converts
                 || !codecs.on_bytes.is_empty()
@@ -160,7 +163,7 @@ impl PortableCodecs {
         (chain.misplaced.is_none() && v2_has_order).then_some(codecs)
     }
 
-    /// The metadata fields that give an array these codecs in one version.
+    /// Returns the metadata fields that give an array these codecs in one version.
     fn fields(self, array: &ArrayMeta, version: FormatName) -> Value {
         let Self {
             order,
@@ -180,20 +183,16 @@ impl PortableCodecs {
             };
             return json!({"order": order, "filters": filters, "compressor": compressor});
         }
-        let bytes = |big: bool| {
-            named(
-                "bytes",
-                &json!({"endian": if big { "big" } else { "little" }}),
-            )
-        };
+        let bytes_codec = |endian: &str| v3_codec("bytes", &json!({"endian": endian}));
         let mut codecs = Vec::new();
         if !order.is_sorted() {
-            codecs.push(named("transpose", &json!({"order": order})));
+            codecs.push(v3_codec("transpose", &json!({"order": order})));
         }
         codecs.extend(on_values);
         codecs.push(match text {
-            Some(name) => named(name, &json!({})),
-            None => bytes(!parts_in(ByteOrder::Big, &array.data_type).is_empty()),
+            Some(name) => v3_codec(name, &json!({})),
+            None if parts_in(ByteOrder::Big, &array.data_type).is_empty() => bytes_codec("little"),
+            None => bytes_codec("big"),
         });
         codecs.extend(on_bytes);
         if array.layout.shards.is_none() {
@@ -201,18 +200,20 @@ impl PortableCodecs {
         }
         let settings = json!({
             "chunk_shape": array.layout.chunks.as_deref(), "codecs": codecs,
-            "index_codecs": [bytes(false), {"name": "crc32c"}], "index_location": "end",
+            "index_codecs": [bytes_codec("little"), {"name": "crc32c"}],
+            "index_location": "end",
         });
-        json!({"codecs": [named("sharding_indexed", &settings)]})
+        json!({"codecs": [v3_codec("sharding_indexed", &settings)]})
     }
 }
 
-/// Whether the other version could use a stored array's chunks unchanged.
+/// Returns whether the other version could use a stored array's chunks unchanged.
 pub(super) fn are_in_both_versions(array: &ZarrMetadata) -> bool {
     array.summary.layout.shards.is_none() && PortableCodecs::of(array).is_some()
 }
 
-/// The fields that give an array exactly the codecs of its original, if `version` can spell them.
+/// Returns the fields that give an array exactly the codecs of its original, if `version` can spell
+/// them.
 pub(super) fn kept(
     array: &ArrayMeta,
     original: &ZarrMetadata,
@@ -233,15 +234,15 @@ pub(super) fn kept(
     }
 }
 
-/// Whether we can write new chunks with each of a stored array's own codecs.
+/// Returns whether we can write new chunks with each of a stored array's own codecs.
 pub(super) fn can_be_written(array: &ZarrMetadata) -> bool {
     let stages = array.stages();
     stages.0.iter().all(|stage| stage.encoder().is_some()) && PortableCodecs::of(array).is_some()
 }
 
-/// The fields with the original's own codecs, if the new layout names the same codec. Building them
-/// from the name alone would lose details such as zlib's frame, zstd's checksum and the order of
-/// the stages.
+/// Returns the fields with the original's own codecs, if the new layout names the same codec.
+/// Building them from the name alone would lose details, such as zlib's frame, zstd's checksum and
+/// the order of the stages.
 fn same_codec(array: &ArrayMeta, original: &ZarrMetadata, version: FormatName) -> Option<Value> {
     let is_same = original.summary.layout.format == version
         && original.data_type == array.data_type
@@ -253,7 +254,8 @@ fn same_codec(array: &ArrayMeta, original: &ZarrMetadata, version: FormatName) -
     Some(PortableCodecs::of(original)?.fields(array, version))
 }
 
-/// The fields for an array's new layout. They keep the original's checksum and order of axes.
+/// Returns the fields for an array's new layout. They keep the original's checksum and order of
+/// axes.
 pub(super) fn new(
     array: &ArrayMeta,
     original: Option<&ZarrMetadata>,
@@ -280,7 +282,7 @@ pub(super) fn new(
         .encoders()
         .filter_map(|stage| stage.zarr_codec(FormatName::Zarr3));
     let on_bytes = spelled
-        .map(|(name, settings)| named(name, &settings))
+        .map(|(name, settings)| v3_codec(name, &settings))
         .collect();
     let order = chain
         .map(|chain| chain.order.clone())

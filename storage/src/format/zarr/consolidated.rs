@@ -17,7 +17,8 @@ struct JsonText(String);
 
 impl From<Value> for JsonText {
     fn from(json: Value) -> Self {
-        Self(print(&json, false))
+        let indented = false;
+        Self(print(&json, indented))
     }
 }
 
@@ -33,9 +34,9 @@ struct ConsolidatedGroup {
     consolidated_metadata: Consolidated,
 }
 
-/// Returns the text of each copy, by the path of the metadata object that it is a copy of. `text`
-/// is the consolidated object of the group at the path `group`. Returns `None` if it holds no
-/// consolidated metadata.
+/// Parses the consolidated object `text` of the group at the path `group`. The result maps the path
+/// of each metadata object, such as `a/.zarray`, to the text of its copy. It is `None` if `text`
+/// holds no consolidated metadata.
 pub(super) fn copies(
     text: &[u8],
     group: &str,

@@ -17,20 +17,20 @@ const MAX_VALUE_BYTES: u64 = 1 << 28;
 /// The name that we give to an opaque type.
 const RAW: &str = "raw bytes";
 
-/// The error for a [`DataType::Unknown`] whose values are needed.
+/// Returns the error for a [`DataType::Unknown`] whose values are needed.
 pub(super) fn unreadable(name: &str) -> Error {
     Error::invalid(format!("chunkbench cannot read values of the type {name}"))
         .with_fix("keep its layout and its version of Zarr, so that it is copied as it is")
 }
 
-/// The name and the settings of a v3 extension, such as a codec or a type. An extension is either
-/// an object with both, or a bare name.
+/// Returns the name and the settings of a v3 extension, such as a codec or a type. An extension is
+/// either an object with both, or a bare name.
 pub(super) fn extension(value: &Value) -> (&str, &Value) {
     let name = value.as_str().or(value["name"].as_str());
     (name.unwrap_or_default(), &value["configuration"])
 }
 
-/// The type for numbers. Those of one byte always count as little-endian.
+/// Returns the type for numbers. Those of one byte always count as little-endian.
 fn number(dtype: Dtype, order: ByteOrder) -> DataType {
     let order = if dtype.size() == 1 {
         ByteOrder::Little
@@ -40,7 +40,7 @@ fn number(dtype: Dtype, order: ByteOrder) -> DataType {
     DataType::Number(dtype, order)
 }
 
-/// Whether all values of a type have the same size, and that size is believable.
+/// Returns whether all values of a type have the same size, and that size is believable.
 fn is_packed(data_type: &DataType) -> bool {
     data_type
         .packed_size()
@@ -188,9 +188,9 @@ pub(super) fn to_v2(data_type: &DataType) -> Option<Value> {
     Some(name.into())
 }
 
-/// Whether we write a compound to v3 as `structured`, which zarr-python has read since 3.1, and not
-/// as the newer `struct`. The older name only suits compounds without big-endian fields, since its
-/// readers take every field for little-endian.
+/// Returns whether we write a compound to v3 under the older name `structured`, and not as
+/// `struct`. zarr-python has read the older name since 3.1. But its readers take every field for
+/// little-endian, so it does not suit big-endian fields.
 pub(super) fn has_older_name(compound: &DataType) -> bool {
     parts_in(ByteOrder::Big, compound).is_empty()
 }
@@ -237,7 +237,7 @@ pub(super) fn to_v3(data_type: &DataType) -> Option<Value> {
     })
 }
 
-/// The codec that turns texts of any length into bytes, if the type needs one.
+/// Returns the codec that turns texts of any length into bytes, if the type needs one.
 pub(super) fn text_codec(data_type: &DataType) -> Option<&'static str> {
     match data_type {
         DataType::Text(Charset::Bytes) => Some("vlen-bytes"),
@@ -246,15 +246,15 @@ pub(super) fn text_codec(data_type: &DataType) -> Option<&'static str> {
     }
 }
 
-/// The unsigned type that a shuffle treats values as. Its size is the largest of 1, 2, 4 and 8 that
-/// divides the size of a value.
+/// Returns the unsigned type that a shuffle treats values as. Its size is the largest of 1, 2, 4
+/// and 8 that divides the size of a value.
 pub(super) fn unit(data_type: &DataType) -> Dtype {
     let size = 1 << data_type.packed_size().unwrap_or(1).trailing_zeros().min(3);
     Dtype::new('u', size).unwrap_or(Dtype::U8)
 }
 
-/// The byte ranges within a packed value that have this byte order, each with the size of the
-/// numbers in that range.
+/// Finds the parts of a packed value that have this byte order. Returns the byte range of each
+/// part, with the size of the numbers in it.
 pub(super) fn parts_in(order: ByteOrder, data_type: &DataType) -> Vec<(Range<usize>, usize)> {
     let size = |data_type: &DataType| data_type.packed_size().unwrap_or(0) as usize;
     let items: Vec<&DataType> = match data_type {

@@ -1,5 +1,9 @@
 //! Describes a whole Zarr store as a [`DatasetMeta`], from one listing and each node's own
 //! metadata.
+//!
+//! A node is a group or an array. A census sorts the names in an array's folder, to notice chunks
+//! that are stored under wrong names. A document is a metadata object, such as `zarr.json` or
+//! `.zattrs`.
 
 use std::collections::{HashMap, HashSet};
 
@@ -21,12 +25,12 @@ use crate::{Error, Result};
 pub(super) fn describe(documents: &Documents) -> Result<DatasetMeta> {
     let all = documents.all()?;
     // A folder with no metadata of its own is a group if there are nodes below it.
-    let described = all
+    let node_documents = all
         .texts
         .keys()
         .map(|path| split(path))
         .filter(|(_, name)| *name != ".zattrs");
-    let folders: HashSet<&str> = described
+    let folders: HashSet<&str> = node_documents
         .flat_map(|(folder, _)| ancestors(folder).chain([folder]))
         .chain([""])
         .collect();
@@ -35,12 +39,12 @@ pub(super) fn describe(documents: &Documents) -> Result<DatasetMeta> {
 
     let mut nodes = Vec::new();
     let mut arrays = HashMap::new();
-    let mut alike = Interner::default();
+    let mut interner = Interner::default();
     for path in folders {
         if !ancestors(path).any(|folder| arrays.contains_key(folder)) {
             let (mut node, census) =
                 node(documents, all, path).map_err(|error| error.within(node_name(path)))?;
-            node.intern(&mut alike);
+            node.intern(&mut interner);
             nodes.push(node);
             if let Some(census) = census {
                 arrays.insert(path, census);
@@ -128,7 +132,7 @@ fn other_files(
     let paths: HashSet<&str> = nodes.iter().map(|node| node.path.as_str()).collect();
     let mut files = Vec::new();
     documents.objects.survey("", &mut |path, entry| {
-        let is_other = if let Some(array) =
+        let belongs_to_no_node = if let Some(array) =
             ancestors(path).find(|folder| arrays.contains_key(folder))
         {
             let census = arrays.get_mut(array).expect("it was just found");
@@ -141,7 +145,7 @@ fn other_files(
         };
         match entry {
             Entry::Unusable(why) => return Err(unusable(path, why)),
-            Entry::Object(bytes) if is_other => files.push(OtherFile {
+            Entry::Object(bytes) if belongs_to_no_node => files.push(OtherFile {
                 path: path.to_owned(),
                 bytes,
             }),

@@ -12,8 +12,8 @@ use crate::{Result, Stop, parallel};
 /// How many objects are listed before they are read, which bounds the memory for the list.
 const BATCH: usize = 4096;
 
-/// A digest of an array's chunks or shards, and of how they are encoded. It is the same in both
-/// versions of Zarr.
+/// Returns a digest of an array's chunks or shards, and of how they are encoded. It is the same in
+/// both versions of Zarr.
 pub(super) fn of_stored(array: &ZarrArray, stop: &Stop) -> Result<u64> {
     let metadata = &array.metadata;
     let layout = &metadata.summary.layout;
@@ -29,7 +29,7 @@ pub(super) fn of_stored(array: &ZarrArray, stop: &Stop) -> Result<u64> {
         .hash(&mut encoding);
     // The objects' hashes are added up, so that their order does not matter.
     let sum = AtomicU64::new(encoding.finish());
-    let add = |objects: Vec<(Dims, u64)>| {
+    let add_to_sum = |objects: Vec<(Dims, u64)>| {
         parallel::each(
             parallel::threads(array.objects.waits()),
             objects,
@@ -53,9 +53,9 @@ pub(super) fn of_stored(array: &ZarrArray, stop: &Stop) -> Result<u64> {
         if objects.len() < BATCH {
             Ok(())
         } else {
-            add(std::mem::take(&mut objects))
+            add_to_sum(std::mem::take(&mut objects))
         }
     })?;
-    add(objects)?;
+    add_to_sum(objects)?;
     Ok(sum.into_inner())
 }

@@ -3,6 +3,9 @@
 //! A document is one such object: `zarr.json`, `.zarray`, `.zgroup` or `.zattrs`. A document is
 //! withheld if the server refuses it without saying whether it exists. Its copy in the consolidated
 //! metadata is then used instead.
+//!
+//! Consolidated metadata is one object with a copy of the metadata of all nodes in a Zarr group. A
+//! node is a group or an array. The root's path is empty.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::OnceLock;
@@ -31,8 +34,8 @@ pub(super) struct Documents {
     format: Option<FormatName>,
     /// Every document, once [`Documents::all`] has fetched them.
     all: OnceLock<AllDocuments>,
-    /// The paths of the nodes that other metadata names, for a store that cannot be listed. It
-    /// holds `None` if the metadata names none.
+    /// The paths of the nodes that consolidated or OME-Zarr metadata names. They replace the
+    /// listing of a store that cannot be listed. The inner `None` means that no node is named.
     named_nodes: OnceLock<Option<BTreeSet<String>>>,
     /// The copies in the root's consolidated metadata, by the path of each original. They are read
     /// only to replace a document that we cannot get.
@@ -72,7 +75,7 @@ struct GroupDocument {
 }
 
 /// Removes the consolidated part from a v3 group's metadata. Returns `None` if it has no such part.
-fn unconsolidated(text: &[u8]) -> Option<Vec<u8>> {
+fn without_consolidated(text: &[u8]) -> Option<Vec<u8>> {
     if !str::from_utf8(text).ok()?.contains("consolidated_metadata") {
         return None;
     }
@@ -80,10 +83,11 @@ fn unconsolidated(text: &[u8]) -> Option<Vec<u8>> {
         consolidated_metadata,
         own,
     } = parse_as(text).ok()?;
-    consolidated_metadata.map(|_| print(&own.into(), false).into_bytes())
+    let indented = false;
+    consolidated_metadata.map(|_| print(&own.into(), indented).into_bytes())
 }
 
-/// The error for a document that is needed, withheld, and not in any consolidated metadata.
+/// Returns the error for a document that is needed, withheld, and not in any consolidated metadata.
 fn withheld(path: &str) -> Error {
     Error::invalid(format!("the server refuses {path}, and no consolidated metadata says what it holds, if it exists"))
         .with_fix("get the right to read it and to list the store, or have its owner run zarr.consolidate_metadata")
@@ -125,8 +129,8 @@ impl Documents {
         if let Some(copies) = self.copies()? {
             return Ok(copies.get(path).cloned());
         }
-        // The other documents are only tried to learn what a node is, so a withheld one counts as
-        // absent. But withheld attributes of a node that exists would be lost unnoticed.
+        // Most documents are requested only to learn what a node is, so a withheld one counts as
+        // absent. Attributes are different: if the node exists, they would be lost unnoticed.
         let (node, name) = split(path);
         if name == ".zattrs" {
             let array = self.fetch(&child(node, ".zarray"))?;
@@ -138,7 +142,8 @@ impl Documents {
         Ok(None)
     }
 
-    /// The copies in the root's consolidated metadata, if it has any. They are fetched once.
+    /// Returns the copies in the root's consolidated metadata, if it has any. They are fetched
+    /// once.
     fn copies(&self) -> Result<Option<&HashMap<String, Vec<u8>>>> {
         if self.copies.get().is_none() {
             let copies = match self.request("zarr.json")? {
@@ -153,8 +158,8 @@ impl Documents {
         Ok(self.copies.get().and_then(Option::as_ref))
     }
 
-    /// Fails if a node that other metadata names was not found only because its documents are
-    /// withheld. `names` are the names of the documents to try.
+    /// Fails if a node would be missed because the server withholds its documents. Only nodes that
+    /// other metadata names can be checked. `names` are the documents to try for each.
     fn check_none_withheld(&self, all: &AllDocuments, names: &[&str]) -> Result<()> {
         if self.copies()?.is_some() {
             return Ok(());
@@ -226,7 +231,7 @@ impl Documents {
         }
         let is_unlisted = all.is_unlisted;
         let all = Mutex::new(all);
-        let alike = Mutex::new(Interner::default());
+        let interner = Mutex::new(Interner::default());
         parallel::each(parallel::threads(self.objects.waits()), paths, |path| {
             let mut text = self.fetch(&path)?;
             if text.is_none() && is_unlisted {
@@ -243,13 +248,13 @@ impl Documents {
                     );
                 }
             };
-            let shorter = unconsolidated(&text).filter(|_| split(&path).1 == "zarr.json");
+            let shorter = without_consolidated(&text).filter(|_| split(&path).1 == "zarr.json");
             let mut all = all.lock();
             if shorter.is_some() {
                 all.consolidated.insert(path.clone());
             }
             let mut text = Shared::from(shorter.unwrap_or(text));
-            alike.lock().intern(&mut text);
+            interner.lock().intern(&mut text);
             all.texts.insert(path, text);
             Ok(())
         })?;
@@ -260,8 +265,8 @@ impl Documents {
         Ok(self.all.get_or_init(|| all))
     }
 
-    /// The paths of the nodes that the metadata names, which replace a listing. `denial` is the
-    /// listing's error. It is returned if the metadata names no nodes.
+    /// Returns the paths of the nodes that the metadata names, which replace a listing. `denial` is
+    /// the listing's error. It is returned if the metadata names no nodes.
     pub(super) fn named_nodes(&self, denial: &Error) -> Result<&BTreeSet<String>> {
         if self.named_nodes.get().is_none() {
             let mut root = self.document("")?;
@@ -300,7 +305,7 @@ impl Documents {
             Some(all) => all.texts.get(&path).cloned(),
             None if name == "zarr.json" => self
                 .fetch(&path)?
-                .map(|text| unconsolidated(&text).unwrap_or(text).into()),
+                .map(|text| without_consolidated(&text).unwrap_or(text).into()),
             None => self.fetch(&path)?.map(Shared::from),
         };
         let Some(text) = text else {
@@ -313,7 +318,7 @@ impl Documents {
         Ok(Some(json))
     }
 
-    /// A node's `zarr.json`, or else its `.zarray`. A v2 group has neither.
+    /// Returns a node's `zarr.json`, or else its `.zarray`. A v2 group has neither.
     pub(super) fn document(&self, path: &str) -> Result<Option<Value>> {
         match self.json(path, "zarr.json")? {
             Some(json) => Ok(Some(json)),
@@ -321,7 +326,7 @@ impl Documents {
         }
     }
 
-    /// A node's attributes, in either version.
+    /// Returns a node's attributes, in either version.
     pub(super) fn attributes(&self, path: &str) -> Result<Map<String, Value>> {
         let v3 = self
             .json(path, "zarr.json")?
@@ -339,8 +344,8 @@ impl Documents {
         }
     }
 
-    /// The metadata of the array at a path, checked and ready for reading its chunks. Returns
-    /// `None` if there is no array.
+    /// Returns the metadata of the array at a path, checked and ready for reading its chunks. The
+    /// result is `None` if there is no array.
     pub(super) fn find_array(&self, path: &str) -> Result<Option<ZarrMetadata>> {
         let Some(json) = self
             .document(path)?

@@ -1,4 +1,8 @@
 //! Decodes Zarr chunks with the zarrs library, for codecs that we have not implemented.
+//!
+//! A stage is one step of encoding a chunk, such as a shuffle or a compressor. A pipeline is a list
+//! of stages. A piece is the smallest part that can be fetched: a chunk, or a whole shard if its
+//! index cannot be used.
 
 use std::num::NonZeroU64;
 use std::sync::Arc;
@@ -23,13 +27,14 @@ struct ZarrsDecoder {
     array: Array<MemoryStore>,
     /// The shape of the pieces that are decoded.
     chunk: Vec<NonZeroU64>,
-    /// The last codecs of the list, as far as we have stages for them. We undo these ourselves,
-    /// since our stages stop at `room` bytes and zarrs' do not.
+    /// The codecs at the end of the list for which we have stages. We undo these ourselves, since
+    /// our stages can limit their output and zarrs' codecs cannot.
     outer: Pipeline,
+    /// The most bytes that any of those stages may produce.
     room: usize,
 }
 
-/// The error for a codec that neither we nor zarrs can decode.
+/// Returns the error for a codec that neither we nor zarrs can decode.
 pub(super) fn lacking(why: impl std::fmt::Display) -> Error {
     Error::invalid(format!(
         "it has a codec that chunkbench cannot decode: {why}"
@@ -40,7 +45,7 @@ pub(super) fn lacking(why: impl std::fmt::Display) -> Error {
 /// Makes a decoder for an array's chunks, none of which may take over `room` bytes at any step.
 pub(super) fn decoder(metadata: &ZarrMetadata, room: usize) -> Result<Box<dyn Decode>> {
     // Returns our own stage for a codec, if we have one and it works on bytes.
-    let ours = |name: &str, configuration: Option<&Configuration>| {
+    let own_stage = |name: &str, configuration: Option<&Configuration>| {
         let size = unit(&metadata.data_type).size();
         let stage = codec::from_zarr(name, &settings(configuration), size);
         match stage.role() {
@@ -54,7 +59,7 @@ pub(super) fn decoder(metadata: &ZarrMetadata, room: usize) -> Result<Box<dyn De
     match &mut parsed {
         ArrayMetadata::V2(array) => {
             if let Some(codec) = &array.compressor
-                && let Some(stage) = ours(codec.id(), Some(codec.configuration()))
+                && let Some(stage) = own_stage(codec.id(), Some(codec.configuration()))
             {
                 outer.0.push(stage);
                 array.compressor = None;
@@ -65,7 +70,7 @@ pub(super) fn decoder(metadata: &ZarrMetadata, room: usize) -> Result<Box<dyn De
             while let Some(stage) = array
                 .codecs
                 .last()
-                .and_then(|codec| ours(codec.name(), codec.configuration()))
+                .and_then(|codec| own_stage(codec.name(), codec.configuration()))
             {
                 outer.0.insert(0, stage);
                 array.codecs.pop();

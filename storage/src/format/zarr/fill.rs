@@ -15,7 +15,7 @@ use super::json::word;
 /// `None` if it is not valid.
 pub(super) fn parse_number(json: &Value, dtype: Dtype) -> Option<[u8; 8]> {
     let mut bytes = [0; 8];
-    let whole = json
+    let integer = json
         .as_i64()
         .map(|n| n as u64)
         .or(json.as_u64())
@@ -23,7 +23,7 @@ pub(super) fn parse_number(json: &Value, dtype: Dtype) -> Option<[u8; 8]> {
     let bits = json
         .as_str()
         .and_then(|text| u64::from_str_radix(text.strip_prefix("0x")?, 16).ok());
-    match (whole.or(bits), word(json)) {
+    match (integer.or(bits), word(json)) {
         (Some(bits), _) => bytes = bits.to_le_bytes(),
         (None, Some(text)) => dtype.set(text.parse().ok()?, &mut bytes),
         (None, None) if json.is_null() => {}
@@ -157,7 +157,7 @@ pub(super) fn spell(bytes: &[u8], data_type: &DataType, version: FormatName) -> 
     })
 }
 
-/// The bytes that unwritten values read as: the fill value, or zeros if there is none.
+/// Returns the bytes that unwritten values read as: the fill value, or zeros if there is none.
 pub(super) fn or_zero(
     fill: Option<&chunkbench_model::data_type::Value>,
     data_type: &DataType,

@@ -2,6 +2,9 @@
 //! own, or lies in a shard, whose index gives its range.
 //!
 //! A cell is the index of a chunk or a shard in its grid.
+//!
+//! An object is what one key holds. A shard is an object with many chunks, and an index of their
+//! byte ranges.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -41,8 +44,8 @@ fn corrupt(key: &str, error: Error) -> Error {
 }
 
 impl ShardGrid {
-    /// The grid of an array's shards. Returns `None` if it has no shards, or we cannot use their
-    /// index.
+    /// Returns the grid of an array's shards. The result is `None` if it has no shards, or we
+    /// cannot use their index.
     pub(super) fn of(metadata: &ZarrMetadata) -> Result<Option<Self>> {
         let ZarrMetadata { chain, object, .. } = metadata;
         let Some(shard) = chain.shard.as_ref().filter(|shard| shard.indexed) else {
@@ -71,12 +74,12 @@ impl ShardGrid {
         }))
     }
 
-    /// The bytes of a decoded index.
+    /// Returns the bytes of a decoded index.
     pub(super) fn index_len(&self) -> u64 {
         volume(&self.grid) * ENTRY_BYTES
     }
 
-    /// The bytes of a shard that hold its index.
+    /// Returns the bytes of a shard that hold its index.
     pub(super) fn index_span(&self) -> Span {
         // Every stage of an index but the byte order is a checksum of 4 bytes.
         let stages = self.shard.index.0.iter();
@@ -111,15 +114,16 @@ impl ShardGrid {
         self.decode_index(key, found.then_some(&bytes))
     }
 
-    /// The position of a chunk's entry in its shard's index. `cell` counts in the whole array.
+    /// Returns the position of a chunk's entry in its shard's index. `cell` is the chunk's index in
+    /// the whole array, not in the shard.
     pub(super) fn place(&self, cell: &[u64]) -> usize {
         self.shard.order.iter().fold(0, |place, &axis| {
             place * self.grid[axis] + cell[axis] % self.grid[axis]
         }) as usize
     }
 
-    /// The byte range of a chunk within the shard that has this key and index. Returns `None` if
-    /// the chunk was never written.
+    /// Returns the byte range of a chunk within the shard that has this key and index. The result
+    /// is `None` if the chunk was never written.
     pub(super) fn locate(
         &self,
         key: &str,
@@ -226,9 +230,10 @@ impl ChunkIndex for ShardedIndex {
             .map(|cell| (self.objects.key(&cell), cell))
             .collect();
         let span = self.shards.index_span();
+        let in_order = false;
         fetcher.each(
             wanted.len() as u64,
-            false,
+            in_order,
             &|place| {
                 let (key, _) = &wanted[place as usize];
                 let supply = Supply::Store(&*self.store, key.clone(), span.clone());

@@ -20,13 +20,13 @@ use crate::workspace::Workspace;
 pub(super) const ENTRY_BYTES: u64 = 16;
 /// An index that is no larger than this is never written to the file.
 const SMALL_BYTES: usize = 4 * KIB as usize;
-/// The memory that the cache takes for a shard beside its index.
+/// The memory that the cache takes for each shard, in addition to the index itself.
 const OVERHEAD_BYTES: u64 = 256;
 
 /// A chunk's entry in an index. `None` if its shard was never written.
 pub(super) type IndexEntry = Option<[u8; ENTRY_BYTES as usize]>;
 
-/// The entry at a position of a decoded index.
+/// Returns the entry at a position of a decoded index.
 pub(super) fn entry_in(index: &[u8], place: usize) -> IndexEntry {
     index.as_chunks().0.get(place).copied()
 }
@@ -60,19 +60,20 @@ impl IndexCache {
         self.in_memory.contains_key(shard) || self.in_file.contains_key(shard)
     }
 
-    /// Whether an index of this size fits in memory several times.
+    /// Returns whether an index of this size fits in memory several times.
     pub(super) fn has_room_for_several(&self, index_bytes: u64) -> bool {
         index_bytes <= self.most_bytes() / 8
     }
 
-    /// The most bytes that the indexes in memory may take.
+    /// Returns the most bytes that the indexes in memory may take.
     fn most_bytes(&self) -> u64 {
         self.workspace.as_ref().map_or(u64::MAX, |workspace| {
             MemoryLimit(workspace.memory).chunk_index()
         })
     }
 
-    /// Adds an index, which stays at least until the next is added.
+    /// Adds an index, and may evict others to make room. The new index stays at least until the
+    /// next is added.
     pub(super) fn insert(&mut self, shard: Dims, key: Arc<str>, index: Vec<u8>) -> Result<()> {
         let bytes = index.len() as u64 + OVERHEAD_BYTES;
         if self.memory_bytes + bytes > self.most_bytes() {
@@ -106,8 +107,8 @@ impl IndexCache {
         Ok(offset)
     }
 
-    /// A shard's key, and the entry at a position of its index. Returns `None` if that index is not
-    /// in the cache.
+    /// Returns a shard's key, and the entry at a position of its index. The result is `None` if
+    /// that index is not in the cache.
     pub(super) fn get(&self, shard: &Dims, place: usize) -> Result<Option<(Arc<str>, IndexEntry)>> {
         if let Some((key, index)) = self.in_memory.get(shard) {
             return Ok(Some((key.clone(), entry_in(index, place))));

@@ -11,8 +11,8 @@ use serde_json::Value;
 /// [`BARE_WORD`] as a key in JSON text.
 const BARE_KEY: &str = r#""\u0000bare":"#;
 
-/// Whether a token is a number that Python reads and `serde_json` cannot hold.
-fn is_bare(word: &str) -> bool {
+/// Returns whether a token is a number that Python reads and `serde_json` cannot hold.
+fn is_bare_word(word: &str) -> bool {
     let digits = word.strip_prefix('-').unwrap_or(word);
     if digits.starts_with(|first: char| first.is_ascii_digit()) {
         let is_whole = digits.bytes().all(|byte| byte.is_ascii_digit());
@@ -37,7 +37,7 @@ pub(super) fn parse_as<T: DeserializeOwned>(bytes: &[u8]) -> serde_json::Result<
     let text = String::from_utf8_lossy(bytes);
     let mut rest = text.trim_start_matches('\u{feff}');
     // The same text with each bare word wrapped in an object.
-    let mut plain = String::with_capacity(text.len());
+    let mut wrapped = String::with_capacity(text.len());
     let in_word = |byte: u8| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte);
     // A token is a string, a word or number, or a run of other characters.
     while let Some(&first) = rest.as_bytes().first() {
@@ -55,13 +55,13 @@ pub(super) fn parse_as<T: DeserializeOwned>(bytes: &[u8]) -> serde_json::Result<
         };
         let (token, later) = rest.split_at(more.map_or(rest.len(), |more| more + 1));
         rest = later;
-        if is_bare(token) {
-            plain.extend(["{", BARE_KEY, "\"", token, "\"}"]);
+        if is_bare_word(token) {
+            wrapped.extend(["{", BARE_KEY, "\"", token, "\"}"]);
         } else {
-            plain.push_str(token);
+            wrapped.push_str(token);
         }
     }
-    serde_json::from_str(&plain)
+    serde_json::from_str(&wrapped)
 }
 
 /// Prints JSON for Python, on one line or indented. The text is ASCII, which zarr-python once
@@ -80,7 +80,7 @@ pub(super) fn print(json: &Value, indented: bool) -> String {
             && let Some(quoted) = after.trim_start().strip_prefix('"')
             && let Some((word, after_word)) = quoted.split_once('"')
             && let Some(after_object) = after_word.trim_start().strip_prefix('}')
-            && is_bare(word)
+            && is_bare_word(word)
         {
             out.extend([before_object, word]);
             rest = after_object;
@@ -104,7 +104,7 @@ pub(super) fn print(json: &Value, indented: bool) -> String {
     ascii
 }
 
-/// The text of a string or of a bare word. In a fill value they mean the same.
+/// Returns the text of a string or of a bare word. In a fill value they mean the same.
 pub(super) fn word(json: &Value) -> Option<&str> {
     json.as_str().or(json[BARE_WORD].as_str())
 }

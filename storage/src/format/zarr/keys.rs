@@ -1,6 +1,9 @@
 //! The keys of a Zarr array's chunks or shards, and a check of the names found in its folder.
 //!
 //! A cell is the index of a chunk or a shard in its grid.
+//!
+//! An object is what one key holds: a chunk or a shard. A census sorts the names in an array's
+//! folder, to notice chunks that are stored under wrong names.
 
 use chunkbench_model::shape::Dims;
 
@@ -17,7 +20,7 @@ pub(super) struct KeyEncoding {
 }
 
 impl KeyEncoding {
-    /// The key of a cell, inside the folder `prefix`.
+    /// Returns the key of a cell, inside the folder `prefix`.
     pub(super) fn key(self, prefix: &str, cell: &[u64]) -> String {
         use std::fmt::Write;
         let mut key = String::with_capacity(prefix.len() + 24);
@@ -40,7 +43,7 @@ impl KeyEncoding {
         key
     }
 
-    /// The indices in a name that is spelled like a key, however many there are.
+    /// Returns the indices in a name that is spelled like a key, however many there are.
     fn indices(self, name: &str) -> Option<Dims> {
         let mut parts = name.split(self.separator);
         if self.lettered && parts.next() != Some("c") {
@@ -55,7 +58,7 @@ impl KeyEncoding {
             .collect()
     }
 
-    /// The cell whose key is `name`, in an array with this many axes.
+    /// Returns the cell whose key is `name`, in an array with this many axes.
     fn cell(self, name: &str, axes: usize) -> Option<Dims> {
         if axes == 0 {
             (name == self.key("", &[])).then(Dims::new)
@@ -65,7 +68,7 @@ impl KeyEncoding {
     }
 }
 
-/// Whether a name in an array's folder is a key with any encoding and any number of axes.
+/// Returns whether a name in an array's folder is a key with any encoding and any number of axes.
 pub(super) fn is_like_a_key(name: &str) -> bool {
     [true, false].into_iter().any(|lettered| {
         let encodings = ['.', '/'].map(|separator| KeyEncoding {
@@ -76,7 +79,7 @@ pub(super) fn is_like_a_key(name: &str) -> bool {
     })
 }
 
-/// The error for an entry that cannot be read as a file, such as a broken link.
+/// Returns the error for an entry that cannot be read as a file, such as a broken link.
 pub(super) fn unusable(name: &str, why: &str) -> Error {
     Error::invalid(format!("{name} {why}")).with_fix(
         "put a plain file in its place, or remove it; in a clone, `git annex get` or `datalad get` fetches the files",
@@ -125,10 +128,11 @@ impl FolderCensus {
                 .with_fix("restore the array from a good copy"))
         };
         let cell = keys.cell(name, axes);
-        let holds_objects = cell.is_none()
+        let is_chunk_folder = cell.is_none()
             && keys.separator == '/'
             && keys.indices(name).is_some_and(|start| start.len() < axes);
-        let is_needed = cell.is_some() || holds_objects || DOCUMENTS.contains(&name);
+        let is_needed = cell.is_some() || is_chunk_folder || DOCUMENTS.contains(&name);
+        // A folder above the entry that has the name of a chunk, if there is one.
         let folder = name
             .match_indices('/')
             .map(|(end, _)| &name[..end])
@@ -150,7 +154,7 @@ impl FolderCensus {
                 })
             }
             // Some tools mark each folder on S3 with an empty object.
-            (Entry::Object(1..), ..) if holds_objects => {
+            (Entry::Object(1..), ..) if is_chunk_folder => {
                 misplaced(name, "a file, where a folder of chunks should be")
             }
             _ if is_needed || entry == Entry::Folder => Ok(EntryKind::NoValues),

@@ -1,8 +1,11 @@
 //! Parses a Zarr array's metadata in either version. It accepts any valid array, also one whose
 //! values we cannot read, so that `inspect` can list it.
 //!
-//! zarrs does the parsing, after [`tolerate`] has mended what zarrs refuses and other readers
+//! zarrs does the parsing. [`normalize_for_zarrs`] first mends what zarrs refuses and other readers
 //! accept.
+//!
+//! zarrs is the Rust library for Zarr. A stage is one step of encoding a chunk, such as a shuffle
+//! or a compressor. A census sorts the names in an array's folder, to notice misnamed chunks.
 
 use chunkbench_model::data_type::{self as model, ByteOrder, DataType};
 use chunkbench_model::dataset::ArrayMeta;
@@ -24,21 +27,24 @@ use crate::codec::{Pipeline, Role};
 use crate::format::ArraySummary;
 use crate::{Error, Result};
 
-/// One array's metadata, in the several forms that its users need.
+/// One array's metadata, both as it is stored and as we interpret it.
 pub(super) struct ZarrMetadata {
     /// The document as it is stored.
     pub(super) json: Value,
     /// The document as zarrs parsed it.
     pub(super) parsed: ArrayMetadata,
+    /// The array's shape, type of numbers and layout.
     pub(super) summary: ArraySummary,
     pub(super) data_type: DataType,
+    /// How the keys of its chunks or shards are spelled.
     pub(super) keys: KeyEncoding,
     /// The shape that one object holds: a shard, or a chunk.
     pub(super) object: Dims,
+    /// The array's codecs.
     pub(super) chain: CodecChain,
 }
 
-/// The error for metadata that zarrs cannot parse.
+/// Returns the error for metadata that zarrs cannot parse.
 fn invalid(why: impl std::fmt::Display) -> Error {
     Error::invalid(format!("its metadata is not valid: {why}"))
         .with_fix("check that zarr-python opens it")
@@ -46,25 +52,25 @@ fn invalid(why: impl std::fmt::Display) -> Error {
 
 /// Prepares metadata for zarrs. It drops the fields that we read ourselves, and adds defaults for
 /// those that early writers left out.
-fn tolerate(json: &Value) -> Value {
+fn normalize_for_zarrs(json: &Value) -> Value {
     let is_ours = |key: &str| ["attributes", "dimension_names"].contains(&key);
     let fields = json
         .as_object()
         .into_iter()
         .flatten()
         .filter(|(key, value)| !value.is_null() && !is_ours(key));
-    let mut plain = Value::Object(
+    let mut normalized = Value::Object(
         fields
             .map(|(key, value)| (key.clone(), value.clone()))
             .collect(),
     );
-    plain["fill_value"] =
+    normalized["fill_value"] =
         json::word(&json["fill_value"]).map_or_else(|| json["fill_value"].clone(), Value::from);
     if json["zarr_format"] == 3 {
-        plain["node_type"] = "array".into();
-        return plain;
+        normalized["node_type"] = "array".into();
+        return normalized;
     }
-    plain["order"] = if json["order"] == "F" { "F" } else { "C" }.into();
+    normalized["order"] = if json["order"] == "F" { "F" } else { "C" }.into();
     let codec = |codec: &Value| {
         if codec.is_null() {
             None
@@ -74,21 +80,21 @@ fn tolerate(json: &Value) -> Value {
             Some(json!({"id": ""}))
         }
     };
-    plain["filters"] = json["filters"]
+    normalized["filters"] = json["filters"]
         .as_array()
         .into_iter()
         .flatten()
         .filter_map(codec)
         .collect();
-    plain["compressor"] = codec(&json["compressor"]).into();
+    normalized["compressor"] = codec(&json["compressor"]).into();
     // zarrs has no form for most compound types.
     if !json["dtype"].is_string() {
-        plain["dtype"] = "compound".into();
+        normalized["dtype"] = "compound".into();
     }
-    plain
+    normalized
 }
 
-/// The name that messages use for a v2 type that holds no numbers.
+/// Returns the name that messages use for a v2 type that holds no numbers.
 fn kind_of_v2(dtype: &Value) -> &str {
     let name = dtype.as_str().unwrap_or("-");
     match name.trim_start_matches(['<', '>', '|', '=']).chars().next() {
@@ -101,7 +107,8 @@ fn kind_of_v2(dtype: &Value) -> &str {
     }
 }
 
-/// The key encoding of a v3 array. It fails if an extension that we lack decides where chunks lie.
+/// Returns the key encoding of a v3 array. It fails if an extension that we lack decides where
+/// chunks lie.
 fn keys_of_v3(array: &ArrayMetadataV3) -> Result<KeyEncoding> {
     let grid = array.chunk_grid.name();
     let keys = array.chunk_key_encoding.name();
@@ -164,7 +171,7 @@ pub(super) fn check_group(mut json: Value) -> Result<()> {
     check_fields(&group.additional_fields)
 }
 
-/// The names in a list such as `dimension_names`. An axis without a name gets an empty one.
+/// Returns the names in a list such as `dimension_names`. An axis without a name gets an empty one.
 pub(super) fn names(list: &Value) -> Option<Vec<String>> {
     list.as_array().map(|list| {
         list.iter()
@@ -177,25 +184,29 @@ impl ZarrMetadata {
     /// Parses the contents of an array's `.zarray` or `zarr.json`.
     pub(super) fn parse(json: Value) -> Result<Self> {
         let shape = dims(&json["shape"], "shape")?;
-        // An empty array, such as the values of a matrix of zeros, may have empty chunks.
-        let least = u64::from(shape.contains(&0));
-        let checked = |lengths: &[u64]| {
-            let lengths: Dims = lengths.iter().map(|&length| length.max(least)).collect();
+        // An empty array, such as the values of a matrix of zeros, may have chunks of length 0.
+        // Those lengths are raised to 1. In any other array they are an error.
+        let min_length = u64::from(shape.contains(&0));
+        let checked_chunk = |lengths: &[u64]| {
+            let lengths: Dims = lengths
+                .iter()
+                .map(|&length| length.max(min_length))
+                .collect();
             if lengths.len() != shape.len() || lengths.contains(&0) {
                 Err(malformed("chunk shape"))
             } else {
                 Ok(lengths)
             }
         };
-        let mut plain = tolerate(&json);
+        let mut normalized = normalize_for_zarrs(&json);
         // Each version's branch sets all of these. `name` is the type's name in messages.
         let (format, name, data_type, object, keys, mut chain, parsed);
         if json["zarr_format"] == 2 {
             format = FormatName::Zarr2;
             name = kind_of_v2(&json["dtype"]);
-            object = checked(&dims(&json["chunks"], "chunk shape")?)?;
-            plain["chunks"] = object[..].into();
-            let array = ArrayMetadataV2::deserialize(&plain).map_err(invalid)?;
+            object = checked_chunk(&dims(&json["chunks"], "chunk shape")?)?;
+            normalized["chunks"] = object[..].into();
+            let array = ArrayMetadataV2::deserialize(&normalized).map_err(invalid)?;
             let filters = array.filters.iter().flatten();
             let first = filters.chain(&array.compressor).next();
             data_type = data_type::from_v2(&json["dtype"], first.map_or("", |filter| filter.id()));
@@ -212,7 +223,7 @@ impl ZarrMetadata {
         } else if json["zarr_format"] == 3 {
             format = FormatName::Zarr3;
             name = extension(&json["data_type"]).0;
-            let array = ArrayMetadataV3::deserialize(&plain).map_err(invalid)?;
+            let array = ArrayMetadataV3::deserialize(&normalized).map_err(invalid)?;
             let size = unit(&data_type::from_v3(&json["data_type"], ByteOrder::Little)).size();
             chain = CodecChain::of_v3(&array.codecs, shape.len(), size)?;
             let order = if chain.is_big_endian() {
@@ -223,14 +234,14 @@ impl ZarrMetadata {
             data_type = data_type::from_v3(&json["data_type"], order);
             keys = keys_of_v3(&array)?;
             let (_, grid) = extension(&json["chunk_grid"]);
-            object = checked(&dims(&grid["chunk_shape"], "chunk shape")?)?;
+            object = checked_chunk(&dims(&grid["chunk_shape"], "chunk shape")?)?;
             parsed = ArrayMetadata::V3(array);
         } else {
             return Err(malformed("zarr_format"));
         }
 
         if let Some(shard) = &mut chain.shard {
-            shard.chunk = checked(&shard.chunk)?;
+            shard.chunk = checked_chunk(&shard.chunk)?;
         }
         if data_type
             .number()
@@ -276,13 +287,13 @@ impl ZarrMetadata {
         })
     }
 
-    /// Whether it is a v2 array that does not say how its keys are separated.
+    /// Returns whether it is a v2 array that does not say how its keys are separated.
     pub(super) fn omits_separator(&self) -> bool {
         self.json["zarr_format"] == 2 && self.json["dimension_separator"].is_null()
     }
 
-    /// The shape of the smallest piece that we can fetch: a chunk, or a whole shard if we cannot
-    /// use its index.
+    /// Returns the shape of the smallest piece that we can fetch: a chunk, or a whole shard if we
+    /// cannot use its index.
     pub(super) fn piece(&self) -> &Dims {
         self.chain
             .shard
@@ -291,13 +302,14 @@ impl ZarrMetadata {
             .map_or(&self.object, |shard| &shard.chunk)
     }
 
-    /// An empty census, with which to check the names in the array's folder.
+    /// Returns an empty census, with which to check the names in the array's folder.
     pub(super) fn census(&self) -> FolderCensus {
         FolderCensus::new(self.keys, grid_shape(&self.summary.shape, &self.object))
     }
 
-    /// The stages between a chunk's values and its stored bytes. For types other than numbers, they
-    /// leave out the byte order and the framing of texts, which `chunk.rs` handles by type.
+    /// Returns the stages between a chunk's values and its stored bytes. For types other than
+    /// numbers, two stages are left out: the byte order, and the codec that turns texts into bytes.
+    /// `chunk.rs` does that work.
     pub(super) fn stages(&self) -> Pipeline {
         let mut stages = self.chain.pipeline.clone();
         if self.data_type.number().is_none() {
@@ -308,7 +320,7 @@ impl ZarrMetadata {
         stages
     }
 
-    /// The fill value, or `None` if it is null.
+    /// Returns the fill value, or `None` if it is null.
     pub(super) fn fill(&self) -> Result<Option<model::Value>> {
         let json = &self.json["fill_value"];
         if json.is_null() {
@@ -318,7 +330,7 @@ impl ZarrMetadata {
         Ok(Some(model::Value::Bytes(bytes)))
     }
 
-    /// The array's metadata in our model, which is the same for all formats.
+    /// Returns the array's metadata in our model, which is the same for all formats.
     pub(super) fn describe(&self) -> Result<ArrayMeta> {
         let ArraySummary { shape, layout, .. } = &self.summary;
         let mut axes = names(&self.json["dimension_names"]).unwrap_or_default();

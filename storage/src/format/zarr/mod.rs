@@ -55,13 +55,13 @@ const NODE_DOCUMENTS: [&str; 3] = ["zarr.json", ".zarray", ".zgroup"];
 /// package.
 const CONSOLIDATED: [&str; 2] = [".zmetadata", "zmetadata"];
 
-/// The error for metadata whose field `what` is missing or wrong.
+/// Returns the error for metadata whose field `what` is missing or wrong.
 fn malformed(what: &str) -> Error {
     Error::invalid(format!("its metadata has no valid {what}"))
         .with_fix("check that zarr-python opens it")
 }
 
-/// A node's name in a message: its path, or "the root".
+/// Returns a node's name in a message: its path, or "the root".
 fn node_name(path: &str) -> &str {
     if path.is_empty() { "the root" } else { path }
 }

@@ -20,7 +20,7 @@ use crate::workspace::Workspace;
 use crate::{Error, Result};
 
 /// A listing of up to this many entries is cached, which saves listing each array again.
-const MOST_KEPT: usize = if cfg!(test) { 40 } else { 250_000 };
+const MAX_CACHED_ENTRIES: usize = if cfg!(test) { 40 } else { 250_000 };
 /// An object is copied in pieces of this size.
 pub(super) const PIECE_BYTES: u64 = if cfg!(test) { 100 } else { 4 << 20 };
 
@@ -40,7 +40,8 @@ pub(super) struct StoreObjects {
 /// The grid index and the size of each chunk or shard of an array that could not be listed.
 pub(super) type ProbedObjects = Arc<Vec<(Dims, u64)>>;
 
-/// What follows `folder/` in a path.
+/// Returns the rest of a path after `folder/`, or `None` if the path is not inside that folder. The
+/// empty folder is the root, which holds every path.
 pub(super) fn below<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
     if folder.is_empty() {
         Some(path)
@@ -49,7 +50,7 @@ pub(super) fn below<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
     }
 }
 
-/// The folders above a path, from the root down.
+/// Returns the folders above a path, from the root down.
 pub(super) fn ancestors(path: &str) -> impl Iterator<Item = &str> {
     let root = if path.is_empty() { None } else { Some("") };
     let others = path.match_indices('/').map(|(end, _)| &path[..end]);
@@ -75,7 +76,7 @@ impl StoreObjects {
         })
     }
 
-    /// The key of the object at a path.
+    /// Returns the key of the object at a path.
     pub(super) fn key(&self, path: &str) -> String {
         match &self.zip {
             Some(zip) => child(&zip.root, path),
@@ -89,12 +90,12 @@ impl StoreObjects {
             .map_or(MemoryLimit::NONE, |workspace| MemoryLimit(workspace.memory))
     }
 
-    /// Whether requests have a latency, so that it pays to have many in flight.
+    /// Returns whether requests have a latency, so that it pays to have many in flight.
     pub(super) fn waits(&self) -> bool {
         self.location.reads.waits()
     }
 
-    /// Read access by key, which refuses objects of over `most` bytes.
+    /// Returns read access by key, which refuses objects of over `most` bytes.
     pub(super) fn reads(&self, most: u64) -> CappedReads {
         CappedReads {
             store: self.location.reads.clone(),
@@ -103,7 +104,7 @@ impl StoreObjects {
         }
     }
 
-    /// Where a path lies in the file system, if the store is a local folder.
+    /// Returns where a path lies in the file system, if the store is a local folder.
     pub(super) fn on_disk(&self, path: &str) -> Option<PathBuf> {
         self.location
             .store
@@ -111,7 +112,7 @@ impl StoreObjects {
             .filter(|_| self.zip.is_none())
     }
 
-    /// Whether there is a folder at a path, as far as that can be told without a request.
+    /// Returns whether there is a folder at a path, as far as that can be told without a request.
     pub(super) fn has_folder(&self, path: &str) -> bool {
         match &self.zip {
             Some(zip) => zip.files(&self.key(path)).next().is_some(),
@@ -119,7 +120,7 @@ impl StoreObjects {
         }
     }
 
-    /// The names of the folders directly inside a folder.
+    /// Returns the names of the folders directly inside a folder.
     pub(super) fn folders(&self, path: &str) -> Result<Vec<String>> {
         match &self.zip {
             Some(zip) => Ok(zip.folders(&self.key(path))),
@@ -127,7 +128,7 @@ impl StoreObjects {
         }
     }
 
-    /// The size of all that is stored under a path.
+    /// Returns the size of all that is stored under a path.
     pub(super) fn stored(&self, path: &str) -> Result<StoredSize> {
         match &self.zip {
             Some(zip) => Ok(StoredSize {
@@ -172,34 +173,35 @@ impl StoreObjects {
 
     /// Calls `visit` for every entry of the store, and caches the listing unless it is long.
     pub(super) fn survey_all(&self, visit: &mut dyn FnMut(&str, Entry)) -> Result<()> {
-        let mut kept = self.zip.is_none().then(Vec::new);
+        let mut cached = self.zip.is_none().then(Vec::new);
         self.survey("", &mut |path, entry| {
             visit(path, entry);
-            kept.take_if(|kept| kept.len() >= MOST_KEPT);
-            if let Some(kept) = &mut kept {
-                kept.push((Box::<str>::from(path), entry));
+            // Give up on caching once the listing is too long.
+            cached.take_if(|cached| cached.len() >= MAX_CACHED_ENTRIES);
+            if let Some(cached) = &mut cached {
+                cached.push((Box::<str>::from(path), entry));
             }
             Ok(())
         })?;
-        if let Some(mut kept) = kept {
-            kept.sort_by(|a, b| a.0.cmp(&b.0));
-            let _ = self.listing.set(kept);
+        if let Some(mut cached) = cached {
+            cached.sort_by(|a, b| a.0.cmp(&b.0));
+            let _ = self.listing.set(cached);
         }
         Ok(())
     }
 
-    /// Passes an object to `take` a piece at a time. It fails unless the object still has the
+    /// Passes an object to `on_piece` a piece at a time. It fails unless the object still has the
     /// `size` with which it was listed.
     pub(super) fn stream(
         &self,
         path: &str,
         size: u64,
-        take: &mut dyn FnMut(&[u8]) -> Result<()>,
+        on_piece: &mut dyn FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
         let key = self.key(path);
         let mut piece = Buffer::default();
         if let Some(zip) = &self.zip {
-            return zip.stream(&key, PIECE_BYTES, take);
+            return zip.stream(&key, PIECE_BYTES, on_piece);
         }
         let mut size = size;
         let mut start = 0;
@@ -220,7 +222,7 @@ impl StoreObjects {
                 );
             }
             start += PIECE_BYTES;
-            take(&piece)?;
+            on_piece(&piece)?;
         }
         Ok(())
     }

@@ -1,4 +1,7 @@
 //! Finds a Zarr array's chunks or shards in a store that cannot be listed, by asking for each key.
+//!
+//! A cell is a chunk's index in the grid of chunks. A census sorts the names in an array's folder,
+//! to notice chunks that are stored under wrong names.
 
 use chunkbench_model::grid::unravel;
 use chunkbench_model::shape::volume;
@@ -15,7 +18,7 @@ use crate::{Error, Result, parallel};
 /// The most objects to ask for. More would take most of a day.
 const MOST_OBJECTS: u64 = 20_000_000;
 
-/// The size of the object at one cell of an array's grid, or `None` if it does not exist.
+/// Returns the size of the object at one cell of an array's grid, or `None` if it does not exist.
 fn size_of(
     objects: &StoreObjects,
     path: &str,
@@ -45,6 +48,7 @@ pub(super) fn check_keys(
         size => size.map(|size| size.is_some()),
     };
     if !exists(keys)? && exists(other)? {
+        // Show the census the misnamed chunk, so that its check fails with the usual message.
         census.sort(&other.key("", &first), Entry::Object(1))?;
     }
     census.check()
@@ -56,8 +60,8 @@ pub(super) fn all(
     path: &str,
     metadata: &ZarrMetadata,
 ) -> Result<ProbedObjects> {
-    let known = &objects.probed;
-    if let Some(found) = known.lock().get(path) {
+    let cache = &objects.probed;
+    if let Some(found) = cache.lock().get(path) {
         return Ok(found.clone());
     }
     check_keys(objects, path, metadata)?;
@@ -85,7 +89,7 @@ pub(super) fn all(
     )?;
     let mut found = found.into_inner();
     found.sort_unstable();
-    Ok(known
+    Ok(cache
         .lock()
         .entry(path.to_owned())
         .or_insert(found.into())

@@ -29,7 +29,7 @@ pub(super) struct ZarrReader {
 }
 
 impl ZarrReader {
-    /// The array at a path. It fails if there is none.
+    /// Returns the array at a path. It fails if there is none.
     pub(super) fn array<'a>(&'a self, path: &'a str) -> Result<ZarrArray<'a>> {
         Ok(ZarrArray {
             objects: &self.documents.objects,

@@ -1,5 +1,9 @@
 //! Finds where a store's consolidated metadata differs from the nodes' own. That matters because
 //! xarray and zarr-python believe the consolidated copy, while we believe the nodes.
+//!
+//! Consolidated metadata is one object with a copy of the metadata of all nodes in a Zarr group. A
+//! node is a group or an array. A fact is one property of a node, such as its shape, and a topic is
+//! that property's name.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -98,7 +102,10 @@ fn compare(
         if own.get(topic) != copy.get(topic) {
             let spelled = |facts: &Map<String, Value>| match facts.get(topic)? {
                 Value::String(text) => Some(text.clone()),
-                other => Some(print(other, false)),
+                other => {
+                    let indented = false;
+                    Some(print(other, indented))
+                }
             };
             found.insert(Stale {
                 node: path.into(),
@@ -110,8 +117,8 @@ fn compare(
     }
 }
 
-/// The facts that a reader takes from a node's metadata objects, by topic. We compare these and not
-/// the texts, since zarr-python fills in defaults when it consolidates.
+/// Returns the facts that a reader takes from a node's metadata objects, by topic. We compare these
+/// and not the texts, since zarr-python fills in defaults when it consolidates.
 fn facts(documents: &Map<String, Value>) -> Map<String, Value> {
     let mut facts = Map::new();
     let v3 = documents.get("zarr.json");

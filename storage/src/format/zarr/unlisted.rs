@@ -1,5 +1,8 @@
 //! Finds the nodes of a Zarr store that cannot be listed, as on a web server. They are the nodes
 //! named by its consolidated metadata, or else by its OME-Zarr attributes.
+//!
+//! A node is a group or an array. Consolidated metadata is one object with a copy of the metadata
+//! of all nodes in a Zarr group.
 
 use std::collections::BTreeSet;
 
@@ -15,8 +18,8 @@ const MOST_DEPTH: usize = 6;
 /// The group in which an image may have labels.
 pub(super) const LABELS: &str = "labels";
 
-/// The paths of the nodes that the metadata names, some of which may not exist. Returns `None` if
-/// it names none.
+/// Returns the paths of the nodes that the metadata names, some of which may not exist. The result
+/// is `None` if it names none.
 ///
 /// `root` is the root's metadata if it is an array or a v3 group, and `consolidated` is a v2 root's
 /// `.zmetadata`. `attributes` fetches the attributes of a group.
@@ -33,6 +36,7 @@ pub(super) fn nodes(
     let folder = |key: String| split(&key).0.to_owned();
     let named = match root {
         Some(root) if root["node_type"] == "group" => keys(&root["consolidated_metadata"]),
+        // The root is an array, so it has no nodes below it.
         Some(_) => Some(Vec::new()),
         None => consolidated.and_then(|all| Some(keys(&all)?.into_iter().map(folder).collect())),
     };
@@ -56,7 +60,7 @@ pub(super) fn nodes(
     Ok(Some(paths))
 }
 
-/// The nodes that OME-Zarr's attributes name below a group.
+/// Returns the nodes that OME-Zarr's attributes name below a group.
 fn image_nodes(
     attributes: &dyn Fn(&str) -> Result<Map<String, Value>>,
     group: &str,
@@ -80,13 +84,13 @@ fn image_nodes(
     Ok(found)
 }
 
-/// The names of the arrays (resolution levels) and of the groups in one group's attributes.
+/// Returns the names of the arrays (resolution levels) and of the groups in one group's attributes.
 fn image_members(attributes: &Map<String, Value>) -> (Vec<&str>, Vec<&str>) {
-    /// The items of a JSON list, if it is one.
+    /// Returns the items of a JSON list, if it is one.
     fn items(list: Option<&Value>) -> impl Iterator<Item = &Value> {
         list.and_then(Value::as_array).into_iter().flatten()
     }
-    /// The field `path` of each item of a JSON list.
+    /// Returns the field `path` of each item of a JSON list.
     fn paths(list: Option<&Value>) -> impl Iterator<Item = &str> {
         items(list).filter_map(|item| item["path"].as_str())
     }
@@ -94,6 +98,7 @@ fn image_members(attributes: &Map<String, Value>) -> (Vec<&str>, Vec<&str>) {
     let levels: Vec<&str> = items(attributes.get("multiscales"))
         .flat_map(|image| paths(image.get("datasets")))
         .collect();
+    // No attribute names the `labels` group of an image, so guess that it exists.
     let labels = items(attributes.get("labels"))
         .filter_map(Value::as_str)
         .chain((!levels.is_empty()).then_some(LABELS));

@@ -2,6 +2,10 @@
 //!
 //! A piece is the smallest part that can be fetched: a chunk, or a whole shard if its index cannot
 //! be used. A cell is the index of a piece in its grid.
+//!
+//! A box, or region, is a rectangular part of an array: one range for each axis. Packed values have
+//! a fixed size, and lie side by side as little-endian bytes with no padding. A stage is one step
+//! of encoding a chunk, such as a shuffle or a compressor. A pipeline is a list of stages.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -60,6 +64,7 @@ impl ZarrArray<'_> {
         if let DataType::Unknown(name) = data_type {
             return Err(data_type::unreadable(name));
         }
+        // A variable-length text takes at least the 4 bytes of its length.
         if volume(piece).saturating_mul(data_type.packed_size().unwrap_or(4)) > MAX_CHUNK_BYTES {
             return Err(Error::invalid(format!(
                 "its chunks {} are over the limit of 4 GiB",
@@ -124,22 +129,23 @@ impl ZarrArray<'_> {
         // afterwards, alone.
         let limit = self.objects.memory_limit();
         let pieces = cells(metadata.piece());
-        let fitting = limit.chunks() / (volume(metadata.piece()) * size.unwrap_or(0)).max(1);
+        let pieces_in_memory =
+            limit.chunks() / (volume(metadata.piece()) * size.unwrap_or(0)).max(1);
         let threads = (parallel::threads(reading.store.waits()) as u64)
             .min(pieces.count())
-            .min(fitting)
+            .min(pieces_in_memory)
             .max(1);
         let large = Mutex::new(Vec::new());
         parallel::each(threads as usize, pieces.iter(), |(cell, _)| {
-            if let PieceOutcome::TooLarge(_) =
-                reading.read_piece(&cell, limit.chunks() / threads)?
-            {
+            let outcome = reading.read_piece(&cell, limit.chunks() / threads)?;
+            if let PieceOutcome::TooLarge(_) = outcome {
                 large.lock().push(cell);
             }
             Ok(())
         })?;
         for cell in large.into_inner() {
-            if let PieceOutcome::TooLarge(bytes) = reading.read_piece(&cell, limit.chunks())? {
+            let outcome = reading.read_piece(&cell, limit.chunks())?;
+            if let PieceOutcome::TooLarge(bytes) = outcome {
                 limit.check_decoded_chunk(bytes)?;
             }
         }
@@ -207,14 +213,14 @@ impl BoxRead<'_> {
         let size = data_type.packed_size().unwrap_or(0) as usize;
         let len = volume(self.array.metadata.piece()) as usize * size;
         let decoded = packed.decoder.decode(stored, 0, len)?;
-        let is_swapped = packed.foreign.is_none() && data_type.number().is_none();
+        let needs_swap = packed.foreign.is_none() && data_type.number().is_none();
         let Values::Packed(all) = &mut *self.values.lock() else {
             unreachable!("its type is packed")
         };
         chunk::each_run(source, &self.target, |from, to| {
             let run = &mut all[to.start * size..to.end * size];
             run.copy_from_slice(&decoded[from.start * size..from.end * size]);
-            if is_swapped {
+            if needs_swap {
                 data_type::swap(data_type, run);
             }
         });

@@ -82,18 +82,18 @@ impl Seek for ObjectCursor<'_> {
     }
 }
 
-/// The error for a zip file that is truncated or corrupt.
+/// Returns the error for a zip file that is truncated or corrupt.
 fn damaged(why: impl std::fmt::Display) -> Error {
     Error::invalid(format!("the zip file is truncated or corrupt: {why}"))
         .with_fix("download or copy it again")
 }
 
-/// The error for an entry whose checksum is wrong.
-fn mismatch(name: &str) -> Error {
+/// Returns the error for an entry whose checksum is wrong.
+fn checksum_error(name: &str) -> Error {
     damaged(format!("the checksum of {name} does not match"))
 }
 
-/// The error for an entry that has another compression than deflate.
+/// Returns the error for an entry that has another compression than deflate.
 fn unreadable(name: &str) -> Error {
     Error::invalid(format!(
         "{name} is compressed in a way that chunkbench cannot read"
@@ -101,7 +101,7 @@ fn unreadable(name: &str) -> Error {
     .with_fix("unzip it, and give the folder")
 }
 
-/// The deepest folder that holds both of two folders.
+/// Returns the deepest folder that holds both of two folders.
 fn shared_folder<'a>(a: &'a str, b: &'a str) -> &'a str {
     let same = a.split('/').zip(b.split('/')).take_while(|(a, b)| a == b);
     let len_with_slash: usize = same.map(|(name, _)| name.len() + 1).sum();
@@ -183,7 +183,7 @@ impl ZipStore {
         })
     }
 
-    /// The entries under a folder, at any depth, each with its path from that folder.
+    /// Returns the entries under a folder, at any depth, each with its path from that folder.
     fn under(&self, folder: &str) -> impl Iterator<Item = (&str, &ZipEntry)> + use<'_> {
         let prefix = if folder.is_empty() {
             String::new()
@@ -195,7 +195,7 @@ impl ZipStore {
             .map_while(move |(name, entry)| Some((name.strip_prefix(&prefix)?, entry)))
     }
 
-    /// The names of the folders directly inside a folder.
+    /// Returns the names of the folders directly inside a folder.
     pub(super) fn folders(&self, folder: &str) -> Vec<String> {
         let names: BTreeSet<&str> = self
             .under(folder)
@@ -204,18 +204,18 @@ impl ZipStore {
         names.into_iter().map(String::from).collect()
     }
 
-    /// The files under a folder, each with its path from there and its unpacked size.
+    /// Returns the files under a folder, each with its path from there and its unpacked size.
     pub(super) fn files(&self, folder: &str) -> impl Iterator<Item = (&str, u64)> + use<'_> {
         self.under(folder).map(|(name, entry)| (name, entry.len))
     }
 
-    /// Passes an unpacked entry to `take` in pieces of at most `piece` bytes, and verifies its
+    /// Passes an unpacked entry to `on_piece` in pieces of at most `piece` bytes, and verifies its
     /// checksum at the end.
     pub(super) fn stream(
         &self,
         name: &str,
         piece: u64,
-        take: &mut dyn FnMut(&[u8]) -> Result<()>,
+        on_piece: &mut dyn FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
         let entry = self
             .entries
@@ -224,9 +224,9 @@ impl ZipStore {
         if entry.len <= piece {
             let mut whole = Buffer::default();
             self.read(name, &Span::Whole, &mut whole)?;
-            return take(&whole);
+            return on_piece(&whole);
         }
-        // This finds where the data starts.
+        // Read no bytes, only to learn from the header where the data starts.
         self.stored(name, entry, 0..0)?;
         let at = entry.data.get().copied().unwrap_or_default();
         let failure = OnceLock::new();
@@ -255,21 +255,22 @@ impl ZipStore {
                     .cloned()
                     .unwrap_or_else(|| damaged(format!("{name}: {error}")))
             })?;
-            take(&bytes)?;
+            on_piece(&bytes)?;
         }
         if unpacked.crc().sum() == entry.crc {
             Ok(())
         } else {
-            Err(mismatch(name))
+            Err(checksum_error(name))
         }
     }
 
-    /// The bytes that the entries under a folder take in the zip file.
+    /// Returns the bytes that the entries under a folder take in the zip file.
     pub(super) fn size_under(&self, folder: &str) -> u64 {
         self.under(folder).map(|(_, entry)| entry.stored_len).sum()
     }
 
-    /// The length of an entry, if reading this span of it means unpacking all of it.
+    /// Returns an entry's unpacked length, if reading this span needs all of the entry in memory.
+    /// Returns `None` if the span can be read by itself.
     pub(super) fn unpacked_len(&self, name: &str, span: &Span) -> Option<u64> {
         self.entries
             .get(name)
@@ -277,7 +278,8 @@ impl ZipStore {
             .map(|entry| entry.len)
     }
 
-    /// Reads a range of an entry's bytes as they are stored, without inflating them.
+    /// Reads a range of an entry's bytes as they are stored, without inflating them. It also notes
+    /// in `entry` where the data starts.
     fn stored(&self, name: &str, entry: &ZipEntry, range: std::ops::Range<u64>) -> Result<Buffer> {
         let mut bytes = Buffer::default();
         // A range from the start always fetches the header too. Otherwise the counts of bytes read
@@ -287,10 +289,9 @@ impl ZipStore {
         {
             start
         } else {
-            let reach = HEADER_BYTES
-                + name.len() as u64
-                + EXTRA_BYTES
-                + if range.start == 0 { range.end } else { 0 };
+            // Data that follows the header directly comes in the same request.
+            let data_bytes = if range.start == 0 { range.end } else { 0 };
+            let reach = HEADER_BYTES + name.len() as u64 + EXTRA_BYTES + data_bytes;
             self.store.read(
                 &self.key,
                 &Span::Range(entry.header..entry.header + reach),
@@ -300,9 +301,9 @@ impl ZipStore {
             else {
                 return Err(damaged(format!("{name} has no header")));
             };
-            let skip = HEADER_BYTES
-                + u64::from(u16::from_le_bytes([a, b]))
-                + u64::from(u16::from_le_bytes([c, d]));
+            let name_len = u64::from(u16::from_le_bytes([a, b]));
+            let extra_len = u64::from(u16::from_le_bytes([c, d]));
+            let skip = HEADER_BYTES + name_len + extra_len;
             let start = *entry.data.get_or_init(|| entry.header + skip);
             if let Some(wanted) =
                 bytes.get((skip + range.start) as usize..(skip + range.end) as usize)
@@ -347,7 +348,7 @@ impl Read for ZipStore {
                 return Err(unreadable(name));
             }
             if whole.len() as u64 != entry.len || libdeflater::crc32(&whole) != entry.crc {
-                return Err(mismatch(name));
+                return Err(checksum_error(name));
             }
             *out = if range == (0..entry.len) {
                 whole

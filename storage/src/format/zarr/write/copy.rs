@@ -1,4 +1,7 @@
 //! Copies objects from one Zarr store to another, byte for byte and in parallel.
+//!
+//! The original is the store that is read. A piece is the part of an object that is in memory at
+//! one time.
 
 use crate::Result;
 use crate::format::Destination;
@@ -6,7 +9,7 @@ use crate::format::zarr::objects::{PIECE_BYTES, StoreObjects};
 use crate::parallel;
 use crate::store::child;
 
-/// About the memory that the copies in flight may take together, beside what their uploads hold.
+/// The rough limit on the memory of all copies in flight. The buffers of their uploads come on top.
 const MEMORY_BYTES: u64 = 32 << 20;
 
 /// One object to copy.
@@ -22,19 +25,19 @@ pub(super) struct ObjectCopy {
 pub(super) fn copy(
     from: &StoreObjects,
     to: &Destination,
-    moves: Vec<ObjectCopy>,
+    objects: Vec<ObjectCopy>,
     progress: &(dyn Fn(u64) + Sync),
 ) -> Result<()> {
-    let largest = moves.iter().map(|object| object.bytes).max().unwrap_or(0);
-    let held = largest.min(PIECE_BYTES);
+    let largest = objects.iter().map(|object| object.bytes).max().unwrap_or(0);
+    let bytes_per_copy = largest.min(PIECE_BYTES);
     let threads = if from.waits() || to.store.waits() {
         parallel::IN_FLIGHT
     } else {
         to.workspace.pool.current_num_threads()
     };
     parallel::each(
-        threads.min((MEMORY_BYTES / held.max(1)) as usize),
-        moves,
+        threads.min((MEMORY_BYTES / bytes_per_copy.max(1)) as usize),
+        objects,
         |object| {
             to.workspace.stop.check()?;
             let mut upload = to

@@ -1,5 +1,8 @@
 //! Writes a new Zarr store's metadata, after its chunks. The root's comes last, so that the store
 //! cannot be opened until it is complete.
+//!
+//! A node is a group or an array. Consolidated metadata is one object with a copy of the metadata
+//! of all nodes in a Zarr group. The original is the dataset that is being copied.
 
 use chunkbench_model::dataset::Node;
 use chunkbench_model::format::FormatName;
@@ -14,7 +17,8 @@ use crate::format::zarr::json::print;
 use crate::format::zarr::objects::below;
 use crate::store::{MAX_METADATA_BYTES, child};
 
-/// A node's metadata objects, each with its name. The one that makes the folder a node comes last.
+/// Returns a node's metadata objects, each with its name. The last is the one that marks the folder
+/// as an array or a group.
 fn documents(plan: &MetadataPlan, node: &Node) -> Result<Vec<(&'static str, Value)>> {
     let mut json = plan.node(node)?;
     let attributes = attributes(node);
@@ -44,6 +48,7 @@ fn each_member(
     nodes: &[&Node],
     visit: &mut dyn FnMut(&str) -> bool,
 ) -> Result<()> {
+    // This sorts before every path inside the group.
     let first = child(&group.path, "\0");
     let inside = nodes[nodes.partition_point(|node| node.path < first)..].iter();
     let inside = inside.map_while(|node| Some((below(&node.path, &group.path)?, *node)));
@@ -52,14 +57,17 @@ fn each_member(
     // v2 also lists the group itself.
     for (path, node) in v2.then_some(("", group)).into_iter().chain(inside) {
         for (name, mut json) in documents(plan, node)? {
-            // zarr-python takes a group without this for one whose members must be listed from the
-            // store.
+            // Without this field, zarr-python would list the group's members from the store.
             if !v2 && node.array().is_none() {
                 json["consolidated_metadata"] =
                     json!({"kind": "inline", "must_understand": false, "metadata": {}});
             }
-            let key = print(&child(path, if v2 { name } else { "" }).into(), false);
-            if !visit(&format!("{comma}\n{key}:{}", print(&json, false))) {
+            // v2 lists metadata objects, and v3 lists nodes.
+            let entry = child(path, if v2 { name } else { "" });
+            let indented = false;
+            let key = print(&entry.into(), indented);
+            let goes_on = visit(&format!("{comma}\n{key}:{}", print(&json, indented)));
+            if !goes_on {
                 return Ok(());
             }
             comma = ",";
@@ -68,7 +76,8 @@ fn each_member(
     Ok(())
 }
 
-/// The text of a group's consolidated metadata, with its entries between `before` and `after`.
+/// Returns the text of a group's consolidated metadata, with its entries between `before` and
+/// `after`.
 ///
 /// Returns `None` if it would be too large for us to open the store again. That is harmless, since
 /// consolidated metadata only saves requests.
@@ -98,18 +107,20 @@ fn consolidate(
     Ok(Some(text + after))
 }
 
-/// The names under which a node gets consolidated metadata. The root gets it if that was asked for,
-/// and other groups if their original had it.
+/// Returns the names under which a node gets consolidated metadata. The root gets it if that was
+/// asked for, and other groups if their original had it.
 fn consolidated_names(
     plan: &MetadataPlan,
     to: &Destination,
     node: &Node,
 ) -> Result<Vec<&'static str>> {
-    let earlier = plan
-        .original
-        .map(|original| original.documents.all())
-        .transpose()?;
-    let had = |name| earlier.is_some_and(|all| all.consolidated.contains(&child(&node.path, name)));
+    let original_documents = match plan.original {
+        Some(original) => Some(original.documents.all()?),
+        None => None,
+    };
+    let had = |name| {
+        original_documents.is_some_and(|all| all.consolidated.contains(&child(&node.path, name)))
+    };
     let [usual, undotted] = CONSOLIDATED;
     let wanted = if node.path.is_empty() {
         to.consolidated
@@ -130,9 +141,10 @@ fn consolidated_names(
 
 /// Writes all metadata objects of one node. `nodes` are all nodes, sorted by path.
 fn write_node(plan: &MetadataPlan, to: &Destination, node: &Node, nodes: &[&Node]) -> Result<()> {
+    let indented = true;
     let mut texts: Vec<(&str, String)> = documents(plan, node)?
         .iter()
-        .map(|(name, json)| (*name, print(json, true)))
+        .map(|(name, json)| (*name, print(json, indented)))
         .collect();
     let names = consolidated_names(plan, to, node)?;
     let put = |name: &str, text: &str| {

@@ -1,6 +1,9 @@
 //! Writes a Zarr store: first the chunks of each array, and at the end all metadata.
 //!
 //! Every chunk that the writer is given is stored, also one that holds only the fill value.
+//!
+//! The original is the dataset that is being copied. A cell is a chunk's index in the grid of
+//! chunks.
 
 mod copy;
 mod finish;
@@ -110,7 +113,7 @@ fn each<T: Send>(
 
 impl<'a> ZarrWriter<'a> {
     /// Makes the array at `path` the one that is being written, after flushing any other.
-    fn turn_to(&mut self, path: &str) -> Result<&ArrayWriter<'a>> {
+    fn switch_to(&mut self, path: &str) -> Result<&ArrayWriter<'a>> {
         if self
             .target
             .as_ref()
@@ -133,7 +136,7 @@ impl<'a> ZarrWriter<'a> {
 impl Writer for ZarrWriter<'_> {
     fn start_array(&mut self, path: &str) -> Result<Pipeline> {
         self.flush()?;
-        Ok(self.turn_to(path)?.pipeline())
+        Ok(self.switch_to(path)?.pipeline())
     }
 
     fn put_chunks(&mut self, chunks: Vec<Encoded>) -> Result<()> {
@@ -172,10 +175,12 @@ impl Writer for ZarrWriter<'_> {
     }
 
     fn put_values(&mut self, path: &str, region: &[Range<u64>], values: &Values) -> Result<()> {
-        let mut cells = self.turn_to(path)?.cells(region).peekable();
+        let target = self.switch_to(path)?;
+        let mut cells = target.cells(region).peekable();
         while cells.peek().is_some() {
             let batch: Vec<_> = cells.by_ref().take(ENCODE_BATCH).collect();
-            let chunks = self.turn_to(path)?.encode(&batch, region, values)?;
+            let target = self.switch_to(path)?;
+            let chunks = target.encode(&batch, region, values)?;
             self.put_chunks(chunks)?;
         }
         self.to
@@ -193,25 +198,26 @@ impl Writer for ZarrWriter<'_> {
         };
         let array = original.array(path)?;
         let keys = ZarrMetadata::parse(planned.json)?.keys;
-        let mut moves = Vec::new();
+        let mut batch = Vec::new();
         array.each_object(&mut |cell, bytes| {
-            moves.push(ObjectCopy {
+            batch.push(ObjectCopy {
                 from: array.metadata.keys.key(path, &cell),
                 to: keys.key(path, &cell),
                 bytes,
             });
-            if moves.len() < COPY_BATCH {
+            if batch.len() < COPY_BATCH {
                 Ok(())
             } else {
-                copy(array.objects, self.to, std::mem::take(&mut moves), progress)
+                copy(array.objects, self.to, std::mem::take(&mut batch), progress)
             }
         })?;
-        copy(array.objects, self.to, moves, progress)?;
+        copy(array.objects, self.to, batch, progress)?;
         Ok(true)
     }
 
     fn flush(&mut self) -> Result<()> {
-        if let Some(open) = self.open.take()
+        let open = self.open.take();
+        if let Some(open) = open
             && let Some(target) = &self.target
             && let Some(shards) = &target.shards
         {
@@ -224,7 +230,7 @@ impl Writer for ZarrWriter<'_> {
         self.flush()?;
         if let Some(original) = self.plan.original {
             let files = self.plan.dataset.other_files.iter();
-            let moves = files.map(|file| ObjectCopy {
+            let batch = files.map(|file| ObjectCopy {
                 from: file.path.clone(),
                 to: file.path.clone(),
                 bytes: file.bytes,
@@ -232,7 +238,7 @@ impl Writer for ZarrWriter<'_> {
             copy(
                 &original.documents.objects,
                 self.to,
-                moves.collect(),
+                batch.collect(),
                 &|_| {},
             )?;
         }

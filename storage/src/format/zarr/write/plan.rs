@@ -3,6 +3,9 @@
 //!
 //! The JSON is built here and not by zarrs, which would add and drop fields, and lacks compound
 //! types.
+//!
+//! A node is a group or an array. The original is the Zarr store that is being copied, if there is
+//! one.
 
 use std::collections::HashMap;
 
@@ -42,7 +45,7 @@ const DEFINED: [&str; 17] = [
     "zarr_format",
 ];
 
-/// All that decides the metadata of a new store.
+/// The inputs from which the metadata of a new store is derived.
 pub(super) struct MetadataPlan<'a> {
     pub(super) dataset: &'a DatasetMeta,
     pub(super) version: FormatName,
@@ -68,7 +71,8 @@ fn merge(json: &mut Value, fields: Value) {
     }
 }
 
-/// A node's attributes as a JSON object. Typed attributes, which Zarr refuses, are left out.
+/// Returns a node's attributes as a JSON object. Typed attributes, which Zarr refuses, are left
+/// out.
 pub(super) fn attributes(node: &Node) -> Map<String, Value> {
     let pairs = node
         .attributes
@@ -102,7 +106,7 @@ impl<'a> MetadataPlan<'a> {
         })
     }
 
-    /// A node's metadata, without the attributes.
+    /// Returns a node's metadata, without the attributes.
     pub(super) fn node(&self, node: &Node) -> Result<Value> {
         if node.array().is_some() {
             return Ok(self.array(&node.path)?.json);
@@ -117,28 +121,33 @@ impl<'a> MetadataPlan<'a> {
             documents: original,
         }) = self.original
         {
-            let earlier = match original.document(&node.path)? {
+            let original_json = match original.document(&node.path)? {
                 Some(json) => Some(json).filter(|json| json["node_type"] == "group"),
                 None => original.json(&node.path, ".zgroup")?,
             };
-            merge(&mut json, self.extensions(&earlier.unwrap_or_default())?);
+            merge(
+                &mut json,
+                self.extensions(&original_json.unwrap_or_default())?,
+            );
         }
         Ok(json)
     }
 
-    /// The fields of the original's metadata, `earlier`, that Zarr does not define. It fails if
-    /// there are any and the version changes.
-    fn extensions(&self, earlier: &Value) -> Result<Value> {
+    /// Returns the extensions in the original's metadata, `original_json`. Those are the fields
+    /// that Zarr does not define. It fails if there are any and the version changes.
+    fn extensions(&self, original_json: &Value) -> Result<Value> {
         let says_nothing =
             |value: &Value| value.is_null() || value.as_array().is_some_and(Vec::is_empty);
-        let fields = earlier.as_object().into_iter().flatten();
+        let fields = original_json.as_object().into_iter().flatten();
         let fields =
             fields.filter(|(key, value)| !DEFINED.contains(&key.as_str()) && !says_nothing(value));
         let fields: Map<String, Value> = fields
             .map(|(key, value)| (key.clone(), value.clone()))
             .collect();
         match fields.keys().next() {
-            Some(key) if (earlier["zarr_format"] == 3) != (self.version == FormatName::Zarr3) => {
+            Some(key)
+                if (original_json["zarr_format"] == 3) != (self.version == FormatName::Zarr3) =>
+            {
                 Err(Error::invalid(format!(
                     "its metadata has the extension `{key}`, which {} has no place for",
                     self.version
@@ -149,8 +158,8 @@ impl<'a> MetadataPlan<'a> {
         }
     }
 
-    /// An array's key encoding: that of its original in the same version, or else the one that the
-    /// version's readers expect. OME-Zarr images have nested keys in v2 too.
+    /// Chooses an array's key encoding. An `original` in the same version keeps its own. Otherwise
+    /// it is the version's default, except that OME-Zarr images have nested keys in v2 too.
     fn keys(&self, path: &str, original: Option<&ZarrMetadata>) -> KeyEncoding {
         let is_image = |group: &str| {
             self.nodes
@@ -174,7 +183,7 @@ impl<'a> MetadataPlan<'a> {
         }
     }
 
-    /// An array's type and fill value as JSON. Each keeps the original's spelling if it is
+    /// Returns an array's type and fill value as JSON. Each keeps the original's spelling if it is
     /// unchanged.
     fn type_and_fill(
         &self,
@@ -235,14 +244,14 @@ impl<'a> MetadataPlan<'a> {
                 && earlier.shards == *shards
                 && original.stages().codec() == *codec
         };
-        let kept = original
+        let kept_codecs = original
             .filter(is_unchanged)
             .and_then(|original| codec_fields::kept(array, original, version));
-        let can_be_copied = kept.is_some();
+        let can_be_copied = kept_codecs.is_some();
         if !can_be_copied && let DataType::Unknown(name) = &array.data_type {
             return Err(unreadable(name));
         }
-        let codecs = match kept {
+        let codecs = match kept_codecs {
             Some(fields) => fields,
             None => codec_fields::new(array, original, version)?,
         };

@@ -1,5 +1,8 @@
 //! Finds the parts of a dataset that Zarr cannot hold, so that they are refused before anything is
 //! written.
+//!
+//! A node is a group, an array, a link or a named type. The user block is the bytes that come
+//! before HDF5's own data in a file.
 
 use std::collections::HashMap;
 
@@ -17,7 +20,7 @@ use crate::store::split;
 /// The longest name of a file on the usual file systems.
 const MAX_NAME_BYTES: usize = 255;
 
-/// One sentence for each part of a dataset that this version of Zarr cannot hold.
+/// Returns one sentence for each part of a dataset that this version of Zarr cannot hold.
 pub(in crate::format::zarr) fn refusals(dataset: &DatasetMeta, version: FormatName) -> Vec<String> {
     let mut found = Vec::new();
     if !dataset.user_block.is_empty() {
@@ -28,7 +31,7 @@ pub(in crate::format::zarr) fn refusals(dataset: &DatasetMeta, version: FormatNa
     }
     for node in &dataset.nodes {
         let path = node_name(&node.path);
-        for why in of_node(node, version) {
+        for why in node_refusals(node, version) {
             found.push(format!("{path} {why}"));
         }
     }
@@ -60,16 +63,16 @@ pub(in crate::format::zarr) fn refusals(dataset: &DatasetMeta, version: FormatNa
     found
 }
 
-/// Whether a name can be one part of a key, in every store.
+/// Returns whether a name can be one part of a key, in every store.
 fn can_be_a_key(name: &str) -> bool {
     !["", ".", ".."].contains(&name)
         && name.len() <= MAX_NAME_BYTES
         && !name.contains(|c: char| c.is_ascii_control())
 }
 
-/// The reasons why Zarr cannot hold a node. Each is the rest of a sentence that starts with the
-/// node's path.
-fn of_node(node: &Node, version: FormatName) -> Vec<String> {
+/// Returns the reasons why Zarr cannot hold a node. Each is the rest of a sentence that starts with
+/// the node's path.
+fn node_refusals(node: &Node, version: FormatName) -> Vec<String> {
     let name = split(&node.path).1;
     let mut found = Vec::new();
     // zarr-python takes a backslash for a slash.
@@ -88,7 +91,7 @@ fn of_node(node: &Node, version: FormatName) -> Vec<String> {
     }
     match &node.kind {
         NodeKind::Group => {}
-        NodeKind::Array(array) => found.extend(of_array(node, array, version)),
+        NodeKind::Array(array) => found.extend(array_refusals(node, array, version)),
         NodeKind::Link(Link::Hard(target) | Link::Soft(target)) => {
             found.push(format!("is a link to {target}, and Zarr has no links"));
         }
@@ -101,7 +104,7 @@ fn of_node(node: &Node, version: FormatName) -> Vec<String> {
 }
 
 /// Names, for a message, the part of a type that `spell` has no spelling for.
-fn lacking(
+fn unsupported_part(
     data_type: &DataType,
     spell: fn(&DataType) -> Option<serde_json::Value>,
 ) -> &'static str {
@@ -113,15 +116,15 @@ fn lacking(
         DataType::Complex(..) => "complex numbers with parts of that type",
         DataType::Compound(fields) => match fields.iter().find(|(_, field)| spell(field).is_none())
         {
-            Some((_, field)) => lacking(field, spell),
+            Some((_, field)) => unsupported_part(field, spell),
             None => "a compound with fields of any length",
         },
         _ => "values of that type",
     }
 }
 
-/// The reasons why Zarr cannot hold an array's type, fill value, layout or axis names.
-fn of_array(node: &Node, array: &ArrayMeta, version: FormatName) -> Vec<String> {
+/// Returns the reasons why Zarr cannot hold an array's type, fill value, layout or axis names.
+fn array_refusals(node: &Node, array: &ArrayMeta, version: FormatName) -> Vec<String> {
     let ArrayMeta {
         shape,
         axes,
@@ -142,7 +145,7 @@ fn of_array(node: &Node, array: &ArrayMeta, version: FormatName) -> Vec<String> 
     } else if spell(data_type).is_none() {
         found.push(format!(
             "holds {}, which {version} cannot",
-            lacking(data_type, spell)
+            unsupported_part(data_type, spell)
         ));
     } else if !v2
         && [ByteOrder::Little, ByteOrder::Big]

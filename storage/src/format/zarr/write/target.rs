@@ -1,6 +1,11 @@
 //! Encodes and stores the chunks of one new Zarr array, each as an object or inside a shard.
 //!
 //! A cell is the index of a chunk or a shard in its grid.
+//!
+//! A box, or region, is a rectangular part of an array: one range for each axis. A stage is one
+//! step of encoding a chunk, such as a shuffle or a compressor. A pipeline is a list of stages. A
+//! piece is the smallest part that can be fetched: a chunk, or a whole shard if its index cannot be
+//! used.
 
 use std::ops::Range;
 
@@ -49,6 +54,8 @@ impl OpenShard<'_> {
         let Encoded {
             cell, bytes, gap, ..
         } = chunk;
+        // A copy that omits chunks leaves a gap in their place, so that the others lie as far apart
+        // as in a whole copy.
         if *gap > 0 && self.len > 0 {
             self.upload.append(&vec![0; *gap as usize])?;
             self.len += gap;
@@ -78,7 +85,7 @@ impl<'a> ArrayWriter<'a> {
             .iter()
             .find(|stage| stage.encoder().is_none())
             .map(|stage| stage.name().to_owned());
-        let index_first = shards
+        let index_at_start = shards
             .as_ref()
             .is_some_and(|shards| shards.shard.index_at_start)
             .then(|| "shards that start with their index".into());
@@ -87,7 +94,7 @@ impl<'a> ArrayWriter<'a> {
             .misplaced
             .clone()
             .or(unwritable)
-            .or(index_first)
+            .or(index_at_start)
         {
             return Err(Error::invalid(format!(
                 "chunkbench can copy {what}, but cannot write new values with that"
@@ -103,7 +110,7 @@ impl<'a> ArrayWriter<'a> {
         })
     }
 
-    /// The stages from a chunk of little-endian numbers in C order to its stored bytes.
+    /// Returns the stages from a chunk of little-endian numbers in C order to its stored bytes.
     pub(super) fn pipeline(&self) -> Pipeline {
         let mut stages = self.metadata.stages();
         let order = &self.metadata.chain.order;
@@ -144,7 +151,7 @@ impl<'a> ArrayWriter<'a> {
         })
     }
 
-    /// The cells of the chunks that a box touches, shard by shard.
+    /// Returns the cells of the chunks that a box touches, shard by shard.
     pub(super) fn cells(&self, region: &[Range<u64>]) -> impl Iterator<Item = Dims> + use<> {
         let selection = Selection::from(region);
         let objects = selection.cells(&selection.positions(), &self.metadata.object);
@@ -168,13 +175,13 @@ impl<'a> ArrayWriter<'a> {
         } = &self.metadata;
         let lengths = extent(region);
         let size = data_type.packed_size();
-        let is_whole = match values {
+        let matches_region = match values {
             Values::Packed(bytes) => {
                 size.is_some_and(|size| size * volume(&lengths) == bytes.len() as u64)
             }
             Values::Each(texts) => size.is_none() && volume(&lengths) == texts.len() as u64,
         };
-        if !is_whole {
+        if !matches_region {
             return Err(Error::invalid("its values do not match its type and shape"));
         }
         let piece = self.metadata.piece();
