@@ -17,11 +17,15 @@ use chunkbench_storage::workspace::{DEFAULT_MERGE_GAP, Workspace};
 use crate::compute;
 use crate::{Error, Result, Stop};
 
-/// Reads all of a local dataset's main array as the reader `native` does. Each read opens it
-/// afresh.
+/// Reads all of a local dataset's main array as our own reader, `native`, does. Each read opens the
+/// array afresh.
+///
+/// The *main array* is the one that is used without `--array`: an image's full resolution,
+/// AnnData's `X`, or the only array of numbers.
 pub struct BareRead {
     input: DatasetFile,
     array: StoredArray,
+    /// The workload `sum_axis0` on the array. Its one selection is the whole array.
     job: Job,
     /// The shape of the part that one task reads.
     block: Dims,
@@ -39,8 +43,10 @@ impl BareRead {
         let opened = Dataset::open(&address, &stop)?;
         let workspace = Workspace::new(Path::new("."), &stop)?;
         let input = opened.first_file("X", &workspace)?;
-        let array = input.choose(None)?.0;
-        let job = Workload::Sum(0).job(&array.shape, &Params::default(), &|_| Ok(String::new()))?;
+        let (array, _) = input.choose(None)?;
+        // Only a workload that names a file needs this.
+        let read_file = |_: &str| Ok(String::new());
+        let job = Workload::Sum(0).job(&array.shape, &Params::default(), &read_file)?;
         let pool = Fetcher::pool(workers)?;
         let fetcher = Fetcher {
             pool,
@@ -58,6 +64,7 @@ impl BareRead {
         })
     }
 
+    /// Opens the array for our own read path.
     fn open(&self) -> Result<Array> {
         self.array.open(&self.input.location(), Engine::Native)
     }

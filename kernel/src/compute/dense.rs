@@ -1,7 +1,13 @@
 //! Computes the workloads on a dense array: plain sums, and normalising.
 //!
-//! The values arrive in *tiles*: the part of one decoded chunk that a selection picks. Normalising
-//! scales each row to a target total, and then sums `log1p` of the first `vars` columns.
+//! The values arrive in *tiles*. A tile is the part of one decoded chunk that a selection picks. A
+//! *block* is the part of a selection that one task reads.
+//!
+//! *Normalising* scales each row to a target total, and then sums `log1p` of the first `vars`
+//! columns. It works on *bands*. A band is all blocks that have the same rows.
+//!
+//! An axis's *step* is how far the index into the sums moves for each position along that axis. For
+//! example, the steps `[1, 0]` give one sum for each row.
 
 use chunkbench_model::dtype::with_type;
 use chunkbench_model::grid::{Region, Selection, overlap};
@@ -18,11 +24,11 @@ use super::kernels::{add_log1p, add_rows};
 use super::{SelectionScan, Sums, scale};
 use crate::Result;
 
-/// The most bytes that normalising keeps of a band of rows until their totals are known.
+/// The most bytes of a band's values that normalising keeps in memory. A larger band is read twice.
 pub(crate) const BAND_BYTES: u64 = 256 * MIB;
 
-/// Adds each value of a tile to `out`. Its index there is the sum, over the axes, of its position
-/// counted from `start` times that axis's step.
+/// Adds each value of a tile to `out`. A value's index in `out` is the sum over all axes of
+/// `(position - start) * step`.
 fn add_tile(tile: &Tile, steps: &[u64], start: &[u64], out: &mut [f64]) {
     tile.each_run(
         steps,
@@ -31,8 +37,8 @@ fn add_tile(tile: &Tile, steps: &[u64], start: &[u64], out: &mut [f64]) {
     );
 }
 
-/// Adds each selected value to `sums`, at the index `at` plus its position on each axis times that
-/// axis's step.
+/// Adds each selected value to `sums`. A value's index there is `at`, plus `position * step` for
+/// each axis.
 pub(super) fn reduce(
     array: &Dense,
     scan: &SelectionScan,
@@ -46,8 +52,8 @@ pub(super) fn reduce(
     })
 }
 
-/// A *band*: all blocks that have the same rows. Their first columns are kept until the totals of
-/// the rows are known.
+/// The state of one band while it is read. Its first columns are kept in memory, since they cannot
+/// be scaled until the totals of the rows are known.
 struct Band {
     /// The positions of the rows, and of the kept columns.
     kept: Region,
@@ -76,16 +82,21 @@ pub(super) fn normalize(
         return normalize_in_two_passes(array, scan, vars, target, sums);
     }
     array.prepare(std::slice::from_ref(selection), fetcher)?;
-    let (block, merging) = array.together(block, 1, fetcher.merge_gap);
+    // Chunks may be fetched together along a row, but never across bands.
+    let first_merged_axis = 1;
+    let (block, merging) = array.together(block, first_merged_axis, fetcher.merge_gap);
     let blocks = selection.cells(&selection.positions(), &block);
     let bands = blocks.shape()[0];
-    let across = blocks.shape()[1];
+    let blocks_per_band = blocks.shape()[1];
+    // For each band, `plan` lists the requests, `take` handles each reply, and `finish` runs last.
     let work = Work {
         plan: &|band| {
-            let rows = blocks.get(band * across).1[0].clone();
+            let first_block = band * blocks_per_band;
+            let rows = blocks.get(first_block).1[0].clone();
             let mut requests = Vec::new();
-            for place in band * across..(band + 1) * across {
-                requests.extend(array.requests(selection, &[blocks.get(place).1], merging)?);
+            for index in first_block..first_block + blocks_per_band {
+                let (_, part) = blocks.get(index);
+                requests.extend(array.requests(selection, &[part], merging)?);
             }
             let count = rows.end - rows.start;
             let values = Mutex::new(Buffer::with_len(dtype.bytes(count * vars) as usize));
@@ -135,8 +146,8 @@ pub(super) fn normalize(
     fetcher.run(bands, array.reads_in_order(), &work)
 }
 
-/// Normalises where a band is too large to keep: one pass finds the totals of the rows, and another
-/// reads the first columns again.
+/// Does the work of [`normalize`] if a band is too large to keep in memory. One pass finds the
+/// totals of the rows, and another reads the first columns again.
 fn normalize_in_two_passes(
     array: &Dense,
     scan: &SelectionScan,

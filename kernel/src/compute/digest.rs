@@ -3,8 +3,11 @@
 //!
 //! A digest is the wrapping sum of `hash(bits, position)` over the values whose bits are not all
 //! zero, with positions counted in C order within the selection. So it depends neither on the order
-//! of reading nor on whether zeros are stored. The code that computes the expected digests, and
-//! Python's `digests.py`, each have an implementation of their own.
+//! of reading nor on whether zeros are stored. The code that computes the expected digests has a
+//! separate implementation, and so has Python's `digests.py`.
+//!
+//! A *job* is a workload resolved on an array, with a list of selections to read. A *block* is the
+//! part of a selection that one task reads.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -26,12 +29,13 @@ struct BitMasks {
     magnitude: u64,
     /// A magnitude above this is a NaN.
     infinity: u64,
-    /// The bit that makes a NaN quiet. It is always set here, since a processor sets it when it
-    /// widens one.
+    /// The bit that makes a NaN quiet. It is set in every NaN before hashing, since a processor
+    /// also sets it when it converts a NaN to a wider type.
     quiet: u64,
 }
 
 impl BitMasks {
+    /// Returns the masks of a type. Those of an integer type find no NaN.
     fn of(dtype: Dtype) -> Self {
         let (magnitude, infinity, quiet) = match dtype {
             Dtype::F16 => (0x7FFF, 0x7C00, 1 << 9),
@@ -98,9 +102,9 @@ pub(crate) fn digests(
 /// Adds the selected values of a dense array to `digest`. `steps` are the selection's strides in C
 /// order.
 fn add_dense(array: &Dense, scan: &SelectionScan, steps: &[u64], digest: &AtomicU64) -> Result<()> {
-    let bits = BitMasks::of(array.dtype);
+    let masks = BitMasks::of(array.dtype);
     let start = Dims::from_elem(0, steps.len());
-    let of_run = match array.dtype.size() {
+    let digest_run = match array.dtype.size() {
         1 => digest_rows::<1>,
         2 => digest_rows::<2>,
         4 => digest_rows::<4>,
@@ -109,7 +113,7 @@ fn add_dense(array: &Dense, scan: &SelectionScan, steps: &[u64], digest: &Atomic
     array.scan(scan.selection, scan.block, scan.fetcher, &|tile| {
         let mut sum = 0u64;
         tile.each_run(steps, &start, &mut |run| {
-            sum = sum.wrapping_add(of_run(&run, bits));
+            sum = sum.wrapping_add(digest_run(&run, masks));
         });
         digest.fetch_add(sum, Ordering::Relaxed);
     })
@@ -117,12 +121,12 @@ fn add_dense(array: &Dense, scan: &SelectionScan, steps: &[u64], digest: &Atomic
 
 vectorised! {
     /// Returns the digest of some rows of values that are each `SIZE` bytes long.
-    fn digest_rows<const SIZE: usize>(run: &Rows, bits: BitMasks) -> u64 {
+    fn digest_rows<const SIZE: usize>(run: &Rows, masks: BitMasks) -> u64 {
         let mut sum = 0u64;
         for row in 0..run.count {
             let mut position = (run.at + row * run.row_step) as u64;
             for value in run.row(row).as_chunks::<SIZE>().0 {
-                sum = sum.wrapping_add(bits.term(load(value), position));
+                sum = sum.wrapping_add(masks.term(load(value), position));
                 position += run.column_step as u64;
             }
         }
@@ -141,11 +145,13 @@ fn add_sparse(
     let Selection(picks) = scan.selection;
     let major = array.major;
     let dtype = array.data.dtype;
+    // The major axis counts the rows of CSR, or the columns of CSC.
     let steps = [steps[major], steps[1 - major]];
+    let whole_lines = true;
     array.scan(
         &picks[major],
         scan.block[major],
-        true,
+        whole_lines,
         scan.fetcher,
         &|entries| {
             let mut sum = 0u64;
@@ -159,8 +165,9 @@ fn add_sparse(
 }
 
 /// Returns the digest of the values that `minor` picks from one line, which is a row of CSR or a
-/// column of CSC. The values of a repeated index are summed first, and a stored -0.0 is a zero like
-/// any other.
+/// column of CSC. The last argument has the strides from line to line, and along a line.
+///
+/// The values of a repeated index are summed first. A stored -0.0 is a zero like any other.
 fn digest_line(
     dtype: Dtype,
     (line, indices, values): Line,
@@ -186,7 +193,7 @@ fn digest_line(
     let summed = |same: &[(u32, u64)]| {
         same.iter()
             .copied()
-            .reduce(|a, b| (a.0, plus(dtype, a.1, b.1)))
+            .reduce(|(index, sum), (_, bits)| (index, plus(dtype, sum, bits)))
     };
     entries
         .chunk_by(|a, b| a.0 == b.0)

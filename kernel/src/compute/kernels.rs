@@ -7,8 +7,8 @@ use chunkbench_model::dtype::Element;
 use chunkbench_storage::array::Rows;
 use chunkbench_storage::vectorised;
 
-/// How many independent partial sums a sum has. They let it vectorise without the compiler
-/// reordering any additions.
+/// How many independent partial sums [`sum_of`] keeps. The compiler may not reorder additions of
+/// floats, so it could not vectorise a single running sum.
 const LANES: usize = 32;
 /// How many rows share one logarithm in [`add_log1p`].
 const FACTORS: usize = 8;
@@ -87,7 +87,8 @@ vectorised! {
         sum_of::<T>(T::raw(bytes))
     }
 
-    /// Adds each value of some rows to `out`, at `at + row * row_step + column * column_step`.
+    /// Adds each value of `run` to `out`. Its index there is `at + row * row_step + column *
+    /// column_step`, with those fields of `run`.
     pub(super) fn add_rows<T: Element>(run: &Rows, out: &mut [f64]) {
         let out = &mut out[run.at..];
         let len = run.width / T::SIZE;
@@ -136,8 +137,8 @@ vectorised! {
         }
     }
 
-    /// Multiplies each row by its scale, and adds `log1p` of it to `out`, which is as long as a
-    /// row.
+    /// Multiplies each row by its scale, and adds `log1p` of each product to its column's sum in
+    /// `out`. Each row is as long as `out`.
     pub(super) fn add_log1p<T: Element>(rows: &[u8], scales: &[f64], out: &mut [f64]) {
         // A sum of logarithms is the logarithm of a product, so several rows need only one.
         let rows = T::raw(rows);

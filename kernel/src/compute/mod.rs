@@ -1,8 +1,9 @@
 //! Computes the result of a workload on an opened array, for the readers that run in this process.
 //!
 //! A *job* is a workload resolved on an array: the selections to read, and what to compute from
-//! them. Every result is a list of sums, to which each decoded chunk is added where it lies, with
-//! no copy. A *block* is the part of a selection that one task reads.
+//! them. Every result is a list of sums. Each decoded chunk is added to them straight from its
+//! buffer, with no copy. A *block* is the part of a selection that one task reads. A *scan* is the
+//! reading of one selection.
 
 mod dense;
 mod digest;
@@ -22,7 +23,8 @@ pub(crate) use dense::BAND_BYTES;
 pub(crate) use digest::digests;
 pub(crate) use kernels::MAX_TARGET_SUM;
 
-/// Fails if this many copies of a job's result and of its rows' totals would not fit in memory.
+/// Fails as unsupported if `copies` copies of a job's sums would not fit in memory. The sums are
+/// its result, and for normalising also the total of each row.
 pub(crate) fn check_memory(job: &Job, copies: u64) -> Result<()> {
     let rows = if let Op::Normalize { .. } = job.op {
         job.steps[0].0[0].count()
@@ -32,7 +34,7 @@ pub(crate) fn check_memory(job: &Job, copies: u64) -> Result<()> {
     let needed = job
         .answer_len()
         .saturating_add(rows)
-        .saturating_mul(8 * copies);
+        .saturating_mul(size_of::<f64>() as u64 * copies);
     let fix = "measure a part with --sample, or use fewer --workers";
     host::check_memory(
         "summing for this workload",
@@ -50,6 +52,7 @@ fn each_scan(
     fetcher: &Fetcher,
     mut visit: impl FnMut(usize, &SelectionScan) -> Result<()> + Send,
 ) -> Result<()> {
+    // In a batch job, each selection is read as one block.
     let one_block = Dims::from_elem(u64::MAX, block.len());
     let block = if job.batch { &one_block } else { block };
     fetcher.enter(|| {
@@ -71,13 +74,13 @@ fn each_scan(
 /// Runs a job, reading in blocks of the given shape, and returns its result in C order.
 pub(crate) fn run(array: &Array, job: &Job, block: &[u64], fetcher: &Fetcher) -> Result<Vec<f64>> {
     let sums = Sums::new(job.answer_len(), fetcher);
-    each_scan(job, block, fetcher, |step, scan| {
-        // A value is added to the sum at the index `at`, plus its position on each axis times that
-        // axis's step.
+    each_scan(job, block, fetcher, |selection_index, scan| {
+        // A value's index in the sums is `at`, plus `position * step` for each axis. So an axis
+        // with the step 0 is summed over.
         let mut steps = Dims::from_elem(0, block.len());
         let mut at = 0;
         match job.op {
-            Op::Total => at = step,
+            Op::Total => at = selection_index,
             Op::Sum { axis } => steps = steps_without(&scan.selection.shape(), axis),
             Op::Mean => steps = steps_without(&scan.selection.shape(), 0),
             Op::Normalize {
@@ -128,7 +131,8 @@ struct SelectionScan<'a> {
     fetcher: &'a Fetcher,
 }
 
-/// Returns the factor that brings a row with this total to `target`. A row of zeros stays as it is.
+/// Returns the factor that brings a row with this total to `target`. A total of zero counts as 1,
+/// so that a row of zeros stays as it is.
 fn scale(total: f64, target: f64) -> f64 {
     if total == 0.0 { target } else { target / total }
 }

@@ -2,7 +2,10 @@
 //!
 //! A *line* is a row of a CSR matrix or a column of a CSC matrix. The *major* axis counts the
 //! lines, and the *minor* axis runs along each. A [`Line`] is a tuple of the line's position in the
-//! selection, its indices, and the bytes of its values.
+//! selection, its indices, and the bytes of its values. An *entry* is one index with its value.
+//!
+//! *Normalising* scales each row to a target total, and then sums `log1p` of the first `vars`
+//! columns.
 
 use chunkbench_model::dtype::{Dtype, Element, with_type};
 use chunkbench_model::grid::{Pick, Selection};
@@ -12,25 +15,26 @@ use super::kernels::{log1p, sum};
 use super::{SelectionScan, Sums, scale};
 use crate::Result;
 
-/// Calls `add` with each selected line and the worker's sums. Unless `whole` is set, a line may
-/// come in several pieces.
+/// Calls `add` with each selected line and the worker's sums. Unless `whole_lines` is set, a line
+/// may come in several pieces.
 fn each_line(
     array: &Sparse,
     scan: &SelectionScan,
-    whole: bool,
+    whole_lines: bool,
     sums: &Sums,
     add: &(dyn Fn(Line, &mut [f64]) + Sync),
 ) -> Result<()> {
     array.scan(
         &scan.selection.0[array.major],
         scan.block[array.major],
-        whole,
+        whole_lines,
         scan.fetcher,
         &|entries| sums.add(|out| entries.each_line(|line| add(line, out))),
     )
 }
 
-/// Calls `visit` with the position and value of each entry that is picked on the minor axis.
+/// Calls `visit` for each entry of a line that `minor` picks. It gets the entry's position within
+/// the pick, and its value.
 #[inline]
 fn picked<T: Element>(minor: &Pick, (_, indices, values): Line, mut visit: impl FnMut(u64, f64)) {
     let entries = indices
@@ -43,6 +47,7 @@ fn picked<T: Element>(minor: &Pick, (_, indices, values): Line, mut visit: impl 
         len,
     } = *minor
     {
+        // An index before `start` wraps around, so one comparison checks both ends.
         let inside = entries
             .map(|(index, raw)| (index.wrapping_sub(start), raw))
             .filter(|&(position, _)| position < len);
@@ -74,8 +79,8 @@ fn scatter<T: Element>(indices: &[[u8; 4]], values: &[u8], out: &mut [f64]) -> O
     Some(())
 }
 
-/// Adds each selected value to `sums`, at the index `at` plus its position on each axis times that
-/// axis's step.
+/// Adds each selected value to `sums`. A value's index there is `at`, plus `position * step` for
+/// each axis. So an axis with the step 0 is summed over.
 pub(super) fn reduce(
     array: &Sparse,
     scan: &SelectionScan,
@@ -89,10 +94,12 @@ pub(super) fn reduce(
     let minor_step = steps[1 - array.major];
     let dtype = array.data.dtype;
     let picks_whole_lines = minor.count() == array.shape[1 - array.major];
+    // A sum comes out the same if a line arrives in pieces.
+    let needs_whole_lines = false;
     if picks_whole_lines && minor_step == 1 {
         // Every line adds to the same sums, so where one ends does not matter.
         let block = scan.block[array.major];
-        return array.scan(lines, block, false, scan.fetcher, &|entries| {
+        return array.scan(lines, block, needs_whole_lines, scan.fetcher, &|entries| {
             sums.add(|out| {
                 let out = &mut out[at..][..minor.count() as usize];
                 entries.each_run(
@@ -101,7 +108,7 @@ pub(super) fn reduce(
             })
         });
     }
-    with_type!(dtype, T => each_line(array, scan, false, sums, &|line, out| {
+    with_type!(dtype, T => each_line(array, scan, needs_whole_lines, sums, &|line, out| {
         let (position, _, values) = line;
         let out = &mut out[at + (position * line_step) as usize..];
         if minor_step != 0 {
@@ -140,9 +147,10 @@ pub(super) fn normalize(
     sums: &Sums,
 ) -> Result<()> {
     let dtype = array.data.dtype;
-    // Visits the entries of a line whose indices are below `end`. Repeated ones must be summed
-    // before `log1p`.
-    let below = |end: u64, line: Line, visit: &mut dyn FnMut(usize, f64)| {
+    let needs_whole_lines = true;
+    // Visits the entries of a line whose indices are below `end`. The values of a repeated index
+    // are summed first, since `log1p` must see their sum.
+    let each_entry_below = |end: u64, line: Line, visit: &mut dyn FnMut(usize, f64)| {
         let (_, indices, values) = line;
         if let Some(entries) = canonical(dtype, indices, values) {
             for (index, value) in entries {
@@ -160,12 +168,13 @@ pub(super) fn normalize(
     // In CSR each row comes whole, so one pass is enough.
     if array.major == 0 {
         let columns = &scan.selection.0[1];
-        return each_line(array, scan, true, sums, &|line, out| {
+        return each_line(array, scan, needs_whole_lines, sums, &|line, out| {
+            let (_, _, values) = line;
             let mut total = 0.0;
             if columns.count() == array.shape[1] {
-                total = with_type!(dtype, T => sum::<T>(line.2));
+                total = with_type!(dtype, T => sum::<T>(values));
             } else {
-                // A sample that is read in place may lack the last columns.
+                // With `--sample` and `--in-place`, the selection may lack the last columns.
                 with_type!(dtype, T => picked::<T>(columns, line, |_, value| total += value));
             }
             let scale = scale(total, target);
@@ -173,7 +182,7 @@ pub(super) fn normalize(
                 // In NumPy the NaN spreads to the values that are not stored too.
                 out.fill(f64::NAN);
             }
-            below(vars, line, &mut |column, value| {
+            each_entry_below(vars, line, &mut |column, value| {
                 out[column] += log1p(value * scale);
             });
         });
@@ -182,7 +191,8 @@ pub(super) fn normalize(
     // first columns.
     let rows = &scan.selection.0[0];
     let totals = Sums::new(rows.count(), scan.fetcher);
-    reduce(array, scan, &[1, 0], 0, &totals)?;
+    let one_sum_per_row = [1, 0];
+    reduce(array, scan, &one_sum_per_row, 0, &totals)?;
     let scales: Vec<f64> = totals
         .total()
         .into_iter()
@@ -195,11 +205,11 @@ pub(super) fn normalize(
     each_line(
         array,
         &SelectionScan { selection, ..*scan },
-        true,
+        needs_whole_lines,
         sums,
         &|line, out| {
             let (column, ..) = line;
-            below(rows.count(), line, &mut |row, value| {
+            each_entry_below(rows.count(), line, &mut |row, value| {
                 out[column as usize] += log1p(value * scales[row]);
             });
         },

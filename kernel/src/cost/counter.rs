@@ -1,8 +1,11 @@
 //! Predicts the reads of one dense array, which may also be one of the arrays of a sparse matrix.
 //!
-//! The read path merges nearby byte ranges into one request. To learn how well they merge, it is
-//! asked to plan the requests for the first *units*: chunks, or for contiguous data rows or values.
-//! The *effort* limits how many units are planned, and the rest are taken to merge as those did.
+//! The *read path* is the code with which our own reader fetches data. It merges nearby byte ranges
+//! into one request. To learn how well they merge, we ask it to plan the requests for the first
+//! *units* of a read. A unit is a chunk, or in contiguous data a row or a value. The *effort*
+//! limits how many units are planned. The other units are taken to merge equally well.
+//!
+//! A *block* is the part of a selection that one task reads.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -31,9 +34,10 @@ struct Planned {
 pub(super) struct ReadCounter {
     /// An array with no data behind it, on which the read path plans requests.
     array: Dense,
+    /// Counts the reads of the array's chunk index.
     index: IndexReads,
     /// The stored size of a chunk, if there are chunks.
-    stored: Option<u64>,
+    stored_chunk_bytes: Option<u64>,
     /// Whether chunks can share a request.
     merges: bool,
     merge_gap: u64,
@@ -43,23 +47,23 @@ pub(super) struct ReadCounter {
 }
 
 impl ReadCounter {
-    /// Creates a counter for an array with this layout, shape and type. The other settings are
-    /// those of `imagined`.
-    pub(super) fn new(imagined: &Imagined, layout: Layout, shape: &[u64], dtype: Dtype) -> Self {
-        let stored = layout
+    /// Creates a counter for an array with this layout, shape and type. The other settings, such as
+    /// the effort, come from `modelled`.
+    pub(super) fn new(modelled: &Imagined, layout: Layout, shape: &[u64], dtype: Dtype) -> Self {
+        let stored_chunk_bytes = layout
             .chunks
             .as_ref()
-            .map(|chunk| ((dtype.bytes(volume(chunk)) as f64 * imagined.share) as u64).max(1));
-        let storage = match (&layout.chunks, stored) {
-            (Some(chunk), Some(stored)) => {
+            .map(|chunk| ((dtype.bytes(volume(chunk)) as f64 * modelled.share) as u64).max(1));
+        let storage = match (&layout.chunks, stored_chunk_bytes) {
+            (Some(chunk), Some(stored_chunk_bytes)) => {
                 let index = Box::new(ComputedIndex {
                     layout: layout.clone(),
                     shape: shape.into(),
-                    stored,
+                    stored_chunk_bytes,
                 });
                 Storage::Chunked(Chunked {
                     chunk: chunk.clone(),
-                    shard: layout.shards.clone().filter(|_| imagined.merges_in_shards),
+                    shard: layout.shards.clone().filter(|_| modelled.merges_in_shards),
                     strides: Dims::new(),
                     index,
                     decoder: Box::new(Pipeline::default()),
@@ -85,11 +89,11 @@ impl ReadCounter {
         let merges = layout.format.features().one_file || layout.shards.is_some();
         let Imagined {
             merge_gap, effort, ..
-        } = *imagined;
+        } = *modelled;
         Self {
             array,
             index: IndexReads::new(layout, shape, effort),
-            stored,
+            stored_chunk_bytes,
             merges,
             merge_gap,
             effort,
@@ -111,7 +115,8 @@ impl ReadCounter {
         lengths
     }
 
-    /// Plans the requests for one block, which has `units` units, and adds them to the totals.
+    /// Plans the requests for one block of `units` units, and adds them to `self.planned`. This
+    /// spends that much effort.
     fn plan(&mut self, selection: &Selection, parts: &[Region], units: u64, merging: Merging) {
         self.effort = self.effort.saturating_sub(units);
         self.planned.units += units as f64;
@@ -124,9 +129,11 @@ impl ReadCounter {
         }
     }
 
-    /// Returns the cost of a read of `units` units and `wanted` values. `before` has the totals
-    /// from before it was planned, and the units that were not planned are extrapolated.
-    fn cost(&self, units: f64, before: Planned, wanted: u64) -> Cost {
+    /// Returns the cost of a read that has `units` units, and selects `wanted_values` values.
+    ///
+    /// `before` is `self.planned` as it was before the read, so the difference is what was planned
+    /// of this read. The cost of its other units is extrapolated.
+    fn cost(&self, units: f64, before: Planned, wanted_values: u64) -> Cost {
         let own = Planned {
             units: self.planned.units - before.units,
             requests: self.planned.requests - before.requests,
@@ -135,7 +142,7 @@ impl ReadCounter {
         // If nothing of this read was planned, the earlier reads are the example.
         let example = if own.units > 0.0 { own } else { self.planned };
         let extrapolate = |total: f64| (units - own.units) * total / example.units.max(1.0);
-        let (requests, bytes) = match self.stored {
+        let (requests, bytes) = match self.stored_chunk_bytes {
             // With no example at all, each chunk takes one request.
             Some(stored) if example.units == 0.0 => (units, units * stored as f64),
             _ => (
@@ -143,22 +150,23 @@ impl ReadCounter {
                 own.bytes + extrapolate(example.bytes),
             ),
         };
-        let (chunks, decoded_bytes) = self.array.chunk().map_or((0.0, bytes), |chunk| {
-            (units, units * self.array.dtype.bytes(volume(chunk)) as f64)
-        });
+        let (chunks, decoded_bytes) = match self.array.chunk() {
+            Some(chunk) => (units, units * self.array.dtype.bytes(volume(chunk)) as f64),
+            None => (0.0, bytes),
+        };
         Cost {
             requests,
             bytes,
             chunks,
             decoded_bytes,
-            wanted_bytes: self.array.dtype.bytes(wanted) as f64,
+            wanted_bytes: self.array.dtype.bytes(wanted_values) as f64,
             ..Cost::default()
         }
     }
 
-    /// Returns the cost of a selection that is read in blocks. `first_axis` is as in
-    /// [`Dense::together`].
-    pub(super) fn blocks(
+    /// Counts the reading of a selection in blocks, and returns its cost. Neighbouring chunks of a
+    /// shard may be fetched together, but only along the axes from `first_axis` on.
+    pub(super) fn count_blocks(
         &mut self,
         selection: &Selection,
         block: &[u64],
@@ -177,8 +185,10 @@ impl ReadCounter {
             rows.saturating_mul(row.cell_count(0..row.count(), block[last]))
         };
         // Nothing can merge if each block is a single chunk.
-        if self.merges && self.effort > 0 && (units > blocks || self.stored.is_none()) {
-            // Only the first blocks are planned: at most `effort` of them, from the last axis on.
+        let may_merge = self.merges && (units > blocks || self.stored_chunk_bytes.is_none());
+        if may_merge && self.effort > 0 {
+            // Only the first `effort` blocks are planned. They form a box, which is made as long as
+            // possible along the last axis, then along the one before, and so on.
             let mut first = selection.positions();
             let mut room = self.effort;
             for (axis, positions) in first.iter_mut().enumerate().rev() {
@@ -212,8 +222,9 @@ impl ReadCounter {
         }
     }
 
-    /// Returns the cost of reading rising ranges of an array with one axis, as one block.
-    pub(super) fn ranges(&mut self, ranges: &[Range<u64>]) -> Cost {
+    /// Counts the reading of these ranges as one block, and returns its cost. The array must have
+    /// one axis, and the ranges must be in rising order.
+    pub(super) fn count_ranges(&mut self, ranges: &[Range<u64>]) -> Cost {
         let before = self.planned;
         let wanted = ranges.iter().map(|range| range.end - range.start).sum();
         let units = self.array.chunk().map_or(wanted, |chunk| {
@@ -232,7 +243,7 @@ impl ReadCounter {
         });
         // The block is planned whole or not at all, so it may exceed the remaining effort.
         let is_affordable = self.effort > 0 && units <= self.effort.saturating_mul(64);
-        if self.merges && (self.stored.is_none() || is_affordable) {
+        if self.merges && (self.stored_chunk_bytes.is_none() || is_affordable) {
             let parts: Vec<Region> = ranges
                 .iter()
                 .map(|range| smallvec![range.clone()])

@@ -2,7 +2,8 @@
 //! many requests it would take to find them.
 //!
 //! The index consists of *parts* that are read one by one: the nodes of a B-tree in HDF5, or the
-//! index of each shard in Zarr. A *cell* is the unit that is looked up: a chunk, or else a shard.
+//! index of each shard in Zarr. A *cell* is the unit that is looked up: a shard if the array has
+//! shards, and otherwise a chunk.
 
 use std::collections::HashSet;
 
@@ -23,8 +24,7 @@ const NODE_CAPACITY: u64 = 64;
 pub(super) struct ComputedIndex {
     pub(super) layout: Layout,
     pub(super) shape: Dims,
-    /// The stored size of each chunk.
-    pub(super) stored: u64,
+    pub(super) stored_chunk_bytes: u64,
 }
 
 impl ChunkIndex for ComputedIndex {
@@ -40,19 +40,19 @@ impl ChunkIndex for ComputedIndex {
         let chunks_in_object = grid_shape(object_shape, chunk);
         let (object, within) = nest(cell, &chunks_in_object);
         // A shard at the edge holds only the chunks that lie inside the array.
-        let held: Dims = (0..cell.len())
+        let chunks_stored: Dims = (0..cell.len())
             .map(|axis| {
                 let length = chunks_in_object[axis];
                 length.min(grid[axis] - object[axis] * length)
             })
             .collect();
-        let start = linear(&within, &held) * self.stored;
-        let key = linear(&object, &grid_shape(&grid, &chunks_in_object))
-            .to_string()
-            .into();
+        let start = linear(&within, &chunks_stored) * self.stored_chunk_bytes;
+        // Nothing is fetched, so any key will do that tells the objects apart.
+        let object_number = linear(&object, &grid_shape(&grid, &chunks_in_object));
+        let key = object_number.to_string().into();
         Ok(Some(Address {
             key,
-            range: Some(start..start + self.stored),
+            range: Some(start..start + self.stored_chunk_bytes),
             skipped: 0,
         }))
     }
@@ -65,7 +65,7 @@ pub(super) struct IndexReads {
     /// The level and the number of each part that is known to have been read.
     known: HashSet<(usize, u64)>,
     /// How many parts have been read. It is a fraction once it is estimated.
-    read: f64,
+    parts_read: f64,
     /// How many more cells are looked up one by one. After that, the new parts are estimated.
     effort: u64,
 }
@@ -76,13 +76,13 @@ impl IndexReads {
             layout,
             shape: shape.into(),
             known: HashSet::new(),
-            read: 0.0,
+            parts_read: 0.0,
             effort,
         }
     }
 
-    /// Looks up the chunks of these selections, and returns the requests and the bytes that this
-    /// adds.
+    /// Marks the parts as read that are needed to find the chunks of these selections. Returns the
+    /// requests and the bytes for those that had not been read before.
     pub(super) fn load(&mut self, selections: &[Selection]) -> (f64, f64) {
         let Layout {
             format,
@@ -109,22 +109,26 @@ impl IndexReads {
         } else if *format == FormatName::Hdf5 {
             let nodes =
                 |children: u64| 1 + children.saturating_sub(NODE_CAPACITY).div_ceil(NODE_KEPT);
-            let upper = |&count: &u64| (count > 1).then(|| nodes(count));
-            levels.extend(std::iter::successors(Some(nodes(volume(&grid))), upper));
+            // Each level has a node for every group of nodes below it, up to a single root.
+            let level_above = |&count: &u64| (count > 1).then(|| nodes(count));
+            let leaves = nodes(volume(&grid));
+            levels.extend(std::iter::successors(Some(leaves), level_above));
             fan_out = NODE_KEPT;
             // A header, an address for each child, and one key more than there are children.
             let key_bytes = 8 * (self.shape.len() as u64 + 2);
             part_bytes = 24 + 8 * NODE_CAPACITY + (NODE_CAPACITY + 1) * key_bytes;
         } else {
+            // Without shards, Zarr finds a chunk by its key and has no index.
             return (0.0, 0.0);
         }
-        let all: u64 = levels.iter().sum();
-        let before = self.read;
+        let all_parts: u64 = levels.iter().sum();
+        let before = self.parts_read;
         if let Some(page) = hdf5_page {
             // In a paged file, whole pages are read in place of parts. The first page came with
             // opening the file.
-            self.read = (all * part_bytes / page) as f64;
-            return (self.read - before, (self.read - before) * *page as f64);
+            self.parts_read = (all_parts * part_bytes / page) as f64;
+            let added_pages = self.parts_read - before;
+            return (added_pages, added_pages * *page as f64);
         }
 
         let wanted = selections.iter().fold(0, |sum: u64, selection| {
@@ -132,7 +136,7 @@ impl IndexReads {
         });
         if shards.is_none() && wanted.saturating_mul(LOOKUP_COST) >= volume(&grid) {
             // With this many lookups, the reader lists the whole B-tree instead.
-            self.read = all as f64;
+            self.parts_read = all_parts as f64;
         } else if let Some(effort) = self.effort.checked_sub(wanted) {
             let known = self.known.len();
             for selection in selections {
@@ -145,10 +149,10 @@ impl IndexReads {
                 }
             }
             self.effort = effort;
-            self.read += (self.known.len() - known) as f64;
+            self.parts_read += (self.known.len() - known) as f64;
         } else {
-            // Neighbours along the last axis share a part, and each part is new with the chance
-            // that any part is still unread.
+            // The effort is used up, so the parts are estimated. Neighbours along the last axis
+            // share a part. If a third of all parts is unread, a third of these is taken to be new.
             let last = cell.len() - 1;
             let neighbours = selections.first().map_or(1, |selection| {
                 let pick = &selection.0[last];
@@ -156,10 +160,10 @@ impl IndexReads {
             });
             let parts = wanted as f64 / neighbours.clamp(1, fan_out) as f64;
             self.effort = 0;
-            self.read += parts * (1.0 - self.read / all as f64);
+            self.parts_read += parts * (1.0 - self.parts_read / all_parts as f64);
         }
-        self.read = self.read.min(all as f64);
-        let added = self.read - before;
+        self.parts_read = self.parts_read.min(all_parts as f64);
+        let added = self.parts_read - before;
         (added, added * part_bytes as f64)
     }
 }

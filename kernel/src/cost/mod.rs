@@ -1,12 +1,13 @@
-//! Predicts the requests and the bytes that the reader `native` needs for a workload on a layout.
-//! Nothing is written or fetched.
+//! Predicts the requests and the bytes that our own reader, `native`, needs for a workload on a
+//! layout. Nothing is written or fetched.
 //!
 //! The real read path plans the requests, on an array whose chunks have computed addresses. The
 //! counts are exact where every chunk has the same stored size, or where no requests can merge.
 //!
 //! A *job* is a workload resolved on an array: a list of selections to read. A *block* is the part
 //! of a selection that one task reads. A *line* is a row of a CSR matrix, or a column of a CSC
-//! matrix.
+//! matrix. *Normalising* is the workload that scales each row to a target total, and then sums
+//! `log1p` of the first columns.
 
 mod counter;
 mod index;
@@ -24,8 +25,8 @@ use crate::Stop;
 use crate::compute::BAND_BYTES;
 use counter::ReadCounter;
 
-/// From this [`Imagined::effort`] on, a sparse matrix's large blocks are cut at chunk boundaries,
-/// as the read path cuts them. That takes a look at single lines.
+/// The least `effort` at which a sparse matrix's large blocks are cut at chunk boundaries, as the
+/// read path cuts them. Finding the cuts means looking at single lines, which takes time.
 const LINE_BY_LINE_EFFORT: u64 = 1024;
 
 /// An array in a layout, described well enough to predict reads of it. It need not exist.
@@ -35,23 +36,23 @@ pub(crate) struct Imagined<'a> {
     pub(crate) layout: &'a Layout,
     pub(crate) shape: &'a [u64],
     pub(crate) dtype: Dtype,
-    /// A chunk's stored size over its decoded size.
+    /// A chunk's stored size divided by its decoded size.
     pub(crate) share: f64,
     /// For a sparse layout, returns how many values are stored before a line, as `indptr` does.
     pub(crate) pointer: &'a (dyn Fn(u64) -> u64 + Sync),
     /// Byte ranges that are at most this far apart share a request.
     pub(crate) merge_gap: u64,
-    /// Whether blocks that are neighbouring chunks of a shard share requests, as they do for
-    /// `native` where reads wait.
+    /// Whether neighbouring chunks of a shard share requests even if each is a block of its own.
+    /// `native` does this on a store whose requests have a latency.
     pub(crate) merges_in_shards: bool,
-    /// How many chunks to plan one by one. The rest are taken to merge as those did.
+    /// For how many chunks the requests are really planned. The cost of the rest is extrapolated.
     pub(crate) effort: u64,
     /// Once a stop is asked for, the remaining selections are left out, and the counts are of no
     /// use.
     pub(crate) stop: &'a Stop,
 }
 
-/// How much reading something takes. A count is a fraction where it is extrapolated.
+/// The requests, bytes and chunks that a read takes. An extrapolated count may be a fraction.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Cost {
     /// The requests for values.
@@ -123,6 +124,7 @@ impl Cost {
 /// Returns the cost of each selection that a job reads in blocks of the shape `block`, in order.
 /// Empty selections are left out.
 pub(crate) fn steps(array: &Imagined, job: &Job, block: &[u64]) -> Vec<Cost> {
+    // In a batch job, each selection is read as one block.
     let one_block = Dims::from_elem(u64::MAX, block.len());
     let block = if job.batch { &one_block } else { block };
     let normalizes = matches!(job.op, Op::Normalize { .. });
@@ -145,10 +147,11 @@ pub(crate) fn steps(array: &Imagined, job: &Job, block: &[u64]) -> Vec<Cost> {
     let selections = selections.take_while(|_| array.stop.check().is_ok());
     let Some(major) = array.layout.encoding.major() else {
         let mut counter = ReadCounter::new(array, array.layout.clone(), array.shape, array.dtype);
-        // Normalising in one pass goes a band of rows at a time.
+        // Normalising in one pass finishes some rows before it starts the next ones. So chunks are
+        // then fetched together only along axis 1.
         let first_axis = usize::from(normalizes && second_pass.is_none());
         return selections
-            .map(|selection| counter.blocks(selection, block, first_axis))
+            .map(|selection| counter.count_blocks(selection, block, first_axis))
             .collect();
     };
 
@@ -166,7 +169,7 @@ pub(crate) fn steps(array: &Imagined, job: &Job, block: &[u64]) -> Vec<Cost> {
     let mut data = counter(values_layout.clone(), stored, array.dtype);
     let mut indices = counter(values_layout, stored, index_type);
     let mut indptr = counter(array.layout.of_part(lines + 1), lines + 1, index_type);
-    let pointers = indptr.ranges(std::slice::from_ref(&(0..lines + 1)));
+    let pointers = indptr.count_ranges(std::slice::from_ref(&(0..lines + 1)));
 
     let mut costs: Vec<Cost> = Vec::new();
     for selection in selections {
@@ -178,8 +181,8 @@ pub(crate) fn steps(array: &Imagined, job: &Job, block: &[u64]) -> Vec<Cost> {
             cost.index_bytes = pointers.all_bytes();
         }
         cost.blocks = pick.cell_count(0..pick.count(), block[major]) as f64;
-        // The share of each line that the selection wants.
-        let across = selection.0[1 - major].count() as f64 / array.shape[1 - major] as f64;
+        let wanted_share_of_line =
+            selection.0[1 - major].count() as f64 / array.shape[1 - major] as f64;
         // Normalising needs whole lines, except in the first pass over CSC, which only sums the
         // rows.
         let is_first_pass = job
@@ -190,9 +193,9 @@ pub(crate) fn steps(array: &Imagined, job: &Job, block: &[u64]) -> Vec<Cost> {
         let cut_at = (!whole_lines && array.effort >= LINE_BY_LINE_EFFORT).then_some(chunk_length);
         for batch in batches(pick, block[major], cut_at, array.pointer) {
             let elements = batch.ranges(pick, array.pointer);
-            let mut read = data.ranges(&elements);
-            read += indices.ranges(&elements);
-            read.wanted_bytes *= across;
+            let mut read = data.count_ranges(&elements);
+            read += indices.count_ranges(&elements);
+            read.wanted_bytes *= wanted_share_of_line;
             cost += read;
         }
         costs.push(cost);

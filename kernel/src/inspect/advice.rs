@@ -2,7 +2,8 @@
 //!
 //! - A workload decodes far more than it selects, which is called *amplification*.
 //! - The chunks reach so far past the end of the array that they are mostly padding.
-//! - A coordinate, which programs read whole, lies in very many small chunks.
+//! - A *coordinate*, such as the array of times along an axis, lies in very many small chunks.
+//!   Programs read a coordinate whole.
 
 use chunkbench_dataset::convention::DatasetFile;
 use chunkbench_model::dtype::Dtype;
@@ -16,20 +17,21 @@ use chunkbench_storage::store::StoredSize;
 use super::Inspection;
 use super::entry::{Entry, NumericArray};
 use super::reads::Reads;
-use super::warnings::{Warning, command, of_array};
+use super::warnings::{NO_FLAGS, Warning, command, of_array};
 use crate::spec::Spec;
 
 /// The amplification that gets a warning. Reads that merely miss the edges of chunks stay under it.
 const HIGH_AMPLIFICATION: f64 = 10.0;
-/// Pairs of a share of the chunks' bytes and a size. Padding gets a warning if it is over the share
-/// and reaches the size of either pair.
+/// The thresholds for a warning about padding. Each is a share of the chunks' bytes and a size. For
+/// example, padding gets a warning if it is over half of the chunks and at least 1 MiB.
 const MUCH_PADDING: [(f64, u64); 2] = [(0.5, MIB), (0.9, 32 * KIB)];
 /// A coordinate with this many chunks is fragmented, if they are short.
 const MANY_COORDINATE_CHUNKS: u64 = 1000;
-/// A coordinate with longer chunks has many only because it is long.
+/// A chunk with fewer values than this is short. A coordinate with longer chunks has many of them
+/// only because it is long.
 const SHORT_CHUNK_VALUES: u64 = 2048;
 
-/// Returns all of these warnings. Those of other kinds must be in `inspection` already.
+/// Returns all of this file's warnings. The other warnings must be in `inspection` already.
 pub(super) fn all(spec: &Spec, input: &DatasetFile, inspection: &Inspection) -> Vec<Warning> {
     let Inspection {
         arrays,
@@ -52,18 +54,16 @@ pub(super) fn all(spec: &Spec, input: &DatasetFile, inspection: &Inspection) -> 
     let fragmented: Vec<_> = arrays
         .iter()
         .filter(|array| !has_warning(array))
-        .filter_map(|array| fragments(spec, array))
+        .filter_map(|array| fragmentation(spec, array))
         .collect();
     // Finding the coordinates reads attributes of every array, so it is done only when needed.
     if !fragmented.is_empty() {
         let paths: Vec<&str> = arrays.iter().map(|array| &*array.path).collect();
         let coordinates = input.coordinates(&paths);
         for warning in fragmented {
-            if warning
-                .array
-                .as_ref()
-                .is_some_and(|path| coordinates.contains(path))
-            {
+            let path = warning.array.as_ref();
+            let is_coordinate = path.is_some_and(|path| coordinates.contains(path));
+            if is_coordinate {
                 found.push(warning);
             }
         }
@@ -72,7 +72,7 @@ pub(super) fn all(spec: &Spec, input: &DatasetFile, inspection: &Inspection) -> 
 }
 
 /// Returns the reason of the first warning that `inspect` would give for an array in this layout.
-/// `extent` is the shape that the chunks divide.
+/// `extent` is the shape that the chunks divide, which for a sparse matrix is that of its `data`.
 pub(crate) fn warning_about(
     layout: &Layout,
     dtype: Dtype,
@@ -94,20 +94,21 @@ pub(crate) fn warning_about(
     };
     let one_file = layout.format.features().one_file;
     let found = of_array(&spec, &array, array.numbers.as_ref()?, one_file);
-    let first = found
-        .into_iter()
-        .next()
-        .or_else(|| padding(&spec, &array))?;
+    let first = match found.into_iter().next() {
+        Some(warning) => warning,
+        None => padding(&spec, &array)?,
+    };
     Some(first.reason)
 }
 
-/// Warns of a workload that decodes far more than it selects.
+/// Returns a warning if a workload decodes far more than it selects.
 fn amplification(spec: &Spec, reads: &Reads, arrays: &[Entry]) -> Option<Warning> {
     let times = reads
         .amplification
         .filter(|&times| times >= HIGH_AMPLIFICATION)?;
     let array = arrays.iter().find(|array| array.path == reads.array)?;
     let layout = array.layout.as_ref()?;
+    // `flags` are added to the `tune` command that is suggested.
     let (why, flags) = match (layout.encoding, &layout.chunks) {
         (Encoding::Csr, _) => (
             "CSR reads whole rows, in whole chunks".into(),
@@ -119,11 +120,11 @@ fn amplification(spec: &Spec, reads: &Reads, arrays: &[Entry]) -> Option<Warning
         ),
         (Encoding::Dense, Some(chunks)) => (
             format!("it uses little of each chunk of {}", join(chunks)),
-            "",
+            NO_FLAGS,
         ),
         (Encoding::Dense, None) => (
             "the array is contiguous, and those values lie apart".into(),
-            "",
+            NO_FLAGS,
         ),
     };
     let decoded = size(reads.decoded_bytes?);
@@ -140,17 +141,18 @@ fn amplification(spec: &Spec, reads: &Reads, arrays: &[Entry]) -> Option<Warning
     })
 }
 
-/// Warns of an array whose chunks are mostly padding.
+/// Returns a warning if an array's chunks are mostly padding.
 fn padding(spec: &Spec, array: &Entry) -> Option<Warning> {
     let numbers = array.numbers.as_ref()?;
     let chunks = numbers.layout.chunks.as_ref()?;
-    let held = numbers
+    let padded_bytes = numbers
         .bytes(chunks)
         .saturating_mul(volume(&grid_shape(&numbers.extent, chunks)));
-    let values = numbers.bytes(&numbers.extent);
-    let padding = held.saturating_sub(values);
-    let is_much =
-        |&(share, bytes): &(f64, u64)| padding >= bytes && padding as f64 > share * held as f64;
+    let value_bytes = numbers.bytes(&numbers.extent);
+    let padding = padded_bytes.saturating_sub(value_bytes);
+    let is_much = |&(share, bytes): &(f64, u64)| {
+        padding >= bytes && padding as f64 > share * padded_bytes as f64
+    };
     if !MUCH_PADDING.iter().any(is_much) {
         return None;
     }
@@ -159,20 +161,20 @@ fn padding(spec: &Spec, array: &Entry) -> Option<Warning> {
          a reader decodes {} to get {}",
         join(chunks),
         join(&numbers.extent),
-        size(held),
-        size(values),
+        size(padded_bytes),
+        size(value_bytes),
     );
     Some(Warning {
         code: "padded-chunks",
         array: Some(array.path.clone()),
         reason,
-        command: Some(command(spec, "tune", array, "")),
+        command: Some(command(spec, "tune", array, NO_FLAGS)),
     })
 }
 
-/// Warns of a dense array that lies in many short chunks. The caller keeps the warning only if the
-/// array is a coordinate.
-fn fragments(spec: &Spec, array: &Entry) -> Option<Warning> {
+/// Returns a warning if a dense array lies in many short chunks. The caller keeps the warning only
+/// if the array is a coordinate.
+fn fragmentation(spec: &Spec, array: &Entry) -> Option<Warning> {
     let shape = array.shape.as_ref()?;
     let chunks = array.chunks.as_ref()?;
     let is_sparse = array.stored_values.is_some();

@@ -41,7 +41,8 @@ fn named_axes(array: &Entry) -> impl Iterator<Item = (&str, AxisLength<'_>)> {
     })
 }
 
-/// Checks the variables of each group, since xarray needs one length for each axis in a group.
+/// Returns a warning for each axis on whose length the variables of a group disagree. A *variable*
+/// is an array with named axes, and xarray needs one length for each name in a group.
 pub(super) fn of_variables(input: &DatasetFile, inspection: &Inspection) -> Vec<Warning> {
     let mut axes = BTreeMap::<_, Vec<AxisLength>>::new();
     for (axis, length) in inspection.arrays.iter().flat_map(named_axes) {
@@ -58,6 +59,8 @@ pub(super) fn of_variables(input: &DatasetFile, inspection: &Inspection) -> Vec<
         let Some((path, what)) = disagreement(axis, &lengths) else {
             continue;
         };
+        // netCDF stores each dimension as an HDF5 dimension scale, in the variable's group or
+        // above.
         let is_dimension = |group| netcdf::is_scale(&input.container, &child(group, axis));
         let (code, consequence) = if inspection.format.is_zarr() {
             (
@@ -82,8 +85,9 @@ pub(super) fn of_variables(input: &DatasetFile, inspection: &Inspection) -> Vec<
     found
 }
 
-/// Checks the elements of each AnnData object. anndata needs one length for `obs`, the cells, and
-/// one for `var`, the genes. Only `raw` may have another number of genes.
+/// Returns a warning for each axis on whose length the elements of an AnnData object disagree.
+/// anndata needs one length for `obs`, the cells, and one for `var`, the genes. Only `raw` may have
+/// another number of genes.
 pub(super) fn of_anndata(input: &DatasetFile, arrays: &[Entry]) -> Vec<Warning> {
     let mut axes = BTreeMap::<_, Vec<AxisLength>>::new();
     for array in arrays {
@@ -105,11 +109,13 @@ pub(super) fn of_anndata(input: &DatasetFile, arrays: &[Entry]) -> Vec<Warning> 
             if axis != "obs" && axis != "var" {
                 continue;
             }
+            // An element lies at most three levels below its object, as `raw/varm/NAME` does.
             let is_object = |group: &&str| anndata::is_object(&input.container, group);
             let Some(object) = ancestors(&array.path).take(3).find(is_object) else {
                 continue;
             };
             let inside = array.path[object.len()..].trim_start_matches('/');
+            // Of the data frames, only `obs`, `var` and `raw/var` define an axis.
             let is_element = array.kind != "dataframe" || inside == axis || inside == "raw/var";
             if is_element && input.container.shape(&child(object, axis)).is_none() {
                 let is_raw = axis == "var" && inside.starts_with("raw");

@@ -50,12 +50,13 @@ pub struct Entry {
     /// The layout of an array of any type.
     #[serde(skip)]
     pub(super) layout: Option<Layout>,
-    /// Set only for an array that `run` can measure.
+    /// The facts that the warnings need. They are set only for an array that `run` can measure.
     #[serde(skip)]
     pub(super) numbers: Option<NumericArray>,
 }
 
-/// The facts about an array that `run` can measure: one of numbers, whose shape is within limits.
+/// The facts about an array that `run` can measure. Such an array holds numbers, and its shape is
+/// within our limits.
 #[derive(Debug)]
 pub(super) struct NumericArray {
     pub(super) layout: Layout,
@@ -83,13 +84,14 @@ pub(super) fn all(
     let items = dataset.list(input, root, workspace)?;
     let mut entries = Vec::new();
     for (path, item) in &items {
-        let bare = |kind| Entry {
+        let entry_of_kind = |kind| Entry {
             path: path.clone(),
             kind,
             ..Entry::default()
         };
         let described = match item {
             Ok(Item::Array(meta)) => {
+                // Only a single Zarr store has a listing that gives the size of each array.
                 let stored = if cache.file_size().is_some() || dataset.address.concat.is_some() {
                     dataset.array_size(input, path, meta, workspace).map(Some)
                 } else {
@@ -99,18 +101,19 @@ pub(super) fn all(
             }
             Ok(Item::Frame) => Ok(Entry {
                 shape: frame_shape(&input.container, path).map(Vec::from),
-                ..bare("dataframe")
+                ..entry_of_kind("dataframe")
             }),
             Ok(Item::Group) => continue,
             Err(error) => Err(error.clone()),
         };
-        entries.push(match described {
+        let entry = match described {
             Err(error) if error.kind() == ErrorKind::Invalid && path != root => Entry {
                 error: Some(error.one_line()),
-                ..bare("unreadable")
+                ..entry_of_kind("unreadable")
             },
             described => described?,
-        });
+        };
+        entries.push(entry);
     }
     Ok(entries)
 }
@@ -146,8 +149,9 @@ fn stored_values(input: &DatasetFile, path: &str, parts: Parts, lines: u64) -> R
     Ok(values)
 }
 
-/// Describes a dense array or a sparse matrix. An error in `stored`, its size, is returned only if
-/// the array's own parts are sound, since their fault explains more.
+/// Describes a dense array or a sparse matrix. `stored` is its size in the store, or the error from
+/// finding that size. An error about a sparse matrix's own arrays is reported in preference to that
+/// one, since it explains more.
 fn describe_array(
     input: &DatasetFile,
     path: &str,

@@ -1,7 +1,8 @@
 //! Learns the contents of a Zarr store in few requests: from one listing of its objects, and from
 //! its consolidated metadata.
 //!
-//! A *document* is one of Zarr's JSON files of metadata.
+//! A *document* is one of Zarr's JSON files of metadata. *Consolidated metadata* is a copy of all
+//! documents of a group, which is kept in one file at its root.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -19,7 +20,8 @@ pub(super) fn is_document(key: &str) -> bool {
     DOCUMENTS.contains(&split(key).1)
 }
 
-/// Returns the rest of a key after `folder/`, or `None` if the key lies elsewhere.
+/// Returns the rest of a key after `folder/`, or `None` if the key lies elsewhere. The empty folder
+/// is the top of the store, and contains every key.
 fn below<'a>(key: &'a str, folder: &str) -> Option<&'a str> {
     if folder.is_empty() {
         Some(key)
@@ -30,6 +32,7 @@ fn below<'a>(key: &'a str, folder: &str) -> Option<&'a str> {
 
 /// The objects under one folder. Chunks are only counted, since there may be many millions.
 pub(super) struct StoreListing {
+    /// The folder that was listed.
     root: String,
     /// The total size of the objects directly in each folder. `None` if the store could not be
     /// listed.
@@ -58,8 +61,8 @@ impl StoreListing {
         })
     }
 
-    /// Makes a listing without sizes from the keys of the documents, for a bucket that may be read
-    /// but not listed.
+    /// Makes a listing from the keys of the documents alone, so it has no sizes. This is for a
+    /// bucket that may be read but not listed.
     pub(super) fn of_names(root: &str, documents: impl IntoIterator<Item = String>) -> Self {
         Self {
             root: root.to_owned(),
@@ -107,9 +110,9 @@ pub(super) fn consolidated(
     store: &dyn Store,
     root: &str,
 ) -> Result<Option<HashMap<String, Vec<u8>>>> {
-    // A document that does not parse is left for the format to report, or is of no use to any
-    // reader.
-    let read = |name: &str| -> Result<Option<Value>> {
+    // A document that does not parse counts as missing. If it matters, opening the store reports
+    // it later.
+    let read_json = |name: &str| -> Result<Option<Value>> {
         let bytes = store.get(&child(root, name))?;
         Ok(bytes.and_then(|bytes| parse_json(&bytes).ok()))
     };
@@ -118,8 +121,9 @@ pub(super) fn consolidated(
         documents.insert(child(root, path), document.to_string().into_bytes());
     };
 
-    if let Some(mut own) = read("zarr.json")? {
-        // Zarr v3 keeps it in a field of the root's document, by the paths of the nodes.
+    if let Some(mut own) = read_json("zarr.json")? {
+        // Zarr v3 keeps the consolidated metadata in a field of the root's document. Its keys are
+        // the paths of the arrays and groups.
         let field = own
             .as_object_mut()
             .and_then(|own| own.remove("consolidated_metadata"))
@@ -132,8 +136,8 @@ pub(super) fn consolidated(
         }
         add("zarr.json", &own);
     } else {
-        // Zarr v2 keeps it in a file of its own, by the paths of the documents.
-        let file = read(".zmetadata")?.unwrap_or_default();
+        // Zarr v2 keeps it in a file of its own. Its keys are the paths of the documents.
+        let file = read_json(".zmetadata")?.unwrap_or_default();
         let Some(listed) = file["metadata"].as_object() else {
             return Ok(None);
         };

@@ -2,7 +2,10 @@
 //!
 //! The formats ask for metadata piece by piece, and on S3 each piece would be a round trip. So a
 //! remote file is fetched in blocks, and the JSON *documents* of a Zarr store are fetched
-//! beforehand.
+//! beforehand. *Consolidated metadata*, a copy of all documents in one file, saves those requests.
+//!
+//! A store *waits* if its requests have a latency, as those of S3 do. Blocks and documents are
+//! fetched into the cache only from such a store.
 
 use std::collections::HashMap;
 use std::collections::hash_map;
@@ -62,10 +65,12 @@ enum Content {
 pub(super) struct MetadataCache {
     store: Arc<dyn Store>,
     content: Content,
+    /// The state of INPUT's consolidated metadata. It is `Missing` if INPUT is one file.
     pub(super) consolidation: Consolidation,
 }
 
-/// Turns a refusal into `None`. A public bucket may refuse everything but reading its objects.
+/// Turns an error of denied access into `None`. A public bucket may deny everything except reading
+/// its objects.
 fn unless_denied<T>(outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
         Err(error) if error.is_denied() => Ok(None),
@@ -74,9 +79,10 @@ fn unless_denied<T>(outcome: Result<T>) -> Result<Option<T>> {
 }
 
 impl MetadataCache {
-    /// Wraps a store in which `key` is a file or the root of a Zarr store. Of a Zarr store, only
-    /// the folder `path` is listed.
+    /// Wraps a store in which `key` is a file or the root of a Zarr store. For a Zarr store, this
+    /// lists the folder `path` under `key`, and fetches its documents.
     pub(super) fn new(store: Arc<dyn Store>, key: &str, path: &str) -> Result<Self> {
+        // Reading one byte shows whether `key` is a file, and how large it is.
         let probed = unless_denied(store.read(key, &Span::Range(0..1), &mut Buffer::default()))?;
         if let Some(size) = probed.and_then(|reply| reply.size) {
             let content = Content::File {
@@ -101,12 +107,11 @@ impl MetadataCache {
 
         // The documents that are in the listing, but not in the consolidated metadata.
         let listed = listing.iter().flat_map(|listing| &listing.documents);
+        let is_known = |key: &String| known.as_ref().is_some_and(|known| known.contains_key(key));
         let lacking: Vec<&String> = listed
-            .filter(|key| {
-                !key.ends_with(".zmetadata")
-                    && !known.as_ref().is_some_and(|known| known.contains_key(*key))
-            })
+            .filter(|key| !key.ends_with(".zmetadata") && !is_known(key))
             .collect();
+        // A missing `.zattrs` hides no array or group, so it does not make the metadata stale.
         let consolidation = match known {
             None => Consolidation::Missing,
             Some(_) if lacking.iter().any(|key| !key.ends_with(".zattrs")) => Consolidation::Stale,
@@ -118,8 +123,10 @@ impl MetadataCache {
             .map(|(key, bytes)| (key, Some(bytes)))
             .collect();
         if store.waits() {
-            let fetch =
-                |key: &&String| Ok(((*key).clone(), store.get(key)?.map(|bytes| bytes.to_vec())));
+            let fetch = |key: &&String| {
+                let document = store.get(key)?.map(|bytes| bytes.to_vec());
+                Ok(((*key).clone(), document))
+            };
             let pool = Fetcher::pool(IN_FLIGHT)?;
             let fetched: Result<Vec<_>> = pool.install(|| lacking.par_iter().map(fetch).collect());
             documents.extend(fetched?);
@@ -217,12 +224,13 @@ impl Read for MetadataCache {
                 if !self.waits() || range.end - range.start > BLOCK_BYTES {
                     return self.store.read(key, span, out);
                 }
-                *out = Buffer::copy_of(&self.read_blocks(key, &range, &mut blocks.lock())?);
+                let bytes = self.read_blocks(key, &range, &mut blocks.lock())?;
+                *out = Buffer::copy_of(&bytes);
                 Some(*size)
             }
             Content::Tree { listing, documents } if is_document(key) => {
-                // A document that the listing lacks needs no request, even if the consolidated
-                // metadata has it.
+                // A document that the listing lacks does not exist, even if the consolidated
+                // metadata has it. A reply without a size says so.
                 let is_absent = listing
                     .as_ref()
                     .is_some_and(|listing| listing.covers(key) && !listing.documents.contains(key));

@@ -52,7 +52,8 @@ pub struct Inspection {
     pub consolidated: Option<bool>,
     /// HDF5's page size.
     pub hdf5_page: Option<u64>,
-    /// In how many separate places an HDF5 file holds the metadata of the listed items.
+    /// In how many separate places an HDF5 file keeps the metadata of the listed items. On S3, each
+    /// place takes a request.
     pub metadata_places: Option<u64>,
     /// The items in INPUT, in the order of their paths.
     pub arrays: Vec<Entry>,
@@ -78,10 +79,13 @@ pub fn inspect(spec: &Spec) -> Result<Inspection> {
 /// Does the work of [`inspect`], which adds INPUT's name to any error.
 fn inspect_input(address: &StoreUrl, spec: &Spec) -> Result<Inspection> {
     let asked = spec.data.one_array()?.filter(|path| !path.is_empty());
+    // Without `--array`, everything is listed, starting from the root, whose path is empty.
     let root = asked.unwrap_or_default();
+    // A Zarr root without metadata of its own is accepted if it contains this array.
     let wanted = asked.unwrap_or("X");
     let dataset = Dataset::open(&spec.input_address().unwrap_or_default(), &spec.stop)?;
     let workspace = spec.stores.workspace(&spec.stop)?;
+    // `--concat` joins several files into one dataset. Its metadata is that of the first file.
     let is_joined = dataset.address.concat.is_some();
     let DatasetFile { store, key, .. } = dataset.first_file(wanted, &workspace)?;
     let cache = Arc::new(MetadataCache::new(store, &key, root)?);
@@ -94,7 +98,8 @@ fn inspect_input(address: &StoreUrl, spec: &Spec) -> Result<Inspection> {
     arrays.sort_by(|a, b| a.path.split('/').cmp(b.path.split('/')));
 
     let layout = arrays.iter().find_map(|array| array.layout.as_ref());
-    // A Zarr root may lack metadata of its own, so an array knows the version better.
+    // A Zarr root may lack metadata of its own, so the format is taken from an array if there is
+    // one.
     let format = match layout {
         Some(layout) => layout.format,
         None => input.container.format()?,
@@ -109,6 +114,7 @@ fn inspect_input(address: &StoreUrl, spec: &Spec) -> Result<Inspection> {
         // Only the folder of `--array` was listed.
         None
     };
+    // Only an unzipped Zarr store whose root, the path "", is a group can be consolidated.
     let is_group =
         cache.file_size().is_none() && matches!(input.item("")?, Some(Item::Group | Item::Frame));
     let consolidation = is_group.then_some(cache.consolidation);
@@ -129,7 +135,8 @@ fn inspect_input(address: &StoreUrl, spec: &Spec) -> Result<Inspection> {
         notes: notes(&dataset, &input, &cache, asked),
         arrays,
     };
-    let mut found = warnings::all(spec, &inspection, consolidation, cache.waits());
+    let is_remote = cache.waits();
+    let mut found = warnings::all(spec, &inspection, consolidation, is_remote);
     found.extend(axis_lengths::of_variables(&input, &inspection));
     found.extend(axis_lengths::of_anndata(&input, &inspection.arrays));
     inspection.warnings = found;

@@ -18,7 +18,7 @@ use crate::{Error, ErrorKind, Result};
 /// How many chunks have their requests planned one by one. The rest are extrapolated.
 const EFFORT: u64 = 1 << 14;
 
-/// The predicted reads of one workload, by the reader `native` with the default read chunks.
+/// The predicted reads of one workload, by our own reader `native` with the default read chunks.
 // RENAME: PredictedReads
 #[derive(Debug, Default, Serialize)]
 pub struct Reads {
@@ -34,13 +34,14 @@ pub struct Reads {
     pub selected_bytes: Option<u64>,
     /// The uncompressed size of all that must be read to get the selected values.
     pub decoded_bytes: Option<u64>,
-    /// `decoded_bytes` over `selected_bytes`.
+    /// `decoded_bytes` divided by `selected_bytes`.
     pub amplification: Option<f64>,
     /// Why there is no prediction, if there is none.
     pub skipped: Option<String>,
 }
 
-/// Predicts the reads of each workload that was given, on the array that `run` would choose.
+/// Predicts the reads of each workload that was given. They are made on the array `asked`, which
+/// `--array` names, or else on the array that `run` would choose.
 pub(super) fn all(
     spec: &Spec,
     input: &DatasetFile,
@@ -50,10 +51,10 @@ pub(super) fn all(
     if spec.workloads.given.is_empty() {
         return Ok(Vec::new());
     }
-    let chosen = input
+    let (chosen, _) = input
         .choose(asked)
         .map_err(|error| error.within("--workloads needs one array"))?;
-    let path = chosen.0.path;
+    let path = chosen.path;
     let array = arrays.iter().find(|array| array.path == path);
     let rounded = |figure: f64| Some(figure.round() as u64);
     let mut predictions = Vec::new();
@@ -97,6 +98,7 @@ fn predict(spec: &Spec, array: Option<&Entry>, workload: &Workload) -> Result<Co
         return skip("the array stores no values that can be read");
     };
     let layout = &numbers.layout;
+    // The rows of CSR, or the columns of CSC. A dense array does not use this number.
     let lines = layout.encoding.major().map_or(1, |major| shape[major]);
     if matches!(workload, Workload::Call(..)) {
         return skip("only running the function shows what it reads");
@@ -110,7 +112,7 @@ fn predict(spec: &Spec, array: Option<&Entry>, workload: &Workload) -> Result<Co
     // its rows or columns.
     let pointer =
         |line: u64| (u128::from(line) * u128::from(numbers.extent[0]) / u128::from(lines)) as u64;
-    let imagined = Imagined {
+    let modelled = Imagined {
         layout,
         shape,
         dtype: numbers.dtype,
@@ -121,12 +123,11 @@ fn predict(spec: &Spec, array: Option<&Entry>, workload: &Workload) -> Result<Co
         effort: EFFORT,
         stop: &spec.stop,
     };
-    Ok(cost::steps(&imagined, &job, &layout.default_block(shape))
-        .into_iter()
-        .sum())
+    let costs = cost::steps(&modelled, &job, &layout.default_block(shape));
+    Ok(costs.into_iter().sum())
 }
 
-/// Returns a chunk's mean stored size over its decoded size, or 1 if that is not known.
+/// Returns a chunk's mean stored size divided by its decoded size, or 1 if that is not known.
 fn stored_share(array: &Entry, numbers: &NumericArray) -> f64 {
     let NumericArray {
         layout,

@@ -1,7 +1,8 @@
 //! The warnings of `inspect` about the sizes of chunks and shards, the number of objects, and
 //! metadata that is slow to read. Each comes with a command that finds a better layout.
 //!
-//! `--strict` fails a pipeline on any warning, so each is given only where it costs a reader much.
+//! An *object* is one file of a store, such as a chunk or a shard of Zarr. `--strict` fails a
+//! pipeline on any warning, so each is given only where it costs a reader much.
 
 use chunkbench_model::grid::grid_shape;
 use chunkbench_model::layout::MAX_CHUNK_BYTES;
@@ -17,10 +18,12 @@ use super::entry::{Entry, NumericArray};
 use super::metadata_cache::Consolidation;
 use crate::spec::Spec;
 
-/// A smaller array is taken for an annotation and is not checked, unless it is the largest.
+/// An array under this size is taken for an annotation and is not checked, unless it is the
+/// largest.
 const MIN_CHECKED_BYTES: u64 = MIB;
 /// Chunks under this size get `tiny-chunks`, if there are at least [`MANY_CHUNKS`].
 const TINY_CHUNK_BYTES: u64 = 16 * KIB;
+/// The least number of tiny chunks that gets a warning.
 const MANY_CHUNKS: u64 = 500;
 /// Chunks over this size get `huge-chunks`.
 const HUGE_CHUNK_BYTES: u64 = 128 * MIB;
@@ -32,17 +35,21 @@ const MANY_SHARDS: u64 = 100;
 const HUGE_SHARD_BYTES: u64 = 512 * MIB;
 /// An array with this many small objects gets `too-many-objects`.
 const MANY_SMALL_OBJECTS: u64 = 10_000;
-/// This many objects get `too-many-objects`: small ones in all of INPUT, or those that one array
-/// would have if it were written in full.
+/// The number of objects that gets `too-many-objects` in two further cases. One is that all of
+/// INPUT has this many small objects. The other is that one array would have more if it were fully
+/// written.
 const MANY_OBJECTS: u64 = 100_000;
-/// Objects of this size are many only because the array is large.
+/// Objects of this size or more get no warning, since they are many only if the array is large.
 const LARGE_OBJECT_BYTES: u64 = 64 * MIB;
-/// The most places that may hold a remote file's metadata. At 30 ms for each request, reading this
-/// many takes a second.
+/// The most separate places that a remote file's metadata may lie in without a warning. At 30 ms
+/// for each request, reading this many takes a second.
 const SCATTERED_ON_S3: u64 = 32;
 /// The same limit for a local file. A disk hardly minds, so only a file that would be very slow
 /// once published gets the warning.
 const SCATTERED_ON_DISK: u64 = 200;
+
+/// The `flags` for a [`command`] that needs none.
+pub(super) const NO_FLAGS: &str = "";
 
 /// Every value that [`Warning::code`] may have.
 pub const WARNING_CODES: [&str; 14] = [
@@ -151,52 +158,56 @@ pub(super) fn of_array(
     };
 
     let bytes = numbers.bytes(chunks);
-    let held = format!("chunks of {}{unit} hold {}", join(chunks), size(bytes));
+    let description = format!("chunks of {}{unit} hold {}", join(chunks), size(bytes));
     if let Some(limit) = chunk_limit(&layout.codec, layout.format)
         && bytes > limit
     {
         let limit = size(limit);
         let codec = &layout.codec;
-        let reason =
-            format!("{held}, over the {limit} that {codec} can compress, so writing one fails");
+        let reason = format!(
+            "{description}, over the {limit} that {codec} can compress, so writing one fails"
+        );
         warn("codec-limit", reason, tune_generated(array, numbers));
     } else if bytes > HUGE_CHUNK_BYTES {
-        let reason =
-            format!("{held}, all of which most readers fetch and keep in memory to get one value");
+        let reason = format!(
+            "{description}, all of which most readers fetch and keep in memory to get one value"
+        );
         let command = if bytes > MAX_CHUNK_BYTES {
             tune_generated(array, numbers)
         } else {
-            tune("")
+            tune(NO_FLAGS)
         };
         warn("huge-chunks", reason, command);
     } else if bytes < TINY_CHUNK_BYTES && cells(chunks) >= MANY_CHUNKS {
         let many = count(cells(chunks));
         let reason = format!(
-            "{held}, and there are {many}: finding and fetching each costs more than its values do"
+            "{description}, and there are {many}: finding and fetching each costs more than its \
+             values do"
         );
-        warn("tiny-chunks", reason, tune(""));
+        warn("tiny-chunks", reason, tune(NO_FLAGS));
     }
 
     if let Some(shards) = &layout.shards {
-        let filled: Dims = shards
+        let clipped: Dims = shards
             .iter()
             .zip(extent)
             .map(|(&shard, &edge)| shard.min(edge))
             .collect();
-        let bytes = numbers.bytes(&filled);
-        let held = format!("shards of {}{unit} hold {}", join(shards), size(bytes));
+        let bytes = numbers.bytes(&clipped);
+        let description = format!("shards of {}{unit} hold {}", join(shards), size(bytes));
         if bytes > HUGE_SHARD_BYTES {
             let reason = format!(
-                "{held}: a writer, or a reader of whole shards, needs a multiple of that in \
-                 memory for each worker"
+                "{description}: a writer, or a reader of whole shards, needs a multiple of that \
+                 in memory for each worker"
             );
             warn("huge-shards", reason, tune("--max-memory 1GiB"));
         } else if bytes < SMALL_OBJECT_BYTES && cells(shards) >= MANY_SHARDS {
             let many = count(cells(shards));
             let reason = format!(
-                "{held}, so there are still {many} files, and each has an index to read first"
+                "{description}, so there are still {many} files, and each has an index to read \
+                 first"
             );
-            warn("small-shards", reason, tune(""));
+            warn("small-shards", reason, tune(NO_FLAGS));
         }
     }
 
@@ -219,7 +230,7 @@ pub(super) fn of_array(
     if let Some(reason) = too_many {
         // Only a format with shards can put many chunks into one object.
         let flags = if layout.format.features().shards {
-            ""
+            NO_FLAGS
         } else {
             "--format zarr2 zarr3"
         };
@@ -242,7 +253,8 @@ fn many_objects_reason(objects: u64, bytes: u64) -> String {
 }
 
 /// Returns this file's warnings for each array, and then those for INPUT as a whole.
-/// `consolidation` is given for a Zarr group that is not zipped.
+/// `consolidation` is given for a Zarr group that is not zipped. `remote` says whether INPUT is in
+/// a remote store.
 pub(super) fn all(
     spec: &Spec,
     inspection: &Inspection,
@@ -315,7 +327,7 @@ pub(super) fn all(
     };
     if remote && let Some(what) = unconsolidated {
         let flags = if spec.data.concat.is_some() {
-            ""
+            NO_FLAGS
         } else {
             "--in-place"
         };

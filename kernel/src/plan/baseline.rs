@@ -1,8 +1,8 @@
 //! Resolves the *baseline* of a plan: the value on one axis, such as `--base codec=none`, whose
 //! cases the other cases are compared with.
-//!
-//! An *axis* here is a setting that the cases differ in, such as the codec, the chunks or the
-//! reader.
+//! A *case* is one thing to time: a layout in a store, with a reader and a workload. An *axis* of
+//! the plan is a setting that the cases differ in, such as the codec, the chunks or the reader. The
+//! array's own axes, such as `time`, appear here only inside shapes.
 
 use std::collections::BTreeSet;
 
@@ -42,11 +42,11 @@ pub(super) fn baseline(settings: &PlanSettings, plan: &Plan) -> Result<Option<Ba
     Ok(Some(base))
 }
 
-/// Returns the baseline's value as the cases spell it, or `None` if it needs no change. The user
-/// may name the array's axes, as in `time=1`, whereas the cases have positions and lengths.
+/// Returns the baseline's value as the cases spell it, or `None` if it needs no change. For
+/// example, the user may give the chunks as `time=1`, whereas a case has them as `1x180x360`.
 fn canonical_value(base: &Base, plan: &Plan) -> Result<Option<String>> {
     let array = &plan.array;
-    let names_axes = base.value.contains('=');
+    let names_array_axes = base.value.contains('=');
     let parse_shape = || base.value.parse::<Shape>()?.by_position(&array.axes);
     match base.axis {
         Axis::Workload => match base.value.parse::<Workload>() {
@@ -58,7 +58,8 @@ fn canonical_value(base: &Base, plan: &Plan) -> Result<Option<String>> {
             let current = choices.find(|choice| choice.current);
             let lengths = parse_shape().and_then(|asked| {
                 let asked = asked.or_unnamed(array.own_chunks().unwrap_or(&[]));
-                // Chunks are clipped to the array in every layout but the current one.
+                // Chunks are clipped to the array in every layout but the current one, which is
+                // INPUT's own.
                 let unclipped = asked.resolve(&array.shape)?;
                 let is_current =
                     current.is_some_and(|own| own.layout.chunks.as_ref() == Some(&unclipped));
@@ -70,12 +71,12 @@ fn canonical_value(base: &Base, plan: &Plan) -> Result<Option<String>> {
             });
             match lengths {
                 Ok(chunks) => Ok(Some(join(&chunks))),
-                Err(error) if names_axes => Err(error),
+                Err(error) if names_array_axes => Err(error),
                 // The value may be a word, such as `contiguous`.
                 Err(_) => Ok(None),
             }
         }
-        Axis::Shards | Axis::ReadChunks if names_axes => {
+        Axis::Shards | Axis::ReadChunks if names_array_axes => {
             let asked = parse_shape()?;
             let values: BTreeSet<String> = plan
                 .cases
@@ -93,7 +94,8 @@ fn canonical_value(base: &Base, plan: &Plan) -> Result<Option<String>> {
     }
 }
 
-/// Returns a case's shards or read chunks, if they are what the shape `asked` means on its layout.
+/// Returns a case's shards or read chunks as text, if they match the shape `asked`. An axis that
+/// `asked` does not name gets its length from the case's layout, so each case is tried by itself.
 fn matching_value(axis: Axis, asked: &Shape, case: &PlannedCase, plan: &Plan) -> Option<String> {
     let layout = &plan.layouts[case.layout].choice.layout;
     let shape = &plan.array.shape;

@@ -3,7 +3,8 @@
 //!
 //! A *case* is one thing to time: a layout in a store, with a reader, a workload and their
 //! settings. A *job* is a workload resolved on the array: the selections to read, and what to
-//! compute from them. A *block* is the part of the array that one read call asks for.
+//! compute from them. A *step* is one of those selections. A *block*, or read chunk, is the part of
+//! the array that one read call asks for.
 
 use chunkbench_dataset::python::Environment;
 use chunkbench_model::axis::Base;
@@ -46,7 +47,7 @@ pub(crate) struct PlannedCase {
     pub(crate) scaled: bool,
 }
 
-/// Fails if no library can do a job that writes on this layout.
+/// Checks that `job`, which writes, can be timed on this layout. Fails as unsupported otherwise.
 pub(crate) fn can_write(job: &Job, layout: &Layout) -> Result<()> {
     let (cause, fix) = if layout.encoding != Encoding::Dense {
         (
@@ -71,12 +72,13 @@ pub(crate) struct PlannedLayout {
 /// A workload on the array.
 pub(crate) struct PlannedWorkload {
     name: String,
+    /// How much the workload's time counts when layouts are ranked.
     weight: f64,
     /// `Err` if the workload does not fit this array.
     pub(crate) job: Result<Job>,
-    /// How many values the job selects. This and `largest_step` are kept because every case needs
-    /// them, and a job may have a million selections.
-    values: u64,
+    /// How many values the job selects. This and `largest_step` are computed once, since every case
+    /// needs them, and a job may have a million selections.
+    selected_values: u64,
     /// The index of the job's largest selection.
     largest_step: usize,
 }
@@ -98,7 +100,7 @@ pub(crate) struct Plan {
     pub(crate) workloads: Vec<PlannedWorkload>,
     pub(crate) readers: Vec<PlannedReader>,
     pub(crate) cases: Vec<PlannedCase>,
-    /// The value on one axis whose cases the others are compared with.
+    /// The setting, such as `codec=none`, whose cases the others are compared with.
     pub(crate) baseline: Option<Base>,
     /// Caveats about the results, to be shown with them.
     pub(crate) notes: Vec<String>,
@@ -151,12 +153,12 @@ impl Plan {
         let largest_step = (0..steps.len())
             .max_by_key(|&step| volume(&steps[step].shape()))
             .unwrap_or(0);
-        let values = job.as_ref().map_or(0, Job::values);
+        let selected_values = job.as_ref().map_or(0, Job::values);
         self.workloads.push(PlannedWorkload {
             name,
             weight,
             job,
-            values,
+            selected_values,
             largest_step,
         });
         Ok(self.workloads.len() - 1)
@@ -196,13 +198,15 @@ impl Plan {
         }
     }
 
-    /// Returns a case's settings as a result records them. Those that do not apply to it are empty.
+    /// Returns a case's settings as a result records them. A setting that does not apply to the
+    /// case is left empty.
     pub(super) fn axes(&self, case: &PlannedCase) -> Case {
         let choice = &self.layouts[case.layout].choice;
         let workload = &self.workloads[case.workload];
         let PlannedReader { name, environment } = &self.readers[case.reader];
         let python = &self.reading.python;
         let store = self.store_of(case);
+        // The gateway is our HTTP server on loopback, which can count and delay Python's requests.
         let through_gateway =
             case.link.is_some() || python.count_requests || *store.kind() == StoreKind::Memory;
         let limits_requests = name.is_native() || (name.is_python() && through_gateway);
@@ -238,14 +242,14 @@ impl Plan {
         }
     }
 
-    /// Returns a case as a result records it before its first sample, and the reason if it is
-    /// skipped.
+    /// Returns the record of a case that has not been timed yet. If the case must be skipped, the
+    /// reason is returned with it.
     pub(crate) fn describe(&self, planned: &PlannedCase) -> (Case, Option<Error>) {
         let mut case = self.axes(planned);
         let job = self.runnable_job(planned);
         match &job {
             Ok(job) => {
-                let values = self.workloads[planned.workload].values;
+                let values = self.workloads[planned.workload].selected_values;
                 case.selected_bytes = (values > 0).then(|| self.array.dtype.bytes(values));
                 case.result_shape = join(&job.result_shape());
             }
@@ -280,7 +284,8 @@ impl Plan {
         let block = self.block(case, shape);
         let asked = || ReadChunks::name(case.read_chunks.as_ref());
         let encoding = choice.layout.encoding;
-        // CSR is read in whole rows, and CSC in whole columns.
+        // CSR is read in whole rows, and CSC in whole columns. So a block must span the minor axis,
+        // which runs along those.
         if let Some(major) = encoding.major() {
             let minor = 1 - major;
             if block[minor] < shape[minor] {
@@ -304,7 +309,7 @@ impl Plan {
             return Err(Error::invalid(cause).with_fix("use larger read chunks"));
         }
 
-        // A batch reads each selection as one block.
+        // In a batch job, each selection is one block, whatever the read chunks are.
         let block = if job.batch { shape } else { &block };
         self.check_memory(case, largest, block)?;
         Ok(job)
@@ -317,7 +322,7 @@ impl Plan {
             // The user's own cluster does the reading.
             return Ok(());
         }
-        // `native` fetches ahead of its workers where they would otherwise wait.
+        // `native` fetches ahead of its workers if they would otherwise wait for requests.
         let waits = case.link.is_some()
             || self.cache(case) != Some(Cache::Warm)
             || case.in_flight < case.workers;
@@ -333,12 +338,12 @@ impl Plan {
             } else {
                 1
             },
-            ahead: if reader.is_native() && waits {
+            requests_ahead: if reader.is_native() && waits {
                 case.in_flight
             } else {
                 0
             },
-            holds_blocks: !reader.is_native(),
+            allocates_blocks: !reader.is_native(),
             overlaps_blocks: !profile.block_by_block,
         };
         let fix = "use smaller chunks or --read-chunks, or fewer --workers or --in-flight";

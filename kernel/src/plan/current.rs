@@ -1,7 +1,8 @@
 //! The layout that stands in for INPUT's own in a plan.
 //!
-//! Other layouts are compared with the *current* one, which is timed on a copy that we write. Where
-//! we cannot write INPUT's format or codec, the copy has the nearest that we can.
+//! The *current* layout is the one that INPUT has, and other layouts are compared with it. It is
+//! timed on a copy that we write. If we cannot write INPUT's format or codec, the copy gets the
+//! most similar one that we can write. The layout of that copy is the *stand-in*.
 
 use chunkbench_dataset::layout::{clip, nearest_writable};
 use chunkbench_model::layout::{Encoding, Layout};
@@ -11,15 +12,15 @@ use crate::source_array::ArrayFacts;
 
 /// Returns INPUT's layout, or the nearest one that we can write. Generated data has none.
 ///
-/// Chunks and shards that are longer than the array stay so, since their padding is part of what
-/// the file costs. They are clipped only where sampling has made the array shorter.
+/// A chunk or shard that is longer than the array keeps its length, since its padding is part of
+/// what the file costs. It is clipped only on an axis that `--sample` has made shorter.
 pub(crate) fn stand_in(array: &ArrayFacts) -> Option<Layout> {
     let mut layout = array.current.clone()?;
     layout.format = format::writer(layout.format).name();
     if !codec::can_write(&layout.codec, layout.format) {
         layout.codec = nearest_writable(&layout);
     }
-    // The length to clip to on each axis that the chunks divide.
+    // The length to clip to on each axis that the chunks divide. `u64::MAX` clips nothing.
     let limit = |length: u64, is_sampled: bool| if is_sampled { length } else { u64::MAX };
     let limits: Vec<u64> = if layout.encoding == Encoding::Dense {
         let lengths = array.shape.iter().zip(&array.whole);

@@ -7,8 +7,9 @@ use super::memory;
 use super::settings::{PlanSettings, given_or};
 use crate::source_array::ArrayFacts;
 
-/// Returns the encodings of the grid. Without `--encoding`, `--chunks` implies the dense encoding
-/// and `--sparse-chunks` a sparse one.
+/// Returns the encodings to measure. Without `--encoding`, `--chunks` implies the dense encoding
+/// and `--sparse-chunks` a sparse one. With none of these flags, the array keeps its own encoding,
+/// except that the default layouts try a sparse matrix as both CSR and CSC.
 pub(crate) fn encodings(settings: &PlanSettings, array: &ArrayFacts) -> Vec<Encoding> {
     let own = array.encoding;
     let sparse = if own == Encoding::Dense {
@@ -45,10 +46,10 @@ pub(super) fn has_sparse(settings: &PlanSettings, array: &ArrayFacts) -> bool {
             .any(|&encoding| encoding != Encoding::Dense)
 }
 
-/// Whether planning needs [`ArrayFacts::stored_values`], which for a dense array takes a pass over
-/// it.
+/// Whether planning needs [`ArrayFacts::stored_values`], the number of values that are not zero.
+/// Counting them means reading all of a dense array, so the caller asks first.
 pub(crate) fn needs_stored_values(settings: &PlanSettings, array: &ArrayFacts) -> bool {
-    // The pass is of no use for a matrix that is refused whatever it stores.
+    // Counting is of no use if the shape alone rules out a sparse layout.
     let may_be_written = array.shape.iter().all(|&length| length <= MAX_LENGTH)
         && memory::line_offsets_bytes(&array.shape) <= settings.memory_budget;
     has_sparse(settings, array) && !settings.in_place && may_be_written

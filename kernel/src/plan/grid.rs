@@ -2,7 +2,8 @@
 //! flags were given.
 //!
 //! A *case* is one thing to time: a layout in a store, with a reader, a workload and their
-//! settings.
+//! settings. A *job* is a workload resolved on the array: the selections to read, and what to
+//! compute from them.
 
 use std::collections::HashSet;
 
@@ -66,7 +67,8 @@ fn caches(settings: &PlanSettings, array: &ArrayFacts) -> Vec<Cache> {
         .zip(&array.shape)
         .map(|(&all, &part)| all as f64 / part as f64)
         .product();
-    let whole_bytes = array.bytes(false) as f64 * growth;
+    let as_dense = false;
+    let whole_bytes = array.bytes(as_dense) as f64 * growth;
     let is_large = settings
         .memory
         .is_some_and(|memory| whole_bytes > memory as f64 / 2.0);
@@ -78,7 +80,8 @@ fn caches(settings: &PlanSettings, array: &ArrayFacts) -> Vec<Cache> {
     given_or(&settings.reading.caches, [default])
 }
 
-/// Returns a case with the first value of each setting, or its default.
+/// Returns a case with the first value of each setting, or its default. The caller fills in its
+/// layout, workload and reader.
 pub(crate) fn first_case(settings: &PlanSettings, array: &ArrayFacts) -> PlannedCase {
     let reading = settings.reading;
     PlannedCase {
@@ -99,7 +102,8 @@ pub(crate) fn first_case(settings: &PlanSettings, array: &ArrayFacts) -> Planned
     }
 }
 
-/// Returns a key that is equal for two cases exactly if a result would show the same settings.
+/// Returns a key for finding duplicate cases. Two cases have the same key exactly if a result would
+/// show the same settings for them.
 fn identity(plan: &Plan, case: &PlannedCase) -> String {
     let axes = plan.axes(case);
     Axis::all()
@@ -156,6 +160,7 @@ fn variations(settings: &PlanSettings, plan: &Plan, case: PlannedCase) -> Vec<Pl
     let reader = &plan.readers[case.reader].name;
     let layout = &plan.layouts[case.layout].choice.layout;
 
+    // `None` is the reader's own choice of read chunks.
     let mut default_read_chunks = vec![None];
     let mut default_workers = vec![settings.cores];
     if settings.has_script_defaults(array) {
@@ -221,10 +226,10 @@ pub(crate) fn plan(
         let choice = plan.layouts[layout].choice.clone();
         for (index, workload) in &added_workloads {
             for reader in readers(settings, &choice.layout, workload) {
-                if let Some(environment) = &reader.environment
-                    && !choice.only_for.is_empty()
-                    && !choice.only_for.contains(&environment.name)
-                {
+                let is_for_other_environments = reader.environment.as_ref().is_some_and(|own| {
+                    !choice.only_for.is_empty() && !choice.only_for.contains(&own.name)
+                });
+                if is_for_other_environments {
                     continue;
                 }
                 let case = PlannedCase {
@@ -235,7 +240,8 @@ pub(crate) fn plan(
                 };
                 for case in variations(settings, &plan, case) {
                     settings.stop.check()?;
-                    if seen.insert(identity(&plan, &case)) {
+                    let is_new = seen.insert(identity(&plan, &case));
+                    if is_new {
                         plan.cases.push(case);
                     }
                     if plan.cases.len() > MAX_CASES {

@@ -1,8 +1,10 @@
 //! Chooses the layouts that `run` measures: every combination of the layout flags, and INPUT's own.
 //! If no flag was given, it chooses a few defaults.
 //!
-//! A *layout* is a format, an encoding (dense, CSR or CSC), chunks, shards and a codec. A *request*
-//! has one value of each flag, and is *resolved* on the array to give a layout.
+//! A *layout* is a format, an encoding (dense, CSR or CSC), chunks, shards and a codec. The *grid*
+//! is the set of all layouts to measure. A *request* has one value of each flag, and is *resolved*
+//! on the array to give a layout. The value `auto` of `--chunks` or `--shards` stands for what a
+//! Python library would choose, so it may resolve differently in each Python environment.
 
 use std::collections::HashMap;
 
@@ -38,14 +40,14 @@ pub(crate) struct LayoutChoice {
     pub(crate) refusal: Option<Error>,
     /// How many values a sparse layout stores.
     pub(crate) stored_values: u64,
-    /// The names of the Python environments in which `auto` stands for this layout. Only they read
-    /// it. If the list is empty, all do.
+    /// The names of the Python environments in which `auto` resolved to this layout. Only those
+    /// environments read it. An empty list means that all do.
     pub(crate) only_for: Vec<String>,
 }
 
 /// Returns a chunk of about `values` values that is as long as possible along the first of `axes`,
 /// then along the next, and so on. A length short of the array's is a power of two.
-fn along(shape: &[u64], mut values: u64, axes: impl Iterator<Item = usize>) -> Dims {
+fn chunk_along(shape: &[u64], mut values: u64, axes: impl Iterator<Item = usize>) -> Dims {
     let mut chunk = Dims::from_elem(1, shape.len());
     for axis in axes {
         chunk[axis] = if values >= shape[axis] {
@@ -73,7 +75,9 @@ impl LayoutGrid<'_> {
     /// Returns how many values a default dense chunk has: a sixteenth of the array, but from 16 KiB
     /// to 1 MiB.
     fn default_chunk_values(&self) -> u64 {
-        (self.array.bytes(true) / 16).clamp(16 * KIB, MIB) / self.array.dtype.size() as u64
+        let as_dense = true;
+        let chunk_bytes = (self.array.bytes(as_dense) / 16).clamp(16 * KIB, MIB);
+        chunk_bytes / self.array.dtype.size() as u64
     }
 
     /// Returns the values of `--chunks`, or the chunks to try without it.
@@ -95,8 +99,8 @@ impl LayoutGrid<'_> {
             let axes = 0..shape.len();
             vec![
                 balanced(shape, values),
-                along(shape, values, axes.clone().rev()),
-                along(shape, values, axes),
+                chunk_along(shape, values, axes.clone().rev()),
+                chunk_along(shape, values, axes),
             ]
         };
         defaults
@@ -124,6 +128,7 @@ impl LayoutGrid<'_> {
             for shards in &mut choices {
                 let lengths = shards.value().and_then(Shape::exact);
                 if lengths.is_some_and(|lengths| lengths.len() == 1) {
+                    // The keyword of `--shards` is `none`.
                     *shards = Flag::Keyword;
                 }
             }
@@ -205,14 +210,16 @@ impl LayoutGrid<'_> {
             .iter()
             .map(|format| format.unwrap_or(zarr))
             .collect();
-        given_or(
-            &given,
-            own.map_or(vec![FormatName::Hdf5, zarr], |own| vec![own]),
-        )
+        let default = match own {
+            Some(own) => vec![own],
+            None => vec![FormatName::Hdf5, zarr],
+        };
+        given_or(&given, default)
     }
 
-    /// Fails if a layout cannot be written. `stored` is the shape that its chunks divide.
-    fn check(&self, layout: &Layout, stored: &[u64]) -> Result<()> {
+    /// Fails if a layout cannot be written. `stored` is the shape that its chunks divide, which for
+    /// a sparse matrix is that of its list of values.
+    fn check_writable(&self, layout: &Layout, stored: &[u64]) -> Result<()> {
         let array = self.array;
         let budget = self.settings.memory_budget;
         let is_sparse = layout.encoding != Encoding::Dense;
@@ -247,14 +254,14 @@ impl LayoutGrid<'_> {
         host::check_memory(format_args!("writing {layout}"), needed, budget, fix)
     }
 
-    /// Checks whether a layout can be written, and returns it with the outcome.
+    /// Wraps a layout in a [`LayoutChoice`], which has a refusal if the layout cannot be written.
     fn choice(&self, layout: Layout) -> LayoutChoice {
         let stored_shape = if layout.encoding == Encoding::Dense {
             self.array.shape.clone()
         } else {
             Dims::from_elem(self.stored_values, 1)
         };
-        let refusal = self.check(&layout, &stored_shape).err();
+        let refusal = self.check_writable(&layout, &stored_shape).err();
         LayoutChoice {
             layout,
             current: false,
@@ -295,6 +302,7 @@ impl LayoutGrid<'_> {
             .map(Some)
             .collect();
         if environments.is_empty() || !self.settings.layouts.has_auto() {
+            // The layouts do not depend on an environment, so they are resolved once.
             environments = vec![None];
         }
         let mut choices: Vec<LayoutChoice> = Vec::new();
@@ -302,7 +310,8 @@ impl LayoutGrid<'_> {
         for environment in environments {
             for layout in self.layouts(environment)? {
                 let index = *indexes.entry(layout.clone()).or_insert(choices.len());
-                if index == choices.len() {
+                let is_new = index == choices.len();
+                if is_new {
                     choices.push(self.choice(layout));
                 }
                 if let Some(environment) = environment {
@@ -346,8 +355,8 @@ fn check_count(layouts: usize) -> Result<()> {
     Ok(())
 }
 
-/// Returns a note for each flag that applies to no layout of the grid, and would otherwise seem to
-/// have been measured.
+/// Returns a note for each flag that applies to no layout of the grid. Without the note, the user
+/// would think that the flag's effect had been measured.
 fn unused_flag_notes(settings: &PlanSettings, choices: &[LayoutChoice]) -> Vec<String> {
     let flags = settings.layouts;
     let layouts = || choices.iter().map(|choice| &choice.layout);

@@ -13,8 +13,8 @@ use chunkbench_storage::array::{AHEAD_BYTES, BYTES_PER_PIECE};
 
 use crate::source_array::ArrayFacts;
 
-/// The memory for each line while a sparse matrix is converted. The matrix is then held in both
-/// encodings, and each has a few lists with an entry for every line.
+/// The bytes of memory for each line while a sparse matrix is converted. The matrix is then held in
+/// both encodings, and each has a few lists with an entry for every line.
 const BYTES_PER_LINE: u64 = 24;
 
 /// Returns the uncompressed size of a chunk, or 0 for a contiguous layout.
@@ -27,15 +27,16 @@ fn chunk_bytes(layout: &Layout, dtype: Dtype) -> u64 {
 
 /// Returns the memory for the list of a workload's selections.
 pub(super) fn selections_bytes(workload: &Workload, shape: &[u64]) -> u64 {
-    let step = (size_of::<Selection>() + shape.len() * size_of::<Pick>()) as u64;
+    let selection_bytes = (size_of::<Selection>() + shape.len() * size_of::<Pick>()) as u64;
     let one_copy = match *workload {
         Workload::Window(_, boxes) | Workload::Tile(_, boxes) => {
-            boxes.unwrap_or(DEFAULT_WINDOWS) * step
+            boxes.unwrap_or(DEFAULT_WINDOWS) * selection_bytes
         }
-        Workload::Sweep(.., boxes) => boxes * step,
+        Workload::Sweep(.., boxes) => boxes * selection_bytes,
+        // This is one selection, which lists its indices in 8 bytes each.
         Workload::Take(axis, indices) => 8 * indices.min(shape.get(axis).copied().unwrap_or(0)),
-        Workload::Append(_, steps) => steps * step,
-        _ => step,
+        Workload::Append(_, steps) => steps * selection_bytes,
+        _ => selection_bytes,
     };
     // The plan, the check of the values and the reader each hold a copy.
     3 * one_copy
@@ -61,25 +62,26 @@ pub(super) fn writing_bytes(layout: &Layout, array: &ArrayFacts) -> u64 {
     chunks.saturating_add(lines).saturating_add(slabs)
 }
 
-/// How a reader reads one selection, as far as that decides the memory that it needs.
+/// The facts that decide how much memory a reader needs to read one selection.
 pub(super) struct SelectionRead<'a> {
     pub(super) layout: &'a Layout,
     pub(super) dtype: Dtype,
     pub(super) selection: &'a Selection,
-    /// The shape of the part that one read call asks for.
+    /// The shape of a *block*, the part of the selection that one read call asks for.
     pub(super) block: &'a [u64],
     pub(super) workers: u64,
     /// How many requests are fetched ahead of the workers.
-    pub(super) ahead: u64,
-    /// Whether the reader makes an array of each block, as libraries do.
-    pub(super) holds_blocks: bool,
+    pub(super) requests_ahead: u64,
+    /// Whether the reader allocates an array for each block. Libraries do, and our own reader
+    /// `native` does not.
+    pub(super) allocates_blocks: bool,
     /// Whether the reader works on several blocks at once.
     pub(super) overlaps_blocks: bool,
 }
 
 impl SelectionRead<'_> {
-    /// Returns the memory that the read needs at its peak. `volume` serves as a product that
-    /// saturates.
+    /// Returns the bytes of memory that the read needs at its peak. `volume` is used here to
+    /// multiply numbers, since it saturates and cannot overflow.
     pub(super) fn bytes(&self) -> u64 {
         let selection = self.selection;
         let chunk = chunk_bytes(self.layout, self.dtype);
@@ -104,7 +106,7 @@ impl SelectionRead<'_> {
             .chunks
             .as_ref()
             .map_or(0, |chunk| selection.fetch_count(self.block, chunk));
-        let block_bytes = if self.holds_blocks {
+        let block_bytes = if self.allocates_blocks {
             self.dtype.bytes(volume(&block_shape))
         } else {
             // `native` holds only a list of the chunks that a block touches.
@@ -119,7 +121,9 @@ impl SelectionRead<'_> {
 
         // Fetching pauses once `AHEAD_BYTES` are waiting, but the requests that are under way still
         // arrive.
-        let under_way = fetches.saturating_sub(self.workers).min(self.ahead);
+        let under_way = fetches
+            .saturating_sub(self.workers)
+            .min(self.requests_ahead);
         let mut waiting = volume(&[under_way, chunk]);
         if waiting > 0 {
             waiting = waiting.saturating_add(AHEAD_BYTES as u64);

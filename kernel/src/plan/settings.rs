@@ -1,8 +1,11 @@
 //! The settings that a plan is made from. Most flags take several values, and `run` measures every
 //! combination, so most fields are lists.
 //!
-//! An empty list is a flag that was not given. In a list, `None` is the flag's keyword: `none`,
-//! `default` or `contiguous`.
+//! An empty list means that the flag was not given. In a list, `None` stands for the flag's
+//! keyword: `none`, `default` or `contiguous`.
+//!
+//! The *Dask chunk grid script* is a benchmark script whose flags `run` also takes. Using them can
+//! select that script's defaults too. `docs/flags.md` describes this.
 
 use chunkbench_dataset::layout::{self, ArrayToLayOut, Flag, LayoutRequest};
 use chunkbench_dataset::python::{Chooser, Environment};
@@ -32,13 +35,12 @@ pub(crate) struct LayoutSettings {
     pub(crate) hdf5_pages: Vec<Option<u64>>,
     /// Asks Python libraries which chunks and shards `auto` stands for.
     pub(crate) chooser: Chooser,
-    /// Whether a flag was given under the name that it has in the Dask chunk grid script, which
-    /// `docs/flags.md` describes.
+    /// Whether a flag was given under the name that it has in the Dask chunk grid script.
     pub(crate) uses_script_flag: bool,
 }
 
 impl LayoutSettings {
-    /// Returns the name of each layout flag but `--format`, with how many values it was given.
+    /// Returns the name of each layout flag except `--format`, with how many values it was given.
     pub(crate) fn flags(&self) -> [(&'static str, usize); 6] {
         [
             ("chunks", self.chunks.len()),
@@ -112,6 +114,7 @@ pub(crate) struct ReadingSettings {
 }
 
 impl ReadingSettings {
+    /// Whether `--reader` names xarray.
     pub(crate) fn has_xarray(&self) -> bool {
         self.readers.iter().any(ReaderName::is_xarray)
     }
@@ -126,6 +129,7 @@ pub(crate) struct PlanSettings<'a> {
     pub(crate) base: Option<&'a Base>,
     /// Whether INPUT is timed where it lies, with no copy.
     pub(crate) in_place: bool,
+    /// Whether `--quick` was given.
     pub(crate) quick: bool,
     /// How many cores this process may use.
     pub(crate) cores: u64,
@@ -137,14 +141,14 @@ pub(crate) struct PlanSettings<'a> {
 }
 
 impl PlanSettings<'_> {
-    /// Whether the flags leave the layouts to us, so that a small default grid is measured.
+    /// Whether the user left the layouts to us, in which case a few default ones are measured.
     pub(super) fn uses_default_grid(&self, array: &ArrayFacts) -> bool {
         self.layouts.first_flag().is_none()
             && (self.layouts.formats.is_empty() || array.current.is_none())
     }
 
-    /// Whether the defaults are those of the Dask chunk grid script, which `docs/flags.md`
-    /// describes.
+    /// Whether the run takes the defaults of the Dask chunk grid script. It does if a flag of that
+    /// script was given, and Dask reads a generated matrix.
     pub(super) fn has_script_defaults(&self, array: &ArrayFacts) -> bool {
         self.layouts.uses_script_flag
             && self.reading.readers.iter().any(ReaderName::is_cluster)

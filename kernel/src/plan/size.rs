@@ -1,5 +1,7 @@
 //! Estimates the storage that layouts need, and splits them into *batches* that fit in
 //! `--max-scratch`. One batch at a time is written, measured and removed.
+//!
+//! The *baseline* is the layout that the others are compared with. It is part of every batch.
 
 use chunkbench_model::grid::grid_shape;
 use chunkbench_model::shape::{Dims, volume};
@@ -21,6 +23,7 @@ const OPEN_BATCHES: usize = 64;
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Estimate {
     pub(crate) bytes: u64,
+    /// How many files, or objects in a bucket, the layout has.
     pub(crate) objects: u64,
 }
 
@@ -32,7 +35,8 @@ pub(crate) fn estimate(array: &ArrayFacts, choice: &LayoutChoice, share: f64) ->
     let arrays = match layout.encoding.major() {
         None => vec![(layout.clone(), array.shape.clone(), dtype.size() as u64)],
         Some(major) => {
-            // A sparse matrix is stored as `data`, `indices` and `indptr`.
+            // A sparse matrix is stored as `data`, `indices` and `indptr`. The last two are taken
+            // to have elements of 4 bytes.
             let values = choice.stored_values;
             let pointers = array.shape[major] + 1;
             let of_values = |size| (layout.of_values(values), Dims::from_elem(values, 1), size);
@@ -64,6 +68,7 @@ pub(crate) fn estimate(array: &ArrayFacts, choice: &LayoutChoice, share: f64) ->
             .saturating_add(chunks.saturating_mul(INDEX_BYTES_PER_CHUNK));
     }
     if let Some(page) = layout.hdf5_page {
+        // A paged HDF5 file is a whole number of pages. One more is allowed for.
         bytes = bytes.div_ceil(page).saturating_add(1).saturating_mul(page);
     }
     Estimate {
@@ -89,7 +94,7 @@ pub(crate) struct BatchItem {
 /// the indexes of each batch's layouts.
 pub(crate) fn batches(items: &[BatchItem], room: u64) -> Result<Vec<Vec<usize>>> {
     let mut kept_bytes = 0u64;
-    // The layouts that stay in the store during all batches.
+    // The bytes of the layouts that stay in the store during all batches.
     let mut lasting = 0u64;
     let mut largest_temporary = 0;
     for item in items {
@@ -130,6 +135,7 @@ pub(crate) fn batches(items: &[BatchItem], room: u64) -> Result<Vec<Vec<usize>>>
     // Each layout goes into the first batch that has room. A batch is its layouts and their size.
     let mut batches = vec![(baseline.clone(), lasting)];
     for item in items.iter().filter(|item| !item.is_baseline) {
+        // A kept layout is counted in `lasting` already.
         let size = if item.is_kept { 0 } else { item.bytes };
         let first_open = batches.len().saturating_sub(OPEN_BATCHES);
         if let Some((layouts, used)) = batches[first_open..]
@@ -139,7 +145,9 @@ pub(crate) fn batches(items: &[BatchItem], room: u64) -> Result<Vec<Vec<usize>>>
             layouts.push(item.layout);
             *used += size;
         } else {
-            batches.push(([&baseline[..], &[item.layout]].concat(), lasting + size));
+            let mut layouts = baseline.clone();
+            layouts.push(item.layout);
+            batches.push((layouts, lasting + size));
         }
     }
     Ok(batches.into_iter().map(|(layouts, _)| layouts).collect())

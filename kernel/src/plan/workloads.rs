@@ -1,7 +1,8 @@
 //! Chooses the workloads of a run: those that were given, or the default ones.
 //!
 //! A *workload* is a pattern of reads, such as a sum over the whole array. Its *weight* says how
-//! much its time counts when layouts are ranked.
+//! much its time counts when layouts are ranked. A *window* is a box that is read at several
+//! places in the array.
 
 use chunkbench_model::shape::Shape;
 use chunkbench_model::units::MIB;
@@ -16,8 +17,11 @@ use crate::{Error, Result};
 /// Returns the default workloads: `sum_axis0`, and windows along the last and along the first axis.
 fn default_workloads(array: &ArrayFacts) -> Vec<Workload> {
     // A window that runs across the chunks reads much of the array, so a large array gets fewer.
-    let windows = (array.bytes(false) > 16 * MIB).then_some(8);
+    // `None` is the workload's usual number.
+    let as_dense = false;
+    let windows = (array.bytes(as_dense) > 16 * MIB).then_some(8);
     let axes = array.whole.len();
+    // Makes a window that spans one axis, which `-1` means, and has the length 1 on the others.
     let along = |axis: usize| {
         let lengths: Vec<&str> = (0..axes)
             .map(|other| if other == axis { "-1" } else { "1" })

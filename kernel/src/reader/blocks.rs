@@ -1,4 +1,4 @@
-//! The blocks in which each reader goes through a layout, and the overheads that it has there.
+//! Works out the blocks in which each reader goes through a layout, and the reader's overheads.
 //!
 //! A *block*, or read chunk, is the part of an array that one read call or one Dask task asks for.
 //! It need not match the stored chunks.
@@ -14,7 +14,8 @@ use super::kind::{ReaderName, ReaderProfile};
 use super::python::libraries::{ANNDATA, H5PY, XARRAY, ZARR_PYTHON};
 use super::read_chunks::ReadChunks;
 
-/// The block size that Dask aims at by default. Only estimates use this: a sample asks Dask itself.
+/// The block size that Dask aims at by default. Only estimates use this. When a read is timed, Dask
+/// chooses for itself.
 pub(crate) const DASK_BLOCK_BYTES: u64 = 128 * MIB;
 /// The most that Python loads at once without Dask. It equals `ONE_READ_BYTES` in `blocks.py`.
 pub(crate) const ONE_READ_BYTES: u64 = 256 * MIB;
@@ -23,7 +24,8 @@ const XARRAY_READ_S: f64 = 2e-4;
 /// The seconds that Dask's threaded scheduler adds to each block.
 const DASK_TASK_S: f64 = 2e-4;
 
-/// Returns a block of up to `bytes`, made by repeating the shape `cell` from the last axis on.
+/// Returns a block of up to `bytes` bytes that consists of whole cells of the shape `cell`. It
+/// grows along the last axis first, and stays within `shape`.
 fn grown_block(cell: &[u64], shape: &[u64], dtype: Dtype, bytes: u64) -> Dims {
     let mut block = Dims::from(cell);
     let cell_bytes = dtype.bytes(volume(cell)).max(1);
@@ -91,6 +93,7 @@ impl ReaderName {
         } else {
             layout.default_block(shape)
         };
+        // A block that grows does so in whole chunks, or in single values if there are no chunks.
         let cell = if layout.chunks.is_some() {
             default.clone()
         } else {

@@ -2,6 +2,9 @@
 //!
 //! They differ only in how they open an array. This file has what they share: the worker threads,
 //! the counting of requests, and the timing of a sample.
+//!
+//! A *sample* is one timing of a workload. A *digest* is a hash of the values in a selection, by
+//! which we check that they were read correctly.
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
@@ -111,6 +114,7 @@ impl Reader for InProcessReader {
         let start = Instant::now();
         let array = (self.open)(request.array, &location)?;
         let open_s = start.elapsed().as_secs_f64();
+        // This also resets the counts, so that opening and reading are counted apart.
         let opening = meter.take();
 
         let start = Instant::now();
@@ -137,6 +141,7 @@ impl Reader for InProcessReader {
                 step.cell_count(&request.block)
             }
         });
+        // The spot check digests a few selections. It is neither timed nor counted.
         let digests = match request.spot {
             Some(spot) => compute::digests(&array, spot, &request.block, &fetcher)?,
             None => Vec::new(),
@@ -146,6 +151,7 @@ impl Reader for InProcessReader {
             sample,
             task_count: Some(blocks.sum()),
             read_chunksize: join(&request.block),
+            // Each number of the result is a float64.
             result_nbytes: Some(8 * volume(&request.job.result_shape())),
             fallback: array.fallback(),
             versions: self.versions.clone(),

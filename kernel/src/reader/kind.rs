@@ -3,7 +3,8 @@
 //! Each reader implements [`Reader`] to take samples, and has a [`ReaderKind`] that describes it. A
 //! *sample* is one timing. A *job* is a workload resolved on an array: the selections to read, and
 //! what to compute from them. A *digest* is a hash of the values in a selection, by which we check
-//! that they were read correctly.
+//! that they were read correctly. A *block* is the part of the array that one read call asks for. A
+//! *case* is one thing to time: a layout in a store, with a reader and a workload.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -32,8 +33,8 @@ pub(crate) struct SampleRequest<'a> {
     pub(crate) link: Option<&'a Link>,
     pub(crate) array: &'a StoredArray,
     pub(crate) job: &'a Job,
-    /// The selections of a spot check. They are digested from the same opened array, after the job
-    /// has been timed and its requests counted.
+    /// The selections of a *spot check*, which checks some of the values that were read. They are
+    /// digested from the same opened array, after the job has been timed and its requests counted.
     pub(crate) spot: Option<&'a Job>,
     /// What to write, if the job writes.
     pub(crate) writing: Option<&'a Writing>,
@@ -49,7 +50,7 @@ pub(crate) struct SampleRequest<'a> {
     pub(crate) in_flight: usize,
     /// Byte ranges that are at most this far apart share a request.
     pub(crate) merge_gap: u64,
-    /// Whether the files were evicted from the page cache, so that reading them waits.
+    /// Whether the files were evicted from the page cache, so that reads wait for the disk.
     pub(crate) cold: bool,
     pub(crate) stop: &'a Stop,
 }
@@ -72,24 +73,29 @@ impl SampleRequest<'_> {
 // RENAME: SampleOutcome
 #[derive(Debug, Default)]
 pub(crate) struct Outcome {
-    /// The figures that the reader measured. The scheduler adds the round, the phase, the cache's
-    /// state and the answer's sum.
+    /// The figures that the reader measured. The caller fills in the other fields, such as the
+    /// state of the page cache.
     pub(crate) sample: Sample,
     /// The job's result in C order: [`Job::answer_len`] numbers.
     pub(crate) answer: Vec<f64>,
     /// Whether the library computed in float32, which widens the tolerance.
     pub(crate) single_precision: bool,
-    /// Whether the answer is of masked or scaled values, so that only digests can be checked.
+    /// Whether the library masked or scaled the values, as xarray does. The answer then cannot be
+    /// checked, and only the digests can.
     pub(crate) decoded: bool,
     /// A digest for each selection that was checked.
     pub(crate) digests: Vec<u64>,
     /// About how many seconds it took to compute the digests.
     pub(crate) digest_s: f64,
-    // The remaining fields are saved as the fields of `Case` with the same names.
+    /// How many blocks, or Dask tasks, the job took.
     pub(crate) task_count: Option<u64>,
+    /// The shape of the blocks, such as `256x1024`.
     pub(crate) read_chunksize: String,
+    /// The size of the job's result in bytes.
     pub(crate) result_nbytes: Option<u64>,
+    /// A note for the user if the array was not read in the reader's usual way, or else empty.
     pub(crate) fallback: String,
+    /// The versions and settings of the libraries, by name.
     pub(crate) versions: BTreeMap<String, String>,
 }
 
@@ -99,15 +105,16 @@ pub(crate) trait Reader {
     /// anything is written, so it must not read the array.
     fn admit(&self, request: &SampleRequest) -> Result<()>;
 
-    /// Starts what a sample needs, such as a cluster. Otherwise the first sample does that, outside
-    /// its timing.
+    /// Starts what a sample needs, such as a cluster. Calling this is optional, since the first
+    /// sample otherwise does it before its timing begins.
     fn get_ready(&mut self, _request: &SampleRequest) -> Result<()> {
         Ok(())
     }
 
-    /// Opens the array afresh and runs the job. An error of the kind `Unsupported` skips the case,
-    /// `Interrupted` ends the run, `Store` fails all cases on that store, and any other fails this
-    /// one.
+    /// Takes one sample: opens the array afresh, and times the job.
+    ///
+    /// The kind of an error decides what follows. `Unsupported` skips the case, and `Interrupted`
+    /// ends the run. `Store` fails all cases on that store. Any other kind fails only this case.
     fn run(&mut self, request: &SampleRequest) -> Result<Outcome>;
 
     /// Opens the array afresh, reads it as the job would, and gives only the digests of its
@@ -123,12 +130,14 @@ pub(crate) struct ReaderKind {
     /// The formats that the reader can open, among those that we write. [`ReaderName::can_open`]
     /// answers for any format.
     pub(crate) formats: &'static [FormatName],
+    /// Where the reader runs.
     pub(crate) runs: Runtime,
     pub(super) profile: ReaderProfile,
     /// Starts the reader, and fails if it lacks something that the run needs.
     pub(super) start: fn(&ReaderName, &Environment, &ReaderContext) -> Result<Box<dyn Reader>>,
 }
 
+// The lists that `ReaderKind::formats` may be.
 pub(super) const HDF5_AND_ZARR: &[FormatName] =
     &[FormatName::Hdf5, FormatName::Zarr2, FormatName::Zarr3];
 pub(super) const HDF5: &[FormatName] = &[FormatName::Hdf5];
@@ -148,7 +157,7 @@ pub(super) fn format_family(format: FormatName) -> String {
 /// Where a reader runs, which decides the settings that apply to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Runtime {
-    /// On our own read path, which keeps `--in-flight` requests going and decodes in place.
+    /// In our own reading code, which keeps `--in-flight` requests going at once.
     OnOurReadPath,
     /// In a library that is linked into this program.
     InLibrary,
@@ -177,7 +186,8 @@ pub(crate) struct ReaderProfile {
 }
 
 impl ReaderProfile {
-    /// The profile of a library that fetches and decodes in parallel, but one block at a time.
+    /// Returns the profile of a library that fetches and decodes in parallel, but only within one
+    /// block at a time.
     pub(super) const fn parallel(chunk_s: f64, block_s: f64) -> Self {
         Self {
             chunk_s,
@@ -189,7 +199,7 @@ impl ReaderProfile {
         }
     }
 
-    /// The profile of a library that does one thing at a time.
+    /// Returns the profile of a library that does one thing at a time.
     pub(super) const fn serial(chunk_s: f64, block_s: f64) -> Self {
         Self {
             parallel: false,

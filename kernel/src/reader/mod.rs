@@ -66,13 +66,13 @@ pub(crate) fn parse(text: &str) -> Result<ReaderName> {
         .ok_or_else(|| Error::unknown("reader", text, &examples()))
 }
 
-/// Our own reader, which is the default.
+/// Returns our own reader, `native`, which is the default.
 pub(crate) fn native() -> ReaderName {
     (&native::NATIVE).into()
 }
 
-/// Returns the Python library that most people read a format with, or `native` if none of ours
-/// reads the format.
+/// Returns the Python library that most people read a format with. Returns `native` if none of our
+/// Python readers can read the format.
 pub(crate) fn usual_for(format: FormatName) -> ReaderName {
     if format.is_zarr() {
         (&libraries::ZARR_PYTHON).into()

@@ -1,5 +1,7 @@
-//! The readers `native` and `libhdf5`. They differ only in the engine that fetches and decodes
-//! chunks.
+//! The rows of the readers `native` and `libhdf5` in the table of readers. Both run in this
+//! process, and they differ only in the engine that fetches and decodes chunks.
+//!
+//! The two numbers of a profile are the seconds of overhead for each chunk and for each read call.
 
 use chunkbench_model::units::exact_size;
 use chunkbench_storage::format::{CHUNK_CACHE_BYTES, Engine};
@@ -7,7 +9,7 @@ use chunkbench_storage::format::{CHUNK_CACHE_BYTES, Engine};
 use super::in_process::InProcessReader;
 use super::kind::{HDF5, HDF5_AND_ZARR, ReaderKind, ReaderProfile, Runtime};
 
-/// Our own read path, which is the default reader.
+/// Our own code for reading HDF5 and Zarr, which is the default reader.
 pub(super) const NATIVE: ReaderKind = ReaderKind {
     name: "native",
     formats: HDF5_AND_ZARR,

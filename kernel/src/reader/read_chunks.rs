@@ -11,7 +11,7 @@ use crate::{Error, Result};
 /// A value of `--read-chunks` other than `default`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum ReadChunks {
-    /// Blocks of this shape.
+    /// Each read call asks for a block of this shape.
     Blocks(Shape),
     /// `auto`: Dask chooses the blocks.
     Auto,
@@ -38,7 +38,7 @@ impl ReadChunks {
         }
     }
 
-    /// Returns the value as a result file spells it.
+    /// Returns the value as a result file spells it. `None` is spelled `default`.
     pub(crate) fn name(read_chunks: Option<&Self>) -> String {
         read_chunks.map_or("default".into(), Self::to_string)
     }

@@ -1,4 +1,5 @@
-//! The settings that hold for all samples of a run, which a reader is given when it starts.
+//! The settings that a reader is given when it starts. They apply to all *samples* of a run, each
+//! of which is one timing of a workload.
 
 use chunkbench_dataset::user_files::UserFiles;
 use chunkbench_model::store_url::StoreUrl;
@@ -19,7 +20,8 @@ pub(crate) struct PythonSettings {
     pub(crate) scheduler: Option<String>,
     /// Whether the workers of the Dask cluster that we start are threads, rather than processes.
     pub(crate) no_processes: bool,
-    /// Bytes for each Dask worker, or for another reader's process. Zero is no limit.
+    /// The most bytes of memory for each Dask worker, or for another reader's process. Zero means
+    /// no limit.
     pub(crate) memory_limit: Option<u64>,
 }
 
@@ -31,7 +33,7 @@ pub(crate) struct ReaderContext {
     pub(crate) workloads: Vec<Workload>,
     /// Every store that the run reads from.
     pub(crate) stores: Vec<StoreUrl>,
-    /// Whether some case has a simulated link.
+    /// Whether `--network` puts a simulated network link in front of some store.
     pub(crate) simulated: bool,
     /// Whether the user gave `--in-flight`.
     pub(crate) in_flight_given: bool,
@@ -42,6 +44,6 @@ pub(crate) struct ReaderContext {
     pub(crate) stop: Stop,
 }
 
-/// The `--scheduler` that stands for Dask's own threads, which is what a script without a client
-/// computes on.
+/// The value of `--scheduler` that stands for Dask's threaded scheduler. A script uses that one if
+/// it creates no `Client`.
 pub(crate) const DASK_THREADS: &str = "threads";

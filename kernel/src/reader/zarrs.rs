@@ -69,7 +69,7 @@ impl StoreAdapter {
 
     /// Converts an error from zarrs. If the store failed, that failure is the cause and is
     /// returned.
-    fn explain(&self, kind: ErrorKind, error: impl std::fmt::Display) -> Error {
+    fn convert_error(&self, kind: ErrorKind, error: impl std::fmt::Display) -> Error {
         self.failure.get().cloned().unwrap_or_else(|| {
             Error::new(kind, format!("zarrs cannot read it: {error}"))
                 .with_fix("choose another --reader")
@@ -91,9 +91,10 @@ impl ReadableStorageTraits for StoreAdapter {
         for range in ranges {
             let span = match range {
                 ByteRange::FromStart(start, len) => {
-                    // A range without a length goes to the end of the object, and the store clips
-                    // it.
-                    Span::Range(start..len.map_or(1 << 62, |len| start.saturating_add(len)))
+                    // A range without a length goes to the end of the object. It gets an end far
+                    // beyond any object's, which the store clips.
+                    let end = len.map_or(1 << 62, |len| start.saturating_add(len));
+                    Span::Range(start..end)
                 }
                 ByteRange::Suffix(len) => Span::Suffix(len),
             };
@@ -109,6 +110,7 @@ impl ReadableStorageTraits for StoreAdapter {
     }
 
     fn size_key(&self, key: &StoreKey) -> std::result::Result<Option<u64>, StorageError> {
+        // A read of no bytes still tells the object's size.
         Ok(self.read(key, &Span::Range(0..0))?.map(|(_, size)| size))
     }
 
@@ -126,7 +128,7 @@ pub(crate) fn open(stored: &StoredArray, location: &Location) -> Result<Array> {
         )
         .with_fix("unpack it, or leave out --in-place"));
     }
-    let objects = Arc::new(StoreAdapter {
+    let adapter = Arc::new(StoreAdapter {
         store: location.reads.clone(),
         root: location.key.clone(),
         failure: OnceLock::new(),
@@ -136,8 +138,9 @@ pub(crate) fn open(stored: &StoredArray, location: &Location) -> Result<Array> {
     } else {
         MetadataRetrieveVersion::V3
     };
+    // The closure opens one Zarr array. A sparse matrix is assembled from several.
     stored.assemble(&|path| {
-        let opened = zarrs::array::Array::open_opt(objects.clone(), &format!("/{path}"), &version);
+        let opened = zarrs::array::Array::open_opt(adapter.clone(), &format!("/{path}"), &version);
         let array = opened.map_err(|error| {
             let kind = match error {
                 ArrayCreateError::StorageError(_) | ArrayCreateError::MissingMetadata => {
@@ -145,23 +148,23 @@ pub(crate) fn open(stored: &StoredArray, location: &Location) -> Result<Array> {
                 }
                 _ => ErrorKind::Unsupported,
             };
-            objects.explain(kind, error)
+            adapter.convert_error(kind, error)
         })?;
         let name = array.data_type().name_v3().unwrap_or_default();
-        let dtype: Dtype = name
-            .parse()
-            .map_err(|_| objects.explain(ErrorKind::Unsupported, format!("it holds {name}")))?;
+        let dtype: Dtype = name.parse().map_err(|_| {
+            adapter.convert_error(ErrorKind::Unsupported, format!("it holds {name}"))
+        })?;
         let shape: Dims = array.shape().into();
         let inner = array
             .effective_subchunk_shape()
             .or_else(|| array.chunk_shape(&vec![0; shape.len()]).ok());
-        let chunk = inner.map_or_else(
-            || shape.clone(),
-            |lengths| lengths.iter().map(|length| length.get()).collect(),
-        );
+        let chunk = match inner {
+            Some(lengths) => lengths.iter().map(|length| length.get()).collect(),
+            None => shape.clone(),
+        };
         let storage = Storage::Library(Box::new(ZarrsArray {
             array,
-            objects: objects.clone(),
+            adapter: adapter.clone(),
             dtype,
             chunk,
         }));
@@ -182,7 +185,7 @@ pub(crate) fn open(stored: &StoredArray, location: &Location) -> Result<Array> {
 /// A dense array that zarrs has opened.
 struct ZarrsArray {
     array: zarrs::array::Array<StoreAdapter>,
-    objects: Arc<StoreAdapter>,
+    adapter: Arc<StoreAdapter>,
     dtype: Dtype,
     /// The shape of the chunks, which in a sharded array are the inner ones.
     chunk: Dims,
@@ -194,19 +197,23 @@ impl ZarrsArray {
         let values = self
             .array
             .retrieve_array_subset::<ArrayBytes>(&ArraySubset::new_with_ranges(region));
-        let values = values.map_err(|error| self.objects.explain(ErrorKind::Invalid, error))?;
+        let values =
+            values.map_err(|error| self.adapter.convert_error(ErrorKind::Invalid, error))?;
         Ok(values.into_fixed().map_err(Error::invalid)?.into_owned())
     }
 }
 
 impl Library for ZarrsArray {
     fn read(&self, selection: &Selection, part: &Region) -> Result<Buffer> {
+        // `bounds` is the smallest box around the values to read. It is larger than `part` if the
+        // selection skips indices.
         let bounds = selection.bounds(part);
         let size = self.dtype.size() as u64;
         if extent(&bounds) == extent(part) {
             return self.retrieve(&bounds).map(Buffer::from);
         }
-        // zarrs reads only boxes, so an axis with gaps is read one chunk at a time.
+        // zarrs reads only boxes, so an axis with gaps is read one chunk at a time. The other axes
+        // get a step so long that they are not cut.
         let has_gaps = |axis: usize| extent(&bounds)[axis] != extent(part)[axis];
         let step: Dims = (0..part.len())
             .map(|axis| {

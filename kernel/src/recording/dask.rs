@@ -2,7 +2,8 @@
 //!
 //! Dask cuts a selection into *pieces*, one for each task, and the pieces follow the dataset's
 //! present chunks. To judge another layout we need the *intended* read: what the program asked Dask
-//! for. The recorder logs both, and this file puts the intended reads in place of the pieces.
+//! for. The *recorder*, our Python code inside the program, logs both. This file puts the intended
+//! reads in place of the pieces.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
@@ -12,7 +13,7 @@ use chunkbench_model::recording::{Read, Recording};
 use chunkbench_model::shape::volume;
 use chunkbench_report::rank::group;
 
-/// Pieces are joined index by index along an axis only if they pick at most this many.
+/// The longest list of indices that is built to join pieces with gaps between them.
 const MAX_JOINED_INDICES: u64 = 1 << 22;
 
 /// One run of a Dask graph.
@@ -26,7 +27,7 @@ pub(super) struct Computation {
 }
 
 /// Returns how many values a read selects.
-fn values(read: &Read) -> u64 {
+fn value_count(read: &Read) -> u64 {
     volume(&read.selection.shape())
 }
 
@@ -55,7 +56,7 @@ fn joined_along(pieces: &[&Read], axis: usize) -> Option<Pick> {
     Some(Pick::List(indices.into_iter().collect()))
 }
 
-/// Returns the reads that stand for one array in one computation.
+/// Returns the reads that replace one array's pieces in one computation.
 ///
 /// These are normally the intended reads. But where the recorder cannot follow a graph, it logs the
 /// whole array as intended. So if the tasks read fewer values than that, their pieces are used
@@ -63,9 +64,9 @@ fn joined_along(pieces: &[&Read], axis: usize) -> Option<Pick> {
 fn reads_of(intended: Vec<Read>, pieces: &[&Read]) -> Vec<Read> {
     let values_read = pieces
         .iter()
-        .map(|piece| values(piece).saturating_mul(piece.times))
+        .map(|piece| value_count(piece).saturating_mul(piece.times))
         .fold(0, u64::saturating_add);
-    if pieces.is_empty() || intended.iter().all(|read| values(read) <= values_read) {
+    if pieces.is_empty() || intended.iter().all(|read| value_count(read) <= values_read) {
         return intended;
     }
     let with_selection = |selection| Read {
@@ -77,7 +78,7 @@ fn reads_of(intended: Vec<Read>, pieces: &[&Read]) -> Vec<Read> {
     if let Some(picks) = picks {
         let joined = with_selection(Selection(picks));
         // The joined selection is larger than the pieces unless they form a full grid.
-        if values(&joined) <= values_read {
+        if value_count(&joined) <= values_read {
             return vec![joined];
         }
     }
@@ -91,8 +92,8 @@ fn reads_of(intended: Vec<Read>, pieces: &[&Read]) -> Vec<Read> {
 /// start.
 pub(super) fn replace_pieces(recording: &mut Recording, computations: Vec<Computation>) {
     let Recording { sources, reads, .. } = recording;
-    // An array has one source for each library that read it. `array_of` maps each source to the
-    // first one of the same array.
+    // A *source* is an array as one library read it, so an array may have several. `array_of` maps
+    // each source to the first source of the same array, which then identifies the array.
     let mut first_sources = HashMap::new();
     let mut array_of = Vec::new();
     for (index, source) in sources.iter().enumerate() {

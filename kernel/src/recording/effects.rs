@@ -3,7 +3,8 @@
 //! There are three sources of evidence:
 //! - The *notes* that `python/chunkbench/recording/effects.py` writes from inside the program. Each
 //!   is a kind such as `created`, a space, and a text such as a path, and ends with a zero byte.
-//! - A listing of nearby files before and after the run, which also shows what compiled code wrote.
+//! - A listing of *nearby* files before and after the run, which also shows what compiled code
+//!   wrote. Those are the files in the working folder, and those that the arguments name.
 //! - The command itself: a program other than Python may write without our seeing it.
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
@@ -17,7 +18,7 @@ use chunkbench_storage::host;
 use chunkbench_storage::store::real_path;
 
 /// Programs that only set up an environment, and then start the command that follows their own
-/// options.
+/// options. Running Python through one of them counts as running Python.
 const LAUNCHERS: [&str; 10] = [
     "env",
     "nice",
@@ -48,7 +49,8 @@ const CACHES_IN_HOME: [&str; 6] = [
 ];
 /// Folders that hold only caches and scratch data, wherever they lie.
 const CACHE_NAMES: [&str; 3] = ["__pycache__", "dask-scratch-space", "dask-worker-space"];
-/// The most files that are listed, least deep first. The working folder may be a whole home folder.
+/// The most nearby files that are listed, since the working folder may be a whole home folder. The
+/// least deeply nested ones are listed first.
 const MAX_WATCHED_FILES: usize = 20_000;
 
 /// Why a program should not simply run again. Each text completes a sentence that begins with "it".
@@ -73,8 +75,8 @@ pub(super) struct EffectWatcher {
 }
 
 impl EffectWatcher {
-    /// Lists the nearby files before the program starts. `recorder` is the folder in which the
-    /// recorder keeps its own files.
+    /// Starts watching, by listing the nearby files. Call this before the program starts.
+    /// `recorder` is the folder of our own files and logs, where changes do not count.
     pub(super) fn begin(words: &[OsString], recorder: &Path) -> Self {
         let mut folders: Vec<PathBuf> = CACHE_VARIABLES
             .iter()
@@ -94,7 +96,7 @@ impl EffectWatcher {
             caches,
             before: BTreeMap::new(),
         };
-        watch.before = watch.files_around();
+        watch.before = watch.list_nearby_files();
         watch
     }
 
@@ -105,26 +107,26 @@ impl EffectWatcher {
             .split(|&byte| byte == 0)
             .filter_map(split_note)
             .collect();
-        let first = |wanted: &[u8]| {
+        let first_note = |wanted: &[u8]| {
             let (_, text) = notes.iter().find(|(kind, _)| *kind == wanted)?;
             Some(text.display())
         };
-        if first(b"typed").is_some() {
+        if first_note(b"typed").is_some() {
             return Some(Effect::ReadTerminal);
         }
         if let Some(path) = self.noted_change(&notes) {
             return Some(Effect::Seen(format!("changed {}", shown(&path))));
         }
-        if let Some(method) = first(b"sent") {
+        if let Some(method) = first_note(b"sent") {
             return Some(Effect::Seen(format!("sent a {method} request to a server")));
         }
-        if let Some(path) = self.changed_around() {
+        if let Some(path) = self.changed_nearby_file() {
             return Some(Effect::Seen(format!(
                 "seems to have changed {}",
                 shown(&path)
             )));
         }
-        if let Some(what) = first(b"unseen") {
+        if let Some(what) = first_note(b"unseen") {
             return Some(Effect::Unseen(what.to_string()));
         }
         if !starts_python(&self.words) {
@@ -160,7 +162,8 @@ impl EffectWatcher {
             }
             let path = Path::new(path);
             // Only a path's first note says whether it was there before the run.
-            if !seen.insert(path) {
+            let is_first_note = seen.insert(path);
+            if !is_first_note {
                 continue;
             }
             if kind == b"created" {
@@ -172,8 +175,8 @@ impl EffectWatcher {
                 (is_new && is_gone) || path.ancestors().any(|folder| temporary.contains(folder));
             let real = real_path(path);
             // A library may have to create `~/.config` for its cache.
-            let holds_a_cache = self.caches.iter().any(|cache| cache.starts_with(&real));
-            let is_for_cache = self.is_cache(&real) || (is_new && holds_a_cache);
+            let contains_a_cache = self.caches.iter().any(|cache| cache.starts_with(&real));
+            let is_for_cache = self.is_cache(&real) || (is_new && contains_a_cache);
             if !is_temporary && !host::is_device(path) && !is_for_cache {
                 return Some(path.to_owned());
             }
@@ -183,7 +186,7 @@ impl EffectWatcher {
 
     /// Lists the nearby files with their sizes and modification times. These are the files that the
     /// arguments name, those in the working folder, and those that the program inherits open.
-    fn files_around(&self) -> BTreeMap<PathBuf, (u64, Option<SystemTime>)> {
+    fn list_nearby_files(&self) -> BTreeMap<PathBuf, (u64, Option<SystemTime>)> {
         let mut waiting = VecDeque::new();
         for word in &self.words[1..] {
             // In `--output=PATH`, the path follows the last `=`.
@@ -225,8 +228,8 @@ impl EffectWatcher {
     }
 
     /// Returns a nearby file that was written or removed since the run began.
-    fn changed_around(&self) -> Option<PathBuf> {
-        let after = self.files_around();
+    fn changed_nearby_file(&self) -> Option<PathBuf> {
+        let after = self.list_nearby_files();
         for (path, state) in &after {
             if self.before.get(path) != Some(state) {
                 return Some(path.clone());
@@ -270,6 +273,7 @@ fn starts_python(words: &[OsString]) -> bool {
         // `env` takes NAME=VALUE, and `timeout` takes a duration.
         let is_setting = word.as_encoded_bytes().contains(&b'=')
             || name.starts_with(|c: char| c.is_ascii_digit());
+        // `run` is the verb of `uv run`, `conda run` and the like.
         let is_launcher = LAUNCHERS.contains(&&*name) || name == "run";
         if !(is_launcher || is_option || follows_option || is_setting) {
             return false;

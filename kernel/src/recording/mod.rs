@@ -2,7 +2,8 @@
 //!
 //! `program.rs` runs the program with our *recorder*, the Python code that logs each read.
 //! `parts.rs` joins the logs of all its processes into one *recording*. `of_input.rs` picks out the
-//! reads of the dataset to tune, and `summary.rs` describes a recording to the user.
+//! reads of the dataset to tune, and `summary.rs` describes a recording to the user. `effects.rs`
+//! finds out whether it is safe to run the program again.
 
 mod dask;
 mod effects;
@@ -16,5 +17,4 @@ pub use effects::Effect;
 pub(crate) use of_input::{ArrayReads, InputReads, load};
 pub use parts::join_parts;
 pub use program::{FirstRun, Ran, UserProgram};
-pub(crate) use summary::percent;
 pub use summary::summarize;

@@ -15,7 +15,7 @@ use chunkbench_storage::store::real_path;
 
 use crate::{Error, Result};
 
-/// The largest recording that is loaded. All of it is held in memory.
+/// The size of the largest recording that is loaded, since all of it is kept in memory.
 const MAX_RECORDING_BYTES: u64 = 2 << 30;
 /// How much of a file is read to see whether it is a recording.
 const HEAD_BYTES: u64 = 1 << 16;
@@ -76,7 +76,7 @@ pub(crate) struct InputReads {
     pub(crate) working_s: f64,
     /// The arrays that were read, the most costly first.
     pub(crate) arrays: Vec<ArrayReads>,
-    /// The path or URL of the dataset with the most costly source.
+    /// The path or URL of the dataset whose source held up the program longest.
     pub(crate) dataset: String,
 }
 
@@ -92,8 +92,8 @@ fn path_within(source: &Source, address: &str) -> Option<String> {
 impl InputReads {
     /// Finds the reads of `input`, which by default is the dataset that was read most.
     ///
-    /// If the recording does not name `input` at all, the program is taken to have read a copy of
-    /// it, or the files that it joins. All reads then count.
+    /// The recording may not name `input` at all. The program is then taken to have read a copy of
+    /// it, or the files that `--concat` joins into it, and all reads count.
     pub(crate) fn of(recording: &Recording, input: Option<&StoreUrl>) -> Result<Self> {
         let Recording {
             program,
@@ -101,11 +101,12 @@ impl InputReads {
             reads,
         } = recording;
         let held_up_s = recording.held_up_s();
-        let mut source_s = vec![0.0; sources.len()];
+        let mut seconds_by_source = vec![0.0; sources.len()];
         for (read, seconds) in reads.iter().zip(&held_up_s) {
-            source_s[read.source] += seconds;
+            seconds_by_source[read.source] += seconds;
         }
-        let by_time = |&a: &usize, &b: &usize| f64::total_cmp(&source_s[a], &source_s[b]);
+        let by_time =
+            |&a: &usize, &b: &usize| f64::total_cmp(&seconds_by_source[a], &seconds_by_source[b]);
         let Some(busiest) = (0..sources.len()).max_by(by_time) else {
             return Err(Error::invalid(
                 "the program read no array through h5py, zarr-python, netCDF4, xarray or anndata",
@@ -160,6 +161,7 @@ impl InputReads {
             });
         }
         arrays.sort_by(|a, b| b.held_up_s.total_cmp(&a.held_up_s));
+        // Process 0 is the program's first, which has its main thread.
         let own_reads_s: f64 = reads
             .iter()
             .filter(|read| read.process == 0)
@@ -193,8 +195,9 @@ impl InputReads {
 }
 
 impl ArrayReads {
-    /// Returns the array's selections as a trace, which has one on each line. A trace allows one
-    /// list of indices in a selection, so any further list becomes the range that it spans.
+    /// Returns the array's reads as a *trace*, a text with one selection on each line. A selection
+    /// in a trace may have only one list of indices. Any further list becomes the range that it
+    /// spans.
     pub(crate) fn trace(&self, recording: &Recording) -> String {
         let mut text = String::new();
         for &index in &self.reads {

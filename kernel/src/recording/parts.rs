@@ -23,6 +23,7 @@ struct LoggedRead {
     /// The process's own number for the source.
     source: usize,
     index: RawIndex,
+    /// When the read began and ended, in nanoseconds.
     start: u64,
     end: u64,
     /// How many reads this one stands for.
@@ -30,6 +31,7 @@ struct LoggedRead {
 }
 
 /// Reads that are logged in one flat list, with four items for each: source, index, start and end.
+/// The type is its own serde visitor, and collects the reads as it parses them.
 #[derive(Default)]
 struct FlatReads(Vec<LoggedRead>);
 
@@ -75,6 +77,7 @@ struct LoggedComputation {
     building_ns: u64,
     /// Whether the time includes arithmetic on the values.
     is_computed: bool,
+    /// Whether the graph ran on a Dask cluster.
     has_cluster: bool,
     /// The source and the index of each selection that the program asked Dask for.
     reads: Vec<(usize, RawIndex)>,
@@ -90,10 +93,12 @@ struct LogLine {
     /// The new sources, each with the fields of [`Source`] in their order.
     sources: Vec<(String, String, Vec<u64>, String, String)>,
     reads: FlatReads,
-    /// Once the log is full, this replaces `reads`, and has one read for all those of a source.
+    /// Once the log is full, the process logs these in place of `reads`. Each stands for all reads
+    /// of one source.
     sums: Vec<LoggedRead>,
     /// The start and the end of each opening of a dataset.
     opens: Vec<(u64, u64)>,
+    /// The runs of Dask graphs.
     computes: Vec<LoggedComputation>,
     /// The processor time of the main thread. Only the last line has it.
     busy_ns: u64,
@@ -139,7 +144,7 @@ impl RecordingBuilder {
             own_sources.push(*index);
         }
 
-        let at = |time: u64| time.saturating_sub(self.first_start_ns) as f64 / 1e9;
+        let seconds_at = |time: u64| time.saturating_sub(self.first_start_ns) as f64 / 1e9;
         // A read is left out if its array cannot be measured, or if its index selects nothing.
         let resolve = |logged: &LoggedRead| {
             let source = *own_sources.get(logged.source)?;
@@ -149,7 +154,7 @@ impl RecordingBuilder {
             Some(Read {
                 source,
                 selection: logged.index.select(&sources[source].shape)?,
-                start_s: at(logged.start),
+                start_s: seconds_at(logged.start),
                 seconds: logged.end.saturating_sub(logged.start) as f64 / 1e9,
                 process,
                 times: logged.times,
@@ -176,13 +181,15 @@ impl RecordingBuilder {
                 }
             }
             self.computations.push(Computation {
-                span: at(start)..at(end),
+                span: seconds_at(start)..seconds_at(end),
                 building_s: computation.building_ns as f64 / 1e9,
                 intended,
             });
         }
-        self.opens
-            .extend(line.opens.iter().map(|&(start, end)| (at(start), at(end))));
+        for (start, end) in line.opens {
+            self.opens.push((seconds_at(start), seconds_at(end)));
+        }
+        // The program's Python is the first one that names a source.
         if program.python.is_empty() && !own_sources.is_empty() {
             program.python = line.python;
         }
@@ -208,6 +215,7 @@ pub fn join_parts(folder: &Path, seconds: f64) -> Result<Option<Recording>> {
             .file_name()
             .to_str()
             .and_then(|name| name.split_once('-')?.0.parse::<u64>().ok());
+        // A file with any other name is not a part.
         if let Some(started) = started {
             parts.push((started, entry.path()));
         }
@@ -238,7 +246,8 @@ pub fn join_parts(folder: &Path, seconds: f64) -> Result<Option<Recording>> {
         ..
     } = builder;
     dask::replace_pieces(&mut recording, computations);
-    // Time counts as opening only while no read was under way.
+    // Time counts as opening only while no read was under way. So it is the time that opens and
+    // reads cover together, less the time that reads cover.
     let reading: Vec<_> = recording
         .reads
         .iter()

@@ -45,7 +45,8 @@ const PLACEHOLDER: &[u8] = b"{}";
 /// How often we look for a request to stop while the program runs.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// How long the program may go on after a request to stop, before it is sent SIGTERM. Ctrl-C
-/// reaches the program by itself, so a program that is still running was probably not told.
+/// reaches the program directly. If it still runs after this time, the request probably came in
+/// another way.
 const GRACE_PERIOD: Duration = Duration::from_secs(2);
 /// How much of the end of each output is kept.
 const KEPT_OUTPUT_BYTES: u64 = 1 << 20;
@@ -69,7 +70,7 @@ pub struct Ran {
     pub printed: [String; 2],
 }
 
-/// What was learned from a program's first run that its later runs need.
+/// The facts from a program's first run that its later runs need.
 pub struct FirstRun {
     /// Why the program should not simply run again, if there is a reason.
     pub effect: Option<Effect>,
@@ -77,13 +78,14 @@ pub struct FirstRun {
     input: StandardInput,
 }
 
+/// Returns the error for a temporary file or folder that cannot be written.
 fn no_temporary_folder(error: &io::Error) -> Error {
     Error::invalid(format!("cannot write to a temporary folder: {error}"))
         .with_fix("set TMPDIR to a folder that can be written")
 }
 
 /// Writes the recorder into a new temporary folder, with an empty folder `parts` for its logs.
-fn unpack() -> io::Result<TempDir> {
+fn unpack_recorder() -> io::Result<TempDir> {
     let folder = host::private_temporary_folder("chunkbench-recording-")?;
     for name in ["startup", "parts"] {
         std::fs::create_dir(folder.path().join(name))?;
@@ -95,7 +97,7 @@ fn unpack() -> io::Result<TempDir> {
 }
 
 /// Returns a word with the dataset in place of each `{}`.
-fn filled(word: &OsStr, dataset: &str) -> OsString {
+fn fill_placeholders(word: &OsStr, dataset: &str) -> OsString {
     let mut rest = word.as_encoded_bytes();
     let mut bytes = Vec::new();
     while let Some(at) = rest
@@ -150,7 +152,7 @@ impl UserProgram {
             dataset
         };
         for index in self.placeholders() {
-            words[index] = filled(&words[index], dataset);
+            words[index] = fill_placeholders(&words[index], dataset);
         }
         words
     }
@@ -165,6 +167,7 @@ impl UserProgram {
         words.join(" ")
     }
 
+    /// Builds the command to run, with the placeholders filled in if a dataset is given.
     fn command(&self, dataset: Option<&str>) -> Command {
         let words = self.words_for(dataset);
         let mut command = Command::new(&words[0]);
@@ -173,7 +176,7 @@ impl UserProgram {
     }
 
     /// Runs a command to its end. After a request to stop, it is sent SIGTERM and later SIGKILL.
-    fn wait_for(&self, mut command: Command) -> Result<Ran> {
+    fn run_to_end(&self, mut command: Command) -> Result<Ran> {
         let cannot_run = |error: io::Error| {
             Error::invalid(format!("cannot run {}: {error}", self.words[0].display()))
                 .with_fix("give the command as you would type it, such as: -- python analysis.py")
@@ -185,9 +188,9 @@ impl UserProgram {
         std::thread::spawn(move || {
             sender.send(child.wait().map(|status| (status, start.elapsed())))
         });
-        let mut stopped_for = Duration::ZERO;
-        // Each signal, after how long it is due. A program may save its work when it is told to
-        // end, so it gets much longer before it is killed.
+        let mut since_stop = Duration::ZERO;
+        // Each signal, with the time after the request to stop at which it is due. A program may
+        // save its work on SIGTERM, so it gets much longer before it is killed.
         let mut signals = [
             (GRACE_PERIOD, Signal::TERM),
             (15 * GRACE_PERIOD, Signal::KILL),
@@ -206,14 +209,15 @@ impl UserProgram {
                     });
                 }
                 Err(RecvTimeoutError::Timeout) if self.stop.check().is_err() => {
-                    stopped_for += POLL_INTERVAL;
+                    since_stop += POLL_INTERVAL;
                 }
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => {
                     return Err(cannot_run(io::ErrorKind::Other.into()));
                 }
             }
-            if let Some((_, signal)) = signals.next_if(|&(due, _)| stopped_for > due) {
+            let due_signal = signals.next_if(|&(due, _)| since_stop > due);
+            if let Some((_, signal)) = due_signal {
                 host::process::signal(pid, signal);
             }
         }
@@ -222,17 +226,17 @@ impl UserProgram {
     /// Runs and records the program, which inherits our standard input and output. There is no
     /// recording if it started no Python that could be recorded.
     pub fn record(&self, dataset: Option<&str>) -> Result<(Ran, Option<Recording>)> {
-        let folder = unpack().map_err(|error| no_temporary_folder(&error))?;
+        let folder = unpack_recorder().map_err(|error| no_temporary_folder(&error))?;
         self.record_in(&folder, self.command(dataset))
     }
 
-    /// Like [`Self::record`], for a program that may run again. This also watches for side effects,
-    /// and keeps the standard input.
+    /// Runs and records a program that may have to run again. Unlike [`Self::record`], this also
+    /// watches for side effects, and keeps the standard input for the later runs.
     pub fn record_first_run(
         &self,
         dataset: Option<&str>,
     ) -> Result<(Ran, Option<Recording>, FirstRun)> {
-        let folder = unpack().map_err(|error| no_temporary_folder(&error))?;
+        let folder = unpack_recorder().map_err(|error| no_temporary_folder(&error))?;
         let notes_file = folder.path().join("parts/effects");
         let watch = EffectWatcher::begin(&self.words_for(dataset), folder.path());
         let (first_input, stdin) =
@@ -245,7 +249,8 @@ impl UserProgram {
             .map_err(|error| no_temporary_folder(&error))?;
         let (ran, recording) = recorded?;
         // There is no file if no process had anything to note.
-        let effect = watch.effect(&std::fs::read(notes_file).unwrap_or_default());
+        let notes = std::fs::read(notes_file).unwrap_or_default();
+        let effect = watch.effect(&notes);
         Ok((ran, recording, FirstRun { effect, input }))
     }
 
@@ -263,7 +268,7 @@ impl UserProgram {
         command
             .env("PYTHONPATH", path)
             .env("CHUNKBENCH_RECORDING", &parts);
-        let ran = self.wait_for(command)?;
+        let ran = self.run_to_end(command)?;
         let recording = join_parts(&parts, ran.seconds)?;
         Ok((ran, recording))
     }
@@ -284,7 +289,7 @@ impl UserProgram {
             .stdin(first.input.again().map_err(failed)?)
             .stdout(stdout.try_clone().map_err(failed)?)
             .stderr(stderr.try_clone().map_err(failed)?);
-        let mut ran = self.wait_for(command)?;
+        let mut ran = self.run_to_end(command)?;
         for (mut file, text) in [stdout, stderr].into_iter().zip(&mut ran.printed) {
             let length = file.metadata().map_err(failed)?.len();
             let start = io::SeekFrom::Start(length.saturating_sub(KEPT_OUTPUT_BYTES));

@@ -1,5 +1,5 @@
-//! The index of a read as the recorder logged it, such as the `3, 10:20` of `array[3, 10:20]`, and
-//! the selection that it makes in an array.
+//! Parses the NumPy index of a read that a user's program made, and turns it into a selection. An
+//! example is the `3, 10:20` of `array[3, 10:20]`. Our Python code inside the program logs it.
 //!
 //! In the log's JSON, an integer is a number, a slice is a string such as `"10:20:None"`, an
 //! ellipsis is `"..."`, a tuple is an array, and a list of indices is the one value of an object.
@@ -88,21 +88,26 @@ impl<'de> Deserialize<'de> for RawIndex {
 }
 
 impl RawIndex {
-    /// Returns what this item picks along an axis, or `None` if it is empty or not valid there.
+    /// Returns the indices that this item picks along an axis of this length. Returns `None` if
+    /// there are none, or if the item is not valid there.
     fn pick(&self, length: u64) -> Option<Pick> {
         let signed = length as i64;
         // A negative index counts from the end.
-        let at = |index: &i64| {
+        let resolve = |index: &i64| {
             (-signed..signed)
                 .contains(index)
                 .then(|| index.rem_euclid(signed) as u64)
         };
         let pick = match self {
-            Self::Integer(index) => at(index).map(|at| (at..at + 1).into())?,
+            Self::Integer(index) => {
+                let index = resolve(index)?;
+                (index..index + 1).into()
+            }
+            // A step of 0 is not valid.
             Self::Slice(bounds) if bounds[2] != Some(0) => slice_pick(*bounds, length),
             Self::Ellipsis => (0..length).into(),
             Self::List(indices) => {
-                let mut list = indices.iter().map(at).collect::<Option<Vec<u64>>>()?;
+                let mut list = indices.iter().map(resolve).collect::<Option<Vec<u64>>>()?;
                 list.sort_unstable();
                 list.dedup();
                 let first = *list.first()?;

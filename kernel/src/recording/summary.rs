@@ -1,6 +1,8 @@
 //! Describes a recording of a program's reads to the user, as a sentence and a table.
 //!
-//! The table has a row for each *kind* of read, which is a group of similar reads of one array.
+//! The table has a row for each *kind* of read, which is a group of similar reads of one array. A
+//! *source* is an array as one library read it. The time for which a read *held up* the program is
+//! its part of the program's wall-clock time.
 
 use std::path::Path;
 
@@ -19,7 +21,7 @@ const MAX_ROWS: usize = 8;
 const MIN_ROW_SHARE: f64 = 0.005;
 
 /// Formats a share from 0 to 1 as a whole percentage.
-pub(crate) fn percent(share: f64) -> String {
+fn percent(share: f64) -> String {
     if share > 0.0 && share < 0.005 {
         "under 1%".into()
     } else {
@@ -45,12 +47,12 @@ pub fn summarize(recording: &Recording) -> String {
             duration(run_s)
         );
     }
-    let mut of_source = vec![Vec::new(); sources.len()];
+    let mut reads_by_source = vec![Vec::new(); sources.len()];
     for (read, held_up_s) in reads.iter().zip(held_up_s) {
-        of_source[read.source].push((read, &sources[read.source].shape[..], held_up_s));
+        reads_by_source[read.source].push((read, &sources[read.source].shape[..], held_up_s));
     }
     let mut found = Vec::new();
-    for (source, reads) in sources.iter().zip(&of_source) {
+    for (source, reads) in sources.iter().zip(&reads_by_source) {
         found.extend(kinds(reads).into_iter().map(|kind| (source, kind)));
     }
     found.sort_by(|(_, a), (_, b)| b.held_up_s.total_cmp(&a.held_up_s));
@@ -113,7 +115,9 @@ pub fn summarize(recording: &Recording) -> String {
         "time",
         "share",
     ];
-    let table = columns(header, 4, &rows, Style::default());
+    // The columns from "reads" on are figures, and are aligned to the right.
+    let first_figure_column = 4;
+    let table = columns(header, first_figure_column, &rows, Style::default());
     let share = percent((reading_s + program.opening_s) / run_s);
     format!(
         "The program ran for {}. Opening and reading took {share} of that.\n\n{table}",

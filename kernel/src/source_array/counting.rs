@@ -19,9 +19,11 @@ pub(super) const DRY_PASS_BYTES: u64 = 256 * MIB;
 const LONG_PASS_BYTES: u64 = 4 * GIB;
 
 impl SourceArray {
-    /// Returns how many values are not zero. In a dry run on a large array, this is an estimate.
+    /// Returns how many values are not zero, and counts them if that is not known yet. A dry run
+    /// on a large array only estimates the number, and remembers the estimate.
     pub(crate) fn count_stored(&mut self, dry: bool, workspace: &Workspace) -> Result<u64> {
-        let bytes = self.bytes(true);
+        let as_dense = true;
+        let bytes = self.bytes(as_dense);
         if let Some(known) = self.facts().stored_values {
             return Ok(known);
         }
@@ -65,7 +67,8 @@ impl SourceArray {
     fn estimate_stored(&self) -> Result<u64> {
         let mut seen = 0;
         let mut stored = 0;
-        for (dtype, bytes) in source::probes(&self.data, true)? {
+        let as_dense = true;
+        for (dtype, bytes) in source::probes(&self.data, as_dense)? {
             seen += bytes.len() / dtype.size();
             stored += with_type!(dtype, T => {
                 T::raw(&bytes).iter().filter(|&&raw| T::widen(raw) != 0.0).count()

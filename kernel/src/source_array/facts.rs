@@ -10,7 +10,8 @@ use chunkbench_model::shape::{Dims, volume};
 /// The shape, the type and the present layout of the array that is measured.
 #[derive(Clone, Debug)]
 pub(crate) struct ArrayFacts {
-    /// The shape that is measured, which is smaller than `whole` if only a part of the array is.
+    /// The shape that is measured. It is smaller than `whole` if only a part of the array is
+    /// measured.
     pub(crate) shape: Dims,
     /// The shape of the whole array.
     pub(crate) whole: Dims,
@@ -19,12 +20,12 @@ pub(crate) struct ArrayFacts {
     pub(crate) dtype: Dtype,
     /// The encoding that the values come in.
     pub(crate) encoding: Encoding,
-    /// How many values a sparse layout of the array stores. For a dense array, this is known only
-    /// once they were counted.
+    /// How many values a sparse layout of the array stores, which are those that are not zero. For
+    /// a dense array, this is `None` until they are counted.
     pub(crate) stored_values: Option<u64>,
     /// INPUT's layout. Generated data has none.
     pub(crate) current: Option<Layout>,
-    /// The features of INPUT that our copy of it would lack, in words for a note.
+    /// The features of INPUT that our copy of it would lack, each as a phrase to show to the user.
     pub(crate) extras: Vec<String>,
     /// Whether xarray reads INPUT's array as a variable.
     pub(crate) is_variable: bool,
@@ -35,8 +36,8 @@ pub(crate) struct ArrayFacts {
 }
 
 impl ArrayFacts {
-    /// Describes the array for resolving the layout flags on it. `layout` supplies what they leave
-    /// out.
+    /// Returns the array in the form on which the layout flags are resolved. `layout` supplies the
+    /// settings for which no flag is given.
     pub(crate) fn to_lay_out(&self, layout: Layout) -> ArrayToLayOut {
         ArrayToLayOut {
             shape: self.shape.clone(),
@@ -52,8 +53,8 @@ impl ArrayFacts {
         }
     }
 
-    /// Returns the memory for listing the slabs, the pieces in which an array of this size is
-    /// streamed.
+    /// Returns the memory for the list of slabs of an array of `bytes` bytes. A *slab* is one of
+    /// the pieces in which an array is streamed.
     pub(crate) fn slab_list_bytes(bytes: u64) -> u64 {
         // A slab has 16 MiB, and its entry about 100 bytes.
         bytes / (160 << 10)
@@ -68,10 +69,10 @@ impl ArrayFacts {
         layout.chunks.as_deref()
     }
 
-    /// Returns the uncompressed size. A sparse matrix counts as a dense array if `dense` is set.
-    pub(crate) fn bytes(&self, dense: bool) -> u64 {
+    /// Returns the uncompressed size. With `as_dense`, a sparse matrix counts as a dense array.
+    pub(crate) fn bytes(&self, as_dense: bool) -> u64 {
         match self.stored_values {
-            Some(stored) if !dense && self.encoding != Encoding::Dense => {
+            Some(stored) if !as_dense && self.encoding != Encoding::Dense => {
                 let index_bytes = stored.saturating_mul(4);
                 self.dtype.bytes(stored).saturating_add(index_bytes)
             }

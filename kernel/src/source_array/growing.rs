@@ -1,7 +1,7 @@
-//! Replaces the array by a stand-in of its true shape, or of a larger one, that needs little
-//! memory.
+//! Replaces the array by a stand-in that needs little memory. The stand-in has the array's true
+//! shape, or the larger one of `--shape`.
 //!
-//! The stand-in holds a part of the real values in memory, and repeats them to fill the shape.
+//! It holds a part of the real values in memory, and repeats them to fill the shape.
 
 use chunkbench_dataset::source::{Bands, Data, Source, hold_box};
 use chunkbench_model::shape::{Dims, join, volume};
@@ -13,8 +13,8 @@ use super::SourceArray;
 use crate::{Error, Result};
 
 impl SourceArray {
-    /// Makes the array one of `shape`, filled by repeating at most `limit` bytes of its values.
-    /// Returns how many bytes are held in memory.
+    /// Replaces the array by a stand-in of the given `shape`, which repeats at most `limit` bytes
+    /// of the array's values. Returns how many bytes are held in memory.
     pub(crate) fn repeat_to(
         &mut self,
         shape: &[u64],
@@ -36,13 +36,17 @@ impl SourceArray {
                 .with_fix("give a smaller --shape"));
             }
             Some(major) => {
+                let as_dense = false;
+                let sparse_bytes = self.bytes(as_dense);
                 // A sparse part is held twice: by rows and by columns.
-                let share = (limit as f64 / 2.0 / self.bytes(false).max(1) as f64).min(1.0);
+                let share = (limit as f64 / 2.0 / sparse_bytes.max(1) as f64).min(1.0);
                 let mut part: Dims = self.whole.clone();
                 part[major] = ((part[major] as f64 * share) as u64).max(1);
+                // The part's rows or columns are drawn in bands from all over the matrix.
+                let spread = true;
                 let bands =
-                    Bands::new(&self.whole, part.clone(), true).of(self.data.source.clone());
-                let held_bytes = (2.0 * share * self.bytes(false) as f64) as u64;
+                    Bands::new(&self.whole, part.clone(), spread).of(self.data.source.clone());
+                let held_bytes = (2.0 * share * sparse_bytes as f64) as u64;
                 let data = Data::new(bands, &workspace.stop).repeated(shape, workspace)?;
                 (data, part, held_bytes)
             }

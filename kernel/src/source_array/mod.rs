@@ -52,8 +52,9 @@ pub(crate) struct SourceArray {
 }
 
 impl SourceArray {
-    /// Opens one array of INPUT: the one that `asked` names, or else the main one. `name` is INPUT
-    /// as the user gave it.
+    /// Opens the array of INPUT that `asked` names. The default is the *main array*: an image's
+    /// full resolution, AnnData's `X`, or the only array of numbers. `name` is INPUT as the user
+    /// gave it.
     pub(crate) fn of_dataset(
         dataset: &Arc<Dataset>,
         name: &StoreUrl,
@@ -100,7 +101,8 @@ impl SourceArray {
             None => DEFAULT_SHAPE[..].into(),
         };
         check_shape(&shape).map_err(|error| error.within("--shape"))?;
-        // A sparse matrix holds the offset of each row in a list, which doubles as it grows.
+        // A sparse matrix keeps an offset of 8 bytes for each row, in a list that may have twice
+        // the capacity that it needs.
         let needed = match settings.density {
             Some(_) => shape[0].min(MAX_LENGTH) * 16,
             None => 0,
@@ -131,6 +133,7 @@ impl SourceArray {
         Ok(Self::new(source, record, None, workspace))
     }
 
+    /// Wraps the values of `source`, and completes `record` with their shape, type and size.
     fn new(
         source: Source,
         record: record::Data,
@@ -204,9 +207,9 @@ impl SourceArray {
         }
     }
 
-    /// Returns the uncompressed size. A sparse matrix counts as a dense array if `dense` is set.
-    pub(crate) fn bytes(&self, dense: bool) -> u64 {
-        self.facts().bytes(dense)
+    /// Returns the uncompressed size. With `as_dense`, a sparse matrix counts as a dense array.
+    pub(crate) fn bytes(&self, as_dense: bool) -> u64 {
+        self.facts().bytes(as_dense)
     }
 
     /// Resolves a workload on the measured shape, which gives the selections to read. Fails as
@@ -234,9 +237,10 @@ impl SourceArray {
             sampled,
             ..
         } = &self.record;
-        let origin = self.input.as_ref().map_or(seed.to_string(), |input| {
-            input.file.store.location(&input.file.key)
-        });
+        let origin = match &self.input {
+            Some(input) => input.file.store.location(&input.file.key),
+            None => seed.to_string(),
+        };
         format!(
             "{origin} {array} {generator} {} {dtype} {sampled:?}",
             join(shape)

@@ -22,18 +22,21 @@ use crate::{Error, ErrorKind, Result, Stop};
 const DEFAULT_SAMPLE: u64 = 2 * GIB;
 /// The size of the sample under `--quick`.
 const QUICK_SAMPLE: u64 = MIB;
-/// An INPUT over this size is *hollow* if it stores under a millionth of that. No codec shrinks
-/// data so far, so most of it was never written.
+/// An INPUT is *hollow* if its values have more than this size, but it stores under a millionth of
+/// their size. No codec shrinks data so far, so most of such an array was never written.
 const HOLLOW_BYTES: u64 = 16 * GIB;
 
 /// The settings that decide which part of an array is kept.
 pub(crate) struct Sampling<'a> {
+    /// The flags about the data, of which `--sample` and `--in-place` matter here.
     pub(crate) data: &'a DataSettings,
+    /// The settings with which a workload is turned into selections.
     pub(crate) settings: &'a WorkloadSettings,
     /// The workloads with their weights.
     pub(crate) workloads: &'a [(Workload, f64)],
     /// The chunks that were asked for, each of which should fit in the part.
     pub(crate) chunks: &'a [Option<Shape>],
+    /// Whether `--quick` was given.
     pub(crate) quick: bool,
     /// Whether this is a dry run, which estimates what would take long to count.
     pub(crate) dry: bool,
@@ -42,13 +45,14 @@ pub(crate) struct Sampling<'a> {
 
 /// What the workloads ask of the part that is kept.
 struct Demands {
-    /// For each axis, whether a workload's meaning depends on running along all of it.
+    /// For each axis, whether a workload runs along all of it on purpose, as a time series does.
+    /// Such an axis is cut last.
     spanned: Vec<bool>,
-    /// The least length of each axis that holds the selections at fixed positions.
+    /// The least length of each axis that still contains the selections at fixed positions.
     needed: Dims,
     /// The length of each axis that the other selections should fit in.
     preferred: Dims,
-    /// Whether positions in the part must be those of the whole array.
+    /// Whether the part must start at the array's origin, so that each value keeps its position.
     fixed_positions: bool,
     /// The largest share of the array that one workload reads.
     share_read: f64,
@@ -101,9 +105,11 @@ impl Sampling<'_> {
 }
 
 impl SourceArray {
-    /// Replaces the array by a sample of it, if it is larger than the settings allow. `dense` says
-    /// whether it will be stored as a dense array.
-    pub(crate) fn sample(&mut self, sampling: &Sampling, dense: bool) -> Result<()> {
+    /// Replaces the array by a sample of it, if it is larger than the settings allow. With
+    /// `as_dense`, a sparse matrix counts with the size that it has as a dense array.
+    ///
+    /// Fails if the workloads need more than `--sample`, or would read too many chunks of INPUT.
+    pub(crate) fn sample(&mut self, sampling: &Sampling, as_dense: bool) -> Result<()> {
         let limit = if sampling.quick {
             QUICK_SAMPLE
         } else if let Some(given) = sampling.data.sample {
@@ -111,29 +117,30 @@ impl SourceArray {
         } else if self.input.is_some() {
             DEFAULT_SAMPLE
         } else {
+            // Generated data is cut only on request.
             u64::MAX
         };
-        self.cut_to(limit, sampling, dense)?;
+        self.cut_to(limit, sampling, as_dense)?;
         if sampling.data.sample.is_some()
             && self.record.sampled.is_some()
-            && self.bytes(dense) > limit.saturating_add(limit / 8)
+            && self.bytes(as_dense) > limit.saturating_add(limit / 8)
             && !sampling.quick
         {
             return Err(Error::invalid(format!(
                 "the workloads need {} of the array, which is more than --sample",
-                units::size(self.bytes(dense))
+                units::size(self.bytes(as_dense))
             ))
             .with_fix("raise --sample, or choose smaller selections"));
         }
 
         // Without `--in-place`, all of the sample is read from INPUT in order to copy it.
         let chunks = self.own_chunks();
-        let read = if sampling.data.in_place {
+        let workloads_on_input = if sampling.data.in_place {
             sampling.workloads
         } else {
             &[(Workload::ReadAll, 1.0)]
         };
-        for (workload, _) in read {
+        for (workload, _) in workloads_on_input {
             sampling.stop.check()?;
             if let Ok(job) = self.job(workload, sampling.settings)
                 && let Some(chunks) = chunks
@@ -153,9 +160,10 @@ impl SourceArray {
     }
 
     /// Cuts the array down to about `limit` bytes. The axes that workloads run along are cut last.
-    pub(crate) fn cut_to(&mut self, limit: u64, sampling: &Sampling, dense: bool) -> Result<()> {
+    /// With `as_dense`, a sparse matrix counts with the size that it has as a dense array.
+    pub(crate) fn cut_to(&mut self, limit: u64, sampling: &Sampling, as_dense: bool) -> Result<()> {
         let shape = Dims::from(self.data.shape());
-        let bytes = self.bytes(dense);
+        let bytes = self.bytes(as_dense);
         if bytes <= limit {
             return Ok(());
         }
@@ -167,7 +175,7 @@ impl SourceArray {
             fixed_positions,
             share_read,
         } = sampling.demands(&shape)?;
-        // In place, only what the workloads read counts.
+        // With `--in-place` nothing is copied, so only what the workloads read counts.
         if sampling.data.in_place && share_read * bytes as f64 <= limit as f64 {
             return Ok(());
         }
@@ -191,7 +199,7 @@ impl SourceArray {
         }
 
         // The order in which axes are cut. Those that no workload spans come first, from the first
-        // axis on. Among the others, the longest loses least.
+        // axis on. The spanned ones follow, the longest first.
         let mut order: Vec<usize> = (0..axes).collect();
         order.sort_by_key(|&axis| spanned[axis].then_some(Reverse(shape[axis])));
 
@@ -208,16 +216,19 @@ impl SourceArray {
                 break;
             }
             // The share that is kept of each row of CSR, or of each column of CSC.
-            let across = self
+            let share_of_line = self
                 .encoding()
                 .major()
                 .map(|major| part[1 - major] as f64 / shape[1 - major] as f64);
-            let bands = Bands::new(&shape, part, !fixed_positions);
+            // If positions may change, the part is drawn in bands from all over the array.
+            let spread = !fixed_positions;
+            let bands = Bands::new(&shape, part, spread);
             self.record.sampled = Some(bands.describe(&shape));
             self.data = Data::new(bands.of(source.clone()), sampling.stop);
             self.estimated_values = None;
-            // If those are cut, only reading them shows how many values are left.
-            match across.filter(|&share| share < 1.0) {
+            // If those rows or columns were shortened, only reading them shows how many values are
+            // left. A dry run estimates that instead, if the matrix is large in its sparse form.
+            match share_of_line.filter(|&share| share < 1.0) {
                 Some(share) if sampling.dry && self.bytes(false) > DRY_PASS_BYTES => {
                     self.estimated_values = self
                         .data
@@ -227,10 +238,11 @@ impl SourceArray {
                 Some(_) => self.data = self.data.counted()?,
                 None => {}
             }
-            if self.bytes(dense) <= limit {
+            if self.bytes(as_dense) <= limit {
                 break;
             }
-            share *= 0.98 * limit as f64 / self.bytes(dense) as f64;
+            // Aiming a little under the limit makes it likely that the next part fits.
+            share *= 0.98 * limit as f64 / self.bytes(as_dense) as f64;
         }
         self.update_record();
         Ok(())
@@ -249,7 +261,8 @@ impl SourceArray {
         let Some(InputArray { stored, extras, .. }) = &self.input else {
             return Ok(());
         };
-        let claimed = self.bytes(false);
+        let as_dense = false;
+        let claimed = self.bytes(as_dense);
         let is_in_other_files = extras.iter().any(|extra| extra == format::IN_OTHER_FILES);
         let size_is_known = stored.objects > 0 && !is_in_other_files;
         if !size_is_known || claimed <= HOLLOW_BYTES || stored.bytes >= claimed / 1_000_000 {

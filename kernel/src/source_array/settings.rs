@@ -19,7 +19,8 @@ use crate::{Error, Result};
 #[derive(Clone, Debug, Default)]
 pub(crate) struct DataSettings {
     pub(crate) input: Option<StoreUrl>,
-    /// The axis along which the files at INPUT are joined.
+    /// The value of `--concat`: the axis along which the files at INPUT are joined into one
+    /// dataset.
     pub(crate) concat: Option<String>,
     /// The paths that `--array` was given.
     pub(crate) arrays: Vec<String>,
@@ -73,10 +74,12 @@ impl DataSettings {
 pub(crate) struct WorkloadSettings {
     /// Each workload with its weight, which says how much its time counts.
     pub(crate) given: Vec<(Workload, f64)>,
+    /// The settings that all workloads share.
     pub(crate) params: Params,
     /// Finds the files that workloads name.
     pub(crate) files: UserFiles,
-    /// The name of each such file that is a recording, with the array's reads in it as a trace.
+    /// Some of those files are recordings of a program's reads. This has the name of each, with the
+    /// array's reads in it as a *trace*: a text with one selection on each line.
     pub(crate) replayed: Vec<(String, Arc<str>)>,
 }
 
@@ -100,13 +103,13 @@ impl WorkloadSettings {
 
     /// Returns a workload's job on an array of this shape.
     pub(crate) fn job(&self, workload: &Workload, shape: &[u64]) -> Result<Job> {
-        let read = |file: &str| {
+        let read_file = |file: &str| {
             let replayed = self.replayed.iter().find(|(name, _)| name == file);
             match replayed {
                 Some((_, trace)) => Ok(trace.to_string()),
                 None => self.files.read_text(file),
             }
         };
-        workload.job(shape, &self.params, &read)
+        workload.job(shape, &self.params, &read_file)
     }
 }

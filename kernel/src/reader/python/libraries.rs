@@ -1,6 +1,9 @@
 //! The table of Python readers: what each one imports, and which layouts its library cannot read.
 //!
 //! Each `check_*` function fails with the reason for skipping a case that the library cannot run.
+//! Its `route` says how Python reaches the store: by a path, directly, or through the *gateway*,
+//! our HTTP server on loopback. The two numbers of a profile are the seconds of overhead for each
+//! chunk and for each read call.
 
 use chunkbench_model::codec::CodecReader;
 use chunkbench_model::format::FormatName;
@@ -209,15 +212,15 @@ fn skip(cause: impl std::fmt::Display, fix: &str) -> Result<()> {
     Err(Error::new(ErrorKind::Unsupported, cause).with_fix(fix))
 }
 
-fn check_zarr_python(request: &SampleRequest, route: StoreRoute, version: &str) -> Result<()> {
+fn check_zarr_python(request: &SampleRequest, route: StoreRoute, zarr_version: &str) -> Result<()> {
     if request.array.zipped && route != StoreRoute::Folder {
         skip(
             "zarr-python reads a zip file only from a folder",
             "leave out --in-place",
         )
-    } else if request.array.layout.format == FormatName::Zarr3 && version.starts_with("2.") {
+    } else if request.array.layout.format == FormatName::Zarr3 && zarr_version.starts_with("2.") {
         skip(
-            format!("zarr-python {version} cannot read Zarr v3"),
+            format!("zarr-python {zarr_version} cannot read Zarr v3"),
             "use --format zarr2",
         )
     } else {
@@ -225,17 +228,21 @@ fn check_zarr_python(request: &SampleRequest, route: StoreRoute, version: &str) 
     }
 }
 
-fn check_zarrs_python(request: &SampleRequest, route: StoreRoute, version: &str) -> Result<()> {
+fn check_zarrs_python(
+    request: &SampleRequest,
+    route: StoreRoute,
+    zarr_version: &str,
+) -> Result<()> {
     if request.array.zipped {
         return skip(
             "zarrs-python cannot read a zip file",
             "unpack it, or leave out --in-place",
         );
     }
-    check_zarr_python(request, route, version)
+    check_zarr_python(request, route, zarr_version)
 }
 
-fn check_dask(request: &SampleRequest, route: StoreRoute, version: &str) -> Result<()> {
+fn check_dask(request: &SampleRequest, route: StoreRoute, zarr_version: &str) -> Result<()> {
     match (request.array.layout.format, route) {
         (FormatName::Hdf5, StoreRoute::Folder) => Ok(()),
         (FormatName::Hdf5, _) => skip(
@@ -243,15 +250,15 @@ fn check_dask(request: &SampleRequest, route: StoreRoute, version: &str) -> Resu
              from S3 or the gateway",
             "use a Zarr format, or --reader h5py",
         ),
-        _ => check_zarr_python(request, route, version),
+        _ => check_zarr_python(request, route, zarr_version),
     }
 }
 
-fn check_xarray(request: &SampleRequest, route: StoreRoute, version: &str) -> Result<()> {
+fn check_xarray(request: &SampleRequest, route: StoreRoute, zarr_version: &str) -> Result<()> {
     if request.array.layout.encoding != Encoding::Dense {
         return skip("xarray has no sparse matrices", "use --reader anndata");
     }
-    check_zarr_python(request, route, version)
+    check_zarr_python(request, route, zarr_version)
 }
 
 fn check_tensorstore(request: &SampleRequest, _: StoreRoute, _: &str) -> Result<()> {

@@ -1,4 +1,9 @@
-//! Readers that run in a Python process. The process times itself, and stays alive between samples.
+//! Readers that run in a Python process. The process times itself, and stays alive from one timing
+//! to the next.
+//!
+//! `libraries.rs` lists the readers, and `needs.rs` says what each one needs. `start.rs` starts a
+//! reader, and `reader.rs` is the started reader. `worker.rs` is one of its processes, and
+//! `sample.rs` has the messages that make up one timing.
 
 pub(super) mod libraries;
 mod needs;

@@ -1,4 +1,5 @@
-//! What a Python library needs for a sample: its modules, and its way to the store.
+//! Describes what a Python library needs for a *sample*, which is one timing of a workload: its
+//! modules, and its way to the store.
 
 use std::collections::BTreeMap;
 
@@ -55,7 +56,7 @@ impl StoreRoute {
         }
     }
 
-    /// The modules that fsspec needs for this route.
+    /// Returns the modules that fsspec needs for this route.
     pub(super) fn fsspec_modules(self) -> Vec<&'static str> {
         match self {
             Self::Folder => Vec::new(),
@@ -70,12 +71,13 @@ impl StoreRoute {
 pub(super) struct PythonLibrary {
     /// The modules that the reader always imports.
     pub(super) modules: &'static [&'static str],
-    /// The modules that it imports in place of `modules` if all workloads are `call`, which runs a
-    /// function of the user's.
+    /// The modules that the reader imports in place of `modules` if all workloads are `call`. That
+    /// workload runs a function of the user's.
     pub(super) call_modules: &'static [&'static str],
     /// Returns the modules that the library opens a layout with, given the installed packages.
     pub(super) backend: fn(&SampleRequest, StoreRoute, &Installed) -> Vec<&'static str>,
-    /// Whether the reader keeps to the read chunks even for a batch, which others read in one call.
+    /// Whether the reader obeys `--read-chunks` even in a batch job. The other readers read each
+    /// selection of such a job in one call.
     pub(super) keeps_blocks: bool,
     /// Whether the reader can run workloads that write.
     pub(super) writes: bool,

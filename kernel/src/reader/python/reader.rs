@@ -1,8 +1,11 @@
 //! A started Python reader: which cases it can run, and which of its processes takes each sample.
 //!
-//! Where requests must be counted or delayed, Python reads through the *gateway*, an HTTP server of
-//! ours on loopback. A *lease* is the gateway's offer of one dataset for one sample. `sample.rs`
-//! has the messages that make up a sample.
+//! A *sample* is one timing of a workload, and `sample.rs` has the messages that make one up. If
+//! requests must be counted or delayed, Python reads through the *gateway*, an HTTP server of ours
+//! on loopback. A *lease* is the gateway's offer of one dataset for one sample.
+//!
+//! A [`Worker`] is one Python process of the reader. The number `request.workers` is something
+//! else: how many threads or Dask workers read in that process.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -45,7 +48,7 @@ pub(super) struct PythonReader {
     pub(super) has_remote_workers: bool,
     /// The idle processes. There is one for each number of workers and threads, since libraries
     /// size their thread pools only once.
-    pub(super) workers: RefCell<Vec<Worker>>,
+    pub(super) idle: RefCell<Vec<Worker>>,
     /// The gateway, once a sample has needed it.
     pub(super) gateway: Option<Gateway>,
 }
@@ -120,8 +123,8 @@ impl PythonReader {
         route
     }
 
-    /// Returns the limit on requests in flight. Only a case whose own settings call for the gateway
-    /// has one.
+    /// Returns the limit on requests in flight. There is one only if the store or the flags call
+    /// for the gateway. There is none if only the library needs the gateway.
     pub(super) fn in_flight(&self, request: &SampleRequest) -> Option<usize> {
         let asked = StoreRoute::to(request.store_url, self.delays_or_counts(request));
         (asked == StoreRoute::Gateway).then_some(request.in_flight)
@@ -176,35 +179,41 @@ impl PythonReader {
         Err(Error::new(ErrorKind::Unsupported, cause).with_fix(fix))
     }
 
-    /// Removes from the idle processes one that suits the request, or starts a new one.
+    /// Takes a suitable process out of the idle ones, or starts a new one. Idle processes that are
+    /// no longer healthy are dropped.
     fn take_worker(&mut self, request: &SampleRequest) -> Result<Worker> {
         let starts_cluster = self.name.is_cluster() && self.settings.scheduler.is_none();
-        let setting = if starts_cluster {
+        // The numbers of workers and of threads in each that the process will be tied to.
+        let pool_size = if starts_cluster {
             (request.workers, request.threads_per_worker)
         } else if self.library.fixed_threads {
             (request.workers, 1)
         } else {
+            // One process serves any number of workers, so all requests get the same value.
             (1, 1)
         };
-        let workers = self.workers.get_mut();
-        workers.retain_mut(|worker| worker.process.is_healthy());
-        let found = workers
+        let idle = self.idle.get_mut();
+        idle.retain_mut(|worker| worker.process.is_healthy());
+        let found = idle
             .iter()
-            .position(|worker| worker.setting.is_none_or(|fixed| fixed == setting));
-        let mut worker = if let Some(place) = found {
-            workers.remove(place)
+            .position(|worker| worker.pool_size.is_none_or(|fixed| fixed == pool_size));
+        let mut worker = if let Some(index) = found {
+            idle.remove(index)
         } else {
             let mut process = Process::spawn(&self.interpreter)?;
             self.load(&mut process, request.stop)?;
             Worker::new(process)
         };
-        worker.setting = Some(setting);
+        worker.pool_size = Some(pool_size);
         Ok(worker)
     }
 
     /// Offers the request's dataset on the gateway, which is started on first use.
     fn lease(&mut self, request: &SampleRequest) -> Result<Lease> {
-        let gateway = self.gateway.take().map_or_else(Gateway::start, Ok)?;
+        let gateway = match self.gateway.take() {
+            Some(gateway) => gateway,
+            None => Gateway::start()?,
+        };
         let store = Metered::new(request.linked_store(), request.stop.clone());
         let in_flight = self.in_flight(request).unwrap_or(usize::MAX);
         self.gateway
@@ -213,7 +222,7 @@ impl PythonReader {
     }
 
     /// Calls `work` with a process for the request, and with a lease if it reads through the
-    /// gateway.
+    /// gateway. Afterwards the process is idle again, if it is still healthy.
     fn with_worker(
         &mut self,
         request: &SampleRequest,
@@ -226,10 +235,11 @@ impl PythonReader {
         let mut worker = self.take_worker(request)?;
         let outcome = work(self, &mut worker, request, lease.as_ref());
         if self.name.is_cluster() && self.settings.scheduler.is_none() {
+            // An idle Dask cluster would take processor time from other samples.
             worker.process.suspend();
         }
         if worker.process.is_healthy() {
-            self.workers.get_mut().push(worker);
+            self.idle.get_mut().push(worker);
         }
         // An interruption, or a failure of the store, explains more than Python's own error does.
         request.stop.check()?;
@@ -274,6 +284,7 @@ impl Reader for PythonReader {
                 let fix = format!("use --reader {}", usual_for(format));
                 return Err(Error::new(ErrorKind::Unsupported, cause).with_fix(fix));
             }
+            // The version is empty if zarr-python is not installed.
             let zarr_version = self.installed.get("zarr").map_or("", String::as_str);
             (self.library.check)(request, route, zarr_version)?;
         }
@@ -293,11 +304,12 @@ impl Reader for PythonReader {
         }
 
         // The workers of the user's cluster must be able to reach the store.
-        let mut workers = self.workers.borrow_mut();
-        let Some(worker) = workers.first_mut() else {
+        let mut idle = self.idle.borrow_mut();
+        let Some(worker) = idle.first_mut() else {
             return Ok(());
         };
-        // Our own copy has not been written yet, whereas INPUT exists.
+        // INPUT exists, so one of its files can be tried. Our own copy has not been written yet, so
+        // a made-up key in its store is tried instead.
         let exists = !request.array.ours;
         let key = if exists {
             first_file(request.array)
@@ -305,7 +317,8 @@ impl Reader for PythonReader {
             "chunkbench-probe".into()
         };
         let limits = self.start_limits(request.stop);
-        worker.reach(&request.store.location(&key), exists, &modules, &limits)
+        let location = request.store.location(&key);
+        worker.check_cluster_reaches(&location, exists, &modules, &limits)
     }
 
     fn get_ready(&mut self, request: &SampleRequest) -> Result<()> {
@@ -320,7 +333,7 @@ impl Reader for PythonReader {
     }
 
     fn digest(&mut self, request: &SampleRequest) -> Result<Outcome> {
-        self.with_worker(request, Self::digest_in)
+        self.with_worker(request, Self::digest_only)
     }
 }
 

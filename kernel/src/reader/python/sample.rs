@@ -1,7 +1,11 @@
 //! Takes one sample in a Python process: the messages that prepare it, open the array, and read.
 //!
-//! The process keeps each job that it was sent in a numbered *slot*. A sample has a *lease* if
-//! Python reads through our HTTP gateway, and the lease then counts the requests.
+//! A *sample* is one timing of a *job*, which is a list of selections to read and what to compute
+//! from them. The process keeps each job that it was sent in a numbered *slot*. A sample has a
+//! *lease* if Python reads through our HTTP gateway, and the lease then counts the requests.
+//!
+//! A *digest* is a hash of the values in a selection. A *spot check* digests some selections after
+//! the timing, so that the caller can check that the right values were read.
 
 use std::borrow::Cow;
 
@@ -23,9 +27,9 @@ use crate::Result;
 use crate::reader::kind::{Outcome, SampleRequest};
 use crate::reader::read_chunks::ReadChunks;
 
-/// The most blocks that are read at once from S3 in a case to which `--in-flight` does not apply.
+/// The most blocks that are read at once from S3 if `--in-flight` does not apply.
 const DIRECT_IN_FLIGHT: usize = 16;
-/// Digesting is slower than summing, so its timeout is one second longer for each this many values.
+/// Digesting is slower than summing, so its timeout grows by one second for this many values.
 const DIGESTED_PER_SECOND: u64 = 10_000_000;
 
 impl PythonReader {
@@ -34,12 +38,9 @@ impl PythonReader {
         let limits = self.start_limits(request.stop);
         let modules = [self.modules.clone(), self.modules_of(request)].concat();
         if self.settings.scheduler.is_some() && self.route(request) != StoreRoute::Gateway {
-            worker.reach(
-                &request.store.location(&first_file(request.array)),
-                true,
-                &modules,
-                &limits,
-            )?;
+            let location = request.store.location(&first_file(request.array));
+            let exists = true;
+            worker.check_cluster_reaches(&location, exists, &modules, &limits)?;
         }
         if !worker.prepared.contains(&modules) {
             let prepare = Request::Prepare {
@@ -52,15 +53,16 @@ impl PythonReader {
         }
         let mut job = Cow::Borrowed(request.job);
         if let Op::Call { file, function } = &request.job.op {
+            // Python gets the absolute path of the user's file.
             job.to_mut().op = Op::Call {
                 file: user_file(file, &self.context)?,
                 function: function.clone(),
             };
         }
-        worker.keep(&job, &limits)
+        worker.send_job(&job, &limits)
     }
 
-    /// Opens the array for the job in a slot, and gives the seconds that this took.
+    /// Opens the array for the job in a slot, and returns the seconds that this took.
     fn open(
         &self,
         worker: &mut Worker,
@@ -78,7 +80,8 @@ impl PythonReader {
             dtype,
             ..
         } = request.array;
-        // A batch that is too large for one read must still fetch each chunk once.
+        // A batch job reads each selection in one call, if it is small enough. A larger one is cut
+        // into the layout's default blocks, so that each chunk is still fetched only once.
         let block = if request.job.batch && !self.library.keeps_blocks {
             layout.default_block(shape)
         } else {
@@ -130,16 +133,15 @@ impl PythonReader {
         // requests for the file's size count as opening.
         let runs_user_code = self.name.is_script() || matches!(request.job.op, Op::Call { .. });
         let reads_ahead = request.array.layout.format == FormatName::Hdf5 && !runs_user_code;
-        let opening = lease.map(|lease| {
-            if reads_ahead {
-                Counts {
-                    requests: lease.take_sizes(),
-                    ..Counts::default()
-                }
-            } else {
-                lease.take()
-            }
-        });
+        let opening = match lease {
+            Some(lease) if reads_ahead => Some(Counts {
+                requests: lease.take_sizes(),
+                ..Counts::default()
+            }),
+            // This also resets the counts, so that the reading is counted apart.
+            Some(lease) => Some(lease.take()),
+            None => None,
+        };
         let read = Request::Read {
             close: request.spot.is_none(),
         };
@@ -163,7 +165,7 @@ impl PythonReader {
         }
         if let Some(spot) = request.spot {
             let limits = self.sample_limits(request.stop);
-            let slot = worker.keep(spot, &limits)?;
+            let slot = worker.send_job(spot, &limits)?;
             reply.digests = worker
                 .process
                 .ask(&Request::Digest { slot }, &limits)?
@@ -173,7 +175,7 @@ impl PythonReader {
     }
 
     /// Opens the array, and returns only the digests of the job's selections.
-    pub(super) fn digest_in(
+    pub(super) fn digest_only(
         &self,
         worker: &mut Worker,
         request: &SampleRequest,
@@ -188,8 +190,8 @@ impl PythonReader {
     }
 }
 
-/// Converts Python's reply. `counts` has the requests of opening and those of reading, if Python
-/// read through the gateway.
+/// Converts Python's reply into the result of a sample. `counts` has the requests of opening and
+/// those of reading, if Python read through the gateway.
 fn outcome(reply: Reply, open_s: Option<f64>, counts: Option<(Counts, Counts)>) -> Outcome {
     let sample = Sample {
         elapsed_s: reply.elapsed_s,

@@ -78,7 +78,7 @@ pub(super) fn start(
         modules,
         installed: BTreeMap::new(),
         has_remote_workers: false,
-        workers: RefCell::default(),
+        idle: RefCell::default(),
         gateway: None,
     };
 
@@ -98,21 +98,23 @@ pub(super) fn start(
         required.push("scanpy");
     }
     python.require(&required)?;
-    python.has_remote_workers = python.load(&mut process, &context.stop)?.elsewhere;
-    python.workers.get_mut().push(Worker::new(process));
+    let loaded = python.load(&mut process, &context.stop)?;
+    python.has_remote_workers = loaded.elsewhere;
+    python.idle.get_mut().push(Worker::new(process));
     Ok(Box::new(python))
 }
 
-/// Whether an environment has these top-level modules. It imports none of them.
+/// Whether an environment has these top-level modules. This starts a Python process to look for
+/// them, but imports none of them.
 pub(crate) fn can_import(environment: &Environment, modules: &[&str]) -> bool {
-    let context = LaunchSettings::default();
+    let launch = LaunchSettings::default();
     let limits = Limits {
         since: Instant::now(),
         seconds: 30.0,
         memory: None,
-        stop: &context.stop,
+        stop: &launch.stop,
     };
-    let Ok(interpreter) = Interpreter::resolve(environment, &context, &[]) else {
+    let Ok(interpreter) = Interpreter::resolve(environment, &launch, &[]) else {
         return false;
     };
     let Ok(mut process) = Process::spawn(&Arc::new(interpreter)) else {
@@ -129,11 +131,13 @@ pub(crate) fn can_import(environment: &Environment, modules: &[&str]) -> bool {
 /// Returns the settings for starting Python in a run. The extra packages are those that it needs to
 /// reach the run's stores.
 pub(crate) fn launch_settings(context: &ReaderContext) -> LaunchSettings {
-    let metered = context.python.count_requests || context.simulated;
+    // A read is metered if its requests are counted or delayed, which changes its route.
+    let some_are_metered = context.python.count_requests || context.simulated;
     let mut packages = BTreeSet::from(["numpy"]);
     for store in &context.stores {
-        // Some cases may be metered and others not.
-        for route in [StoreRoute::to(store, metered), StoreRoute::to(store, false)] {
+        // Even then, other reads of the same store may not be metered.
+        for metered in [some_are_metered, false] {
+            let route = StoreRoute::to(store, metered);
             packages.extend(route.fsspec_modules().into_iter().map(needs::package));
         }
     }

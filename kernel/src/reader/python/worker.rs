@@ -1,5 +1,8 @@
-//! A Python process that takes samples, with a record of what it was told, so that nothing is sent
+//! One Python process of a reader, with a record of what it was told, so that nothing is sent
 //! twice.
+//!
+//! A *job* is a workload resolved on an array: the selections to read, and what to compute from
+//! them.
 
 use std::collections::BTreeSet;
 
@@ -9,14 +12,16 @@ use chunkbench_model::workload::Job;
 
 use crate::Result;
 
-/// How many jobs a worker remembers, so that a long trace is not sent for each sample.
+/// How many jobs a process remembers. A job may have very many selections, so it should not be sent
+/// again for each timing.
 const KEPT_JOBS: usize = 32;
 
 /// One Python process of a reader.
 pub(super) struct Worker {
     pub(super) process: Process,
-    /// The number of workers and of threads in each, once a sample has fixed them.
-    pub(super) setting: Option<(usize, usize)>,
+    /// The numbers of `--workers` and of threads in each that the process is tied to. `None` until
+    /// its first use.
+    pub(super) pool_size: Option<(usize, usize)>,
     /// The lists of modules that the process has been prepared with.
     pub(super) prepared: BTreeSet<Vec<&'static str>>,
     /// The locations that the user's cluster is known to reach, each with the modules that it used.
@@ -32,7 +37,7 @@ impl Worker {
     pub(super) fn new(process: Process) -> Self {
         Self {
             process,
-            setting: None,
+            pool_size: None,
             prepared: BTreeSet::new(),
             reached: BTreeSet::new(),
             jobs: Vec::new(),
@@ -40,8 +45,9 @@ impl Worker {
         }
     }
 
-    /// Returns the slot of a job. A new job is sent first, and may replace the oldest one.
-    pub(super) fn keep(&mut self, job: &Job, limits: &Limits) -> Result<usize> {
+    /// Sends a job to the process unless it has the job already, and returns the job's slot. A new
+    /// job may replace the oldest one.
+    pub(super) fn send_job(&mut self, job: &Job, limits: &Limits) -> Result<usize> {
         if let Some(slot) = self.jobs.iter().position(|kept| kept == job) {
             return Ok(slot);
         }
@@ -56,11 +62,11 @@ impl Worker {
     }
 
     /// Fails unless the workers of the user's Dask cluster can import `modules` and reach
-    /// `location`. `written` says whether a file exists there already.
-    pub(super) fn reach(
+    /// `location`. `exists` says whether there is a file at that location. A success is remembered.
+    pub(super) fn check_cluster_reaches(
         &mut self,
         location: &str,
-        written: bool,
+        exists: bool,
         modules: &[&'static str],
         limits: &Limits,
     ) -> Result<()> {
@@ -69,7 +75,7 @@ impl Worker {
             self.process.ask(
                 &Request::Reach {
                     location,
-                    written,
+                    written: exists,
                     modules,
                 },
                 limits,
