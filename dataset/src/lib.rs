@@ -1,5 +1,7 @@
-//! Whole datasets: opening them, what their nodes mean, and joining, translating, rewriting and
-//! verifying them.
+//! Whole datasets, which are HDF5 files or Zarr stores. This crate opens them, and knows what their
+//! groups and arrays mean to libraries such as xarray and anndata. It joins several files into one
+//! dataset, translates between formats, rewrites a dataset in a new layout, and verifies that two
+//! hold the same.
 //!
 //! This crate is internal. Programs use the `chunkbench` crate, whose API is the stable one.
 
@@ -22,7 +24,7 @@ pub mod verify;
 use chunkbench_model::{Error, ErrorKind, Result};
 use chunkbench_storage::Stop;
 
-/// Settings that make a property test quick and repeatable.
+/// Returns the settings for a property test that gives the same cases on every run.
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {
     proptest::test_runner::Config {

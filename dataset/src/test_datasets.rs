@@ -6,7 +6,8 @@ use chunkbench_model::dtype::Dtype;
 use chunkbench_model::format::FormatName;
 use chunkbench_model::layout::{Encoding, Layout};
 
-/// An uncompressed Zarr v3 array of float32 in one chunk, with no fill value.
+/// Makes the metadata of an uncompressed Zarr v3 array of float32, in one chunk and with no fill
+/// value.
 pub(crate) fn array(shape: &[u64], axes: &[&str]) -> ArrayMeta {
     ArrayMeta {
         shape: shape.into(),
@@ -25,7 +26,7 @@ pub(crate) fn array(shape: &[u64], axes: &[&str]) -> ArrayMeta {
     }
 }
 
-/// A node with no attributes.
+/// Makes a node with no attributes.
 pub(crate) fn node(path: &str, kind: NodeKind) -> Node {
     Node {
         path: path.into(),
@@ -34,7 +35,7 @@ pub(crate) fn node(path: &str, kind: NodeKind) -> Node {
     }
 }
 
-/// A Zarr v3 store with these arrays in its root group.
+/// Makes the metadata of a Zarr v3 store with these arrays in its root group.
 pub(crate) fn dataset<const N: usize>(arrays: [(&str, ArrayMeta); N]) -> DatasetMeta {
     let mut nodes = vec![node("", NodeKind::Group)];
     for (path, array) in arrays {

@@ -1,5 +1,5 @@
-//! Finding and reading the files that flags and config files name, such as traces, Python files and
-//! environments.
+//! Finding and reading the files that flags and config files name. Those are Python files, Python
+//! environments, and traces, which are text files that list a program's reads.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -17,8 +17,8 @@ pub struct UserFiles {
 }
 
 impl UserFiles {
-    /// The path of a file. A relative path is looked up in the working folder first, and then
-    /// beside the config file.
+    /// Finds a file, and returns its path. A relative path is looked up in the working folder
+    /// first, and then beside the config file. If it is in neither, it is returned as it is.
     pub fn locate(&self, file: &str) -> PathBuf {
         if let Some(folder) = &self.config_folder
             && !Path::new(file).exists()
@@ -31,8 +31,8 @@ impl UserFiles {
         file.into()
     }
 
-    /// As [`Self::locate`], but `~/` stands for the home folder. A shell does not expand that after
-    /// `NAME=`, and TOML never does.
+    /// Finds a file as [`Self::locate`] does, but reads `~/` as the home folder. We must expand
+    /// that ourselves, since a shell leaves it in `--python NAME=~/env`, and so does a config file.
     pub fn locate_with_home(&self, path: &str) -> PathBuf {
         if let Some(rest) = path.strip_prefix("~/")
             && let Some(home) = std::env::home_dir()
@@ -48,8 +48,8 @@ impl UserFiles {
     }
 }
 
-/// The file that a shell would run for a program's name: the path itself if it has a folder, or
-/// else the first match on `PATH`.
+/// Finds the file that a shell would run for a program's name. That is the path itself if it has a
+/// folder, or else the first match on `PATH`.
 pub fn find_program(program: &Path) -> Option<PathBuf> {
     if program.components().count() > 1 {
         return Some(program.to_owned());

@@ -23,9 +23,9 @@ pub struct ArrayChange {
 pub struct Applied {
     /// OUTPUT's format.
     pub format: FormatName,
-    /// The arrays that were chosen for a new layout.
+    /// The arrays that got a new layout, because the user named them or the flags fit them.
     pub chosen: Vec<ArrayChange>,
-    /// The number of arrays that were not chosen.
+    /// The number of all other arrays.
     pub others: usize,
     /// OUTPUT's size in its store.
     pub bytes: u64,
@@ -33,17 +33,20 @@ pub struct Applied {
     pub objects: u64,
     /// Whether OUTPUT was read back and found to hold the same as INPUT.
     pub verified: bool,
-    /// The verdict of the dataset's own library, which is asked if more than chunks and codecs
-    /// changed.
+    /// What the dataset's own Python library, such as xarray, found when it compared OUTPUT with
+    /// INPUT. The library is asked only if more than chunks and codecs changed.
     pub opinion: Option<Opinion>,
-    /// If INPUT could not be listed and so may hold more, the arrays that were copied.
+    /// The paths of the arrays that were copied, if INPUT's store cannot be listed. Such a store,
+    /// like a web server, may hold more arrays than we found. `None` means that all of INPUT is
+    /// known.
     pub only_arrays: Option<Vec<String>>,
     /// Remarks about OUTPUT for the user.
     pub notes: Vec<String>,
 }
 
 impl Applied {
-    /// Summarizes a job whose OUTPUT has been published.
+    /// Summarizes a job whose OUTPUT is finished. `inventory` says which files were found at
+    /// OUTPUT.
     pub(super) fn new(job: &ApplyJob, inventory: &Inventory, opinion: Option<Opinion>) -> Self {
         let chosen = job
             .target
@@ -64,7 +67,7 @@ impl Applied {
             verified: !job.request.no_verify,
             opinion,
             only_arrays: verify::arrays_if_unlisted(&*job.input),
-            notes: Vec::from_iter(inventory.foreign.left_alone()),
+            notes: Vec::from_iter(inventory.foreign.left_alone_note()),
         }
     }
 }

@@ -4,6 +4,11 @@
 //! To publish is to give the finished dataset OUTPUT's address, so that readers can open it. An
 //! attempt that is interrupted leaves a scratch prefix (a folder of working files) with a journal,
 //! from which the same command resumes. The order of the steps here protects the user's data.
+//!
+//! The *job* is the plan, with one *step* for each array to write. The *second judge* is the
+//! dataset's own Python library, such as xarray, which compares OUTPUT with INPUT after we have. A
+//! *digest* is a checksum of an array's values. A *foreign* object is a file under OUTPUT that
+//! somebody else wrote.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -22,44 +27,49 @@ use super::place::{self, Publishing};
 use super::progress::{OnProgress, ProgressMeter, READING};
 use super::read_back;
 use super::request::Request;
-use super::resume::{Start, decide_start, free_place, with_resume_hint};
+use super::resume::{Start, find_available_place, resume_or_restart, with_resume_hint};
 use super::write::StepWriter;
 use crate::source::Digest;
 use crate::verify::{Opinion, SecondJudge};
 use crate::{Error, ErrorKind, Result};
 
-/// A job that was accepted, and whose place in OUTPUT's store is claimed for this process.
+/// One run of `apply`. Its job has been planned, and this process has claimed OUTPUT, so no other
+/// `apply` writes there.
 // RENAME: ApplyAttempt
 pub struct Attempt {
     job: ApplyJob,
+    /// The dataset that is being made.
     output: Output,
     /// The Dask cluster that shares the writing, with `--scheduler`.
     cluster: Option<Cluster>,
+    /// The record of how much has been written.
     journal: Journal,
     /// The claim on the scratch prefix, which keeps a second `apply` away from this OUTPUT.
     scratch: Scratch,
     /// Whether an earlier attempt published the dataset, and was killed before it could clean up.
     was_published: bool,
+    /// See [`Self::notes`].
     notes: Vec<String>,
 }
 
 /// Why an attempt ended without its OUTPUT.
 enum Failure {
     /// The written data is wrong, so no later attempt may resume from it.
-    Wrong(Error),
+    WrongData(Error),
     /// The attempt was interrupted, as by Ctrl-C or a full disk. The written data is still good.
-    Stopped(Error),
+    Interrupted(Error),
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self::Stopped(error)
+        Self::Interrupted(error)
     }
 }
 
+/// Returns the failure for an INPUT that somebody changed during the attempt.
 fn input_changed() -> Failure {
     let error = Error::invalid("INPUT changed while it was read");
-    Failure::Wrong(error.with_fix("run the same command when nothing writes to it"))
+    Failure::WrongData(error.with_fix("run the same command when nothing writes to it"))
 }
 
 impl Attempt {
@@ -67,7 +77,7 @@ impl Attempt {
     /// nothing was left behind.
     pub fn begin(request: &Request) -> Result<Self> {
         let job = ApplyJob::plan(request)?;
-        let place = free_place(&job)?;
+        let place = find_available_place(&job)?;
         let already_written = if place.publishing == Publishing::Rename {
             StoredSize::of(&*place.store, &place.staged())?.bytes
         } else {
@@ -83,9 +93,9 @@ impl Attempt {
         let scratch = place.claim()?;
         let mut notes = job.notes();
         let prepared = Output::new(place, scratch.attempt(), &job).and_then(|output| {
-            let start = decide_start(&job, &output, &scratch, &mut notes)?;
+            let start = resume_or_restart(&job, &output, &scratch, &mut notes)?;
             if let Some(cluster) = &mut cluster {
-                cluster.check(&job, &output.place)?;
+                cluster.announce_attempt(&job, &output.place)?;
             }
             Ok((output, start))
         });
@@ -114,7 +124,7 @@ impl Attempt {
         }
     }
 
-    /// Remarks that the user should read before the writing starts.
+    /// Returns the remarks that the user should read before the writing starts.
     pub fn notes(&self) -> &[String] {
         &self.notes
     }
@@ -131,21 +141,21 @@ impl Attempt {
                 Ok(Applied::new(&self.job, &inventory, opinion))
             }
             // A published dataset belongs to the user, who may have changed it since. So it stays.
-            Err(Failure::Wrong(_)) if self.was_published => {
+            Err(Failure::WrongData(_)) if self.was_published => {
                 place::remove_scratch(self.scratch)?;
                 let name = self.job.output.safe_name("OUTPUT");
                 Err(Error::invalid(format!("an earlier try wrote {name}, which now differs from INPUT"))
                     .with_fix("`chunkbench verify` lists the differences; to write it again, remove it yourself"))
             }
-            Err(Failure::Wrong(error)) => Err(self.give_up(error)),
+            Err(Failure::WrongData(error)) => Err(self.give_up(error)),
             // A half-written HDF5 file cannot be resumed.
-            Err(Failure::Stopped(error))
+            Err(Failure::Interrupted(error))
                 if self.job.target.dataset.format.features().one_file
                     && self.output.is_published() == Ok(false) =>
             {
                 Err(self.give_up(error))
             }
-            Err(Failure::Stopped(error)) => {
+            Err(Failure::Interrupted(error)) => {
                 if self.scratch.check_held().is_ok() {
                     // If this fails too, the next attempt resumes from the position that was saved
                     // last.
@@ -156,8 +166,8 @@ impl Attempt {
         }
     }
 
-    /// Removes all that this attempt wrote. Files of others stay, and the returned error names
-    /// them.
+    /// Removes all that this attempt wrote, and returns `error` for the caller to report. Foreign
+    /// objects stay, and their names are added to the error.
     fn give_up(self, error: Error) -> Error {
         let Self {
             job,
@@ -165,9 +175,9 @@ impl Attempt {
             scratch,
             ..
         } = self;
-        let remove = || {
+        let remove_our_files = || {
             scratch.check_held()?;
-            journal::forget(&*output.place.store, &output.place.scratch)?;
+            journal::delete(&*output.place.store, &output.place.scratch)?;
             let mut foreign = output.discard()?;
             foreign.add_unless_named(place::remove_scratch(scratch)?);
             Ok::<_, Error>(foreign)
@@ -176,7 +186,8 @@ impl Attempt {
             .fix()
             .map(|fix| format!("{fix}\n  "))
             .unwrap_or_default();
-        match remove().map(|foreign| foreign.left_alone()) {
+        let removal = remove_our_files();
+        match removal.map(|foreign| foreign.left_alone_note()) {
             Ok(None) => error,
             Ok(Some(left)) => error.with_fix(format!("{fix}{left}")),
             Err(_) => with_resume_hint(error, &job),
@@ -198,6 +209,7 @@ impl Attempt {
             None
         };
 
+        // The progress bar counts units of work, of which each byte takes a few.
         let mut writing_work: u64 = 0;
         let mut verifying_work: u64 = 0;
         for change in job.target.reencodings() {
@@ -216,13 +228,13 @@ impl Attempt {
         } else {
             self.write(&meter)?
         };
-        self.job.free_plan();
+        self.job.release_plan_memory();
 
         let stage_name = if verifies { "verifying" } else { "syncing" };
         let stage = meter.stage(stage_name.into(), verifying_work);
         let progress = |bytes| stage.advance(bytes * READING);
         if self.was_published {
-            let (store, key) = self.output.published();
+            let (store, key) = self.output.published_location();
             let opinion = self.verify(&store, &key, &digests, judge, &progress)?;
             let inventory = Inventory {
                 ours: StoredSize::of(&*store, &key)?,
@@ -231,17 +243,17 @@ impl Attempt {
             return Ok((inventory, opinion));
         }
 
-        let (store, key) = self.output.unfinished();
+        let (store, key) = self.output.unfinished_location();
         let output = &self.output;
         let readers = self.job.watched_input.at_opening().readers;
         // Syncing waits for the disk, so it runs beside verifying, which needs the processor.
-        let (sealed, checked) = std::thread::scope(|threads| {
-            let sealing = threads.spawn(|| output.seal(readers));
+        let (synced, checked) = std::thread::scope(|threads| {
+            let syncing = threads.spawn(|| output.restrict_and_sync(readers));
             let checked = self.verify(&store, &key, &digests, judge, &progress);
-            (sealing.join().expect("syncing does not panic"), checked)
+            (syncing.join().expect("syncing does not panic"), checked)
         });
-        sealed?;
-        if let Err(Failure::Stopped(error)) = checked {
+        synced?;
+        if let Err(Failure::Interrupted(error)) = checked {
             return Err(error.into());
         }
         // A foreign object among ours, or a change to INPUT, explains a difference better than a
@@ -252,11 +264,13 @@ impl Attempt {
         }
         let opinion = checked?;
         drop(stage);
+        // Publishing gets a label on the progress bar, but counts as no work.
         let _stage = meter.stage("publishing".into(), 0);
         self.publish()?;
         Ok((inventory, opinion))
     }
 
+    /// Returns whether any of INPUT's files has changed since it was first read.
     fn input_has_changed(&self) -> Result<bool> {
         self.job
             .watched_input
@@ -265,6 +279,9 @@ impl Attempt {
 
     /// Compares the dataset at `key` with INPUT, and then asks the second judge. With `--no-verify`
     /// it does nothing.
+    ///
+    /// `digests` has the arrays of INPUT that need not be read again. `progress` is called with the
+    /// size of each piece that was compared.
     fn verify(
         &self,
         store: &Arc<dyn Store>,
@@ -277,15 +294,17 @@ impl Attempt {
             return Ok(None);
         }
         if let Some(judge) = &judge {
-            judge.offer(format::Location::new(store, key));
+            judge.begin_comparing(format::Location::new(store, key));
         }
         match read_back::compare(&self.job, store, key, digests, progress) {
-            Err(error) if error.kind() == ErrorKind::Invalid => return Err(Failure::Wrong(error)),
+            Err(error) if error.kind() == ErrorKind::Invalid => {
+                return Err(Failure::WrongData(error));
+            }
             outcome => outcome?,
         }
         let Some(judge) = judge else { return Ok(None) };
-        let opinion = judge.opinion(&self.job.workspace.stop)?;
-        read_back::check_opinion(&opinion).map_err(Failure::Wrong)?;
+        let opinion = judge.wait_for_opinion(&self.job.workspace.stop)?;
+        read_back::check_opinion(&opinion).map_err(Failure::WrongData)?;
         Ok(Some(opinion))
     }
 
@@ -305,9 +324,13 @@ impl Attempt {
             return Err(input_changed());
         }
         published?;
-        if !self.job.request.no_verify && !self.output.upload_is_intact()? {
+        if self.job.request.no_verify {
+            return Ok(());
+        }
+        let is_intact = self.output.check_upload()?;
+        if !is_intact {
             let error = Error::invalid("the server does not give back the file that was uploaded");
-            return Err(Failure::Wrong(
+            return Err(Failure::WrongData(
                 error.with_fix("check the store, and run the same command again"),
             ));
         }
@@ -318,8 +341,8 @@ impl Attempt {
     /// array that it read whole, so that verifying need not read those again.
     fn write(&mut self, meter: &ProgressMeter) -> Result<HashMap<String, Digest>> {
         let job = &self.job;
-        let (store, key) = self.output.writable();
-        let (dataset, staged) = matrices::stage(job, meter)?;
+        let (store, key) = self.output.write_location();
+        let (dataset, staged) = matrices::convert_all(job, meter)?;
         let to = Destination {
             store: &store,
             key: &key,
@@ -332,8 +355,10 @@ impl Attempt {
         let can_resume = !dataset.format.features().one_file;
         let journal = can_resume.then_some(&mut self.journal);
         let cluster = self.cluster.as_mut();
-        // Where a change to INPUT might not show in its version, verifying reads it a second time.
-        let keeps_digests = !job.request.no_verify && job.watched_input.at_opening().is_certain;
+        // Some servers do not tell us when a file changes. Then no digests are kept, so that
+        // verifying reads INPUT a second time and notices a change.
+        let keeps_digests =
+            !job.request.no_verify && job.watched_input.at_opening().detects_every_change;
         let digests = keeps_digests.then(HashMap::new);
         let mut writing = StepWriter {
             job,

@@ -2,6 +2,9 @@
 //!
 //! A logical array is an array as the user sees it. Its parts are the stored arrays that hold it:
 //! one for a dense array, and `data`, `indices` and `indptr` for a sparse matrix.
+//!
+//! An array is *chosen* if the user's flags give it a new layout. Its *encoding* is dense, CSR or
+//! CSC.
 
 use std::collections::HashMap;
 
@@ -11,7 +14,7 @@ use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_storage::{codec, format};
 
-use super::choice::{RequestedLayouts, make_writable};
+use super::choice::{RequestedLayouts, replace_unwritable_codec};
 use crate::contents::Contents;
 use crate::convention::{self, Indexed, Logical};
 use crate::rewrite::new_array;
@@ -30,7 +33,7 @@ pub(super) struct LayoutChange {
 }
 
 impl LayoutChange {
-    /// A change that changes nothing yet. `input` is INPUT as it is stored.
+    /// Starts the change of an array, with no new layout yet. `input` is INPUT as it is stored.
     pub(super) fn new(array: &Logical, input: &Indexed) -> Self {
         let stored = input
             .node(&array.path)
@@ -44,7 +47,7 @@ impl LayoutChange {
     }
 
     /// Sets `new` to the layout that the array has in the finished metadata of OUTPUT.
-    pub(super) fn take_final_layout(&mut self, output: &Indexed) {
+    pub(super) fn set_final_layout(&mut self, output: &Indexed) {
         let first =
             stored_array(output, &self.parts[0]).expect("a change names the arrays that hold it");
         self.new = Layout {
@@ -53,26 +56,27 @@ impl LayoutChange {
         };
     }
 
-    /// Whether the array moves between dense, CSR and CSC.
+    /// Returns whether the array moves between dense, CSR and CSC.
     pub(super) fn reencodes(&self) -> bool {
         self.new.encoding != self.array.layout.encoding
     }
 
-    /// Sets `new` to the requested layout, with a codec that we can write and with INPUT's
-    /// checksum. It returns a note for the user if the codec had to be replaced.
+    /// Sets `new` to the layout that the user asks for. A codec that we cannot write is replaced,
+    /// and a note on that is returned. If INPUT's chunks have a checksum, the new ones get one too.
     ///
-    /// `input` is INPUT as it is stored, `own` is its index, and `source` is INPUT in OUTPUT's
-    /// format. `stored_values` is the number of values in the array's first part.
+    /// `input` is INPUT as it is stored, and `input_tree` finds its nodes by path. `source` is
+    /// INPUT in OUTPUT's format. `stored_values` is the number of values in the array's first part.
     pub(super) fn choose_layout(
         &mut self,
         requested: &RequestedLayouts,
         input: &DatasetMeta,
-        own: &Indexed,
+        input_tree: &Indexed,
         source: &dyn Contents,
         stored_values: u64,
     ) -> Result<Option<String>> {
         let path = &self.array.path;
-        let max_shape = stored_array(own, path).and_then(|own| own.max_shape.as_deref());
+        let max_shape =
+            stored_array(input_tree, path).and_then(|stored| stored.max_shape.as_deref());
         self.new = requested.layout(
             &self.array,
             &self.old,
@@ -80,20 +84,21 @@ impl LayoutChange {
             max_shape.unwrap_or_default(),
         )?;
         if self.new.chunks != self.array.layout.chunks
-            && convention::has_index_by_chunks(input, own, path)
+            && convention::has_index_by_chunks(input, input_tree, path)
         {
             let cause = "its PyTables index finds rows by their chunks, and would find the wrong ones in others";
             let fix = "leave out --chunks, or have PyTables rebuild the index: ptrepack --propindexes --chunkshape N";
             return Err(Error::invalid(cause).with_fix(fix));
         }
         let mut note = None;
-        // The array's own codec may yet be kept, unless its parts are new.
+        // An unchanged codec is left alone here, since the writer may be able to take its settings
+        // from INPUT. That is not possible if the encoding changes.
         let has_new_codec = self.reencodes() || self.new.codec != self.array.layout.codec;
         if has_new_codec && !requested.flags.codec.is_given() {
-            note = make_writable(&self.array.path, &mut self.new);
+            note = replace_unwritable_codec(&self.array.path, &mut self.new);
         }
-        // Within one format, the writer finds the checksum on the original, unless the parts are
-        // new.
+        // The writer copies the checksum from INPUT's array, if the format and the encoding stay
+        // the same. Otherwise we must add the checksum to the codec.
         let has_original = source.original().is_some() && !self.reencodes();
         if !has_original && self.new.chunks.is_some() && source.has_checksum(&self.array.parts[0]) {
             self.new.codec = codec::with_checksum(&self.new.codec, self.new.format);
@@ -102,7 +107,10 @@ impl LayoutChange {
     }
 
     /// Checks the new layout, and plans the stored arrays. If the encoding changes, new parts
-    /// replace the old ones in `dataset`. Otherwise the parts' layouts are added to `new_layouts`.
+    /// replace the old ones in `dataset`, which is OUTPUT's metadata. Otherwise the parts' layouts
+    /// are added to `new_layouts`, by path.
+    ///
+    /// `translated` is INPUT in OUTPUT's format. `stored_values` is as in [`Self::choose_layout`].
     pub(super) fn plan_parts(
         &mut self,
         dataset: &mut DatasetMeta,
@@ -121,20 +129,21 @@ impl LayoutChange {
             Dims::from_elem(stored_values, 1)
         };
         let dtype = array.data_type.number();
-        // A sparse float16 matrix is refused only if we would make it, so one that INPUT has is
-        // checked as dense.
+        // The check refuses a sparse matrix of float16, but one that INPUT already has may stay. So
+        // a matrix that keeps its encoding is checked as if it were dense.
         let encoding = if self.reencodes() {
             new.encoding
         } else {
             Encoding::Dense
         };
-        // A codec of INPUT's that we cannot write is settled later, for each stored array.
+        // INPUT may have a codec that we cannot write. `target.rs` deals with that later, so here
+        // the check uses a codec that we can write.
         let mut checked = Layout {
             encoding,
             ..new.clone()
         };
         if new.codec == array.layout.codec {
-            make_writable(&array.path, &mut checked);
+            replace_unwritable_codec(&array.path, &mut checked);
         }
         format::check_layout(&checked, &extent, dtype.unwrap_or(Dtype::U8))?;
 
@@ -176,7 +185,7 @@ impl LayoutChange {
     }
 }
 
-/// The stored array at a path, if there is one.
+/// Returns the stored array at a path, if there is one.
 pub(super) fn stored_array<'a>(tree: &Indexed<'a>, path: &str) -> Option<&'a ArrayMeta> {
     tree.node(path)?.array()
 }

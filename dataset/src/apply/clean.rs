@@ -1,8 +1,9 @@
-//! `clean`: removing what killed runs left, and what `apply` wrote of an OUTPUT that it did not
-//! finish.
+//! `clean`: removing the files that a killed `run` or `apply` left behind, including an unfinished
+//! OUTPUT.
 //!
-//! Each run and each `apply` keeps its working files under a scratch prefix, which holds a marker
-//! with the attempt's ID. Only what such a marker proves to be ours is removed.
+//! Each of these commands keeps its working files in a folder, the *scratch prefix*. A *marker*
+//! file in it holds the ID of the *attempt*, which is one run of the command. We remove only what
+//! such a marker proves to be ours. Any other file is *foreign*, and stays.
 
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_storage::store::{
@@ -14,9 +15,12 @@ use super::held_back;
 use super::place::{self, OutputPlace, Publishing, is_scratch_of_output};
 use crate::{Result, Stop};
 
-/// Removes what was abandoned at an address: a run's store, an unfinished OUTPUT, or the folder of
-/// one. Each leftover is reported when it has been dealt with, and one that fails does not stop the
-/// rest.
+/// Removes the leftovers at an address. The address may be a store in which `run` wrote its copies,
+/// an unfinished OUTPUT, or a folder with unfinished OUTPUTs. With `dry_run`, leftovers are only
+/// counted.
+///
+/// `report` is called once for each leftover, with what was removed or with an error. Such an error
+/// does not stop the cleaning of the others.
 pub fn clean(
     address: &str,
     access: Access,
@@ -35,10 +39,8 @@ pub fn clean(
     // The address may be an unfinished OUTPUT, with a scratch prefix beside it. Credentials may
     // cover only the address itself, so a failure to look beside it is no error.
     if !name.is_empty() && has_marker(&*parent, &scratch).unwrap_or(false) {
-        report(clean_output(
-            &OutputPlace::of_scratch(parent, &scratch),
-            dry_run,
-        ));
+        let place = OutputPlace::of_scratch(parent, &scratch);
+        report(clean_output(&place, dry_run));
         return Ok(());
     }
     // Otherwise the address is a folder, which may hold several unfinished OUTPUTs.
@@ -46,24 +48,23 @@ pub fn clean(
     let inside = place::scratch_inside();
     for folder in store.folders("")? {
         if is_scratch_of_output(&folder) {
-            report(clean_output(
-                &OutputPlace::of_scratch(store.clone(), &folder),
-                dry_run,
-            ));
+            let place = OutputPlace::of_scratch(store.clone(), &folder);
+            report(clean_output(&place, dry_run));
         } else if url.is_remote() && has_marker(&*store, &child(&folder, &inside))? {
+            // A Zarr OUTPUT in a bucket has its scratch prefix inside it.
             let output = open(&store.location(&folder).into())?;
-            report(clean_output(
-                &OutputPlace::of_scratch(output, &inside),
-                dry_run,
-            ));
+            let place = OutputPlace::of_scratch(output, &inside);
+            report(clean_output(&place, dry_run));
         }
     }
+    // The leftovers of `run` remain. This call skips the scratch prefixes that were handled above.
     store::clean(address, access, dry_run, is_scratch_of_output, report)
 }
 
-/// The files that an attempt wrote of its dataset. It returns `None` if there are none in the
-/// store, or if they have been published and so belong to the user.
-fn unpublished(place: &OutputPlace, attempt: &str) -> Result<Option<Box<dyn Owned>>> {
+/// Finds the files of an attempt's unfinished dataset. Returns `None` if the dataset is not in the
+/// store, as with an HDF5 file that was never uploaded. Also returns `None` if the dataset was
+/// published (made readable at OUTPUT), since it then belongs to the user.
+fn unpublished_files(place: &OutputPlace, attempt: &str) -> Result<Option<Box<dyn Owned>>> {
     let store = &*place.store;
     Ok(match place.publishing {
         Publishing::Rename => Some(Box::new(place.owned_files())),
@@ -74,7 +75,9 @@ fn unpublished(place: &OutputPlace, attempt: &str) -> Result<Option<Box<dyn Owne
             if is_published {
                 None
             } else {
-                Some(Box::new(place.owned_objects(attempt, 0)?))
+                // Nothing will be uploaded, so no memory is needed for that.
+                let memory = 0;
+                Some(Box::new(place.owned_objects(attempt, memory)?))
             }
         }
     })
@@ -106,20 +109,21 @@ fn clean_output(place: &OutputPlace, dry_run: bool) -> Result<Leftover> {
         .map_or(&*found.id, |scratch| scratch.attempt());
     let mut totals = StoredSize::default();
     let mut foreign = ForeignObjects::default();
-    if let Some(owned) = unpublished(place, attempt)? {
+    if let Some(owned) = unpublished_files(place, attempt)? {
         let mut note_foreign = |key: &str| foreign.add(store.location(key));
         if dry_run {
             totals = owned.count_own(&mut note_foreign)?;
         } else {
             // The journal is removed first, so that it never lists objects that are gone.
-            super::journal::forget(store, &place.scratch)?;
+            super::journal::delete(store, &place.scratch)?;
             totals = owned.remove_own(&mut note_foreign)?;
         }
         if place.publishing == Publishing::Metadata {
+            // OUTPUT is the whole store, whose root has the empty key.
             leftover.location = store.location("");
         }
     }
-    // The staged dataset has been counted above.
+    // On a disk, the unfinished dataset lies inside the scratch prefix, and has been counted above.
     let staged = place.staged();
     store.walk(&place.scratch, &mut |key, size| {
         if !key.starts_with(&staged) {
@@ -132,7 +136,7 @@ fn clean_output(place: &OutputPlace, dry_run: bool) -> Result<Leftover> {
     Ok(Leftover {
         objects: totals.objects,
         bytes: totals.bytes,
-        foreign: foreign.left_alone(),
+        foreign: foreign.left_alone_note(),
         ..leftover
     })
 }

@@ -6,6 +6,11 @@
 //! A step is the writing of one array. A large array is cut into blocks that fit in memory. If its
 //! old and new chunks overlap too much for that, a first pass spills the blocks: it copies them to
 //! scratch, uncompressed.
+//!
+//! A job is the plan of one `apply`. An attempt is one run of `apply`. The scratch prefix is the
+//! folder in which `apply` keeps its working files. The journal there records which blocks are
+//! done. An array's grain is the smallest region that is worth reading from it, which is usually
+//! one of its chunks.
 
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Write};
@@ -39,8 +44,8 @@ const DRIVER: &str = include_str!("../../../python/share_work.py");
 /// The `python -c` program that runs the driver. It first takes the working folder off the import
 /// path, so that no stray file there is run.
 const START: &str = "import sys; sys.path[:] = filter(None, sys.path); exec(sys.argv.pop())";
-/// An array that was not chosen goes to the cluster only from this size on, since starting a task
-/// takes time.
+/// An array that keeps its layout goes to the cluster only if it has at least this size, since
+/// starting a task takes time.
 const LEAST_SHARED_BYTES: u64 = 16 * MIB;
 /// The number of tasks for each thread of the cluster. Tasks are few and large, but there are
 /// enough of them that a slow or lost one holds up little.
@@ -68,16 +73,19 @@ struct DriverReply {
 pub(super) struct Cluster {
     /// The driver's process.
     process: Child,
+    /// The driver's standard input.
     requests: ChildStdin,
+    /// The lines of the driver's standard output, which a thread parses.
     replies: Receiver<DriverReply>,
     stop: Stop,
     /// The memory of one task, which is a worker's share for one thread.
     memory: u64,
     /// The number of threads of all workers together.
     all_threads: u64,
-    /// The fields that all tasks share. [`Cluster::check`] sets this and the next two.
-    task: Option<Task>,
-    /// The store and the key of OUTPUT's scratch prefix.
+    /// A task with the fields that all tasks share. It is `None` until [`Self::announce_attempt`].
+    task_template: Option<Task>,
+    /// The store and the key of OUTPUT's scratch prefix. It is `None` until
+    /// [`Self::announce_attempt`].
     scratch: Option<(Arc<dyn Store>, String)>,
     /// The scratch folder in `--work-dir`, if that flag was given.
     work_dir: Option<Scratch>,
@@ -121,9 +129,11 @@ impl Cluster {
                 .lines()
                 .map_while(std::result::Result::ok)
             {
-                if let Ok(reply) = serde_json::from_str(&line)
-                    && sender.send(reply).is_err()
-                {
+                let Ok(reply) = serde_json::from_str(&line) else {
+                    continue;
+                };
+                let sent = sender.send(reply);
+                if sent.is_err() {
                     break;
                 }
             }
@@ -136,7 +146,7 @@ impl Cluster {
             stop: job.workspace.stop.clone(),
             memory,
             all_threads: 1,
-            task: None,
+            task_template: None,
             scratch: None,
             work_dir: None,
         };
@@ -200,9 +210,10 @@ impl Cluster {
         }
     }
 
-    /// Announces this attempt to the workers, and fails unless each of them reaches INPUT, OUTPUT
-    /// and the scratch.
-    pub(super) fn check(&mut self, job: &ApplyJob, output: &OutputPlace) -> Result<()> {
+    /// Writes a marker object that names this attempt. Tasks run only while that marker is there.
+    /// Then has every worker check that it reaches INPUT, OUTPUT and the scratch, and fails if one
+    /// does not.
+    pub(super) fn announce_attempt(&mut self, job: &ApplyJob, output: &OutputPlace) -> Result<()> {
         let marker = child(&output.scratch, ATTEMPT_MARKER);
         let attempt = format!("{} {}", std::process::id(), jiff::Timestamp::now());
         let had_earlier_attempt = output.store.get(&marker)?.is_some();
@@ -237,13 +248,13 @@ impl Cluster {
                 dataset: job.dataset_digest(),
             },
         };
-        self.task = Some(task.clone());
+        self.task_template = Some(task.clone());
         self.ask(&json!({"everywhere": task}), &mut |_| Ok(()))
             .map(drop)
     }
 
     /// Runs one task for each of `works`, and waits for all. `on_done` is as in [`Cluster::ask`].
-    fn run(
+    fn run_tasks(
         &mut self,
         works: Vec<Work>,
         on_done: &mut dyn FnMut(usize) -> Result<()>,
@@ -253,15 +264,15 @@ impl Cluster {
             .filter_map(|work| {
                 Some(Task {
                     work,
-                    ..self.task.clone()?
+                    ..self.task_template.clone()?
                 })
             })
             .collect();
         self.ask(&json!({"tasks": tasks}), on_done).map(drop)
     }
 
-    /// Has the workers write the array of step number `step`. It returns false, and does nothing,
-    /// if this process should write the array itself.
+    /// Has the workers write the array of step number `step`, and returns true once they have.
+    /// Returns false, having done nothing, if this process should write the array itself.
     pub(super) fn run_step(
         &mut self,
         job: &ApplyJob,
@@ -271,25 +282,29 @@ impl Cluster {
         stage: &Stage,
     ) -> Result<bool> {
         let planned = &job.steps[step];
-        // A matrix that changes its encoding lies in this machine's scratch.
-        if job.reencoded(&planned.path).is_some() {
+        // A matrix that changes its encoding (dense, CSR or CSC) was converted into this machine's
+        // scratch, which the workers cannot reach.
+        if job.reencoding_of(&planned.path).is_some() {
             return Ok(false);
         }
         let changes = &job.target.changes;
-        if planned.bytes < LEAST_SHARED_BYTES
-            && !changes
+        let gets_new_layout = || {
+            changes
                 .iter()
                 .any(|change| change.parts.contains(&planned.path))
-        {
+        };
+        if planned.bytes < LEAST_SHARED_BYTES && !gets_new_layout() {
             return Ok(false);
         }
         let (Method::Rewrite(grain, needs), Some(dtype)) = (&planned.method, number_type(array))
         else {
-            self.run(vec![Work::Step(step)], &mut |_| Ok(()))?;
+            // Only an array of numbers that is rewritten can be cut into blocks.
+            self.run_tasks(vec![Work::Step(step)], &mut |_| Ok(()))?;
             return Ok(true);
         };
-        let passes = rechunking(&array.shape, dtype, grain, &array.layout)
-            .plan(needs.block_memory(self.memory, 1));
+        let threads_per_task = 1;
+        let block_memory = needs.block_memory(self.memory, threads_per_task);
+        let passes = rechunking(&array.shape, dtype, grain, &array.layout).plan(block_memory);
         journal.advance(|position| {
             // Block numbers from another plan mean nothing in this one.
             if position.passes.as_ref() != Some(&passes) {
@@ -344,7 +359,7 @@ impl Cluster {
                 to_spill: range.clone(),
                 to_write: 0..0,
             });
-            self.run(works.collect(), &mut |task| {
+            self.run_tasks(works.collect(), &mut |task| {
                 let range = ranges[task].clone();
                 stage.advance(bytes / blocks.count() * (range.end - range.start) * READING);
                 journal.advance(|position| position.spilled.extend(range))?;
@@ -365,7 +380,7 @@ impl Cluster {
             to_spill: 0..0,
             to_write: range.clone(),
         });
-        self.run(works.collect(), &mut |task| {
+        self.run_tasks(works.collect(), &mut |task| {
             let range = ranges[task].clone();
             stage.advance(bytes / blocks.count() * (range.end - range.start) * work_per_byte);
             journal.advance(|position| position.written.extend(range))?;
@@ -374,20 +389,21 @@ impl Cluster {
     }
 }
 
-/// Divides the blocks `0..count` that are not `done` into about `tasks` ranges. Each range is made
-/// of whole groups of `together` blocks, so that no two tasks write one shard.
-fn divide_blocks(count: u64, together: u64, done: &BTreeSet<u64>, tasks: u64) -> Vec<Range<u64>> {
-    let longest = (count / together).div_ceil(tasks) * together;
+/// Divides the blocks `0..count` that are not `done` into about `tasks` ranges. A shard consists of
+/// `per_shard` blocks in a row. Each range has whole shards, so that no two tasks write the same
+/// one.
+fn divide_blocks(count: u64, per_shard: u64, done: &BTreeSet<u64>, tasks: u64) -> Vec<Range<u64>> {
+    let longest = (count / per_shard).div_ceil(tasks) * per_shard;
     let mut ranges: Vec<Range<u64>> = Vec::new();
     for start in (0..count)
-        .step_by(together as usize)
+        .step_by(per_shard as usize)
         .filter(|start| !done.contains(start))
     {
         match ranges.last_mut() {
             Some(last) if last.end == start && last.end - last.start < longest => {
-                last.end += together;
+                last.end += per_shard;
             }
-            _ => ranges.push(start..start + together),
+            _ => ranges.push(start..start + per_shard),
         }
     }
     ranges

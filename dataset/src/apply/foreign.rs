@@ -13,10 +13,12 @@ const MOST_NAMED: usize = 10;
 pub(super) struct ForeignObjects {
     /// The locations of the first [`MOST_NAMED`] objects.
     first: Vec<String>,
+    /// The number of all objects, named or not.
     count: u64,
 }
 
 impl ForeignObjects {
+    /// Counts one more object, and remembers its location if there is room.
     pub(super) fn add(&mut self, location: String) {
         if self.first.len() < MOST_NAMED {
             self.first.push(location);
@@ -24,8 +26,8 @@ impl ForeignObjects {
         self.count += 1;
     }
 
-    /// Adds the files and folders that stay in a scratch prefix, except a folder with an object
-    /// that is named already.
+    /// Adds several files and folders, such as those that stay behind when our working files are
+    /// removed. A folder is skipped if the list already names an object inside it.
     pub(super) fn add_unless_named(&mut self, locations: Vec<String>) {
         for location in locations {
             if !self.first.iter().any(|named| named.starts_with(&location)) {
@@ -38,9 +40,9 @@ impl ForeignObjects {
         self.count == 0
     }
 
-    /// A sentence that tells the user that the objects were not removed, or `None` if there are
-    /// none.
-    pub(super) fn left_alone(&self) -> Option<String> {
+    /// Returns a sentence that tells the user that the objects were not removed, or `None` if there
+    /// are none.
+    pub(super) fn left_alone_note(&self) -> Option<String> {
         (!self.is_empty()).then(|| format!("left alone what this apply did not write: {self}"))
     }
 }
@@ -62,7 +64,7 @@ mod tests {
     #[test]
     fn ten_objects_are_named_and_the_rest_counted() {
         let mut foreign = ForeignObjects::default();
-        assert_eq!(foreign.left_alone(), None);
+        assert_eq!(foreign.left_alone_note(), None);
         for number in 0..13 {
             foreign.add(number.to_string());
         }

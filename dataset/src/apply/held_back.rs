@@ -1,8 +1,13 @@
-//! A Zarr store in a bucket, whose metadata stays in memory until all else is written and verified.
-//! A server cannot rename a store, so this is what keeps others from opening half of one.
+//! Writing a Zarr store into a bucket so that nobody can open it half-written.
 //!
-//! Listings of this store show only the parts of the dataset: neither our scratch prefix (the
-//! folder of working files inside the store), nor what others put beside the dataset.
+//! On a disk we write under another name and then rename, but a bucket cannot rename. So the chunks
+//! go straight to their final keys, while the metadata *documents* (`zarr.json` and the like) are
+//! *held back* in memory. Without them, no reader sees a dataset. Once all is verified, we
+//! *publish* the store by uploading the documents, the root's last.
+//!
+//! The bucket may have other objects under the store's address: files of other people, and our
+//! *scratch prefix*, the folder with the working files of `apply`. [`HeldBackStore`] leaves the
+//! scratch prefix out of every listing, and lists only those objects that could affect the dataset.
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
@@ -17,7 +22,10 @@ use chunkbench_storage::store::{
 
 use crate::Result;
 
-/// The names of Zarr's metadata documents, in the order in which the root's are uploaded.
+/// The key of a store's root. Walking it visits every object.
+const ROOT: &str = "";
+/// The names of Zarr's metadata documents. The root's are uploaded in this order, so those that let
+/// a reader open the store come last.
 const DOCUMENTS: [&str; 5] = [".zattrs", ".zmetadata", ".zarray", ".zgroup", "zarr.json"];
 /// The documents whose presence at the root lets a reader open the store.
 const ROOT_DOCUMENTS: [&str; 3] = [".zarray", ".zgroup", "zarr.json"];
@@ -25,23 +33,28 @@ const ROOT_DOCUMENTS: [&str; 3] = [".zarray", ".zgroup", "zarr.json"];
 /// A store that keeps Zarr metadata in memory, and passes all other objects on to the server.
 pub(super) struct HeldBackStore {
     /// The store on the server.
-    store: Arc<dyn Store>,
-    /// The metadata documents. It is `None` in the view of a store that has been published.
+    server: Arc<dyn Store>,
+    /// The documents that are held back. It is `None` after [`Self::as_published`], where documents
+    /// are read from the server like all else.
     held: Option<Memory>,
     /// The key of the scratch prefix.
-    scratch: String,
-    /// The hashes of the paths of the dataset's arrays and other files.
-    members: Arc<HashSet<u64>>,
+    scratch_prefix: String,
+    /// A hash of the path of each array of the dataset, and of each of its files that is no part of
+    /// Zarr, such as `OME/METADATA.ome.xml`.
+    path_hashes: Arc<HashSet<u64>>,
 }
 
-/// Whether a key names a Zarr metadata document.
+/// Returns whether a key names a Zarr metadata document, as `a/b/zarr.json` does.
 fn is_document(key: &str) -> bool {
-    DOCUMENTS.contains(&split(key).1)
+    let (_, name) = split(key);
+    DOCUMENTS.contains(&name)
 }
 
-/// The name of the metadata that makes a store a Zarr root, if it has any.
+/// Looks for a document at the root of a store that lets readers open it, and returns its name.
+/// `None` means that the store has not been published.
 pub(super) fn root_document(store: &dyn Store) -> Result<Option<&'static str>> {
     for name in ROOT_DOCUMENTS {
+        // Reading no bytes is enough to learn whether the object exists.
         let reply = store.read(name, &Span::Range(0..0), &mut Buffer::default())?;
         if reply.size.is_some() {
             return Ok(Some(name));
@@ -52,125 +65,142 @@ pub(super) fn root_document(store: &dyn Store) -> Result<Option<&'static str>> {
 
 impl HeldBackStore {
     /// Wraps the store into which `dataset` will be written.
-    pub(super) fn new(store: Arc<dyn Store>, scratch: &str, dataset: &DatasetMeta) -> Self {
+    pub(super) fn new(store: Arc<dyn Store>, scratch_prefix: &str, dataset: &DatasetMeta) -> Self {
         let arrays = dataset.arrays().map(|(path, _)| digest(path));
-        let members = arrays
+        let path_hashes = arrays
             .chain(dataset.other_files.iter().map(|file| digest(&file.path)))
             .collect();
         Self {
-            store,
+            server: store,
             held: Some(Memory::default()),
-            scratch: scratch.to_owned(),
-            members: Arc::new(members),
+            scratch_prefix: scratch_prefix.to_owned(),
+            path_hashes: Arc::new(path_hashes),
         }
     }
 
-    /// A view of this store that reads metadata from the server, as other readers do.
+    /// Returns a view of the same dataset that reads the documents from the server, as other
+    /// readers do.
     pub(super) fn as_published(&self) -> Self {
         Self {
-            store: self.store.clone(),
+            server: self.server.clone(),
             held: None,
-            scratch: self.scratch.clone(),
-            members: self.members.clone(),
+            scratch_prefix: self.scratch_prefix.clone(),
+            path_hashes: self.path_hashes.clone(),
         }
     }
 
-    /// Whether a reader would take an object at this key for a part of the dataset, or for a
-    /// dataset in its place.
-    pub(super) fn would_hold(&self, key: &str) -> bool {
-        if key.split('/').next() == Some(&self.scratch) {
+    /// Returns whether an object at this key would change what readers see. Somebody else's object
+    /// at such a key is in our way, while any other is harmless.
+    ///
+    /// For a dataset with the array `t`, both `t/c/0` and `other/zarr.json` affect it. `notes.txt`
+    /// does not, and nor does anything in the scratch prefix.
+    pub(super) fn affects_dataset(&self, key: &str) -> bool {
+        if key.split('/').next() == Some(&self.scratch_prefix) {
             return false;
         }
-        let folders = key.match_indices('/').map(|(end, _)| &key[..end]);
-        key.is_empty()
-            || is_document(key)
-            || folders
-                .chain(["", key])
-                .any(|path| self.members.contains(&digest(path)))
+        // The root is the store's own address. A reader could take an object there for a
+        // dataset in one file.
+        if key == ROOT || is_document(key) {
+            return true;
+        }
+        let is_in_dataset = |path: &str| self.path_hashes.contains(&digest(path));
+        // If the root itself is an array, any key could be a chunk of it.
+        let root_is_array = is_in_dataset(ROOT);
+        let mut folders_above = key.match_indices('/').map(|(end, _)| &key[..end]);
+        root_is_array || is_in_dataset(key) || folders_above.any(is_in_dataset)
     }
 
-    /// Adds the size of the metadata in memory to `totals`, the size of the objects on the server.
-    pub(super) fn with_metadata(&self, mut totals: StoredSize) -> Result<StoredSize> {
+    /// Returns the size that the dataset will have once it is published. `totals` is the size of
+    /// its objects on the server, to which the held documents are added.
+    pub(super) fn plus_held_documents(&self, mut totals: StoredSize) -> Result<StoredSize> {
         if let Some(held) = &self.held {
-            held.walk("", &mut |_, size| totals.add(size))?;
+            held.walk(ROOT, &mut |_, size| totals.add(size))?;
         }
         Ok(totals)
     }
 
-    /// Sends the metadata of all nodes but the root to the server.
-    pub(super) fn release_members(&self) -> Result<()> {
+    /// Uploads the documents of all groups and arrays below the root. Readers still cannot open the
+    /// store by its root.
+    pub(super) fn upload_inner_documents(&self) -> Result<()> {
         let mut keys = Vec::new();
         if let Some(held) = &self.held {
-            held.walk("", &mut |key, _| {
+            held.walk(ROOT, &mut |key, _| {
                 if key.contains('/') {
                     keys.push(key.to_owned());
                 }
             })?;
         }
-        parallel::each(parallel::IN_FLIGHT, keys, |key| self.release(&key))
+        parallel::each(parallel::IN_FLIGHT, keys, |key| self.upload_document(&key))
     }
 
-    /// Sends the root's metadata to the server. From then on, readers can open the store.
-    pub(super) fn release_root(&self) -> Result<()> {
+    /// Uploads the root's documents, which publishes the store.
+    pub(super) fn upload_root_documents(&self) -> Result<()> {
         DOCUMENTS
             .into_iter()
-            .try_for_each(|name| self.release(name))
+            .try_for_each(|name| self.upload_document(name))
     }
 
-    /// Sends one document to the server, if there is one at this key.
-    fn release(&self, key: &str) -> Result<()> {
+    /// Uploads the held document at a key. Does nothing if none is held there.
+    fn upload_document(&self, key: &str) -> Result<()> {
         let mut bytes = Buffer::default();
-        if let Some(held) = &self.held
-            && held.read(key, &Span::Whole, &mut bytes)?.size.is_some()
-        {
-            self.store.put(key, &bytes)?;
+        let Some(held) = &self.held else {
+            return Ok(());
+        };
+        let reply = held.read(key, &Span::Whole, &mut bytes)?;
+        if reply.size.is_some() {
+            self.server.put(key, &bytes)?;
         }
         Ok(())
     }
 
-    /// The store that a key belongs in: memory for metadata, and the server for all else.
-    fn holder_of(&self, key: &str) -> &dyn Store {
+    /// Returns the store that a key is read from and written to: memory for a document that is held
+    /// back, and the server for all else.
+    fn store_for(&self, key: &str) -> &dyn Store {
         match &self.held {
             Some(held) if is_document(key) => held,
-            _ => &*self.store,
+            _ => &*self.server,
         }
     }
 }
 
 impl Read for HeldBackStore {
     fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
-        self.holder_of(key).read(key, span, out)
+        self.store_for(key).read(key, span, out)
     }
 
     fn waits(&self) -> bool {
-        self.store.waits()
+        self.server.waits()
     }
 }
 
 impl Store for HeldBackStore {
     fn create(&self, key: &str) -> Result<Box<dyn Upload + '_>> {
-        self.holder_of(key).create(key)
+        self.store_for(key).create(key)
     }
 
     fn create_sized(&self, key: &str, most_bytes: u64) -> Result<Box<dyn Upload + '_>> {
-        self.holder_of(key).create_sized(key, most_bytes)
+        self.store_for(key).create_sized(key, most_bytes)
     }
 
+    /// Visits the held documents under a key, and the objects on the server that affect the
+    /// dataset.
     fn walk(&self, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
         if let Some(held) = &self.held {
             held.walk(key, visit)?;
         }
-        self.store.walk(key, &mut |key, size| {
+        self.server.walk(key, &mut |key, size| {
+            // While documents are held back, only those in memory count.
             let is_held = self.held.is_some() && is_document(key);
-            if !is_held && self.would_hold(key) {
+            if !is_held && self.affects_dataset(key) {
                 visit(key, size);
             }
         })
     }
 
+    /// Lists the folders under a key, on the server or in memory, without the scratch prefix.
     fn folders(&self, key: &str) -> Result<Vec<String>> {
-        let mut names = BTreeSet::from_iter(self.store.folders(key)?);
-        names.retain(|name| child(key, name) != self.scratch);
+        let mut names = BTreeSet::from_iter(self.server.folders(key)?);
+        names.retain(|name| child(key, name) != self.scratch_prefix);
         if let Some(held) = &self.held {
             names.extend(held.folders(key)?);
         }
@@ -178,10 +208,10 @@ impl Store for HeldBackStore {
     }
 
     fn delete(&self, key: &str) -> Result<()> {
-        self.holder_of(key).delete(key)
+        self.store_for(key).delete(key)
     }
 
     fn location(&self, key: &str) -> String {
-        self.store.location(key)
+        self.server.location(key)
     }
 }

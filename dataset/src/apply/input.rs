@@ -1,4 +1,7 @@
 //! INPUT while `apply` works on it: whether it has changed, and whether OUTPUT would overlap it.
+//!
+//! With `--concat`, INPUT is a *join*: all files in a folder, or all that match a glob, read as one
+//! dataset.
 
 use std::sync::{Arc, OnceLock};
 
@@ -17,8 +20,8 @@ pub(super) struct WatchedInput {
     at_opening: OnceLock<Snapshot>,
 }
 
-/// Adds the files outside INPUT that hold some of its values, such as the sources of a virtual
-/// dataset.
+/// Adds to a snapshot the files outside INPUT that hold some of its values, such as the sources of
+/// an HDF5 virtual dataset.
 fn with_sources(mut snapshot: Snapshot, input: &dyn Contents) -> Snapshot {
     for path in input.source_files() {
         snapshot.add_path(&path.to_string_lossy(), &path);
@@ -40,24 +43,25 @@ impl WatchedInput {
 
     /// Reads INPUT's metadata. The first call notes the state of the files before it does so.
     pub(super) fn contents(&self, workspace: &Workspace) -> Result<Arc<dyn Contents>> {
-        let named = |error: Error| error.within(self.dataset.url().safe_name("INPUT"));
+        let name_input = |error: Error| error.within(self.dataset.url().safe_name("INPUT"));
         if self.at_opening.get().is_some() {
-            return self.dataset.contents(workspace).map_err(named);
+            return self.dataset.contents(workspace).map_err(name_input);
         }
-        let before = Snapshot::of(&self.dataset).map_err(named)?;
-        let contents = self.dataset.contents(workspace).map_err(named)?;
+        let before = Snapshot::of(&self.dataset).map_err(name_input)?;
+        let contents = self.dataset.contents(workspace).map_err(name_input)?;
         self.at_opening
             .get_or_init(|| with_sources(before, &*contents));
         Ok(contents)
     }
 
-    /// The state of INPUT's files when they were first read.
+    /// Returns the state of INPUT's files when they were first read. Panics unless
+    /// [`Self::contents`] has been called.
     pub(super) fn at_opening(&self) -> Snapshot {
         *self.at_opening.get().expect("a job opens its INPUT")
     }
 
-    /// Whether any file has changed since INPUT was first read, or a folder or a glob now stands
-    /// for other files.
+    /// Returns whether any of INPUT's files has changed since it was first read. A join has also
+    /// changed if it has gained or lost a file. `opened` is what [`Self::contents`] returned.
     pub(super) fn has_changed(&self, opened: &dyn Contents, workspace: &Workspace) -> Result<bool> {
         let now = match self.dataset.address.concat {
             Some(_) => Snapshot::of(&Dataset::open(&self.dataset.address, &workspace.stop)?)?,
@@ -66,8 +70,8 @@ impl WatchedInput {
         Ok(with_sources(now, opened).version != self.at_opening().version)
     }
 
-    /// The addresses of INPUT's files, and for a join their folder too, since a new file there
-    /// would become part of INPUT.
+    /// Returns the addresses of INPUT's files. For a join it adds their folder, since a new file
+    /// there would become part of INPUT.
     fn addresses(&self) -> impl Iterator<Item = StoreUrl> {
         let is_join = self.dataset.address.concat.is_some();
         let folder = is_join.then(|| self.dataset.url());
@@ -80,7 +84,7 @@ impl WatchedInput {
             .try_for_each(|input| open::check_outside(address, &input, what))
     }
 
-    /// Fails if INPUT lies in `location`, where OUTPUT or its scratch is written.
+    /// Fails if INPUT lies inside `location`, which is OUTPUT or the folder of our working files.
     pub(super) fn check_not_in(&self, location: &str) -> Result<()> {
         if self
             .addresses()

@@ -1,7 +1,11 @@
-//! The plan of an `apply`: all that is decided before anything is written.
+//! The *job*: the plan of an `apply`, with all that is decided before anything is written.
 //!
-//! The plan holds the metadata that OUTPUT will have, and one step for each stored array. A
-//! cluster's workers make the same plan from the same request.
+//! The plan holds the metadata that OUTPUT will have, and one *step* for each stored array, which
+//! says how that array gets its values. With `--scheduler`, each worker of the cluster makes the
+//! same plan from the same request.
+//!
+//! A box is a rectangular region of an array. An array's grain is the smallest box that is worth
+//! reading from it, which is usually one of its chunks. A matrix's encoding is dense, CSR or CSC.
 
 use std::ops::Range;
 use std::path::Path;
@@ -56,7 +60,7 @@ impl ApplyJob {
     pub(super) fn plan(request: &Request) -> Result<Self> {
         let output = StoreUrl::of_dataset(&request.output);
         // Temporary files go beside a local OUTPUT, since that is where the user has room.
-        let parent = output.split().0;
+        let (parent, _) = output.split();
         let mut workspace = Workspace::within(
             &request.resources,
             parent.path().unwrap_or(Path::new(".")),
@@ -105,8 +109,8 @@ impl ApplyJob {
         })
     }
 
-    /// Plans the blocks in which an array of numbers is read and written. `grain` is the shape of
-    /// its old chunks.
+    /// Plans how an array of numbers is cut into blocks that fit in memory, and whether those must
+    /// pass through scratch. `grain` is that of the array in INPUT.
     pub(super) fn passes(
         &self,
         array: &ArrayMeta,
@@ -119,16 +123,18 @@ impl ApplyJob {
         rechunking(&array.shape, dtype, grain, &array.layout).plan(memory)
     }
 
-    /// Finds the new chunks of an array that hold values which were written in INPUT. `None` means
-    /// that every chunk is to be written.
-    pub(super) fn written_chunks(
+    /// Finds the new chunks of an array that must be written. INPUT may have chunks that were never
+    /// written, and a new chunk that overlaps only those is left out. `None` means that every chunk
+    /// is to be written.
+    pub(super) fn chunks_to_write(
         &self,
         path: &str,
         array: &ArrayMeta,
     ) -> Result<Option<WrittenChunks>> {
         let whole: Dims = array.shape.iter().map(|&edge| edge.max(1)).collect();
         let chunk = array.layout.chunks.as_ref().unwrap_or(&whole);
-        if self.reencoded(path).is_some() || volume(&grid_shape(&array.shape, chunk)) > MOST_CHUNKS
+        if self.reencoding_of(path).is_some()
+            || volume(&grid_shape(&array.shape, chunk)) > MOST_CHUNKS
         {
             return Ok(None);
         }
@@ -141,10 +147,10 @@ impl ApplyJob {
         Ok(Some(written))
     }
 
-    /// Reads an array of any type, and calls `visit` with each box (a rectangular region) and its
-    /// values. It returns whether all values were visited: parts that were never written in INPUT
-    /// are left out.
-    pub(super) fn each_box(
+    /// Reads an array of any type, and calls `visit` with each box and its values. Parts that were
+    /// never written in INPUT are skipped. Returns true if the whole array was visited, and false
+    /// if it is empty or a part was skipped.
+    pub(super) fn read_each_box(
         &self,
         path: &str,
         array: &ArrayMeta,
@@ -165,28 +171,29 @@ impl ApplyJob {
             })
         };
         let all = whole(&array.shape);
-        let Some(written) = self.written_chunks(path, array)? else {
+        let Some(to_write) = self.chunks_to_write(path, array)? else {
             read(&all)?;
             return Ok(true);
         };
         // A shard or a chunk that was never written must not be written along with its neighbours.
         let layout = &array.layout;
         if let Some(object) = layout.shards.as_ref().or(layout.chunks.as_ref()) {
-            for region in pieces(&all, object).filter(|region| written.touches(region)) {
+            for region in pieces(&all, object).filter(|region| to_write.touches(region)) {
                 read(&region)?;
             }
         }
         Ok(false)
     }
 
-    /// If the stored array at `path` is a part of a matrix that changes its encoding, that matrix's
-    /// change.
-    pub(super) fn reencoded(&self, path: &str) -> Option<&LayoutChange> {
+    /// Returns the change of the matrix that the stored array at `path` belongs to, such as `X` for
+    /// `X/indices`. Returns `None` unless that matrix changes its encoding.
+    pub(super) fn reencoding_of(&self, path: &str) -> Option<&LayoutChange> {
         let is_part = |change: &&LayoutChange| change.parts.iter().any(|part| part == path);
         self.target.reencodings().find(is_part)
     }
 
-    /// A hash of OUTPUT's metadata: all of the dataset that it will be, except the values.
+    /// Returns a hash of OUTPUT's metadata. It tells whether two processes have planned the same
+    /// OUTPUT.
     pub(super) fn dataset_digest(&self) -> u64 {
         let dataset = &self.target.dataset;
         let mut sum = digest(&format!("{} {:?}", dataset.format, dataset.hdf5_page));
@@ -198,21 +205,21 @@ impl ApplyJob {
 
     /// Frees the steps, OUTPUT's nodes and the translation of INPUT. Call it once all is written:
     /// verifying needs the memory, and makes its own translation.
-    pub(super) fn free_plan(&mut self) {
+    pub(super) fn release_plan_memory(&mut self) {
         self.steps = Vec::new();
         self.translated = self.input.clone();
         self.target.dataset.nodes = Vec::new();
         host::return_free_memory();
     }
 
-    /// Remarks for the user on how INPUT is read and OUTPUT is laid out.
+    /// Returns remarks for the user on how INPUT is read and OUTPUT is laid out.
     pub(super) fn notes(&self) -> Vec<String> {
         [self.input.notes(), &self.target.notes].concat()
     }
 }
 
-/// Opens INPUT, with its external links respelled so that they lead to the same files from OUTPUT's
-/// folder.
+/// Opens INPUT. If OUTPUT's format has external links, their file names are rewritten, so that they
+/// lead to the same files from OUTPUT's folder.
 fn open_input(
     request: &Request,
     watched_input: &WatchedInput,

@@ -1,5 +1,9 @@
 //! The journal: a record of how much of a Zarr OUTPUT has been written, so that the same command
-//! can resume after an interruption. It lies in OUTPUT's scratch prefix.
+//! can resume after an interruption. It lies in the folder of `apply`'s working files, whose key is
+//! called `prefix` here.
+//!
+//! The writing consists of *steps*, one for each array. A large array is cut into *blocks* that fit
+//! in memory. An *attempt* is one run of `apply`.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -22,15 +26,15 @@ const ON_SERVER_EVERY: Duration = Duration::from_millis(500);
 /// How often a disk is synced, so that little work is lost if the machine loses power.
 const SYNC_EVERY: Duration = Duration::from_secs(30);
 
-/// How far the writing has got. A step is the writing of one array.
+/// How far the writing has got.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Position {
-    /// How many of the job's steps are done.
+    /// How many steps are done.
     pub(super) steps: usize,
     /// How the next step is cut into blocks. The fields below are valid only for this plan.
     pub(super) passes: Option<Passes>,
-    /// The grid coordinates of the first chunk of the first object (a shard or a chunk) that may be
-    /// incomplete.
+    /// Where one process resumes inside the next step, as coordinates in the grid of chunks. All
+    /// shards before this chunk are complete, or all chunks if there are no shards.
     pub(super) chunk: Option<Vec<u64>>,
     /// The numbers of the blocks that a cluster has copied to scratch.
     pub(super) spilled: BTreeSet<u64>,
@@ -41,7 +45,8 @@ pub(super) struct Position {
 /// The contents of one journal object.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct JournalEntry {
-    /// A hash of INPUT's version, OUTPUT's metadata and the attempt's ID.
+    /// Identifies the work that the journal is about. It is a hash of INPUT's version, OUTPUT's
+    /// metadata and the attempt's ID.
     job: u64,
     /// A serial number, which tells which of the two objects is the later one.
     number: u64,
@@ -64,15 +69,15 @@ pub(super) struct Journal {
 }
 
 /// Removes the journal under a prefix, so that the next attempt starts again.
-pub(super) fn forget(store: &dyn Store, prefix: &str) -> Result<()> {
+pub(super) fn delete(store: &dyn Store, prefix: &str) -> Result<()> {
     SLOTS
         .iter()
         .try_for_each(|slot| store.delete(&child(prefix, slot)))
 }
 
 impl Journal {
-    /// Loads the journal under a prefix. It returns `None` if there is none, or if its hash is not
-    /// `job`.
+    /// Loads the journal under a prefix. Returns `None` if there is none, or if it is about other
+    /// work. `job` is the hash that identifies the work.
     pub(super) fn find(store: &Arc<dyn Store>, prefix: &str, job: u64) -> Result<Option<Self>> {
         let mut entries = Vec::new();
         for slot in SLOTS {
@@ -106,6 +111,7 @@ impl Journal {
         Ok(journal)
     }
 
+    /// Makes a journal that goes on from an entry. Nothing is saved yet.
     fn from_entry(store: &Arc<dyn Store>, prefix: &str, mut entry: JournalEntry) -> Self {
         entry.boot = host::boot_id();
         let now = Instant::now();
@@ -118,6 +124,7 @@ impl Journal {
         }
     }
 
+    /// Returns the current position, which may not have been saved yet.
     pub(super) fn position(&self) -> &Position {
         &self.entry.latest
     }
@@ -135,7 +142,8 @@ impl Journal {
     /// Changes the position, and saves it if the last save was long enough ago.
     pub(super) fn advance(&mut self, change: impl FnOnce(&mut Position)) -> Result<()> {
         change(&mut self.entry.latest);
-        let every = if self.store.waits() {
+        let is_on_server = self.store.waits();
+        let every = if is_on_server {
             ON_SERVER_EVERY
         } else {
             ON_DISK_EVERY
@@ -212,7 +220,7 @@ mod tests {
         let store = store_with_journal();
         Journal::start(&store, "scratch", JOB).unwrap();
         assert_eq!(steps_done(&store, JOB), Some(0));
-        forget(&*store, "scratch").unwrap();
+        delete(&*store, "scratch").unwrap();
         assert_eq!(steps_done(&store, JOB), None);
     }
 

@@ -1,8 +1,9 @@
-//! Staging the matrices that change their encoding between dense, CSR and CSC.
+//! Converting the matrices that change their encoding between dense, CSR and CSC.
 //!
-//! Such a matrix is converted into scratch before OUTPUT is created, since only then is it known
-//! how long its new arrays are. Its parts are the stored arrays that hold it: `data`, `indices` and
-//! `indptr`, or one dense array.
+//! A matrix's *parts* are the stored arrays that hold it: `data`, `indices` and `indptr`, or one
+//! dense array. The lengths of the new parts are known only after the conversion, and OUTPUT's
+//! metadata needs them. So each matrix is *staged* first: it is converted into temporary storage,
+//! from which OUTPUT is written later.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -24,7 +25,7 @@ use crate::source::{self, Data, DenseSource, Source};
 pub(super) type StagedParts = HashMap<String, Arc<dyn DenseSource>>;
 
 /// Converts a matrix, and returns the values of its parts in the new encoding.
-fn new_parts(job: &ApplyJob, change: &LayoutChange) -> Result<Vec<Arc<dyn DenseSource>>> {
+fn convert(job: &ApplyJob, change: &LayoutChange) -> Result<Vec<Arc<dyn DenseSource>>> {
     let matrix = &change.array;
     let workspace = &job.workspace;
     if source::is_large_matrix(matrix, workspace.memory) {
@@ -40,6 +41,7 @@ fn new_parts(job: &ApplyJob, change: &LayoutChange) -> Result<Vec<Arc<dyn DenseS
         _ => Source::Sparse(job.translated.matrix(&matrix.path)?),
     };
     let data = Data::new(source, &workspace.stop);
+    // A sparse encoding has a major axis: 0 for CSR, and 1 for CSC.
     Ok(match change.new.encoding.major() {
         Some(major) => data.compressed(major, workspace)?.into(),
         None => vec![data.decoded(workspace)?.dense()],
@@ -48,11 +50,12 @@ fn new_parts(job: &ApplyJob, change: &LayoutChange) -> Result<Vec<Arc<dyn DenseS
 
 /// Converts all matrices that change their encoding. It returns OUTPUT's metadata with the true
 /// lengths of their parts, and the values of those parts.
-pub(super) fn stage<'a>(
+pub(super) fn convert_all<'a>(
     job: &'a ApplyJob,
     meter: &ProgressMeter,
 ) -> Result<(Cow<'a, DatasetMeta>, StagedParts)> {
     let mut staged = StagedParts::new();
+    // The layout of each sparse part, by its path.
     let mut layouts = HashMap::new();
     for change in job.target.reencodings() {
         let path = &change.array.path;
@@ -60,7 +63,8 @@ pub(super) fn stage<'a>(
             format!("reading {}", shown(path)),
             change.array.bytes.saturating_mul(READING),
         );
-        staged.extend(change.parts.iter().cloned().zip(new_parts(job, change)?));
+        let values = convert(job, change)?;
+        staged.extend(change.parts.iter().cloned().zip(values));
         if change.new.encoding != Encoding::Dense {
             layouts.extend(change.parts.iter().map(|part| (part.clone(), &change.new)));
         }
@@ -77,7 +81,7 @@ pub(super) fn stage<'a>(
                 source.dtype(),
                 layout.of_part(source.shape()[0]),
             );
-            // anndata appends to a matrix by resizing its parts.
+            // anndata appends to a matrix by resizing its parts, so they get no limit.
             if array.layout.format.features().max_shape && array.layout.chunks.is_some() {
                 array.max_shape = Some(Dims::from_elem(u64::MAX, 1));
             }

@@ -2,8 +2,8 @@
 //! it.
 //!
 //! Start reading at `attempt.rs`, which runs the stages in order. `job.rs` makes the plan,
-//! `write.rs` carries it out, and `output.rs` publishes the result. INPUT and OUTPUT are the two
-//! datasets, as the command line names them.
+//! `write.rs` carries it out, and `output.rs` puts the finished dataset in place. INPUT and OUTPUT
+//! are the two datasets, as the command line names them.
 
 mod applied;
 mod attempt;
@@ -43,15 +43,16 @@ pub use progress::Progress;
 pub use request::Request;
 pub use worker::apply_task;
 
-/// Describes as JSON what [`Attempt::begin`] would start, for `--dry-run`. It writes nothing.
+/// Plans an `apply` and describes it as JSON, for `--dry-run`. It writes nothing.
 pub fn dry_apply(request: &Request) -> Result<serde_json::Value> {
     let job = ApplyJob::plan(request)?;
-    resume::free_place(&job)?;
+    // A dry run must fail too if OUTPUT is taken.
+    resume::find_available_place(&job)?;
     preview::describe(&job)
 }
 
-/// A number that changes whenever one of INPUT's files does, or `None` if its store may not be
-/// listed.
+/// Returns a number that changes whenever one of INPUT's files does, or `None` if we may not list
+/// its store.
 pub fn input_version(request: &Request) -> Result<Option<u64>> {
     let dataset = crate::open::Dataset::open(&request.input, &request.stop)?;
     Ok(snapshot::Snapshot::of(&dataset)?.version)

@@ -4,6 +4,10 @@
 //! To publish is to give the dataset OUTPUT's address; `place.rs` describes the three ways. All
 //! writes go through an "owned" store, which records what this attempt wrote. So foreign objects,
 //! which somebody else wrote, are never replaced or removed.
+//!
+//! An attempt is one run of `apply`. The scratch prefix is the folder in which `apply` keeps its
+//! working files. Just before publishing, we write a small *note* there, so that a later attempt
+//! can tell that the dataset at OUTPUT is ours.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -45,7 +49,8 @@ pub(super) struct Output {
 pub(super) struct Inventory {
     /// The number and the size of the objects that this attempt wrote.
     pub(super) ours: StoredSize,
-    /// The foreign objects under OUTPUT that no reader would take for a part of the dataset.
+    /// The foreign objects under OUTPUT that are harmless, such as a `notes.txt` that readers
+    /// ignore.
     pub(super) foreign: ForeignObjects,
 }
 
@@ -76,16 +81,17 @@ impl Output {
         })
     }
 
-    /// The store and the key to write the dataset to.
-    pub(super) fn writable(&self) -> (Arc<dyn Store>, String) {
+    /// Returns the store and the key to write the dataset to. The key is empty if the dataset is
+    /// the whole store, as Zarr in a bucket is.
+    pub(super) fn write_location(&self) -> (Arc<dyn Store>, String) {
         match &self.unfinished {
             Unfinished::OnDisk(owned) => (owned.clone(), self.place.staged()),
-            _ => self.unfinished(),
+            _ => self.unfinished_location(),
         }
     }
 
-    /// The store and the key to read the dataset from until it is published.
-    pub(super) fn unfinished(&self) -> (Arc<dyn Store>, String) {
+    /// Returns the store and the key to read the dataset from until it is published.
+    pub(super) fn unfinished_location(&self) -> (Arc<dyn Store>, String) {
         match &self.unfinished {
             Unfinished::OnDisk(_) => (self.place.store.clone(), self.place.staged()),
             Unfinished::InBucket(_, held_back) => (held_back.clone(), String::new()),
@@ -93,8 +99,8 @@ impl Output {
         }
     }
 
-    /// The store and the key to read the dataset from once it is published.
-    pub(super) fn published(&self) -> (Arc<dyn Store>, String) {
+    /// Returns the store and the key to read the dataset from once it is published.
+    pub(super) fn published_location(&self) -> (Arc<dyn Store>, String) {
         match &self.unfinished {
             Unfinished::InBucket(_, held_back) => {
                 (Arc::new(held_back.as_published()), String::new())
@@ -103,14 +109,16 @@ impl Output {
         }
     }
 
-    /// Whether what is at OUTPUT's address is the dataset of this attempt.
+    /// Returns whether this attempt's dataset is at OUTPUT's address. It is false if nothing is
+    /// there, or if somebody else wrote what is there.
     pub(super) fn is_published(&self) -> Result<bool> {
         let OutputPlace { store, key, .. } = &self.place;
         match &self.unfinished {
             Unfinished::OnDisk(_) => {
-                let noted = store.get(&self.place.publishing_note())?;
-                let found = store.path(key).and_then(|path| disk::identity(&path));
-                let (Some(noted), Some(found)) = (noted, found) else {
+                // The note holds our dataset's identity on the disk, which a rename keeps.
+                let noted_identity = store.get(&self.place.publishing_note())?;
+                let found_identity = store.path(key).and_then(|path| disk::identity(&path));
+                let (Some(noted), Some(found)) = (noted_identity, found_identity) else {
                     return Ok(false);
                 };
                 Ok(*noted == *found.as_bytes())
@@ -123,8 +131,9 @@ impl Output {
         }
     }
 
-    /// Counts what this attempt wrote. It fails if a foreign object has OUTPUT's address, or would
-    /// pass for a part of the dataset.
+    /// Counts the objects that this attempt wrote, and lists the foreign ones. Fails if a foreign
+    /// object is in the way. That is so if it has OUTPUT's address, or if readers would take it for
+    /// a part of the dataset.
     pub(super) fn take_inventory(&self) -> Result<Inventory> {
         let store = &self.place.store;
         let mut in_the_way = ForeignObjects::default();
@@ -135,14 +144,14 @@ impl Output {
             }
             Unfinished::InBucket(owned, held_back) => {
                 let stored = owned.count_own(&mut |key| {
-                    let list = if held_back.would_hold(key) {
+                    let list = if held_back.affects_dataset(key) {
                         &mut in_the_way
                     } else {
                         &mut foreign
                     };
                     list.add(store.location(key));
                 })?;
-                held_back.with_metadata(stored)?
+                held_back.plus_held_documents(stored)?
             }
             Unfinished::ToUpload(_, file) => StoredSize {
                 objects: 1,
@@ -184,9 +193,9 @@ impl Output {
         Ok(foreign)
     }
 
-    /// On a disk, restricts the dataset's permissions to `readers`, and syncs it. In a bucket it
-    /// does nothing.
-    pub(super) fn seal(&self, readers: Readers) -> Result<()> {
+    /// Lets only `readers` read the dataset's files, and waits until those are safely on the disk.
+    /// In a bucket it does nothing.
+    pub(super) fn restrict_and_sync(&self, readers: Readers) -> Result<()> {
         let Some(path) = self.place.store.path(&self.place.staged()) else {
             return Ok(());
         };
@@ -210,13 +219,13 @@ impl Output {
             }
             Unfinished::InBucket(_, held_back) => {
                 last_check()?;
-                held_back.release_members()?;
+                held_back.upload_inner_documents()?;
                 store.put(&note, b"")?;
-                let released = held_back.release_root();
-                if released.is_err() && self.is_published() == Ok(false) {
+                let uploaded = held_back.upload_root_documents();
+                if uploaded.is_err() && self.is_published() == Ok(false) {
                     store.delete(&note)?;
                 }
-                released
+                uploaded
             }
             Unfinished::ToUpload(owned, file) => {
                 let mut upload = Box::new(owned.start(key, Some(file.size()?))?);
@@ -228,9 +237,9 @@ impl Output {
         }
     }
 
-    /// Downloads an uploaded HDF5 file again, and says whether its bytes are the same. It is true
-    /// if nothing was uploaded.
-    pub(super) fn upload_is_intact(&self) -> Result<bool> {
+    /// Downloads an uploaded HDF5 file again, and returns whether it equals the local file. For any
+    /// other kind of OUTPUT it does nothing, and returns true.
+    pub(super) fn check_upload(&self) -> Result<bool> {
         let Unfinished::ToUpload(owned, file) = &self.unfinished else {
             return Ok(true);
         };
@@ -245,7 +254,8 @@ impl Output {
             let mut sent = Buffer::default();
             let mut stored = Buffer::default();
             file.read(key, &span, &mut sent)?;
-            if owned.read(key, &span, &mut stored)?.size != Some(size) || *stored != *sent {
+            let reply = owned.read(key, &span, &mut stored)?;
+            if reply.size != Some(size) || *stored != *sent {
                 differs.store(true, Ordering::Relaxed);
             }
             Ok(())

@@ -7,7 +7,8 @@
 //! | HDF5 in a bucket | into a temporary file, with the scratch prefix beside OUTPUT | an upload of that file |
 //!
 //! The scratch prefix is a folder with the working files of `apply`, such as its journal. A marker
-//! in it says which attempt has claimed OUTPUT.
+//! file in it says which attempt (one run of `apply`) has claimed OUTPUT. To publish the dataset
+//! is to make it appear, as in the table.
 
 use std::sync::Arc;
 
@@ -32,7 +33,8 @@ const LONGEST_NAME: usize = 150;
 const STAGED: &str = "dataset";
 /// In the scratch prefix, the note that says that the dataset is about to be published.
 const PUBLISHING: &str = "publishing";
-/// The names of all that `apply` keeps in its scratch prefix, except the dataset itself.
+/// The names of all that `apply` keeps in its scratch prefix, except the dataset itself. Only these
+/// are ever removed from it. A `*` stands for any ending.
 const SCRATCH_NAMES: [&str; 8] = [
     "progress-a.json",
     "progress-b.json",
@@ -59,7 +61,7 @@ pub(super) enum Publishing {
 #[derive(Clone)]
 pub(super) struct OutputPlace {
     pub(super) publishing: Publishing,
-    /// The store that holds both.
+    /// The store that holds OUTPUT and the scratch prefix.
     pub(super) store: Arc<dyn Store>,
     /// OUTPUT's key. It is empty for Zarr in a bucket, where OUTPUT is the store itself.
     pub(super) key: String,
@@ -67,13 +69,14 @@ pub(super) struct OutputPlace {
     pub(super) scratch: String,
 }
 
-/// Whether a scratch prefix is that of an OUTPUT, and not that of a run.
+/// Returns whether a name is that of a scratch prefix of `apply`. The command `run` makes scratch
+/// prefixes too, with other names.
 pub(super) fn is_scratch_of_output(name: &str) -> bool {
     name.strip_prefix(SCRATCH_PREFIX)
         .is_some_and(|rest| rest == INSIDE || rest.ends_with(BESIDE))
 }
 
-/// The key of the scratch prefix beside the OUTPUT with this name.
+/// Returns the key of the scratch prefix that lies beside the OUTPUT with this name.
 pub(super) fn scratch_beside(name: &str) -> String {
     if name.len() > LONGEST_NAME {
         format!("{SCRATCH_PREFIX}{:016x}{BESIDE}", digest(name))
@@ -82,13 +85,14 @@ pub(super) fn scratch_beside(name: &str) -> String {
     }
 }
 
-/// The key of the scratch prefix inside a Zarr store in a bucket.
+/// Returns the key of the scratch prefix that lies inside a Zarr store in a bucket.
 pub(super) fn scratch_inside() -> String {
     format!("{SCRATCH_PREFIX}{INSIDE}")
 }
 
 impl OutputPlace {
-    /// The place of an OUTPUT in this format. Nothing is written yet.
+    /// Works out where an OUTPUT in this format is written, and opens that store. Nothing is
+    /// written yet.
     pub(super) fn of_output(
         address: &StoreUrl,
         format: FormatName,
@@ -114,42 +118,49 @@ impl OutputPlace {
         })
     }
 
-    /// The place that a scratch prefix belongs to. OUTPUT's key is right only if it was short
-    /// enough to be in the name.
+    /// Works out the place from the name of a scratch prefix, as `clean` must. If OUTPUT's name was
+    /// so long that it was hashed, `key` is that hash and not the real name.
     pub(super) fn of_scratch(store: Arc<dyn Store>, scratch: &str) -> Self {
-        let beside = scratch
+        // Only a scratch prefix beside OUTPUT has OUTPUT's name in its own.
+        let output_name = scratch
             .strip_prefix(SCRATCH_PREFIX)
             .and_then(|rest| rest.strip_suffix(BESIDE));
-        let publishing = match (store.path(""), beside) {
-            (Some(_), _) => Publishing::Rename,
-            (None, Some(_)) => Publishing::Upload,
-            (None, None) => Publishing::Metadata,
+        let is_on_disk = store.path("").is_some();
+        let publishing = if is_on_disk {
+            Publishing::Rename
+        } else if output_name.is_some() {
+            Publishing::Upload
+        } else {
+            Publishing::Metadata
         };
         Self {
             publishing,
             store,
-            key: beside.unwrap_or_default().to_owned(),
+            key: output_name.unwrap_or_default().to_owned(),
             scratch: scratch.to_owned(),
         }
     }
 
-    /// On a disk, the key of the dataset until it is published.
+    /// Returns the key of the unfinished dataset inside the scratch folder. It is used only on a
+    /// disk.
     pub(super) fn staged(&self) -> String {
         child(&self.scratch, STAGED)
     }
 
-    /// The key of the note that is written just before the dataset is published.
+    /// Returns the key of the note that is written just before the dataset is published. After a
+    /// crash, the note tells that the dataset at OUTPUT may be ours.
     pub(super) fn publishing_note(&self) -> String {
         child(&self.scratch, PUBLISHING)
     }
 
-    /// Whether anything but our scratch prefix is at OUTPUT's own address.
+    /// Returns whether something already exists at OUTPUT's address. Our scratch prefix does not
+    /// count.
     pub(super) fn is_taken(&self) -> Result<bool> {
         if let Some(path) = self.store.path(&self.key) {
             return Ok(path.symlink_metadata().is_ok());
         }
         let is_scratch = |key: &str| key.split('/').next() == Some(&self.scratch);
-        // A folder shows without listing all that it holds.
+        // Folders are checked first, since that is quicker than listing every object.
         let folders = self.store.folders(&self.key)?;
         let mut is_taken = folders.iter().any(|name| !is_scratch(name));
         if !is_taken {
@@ -164,13 +175,14 @@ impl OutputPlace {
         Scratch::take_over(self.store.clone(), &self.scratch[SCRATCH_PREFIX.len()..])
     }
 
-    /// On a disk, a view of the store that records the files which the attempt writes.
+    /// Returns a view of a store on a disk that records the files which the attempt writes. Only
+    /// recorded files are ever removed.
     pub(super) fn owned_files(&self) -> OwnedFiles {
         OwnedFiles::new(self.store.clone(), &self.scratch, self.staged())
     }
 
-    /// In a bucket, a view of the store that marks each new object with the ID `attempt`. `memory`
-    /// is `--max-memory`.
+    /// Returns a view of a bucket that marks each new object with the ID `attempt`. Only marked
+    /// objects are ever removed. `memory` is `--max-memory`.
     pub(super) fn owned_objects(&self, attempt: &str, memory: u64) -> Result<OwnedObjects> {
         let owned = OwnedObjects::new(&*self.store, &self.scratch, attempt, &self.key, memory);
         owned.ok_or_else(|| {

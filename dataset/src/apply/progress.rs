@@ -12,7 +12,7 @@ pub struct Progress<'a> {
     pub done: u64,
     /// All of the work, in units of no particular size.
     pub total: u64,
-    /// The part of `done` that an earlier attempt had done.
+    /// The part of `done` that an earlier, interrupted `apply` had done.
     pub resumed: u64,
 }
 
@@ -29,10 +29,12 @@ pub(super) struct ProgressMeter<'a> {
     total: u64,
     done: AtomicU64,
     resumed: AtomicU64,
+    /// The callback that gets each report.
     show: OnProgress<'a>,
 }
 
 impl<'a> ProgressMeter<'a> {
+    /// Starts a meter for `total` units of work, of which none is done.
     pub(super) fn new(total: u64, show: OnProgress<'a>) -> Self {
         Self {
             total,
@@ -42,14 +44,14 @@ impl<'a> ProgressMeter<'a> {
         }
     }
 
-    /// Counts work that an earlier attempt has done.
+    /// Counts work that an earlier, interrupted `apply` has done.
     pub(super) fn skip(&self, work: u64) {
         self.done.fetch_add(work, Relaxed);
         self.resumed.fetch_add(work, Relaxed);
     }
 
-    /// Begins a stage. When it is dropped, exactly `work` is counted for it, however much it has
-    /// reported.
+    /// Begins a stage with the label `doing`, which is planned to take `work` units. When the stage
+    /// is dropped, it counts as exactly that much, whatever it has reported.
     pub(super) fn stage(&self, doing: String, work: u64) -> Stage<'_> {
         let stage = Stage {
             meter: self,

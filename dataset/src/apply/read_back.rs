@@ -1,8 +1,8 @@
-//! Checking what `apply` has written, before it is published.
+//! Checking the dataset that `apply` has written, before it is put at OUTPUT's address.
 //!
-//! First chunkbench compares the new dataset with INPUT. Then, if more than chunks and codecs
-//! changed, the second judge does: the dataset's own Python library, such as xarray, which must
-//! read both alike.
+//! First chunkbench compares the new dataset with INPUT. If more than chunks and codecs changed,
+//! the *second judge* compares them too. That is the dataset's own Python library, such as xarray,
+//! which must read both alike. A job is the plan of one `apply`.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -51,8 +51,10 @@ pub(super) fn check_opinion(opinion: &Opinion) -> Result<()> {
     ))
 }
 
-/// Reads back the dataset at `key`, and fails unless it holds the same as INPUT. `digests` are the
-/// checksums of the arrays of INPUT that need not be read again.
+/// Reads back the dataset at `key`, and fails unless it holds the same as INPUT.
+///
+/// `digests` has a checksum for each array of INPUT that need not be read again. `progress` is
+/// called with the size of each piece that was compared.
 pub(super) fn compare(
     job: &ApplyJob,
     store: &Arc<dyn Store>,
@@ -60,18 +62,21 @@ pub(super) fn compare(
     digests: &HashMap<String, Digest>,
     progress: &(dyn Fn(u64) + Sync),
 ) -> Result<()> {
-    let written = DatasetFile::open(store.clone(), key, "")
-        .and_then(|input| StoredContents::open(input, &job.workspace));
-    let written =
-        Arc::new(written.map_err(|error| error.within("what was written does not open"))?);
-    // Where a change to INPUT might not show in its version, INPUT is opened afresh.
-    let is_certain = job.watched_input.at_opening().is_certain;
-    let input = if is_certain {
+    // All arrays will be read, so no single one is named.
+    let no_array = "";
+    let output = DatasetFile::open(store.clone(), key, no_array)
+        .and_then(|file| StoredContents::open(file, &job.workspace))
+        .map_err(|error| error.within("what was written does not open"))?;
+    let output = Arc::new(output);
+    // Some servers do not tell us when a file changes. Then INPUT is opened afresh, so that the
+    // comparison sees any change.
+    let detects_every_change = job.watched_input.at_opening().detects_every_change;
+    let input = if detects_every_change {
         job.input.clone()
     } else {
         job.watched_input.contents(&job.workspace)?
     };
-    let differences = verify::compare(input, written, digests, &job.workspace, progress)?;
+    let differences = verify::compare(input, output, digests, &job.workspace, progress)?;
     if differences.is_empty() {
         return Ok(());
     }

@@ -1,5 +1,5 @@
-//! Refusing a job early if INPUT cannot be decoded, or if the usual libraries would misread INPUT
-//! or OUTPUT.
+//! Refusing an `apply` early if INPUT cannot be decoded, or if the usual libraries, such as
+//! zarr-python, would misread INPUT or OUTPUT.
 
 use std::collections::HashSet;
 
@@ -13,11 +13,11 @@ use super::target::TargetDataset;
 use crate::contents::Contents;
 use crate::{Error, Result};
 
-/// Fails if a job cannot give a dataset that the usual libraries read correctly. `verifies` says
-/// whether OUTPUT will be read back.
+/// Fails if writing `target`, the planned OUTPUT, cannot give a dataset that the usual libraries
+/// read correctly. `verifies` says whether OUTPUT will be read back.
 pub(super) fn check(input: &dyn Contents, target: &TargetDataset, verifies: bool) -> Result<()> {
-    // Zarr v2 can express a compound's field that is an array, but zarr-python 3 then lists no
-    // member of the array's group.
+    // A field of a compound type may itself be a small array. Zarr v2 can store that. But
+    // zarr-python 3 then shows the whole group around such an array as empty.
     if input.meta().format == FormatName::Hdf5 && target.dataset.format == FormatName::Zarr2 {
         for (path, array) in target.dataset.arrays() {
             if holds_arrays(&array.data_type) {
@@ -28,6 +28,7 @@ pub(super) fn check(input: &dyn Contents, target: &TargetDataset, verifies: bool
             }
         }
     }
+    // The other checks need one stored dataset, and several joined files are not that.
     let Some(container) = input.original() else {
         return Ok(());
     };
@@ -35,7 +36,7 @@ pub(super) fn check(input: &dyn Contents, target: &TargetDataset, verifies: bool
     check_codecs(input, container, target, verifies)
 }
 
-/// Whether a type is an array type, or a compound with one at any depth.
+/// Returns whether a type is an array type, or a compound with one at any depth.
 fn holds_arrays(data_type: &DataType) -> bool {
     match data_type {
         DataType::Compound(fields) => fields.iter().any(|(_, field)| holds_arrays(field)),
@@ -43,7 +44,8 @@ fn holds_arrays(data_type: &DataType) -> bool {
     }
 }
 
-/// Fails if an array that must be decoded, to be rewritten or verified, has a codec that we lack.
+/// Fails if we must decode an array and lack its codec. An array is decoded if it is rewritten, and
+/// also if it is copied and then verified. `container` is the file or store behind `input`.
 fn check_codecs(
     input: &dyn Contents,
     container: &dyn Container,
@@ -71,10 +73,11 @@ fn check_codecs(
             }
             return Err(error.within(shown(path)));
         }
-        // Planning opens an array of numbers anyway. For any other, only a read shows whether zarrs
-        // has its codec.
+        // A missing codec in an array of numbers is found when the steps are planned. For any other
+        // array, we read the first value here to learn whether the zarrs library has its codec.
         if !is_copied && (array.data_type.number().is_none() || array.shape.is_empty()) {
-            input.values(path, &whole(&vec![1; array.shape.len()]))?;
+            let first_value = whole(&vec![1; array.shape.len()]);
+            input.values(path, &first_value)?;
         }
     }
     Ok(())

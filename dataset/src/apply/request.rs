@@ -24,14 +24,16 @@ pub struct Request {
     pub arrays: Vec<String>,
     /// The layout flags. They win over `advice`.
     pub layout: LayoutRequest,
-    /// From `--from RESULT`: the path of each array that the result is about, with its recommended
-    /// layout.
+    /// The advice that `--from RESULT` gives: the path of each array that the saved result is
+    /// about, with the layout that it recommends.
     pub advice: Vec<(String, SavedLayout)>,
-    /// Whether those layouts are for a larger shape, so that their chunks may reach past the edge.
+    /// Whether the advice was tuned for arrays that will grow. Its chunks may then reach past an
+    /// array's present end.
     pub will_grow: bool,
     /// The memory, the threads and the scratch folder to use.
     pub resources: Resources,
-    /// The Python that judges OUTPUT, talks to the scheduler, and says what `auto` stands for.
+    /// The Python to use. In it, the dataset's own library checks OUTPUT, Dask's scheduler is
+    /// reached, and h5py or zarr-python chooses the lengths for `--chunks auto`.
     #[serde(skip)]
     pub python: Option<Environment>,
     /// The address of the Dask cluster that shares the work.
@@ -45,9 +47,9 @@ pub struct Request {
 }
 
 impl Request {
-    /// OUTPUT's format. The first of these decides: `--format`, the advice, the ending of OUTPUT's
-    /// name, and INPUT's format `own`.
-    pub(super) fn format(&self, own: FormatName) -> Result<FormatName> {
+    /// Decides OUTPUT's format. The first of these that is given wins: `--format`, the advice, the
+    /// ending of OUTPUT's name, and `input_format`. Fails if OUTPUT is a zip file.
+    pub(super) fn format(&self, input_format: FormatName) -> Result<FormatName> {
         let ending = self
             .output
             .trim_end_matches('/')
@@ -58,18 +60,20 @@ impl Request {
                 .with_fix("write a folder that ends in .zarr, and zip that afterwards"));
         }
         if self.layout.format.is_given() {
-            return Ok(self.layout.format_for(own));
+            return Ok(self.layout.format_for(input_format));
         }
         let advised = self
             .advice
             .first()
             .and_then(|(_, layout)| Some(layout.typed()?.format));
-        let by_name = format::by_name(&self.output, self.layout.zarr_version(Some(own)));
-        Ok(self.layout.format_for(advised.or(by_name).unwrap_or(own)))
+        let by_name = format::by_name(&self.output, self.layout.zarr_version(Some(input_format)));
+        Ok(self
+            .layout
+            .format_for(advised.or(by_name).unwrap_or(input_format)))
     }
 
-    /// The request for one worker of a cluster, whose current folder is another. It gets one thread
-    /// and this memory.
+    /// Returns the request to send to a worker of a cluster. Paths become absolute, since the
+    /// worker runs in another folder. The worker gets one thread, and `memory` bytes.
     pub(super) fn for_worker(&self, memory: u64) -> Result<Self> {
         let absolute = |address: &str| match StoreUrl::of_dataset(address).path() {
             Some(path) => std::path::absolute(path)

@@ -3,6 +3,9 @@
 //!
 //! An attempt is one run of `apply`. If it is interrupted, it leaves its scratch prefix (a folder
 //! of working files) with a journal of what it has written.
+//!
+//! The *marker* in the scratch prefix holds the attempt's ID. To *publish* the dataset is to put it
+//! at OUTPUT's address, which is the last stage. The *job* is the attempt's plan.
 
 use chunkbench_model::random::{digest, hash};
 use chunkbench_model::text::path_word;
@@ -22,6 +25,7 @@ pub(super) enum Start {
     Published(Journal),
 }
 
+/// Returns the error for an OUTPUT that is already there.
 fn output_exists(job: &ApplyJob) -> Error {
     Error::invalid(format!(
         "{} exists, and is never replaced",
@@ -30,9 +34,10 @@ fn output_exists(job: &ApplyJob) -> Error {
     .with_fix("choose another OUTPUT, or remove it yourself")
 }
 
-/// Finds the place of OUTPUT. It fails if the place is taken and no earlier attempt has been there,
-/// or if INPUT lies in it.
-pub(super) fn free_place(job: &ApplyJob) -> Result<OutputPlace> {
+/// Finds where OUTPUT and its scratch prefix go, and writes nothing. Fails if something is already
+/// at OUTPUT, unless an earlier attempt may have put it there. Also fails if INPUT lies in either
+/// place.
+pub(super) fn find_available_place(job: &ApplyJob) -> Result<OutputPlace> {
     let place = OutputPlace::of_output(
         &job.output,
         job.target.dataset.format,
@@ -49,9 +54,9 @@ pub(super) fn free_place(job: &ApplyJob) -> Result<OutputPlace> {
     Ok(place)
 }
 
-/// Decides where an attempt begins, and discards an earlier attempt's data if that cannot be
-/// resumed. The decision is explained in `notes`.
-pub(super) fn decide_start(
+/// Resumes an earlier attempt if that is possible. Otherwise removes what that attempt wrote, and
+/// starts a new journal. A sentence that tells the user which it was is added to `notes`.
+pub(super) fn resume_or_restart(
     job: &ApplyJob,
     output: &Output,
     scratch: &Scratch,
@@ -59,6 +64,7 @@ pub(super) fn decide_start(
 ) -> Result<Start> {
     let store = &output.place.store;
     let prefix = &output.place.scratch;
+    // The version changes whenever a file of INPUT does. It is `None` if we cannot list them.
     let version = job.watched_input.at_opening().version;
     // A journal is valid only for the same INPUT, the same planned OUTPUT and the same attempt ID.
     let input_and_output = hash(version.unwrap_or(0), job.dataset_digest());
@@ -97,12 +103,12 @@ pub(super) fn decide_start(
         ),
     }
     // The journal is removed first, so that it never lists objects that are gone.
-    journal::forget(&**store, prefix)?;
+    journal::delete(&**store, prefix)?;
     output.discard()?;
     Journal::start(store, prefix, identity).map(Start::Writing)
 }
 
-/// Adds to an error's fix how to resume, or remove, an unfinished OUTPUT.
+/// Extends an error's fix, so that it tells how to resume or remove the unfinished OUTPUT.
 pub(super) fn with_resume_hint(error: Error, job: &ApplyJob) -> Error {
     let first = error
         .fix()

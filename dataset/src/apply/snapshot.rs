@@ -18,17 +18,17 @@ pub(super) struct Snapshot {
     pub(super) version: Option<u64>,
     /// Whether every change to a file changes `version`. That is not so on a server that gives no
     /// version tags.
-    pub(super) is_certain: bool,
-    /// Who may read all of the files. A local OUTPUT is opened to nobody else.
+    pub(super) detects_every_change: bool,
+    /// Who may read all of the files. A local OUTPUT gets permissions that let nobody else read it.
     pub(super) readers: Readers,
 }
 
 impl Snapshot {
-    /// The state of a dataset's own files now.
+    /// Takes a snapshot of a dataset's own files.
     pub(super) fn of(dataset: &Dataset) -> Result<Self> {
         let mut snapshot = Self {
             version: Some(0),
-            is_certain: true,
+            detects_every_change: true,
             readers: Readers::Everyone,
         };
         for file in &dataset.files {
@@ -37,7 +37,7 @@ impl Snapshot {
         Ok(snapshot)
     }
 
-    /// Adds the file at a key, or all that is under it.
+    /// Adds the file at a key, or all files under it if it is a folder.
     fn add_dataset(&mut self, store: &dyn Store, key: &str) -> Result<()> {
         if let Some(root) = store.path(key) {
             if root.is_dir() {
@@ -48,17 +48,17 @@ impl Snapshot {
             });
         }
         match store.versions(key, &mut |key, version| self.add_version(key, version)) {
-            Ok(is_certain) => self.is_certain &= is_certain,
+            Ok(detects_every_change) => self.detects_every_change &= detects_every_change,
             Err(error) if error.is_denied() => {
                 self.version = None;
-                self.is_certain = false;
+                self.detects_every_change = false;
             }
             Err(error) => return Err(error),
         }
         Ok(())
     }
 
-    /// Adds one file or folder, which need not exist.
+    /// Adds one local file or folder under a name. Does nothing if it does not exist.
     pub(super) fn add_path(&mut self, name: &str, path: &Path) {
         let Ok(found) = path.metadata() else { return };
         self.readers = self.readers.narrowed_by(&found);

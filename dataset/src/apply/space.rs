@@ -1,5 +1,11 @@
 //! Checking before anything is written that OUTPUT and the scratch data fit on their disks, and
 //! that long texts and lists fit in memory.
+//!
+//! The checks work on the *job*, which is the plan of an `apply` and has one *step* for each stored
+//! array. Two things take scratch space. An array is *spilled* if it must be copied to scratch
+//! before it can be rechunked. A matrix is *staged* if it is converted there between dense, CSR and
+//! CSC. An array's grain is the smallest region that is worth reading from it, which is usually one
+//! of its chunks.
 
 use chunkbench_model::data_type::DataType;
 use chunkbench_model::dataset::ArrayMeta;
@@ -28,7 +34,7 @@ pub(super) struct DiskSpace {
     pub(super) scratch: u64,
 }
 
-/// The number of chunk or shard files that an array has. In HDF5 it has none.
+/// Returns the number of chunk or shard files that an array has. In HDF5 it has none.
 fn file_count(array: &ArrayMeta) -> u64 {
     let layout = &array.layout;
     if layout.format.features().one_file {
@@ -38,11 +44,11 @@ fn file_count(array: &ArrayMeta) -> u64 {
     object.map_or(0, |object| volume(&grid_shape(&array.shape, object)))
 }
 
-/// The scratch space that changing a matrix's encoding takes. A dense matrix counts as 0, since the
-/// number of its non-zero values is not known before it is read.
+/// Estimates the scratch space for staging a matrix. `memory` is `--max-memory`. A dense matrix
+/// counts as 0, since we do not know how many of its values are non-zero until it is read.
 pub(super) fn staging_bytes(change: &LayoutChange, memory: u64) -> u64 {
     let array = &change.array;
-    let item = array.data_type.packed_size().unwrap_or(8);
+    let value_bytes = array.data_type.packed_size().unwrap_or(8);
     if array.layout.encoding == Encoding::Dense {
         0
     } else if let Some(dtype) = array.data_type.number()
@@ -50,14 +56,14 @@ pub(super) fn staging_bytes(change: &LayoutChange, memory: u64) -> u64 {
     {
         source::scratch_bytes(array.bytes, dtype)
     } else {
-        let if_all_stored = volume(&array.shape).saturating_mul(item + INDEX_BYTES);
+        let if_all_stored = volume(&array.shape).saturating_mul(value_bytes + INDEX_BYTES);
         array.bytes.min(if_all_stored)
     }
 }
 
 impl ApplyJob {
-    /// Whether a step copies its array to scratch first, because the overlap of old and new chunks
-    /// does not fit in memory.
+    /// Returns whether a step spills its array. It does so if the old and the new chunks overlap
+    /// too much for the memory.
     pub(super) fn spills(&self, step: &Step, array: &ArrayMeta) -> bool {
         let (Method::Rewrite(grain, needs), Some(dtype)) = (&step.method, array.data_type.number())
         else {
@@ -66,18 +72,20 @@ impl ApplyJob {
         !array.shape.contains(&0) && self.passes(array, dtype, grain, needs).spill.is_some()
     }
 
-    /// Estimates the disk space that the job takes. With `closely`, it samples INPUT to learn how
-    /// much was written and how well that compresses. Otherwise it returns a quick upper bound.
-    pub(super) fn disk_space(&self, closely: bool) -> Result<DiskSpace> {
+    /// Estimates the disk space that the job takes. With `samples_input`, it reads some of INPUT to
+    /// learn how much was written and how well that compresses. Otherwise it returns a quick upper
+    /// bound.
+    pub(super) fn disk_space(&self, samples_input: bool) -> Result<DiskSpace> {
         let mut space = DiskSpace::default();
         // Arrays are spilled one at a time, so only the largest counts.
         let mut spilled = 0;
         for (step, (path, array)) in self.steps.iter().zip(self.target.dataset.arrays()) {
-            let matrix = self.reencoded(path);
+            // This is set if the array is a part of a matrix that is staged.
+            let matrix = self.reencoding_of(path);
             let is_copy = matches!(step.method, Method::Copy);
             // The fraction of the array's chunks that will be written.
             let mut share = 1.0;
-            let bytes = if !closely {
+            let bytes = if !samples_input {
                 step.bytes
             } else if matrix.is_some_and(|change| {
                 change.new.encoding != Encoding::Dense
@@ -97,8 +105,8 @@ impl ApplyJob {
                     stored => stored?.bytes,
                 }
             } else if matches!(step.method, Method::Rewrite(..)) && step.bytes > 0 {
-                if let Some(written) = self.written_chunks(path, array)? {
-                    share = written.share();
+                if let Some(to_write) = self.chunks_to_write(path, array)? {
+                    share = to_write.share();
                 }
                 let source = match matrix {
                     Some(change) => Source::Sparse(self.translated.matrix(&change.array.path)?),
@@ -117,7 +125,8 @@ impl ApplyJob {
                 0
             };
             space.output = space.output.saturating_add(bytes);
-            let is_measured = closely && is_copy;
+            // The stored size of a copied array has been measured, and is not an estimate.
+            let is_measured = samples_input && is_copy;
             if bytes > 0 && !is_measured {
                 let overhead = file_count(array).saturating_mul(FILE_OVERHEAD);
                 space.output = space
@@ -136,8 +145,8 @@ impl ApplyJob {
         Ok(space)
     }
 
-    /// Fails if a text, a list or a chunk of them is too long for the memory. Only reading them all
-    /// shows that.
+    /// Reads all arrays of texts or lists, and fails if a value or a chunk is too large for the
+    /// memory. The metadata does not tell how long such values are.
     pub(super) fn check_long_values(&self) -> Result<()> {
         for (step, (path, array)) in self.steps.iter().zip(self.target.dataset.arrays()) {
             // The texts in a compound get a fixed length on their way from HDF5 to Zarr.
@@ -147,7 +156,7 @@ impl ApplyJob {
             if array.data_type.packed_size().is_some() && !may_have_had_texts {
                 continue;
             }
-            let read = if matches!(step.method, Method::Copy) && array.layout.format.is_zarr() {
+            let outcome = if matches!(step.method, Method::Copy) && array.layout.format.is_zarr() {
                 if self.request.no_verify {
                     continue;
                 }
@@ -155,10 +164,11 @@ impl ApplyJob {
                 BoxReader::new(&*self.translated, path, array)
                     .read_written(&array.shape, &mut |_, _| self.workspace.stop.check())
             } else {
-                self.each_box(path, array, |_, _| Ok(())).map(drop)
+                self.read_each_box(path, array, |_, _| Ok(())).map(drop)
             };
-            // An array that cannot be read may still be copied. If not, its step says why.
-            if let Err(error) = read
+            // Invalid data is no reason to refuse here, since the array's bytes may still be
+            // copied. If they cannot be, its step fails later and says why.
+            if let Err(error) = outcome
                 && (error.exceeds_memory() || error.kind() != ErrorKind::Invalid)
             {
                 return Err(error);
@@ -167,16 +177,16 @@ impl ApplyJob {
         Ok(())
     }
 
-    /// Fails unless OUTPUT and the scratch fit on their disks. `written` bytes of OUTPUT are there
-    /// from an earlier attempt.
-    pub(super) fn check_disk_space(&self, written: u64) -> Result<()> {
+    /// Fails unless OUTPUT and the scratch fit on their disks. `already_written` is the number of
+    /// bytes of OUTPUT that an interrupted `apply` has left.
+    pub(super) fn check_disk_space(&self, already_written: u64) -> Result<()> {
         let scratch = &*self.workspace.folder;
         // An HDF5 file for a server is written to the scratch folder first.
         let is_one_file = self.target.dataset.format.features().one_file;
         let local = self.output.path().or(is_one_file.then_some(scratch));
         // Finds a folder with too little space, and returns it with the needed and the free bytes.
         let shortage = |space: DiskSpace| {
-            let output = space.output.saturating_sub(written);
+            let output = space.output.saturating_sub(already_written);
             let needs = match local {
                 Some(local) if host::is_on_same_disk(local, scratch) => {
                     vec![(local, output.saturating_add(space.scratch))]
@@ -189,10 +199,14 @@ impl ApplyJob {
                 (needed > free).then_some((path, needed, free))
             })
         };
-        if shortage(self.disk_space(false)?).is_none() {
+        // Sampling takes time, so it is done only if the quick upper bound does not fit.
+        let mut samples_input = false;
+        let upper_bound = self.disk_space(samples_input)?;
+        if shortage(upper_bound).is_none() {
             return Ok(());
         }
-        let space = self.disk_space(true)?;
+        samples_input = true;
+        let space = self.disk_space(samples_input)?;
         let Some((path, needed, free)) = shortage(space) else {
             return Ok(());
         };

@@ -1,8 +1,12 @@
 //! The steps of an `apply`, and the memory that they need. A step gives one stored array of OUTPUT
 //! its values.
 //!
-//! An array's grain is the smallest box that is worth reading from it: usually its old chunk. A
-//! line of a sparse matrix is a row in CSR, and a column in CSC.
+//! A box is a rectangular region of an array. An array's grain is the smallest box that is worth
+//! reading from it, which is usually one of its chunks.
+//!
+//! A matrix's *encoding* is dense, CSR or CSC. A sparse matrix is stored as three arrays, its
+//! *parts*. Its *lines* are the rows in CSR, and the columns in CSC. A matrix is *large* if its
+//! lines are too many or too long for the memory, so that it must be read as a stream.
 
 use std::collections::HashMap;
 
@@ -34,15 +38,16 @@ const VARIABLE_BYTES: u64 = 128;
 pub(super) enum Method {
     /// The stored bytes are copied without decoding, if the format can do that.
     Copy,
-    /// The numbers are decoded and encoded again. The fields are the array's grain and its memory
-    /// needs.
+    /// An array of numbers is decoded and encoded again. The fields are the grain of its source,
+    /// and the sizes that decide how much memory it needs.
     Rewrite(Dims, MemoryNeeds),
     /// The values are read and written one box at a time. This is slower, and works for every type.
-    Values,
+    AnyType,
 }
 
 /// The writing of one stored array of OUTPUT.
 pub(super) struct Step {
+    /// The array's path in OUTPUT.
     pub(super) path: String,
     pub(super) method: Method,
     /// The size of the array's values without compression.
@@ -50,7 +55,7 @@ pub(super) struct Step {
 }
 
 impl Step {
-    /// The step's share of the progress bar.
+    /// Returns the units of work that the step counts as on the progress bar.
     pub(super) fn work(&self) -> u64 {
         let per_byte = if matches!(self.method, Method::Copy) {
             READING
@@ -61,19 +66,20 @@ impl Step {
     }
 }
 
-/// The size of one of an array's values, or an estimate if that varies.
+/// Returns the size of one of an array's values, or an estimate if that varies.
 pub(super) fn value_bytes(array: &ArrayMeta) -> u64 {
     array.data_type.packed_size().unwrap_or(VARIABLE_BYTES)
 }
 
-/// The type of an array's numbers, if its type and shape allow [`Method::Rewrite`].
+/// Returns the type of an array's numbers. `None` means that [`Method::Rewrite`] cannot write the
+/// array, because of its type or its shape.
 pub(super) fn number_type(array: &ArrayMeta) -> Option<Dtype> {
     let dtype = array.data_type.number()?;
     check_shape(&array.shape).is_ok().then_some(dtype)
 }
 
-/// The memory that rewriting `array` needs. `old` is the array in INPUT, if it is there. `remote`
-/// says whether INPUT or OUTPUT is on a server.
+/// Collects the sizes that decide how much memory rewriting `array` needs. `old` is the array in
+/// INPUT, if it is there. `remote` says whether INPUT or OUTPUT is on a server.
 pub(super) fn memory_needs(
     array: &ArrayMeta,
     dtype: Dtype,
@@ -82,14 +88,14 @@ pub(super) fn memory_needs(
     limit: MemoryLimit,
     remote: bool,
 ) -> MemoryNeeds {
-    let stored = old
+    let old_chunk_shape = old
         .and_then(|old| old.layout.chunks.as_deref())
         .filter(|chunk| chunk.len() == grain.len());
     let old_index = old.map_or(0, |old| limit.index_bytes(old));
     // A new shard's index is copied as it is encoded.
     let new_index = 2 * shard_index_bytes(array);
     MemoryNeeds {
-        old_chunk: dtype.bytes(volume(stored.unwrap_or(grain))),
+        old_chunk: dtype.bytes(volume(old_chunk_shape.unwrap_or(grain))),
         new_chunk: dtype.bytes(array.layout.chunks.as_deref().map_or(1, volume)),
         fixed: old_index.saturating_add(new_index),
         remote,
@@ -121,7 +127,7 @@ pub(super) fn plan_steps(
             }
             (Some(change), _) => {
                 let mut grain = Dims::from_elem(1, array.shape.len());
-                // A dense array is made of the whole lines of a sparse one.
+                // A sparse matrix that becomes dense is read in whole lines.
                 if change.new.encoding == Encoding::Dense
                     && let Some(major) = change.array.layout.encoding.major()
                 {
@@ -136,7 +142,7 @@ pub(super) fn plan_steps(
                 Method::Rewrite(grain, needs)
             }
             (None, _) if is_unchanged => Method::Copy,
-            (None, None) => Method::Values,
+            (None, None) => Method::AnyType,
             (None, Some(dtype)) => {
                 let grain = source.numbers(path)?.grain();
                 let needs =
@@ -168,8 +174,8 @@ pub(super) fn plan_steps(
     Ok(steps)
 }
 
-/// The error for an array that needs more than `--max-memory`. `what` is the phrase before the
-/// needed size.
+/// Returns the error for an array that needs more than `--max-memory`. `what` is the phrase before
+/// the needed size, such as "changing its encoding needs".
 pub(super) fn too_little_memory(path: &str, what: &str, needed: u64, memory: u64) -> Error {
     format::too_little_memory(what, needed, memory).within(shown(path))
 }
@@ -185,7 +191,7 @@ pub(super) fn check_chunks_fit(
     let limit = input.memory_limit();
     let old: HashMap<&str, &ArrayMeta> = input.meta().arrays().collect();
     for (step, (path, array)) in steps.iter().zip(target.dataset.arrays()) {
-        if matches!(step.method, Method::Values)
+        if matches!(step.method, Method::AnyType)
             || (verifies && matches!(step.method, Method::Copy))
         {
             for array in old.get(path).into_iter().chain([&array]) {
@@ -198,8 +204,8 @@ pub(super) fn check_chunks_fit(
     Ok(())
 }
 
-/// Lowers the numbers of threads and requests until every step stays within `memory`. It fails if
-/// some step cannot.
+/// Returns how many threads and requests every step can use within `memory`, up to those that were
+/// `asked` for. Fails if some step does not fit even with one thread.
 pub(super) fn fit_to_memory(
     target: &TargetDataset,
     steps: &[Step],
@@ -209,7 +215,7 @@ pub(super) fn fit_to_memory(
 ) -> Result<Concurrency> {
     // The least memory of each array, with the array's path and the words for the error.
     let mut least: Vec<(u64, &str, &str)> = Vec::new();
-    let mut budget = asked;
+    let mut concurrency = asked;
     for step in steps {
         if let Method::Rewrite(_, needs) = &step.method {
             least.push((
@@ -217,7 +223,7 @@ pub(super) fn fit_to_memory(
                 &step.path,
                 "moving single chunks into the new ones needs",
             ));
-            budget = needs.fit(memory, budget);
+            concurrency = needs.fit(memory, concurrency);
         }
     }
     for LayoutChange { array, .. } in target.reencodings() {
@@ -246,7 +252,7 @@ pub(super) fn fit_to_memory(
                 new_chunk,
                 ..MemoryNeeds::default()
             };
-            budget = needs.fit(memory / 2, budget);
+            concurrency = needs.fit(memory / 2, concurrency);
             needs
                 .least_memory()
                 .max(2 * old_chunk)
@@ -265,7 +271,7 @@ pub(super) fn fit_to_memory(
         Some((needed, path, what)) if needed > memory => {
             Err(too_little_memory(path, what, needed, memory))
         }
-        _ => Ok(budget),
+        _ => Ok(concurrency),
     }
 }
 

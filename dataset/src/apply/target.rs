@@ -3,6 +3,9 @@
 //!
 //! A logical array is an array as the user sees it. Its parts are the stored arrays that hold it:
 //! one for a dense array, and `data`, `indices` and `indptr` for a sparse matrix.
+//!
+//! An array is *chosen* if the user's flags give it a new layout. Its *encoding* is dense, CSR or
+//! CSC.
 
 use std::collections::{HashMap, HashSet};
 
@@ -14,7 +17,7 @@ use chunkbench_storage::codec;
 use chunkbench_storage::format::{self, shown};
 
 use super::change::{LayoutChange, stored_array};
-use super::choice::{RequestedLayouts, make_writable};
+use super::choice::{RequestedLayouts, replace_unwritable_codec};
 use crate::contents::Contents;
 use crate::convention::{self, Indexed, Logical};
 use crate::{Error, Result};
@@ -24,6 +27,7 @@ const MOST_REFUSALS: usize = 20;
 
 /// OUTPUT's metadata, and how it differs from INPUT's.
 pub(super) struct TargetDataset {
+    /// OUTPUT's metadata.
     pub(super) dataset: DatasetMeta,
     /// The changes of the arrays that were chosen.
     pub(super) changes: Vec<LayoutChange>,
@@ -71,7 +75,8 @@ fn lay_out(array: &mut ArrayMeta, layout: Layout) {
     }
 }
 
-/// Whether a stored array keeps a codec that we can write only by taking its settings from INPUT.
+/// Returns whether a stored array can keep a codec that we cannot set up ourselves. That works if
+/// the array is enough like its original for the writer to take the codec's settings from INPUT.
 fn keeps_own_codec(path: &str, new: &ArrayMeta, input: &Indexed, source: &dyn Contents) -> bool {
     let is_alike = |old: &ArrayMeta| {
         old.layout.format == new.layout.format
@@ -97,18 +102,18 @@ impl TargetDataset {
         let (chosen, others) = choose(source.meta(), requested)?;
         let mut dataset = source.meta().clone();
         let translated = Indexed::new(source.meta());
-        let own = Indexed::new(input);
+        let input_tree = Indexed::new(input);
         let mut changes = Vec::new();
         let mut notes = Vec::new();
         // The new layouts of the stored arrays that keep their path and their values.
         let mut new_layouts = HashMap::new();
         for array in &chosen {
-            let named = |error: Error| error.within(shown(&array.path));
+            let name_array = |error: Error| error.within(shown(&array.path));
             let stored_values =
                 stored_array(&translated, &array.parts[0]).map_or(0, |first| volume(&first.shape));
-            let mut change = LayoutChange::new(array, &own);
-            let note = change.choose_layout(requested, input, &own, source, stored_values);
-            notes.extend(note.map_err(named)?);
+            let mut change = LayoutChange::new(array, &input_tree);
+            let note = change.choose_layout(requested, input, &input_tree, source, stored_values);
+            notes.extend(note.map_err(name_array)?);
             if let Some(library) = array.private_to {
                 let path = &array.path;
                 notes.push(format!(
@@ -117,7 +122,7 @@ impl TargetDataset {
             }
             change
                 .plan_parts(&mut dataset, stored_values, &translated, &mut new_layouts)
-                .map_err(named)?;
+                .map_err(name_array)?;
             changes.push(change);
         }
         let reencoded: HashSet<&String> = changes
@@ -125,8 +130,9 @@ impl TargetDataset {
             .filter(|change| change.reencodes())
             .flat_map(|change| &change.parts)
             .collect();
-        // In HDF5, only arrays with chunks can grow. Arrays from Zarr can grow because our
-        // translation chose so, which gives way if the user asks for a contiguous layout.
+        // Our translation from Zarr to HDF5 lets arrays grow. But in HDF5, only an array with
+        // chunks can grow. So if the user asks for a contiguous layout, the arrays get a fixed
+        // size.
         let stops_growing =
             input.format.is_zarr() && changes.iter().any(|change| change.new.chunks.is_none());
         let page = requested.page(dataset.hdf5_page);
@@ -142,8 +148,8 @@ impl TargetDataset {
             if let Some(layout) = new_layouts.remove(&node.path) {
                 lay_out(array, layout);
             }
-            let is_stored_alike = |own: &ArrayMeta| {
-                own.layout
+            let is_stored_alike = |old: &ArrayMeta| {
+                old.layout
                     == Layout {
                         format: input.format,
                         ..array.layout.clone()
@@ -151,28 +157,29 @@ impl TargetDataset {
             };
             let is_new_part = reencoded.contains(&node.path);
             let is_unchanged = !is_new_part
-                && stored_array(&own, &node.path).is_some_and(is_stored_alike)
+                && stored_array(&input_tree, &node.path).is_some_and(is_stored_alike)
                 && source.is_original(&node.path)
                 && stored_array(&translated, &node.path) == Some(&**array);
             unchanged.push(is_unchanged);
-            let keeps_codec =
-                is_unchanged || (!is_new_part && keeps_own_codec(&node.path, array, &own, source));
+            let keeps_codec = is_unchanged
+                || (!is_new_part && keeps_own_codec(&node.path, array, &input_tree, source));
             if !keeps_codec {
-                notes.extend(make_writable(&node.path, &mut array.layout));
+                notes.extend(replace_unwritable_codec(&node.path, &mut array.layout));
             }
-            // Arrays share their metadata, and an assignment would make a copy of it.
+            // Arrays with equal metadata share one copy of it, to save memory. An assignment ends
+            // that sharing, so it is made only if needed. `intern` then restores the sharing.
             if array.layout.hdf5_page != page {
                 array.layout.hdf5_page = page;
             }
             interner.intern(array);
         }
         dataset.hdf5_page = page;
-        drop((translated, own));
+        drop((translated, input_tree));
         let output = Indexed::new(&dataset);
         for change in &mut changes {
-            change.take_final_layout(&output);
+            change.set_final_layout(&output);
         }
-        check_format_holds(&dataset)?;
+        check_format_can_store(&dataset)?;
         if let Some(original) = source.original() {
             format::writer(dataset.format).check_copy(&dataset, original)?;
         }
@@ -205,20 +212,20 @@ impl TargetDataset {
                 visit(change, true);
             } else {
                 let mut change = LayoutChange::new(&array, &input);
-                change.take_final_layout(&output);
+                change.set_final_layout(&output);
                 visit(&change, false);
             }
         }
     }
 
-    /// The changes that move a matrix between dense, CSR and CSC.
+    /// Returns the changes that move a matrix between dense, CSR and CSC.
     pub(super) fn reencodings(&self) -> impl Iterator<Item = &LayoutChange> {
         self.reencoded.iter().map(|&index| &self.changes[index])
     }
 }
 
-/// Fails if OUTPUT's format cannot hold all of a dataset.
-fn check_format_holds(dataset: &DatasetMeta) -> Result<()> {
+/// Fails if the dataset has anything that its format cannot store, and lists those things.
+fn check_format_can_store(dataset: &DatasetMeta) -> Result<()> {
     let mut refusals = format::writer(dataset.format).refusals(dataset);
     if refusals.is_empty() {
         return Ok(());

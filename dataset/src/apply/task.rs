@@ -3,6 +3,9 @@
 //!
 //! A step is the writing of one array, and a block is a piece of it that fits in memory. To spill a
 //! block is to copy it to scratch, before it is written in the new chunks.
+//!
+//! An attempt is one run of `apply`. The scratch prefix is the folder in which `apply` keeps its
+//! working files.
 
 use std::ops::Range;
 
@@ -11,9 +14,10 @@ use serde::{Deserialize, Serialize};
 use super::request::Request;
 use crate::source::Passes;
 
-/// In the scratch prefix, the object that names the attempt whose tasks may still run.
+/// The name of an object in the scratch prefix, which says which attempt is running. Tasks of any
+/// other attempt stop.
 pub(super) const ATTEMPT_MARKER: &str = "cluster-try";
-/// In the scratch prefix, the folder of the spilled blocks.
+/// The name of the folder in the scratch prefix that holds the spilled blocks.
 pub(super) const SPILL: &str = "spill";
 /// The version of chunkbench, which every worker must have too.
 pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -34,8 +38,8 @@ pub(super) struct Task {
 /// The kinds of task.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Work {
-    /// Fail unless the worker plans an OUTPUT whose metadata has the hash `dataset`, and can write
-    /// to OUTPUT and to the scratch.
+    /// Check that the worker can take part. It must plan the same OUTPUT as we did, whose metadata
+    /// has the hash `dataset`. It must also be able to write to OUTPUT and to the scratch.
     Check { dataset: u64 },
     /// Write the whole array of the step with this number.
     Step(usize),

@@ -1,4 +1,11 @@
 //! The worker's side of `apply --scheduler`: running one task that `cluster.rs` has sent.
+//!
+//! The worker makes the same plan (the *job*) as the process that sent the task. A task writes one
+//! array (a *step*), or some *blocks* of a large one. To *spill* a block is to copy it to scratch,
+//! before it is written in the new chunks.
+//!
+//! An attempt is one run of `apply`. It keeps its working files in a folder, the *scratch prefix*.
+//! A *marker* object there names the attempt for as long as its tasks are wanted.
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -40,11 +47,11 @@ pub fn apply_task(json: &str, stop: &Stop) -> Result<()> {
         stop,
     )?;
     let marker = child(&place.scratch, ATTEMPT_MARKER);
-    let is_wanted = || -> Result<bool> {
+    let attempt_is_running = || -> Result<bool> {
         let found = place.store.get(&marker)?;
         Ok(found.is_some_and(|found| *found == *task.attempt.as_bytes()))
     };
-    let attempt = if is_wanted()? {
+    let attempt = if attempt_is_running()? {
         store::find_attempt(&*place.store, &place.scratch)?
     } else {
         None
@@ -59,6 +66,7 @@ pub fn apply_task(json: &str, stop: &Stop) -> Result<()> {
         ));
     };
     let output = Output::new(place.clone(), &attempt.id, &job)?;
+    // With `--work-dir`, that whole folder is the scratch, so the prefix is empty.
     let (scratch, prefix) = match &task.work_dir {
         Some(folder) => (
             store::open(&folder.as_str().into(), job.request.input.access, stop)?,
@@ -69,17 +77,17 @@ pub fn apply_task(json: &str, stop: &Stop) -> Result<()> {
     // A second thread watches the marker, until `sender` is dropped.
     let (sender, ended) = mpsc::channel::<()>();
     std::thread::scope(|threads| {
-        let is_wanted = &is_wanted;
+        let attempt_is_running = &attempt_is_running;
         threads.spawn(move || {
             while ended.recv_timeout(TASK_POLL) == Err(RecvTimeoutError::Timeout) {
-                if is_wanted() == Ok(false) {
+                if attempt_is_running() == Ok(false) {
                     stop.request();
                 }
             }
         });
-        let done = do_work(&job, &output, scratch, &prefix, &task.work);
+        let outcome = do_work(&job, &output, scratch, &prefix, &task.work);
         drop(sender);
-        done
+        outcome
     })
 }
 
@@ -91,7 +99,7 @@ fn do_work(
     prefix: &str,
     work: &Work,
 ) -> Result<()> {
-    let (store, key) = output.writable();
+    let (store, key) = output.write_location();
     let dataset = &job.target.dataset;
     let to = Destination {
         store: &store,
@@ -121,6 +129,7 @@ fn do_work(
             .with_fix("choose a --work-dir that all workers share, or leave it out"));
         }
         Work::Check { .. } => {
+            // Writing and deleting a small object proves that we may write to both places.
             let name = format!(
                 "probe-{}-{}",
                 std::process::id(),
@@ -137,6 +146,7 @@ fn do_work(
             return Ok(());
         }
         &Work::Step(step) => {
+            // A worker shows no progress, so this meter reports to nobody.
             let meter = ProgressMeter::new(0, &|_| {});
             let mut writing = StepWriter {
                 job,
@@ -158,9 +168,9 @@ fn do_work(
         } => {
             let (path, array) = array_of_step(*step)?;
             let source = job.translated.numbers(path)?;
-            let written = job.written_chunks(path, array)?;
+            let chunks_to_write = job.chunks_to_write(path, array)?;
             let writing = ArrayWriting {
-                written: written.as_ref(),
+                only_chunks: chunks_to_write.as_ref(),
                 to_spill: to_spill.clone(),
                 to_write: to_write.clone(),
                 shared_scratch: Some(Medium::Objects(scratch, child(prefix, SPILL))),

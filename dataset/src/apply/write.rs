@@ -1,7 +1,13 @@
-//! Running the steps of a job. Each step gives one stored array of OUTPUT its values.
+//! Writing the values of OUTPUT's arrays.
 //!
-//! On the way, the position is recorded in the journal, from which an interrupted `apply` resumes.
-//! A digest (a checksum) is taken of the values that are read, which verifying uses later.
+//! The *job* is the plan of an `apply`. It has one *step* for each stored array, and this file runs
+//! those steps in order. Two records are kept on the way. The *journal* says how far we have got,
+//! so that an interrupted `apply` can resume. A *digest* is a checksum of the values that were read
+//! for an array, so that verifying need not read INPUT again.
+//!
+//! A box is a rectangular region of an array. A *block* is a box that is kept in memory while it is
+//! rechunked. An array's grain is the smallest box that is worth reading from it, which is usually
+//! one of its chunks.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -27,15 +33,19 @@ use crate::verify::digest_of_values;
 /// Writes the arrays of a job.
 pub(super) struct StepWriter<'a> {
     pub(super) job: &'a ApplyJob,
+    /// OUTPUT's store and key, with the threads and the memory to use.
     pub(super) to: &'a Destination<'a>,
+    /// The writer of OUTPUT's format.
     pub(super) writer: &'a mut dyn Writer,
-    /// The values of the matrices that change their encoding, which were converted beforehand.
+    /// The new values of the matrices that move between dense, CSR and CSC, by path. They were
+    /// converted beforehand, and are written in place of INPUT's values.
     pub(super) staged: StagedParts,
-    /// The journal, if OUTPUT's format allows an interrupted attempt to be resumed.
+    /// The journal. It is `None` for HDF5, which cannot be resumed, and on a cluster's worker.
     pub(super) journal: Option<&'a mut Journal>,
+    /// The Dask cluster that shares the writing, with `--scheduler`.
     pub(super) cluster: Option<&'a mut Cluster>,
-    /// The digest of each array that was read whole, which saves reading it again to verify. `None`
-    /// if none is wanted.
+    /// The digest of each array that was read whole, by path. It is `None` if no digests are
+    /// wanted.
     pub(super) digests: Option<HashMap<String, Digest>>,
 }
 
@@ -44,45 +54,49 @@ struct ArrayWatcher<'a> {
     job: &'a ApplyJob,
     shape: &'a [u64],
     dtype: Dtype,
+    /// The array's part of the progress bar.
     stage: &'a Stage<'a>,
     journal: Option<&'a mut Journal>,
+    /// The digest of the values that were read so far, if one is wanted.
     digest: Option<Digest>,
 }
 
 impl Watcher for ArrayWatcher<'_> {
-    fn read(&mut self, region: &[Range<u64>], values: &[u8]) {
+    fn on_read(&mut self, region: &[Range<u64>], bytes: &[u8]) {
         if let Some(digest) = &mut self.digest {
             let shape = self.shape;
             let dtype = self.dtype;
-            let of_box = || Digest::of_box(shape, dtype, region, values);
-            *digest += self.job.workspace.pool.install(of_box);
+            let digest_of_box = || Digest::of_box(shape, dtype, region, bytes);
+            // `install` runs the closure on our thread pool, and waits for its result.
+            *digest += self.job.workspace.pool.install(digest_of_box);
         }
-        self.stage
-            .advance(self.dtype.bytes(volume(&extent(region))) * READING);
+        let value_count = volume(&extent(region));
+        self.stage.advance(self.dtype.bytes(value_count) * READING);
     }
 
-    fn stored(&mut self, values: u64, reached: Option<&[u64]>) -> Result<()> {
-        self.stage.advance(self.dtype.bytes(values) * WRITING);
+    fn on_stored(&mut self, value_count: u64, resume_at: Option<&[u64]>) -> Result<()> {
+        self.stage.advance(self.dtype.bytes(value_count) * WRITING);
         if let Some(journal) = &mut self.journal {
-            journal.advance(|position| position.chunk = reached.map(Vec::from))?;
+            journal.advance(|position| position.chunk = resume_at.map(Vec::from))?;
         }
         Ok(())
     }
 }
 
 impl StepWriter<'_> {
-    /// Runs the steps that the journal does not list as done. `arrays` has the array of each step.
+    /// Runs the steps that the journal does not list as done, and records each in the journal.
+    /// `arrays` has the metadata of each step's array, in the same order.
     pub(super) fn run_remaining_steps<'m>(
         &mut self,
         arrays: impl Iterator<Item = &'m ArrayMeta>,
         meter: &ProgressMeter,
     ) -> Result<()> {
-        let done = self
+        let steps_done = self
             .journal
             .as_ref()
             .map_or(0, |journal| journal.position().steps);
         for (number, (step, array)) in self.job.steps.iter().zip(arrays).enumerate() {
-            if number < done {
+            if number < steps_done {
                 meter.skip(step.work());
                 continue;
             }
@@ -99,8 +113,9 @@ impl StepWriter<'_> {
         Ok(())
     }
 
-    /// Writes one array, in the first way that works: on the cluster, as a copy of its bytes, as
-    /// numbers, or as values of any type.
+    /// Writes the array of step `number`. It takes the first of four ways that applies: the cluster
+    /// writes it, its stored bytes are copied, its numbers are rechunked, or its values are written
+    /// by the slower way that suits any type.
     pub(super) fn run_step(
         &mut self,
         number: usize,
@@ -109,20 +124,21 @@ impl StepWriter<'_> {
     ) -> Result<()> {
         let job = self.job;
         let Step { path, method, .. } = &job.steps[number];
-        if let (Some(cluster), Some(journal)) = (&mut self.cluster, &mut self.journal)
-            && cluster.run_step(job, number, array, journal, stage)?
-        {
-            return Ok(());
+        if let (Some(cluster), Some(journal)) = (&mut self.cluster, &mut self.journal) {
+            let was_written_by_cluster = cluster.run_step(job, number, array, journal, stage)?;
+            if was_written_by_cluster {
+                return Ok(());
+            }
         }
-        if matches!(method, Method::Copy)
-            && self
-                .writer
-                .copy_array(path, &|bytes| stage.advance(bytes * READING))?
-        {
-            return Ok(());
+        if matches!(method, Method::Copy) {
+            let on_copied = |bytes| stage.advance(bytes * READING);
+            let was_copied = self.writer.copy_array(path, &on_copied)?;
+            if was_copied {
+                return Ok(());
+            }
         }
         let Some(dtype) = number_type(array) else {
-            return self.write_values(path, array, stage);
+            return self.write_any_type(path, array, stage);
         };
         let source = match self.staged.get(path) {
             Some(staged) => staged.clone(),
@@ -130,7 +146,8 @@ impl StepWriter<'_> {
         };
         let needs = match method {
             Method::Rewrite(_, needs) => *needs,
-            // A copy was planned, but the writer could not make it.
+            // A copy was planned, but the writer could not make it. The layout stays the same, so
+            // `array` describes both the old and the new chunks.
             _ => memory_needs(
                 array,
                 dtype,
@@ -140,11 +157,12 @@ impl StepWriter<'_> {
                 job.is_remote,
             ),
         };
-        self.write_numbers(path, array, &source, &needs, stage)
+        self.rechunk_numbers(path, array, &source, &needs, stage)
     }
 
-    /// Writes an array of numbers block by block, from the journal's position on.
-    fn write_numbers(
+    /// Writes an array of numbers from `source`, block by block. If the journal shows that the
+    /// array was begun earlier, it resumes there.
+    fn rechunk_numbers(
         &mut self,
         path: &str,
         array: &ArrayMeta,
@@ -154,11 +172,15 @@ impl StepWriter<'_> {
     ) -> Result<()> {
         let job = self.job;
         let dtype = source.dtype();
+        // `passes` says how the array is cut into blocks.
         let passes = job.passes(array, dtype, &source.grain(), needs);
-        let written = job.written_chunks(path, array)?;
+        // This is `None` unless some chunks were never written in INPUT, and can be left out.
+        let chunks_to_write = job.chunks_to_write(path, array)?;
+        // The grid coordinates of the chunk to go on from, or `None` to start at the beginning.
         let mut resume_at = None;
         if let Some(journal) = &mut self.journal {
-            // With other blocks, the chunks come in another order, so the array must start again.
+            // The saved position counts only if the blocks are the same as then. Other blocks give
+            // the chunks in another order, so the array must start again.
             if journal.position().passes.as_ref() == Some(&passes) {
                 resume_at.clone_from(&journal.position().chunk);
             }
@@ -170,8 +192,11 @@ impl StepWriter<'_> {
             };
             journal.advance(|position| *position = start)?;
         }
-        let read_whole = resume_at.is_none() && written.is_none() && job.reencoded(path).is_none();
-        let digest = (read_whole && self.digests.is_some()).then(Digest::default);
+        // A digest is of use only if it covers all values, as INPUT has them.
+        let reads_whole_array = resume_at.is_none() && chunks_to_write.is_none();
+        let wants_digest =
+            reads_whole_array && job.reencoding_of(path).is_none() && self.digests.is_some();
+        let digest = wants_digest.then(Digest::default);
         let mut watcher = ArrayWatcher {
             job,
             shape: &array.shape,
@@ -181,7 +206,7 @@ impl StepWriter<'_> {
             digest,
         };
         let writing = ArrayWriting {
-            written: written.as_ref(),
+            only_chunks: chunks_to_write.as_ref(),
             resume_at: resume_at.as_deref(),
             ..ArrayWriting::whole(path, array, &**source, &passes)
         };
@@ -192,24 +217,27 @@ impl StepWriter<'_> {
         Ok(())
     }
 
-    /// Writes an array of any type, in boxes that fit in memory.
-    fn write_values(&mut self, path: &str, array: &ArrayMeta, stage: &Stage) -> Result<()> {
+    /// Writes an array that cannot be rechunked as numbers, such as one of texts or compounds. It
+    /// is read and written in boxes that fit in memory.
+    fn write_any_type(&mut self, path: &str, array: &ArrayMeta, stage: &Stage) -> Result<()> {
         let job = self.job;
         let wants_digest = self.digests.is_some() && array.data_type.number().is_none();
         let mut digest = wants_digest.then(Digest::default);
-        let is_whole = job.each_box(path, array, |region, values| {
+        let was_read_whole = job.read_each_box(path, array, |region, values| {
             self.writer.put_values(path, region, &values)?;
             if let Some(sum) = &mut digest {
-                let of_box = || digest_of_values(array, region, &values);
-                match job.workspace.pool.install(of_box) {
+                let digest_of_box = || digest_of_values(array, region, &values);
+                match job.workspace.pool.install(digest_of_box) {
                     Some(part) => *sum += part,
+                    // Values that may hold references to other nodes have no digest.
                     None => digest = None,
                 }
             }
-            stage.advance(volume(&extent(region)) * value_bytes(array) * (READING + WRITING));
+            let bytes = volume(&extent(region)) * value_bytes(array);
+            stage.advance(bytes * (READING + WRITING));
             Ok(())
         })?;
-        if is_whole && let (Some(digests), Some(digest)) = (&mut self.digests, digest) {
+        if was_read_whole && let (Some(digests), Some(digest)) = (&mut self.digests, digest) {
             digests.insert(path.to_owned(), digest);
         }
         Ok(())

@@ -1,4 +1,6 @@
-//! The layout that an array has in another format, if nobody asks for a new one.
+//! The layout that an array gets when it moves to another format, such as from HDF5 to Zarr, and
+//! the user asks for no new chunks or codec. It stays as near to the array's own layout as the
+//! format allows.
 
 use chunkbench_model::codec::{Codec, CodecReader, CodecStage};
 use chunkbench_model::data_type::DataType;
@@ -17,10 +19,10 @@ const TEXT_BYTES: u64 = 32;
 /// The gzip level of the fallback codec. It is h5py's default.
 const GZIP_LEVEL: i32 = 4;
 
-/// The layout of a dense array that moves from the format `from` to the format `to`.
+/// Returns the layout of a dense array that moves from the format `from` to the format `to`.
 ///
-/// `is_variable` says whether xarray reads the array as a variable, and `has_checksum` whether its
-/// chunks have one now.
+/// `is_variable` says whether the array has named axes, so that xarray reads it as a variable.
+/// `has_checksum` says whether its chunks have a checksum now.
 pub(crate) fn in_format(
     array: &ArrayMeta,
     from: FormatName,
@@ -48,16 +50,21 @@ pub(crate) fn in_format(
     }
 }
 
-/// The chunks that an array has in the format `to`.
+/// Returns the chunks that an array gets in the format `to`, or `None` if it becomes contiguous.
 pub(crate) fn chunks_in(to: FormatName, array: &ArrayMeta) -> Option<Dims> {
     let own = array.layout.chunks.as_ref();
+    // Zarr has no contiguous arrays, so such an array gets chunks.
     if !to.features().contiguous {
         let lengths: Dims = array.shape.iter().map(|&length| length.max(1)).collect();
-        let values = CHUNK_BYTES / array.data_type.packed_size().unwrap_or(TEXT_BYTES).max(1);
-        return Some(own.cloned().unwrap_or_else(|| balanced(&lengths, values)));
+        let values_per_chunk =
+            CHUNK_BYTES / array.data_type.packed_size().unwrap_or(TEXT_BYTES).max(1);
+        return Some(
+            own.cloned()
+                .unwrap_or_else(|| balanced(&lengths, values_per_chunk)),
+        );
     }
-    // HDF5 has no chunk that is longer than its array may become, so none at all for an empty
-    // array.
+    // In HDF5, a chunk cannot be longer than its array may become. So a single value has no chunks,
+    // and nor has an array that must stay empty.
     let max_shape = array.max_shape.as_ref().unwrap_or(&array.shape);
     if max_shape.is_empty() || max_shape.contains(&0) {
         return None;
@@ -73,13 +80,15 @@ pub(crate) fn chunks_in(to: FormatName, array: &ArrayMeta) -> Option<Dims> {
     Some(own?.iter().zip(&array.shape).map(clipped).collect())
 }
 
-/// The codec to write in place of a layout's own, where we can only read that one.
+/// Returns a replacement for a layout's codec, for use when we can read that codec but not write
+/// it.
 pub fn nearest_writable(layout: &Layout) -> Codec {
-    codec::nearest(&layout.codec).unwrap_or_else(|| fallback_codec(layout.format, true))
+    let can_shuffle = true;
+    codec::nearest(&layout.codec).unwrap_or_else(|| fallback_codec(layout.format, can_shuffle))
 }
 
-/// A compressing codec that every reader of a format has. `can_shuffle` says whether the values
-/// have a fixed size.
+/// Returns a compressing codec that every reader of a format has. `can_shuffle` says whether the
+/// values have a fixed size, which the shuffle filter needs.
 fn fallback_codec(format: FormatName, can_shuffle: bool) -> Codec {
     let usual = format::writer(format).default_codec();
     if usual.is_none() {
@@ -92,7 +101,8 @@ fn fallback_codec(format: FormatName, can_shuffle: bool) -> Codec {
     }
 }
 
-/// The codec `own` if the format `to` has it, or else the one that is most like it.
+/// Returns the array's `own` codec if the format `to` has it, or else the codec that is most like
+/// it.
 fn nearest_codec(to: FormatName, own: &Codec, data_type: &DataType) -> Codec {
     let can_shuffle = data_type.packed_size().is_some();
     let own = Codec {
@@ -111,8 +121,8 @@ fn nearest_codec(to: FormatName, own: &Codec, data_type: &DataType) -> Codec {
         .unwrap_or_else(|| fallback_codec(to, can_shuffle))
 }
 
-/// The codec of an array that goes from HDF5 to Zarr, or back. All usual readers of the format `to`
-/// have it.
+/// Chooses the codec of an array that goes from HDF5 to Zarr, or back, so that all usual readers of
+/// the format `to` have it. The flags are as in [`in_format`].
 fn portable_codec(
     array: &ArrayMeta,
     chunks: &[u64],
@@ -135,7 +145,8 @@ fn portable_codec(
             }
         };
     }
-    // netCDF reads Zarr v2 too, but deflate only as zlib.
+    // The netCDF library can read Zarr v2, but has no gzip codec there. zlib is the same
+    // compression, and it has that.
     if to == FormatName::Zarr2 && is_variable && codec.stages == [CodecStage::Gzip] {
         codec.stages = vec![CodecStage::Zlib];
     }

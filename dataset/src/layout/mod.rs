@@ -1,5 +1,5 @@
-//! From the layout flags and an array to the array's new layout. `run`, `tune` and `apply` all call
-//! [`resolve`].
+//! Working out an array's new layout (its format, chunks, shards and codec) from flags such as
+//! `--chunks`. `run`, `tune` and `apply` all call [`resolve()`].
 
 mod clip;
 mod convert;

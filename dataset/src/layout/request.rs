@@ -15,14 +15,15 @@ pub enum Flag<T> {
     /// The flag was not given, so the array keeps what it has.
     #[default]
     Absent,
-    /// The flag's special word, such as `none` or `contiguous`.
+    /// The flag was given with its keyword: a special word in place of a value, as in
+    /// `--shards none`.
     Keyword,
     /// Any other value.
     Value(T),
 }
 
 impl<T> Flag<T> {
-    /// The value, if there is one.
+    /// Returns the value, unless the flag is absent or has its keyword.
     pub fn value(&self) -> Option<&T> {
         if let Self::Value(value) = self {
             Some(value)
@@ -31,13 +32,13 @@ impl<T> Flag<T> {
         }
     }
 
-    /// Whether the flag was given at all.
+    /// Returns whether the flag was given at all.
     pub fn is_given(&self) -> bool {
         !matches!(self, Self::Absent)
     }
 }
 
-/// A flag that was given, where `None` is its special word.
+/// Makes a flag that was given. `None` stands for its keyword.
 impl<T> From<Option<T>> for Flag<T> {
     fn from(given: Option<T>) -> Self {
         given.map_or(Self::Keyword, Self::Value)
@@ -66,7 +67,8 @@ pub struct LayoutRequest {
 }
 
 impl LayoutRequest {
-    /// The version that `zarr` stands for: the one that was asked for, or else INPUT's own, or else
+    /// Returns the Zarr version that `--format zarr` stands for. `--zarr-format` decides first.
+    /// Otherwise a Zarr dataset keeps the version that it has, which is `own`, and any other gets
     /// v3.
     pub fn zarr_version(&self, own: Option<FormatName>) -> FormatName {
         self.zarr_format
@@ -74,7 +76,7 @@ impl LayoutRequest {
             .unwrap_or(FormatName::Zarr3)
     }
 
-    /// The format that a dataset in the format `own` gets.
+    /// Returns the format to write, for a dataset whose present format is `own`.
     pub fn format_for(&self, own: FormatName) -> FormatName {
         match self.format {
             Flag::Value(format) => format,
@@ -83,7 +85,8 @@ impl LayoutRequest {
         }
     }
 
-    /// The page size that a file with the page size `own` gets in a format.
+    /// Returns the HDF5 page size to write in `format`, or `None` for no pages. `own` is the file's
+    /// present page size.
     pub fn page_for(&self, own: Option<u64>, format: FormatName) -> Option<u64> {
         match self.hdf5_page {
             _ if !format.features().pages => None,
@@ -93,8 +96,8 @@ impl LayoutRequest {
         }
     }
 
-    /// Whether it asks for a change to single arrays. The format and the page size belong to the
-    /// whole dataset.
+    /// Returns whether the request changes the layout of single arrays. The format and the page
+    /// size do not count, since they belong to the whole dataset.
     pub(crate) fn changes_arrays(&self) -> bool {
         self.encoding.is_some()
             || self.chunks.is_given()

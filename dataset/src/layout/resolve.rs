@@ -1,5 +1,8 @@
-//! The layout that a request gives to one array. What the request leaves out stays as the array has
-//! it.
+//! Working out one array's new layout from a *request*, which is the user's layout flags. What the
+//! request leaves out stays as the array has it: the array's *own* chunks, shards or codec.
+//!
+//! The *encoding* is dense, CSR or CSC. `auto`, as in `--chunks auto`, stands for the lengths that
+//! h5py or zarr-python would choose.
 
 use chunkbench_model::codec::Codec;
 use chunkbench_model::data_type::DataType;
@@ -28,8 +31,8 @@ pub const DEFAULT_SPARSE_CHUNK: u64 = 1 << 16;
 pub struct ArrayToLayOut {
     /// The array's shape.
     pub shape: Dims,
-    /// The lengths that `auto` is asked about. They differ from `shape` only for a sample of a
-    /// larger array.
+    /// The shape for which the library chooses `auto` lengths. It differs from `shape` only if the
+    /// array is a piece of a larger one, and is then the larger one's.
     pub whole_shape: Dims,
     /// The names of its axes, if it has any.
     pub axes: Vec<String>,
@@ -39,8 +42,8 @@ pub struct ArrayToLayOut {
     pub stored_values: u64,
     /// The array's present layout, which fills in what the request leaves out.
     pub layout: Layout,
-    /// Whether the chunks of `layout` are the user's. Otherwise they are our default, and give way
-    /// to the shards.
+    /// Whether the chunks in `layout` come from the user's data. If not, we made them up, and may
+    /// change them to divide the requested shards.
     pub has_own_chunks: bool,
     /// For each axis, whether it will grow, so that a chunk may reach past its end. Empty if none
     /// will.
@@ -52,8 +55,8 @@ pub struct ArrayToLayOut {
 }
 
 impl ArrayToLayOut {
-    /// The shape that the chunks divide in an encoding. A sparse matrix has one axis: its stored
-    /// values.
+    /// Returns the shape that is cut into chunks in an encoding. For a sparse matrix it has one
+    /// axis, which is its stored values.
     pub fn stored_shape(&self, encoding: Encoding) -> Dims {
         if encoding == Encoding::Dense {
             self.shape.iter().map(|&length| length.max(1)).collect()
@@ -62,7 +65,8 @@ impl ArrayToLayOut {
         }
     }
 
-    /// [`Self::stored_shape`], with `u64::MAX` for each axis that will grow.
+    /// Returns the most that a chunk may measure along each axis. That is [`Self::stored_shape`],
+    /// with `u64::MAX` for each axis that will grow.
     pub fn edges(&self, encoding: Encoding) -> Dims {
         let mut edges = self.stored_shape(encoding);
         for (edge, &grows) in edges.iter_mut().zip(&self.growing) {
@@ -73,7 +77,7 @@ impl ArrayToLayOut {
         edges
     }
 
-    /// The array's present layout, converted to a format.
+    /// Returns the array's present layout, converted to a format.
     fn layout_in(&self, format: FormatName) -> Layout {
         if format == self.layout.format {
             return self.layout.clone();
@@ -96,10 +100,10 @@ impl ArrayToLayOut {
     }
 }
 
-/// The layout that `request` gives to `array`. `ask_library` is called only to learn what `auto`
-/// stands for.
+/// Works out the layout that `request` gives to `array`. `ask_library` is called only to learn what
+/// `auto` stands for.
 ///
-/// Whether the result can be written is left to [`format::check_layout`].
+/// It does not check that the layout can be written. [`format::check_layout`] does that.
 pub fn resolve(
     request: &LayoutRequest,
     array: &ArrayToLayOut,
@@ -162,7 +166,7 @@ impl Resolver<'_> {
         self.encoding == Encoding::Dense
     }
 
-    /// The chunks that the user's array has, if they can stay.
+    /// Returns the chunks that the user's array has, or `None` if it has none or they cannot stay.
     fn own_chunks(&self) -> Option<&Dims> {
         self.own
             .filter(|_| self.array.has_own_chunks)?
@@ -170,7 +174,7 @@ impl Resolver<'_> {
             .as_ref()
     }
 
-    /// The codec that `--codec` asks for, if it was given.
+    /// Returns the codec that `--codec` asks for, if it was given.
     fn requested_codec(&self) -> Option<Codec> {
         match &self.request.codec {
             Flag::Absent => None,
@@ -179,7 +183,7 @@ impl Resolver<'_> {
         }
     }
 
-    /// The new chunks, or `None` for a contiguous array.
+    /// Works out the new chunks. `None` means a contiguous array.
     fn chunks(&self) -> Result<Option<Dims>> {
         let requested = if self.is_dense() {
             match &self.request.chunks {
@@ -187,8 +191,8 @@ impl Resolver<'_> {
                 Flag::Keyword => return Ok(None),
                 Flag::Value(shape) if *shape == Shape::AUTO => self.ask(None)?.chunks,
                 Flag::Value(shape) => {
-                    let unnamed = self.own_chunks().unwrap_or(&self.stored_shape);
-                    shape.resolve_named(&self.array.axes, &self.stored_shape, unnamed)?
+                    let for_unnamed_axes = self.own_chunks().unwrap_or(&self.stored_shape);
+                    shape.resolve_named(&self.array.axes, &self.stored_shape, for_unnamed_axes)?
                 }
             }
         } else {
@@ -212,13 +216,14 @@ impl Resolver<'_> {
         ))
     }
 
-    /// The chunks where no flag gives any.
+    /// Chooses the chunks when no flag gives any. `None` means a contiguous array.
     fn default_chunks(&self) -> Option<Dims> {
         if let Some(own) = self.own_chunks() {
             return Some(own.clone());
         }
         let needs_chunks = self.requested_codec().is_some_and(|codec| !codec.is_none());
         let usual = match self.own.map(|own| &own.chunks) {
+            // A contiguous array stays so, if the format and the codec allow that.
             Some(None) if self.format.features().contiguous && !needs_chunks => return None,
             Some(Some(chunks)) => chunks.clone(),
             _ if self.is_dense() => {
@@ -227,7 +232,8 @@ impl Resolver<'_> {
             }
             _ => Dims::from_elem(DEFAULT_SPARSE_CHUNK.min(self.stored_shape[0]), 1),
         };
-        // Shards that do not fit the array get their error in `shards`.
+        // Our chunks must divide the requested shards. An error in those is ignored here, since
+        // `Self::shards` reports it.
         let mut shards = None;
         if let Some(shape) = self.request.shards.value()
             && self.is_dense()
@@ -244,7 +250,7 @@ impl Resolver<'_> {
         ))
     }
 
-    /// The shards for these chunks, not yet clipped to the array.
+    /// Works out the shards for these chunks. They may still reach past the array's end.
     fn shards(&self, chunks: &[u64]) -> Result<Option<Dims>> {
         let in_whole_chunks = |shards: &[u64]| -> Dims {
             shards
@@ -274,7 +280,8 @@ impl Resolver<'_> {
         if let Some(values) = shape.exact().filter(|lengths| lengths.len() == 1) {
             return Ok(Some(values));
         }
-        // For a sparse layout, a shape stands for as many values as it holds.
+        // A sparse matrix has shards of one axis. So a shape such as 100x50 stands for 5,000
+        // values.
         let values = volume(&shape.resolve_named(&self.array.axes, &self.array.shape, &[1, 1])?);
         Ok(Some(in_whole_chunks(&[values.min(self.stored_shape[0])])))
     }
@@ -293,8 +300,8 @@ impl Resolver<'_> {
         }
         let mut edges = self.array.edges(self.encoding);
         for (axis, edge) in edges.iter_mut().enumerate() {
-            // `-1` on a growing axis gives the present length, which must still be rounded up to
-            // whole chunks.
+            // The user's `-1` stands for the whole axis. On a growing axis, that gives its present
+            // length, which may not be whole chunks. Treating the axis as fixed has it rounded up.
             if !shards[axis].is_multiple_of(chunks[axis]) {
                 *edge = self.stored_shape[axis];
             }
@@ -302,7 +309,8 @@ impl Resolver<'_> {
         clip_shards(layout, &edges)
     }
 
-    /// Asks the format's library for chunks, or for the shards of the given chunks.
+    /// Asks h5py or zarr-python what it would choose. Without `chunks` it chooses the chunks, and
+    /// with them the shards.
     fn ask(&self, chunks: Option<&[u64]>) -> Result<LibraryChoice> {
         let shape = if self.is_dense() {
             &self.array.whole_shape

@@ -1,4 +1,4 @@
-//! Finding the files that `--concat` joins, from a folder or a glob.
+//! Finding the files that `--concat` reads as one dataset, from a folder or a glob.
 
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_storage::format::Location;
@@ -12,8 +12,9 @@ const WILDCARDS: [char; 3] = ['*', '?', '['];
 /// The top folder of a Zarr store holds one of these.
 const ZARR_METADATA: [&str; 3] = ["zarr.json", ".zgroup", ".zarray"];
 
-/// The files and stores that a folder holds or a glob matches, sorted by name. Hidden names are
-/// left out.
+/// Lists the files and Zarr stores that a folder holds or a glob matches, sorted by name. A name
+/// that starts with a dot is left out, unless the glob spells out that dot. Fails if nothing
+/// matches, or if the address is a single dataset.
 pub(super) fn matching(address: &StoreUrl, access: Access, stop: &Stop) -> Result<Vec<Location>> {
     let text = address.as_str().trim_end_matches('/');
     let wildcard = text
@@ -27,15 +28,16 @@ pub(super) fn matching(address: &StoreUrl, access: Access, stop: &Stop) -> Resul
             Some(slash) => (&text[..=slash], Some(&text[slash + 1..])),
         },
     };
-    let one_dataset = || {
+    let one_dataset_error = || {
         Error::invalid("it is one dataset, and --concat joins several")
             .with_fix("give their folder, or a quoted glob such as 'data/*.nc'")
     };
     if glob.is_none() && address.path().is_some_and(std::path::Path::is_file) {
-        return Err(one_dataset());
+        return Err(one_dataset_error());
     }
     let store = store::open(&StoreUrl::of_dataset(folder), access, stop)?;
-    // The keys that match the levels of the glob so far.
+    // The keys that match the levels of the glob so far. At first that is the folder itself, whose
+    // key is empty.
     let mut keys = vec![String::new()];
     let levels: Vec<&str> = glob
         .unwrap_or("*")
@@ -58,7 +60,7 @@ pub(super) fn matching(address: &StoreUrl, access: Access, stop: &Stop) -> Resul
                 names.extend(store.objects(&key)?);
             }
             if glob.is_none() && names.iter().any(|name| ZARR_METADATA.contains(&&**name)) {
-                return Err(one_dataset());
+                return Err(one_dataset_error());
             }
             names.retain(|name| {
                 pattern.matches(name) && (!name.starts_with('.') || level.starts_with('.'))

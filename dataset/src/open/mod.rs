@@ -1,5 +1,7 @@
-//! Opening a dataset: one file or store, or several that are joined. Every verb starts with
-//! [`Dataset::open`].
+//! Opening a dataset. Every command starts with [`Dataset::open`].
+//!
+//! A dataset is one file or Zarr store, or else a *join*: several files that `--concat AXIS` reads
+//! as one, end to end along that axis. The dataset that a command works on is called INPUT.
 
 mod files;
 
@@ -52,7 +54,8 @@ pub struct InputArray {
     pub original: StoredArray,
     /// The stored size of the whole array. It is zero if the store may not be listed.
     pub stored: StoredSize,
-    /// The array's features that our copy of it would lack, such as another byte order.
+    /// The features of the array that the copies which we time would lack, such as another byte
+    /// order. Each is described in words.
     pub extras: Vec<String>,
     /// Whether xarray reads the array as a variable.
     pub is_variable: bool,
@@ -80,7 +83,7 @@ impl Dataset {
         })
     }
 
-    /// The dataset's address as a URL, which prints without secrets.
+    /// Returns the address as a URL, which prints without secrets.
     pub fn url(&self) -> StoreUrl {
         StoreUrl::of_dataset(&self.address.url)
     }
@@ -90,11 +93,14 @@ impl Dataset {
         if let Some(axis) = &self.address.concat {
             return Ok(Arc::new(Joined::new(self.files.clone(), axis, workspace)?));
         }
-        let file = self.first_file("", workspace)?;
+        // All arrays may be read, so no single one is named.
+        let no_array = "";
+        let file = self.first_file(no_array, workspace)?;
         Ok(Arc::new(StoredContents::open(file, workspace)?))
     }
 
-    /// The join of the files, or `None` if the dataset is one file.
+    /// Returns the join of the files, or `None` if the dataset is one file. The first call makes
+    /// the join, which reads the metadata of every file.
     fn joined(&self, workspace: &Workspace) -> Result<Option<Arc<Joined>>> {
         let Some(axis) = &self.address.concat else {
             return Ok(None);
@@ -109,7 +115,8 @@ impl Dataset {
     /// Opens the dataset's one file, or the first along the joined axis. A join takes all its
     /// metadata from that file, except its lengths.
     ///
-    /// A Zarr root with no metadata of its own is accepted if it holds `array`.
+    /// `array` is the path of the array that will be read, or empty. A Zarr store whose root has no
+    /// metadata can be opened only if it holds that array.
     pub fn first_file(&self, array: &str, workspace: &Workspace) -> Result<DatasetFile> {
         let first = self
             .joined(workspace)?
@@ -121,7 +128,7 @@ impl Dataset {
         )
     }
 
-    /// All of the dataset's metadata. `file` is its [`Dataset::first_file`].
+    /// Reads all of the dataset's metadata. `file` is its [`Dataset::first_file`].
     pub fn describe(&self, file: &DatasetFile, workspace: &Workspace) -> Result<DatasetMeta> {
         match self.joined(workspace)? {
             Some(joined) => Ok(joined.meta().clone()),
@@ -129,8 +136,8 @@ impl Dataset {
         }
     }
 
-    /// Everything under a group, as [`DatasetFile::list`] gives it, but with the lengths of the
-    /// whole dataset.
+    /// Lists everything under a group, as [`DatasetFile::list`] does, but with the lengths of the
+    /// whole dataset. `file` is its [`Dataset::first_file`].
     pub fn list(
         &self,
         file: &DatasetFile,
@@ -149,7 +156,8 @@ impl Dataset {
         Ok(items)
     }
 
-    /// The stored size of all files. Those in a store that may not be listed count as nothing.
+    /// Adds up the stored size of all files. Those in a store that we may not list count as
+    /// nothing.
     pub fn size(&self) -> Result<StoredSize> {
         let mut total = StoredSize::default();
         for file in &self.files {
@@ -158,7 +166,7 @@ impl Dataset {
         Ok(total)
     }
 
-    /// The stored size of one array. `summary` describes the array in `file`, the dataset's
+    /// Returns the stored size of one array. `summary` describes the array in `file`, the dataset's
     /// [`Dataset::first_file`].
     pub fn array_size(
         &self,
@@ -173,8 +181,10 @@ impl Dataset {
         }
     }
 
-    /// Opens the array that `--array` names, or else the main one. It gives the array and its
-    /// values.
+    /// Opens the array at the path `asked`, which `--array` gives. Returns its description, and the
+    /// source of its values.
+    ///
+    /// Without a path, it takes an image's full resolution, or `X`, or the only array of numbers.
     pub fn array(
         self: &Arc<Self>,
         asked: Option<&str>,
@@ -200,6 +210,7 @@ impl Dataset {
             .array_size(&file, &original.path, &summary, workspace)
             .unwrap_or_default();
         let is_sparse = original.layout.encoding.major().is_some();
+        // A sparse matrix keeps its values in the first of its stored arrays, such as `X/data`.
         let values_path = if is_sparse {
             original.parts.paths(&original.path).remove(0)
         } else {
@@ -217,7 +228,7 @@ impl Dataset {
         Ok((array, values))
     }
 
-    /// The address of each file.
+    /// Returns the address of each file.
     pub(crate) fn file_urls(&self) -> impl Iterator<Item = StoreUrl> {
         self.files
             .iter()
@@ -243,7 +254,7 @@ pub fn check_outside(address: &StoreUrl, input: &StoreUrl, what: &str) -> Result
     Ok(())
 }
 
-/// Whether `address` is `outer`, or lies inside it.
+/// Returns whether `address` is `outer`, or lies inside it.
 pub(crate) fn lies_in(address: &StoreUrl, outer: &StoreUrl) -> bool {
     if let (Some(path), Some(outer)) = (address.path(), outer.path()) {
         return store::lands_in(path, outer);

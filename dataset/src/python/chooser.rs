@@ -13,7 +13,7 @@ use super::process::{LEAST_START_S, Limits, Process};
 use super::protocol::{LibraryChoice, Question, Request};
 use crate::Result;
 
-/// The worker process of one Python environment, with a cache of its answers.
+/// A running Python process for one environment, with a cache of its answers.
 struct Session {
     environment: Environment,
     process: Process,
@@ -25,7 +25,8 @@ struct Session {
 #[derive(Clone, Default)]
 pub struct Chooser {
     launch: LaunchSettings,
-    /// The standard mutex keeps the public types that hold a chooser unwind-safe.
+    /// The processes that were started. The mutex is the standard library's, since that keeps the
+    /// public types that hold a chooser unwind-safe.
     sessions: Arc<Mutex<Vec<Session>>>,
 }
 
@@ -36,7 +37,7 @@ impl fmt::Debug for Chooser {
 }
 
 impl Chooser {
-    /// A chooser that starts Python with these settings.
+    /// Makes a chooser that starts Python with these settings.
     pub fn new(launch: LaunchSettings) -> Self {
         Self {
             launch,
@@ -44,7 +45,8 @@ impl Chooser {
         }
     }
 
-    /// Asks the format's library in an environment, or in `python3` if none is given.
+    /// Asks h5py or zarr-python what it would choose for the array in `question`. The library runs
+    /// in `environment`, or in `python3` if none is given. The first question starts that Python.
     pub fn choose(
         &self,
         environment: Option<&Environment>,

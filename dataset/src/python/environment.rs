@@ -1,5 +1,8 @@
 //! Finding the interpreter of a Python environment, and wording the errors that say how to install
 //! what it lacks.
+//!
+//! An environment is either a Python that the user has installed, or one that the package installer
+//! uv builds for us from a list of requirements.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -17,9 +20,11 @@ pub struct Interpreter {
     /// The environment's name, for messages.
     name: String,
     program: PathBuf,
-    /// Set if uv built the environment. While this is held, the environment is not reinstalled.
+    /// The interpreter's path, if uv built the environment. As long as this is held, we do not
+    /// reinstall the environment's packages.
     built: Option<Arc<PathBuf>>,
-    /// The packages that the caller needs, which the error names if there is no Python at all.
+    /// The packages that the caller needs. If there is no Python at all, the error says to install
+    /// them too.
     needed: Vec<&'static str>,
     /// The environment variables to set for the process.
     variables: Vec<(&'static str, String)>,
@@ -55,14 +60,14 @@ impl Interpreter {
         })
     }
 
-    /// A command that starts the interpreter, with no arguments yet.
+    /// Returns a command that starts the interpreter, with no arguments yet.
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
         command.envs(self.variables.iter().cloned());
         command
     }
 
-    /// The error for an interpreter that could not be started.
+    /// Returns the error for an interpreter that could not be started.
     pub fn cannot_run(&self, error: &io::Error) -> Error {
         let then = if self.needed.is_empty() {
             String::new()
@@ -78,18 +83,19 @@ impl Interpreter {
         ))
     }
 
-    /// The error for packages that `user` needs and the environment lacks.
-    pub fn lacks(&self, modules: &[&str], user: &str) -> Error {
+    /// Returns the error for modules that the environment lacks. `needed_by` names what needs them,
+    /// such as a reader.
+    pub fn lacks(&self, modules: &[&str], needed_by: &str) -> Error {
         Error::invalid(format!(
-            "{user} needs {}, which the environment `{}` lacks",
+            "{needed_by} needs {}, which the environment `{}` lacks",
             modules.join(", "),
             self.name
         ))
         .with_fix(self.how_to_install(modules))
     }
 
-    /// The fix for missing packages: a `pip` command, or a change to the requirements if uv built
-    /// the environment.
+    /// Tells the user how to get missing modules: by a `pip` command, or by a change to the
+    /// requirements if uv built the environment.
     pub(crate) fn how_to_install(&self, modules: &[&str]) -> String {
         if self.built.is_some() {
             format!(
@@ -107,29 +113,33 @@ impl Interpreter {
     }
 }
 
+/// Returns the `pip` command that installs these modules.
 fn pip_install(modules: &[&str]) -> String {
     format!("pip install {}", modules.join(" "))
 }
 
-/// The interpreter that a path stands for: a program, a virtual environment's folder, or a name on
-/// `PATH`. Symbolic links are not resolved, since a virtual environment's Python is one.
+/// Finds the interpreter that a path stands for. The path may be a program, a virtual environment's
+/// folder, or a name on `PATH`. Symbolic links are not resolved, since a virtual environment's
+/// Python is one.
 fn find_interpreter(path: &str, settings: &LaunchSettings) -> PathBuf {
     let located = settings.files.locate_with_home(path);
     let inside = located.join("bin/python");
     if path.contains('/') {
         return if located.is_dir() { inside } else { located };
     }
-    // The user has not chosen a folder that happens to be named like the default interpreter.
+    // A bare name may be a virtual environment's folder. The default name `python3` never is, since
+    // the user did not choose it.
     if inside.exists() && path != Environment::default().name {
         return inside;
     }
     Path::new(path).into()
 }
 
-/// The environment variables that a Python process gets, beside those that it inherits.
+/// Returns the environment variables that a Python process gets, beside those that it inherits.
 fn environment_variables(settings: &LaunchSettings) -> Vec<(&'static str, String)> {
     let given = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
-    // Our gateway is a server on loopback, which a proxy could not reach.
+    // Python reads some datasets from our own HTTP server on 127.0.0.1, which a proxy could not
+    // reach. So that address is added to the hosts that are reached directly.
     let direct = given("no_proxy").or_else(|| given("NO_PROXY"));
     let direct = match direct {
         Some(all) if all == "*" => all,

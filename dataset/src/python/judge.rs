@@ -1,5 +1,6 @@
 //! Running the second judge: a Python process in which a dataset's own library, such as xarray,
-//! compares two datasets.
+//! compares an old dataset (INPUT) with a new one (OUTPUT). chunkbench's own comparison is the
+//! first judge.
 //!
 //! The process reads INPUT while we write, and OUTPUT while we verify. A thread of ours drives it.
 //! It reads datasets on servers through our gateway, a local HTTP server, so it needs no
@@ -23,7 +24,7 @@ use super::served::ServedDatasets;
 use crate::{Error, Result, Stop};
 
 /// The judge gives up when reading one dataset takes longer than this.
-const SIDE_SECONDS: f64 = 45.0;
+const TIMEOUT_SECONDS: f64 = 45.0;
 /// The judge gives up when its process holds more memory than this.
 const MEMORY_BYTES: u64 = 768 * MIB;
 /// The most requests that the gateway passes to a store at once.
@@ -33,8 +34,9 @@ const POLL: Duration = Duration::from_millis(50);
 
 /// The judge's instructions: the old dataset, and how to read it.
 pub(crate) struct JudgeInstructions {
+    /// Which library reads the datasets.
     pub(crate) convention: Convention,
-    /// One dataset, or the files that are joined along `axis`.
+    /// The old dataset: one file or store, or several files that are read end to end along `axis`.
     pub(crate) inputs: Vec<Location>,
     pub(crate) axis: Option<String>,
     /// The names of the old and the new dataset in messages.
@@ -46,7 +48,9 @@ pub(crate) struct JudgeInstructions {
 pub(crate) struct RunningJudge {
     /// Sends the new dataset's location to the thread. Dropping it wakes the thread.
     output: Option<Sender<Location>>,
+    /// Gets the thread's one result.
     findings: Receiver<Result<JudgeFindings>>,
+    /// Tells the thread to end the process.
     cancel: Stop,
     thread: Option<JoinHandle<()>>,
 }
@@ -54,22 +58,23 @@ pub(crate) struct RunningJudge {
 impl RunningJudge {
     /// Starts the judge on the old dataset, in the background.
     pub(crate) fn start(instructions: JudgeInstructions) -> Self {
-        let (output, offered) = mpsc::channel();
+        let (output, new_dataset) = mpsc::channel();
         let (sender, findings) = mpsc::channel();
         let cancel = Stop::default();
         let stop = cancel.clone();
         let thread = std::thread::spawn(move || {
             let mut locations = Locations::default();
-            let asked = run_judge(&instructions, &offered, &mut locations, &stop);
-            let found = asked.unwrap_or_else(|error| JudgeFindings {
+            let judged = run_judge(&instructions, &new_dataset, &mut locations, &stop);
+            let found = judged.unwrap_or_else(|error| JudgeFindings {
                 unable: Some(error.cause().into()),
                 ..JudgeFindings::default()
             });
-            // A store's failure must not pass for a difference.
+            // A failed read can look like a difference to the library. So if it found differences
+            // and a store has failed, we report the store's error.
             let outcome = if found.differences.is_empty() {
                 Ok(found)
             } else {
-                locations.check().map(|()| found)
+                locations.take_store_error().map(|()| found)
             };
             // Nobody listens if the judge was cancelled.
             let _ = sender.send(outcome);
@@ -83,7 +88,7 @@ impl RunningJudge {
     }
 
     /// Lets the judge begin on the new dataset.
-    pub(crate) fn offer(&self, output: Location) {
+    pub(crate) fn begin_comparing(&self, output: Location) {
         if let Some(sender) = &self.output {
             // It fails only if the judge has given up already, which its findings say.
             let _ = sender.send(output);
@@ -91,7 +96,7 @@ impl RunningJudge {
     }
 
     /// Waits for the judge's findings on the new dataset.
-    pub(crate) fn findings(&self, stop: &Stop) -> Result<JudgeFindings> {
+    pub(crate) fn wait_for_findings(&self, stop: &Stop) -> Result<JudgeFindings> {
         loop {
             match self.findings.recv_timeout(POLL) {
                 Ok(findings) => return findings,
@@ -119,13 +124,16 @@ impl Drop for RunningJudge {
 #[derive(Default)]
 struct Locations {
     served: Arc<ServedDatasets>,
+    /// The gateway once it runs, with the lease that keeps `served` available on it.
     gateway: Option<(Lease, Gateway)>,
 }
 
 impl Locations {
-    /// The path of a local dataset, or else a URL on the gateway.
+    /// Returns the path of a local dataset. Any other dataset is added to the gateway, and its URL
+    /// there is returned.
     fn path_or_url(&mut self, dataset: &Location, stop: &Stop) -> Result<String> {
-        // An HDF5 file for a bucket has no name on the disk, so libhdf5 cannot open it by a path.
+        // The path must exist. An HDF5 file that waits for its upload is a temporary file with no
+        // name, so it goes through the gateway too.
         if let Some(path) = dataset.store.path(&dataset.key)
             && path.canonicalize().is_ok()
             && let Ok(absolute) = std::path::absolute(path)
@@ -151,25 +159,26 @@ impl Locations {
         ))
     }
 
-    /// Fails if a store has failed a request of the gateway since the last call.
-    fn check(&self) -> Result<()> {
+    /// Fails with the first error that a store gave to the gateway since the last call, and forgets
+    /// that error.
+    fn take_store_error(&self) -> Result<()> {
         self.gateway
             .as_ref()
             .map_or(Ok(()), |(lease, _)| lease.check())
     }
 }
 
-/// Has a new process read the old dataset, waits until the new one is `offered`, and has the
-/// process compare them.
+/// Starts a process, and has it read the old dataset. Then waits until a location arrives on
+/// `new_dataset`, and has the process compare the two.
 fn run_judge(
     instructions: &JudgeInstructions,
-    offered: &Receiver<Location>,
+    new_dataset: &Receiver<Location>,
     locations: &mut Locations,
     stop: &Stop,
 ) -> Result<JudgeFindings> {
     let limits = || Limits {
         since: Instant::now(),
-        seconds: SIDE_SECONDS,
+        seconds: TIMEOUT_SECONDS,
         memory: Some(MEMORY_BYTES),
         stop,
     };
@@ -191,10 +200,10 @@ fn run_judge(
     if findings.unable.is_some() {
         return Ok(findings);
     }
-    // The library got past any failed request for INPUT, so that failure is cleared: it explains no
-    // difference in OUTPUT.
-    let _ = locations.check();
-    let output = offered.recv().map_err(Error::invalid)?;
+    // The library has read INPUT, so any failed request so far did no harm. We forget it, so that
+    // it is not blamed for a difference in OUTPUT.
+    let _ = locations.take_store_error();
+    let output = new_dataset.recv().map_err(Error::invalid)?;
     let location = locations.path_or_url(&output, stop)?;
     let request = Request::Judge {
         location: &location,

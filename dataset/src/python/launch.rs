@@ -18,7 +18,7 @@ pub struct Environment {
 pub enum Origin {
     /// An interpreter or a virtual environment's folder, or a program on PATH.
     Path(String),
-    /// An environment that uv builds.
+    /// An environment that the package installer uv builds for us.
     Requirements {
         /// The requirements, as `pip install` takes them.
         packages: Vec<String>,
@@ -43,7 +43,7 @@ pub struct LaunchSettings {
     pub files: UserFiles,
     /// Whether Python's libraries may ask a cloud's instance metadata service for credentials.
     pub instance_credentials: bool,
-    /// Packages that our worker needs, which are added to an environment that we build.
+    /// Packages that our own Python scripts need. They are added to an environment that uv builds.
     pub extra_packages: Vec<&'static str>,
     /// Stops the building of an environment.
     pub stop: Stop,

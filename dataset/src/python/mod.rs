@@ -1,7 +1,9 @@
-//! Starting the user's Python, and talking to the worker: our own Python program, which runs in it.
+//! Starting the user's Python, and talking to the *worker*: our own Python program, which runs in
+//! it.
 //!
-//! The worker answers what `--chunks auto` stands for, and has the dataset's own library check an
-//! `apply` (the "second judge"). The kernel's Python readers run in the same kind of process.
+//! The worker does three things. It says what `--chunks auto` stands for. It has the dataset's own
+//! library, such as xarray, check the result of an `apply`. And it runs the Python readers that the
+//! benchmarks time.
 
 mod chooser;
 pub mod environment;

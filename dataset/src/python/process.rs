@@ -3,6 +3,9 @@
 //!
 //! Requests go to its standard input and replies come from its standard output, each as a line of
 //! JSON. `protocol.rs` defines them.
+//!
+//! A *reader* is the library, or the user's code, whose reads the worker times. Messages call the
+//! worker by that word.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
@@ -71,8 +74,8 @@ const SCRIPTS: &[(&str, &str)] = &embed![
 const GUARD: &str = r#"read -r _
 kill -s TERM -- "-$1"; kill -s CONT -- "-$1"; sleep 0.5; kill -s KILL -- "-$1"; rm -rf -- "$2""#;
 
-/// The start of each reply's line, which tells it from other output.
-const MARK: &[u8] = b"@chunkbench ";
+/// The text at the start of each reply, which tells it from other output.
+const REPLY_PREFIX: &[u8] = b"@chunkbench ";
 /// How long a worker's Dask cluster gets to end before it is killed.
 const GRACE: Duration = Duration::from_millis(500);
 /// How often the limits are checked while we wait for a reply.
@@ -120,9 +123,9 @@ pub struct Process {
     printed: Arc<Mutex<Vec<u8>>>,
     /// False once the worker is unfit for further requests.
     healthy: bool,
-    /// Whether the worker has run a Dask cluster, whose processes need a moment to remove their
-    /// semaphores.
-    clustered: bool,
+    /// Whether the worker has run a Dask cluster. Such a worker is suspended between requests. At
+    /// the end, its processes get a moment to remove their semaphores.
+    has_cluster: bool,
     /// The folder of the scripts, which is removed when this is dropped.
     _scripts: TempDir,
 }
@@ -185,12 +188,12 @@ impl Process {
             replies,
             printed,
             healthy: true,
-            clustered: false,
+            has_cluster: false,
             _scripts: scripts,
         })
     }
 
-    /// Whether the worker can take another request.
+    /// Returns whether the worker can take another request.
     pub fn is_healthy(&mut self) -> bool {
         self.healthy && matches!(self.child.try_wait(), Ok(None))
     }
@@ -203,25 +206,31 @@ impl Process {
     /// Suspends the worker and its children until the next request, since an idle Dask cluster
     /// takes CPU time.
     pub fn suspend(&mut self) {
-        self.clustered = true;
+        self.has_cluster = true;
         signal_group(&self.child, Signal::STOP);
     }
 
     /// Sends a request, and waits for the reply. An error in the reply becomes an `Err`.
     pub fn ask(&mut self, request: &Request, limits: &Limits) -> Result<Reply> {
-        if self.clustered {
+        if self.has_cluster {
             signal_group(&self.child, Signal::CONT);
         }
         let mut line = serde_json::to_vec(request).map_err(Error::invalid)?;
         line.push(b'\n');
         // If this fails, the worker has ended, and the wait says how.
         let _ = self.requests.write_all(&line);
-        let mut reply = self.wait(limits).inspect_err(|_| self.healthy = false)?;
+        let outcome = self.wait(limits);
+        if outcome.is_err() {
+            self.healthy = false;
+        }
+        let mut reply = outcome?;
         self.printed.lock().clear();
         let Some(refusal) = reply.error.take() else {
             return Ok(reply);
         };
-        self.healthy &= !refusal.fatal;
+        if refusal.fatal {
+            self.healthy = false;
+        }
         let kind = if refusal.skip {
             ErrorKind::Unsupported
         } else {
@@ -264,7 +273,7 @@ impl Process {
         }
     }
 
-    /// The error for a worker that has ended, with the last line that it printed.
+    /// Returns the error for a worker that has ended, with the last line that it printed.
     fn crash_error(&self, status: ExitStatus) -> Error {
         let printed = String::from_utf8_lossy(&self.printed.lock()).into_owned();
         let last_words = printed.lines().rfind(|line| !line.trim().is_empty());
@@ -272,6 +281,7 @@ impl Process {
             format!(", after printing: {}", presentable(line))
         });
         let error = Error::invalid(format!("the Python process crashed ({status}){last_words}"));
+        // A process that a signal ended has no code of its own, and counts as 128 plus the signal.
         if status.code().is_none() && exit_code(status) == 128 + Signal::KILL.as_raw() {
             error.with_fix("it most likely ran out of memory: use smaller chunks")
         } else {
@@ -282,7 +292,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        if self.clustered {
+        if self.has_cluster {
             signal_group(&self.child, Signal::TERM);
             signal_group(&self.child, Signal::CONT);
             let asked = Instant::now();
@@ -310,17 +320,18 @@ fn write_scripts() -> io::Result<TempDir> {
     Ok(folder)
 }
 
-/// Reads the next reply, or returns `None` if the output ends or is damaged. Lines without the mark
-/// are what the interpreter printed while it started.
+/// Reads the next reply, or returns `None` if the output ends or is damaged. A reply is a line of
+/// JSON, which may be followed by binary numbers. Lines without [`REPLY_PREFIX`] are skipped, since
+/// the interpreter may print some while it starts.
 fn receive(output: &mut impl BufRead) -> Option<Reply> {
     let mut line = Vec::new();
-    while !line.starts_with(MARK) {
+    while !line.starts_with(REPLY_PREFIX) {
         line.clear();
         if output.read_until(b'\n', &mut line).ok()? == 0 {
             return None;
         }
     }
-    let mut reply: Reply = serde_json::from_slice(&line[MARK.len()..]).ok()?;
+    let mut reply: Reply = serde_json::from_slice(&line[REPLY_PREFIX.len()..]).ok()?;
     let mut bytes = Vec::new();
     output
         .take(reply.answer_bytes)

@@ -1,8 +1,12 @@
 //! The JSON messages between chunkbench and its worker, a Python process. `protocol.py` is the
 //! other half, and the names of the fields are the keys of the JSON.
 //!
-//! A job is one workload's reads or writes, and a sample is one timing of a job. The second judge
-//! is a dataset's own library, which compares OUTPUT with INPUT after an `apply`.
+//! Most messages serve benchmarks. A *reader* is the library, or the user's code, that is timed. A
+//! *job* is the reads or writes of one workload, and each read takes a *selection* of the array. A
+//! *sample* is one timing of a job. A *case* is a layout with a store, a reader and a workload.
+//!
+//! The *second judge* is a dataset's own library, such as xarray. After an `apply`, it compares the
+//! new dataset (OUTPUT) with the old one (INPUT).
 
 use std::collections::BTreeMap;
 
@@ -93,7 +97,8 @@ pub enum Request<'a> {
     },
 }
 
-/// The files of a job that writes. The array of the request then only shows the layout to write in.
+/// The files of a job that writes. For such a job, the array that is opened only shows which layout
+/// to write in.
 #[derive(Serialize)]
 // RENAME: WriteFiles
 pub struct Writing {
@@ -144,7 +149,8 @@ pub struct Settings {
     pub reader: String,
     /// The path of the Python file with the user's reader.
     pub file: Option<String>,
-    /// The file and the function of each `call` workload.
+    /// The Python file and the function's name for each `call` workload, which times a function of
+    /// the user's.
     pub calls: Vec<(String, String)>,
     /// The address of the user's Dask scheduler.
     pub scheduler: Option<String>,
@@ -192,8 +198,8 @@ pub struct Target<'a> {
     pub in_flight_given: bool,
     /// Whether the dataset is a scratch copy that chunkbench wrote.
     pub ours: bool,
-    /// The attributes by which xarray decodes the array that this is a copy of, such as
-    /// `scale_factor`.
+    /// The attributes by which xarray decodes the user's array, such as `scale_factor`. Our copy of
+    /// the array is decoded in the same way.
     pub decoding: &'a BTreeMap<&'static str, f64>,
     /// The modules that were imported for this array, where the reader has a choice.
     pub modules: Vec<&'static str>,
@@ -236,7 +242,8 @@ pub struct Reply {
     pub bytes_written: Option<u64>,
     /// The size of the job's result in memory.
     pub result_nbytes: Option<u64>,
-    /// What was used in place of the usual function or library, and why. It is usually empty.
+    /// A sentence for the user if the worker had to use another function or library than usual.
+    /// Otherwise it is empty.
     pub fallback: String,
     /// The version of each library that was used.
     pub versions: BTreeMap<String, String>,
@@ -279,7 +286,7 @@ pub struct JudgeFindings {
     pub libraries: Vec<String>,
     /// The places where the library reads the two datasets differently.
     pub differences: Vec<String>,
-    /// How many arrays had values compared, and how many have any.
+    /// The number of arrays whose values were compared, and the number of arrays that have values.
     pub arrays: (u64, u64),
     /// How many of INPUT's files were opened, and how many there are.
     pub files: (u64, u64),

@@ -2,7 +2,8 @@
 
 /// Longer text is cut to this many characters.
 const SHOWN_CHARS: usize = 600;
-/// The variables with credentials that a worker inherits.
+/// The environment variables with credentials. The programs that we start inherit them, and might
+/// print their values.
 const SECRETS: [&str; 8] = [
     "AWS_SESSION_TOKEN",
     "AWS_SECRET_ACCESS_KEY",
@@ -18,7 +19,8 @@ const SECRETS: [&str; 8] = [
 pub(super) fn presentable(text: &str) -> String {
     let mut text = text.to_owned();
     for name in SECRETS {
-        // A test server's keys may be as short as a common word, so those are left.
+        // A very short key, such as a test server's, may be a common word. Hiding it would garble
+        // the text.
         if let Ok(secret) = std::env::var(name)
             && secret.len() >= 6
         {

@@ -26,6 +26,7 @@ impl ServedDatasets {
 
 impl Read for ServedDatasets {
     fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
+        // A default `Reply` has no size, which means that there is no such object.
         let mut parts = key.splitn(3, '/');
         let number = parts.next().and_then(|number| number.parse::<usize>().ok());
         let dataset = number.and_then(|number| self.0.read().get(number).cloned());
@@ -45,8 +46,8 @@ impl Read for ServedDatasets {
             return Ok(Reply::default());
         }
         match store.read(&key, span, out) {
-            // A bucket that may not be listed denies every key that is no object, such as the root
-            // of a Zarr store.
+            // If we may not list a bucket, it answers "denied" in place of "not found". Python asks
+            // for the root of a Zarr store, which is no object, so that denial means "not found".
             Err(error) if error.is_denied() && inner.is_none() => Ok(Reply::default()),
             reply => reply,
         }

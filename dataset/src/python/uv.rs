@@ -20,8 +20,8 @@ const POLL: Duration = Duration::from_millis(20);
 /// The file that marks an environment as complete. It holds the hash of the requirements.
 const STAMP: &str = "chunkbench-requirements.txt";
 
-/// The interpreters of the environments in use, so that a second reader does not reinstall packages
-/// under the first.
+/// The interpreters of the environments that this process is using. Packages are not reinstalled in
+/// those, since a running Python may be importing them.
 static IN_USE: Mutex<Vec<Weak<PathBuf>>> = Mutex::new(Vec::new());
 
 /// One package to install.
@@ -29,7 +29,8 @@ static IN_USE: Mutex<Vec<Weak<PathBuf>>> = Mutex::new(Vec::new());
 struct Requirement {
     /// The requirement as uv takes it, with any path made absolute.
     text: String,
-    /// Whether the same text may mean other code tomorrow, as a path, a URL or a git branch may.
+    /// Whether the code behind the requirement can change while its text stays the same. That is so
+    /// for a path, and for a URL that names no git commit.
     can_change: bool,
 }
 
@@ -115,9 +116,9 @@ pub(super) fn build(
         .map(|requirement| requirement.text.as_str())
         .collect();
     // Only a hash of the requirements is stored, since a URL may hold a token.
-    let recipe = format!("{:016x}", digest(&format!("{python:?} {all:?}")));
+    let requirements_hash = format!("{:016x}", digest(&format!("{python:?} {all:?}")));
     let cache = cache_folder()?;
-    let folder = cache.join(&recipe);
+    let folder = cache.join(&requirements_hash);
     let interpreter = folder.join("bin/python");
 
     let mut in_use = IN_USE.lock();
@@ -136,7 +137,12 @@ pub(super) fn build(
     // The lock keeps other chunkbench processes from building the same environment.
     fs::create_dir_all(&cache).map_err(unwritable)?;
     let lock = File::create(folder.with_extension("lock")).map_err(unwritable)?;
-    while matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) {
+    loop {
+        let locked = lock.try_lock();
+        let is_held_by_another = matches!(locked, Err(TryLockError::WouldBlock));
+        if !is_held_by_another {
+            break;
+        }
         settings.stop.check()?;
         std::thread::sleep(POLL);
     }
@@ -168,15 +174,16 @@ pub(super) fn build(
         // uv's own cache would keep a local build whose pyproject.toml is unchanged.
         install(&["--reinstall", "--no-deps"], &changing)?;
         install(&[], &all)?;
-        fs::write(&stamp, &recipe).map_err(unwritable)?;
+        fs::write(&stamp, &requirements_hash).map_err(unwritable)?;
     }
     let interpreter = Arc::new(interpreter);
     in_use.push(Arc::downgrade(&interpreter));
     Ok(interpreter)
 }
 
-/// Removes the cached bytecode of top-level modules. uv leaves it behind, and Python would use it
-/// for a new source file with the same size and the same second of modification.
+/// Removes the cached bytecode of top-level modules, which uv leaves behind when it reinstalls.
+/// Python would use the old bytecode if the new source file has the same size, and was changed in
+/// the same second.
 fn remove_bytecode(environment: &Path) {
     let Ok(versions) = fs::read_dir(environment.join("lib")) else {
         return;
@@ -186,7 +193,7 @@ fn remove_bytecode(environment: &Path) {
     }
 }
 
-/// The folder that holds all built environments.
+/// Returns the folder that holds all built environments.
 fn cache_folder() -> Result<PathBuf> {
     let named = std::env::var_os("XDG_CACHE_HOME")
         .map(PathBuf::from)
@@ -223,19 +230,21 @@ fn run(uv: &mut Command, stop: &Stop) -> Result<()> {
     if status.success() {
         return Ok(());
     }
-    let said = log
+    let printed = log
         .rewind()
         .and_then(|()| io::read_to_string(log))
         .unwrap_or_default();
-    let complaint = ["error:", "×"]
+    // uv starts an error with one of these. What it printed before that is left out.
+    let error_start = ["error:", "×"]
         .iter()
-        .filter_map(|start| said.find(start))
+        .filter_map(|start| printed.find(start))
         .min()
         .unwrap_or(0);
-    Err(
-        Error::invalid(format!("uv failed: {}", presentable(&said[complaint..])))
-            .with_fix("check its requirements"),
-    )
+    Err(Error::invalid(format!(
+        "uv failed: {}",
+        presentable(&printed[error_start..])
+    ))
+    .with_fix("check its requirements"))
 }
 
 #[cfg(test)]

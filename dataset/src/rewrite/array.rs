@@ -3,6 +3,9 @@
 //! A block is a piece of the array that fits in memory, and a cell is a chunk's coordinates in the
 //! grid of chunks. If the old and the new chunks overlap too much for the memory, a first pass
 //! spills the source's blocks: it copies them to scratch.
+//!
+//! The *source* gives the values. Its grain is the smallest region that is worth reading from it,
+//! which is usually one of its chunks.
 
 use std::ops::Range;
 use std::time::Instant;
@@ -26,8 +29,8 @@ use crate::source::{BlockStream, DenseSource, Medium, Passes, Rechunking, cells_
 /// encoding it.
 const LARGE_BYTES: u64 = 2 * MIB;
 
-/// The metadata of an array of numbers that did not exist in INPUT. Its unwritten values read as
-/// zero.
+/// Returns the metadata of a new array of numbers, which has no original in INPUT. Its unwritten
+/// values read as zero.
 pub fn new_array(shape: &[u64], dtype: Dtype, layout: Layout) -> ArrayMeta {
     let fill = (layout.format.is_zarr()).then(|| Value::Bytes(vec![0; dtype.size()]));
     ArrayMeta {
@@ -40,14 +43,15 @@ pub fn new_array(shape: &[u64], dtype: Dtype, layout: Layout) -> ArrayMeta {
     }
 }
 
-/// Describes the move of an array into a layout, from which its blocks are planned. `grain` is the
-/// shape of its old chunks.
+/// Collects the shapes from which an array's blocks are planned. `grain` is that of the source, and
+/// `layout` is the new layout.
 pub(crate) fn rechunking<'a>(
     shape: &'a [u64],
     dtype: Dtype,
     grain: &'a [u64],
     layout: &'a Layout,
 ) -> Rechunking<'a> {
+    // A contiguous array counts as having chunks of one value.
     let chunk = layout
         .chunks
         .as_deref()
@@ -63,14 +67,16 @@ pub(crate) fn rechunking<'a>(
     }
 }
 
-/// Is told how the writing of an array goes on. By default it ignores both events.
+/// Callbacks that follow the writing of an array, for example to show progress. By default they do
+/// nothing.
 pub(crate) trait Watcher {
-    /// A box (a rectangular region) was read from the source. Its values are in C order.
-    fn read(&mut self, _region: &[Range<u64>], _values: &[u8]) {}
+    /// Is called after a region was read from the source. `bytes` has its values in C order.
+    fn on_read(&mut self, _region: &[Range<u64>], _bytes: &[u8]) {}
 
-    /// About this many more values were stored. All shards or chunks before the one that starts
-    /// with the cell `reached` are complete.
-    fn stored(&mut self, _values: u64, _reached: Option<&[u64]>) -> Result<()> {
+    /// Is called after about `value_count` more values were stored. `resume_at` is the cell from
+    /// which an interrupted writing could go on, since all shards or chunks before it are complete.
+    /// It is `None` for a contiguous array.
+    fn on_stored(&mut self, _value_count: u64, _resume_at: Option<&[u64]>) -> Result<()> {
         Ok(())
     }
 }
@@ -83,20 +89,20 @@ pub(crate) struct ArrayWriting<'a> {
     pub(crate) source: &'a dyn DenseSource,
     /// How the array is cut into blocks.
     pub(crate) passes: &'a Passes,
-    /// The chunks to write, if not all.
-    pub(crate) written: Option<&'a WrittenChunks>,
+    /// The chunks to write, or `None` for all.
+    pub(crate) only_chunks: Option<&'a WrittenChunks>,
     /// The numbers of the blocks to spill. One process does all, or each worker of a cluster does
     /// some.
     pub(crate) to_spill: Range<u64>,
     /// The numbers of the blocks to write.
     pub(crate) to_write: Range<u64>,
-    /// The cell at which to resume an interrupted attempt.
+    /// The cell from which to go on, if an earlier writing of the array was interrupted.
     pub(crate) resume_at: Option<&'a [u64]>,
     /// Where to spill, if other processes must reach the blocks too.
     pub(crate) shared_scratch: Option<Medium>,
 }
 
-/// The time that writing an array took, and the bytes that it gave.
+/// The time that writing an array took, and the array's size after encoding.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Effort {
     /// The time to encode and store, without the time to read the source.
@@ -105,7 +111,7 @@ pub(crate) struct Effort {
 }
 
 impl<'a> ArrayWriting<'a> {
-    /// The writing of a whole array, from its start.
+    /// Describes the writing of a whole array from its start, by this process alone.
     pub(crate) fn whole(
         path: &'a str,
         array: &'a ArrayMeta,
@@ -117,7 +123,7 @@ impl<'a> ArrayWriting<'a> {
             array,
             source,
             passes,
-            written: None,
+            only_chunks: None,
             to_spill: 0..passes.spill_count(),
             to_write: 0..passes.write.count(),
             resume_at: None,
@@ -137,7 +143,7 @@ impl<'a> ArrayWriting<'a> {
             array,
             source,
             passes,
-            written,
+            only_chunks,
             to_spill,
             mut to_write,
             mut resume_at,
@@ -152,15 +158,16 @@ impl<'a> ArrayWriting<'a> {
             first_block = passes.write.number_of(&cell_region(cell, chunk));
             to_write.start = to_write.start.max(first_block);
         }
-        let wanted = |region: &[Range<u64>]| written.is_none_or(|written| written.touches(region));
-        let mut stream = BlockStream::new(source, passes, &wanted, shared_scratch, workspace)?;
-        stream.fill_scratch(to_spill, first_block, &mut |region, values| {
-            watcher.read(region, values);
+        let is_wanted =
+            |region: &[Range<u64>]| only_chunks.is_none_or(|chunks| chunks.touches(region));
+        let mut stream = BlockStream::new(source, passes, &is_wanted, shared_scratch, workspace)?;
+        stream.fill_scratch(to_spill, first_block, &mut |region, bytes| {
+            watcher.on_read(region, bytes);
         })?;
 
-        let chunk_values = chunk.map_or(0, volume);
+        let values_per_chunk = chunk.map_or(0, volume);
         let free_large_buffers = || {
-            if dtype.bytes(chunk_values.max(volume(&source.grain()))) > LARGE_BYTES {
+            if dtype.bytes(values_per_chunk.max(volume(&source.grain()))) > LARGE_BYTES {
                 workspace.pool.broadcast(|_| Buffer::release_large());
             }
         };
@@ -169,35 +176,38 @@ impl<'a> ArrayWriting<'a> {
         let mut seconds = start.elapsed().as_secs_f64();
         for number in to_write {
             let Some(block) =
-                stream.block(number, &mut |region, values| watcher.read(region, values))?
+                stream.block(number, &mut |region, bytes| watcher.on_read(region, bytes))?
             else {
                 continue;
             };
             free_large_buffers();
             let start = Instant::now();
             if let Some(chunk) = chunk {
+                // Chunks are written shard by shard. Without shards, each chunk is its own object.
                 let objects = pieces(&block.region, layout.shards.as_deref().unwrap_or(chunk));
-                // Only the first block has chunks that an earlier attempt has written.
+                // When we resume, only the first block has chunks that were written earlier. So
+                // `resume_at` is used once, and then cleared.
                 let first_cell: Option<Dims> = resume_at.take().map(Dims::from);
                 let cells = objects.flat_map(|object| cells_in(&object, chunk));
                 let cells =
                     cells.skip_while(|cell| first_cell.as_ref().is_some_and(|first| first != cell));
                 let cells = cells
-                    .filter(|cell| written.is_none_or(|written| written.has(cell)))
+                    .filter(|cell| only_chunks.is_none_or(|chunks| chunks.has(cell)))
                     .map(|cell| (block, cell));
-                feed.add_chunks(cells, &mut |count, reached| {
-                    watcher.stored(count * chunk_values, Some(reached))
+                feed.add_chunks(cells, &mut |count, next_cell| {
+                    watcher.on_stored(count * values_per_chunk, Some(next_cell))
                 })?;
             } else {
                 feed.add_contiguous(block)?;
-                watcher.stored(volume(&extent(&block.region)), None)?;
+                watcher.on_stored(volume(&extent(&block.region)), None)?;
             }
             seconds += start.elapsed().as_secs_f64();
             free_large_buffers();
         }
         let start = Instant::now();
-        let encoded_bytes =
-            feed.finish(&mut |count, reached| watcher.stored(count * chunk_values, Some(reached)))?;
+        let encoded_bytes = feed.finish(&mut |count, next_cell| {
+            watcher.on_stored(count * values_per_chunk, Some(next_cell))
+        })?;
         Ok(Effort {
             seconds: seconds + start.elapsed().as_secs_f64(),
             encoded_bytes,

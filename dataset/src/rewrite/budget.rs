@@ -3,8 +3,8 @@
 
 use chunkbench_model::units::MIB;
 
-/// The memory that a worker takes whatever the chunks are: a merged request, and its codecs'
-/// contexts.
+/// The memory that a worker takes whatever the size of the chunks. It is for a buffer that several
+/// neighbouring chunks are read into, and for the state of the codecs.
 const WORKER_BYTES: u64 = 8 * MIB;
 /// This much of the workers' overhead is not counted against `--max-memory`, just as the program's
 /// own code is not.
@@ -40,11 +40,12 @@ pub(crate) struct Concurrency {
 }
 
 impl MemoryNeeds {
+    /// Returns the size of an old or a new chunk, whichever is larger.
     fn largest_chunk(&self) -> u64 {
         self.old_chunk.max(self.new_chunk)
     }
 
-    /// The memory that this many workers hold beside the block.
+    /// Returns the memory that this many workers take, without the block.
     fn overhead(&self, workers: u64) -> u64 {
         let chunks =
             (self.old_chunk * COPIES_WHILE_READING).max(self.new_chunk * COPIES_WHILE_WRITING);
@@ -53,15 +54,16 @@ impl MemoryNeeds {
             .saturating_sub(FREE_BYTES)
     }
 
-    /// The least memory with which the array can be rewritten: by one worker, in blocks of one
-    /// chunk.
+    /// Returns the least memory with which the array can be rewritten: by one worker, in blocks of
+    /// one chunk.
     pub(crate) fn least_memory(&self) -> u64 {
         // A request to a server holds one more chunk.
         let chunks = if self.remote { 2 } else { 1 };
         self.overhead(1) + chunks * self.largest_chunk()
     }
 
-    /// The memory for requests to a server: at most half of what the workers leave.
+    /// Returns how much of `memory` goes to requests to a server. It is at most half of what the
+    /// workers leave.
     fn network(&self, memory: u64, workers: u64) -> u64 {
         if self.remote {
             (memory.saturating_sub(self.overhead(workers)) / 2)
@@ -71,14 +73,16 @@ impl MemoryNeeds {
         }
     }
 
-    /// Lowers the numbers of workers and requests until the workers take at most half of the
-    /// memory, and the block holds a chunk.
+    /// Returns how many workers and requests `memory` allows, up to those that were `asked` for.
+    /// The workers may take half of the memory, and must leave room for a block of one chunk. There
+    /// is always at least one worker.
     pub(crate) fn fit(&self, memory: u64, asked: Concurrency) -> Concurrency {
         let fits = |workers: &u64| {
             self.overhead(*workers) <= memory / 2
                 && self.block_memory(memory, *workers) >= self.largest_chunk()
         };
         let workers = (2..=asked.workers).rev().find(fits).unwrap_or(1);
+        // Each request holds one chunk. They get half of their memory, and half of `FREE_BYTES`.
         let requests =
             self.network(memory, workers).midpoint(FREE_BYTES) / self.largest_chunk().max(1);
         Concurrency {
@@ -91,7 +95,7 @@ impl MemoryNeeds {
         }
     }
 
-    /// The bytes that are left for the block.
+    /// Returns how much of `memory` is left for the block, after the workers and the requests.
     pub(crate) fn block_memory(&self, memory: u64, workers: u64) -> u64 {
         memory.saturating_sub(self.overhead(workers)) - self.network(memory, workers)
     }

@@ -3,6 +3,9 @@
 //! The values arrive in blocks, which are pieces of the array that fit in memory. A cell is a
 //! chunk's coordinates in the grid of chunks, and an object is a shard, or a chunk where there are
 //! no shards.
+//!
+//! A *task* is a group of chunks that one worker thread encodes. A chunk's *place* is its index in
+//! the order of the file.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -25,8 +28,8 @@ use crate::{Error, Result};
 const TASK_BYTES: u64 = if cfg!(test) { 128 } else { 512 * KIB };
 /// The most chunks in such a group.
 const TASK_CHUNKS: u64 = 1024;
-/// Chunks over this size count against `--max-memory` one by one, so none is encoded ahead or kept
-/// for reuse.
+/// Chunks over this size take a notable part of `--max-memory`. So each worker encodes only one at
+/// a time, and their buffers are not kept for reuse.
 const LARGE_CHUNK_BYTES: u64 = 2 * MIB;
 /// A server gets about this many bytes at once, so that many objects are uploaded together.
 const UPLOAD_BYTES: u64 = 32 * MIB;
@@ -34,7 +37,8 @@ const UPLOAD_BYTES: u64 = 32 * MIB;
 /// The memory that a chunk takes beside its bytes while it waits for the store.
 const WAITING_CHUNK_BYTES: u64 = 2 * KIB;
 
-/// A chunk's index in the order of the file: by shard, then inside the shard.
+/// Returns the place of the chunk at `cell`. Chunks are ordered by shard, and then inside the
+/// shard.
 pub(super) fn place_in_file(array: &ArrayMeta, cell: &[u64]) -> u64 {
     let chunk = array.layout.chunks.as_deref().unwrap_or_default();
     let object = array.layout.shards.as_deref().unwrap_or(chunk);
@@ -43,11 +47,12 @@ pub(super) fn place_in_file(array: &ArrayMeta, cell: &[u64]) -> u64 {
     linear(&outer, &grid_shape(&array.shape, object)) * volume(&inner) + linear(&within, &inner)
 }
 
-/// Placeholders for the chunks that a partial copy leaves out before the chunk `next`.
+/// Returns dummy index entries for chunks that a partial copy leaves out, and sets the gap before
+/// the chunk `next`, which follows them. `left_out` has the places of those chunks.
 ///
-/// A partial copy holds only the chunks that a benchmark reads. To be timed like the whole file, it
-/// has unused bytes (a gap) and dummy index entries in place of the others, within the limits of
-/// `partial`. This returns the entries, and sets the gap before `next`.
+/// A partial copy holds only the chunks that a benchmark reads, but reading it must cost as much as
+/// reading the whole file. So unused bytes (a gap) and dummy entries in the chunk index stand in
+/// for the other chunks. `partial` limits both.
 fn placeholders(
     array: &ArrayMeta,
     left_out: Range<u64>,
@@ -58,8 +63,9 @@ fn placeholders(
     let chunk_bytes = next.bytes.len() as u64;
     let entries = count.min(partial.entries);
     let gap = |chunks: u64| chunks.saturating_mul(chunk_bytes).min(partial.gap);
-    // The index node that the entries fill lies among their chunks, on average half of them before
-    // the next chunk.
+    // The dummy entries fill a node of the chunk index. In a whole file, that node would lie about
+    // halfway through their chunks. So the gap is split: `before` chunks' worth of it comes before
+    // the entries, and the rest after them.
     let before = entries.div_ceil(2) + if entries > 0 { count - entries } else { 0 };
     next.gap = gap(count - before);
     let grid = grid_shape(
@@ -138,8 +144,8 @@ struct Sink<'a> {
     encoded_bytes: u64,
 }
 
-/// A callback that gets the number of chunks that were just stored, and the first cell of the
-/// object that may still be incomplete.
+/// A callback that is called after chunks were stored. It gets their number, and the first cell of
+/// the object that may still be incomplete.
 pub(super) type OnStored<'a> = &'a mut dyn FnMut(u64, &[u64]) -> Result<()>;
 
 impl<'a> Feed<'a> {
@@ -208,23 +214,28 @@ impl<'a> Feed<'a> {
         let chunk = encoder.array.layout.chunks.as_deref().unwrap_or_default();
         let chunk_bytes = encoder.dtype.bytes(volume(chunk));
         let workers = pool.current_num_threads();
-        let per_task = (TASK_BYTES / chunk_bytes).clamp(1, TASK_CHUNKS);
-        let large = chunk_bytes > LARGE_CHUNK_BYTES;
+        let chunks_per_task = (TASK_BYTES / chunk_bytes).clamp(1, TASK_CHUNKS);
+        let has_large_chunks = chunk_bytes > LARGE_CHUNK_BYTES;
         // The number of tasks that are encoded ahead of the store. On a disk, working just ahead
         // reuses a few buffers.
-        let mut ahead = if large { workers } else { 2 * workers };
-        if to.store.waits() {
+        let mut ahead = if has_large_chunks {
+            workers
+        } else {
+            2 * workers
+        };
+        let is_on_server = to.store.waits();
+        if is_on_server {
             let upload_bytes = UPLOAD_BYTES.min(to.workspace.memory / 8);
-            let task_bytes = per_task * (chunk_bytes + WAITING_CHUNK_BYTES);
+            let task_bytes = chunks_per_task * (chunk_bytes + WAITING_CHUNK_BYTES);
             ahead = ahead.max((upload_bytes / task_bytes) as usize);
         }
         pool.in_place_scope_fifo(|scope| {
             // The receivers of the running tasks' results, in the order of the file.
-            let mut coming = VecDeque::new();
+            let mut running = VecDeque::new();
             loop {
                 to.workspace.stop.check()?;
-                while coming.len() < ahead {
-                    let task: Vec<_> = cells.by_ref().take(per_task as usize).collect();
+                while running.len() < ahead {
+                    let task: Vec<_> = cells.by_ref().take(chunks_per_task as usize).collect();
                     if task.is_empty() {
                         break;
                     }
@@ -235,25 +246,25 @@ impl<'a> Feed<'a> {
                             .collect::<Result<Vec<_>>>()
                     };
                     scope.spawn_fifo(move |_| drop(sender.send(encode())));
-                    coming.push_back(receiver);
+                    running.push_back(receiver);
                 }
-                // The last chunks wait for the next block's, so that storing them keeps no worker
-                // idle.
-                let Some(next) = coming.pop_front() else {
+                // No task is left. The chunks that are still waiting are stored during the next
+                // call, while the workers encode the next block.
+                let Some(next) = running.pop_front() else {
                     break;
                 };
                 sink.flush(encoder.array, to, on_stored)?;
-                if large {
+                if has_large_chunks {
                     Buffer::release_large();
                 }
                 // Wait for the next task, and take along those after it that are done too.
                 sink.waiting = next.recv().map_err(Error::invalid)??;
-                while let Some(ready) = coming.front().and_then(|next| next.try_recv().ok()) {
+                while let Some(ready) = running.front().and_then(|next| next.try_recv().ok()) {
                     sink.waiting.extend(ready?);
-                    coming.pop_front();
+                    running.pop_front();
                 }
             }
-            if large {
+            if has_large_chunks {
                 sink.flush(encoder.array, to, on_stored)
             } else {
                 Ok(())

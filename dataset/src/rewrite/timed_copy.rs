@@ -3,6 +3,10 @@
 //!
 //! A partial copy has only the chunks that the benchmark will read. The check compares digests,
 //! which are checksums of the values.
+//!
+//! A copy's *members* are its stored arrays: one for a dense array, and `data`, `indices` and
+//! `indptr` for a sparse matrix. A *slab* is a region with its values in memory. An array's grain
+//! is the smallest region that is worth reading from it, which is usually a chunk.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -61,12 +65,18 @@ impl CopyMember {
     ) -> Self {
         let shape = source.shape();
         let mut array = new_array(shape, source.dtype(), layout);
-        // In HDF5, only an axis that can grow may be shorter than its chunks.
+        // In HDF5, only an axis that can grow may be shorter than its chunks. So such an axis is
+        // made unlimited, which `u64::MAX` stands for.
         if array.layout.format == FormatName::Hdf5
             && let Some(chunk) = &array.layout.chunks
         {
-            let limit =
-                |(&length, &edge): (&u64, &u64)| if length > edge { u64::MAX } else { edge };
+            let limit = |(&chunk_length, &length): (&u64, &u64)| {
+                if chunk_length > length {
+                    u64::MAX
+                } else {
+                    length
+                }
+            };
             let max_shape: Dims = chunk.iter().zip(shape).map(limit).collect();
             if max_shape[..] != *shape {
                 array.max_shape = Some(max_shape);
@@ -74,7 +84,7 @@ impl CopyMember {
         }
         let mut regions = None;
         if let (Some(selections), Some(chunk)) = (only, &array.layout.chunks) {
-            // The grid coordinates of each touched chunk, after its index in the file.
+            // Each touched chunk's index in the file, to sort by, and its grid coordinates.
             let mut cells: Vec<(u64, Dims)> = Vec::new();
             for selection in selections {
                 let positions = selection.positions();
@@ -99,8 +109,9 @@ impl CopyMember {
         }
     }
 
-    /// The digest of the values that the copy should hold, as `read` gives them. A whole array is
-    /// read in multiples of the shape `grain`.
+    /// Reads the regions that the copy has, and returns the digest of their values. `read` fills a
+    /// buffer with a region's values, from the source or from the copy. A whole array is read in
+    /// multiples of the shape `grain`.
     fn digest(
         &self,
         grain: &[u64],
@@ -111,7 +122,7 @@ impl CopyMember {
             member: self,
             workspace,
             digest: Digest::default(),
-            values: 0,
+            value_count: 0,
         };
         let regions: Box<dyn Iterator<Item = Region>> = match &self.only {
             Some(regions) => Box::new(regions.iter().cloned()),
@@ -121,7 +132,7 @@ impl CopyMember {
             workspace.stop.check()?;
             let mut slab = Slab::new(region, self.source.dtype());
             read(&slab.region, &mut slab.bytes)?;
-            tally.read(&slab.region, &slab.bytes);
+            tally.on_read(&slab.region, &slab.bytes);
         }
         Ok(tally.digest)
     }
@@ -149,7 +160,7 @@ impl CopyMember {
         let mut seconds = 0.0;
         scattered(&**source, regions, chunk, to.workspace, &mut |slabs| {
             for slab in &*slabs {
-                tally.read(&slab.region, &slab.bytes);
+                tally.on_read(&slab.region, &slab.bytes);
             }
             let start = Instant::now();
             // Each block is one chunk.
@@ -186,25 +197,27 @@ struct Tally<'a> {
     member: &'a CopyMember,
     workspace: &'a Workspace,
     digest: Digest,
-    values: u64,
+    value_count: u64,
 }
 
 impl Watcher for Tally<'_> {
-    fn read(&mut self, region: &[Range<u64>], values: &[u8]) {
+    fn on_read(&mut self, region: &[Range<u64>], bytes: &[u8]) {
         let CopyMember { array, source, .. } = self.member;
-        let digest = || Digest::of_box(&array.shape, source.dtype(), region, values);
+        let digest = || Digest::of_box(&array.shape, source.dtype(), region, bytes);
         // Waking a worker costs more than the digest of a small region does.
-        self.digest += if values.len() > 1 << 20 {
+        self.digest += if bytes.len() > 1 << 20 {
             self.workspace.pool.install(digest)
         } else {
             digest()
         };
-        self.values += volume(&extent(region));
+        self.value_count += volume(&extent(region));
     }
 }
 
-/// The dense arrays of a copy, in the order of [`chunkbench_storage::array::Array::parts`].
-fn members(
+/// Plans the members of a copy of `data`, in the order of
+/// [`chunkbench_storage::array::Array::parts`]. `copy` has the path and the layout, and `only` is
+/// as in [`write()`].
+fn plan_members(
     data: &Data,
     copy: &StoredArray,
     only: Option<&[Selection]>,
@@ -225,6 +238,7 @@ fn members(
         let values = pointers[lines.start as usize]..pointers[lines.end as usize];
         Selection(vec![values.into()])
     };
+    // The selections of the matrix become selections of `data` and `indices`.
     let only: Option<Vec<Selection>> = only.map(|selections| {
         let mut ranges = Vec::new();
         for selection in selections {
@@ -253,7 +267,7 @@ fn members(
     ])
 }
 
-/// Names the axes of a Zarr array as xarray does.
+/// Gives a Zarr array the axis names `dim_0`, `dim_1` and so on, since xarray needs names.
 fn name_axes(node: &mut Node) {
     let NodeKind::Array(array) = &mut node.kind else {
         return;
@@ -283,7 +297,7 @@ pub fn write(
 ) -> Result<Written> {
     let layout = &copy.layout;
     let workspace = to.workspace;
-    let members = members(data, copy, only, workspace)?;
+    let members = plan_members(data, copy, only, workspace)?;
     let mut nodes = vec![Node {
         path: String::new(),
         attributes: Vec::new(),
@@ -318,18 +332,18 @@ pub fn write(
             member,
             workspace,
             digest: Digest::default(),
-            values: 0,
+            value_count: 0,
         };
         let effort = member.write(to, &mut *writer, &mut tally)?;
         written.seconds += effort.seconds;
         written.encoded_bytes += effort.encoded_bytes;
-        written.value_bytes += member.source.dtype().bytes(tally.values);
+        written.value_bytes += member.source.dtype().bytes(tally.value_count);
         digests.push(tally.digest);
     }
     let start = Instant::now();
     writer.finish()?;
     written.seconds += start.elapsed().as_secs_f64();
-    compare(&members, &digests, copy, to)?;
+    check_digests(&members, &digests, copy, to)?;
     Ok(Written {
         stored: StoredSize::of(&**to.store, to.key)?,
         ..written
@@ -338,18 +352,19 @@ pub fn write(
 
 /// Fails unless a copy that was written earlier holds exactly the source's values.
 pub fn check(data: &Data, copy: &StoredArray, to: &Destination) -> Result<()> {
-    let members = members(data, copy, None, to.workspace)?;
+    let members = plan_members(data, copy, None, to.workspace)?;
     let mut digests = Vec::new();
     for member in &members {
         let source = &member.source;
         let read = |region: &Region, out: &mut [u8]| source.read(region, out);
         digests.push(member.digest(&source.grain(), to.workspace, read)?);
     }
-    compare(&members, &digests, copy, to)
+    check_digests(&members, &digests, copy, to)
 }
 
-/// Reads a copy back, and compares the digest of each of its arrays with the source's.
-fn compare(
+/// Reads a copy back, and fails unless each of its members has the source's shape, type and digest.
+/// `digests` has the source's digest for each member.
+fn check_digests(
     members: &[CopyMember],
     digests: &[Digest],
     copy: &StoredArray,

@@ -1,5 +1,7 @@
-//! Tracking which of an array's new chunks hold values that were written in INPUT. The other chunks
-//! stay unwritten, so a mostly empty array stays small.
+//! Tracking which of an array's new chunks must be written.
+//!
+//! An array in INPUT may have chunks that were never written, and that read as the fill value. A
+//! new chunk that overlaps only those can stay unwritten too, so a mostly empty array stays small.
 
 use std::ops::Range;
 
@@ -8,7 +10,7 @@ use chunkbench_model::shape::{Dims, volume};
 
 use crate::source::cells_in;
 
-/// A set of an array's new chunks.
+/// The set of an array's new chunks that overlap written parts of INPUT.
 pub(crate) struct WrittenChunks {
     /// The array's shape.
     shape: Dims,
@@ -23,7 +25,7 @@ pub(crate) struct WrittenChunks {
 }
 
 impl WrittenChunks {
-    /// An empty set.
+    /// Makes an empty set, for an array of this shape with these new chunks.
     pub(crate) fn new(shape: &[u64], chunk: &[u64]) -> Self {
         let grid = grid_shape(shape, chunk);
         Self {
@@ -50,23 +52,23 @@ impl WrittenChunks {
         }
     }
 
-    /// Whether the set has every chunk.
+    /// Returns whether the set has every chunk.
     pub(crate) fn is_full(&self) -> bool {
         self.count == volume(&self.grid)
     }
 
-    /// The fraction of the chunks that are in the set.
+    /// Returns the fraction of the chunks that are in the set.
     pub(crate) fn share(&self) -> f64 {
         self.count as f64 / volume(&self.grid).max(1) as f64
     }
 
-    /// Whether the set has the chunk with these grid coordinates.
+    /// Returns whether the set has the chunk with these grid coordinates.
     pub(crate) fn has(&self, cell: &[u64]) -> bool {
         let index = linear(cell, &self.grid);
         self.bits[(index / 64) as usize] >> (index % 64) & 1 == 1
     }
 
-    /// Whether a region of the array touches a chunk in the set.
+    /// Returns whether a region of the array touches a chunk in the set.
     pub(crate) fn touches(&self, region: &[Range<u64>]) -> bool {
         self.count > 0 && cells_in(region, &self.chunk).any(|cell| self.has(&cell))
     }

@@ -12,7 +12,7 @@ use chunkbench_model::layout::Encoding;
 use chunkbench_model::shape::volume;
 use chunkbench_storage::workspace::Workspace;
 
-use super::fingerprint::Fingerprints;
+use super::fingerprint::Fingerprinter;
 use super::scan::Scanner;
 use super::values::ScannerPair;
 use super::{Difference, SIDES};
@@ -23,20 +23,23 @@ use crate::{ErrorKind, Result};
 
 /// Two datasets in one format, whose arrays are to be compared.
 pub(super) struct DatasetPair<'a> {
+    /// The metadata and the values of each dataset.
     pub(super) contents: [&'a dyn Contents; 2],
     /// The nodes of each dataset, by path.
     pub(super) trees: [Indexed<'a>; 2],
-    /// NEW's path for each of OLD's nodes that it lists under another name.
+    /// Maps a node's path in OLD to its path in NEW, where the two differ. That can happen to a
+    /// node with several hard links.
     pub(super) renamed: &'a HashMap<String, String>,
-    /// The digests (checksums) of the arrays of OLD that need not be read again.
-    pub(super) known: Option<&'a HashMap<String, Digest>>,
+    /// A digest (a checksum of the values) for each array of OLD that was read earlier, by path.
+    /// These arrays need not be read again.
+    pub(super) known_digests: Option<&'a HashMap<String, Digest>>,
     pub(super) workspace: &'a Workspace,
-    /// A callback that gets each further number of uncompressed bytes that were compared.
+    /// Is called with the uncompressed size of each piece that has been compared.
     pub(super) progress: &'a (dyn Fn(u64) + Sync),
 }
 
 impl<'a> DatasetPair<'a> {
-    /// The metadata of one side's array.
+    /// Returns the metadata of one side's array.
     fn meta(&self, side: usize, path: &str) -> &'a ArrayMeta {
         self.trees[side]
             .node(path)
@@ -44,8 +47,8 @@ impl<'a> DatasetPair<'a> {
             .expect("only arrays are paired")
     }
 
-    /// Opens one side's array for reading. `matrix` describes it if it is one of a pair of
-    /// matrices.
+    /// Opens one side's array for reading. `matrix` is given if either side is a sparse matrix, and
+    /// then describes this side's matrix.
     fn scanner(
         &self,
         side: usize,
@@ -58,22 +61,24 @@ impl<'a> DatasetPair<'a> {
             Scanner::of_matrix(self.contents[side], matrix, self.workspace)
         } else {
             let array = self.meta(side, path);
-            let fingerprints = Fingerprints {
+            let fingerprinter = Fingerprinter {
                 data_type: &array.data_type,
+                // Only OLD's references need to be translated to NEW's paths.
                 renamed: (side == 0).then_some(self.renamed),
             };
             Scanner::of_array(
                 self.contents[side],
                 path,
                 array,
-                fingerprints,
+                fingerprinter,
                 self.workspace,
             )
         };
         scanner.map_err(|error| error.within(SIDES[side]))
     }
 
-    /// Reads and compares the values of two arrays, and reports `bytes` of progress in all.
+    /// Reads two arrays, and returns the first difference in their values, if any. `matrices` is as
+    /// in [`Self::scanner`]. The progress that is reported adds up to `bytes`.
     fn compare_values(
         &self,
         paths: [&'a str; 2],
@@ -84,7 +89,10 @@ impl<'a> DatasetPair<'a> {
             self.scanner(0, paths[0], matrices[0])?,
             self.scanner(1, paths[1], matrices[1])?,
         ]);
-        let known = self.known.and_then(|known| known.get(paths[0])).copied();
+        let known = self
+            .known_digests
+            .and_then(|digests| digests.get(paths[0]))
+            .copied();
         let reported = AtomicU64::new(0);
         let report = |share: f64| {
             let more = (share * bytes as f64) as u64;
@@ -104,7 +112,7 @@ impl<'a> DatasetPair<'a> {
         }
         // Arrays that we cannot decode count as equal if their stored bytes are. If those differ,
         // the read below fails, and its error says why the values cannot be compared.
-        let undecoded = |side: usize| {
+        let digest_if_undecodable = |side: usize| {
             let contents = self.contents[side];
             let path = paths[side];
             match contents.original() {
@@ -114,13 +122,14 @@ impl<'a> DatasetPair<'a> {
                 _ => Ok(None),
             }
         };
-        if let Some(old) = undecoded(0)?
-            && undecoded(1)? == Some(old)
+        if let Some(old) = digest_if_undecodable(0)?
+            && digest_if_undecodable(1)? == Some(old)
         {
             (self.progress)(uncompressed_bytes(array));
             return Ok(None);
         }
-        self.compare_values(paths, [None; 2], uncompressed_bytes(array))
+        let no_matrices = [None; 2];
+        self.compare_values(paths, no_matrices, uncompressed_bytes(array))
     }
 
     /// Compares two matrices, at least one of which is sparse.
@@ -130,8 +139,9 @@ impl<'a> DatasetPair<'a> {
                 Ok(found) => return Ok(Vec::from_iter(found)),
                 Err(error) => error,
             };
-        // A matrix with, say, an index out of range has no values as a matrix. But `apply` can copy
-        // its `data`, `indices` and `indptr`, so those are compared instead.
+        // A damaged matrix, such as one with an index out of range, cannot be read as a matrix. But
+        // `apply` can still copy its parts: `data`, `indices` and `indptr`. So those are compared
+        // instead.
         let parts = || old.parts.iter().zip(&new.parts);
         let is_alike = |(old, new): (&String, &String)| {
             let old = self.meta(0, old);
@@ -153,7 +163,7 @@ impl<'a> DatasetPair<'a> {
     }
 }
 
-/// The size of an array's values without compression, or 0 if they have no fixed size.
+/// Returns the size of an array's values without compression, or 0 if they have no fixed size.
 pub(super) fn uncompressed_bytes(array: &ArrayMeta) -> u64 {
     volume(&array.shape).saturating_mul(array.data_type.packed_size().unwrap_or(0))
 }

@@ -1,5 +1,11 @@
 //! The entry point of `chunkbench verify`: it opens two datasets, OLD and NEW, and reports what
 //! differs.
+//!
+//! chunkbench always compares the two itself. If they differ in more than chunks and codecs, the
+//! *second judge* compares them too. That is the dataset's own Python library, such as xarray.
+//!
+//! With `--concat AXIS`, OLD is several files that are *joined*: they are read as one dataset, end
+//! to end along that axis.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -15,6 +21,7 @@ use crate::{Error, Result, Stop};
 
 /// The arguments of `chunkbench verify`.
 #[derive(Clone, Debug)]
+// RENAME: VerifyRequest
 pub struct Verification {
     /// Where OLD is.
     pub old: DatasetAddress,
@@ -22,7 +29,7 @@ pub struct Verification {
     pub new: DatasetAddress,
     /// The memory, the threads and the folder for temporary files.
     pub resources: Resources,
-    /// The Python in which the dataset's own library, such as xarray, compares the two as well.
+    /// The Python in which the second judge runs, or `None` for `python3`.
     pub python: Option<Environment>,
     /// The signal to stop early, as on Ctrl-C.
     pub stop: Stop,
@@ -33,48 +40,59 @@ pub struct Verification {
 pub struct Verdict {
     /// The differences that chunkbench found.
     pub differences: Vec<Difference>,
-    /// Remarks on what joining the files of OLD changed or left out.
+    /// Remarks for the user on what was changed or left out when OLD's files were joined.
     pub notes: Vec<String>,
-    /// If a side could not be listed and so may hold more, the arrays that were compared.
+    /// The paths of the arrays that were compared, if a dataset's store cannot be listed. Such a
+    /// store, like a web server, may hold more arrays than we found. `None` means that both
+    /// datasets are fully known.
     pub only_arrays: Option<Vec<String>>,
-    /// The verdict of the dataset's own library. It is asked if more than layouts differ and our
-    /// own check found nothing.
+    /// What the second judge found. It is `None` if the judge was not needed, or if chunkbench has
+    /// found a difference itself.
     pub opinion: Option<Opinion>,
 }
 
-/// Compares two datasets. `progress` is called with the approximate number of bytes that are done,
-/// and the total.
-pub fn verify(asked: &Verification, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<Verdict> {
-    let workspace = Workspace::within(&asked.resources, &std::env::temp_dir(), &asked.stop)?;
-    let open = |address: &DatasetAddress, side: &str| {
-        let named = |error: Error| error.within(StoreUrl::of_dataset(&address.url).safe_name(side));
-        let dataset = Dataset::open(address, &asked.stop).map_err(named)?;
-        let contents = dataset.contents(&workspace).map_err(named)?;
+/// Compares two datasets, and changes neither. `progress` is called with two numbers: about how
+/// many bytes have been compared, and how many there are in all.
+pub fn verify(request: &Verification, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<Verdict> {
+    let workspace = Workspace::within(&request.resources, &std::env::temp_dir(), &request.stop)?;
+    // Returns a dataset's files and its contents. An error calls the dataset by its address, or by
+    // `label` if the address is not safe to print.
+    let open = |address: &DatasetAddress, label: &str| {
+        let name_dataset =
+            |error: Error| error.within(StoreUrl::of_dataset(&address.url).safe_name(label));
+        let dataset = Dataset::open(address, &request.stop).map_err(name_dataset)?;
+        let contents = dataset.contents(&workspace).map_err(name_dataset)?;
         Ok::<_, Error>((dataset.files, contents))
     };
-    let (old_files, old) = open(&asked.old, SIDES[0])?;
-    let (new_files, new) = open(&asked.new, SIDES[1])?;
-    let sizes = new
-        .meta()
-        .arrays()
-        .map(|(_, array)| uncompressed_bytes(array));
-    let total = sizes.fold(0, u64::saturating_add);
-    let done = AtomicU64::new(0);
+    let [old_label, new_label] = SIDES;
+    let (old_files, old) = open(&request.old, old_label)?;
+    let (new_files, new) = open(&request.new, new_label)?;
     let notes = old.notes().to_vec();
     let only_arrays = arrays_if_unlisted(&*old).or_else(|| arrays_if_unlisted(&*new));
-    let axis = asked.old.concat.as_deref();
+
+    // The second judge works in another process, while we do our own comparison.
+    let join_axis = request.old.concat.as_deref();
     let mut judge = None;
-    if SecondJudge::is_needed(old.meta(), new.meta(), axis) {
-        let started = SecondJudge::start(old.meta(), old_files, axis, asked.python.as_ref(), SIDES);
-        started.offer(new_files[0].clone());
+    if SecondJudge::is_needed(old.meta(), new.meta(), join_axis) {
+        let python = request.python.as_ref();
+        let started = SecondJudge::start(old.meta(), old_files, join_axis, python, SIDES);
+        // NEW is one file or store.
+        started.begin_comparing(new_files[0].clone());
         judge = Some(started);
     }
-    let differences = compare_as_read(old, new, &workspace, &|more| {
-        let done = done.fetch_add(more, Ordering::Relaxed).saturating_add(more);
-        progress(done.min(total), total);
-    })?;
+
+    let mut total_bytes: u64 = 0;
+    for (_, array) in new.meta().arrays() {
+        total_bytes = total_bytes.saturating_add(uncompressed_bytes(array));
+    }
+    let compared_bytes = AtomicU64::new(0);
+    let on_compared = |bytes: u64| {
+        let before = compared_bytes.fetch_add(bytes, Ordering::Relaxed);
+        progress(before.saturating_add(bytes).min(total_bytes), total_bytes);
+    };
+    let differences = compare_as_read(old, new, &workspace, &on_compared)?;
     let opinion = match judge {
-        Some(judge) if differences.is_empty() => Some(judge.opinion(&asked.stop)?),
+        Some(judge) if differences.is_empty() => Some(judge.wait_for_opinion(&request.stop)?),
         _ => None,
     };
     Ok(Verdict {

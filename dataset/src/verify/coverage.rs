@@ -1,14 +1,15 @@
-//! Which arrays a verdict covers. A store that cannot be listed, such as a web server, may hold
-//! more arrays than we can find.
+//! Telling the user which arrays were compared, when those may not be all. A store that cannot be
+//! listed, such as a web server, may hold more arrays than we can find.
 
 use chunkbench_storage::format::shown;
 
 use crate::contents::Contents;
 
-/// The arrays that were found in a dataset whose store cannot be listed. `None` if all of it is
-/// known.
+/// Returns the paths of the arrays that we found, if the dataset's store cannot be listed.
+/// Otherwise returns `None`, since the whole dataset is known.
 pub(crate) fn arrays_if_unlisted(contents: &dyn Contents) -> Option<Vec<String>> {
-    // A container has a caveat only if its store cannot be listed.
+    // The caveat is a warning that some nodes may have been missed. Only a store that cannot be
+    // listed has one.
     contents.original()?.caveat()?;
     let paths = contents
         .meta()

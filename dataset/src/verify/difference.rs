@@ -8,7 +8,7 @@ const MOST_CHARACTERS: usize = 100;
 /// One thing in which two datasets differ.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Difference {
-    /// The path of the node or the file. The root's is empty.
+    /// The path of the group, array or file that differs. The root group has the empty path.
     pub node: String,
     /// What differs, such as `type` or `attribute units`.
     pub what: String,
@@ -19,8 +19,8 @@ pub struct Difference {
 }
 
 impl Difference {
-    /// A difference between OLD's and NEW's values. Long values are shown from shortly before the
-    /// first character that differs.
+    /// Describes a difference from OLD's and NEW's values. A long value is cut, so that it starts
+    /// shortly before the first character that differs.
     pub(super) fn new(
         node: &str,
         what: impl Into<String>,

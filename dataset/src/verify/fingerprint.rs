@@ -12,7 +12,7 @@ use chunkbench_model::dtype::Dtype;
 use crate::contents::words::text_bytes;
 use crate::source::Digest;
 
-/// The bits of a little-endian value of at most 8 bytes.
+/// Reads at most 8 little-endian bytes as one integer.
 pub(super) fn bits(bytes: &[u8]) -> u64 {
     bytes
         .iter()
@@ -20,8 +20,9 @@ pub(super) fn bits(bytes: &[u8]) -> u64 {
         .fold(0, |bits, &byte| bits << 8 | u64::from(byte))
 }
 
-/// The digest (a checksum) of a box of values in an array that does not hold plain numbers. It is
-/// `None` if the type may hold references, whose fingerprints depend on the other dataset.
+/// Returns the digest (a checksum) of the values in one region of an array that does not hold plain
+/// numbers. Returns `None` if the type may hold references to other nodes. Their fingerprints
+/// cannot be taken until we know the dataset to compare with.
 pub(crate) fn digest_of_values(
     array: &ArrayMeta,
     region: &[Range<u64>],
@@ -36,25 +37,25 @@ pub(crate) fn digest_of_values(
     if item.packed_size().is_none() && !matches!(item, DataType::Text(_)) {
         return None;
     }
-    let fingerprints = Fingerprints {
+    let fingerprinter = Fingerprinter {
         data_type,
         renamed: None,
     };
-    let prints = fingerprints.bytes_of_all(values);
+    let prints = fingerprinter.bytes_of_all(values);
     Some(Digest::of_box(&array.shape, Dtype::U64, region, &prints))
 }
 
 /// Computes the fingerprints of values of one type. A value that is empty or all zeros gets 0.
 #[derive(Clone, Copy)]
-pub(super) struct Fingerprints<'a> {
+pub(super) struct Fingerprinter<'a> {
     pub(super) data_type: &'a DataType,
-    /// The other dataset's path for each node that it knows by another path. References are
-    /// translated by it, so that two that point to the same node are equal.
+    /// Maps a node's path in this dataset to its path in the dataset that it is compared with,
+    /// where the two differ. It gives two references to the same node the same fingerprint.
     pub(super) renamed: Option<&'a HashMap<String, String>>,
 }
 
-impl Fingerprints<'_> {
-    /// The fingerprint of each value.
+impl Fingerprinter<'_> {
+    /// Returns the fingerprint of each value.
     pub(super) fn of_all(self, values: &Values) -> Vec<u64> {
         match values {
             Values::Each(values) => values.iter().map(|value| self.of(value)).collect(),
@@ -68,7 +69,7 @@ impl Fingerprints<'_> {
         }
     }
 
-    /// The fingerprint of each value, as little-endian bytes.
+    /// Returns the fingerprint of each value, as little-endian bytes.
     pub(super) fn bytes_of_all(self, values: &Values) -> Vec<u8> {
         self.of_all(values)
             .into_iter()
@@ -76,7 +77,7 @@ impl Fingerprints<'_> {
             .collect()
     }
 
-    /// The fingerprint of one value.
+    /// Returns the fingerprint of one value.
     pub(super) fn of(self, value: &Value) -> u64 {
         let type_of_item = |index: usize| match self.data_type {
             DataType::Compound(fields) => {
@@ -96,7 +97,8 @@ impl Fingerprints<'_> {
                     .of(value)
                 };
                 let items: Vec<u64> = items.iter().enumerate().map(of_item).collect();
-                // Lists of zeros must differ by their lengths, so only an empty list gets 0.
+                // A compound or a fixed-size array of zeros gets 0. A list gets 0 only if it is
+                // empty, since `[0]` must differ from `[0, 0]`.
                 let has_fixed_length = !matches!(self.data_type, DataType::List(_));
                 if items.iter().all(|&item| item == 0 && has_fixed_length) {
                     0
@@ -112,8 +114,8 @@ impl Fingerprints<'_> {
         }
     }
 
-    /// The fingerprint of a value that is given as bytes. Texts count without their padding and
-    /// encoding.
+    /// Returns the fingerprint of a value that is given as bytes. Two texts with the same
+    /// characters get the same one, whatever their padding and character encoding.
     fn of_bytes(self, bytes: &[u8]) -> u64 {
         match self.data_type {
             DataType::Text(_) | DataType::FixedText(..) => {
@@ -128,6 +130,7 @@ impl Fingerprints<'_> {
     }
 }
 
+/// Hashes any value to 64 bits.
 fn hash(value: &impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
@@ -141,7 +144,7 @@ mod tests {
     use super::*;
 
     fn of_bytes(data_type: &DataType, bytes: &[u8]) -> u64 {
-        Fingerprints {
+        Fingerprinter {
             data_type,
             renamed: None,
         }
@@ -180,7 +183,7 @@ mod tests {
     fn a_reference_counts_by_the_node_that_it_points_to() {
         let renamed = HashMap::from([("a".to_owned(), "b".to_owned())]);
         let to = |path: &str, renamed| {
-            Fingerprints {
+            Fingerprinter {
                 data_type: &DataType::Reference,
                 renamed,
             }

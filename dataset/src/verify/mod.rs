@@ -42,15 +42,16 @@ pub(crate) use second_judge::SecondJudge;
 /// The names of the two datasets in messages.
 const SIDES: [&str; 2] = ["OLD", "NEW"];
 
-/// Finds all differences between two datasets. Layouts and the order of members do not count.
+/// Finds all differences between two datasets. Layouts do not count, and nor does the order of a
+/// group's members.
 ///
-/// `known` has the digests (checksums) of whole arrays of OLD, in NEW's format, which then need not
-/// be read again. `progress` is called with each further number of uncompressed bytes that were
-/// compared.
+/// `known_digests` has a checksum for each array of OLD that was read earlier, as it looks in NEW's
+/// format. These arrays need not be read again. `progress` is called with the uncompressed size of
+/// each piece that has been compared.
 pub(crate) fn compare(
     old: Arc<dyn Contents>,
     new: Arc<dyn Contents>,
-    known: &HashMap<String, Digest>,
+    known_digests: &HashMap<String, Digest>,
     workspace: &Workspace,
     progress: &(dyn Fn(u64) + Sync),
 ) -> Result<Vec<Difference>> {
@@ -68,10 +69,11 @@ pub(crate) fn compare(
         contents: [&*sides[0], &*sides[1]],
         trees: [0, 1].map(|side| Indexed::new(sides[side].meta())),
         renamed: &renamed,
-        known: is_in_new_format.then_some(known),
+        known_digests: is_in_new_format.then_some(known_digests),
         workspace,
         progress,
     };
+    // Two calendars with different names may still give the same dates for the times in an array.
     for (path, names) in calendars {
         let names = names.each_ref().map(Option::as_deref);
         if !calendars_agree(
@@ -96,22 +98,27 @@ pub(crate) fn compare(
     Ok(differences)
 }
 
-/// Brings both datasets into one format, and compares their metadata there.
+/// Brings both datasets into one format, and compares their metadata there. Returns the datasets in
+/// that format, and the findings.
 ///
-/// Two datasets that Python reads alike may differ in what only one of the formats can say, such as
-/// the type of an attribute. So both ways of translating are tried, and the closer one counts.
+/// One format may record things that the other cannot, such as the type of an attribute. A
+/// translation can thus show differences that no Python program would see. So we translate OLD
+/// first, and if that shows differences, NEW instead. The way with fewer differences counts.
 fn in_one_format(
     stored: &[Arc<dyn Contents>; 2],
 ) -> Result<([Arc<dyn Contents>; 2], MetadataFindings)> {
     let datasets = [0, 1].map(|side| stored[side].meta());
     if datasets[0].format == datasets[1].format {
-        return Ok((stored.clone(), metadata::compare(datasets, false)));
+        let is_translated = false;
+        return Ok((stored.clone(), metadata::compare(datasets, is_translated)));
     }
+    // Translates OLD (side 0) or NEW (side 1) into the other's format, and compares the metadata.
     let with_translated = |side: usize| -> Result<_> {
         let mut sides = stored.clone();
         sides[side] = translate(sides[side].clone(), datasets[1 - side].format)?;
         let [old, new] = [0, 1].map(|side| normal_form(sides[side].meta()));
-        Ok((sides, metadata::compare([&old, &new], true)))
+        let is_translated = true;
+        Ok((sides, metadata::compare([&old, &new], is_translated)))
     };
     // An `Invalid` error means that a translation is impossible, which leaves the other one.
     let forward = match with_translated(0) {

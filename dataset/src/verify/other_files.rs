@@ -12,8 +12,8 @@ use crate::{Error, Result};
 /// How much of a file is read at once.
 const FILE_PART_BYTES: u64 = 8 * MIB;
 
-/// Finds the files that one side lacks, that differ in size, or that differ in a byte. OLD comes
-/// first in `sides`.
+/// Finds the files that one dataset lacks, that differ in size, or that differ in a byte. `sides`
+/// has the old dataset first, and the new one second.
 pub(super) fn compare(sides: [&dyn Contents; 2], workspace: &Workspace) -> Result<Vec<Difference>> {
     let mut differences = Vec::new();
     let lists = sides.map(|side| side.meta().other_files.iter().collect());
@@ -21,6 +21,7 @@ pub(super) fn compare(sides: [&dyn Contents; 2], workspace: &Workspace) -> Resul
         let Some(file) = files[0].or(files[1]) else {
             continue;
         };
+        // The entries differ if one is missing, or if the sizes do.
         if files[0] != files[1] {
             let sizes = files.map(|file| Some(format!("{} bytes", count(file?.bytes))));
             differences.push(Difference::new(&file.path, "file", sizes));
@@ -40,15 +41,16 @@ pub(super) fn compare(sides: [&dyn Contents; 2], workspace: &Workspace) -> Resul
             let old = read(0)?;
             let new = read(1)?;
             if old != new {
-                let first = old
+                let first_different = old
                     .iter()
                     .zip(&new)
                     .take_while(|(old, new)| old == new)
                     .count();
-                let bytes = [old, new].map(|bytes| Some(format!("{:#04x}", bytes.get(first)?)));
+                let bytes =
+                    [old, new].map(|bytes| Some(format!("{:#04x}", bytes.get(first_different)?)));
                 differences.push(Difference::new(
                     &file.path,
-                    format!("byte {}", part.start + first as u64),
+                    format!("byte {}", part.start + first_different as u64),
                     bytes,
                 ));
                 break;

@@ -1,6 +1,7 @@
-//! Finding each node of one dataset, OLD, in the other, NEW.
+//! Finding each node of one dataset, OLD, in the other, NEW. A node is a group, an array or a link.
 //!
-//! In every pair `[T; 2]`, OLD's item comes first and NEW's second.
+//! In every pair `[T; 2]`, OLD's item comes first and NEW's second. A `side` is an index into such
+//! a pair.
 
 use std::collections::{HashMap, HashSet};
 
@@ -11,7 +12,8 @@ use super::difference::Difference;
 use crate::contents::words::kind_name;
 use crate::convention::{self, Indexed, Logical};
 
-/// Two nodes as matrices of numbers, if both are such matrices and at least one is sparse.
+/// Reads two nodes as matrices of numbers. Returns `None` unless both are such matrices, and at
+/// least one is sparse.
 pub(super) fn as_matrices(trees: &[Indexed; 2], nodes: [&Node; 2]) -> Option<[Logical; 2]> {
     if nodes.iter().all(|node| node.array().is_some()) {
         return None;
@@ -39,18 +41,18 @@ pub(super) fn by_name<T>(sides: [Vec<&T>; 2], name: impl Fn(&T) -> &str) -> Vec<
 }
 
 /// Walks both trees by name, and returns each pair of nodes once. The arrays inside a sparse matrix
-/// are left out.
+/// are left out. A node without a partner is added to `differences`.
 ///
-/// Hard links are followed, since the order of the members decides which of a node's names counts
-/// as the link. Nodes without a partner are added to `differences`, and partners with different
-/// paths to `renamed`.
+/// A node with hard links has several names. The first one that is listed counts as the node and
+/// the others as links, and that order may differ between the datasets. So hard links are followed.
+/// If two partners then have different paths, `renamed` maps OLD's path to NEW's.
 pub(super) fn pair_nodes<'a>(
     datasets: [&'a DatasetMeta; 2],
     trees: &[Indexed<'a>; 2],
     differences: &mut Vec<Difference>,
     renamed: &mut HashMap<String, String>,
 ) -> Vec<[&'a Node; 2]> {
-    // In Zarr, an array need not have a group above it.
+    // The walk starts at the root, and at each node without a parent, which Zarr allows.
     let tops = [0, 1].map(|side| {
         let is_top =
             |node: &&Node| node.path.is_empty() || trees[side].node(split(&node.path).0).is_none();
@@ -61,14 +63,14 @@ pub(super) fn pair_nodes<'a>(
     // NEW's path for each paired node of OLD, and the set of those paths.
     let mut partners = HashMap::new();
     let mut taken = HashSet::new();
-    while let Some(named) = stack.pop() {
-        let mut differ = |what: &str| {
-            let path = named[0].or(named[1]).map_or("", |node| &node.path);
-            let kinds = named.map(|node| node.map(|node| kind_name(&node.kind)));
+    while let Some(same_name) = stack.pop() {
+        let mut record_difference = |what: &str| {
+            let path = same_name[0].or(same_name[1]).map_or("", |node| &node.path);
+            let kinds = same_name.map(|node| node.map(|node| kind_name(&node.kind)));
             differences.push(Difference::new(path, what, kinds));
         };
-        let [Some(old), Some(new)] = named else {
-            differ("node");
+        let [Some(old), Some(new)] = same_name else {
+            record_difference("node");
             continue;
         };
         let nodes = [(old, &trees[0]), (new, &trees[1])].map(|(node, tree)| match &node.kind {
@@ -79,7 +81,7 @@ pub(super) fn pair_nodes<'a>(
         // A node that is met again must have the same partner as before.
         if partners.contains_key(old) || taken.contains(new) {
             if partners.get(old) != Some(&new) {
-                differ("hard link");
+                record_difference("hard link");
             }
             continue;
         }

@@ -2,6 +2,9 @@
 //! files that HDF5's external links lead to.
 //!
 //! In every pair `[T; 2]`, OLD's item comes first and NEW's second.
+//!
+//! Consolidated metadata is a copy of the metadata of all nodes in one file, which readers use in
+//! place of the nodes' own. It is *stale* if a node has changed since the copy was made.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -15,7 +18,8 @@ use crate::Result;
 use crate::contents::{Contents, external_links, relink};
 use crate::open::{Dataset, DatasetAddress};
 
-/// Finds the differences that [`compare`] finds, and all others that a reader would see.
+/// Finds all differences that a reader would see: those that [`compare`] finds, those from stale
+/// consolidated metadata, and those in linked files. `progress` is as in [`compare`].
 pub(super) fn compare_as_read(
     old: Arc<dyn Contents>,
     new: Arc<dyn Contents>,
@@ -35,8 +39,8 @@ pub(super) fn compare_as_read(
 
 /// Compares two datasets, and then the files that their external links lead to.
 ///
-/// `compared` has the differences of each pair of linked files that was met. A pair that is still
-/// being compared is entered with none, which ends a cycle of links.
+/// `compared` is a cache, with the differences of each pair of linked files. A pair gets an empty
+/// entry before its comparison starts, so that a cycle of links ends.
 fn compare_with_links(
     old: Arc<dyn Contents>,
     new: Arc<dyn Contents>,
@@ -45,13 +49,10 @@ fn compare_with_links(
     compared: &mut HashMap<[PathBuf; 2], Vec<Difference>>,
 ) -> Result<Vec<Difference>> {
     let links = match_links(&*old, &*new);
-    let mut differences = compare(
-        relink(old, &links.file_names),
-        new,
-        &HashMap::new(),
-        workspace,
-        progress,
-    )?;
+    // OLD's links get NEW's file names, so that another spelling alone is no difference.
+    let old = relink(old, &links.file_names);
+    let no_digests = HashMap::new();
+    let mut differences = compare(old, new, &no_digests, workspace, progress)?;
     differences.extend(links.differences);
     for pair in links.to_two_files {
         if !compared.contains_key(&pair.files) {
@@ -78,8 +79,8 @@ fn open_linked(file: &Path, workspace: &Workspace) -> Result<Arc<dyn Contents>> 
     contents.map_err(|error| error.within(format!("the linked file {name}")))
 }
 
-/// Finds where one side's consolidated metadata contradicts its nodes, unless the other side's is
-/// stale in the same way.
+/// Finds the differences that come from stale consolidated metadata. An entry that is stale in the
+/// same way in both datasets is no difference.
 fn stale_metadata(sides: [&dyn Contents; 2]) -> Result<Vec<Difference>> {
     let mut stale = [BTreeSet::new(), BTreeSet::new()];
     for side in 0..2 {
@@ -107,11 +108,11 @@ fn stale_metadata(sides: [&dyn Contents; 2]) -> Result<Vec<Difference>> {
     Ok(differences)
 }
 
-/// The external links that both sides have, sorted by where they lead.
+/// The external links that both datasets have, grouped by where they lead.
 #[derive(Default)]
-struct Links {
-    /// By the link's path, NEW's spelling of the file name, where both links lead to a file and OLD
-    /// spells it otherwise.
+struct MatchedLinks {
+    /// Maps a link's path to the file name that NEW's link has. It holds the links that lead to a
+    /// file in both datasets, but spell its name differently.
     file_names: HashMap<String, String>,
     /// The links that lead to two different files, whose contents must be compared.
     to_two_files: Vec<LinkPair>,
@@ -125,16 +126,17 @@ struct LinkPair {
     path: String,
     /// The path that the link points to inside both files.
     target: String,
+    /// The files that the link leads to.
     files: [PathBuf; 2],
 }
 
 /// Matches the external links of two local files. It finds none in a dataset on a server.
-fn match_links(old: &dyn Contents, new: &dyn Contents) -> Links {
+fn match_links(old: &dyn Contents, new: &dyn Contents) -> MatchedLinks {
     let is_local = |side: &dyn Contents| {
         side.original()
             .is_some_and(|container| container.local_file().is_some())
     };
-    let mut found = Links::default();
+    let mut found = MatchedLinks::default();
     if !is_local(old) || !is_local(new) {
         return found;
     }
@@ -186,8 +188,9 @@ fn match_links(old: &dyn Contents, new: &dyn Contents) -> Links {
 }
 
 impl LinkPair {
-    /// Keeps the differences between the two files that a reader meets through the link, and gives
-    /// them paths under the link.
+    /// Picks from the differences between the two files those that a reader meets through the link,
+    /// and gives them paths under the link. If `link` points to `a`, a difference at `a/b` becomes
+    /// one at `link/b`.
     fn seen_through(&self, differences: &[Difference]) -> Vec<Difference> {
         let mut seen = Vec::new();
         for difference in differences {

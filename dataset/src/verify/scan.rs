@@ -4,6 +4,12 @@
 //! of reading. Two arrays with different chunks can thus each be read in the way that suits it. A
 //! box is a rectangular region of an array, and a line is a row of a CSR matrix or a column of a
 //! CSC one.
+//!
+//! The grain is the smallest box that is worth reading from an array, which is usually a chunk. A
+//! *block* is a box of whole grains that one thread reads at once. *Slices* cut a box into layers,
+//! each of which gets its own digest. A *fingerprint* is a 64-bit hash that stands for a value that
+//! is no plain number. The *background* is one value that the digests leave out, so that a region
+//! with nothing else need not be read.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -21,7 +27,7 @@ use chunkbench_storage::parallel;
 use chunkbench_storage::workspace::Workspace;
 use parking_lot::Mutex;
 
-use super::fingerprint::{Fingerprints, bits};
+use super::fingerprint::{Fingerprinter, bits};
 use super::slices::Slices;
 use crate::Result;
 use crate::contents::words::{first_name, value_name};
@@ -39,7 +45,7 @@ const UNPACKED_BYTES: u64 = 128;
 const COPIES: u64 = 3;
 /// Scattered chunks are read one at a time, so more threads are needed to hide a server's latency.
 const SCATTERED_THREADS: usize = 16;
-/// The most written boxes that are listed before they are read.
+/// The written boxes of a mostly empty array are collected and read in batches of this many.
 const LISTED_BOXES: usize = if cfg!(test) { 3 } else { 4096 };
 
 /// Where a scanner gets its values from.
@@ -52,7 +58,7 @@ enum ValueSource<'a> {
     LargeSparse(LargeMatrix),
     /// An array of any other type, or a single number. Its values are replaced by 64-bit
     /// fingerprints.
-    Other(&'a ArrayMeta, Fingerprints<'a>),
+    Other(&'a ArrayMeta, Fingerprinter<'a>),
 }
 
 /// Reads one of the two arrays that are compared.
@@ -60,17 +66,17 @@ pub(super) struct Scanner<'a> {
     contents: &'a dyn Contents,
     path: &'a str,
     pub(super) shape: Dims,
-    values: ValueSource<'a>,
+    source: ValueSource<'a>,
     /// The shape of the smallest box that is worth reading, usually a chunk.
     grain: Dims,
     /// The size of one value in memory.
     value_bytes: u64,
     /// The bits of the array's fill value. They are zero for a sparse matrix.
     pub(super) fill: u64,
-    /// Whether so little of the array was written that only the written parts should be read.
+    /// Whether the array is mostly unwritten, so that only its written parts should be read.
     pub(super) is_hollow: bool,
     /// An upper bound on the number of values that were written.
-    written: u64,
+    written_count: u64,
     workspace: &'a Workspace,
 }
 
@@ -80,7 +86,7 @@ impl<'a> Scanner<'a> {
         contents: &'a dyn Contents,
         path: &'a str,
         array: &'a ArrayMeta,
-        fingerprints: Fingerprints<'a>,
+        fingerprinter: Fingerprinter<'a>,
         workspace: &'a Workspace,
     ) -> Result<Self> {
         contents
@@ -98,27 +104,27 @@ impl<'a> Scanner<'a> {
         } else {
             let chunks = array.layout.chunks.clone();
             grain = chunks.unwrap_or_else(|| Dims::from_elem(1, shape.len()));
-            values = ValueSource::Other(array, fingerprints);
+            values = ValueSource::Other(array, fingerprinter);
             // A fingerprint takes 8 bytes.
             value_bytes = value_bytes.max(8);
         }
         // Counting what was written pays only for an array of more than one block.
-        let mut written = volume(&shape);
-        if written > BLOCK_BYTES / value_bytes {
-            written = count_written(contents, path, &shape)?;
+        let mut written_count = volume(&shape);
+        if written_count > BLOCK_BYTES / value_bytes {
+            written_count = count_written(contents, path, &shape)?;
         }
-        let is_hollow = is_hollow(written, &shape);
-        let fill = array.fill.as_ref().map_or(0, |fill| fingerprints.of(fill));
+        let is_hollow = is_hollow(written_count, &shape);
+        let fill = array.fill.as_ref().map_or(0, |fill| fingerprinter.of(fill));
         Ok(Self {
             contents,
             path,
             shape,
-            values,
+            source: values,
             grain,
             value_bytes,
             fill,
             is_hollow,
-            written,
+            written_count,
             workspace,
         })
     }
@@ -149,61 +155,64 @@ impl<'a> Scanner<'a> {
                 ValueSource::Sparse(source),
             )
         };
+        // Each value comes with its row or column index.
         let value_bytes = dtype.bytes(1) + size_of::<u32>() as u64;
         Ok(Self {
             contents,
             path,
             shape,
-            values,
+            source: values,
+            // The grain and `written_count` are used only for a dense array.
             grain: Dims::new(),
             value_bytes,
             fill: 0,
             is_hollow: false,
-            written: 0,
+            written_count: 0,
             workspace,
         })
     }
 
     pub(super) fn is_sparse(&self) -> bool {
         matches!(
-            self.values,
+            self.source,
             ValueSource::Sparse(_) | ValueSource::LargeSparse(_)
         )
     }
 
-    /// The most values that [`Scanner::read`] should be asked for.
+    /// Returns the most values that [`Scanner::read`] should be asked for.
     pub(super) fn block_values(&self) -> u64 {
         (BLOCK_BYTES / self.value_bytes).max(1)
     }
 
-    /// Takes the digest of each slice. Values with the bits of `background` are left out, and for a
-    /// sparse matrix those bits must be zero. `progress` is called with each block's share of the
-    /// work.
+    /// Reads the slices, and returns the digest of each. Values whose bits equal `background` are
+    /// left out. For a sparse matrix, `background` must be zero. `progress` is called with the
+    /// fraction of the work that each block was.
     pub(super) fn digests(
         &self,
         slices: &Slices,
         background: u64,
         progress: &(dyn Fn(f64) + Sync),
     ) -> Result<Vec<Digest>> {
-        if let ValueSource::LargeSparse(matrix) = &self.values {
+        if let ValueSource::LargeSparse(matrix) = &self.source {
             return self.digests_of_large(matrix, slices, progress);
         }
         let sums = Mutex::new(vec![Digest::default(); slices.count()]);
         let threads = self.workspace.pool.current_num_threads().max(2);
-        if let ValueSource::Sparse(source) = &self.values {
+        if let ValueSource::Sparse(source) = &self.source {
             let pointers = source.pointers();
             let lines = slices.region[source.major()].clone();
-            let stored = |lines: &Range<u64>| {
+            let stored_count = |lines: &Range<u64>| {
                 (pointers[lines.end as usize] - pointers[lines.start as usize]) as f64
             };
             let batches = source::batches(pointers, lines.clone(), BATCH_VALUES);
             self.in_parallel(batches, threads, BATCH_VALUES, &|batch| {
                 self.add_lines(&**source, batch.clone(), slices, &sums)?;
-                progress(stored(&batch) / stored(&lines).max(1.0));
+                progress(stored_count(&batch) / stored_count(&lines).max(1.0));
                 Ok(())
             })?;
             return Ok(sums.into_inner());
         }
+        // Reads boxes, and adds them to `sums`. `total` values make up all of the progress.
         let add_boxes = |boxes: &[Region], threads: usize, total: u64| {
             let blocks = boxes
                 .iter()
@@ -232,15 +241,15 @@ impl<'a> Scanner<'a> {
                 boxes.extend(overlap(region, &slices.region));
             }
             if boxes.len() == LISTED_BOXES {
-                outcome = add_boxes(&std::mem::take(&mut boxes), threads, self.written);
+                outcome = add_boxes(&std::mem::take(&mut boxes), threads, self.written_count);
             }
         })?;
         outcome?;
-        add_boxes(&boxes, threads, self.written)?;
+        add_boxes(&boxes, threads, self.written_count)?;
         Ok(sums.into_inner())
     }
 
-    /// [`Scanner::digests`] for a sparse matrix that is read as a stream.
+    /// Does the work of [`Scanner::digests`] for a sparse matrix that is read as a stream.
     fn digests_of_large(
         &self,
         matrix: &LargeMatrix,
@@ -263,20 +272,21 @@ impl<'a> Scanner<'a> {
         Ok(sums)
     }
 
-    /// Calls `work` with each job, on as many of `threads` as the memory allows. A job reads
-    /// `values` values.
+    /// Calls `work` with each job, on up to `threads` threads. Each job reads `values_per_job`
+    /// values, and fewer threads are used if the memory requires that.
     ///
-    /// A source decodes on the workspace's thread pool, and must be called from outside that pool.
-    /// One caller alone would leave cores idle whenever a block has few chunks.
+    /// These are new threads, since a source decodes on the workspace's thread pool and must be
+    /// called from outside it. With only one such caller, cores would be idle whenever a block has
+    /// few chunks.
     fn in_parallel<T: Send>(
         &self,
         jobs: impl Iterator<Item = T> + Send,
         threads: usize,
-        values: u64,
+        values_per_job: u64,
         work: &(dyn Fn(T) -> Result<()> + Sync),
     ) -> Result<()> {
-        let block_bytes = values.saturating_mul(COPIES * self.value_bytes);
-        let fitting = match &self.values {
+        let block_bytes = values_per_job.saturating_mul(COPIES * self.value_bytes);
+        let fitting_threads = match &self.source {
             // One read of long values may take all of the memory.
             ValueSource::Other(array, _) if array.data_type.packed_size().is_none() => 1,
             // Other types are converted on their way, which takes as many copies again.
@@ -287,7 +297,7 @@ impl<'a> Scanner<'a> {
         // No more threads are started than there are jobs, so a small array gets no extra one.
         let first: Vec<T> = jobs
             .by_ref()
-            .take(threads.min(fitting.max(1) as usize))
+            .take(threads.min(fitting_threads.max(1) as usize))
             .collect();
         parallel::each(first.len(), first.into_iter().chain(jobs), |job| {
             self.workspace.stop.check()?;
@@ -371,7 +381,7 @@ impl<'a> Scanner<'a> {
                 .read(region, &mut bytes)
                 .map(|()| (source.dtype(), bytes))
         };
-        match &self.values {
+        match &self.source {
             ValueSource::Dense(source) => numbers(&**source),
             ValueSource::Sparse(source) => {
                 numbers(&*Data::new(Source::Sparse(source.clone()), &self.workspace.stop).dense())
@@ -390,12 +400,12 @@ impl<'a> Scanner<'a> {
                 })?;
                 Ok((matrix.dtype, bytes))
             }
-            ValueSource::Other(array, fingerprints) => {
+            ValueSource::Other(array, fingerprinter) => {
                 let mut bytes = buffer(Dtype::U64);
                 BoxReader::new(self.contents, self.path, array).read(
                     region,
                     &mut |part, values| {
-                        let mut prints = fingerprints.bytes_of_all(&values);
+                        let mut prints = fingerprinter.bytes_of_all(&values);
                         // A type of no bytes has no values to take fingerprints of.
                         prints.resize(Dtype::U64.bytes(volume(&extent(part))) as usize, 0);
                         if part == region {
@@ -419,7 +429,7 @@ impl<'a> Scanner<'a> {
         dtype: Dtype,
         bytes: &[u8],
     ) -> Result<String> {
-        let ValueSource::Other(_, Fingerprints { data_type, .. }) = self.values else {
+        let ValueSource::Other(_, Fingerprinter { data_type, .. }) = self.source else {
             return Ok(value_name(&Value::Bytes(bytes.to_vec()), &dtype.into()));
         };
         let region: Region = position.iter().map(|&index| index..index + 1).collect();
@@ -430,7 +440,7 @@ impl<'a> Scanner<'a> {
     }
 }
 
-/// Whether a box of a matrix holds a position.
+/// Returns whether a position lies in a box of a matrix.
 fn contains(region: &[Range<u64>], [row, column]: [u64; 2]) -> bool {
     region[0].contains(&row) && region[1].contains(&column)
 }

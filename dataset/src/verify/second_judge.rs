@@ -1,9 +1,12 @@
-//! The second judge: the dataset's own Python library, such as xarray or anndata, which opens both
-//! datasets and compares them.
+//! The second judge: the dataset's own Python library, such as xarray or anndata, which opens an
+//! old and a new dataset and compares them.
 //!
-//! Our own check sees two formats through the translation that wrote one of them, and so cannot see
-//! that translation's mistakes. The library can. This file chooses the library and words its
-//! verdict, and `python/judge.rs` runs it.
+//! chunkbench's own comparison is the first judge. To compare two formats, it uses the same
+//! translation that wrote one of them, so it cannot see that translation's mistakes. The library
+//! can. This file chooses the library and words its verdict, and `python/judge.rs` runs it.
+//!
+//! The old dataset may be several files that are *joined*: they are read as one, end to end along
+//! an axis.
 
 use std::collections::HashMap;
 
@@ -36,8 +39,9 @@ pub(crate) struct SecondJudge {
 }
 
 impl SecondJudge {
-    /// Whether two datasets differ in more than chunks and codecs. `axis` is the axis along which
-    /// `old` was joined, if it was.
+    /// Returns whether the second judge should be asked. It should if files were joined, if the
+    /// formats differ, or if a matrix moved between dense, CSR and CSC. `axis` is the axis along
+    /// which `old` was joined, if it was.
     pub(crate) fn is_needed(old: &DatasetMeta, new: &DatasetMeta, axis: Option<&str>) -> bool {
         axis.is_some() || old.format != new.format || sparse_encodings(old) != sparse_encodings(new)
     }
@@ -73,13 +77,13 @@ impl SecondJudge {
     }
 
     /// Lets the judge begin on the new dataset, which must be complete.
-    pub(crate) fn offer(&self, new: Location) {
-        self.running.offer(new);
+    pub(crate) fn begin_comparing(&self, new: Location) {
+        self.running.begin_comparing(new);
     }
 
     /// Waits until the judge has read the new dataset, and words its verdict.
-    pub(crate) fn opinion(&self, stop: &Stop) -> Result<Opinion> {
-        let findings = self.running.findings(stop)?;
+    pub(crate) fn wait_for_opinion(&self, stop: &Stop) -> Result<Opinion> {
+        let findings = self.running.wait_for_findings(stop)?;
         if let Some(why) = findings.unable {
             let library = match self.convention {
                 Convention::Xarray => "xarray",
@@ -92,6 +96,7 @@ impl SecondJudge {
                 ..Opinion::default()
             });
         }
+        // Gives, say, ", in 3 of 20 arrays", or nothing if all were compared.
         let if_not_all = |(some, all): (u64, u64), what: &str| {
             if some == all {
                 String::new()
@@ -118,7 +123,7 @@ impl SecondJudge {
     }
 }
 
-/// The encoding of each sparse matrix, by its path.
+/// Returns the encoding (CSR or CSC) of each sparse matrix, by its path.
 fn sparse_encodings(dataset: &DatasetMeta) -> HashMap<String, Encoding> {
     let encodings = convention::arrays(dataset)
         .into_iter()
@@ -128,10 +133,12 @@ fn sparse_encodings(dataset: &DatasetMeta) -> HashMap<String, Encoding> {
         .collect()
 }
 
-/// The rules by which users read a dataset: xarray's, anndata's, or none.
+/// Works out which library users read a dataset with: xarray, anndata, or plain h5py or
+/// zarr-python.
 fn convention_of(dataset: &DatasetMeta) -> Convention {
     let tree = Indexed::new(dataset);
-    // The names of netCDF's own attributes start so, also where it or we leave them in Zarr.
+    // netCDF keeps attributes of its own, whose names have these prefixes. They may be in a Zarr
+    // store too.
     let belongs_to_netcdf = |name: &str| {
         let name = name.to_ascii_lowercase();
         name.starts_with("_nc") || name.starts_with("_netcdf4")
@@ -150,8 +157,8 @@ fn convention_of(dataset: &DatasetMeta) -> Convention {
     }
 }
 
-/// Whether a Zarr store names all axes of all arrays, as xarray needs. An OME-Zarr image does too,
-/// but is meant for other readers.
+/// Returns whether a Zarr store is meant for xarray, which needs a name for every axis of every
+/// array. An OME-Zarr image has those names too, but is meant for other readers.
 fn is_xarray_store(dataset: &DatasetMeta, tree: &Indexed) -> bool {
     let is_image = dataset.nodes.iter().any(|node| {
         node.attribute("multiscales")

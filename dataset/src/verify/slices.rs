@@ -8,24 +8,26 @@ pub(super) struct Slices {
     /// The box. It has length 1 along all axes before `axis`, so each slice is one run of its
     /// values in C order.
     pub(super) region: Region,
+    /// The axis that is cut.
     pub(super) axis: usize,
+    /// The length of a slice along that axis.
     pub(super) thickness: u64,
 }
 
 impl Slices {
-    /// The number of slices. An array without axes has one.
+    /// Returns the number of slices. An array without axes has one.
     pub(super) fn count(&self) -> usize {
         extent(&self.region)
             .get(self.axis)
             .map_or(1, |length| length.div_ceil(self.thickness)) as usize
     }
 
-    /// The index of the slice that holds a coordinate along the axis.
+    /// Returns the index of the slice that holds a coordinate along the axis.
     pub(super) fn index_of(&self, coordinate: u64) -> usize {
         ((coordinate - self.region[self.axis].start) / self.thickness) as usize
     }
 
-    /// The box of one slice.
+    /// Returns the box of one slice.
     pub(super) fn get(&self, index: usize) -> Region {
         let mut region = self.region.clone();
         if let Some(range) = region.get_mut(self.axis) {

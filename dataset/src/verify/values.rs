@@ -3,6 +3,10 @@
 //! Each array is read once, into a digest (a checksum of its values). Only if the digests differ
 //! does a search begin: it cuts the arrays into slices, compares the slices' digests, and repeats
 //! that inside the first slice that differs.
+//!
+//! The arrays come from two datasets, OLD and NEW. Digests leave out one value, the *background*.
+//! It is zero, or the fill value of an array that is mostly unwritten (*hollow*). So the unwritten
+//! parts of such an array need not be read.
 
 use chunkbench_model::grid::{extent, unravel, whole};
 use chunkbench_model::shape::{join, volume};
@@ -21,8 +25,9 @@ const MOST_SLICES: u64 = if cfg!(test) { 4 } else { 1 << 12 };
 pub(super) struct ScannerPair<'a>(pub(super) [Scanner<'a>; 2]);
 
 impl<'a> ScannerPair<'a> {
-    /// Compares the arrays. `known` is OLD's digest, if it was taken earlier. `progress` is called
-    /// with shares of the work, which add up to at most 1.
+    /// Compares the arrays, and returns their first difference, if any. `known` is OLD's digest, if
+    /// it was taken earlier. `progress` is called with fractions of the work, which add up to at
+    /// most 1.
     pub(super) fn compare(
         &self,
         path: &str,
@@ -30,7 +35,8 @@ impl<'a> ScannerPair<'a> {
         progress: &(dyn Fn(f64) + Sync),
     ) -> Result<Option<Difference>> {
         let [old, new] = &self.0;
-        // Cell Ranger keeps a matrix's shape among the values, so the metadata could not tell.
+        // The shapes were compared with the metadata already. But Cell Ranger stores a matrix's
+        // shape as the values of an array, so a difference there shows only now.
         if old.shape != new.shape {
             return Ok(Some(Difference::new(
                 path,
@@ -38,8 +44,7 @@ impl<'a> ScannerPair<'a> {
                 [old, new].map(|array| Some(join(&array.shape))),
             )));
         }
-        // Digests leave out one value, the background. If that is the fill value of an array that
-        // is mostly unwritten, its unwritten parts need not be read.
+        // A sparse matrix can leave out only zeros.
         let mut background = 0;
         if !old.is_sparse()
             && !new.is_sparse()
@@ -53,6 +58,7 @@ impl<'a> ScannerPair<'a> {
             axis: 0,
             thickness: u64::MAX,
         };
+        // A known digest was taken with a background of zero.
         let is_same = if let Some(known) = known
             && background == 0
         {
@@ -66,7 +72,7 @@ impl<'a> ScannerPair<'a> {
         if is_same {
             Ok(None)
         } else {
-            self.search(path, background)
+            self.find_first_difference(path, background)
         }
     }
 
@@ -75,16 +81,19 @@ impl<'a> ScannerPair<'a> {
         read(&self.0[side]).map_err(|error| error.within(super::SIDES[side]))
     }
 
+    /// Calls `read` on OLD's array and then on NEW's, and returns both results.
     fn read_both<T>(&self, read: impl Fn(&Scanner<'a>) -> Result<T>) -> Result<[T; 2]> {
         Ok([self.read_side(0, &read)?, self.read_side(1, &read)?])
     }
 
-    /// Narrows the arrays down to a box that fits in memory, and compares that value by value.
-    fn search(&self, path: &str, background: u64) -> Result<Option<Difference>> {
+    /// Finds the first value that differs. It narrows the arrays down to a region that fits in
+    /// memory, and compares that value by value.
+    fn find_first_difference(&self, path: &str, background: u64) -> Result<Option<Difference>> {
         let mut region = whole(&self.0[0].shape);
         // The slices that differ too, but are not searched. Each holds at least one different
         // value.
         let mut other_slices = 0;
+        // The answer if the search finds no value that differs, although the digests did.
         let unlocated = Ok(Some(Difference::new(path, "values", [None, None])));
         while self
             .0
@@ -123,16 +132,16 @@ impl<'a> ScannerPair<'a> {
             .zip(&region)
             .map(|(index, range)| range.start + index)
             .collect();
-        let found = 1 + differing.count() + other_slices;
+        let different_count = 1 + differing.count() + other_slices;
         let what = if position.is_empty() {
             "value".to_owned()
-        } else if found == 1 {
+        } else if different_count == 1 {
             format!("the value at {position:?}")
         } else {
             let at_least = if other_slices > 0 { "at least " } else { "" };
             format!(
                 "{at_least}{} values, first at {position:?}",
-                count(found as u64)
+                count(different_count as u64)
             )
         };
         let name = |side: usize| {

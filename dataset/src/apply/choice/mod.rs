@@ -2,6 +2,12 @@
 //!
 //! A layout comes from the flags and from advice: the layouts that a `tune` or `run` result
 //! recommends, as given with `--from`. Flags win over advice.
+//!
+//! The user may *name* arrays with `--array`. Other arrays are *implied*: by `--array all`, by axis
+//! names in a flag, or by default. The default is the dataset's *main* arrays, such as `X` in an
+//! `.h5ad` file or the levels of an image. If it has none, the default is all arrays of numbers
+//! over 1 MiB. An implied array is *chosen* only if the flags fit it. An array's *encoding* is
+//! dense, CSR or CSC.
 
 use std::collections::HashSet;
 
@@ -79,8 +85,8 @@ impl<'a> RequestedLayouts<'a> {
         })
     }
 
-    /// The recommended layout for an array. An array that the result is not about gets the layout
-    /// of the result's first array.
+    /// Returns the recommended layout for an array. An array that the result is not about gets the
+    /// layout of the result's first array.
     fn advised(&self, array: &Logical) -> Option<&Layout> {
         self.advice
             .iter()
@@ -89,7 +95,7 @@ impl<'a> RequestedLayouts<'a> {
             .map(|&(_, layout)| layout)
     }
 
-    /// The encoding that an array gets if it is chosen.
+    /// Returns the encoding that an array gets if it is chosen.
     fn encoding(&self, array: &Logical) -> Encoding {
         let advised = self.advised(array).map(|layout| layout.encoding);
         self.flags
@@ -98,13 +104,14 @@ impl<'a> RequestedLayouts<'a> {
             .unwrap_or(array.layout.encoding)
     }
 
-    /// OUTPUT's page size, where INPUT has the page size `own`.
-    pub(super) fn page(&self, own: Option<u64>) -> Option<u64> {
+    /// Returns OUTPUT's HDF5 page size, or `None` for no pages. `input_page` is INPUT's.
+    pub(super) fn page(&self, input_page: Option<u64>) -> Option<u64> {
         let advised = self.advice.first().map(|(_, layout)| layout.hdf5_page);
-        self.flags.page_for(advised.unwrap_or(own), self.format)
+        self.flags
+            .page_for(advised.unwrap_or(input_page), self.format)
     }
 
-    /// The arrays that get a new layout. `arrays` are all that `dataset` has.
+    /// Chooses the arrays that get a new layout. `arrays` are all that `dataset` has.
     pub(super) fn choose<'l>(
         &self,
         dataset: &DatasetMeta,
@@ -112,6 +119,7 @@ impl<'a> RequestedLayouts<'a> {
     ) -> Result<Vec<&'l Logical>> {
         let mut names = self.request.arrays.clone();
         if names.is_empty() {
+            // The array at the root has the empty path, and is found by default.
             let advised_paths = self.advice.iter().map(|&(path, _)| path);
             names.extend(
                 advised_paths
@@ -131,6 +139,7 @@ impl<'a> RequestedLayouts<'a> {
             are_main,
         } = if names.is_empty() && !axes.is_empty() {
             // A shape with axis names means every array that has those axes.
+            // Arrays that a library keeps for its own bookkeeping are left out.
             let implied = arrays
                 .iter()
                 .filter(|array| array.private_to.is_none())
@@ -153,18 +162,19 @@ impl<'a> RequestedLayouts<'a> {
             // No array fits the flags, and the error about the first one will say why.
             chosen.extend(implied.first());
         }
+        // An array may have been named twice, or be both named and implied.
         let mut seen = HashSet::new();
         chosen.retain(|array| seen.insert(&array.path));
         self.check_each_flag_applies(&chosen, &axes, arrays)?;
         Ok(chosen)
     }
 
-    /// Whether the flags fit an array that the user did not name. `axes` are the axis names in the
-    /// flags.
+    /// Returns whether the flags fit an implied array. It must have all of `axes`, which are the
+    /// axis names in the flags, and the right number of axes.
     fn flags_fit(&self, array: &Logical, axes: &[&str]) -> bool {
         let has_axes = axes
             .iter()
-            .all(|axis| array.axes.iter().any(|own| own == axis));
+            .all(|axis| array.axes.iter().any(|name| name == axis));
         if self.encoding(array) != Encoding::Dense {
             return has_axes && array.shape.len() == 2;
         }
@@ -176,8 +186,9 @@ impl<'a> RequestedLayouts<'a> {
         has_axes && self.flags.chunks.value().is_none_or(has_same_rank)
     }
 
-    /// Leaves out the dense arrays that would become sparse, since their readers expect them dense,
-    /// as with the result of a PCA. It fails if that leaves no array at all.
+    /// Removes from `implied` the dense arrays that would become sparse, unless the advice is about
+    /// them. Programs expect such arrays to be dense, as with the result of a PCA. Fails if no
+    /// array is left, and none was `named`.
     fn keep_dense_arrays_dense(
         &self,
         implied: &mut Vec<&Logical>,
@@ -241,11 +252,12 @@ impl<'a> RequestedLayouts<'a> {
         Ok(())
     }
 
-    /// A chosen array's new layout.
+    /// Works out a chosen array's new layout.
     ///
-    /// `array` is already in OUTPUT's format, and `old` is its layout in INPUT. `stored_values` is
-    /// the number of values that it stores if it is sparse, as far as that is known. `max_shape` is
-    /// its limit in INPUT, where `u64::MAX` is an unlimited axis.
+    /// `array` is already in OUTPUT's format, and `old` is its layout in INPUT. For a sparse
+    /// matrix, `stored_values` is the number of values that it stores, as far as that is known.
+    /// `max_shape` is the shape to which the array may grow in INPUT, with `u64::MAX` for an
+    /// unlimited axis.
     pub(super) fn layout(
         &self,
         array: &Logical,
@@ -307,14 +319,14 @@ impl<'a> RequestedLayouts<'a> {
 
 /// Replaces a codec that chunkbench cannot write by the nearest one that it can. If it did so, it
 /// returns a note for the user.
-pub(super) fn make_writable(path: &str, layout: &mut Layout) -> Option<String> {
+pub(super) fn replace_unwritable_codec(path: &str, layout: &mut Layout) -> Option<String> {
     if codec::can_write(&layout.codec, layout.format) {
         return None;
     }
     let nearest = layout::nearest_writable(layout);
-    let own = std::mem::replace(&mut layout.codec, nearest);
+    let unwritable = std::mem::replace(&mut layout.codec, nearest);
     Some(format!(
-        "{}: chunkbench cannot write {own} in {}, so it gets {}; --codec chooses another",
+        "{}: chunkbench cannot write {unwritable} in {}, so it gets {}; --codec chooses another",
         shown(path),
         layout.format,
         layout.codec

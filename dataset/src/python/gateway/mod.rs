@@ -2,6 +2,9 @@
 //! So Python's requests are counted, and slowed by a simulated network, just as our own are.
 //!
 //! Each connection has a thread of its own, so the only limit on concurrency is the one asked for.
+//!
+//! The gateway serves one file or folder at a time, the *offer*. The caller holds a *lease* on it,
+//! which gives its URL and the counts of its requests.
 
 use std::fmt::Write as _;
 use std::io::{self, BufRead, BufReader, Read as _, Write};
@@ -40,16 +43,18 @@ struct Shared {
 
 /// One file or folder that is being served.
 struct Offer {
-    /// The URL's path for `key`. Other users of the machine cannot guess it.
+    /// The path in the URL under which `key` is served. It has a random part, so that other users
+    /// of the machine cannot guess it.
     path: String,
     /// The key of the file or folder in `store`.
     key: String,
     store: Metered,
     /// The number of HEAD requests, which only ask for a size.
     heads: AtomicU64,
-    /// How many more requests may go to the store now. With `freed`, it is a semaphore.
-    free: Mutex<usize>,
-    freed: Condvar,
+    /// How many more requests may go to the store now. Together with `slot_freed`, it is a
+    /// semaphore.
+    free_slots: Mutex<usize>,
+    slot_freed: Condvar,
     /// The store's first error since [`Lease::check`] was last called.
     failure: Mutex<Option<Error>>,
 }
@@ -78,9 +83,10 @@ impl Gateway {
                 .take_while(|_| !served.closed.load(Relaxed))
             {
                 let shared = served.clone();
-                let serve =
+                let start_thread =
                     |connection| thread::Builder::new().spawn(move || serve(&connection, &shared));
-                if connection.and_then(serve).is_err() {
+                let started = connection.and_then(start_thread);
+                if started.is_err() {
                     // We are out of descriptors or threads, until another connection ends.
                     thread::sleep(Duration::from_millis(10));
                 }
@@ -107,8 +113,8 @@ impl Gateway {
             path: format!("/{secret:032x}/{name}"),
             key: key.into(),
             store,
-            free: Mutex::new(in_flight.max(1)),
-            freed: Condvar::new(),
+            free_slots: Mutex::new(in_flight.max(1)),
+            slot_freed: Condvar::new(),
             heads: AtomicU64::default(),
             failure: Mutex::default(),
         });
@@ -147,8 +153,8 @@ impl Lease {
         self.offer.heads.swap(0, Relaxed)
     }
 
-    /// Fails if the store has failed since the last call. Its error says more than the HTTP status
-    /// that the reader saw.
+    /// Fails with the store's first error since the last call, and forgets that error. It says more
+    /// than the HTTP status that Python saw.
     pub fn check(&self) -> Result<()> {
         self.offer.failure.lock().take().map_or(Ok(()), Err)
     }
@@ -161,7 +167,7 @@ impl Drop for Lease {
 }
 
 impl Offer {
-    /// The key that a URL's path names, unless that lies outside what is offered.
+    /// Returns the store's key for the path in a request, or `None` if that lies outside the offer.
     fn key_of(&self, target: &str) -> Option<String> {
         let path = percent_decode_str(target.split('?').next()?)
             .decode_utf8()
@@ -182,13 +188,13 @@ impl Offer {
     /// Waits until one more request is allowed, and reads. It returns the object's size, or `None`
     /// if there is no such object.
     fn read(&self, key: &str, span: &Span, body: &mut Buffer) -> Result<Option<u64>> {
-        let mut free = self.free.lock();
-        self.freed.wait_while(&mut free, |free| *free == 0);
+        let mut free = self.free_slots.lock();
+        self.slot_freed.wait_while(&mut free, |free| *free == 0);
         *free -= 1;
         drop(free);
         let reply = self.store.read(key, span, body);
-        *self.free.lock() += 1;
-        self.freed.notify_one();
+        *self.free_slots.lock() += 1;
+        self.slot_freed.notify_one();
         if let Err(error) = &reply {
             self.failure.lock().get_or_insert(error.clone());
         }
@@ -196,6 +202,7 @@ impl Offer {
     }
 }
 
+/// Returns the error for a gateway that could not be set up.
 fn cannot_start(error: &io::Error) -> Error {
     Error::invalid(format!("cannot start the gateway on loopback: {error}"))
 }
@@ -239,10 +246,12 @@ fn respond(head: &RequestHead, offer: Option<&Offer>, body: &mut Buffer) -> Stri
     let empty = |status: &str| format!("{status}\r\nContent-Length: 0");
     let span = match head.method.as_str() {
         "GET" => head.span.clone(),
+        // Reading no bytes gives the object's size.
         "HEAD" => Span::Range(0..0),
         _ => return empty("405 Method Not Allowed\r\nAllow: GET, HEAD"),
     };
-    // Not 404, which a Zarr reader would take for a chunk of fill values.
+    // A path outside the offer gets 403. With 404, a Zarr reader would assume a chunk of fill
+    // values.
     let Some((offer, key)) = offer.and_then(|offer| Some((offer, offer.key_of(&head.target)?)))
     else {
         return empty("403 Forbidden");
@@ -255,7 +264,8 @@ fn respond(head: &RequestHead, offer: Option<&Offer>, body: &mut Buffer) -> Stri
         Ok(None) => return empty("404 Not Found"),
         Err(_) => {
             body.truncate(0);
-            // Not 5xx, which libraries retry for minutes. The store has made its own retries.
+            // Libraries retry a 5xx status for minutes, and the store has made its own retries
+            // already.
             return empty("424 Failed Dependency");
         }
     };
@@ -282,7 +292,8 @@ fn respond(head: &RequestHead, offer: Option<&Offer>, body: &mut Buffer) -> Stri
     }
 }
 
-/// The next request, or `None` if the connection ends or does not speak HTTP.
+/// Reads the first line and the headers of the next request. Returns `None` if the connection ends
+/// or does not speak HTTP.
 fn read_head(input: &mut impl BufRead) -> Option<RequestHead> {
     let mut lines = input.take(MAX_HEAD_BYTES).lines();
     let first = lines.next()?.ok()?;

@@ -3,6 +3,10 @@
 //!
 //! In every pair `[T; 2]`, OLD's item comes first and NEW's second. A `side` is an index into such
 //! a pair.
+//!
+//! OLD and NEW are the two datasets that are compared. If their formats differed, one of them has
+//! been *translated* into the other's format. A *fingerprint* is a 64-bit hash that stands for a
+//! value of any type.
 
 use std::collections::HashMap;
 
@@ -13,7 +17,7 @@ use chunkbench_model::layout::Encoding;
 use serde_json::Value as Json;
 
 use super::difference::Difference;
-use super::fingerprint::Fingerprints;
+use super::fingerprint::Fingerprinter;
 use super::pairing::{as_matrices, by_name, pair_nodes};
 use crate::contents::words::{attribute_name, kind_name, shape_name, type_name, value_name};
 use crate::convention::netcdf::REFERENCE_LIST;
@@ -33,16 +37,16 @@ pub(super) struct MetadataFindings {
     pub(super) differences: Vec<Difference>,
     /// The arrays whose shapes and types agree, so that their values can be compared.
     pub(super) pairs: Vec<ArrayPair>,
-    /// NEW's path for each of OLD's nodes that it lists under another name, as can happen with hard
-    /// links.
+    /// Maps a node's path in OLD to its path in NEW, where the two differ. That can happen to a
+    /// node with several hard links.
     pub(super) renamed: HashMap<String, String>,
-    /// The arrays whose `calendar` attributes differ between two formats, with both names. Whether
-    /// that matters depends on the times in the array.
+    /// The path of each array whose `calendar` attribute differs after a translation, with both
+    /// calendars' names. The caller must read the array's times to learn whether that matters.
     pub(super) calendars: Vec<(String, [Option<String>; 2])>,
 }
 
-/// Compares two datasets of one format. If one of them was translated into it, types count only as
-/// far as Python tells them apart.
+/// Compares the metadata of two datasets of one format. With `is_translated`, two types count as
+/// equal if Python reads them alike, as it does numbers in either byte order.
 pub(super) fn compare(datasets: [&DatasetMeta; 2], is_translated: bool) -> MetadataFindings {
     let trees = datasets.map(Indexed::new);
     let mut findings = MetadataFindings::default();
@@ -65,7 +69,9 @@ pub(super) fn compare(datasets: [&DatasetMeta; 2], is_translated: bool) -> Metad
         }
     }
     let blocks = datasets.map(|dataset| &dataset.user_block);
-    comparison.check("", "user block", blocks, |block| {
+    // An HDF5 file may start with a block of the user's own bytes. It is reported at the root.
+    let root = "";
+    comparison.record_if_different(root, "user block", blocks, |block| {
         format!(
             "{} bytes, \"{}\"",
             block.len(),
@@ -86,16 +92,16 @@ struct MetadataComparer<'a> {
 }
 
 impl MetadataComparer<'_> {
-    /// Records a difference.
-    fn note(&mut self, path: &str, what: &str, texts: [Option<String>; 2]) {
+    /// Records a difference in `what` at a path. `texts` are OLD's and NEW's values in words.
+    fn record(&mut self, path: &str, what: &str, texts: [Option<String>; 2]) {
         self.findings
             .differences
             .push(Difference::new(path, what, texts));
     }
 
-    /// Records a difference unless both values are equal, and returns whether they are. `name` puts
-    /// a value into words.
-    fn check<T: PartialEq>(
+    /// Records a difference unless both values are equal. Returns true if they are equal. `name`
+    /// puts a value into words.
+    fn record_if_different<T: PartialEq>(
         &mut self,
         path: &str,
         what: &str,
@@ -104,15 +110,15 @@ impl MetadataComparer<'_> {
     ) -> bool {
         let is_same = both[0] == both[1];
         if !is_same {
-            self.note(path, what, both.map(|value| Some(name(value))));
+            self.record(path, what, both.map(|value| Some(name(value))));
         }
         is_same
     }
 
-    /// The fingerprints (64-bit stand-ins for values) of one side. OLD's references are translated
-    /// to NEW's paths.
-    fn fingerprints<'b>(&'b self, side: usize, data_type: &'b DataType) -> Fingerprints<'b> {
-        Fingerprints {
+    /// Returns what takes the fingerprints of one side's values. OLD's references are translated to
+    /// NEW's paths.
+    fn fingerprinter<'b>(&'b self, side: usize, data_type: &'b DataType) -> Fingerprinter<'b> {
+        Fingerprinter {
             data_type,
             renamed: (side == 0).then_some(&self.findings.renamed),
         }
@@ -122,20 +128,24 @@ impl MetadataComparer<'_> {
     fn compare_nodes(&mut self, nodes: [&Node; 2]) {
         let path = &nodes[0].path;
         if let [Some(old), Some(new)] = nodes.map(Node::array) {
-            if self.compare_arrays(path, [old, new]) {
-                self.findings
-                    .pairs
-                    .push(ArrayPair::Arrays(nodes.map(|node| node.path.clone())));
+            let can_compare_values = self.compare_arrays(path, [old, new]);
+            if can_compare_values {
+                let paths = nodes.map(|node| node.path.clone());
+                self.findings.pairs.push(ArrayPair::Arrays(paths));
             }
-        } else if !self.check(path, "node", nodes.map(|node| &node.kind), kind_name) {
-            return;
+        } else {
+            let kinds = nodes.map(|node| &node.kind);
+            let is_same_kind = self.record_if_different(path, "node", kinds, kind_name);
+            if !is_same_kind {
+                return;
+            }
         }
         self.compare_attributes(path, nodes.map(|node| node.attributes.iter().collect()));
     }
 
     /// Compares the metadata of two dense arrays, and returns whether their values can be compared.
     fn compare_arrays(&mut self, path: &str, arrays: [&ArrayMeta; 2]) -> bool {
-        let has_same_shape = self.check(
+        let has_same_shape = self.record_if_different(
             path,
             "shape",
             arrays.map(|array| &array.shape[..]),
@@ -143,31 +153,32 @@ impl MetadataComparer<'_> {
         );
         if has_same_shape || arrays.iter().all(|array| array.max_shape.is_some()) {
             let most = arrays.map(|array| &array.max_shape.as_ref().unwrap_or(&array.shape)[..]);
-            self.check(path, "maximum shape", most, shape_name);
+            self.record_if_different(path, "maximum shape", most, shape_name);
         }
-        self.check(
+        self.record_if_different(
             path,
             "axis names",
             arrays.map(|array| &array.axes),
             |axes| format!("{axes:?}"),
         );
-        if !self.compare_types(path, arrays.map(|array| &array.data_type)) {
+        let has_comparable_type = self.compare_types(path, arrays.map(|array| &array.data_type));
+        if !has_comparable_type {
             return false;
         }
         let fills = [0, 1].map(|side| {
             let array = arrays[side];
             match &array.fill {
-                // Only in Zarr v2 does a missing fill value differ from one of zeros: xarray masks
-                // the zeros.
+                // A missing fill value usually counts as zero. In Zarr v2 it does not, since xarray
+                // masks all zeros if the fill value is zero.
                 None | Some(Value::Null) if self.format == FormatName::Zarr2 => None,
                 None | Some(Value::Null) => Some(0),
-                Some(fill) => Some(self.fingerprints(side, &array.data_type).of(fill)),
+                Some(fill) => Some(self.fingerprinter(side, &array.data_type).of(fill)),
             }
         });
         if fills[0] != fills[1] {
             let names =
                 arrays.map(|array| Some(value_name(array.fill.as_ref()?, &array.data_type)));
-            self.note(path, "fill value", names);
+            self.record(path, "fill value", names);
         }
         has_same_shape
     }
@@ -176,7 +187,7 @@ impl MetadataComparer<'_> {
     fn compare_types(&mut self, path: &str, types: [&DataType; 2]) -> bool {
         let is_comparable = in_memory(types[0]) == in_memory(types[1]);
         if !(is_comparable && self.is_translated) {
-            self.check(path, "type", types, type_name);
+            self.record_if_different(path, "type", types, type_name);
         }
         is_comparable
     }
@@ -184,19 +195,21 @@ impl MetadataComparer<'_> {
     /// Compares the metadata of two matrices, whose encodings (dense, CSR or CSC) may differ.
     fn compare_matrices(&mut self, nodes: [&Node; 2], both: [&Logical; 2]) {
         let path = &nodes[0].path;
-        let has_same_shape = self.check(
+        let has_same_shape = self.record_if_different(
             path,
             "shape",
             both.map(|array| &array.shape[..]),
             shape_name,
         );
-        if self.compare_types(path, both.map(|array| &array.data_type)) && has_same_shape {
+        let has_comparable_type = self.compare_types(path, both.map(|array| &array.data_type));
+        if has_comparable_type && has_same_shape {
             self.findings
                 .pairs
                 .push(ArrayPair::Matrices(Box::new(both.map(Logical::clone))));
         }
         let encodings = both.map(|array| array.layout.encoding);
         let has_same_encoding = encodings[0] == encodings[1];
+        // If the encodings differ, so must the attributes that name them. Those are left out.
         let own = [0, 1].map(|side| {
             own_attributes(nodes[side], (!has_same_encoding).then_some(encodings[side]))
         });
@@ -219,9 +232,10 @@ impl MetadataComparer<'_> {
         }
     }
 
-    /// If the `calendar` attributes are two different names, records them for a later check against
-    /// the times, and returns true.
-    fn defers_calendars(&mut self, path: &str, values: [Option<&AttributeValue>; 2]) -> bool {
+    /// Leaves two different `calendar` attributes for the caller to check against the array's
+    /// times, and returns true. Returns false, having done nothing, if they are equal or if one is
+    /// not a text.
+    fn defer_calendars(&mut self, path: &str, values: [Option<&AttributeValue>; 2]) -> bool {
         let names = self
             .trees
             .each_ref()
@@ -239,8 +253,11 @@ impl MetadataComparer<'_> {
         for both in by_name(sides, |attribute| &attribute.name) {
             let name = both[0].or(both[1]).map_or("", |attribute| &attribute.name);
             let values = both.map(|attribute| Some(&attribute?.value));
-            if self.is_translated && name == "calendar" && self.defers_calendars(path, values) {
-                continue;
+            if self.is_translated && name == "calendar" {
+                let was_deferred = self.defer_calendars(path, values);
+                if was_deferred {
+                    continue;
+                }
             }
             if self.is_translated
                 && name == "units"
@@ -266,22 +283,21 @@ impl MetadataComparer<'_> {
                     }),
                 ] => {
                     let types = [old_type, new_type];
-                    if !self.check(path, &format!("type of attribute {name}"), types, type_name) {
+                    let what = format!("type of attribute {name}");
+                    let has_same_type = self.record_if_different(path, &what, types, type_name);
+                    if !has_same_type {
                         continue;
                     }
                     let shapes = [old_shape.as_deref(), new_shape.as_deref()];
                     let describe =
                         |shape: Option<&[u64]>| shape.map_or_else(|| "no value".into(), shape_name);
-                    if !self.check(
-                        path,
-                        &format!("shape of attribute {name}"),
-                        shapes,
-                        describe,
-                    ) {
+                    let what = format!("shape of attribute {name}");
+                    let has_same_shape = self.record_if_different(path, &what, shapes, describe);
+                    if !has_same_shape {
                         continue;
                     }
-                    let mut old_prints = self.fingerprints(0, old_type).of_all(old_values);
-                    let mut new_prints = self.fingerprints(1, new_type).of_all(new_values);
+                    let mut old_prints = self.fingerprinter(0, old_type).of_all(old_values);
+                    let mut new_prints = self.fingerprinter(1, new_type).of_all(new_values);
                     // HDF5's `REFERENCE_LIST` lists arrays in the order in which they were made,
                     // which does not count.
                     if name == REFERENCE_LIST {
@@ -293,7 +309,7 @@ impl MetadataComparer<'_> {
                 _ => false,
             };
             if !is_same {
-                self.note(
+                self.record(
                     path,
                     &format!("attribute {name}"),
                     values.map(|value| value.map(attribute_name)),
@@ -303,7 +319,8 @@ impl MetadataComparer<'_> {
     }
 }
 
-/// A node's attributes, without those by which anndata marks `encoding`, if one is given.
+/// Returns a node's attributes. If `encoding` is given, it leaves out those by which anndata marks
+/// that encoding, such as `encoding-type`.
 fn own_attributes(node: &Node, encoding: Option<Encoding>) -> Vec<&Attribute> {
     let markers = encoding.map_or(&[][..], anndata::markers);
     node.attributes
@@ -312,7 +329,8 @@ fn own_attributes(node: &Node, encoding: Option<Encoding>) -> Vec<&Attribute> {
         .collect()
 }
 
-/// A type as Python sees it in memory: without a byte order, and with one spelling for `str`.
+/// Returns a type as Python sees it in memory: without a byte order, and with one spelling for
+/// `str`.
 fn in_memory(data_type: &DataType) -> DataType {
     match data_type {
         DataType::Number(dtype, _) => (*dtype).into(),
@@ -322,7 +340,7 @@ fn in_memory(data_type: &DataType) -> DataType {
     }
 }
 
-/// Whether two JSON values are equal. Unlike `==`, this tells -0.0 from 0.0.
+/// Returns whether two JSON values are equal. Unlike `==`, this tells -0.0 from 0.0.
 fn is_same_json(old: &Json, new: &Json) -> bool {
     match (old, new) {
         (Json::Array(old), Json::Array(new)) => {
