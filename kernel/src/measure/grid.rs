@@ -78,7 +78,8 @@ pub(crate) fn measure(session: &mut Session, settings: GridSettings) -> Result<(
     session.record.require_a_case()?;
     session.claim_stores()?;
     session.emit(Event::Preparing("computing the right answers"));
-    session.find_answers(&session.record.live())?;
+    let live = session.record.live();
+session.find_answers(live.iter().map(|&case| session.plan.cases[case].workload).collect())?;
     session.record.require_a_case()?;
     session.dismiss_idle_readers();
 

@@ -1,6 +1,7 @@
-//! Measuring for a search: each step has a time limit, and a workload may be timed in parts.
+//! The steps of a session that trials need: work with a timeout, reads that leave no sample, and
+//! samples that are extrapolated from parts of a workload.
 
-use chunkbench_model::record::Phase;
+use chunkbench_model::record::{Phase, Sample};
 use chunkbench_model::units;
 use chunkbench_storage::store::Link;
 
@@ -47,12 +48,7 @@ impl Session<'_> {
         self.without_waiting(case, |session| session.time_case(case))
     }
 
-    /// Takes a case's samples with no check, until the case is replaced.
-    pub(crate) fn only_time(&mut self, case: usize) {
-        self.only_timed.insert(case);
-    }
-
-    /// The exact check of a case.
+    /// Compares every value that a case reads with the source.
     pub(crate) fn check(&mut self, case: usize) -> Result<()> {
         self.without_waiting(case, |session| {
             session
@@ -62,47 +58,46 @@ impl Session<'_> {
         })
     }
 
-    /// Takes a sample of a case whose job may be a part of its workload, and of a `smaller` part too.
-    /// `extend` gives a figure of the whole workload from those of the smaller part and the case's own.
-    /// It returns the seconds of those two, unless the case has ended.
+    /// Times a case whose job is the large part of a workload, and the `small_part` if there is one.
+    /// The recorded sample has the whole workload's values, which `extrapolate` makes of both parts'.
+    /// Returns the seconds of the small and the large part, unless the case has failed.
     pub(crate) fn sample_parts(
         &mut self,
         case: usize,
-        smaller: Option<usize>,
+        small_part: Option<usize>,
         phase: Phase,
-        extend: &dyn Fn([f64; 2]) -> f64,
+        extrapolate: &dyn Fn([f64; 2]) -> f64,
     ) -> Result<Option<[f64; 2]>> {
-        let own = self.plan.cases[case].workload;
-        let first = smaller.map(|part| {
-            self.plan.cases[case].workload = part;
-            self.time_case(case).map(|(outcome, _)| outcome)
-        });
-        self.plan.cases[case].workload = own;
-        let both = first
-            .transpose()
-            .and_then(|first| Ok((first, self.time_case(case)?)));
-        let Some((first, (mut outcome, cache_reached))) = self.or_end_case(case, both)? else {
+        let mut small = None;
+        if let Some(small_part) = small_part {
+            let large_part = std::mem::replace(&mut self.plan.cases[case].workload, small_part);
+            let timed = self.time_case(case);
+            self.plan.cases[case].workload = large_part;
+            let Some((outcome, _)) = self.or_end_case(case, timed)? else {
+                return Ok(None);
+            };
+            small = Some(outcome);
+        }
+        let timed = self.time_case(case);
+        let Some((mut large, cache_reached)) = self.or_end_case(case, timed)? else {
             return Ok(None);
         };
 
-        let small = first.as_ref().unwrap_or(&outcome);
-        let count = |small: Option<u64>, large: Option<u64>| {
-            Some(extend([small? as f64, large? as f64]).round() as u64)
+        let small = small.as_ref().unwrap_or(&large);
+        let whole_count = |small: Option<u64>, large: Option<u64>| {
+            Some(extrapolate([small? as f64, large? as f64]).round() as u64)
         };
-        let seconds = [small.sample.elapsed_s, outcome.sample.elapsed_s];
-        let written = count(small.sample.bytes_written, outcome.sample.bytes_written);
-        (
-            outcome.task_count,
-            outcome.sample.requests,
-            outcome.sample.bytes_read,
-        ) = (
-            count(small.task_count, outcome.task_count),
-            count(small.sample.requests, outcome.sample.requests),
-            count(small.sample.bytes_read, outcome.sample.bytes_read),
-        );
-        outcome.sample.bytes_written = written;
-        outcome.sample.elapsed_s = extend(seconds);
-        self.record_sample(case, phase, outcome, cache_reached);
+        let seconds = [small.sample.elapsed_s, large.sample.elapsed_s];
+        let task_count = whole_count(small.task_count, large.task_count);
+        large.sample = Sample {
+            elapsed_s: extrapolate(seconds),
+            requests: whole_count(small.sample.requests, large.sample.requests),
+            bytes_read: whole_count(small.sample.bytes_read, large.sample.bytes_read),
+            bytes_written: whole_count(small.sample.bytes_written, large.sample.bytes_written),
+            ..large.sample.clone()
+        };
+        large.task_count = task_count;
+        self.record_sample(case, phase, large, cache_reached);
         Ok(Some(seconds))
     }
 

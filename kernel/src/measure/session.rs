@@ -131,18 +131,8 @@ impl<'a> Session<'a> {
         Ok(written)
     }
 
-    /// Computes the answers that these cases need, from the source.
-    pub(crate) fn find_answers(&mut self, cases: &[usize]) -> Result<()> {
-        self.find_answers_to(
-            cases
-                .iter()
-                .map(|&case| self.plan.cases[case].workload)
-                .collect(),
-        )
-    }
-
-    /// The same for workloads, by their places in the plan.
-    pub(crate) fn find_answers_to(&mut self, mut workloads: Vec<usize>) -> Result<()> {
+    /// Computes the right answers of these workloads from the source. They are indices in the plan.
+pub(crate) fn find_answers(&mut self, mut workloads: Vec<usize>) -> Result<()> {
         if let (Some(input), None) = (&self.layouts.source.input, &self.unchecked_input) {
             let (array, seed) = (&input.original, self.record.run().params.seed);
             let location = Location::new(&input.file.store, &array.key);

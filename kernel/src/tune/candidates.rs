@@ -1,4 +1,6 @@
-//! The layouts that are searched. An axis that was given narrows them.
+//! Makes the candidates of a search, each with its predicted time: the promising chunk shapes,
+//! combined with shards, codecs, page sizes and read chunks. A layout flag narrows its part to the
+//! given values.
 
 use chunkbench_dataset::layout::clip;
 use chunkbench_model::grid::{Selection, balanced, grid_shape};
@@ -18,9 +20,11 @@ use crate::measure::trials::{Candidate, footprint};
 use crate::reader::{DASK_BLOCK_BYTES, ONE_READ_BYTES, ReadChunks};
 use crate::{Error, Result};
 
-/// The most layouts that are priced, how many between looks at the clock, and the share of the budget for that.
+/// The most layouts that get a prediction.
 const MAX_LAYOUTS: usize = 200_000;
+/// How many get one between two looks at the clock.
 const PRICED_AT_ONCE: usize = 64;
+/// The fraction of the budget for all predictions.
 const PRICING_SHARE: f64 = 0.1;
 /// A page that holds a small file's metadata, and one for a large file's.
 const PAGES: [u64; 2] = [128 * KIB, 2 * MIB];
@@ -30,7 +34,8 @@ const MAX_SHARD_BYTES: u64 = 5 * GIB;
 
 /// Two ways to gather about `count` chunks: evenly on all axes, and from the last axis on.
 fn gatherings(chunk: &[u64], shape: &[u64], count: u64) -> [Dims; 2] {
-    let (grid, mut left) = (grid_shape(shape, chunk), count.max(1));
+    let grid = grid_shape(shape, chunk);
+let mut left = count.max(1);
     let mut in_order = grid.clone();
     for length in in_order.iter_mut().rev() {
         *length = left.min(*length);
@@ -127,87 +132,49 @@ fn read_chunks(problem: &Problem, model: &CostModel, layout: &Layout) -> Vec<Opt
             .map(|asked| asked.as_ref().and_then(on_layout))
             .collect();
     }
-    let (shape, default) = (
-        &problem.setup.shape,
-        layout.default_block(&problem.setup.shape),
-    );
-    let mut blocks = vec![None];
+    let setup = &problem.setup;
+    let shape = &setup.shape;
+    let mut all = vec![None];
     // Without Dask, xarray loads all that a read selects.
-    let fits = |step: &Selection| {
-        problem.setup.dtype.bytes(volume(&step.shape())) as f64 * problem.setup.growth
-            <= ONE_READ_BYTES as f64
-    };
-    if reader.is_xarray()
-        && problem
-            .setup
-            .workloads
-            .iter()
-            .all(|read| read.job.steps.iter().all(fits))
-    {
-        blocks.push(Some(ReadChunks::NoDask));
+    let fits_in_memory = |step: &Selection| setup.dtype.bytes(volume(&step.shape())) as f64 * setup.growth <= ONE_READ_BYTES as f64;
+    if reader.is_xarray() && setup.workloads.iter().flat_map(|each| &each.job.steps).all(fits_in_memory) {
+        all.push(Some(ReadChunks::NoDask));
     }
-    for bytes in [SHARD_BYTES / 8, SHARD_BYTES]
-        .into_iter()
-        .filter(|_| model.blocks_matter(layout))
-    {
-        let block_bytes = problem.setup.bytes(layout.encoding) as f64 * volume(&default) as f64
-            / volume(shape) as f64;
-        for block in gatherings(
-            &default,
-            shape,
-            (bytes as f64 / block_bytes.max(1.0)) as u64,
-        )
-        .into_iter()
-        .chain(
-            layout
-                .shards
-                .clone()
-                .filter(|shard| shard.len() == shape.len()),
-        ) {
-            let lengths: Vec<String> = block
-                .iter()
-                .zip(shape)
-                .map(|(length, edge)| {
-                    if length >= edge {
-                        "-1".into()
-                    } else {
-                        length.to_string()
-                    }
-                })
-                .collect();
-            let block = lengths
-                .join("x")
-                .parse::<Shape>()
-                .ok()
-                .filter(|block| block.clip(shape).is_ok_and(|block| block != default))
-                .map(ReadChunks::Blocks);
-            blocks.extend(Some(block).filter(|block| !blocks.contains(block)));
+    if !model.blocks_matter(layout) {
+        return all;
+    }
+    let default = layout.default_block(shape);
+    let default_bytes = setup.bytes(layout.encoding) as f64 * volume(&default) as f64 / volume(shape) as f64;
+    for bytes in [SHARD_BYTES / 8, SHARD_BYTES] {
+        let mut blocks = gatherings(&default, shape, (bytes as f64 / default_bytes.max(1.0)) as u64).to_vec();
+        blocks.extend(layout.shards.clone().filter(|shard| shard.len() == shape.len()));
+        for block in blocks {
+            // A whole axis is -1, so that the block still fits when the array has grown.
+            let spell = |(length, edge): (&u64, &u64)| if length >= edge { "-1".into() } else { length.to_string() };
+            let lengths: Vec<String> = block.iter().zip(shape).map(spell).collect();
+            if let Ok(block) = lengths.join("x").parse::<Shape>() && block.clip(shape).is_ok_and(|block| block != default) {
+                let read_chunks = Some(ReadChunks::Blocks(block));
+                if !all.contains(&read_chunks) {
+                    all.push(read_chunks);
+                }
+            }
         }
     }
-    blocks
+    all
 }
 
 /// The page sizes to try. They decide what opening an HDF5 file costs on a server.
 fn pages(problem: &Problem, encoding: Encoding) -> Vec<Option<u64>> {
-    let mut pages = problem.hdf5_pages.clone();
-    if pages.is_empty() {
-        pages.push(
-            problem
-                .setup
-                .array
-                .input
-                .as_ref()
-                .and_then(|current| current.original.layout.hdf5_page),
-        );
-        // A paged file can only be timed whole.
-        let is_quick =
-            problem.setup.bytes(encoding) as f64 <= WHOLE_BYTES_PER_SECOND * problem.setup.budget_s;
-        let others = PAGES.map(Some).into_iter().filter(|page| *page != pages[0]);
-        pages.extend(
-            others
-                .filter(|_| problem.setup.is_remote() && is_quick)
-                .collect::<Vec<_>>(),
-        );
+    if !problem.hdf5_pages.is_empty() {
+        return problem.hdf5_pages.clone();
+    }
+    let setup = &problem.setup;
+    let own = setup.array.input.as_ref().and_then(|input| input.original.layout.hdf5_page);
+    let mut pages = vec![own];
+    // A paged file can only be timed whole.
+    let is_quick = setup.bytes(encoding) as f64 <= WHOLE_BYTES_PER_SECOND * setup.budget_s;
+    if setup.is_remote() && is_quick {
+        pages.extend(PAGES.map(Some).into_iter().filter(|&page| page != own));
     }
     pages
 }
@@ -237,7 +204,7 @@ fn layouts(problem: &Problem, model: &CostModel, limits: &Limits) -> Result<Vec<
             .all(|&length| length <= MAX_LENGTH);
     let encodings = encodings(problem.spec, problem.setup.array)
         .into_iter()
-        .filter(|&it| it == Encoding::Dense || is_matrix);
+        .filter(|&encoding| encoding == Encoding::Dense || is_matrix);
     let kinds: Vec<_> = encodings
         .flat_map(|encoding| {
             problem
@@ -246,7 +213,8 @@ fn layouts(problem: &Problem, model: &CostModel, limits: &Limits) -> Result<Vec<
                 .map(move |&format| (format, encoding))
         })
         .collect();
-    let (mut layouts, mut refusal) = (Vec::new(), None);
+    let mut layouts = Vec::new();
+let mut refusal = None;
     for &(format, encoding) in &kinds {
         let pages = if format.features().pages {
             pages(problem, encoding)

@@ -1,4 +1,5 @@
-//! Which of the measured trials to recommend.
+//! Ranks the trials of a search, and chooses the one to recommend. The **baseline** is the trial to
+//! beat: INPUT's layout, or else the writer's default.
 
 use chunkbench_model::layout::Layout;
 use chunkbench_model::units;
@@ -16,12 +17,14 @@ use crate::measure::trials::{Footprint, Trial};
 
 /// The gain over the baseline for which the default size limit gives way.
 const LARGE_GAIN: f64 = 10.0;
-/// A layout that a limit holds back is worth a word if it is this much faster, and a workload if it gets this much slower.
+/// The gain that counts as much: for mentioning a layout that is held back, for stretching the size
+/// limit, and for preferring a layout that slows no workload down.
 pub(super) const MUCH_FASTER: f64 = 1.5;
 /// A layout that `inspect` would warn of gives way to one that is at most this much slower.
 pub(super) const SLOWDOWN_TO_AVOID_WARNING: f64 = 1.1;
-/// With `--goal cost`, a layout may be this much slower than the fastest, and must save this much to replace the baseline.
+/// With `--goal cost`, a layout may take this many times as long as the fastest.
 pub(super) const SLOWER_FOR_COST: f64 = 2.0;
+/// With `--goal cost`, the baseline must cost this many times as much to be replaced.
 const WORTH_SAVING: f64 = 1.1;
 
 /// Why `inspect` would warn of a layout.
@@ -47,6 +50,7 @@ pub(super) struct Standings<'a> {
 }
 
 impl<'a> Standings<'a> {
+    /// A trial's overall time, or infinity if it has none.
     pub(super) fn time(&self, trial: &Trial) -> f64 {
         trial.time(&self.problem.setup).unwrap_or(f64::INFINITY)
     }
@@ -62,6 +66,8 @@ impl<'a> Standings<'a> {
         all
     }
 
+    /// The constraints that a trial breaks. INPUT's own layout must keep only the limits that were
+    /// given.
     pub(super) fn violated(&self, trial: &Trial) -> Vec<Constraint> {
         let limits = if trial.is_current {
             Limits::given(self.problem)
@@ -106,7 +112,8 @@ impl<'a> Standings<'a> {
         self.ranked().into_iter().filter(is_within).collect()
     }
 
-    /// The same, after those for which the size limit gives way.
+    /// The trials that may be recommended: first those for which the size limit gives way, and then
+    /// those within the limits.
     pub(super) fn allowed(&self) -> Vec<&'a Trial> {
         let within = self.within_limits();
         let best = within.first().map_or(f64::INFINITY, |best| self.time(best));
@@ -126,6 +133,7 @@ impl<'a> Standings<'a> {
             .collect()
     }
 
+    /// Whether `inspect` would warn of a trial's layout.
     pub(super) fn is_warned_of(&self, trial: &Trial) -> bool {
         inspect_warning(self.problem, &trial.candidate.layout, trial.footprint).is_some()
     }
@@ -178,7 +186,8 @@ impl<'a> Standings<'a> {
         if allowed.iter().any(|trial| finalists.contains(&trial.id)) {
             allowed.retain(|trial| finalists.contains(&trial.id));
         }
-        let (fastest, baseline) = (*allowed.first()?, &self.trials[0]);
+        let fastest = *allowed.first()?;
+let baseline = &self.trials[0];
         let may_stay = self.baseline_may_stay() && self.time(baseline).is_finite();
         if let Some(cheapest) = self
             .cheapest(&allowed, SLOWER_FOR_COST)

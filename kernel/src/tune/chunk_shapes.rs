@@ -1,4 +1,8 @@
-//! The chunk shapes that are searched, and which of them deserve a closer look.
+//! Finds the chunk shapes that deserve a closer look.
+//!
+//! Each axis has a short list of possible lengths. Shapes are drawn from those at random, and the
+//! best by predicted time are then improved by hill climbing. A shape is known by its **places**:
+//! for each axis, the index of its length in that list.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::RangeInclusive;
@@ -19,15 +23,19 @@ use super::space::MAX_SHARD_CHUNKS;
 use crate::Result;
 use crate::measure::trials::Candidate;
 
+/// The uncompressed sizes that a chunk may have.
 const CHUNK_BYTES: RangeInclusive<u64> = 4 * KIB..=64 * MIB;
-/// The most shapes that are drawn at random, and how many are priced between looks at the clock.
+/// The most shapes that are drawn at random.
 const DRAWN: usize = 2000;
+/// How many get a prediction between two looks at the clock.
 const PRICED_AT_ONCE: usize = 100;
-/// How often the neighbours of the best shapes are tried, and of how many shapes.
+/// The most steps of hill climbing.
 const CLIMBS: usize = 8;
+/// How many of the best shapes have their neighbours tried in each step.
 const CLIMBERS: usize = 4;
-/// How many of the best shapes go on: overall, of each size, and for each workload or the cost alone.
+/// How many of the overall best shapes are kept.
 const BEST: usize = 60;
+/// How many are kept of each size, for each workload alone, and for the cost.
 const BEST_OF_EACH: usize = 2;
 /// An axis is searched for divisors up to this.
 const LARGEST_DIVISOR: u64 = 1 << 14;
@@ -87,13 +95,16 @@ fn given(problem: &Problem, format: FormatName, encoding: Encoding) -> Result<Ve
 /// A shape, by the place of its length on each axis, and what is predicted of it.
 type Priced = (Dims, Prediction);
 
+/// The possible lengths of a chunk along each axis.
 struct Shapes<'a> {
     problem: &'a Problem<'a>,
     lengths: Vec<Vec<u64>>,
+    /// The smallest chunk size, which is smaller than usual only for a tiny array.
     least_bytes: u64,
 }
 
 impl Shapes<'_> {
+    /// The lengths of the shape at these places.
     fn chunk(&self, places: &[u64]) -> Dims {
         places
             .iter()
@@ -102,11 +113,13 @@ impl Shapes<'_> {
             .collect()
     }
 
+    /// Whether a shape has an allowed size.
     fn fits(&self, places: &[u64]) -> bool {
         (self.least_bytes..=*CHUNK_BYTES.end())
             .contains(&self.problem.setup.dtype.bytes(volume(&self.chunk(places))))
     }
 
+    /// Random shapes of an allowed size.
     fn drawn(&self) -> Vec<Dims> {
         let counts: Dims = self
             .lengths

@@ -1,5 +1,8 @@
-//! Prices a layout's counts. It only has to say which candidates deserve a measurement: measurements
-//! correct it, and no figure that the user sees comes from it.
+//! Predicts how long a workload takes on a layout, without writing it.
+//!
+//! [`crate::cost`] counts the requests, bytes and chunks, and this file multiplies them by their
+//! prices in seconds. The prediction only chooses which candidates deserve a measurement: no number
+//! that the user sees comes from it.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -21,19 +24,23 @@ use crate::{Result, plan};
 
 /// The selections of a long workload that stand for all of them.
 const PRICED_STEPS: usize = 16;
-/// How many chunks of a candidate are planned one by one, as in [`Imagined`].
+/// How many chunks of a selection are counted one by one before the rest are extrapolated.
 pub(super) const PLANNED_CHUNKS: u64 = 48;
 /// The indices of a long list that stand for all of them.
 const PRICED_INDICES: u64 = 4096;
-/// The block that fsspec fetches for h5py, and how many of those it keeps.
+/// The block that fsspec fetches for h5py.
 pub(super) const READ_AHEAD_BYTES: u64 = 5 << 20;
+/// How many such blocks fsspec caches.
 const BLOCKS_KEPT: f64 = 32.0;
-/// Seconds to make and to store a byte of a copy, and what each of its chunks and objects adds.
+/// The seconds to make and to store one byte of a copy.
 const MAKING: f64 = 3e-9;
+/// The seconds that each chunk adds to that.
 const WRITING_A_CHUNK: f64 = 2e-5;
+/// The seconds that each file or object adds.
 const WRITING_AN_OBJECT: f64 = 1.5e-4;
-/// Seconds for a library to copy or to store a byte, and to open and close a dataset that it writes to.
+/// The seconds for a library to copy or to store one byte.
 const STORING: f64 = 5e-10;
+/// The seconds for a library to open and close a dataset that it writes to.
 const OPENING_TO_WRITE: f64 = 1e-3;
 /// The price of a write that a layout does not allow, which puts it last.
 const IMPOSSIBLE_S: f64 = 1e12;
@@ -43,8 +50,9 @@ const COMPUTE: f64 = 4e-11;
 /// What the model expects of a candidate.
 #[derive(Clone, Debug)]
 pub(super) struct Prediction {
-    /// The seconds of each workload, and their overall mean.
+    /// The seconds of each workload.
     pub(super) seconds: Vec<f64>,
+    /// Those seconds combined into one time.
     pub(super) overall: f64,
     /// What all workloads cost on S3, each times its weight.
     pub(super) dollars: f64,
@@ -81,12 +89,13 @@ fn start_of(job: &Job) -> (Job, f64) {
     (job.with_steps(steps), times)
 }
 
+/// The prices of one store and of some codecs, for the workloads on one array.
 pub(super) struct CostModel<'a> {
     setup: &'a TimingSetup<'a>,
     pub(super) store: StorePrices,
-    /// By whether the layout is dense, and its codec.
-    codecs: HashMap<(bool, Codec), CodecPrices>,
-    /// What is priced of each workload.
+    /// The prices at each probed size, by whether the layout is dense and by its codec.
+    codecs: HashMap<(bool, Codec), [CodecPrices; 3]>,
+    /// The start of each workload, and how many times as much the whole workload is.
     jobs: Vec<(Job, f64)>,
 }
 
@@ -122,45 +131,36 @@ impl<'a> CostModel<'a> {
         })
     }
 
-    /// The share of the size that the codec leaves, and the seconds to decode a byte and to encode one.
-    pub(super) fn codec(&self, layout: &Layout) -> [f64; 3] {
-        let prices = self
-            .codecs
-            .get(&(layout.encoding == Encoding::Dense, layout.codec.clone()));
-        prices.map_or([1.0, 0.0, 0.0], |prices| {
-            prices.at(self.setup.chunk_bytes(layout))
-        })
+    /// The prices of a layout's codec, at its chunk size.
+    pub(super) fn codec(&self, layout: &Layout) -> CodecPrices {
+        match self.codecs.get(&(layout.encoding == Encoding::Dense, layout.codec.clone())) {
+            Some(probed) => CodecPrices::interpolate(probed, self.setup.chunk_bytes(layout)),
+            None => CodecPrices::FREE,
+        }
     }
 
     /// A candidate's footprint, with the compression that its codec's probe showed.
     pub(super) fn footprint(&self, candidate: &Candidate) -> Footprint {
-        footprint(self.setup, candidate, self.codec(&candidate.layout)[0])
+        footprint(self.setup, candidate, self.codec(&candidate.layout).size_ratio)
     }
 
     /// About the most seconds that making, writing and checking all of a layout takes.
     pub(super) fn writing_s(&self, layout: &Layout) -> f64 {
-        let (setup, [share, decoding, encoding]) = (self.setup, self.codec(layout));
-        let (bytes, objects) = (
-            setup.bytes(layout.encoding) as f64,
-            layout.objects(&setup.shape, setup.stored_values),
-        );
-        let making = if layout.encoding == Encoding::Dense && setup.stored_values == 0 {
-            MAKING
-        } else {
-            3.0 * MAKING
-        };
-        let each_byte =
-            making + 1.5 * (decoding + encoding) / chunkbench_storage::host::cores() as f64;
-        let (chunks, is_server) = (
-            bytes / setup.chunk_bytes(layout).max(1024) as f64,
-            setup.stores.stores.iter().any(StoreUrl::is_remote),
-        );
-        let sending = if is_server {
-            2.0 * (bytes * share / self.store.bandwidth + objects as f64 * self.store.latency / 8.0)
-        } else {
-            0.0
-        };
-        bytes * each_byte + chunks * WRITING_A_CHUNK + objects as f64 * WRITING_AN_OBJECT + sending
+        let setup = self.setup;
+        let codec = self.codec(layout);
+        let bytes = setup.bytes(layout.encoding) as f64;
+        let chunks = bytes / setup.chunk_bytes(layout).max(1024) as f64;
+        let objects = layout.objects(&setup.shape, setup.stored_values) as f64;
+        let is_only_dense = layout.encoding == Encoding::Dense && setup.stored_values == 0;
+        let making_s = if is_only_dense { MAKING } else { 3.0 * MAKING };
+        let coding_s = 1.5 * (codec.decode_s + codec.encode_s) / chunkbench_storage::host::cores() as f64;
+        let mut seconds = bytes * (making_s + coding_s) + chunks * WRITING_A_CHUNK + objects * WRITING_AN_OBJECT;
+        if setup.stores.stores.iter().any(StoreUrl::is_remote) {
+            let sending_s = bytes * codec.size_ratio / self.store.bandwidth + objects * self.store.latency / 8.0;
+            // The check reads everything back.
+            seconds += 2.0 * sending_s;
+        }
+        seconds
     }
 
     /// Whether other read chunks than the default could pay on this layout.
@@ -170,87 +170,73 @@ impl<'a> CostModel<'a> {
             || (merges && (self.store.waits() || self.setup.chunk_bytes(layout) < 64 << 10))
     }
 
-    /// The seconds of one selection.
-    fn price(&self, candidate: &Candidate, cost: &Cost) -> f64 {
-        let (layout, uses_dask) = (&candidate.layout, candidate.uses_dask(self.setup));
-        let (reader, store, workers) = (
-            self.setup.reader(layout.format),
-            &self.store,
-            self.setup.case.workers as f64,
-        );
+    /// The seconds to read one selection, whose counts are `cost`.
+    fn selection_s(&self, candidate: &Candidate, cost: &Cost) -> f64 {
+        let setup = self.setup;
+        let store = &self.store;
+        let layout = &candidate.layout;
+        let reader = setup.reader(layout.format);
         let habits = reader.habits(layout.format, candidate.read_chunks.as_ref());
-        let in_flight = self.setup.case.in_flight.min(habits.most_in_flight) as f64;
-        let block_s = if layout.shards.is_some() {
-            habits.sharded_block_s
-        } else {
-            habits.block_s
-        };
-        let slower = if reader.is_native() {
-            1.0
-        } else {
-            slowdown(layout)
-        };
-        let copies = if reader.is_native() {
-            0.0
-        } else {
-            2e-10 * cost.wanted_bytes + 5e-11 * cost.decoded_bytes
-        };
-        let shared = cost.requests * store.request
-            + cost.bytes * store.byte
-            + cost.decoded_bytes * self.codec(layout)[1] * slower
-            + cost.wanted_bytes * COMPUTE;
-        let groups = if habits.block_by_block {
-            cost.blocks.max(1.0)
-        } else {
-            1.0
-        };
-        let units = (if uses_dask {
-            cost.blocks
-        } else {
-            cost.chunks.max(cost.requests)
-        } / groups)
-            .max(1.0);
-        let share = if habits.parallel {
-            (units / workers).ceil() / units
-        } else {
-            1.0
-        };
-        let working =
-            shared * share + copies + cost.chunks * habits.chunk_s + cost.blocks * block_s + 2e-6;
 
-        if self.setup.reads_ahead(layout.format) {
-            return working;
+        // The processor's time, part of which the workers share.
+        let mut decode_s = self.codec(layout).decode_s;
+        let mut copying_s = 0.0;
+        if !reader.is_native() {
+            decode_s *= slowdown(layout);
+            copying_s = 2e-10 * cost.wanted_bytes + 5e-11 * cost.decoded_bytes;
         }
-        let waited = |requests: f64, bytes: f64, in_flight: f64, groups: f64| {
-            let waves = (requests / groups / in_flight).ceil() * groups;
-            let one_by_one = waves * (store.latency + bytes / requests.max(1.0) / store.bandwidth);
-            (
-                one_by_one.max(store.latency * waves.min(groups) + bytes / store.total),
-                waves.max(1.0),
-            )
+        let mut shared_s = cost.requests * store.request
+            + cost.bytes * store.byte
+            + cost.decoded_bytes * decode_s
+            + cost.wanted_bytes * COMPUTE;
+        // A reader that finishes one block before the next overlaps nothing across blocks.
+        let batches = if habits.block_by_block { cost.blocks.max(1.0) } else { 1.0 };
+        if habits.parallel {
+            let tasks = if candidate.uses_dask(setup) { cost.blocks } else { cost.chunks.max(cost.requests) };
+            let tasks = (tasks / batches).max(1.0);
+            shared_s *= (tasks / setup.case.workers as f64).ceil() / tasks;
+        }
+        let block_s = if layout.shards.is_some() { habits.sharded_block_s } else { habits.block_s };
+        let working_s = shared_s + copying_s + cost.chunks * habits.chunk_s + cost.blocks * block_s + 2e-6;
+        // The requests of such a reader are counted for the whole workload.
+        if setup.reads_ahead(layout.format) {
+            return working_s;
+        }
+
+        // The wait for the store. A wave is as many requests as are in flight at once.
+        let wait = |requests: f64, bytes: f64, in_flight: f64, batches: f64| {
+            let waves = (requests / batches / in_flight).ceil() * batches;
+            let by_latency = waves * (store.latency + bytes / requests.max(1.0) / store.bandwidth);
+            let by_throughput = store.latency * waves.min(batches) + bytes / store.total;
+            (by_latency.max(by_throughput), waves)
         };
+        let in_flight = setup.case.in_flight.min(habits.most_in_flight) as f64;
         // libhdf5 walks its index one node after another.
-        let index_in_flight = if layout.format.features().one_file {
-            1.0
-        } else {
-            in_flight
-        };
-        let index = waited(cost.index_requests, cost.index_bytes, index_in_flight, 1.0).0
-            + cost.index_requests * 2.0 * store.request
-            + cost.index_bytes * 1e-9;
-        let (waiting, waves) = waited(cost.requests, cost.bytes, in_flight, groups);
-        // Waiting and working overlap, but for the first or the last wave.
-        let overlaps = if habits.block_by_block {
-            (waves / groups).max(1.0)
-        } else {
-            waves
-        };
-        index
-            + if in_flight > 1.0 {
-                waiting.max(working) + waiting.min(working) / overlaps
-            } else {
-                waiting + working
-            }
+        let index_in_flight = if layout.format.is_zarr() { in_flight } else { 1.0 };
+        let (index_wait_s, _) = wait(cost.index_requests, cost.index_bytes, index_in_flight, 1.0);
+        let index_s = index_wait_s + cost.index_requests * 2.0 * store.request + cost.index_bytes * 1e-9;
+        let (waiting_s, waves) = wait(cost.requests, cost.bytes, in_flight, batches);
+        if in_flight <= 1.0 {
+            return index_s + waiting_s + working_s;
+        }
+        // Waiting and working overlap, but for the first or the last wave of a batch.
+        let waves_per_batch = (waves / batches).max(1.0);
+        index_s + waiting_s.max(working_s) + waiting_s.min(working_s) / waves_per_batch
+    }
+
+    /// The fraction of the file that lies between a selection's first chunk and its last.
+    fn spanned_fraction(&self, layout: &Layout, step: &Selection) -> f64 {
+        let shape = &self.setup.shape;
+        let bounds = step.bounds(&step.positions());
+        if let Some(major) = layout.encoding.major() {
+            return (bounds[major].end - bounds[major].start) as f64 / shape[major] as f64;
+        }
+        let single_values = Dims::from_elem(1, shape.len());
+        let chunk = layout.chunks.as_ref().unwrap_or(&single_values);
+        let grid = grid_shape(shape, chunk);
+        let first: Dims = (0..grid.len()).map(|axis| bounds[axis].start / chunk[axis]).collect();
+        let last: Dims = (0..grid.len()).map(|axis| (bounds[axis].end - 1) / chunk[axis]).collect();
+        (linear(&last, &grid) - linear(&first, &grid) + 1) as f64 / volume(&grid) as f64
     }
 
     /// The requests and the bytes that open a layout.
@@ -261,71 +247,32 @@ impl<'a> CostModel<'a> {
             (FormatName::Hdf5, None) => 7.0,
             _ => 1.0,
         };
-        [
-            requests
-                * if layout.encoding == Encoding::Dense {
-                    1.0
-                } else {
-                    2.5
-                },
-            0.0,
-        ]
+// A sparse matrix is three arrays.
+let factor = if layout.encoding == Encoding::Dense { 1.0 } else { 2.5 };
+[requests * factor, 0.0]
     }
 
     /// The requests and the bytes of a reader that fetches whole blocks of a file, and keeps some.
     fn blocks_ahead(&self, layout: &Layout, job: &Job, costs: &[Cost], times: f64) -> [f64; 2] {
-        let (setup, block) = (self.setup, READ_AHEAD_BYTES as f64);
-        let file = setup.bytes(layout.encoding) as f64 * self.codec(layout)[0];
-        // The share of the file that lies between a selection's first chunk and its last.
-        let spanned = |step: &Selection| {
-            let single = Dims::from_elem(1, setup.shape.len());
-            let (chunk, bounds) = (
-                layout
-                    .chunks
-                    .as_ref()
-                    .filter(|_| layout.encoding == Encoding::Dense),
-                step.bounds(&step.positions()),
-            );
-            let (chunk, major) = (chunk.unwrap_or(&single), layout.encoding.major());
-            let grid = grid_shape(&setup.shape, chunk);
-            let place = |at: &dyn Fn(usize) -> u64| {
-                linear(
-                    &(0..grid.len())
-                        .map(|axis| at(axis) / chunk[axis])
-                        .collect::<Dims>(),
-                    &grid,
-                )
-            };
-            match major {
-                Some(major) => {
-                    (bounds[major].end - bounds[major].start) as f64 / setup.shape[major] as f64
-                }
-                None => {
-                    (place(&|axis| bounds[axis].end - 1) - place(&|axis| bounds[axis].start) + 1)
-                        as f64
-                        / volume(&grid) as f64
-                }
-            }
-        };
+        let block_bytes = READ_AHEAD_BYTES as f64;
+        let file_bytes = self.setup.bytes(layout.encoding) as f64 * self.codec(layout).size_ratio;
         let steps = job.steps.iter().filter(|step| volume(&step.shape()) > 0);
-        let of_step = |(step, cost): (&Selection, &Cost)| {
-            (cost.requests + cost.bytes / block).min(spanned(step) * file / block + 1.0)
-        };
-        let (touched, all) = (
-            steps.zip(costs).map(of_step).sum::<f64>() * times,
-            (file / block).ceil(),
-        );
-        let fetched = if all <= BLOCKS_KEPT {
-            all * (1.0 - (1.0 - 1.0 / all).powf(touched))
-        } else {
-            touched
-        };
-        [fetched, fetched * block.min(file)]
+        let mut touched = 0.0;
+        for (step, cost) in steps.zip(costs) {
+            let spanned = self.spanned_fraction(layout, step) * file_bytes / block_bytes + 1.0;
+            touched += (cost.requests + cost.bytes / block_bytes).min(spanned);
+        }
+        touched *= times;
+        // If all of the file fits in the cache, each block is fetched at most once.
+        let blocks = (file_bytes / block_bytes).ceil();
+        let fetched = if blocks <= BLOCKS_KEPT { blocks * (1.0 - (1.0 - 1.0 / blocks).powf(touched)) } else { touched };
+        [fetched, fetched * block_bytes.min(file_bytes)]
     }
 
     /// The seconds of a job that writes. An append decodes and encodes the chunks that it touches, and stores their shards whole.
     fn price_write(&self, layout: &Layout, job: &Job) -> f64 {
-        let (setup, [share, decoding, encoding]) = (self.setup, self.codec(layout));
+        let setup = self.setup;
+let codec = self.codec(layout);
         let (Ok(()), Some(chunk)) = (plan::can_write(job, layout), &layout.chunks) else {
             let is_plain = layout.encoding == Encoding::Dense && job.op == Op::WriteAll;
             return if is_plain {
@@ -334,23 +281,16 @@ impl<'a> CostModel<'a> {
                 IMPOSSIBLE_S
             };
         };
-        let (habits, unit) = (
-            setup.reader(layout.format).habits(layout.format, None),
-            layout.shards.as_ref().unwrap_or(chunk),
-        );
+let habits = setup.reader(layout.format).habits(layout.format, None);
+// What is stored as a whole.
+let unit = layout.shards.as_ref().unwrap_or(chunk);
         let workers = if habits.parallel {
             setup.case.workers as f64
         } else {
             1.0
         };
-        let coding = (encoding
-            + if job.op == Op::WriteAll {
-                0.0
-            } else {
-                decoding
-            })
-            * slowdown(layout)
-            / workers;
+let decode_s = if job.op == Op::WriteAll { 0.0 } else { codec.decode_s };
+let coding = (codec.encode_s + decode_s) * slowdown(layout) / workers;
         let per_object = if layout.format.features().one_file {
             0.0
         } else {
@@ -358,7 +298,7 @@ impl<'a> CostModel<'a> {
         };
         let per_chunk =
             setup.chunk_bytes(layout) as f64 * (coding + STORING) + 2.0 * habits.chunk_s;
-        let per_unit = setup.dtype.bytes(volume(unit)) as f64 * share * STORING + per_object;
+        let per_unit = setup.dtype.bytes(volume(unit)) as f64 * codec.size_ratio * STORING + per_object;
         let price = |step: &Selection| {
             OPENING_TO_WRITE
                 + step.cell_count(chunk) as f64 * per_chunk
@@ -367,14 +307,17 @@ impl<'a> CostModel<'a> {
         job.steps.iter().map(price).sum()
     }
 
-    /// `effort` is as in [`Imagined`].
+    /// Predicts a candidate's times. `effort` is how many chunks of a selection are counted one by
+    /// one.
     pub(super) fn predict(&self, candidate: &Candidate, effort: u64) -> Prediction {
-        let (setup, layout, store) = (self.setup, &candidate.layout, &self.store);
+        let setup = self.setup;
+let layout = &candidate.layout;
+let store = &self.store;
         let array = Imagined {
             layout,
             shape: &setup.shape,
             dtype: setup.dtype,
-            share: self.codec(layout)[0],
+            share: self.codec(layout).size_ratio,
             pointer: &|line| setup.pointer(layout.encoding.major().unwrap_or(0), line),
             merge_gap: setup.merge_gap,
             merges_in_shards: setup.reader(layout.format).is_native() && setup.is_remote(),
@@ -384,17 +327,17 @@ impl<'a> CostModel<'a> {
         let one_by_one = |[requests, bytes]: [f64; 2]| {
             requests * store.latency + bytes / store.bandwidth.min(store.total)
         };
-        let (opening, mut seconds, mut dollars) = (self.opening(layout), Vec::new(), 0.0);
+        let opening = self.opening(layout);
+let mut seconds = Vec::new();
+let mut dollars = 0.0;
         for ((job, times), read) in self.jobs.iter().zip(&setup.workloads) {
             if job.op.writes() {
                 seconds.push(self.price_write(layout, job) * times);
                 continue;
             }
             // Dask cuts even a batch into its blocks, and other libraries are left a selection whole unless blocks are given.
-            let (reader, is_part) = (
-                setup.reader(layout.format),
-                job.steps[0].shape() != setup.shape,
-            );
+let reader = setup.reader(layout.format);
+let is_part = job.steps[0].shape() != setup.shape;
             let is_cut = candidate
                 .read_chunks
                 .as_ref()
@@ -415,7 +358,7 @@ impl<'a> CostModel<'a> {
                 .then(|| self.blocks_ahead(layout, job, &costs, *times));
             let priced = costs
                 .iter()
-                .map(|cost| self.price(candidate, cost))
+                .map(|cost| self.selection_s(candidate, cost))
                 .sum::<f64>()
                 * times;
             seconds.push(priced + one_by_one(opening) + ahead.map_or(0.0, one_by_one));

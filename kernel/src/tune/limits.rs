@@ -1,4 +1,5 @@
-//! What a recommendation may cost, and what it must not break. The limits are those of the whole dataset.
+//! The constraints on a recommendation: limits on size, objects and memory, and changes that would
+//! break the user's programs. The limits apply to the whole dataset, not to one array.
 
 use chunkbench_model::codec::CodecReader;
 use chunkbench_model::format::FormatName;
@@ -13,15 +14,17 @@ use super::space;
 use crate::Error;
 use crate::measure::trials::Footprint;
 
+/// The default of `--max-objects`.
 const DEFAULT_OBJECTS: u64 = 100_000;
 /// How much larger than today a dataset may be, or else a warm cache would always choose no compression.
 const GROWTH: f64 = 1.25;
-/// How far that gives way for a large gain.
+/// How much larger a dataset may be for a large gain.
 const STRETCHED_GROWTH: f64 = 2.0;
-/// Metadata alone makes a tiny array's layouts differ by more than that.
+/// The growth that is always allowed, since metadata alone makes a tiny array's layouts differ.
 const SLACK_BYTES: u64 = 16 << 10;
 
-/// Why a layout is not chosen unless a flag allows it.
+/// A reason not to choose a layout unless a flag allows it. They are ordered from the easiest to
+/// live with to the hardest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Constraint {
     Size,
@@ -41,11 +44,12 @@ pub(super) const CONSTRAINTS: [Constraint; 5] = [
     Constraint::Dense,
 ];
 
+/// The most files or objects and stored bytes of the dataset, and the most memory for reading it.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Limits {
     pub(super) objects: u64,
     pub(super) size: u64,
-    /// The size that a large gain may take. It is `size` if that was given.
+    /// The size that a large gain may take. It equals `size` if `--max-size` was given.
     pub(super) stretched_size: u64,
     pub(super) memory: u64,
 }
@@ -75,7 +79,7 @@ fn dataset_size(problem: &Problem, bytes: u64) -> u64 {
         .saturating_add((bytes as f64 / problem.share.of_size) as u64)
 }
 
-/// The same for its objects, where the arrays with the same axes get this layout too.
+/// The objects of the whole dataset, if the arrays with the same axes get this layout too.
 fn dataset_objects(problem: &Problem, layout: &Layout, objects: u64) -> u64 {
     if layout.format.features().one_file {
         return 1;
@@ -101,53 +105,32 @@ fn dataset_objects(problem: &Problem, layout: &Layout, objects: u64) -> u64 {
 }
 
 impl Limits {
+    /// The limits that were given, and defaults for the others.
     pub(super) fn new(problem: &Problem, model: &CostModel) -> Self {
-        let size_with = |format: FormatName, codec| {
-            let layout = Layout {
-                codec,
-                ..space::writers_default(problem, format)
-            };
-            let layout = Layout {
-                chunks: space::writers_default(problem, FormatName::Zarr3).chunks,
-                ..layout
-            };
-            model.footprint(&layout.into()).bytes
+        // The array's size with a codec, in the chunks that zarr-python would choose.
+        let usual_chunks = space::writers_default(problem, FormatName::Zarr3).chunks;
+        let with_codec = |format: FormatName, codec| Layout {
+            codec,
+            chunks: usual_chunks.clone(),
+            ..space::writers_default(problem, format)
         };
-        let today = problem
-            .setup
-            .array
-            .input
-            .as_ref()
-            .map(|current| current.stored.bytes)
-            .filter(|&bytes| bytes > 0);
-        let today = today.unwrap_or_else(|| {
-            size_with(
-                FormatName::Zarr3,
-                format::writer(FormatName::Zarr3).default_codec(),
-            )
-        });
-        // A default must not rule out every codec that may be chosen.
-        let codecs = problem.formats.iter().flat_map(|&format| {
-            space::codecs(problem, format)
-                .into_iter()
-                .map(move |codec| (format, codec))
-        });
-        let may_be_chosen = |(format, codec): &(FormatName, _)| {
-            let layout = Layout {
-                codec: Clone::clone(codec),
-                ..space::writers_default(problem, *format)
-            };
-            !problem.spec.layouts.codecs.is_empty() || !adds_plugin(problem, &layout)
+        let size_of = |layout: Layout| model.footprint(&layout.into()).bytes;
+        let today = match &problem.setup.array.input {
+            Some(input) if input.stored.bytes > 0 => input.stored.bytes,
+            _ => size_of(with_codec(FormatName::Zarr3, format::writer(FormatName::Zarr3).default_codec())),
         };
-        let least = codecs
-            .filter(may_be_chosen)
-            .map(|(format, codec)| size_with(format, codec))
-            .min()
-            .unwrap_or(0);
-        let (tuning, usual) = (
-            &problem.spec.tuning,
-            dataset_size(problem, today.max(least)),
-        );
+        // A default limit must not rule out every codec that may be chosen.
+        let mut sizes = Vec::new();
+        for &format in problem.formats {
+            for codec in space::codecs(problem, format) {
+                let layout = with_codec(format, codec);
+                if !problem.spec.layouts.codecs.is_empty() || !adds_plugin(problem, &layout) {
+                    sizes.push(size_of(layout));
+                }
+            }
+        }
+        let usual = dataset_size(problem, today.max(sizes.into_iter().min().unwrap_or(0)));
+        let tuning = &problem.spec.tuning;
         let grown = |growth: f64| {
             tuning
                 .max_size
@@ -165,7 +148,8 @@ impl Limits {
         }
     }
 
-    /// Only those that were given. Default limits are for what we propose, and not for INPUT as it is.
+    /// Only the limits that were given. Default limits are for what we propose, and not for INPUT
+    /// as it is.
     pub(super) fn given(problem: &Problem) -> Self {
         let tuning = &problem.spec.tuning;
         let [objects, size, memory] = [tuning.max_objects, tuning.max_size, tuning.max_memory]
@@ -178,7 +162,7 @@ impl Limits {
         }
     }
 
-    /// The same with the size that a large gain may take.
+    /// These limits with the size that a large gain may take.
     pub(super) fn stretched(self) -> Self {
         Self {
             size: self.stretched_size,
@@ -186,12 +170,13 @@ impl Limits {
         }
     }
 
-    /// The objects of an array that follows another were counted with that one's.
+    /// Whether the dataset keeps the limit on objects. An array with a leader was counted with that
+    /// one.
     pub(super) fn allow_objects(&self, problem: &Problem, layout: &Layout, objects: u64) -> bool {
         problem.leader.is_some() || dataset_objects(problem, layout, objects) <= self.objects
     }
 
-    /// All that speaks against a layout.
+    /// The constraints that a layout breaks.
     pub(super) fn violated(
         &self,
         problem: &Problem,
@@ -213,9 +198,10 @@ impl Limits {
         CONSTRAINTS.into_iter().filter(applies).collect()
     }
 
-    /// Says which limit to relax, and how far, given that none of these is allowed.
+    /// The error for when none of these layouts is allowed. It says which limit to relax, and how
+    /// far.
     pub(super) fn explain(&self, problem: &Problem, all: &[(&Layout, Footprint)]) -> Error {
-        // The last of the catches is the hardest to live with.
+        // The nearest layout is the one whose hardest constraint is easiest, and broken by least.
         let badness = |(layout, footprint): &&(&Layout, Footprint)| {
             let worst = self.violated(problem, layout, footprint).pop();
             let amount = match worst {

@@ -1,4 +1,5 @@
-//! A few quick measurements that price the counts: of the real store, and of each codec on the real data.
+//! Quick measurements that the cost model needs: what a request to the real store takes, and what
+//! each codec does to the real data. A **price** here is in seconds, not in money.
 
 use std::time::Instant;
 
@@ -24,17 +25,20 @@ fn fastest(times: usize, mut work: impl FnMut() -> Result<()>) -> Result<f64> {
 /// What reading a store takes, in seconds and bytes.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct StorePrices {
-    /// The processor's time for a request, and for a byte.
+    /// The processor time of one request.
     pub(super) request: f64,
+    /// The processor time of one byte.
     pub(super) byte: f64,
-    /// The wait for a request's first byte, and the rates of one request and of all together.
+    /// The wait for a request's first byte.
     pub(super) latency: f64,
+    /// The bytes per second of one request.
     pub(super) bandwidth: f64,
+    /// The bytes per second of all requests together.
     pub(super) total: f64,
 }
 
 impl StorePrices {
-    /// Those of a typical disk behind the simulated link, if there is one.
+    /// The prices of a typical disk, behind the simulated link if there is one.
     pub(super) fn assumed(setup: &TimingSetup) -> Self {
         let warm = Self {
             request: 4e-6,
@@ -55,6 +59,7 @@ impl StorePrices {
         .behind_link(setup)
     }
 
+    /// These prices, made no better than the simulated link allows.
     fn behind_link(self, setup: &TimingSetup) -> Self {
         setup.case.link.as_ref().map_or(self, |link| Self {
             // Handing a request from a fetching thread to a worker takes time too.
@@ -66,19 +71,19 @@ impl StorePrices {
         })
     }
 
+    /// Times a short and a long read of a probe object, which is written under `prefix`.
     pub(super) fn measure(setup: &TimingSetup, store: &dyn Store, prefix: &str) -> Result<Self> {
-        let (key, len, mut out) = (
-            child(prefix, "probe"),
-            MIB.min(setup.scratch / 4).max(KIB),
-            Buffer::default(),
-        );
+let key = child(prefix, "probe");
+let len = MIB.min(setup.scratch / 4).max(KIB);
+let mut out = Buffer::default();
         store.put(&key, &vec![1; len as usize])?;
         let mut read = |len| {
             fastest(3, || {
                 store.read(&key, &Span::Range(0..len), &mut out).map(drop)
             })
         };
-        let (small, large) = (read(1)?, read(len)?);
+        let small = read(1)?;
+let large = read(len)?;
         store.delete(&key)?;
         let byte = (large - small).max(1e-6) / len as f64;
         Ok(if store.waits() {
@@ -100,63 +105,82 @@ impl StorePrices {
         })
     }
 
+    /// Whether a request waits for anything but the processor.
     pub(super) fn waits(&self) -> bool {
         self.latency > 0.0 || self.bandwidth.min(self.total).is_finite()
     }
 }
 
-/// The sizes at which a codec is tried. Small chunks compress worse, and cost more for each byte.
-const SIZES: [usize; 3] = [4 << 10, 32 << 10, 256 << 10];
+/// The chunk sizes at which a codec is probed, each 8 times the last. Small chunks compress worse,
+/// and cost more for each byte.
+const PROBED_SIZES: [usize; 3] = [4 << 10, 32 << 10, 256 << 10];
 
-/// A codec at each of [`SIZES`]: the share of the size that is left, and the seconds to decode a byte and to encode one.
-#[derive(Clone, Debug)]
-pub(super) struct CodecPrices([[f64; 3]; 3]);
+/// What a codec does to chunks of one size.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct CodecPrices {
+    /// The compressed size over the uncompressed size.
+    pub(super) size_ratio: f64,
+    /// The seconds to decode one uncompressed byte.
+    pub(super) decode_s: f64,
+    /// The seconds to encode one.
+    pub(super) encode_s: f64,
+}
 
 impl CodecPrices {
-    pub(super) fn measure(codec: &Codec, probes: &[(Dtype, Buffer)]) -> Result<Self> {
-        let mut prices = [[1.0, 0.0, 0.0]; 3];
-        for (price, size) in prices
-            .iter_mut()
-            .zip(SIZES)
-            .filter(|_| !codec.is_none() && !probes.is_empty())
-        {
-            let (mut before, mut after, mut seconds, mut encoding_s) = (0, 0, 0.0, 0.0);
-            for (dtype, values) in probes {
-                let pipeline = codec::pipeline_in_any_format(codec, *dtype)?;
-                // Several different chunks, since the processor learns one by heart.
-                let chunks = values.chunks_exact(size.min(values.len())).take(8);
-                let start = Instant::now();
-                let stored = chunks
-                    .map(|chunk| Ok((pipeline.encode(Buffer::copy_of(chunk))?, chunk.len())))
-                    .collect::<Result<Vec<_>>>()?;
-                encoding_s += start.elapsed().as_secs_f64();
-                seconds += fastest(2, || {
-                    stored.iter().try_for_each(|((bytes, skipped), len)| {
-                        pipeline.decode(bytes, *skipped, *len).map(drop)
-                    })
-                })?;
-                before += stored.iter().map(|(_, len)| len).sum::<usize>();
-                after += stored
-                    .iter()
-                    .map(|((bytes, _), _)| bytes.len())
-                    .sum::<usize>();
-            }
-            *price = [
-                after as f64 / before as f64,
-                seconds / before as f64,
-                encoding_s / before as f64,
-            ];
+    /// The prices of no codec.
+    pub(super) const FREE: Self = Self { size_ratio: 1.0, decode_s: 0.0, encode_s: 0.0 };
+
+    /// Encodes and decodes samples of the array's values, at each of [`PROBED_SIZES`].
+    pub(super) fn measure(codec: &Codec, samples: &[(Dtype, Buffer)]) -> Result<[Self; 3]> {
+        let mut all = [Self::FREE; 3];
+        if codec.is_none() || samples.is_empty() {
+            return Ok(all);
         }
-        Ok(Self(prices))
+        for (prices, size) in all.iter_mut().zip(PROBED_SIZES) {
+            let mut raw_bytes = 0;
+            let mut encoded_bytes = 0;
+            let mut decode_s = 0.0;
+            let mut encode_s = 0.0;
+            for (dtype, values) in samples {
+                let pipeline = codec::pipeline_in_any_format(codec, *dtype)?;
+                let size = size.min(values.len());
+                let start = Instant::now();
+                let mut encoded = Vec::new();
+                // Several different chunks, since the processor learns a single one by heart.
+                for chunk in values.chunks_exact(size).take(8) {
+                    encoded.push(pipeline.encode(Buffer::copy_of(chunk))?);
+                }
+                encode_s += start.elapsed().as_secs_f64();
+                decode_s += fastest(2, || {
+                    for (bytes, skipped) in &encoded {
+                        pipeline.decode(bytes, *skipped, size)?;
+                    }
+                    Ok(())
+                })?;
+                raw_bytes += size * encoded.len();
+                encoded_bytes += encoded.iter().map(|(bytes, _)| bytes.len()).sum::<usize>();
+            }
+            *prices = Self {
+                size_ratio: encoded_bytes as f64 / raw_bytes as f64,
+                decode_s: decode_s / raw_bytes as f64,
+                encode_s: encode_s / raw_bytes as f64,
+            };
+        }
+        Ok(all)
     }
 
-    /// The share and the seconds per byte for chunks of a size.
-    pub(super) fn at(&self, bytes: u64) -> [f64; 3] {
-        let place = ((bytes as f64 / SIZES[0] as f64).log(8.0)).clamp(0.0, 2.0);
-        let (low, part) = (
-            place.min(1.0).floor() as usize,
-            place - place.min(1.0).floor(),
-        );
-        [0, 1, 2].map(|figure| self.0[low][figure] * (1.0 - part) + self.0[low + 1][figure] * part)
+    /// The prices for chunks of any size, interpolated between those that [`Self::measure`] gave.
+    pub(super) fn interpolate(probed: &[Self; 3], chunk_bytes: u64) -> Self {
+        let position = (chunk_bytes as f64 / PROBED_SIZES[0] as f64).log(8.0).clamp(0.0, 2.0);
+        let index = position.min(1.0).floor();
+        let below = probed[index as usize];
+        let above = probed[index as usize + 1];
+        let weight = position - index;
+        let mix = |below: f64, above: f64| below * (1.0 - weight) + above * weight;
+        Self {
+            size_ratio: mix(below.size_ratio, above.size_ratio),
+            decode_s: mix(below.decode_s, above.decode_s),
+            encode_s: mix(below.encode_s, above.encode_s),
+        }
     }
 }

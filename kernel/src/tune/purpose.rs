@@ -1,4 +1,5 @@
-//! What an array is usually read for, and a workload's reads in the user's own words.
+//! Guesses what an array is read for from its axes, and names a workload's reads in the user's
+//! words.
 
 use chunkbench_model::grid::balanced;
 use chunkbench_model::layout::Encoding;
@@ -9,16 +10,20 @@ use chunkbench_model::workload::Workload;
 use crate::measure::trials::{TimingSetup, WorkloadJob};
 use crate::source_array::SourceArray;
 
-/// The cells in a batch for training, and the genes that are looked at one by one.
+/// The cells in a batch for training.
 const BATCH: u64 = 256;
 /// The reads of each kind. Few enough that a slow layout can be timed whole, and enough to average their places.
 const READS: u64 = 8;
+/// The tiles of an image, or the boxes of an unknown array, that are read.
 const TILES: u64 = 16;
-/// The side of a viewer's tile and of a crop for training, and the values in a box of an unknown array.
+/// The side of a viewer's tile.
 const TILE: u64 = 512;
+/// The side of a crop for training.
 const CROP: u64 = 64;
+/// The values in a box of an array of unknown purpose.
 const BOX_VALUES: u64 = 1 << 18;
 
+/// The first axis with one of these names, in any letter case.
 fn axis_named(axes: &[String], names: &[&str]) -> Option<usize> {
     axes.iter()
         .position(|axis| names.iter().any(|name| axis.eq_ignore_ascii_case(name)))
@@ -31,7 +36,7 @@ fn time_axis(axes: &[String]) -> Option<usize> {
     })
 }
 
-/// An image names its axes, but is no dataset for xarray.
+/// The y and x axes, if the array is an image. A field that xarray reads over time is none.
 fn image_plane(array: &SourceArray) -> Option<[usize; 2]> {
     let axes = &array.record.axes;
     let plane = [axis_named(axes, &["y"])?, axis_named(axes, &["x"])?];
@@ -49,12 +54,13 @@ fn map_axes(array: &SourceArray, time: usize) -> Vec<usize> {
 
 /// The workloads for an array if none is given, and what it was taken to be.
 pub(super) fn usual_workloads(array: &SourceArray) -> (Vec<Workload>, &'static str) {
-    let (shape, axes) = (&array.whole, &array.record.axes);
+    let shape = &array.whole;
+let axes = &array.record.axes;
     // A whole axis is -1, so that the same workload fits a longer array with the same axes.
     let sized = |along: &[usize], length: Option<u64>| -> Shape {
         let text = |axis: usize| {
             if along.contains(&axis) {
-                length.map_or("-1".into(), |it| it.to_string())
+                length.map_or("-1".into(), |length| length.to_string())
             } else {
                 "1".to_owned()
             }
@@ -108,7 +114,9 @@ pub(super) fn usual_workloads(array: &SourceArray) -> (Vec<Workload>, &'static s
 
 /// One of a workload's reads, such as `a time series`.
 pub(super) fn in_words(setup: &TimingSetup, read: &WorkloadJob) -> String {
-    let (array, shape, axes) = (setup.array, &setup.shape, &setup.array.record.axes);
+    let array = setup.array;
+let shape = &setup.shape;
+let axes = &array.record.axes;
     let name = |axis: usize| {
         axes.get(axis)
             .filter(|name| !name.is_empty())

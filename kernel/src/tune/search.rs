@@ -1,12 +1,14 @@
-//! The search: candidates that the measurements so far make promising, then successive halving
-//! among the best, then the finalists on fresh rounds.
+//! Chooses which of an array's candidates are timed, and when.
+//!
+//! The search has four stages. It times the candidates that are predicted to be fastest, and each
+//! measurement corrects the predictions of similar ones. It times a few others that the advice
+//! should mention. Successive halving then gives the best few more rounds. Last, the finalists and
+//! the baseline are confirmed on fresh rounds.
 
 use chunkbench_model::layout::Layout;
 use chunkbench_model::units::{self, MIB};
 
-use super::choice::{
-    MUCH_FASTER, SLOWDOWN_TO_AVOID_WARNING, SLOWER_FOR_COST, Standings, inspect_warning,
-};
+use super::choice::{MUCH_FASTER, SLOWDOWN_TO_AVOID_WARNING, SLOWER_FOR_COST, Standings, inspect_warning};
 use super::cost_model::{CostModel, PLANNED_CHUNKS, Prediction};
 use super::limits::{CONSTRAINTS, Limits};
 use super::problem::Problem;
@@ -17,47 +19,56 @@ use crate::measure::trials::{
 };
 use crate::{Error, Result};
 
-/// The shares of the time by which the search for the best ends, that for what else is worth a word, and the halving.
-const FOR_THE_BEST: f64 = 0.4;
-const FOR_THE_OTHERS: f64 = 0.5;
-const FOR_HALVING: f64 = 0.56;
-/// The share of the budget that is planned. The rest is for removing what was written.
-const PLANNED: f64 = 0.96;
+// The deadlines of the first three stages, as fractions of the time.
+const FASTEST_DEADLINE: f64 = 0.4;
+const OTHERS_DEADLINE: f64 = 0.5;
+const HALVING_DEADLINE: f64 = 0.56;
+/// The fraction of the budget that is planned. The rest is for removing what was written.
+const PLANNED_FRACTION: f64 = 0.96;
 /// The search gets this long even if starting the reader took all of the budget.
-const LEAST_S: f64 = 1.2;
-/// How many are tried for the best, if the time allows: at least, however unpromising they look, and at most.
-const LEAST_TRIED: usize = 20;
-const MOST_TRIED: usize = 80;
-/// A candidate is tried if it is hoped to take at most this much of the best time: among the least, and after them. A
-/// corrected prediction is still off by about a fifth.
-const WORTH_A_FIRST_TRY: f64 = 2.7;
-const WORTH_A_TRY: f64 = 1.2;
-/// How many are tried past the time for that, as long as none within the limits has been timed.
-const MOST_TRIED_LATE: usize = 12;
-/// How many go on to the halving, and to the confirming rounds.
-const KEPT: usize = 8;
+const MIN_SEARCH_S: f64 = 1.2;
+/// Up to this many trials, a candidate is tried even if it looks unpromising.
+const EARLY_TRIALS: usize = 20;
+/// The most trials in the first stage.
+const MAX_TRIALS: usize = 80;
+/// Among the early trials, a candidate is tried if its predicted time is below this many times the
+/// best time.
+const EARLY_TOLERANCE: f64 = 2.7;
+/// The tolerance after the early trials. A corrected prediction is still off by about a fifth.
+const LATE_TOLERANCE: f64 = 1.2;
+/// Up to this many trials, the first stage may pass its deadline while none is within the limits.
+const MAX_OVERDUE_TRIALS: usize = 12;
+/// How many trials stay in the store, and go on to the halving.
+const HALVING_TRIALS: usize = 8;
+/// How many of the fastest trials go on to the confirming rounds.
 const FINALISTS: usize = 3;
-/// The most rounds of a new trial, and of each stage of the halving.
+/// The most rounds that a new trial gets.
 const FIRST_ROUNDS: u64 = 4;
+/// The most rounds in each step of the halving.
 const HALVING_ROUNDS: u64 = 8;
-/// How much faster than predicted a candidate that is like none measured is hoped to be, as a logarithm.
-const CURIOSITY: f64 = 0.5;
-/// The cheapest is sought well within the limit on its time, or the confirming rounds could leave no cheap finalist.
-const SURELY_QUICK: f64 = 0.9 * SLOWER_FOR_COST;
-/// A round in screening may take this share of the budget, or as long as this many requests in a row.
-const SCREENING_SHARE: f64 = 0.004;
+/// How much faster than predicted a candidate unlike any measured one is taken to be, as a
+/// logarithm. It makes the search explore.
+const EXPLORATION_BONUS: f64 = 0.5;
+/// With `--goal cost`, the slowdown within which the cheapest is sought. It lies well within the
+/// allowed one, or the confirming rounds could leave no cheap finalist.
+const SAFE_SLOWDOWN_FOR_COST: f64 = 0.9 * SLOWER_FOR_COST;
+/// The fraction of the budget that one screening round of a trial may take.
+const SCREENING_FRACTION: f64 = 0.004;
+/// On a slow store, such a round may take as long as this many requests in a row.
 const SCREENING_REQUESTS: f64 = 10.0;
 
-/// What the search leaves.
-pub(super) struct Searched {
+/// The trials that a search has run.
+#[derive(Default)]
+pub(super) struct SearchOutcome {
     /// The baseline comes first.
     pub(super) trials: Vec<Trial>,
-    /// The places of those that got the confirming rounds.
+    /// The ids of the trials that got the confirming rounds.
     pub(super) finalists: Vec<usize>,
-    /// Whether the time ran out while untried candidates were still hoped to be within the limits.
+    /// Whether the time ran out while untried candidates were still expected to be within the limits.
     pub(super) was_cut_short: bool,
 }
 
+/// A search while it runs. Moments are seconds since the array's budget began.
 struct Search<'a> {
     problem: &'a Problem<'a>,
     model: &'a CostModel<'a>,
@@ -65,274 +76,245 @@ struct Search<'a> {
     timer: &'a mut dyn Timer,
     untried: UntriedCandidates<'a>,
     trials: Vec<Trial>,
-    /// How many were entered, of which some could not be read.
-    entered: usize,
-    /// When the trials began, and when they must end.
+    /// The id of the next trial. Candidates that the reader refuses use up an id too.
+    next_id: usize,
+    /// When the baseline's trial began.
     start_s: f64,
+    /// When the confirming rounds must end.
     end_s: f64,
-    /// What the last trials took, about.
+    /// A moving average of what a new trial takes.
     trial_s: f64,
 }
 
-/// The next candidate to try.
-type Next = (Candidate, Prediction, f64);
+/// The candidate to try next, its prediction, and the factor that corrects the predicted times.
+type NextTrial = (Candidate, Prediction, f64);
 
-fn least<'p>(forecasts: impl Iterator<Item = (f64, Forecast<'p>)>) -> Option<Next> {
-    let best = forecasts.min_by(|a, b| a.0.total_cmp(&b.0));
-    best.map(|(_, forecast)| {
-        (
-            forecast.candidate.clone(),
-            forecast.predicted.clone(),
-            forecast.correction,
-        )
-    })
+/// The candidate with the lowest score.
+fn lowest<'p>(forecasts: impl Iterator<Item = Forecast<'p>>, score: impl Fn(&Forecast) -> f64) -> Option<NextTrial> {
+    let best = forecasts.min_by(|a, b| score(a).total_cmp(&score(b)))?;
+    Some((best.candidate.clone(), best.predicted.clone(), best.correction))
+}
+
+/// Times the baseline and the most promising of the candidates. There are no trials if the reader
+/// can read no baseline.
+pub(super) fn search<'a>(
+    problem: &'a Problem,
+    model: &'a CostModel,
+    limits: &'a Limits,
+    mut predicted: Vec<(Candidate, Prediction)>,
+    timer: &'a mut dyn Timer,
+) -> Result<SearchOutcome> {
+    let baselines = space::baselines(problem);
+    // INPUT's layout may be fine, and only want other read chunks.
+    if let [current, _] = &baselines[..] && space::is_asked_for(problem, &current.layout) {
+        let mut others = candidates::with_read_chunks(problem, model, &current.layout);
+        others.retain(|(other, _)| predicted.iter().all(|(known, _)| known != other));
+        predicted.extend(others);
+    }
+    let mut search = Search {
+        problem,
+        model,
+        limits,
+        timer,
+        untried: UntriedCandidates::new(problem, model, predicted),
+        trials: Vec::new(),
+        next_id: 0,
+        start_s: 0.0,
+        end_s: 0.0,
+        trial_s: 0.0,
+    };
+    for (index, baseline) in baselines.iter().enumerate() {
+        if search.trials.is_empty() {
+            let is_current = index + 1 < baselines.len();
+            search.run_trial((baseline.clone(), model.predict(baseline, PLANNED_CHUNKS), 1.0), is_current)?;
+        }
+    }
+    let Some(baseline) = search.trials.first() else {
+        return Ok(SearchOutcome::default());
+    };
+    if !baseline.is_written_whole() && baseline.write_s_per_byte == 0.0 {
+        return Err(Error::invalid(format!(
+            "even a few chunks of the baseline, {}, do not fit in {} of scratch",
+            baseline.candidate.layout,
+            units::size(problem.setup.scratch)
+        ))
+        .with_fix("raise --max-scratch"));
+    }
+    search.look_for_the_fastest()?;
+    let was_cut_short = search.trials.len() < MAX_OVERDUE_TRIALS && search.allowed_forecasts().next().is_some();
+    if problem.leader.is_none() {
+        search.look_for_the_cheapest()?;
+        search.look_at_the_others()?;
+    }
+    search.halve()?;
+    let finalists = search.confirm_finalists()?;
+    Ok(SearchOutcome { trials: search.trials, finalists, was_cut_short })
 }
 
 impl Search<'_> {
     fn standings(&self) -> Standings<'_> {
-        Standings {
-            problem: self.problem,
-            limits: self.limits,
-            trials: &self.trials,
-        }
+        Standings { problem: self.problem, limits: self.limits, trials: &self.trials }
     }
 
+    /// The overall time of the fastest allowed trial.
     fn best_time(&self) -> f64 {
-        self.standings()
-            .allowed()
-            .first()
-            .map_or(f64::INFINITY, |best| self.standings().time(best))
+        let standings = self.standings();
+        standings.allowed().first().map_or(f64::INFINITY, |best| standings.time(best))
     }
 
-    /// The moment at which a share of the time has passed. It comes sooner if the baseline can then be timed whole.
-    fn at(&self, share: f64) -> f64 {
+    /// Whether no trial but the baseline is allowed so far.
+    fn lacks_an_answer(&self) -> bool {
+        self.standings().allowed().iter().all(|trial| trial.is_baseline)
+    }
+
+    /// The moment of a stage's deadline. It comes sooner if the baseline can then be timed whole.
+    fn moment_of(&self, deadline: f64) -> f64 {
         let all_s = self.end_s - self.start_s;
         let spare = 1.0 - 1.4 * whole_confirmation_s(&self.problem.setup, &self.trials[0]) / all_s;
-        self.start_s
-            + share
-                * all_s
-                * if spare > FOR_HALVING / 2.0 {
-                    (spare / FOR_HALVING).min(1.0)
-                } else {
-                    1.0
-                }
+        let squeeze = if spare > HALVING_DEADLINE / 2.0 { (spare / HALVING_DEADLINE).min(1.0) } else { 1.0 };
+        self.start_s + deadline * all_s * squeeze
     }
 
-    fn has_time(&self, share: f64) -> bool {
-        // Each stage has its share of the trials too, or quick ones would leave none for the later stages.
-        let most = MOST_TRIED as f64 * share / FOR_THE_BEST;
-        self.timer.now() + self.trial_s / 2.0 < self.at(share) && (self.trials.len() as f64) < most
+    /// Whether another trial fits before a stage's deadline.
+    fn has_time(&self, deadline: f64) -> bool {
+        // Each stage has its share of the trials too, or quick ones would leave none for later stages.
+        let max_trials = MAX_TRIALS as f64 * deadline / FASTEST_DEADLINE;
+        self.timer.now() + self.trial_s / 2.0 < self.moment_of(deadline) && (self.trials.len() as f64) < max_trials
     }
 
-    /// Writes and screens a candidate. If its reader refuses it, all with its format, encoding, codec and sharding are dropped.
-    fn screen(&mut self, (candidate, predicted, correction): Next, is_current: bool) -> Result<()> {
-        let (problem, place, is_baseline) = (self.problem, self.entered, self.trials.is_empty());
-        self.entered += 1;
+    /// What the next trial may take, and the timeout of each of its reads.
+    fn next_budget(&self) -> (TrialBudget, f64) {
+        let setup = &self.problem.setup;
+        let is_baseline = self.trials.is_empty();
+        let all_s = self.end_s - self.start_s;
+        // `--repeats` overrides the budget, so there is then no reason to end without an answer.
+        let min_timeout_s = if self.problem.spec.run.repeats.is_some() && !is_baseline { 10.0 } else { 0.5 };
+        let timeout_s = if self.lacks_an_answer() { (all_s / 4.0).max(min_timeout_s) } else { all_s / 10.0 };
+        let read_timeout_s = if is_baseline { (timeout_s / setup.workloads.len() as f64).max(0.5) } else { timeout_s };
+        let trials_in_store = if is_baseline { 1 } else { HALVING_TRIALS + 2 };
+        let budget_s = setup.budget_s.min(120.0);
+        let budget = TrialBudget {
+            round_s: (SCREENING_FRACTION * budget_s).max(SCREENING_REQUESTS * self.model.store.latency),
+            bytes: budget_s * MIB as f64,
+            chunks: (budget_s * 100.0).max(200.0),
+            room: setup.scratch as f64 / (2.0 * trials_in_store as f64),
+            first_read_timeout_s: Some(read_timeout_s),
+            // Without the baseline there is no gain to promise.
+            timeout_s: if is_baseline { f64::INFINITY } else { timeout_s },
+        };
+        (budget, read_timeout_s)
+    }
+
+    /// Writes and screens a candidate. The first one becomes the baseline. If the reader refuses a
+    /// candidate, all with its format, encoding, codec and sharding are dropped.
+    fn run_trial(&mut self, (candidate, predicted, correction): NextTrial, is_current: bool) -> Result<()> {
+        let setup = &self.problem.setup;
+        let is_baseline = self.trials.is_empty();
+        let id = self.next_id;
+        self.next_id += 1;
         self.untried.remove(|other| *other == candidate);
         if !self.timer.add_trial(&candidate, is_current, is_baseline)? {
-            let kind = |layout: &Layout| {
-                (
-                    layout.format,
-                    layout.encoding,
-                    layout.codec.clone(),
-                    layout.shards.is_some(),
-                )
-            };
-            self.untried
-                .remove(|other| kind(&other.layout) == kind(&candidate.layout));
+            let kind = |layout: &Layout| (layout.format, layout.encoding, layout.codec.clone(), layout.shards.is_some());
+            self.untried.remove(|other| kind(&other.layout) == kind(&candidate.layout));
             return Ok(());
         }
         let start_s = self.timer.now();
         if is_baseline {
-            (self.start_s, self.end_s) = (
-                start_s,
-                (PLANNED * problem.setup.budget_s).max(start_s + LEAST_S),
-            );
+            self.start_s = start_s;
+            self.end_s = (PLANNED_FRACTION * setup.budget_s).max(start_s + MIN_SEARCH_S);
         }
-        let (all_s, budget_s) = (self.end_s - self.start_s, problem.setup.budget_s.min(120.0));
-        let is_needed = is_baseline
-            || self
-                .standings()
-                .allowed()
-                .iter()
-                .all(|trial| trial.is_baseline);
-        // `--repeats` overrides the budget, so there is then no reason to end without an answer.
-        let least_s = if problem.spec.run.repeats.is_some() && !is_baseline {
-            10.0
-        } else {
-            0.5
-        };
-        let timeout_s = if is_needed {
-            (all_s / 4.0).max(least_s)
-        } else {
-            all_s / 10.0
-        };
-        let first_read_timeout_s = if is_baseline {
-            (timeout_s / problem.setup.workloads.len() as f64).max(0.5)
-        } else {
-            timeout_s
-        };
-        let budget = TrialBudget {
-            round_s: (SCREENING_SHARE * budget_s)
-                .max(SCREENING_REQUESTS * self.model.store.latency),
-            bytes: budget_s * MIB as f64,
-            chunks: (budget_s * 100.0).max(200.0),
-            room: problem.setup.scratch as f64
-                / if is_baseline {
-                    2.0
-                } else {
-                    2.0 * (KEPT + 2) as f64
-                },
-            first_read_timeout_s: Some(first_read_timeout_s),
-            // Without the baseline there is no gain to promise.
-            timeout_s: if is_baseline {
-                f64::INFINITY
-            } else {
-                timeout_s
-            },
-        };
-        let (share, expected_s) = (
-            self.model.codec(&candidate.layout)[0],
-            predicted.seconds.iter().map(|it| it * correction),
-        );
-        let mut trial = Trial::new(
-            &problem.setup,
-            place,
-            candidate,
-            expected_s.collect(),
-            share,
-        );
-        (trial.is_current, trial.is_baseline) = (is_current, is_baseline);
+
+        let size_ratio = self.model.codec(&candidate.layout).size_ratio;
+        let expected_s = predicted.seconds.iter().map(|seconds| seconds * correction).collect();
+        let mut trial = Trial::new(setup, id, candidate, expected_s, size_ratio);
+        trial.is_current = is_current;
+        trial.is_baseline = is_baseline;
         trial.whole_write_s = self.model.writing_s(&trial.candidate.layout);
-        if let Some(input) = problem
-            .setup
-            .array
-            .input
-            .as_ref()
-            .filter(|_| is_current && problem.times_input_itself)
-        {
+        if is_current && self.problem.times_input_itself && let Some(input) = &setup.array.input {
             trial.use_existing_dataset();
-            (trial.footprint.bytes, trial.footprint.objects) =
-                (input.stored.bytes, input.stored.objects);
+            trial.footprint.bytes = input.stored.bytes;
+            trial.footprint.objects = input.stored.objects;
         }
-        trial.prepare(&problem.setup, self.timer, budget)?;
+        let (budget, timeout_s) = self.next_budget();
+        trial.prepare(setup, self.timer, budget)?;
         let limits = ScreeningLimits {
             min_rounds: 1,
             max_rounds: FIRST_ROUNDS,
-            until_s: self.timer.now() + all_s / 200.0,
-            timeout_s: first_read_timeout_s,
+            until_s: self.timer.now() + (self.end_s - self.start_s) / 200.0,
+            timeout_s,
             deadline_s: f64::INFINITY,
         };
-        screen(&problem.setup, self.timer, &mut [&mut trial], limits)?;
+        screen(setup, self.timer, &mut [&mut trial], limits)?;
+
         self.untried.learn(&trial, predicted.overall);
         self.trials.push(trial);
-        self.trial_s = if is_baseline {
-            0.0
-        } else {
-            self.trial_s.midpoint(self.timer.now() - start_s)
-        };
-        let kept: Vec<usize> = self
-            .standings()
-            .allowed()
-            .iter()
-            .take(KEPT)
-            .map(|trial| trial.id)
-            .collect();
-        self.remove_all_but(&[kept, self.finalists()].concat())
+        if !is_baseline {
+            self.trial_s = self.trial_s.midpoint(self.timer.now() - start_s);
+        }
+        let mut kept = self.finalists();
+        kept.extend(self.standings().allowed().iter().take(HALVING_TRIALS).map(|trial| trial.id));
+        self.remove_all_but(&kept)
     }
 
-    fn try_next(&mut self, next: Option<Next>) -> Result<bool> {
+    /// Runs a trial of the next candidate. Returns whether there was one.
+    fn try_next(&mut self, next: Option<NextTrial>) -> Result<bool> {
         let Some(next) = next else { return Ok(false) };
-        let is_current =
-            self.trials[0].is_current && next.0.layout == self.trials[0].candidate.layout;
-        self.screen(next, is_current).map(|()| true)
+        let baseline = &self.trials[0];
+        let is_current = baseline.is_current && next.0.layout == baseline.candidate.layout;
+        self.run_trial(next, is_current)?;
+        Ok(true)
     }
 
+    /// Frees the scratch space of all trials but the baseline and those with these ids.
     fn remove_all_but(&mut self, kept: &[usize]) -> Result<()> {
-        let others = self
-            .trials
-            .iter_mut()
-            .filter(|trial| !trial.is_baseline && !kept.contains(&trial.id));
-        others
-            .into_iter()
-            .try_for_each(|trial| trial.remove(self.timer))
+        for trial in &mut self.trials {
+            if !trial.is_baseline && !kept.contains(&trial.id) {
+                trial.remove(self.timer)?;
+            }
+        }
+        Ok(())
     }
 
-    /// The candidates that would be allowed if they were as fast as is hoped.
+    /// The untried candidates that would be allowed if they were as fast as is expected.
     fn allowed_forecasts(&self) -> impl Iterator<Item = Forecast<'_>> {
         let standings = self.standings();
-        let within = standings
-            .within_limits()
-            .first()
-            .map_or(f64::INFINITY, |best| standings.time(best));
+        let best_s = standings.within_limits().first().map_or(f64::INFINITY, |best| standings.time(best));
         self.untried.forecasts(self.limits).filter(move |forecast| {
-            forecast.violated.is_empty()
-                || standings.stretches_for(
-                    &forecast.candidate.layout,
-                    &forecast.footprint,
-                    forecast.time(),
-                    within,
-                )
+            let layout = &forecast.candidate.layout;
+            forecast.violated.is_empty() || standings.stretches_for(layout, &forecast.footprint, forecast.time(), best_s)
         })
     }
 
     fn look_for_the_fastest(&mut self) -> Result<()> {
-        let share = if self.problem.is_for_cost() {
-            FOR_THE_BEST / 2.0
-        } else {
-            FOR_THE_BEST
-        };
+        let deadline = if self.problem.is_for_cost() { FASTEST_DEADLINE / 2.0 } else { FASTEST_DEADLINE };
+        let optimistic_s = |forecast: &Forecast| forecast.time() * (-EXPLORATION_BONUS * forecast.novelty).exp();
         loop {
-            let has_none = self
-                .standings()
-                .allowed()
-                .iter()
-                .all(|trial| trial.is_baseline);
-            let must = has_none
-                && self.trials.len()
-                    < if self.has_time(0.9) {
-                        MOST_TRIED_LATE
-                    } else {
-                        2
-                    };
-            let most = self.best_time()
-                * if self.trials.len() < LEAST_TRIED {
-                    WORTH_A_FIRST_TRY
-                } else {
-                    WORTH_A_TRY
-                };
-            let hoped = self.allowed_forecasts().map(|forecast| {
-                (
-                    forecast.time() * (-CURIOSITY * forecast.novelty).exp(),
-                    forecast,
-                )
-            });
-            let next = (must || self.has_time(share))
-                .then(|| least(hoped.filter(|(time, _)| must || *time < most)))
-                .flatten();
-            if !self.try_next(next)? {
+            let max_overdue = if self.has_time(0.9) { MAX_OVERDUE_TRIALS } else { 2 };
+            let must_go_on = self.lacks_an_answer() && self.trials.len() < max_overdue;
+            if !must_go_on && !self.has_time(deadline) {
+                return Ok(());
+            }
+            let tolerance = if self.trials.len() < EARLY_TRIALS { EARLY_TOLERANCE } else { LATE_TOLERANCE };
+            let max_s = self.best_time() * tolerance;
+            let promising = self.allowed_forecasts().filter(|forecast| must_go_on || optimistic_s(forecast) < max_s);
+            if !self.try_next(lowest(promising, optimistic_s))? {
                 return Ok(());
             }
         }
     }
 
+    /// With `--goal cost`, tries the candidates that should be quick enough, and cheaper than any so far.
     fn look_for_the_cheapest(&mut self) -> Result<()> {
-        while self.problem.is_for_cost() && self.has_time(FOR_THE_BEST) {
+        while self.problem.is_for_cost() && self.has_time(FASTEST_DEADLINE) {
             let standings = self.standings();
-            let so_far = standings
-                .cheapest(&standings.allowed(), SURELY_QUICK)
-                .and_then(|trial| trial.dollars(&self.problem.setup));
-            let most = SURELY_QUICK * self.best_time();
-            let quick = self.allowed_forecasts().filter(|forecast| {
-                forecast.time() < most && Some(forecast.predicted.dollars * 1.02) < so_far
-            });
-            // Of those that cost the same, the fastest.
-            let next = least(quick.map(|forecast| {
-                (
-                    forecast.predicted.dollars * forecast.time().powf(0.02),
-                    forecast,
-                )
-            }));
+            let cheapest = standings.cheapest(&standings.allowed(), SAFE_SLOWDOWN_FOR_COST);
+            let dollars = cheapest.and_then(|trial| trial.dollars(&self.problem.setup));
+            let max_s = SAFE_SLOWDOWN_FOR_COST * self.best_time();
+            let cheaper = self
+                .allowed_forecasts()
+                .filter(|forecast| forecast.time() < max_s && Some(forecast.predicted.dollars * 1.02) < dollars);
+            // The small power of the time picks the fastest of those that cost the same.
+            let next = lowest(cheaper, |forecast| forecast.predicted.dollars * forecast.time().powf(0.02));
             if !self.try_next(next)? {
                 break;
             }
@@ -340,257 +322,135 @@ impl Search<'_> {
         Ok(())
     }
 
-    /// Tries what the advice should mention: the best that each catch holds back, the best that
+    /// Tries the fastest of some candidates that are held back, if it may be much faster than the best.
+    fn try_held_back(&mut self, is_meant: impl Fn(&Forecast) -> bool) -> Result<bool> {
+        let max_s = self.best_time() / MUCH_FASTER.sqrt();
+        let faster = self.untried.forecasts(self.limits).filter(|forecast| forecast.time() < max_s && is_meant(forecast));
+        self.try_next(lowest(faster, |forecast| forecast.time()))
+    }
+
+    /// Tries what the advice should mention: the best that each constraint holds back, the best that
     /// `inspect` would not warn of, and the best for each workload alone.
     fn look_at_the_others(&mut self) -> Result<()> {
         let problem = self.problem;
-        let held_back = |search: &Self, is_meant: &dyn Fn(&Forecast) -> bool| {
-            let most = search.best_time() / MUCH_FASTER.sqrt();
-            least(
-                search
-                    .untried
-                    .forecasts(search.limits)
-                    .filter(|forecast| forecast.time() < most && is_meant(forecast))
-                    .map(|forecast| (forecast.time(), forecast)),
-            )
-        };
-        if self.has_time(FOR_HALVING) {
-            self.try_next(held_back(self, &|forecast| !forecast.violated.is_empty()))?;
+        if self.has_time(HALVING_DEADLINE) {
+            self.try_held_back(|forecast| !forecast.violated.is_empty())?;
         }
         for constraint in CONSTRAINTS {
-            if self.has_time(FOR_THE_OTHERS) {
-                self.try_next(held_back(self, &|forecast| {
-                    forecast.violated == [constraint]
-                }))?;
+            if self.has_time(OTHERS_DEADLINE) {
+                self.try_held_back(|forecast| forecast.violated == [constraint])?;
             }
         }
         for _ in 0..2 {
-            let (standings, most) = (
-                self.standings(),
-                self.best_time() * SLOWDOWN_TO_AVOID_WARNING,
-            );
-            let has_one = standings
-                .allowed()
-                .iter()
-                .any(|trial| standings.time(trial) <= most && !standings.is_warned_of(trial));
-            if !has_one && self.has_time(FOR_THE_OTHERS) {
-                let near = self
-                    .allowed_forecasts()
-                    .filter(|forecast| forecast.time() < 1.2 * most);
-                let near = near.filter(|forecast| {
-                    inspect_warning(problem, &forecast.candidate.layout, forecast.footprint)
-                        .is_none()
+            let standings = self.standings();
+            let max_s = self.best_time() * SLOWDOWN_TO_AVOID_WARNING;
+            let allowed = standings.allowed();
+            let has_one = allowed.iter().any(|trial| standings.time(trial) <= max_s && !standings.is_warned_of(trial));
+            if !has_one && self.has_time(OTHERS_DEADLINE) {
+                let unwarned = self.allowed_forecasts().filter(|forecast| {
+                    forecast.time() < LATE_TOLERANCE * max_s
+                        && inspect_warning(problem, &forecast.candidate.layout, forecast.footprint).is_none()
                 });
-                self.try_next(least(near.map(|forecast| (forecast.time(), forecast))))?;
+                self.try_next(lowest(unwarned, |forecast| forecast.time()))?;
             }
         }
-        for workload in
-            (0..problem.setup.workloads.len()).filter(|_| problem.setup.workloads.len() > 1)
-        {
-            let so_far = self
-                .standings()
-                .allowed()
-                .into_iter()
-                .filter_map(|trial| Some(trial.estimate(workload)?.seconds));
-            let most = so_far.fold(f64::INFINITY, f64::min) / MUCH_FASTER;
-            let alone = self.allowed_forecasts().map(|forecast| {
-                (
-                    forecast.predicted.seconds[workload] * forecast.correction,
-                    forecast,
-                )
-            });
-            let next = self
-                .has_time(FOR_THE_OTHERS)
-                .then(|| least(alone.filter(|(seconds, _)| *seconds < most)))
-                .flatten();
-            self.try_next(next)?;
+        let workloads = problem.setup.workloads.len();
+        for workload in 0..workloads {
+            if workloads > 1 && self.has_time(OTHERS_DEADLINE) {
+                let allowed = self.standings().allowed();
+                let times = allowed.iter().filter_map(|trial| Some(trial.estimate(workload)?.seconds));
+                let max_s = times.fold(f64::INFINITY, f64::min) / MUCH_FASTER;
+                let seconds = |forecast: &Forecast| forecast.predicted.seconds[workload] * forecast.correction;
+                let faster = self.allowed_forecasts().filter(|forecast| seconds(forecast) < max_s);
+                self.try_next(lowest(faster, seconds))?;
+            }
         }
         Ok(())
     }
 
-    /// Gives the best few further rounds, each of which drops the slower ones.
+    /// The allowed trials that can still be sampled, fastest first, without the baseline.
+    fn contenders(&self) -> Vec<&Trial> {
+        let mut allowed = self.standings().allowed();
+        allowed.retain(|trial| trial.is_ready() && !trial.is_baseline);
+        allowed
+    }
+
+    /// Gives the best few trials more rounds, and then the best of those.
     fn halve(&mut self) -> Result<()> {
-        for count in [KEPT, 5] {
-            let ready = self
-                .standings()
-                .allowed()
-                .into_iter()
-                .filter(|trial| trial.is_ready() && !trial.is_baseline);
-            let left: Vec<usize> = ready.take(count).map(|trial| trial.id).collect();
-            let until_s = self
-                .timer
-                .now()
-                .midpoint(self.at(FOR_HALVING))
-                .min(self.timer.now() + self.problem.setup.budget_s / 25.0);
-            let mut left: Vec<&mut Trial> = self
-                .trials
-                .iter_mut()
-                .filter(|trial| left.contains(&trial.id))
-                .collect();
-            if left.len() > FINALISTS {
-                let limits = ScreeningLimits {
-                    min_rounds: 0,
-                    max_rounds: HALVING_ROUNDS,
-                    until_s,
-                    timeout_s: f64::INFINITY,
-                    deadline_s: self.end_s,
-                };
-                screen(&self.problem.setup, self.timer, &mut left, limits)?;
+        let setup = &self.problem.setup;
+        for count in [HALVING_TRIALS, 5] {
+            let ids: Vec<usize> = self.contenders().iter().take(count).map(|trial| trial.id).collect();
+            let now_s = self.timer.now();
+            let limits = ScreeningLimits {
+                min_rounds: 0,
+                max_rounds: HALVING_ROUNDS,
+                until_s: now_s.midpoint(self.moment_of(HALVING_DEADLINE)).min(now_s + setup.budget_s / 25.0),
+                timeout_s: f64::INFINITY,
+                deadline_s: self.end_s,
+            };
+            let mut trials: Vec<&mut Trial> = self.trials.iter_mut().filter(|trial| ids.contains(&trial.id)).collect();
+            if trials.len() > FINALISTS {
+                screen(setup, self.timer, &mut trials, limits)?;
             }
         }
         Ok(())
     }
 
-    /// The places of the trials that deserve the confirming rounds, the most deserving first.
+    /// The ids of the trials that deserve the confirming rounds, the most deserving first.
     fn finalists(&self) -> Vec<usize> {
         let standings = self.standings();
-        let mut allowed = standings.allowed();
-        allowed.retain(|trial| trial.is_ready() && !trial.is_baseline);
-        let best = self.best_time();
-        let cheapest = standings
-            .cheapest(&allowed, SURELY_QUICK)
-            .filter(|_| self.problem.is_for_cost());
-        let near = allowed
-            .iter()
-            .copied()
-            .filter(|trial| standings.time(trial) < best * MUCH_FASTER);
+        let contenders = self.contenders();
+        let best_s = self.best_time();
+        let near = contenders.iter().copied().filter(|trial| standings.time(trial) < best_s * MUCH_FASTER);
         let unwarned = near.clone().find(|trial| !standings.is_warned_of(trial));
-        let held_back = standings
-            .ranked()
-            .into_iter()
-            .filter(|trial| trial.is_ready() && standings.time(trial) * MUCH_FASTER < best);
-        // If only one can be confirmed, it must be the one that would be chosen.
-        let preferred = cheapest.into_iter().chain(
-            unwarned.filter(|trial| standings.time(trial) <= best * SLOWDOWN_TO_AVOID_WARNING),
-        );
-        let first = self
-            .trials
-            .first()
-            .into_iter()
-            .chain(preferred)
-            .chain(allowed.first().copied())
-            .chain(unwarned);
-        let mut places: Vec<usize> = Vec::new();
-        for trial in first.chain(near.take(FINALISTS)).chain(held_back.take(1)) {
-            places.extend((!places.contains(&trial.id)).then_some(trial.id));
+
+        // If only one can be confirmed beside the baseline, it must be the one that would be chosen.
+        let mut finalists = vec![&self.trials[0]];
+        if self.problem.is_for_cost() {
+            finalists.extend(standings.cheapest(&contenders, SAFE_SLOWDOWN_FOR_COST));
         }
-        places
+        finalists.extend(unwarned.filter(|trial| standings.time(trial) <= best_s * SLOWDOWN_TO_AVOID_WARNING));
+        finalists.extend(contenders.first());
+        finalists.extend(unwarned);
+        finalists.extend(near.take(FINALISTS));
+        let is_held_back = |trial: &&Trial| trial.is_ready() && standings.time(trial) * MUCH_FASTER < best_s;
+        finalists.extend(standings.ranked().into_iter().find(is_held_back));
+
+        let mut ids = Vec::new();
+        for trial in finalists {
+            if !ids.contains(&trial.id) {
+                ids.push(trial.id);
+            }
+        }
+        ids
     }
 
-    fn confirm(&mut self) -> Result<Vec<usize>> {
-        let (mut finalists, left_s) = (self.finalists(), self.end_s - self.timer.now());
-        let needs_s = |places: &[usize]| {
-            let among = self
-                .trials
-                .iter()
-                .filter(|trial| places.contains(&trial.id));
-            among
-                .map(|trial| whole_confirmation_s(&self.problem.setup, trial))
-                .sum::<f64>()
+    /// Confirms as many finalists as the time allows, and returns their ids.
+    fn confirm_finalists(&mut self) -> Result<Vec<usize>> {
+        let setup = &self.problem.setup;
+        let mut ids = self.finalists();
+        let left_s = self.end_s - self.timer.now();
+        let total_s = |ids: &[usize], seconds: &dyn Fn(&Trial) -> f64| -> f64 {
+            self.trials.iter().filter(|trial| ids.contains(&trial.id)).map(seconds).sum()
         };
-        // The gain of the best matters more than which of two close ones is the best.
-        let is_in_reach = needs_s(&finalists[..finalists.len().min(2)]) < 4.0 * left_s;
-        let rounds_s = |places: &[usize]| {
-            let among = self
-                .trials
-                .iter()
-                .filter(|trial| places.contains(&trial.id));
-            among.map(|trial| 20.0 * trial.round_s()).sum::<f64>()
-        };
-        while finalists.len() > 2
-            && if is_in_reach {
-                needs_s(&finalists)
+        let whole_s = |trial: &Trial| whole_confirmation_s(setup, trial);
+        // Timing the baseline and the best whole matters more than which of two close ones is the
+        // best. If that is out of reach anyway, the others need only room for their rounds.
+        let is_whole_in_reach = total_s(&ids[..ids.len().min(2)], &whole_s) < 4.0 * left_s;
+        while ids.len() > 2 {
+            let need_s = if is_whole_in_reach {
+                total_s(&ids, &whole_s)
             } else {
-                rounds_s(&finalists[2..]) * 4.0
-            } > 0.7 * left_s
-        {
-            finalists.pop();
+                4.0 * 20.0 * total_s(&ids[2..], &Trial::round_s)
+            };
+            if need_s <= 0.7 * left_s {
+                break;
+            }
+            ids.pop();
         }
-        self.remove_all_but(&finalists)?;
-        let mut trials: Vec<&mut Trial> = self
-            .trials
-            .iter_mut()
-            .filter(|trial| finalists.contains(&trial.id))
-            .collect();
-        confirm(&self.problem.setup, self.timer, &mut trials, self.end_s)?;
-        Ok(finalists)
+        self.remove_all_but(&ids)?;
+        let mut trials: Vec<&mut Trial> = self.trials.iter_mut().filter(|trial| ids.contains(&trial.id)).collect();
+        confirm(setup, self.timer, &mut trials, self.end_s)?;
+        Ok(ids)
     }
-}
-
-/// Times the baseline and the most promising of the priced candidates. It has no trial if the reader can read no baseline.
-pub(super) fn search<'a>(
-    problem: &'a Problem,
-    model: &'a CostModel,
-    limits: &'a Limits,
-    mut priced: Vec<(Candidate, Prediction)>,
-    timer: &'a mut dyn Timer,
-) -> Result<Searched> {
-    let baselines = space::baselines(problem);
-    if let [current, _] = &baselines[..] {
-        // The layout may be fine, and only want other read chunks.
-        let others = candidates::with_read_chunks(problem, model, &current.layout).into_iter();
-        let is_new = |(other, _): &(Candidate, _)| priced.iter().all(|(known, _)| known != other);
-        let is_asked_for = space::is_asked_for(problem, &current.layout);
-        priced.extend(
-            others
-                .filter(|other| is_asked_for && is_new(other))
-                .collect::<Vec<_>>(),
-        );
-    }
-    let untried = UntriedCandidates::new(problem, model, priced);
-    let mut search = Search {
-        problem,
-        model,
-        limits,
-        timer,
-        untried,
-        trials: Vec::new(),
-        entered: 0,
-        start_s: 0.0,
-        end_s: 0.0,
-        trial_s: 0.0,
-    };
-    for (place, baseline) in baselines.iter().enumerate() {
-        if search.trials.is_empty() {
-            search.screen(
-                (
-                    baseline.clone(),
-                    model.predict(baseline, PLANNED_CHUNKS),
-                    1.0,
-                ),
-                place + 1 < baselines.len(),
-            )?;
-        }
-    }
-    let Some(baseline) = search.trials.first() else {
-        return Ok(Searched {
-            trials: Vec::new(),
-            finalists: Vec::new(),
-            was_cut_short: false,
-        });
-    };
-    if !baseline.is_written_whole() && baseline.write_s_per_byte == 0.0 {
-        let (layout, scratch) = (
-            &baseline.candidate.layout,
-            units::size(problem.setup.scratch),
-        );
-        return Err(Error::invalid(format!(
-            "even a few chunks of the baseline, {layout}, do not fit in {scratch} of scratch"
-        ))
-        .with_fix("raise --max-scratch"));
-    }
-    search.look_for_the_fastest()?;
-    let was_cut_short =
-        search.trials.len() < MOST_TRIED_LATE && search.allowed_forecasts().next().is_some();
-    if problem.leader.is_none() {
-        search.look_for_the_cheapest()?;
-        search.look_at_the_others()?;
-    }
-    search.halve()?;
-    let finalists = search.confirm()?;
-    Ok(Searched {
-        trials: search.trials,
-        finalists,
-        was_cut_short,
-    })
 }

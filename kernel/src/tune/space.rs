@@ -1,4 +1,5 @@
-//! What the search may choose from, and what it must beat.
+//! The encodings and codecs that the search may choose from, the baseline that it must beat, and
+//! whether the flags allow a layout.
 
 use chunkbench_model::codec::Codec;
 use chunkbench_model::format::FormatName;
@@ -25,6 +26,7 @@ pub(super) fn is_encoding_open(spec: &Spec, array: &SourceArray) -> bool {
         && spec.layouts.chunks.is_empty()
 }
 
+/// The encodings to search. A sparse matrix is tried in all, unless a flag narrows them.
 pub(super) fn encodings(spec: &Spec, array: &SourceArray) -> Vec<Encoding> {
     match spec.tuning.emit {
         _ if !is_encoding_open(spec, array) => {
@@ -175,7 +177,8 @@ pub(super) fn is_asked_for(problem: &Problem, layout: &Layout) -> bool {
     fn among<T>(given: &[T], fits: impl Fn(&T) -> bool) -> bool {
         given.is_empty() || given.iter().any(fits)
     }
-    let (spec, shape) = (problem.spec, &problem.setup.stored_shape(layout.encoding));
+    let spec = problem.spec;
+let shape = &problem.setup.stored_shape(layout.encoding);
     if let Some(leader) = problem.leader {
         return chunkbench_dataset::layout::clip(
             Layout {

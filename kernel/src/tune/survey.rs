@@ -1,4 +1,5 @@
-//! Which of a dataset's arrays are tuned, which of them belong together, and what all else in it takes up.
+//! Surveys a dataset before the search: which of its arrays are tuned, which of them have the same
+//! axes and so get the same chunks, and what everything else in it takes up.
 
 use std::sync::Arc;
 
@@ -20,19 +21,22 @@ use crate::source_array::SourceArray;
 use crate::spec::Spec;
 use crate::{Error, ErrorKind, Result, Stop};
 
-/// The share of the budget for looking at the rest of a dataset of which one array is named.
-const FOR_THE_REST: f64 = 0.1;
-/// Beside the array that a program reads most, it tunes those that take this share of that one's time, and are this large.
-const WORTH_A_TURN: f64 = 0.03;
+/// If `--array` names one array, the fraction of the budget for looking at the others.
+const SURVEY_FRACTION: f64 = 0.1;
+/// An array that a recorded program reads is tuned if it takes this fraction of the time of the one
+/// that is read most.
+const WORTH_TUNING: f64 = 0.03;
+/// Such an array must also be at least this large.
 const LEAST_TUNED_BYTES: u64 = 256 << 10;
 
-/// An array's part in its dataset, which is what the limits are about.
+/// How one array relates to its whole dataset, which the limits apply to.
 #[derive(Clone, Debug)]
 pub(super) struct DatasetShare {
     /// What all that is not tuned takes up. The objects are those that it has in Zarr.
     pub(super) rest: StoredSize,
-    /// The array's share of the size of those that are tuned, and that of all with its axes.
+    /// The array's fraction of the size of all tuned arrays.
     pub(super) of_size: f64,
+    /// The fraction of that size that all arrays with its axes have together.
     pub(super) of_objects: f64,
     /// The shape and the uncompressed size of each other array with its axes.
     pub(super) siblings: Vec<(Vec<u64>, u64)>,
@@ -40,13 +44,15 @@ pub(super) struct DatasetShare {
 
 /// An array that is tuned.
 pub(super) struct SelectedArray {
-    /// It at the shape that it will have.
+    /// The array, grown to `--shape`.
     pub(super) array: Logical,
+    /// What it takes up, grown likewise.
     pub(super) stored: StoredSize,
     /// What decides its share of the budget: the time that a recorded program read it, or else its size.
     pub(super) importance: f64,
 }
 
+/// The arrays to tune, and the rest of their dataset.
 #[derive(Default)]
 pub(super) struct Survey {
     /// The arrays with the same axes, each largest first. There are none for generated data, or
@@ -124,7 +130,7 @@ fn read_by<'a>(
     let is_worth_it = |&(place, (array, seconds)): &(usize, &(&Logical, f64))| {
         place == 0
             || !asked.is_empty()
-            || (*seconds >= WORTH_A_TURN * most_s && array.bytes >= LEAST_TUNED_BYTES)
+            || (*seconds >= WORTH_TUNING * most_s && array.bytes >= LEAST_TUNED_BYTES)
     };
     Ok(found
         .iter()
@@ -135,10 +141,10 @@ fn read_by<'a>(
 }
 
 /// Gives the arrays the lengths that `--shape` asks of the largest. The others grow as much along the same axes.
-fn grow(spec: &Spec, members: &mut [SelectedArray]) -> Result<()> {
+fn grow(spec: &Spec, selected_arrays: &mut [SelectedArray]) -> Result<()> {
     let (Some(asked), Some(first)) = (
         &spec.data.shape,
-        members.first().map(|first| first.array.clone()),
+        selected_arrays.first().map(|first| first.array.clone()),
     ) else {
         return Ok(());
     };
@@ -158,7 +164,7 @@ fn grow(spec: &Spec, members: &mut [SelectedArray]) -> Result<()> {
         ))
         .with_fix("give the shape that it will grow to, or use --sample"));
     }
-    for SelectedArray { array, stored, .. } in members {
+    for SelectedArray { array, stored, .. } in selected_arrays {
         let in_first = |axis: usize| match array.axes.get(axis).filter(|name| !name.is_empty()) {
             Some(name) => first.axes.iter().position(|own| own == name),
             None => (array.shape == first.shape).then_some(axis),
@@ -209,7 +215,7 @@ impl Survey {
         let outcome = match &spec.data.arrays[..] {
             [one] if is_plain && one != "all" => workspace
                 .stop
-                .within((FOR_THE_REST * spec.budget_s()).max(0.5), survey),
+                .within((SURVEY_FRACTION * spec.budget_s()).max(0.5), survey),
             _ => survey(&workspace.stop).map(Some),
         };
         match outcome {
@@ -228,6 +234,7 @@ impl Survey {
         }
     }
 
+    /// Opens the dataset, and measures and groups its arrays.
     fn read(
         spec: &Spec,
         program: Option<&InputReads>,
@@ -241,7 +248,7 @@ impl Survey {
         let arrays = convention::arrays(&dataset);
         let size = opened.size()?;
         let recorded = |array: &Logical| program.and_then(|reads| reads.array(&array.path));
-        let member = |array: &Logical| {
+        let selected_array = |array: &Logical| {
             let (_, summary) = input.choose(Some(&array.path))?;
             let stored = opened
                 .array_size(&input, &array.path, &summary, workspace)
@@ -258,15 +265,15 @@ impl Survey {
             Some(reads) => read_by(reads, &spec.data.arrays, &dataset, &arrays)?,
             None => chosen(&spec.data.arrays, &dataset, &arrays)?,
         };
-        let mut members = chosen.into_iter().map(member).collect::<Result<Vec<_>>>()?;
-        if members.is_empty() && (is_joined || spec.data.shape.is_some()) {
+        let mut selected_arrays = chosen.into_iter().map(selected_array).collect::<Result<Vec<_>>>()?;
+        if selected_arrays.is_empty() && (is_joined || spec.data.shape.is_some()) {
             return Err(
                 Error::invalid("it is not clear which of its arrays is meant")
                     .with_fix("name one with --array"),
             );
         }
         let is_other =
-            |array: &&Logical| members.iter().all(|member| member.array.path != array.path);
+            |array: &&Logical| selected_arrays.iter().all(|selected_array| selected_array.array.path != array.path);
         let in_zarr = |array: &Logical| {
             chunkbench_model::layout::Layout {
                 format: FormatName::Zarr3,
@@ -278,7 +285,7 @@ impl Survey {
         let rest = StoredSize {
             bytes: size
                 .bytes
-                .saturating_sub(members.iter().map(|member| member.stored.bytes).sum()),
+                .saturating_sub(selected_arrays.iter().map(|selected_array| selected_array.stored.bytes).sum()),
             objects: if dataset.format.features().one_file || input.zipped || is_joined {
                 arrays
                     .iter()
@@ -287,17 +294,17 @@ impl Survey {
                     .fold(0, u64::saturating_add)
             } else {
                 size.objects.saturating_sub(
-                    1 + members
+                    1 + selected_arrays
                         .iter()
-                        .map(|member| member.stored.objects)
+                        .map(|selected_array| selected_array.stored.objects)
                         .sum::<u64>(),
                 )
             },
         };
-        if members.is_empty() {
+        if selected_arrays.is_empty() {
             return Ok(Self::default());
         }
-        grow(spec, &mut members)?;
+        grow(spec, &mut selected_arrays)?;
         let kind = |SelectedArray { array, .. }: &SelectedArray| {
             let shape = array
                 .axes
@@ -323,12 +330,13 @@ impl Survey {
             )
         };
         Ok(Self {
-            groups: group(members, kind),
+            groups: group(selected_arrays, kind),
             other_arrays: rest,
             dataset: Some(opened),
         })
     }
 
+    /// All arrays to tune.
     pub(super) fn arrays(&self) -> impl Iterator<Item = &SelectedArray> {
         self.groups.iter().flatten()
     }
@@ -362,22 +370,22 @@ impl Survey {
         share
     }
 
-    /// Opens a member, or else the one array that the spec is about.
+    /// Opens a selected array, or else the one array that the settings describe.
     pub(super) fn open(
         &self,
         spec: &Spec,
-        member: Option<&SelectedArray>,
+        selected_array: Option<&SelectedArray>,
         workspace: &Workspace,
     ) -> Result<SourceArray> {
-        match (member, &self.dataset, &spec.data.input) {
-            (Some(member), Some(dataset), Some(name)) => {
+        match (selected_array, &self.dataset, &spec.data.input) {
+            (Some(selected_array), Some(dataset), Some(name)) => {
                 // `--shape` is the shape that INPUT will grow to, and no flag for generated data here.
                 DataSettings {
                     shape: None,
                     ..spec.data.clone()
                 }
                 .check_not_generated()?;
-                SourceArray::of_dataset(dataset, name, Some(&member.array.path), workspace)
+                SourceArray::of_dataset(dataset, name, Some(&selected_array.array.path), workspace)
             }
             _ => spec.open_array(workspace),
         }

@@ -155,7 +155,7 @@ impl Timer for Fake<'_> {
             .times
             .remove(&([trial, workload], phase))
             .unwrap_or_default();
-        times.push(parts.extend(parts_s));
+        times.push(parts.extrapolate(parts_s));
         self.times.insert(([trial, workload], phase), times.clone());
         let (layout, steps) = (
             &self.layouts[trial],

@@ -1,60 +1,67 @@
-//! The candidates that have not been tried. Each measurement corrects what is expected of those like it.
+//! The candidates that have not been timed yet, and what is expected of them.
+//!
+//! The cost model may misjudge a reader badly. So each trial's ratio of measured to predicted time
+//! corrects the predictions of the untried candidates, the more so the more alike they are.
 
-use chunkbench_model::layout::Layout;
 
 use super::cost_model::{CostModel, Prediction};
 use super::limits::{Constraint, Limits};
 use super::problem::Problem;
 use crate::measure::trials::{Candidate, Footprint, Trial, footprint};
 
-/// How much the error of all predictions so far, and a codec's probe, weigh against one equal candidate's measurement.
+/// The weight of what is assumed without a similar trial, where a trial of an equal candidate weighs 1.
 const PRIOR_WEIGHT: f64 = 0.05;
 
-/// A weighted mean of logarithms, while it is added up.
+/// A weighted geometric mean of measured over predicted values, while it is added up.
 #[derive(Clone, Copy, Default)]
-struct Mean {
-    sum: f64,
+struct Correction {
+    weighted_logs: f64,
     weight: f64,
 }
 
-impl Mean {
+impl Correction {
     fn add(&mut self, log: f64, weight: f64) {
-        (self.sum, self.weight) = (self.sum + log * weight, self.weight + weight);
+        self.weighted_logs += log * weight;
+        self.weight += weight;
     }
 
+    /// The factor to multiply a prediction by. With little weight, its logarithm stays near `prior`.
     fn factor(self, prior: f64) -> f64 {
-        ((self.sum + prior * PRIOR_WEIGHT) / (self.weight + PRIOR_WEIGHT)).exp()
+        ((self.weighted_logs + prior * PRIOR_WEIGHT) / (self.weight + PRIOR_WEIGHT)).exp()
     }
 }
 
+/// One candidate, and what similar trials have shown.
 struct Untried {
     candidate: Candidate,
     predicted: Prediction,
-    /// The measured over the predicted time and size, of the trials that are like it.
-    time: Mean,
-    size: Mean,
-    /// How much like it all trials are together.
-    seen: f64,
+    time: Correction,
+    size: Correction,
+    /// The sum of its similarities to all trials.
+    similarity: f64,
 }
 
-/// What is expected of a candidate.
+/// What is expected of a candidate, given the trials so far.
 pub(super) struct Forecast<'p> {
     pub(super) candidate: &'p Candidate,
     pub(super) predicted: &'p Prediction,
-    /// What the predicted times must be multiplied by.
+    /// The factor to multiply the predicted times by.
     pub(super) correction: f64,
-    /// From 1 if nothing like it was measured, down to 0.
+    /// From 1 if nothing similar was measured, down to 0.
     pub(super) novelty: f64,
     pub(super) footprint: Footprint,
+    /// The constraints that the candidate would break.
     pub(super) violated: Vec<Constraint>,
 }
 
 impl Forecast<'_> {
+    /// The corrected overall time.
     pub(super) fn time(&self) -> f64 {
         self.predicted.overall * self.correction
     }
 }
 
+/// All candidates of a search that have no trial yet.
 pub(super) struct UntriedCandidates<'a> {
     problem: &'a Problem<'a>,
     model: &'a CostModel<'a>,
@@ -63,127 +70,91 @@ pub(super) struct UntriedCandidates<'a> {
     errors: Vec<f64>,
 }
 
-/// From 1 for equal candidates down to 0: how much one's measurement says about the other.
-fn likeness(problem: &Problem, a: &Candidate, b: &Candidate) -> f64 {
-    let (x, y) = (&a.layout, &b.layout);
-    let doublings = |a: u64, b: u64| (a as f64 / b as f64).log2().powi(2);
-    let lengths = x
-        .chunks
-        .iter()
-        .flatten()
-        .zip(y.chunks.iter().flatten())
-        .map(|(&a, &b)| doublings(a, b));
+/// How much one candidate's measurement says about another: from 1 if they are equal, down to 0.
+fn similarity(problem: &Problem, a: &Candidate, b: &Candidate) -> f64 {
+    let squared_doublings = |a: u64, b: u64| (a as f64 / b as f64).log2().powi(2);
+    let setup = &problem.setup;
+    let mut distance = squared_doublings(setup.chunk_bytes(&a.layout), setup.chunk_bytes(&b.layout)) / 8.0;
+    for (&a, &b) in a.layout.chunks.iter().flatten().zip(b.layout.chunks.iter().flatten()) {
+        distance += squared_doublings(a, b) / 24.0;
+    }
     let differences = [
-        (x.format != y.format, 2.0),
-        (x.encoding != y.encoding, 4.0),
-        (x.codec != y.codec, 1.0),
-        (x.shards.is_some() != y.shards.is_some(), 1.0),
-        (x.hdf5_page != y.hdf5_page, 1.0),
+        (a.layout.format != b.layout.format, 2.0),
+        (a.layout.encoding != b.layout.encoding, 4.0),
+        (a.layout.codec != b.layout.codec, 1.0),
+        (a.layout.shards.is_some() != b.layout.shards.is_some(), 1.0),
+        (a.layout.hdf5_page != b.layout.hdf5_page, 1.0),
         (a.read_chunks.is_some() != b.read_chunks.is_some(), 0.7),
     ];
-    let distance = doublings(problem.setup.chunk_bytes(x), problem.setup.chunk_bytes(y)) / 8.0
-        + lengths.sum::<f64>() / 24.0;
-    (-distance
-        - differences
-            .iter()
-            .filter(|(differs, _)| *differs)
-            .map(|(_, weight)| weight)
-            .sum::<f64>())
-    .exp()
+    for (differs, weight) in differences {
+        if differs {
+            distance += weight;
+        }
+    }
+    (-distance).exp()
 }
 
 impl<'a> UntriedCandidates<'a> {
-    pub(super) fn new(
-        problem: &'a Problem,
-        model: &'a CostModel,
-        priced: Vec<(Candidate, Prediction)>,
-    ) -> Self {
+    pub(super) fn new(problem: &'a Problem, model: &'a CostModel, candidates: Vec<(Candidate, Prediction)>) -> Self {
         let untried = |(candidate, predicted)| Untried {
             candidate,
             predicted,
-            time: Mean::default(),
-            size: Mean::default(),
-            seen: 0.0,
+            time: Correction::default(),
+            size: Correction::default(),
+            similarity: 0.0,
         };
-        Self {
-            problem,
-            model,
-            untried: priced.into_iter().map(untried).collect(),
-            errors: Vec::new(),
-        }
+        Self { problem, model, untried: candidates.into_iter().map(untried).collect(), errors: Vec::new() }
     }
 
     pub(super) fn remove(&mut self, is_removed: impl Fn(&Candidate) -> bool) {
-        self.untried
-            .retain(|untried| !is_removed(&untried.candidate));
+        self.untried.retain(|untried| !is_removed(&untried.candidate));
     }
 
-    /// Takes in what a trial showed. `predicted` is what the model had said of its overall time.
-    pub(super) fn learn(&mut self, trial: &Trial, predicted: f64) {
-        let Layout { codec, .. } = &trial.candidate.layout;
-        let error = trial
-            .time(&self.problem.setup)
-            .map(|time| (time / predicted).ln());
-        let of_size = (trial.size_ratio / self.model.codec(&trial.candidate.layout)[0]).ln();
-        // What could not be timed in its share is at least much slower than was hoped.
-        let error = error
-            .filter(|_| !trial.timed_out())
-            .inspect(|&error| self.errors.push(error));
-        let error = error.unwrap_or(self.usual_error() + 1.0);
+    /// Corrects the forecasts with a trial, whose overall time the model put at `predicted_s`.
+    pub(super) fn learn(&mut self, trial: &Trial, predicted_s: f64) {
+        let layout = &trial.candidate.layout;
+        let time_error = if !trial.timed_out() && let Some(seconds) = trial.time(&self.problem.setup) {
+            let error = (seconds / predicted_s).ln();
+            self.errors.push(error);
+            error
+        } else {
+            // A trial that could not be timed is at least much slower than was expected.
+            self.usual_error() + 1.0
+        };
+        let size_error = (trial.size_ratio / self.model.codec(layout).size_ratio).ln();
         for untried in &mut self.untried {
-            let weight = likeness(self.problem, &untried.candidate, &trial.candidate);
-            untried.seen += weight;
-            untried.time.add(error, weight * weight);
-            untried.size.add(
-                of_size,
-                if untried.candidate.layout.codec == *codec {
-                    weight
-                } else {
-                    0.0
-                },
-            );
+            let weight = similarity(self.problem, &untried.candidate, &trial.candidate);
+            untried.similarity += weight;
+            untried.time.add(time_error, weight * weight);
+            if untried.candidate.layout.codec == layout.codec {
+                untried.size.add(size_error, weight);
+            }
         }
     }
 
+    /// The median error of the predicted times so far, as a logarithm.
     fn usual_error(&self) -> f64 {
         chunkbench_report::stats::median(self.errors.iter().copied()).unwrap_or(0.0)
     }
 
-    pub(super) fn forecasts<'p>(
-        &'p self,
-        limits: &'p Limits,
-    ) -> impl Iterator<Item = Forecast<'p>> {
-        let usual = self.usual_error();
-        self.untried.iter().map(
-            move |Untried {
-                      candidate,
-                      predicted,
-                      time,
-                      size,
-                      seen,
-                  }| {
-                let layout = &candidate.layout;
-                // The less is known about its codec, the more its size gets the benefit of the doubt.
-                let doubt = if layout.codec.is_none() {
-                    1.0
-                } else {
-                    1.0 - 0.01 / (size.weight + PRIOR_WEIGHT)
-                };
-                let footprint = footprint(
-                    &self.problem.setup,
-                    candidate,
-                    self.model.codec(layout)[0] * size.factor(0.0) * doubt,
-                );
-                let violated = limits.violated(self.problem, layout, &footprint);
-                Forecast {
-                    candidate,
-                    predicted,
-                    correction: time.factor(usual),
-                    novelty: 1.0 / (1.0 + 2.0 * seen),
-                    footprint,
-                    violated,
-                }
-            },
-        )
+    pub(super) fn forecasts<'p>(&'p self, limits: &'p Limits) -> impl Iterator<Item = Forecast<'p>> {
+        let usual_error = self.usual_error();
+        self.untried.iter().map(move |untried| {
+            let layout = &untried.candidate.layout;
+            let mut size_ratio = self.model.codec(layout).size_ratio * untried.size.factor(0.0);
+            // The less is known about its codec, the more its size gets the benefit of the doubt.
+            if !layout.codec.is_none() {
+                size_ratio *= 1.0 - 0.01 / (untried.size.weight + PRIOR_WEIGHT);
+            }
+            let footprint = footprint(&self.problem.setup, &untried.candidate, size_ratio);
+            Forecast {
+                candidate: &untried.candidate,
+                predicted: &untried.predicted,
+                correction: untried.time.factor(usual_error),
+                novelty: 1.0 / (1.0 + 2.0 * untried.similarity),
+                footprint,
+                violated: limits.violated(self.problem, layout, &footprint),
+            }
+        })
     }
 }

@@ -1,5 +1,8 @@
-//! Parts of a workload that are quick to write and to time, on chunks of their true size, and how
-//! the whole workload's time follows from theirs. No price of any reader enters here: only counts do.
+//! Cuts a slow workload into two small parts, and extrapolates the whole workload's time from theirs.
+//!
+//! The parts read chunks of their true size, so only those chunks must be written. A straight line
+//! through the two times separates what grows with the work from what is paid only once. **Work**
+//! is a count: of chunks for a dense layout, of rows or columns for a sparse one, or else of values.
 
 use chunkbench_model::grid::{Pick, Selection};
 use chunkbench_model::layout::Encoding;
@@ -10,42 +13,48 @@ use super::setup::{Candidate, TimingSetup};
 
 /// The large part has about this many times the work of the small one.
 const LARGE_OVER_SMALL: f64 = 3.0;
-/// A workload is timed whole if its two parts would be this much of it together.
+/// A workload is timed whole if its two parts together would be this fraction of it.
 const NEARLY_WHOLE: f64 = 0.7;
-/// The time of one more unit of work, as a share of the large part's average. Noise may say anything.
-const SLOPES: (f64, f64) = (0.05, 1.5);
-/// The error that each doubling beyond the large part adds, and that of a lone part, as logarithms.
+// Noise can give the line any slope, so it is kept between these multiples of the large part's
+// average time for a unit of work.
+const MIN_SLOPE: f64 = 0.05;
+const MAX_SLOPE: f64 = 1.5;
+/// The error, as a logarithm, that each doubling of the work beyond the large part adds.
 const ERROR_PER_DOUBLING: f64 = 0.012;
+/// The error, as a logarithm, of extrapolating from one part alone.
 const ERROR_OF_ONE_PART: f64 = 0.25;
-/// The share of the gap between a line through both parts and a line through zero that counts as error.
+/// The fraction of the gap between the fitted line and a line through zero that counts as error.
 const DOUBT_IN_FIXED_TIME: f64 = 0.15;
 
 /// What is timed of one workload on one layout.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct WorkloadParts {
     pub(crate) large: Job,
-    /// There is none if `large` is all of the work, or cannot be divided.
+    /// There is no small part if `large` is all of the work, or cannot be divided.
     pub(crate) small: Option<Job>,
-    /// The shares of the whole work that the small part and the large part are.
-    pub(crate) shares: [f64; 2],
-    /// If the parts lie within one selection, how many the workload has. Otherwise 1.
+    /// The large part's fraction of the whole work.
+    pub(super) large_fraction: f64,
+    /// The small part's fraction of the whole work, or 0 if there is none.
+    pub(super) small_fraction: f64,
+    /// If the parts lie within one selection, how many selections the workload has. Otherwise 1.
     selections: f64,
-    /// Whether `large` is the very workload.
-    pub(crate) is_whole: bool,
-    /// At most this much must be written for them, uncompressed.
-    pub(crate) bytes: f64,
-    /// Whether what is read of them goes unchecked.
-    pub(crate) are_only_timed: bool,
+    /// Whether `large` is the workload itself.
+    pub(super) is_whole: bool,
+    /// At most this many uncompressed bytes must be written for the parts.
+    pub(super) bytes: f64,
+    /// Whether the values that the parts read are not checked.
+    pub(super) are_unchecked: bool,
 }
 
-/// What the large part may be.
+/// How large the large part may be.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct PartSize {
-    /// Its share of the work, unless it would then span too few chunks.
-    pub(crate) wanted: f64,
-    /// The uncompressed bytes that it should need written, and that it may need at most.
-    pub(crate) bytes: f64,
-    pub(crate) most_bytes: f64,
+pub(super) struct PartSize {
+    /// Its fraction of the work, unless it would then span too few chunks.
+    pub(super) fraction: f64,
+    /// The uncompressed bytes that should be written for it, with the same exception.
+    pub(super) bytes: f64,
+    /// The uncompressed bytes that may be written for it at most.
+    pub(super) max_bytes: f64,
 }
 
 /// The first `count` positions of a pick.
@@ -90,13 +99,14 @@ impl Cutter<'_> {
             .filter(|_| layout.encoding == Encoding::Dense)
     }
 
-    /// The chunks of a dense layout that a selection touches, or its lines in a sparse one, or else its values.
+    /// The work of one selection.
     fn work_of(&self, step: &Selection) -> f64 {
-        (match (self.candidate.layout.encoding.major(), self.dense_chunk()) {
+        let work = match (self.candidate.layout.encoding.major(), self.dense_chunk()) {
             (Some(major), _) => step.0[major].count(),
-            (_, Some(chunk)) => step.cell_count(chunk),
-            _ => volume(&step.shape()),
-        }) as f64
+            (None, Some(chunk)) => step.cell_count(chunk),
+            (None, None) => volume(&step.shape()),
+        };
+        work as f64
     }
 
     fn work(&self, job: &Job) -> f64 {
@@ -105,74 +115,71 @@ impl Cutter<'_> {
 
     /// The uncompressed size of the chunks that a job touches.
     fn bytes(&self, job: &Job) -> f64 {
-        let (setup, layout) = (self.setup, &self.candidate.layout);
-        let (all, chunk) = (
-            setup.bytes(layout.encoding) as f64,
-            setup.chunk_bytes(layout) as f64,
-        );
-        let of_lines = |major: usize, pick: &Pick| {
-            let (bounds, line) = (
-                pick.bounds(&(0..pick.count())),
-                all / setup.shape[major] as f64,
-            );
-            // Each chunk of values has one of indices beside it.
-            ((bounds.end - bounds.start) as f64 * line + 2.0 * chunk)
-                .min(pick.count() as f64 * (line + 2.0 * chunk))
-        };
-        match layout.encoding.major() {
-            _ if layout.chunks.is_none() => all,
-            Some(major) => job
-                .steps
-                .iter()
-                .map(|step| of_lines(major, &step.0[major]))
-                .sum::<f64>()
-                .min(all),
-            None => (self.work(job) * chunk).min(all),
+        let layout = &self.candidate.layout;
+        let all_bytes = self.setup.bytes(layout.encoding) as f64;
+        let chunk_bytes = self.setup.chunk_bytes(layout) as f64;
+        if layout.chunks.is_none() {
+            return all_bytes;
         }
+        let Some(major) = layout.encoding.major() else {
+            return (self.work(job) * chunk_bytes).min(all_bytes);
+        };
+        let line_bytes = all_bytes / self.setup.shape[major] as f64;
+        let mut bytes = 0.0;
+        for Selection(picks) in &job.steps {
+            let lines = &picks[major];
+            let span = lines.bounds(&(0..lines.count()));
+            // Each chunk of values has one of indices beside it.
+            let as_one_range = (span.end - span.start) as f64 * line_bytes + 2.0 * chunk_bytes;
+            let line_by_line = lines.count() as f64 * (line_bytes + 2.0 * chunk_bytes);
+            bytes += as_one_range.min(line_by_line);
+        }
+        bytes.min(all_bytes)
+    }
+
+    /// About the most work of a job for which no more than `limit` bytes must be written.
+    fn work_within(&self, job: &Job, limit: f64) -> f64 {
+        let mut work = self.work(job);
+        // Selections that share chunks need less than their sum, so one guess may not do.
+        while work > 1.0 {
+            let bytes = self.bytes(&self.cut(job, work));
+            if bytes <= limit {
+                break;
+            }
+            work *= (limit / bytes).min(0.7);
+        }
+        work
     }
 
     /// The least work of a part. With less it would span too few chunks, or leave workers idle or
     /// requests unsent that the whole workload keeps busy.
     fn least_work(&self, job: &Job) -> f64 {
-        let (setup, layout) = (self.setup, &self.candidate.layout);
-        let (reader, block) = (setup.reader(layout.format), self.candidate.block(setup));
-        let habits = reader.habits(layout.format, self.candidate.read_chunks.as_ref());
-        let in_flight = if setup.is_remote() {
-            setup.case.in_flight.min(habits.most_in_flight)
-        } else {
-            1
-        };
-        let at_once = in_flight
-            .max(if habits.parallel {
-                setup.case.workers
-            } else {
-                1
-            })
-            .max(2) as f64;
-        let (of_chunk, of_block) = match (layout.encoding.major(), self.dense_chunk()) {
-            (Some(major), _) => {
-                let values = layout.chunks.as_ref().map_or(1, |chunk| chunk[0]) as f64;
-                let density =
-                    job.steps[0].0[major].count() as f64 / setup.stored_values.max(1) as f64;
-                (
-                    (values * density).max(1.0),
-                    block[major].min(job.steps[0].0[major].count()) as f64,
-                )
-            }
-            (_, Some(chunk)) => (1.0, (volume(&block) / volume(chunk)).max(1) as f64),
-            _ => (1.0, 1.0),
-        };
+        let setup = self.setup;
+        let layout = &self.candidate.layout;
+        let habits = setup.reader(layout.format).habits(layout.format, self.candidate.read_chunks.as_ref());
+        let in_flight = if setup.is_remote() { setup.case.in_flight.min(habits.most_in_flight) } else { 1 };
+        let workers = if habits.parallel { setup.case.workers } else { 1 };
+        let at_once = in_flight.max(workers).max(2) as f64;
+
+        let block = self.candidate.block(setup);
+        let mut work_per_chunk = 1.0;
+        let mut work_per_block = 1.0;
+        if let Some(major) = layout.encoding.major() {
+            let lines = job.steps[0].0[major].count();
+            let chunk_values = layout.chunks.as_ref().map_or(1, |chunk| chunk[0]) as f64;
+            let lines_per_value = lines as f64 / setup.stored_values.max(1) as f64;
+            work_per_chunk = (chunk_values * lines_per_value).max(1.0);
+            work_per_block = block[major].min(lines) as f64;
+        } else if let Some(chunk) = self.dense_chunk() {
+            work_per_block = (volume(&block) / volume(chunk)).max(1) as f64;
+        }
         let least = if self.candidate.uses_dask(setup) {
-            (2.0 * of_chunk).max(at_once * of_block)
+            (2.0 * work_per_chunk).max(at_once * work_per_block)
         } else {
-            at_once * of_chunk
+            at_once * work_per_chunk
         };
         // Selections are read one after another, so one of several is as wide as the work gets.
-        if job.steps.len() > 1 {
-            least.min(self.work_of(&job.steps[0]))
-        } else {
-            least
-        }
+        if job.steps.len() > 1 { least.min(self.work_of(&job.steps[0])) } else { least }
     }
 
     /// A job with about this much work: fewer selections, or else fewer chunks of one. The first
@@ -184,10 +191,9 @@ impl Cutter<'_> {
             sum <= work
         });
         let mut steps = job.steps[..fitting.count().max(1)].to_vec();
-        let (block, major) = (
-            self.candidate.block(self.setup),
-            self.candidate.layout.encoding.major(),
-        );
+let block = self.candidate.block(self.setup);
+let major = self.candidate.layout.encoding.major();
+// A normalisation needs whole rows, and a sparse matrix is read in whole rows or columns.
         let may_cut = |&axis: &usize| {
             (axis == 0 || !matches!(job.op, Op::Normalize { .. }))
                 && major.is_none_or(|major| major == axis)
@@ -220,123 +226,88 @@ impl Cutter<'_> {
 }
 
 impl WorkloadParts {
-    /// As much of a job as a size lets through.
-    pub(crate) fn of(
-        setup: &TimingSetup,
-        candidate: &Candidate,
-        whole: &Job,
-        size: PartSize,
-    ) -> Self {
-        let (cutter, layout, mut job) = (
-            Cutter { setup, candidate },
-            &candidate.layout,
-            whole.clone(),
-        );
-        job.steps.retain(|step| volume(&step.shape()) > 0);
-        let (all_work, all_steps, all_bytes) = (
-            cutter.work(&job),
-            job.steps.len(),
-            setup.bytes(layout.encoding) as f64,
-        );
-        let (mut bytes, mut most_work) = (cutter.bytes(&job), all_work);
-        let mut wanted = all_work * size.wanted;
+    /// The parts of a workload's `whole` job, on a candidate's layout.
+    pub(super) fn of(setup: &TimingSetup, candidate: &Candidate, whole: &Job, size: PartSize) -> Self {
+        let cutter = Cutter { setup, candidate };
+        let layout = &candidate.layout;
+        let is_not_empty = |step: &Selection| volume(&step.shape()) > 0;
+        let mut job = whole.clone();
+        job.steps.retain(is_not_empty);
+        let all_work = cutter.work(&job);
+        let all_bytes = setup.bytes(layout.encoding) as f64;
+
+        let mut wanted_work = all_work * size.fraction;
+        let mut max_work = all_work;
+        let mut contiguous_bytes = all_bytes;
         if layout.chunks.is_some() {
-            let within = |limit: f64| {
-                let mut work = all_work;
-                // Selections that share chunks need less than their sum, so one guess may not do.
-                while work > 1.0 && cutter.bytes(&cutter.cut(&job, work)) > limit {
-                    work *= (limit / cutter.bytes(&cutter.cut(&job, work))).min(0.7);
-                }
-                work
-            };
-            (wanted, most_work) = (wanted.min(within(size.bytes)), within(size.most_bytes));
+            wanted_work = wanted_work.min(cutter.work_within(&job, size.bytes));
+            max_work = cutter.work_within(&job, size.max_bytes);
         } else if layout.encoding == Encoding::Dense && all_bytes > size.bytes {
             // Contiguous data has no chunks to leave out, so the selections move into its first rows.
             let rows = ((setup.shape[0] as f64 * size.bytes / all_bytes) as u64).max(1);
-            job.steps
-                .iter_mut()
-                .for_each(|Selection(picks)| picks[0] = moved_below(&picks[0], rows));
-            bytes = all_bytes * rows as f64 / setup.shape[0] as f64;
+            for Selection(picks) in &mut job.steps {
+                picks[0] = moved_below(&picks[0], rows);
+            }
+            contiguous_bytes = all_bytes * rows as f64 / setup.shape[0] as f64;
         }
-        let least = cutter.least_work(&job);
-        let wanted = wanted.max(least * LARGE_OVER_SMALL);
-        let is_nearly_whole = wanted * (1.0 + 1.0 / LARGE_OVER_SMALL) >= NEARLY_WHOLE * all_work;
-        let large = cutter.cut(
-            &job,
-            if is_nearly_whole { all_work } else { wanted }.min(most_work),
-        );
+        wanted_work = wanted_work.max(cutter.least_work(&job) * LARGE_OVER_SMALL);
+        if wanted_work * (1.0 + 1.0 / LARGE_OVER_SMALL) >= NEARLY_WHOLE * all_work {
+            wanted_work = all_work;
+        }
+
+        let large = cutter.cut(&job, wanted_work.min(max_work));
         let large_work = cutter.work(&large);
-        let one_selection = if large.steps.len() > 1 {
-            cutter.work_of(&large.steps[0])
-        } else {
-            0.0
-        };
-        let small = cutter.cut(&large, (large_work / LARGE_OVER_SMALL).max(one_selection));
-        let small =
-            Some(small).filter(|small| large_work < all_work && cutter.work(small) < large_work);
+        // If the large part has whole selections, so must the small one.
+        let min_small_work = if large.steps.len() > 1 { cutter.work_of(&large.steps[0]) } else { 0.0 };
+        let small = cutter.cut(&large, (large_work / LARGE_OVER_SMALL).max(min_small_work));
+        let small_work = cutter.work(&small);
+        let has_small = large_work < all_work && small_work < large_work;
         Self {
-            shares: [
-                small.as_ref().map_or(0.0, |small| cutter.work(small)),
-                large_work,
-            ]
-            .map(|work| work / all_work),
-            selections: if large.steps.len() == 1 {
-                all_steps as f64
-            } else {
-                1.0
-            },
-            is_whole: large_work >= all_work
-                && large
-                    .steps
-                    .iter()
-                    .eq(whole.steps.iter().filter(|step| volume(&step.shape()) > 0)),
-            bytes: if layout.chunks.is_some() {
-                cutter.bytes(&large)
-            } else {
-                bytes
-            },
-            are_only_timed: false,
+            large_fraction: large_work / all_work,
+            small_fraction: if has_small { small_work / all_work } else { 0.0 },
+            selections: if large.steps.len() == 1 { job.steps.len() as f64 } else { 1.0 },
+            is_whole: large_work >= all_work && large.steps.iter().eq(whole.steps.iter().filter(|step| is_not_empty(step))),
+            bytes: if layout.chunks.is_some() { cutter.bytes(&large) } else { contiguous_bytes },
+            are_unchecked: false,
             large,
-            small,
+            small: has_small.then_some(small),
         }
     }
 
-    /// The whole workload's figure by a line through those of the two parts: if what does not grow
-    /// with the work is paid once, and if it is paid for each selection.
+    /// A low and a high extrapolation from the values of the two parts. The low one pays what does
+    /// not grow with the work once, and the high one pays it for each selection.
     fn bounds(&self, [small, large]: [f64; 2]) -> [f64; 2] {
-        let average = large / self.shares[1];
+        let average = large / self.large_fraction;
         if self.small.is_none() {
             return [average; 2];
         }
-        let slope = ((large - small) / (self.shares[1] - self.shares[0]))
-            .clamp(SLOPES.0 * average, SLOPES.1 * average);
-        let fixed = large - slope * self.shares[1];
+        let slope = (large - small) / (self.large_fraction - self.small_fraction);
+        let slope = slope.clamp(MIN_SLOPE * average, MAX_SLOPE * average);
+        let fixed = large - slope * self.large_fraction;
         [slope + fixed, slope + fixed.max(fixed * self.selections)]
     }
 
-    /// A time or a count of the whole workload, from those of the small part and the large one.
-    pub(crate) fn extend(&self, figures: [f64; 2]) -> f64 {
-        let [low, high] = self.bounds(figures);
-        if self.shares[1] >= 1.0 {
-            figures[1]
-        } else {
-            (low * high).sqrt()
+    /// A time or a count of the whole workload, from those of the small part and the large part.
+    pub(crate) fn extrapolate(&self, [small, large]: [f64; 2]) -> f64 {
+        if self.large_fraction >= 1.0 {
+            return large;
         }
+        let [low, high] = self.bounds([small, large]);
+        (low * high).sqrt()
     }
 
-    /// How far that time may be off, as a logarithm.
-    pub(crate) fn error(&self, seconds: [f64; 2]) -> f64 {
-        if self.shares[1] >= 1.0 {
+    /// How far the time that is extrapolated from these seconds may be off, as a logarithm.
+    pub(super) fn error(&self, seconds: [f64; 2]) -> f64 {
+        if self.large_fraction >= 1.0 {
             return 0.0;
         }
-        let ([low, high], through_zero) = (self.bounds(seconds), seconds[1] / self.shares[1]);
+        let [low, high] = self.bounds(seconds);
+        let through_zero = seconds[1] / self.large_fraction;
         let of_fit = match self.small {
-            Some(_) => DOUBT_IN_FIXED_TIME * (self.extend(seconds) / through_zero).ln(),
+            Some(_) => DOUBT_IN_FIXED_TIME * (self.extrapolate(seconds) / through_zero).ln(),
             None => ERROR_OF_ONE_PART,
         };
-        (ERROR_PER_DOUBLING * self.shares[1].log2())
-            .hypot(of_fit)
-            .hypot((high / low).ln() / 2.0)
+        (ERROR_PER_DOUBLING * self.large_fraction.log2()).hypot(of_fit).hypot((high / low).ln() / 2.0)
     }
 }
 
