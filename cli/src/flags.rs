@@ -48,7 +48,7 @@ impl<const TUNING: bool> Flags<TUNING> {
         Ok(spec)
     }
 
-    /// A file after an axis, which has taken it for one more value.
+    /// INPUT, if it was put after a flag with several values, which has taken it for one more.
     fn swallowed_input<'v>(&self, values: &'v [String]) -> Option<&'v String> {
         let has_input = self.values.iter().any(|(name, _)| *name == "input");
         let is_dataset = |value: &str| StoreUrl::of_dataset(value).path().is_none_or(Path::exists);
@@ -78,6 +78,7 @@ fn spelling(setting: &Setting) -> &'static str {
     script_names.find(was_typed).unwrap_or(setting.name)
 }
 
+/// A setting as an argument for clap.
 fn argument(setting: &Setting) -> Arg {
     let argument = Arg::new(setting.name).help(setting.help());
     if setting.name == "input" {
@@ -147,7 +148,8 @@ impl<const TUNING: bool> clap::FromArgMatches for Flags<TUNING> {
     }
 }
 
-/// Put before a shape such as `-1x64`, which would otherwise be taken for a flag. No argument can hold it.
+/// A prefix for a shape such as `-1x64`, which clap would otherwise take for a flag. No real
+/// argument can hold it.
 const GUARD: &str = "\0";
 
 /// The program's arguments, with shapes that start with `-1` guarded.

@@ -11,6 +11,7 @@ use chunkbench_model::recording::Recording;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::text::printable;
 use chunkbench_model::units::{duration, size};
+use chunkbench_report::advice::ProgramTiming;
 use chunkbench_report::export::{self, columns};
 use chunkbench_report::summary::plural;
 
@@ -228,7 +229,7 @@ impl Frontend for Console {
                 terminal::print(&timing.text(predicted))?;
                 if matches!(
                     timing,
-                    chunkbench_report::advice::ProgramTiming::Failed { .. }
+                    ProgramTiming::Failed { .. }
                 ) {
                     self.exit = Exit::Failed;
                 }
@@ -260,7 +261,7 @@ impl Frontend for Console {
                 bar.show_fraction(doing, done_s / (done_s + left_s), known_left_s);
             }
             Event::Notice(text) if self.notices.insert(text.to_owned()) => {
-                bar.0.suspend(|| terminal::note(text))
+                bar.0.suspend(|| terminal::note(text));
             }
             Event::Warning(text) => bar.0.suspend(|| terminal::warning(text)),
             Event::Round(report) if self.saves && self.pace.is_due(Instant::now()) => {
@@ -336,31 +337,19 @@ fn written_summary(output: &str, applied: &Applied, took: Duration) -> String {
         size(*bytes),
         duration(took.as_secs_f64())
     );
-    let rows = chosen.iter().take(MAX_LISTED_ARRAYS).map(|array| {
-        [
-            array_name(&array.path),
-            array.old.to_string(),
-            array.new.to_string(),
-        ]
-        .map(Some)
-    });
     if !chosen.is_empty() {
-        text.extend([
-            "\n",
-            &columns(
-                ["array", "was", "is now"],
-                3,
-                &rows.collect::<Vec<_>>(),
-                terminal::style(),
-            ),
-        ]);
-        text.extend(
-            chosen
-                .len()
-                .checked_sub(MAX_LISTED_ARRAYS + 1)
-                .map(|more| format!("  and {} more\n", more + 1)),
-        );
-        text.extend((*others > 0).then(|| format!("  with {}\n", plural(*others, "other array"))));
+        let mut rows = Vec::new();
+        for array in chosen.iter().take(MAX_LISTED_ARRAYS) {
+            rows.push([array_name(&array.path), array.old.to_string(), array.new.to_string()].map(Some));
+        }
+        text.push('\n');
+        text += &columns(["array", "was", "is now"], 3, &rows, terminal::style());
+        if chosen.len() > rows.len() {
+            text.extend(["  and ", &(chosen.len() - rows.len()).to_string(), " more\n"]);
+        }
+        if *others > 0 {
+            text.extend(["  with ", &plural(*others, "other array"), "\n"]);
+        }
         text.push('\n');
     }
     text += match (verified, only_arrays) {

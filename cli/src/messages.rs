@@ -6,11 +6,12 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 use indicatif::TermLike;
 use serde_json::json;
 
-/// Whether `CHUNKBENCH_MESSAGES=json` asks for them.
+/// Whether `CHUNKBENCH_MESSAGES=json` asks for JSON messages.
 pub(crate) static WANTED: LazyLock<bool> =
     LazyLock::new(|| std::env::var_os("CHUNKBENCH_MESSAGES").is_some_and(|form| form == "json"));
 
-/// One line that begins with a record separator, which tells it from what a child process prints.
+/// Sends a message as one line. It begins with a record separator, which tells it from what a child
+/// process prints.
 pub(crate) fn send(kind: &str, text: &str, fix: Option<&str>) {
     let line = format!("\x1e{}\n", json!({"kind": kind, "text": text, "fix": fix}));
     // There is nowhere left to report a failure to.

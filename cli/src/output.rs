@@ -12,6 +12,7 @@ use chunkbench_storage::store::{lands_in, real_path, temporary_file};
 
 use crate::results::{HEAD_BYTES, files_in, load_file, unreadable};
 
+/// The fix for an output that must not be replaced.
 pub(crate) const ANOTHER_NAME: &str = "choose another name for --output";
 /// The extended attribute that marks a result as a copy that `report` made. It holds a digest of the text.
 const COPY_MARK: &str = "user.chunkbench.copy";
@@ -21,8 +22,8 @@ pub(crate) fn left_alone(path: &Path, why: &str) -> Error {
     Error::invalid(format!("{} {why}, so it is left alone", path.display())).with_fix(ANOTHER_NAME)
 }
 
-/// The beginning of what a path holds, which is empty if there is nothing to lose. It fails if that
-/// is no file that could be replaced.
+/// The first bytes of the file at an output's path, which are empty if there is nothing to lose. It
+/// fails if the path holds something that cannot be replaced, such as a folder.
 pub(crate) fn head_of(path: &Path) -> Result<Vec<u8>> {
     if path.to_string_lossy().contains("://") {
         return Err(Error::invalid(format!("{} is a URL", path.display()))
@@ -144,6 +145,7 @@ pub(crate) fn check_writable(path: &Path) -> Result<()> {
         .map_err(|error| unwritable(path, &error))
 }
 
+/// Whether an output goes to `/dev/null`.
 pub(crate) fn is_discarded(path: &Path) -> bool {
     real_path(path) == Path::new("/dev/null")
 }
@@ -160,7 +162,7 @@ pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     write_with(path, |file| file.write_all(bytes))
 }
 
-/// The same for what is too large to be held in memory first.
+/// Writes a file atomically, as [`write`] does, from a function that fills it piece by piece.
 pub(crate) fn write_with(
     path: &Path,
     fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
@@ -168,7 +170,8 @@ pub(crate) fn write_with(
     if is_discarded(path) {
         return Ok(());
     }
-    let (target, folder) = (real_path(path), folder_of(path));
+let target = real_path(path);
+let folder = folder_of(path);
     let attempt = || {
         fs::create_dir_all(&folder)?;
         let file = temporary_file(&folder)?;
@@ -201,6 +204,7 @@ pub(crate) fn is_copy(path: &Path, bytes: &[u8]) -> bool {
         .is_ok_and(|text| host::mark(&real_path(path), COPY_MARK) == Some(digest(text)))
 }
 
+/// The error for a file that cannot be written.
 fn unwritable(path: &Path, error: &io::Error) -> Error {
     let full = matches!(
         error.kind(),

@@ -19,7 +19,7 @@ pub(crate) fn load(paths: &[PathBuf]) -> Result<Vec<Run>> {
     Ok(load_each(paths)?.into_iter().flatten().collect())
 }
 
-/// The same, path by path.
+/// The runs of each path, found as in [`load`].
 pub(crate) fn load_each(paths: &[PathBuf]) -> Result<Vec<Vec<Run>>> {
     let each = paths.iter().map(|path| {
         if path.is_dir() {
@@ -36,6 +36,7 @@ pub(crate) fn load_each(paths: &[PathBuf]) -> Result<Vec<Vec<Run>>> {
     Ok(each)
 }
 
+/// The runs in one result file.
 pub(crate) fn load_file(path: &Path) -> Result<Vec<Run>> {
     import::parse(&path.display().to_string(), &read_result(path)?)
 }
@@ -81,6 +82,7 @@ pub(crate) fn has_extension(path: &Path, extension: &str) -> bool {
         .is_some_and(|own| own.eq_ignore_ascii_case(extension))
 }
 
+/// The error for a file that cannot be read.
 pub(crate) fn unreadable(path: &Path, error: &io::Error) -> Error {
     let is_url = path.to_string_lossy().contains("://");
     Error::invalid(format!("{}: cannot read it: {error}", path.display())).with_fix(if is_url {

@@ -16,7 +16,7 @@ use crate::results::{has_extension, read_result};
 /// rounds so far, so saving after every one would take time that grows with the square of their number.
 const WORK_PER_SAVE: u32 = 10;
 
-/// Says when the next save is due.
+/// Spaces out the saves of a run, so that they take only a small part of its time.
 #[derive(Default)]
 pub(crate) struct Pace {
     due: Option<Instant>,
@@ -27,6 +27,7 @@ impl Pace {
         self.due.is_none_or(|due| now >= due)
     }
 
+    /// Notes that a save lasted from `start` to `end`.
     pub(crate) fn saved(&mut self, start: Instant, end: Instant) {
         self.due = Some(end + (end - start) * WORK_PER_SAVE);
     }
@@ -100,7 +101,7 @@ impl ResultFile {
         if output::is_discarded(&self.path) {
             return Ok(());
         }
-        let _turn = lock(&output::folder_of(&self.path));
+        let _lock = lock(&output::folder_of(&self.path));
         let found = contents(&self.path)?;
         if found != self.seen
             && let Some(earlier) = earlier(&self.path, &found)?
@@ -118,6 +119,8 @@ impl ResultFile {
         Ok(())
     }
 
+    /// The file's new text, with `run` added. It fails if that could not be read again with
+    /// `more_samples` in it.
     fn text(&self, run: Option<&Run>, more_samples: u64) -> Result<String> {
         let runs = self.kept.iter().chain(run);
         let text = if has_extension(&self.path, "csv") {
@@ -126,7 +129,8 @@ impl ResultFile {
             export::json_all(runs)
         };
         import::check_limits(&text, more_samples).map_err(|error| {
-            let (path, why) = (self.path.display(), error.cause());
+let path = self.path.display();
+let why = error.cause();
             Error::invalid(format!(
                 "with this run, {path} would be too large to read again: {why}"
             ))
@@ -149,11 +153,11 @@ pub(crate) fn contents(path: &Path) -> Result<Vec<u8>> {
     }
 }
 
-/// The result in those bytes, if there are any. It fails if they hold anything else.
+/// The earlier result in the bytes of the file at `path`, unless there are no bytes. It fails if
+/// they hold anything else.
 pub(crate) fn earlier(path: &Path, bytes: &[u8]) -> Result<Option<import::Earlier>> {
-    (!bytes.is_empty())
-        .then(|| import::earlier(bytes).map_err(|why| left_alone(path, &why)))
-        .transpose()
+if bytes.is_empty() { return Ok(None); }
+import::earlier(bytes).map(Some).map_err(|why| left_alone(path, &why))
 }
 
 /// Makes other runs wait to save into this folder. Locking the folder leaves no lock file behind.
@@ -165,7 +169,7 @@ fn lock(folder: &Path) -> Option<File> {
     for _ in 0..1000 {
         match folder.try_lock() {
             Err(fs::TryLockError::WouldBlock) => {
-                std::thread::sleep(std::time::Duration::from_millis(5))
+                std::thread::sleep(std::time::Duration::from_millis(5));
             }
             _ => break,
         }

@@ -1,4 +1,4 @@
-//! Results go to standard output, and all else to standard error.
+//! Prints to the terminal. Results go to standard output, and everything else to standard error.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -13,7 +13,8 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::messages;
 
-/// Python wakes for each message, and shares the cores with what is being timed.
+/// How often progress is sent to the Python package. Python wakes for each message, and shares the
+/// cores with what is being timed.
 const MESSAGES_PER_SECOND: u8 = 4;
 /// The length of a bar that shows a share of the work.
 pub(crate) const BAR_STEPS: u64 = 1000;
@@ -110,7 +111,8 @@ pub(crate) fn saved(path: &Path) {
     ));
 }
 
-/// The names of a verdict's judges: our own check, and the libraries that gave an opinion.
+/// The names of those who checked a dataset: chunkbench itself, and the libraries that gave an
+/// opinion.
 pub(crate) fn judges(opinion: Option<&Opinion>) -> Vec<&str> {
     let libraries = opinion
         .iter()
@@ -118,7 +120,7 @@ pub(crate) fn judges(opinion: Option<&Opinion>) -> Vec<&str> {
     std::iter::once("chunkbench").chain(libraries).collect()
 }
 
-/// Names them to the Python package.
+/// Tells the Python package who checked a dataset.
 pub(crate) fn send_judges(opinion: Option<&Opinion>) {
     if *messages::WANTED {
         for judge in judges(opinion) {
@@ -127,13 +129,15 @@ pub(crate) fn send_judges(opinion: Option<&Opinion>) {
     }
 }
 
+/// Prints to standard error, with control characters made harmless.
 fn tell(prefix: &str, text: &str) {
     let lines: Vec<String> = text.lines().map(printable).collect();
     // There is nowhere left to report a failure to.
     let _ = writeln!(io::stderr(), "{prefix}{}", lines.join("\n"));
 }
 
-/// The names of some arrays on one line. Of very many it gives the first, and the number of the rest.
+/// The names of some arrays on one line. Of very many, it gives the first ones and the number of
+/// the rest.
 pub(crate) fn array_list(paths: &[String]) -> String {
     const MOST_NAMED: usize = 50;
     let names = printable(&paths[..paths.len().min(MOST_NAMED)].join(", "));

@@ -1,4 +1,5 @@
-//! Measuring a grid: plan, write, measure, record.
+//! `run`: measures a grid, which is every combination of the given layouts, stores, readers and
+//! workloads.
 
 use chunkbench_model::axis::Axis;
 use chunkbench_model::layout::Encoding;
@@ -10,7 +11,8 @@ use crate::plan::{self, Plan};
 use crate::spec::{SETTINGS, Spec};
 use crate::{Error, Result};
 
-/// Plans a spec's grid, and hands the session to `then`.
+/// Opens the array, plans the grid, and hands a session that has written nothing to `then`. With
+/// `dry`, slow counts are estimated.
 fn planned<T>(
     spec: &Spec,
     dry: bool,
@@ -102,42 +104,40 @@ pub fn dry_run(spec: &Spec) -> Result<Value> {
         session.record.require_a_case()?;
         let settings = grid_settings(spec, &session.plan);
         let batches = measure::batches(&mut session, settings.max_scratch)?;
-        let (mut cases, mut layouts, mut bytes, mut seen) = (Vec::new(), Vec::new(), 0u64, None);
-        for index in 0..session.record.run().cases.len() {
-            let (case, planned) = (
-                session.record.run().cases[index].clone(),
-                session.plan.cases[index].layout,
-            );
-            if case.status == Status::Ok && seen.replace(planned) != Some(planned) {
-                let estimate = session.layouts.estimate(&session.plan, planned)?;
+        let mut cases = Vec::new();
+        let mut layouts = Vec::new();
+        let mut bytes = 0u64;
+        let mut last_layout = None;
+        for (case, planned) in session.record.run().cases.iter().zip(&session.plan.cases) {
+            // The cases of one layout follow each other.
+            if case.status == Status::Ok && last_layout != Some(planned.layout) {
+                last_layout = Some(planned.layout);
+                let estimate = session.layouts.estimate(&session.plan, planned.layout)?;
                 bytes = bytes.saturating_add(estimate.bytes);
                 let mut layout = json!(case.layout);
-                (layout["store"], layout["role"]) =
-                    (case.store.as_str().into(), case.role().into());
-                (layout["expected_bytes"], layout["expected_objects"]) =
-                    (estimate.bytes.into(), estimate.objects.into());
+                layout["store"] = case.store.as_str().into();
+                layout["role"] = case.role().into();
+                layout["expected_bytes"] = estimate.bytes.into();
+                layout["expected_objects"] = estimate.objects.into();
                 layouts.push(layout);
             }
-            let axes =
-                Axis::all().map(|axis| (axis.name().replace('-', "_"), axis.of(&case).into()));
-            let state = [
-                ("status", case.status.name()),
-                ("reason", &case.reason),
-                ("role", case.role()),
-            ];
-            cases.push(
-                axes.chain(state.map(|(name, value)| (name.to_owned(), value.into())))
-                    .collect::<serde_json::Map<_, _>>(),
-            );
+            let mut row = serde_json::Map::new();
+            for axis in Axis::all() {
+                row.insert(axis.name().replace('-', "_"), axis.of(case).into());
+            }
+            row.insert("status".into(), case.status.name().into());
+            row.insert("reason".into(), case.reason.as_str().into());
+            row.insert("role".into(), case.role().into());
+            cases.push(row);
         }
         let rounds = settings.policy.planned_rounds();
         let exact = matches!(settings.policy, Policy::Exactly(_));
         let mut batches_of = vec![0; session.plan.layouts.len()];
-        batches
-            .iter()
-            .flatten()
-            .for_each(|&layout| batches_of[layout] += 1);
-        let turns: u64 = session
+// A case gets its rounds once for each batch that holds its layout.
+for &layout in batches.iter().flatten() {
+batches_of[layout] += 1;
+}
+        let case_batches: u64 = session
             .record
             .live()
             .iter()
@@ -145,7 +145,7 @@ pub fn dry_run(spec: &Spec) -> Result<Value> {
             .sum();
         let run = session.record.run();
         Ok(json!({
-            "result_rows": turns * rounds + (cases.len() - session.record.live().len()) as u64,
+            "result_rows": case_batches * rounds + (cases.len() - session.record.live().len()) as u64,
             "result_rows_exact": exact,
             "rounds": rounds,
             "expected_bytes": bytes,

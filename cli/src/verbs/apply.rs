@@ -1,4 +1,4 @@
-//! `chunkbench apply`.
+//! `chunkbench apply`: rewrites a dataset in another layout.
 
 use std::io::{self, Read};
 use std::path::PathBuf;
@@ -115,7 +115,7 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    /// The flags that name programs.
+    /// The settings that name a Python, a reader or a cluster, with which OUTPUT is timed.
     fn programs(&self) -> Result<Spec> {
         let mut spec = Spec::default();
         for (name, value) in [
@@ -130,6 +130,7 @@ impl Args {
         Ok(spec)
     }
 
+    /// The request that the flags make, before any layout from `--from` is added.
     fn request(&self) -> Result<Request> {
         let spec = self.access.spec_with(&[
             ("input", slice::from_ref(&self.input)),
@@ -187,7 +188,8 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
 
 /// Does one task of `apply --scheduler`, which is the first line of standard input. It stops when that input ends.
 pub(super) fn execute_task() -> Result<Exit> {
-    let (mut task, stop) = (String::new(), Stop::default());
+let mut task = String::new();
+let stop = Stop::default();
     io::stdin().read_line(&mut task).map_err(Error::invalid)?;
     // The worker that started us is gone, and Dask may already be running this task elsewhere.
     std::thread::spawn(|| {

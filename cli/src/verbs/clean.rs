@@ -1,4 +1,4 @@
-//! `chunkbench clean`.
+//! `chunkbench clean`: removes the scratch data that a killed run left.
 
 use chunkbench::Result;
 use chunkbench_dataset::apply::clean;
@@ -49,7 +49,8 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         let outcome = clean(store, access, args.dry_run, &mut |leftover| {
             found = true;
             show(leftover.map(|leftover| {
-                let (location, objects) = (&leftover.location, count(leftover.objects));
+let location = &leftover.location;
+let objects = count(leftover.objects);
                 let noun = if leftover.objects == 1 {
                     "object"
                 } else {

@@ -1,4 +1,4 @@
-//! `chunkbench compare`.
+//! `chunkbench compare`: the regression gate, which compares a change with its base.
 
 use std::path::PathBuf;
 use std::slice;
@@ -47,6 +47,7 @@ pub(crate) struct Args {
     format: Format,
 }
 
+/// How the comparison is printed.
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
     Table,
@@ -55,6 +56,7 @@ enum Format {
     Json,
 }
 
+/// A measure that `--gate` can add to the gate.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Gated {
     /// The time to open the array
@@ -65,6 +67,7 @@ enum Gated {
     Time,
 }
 
+/// Parses `--threshold`, as a ratio such as `1.1` or a percentage such as `10%`.
 fn threshold(text: &str) -> std::result::Result<f64, &'static str> {
     let ratio = match text.trim().strip_suffix('%') {
         Some(percent) => percent
@@ -79,6 +82,7 @@ fn threshold(text: &str) -> std::result::Result<f64, &'static str> {
         .ok_or("give a ratio of at least 1, such as 1.10, or write 10%")
 }
 
+/// The side of one result to compare with: `--base`, or else the one that its run was given.
 fn base_of(args: &Args, runs: &[Run]) -> Result<Base> {
     let saved = runs
         .iter()
@@ -112,14 +116,7 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         .as_ref()
         .map(|path| results::load(slice::from_ref(path)))
         .transpose()?;
-    let [time, open, memory] =
-        [Gated::Time, Gated::Open, Gated::Memory].map(|figure| args.gate.contains(&figure));
-    let gate = compare::Gate {
-        threshold: args.threshold,
-        time: time || args.gate_time,
-        open,
-        memory,
-    };
+let gate = compare::Gate { threshold: args.threshold, time: args.gate_time || args.gate.contains(&Gated::Time), open: args.gate.contains(&Gated::Open), memory: args.gate.contains(&Gated::Memory) };
     let comparison = match &new {
         Some(new) => compare::between(&first, new, gate)?,
         None => compare::within(&first, &base_of(args, &first)?, gate)?,

@@ -1,4 +1,4 @@
-//! `chunkbench inspect`.
+//! `chunkbench inspect`: prints a dataset's arrays and layouts, and warnings about them.
 
 use chunkbench::internal::WARNING_CODES;
 use chunkbench::internal::{Entry, Inspection, Reads, Warning, inspect};
@@ -98,6 +98,8 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     )
 }
 
+/// The inspection for a terminal: facts about the dataset, a table of its arrays, and one of the
+/// workloads.
 fn text(inspection: &Inspection) -> String {
     let Inspection {
         format,
@@ -107,32 +109,22 @@ fn text(inspection: &Inspection) -> String {
         ..
     } = inspection;
     let one_file = *zipped || format.features().one_file;
-    let facts = [
-        Some(format!(
-            "{format}{}",
-            if *zipped { " in a zip" } else { "" }
-        )),
-        inspection.stored_bytes.map(size),
-        inspection
-            .objects
-            .filter(|_| !one_file)
-            .map(|objects| plural(objects as usize, "object")),
-        inspection.consolidated.map(|is| {
-            if is {
-                "consolidated"
-            } else {
-                "not consolidated"
-            }
-            .to_owned()
-        }),
-        inspection
-            .hdf5_page
-            .map(|page| format!("pages of {}", exact_size(page))),
-        inspection
-            .metadata_places
-            .map(|places| format!("metadata in {}", plural(places as usize, "place"))),
-    ];
-    let facts: Vec<String> = facts.into_iter().flatten().collect();
+    let mut facts = vec![if *zipped { format!("{format} in a zip") } else { format.to_string() }];
+    facts.extend(inspection.stored_bytes.map(size));
+    if !one_file && let Some(objects) = inspection.objects {
+        facts.push(plural(objects as usize, "object"));
+    }
+    match inspection.consolidated {
+        Some(true) => facts.push("consolidated".into()),
+        Some(false) => facts.push("not consolidated".into()),
+        None => {}
+    }
+    if let Some(page) = inspection.hdf5_page {
+        facts.push(format!("pages of {}", exact_size(page)));
+    }
+    if let Some(places) = inspection.metadata_places {
+        facts.push(format!("metadata in {}", plural(places as usize, "place")));
+    }
     let mut parts = vec![format!(
         "{}: {}\n",
         printable(&inspection.input),
@@ -177,20 +169,16 @@ fn text(inspection: &Inspection) -> String {
         );
         parts.push(part);
     }
-    let verdict = inspection.warnings.is_empty().then_some("No warnings.");
-    parts.push(
-        inspection
-            .notes
-            .iter()
-            .map(String::as_str)
-            .chain(verdict)
-            .flat_map(|line| [line, "\n"])
-            .collect(),
-    );
+    let mut notes: String = inspection.notes.iter().flat_map(|note| [note, "\n"]).collect();
+    if inspection.warnings.is_empty() {
+        notes += "No warnings.\n";
+    }
+    parts.push(notes);
     parts.retain(|part| !part.is_empty());
     parts.join("\n")
 }
 
+/// An array's row in the table. A dataset that is `one_file` has no objects to count.
 fn array_row(array: &Entry, one_file: bool) -> [Option<String>; 10] {
     // One value has no layout worth a look.
     let laid_out =
@@ -241,6 +229,7 @@ fn array_row(array: &Entry, one_file: bool) -> [Option<String>; 10] {
     ]
 }
 
+/// A workload's row in the table of estimated reads.
 fn reads_row(reads: &Reads) -> [Option<String>; 6] {
     let [read, decoded, selected] =
         [reads.bytes_read, reads.decoded_bytes, reads.selected_bytes].map(|n| n.map(size));

@@ -1,4 +1,5 @@
-//! One file for each verb.
+//! The verbs of the command. Each has a file with its flags, and an `execute` that calls the
+//! library and prints.
 
 mod apply;
 mod clean;

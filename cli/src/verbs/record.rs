@@ -1,4 +1,4 @@
-//! `chunkbench record`.
+//! `chunkbench record`: runs a Python program, and saves what it reads.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -59,6 +59,7 @@ pub(crate) struct JoinArgs {
     output: PathBuf,
 }
 
+/// Joins the part files in `folder` into one recording of a run that took `seconds`.
 pub(super) fn join(args: &JoinArgs) -> Result<Exit> {
     let recording = join_parts(&args.folder, args.seconds)?
         .ok_or_else(|| Error::invalid("nothing was recorded"))?;

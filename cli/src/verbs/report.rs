@@ -1,4 +1,4 @@
-//! `chunkbench report`.
+//! `chunkbench report`: ranks saved results, or converts them to another format.
 
 use std::path::{Path, PathBuf};
 
@@ -14,7 +14,7 @@ use chunkbench_storage::store::real_path;
 use crate::exit::Exit;
 use crate::{output, results, saving, terminal};
 
-/// Tells our pictures from the user's own.
+/// A comment in the pictures that we write, which tells them from the user's own.
 const SVG_MARK: &str = "<!-- chunkbench -->";
 
 /// Rank saved results, or convert them
@@ -41,6 +41,7 @@ pub(crate) struct Args {
     all: bool,
 }
 
+/// What `report` can write.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
     Table,
@@ -60,6 +61,7 @@ enum Format {
 }
 
 impl Format {
+    /// The format that a file's extension stands for.
     fn of(path: &Path) -> Option<Self> {
         let known = [
             ("csv", Self::Csv),
@@ -95,7 +97,7 @@ impl Format {
         }
     }
 
-    /// The kind of result that it is, if it holds whole runs.
+    /// The kind of result file that this format is, if it holds whole runs.
     fn result(self) -> Option<Kind> {
         match self {
             Self::Csv => Some(Kind::Csv),
@@ -191,6 +193,7 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
+/// Writes the runs into a results folder of airspeed velocity.
 fn write_asv(runs: &[Run], folder: Option<&Path>) -> Result<Exit> {
     let folder = folder
         .map(real_path)

@@ -1,4 +1,4 @@
-//! `chunkbench run`.
+//! `chunkbench run`: measures a grid of layouts.
 
 use chunkbench::Result;
 use chunkbench::internal::{Frontend, dry_run};

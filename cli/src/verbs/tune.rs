@@ -1,4 +1,4 @@
-//! `chunkbench tune`.
+//! `chunkbench tune`: searches for the best layout. The kernel's workflow does the steps.
 
 use std::ffi::OsString;
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! `chunkbench verify`.
+//! `chunkbench verify`: compares two datasets, and prints their differences.
 
 use chunkbench::Result;
 use chunkbench_dataset::verify::{Verdict, verify};
@@ -127,10 +127,10 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         differences
             .iter()
             .take(MOST_SHOWN)
-            .map(|it| format!("  {}", printable(it))),
+            .map(|difference| format!("  {}", printable(difference))),
     );
     let more = differences.len().saturating_sub(MOST_SHOWN);
-    lines.extend((more > 0).then(|| format!("  and {} more", count(more as u64))));
+    if more > 0 { lines.push(format!("  and {} more", count(more as u64))); }
     lines.extend(opinion.map(|opinion| printable(&opinion.summary)));
     if let Some(arrays) = only_arrays {
         let names = terminal::array_list(&arrays);

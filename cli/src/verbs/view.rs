@@ -1,4 +1,4 @@
-//! `chunkbench view`.
+//! `chunkbench view`: writes results into one web page, and opens it.
 
 mod page;
 
@@ -12,7 +12,7 @@ use chunkbench_storage::store::real_path;
 
 use crate::exit::Exit;
 use crate::{output, results, terminal};
-use page::Source;
+use page::NamedResults;
 
 /// Write the viewer as one offline page with these results inside, and open it
 #[derive(clap::Args)]
@@ -51,34 +51,28 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         page::is_ours,
     )?;
 
-    let mut sources: Vec<Source> = Vec::new();
+    let mut sources: Vec<NamedResults> = Vec::new();
     for (path, runs) in args.results.iter().zip(results::load_each(&args.results)?) {
         output::check_outside_measured(&output, &runs)?;
         // The name alone, since a page is passed around.
-        let whole = path
-            .canonicalize()
-            .ok()
-            .filter(|_| path.file_name().is_none())
-            .unwrap_or_else(|| path.clone());
-        let name = whole
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into_owned();
-        sources.extend((!runs.is_empty()).then(|| Source {
-            name,
-            runs,
-            folder: path.is_dir(),
-        }));
+        let named = match path.file_name() {
+            Some(_) => path.clone(),
+            // A path such as `.` gets its name from the folder that it stands for.
+            None => path.canonicalize().unwrap_or_default(),
+        };
+        let name = named.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        if !runs.is_empty() {
+            sources.push(NamedResults { name, runs, folder: path.is_dir() });
+        }
     }
 
     let html = if page::WASM.is_empty() {
         terminal::warning(
             "this build has no viewer, so the page has static charts only; build with scripts/run for the full one",
         );
-        page::fixed(sources)
+        page::static_page(sources)
     } else {
-        page::full(sources)
+        page::interactive_page(sources)
     };
     output::write(&output, html.as_bytes())?;
     terminal::print(&format!("{}\n", output.display()))?;

@@ -10,9 +10,11 @@ use chunkbench_model::data_type::Value;
 use chunkbench_model::format::FormatName;
 use chunkbench_model::json::as_f64;
 
-/// Those that are finite numbers. A mask that is NaN costs nothing.
+/// The array's masking and scaling attributes that are finite numbers. A mask that is NaN costs
+/// nothing.
 pub(super) fn attributes(input: &InputArray) -> BTreeMap<&'static str, f64> {
-    let (container, array) = (&input.file.container, &input.original);
+let container = &input.file.container;
+let array = &input.original;
     let attribute = |name: &str| {
         let json = container.attribute(&array.path, name)?;
         // netCDF stores a number as a list of one.
@@ -29,20 +31,14 @@ pub(super) fn attributes(input: &InputArray) -> BTreeMap<&'static str, f64> {
         Value::Bytes(bytes) => Some(array.dtype.get(bytes)),
         _ => None,
     };
-    let number = |name: &'static str| {
+    let mut numbers = BTreeMap::new();
+    for name in [FILL_VALUE, "missing_value", "scale_factor", "add_offset"] {
+        // In Zarr v2, xarray takes the array's own fill value for the mask.
         let is_zarr_fill = name == FILL_VALUE && array.layout.format == FormatName::Zarr2;
-        Some((
-            name,
-            if is_zarr_fill {
-                fill()
-            } else {
-                attribute(name)
-            }
-            .filter(|number| number.is_finite())?,
-        ))
-    };
-    [FILL_VALUE, "missing_value", "scale_factor", "add_offset"]
-        .into_iter()
-        .filter_map(number)
-        .collect()
+        let number = if is_zarr_fill { fill() } else { attribute(name) };
+        if let Some(number) = number && number.is_finite() {
+            numbers.insert(name, number);
+        }
+    }
+    numbers
 }

@@ -1,4 +1,6 @@
-//! The exact check: a reader's digests against the source's, and finding the value that differs.
+//! The exact check: compares a reader's digests with the source's. A digest is a hash of all values
+//! of a selection with their positions. If one differs, the selection is halved again and again to
+//! find the wrong value.
 
 use std::time::{Duration, Instant};
 
@@ -17,13 +19,14 @@ use crate::{Error, Result};
 /// How long a failed case may go on reading to say more closely where it is wrong.
 const SEARCH_TIME: Duration = Duration::from_secs(5);
 
-/// Has the reader under test give the digests of a job's selections.
+/// Asks the reader under test for the digest of each of a job's selections.
 pub(crate) type Digester<'a> = &'a mut dyn FnMut(&Job) -> Result<Vec<u64>>;
 
-/// What a reader of one layout is held to.
+/// The source's values, which a reader of one layout must find.
 pub(crate) struct Truth<'a> {
     pub(crate) source: &'a Source,
     pub(crate) workspace: &'a Workspace,
+    /// Whether the layout is sparse, so that it need not keep the sign of a zero.
     pub(crate) sparse_layout: bool,
 }
 
@@ -35,7 +38,8 @@ struct Difference {
 }
 
 impl Truth<'_> {
-    /// Fails unless `found`, a reader's digests of a job, are the source's. It then reads on through `reader`.
+    /// Fails unless `found`, a reader's digests of a job, are the source's. To say where they
+    /// differ, it reads smaller selections through `reader`.
     pub(crate) fn check(
         &self,
         job: &Job,
@@ -44,7 +48,8 @@ impl Truth<'_> {
         reader: Digester,
     ) -> Result<()> {
         if found.len() != job.steps.len() {
-            let (found, right) = (found.len(), job.steps.len());
+let found = found.len();
+let right = job.steps.len();
             return Err(Error::invalid(format!(
                 "wrong answer: it read {found} selections instead of {right}"
             )));
@@ -82,7 +87,8 @@ impl Truth<'_> {
         let Some(axis) = selection.0.iter().position(|pick| pick.count() > 1) else {
             return Ok(None);
         };
-        let (mut part, count) = (selection.positions(), selection.0[axis].count());
+let mut part = selection.positions();
+let count = selection.0[axis].count();
         for half in [0..count / 2, count / 2..count] {
             part[axis] = half;
             let mut job = job.with_steps(vec![part_of(selection, &part)]);
@@ -101,6 +107,7 @@ impl Truth<'_> {
 }
 
 impl Difference {
+    /// Says which values are wrong, and for a single value what it should be.
     fn describe(&self, dtype: Dtype) -> String {
         let axis = |pick: &Pick| match pick.bounds(&(0..pick.count())) {
             bounds if pick.count() == 1 => bounds.start.to_string(),
@@ -124,7 +131,7 @@ impl Difference {
     }
 }
 
-/// The bits of the one value that has this digest.
+/// Recovers the bits of a value from the digest of a selection that holds only that value.
 fn only_value(digest: u64) -> u64 {
     // The steps of `hash` backwards. Each factor is the inverse of one there.
     let unmix = |z: u64| {
@@ -149,9 +156,10 @@ pub(super) fn show_bytes(dtype: Dtype, bytes: &[u8]) -> String {
     )
 }
 
-/// A value in a form that no other value of its type has.
+/// Spells the value with these bits so that no other value of its type reads the same.
 fn show_value(dtype: Dtype, bits: u64) -> String {
-    let (value, unused) = (dtype.get(&bits.to_le_bytes()), 64 - 8 * dtype.size());
+let value = dtype.get(&bits.to_le_bytes());
+let unused = 64 - 8 * dtype.size();
     match dtype.kind() {
         'u' => bits.to_string(),
         'i' => ((bits << unused).cast_signed() >> unused).to_string(),

@@ -1,13 +1,18 @@
-//! What a job must give, and the cheap check of a timed sample's result.
+//! What a job must give, and the cheap check of a timed sample's numbers against that.
+//!
+//! A reader may add values in any order and precision, so its numbers get a tolerance. The exact
+//! check uses **digests**: hashes of every selected value with its position.
 
 use chunkbench_model::random::hash;
 use chunkbench_model::workload::Job;
 
 use crate::{Error, Result};
 
-/// How far a result may be off, as a share of the sum of the absolute values in it. Dask adds up to
-/// 8,192 float32 values one after another, which can be off by half of this.
+/// How far a result in single precision may be off, as a fraction of the sum of its terms' absolute
+/// values. Dask adds up to 8,192 float32 values one after another, which can be off by half of
+/// this.
 const SINGLE_TOLERANCE: f64 = 1e-3;
+/// The tolerance for a result in double precision.
 const DOUBLE_TOLERANCE: f64 = 1e-6;
 
 /// A sum, and the sum of the absolute values of its finite terms, which scales its tolerance.
@@ -33,24 +38,28 @@ pub(super) struct Digest {
 }
 
 impl Digest {
-    /// As a reader of a layout must find it. A sparse layout need not keep the sign of a zero.
+    /// The digest that a reader of a layout must find. A sparse layout need not keep the sign of a
+    /// zero.
     pub(super) fn in_layout(self, sparse: bool) -> u64 {
         self.all
             .wrapping_sub(if sparse { self.negative_zeros } else { 0 })
     }
 }
 
+/// The right answer to one job.
 #[derive(Debug, Default)]
 pub(crate) struct Expected {
     /// The numbers of the result, before each is divided by `divisor`.
     pub(super) sums: Vec<Sum>,
     pub(super) divisor: f64,
-    /// For a normalising job: the largest row total or scale, and whether some total is NaN.
+    /// For a normalising job, the largest total or scale factor of a row.
     pub(super) largest_factor: f64,
+    /// For a normalising job, whether some row's total is NaN.
     pub(super) nan_total: bool,
-    /// One for each step.
+    /// The digest of each of the job's selections.
     pub(super) digests: Vec<Digest>,
-    /// A few values to read again after each sample, where its result proves nothing.
+    /// A spot check, for a job whose result proves nothing: a few values to read again after each
+    /// sample, and their right answer.
     pub(super) spot: Option<(Job, Box<Self>)>,
 }
 
@@ -69,7 +78,8 @@ impl Expected {
     /// Fails unless every number of a result could have come from the right values.
     pub(crate) fn check(&self, answer: &[f64], single_precision: bool) -> Result<()> {
         if answer.len() != self.sums.len() {
-            let (found, right) = (answer.len(), self.sums.len());
+let found = answer.len();
+let right = self.sums.len();
             return Err(Error::invalid(format!(
                 "wrong answer: it has {found} numbers instead of {right}"
             )));
@@ -103,6 +113,7 @@ impl Expected {
                 .any(passes)
     }
 
+    /// Whether `found` could be the result of adding up the terms of `sum`.
     fn allows(&self, sum: &Sum, found: f64, single_precision: bool) -> bool {
         let (tolerance, least, most) = if single_precision {
             (SINGLE_TOLERANCE, f32::MIN_POSITIVE.into(), f32::MAX.into())
@@ -143,7 +154,8 @@ mod tests {
 
     #[test]
     fn every_order_of_summing_passes() {
-        let (fill, big) = (9.969_21e36, f64::from(f32::MAX));
+let fill = 9.969_21e36;
+let big = f64::from(f32::MAX);
         let orders: [(&[f64], &[f64]); 4] = [
             (
                 &[big, big, -big, -big],

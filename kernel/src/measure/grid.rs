@@ -1,4 +1,5 @@
-//! Measuring all cases of a plan, in batches of layouts that fit in `--max-scratch`.
+//! Measures all cases of a plan, for `run`. If the layouts do not fit in `--max-scratch` together,
+//! they are written and timed in batches, each of which includes the baseline.
 
 use std::collections::HashSet;
 
@@ -28,7 +29,8 @@ pub(crate) fn batches(session: &mut Session, max_scratch: u64) -> Result<Vec<Vec
         layouts,
         ..
     } = session;
-    let (live, cases) = (record.live(), &record.run().cases);
+let live = record.live();
+let cases = &record.run().cases;
     let base = plan.baseline.as_ref().filter(|base| base.axis.is_layout());
     let first = live
         .iter()
@@ -79,18 +81,19 @@ pub(crate) fn measure(session: &mut Session, settings: GridSettings) -> Result<(
     session.claim_stores()?;
     session.emit(Event::Preparing("computing the right answers"));
     let live = session.record.live();
-session.find_answers(live.iter().map(|&case| session.plan.cases[case].workload).collect())?;
+    session.find_answers(
+        live.iter()
+            .map(|&case| session.plan.cases[case].workload)
+            .collect(),
+    )?;
     session.record.require_a_case()?;
     session.dismiss_idle_readers();
 
     let batches = batches(session, settings.max_scratch)?;
     let mut cases_of = vec![Vec::new(); session.plan.layouts.len()];
-    session
-        .plan
-        .cases
-        .iter()
-        .enumerate()
-        .for_each(|(case, planned)| cases_of[planned.layout].push(case));
+for (case, planned) in session.plan.cases.iter().enumerate() {
+cases_of[planned.layout].push(case);
+}
     for (number, batch) in batches.iter().enumerate() {
         if number == 1 {
             session.record.note(format!(
@@ -99,10 +102,7 @@ session.find_answers(live.iter().map(|&case| session.plan.cases[case].workload).
             ));
         }
         write_batch(session, batch, number == 0)?;
-        if let Some(cores) = (number == 0 && settings.watch_load)
-            .then(host::busy_cores)
-            .flatten()
-        {
+if number == 0 && settings.watch_load && let Some(cores) = host::busy_cores() {
             session.record.note(format!(
                 "the machine was busy: other programs used {cores:.1} of {} cores; run it again when it is idle",
                 host::cores()
@@ -115,18 +115,19 @@ session.find_answers(live.iter().map(|&case| session.plan.cases[case].workload).
         cases.retain(|&case| session.record.is_live(case));
         cases.sort_unstable();
         measure_cases(session, &cases, settings.policy)?;
-        let next: Option<HashSet<&usize>> = batches.get(number + 1).map(HashSet::from_iter);
-        for &layout in batch
-            .iter()
-            .filter(|layout| next.as_ref().is_some_and(|next| !next.contains(layout)))
-        {
-            session.layouts.remove(&session.plan, layout)?;
+        // What the last batch leaves is removed with all scratch data.
+        if let Some(next) = batches.get(number + 1) {
+            let next: HashSet<&usize> = next.iter().collect();
+            for &layout in batch.iter().filter(|layout| !next.contains(layout)) {
+                session.layouts.remove(&session.plan, layout)?;
+            }
         }
     }
     Ok(())
 }
 
-/// After the first batch there are samples to keep, so a layout that cannot be written fails only its own cases.
+/// Writes a batch's layouts. After the first batch there are samples to keep, so a layout that
+/// cannot be written fails only its own cases.
 fn write_batch(session: &mut Session, batch: &[usize], is_first: bool) -> Result<()> {
     for (place, &layout) in batch.iter().enumerate() {
         let name = &session.plan.layouts[layout].choice.layout;

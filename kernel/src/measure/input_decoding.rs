@@ -1,4 +1,5 @@
-//! Checking our decoding of INPUT against a library's, since the oracle and `native` share that decoder.
+//! Checks our decoding of INPUT against a library's. The right answers and the native reader both
+//! come from our decoder, so a fault in it would otherwise go unnoticed.
 
 use chunkbench_dataset::convention::StoredArray;
 use chunkbench_model::codec::CodecReader;
@@ -14,15 +15,17 @@ use chunkbench_storage::workspace::Workspace;
 use super::exact::show_bytes;
 use crate::{Error, ErrorKind, Result, reader};
 
-/// How many chunks are compared besides the first and the last, while they stay within `SEEDED_BYTES`.
+/// How many random chunks are compared besides the first and the last.
 const SEEDED_CHUNKS: u64 = 3;
+/// The most bytes that those random chunks may have together.
 const SEEDED_BYTES: u64 = 16 * MIB;
-/// The most values that are compared of one chunk, and the length of a piece of contiguous data.
+/// The most values that are compared of one chunk.
 const CHUNK_VALUES: u64 = 1 << 22;
+/// The values in each piece that stands for a chunk of contiguous data.
 const CONTIGUOUS_VALUES: u64 = 1 << 14;
 
 /// Fails if the format's own library reads other values from some of INPUT's chunks than we do.
-/// It gives what could not be checked and why, or nothing.
+/// Returns a note on what could not be checked and why, which is empty if all could.
 pub(super) fn check(
     input: &StoredArray,
     location: &Location,
@@ -68,10 +71,8 @@ pub(super) fn check(
         Ok(theirs) => theirs,
         Err(error) => return unchecked(error),
     };
-    let (fetcher, mut random) = (
-        workspace.fetcher(&*location.store),
-        Random::new(seed, "INPUT's chunks"),
-    );
+let fetcher = workspace.fetcher(&*location.store);
+let mut random = Random::new(seed, "INPUT's chunks");
     for (ours, theirs) in ours.parts().into_iter().zip(theirs.parts()) {
         for region in some_chunks(ours, &mut random) {
             workspace.stop.check()?;
@@ -103,10 +104,12 @@ pub(super) fn check(
 
 /// The last values of a box, at most `most` of them, which lie in few runs.
 fn tail(region: &Region, most: u64) -> Region {
-    let (mut region, mut room) = (region.clone(), most);
+let mut region = region.clone();
+let mut room = most;
     for range in region.iter_mut().rev() {
         let length = (range.end - range.start).min(room);
-        (range.start, room) = (range.end - length, room / length);
+range.start = range.end - length;
+room = room / length;
     }
     region
 }
@@ -144,7 +147,8 @@ fn difference(
     region: &Region,
     fetcher: &Fetcher,
 ) -> Result<Option<String>> {
-    let (dtype, lengths) = (ours.dtype, extent(region));
+let dtype = ours.dtype;
+let lengths = extent(region);
     if (dtype, &ours.shape) != (theirs.dtype, &theirs.shape) {
         return Ok(Some(format!(
             "it is {dtype} {:?} to us, and {} {:?} to it",
@@ -225,7 +229,8 @@ mod tests {
         store.put("a/.zarray", metadata.as_bytes()).unwrap();
         (0..3).for_each(|chunk| store.put(&format!("a/{chunk}"), &[1, 0, 2, 0]).unwrap());
         let input = DatasetFile::open(store.clone(), "a", "").unwrap();
-        let (stored, location) = (input.choose(None).unwrap().0, input.location());
+let stored = input.choose(None).unwrap().0;
+let location = input.location();
         assert_eq!(check(&stored, &location, 0, &workspace).unwrap(), "");
 
         let Array::Dense(mut ours) = stored.open(&location, Engine::Native).unwrap() else {

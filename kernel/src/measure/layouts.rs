@@ -1,4 +1,5 @@
-//! The layouts that a run has written to its stores.
+//! Writes a run's layouts to its stores, and keeps track of them: where each is, what it takes up,
+//! and whether its files are in the page cache. A layout is known by its index in the plan.
 
 use std::collections::HashMap;
 
@@ -30,17 +31,21 @@ const FILE_OVERHEAD: u64 = 3 * KIB;
 /// One of the plan's layouts, once it has been in its store.
 struct WrittenLayout {
     array: StoredArray,
-    /// What it takes up, and our writer's time. A partly written layout has neither.
+    /// What the layout takes up, unless it is only partly written.
     stored: Option<StoredSize>,
+    /// Our writer's time, unless the layout is only partly written, or was reused.
     write_s: Option<f64>,
+    /// Its files, once the page cache has been prepared for it.
     files: Option<Files>,
 }
 
-/// Other readers' copies stay without xarray's metadata, so that their sizes and counts are those of earlier results.
+/// Whether a layout's copy needs the metadata that xarray reads. Copies for other readers stay
+/// without it, so that their sizes and counts are those of earlier results.
 fn is_for_xarray(plan: &Plan, layout: &Layout) -> bool {
     layout.format.is_zarr() && layout.encoding == Encoding::Dense && plan.reading.has_xarray()
 }
 
+/// The stores of a run, and the copies of the source array in them.
 pub(crate) struct WrittenLayouts<'a> {
     pub(super) source: &'a SourceArray,
     pub(crate) workspace: Workspace,
@@ -50,13 +55,14 @@ pub(crate) struct WrittenLayouts<'a> {
     /// Whether a reader of HDF5 touches no chunk outside its selections. The chunks of a partly written file then lie in
     /// different nodes of its index, as those of the whole file would.
     pub(crate) reads_exactly: bool,
-    /// What tells this data from any other in a work folder, and whether to write kept layouts again.
+    /// Text that tells this data from any other in a work folder.
     identity: String,
+    /// Whether layouts that a work folder has kept are written again.
     force: bool,
-    /// By their places in the plan. A layout that was removed again is not here.
+    /// The layouts that are in their stores now.
     written: HashMap<usize, WrittenLayout>,
-    /// The share of the size that a codec leaves, by whether the layout is dense.
-    shares: HashMap<(bool, Codec), f64>,
+    /// The compressed over the uncompressed size, by whether the layout is dense and by its codec.
+    size_ratios: HashMap<(bool, Codec), f64>,
 }
 
 impl<'a> WrittenLayouts<'a> {
@@ -67,7 +73,6 @@ impl<'a> WrittenLayouts<'a> {
         seed: u64,
         force: bool,
     ) -> Self {
-        let (written, shares) = Default::default();
         Self {
             source,
             workspace,
@@ -76,8 +81,7 @@ impl<'a> WrittenLayouts<'a> {
             reads_exactly: false,
             identity: source.identity(seed),
             force,
-            written,
-            shares,
+written: HashMap::new(), size_ratios: HashMap::new(),
         }
     }
 
@@ -85,6 +89,7 @@ impl<'a> WrittenLayouts<'a> {
         &self.stores[plan.layouts[layout].store]
     }
 
+    /// The name of a layout's folder in the work folder.
     fn kept_name(&self, plan: &Plan, layout: usize) -> String {
         let layout = &plan.layouts[layout].choice.layout;
         let kind = if is_for_xarray(plan, layout) {
@@ -136,41 +141,40 @@ impl<'a> WrittenLayouts<'a> {
     /// Puts what is known about a layout into one of its cases.
     pub(super) fn fill_in(&self, plan: &Plan, layout: usize, case: &mut Case) {
         let RunStore { store, usage, .. } = self.store_of(plan, layout);
-        let (key, stored, write_s) = match (self.written.get(&layout), usage) {
-            (_, Usage::InPlace(array, stored)) => (
-                &array.key,
-                Some(*stored).filter(|stored| stored.objects > 0),
-                None,
-            ),
-            (Some(written), _) => (&written.array.key, written.stored, written.write_s),
-            _ => return,
+        let stored = if let Usage::InPlace(array, stored) = usage {
+            case.location = store.location(&array.key);
+            case.write_s = None;
+            // No objects means that the store could not be listed.
+            (stored.objects > 0).then_some(*stored)
+        } else if let Some(written) = self.written.get(&layout) {
+            case.location = store.location(&written.array.key);
+            case.write_s = written.write_s;
+            written.stored
+        } else {
+            return;
         };
-        (case.location, case.write_s) = (store.location(key), write_s);
-        (case.stored_bytes, case.objects) = (
-            stored.map(|stored| stored.bytes),
-            stored.map(|stored| stored.objects),
-        );
+        case.stored_bytes = stored.map(|stored| stored.bytes);
+        case.objects = stored.map(|stored| stored.objects);
     }
 
-    /// What a layout will take up, and nothing for INPUT itself.
+    /// Estimates what a layout will take up. INPUT itself takes nothing more.
     pub(crate) fn estimate(&mut self, plan: &Plan, layout: usize) -> Result<Estimate> {
         if matches!(self.store_of(plan, layout).usage, Usage::InPlace(..)) {
             return Ok(Estimate::default());
         }
         self.workspace.stop.check()?;
-        let (choice, data) = (&plan.layouts[layout].choice, &self.source.data);
-        let (dense, codec) = (
-            choice.layout.encoding == Encoding::Dense,
-            &choice.layout.codec,
-        );
-        let share = match self.shares.get(&(dense, codec.clone())) {
+let choice = &plan.layouts[layout].choice;
+let data = &self.source.data;
+let dense = choice.layout.encoding == Encoding::Dense;
+let codec = &choice.layout.codec;
+        let size_ratio = match self.size_ratios.get(&(dense, codec.clone())) {
             Some(&known) => known,
             // Probes of a dense source hold its zeros, which says nothing about a sparse layout.
             None if !dense && data.stored_values().is_none() => 1.0,
             None => source::compression(data, dense, codec, choice.layout.format)?,
         };
-        self.shares.insert((dense, codec.clone()), share);
-        Ok(plan::estimate(&plan.array, choice, share))
+        self.size_ratios.insert((dense, codec.clone()), size_ratio);
+        Ok(plan::estimate(&plan.array, choice, size_ratio))
     }
 
     /// Fails unless these layouts fit in their stores together.
@@ -178,10 +182,8 @@ impl<'a> WrittenLayouts<'a> {
         let mut needs = vec![(0u64, 0u64); self.stores.len()];
         for &layout in layouts {
             if !self.is_in_work_dir(plan, layout) {
-                let (estimate, (bytes, objects)) = (
-                    self.estimate(plan, layout)?,
-                    &mut needs[plan.layouts[layout].store],
-                );
+let estimate = self.estimate(plan, layout)?;
+let (bytes, objects) = &mut needs[plan.layouts[layout].store];
                 *bytes = bytes
                     .saturating_add(estimate.bytes)
                     .saturating_add(estimate.objects.saturating_mul(FILE_OVERHEAD));
@@ -189,18 +191,19 @@ impl<'a> WrittenLayouts<'a> {
             }
         }
         for (store, (bytes, objects)) in self.stores.iter().zip(needs) {
-            let (name, (free_bytes, free_files)) =
-                (&store.url, store.room().unwrap_or((u64::MAX, u64::MAX)));
-            let (needed, free) = match (bytes > free_bytes, objects > free_files) {
-                (true, _) => (units::size(bytes), units::size(free_bytes)),
-                (_, true) => (
-                    format!("{} files", units::count(objects)),
-                    units::count(free_files),
-                ),
-                _ => continue,
+let name = &store.url;
+let (free_bytes, free_files) = store.room().unwrap_or((u64::MAX, u64::MAX));
+            let (needed, free) = if bytes > free_bytes {
+                (units::size(bytes), units::size(free_bytes))
+            } else if objects > free_files {
+                (format!("{} files", units::count(objects)), units::count(free_files))
+            } else {
+                continue;
             };
-            return Err(Error::invalid(format!("the grid needs about {needed} of space in the store {name}, which has {free} free")).with_fix(
-                "set --max-scratch to run it in batches, use less data with --sample or --shape, or choose a larger disk with --store",
+            let cause = format!("the grid needs about {needed} of space in the store {name}, which has {free} free");
+            return Err(Error::invalid(cause).with_fix(
+                "set --max-scratch to run it in batches, use less data with --sample or --shape, or \
+                 choose a larger disk with --store",
             ));
         }
         Ok(())
@@ -213,8 +216,8 @@ impl<'a> WrittenLayouts<'a> {
         layout: usize,
         only: Option<&[Selection]>,
     ) -> Result<Written> {
-        let (RunStore { store, usage, .. }, mut array) =
-            (self.store_of(plan, layout), self.array(plan, layout));
+let RunStore { store, usage, .. } = self.store_of(plan, layout);
+let mut array = self.array(plan, layout);
         if self.written.contains_key(&layout) || matches!(usage, Usage::InPlace(..)) {
             return Ok(Written::default());
         }
@@ -262,11 +265,9 @@ impl<'a> WrittenLayouts<'a> {
             _ => rewrite::write(data, &array, &to, only).map(|written| (written, false)),
         }
         .map_err(|error| error.within(format!("writing {}", array.layout)))?;
-        // The figures of a part would be taken for those of the whole layout.
-        let (stored, write_s) = (
-            only.is_none().then_some(written.stored),
-            (only.is_none() && !reused).then_some(written.seconds),
-        );
+        // The size and the time of a part would be taken for those of the whole layout.
+let stored = only.is_none().then_some(written.stored);
+let write_s = (only.is_none() && !reused).then_some(written.seconds);
         self.written.insert(
             layout,
             WrittenLayout {
@@ -279,7 +280,8 @@ impl<'a> WrittenLayouts<'a> {
         Ok(written)
     }
 
-    /// Removes a layout from scratch, also one that was only begun. One that is kept, or is INPUT, stays.
+    /// Deletes a layout from scratch, even if it was only begun. INPUT, and a work folder's
+    /// layouts, stay.
     pub(crate) fn remove(&mut self, plan: &Plan, layout: usize) -> Result<()> {
         if let RunStore {
             store,
@@ -300,10 +302,8 @@ impl<'a> WrittenLayouts<'a> {
         layout: usize,
         cache: Cache,
     ) -> Result<&'static str> {
-        let (RunStore { url, store, .. }, array) = (
-            &self.stores[plan.layouts[layout].store],
-            self.array(plan, layout),
-        );
+let RunStore { url, store, .. } = &self.stores[plan.layouts[layout].store];
+let array = self.array(plan, layout);
         let is_partial = array.ours
             && self
                 .written
@@ -345,13 +345,15 @@ impl<'a> WrittenLayouts<'a> {
     }
 }
 
-/// The files that the page cache holds of an array. Of a Zarr dataset, only the array's own count.
+/// The files that hold an array, for controlling the page cache. In a Zarr dataset, those are only
+/// the array's own.
 pub(crate) fn files_of(
     store: &dyn Store,
     StoredArray { key, path, .. }: &StoredArray,
 ) -> Result<Files> {
     let inside = store.path(key).is_some_and(|path| path.is_dir());
-    let (mut paths, mut bytes) = (Vec::new(), 0);
+let mut paths = Vec::new();
+let mut bytes = 0;
     store.walk(
         &child(key, if inside { path } else { "" }),
         &mut |key, size| {

@@ -1,4 +1,9 @@
-//! Carrying out a plan: writing its layouts, running its readers, checking their answers and recording the samples.
+//! Carries out a plan: writes its layouts, runs its readers, checks their answers and records the
+//! samples.
+//!
+//! A [`Session`] holds all that is needed for this. `grid` uses it to measure every case of a plan,
+//! for `run`. `trials` uses it to time layouts within a budget, for `tune`. Both take their samples
+//! in the loop of `rounds`.
 
 mod decoding;
 pub(crate) mod exact;

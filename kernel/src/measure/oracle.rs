@@ -1,5 +1,5 @@
-//! The right answers and digests, computed from the source in the plainest way. It shares no loop
-//! with the readers that it checks.
+//! The oracle: computes the right answers and digests from the source, in the plainest way. It
+//! shares no loop with the readers that it checks, so that they cannot share a bug.
 
 use chunkbench_dataset::source::Source;
 use chunkbench_model::dtype::Dtype;
@@ -23,11 +23,13 @@ struct Tally<'a> {
     expected: Expected,
     /// The bit that makes a NaN of this type quiet.
     quiet: u64,
-    /// The step and the positions of a value that is finite and not zero.
+    /// The step and the positions of a value that is finite and not zero, for the spot check.
     ordinary: Option<(usize, Dims)>,
-    /// For a normalising job: each row's total, and whether all of them are known.
+    /// For a normalising job, each row's total.
     totals: Vec<f64>,
+    /// Whether all totals are known, so that the values are now being normalised.
     second_pass: bool,
+    /// Whether a normalising job has met a negative value.
     negative: bool,
 }
 
@@ -50,7 +52,7 @@ impl Visitor for Tally<'_> {
     }
 }
 
-/// Where a row starts in an array with these strides.
+/// The offset of a row's first position in an array with these strides.
 fn start(row: &Row, strides: &[u64]) -> u64 {
     (0..strides.len())
         .filter(|&axis| axis != row.axis)
@@ -71,14 +73,8 @@ impl<'a> Tally<'a> {
             digests: vec![Digest::default(); job.steps.len()],
             ..Expected::default()
         };
-        let totals = vec![
-            0.0;
-            if let Op::Normalize { .. } = job.op {
-                rows as usize
-            } else {
-                0
-            }
-        ];
+let is_normalising = matches!(job.op, Op::Normalize { .. });
+let totals = if is_normalising { vec![0.0; rows as usize] } else { Vec::new() };
         let quiet = match dtype {
             Dtype::F16 => 0x200,
             Dtype::F32 => 0x40_0000,
@@ -97,11 +93,9 @@ impl<'a> Tally<'a> {
 
     fn add_to_digest(&mut self, row: &Row) {
         let strides = strides(&self.job.steps[row.step].shape(), 1);
-        let (start, stride, mut digest) = (
-            start(row, &strides),
-            strides[row.axis],
-            self.expected.digests[row.step],
-        );
+let start = start(row, &strides);
+let stride = strides[row.axis];
+let mut digest = self.expected.digests[row.step];
         for ((&position, &value), &bits) in row.along.iter().zip(row.values).zip(row.bits) {
             // Multiplying, since a branch on counts that are often zero would be guessed wrong half the time.
             let term = hash(
@@ -118,10 +112,8 @@ impl<'a> Tally<'a> {
     }
 
     fn add_to_sums(&mut self, row: &Row) {
-        let (sums, entries) = (
-            &mut self.expected.sums,
-            row.along.iter().copied().zip(row.values.iter().copied()),
-        );
+let sums = &mut self.expected.sums;
+let entries = row.along.iter().copied().zip(row.values.iter().copied());
         match self.job.op {
             Op::Total => {
                 let mut sum = sums[row.step];
@@ -130,18 +122,12 @@ impl<'a> Tally<'a> {
             }
             Op::Sum { .. } | Op::Mean => {
                 let mut strides = strides(&self.job.result_shape(), 1);
-                strides.insert(
-                    if let Op::Sum { axis } = self.job.op {
-                        axis
-                    } else {
-                        0
-                    },
-                    0,
-                );
-                let (start, stride) = (start(row, &strides), strides[row.axis]);
-                entries.for_each(|(position, value)| {
-                    sums[(start + position * stride) as usize].add(value)
-                });
+// Values that differ only along the summed axis go into the same sum.
+let summed_axis = if let Op::Sum { axis } = self.job.op { axis } else { 0 };
+strides.insert(summed_axis, 0);
+let start = start(row, &strides);
+let stride = strides[row.axis];
+                entries.for_each(|(position, value)| { sums[(start + position * stride) as usize].add(value); });
             }
             Op::Normalize {
                 vars, target_sum, ..
@@ -165,7 +151,7 @@ impl<'a> Tally<'a> {
         }
     }
 
-    /// What is read again once the rows' totals are known.
+    /// The selection that a normalising job reads again, once the rows' totals are known.
     fn second_selection(&self) -> Option<Selection> {
         let Op::Normalize { vars, .. } = self.job.op else {
             return None;
@@ -173,7 +159,8 @@ impl<'a> Tally<'a> {
         (!self.negative).then(|| Selection(vec![self.job.steps[0].0[0].clone(), (0..vars).into()]))
     }
 
-    /// A few neighbouring values, with an ordinary one among them if the job reads any.
+    /// The job of a spot check: a few neighbouring values, with an ordinary one among them if there
+    /// is any.
     fn spot(&self) -> Option<Job> {
         let (step, positions) = self.ordinary.clone().or_else(|| {
             let step = self
@@ -183,7 +170,8 @@ impl<'a> Tally<'a> {
                 .position(|step| volume(&step.shape()) > 0)?;
             Some((step, Dims::from_elem(0, self.job.steps[step].0.len())))
         })?;
-        let (step, last) = (&self.job.steps[step], positions.len() - 1);
+let step = &self.job.steps[step];
+let last = positions.len() - 1;
         let mut part: Region = positions
             .iter()
             .map(|&position| position..position + 1)
@@ -198,6 +186,7 @@ impl<'a> Tally<'a> {
         })
     }
 
+    /// The answer, once all values have been added.
     fn finish(mut self, source: &Source, workspace: &Workspace) -> Result<Expected> {
         if self.negative {
             let cause = "the array has negative values, which cannot be normalised";
@@ -257,8 +246,9 @@ pub(super) fn of_selections(
     Ok(tally.expected)
 }
 
-/// What these jobs must give, from as few passes over the source as they allow. A job that does not
-/// apply to the values, or that needs too much memory, gives an error of the kind `Unsupported`.
+/// The right answers to these jobs, from as few passes over the source as they allow. A job that
+/// does not apply to the values, or that needs too much memory, gets an error of the kind
+/// `Unsupported`.
 pub(crate) fn answers(
     source: &Source,
     jobs: &[&Job],

@@ -4,10 +4,11 @@ use crate::Result;
 use crate::plan::PlannedReader;
 use crate::reader::{Reader, ReaderContext};
 
+/// The readers that have been started. Dropping one ends its processes.
 #[derive(Default)]
 pub(crate) struct RunningReaders {
     context: ReaderContext,
-    /// `Err` for one that could not be started.
+    /// Each reader, or the error with which it failed to start.
     started: Vec<(PlannedReader, Result<Box<dyn Reader>>)>,
 }
 
@@ -23,20 +24,14 @@ impl RunningReaders {
         self.started.iter().any(|(known, _)| known == reader)
     }
 
+    /// A running reader, which is started if this is its first use.
     pub(super) fn get(&mut self, reader: &PlannedReader) -> Result<&mut dyn Reader> {
-        let place = self
-            .started
-            .iter()
-            .position(|(known, _)| known == reader)
-            .unwrap_or_else(|| {
-                self.started.push((
-                    reader.clone(),
-                    reader
-                        .name
-                        .start(reader.environment.as_ref(), &self.context),
-                ));
-                self.started.len() - 1
-            });
+        let known = self.started.iter().position(|(known, _)| known == reader);
+        let place = known.unwrap_or(self.started.len());
+        if known.is_none() {
+            let running = reader.name.start(reader.environment.as_ref(), &self.context);
+            self.started.push((reader.clone(), running));
+        }
         match &mut self.started[place].1 {
             Ok(reader) => Ok(&mut **reader),
             Err(error) => Err(error.clone()),

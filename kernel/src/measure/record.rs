@@ -1,4 +1,5 @@
-//! The result as it grows, and why each case that has ended did so.
+//! The result while it grows. A case is **live** until it is skipped or fails, and the error that
+//! ended it is kept here.
 
 use chunkbench_model::random::hash;
 use chunkbench_model::record::{COUNTING, Case, Data, FORMAT_VERSION, Prices, Run, State, Status};
@@ -8,7 +9,7 @@ use chunkbench_storage::{format, host};
 use super::report::Report;
 use crate::{Error, ErrorKind, Result};
 
-/// What a result says about itself.
+/// The settings that only describe a run in its result.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct RecordSettings {
     pub(crate) label: String,
@@ -16,15 +17,17 @@ pub(crate) struct RecordSettings {
     pub(crate) prices: Prices,
 }
 
+/// The result so far, with the state of each case.
 pub(crate) struct Record {
     pub(super) report: Report,
     /// For each case, the error that skipped or failed it.
     ended: Vec<Option<Error>>,
-    /// The rounds that have ended.
+    /// How many rounds have ended.
     pub(super) round: u32,
 }
 
 impl Record {
+    /// A result with no cases yet, which describes this machine and the data.
     pub(crate) fn start(settings: &RecordSettings, params: &Params, data: &Data) -> Self {
         let now = jiff::Timestamp::now();
         let unique = hash(std::process::id().into(), now.as_nanosecond() as u64) as u32;
@@ -67,7 +70,7 @@ impl Record {
         &mut self.report.0
     }
 
-    /// Adds what qualifies the run's numbers.
+    /// Adds a note that qualifies the run's numbers, unless the result has it already.
     pub(crate) fn note(&mut self, note: String) {
         if !self.run().notes.contains(&note) {
             self.run_mut().notes.push(note);
@@ -83,7 +86,8 @@ impl Record {
             self.run_mut().cases.push(case);
             self.ended.push(skipped);
         } else {
-            (self.report.0.cases[place], self.ended[place]) = (case, skipped);
+self.report.0.cases[place] = case;
+self.ended[place] = skipped;
         }
     }
 
@@ -92,6 +96,7 @@ impl Record {
         self.ended[case].is_none()
     }
 
+    /// The indices of the cases that can still be measured.
     pub(crate) fn live(&self) -> Vec<usize> {
         (0..self.ended.len())
             .filter(|&case| self.is_live(case))
@@ -150,7 +155,8 @@ impl Record {
         Err(Error::invalid(error.cause()).with_fix(fix))
     }
 
-    /// An error before any sample is the result, and one after is saved in it.
+    /// Ends the run. An error before any sample is returned, and a later one is saved in the
+    /// result.
     pub(super) fn finish(mut self, outcome: Result<()>) -> Result<Report> {
         let unmeasured: Vec<bool> = self
             .run()
@@ -158,7 +164,8 @@ impl Record {
             .iter()
             .map(|case| case.samples.is_empty())
             .collect();
-        let (measured, failed) = (unmeasured.contains(&false), self.report.has_failures());
+let measured = unmeasured.contains(&false);
+let failed = self.report.has_failures();
         self.run_mut().state = State::Complete;
         match outcome {
             Err(error) if !measured => return Err(error),

@@ -1,4 +1,8 @@
-//! One sample: the cache's state, the reader, and the checks of what it gives.
+//! Takes one sample of a case: brings the page cache to its state, runs the reader, checks the
+//! answer and records the time.
+//!
+//! Each case gets one **exact check** of every value that it reads. Each timed sample then gets
+//! only a cheap check of its numbers.
 
 use std::rc::Rc;
 use std::time::Instant;
@@ -16,8 +20,10 @@ use super::writing;
 use crate::reader::{Outcome, Reader, SampleRequest};
 use crate::{Error, ErrorKind, Result};
 
+/// The reason that a result gives for a case whose values were not checked, to save time.
 const ONLY_TIMED: &str =
     "a dataset was timed where it lies, and checking all that was read would not fit the budget";
+/// The reason that a result gives for a `call` workload.
 const CALL_IS_UNCHECKED: &str = "nothing checks what a `call` workload reads or returns";
 
 /// Fails unless the digests that a reader found for a request's job are the source's.
@@ -40,7 +46,8 @@ fn check_digests(
 }
 
 impl Session<'_> {
-    /// What a case must give. There is nothing for a `call`, for a write, and for a case that is only timed.
+    /// A case's right answer. There is none for a `call`, for a write, and for a case that is only
+    /// timed.
     pub(super) fn expected(&self, case: usize) -> Result<Option<Rc<Expected>>> {
         let workload = self.plan.cases[case].workload;
         let job = &self.plan.workloads[workload].job;
@@ -62,7 +69,8 @@ impl Session<'_> {
             .ok_or_else(|| Error::invalid("its right answer is not known"))
     }
 
-    /// Brings the cache to its state, and calls `read` with a case's reader. It gives the state that was reached too.
+    /// Brings the page cache to its state, and calls `read` with a case's reader. Also returns the
+    /// state that the cache reached.
     fn read_case(
         &mut self,
         case: usize,
@@ -72,7 +80,8 @@ impl Session<'_> {
         let cache_reached =
             self.layouts
                 .prepare_cache(&self.plan, planned.layout, planned.cache)?;
-        let (array, workspace) = (self.layouts.source, self.layouts.workspace.clone());
+let array = self.layouts.source;
+let workspace = self.layouts.workspace.clone();
         let outcome = self.with_reader(case, |reader, request| {
             let sparse_layout = request.array.layout.encoding != Encoding::Dense;
             read(
@@ -109,9 +118,12 @@ impl Session<'_> {
             )
     }
 
-    /// Takes a sample, or warms a case up. It gives the seconds of it that later samples will not take.
+    /// Takes a sample, or warms a case up. Returns the seconds that went into work which later
+    /// samples will not repeat.
     fn try_sample(&mut self, case: usize, phase: Option<Phase>) -> Result<f64> {
-        let (start, expected, mut once_s) = (Instant::now(), self.expected(case)?, 0.0);
+let start = Instant::now();
+let expected = self.expected(case)?;
+let mut once_s = 0.0;
         if let Some(expected) = expected.as_ref().filter(|_| !self.checked.contains(&case)) {
             let digest_s = self.check_exactly(case, expected)?;
             if phase.is_none() && self.check_warms_up(case) {
@@ -126,14 +138,16 @@ impl Session<'_> {
         Ok(once_s)
     }
 
-    /// Times a case, with the cheap check of its result. It gives the state that the cache reached too.
+    /// Times a case, with the cheap check of its result. Also returns the state that the cache
+    /// reached.
     pub(super) fn time_case(&mut self, case: usize) -> Result<(Outcome, &'static str)> {
         if self.plan.workloads[self.plan.cases[case].workload]
             .job
             .as_ref()
             .is_ok_and(|job| job.op.writes())
         {
-            let (source, workspace) = (&self.layouts.source.data, self.layouts.workspace.clone());
+let source = &self.layouts.source.data;
+let workspace = self.layouts.workspace.clone();
             let outcome = self.with_reader(case, |reader, request| {
                 writing::sample(reader, request, source, &workspace)
             })?;
@@ -169,7 +183,8 @@ impl Session<'_> {
         })
     }
 
-    /// What goes wrong ends the case, or all cases on a store that has failed. Only a stop is an error.
+    /// Turns an error into `None`, and ends the case with it, or all cases on a store that has
+    /// failed. Only a request to stop stays an error.
     pub(super) fn or_end_case<T>(&mut self, case: usize, outcome: Result<T>) -> Result<Option<T>> {
         if let Err(error) = &outcome {
             self.layouts.workspace.stop.check()?;
@@ -184,7 +199,7 @@ impl Session<'_> {
         Ok(outcome.ok())
     }
 
-    /// What could not be checked of a case and why, or nothing.
+    /// A note on what could not be checked of a case and why. It is empty if all was.
     fn unchecked(&self, case: usize) -> String {
         let planned = &self.plan.cases[case];
         let in_place = || !self.layouts.array(&self.plan, planned.layout).ours;
@@ -202,6 +217,7 @@ impl Session<'_> {
         }
     }
 
+    /// Adds a reader's outcome to the case with this index, as a sample of the current round.
     pub(super) fn record_sample(
         &mut self,
         index: usize,
@@ -209,16 +225,16 @@ impl Session<'_> {
         outcome: Outcome,
         cache_reached: &str,
     ) {
-        let (planned, checked, unchecked) = (
-            &self.plan.cases[index],
-            self.checked.contains(&index),
-            self.unchecked(index),
-        );
+let planned = &self.plan.cases[index];
+let checked = self.checked.contains(&index);
+let unchecked = self.unchecked(index);
         let case = &mut self.record.report.0.cases[index];
-        (case.task_count, case.read_chunksize) = (outcome.task_count, outcome.read_chunksize);
+case.task_count = outcome.task_count;
+case.read_chunksize = outcome.read_chunksize;
         case.result_nbytes = outcome.result_nbytes.filter(|_| !planned.scaled);
-        (case.fallback, case.versions, case.unchecked) =
-            (outcome.fallback, outcome.versions, unchecked);
+case.fallback = outcome.fallback;
+case.versions = outcome.versions;
+case.unchecked = unchecked;
         if let Some(expected) = self
             .answers
             .get(&planned.workload)
@@ -257,7 +273,8 @@ impl Sampler for Session<'_> {
 
     fn sample(&mut self, case: usize, phase: Option<Phase>) -> Result<f64> {
         self.layouts.workspace.stop.check()?;
-        let (start, outcome) = (Instant::now(), self.try_sample(case, phase));
+let start = Instant::now();
+let outcome = self.try_sample(case, phase);
         let once_s = self.or_end_case(case, outcome)?.unwrap_or(0.0);
         Ok((start.elapsed().as_secs_f64() - once_s).max(0.0))
     }

@@ -1,4 +1,6 @@
-//! A plan while it is carried out. What to measure, and in which order, is decided elsewhere.
+//! A session: a plan while it is carried out, with its written layouts, its running readers and its
+//! growing result. Cases, layouts and workloads are known by their indices in the plan. What to
+//! measure, and in which order, is decided elsewhere.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
@@ -21,20 +23,21 @@ use crate::plan::{Plan, PlannedCase, PlannedReader};
 use crate::reader::{Reader, ReaderContext, SampleRequest};
 use crate::{Error, ErrorKind, Result};
 
+/// Everything that is needed to take samples of a plan's cases.
 pub(crate) struct Session<'a> {
-    /// Its cases are those of the record, place by place.
+    /// The plan's cases are those of the record, index by index.
     pub(crate) plan: Plan,
     pub(crate) record: Record,
     // The readers are dropped before the layouts, so that no process still reads what is being removed.
     pub(crate) readers: RunningReaders,
     pub(crate) layouts: WrittenLayouts<'a>,
-    /// The right answers, by the workloads' places in the plan.
+    /// The right answer of each workload that has been computed.
     pub(super) answers: HashMap<usize, Rc<Expected>>,
     /// The cases that have passed the exact check.
     pub(super) checked: HashSet<usize>,
     /// The cases whose answers are not known, and so not checked.
     pub(super) only_timed: HashSet<usize>,
-    /// What of INPUT's decoding could not be checked, once that was tried.
+    /// Once INPUT's decoding has been checked, a note on what could not be. It may be empty.
     pub(super) unchecked_input: Option<String>,
     /// How xarray decodes INPUT's values, if it is among the readers.
     decoding: BTreeMap<&'static str, f64>,
@@ -44,7 +47,7 @@ pub(crate) struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    /// It writes nothing and starts no reader yet.
+    /// A session that has written nothing and started no reader yet.
     pub(crate) fn new(
         mut plan: Plan,
         mut record: Record,
@@ -58,11 +61,7 @@ impl<'a> Session<'a> {
             .as_ref()
             .map(ToString::to_string)
             .unwrap_or_default();
-        let (cases, readers, (answers, checked)) = (
-            std::mem::take(&mut plan.cases),
-            RunningReaders::new(readers),
-            Default::default(),
-        );
+let cases = std::mem::take(&mut plan.cases);
         let input = layouts
             .source
             .input
@@ -72,10 +71,7 @@ impl<'a> Session<'a> {
         let mut session = Self {
             plan,
             record,
-            readers,
-            layouts,
-            answers,
-            checked,
+readers: RunningReaders::new(readers), layouts, answers: HashMap::new(), checked: HashSet::new(),
             only_timed: HashSet::new(),
             unchecked_input: None,
             decoding,
@@ -106,7 +102,7 @@ impl<'a> Session<'a> {
         self.only_timed.remove(&place);
     }
 
-    /// Takes a part of each store for this run.
+    /// Takes a part of each store for this run, so that layouts can be written.
     pub(crate) fn claim_stores(&mut self) -> Result<()> {
         for store in &mut self.layouts.stores {
             store.claim(
@@ -125,16 +121,19 @@ impl<'a> Session<'a> {
     pub(crate) fn write(&mut self, layout: usize, only: Option<&[Selection]>) -> Result<Written> {
         let written = self.layouts.write(&self.plan, layout, only)?;
         let cases = self.record.run_mut().cases.iter_mut().zip(&self.plan.cases);
-        cases
-            .filter(|(_, planned)| planned.layout == layout)
-            .for_each(|(case, _)| self.layouts.fill_in(&self.plan, layout, case));
+for (case, planned) in cases {
+if planned.layout == layout {
+self.layouts.fill_in(&self.plan, layout, case);
+}
+}
         Ok(written)
     }
 
     /// Computes the right answers of these workloads from the source. They are indices in the plan.
-pub(crate) fn find_answers(&mut self, mut workloads: Vec<usize>) -> Result<()> {
+    pub(crate) fn find_answers(&mut self, mut workloads: Vec<usize>) -> Result<()> {
         if let (Some(input), None) = (&self.layouts.source.input, &self.unchecked_input) {
-            let (array, seed) = (&input.original, self.record.run().params.seed);
+let array = &input.original;
+let seed = self.record.run().params.seed;
             let location = Location::new(&input.file.store, &array.key);
             self.unchecked_input = Some(input_decoding::check(
                 array,
@@ -181,15 +180,14 @@ pub(crate) fn find_answers(&mut self, mut workloads: Vec<usize>) -> Result<()> {
         case: usize,
         with: impl FnOnce(&mut dyn Reader, &SampleRequest) -> Result<T>,
     ) -> Result<T> {
-        let (plan, case) = (&self.plan, &self.plan.cases[case]);
+let plan = &self.plan;
+let case = &self.plan.cases[case];
         let job = plan.workloads[case.workload]
             .job
             .as_ref()
             .map_err(Error::clone)?;
-        let (store, array) = (
-            self.layouts.store_of(plan, case.layout),
-            self.layouts.array(plan, case.layout),
-        );
+let store = self.layouts.store_of(plan, case.layout);
+let array = self.layouts.array(plan, case.layout);
         let request = SampleRequest {
             store: &store.store,
             store_url: &store.url,

@@ -1,4 +1,5 @@
-//! The stores of a run, and the part of each that it may write to.
+//! The stores of a run, and the part of each that the run may write to. A store is opened first,
+//! and **claimed** only when writing is about to begin.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -21,7 +22,7 @@ use crate::{Error, Result, Stop};
 /// The memory with which the copies are written. More would save a pass now and then, and push them out of the page cache.
 const WRITING_MEMORY: u64 = 256 << 20;
 
-/// Where layouts are written.
+/// The settings that say where layouts are written.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct StoreSettings {
     pub(crate) stores: Vec<StoreUrl>,
@@ -30,16 +31,19 @@ pub(crate) struct StoreSettings {
     /// Whether kept layouts are written again.
     pub(crate) force: bool,
     pub(crate) max_scratch: Option<u64>,
+    /// Byte ranges this close become one request.
     pub(crate) merge_gap: Option<u64>,
     pub(crate) access: Access,
 }
 
 impl StoreSettings {
+    /// Whether all stores are local folders.
     pub(crate) fn are_folders(&self) -> bool {
         self.stores.iter().all(|store| store.path().is_some())
     }
 
-    /// Temporary files go to the first local store, since that is where the user has room.
+    /// The threads and the folder to work with. Temporary files go to the first local store, since
+    /// that is where the user has room.
     pub(crate) fn workspace(&self, stop: &Stop) -> Result<Workspace> {
         let folder = self
             .work_dir
@@ -64,10 +68,13 @@ impl StoreSettings {
 pub(super) enum Usage {
     /// The store of an array that is there already, and is only read.
     InPlace(Box<StoredArray>, StoredSize),
+    /// A store in which the run has a scratch prefix, which is removed at its end.
     Scratch(Option<Box<Scratch>>),
+    /// A work folder, whose layouts stay for later runs.
     Kept(Option<WorkDir>),
 }
 
+/// An open store, and what the run does with it.
 pub(crate) struct RunStore {
     pub(crate) url: StoreUrl,
     pub(super) store: Arc<dyn Store>,
@@ -131,7 +138,8 @@ impl RunStore {
                 .map(|url| (url, Usage::Scratch(None))),
         ) {
             let store = store::open(url, settings.access, stop)?;
-            let (location, folder) = (store.location(""), store.path(""));
+let location = store.location("");
+let folder = store.path("");
             if let Some(input) = input {
                 input
                     .dataset
@@ -188,15 +196,14 @@ impl RunStore {
         Some((&*self.store, scratch.key()))
     }
 
-    /// Keeps its HDF5 files in a folder from now on, for a reader that fetches blocks of this size. See [`StandIn`].
+    /// Keeps the store's HDF5 files in a local folder from now on, for a reader that fetches blocks
+    /// of this size. See [`StandIn`].
     pub(crate) fn keep_hdf5_in(&mut self, folder: &Path, block_bytes: u64) -> Result<()> {
         let Usage::Scratch(Some(scratch)) = &self.usage else {
             return Ok(());
         };
-        let (bucket, extension) = (
-            self.store.clone(),
-            format::writer(FormatName::Hdf5).extension(),
-        );
+let bucket = self.store.clone();
+let extension = format::writer(FormatName::Hdf5).extension();
         let folder = Arc::new(Local::new(folder)?);
         self.local_scratch = Some(scratch.twin_in(folder.clone())?);
         self.store = Arc::new(StandIn::new(
@@ -209,7 +216,7 @@ impl RunStore {
         Ok(())
     }
 
-    /// Whether it is a folder on the file system that holds INPUT.
+    /// Whether the store is a folder on the file system that holds INPUT.
     pub(crate) fn shares_a_disk_with(&self, input: &InputArray) -> bool {
         let paths = self
             .store
@@ -218,7 +225,7 @@ impl RunStore {
         paths.is_some_and(|(ours, inputs)| host::is_on_same_disk(&ours, &inputs))
     }
 
-    /// The bytes and files that still fit in it, if that is known.
+    /// The bytes and the files that still fit in the store, if that is known.
     pub(crate) fn room(&self) -> Option<(u64, u64)> {
         match self.url.kind() {
             StoreKind::Memory => host::memory().map(|memory| (memory / 4 * 3, u64::MAX)),
@@ -226,7 +233,7 @@ impl RunStore {
         }
     }
 
-    /// Takes a part of it for this run, which shows that it can be written to.
+    /// Takes a part of the store for this run, which also shows that it can be written to.
     pub(super) fn claim(
         &mut self,
         run_id: &str,
@@ -236,7 +243,7 @@ impl RunStore {
         match &mut self.usage {
             Usage::InPlace(..) => {}
             Usage::Scratch(scratch) => {
-                *scratch = Some(Box::new(Scratch::create(self.store.clone(), run_id)?))
+                *scratch = Some(Box::new(Scratch::create(self.store.clone(), run_id)?));
             }
             Usage::Kept(work_dir) => *work_dir = Some(WorkDir::lock(&*self.store, stop, on_event)?),
         }

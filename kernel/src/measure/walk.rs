@@ -1,4 +1,9 @@
-//! Showing the source's values to the oracle, row by row, in time that follows the size of the selections.
+//! Walks over the source's values that some selections pick, and shows them to visitors row by row.
+//! The oracle computes the right answers that way, in time that follows the size of the selections.
+//!
+//! A **step** is one selection of a job. A dense source is read in **slabs**, which are boxes that
+//! fit in memory and are cut along its **grain**, the shape that it reads cheaply. A sparse source
+//! is read in **lines**: its rows if it is CSR, and its columns if it is CSC.
 
 use std::ops::Range;
 
@@ -16,17 +21,20 @@ const ROW_VALUES: u64 = if cfg!(test) { 16 } else { 1 << 13 };
 
 /// Values of one step that differ only along one axis. Those that a sparse source does not store are left out.
 pub(super) struct Row<'a> {
+    /// The index of the step among the visitor's selections.
     pub(super) step: usize,
-    /// Their positions in the selection along the other axes.
+    /// The values' positions in the selection along the other axes.
     pub(super) positions: &'a [u64],
+    /// The axis along which the values differ.
     pub(super) axis: usize,
-    /// Their positions along that axis.
+    /// The values' positions in the selection along that axis.
     pub(super) along: &'a [u64],
     pub(super) values: &'a [f64],
-    /// The same values as they are stored.
+    /// The bits with which each value is stored.
     pub(super) bits: &'a [u64],
 }
 
+/// Takes the rows of its own selections.
 pub(super) trait Visitor: Send {
     fn take(&mut self, row: &Row);
 }
@@ -34,7 +42,9 @@ pub(super) trait Visitor: Send {
 /// One selection of one visitor.
 #[derive(Clone, Copy)]
 struct Step<'a> {
+    /// The index of the visitor.
     visitor: usize,
+    /// The index of the selection among the visitor's.
     place: usize,
     selection: &'a Selection,
 }
@@ -89,7 +99,7 @@ fn each_step<V: Visitor>(
     }
 }
 
-/// Room for the values of a row.
+/// Buffers for the values of a row, which are reused from row to row.
 #[derive(Default)]
 struct Gathered {
     values: Vec<f64>,
@@ -97,6 +107,7 @@ struct Gathered {
 }
 
 impl Gathered {
+    /// Takes the values at these indices of `bytes`.
     fn fill(&mut self, dtype: Dtype, bytes: &[u8], places: &[usize]) {
         self.values.clear();
         self.bits.clear();
@@ -120,7 +131,8 @@ fn walk_dense(
     visitors: &mut [impl Visitor],
     workspace: &Workspace,
 ) -> Result<()> {
-    let (dtype, grain) = (source.dtype(), source.grain());
+let dtype = source.dtype();
+let grain = source.grain();
     let mut show = |region: Region, steps: &[Step]| {
         workspace.stop.check()?;
         let mut slab = Slab::new(region, dtype);
@@ -170,10 +182,12 @@ fn halves(region: &Region, grain: &[u64]) -> Option<[Region; 2]> {
     let axis = (0..region.len()).find(|&axis| grains(axis).end - grains(axis).start > 1)?;
     let middle = grains(axis).start.midpoint(grains(axis).end) * grain[axis];
     let [mut first, mut second] = [region.clone(), region.clone()];
-    (first[axis].end, second[axis].start) = (middle, middle);
+first[axis].end = middle;
+second[axis].start = middle;
     Some([first, second])
 }
 
+/// Shows a visitor the values of a step that lie in a slab.
 fn show_slab(
     visitor: &mut impl Visitor,
     step: Step,
@@ -184,7 +198,8 @@ fn show_slab(
     let Some(part) = step.selection.within(&slab.region) else {
         return Ok(());
     };
-    let (mut lengths, strides) = (extent(&part), strides(&extent(&slab.region), 1));
+let mut lengths = extent(&part);
+let strides = strides(&extent(&slab.region), 1);
     let axis = (0..lengths.len())
         .rfind(|&axis| lengths[axis] > 1)
         .unwrap_or(0);
@@ -234,7 +249,8 @@ fn walk_sparse(
     visitors: &mut [impl Visitor],
     workspace: &Workspace,
 ) -> Result<()> {
-    let (dtype, major) = (source.dtype(), source.major());
+let dtype = source.dtype();
+let major = source.major();
     let span = |step: &Step| step.selection.0[major].bounds(&(0..step.selection.0[major].count()));
     steps.sort_by_key(|step| span(step).start);
     let mut runs: Vec<Range<u64>> = Vec::new();
@@ -244,7 +260,8 @@ fn walk_sparse(
             _ => runs.push(own),
         }
     }
-    let (mut ahead, mut open) = (steps.into_iter().peekable(), Vec::new());
+let mut ahead = steps.into_iter().peekable();
+let mut open = Vec::new();
     for run in runs {
         each_batch(source, run, &workspace.stop, &mut |first, batch| {
             let lines: Vec<(&[u32], &[u8])> = batch.iter(dtype).collect();
@@ -254,10 +271,12 @@ fn walk_sparse(
                 ahead.next_if(|step| span(step).start < held.end)
             }));
             each_step(&open, visitors, workspace, &|visitor, step| {
-                let (own, across) = (&step.selection.0[major], &step.selection.0[1 - major]);
+let own = &step.selection.0[major];
+let across = &step.selection.0[1 - major];
                 let bounds = across.bounds(&(0..across.count()));
-                let (mut along, mut places, mut gathered) =
-                    (Vec::new(), Vec::new(), Gathered::default());
+let mut along = Vec::new();
+let mut places = Vec::new();
+let mut gathered = Gathered::default();
                 for position in own.within(&held) {
                     workspace.stop.check()?;
                     let (indices, data) = lines[(own.at(position) - first) as usize];
@@ -272,7 +291,8 @@ fn walk_sparse(
                         places.push(place);
                     }
                     gathered.fill(dtype, data, &places);
-                    let (Gathered { values, bits }, positions) = (&gathered, &[position; 2]);
+let Gathered { values, bits } = &gathered;
+let positions = &[position; 2];
                     visitor.take(&Row {
                         step: step.place,
                         positions,

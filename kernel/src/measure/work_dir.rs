@@ -1,5 +1,5 @@
-//! Layouts that are kept between runs. Each has a folder that is named after its data and layout,
-//! with a marker that shows it to be ours.
+//! `--work-dir`: a folder whose layouts are kept between runs. Each layout has a subfolder that is
+//! named after its data and itself, with a marker file that shows it to be ours.
 
 use std::fs::{self, File, TryLockError};
 use std::path::PathBuf;
@@ -19,6 +19,7 @@ use chunkbench_storage::store::{Store, WORK_DIR_LOCK, child};
 use super::report::Event;
 use crate::{Error, ErrorKind, Result, Stop};
 
+/// The file that marks a layout's folder as ours, and says whether the layout is complete.
 const MARKER: &str = "chunkbench-layout.json";
 
 /// The lock on a work folder, which lasts until it is dropped or the process ends.
@@ -29,20 +30,22 @@ pub(super) struct WorkDir {
 
 impl Drop for WorkDir {
     fn drop(&mut self) {
-        // One that stays does no harm: the next run takes it over.
+        // A lock file that stays does no harm: the next run takes it over.
         let _ = fs::remove_file(&self.path);
     }
 }
 
 impl WorkDir {
-    /// Waits for any other run in the folder: it could rewrite what we read, and would disturb our times.
+    /// Locks the folder, after waiting for any other run in it. That run could rewrite what we
+    /// read, and would disturb our times.
     pub(super) fn lock(
         store: &dyn Store,
         stop: &Stop,
         on_event: &mut dyn FnMut(Event),
     ) -> Result<Self> {
         let folder = store.path("").unwrap_or_default();
-        let (path, mut told) = (folder.join(WORK_DIR_LOCK), false);
+let path = folder.join(WORK_DIR_LOCK);
+let mut told = false;
         loop {
             let file = fs::create_dir_all(&folder)
                 .and_then(|()| File::options().append(true).create(true).open(&path))
@@ -67,6 +70,7 @@ impl WorkDir {
         }
     }
 
+    /// The name of a layout's subfolder. `data` tells the array's values from any others.
     pub(super) fn name(data: &str, layout: &Layout) -> String {
         let words: String = layout
             .to_string()
@@ -85,7 +89,8 @@ impl WorkDir {
             .is_some_and(|json| json["complete"] == true)
     }
 
-    /// Writes a layout, unless a whole one with exactly the source's values is there. It says which it did.
+    /// Writes a layout, unless a whole one with exactly the source's values is there. Also returns
+    /// whether that one was reused.
     pub(super) fn write(
         data: &Data,
         array: &StoredArray,
@@ -124,7 +129,12 @@ impl WorkDir {
                 .map_err(|error| host::file_error("write", &folder, &error))?;
         }
         let mark = |complete: bool| {
-            let json = serde_json::json!({"complete": complete, "layout": array.layout.saved(), "shape": array.shape[..], "dtype": array.dtype.to_string()});
+            let json = serde_json::json!({
+                "complete": complete,
+                "layout": array.layout.saved(),
+                "shape": array.shape[..],
+                "dtype": array.dtype.to_string(),
+            });
             store.put(&marker, format!("{json:#}\n").as_bytes())
         };
         let written = mark(false)

@@ -1,4 +1,5 @@
-//! A sample of a workload that writes: a library makes a new dataset beside a scratch copy, and we read it back.
+//! Takes a sample of a workload that writes. A library writes a new dataset beside one of our
+//! scratch copies, and we read it back to check every value.
 
 use chunkbench_dataset::convention::{DatasetFile, StoredArray};
 use chunkbench_dataset::python::protocol::Writing;
@@ -38,7 +39,8 @@ pub(super) fn sample(
     source: &Data,
     workspace: &Workspace,
 ) -> Result<Outcome> {
-    let (store, copy) = (request.store, request.array);
+let store = request.store;
+let copy = request.array;
     assert!(
         copy.ours,
         "a workload that writes is admitted only on a scratch copy"
@@ -97,7 +99,8 @@ pub(super) fn sample(
     outcome.and_then(|outcome| removed.map(|()| outcome))
 }
 
-/// Fails unless the dataset at a key has the copy's layout, ends where the values do, and holds exactly those.
+/// Fails unless the written dataset at `key` has the copy's layout, ends where `values` do, and
+/// holds exactly those.
 fn check(request: &SampleRequest, key: &str, values: &Slab, workspace: &Workspace) -> Result<()> {
     let copy = request.array;
     let written = DatasetFile::open(request.store.clone(), key, &copy.path)?;
@@ -111,16 +114,15 @@ fn check(request: &SampleRequest, key: &str, values: &Slab, workspace: &Workspac
     }
     let shape: Vec<u64> = values.region.iter().map(|range| range.end).collect();
     if (&array.shape[..], dtype) != (&shape[..], copy.dtype) {
-        let (found, right) = (join(&array.shape), join(&shape));
+let found = join(&array.shape);
+let right = join(&shape);
         return Err(Error::invalid(format!(
             "wrong answer: it wrote {found} {dtype} instead of {right} {}",
             copy.dtype
         )));
     }
-    let (opened, mut found) = (
-        array.open(&written.location(), Engine::Native)?,
-        Slab::new(values.region.clone(), dtype),
-    );
+let opened = array.open(&written.location(), Engine::Native)?;
+let mut found = Slab::new(values.region.clone(), dtype);
     opened.parts()[0].read(
         &found.region,
         &workspace.fetcher(&**request.store),

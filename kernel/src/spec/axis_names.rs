@@ -10,8 +10,8 @@ use crate::reader::ReadChunks;
 use crate::source_array::ArrayFacts;
 
 impl Spec {
-    /// The same settings with no axis names. In shards and read chunks, the length of an axis
-    /// that was not named stays open, since it follows from each layout's chunks.
+    /// These settings with positions in place of axis names. In shards and read chunks, the length
+    /// of an axis that was not named stays open, since it follows from each layout's chunks.
     pub(crate) fn by_position(&self, array: &ArrayFacts) -> Result<Self> {
         let place = |shapes: &[Option<Shape>], flag: &str, unnamed: Option<&[u64]>| {
             let one = |shape: &Shape| {

@@ -8,6 +8,7 @@ use toml::de::{DeString, DeTable, DeValue};
 use super::{Arity, Setting, Spec};
 use crate::{Error, Result};
 
+/// Sets the settings in a config file's text. An error names the line.
 pub(super) fn apply(spec: &mut Spec, text: &str) -> Result<()> {
     let line = |offset: usize| {
         format!(
@@ -167,7 +168,9 @@ fn origin(value: &Spanned<DeValue>) -> std::result::Result<Origin, (usize, Error
         }
         _ => return text(value).map(Origin::Path),
     };
-    let (mut path, mut packages, mut python) = (None, None, None);
+let mut path = None;
+let mut packages = None;
+let mut python = None;
     for (key, value) in table {
         match key.get_ref().to_lowercase().as_str() {
             "path" => path = Some(text(value)?),

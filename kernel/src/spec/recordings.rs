@@ -1,4 +1,5 @@
-//! What a spec takes from the recordings among its workloads.
+//! Recordings among a spec's workloads. A recording holds the reads of a user's program, and can
+//! also name INPUT and its array.
 
 use std::path::Path;
 
@@ -16,15 +17,13 @@ impl Spec {
     fn recordings(&self) -> Result<Vec<(String, f64, Recording)>> {
         let mut found = Vec::new();
         for (workload, weight) in &self.workloads.given {
-            if let Workload::Trace(file) = workload {
-                found.extend(
-                    recording::load(&self.locate(file))?.map(|it| (file.clone(), *weight, it)),
-                );
-            }
+            // A trace may also be a plain list of selections.
+if let Workload::Trace(file) = workload && let Some(recording) = recording::load(&self.locate(file))? { found.push((file.clone(), *weight, recording)); }
         }
         Ok(found)
     }
 
+    /// Those of a recording's reads that are of INPUT.
     fn reads_in(&self, recording: &Recording) -> Result<InputReads> {
         let located =
             |input: &StoreUrl| StoreUrl::of_dataset(&self.locate(input.as_str()).to_string_lossy());

@@ -1,4 +1,5 @@
-//! Hands each layer its part of a spec.
+//! Gives each layer of the kernel its part of a spec: opens the array and the stores, starts a
+//! session, and records the settings in the result.
 
 use std::sync::Arc;
 
@@ -81,12 +82,14 @@ impl Spec {
         }
     }
 
+    /// The settings for cutting a large array down to a sample.
     pub(crate) fn for_sampling<'a>(
         &'a self,
         workloads: &'a [(Workload, f64)],
         dry: bool,
     ) -> Sampling<'a> {
-        let (chunks, quick) = (&self.layouts.chunks, self.run.quick);
+let chunks = &self.layouts.chunks;
+let quick = self.run.quick;
         Sampling {
             data: &self.data,
             settings: &self.workloads,
@@ -114,6 +117,7 @@ impl Spec {
         }
     }
 
+    /// The settings that readers are started with.
     pub(super) fn for_readers(&self, stores: Vec<StoreUrl>) -> ReaderContext {
         ReaderContext {
             python: self.reading.python.clone(),

@@ -1,4 +1,5 @@
-//! The table of settings: each one's names, help and parser.
+//! The table of settings: each one's names, help and parser. The flags of `run` and `tune`, the
+//! keys of a config file and [`Spec::set`] all come from it.
 
 use std::str::FromStr;
 
@@ -62,10 +63,12 @@ pub struct Setting {
     pub value: &'static str,
     /// What it does. `{codecs}`, `{readers}` and `{stores}` stand for the lists of those.
     help: &'static str,
+    /// Parses values into the field of a spec.
     parse: fn(&mut Spec, &[String]) -> Result<()>,
 }
 
 impl Setting {
+    /// The setting with this name or alias, in any letter case and with `_` or `-`.
     pub(super) fn find(name: &str) -> Result<&'static Self> {
         let plain = squeeze(name).replace('_', "-");
         let plain = plain.trim_start_matches('-');
@@ -84,7 +87,7 @@ impl Setting {
         })
     }
 
-    /// What it does.
+    /// The help text, with its lists filled in.
     pub fn help(&self) -> String {
         let lists = [
             ("{codecs}", codec::examples()),
@@ -108,6 +111,7 @@ impl Setting {
         matches!(self.arity, Arity::Repeated | Arity::Many)
     }
 
+    /// The setting's name in an error.
     pub(super) fn flag(&self) -> String {
         if self.name == "input" {
             "INPUT".into()
@@ -116,6 +120,7 @@ impl Setting {
         }
     }
 
+    /// Parses the values, and puts them into the setting's field of `spec`.
     pub(super) fn apply(&self, spec: &mut Spec, values: &[String]) -> Result<()> {
         if values.is_empty() || (!self.takes_several() && values.len() > 1) {
             let wanted = if self.takes_several() {

@@ -1,4 +1,5 @@
-//! From a setting's text to its type.
+//! The parsers that turn a setting's text into its type. The table of settings names one for each
+//! flag.
 
 use std::collections::HashSet;
 use std::str::FromStr;
@@ -19,10 +20,12 @@ use crate::{Error, Result};
 /// The most threads, workers or requests in flight.
 pub(super) const MAX_THREADS: u64 = 1024;
 
+/// The address of INPUT or OUTPUT.
 pub(super) fn dataset(address: &str) -> Result<StoreUrl> {
     text(address).map(|address| StoreUrl::of_dataset(&address))
 }
 
+/// The address of a store that can be written to.
 pub(super) fn store(address: &str) -> Result<StoreUrl> {
     let url = StoreUrl::from(text(address)?);
     chunkbench_storage::store::check_writable(&url).map(|()| url)
@@ -32,11 +35,12 @@ pub(super) fn store(address: &str) -> Result<StoreUrl> {
     clippy::unnecessary_wraps,
     reason = "every setting's parser has this signature"
 )]
+/// Any text, even an empty one.
 pub(super) fn any_text(text: &str) -> Result<String> {
     Ok(text.to_owned())
 }
 
-/// Text that a result keeps and shows.
+/// Text that a result keeps and shows, with any secrets removed.
 pub(super) fn label(text: &str) -> Result<String> {
     any_text(&without_secrets(text))
 }
@@ -59,6 +63,7 @@ pub(super) fn each<T: PartialEq>(
         .map(without_repeats)
 }
 
+/// The first of each set of equal values, in their order.
 pub(super) fn without_repeats<T: PartialEq>(values: Vec<T>) -> Vec<T> {
     let mut kept = Vec::new();
     for value in values {
@@ -78,7 +83,7 @@ pub(super) fn or_word<T: FromStr<Err = Error>>(text: &str, words: &[&str]) -> Re
     }
 }
 
-/// The same for chunks or shards, which may be `auto`.
+/// The shape of chunks or shards, which may be `auto`. It is `None` for one of the words.
 pub(super) fn stored_shape(text: &str, words: &[&str]) -> Result<Option<Shape>> {
     if squeeze(text) == "auto" {
         Ok(Some(Shape::AUTO))
@@ -87,6 +92,7 @@ pub(super) fn stored_shape(text: &str, words: &[&str]) -> Result<Option<Shape>> 
     }
 }
 
+/// A codec, or `None` for the format's default.
 pub(super) fn codec(text: &str) -> Result<Option<Codec>> {
     if squeeze(text) == "default" {
         Ok(None)
@@ -102,6 +108,7 @@ pub(super) fn switch(text: &str) -> Result<bool> {
     })
 }
 
+/// Text that is not empty.
 pub(super) fn text(text: &str) -> Result<String> {
     if text.trim().is_empty() {
         Err(Error::invalid("it is empty").with_fix("give it a value"))
@@ -110,6 +117,7 @@ pub(super) fn text(text: &str) -> Result<String> {
     }
 }
 
+/// A whole number from `least` to `most`.
 pub(super) fn integer(text: &str, least: u64, most: u64) -> Result<u64> {
     squeeze(text)
         .replace('_', "")
@@ -135,6 +143,7 @@ pub(super) fn threads(text: &str) -> Result<u64> {
     integer(text, 1, MAX_THREADS)
 }
 
+/// A number or a percentage that `fits`. `what` describes such a number in the error.
 pub(super) fn real(text: &str, fits: impl Fn(f64) -> bool, what: &str) -> Result<f64> {
     let bare = squeeze(text);
     let number = bare.strip_suffix('%').map_or_else(
@@ -176,6 +185,7 @@ pub(super) fn seconds(text: &str) -> Result<f64> {
         .ok_or_else(|| Error::invalid("it is zero").with_fix("give a time such as 60s"))
 }
 
+/// A limit in bytes, where `none` is the largest.
 pub(super) fn size_or_none(text: &str) -> Result<u64> {
     if squeeze(text) == "none" {
         Ok(u64::MAX)
@@ -184,6 +194,7 @@ pub(super) fn size_or_none(text: &str) -> Result<u64> {
     }
 }
 
+/// A limit in bytes, 0 for no limit, or `None` for `auto`.
 pub(super) fn memory_limit(text: &str) -> Result<Option<u64>> {
     match squeeze(text).as_str() {
         "auto" => Ok(None),
@@ -192,6 +203,7 @@ pub(super) fn memory_limit(text: &str) -> Result<Option<u64>> {
     }
 }
 
+/// The shape of a whole array, which leaves no length open unless it names its axes.
 pub(super) fn array_shape(text: &str) -> Result<Shape> {
     Some(text.parse::<Shape>()?)
         .filter(|shape| shape.exact().is_some() || !shape.axis_names().is_empty())
@@ -222,6 +234,7 @@ pub(super) fn zarr_format(text: &str) -> Result<FormatName> {
     })
 }
 
+/// The values in a chunk of a sparse matrix, or `None` for no chunks.
 pub(super) fn sparse_chunks(text: &str) -> Result<Option<u64>> {
     match squeeze(text).as_str() {
         "contiguous" => Ok(None),
@@ -230,6 +243,7 @@ pub(super) fn sparse_chunks(text: &str) -> Result<Option<u64>> {
     }
 }
 
+/// HDF5's page size, or `None` for no pages.
 pub(super) fn page(text: &str) -> Result<Option<u64>> {
     if squeeze(text) == "none" {
         return Ok(None);
@@ -241,6 +255,7 @@ pub(super) fn page(text: &str) -> Result<Option<u64>> {
     }
 }
 
+/// A Python interpreter, as `NAME=PATH` or as a path that is also its name.
 pub(super) fn environment(value: &str) -> Result<Environment> {
     let (name, path) = value.split_once('=').unwrap_or((value, value));
     if name.trim().is_empty() || path.trim().is_empty() || value.contains("://") {
@@ -253,7 +268,7 @@ pub(super) fn environment(value: &str) -> Result<Environment> {
     })
 }
 
-/// Two interpreters under one name would have their times reported as one's.
+/// Fails if two interpreters have one name, since their times would be reported as one's.
 pub(super) fn check_environment_names(environments: &[Environment]) -> Result<()> {
     let mut names = HashSet::new();
     environments

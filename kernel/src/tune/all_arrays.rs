@@ -89,8 +89,8 @@ pub fn dry_tune(spec: &Spec) -> Result<serde_json::Value> {
         array_search::predict_candidates(&problem, &model, &opened.workspace)?;
     Ok(serde_json::json!({
         "data": session.record.run().data,
-        "arrays": Vec::from_iter(survey.arrays().map(|selected| &selected.array.path)),
-        "workloads": Vec::from_iter(setup.workloads.iter().map(|each| each.workload.to_string())),
+        "arrays": survey.arrays().map(|selected| &selected.array.path).collect::<Vec<_>>(),
+        "workloads": setup.workloads.iter().map(|each| each.workload.to_string()).collect::<Vec<_>>(),
         "budget_s": setup.budget_s,
         "expected_bytes": setup.scratch,
         "max_objects": limits.objects,

@@ -35,7 +35,7 @@ const MAX_SHARD_BYTES: u64 = 5 * GIB;
 /// Two ways to gather about `count` chunks: evenly on all axes, and from the last axis on.
 fn gatherings(chunk: &[u64], shape: &[u64], count: u64) -> [Dims; 2] {
     let grid = grid_shape(shape, chunk);
-let mut left = count.max(1);
+    let mut left = count.max(1);
     let mut in_order = grid.clone();
     for length in in_order.iter_mut().rev() {
         *length = left.min(*length);
@@ -136,23 +136,50 @@ fn read_chunks(problem: &Problem, model: &CostModel, layout: &Layout) -> Vec<Opt
     let shape = &setup.shape;
     let mut all = vec![None];
     // Without Dask, xarray loads all that a read selects.
-    let fits_in_memory = |step: &Selection| setup.dtype.bytes(volume(&step.shape())) as f64 * setup.growth <= ONE_READ_BYTES as f64;
-    if reader.is_xarray() && setup.workloads.iter().flat_map(|each| &each.job.steps).all(fits_in_memory) {
+    let fits_in_memory = |step: &Selection| {
+        setup.dtype.bytes(volume(&step.shape())) as f64 * setup.growth <= ONE_READ_BYTES as f64
+    };
+    if reader.is_xarray()
+        && setup
+            .workloads
+            .iter()
+            .flat_map(|each| &each.job.steps)
+            .all(fits_in_memory)
+    {
         all.push(Some(ReadChunks::NoDask));
     }
     if !model.blocks_matter(layout) {
         return all;
     }
     let default = layout.default_block(shape);
-    let default_bytes = setup.bytes(layout.encoding) as f64 * volume(&default) as f64 / volume(shape) as f64;
+    let default_bytes =
+        setup.bytes(layout.encoding) as f64 * volume(&default) as f64 / volume(shape) as f64;
     for bytes in [SHARD_BYTES / 8, SHARD_BYTES] {
-        let mut blocks = gatherings(&default, shape, (bytes as f64 / default_bytes.max(1.0)) as u64).to_vec();
-        blocks.extend(layout.shards.clone().filter(|shard| shard.len() == shape.len()));
+        let mut blocks = gatherings(
+            &default,
+            shape,
+            (bytes as f64 / default_bytes.max(1.0)) as u64,
+        )
+        .to_vec();
+        blocks.extend(
+            layout
+                .shards
+                .clone()
+                .filter(|shard| shard.len() == shape.len()),
+        );
         for block in blocks {
             // A whole axis is -1, so that the block still fits when the array has grown.
-            let spell = |(length, edge): (&u64, &u64)| if length >= edge { "-1".into() } else { length.to_string() };
+            let spell = |(length, edge): (&u64, &u64)| {
+                if length >= edge {
+                    "-1".into()
+                } else {
+                    length.to_string()
+                }
+            };
             let lengths: Vec<String> = block.iter().zip(shape).map(spell).collect();
-            if let Ok(block) = lengths.join("x").parse::<Shape>() && block.clip(shape).is_ok_and(|block| block != default) {
+            if let Ok(block) = lengths.join("x").parse::<Shape>()
+                && block.clip(shape).is_ok_and(|block| block != default)
+            {
                 let read_chunks = Some(ReadChunks::Blocks(block));
                 if !all.contains(&read_chunks) {
                     all.push(read_chunks);
@@ -169,7 +196,11 @@ fn pages(problem: &Problem, encoding: Encoding) -> Vec<Option<u64>> {
         return problem.hdf5_pages.clone();
     }
     let setup = &problem.setup;
-    let own = setup.array.input.as_ref().and_then(|input| input.original.layout.hdf5_page);
+    let own = setup
+        .array
+        .input
+        .as_ref()
+        .and_then(|input| input.original.layout.hdf5_page);
     let mut pages = vec![own];
     // A paged file can only be timed whole.
     let is_quick = setup.bytes(encoding) as f64 <= WHOLE_BYTES_PER_SECOND * setup.budget_s;
@@ -214,17 +245,15 @@ fn layouts(problem: &Problem, model: &CostModel, limits: &Limits) -> Result<Vec<
         })
         .collect();
     let mut layouts = Vec::new();
-let mut refusal = None;
+    let mut refusal = None;
     for &(format, encoding) in &kinds {
         let pages = if format.features().pages {
             pages(problem, encoding)
         } else {
             vec![None]
         };
-        let (codecs, stored) = (
-            codecs(problem, format),
-            problem.setup.stored_shape(encoding),
-        );
+let codecs = codecs(problem, format);
+let stored = problem.setup.stored_shape(encoding);
         let codec = codecs
             .iter()
             .find(|codec| !codec.is_none())
@@ -294,10 +323,8 @@ pub(super) fn predicted(
     limits: &Limits,
 ) -> Result<Vec<(Candidate, Prediction)>> {
     let layouts = layouts(problem, model, limits)?;
-    let (until_s, mut all) = (
-        problem.setup.spent_s() + pricing_s(problem) / 2.0,
-        Vec::new(),
-    );
+let until_s = problem.setup.spent_s() + pricing_s(problem) / 2.0;
+let mut all = Vec::new();
     let is_allowed = |(candidate, _): &(Candidate, _)| {
         limits
             .violated(problem, &candidate.layout, &model.footprint(candidate))

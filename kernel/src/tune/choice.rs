@@ -187,7 +187,7 @@ impl<'a> Standings<'a> {
             allowed.retain(|trial| finalists.contains(&trial.id));
         }
         let fastest = *allowed.first()?;
-let baseline = &self.trials[0];
+        let baseline = &self.trials[0];
         let may_stay = self.baseline_may_stay() && self.time(baseline).is_finite();
         if let Some(cheapest) = self
             .cheapest(&allowed, SLOWER_FOR_COST)

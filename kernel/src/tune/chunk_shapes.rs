@@ -103,7 +103,32 @@ struct Shapes<'a> {
     least_bytes: u64,
 }
 
-impl Shapes<'_> {
+impl<'a> Shapes<'a> {
+    fn new(problem: &'a Problem, encoding: Encoding) -> Self {
+        let setup = &problem.setup;
+        let stored_shape = setup.stored_shape(encoding);
+        let mut windows = Vec::new();
+        for each in &setup.workloads {
+            if let Workload::Window(size, _) | Workload::Tile(size, _) | Workload::Sweep(_, size, _) = &each.workload {
+                windows.extend(size.clip(&setup.shape).ok());
+            }
+        }
+        let along = |(axis, &edge): (usize, &u64)| {
+            if encoding == Encoding::Dense {
+                return lengths(edge, windows.iter().map(|window| window[axis]));
+            }
+            // The number of a sparse matrix's stored values has no meaning, so neither have its divisors.
+            let mut all = lengths(edge, std::iter::empty());
+            all.retain(|&length| length.is_power_of_two() || length == edge);
+            all
+        };
+        Self {
+            problem,
+            lengths: stored_shape.iter().enumerate().map(along).collect(),
+            least_bytes: setup.dtype.bytes(volume(&stored_shape)).min(*CHUNK_BYTES.start()),
+        }
+    }
+
     /// The lengths of the shape at these places.
     fn chunk(&self, places: &[u64]) -> Dims {
         places
@@ -164,39 +189,32 @@ impl Shapes<'_> {
     }
 }
 
-/// The `count` best shapes by each figure: the overall time, the cost if that is the goal, and each workload's time.
-fn leaders<'p>(
-    problem: &Problem,
-    priced: &'p [Priced],
-    count: impl Fn(usize) -> usize,
-) -> Vec<&'p Dims> {
-    let several = if problem.setup.workloads.len() > 1 {
-        problem.setup.workloads.len()
-    } else {
-        0
-    };
-    let figure = |kind: usize, predicted: &Prediction| match kind {
-        0 => predicted.overall,
-        1 => {
-            predicted.overall
-                * if problem.is_for_cost() {
-                    predicted.dollars
-                } else {
-                    1.0
-                }
-        }
-        workload => predicted.seconds[workload - 2],
-    };
-    let best = |kind: usize| {
-        let mut all: Vec<&Priced> = priced.iter().collect();
-        all.sort_by(|a, b| figure(kind, &a.1).total_cmp(&figure(kind, &b.1)));
-        all.into_iter().take(count(kind)).map(|(places, _)| places)
-    };
-    (0..2 + several).flat_map(best).collect()
+/// The `count` shapes with the lowest score, the best first.
+fn best_by(priced: &[Priced], count: usize, score: impl Fn(&Prediction) -> f64) -> Vec<&Dims> {
+    let mut all: Vec<&Priced> = priced.iter().collect();
+    all.sort_by(|(_, a), (_, b)| score(a).total_cmp(&score(b)));
+    all.into_iter().take(count).map(|(places, _)| places).collect()
 }
 
-/// The chunks to price closely, best first: those that were given, or else the best overall, and the
-/// best few of every size, since what a chunk costs in the user's reader is the least certain price.
+/// The `fastest` best shapes by overall time, the `cheapest` best by time and price if cost is the
+/// goal, and the `each` best for each of several workloads alone.
+fn leaders<'p>(problem: &Problem, priced: &'p [Priced], fastest: usize, cheapest: usize, each: usize) -> Vec<&'p Dims> {
+    let mut leaders = best_by(priced, fastest, |predicted| predicted.overall);
+    if problem.is_for_cost() {
+        leaders.extend(best_by(priced, cheapest, |predicted| predicted.overall * predicted.dollars));
+    }
+    let workloads = problem.setup.workloads.len();
+    if workloads > 1 {
+        for workload in 0..workloads {
+            leaders.extend(best_by(priced, each, |predicted| predicted.seconds[workload]));
+        }
+    }
+    leaders
+}
+
+/// The chunks to look at closely, best first, for layouts like `plain`. They are those that were
+/// given, or else the best that can be found by the moment `until_s`. The best few of every size are
+/// kept too, since what a chunk costs in the user's reader is the least certain price.
 pub(super) fn promising(
     problem: &Problem,
     model: &CostModel,
@@ -204,127 +222,76 @@ pub(super) fn promising(
     plain: &Layout,
     until_s: f64,
 ) -> Result<Vec<Option<Dims>>> {
-    let (given, stored, is_dense) = (
-        given(problem, plain.format, plain.encoding)?,
-        problem.setup.stored_shape(plain.encoding),
-        plain.encoding == Encoding::Dense,
-    );
+    let given = given(problem, plain.format, plain.encoding)?;
     if !given.is_empty() {
         return Ok(given);
     }
-    let boxes = problem
-        .setup
-        .workloads
-        .iter()
-        .filter_map(|read| match &read.workload {
-            Workload::Window(size, _) | Workload::Tile(size, _) | Workload::Sweep(_, size, _) => {
-                size.clip(&problem.setup.shape).ok()
-            }
-            _ => None,
-        });
-    let boxes: Vec<Dims> = boxes.collect();
-    let along = |axis: usize| {
-        let all = lengths(
-            stored[axis],
-            boxes.iter().filter(|_| is_dense).map(|size| size[axis]),
-        );
-        // The number of a sparse matrix's stored values has no meaning, so neither have its divisors.
-        all.into_iter()
-            .filter(|&length| is_dense || length.is_power_of_two() || length == stored[axis])
-            .collect()
-    };
-    let least_bytes = problem
-        .setup
-        .dtype
-        .bytes(volume(&stored))
-        .min(*CHUNK_BYTES.start());
-    let shapes = Shapes {
-        problem,
-        lengths: (0..stored.len()).map(along).collect(),
-        least_bytes,
-    };
-    let most = match plain.format {
-        format if format.features().one_file => MAX_CHUNKS / 4,
-        format if format.features().shards => limits.objects.saturating_mul(MAX_SHARD_CHUNKS),
-        _ => limits.objects,
+    let setup = &problem.setup;
+    let shapes = Shapes::new(problem, plain.encoding);
+    let stored_shape = setup.stored_shape(plain.encoding);
+    let features = plain.format.features();
+    let max_chunks = if features.one_file {
+        MAX_CHUNKS / 4
+    } else if features.shards {
+        limits.objects.saturating_mul(MAX_SHARD_CHUNKS)
+    } else {
+        limits.objects
     };
     let price = |places: &Dims| {
-        let layout = Layout {
-            chunks: Some(shapes.chunk(places)),
-            ..plain.clone()
+        let chunk = shapes.chunk(places);
+        let chunks = volume(&grid_shape(&stored_shape, &chunk));
+        let predicted = if chunks > max_chunks {
+            // Shapes with too many chunks come last, the fewest first.
+            Prediction { seconds: vec![f64::MAX; setup.workloads.len()], overall: 1e9 * chunks as f64, dollars: 1e9 }
+        } else {
+            model.predict(&Candidate::from(Layout { chunks: Some(chunk), ..plain.clone() }), 0)
         };
-        let count = volume(&grid_shape(&stored, &shapes.chunk(places)));
-        // Too many chunks come last, the fewest first.
-        let hopeless = || Prediction {
-            seconds: vec![f64::MAX; problem.setup.workloads.len()],
-            overall: 1e9 * count as f64,
-            dollars: 1e9,
-        };
-        (
-            places.clone(),
-            if count > most {
-                hopeless()
-            } else {
-                model.predict(
-                    &Candidate {
-                        layout,
-                        read_chunks: None,
-                    },
-                    0,
-                )
-            },
-        )
+        (places.clone(), predicted)
     };
 
-    let (drawn, mut priced) = (shapes.drawn(), Vec::<Priced>::new());
-    let halfway_s = problem.setup.spent_s().midpoint(until_s);
+    let drawn = shapes.drawn();
+    let mut priced: Vec<Priced> = Vec::new();
+    let halfway_s = setup.spent_s().midpoint(until_s);
     for some in drawn.chunks(PRICED_AT_ONCE) {
-        problem.spec.stop.check()?;
+        setup.stop.check()?;
         priced.par_extend(some.par_iter().map(price));
-        if problem.setup.spent_s() > halfway_s {
+        if setup.spent_s() > halfway_s {
             break;
         }
     }
     let mut seen: HashSet<Dims> = priced.iter().map(|(places, _)| places.clone()).collect();
-    for _ in (0..CLIMBS).take_while(|&climb| climb < 2 || problem.setup.spent_s() < until_s) {
-        problem.spec.stop.check()?;
-        let climbers = leaders(
-            problem,
-            &priced,
-            |kind| if kind == 0 { CLIMBERS } else { 1 },
-        );
-        let near = climbers
-            .into_iter()
-            .flat_map(|places| shapes.neighbours(places));
-        let near: Vec<Dims> = near.filter(|places| seen.insert(places.clone())).collect();
-        priced.par_extend(near.par_iter().map(price));
+    for climb in 0..CLIMBS {
+        if climb >= 2 && setup.spent_s() >= until_s {
+            break;
+        }
+        setup.stop.check()?;
+        let climbers = leaders(problem, &priced, CLIMBERS, 1, 1);
+        let mut neighbours: Vec<Dims> = climbers.into_iter().flat_map(|places| shapes.neighbours(places)).collect();
+        neighbours.retain(|places| seen.insert(places.clone()));
+        priced.par_extend(neighbours.par_iter().map(price));
     }
 
-    priced.sort_by(|a, b| a.1.overall.total_cmp(&b.1.overall));
-    let mut per_size = HashMap::new();
-    let of_each_size = priced.iter().map(|(places, _)| places).filter(|places| {
-        let taken: &mut usize = per_size
-            .entry(volume(&shapes.chunk(places)).ilog2())
-            .or_default();
-        *taken += 1;
-        *taken <= BEST_OF_EACH
-    });
-    let best = leaders(problem, &priced, |kind| {
-        if kind == 0 || (kind == 1 && problem.is_for_cost()) {
-            BEST
-        } else {
-            0
+    priced.sort_by(|(_, a), (_, b)| a.overall.total_cmp(&b.overall));
+    let mut kept = leaders(problem, &priced, BEST_OF_EACH, BEST_OF_EACH, BEST_OF_EACH);
+    let mut kept_of_size: HashMap<u32, usize> = HashMap::new();
+    for (places, _) in &priced {
+        let count = kept_of_size.entry(volume(&shapes.chunk(places)).ilog2()).or_default();
+        if *count < BEST_OF_EACH {
+            *count += 1;
+            kept.push(places);
         }
-    });
-    let kept = leaders(problem, &priced, |_| BEST_OF_EACH)
-        .into_iter()
-        .chain(of_each_size)
-        .chain(best);
-    seen.clear();
-    let kept = kept
-        .filter(|&places| seen.insert(places.clone()))
-        .map(|places| Some(shapes.chunk(places)));
-    Ok(is_dense.then_some(None).into_iter().chain(kept).collect())
+    }
+    kept.extend(leaders(problem, &priced, BEST, BEST, 0));
+
+    // A dense array may also be contiguous.
+    let mut chunks = if plain.encoding == Encoding::Dense { vec![None] } else { Vec::new() };
+    for places in kept {
+        let chunk = Some(shapes.chunk(places));
+        if !chunks.contains(&chunk) {
+            chunks.push(chunk);
+        }
+    }
+    Ok(chunks)
 }
 
 #[cfg(test)]

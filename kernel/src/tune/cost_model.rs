@@ -133,7 +133,10 @@ impl<'a> CostModel<'a> {
 
     /// The prices of a layout's codec, at its chunk size.
     pub(super) fn codec(&self, layout: &Layout) -> CodecPrices {
-        match self.codecs.get(&(layout.encoding == Encoding::Dense, layout.codec.clone())) {
+        match self
+            .codecs
+            .get(&(layout.encoding == Encoding::Dense, layout.codec.clone()))
+        {
             Some(probed) => CodecPrices::interpolate(probed, self.setup.chunk_bytes(layout)),
             None => CodecPrices::FREE,
         }
@@ -141,7 +144,11 @@ impl<'a> CostModel<'a> {
 
     /// A candidate's footprint, with the compression that its codec's probe showed.
     pub(super) fn footprint(&self, candidate: &Candidate) -> Footprint {
-        footprint(self.setup, candidate, self.codec(&candidate.layout).size_ratio)
+        footprint(
+            self.setup,
+            candidate,
+            self.codec(&candidate.layout).size_ratio,
+        )
     }
 
     /// About the most seconds that making, writing and checking all of a layout takes.
@@ -153,10 +160,13 @@ impl<'a> CostModel<'a> {
         let objects = layout.objects(&setup.shape, setup.stored_values) as f64;
         let is_only_dense = layout.encoding == Encoding::Dense && setup.stored_values == 0;
         let making_s = if is_only_dense { MAKING } else { 3.0 * MAKING };
-        let coding_s = 1.5 * (codec.decode_s + codec.encode_s) / chunkbench_storage::host::cores() as f64;
-        let mut seconds = bytes * (making_s + coding_s) + chunks * WRITING_A_CHUNK + objects * WRITING_AN_OBJECT;
+        let coding_s =
+            1.5 * (codec.decode_s + codec.encode_s) / chunkbench_storage::host::cores() as f64;
+        let mut seconds =
+            bytes * (making_s + coding_s) + chunks * WRITING_A_CHUNK + objects * WRITING_AN_OBJECT;
         if setup.stores.stores.iter().any(StoreUrl::is_remote) {
-            let sending_s = bytes * codec.size_ratio / self.store.bandwidth + objects * self.store.latency / 8.0;
+            let sending_s = bytes * codec.size_ratio / self.store.bandwidth
+                + objects * self.store.latency / 8.0;
             // The check reads everything back.
             seconds += 2.0 * sending_s;
         }
@@ -190,14 +200,27 @@ impl<'a> CostModel<'a> {
             + cost.decoded_bytes * decode_s
             + cost.wanted_bytes * COMPUTE;
         // A reader that finishes one block before the next overlaps nothing across blocks.
-        let batches = if habits.block_by_block { cost.blocks.max(1.0) } else { 1.0 };
+        let batches = if habits.block_by_block {
+            cost.blocks.max(1.0)
+        } else {
+            1.0
+        };
         if habits.parallel {
-            let tasks = if candidate.uses_dask(setup) { cost.blocks } else { cost.chunks.max(cost.requests) };
+            let tasks = if candidate.uses_dask(setup) {
+                cost.blocks
+            } else {
+                cost.chunks.max(cost.requests)
+            };
             let tasks = (tasks / batches).max(1.0);
             shared_s *= (tasks / setup.case.workers as f64).ceil() / tasks;
         }
-        let block_s = if layout.shards.is_some() { habits.sharded_block_s } else { habits.block_s };
-        let working_s = shared_s + copying_s + cost.chunks * habits.chunk_s + cost.blocks * block_s + 2e-6;
+        let block_s = if layout.shards.is_some() {
+            habits.sharded_block_s
+        } else {
+            habits.block_s
+        };
+        let working_s =
+            shared_s + copying_s + cost.chunks * habits.chunk_s + cost.blocks * block_s + 2e-6;
         // The requests of such a reader are counted for the whole workload.
         if setup.reads_ahead(layout.format) {
             return working_s;
@@ -212,9 +235,14 @@ impl<'a> CostModel<'a> {
         };
         let in_flight = setup.case.in_flight.min(habits.most_in_flight) as f64;
         // libhdf5 walks its index one node after another.
-        let index_in_flight = if layout.format.is_zarr() { in_flight } else { 1.0 };
+        let index_in_flight = if layout.format.is_zarr() {
+            in_flight
+        } else {
+            1.0
+        };
         let (index_wait_s, _) = wait(cost.index_requests, cost.index_bytes, index_in_flight, 1.0);
-        let index_s = index_wait_s + cost.index_requests * 2.0 * store.request + cost.index_bytes * 1e-9;
+        let index_s =
+            index_wait_s + cost.index_requests * 2.0 * store.request + cost.index_bytes * 1e-9;
         let (waiting_s, waves) = wait(cost.requests, cost.bytes, in_flight, batches);
         if in_flight <= 1.0 {
             return index_s + waiting_s + working_s;
@@ -234,8 +262,12 @@ impl<'a> CostModel<'a> {
         let single_values = Dims::from_elem(1, shape.len());
         let chunk = layout.chunks.as_ref().unwrap_or(&single_values);
         let grid = grid_shape(shape, chunk);
-        let first: Dims = (0..grid.len()).map(|axis| bounds[axis].start / chunk[axis]).collect();
-        let last: Dims = (0..grid.len()).map(|axis| (bounds[axis].end - 1) / chunk[axis]).collect();
+        let first: Dims = (0..grid.len())
+            .map(|axis| bounds[axis].start / chunk[axis])
+            .collect();
+        let last: Dims = (0..grid.len())
+            .map(|axis| (bounds[axis].end - 1) / chunk[axis])
+            .collect();
         (linear(&last, &grid) - linear(&first, &grid) + 1) as f64 / volume(&grid) as f64
     }
 
@@ -247,9 +279,13 @@ impl<'a> CostModel<'a> {
             (FormatName::Hdf5, None) => 7.0,
             _ => 1.0,
         };
-// A sparse matrix is three arrays.
-let factor = if layout.encoding == Encoding::Dense { 1.0 } else { 2.5 };
-[requests * factor, 0.0]
+        // A sparse matrix is three arrays.
+        let factor = if layout.encoding == Encoding::Dense {
+            1.0
+        } else {
+            2.5
+        };
+        [requests * factor, 0.0]
     }
 
     /// The requests and the bytes of a reader that fetches whole blocks of a file, and keeps some.
@@ -265,14 +301,18 @@ let factor = if layout.encoding == Encoding::Dense { 1.0 } else { 2.5 };
         touched *= times;
         // If all of the file fits in the cache, each block is fetched at most once.
         let blocks = (file_bytes / block_bytes).ceil();
-        let fetched = if blocks <= BLOCKS_KEPT { blocks * (1.0 - (1.0 - 1.0 / blocks).powf(touched)) } else { touched };
+        let fetched = if blocks <= BLOCKS_KEPT {
+            blocks * (1.0 - (1.0 - 1.0 / blocks).powf(touched))
+        } else {
+            touched
+        };
         [fetched, fetched * block_bytes.min(file_bytes)]
     }
 
     /// The seconds of a job that writes. An append decodes and encodes the chunks that it touches, and stores their shards whole.
     fn price_write(&self, layout: &Layout, job: &Job) -> f64 {
         let setup = self.setup;
-let codec = self.codec(layout);
+        let codec = self.codec(layout);
         let (Ok(()), Some(chunk)) = (plan::can_write(job, layout), &layout.chunks) else {
             let is_plain = layout.encoding == Encoding::Dense && job.op == Op::WriteAll;
             return if is_plain {
@@ -281,16 +321,20 @@ let codec = self.codec(layout);
                 IMPOSSIBLE_S
             };
         };
-let habits = setup.reader(layout.format).habits(layout.format, None);
-// What is stored as a whole.
-let unit = layout.shards.as_ref().unwrap_or(chunk);
+        let habits = setup.reader(layout.format).habits(layout.format, None);
+        // What is stored as a whole.
+        let unit = layout.shards.as_ref().unwrap_or(chunk);
         let workers = if habits.parallel {
             setup.case.workers as f64
         } else {
             1.0
         };
-let decode_s = if job.op == Op::WriteAll { 0.0 } else { codec.decode_s };
-let coding = (codec.encode_s + decode_s) * slowdown(layout) / workers;
+        let decode_s = if job.op == Op::WriteAll {
+            0.0
+        } else {
+            codec.decode_s
+        };
+        let coding = (codec.encode_s + decode_s) * slowdown(layout) / workers;
         let per_object = if layout.format.features().one_file {
             0.0
         } else {
@@ -298,7 +342,8 @@ let coding = (codec.encode_s + decode_s) * slowdown(layout) / workers;
         };
         let per_chunk =
             setup.chunk_bytes(layout) as f64 * (coding + STORING) + 2.0 * habits.chunk_s;
-        let per_unit = setup.dtype.bytes(volume(unit)) as f64 * codec.size_ratio * STORING + per_object;
+        let per_unit =
+            setup.dtype.bytes(volume(unit)) as f64 * codec.size_ratio * STORING + per_object;
         let price = |step: &Selection| {
             OPENING_TO_WRITE
                 + step.cell_count(chunk) as f64 * per_chunk
@@ -311,8 +356,8 @@ let coding = (codec.encode_s + decode_s) * slowdown(layout) / workers;
     /// one.
     pub(super) fn predict(&self, candidate: &Candidate, effort: u64) -> Prediction {
         let setup = self.setup;
-let layout = &candidate.layout;
-let store = &self.store;
+        let layout = &candidate.layout;
+        let store = &self.store;
         let array = Imagined {
             layout,
             shape: &setup.shape,
@@ -328,16 +373,16 @@ let store = &self.store;
             requests * store.latency + bytes / store.bandwidth.min(store.total)
         };
         let opening = self.opening(layout);
-let mut seconds = Vec::new();
-let mut dollars = 0.0;
+        let mut seconds = Vec::new();
+        let mut dollars = 0.0;
         for ((job, times), read) in self.jobs.iter().zip(&setup.workloads) {
             if job.op.writes() {
                 seconds.push(self.price_write(layout, job) * times);
                 continue;
             }
             // Dask cuts even a batch into its blocks, and other libraries are left a selection whole unless blocks are given.
-let reader = setup.reader(layout.format);
-let is_part = job.steps[0].shape() != setup.shape;
+            let reader = setup.reader(layout.format);
+            let is_part = job.steps[0].shape() != setup.shape;
             let is_cut = candidate
                 .read_chunks
                 .as_ref()

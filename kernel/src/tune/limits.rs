@@ -117,7 +117,10 @@ impl Limits {
         let size_of = |layout: Layout| model.footprint(&layout.into()).bytes;
         let today = match &problem.setup.array.input {
             Some(input) if input.stored.bytes > 0 => input.stored.bytes,
-            _ => size_of(with_codec(FormatName::Zarr3, format::writer(FormatName::Zarr3).default_codec())),
+            _ => size_of(with_codec(
+                FormatName::Zarr3,
+                format::writer(FormatName::Zarr3).default_codec(),
+            )),
         };
         // A default limit must not rule out every codec that may be chosen.
         let mut sizes = Vec::new();

@@ -1,5 +1,6 @@
-//! The programs that a result or a recording names. Such files are mailed around, so none of these is ever started:
-//! only flags and configs choose a Python, a reader script, a function or a cluster.
+//! Notes on the programs that a result or a recording names. Such files get passed around, so none
+//! of those programs is ever started: only flags and configs choose a Python, a reader script, a
+//! function or a cluster.
 
 use std::path::Path;
 

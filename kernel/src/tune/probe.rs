@@ -73,9 +73,9 @@ impl StorePrices {
 
     /// Times a short and a long read of a probe object, which is written under `prefix`.
     pub(super) fn measure(setup: &TimingSetup, store: &dyn Store, prefix: &str) -> Result<Self> {
-let key = child(prefix, "probe");
-let len = MIB.min(setup.scratch / 4).max(KIB);
-let mut out = Buffer::default();
+        let key = child(prefix, "probe");
+        let len = MIB.min(setup.scratch / 4).max(KIB);
+        let mut out = Buffer::default();
         store.put(&key, &vec![1; len as usize])?;
         let mut read = |len| {
             fastest(3, || {
@@ -83,7 +83,7 @@ let mut out = Buffer::default();
             })
         };
         let small = read(1)?;
-let large = read(len)?;
+        let large = read(len)?;
         store.delete(&key)?;
         let byte = (large - small).max(1e-6) / len as f64;
         Ok(if store.waits() {
@@ -128,7 +128,11 @@ pub(super) struct CodecPrices {
 
 impl CodecPrices {
     /// The prices of no codec.
-    pub(super) const FREE: Self = Self { size_ratio: 1.0, decode_s: 0.0, encode_s: 0.0 };
+    pub(super) const FREE: Self = Self {
+        size_ratio: 1.0,
+        decode_s: 0.0,
+        encode_s: 0.0,
+    };
 
     /// Encodes and decodes samples of the array's values, at each of [`PROBED_SIZES`].
     pub(super) fn measure(codec: &Codec, samples: &[(Dtype, Buffer)]) -> Result<[Self; 3]> {
@@ -171,7 +175,9 @@ impl CodecPrices {
 
     /// The prices for chunks of any size, interpolated between those that [`Self::measure`] gave.
     pub(super) fn interpolate(probed: &[Self; 3], chunk_bytes: u64) -> Self {
-        let position = (chunk_bytes as f64 / PROBED_SIZES[0] as f64).log(8.0).clamp(0.0, 2.0);
+        let position = (chunk_bytes as f64 / PROBED_SIZES[0] as f64)
+            .log(8.0)
+            .clamp(0.0, 2.0);
         let index = position.min(1.0).floor();
         let below = probed[index as usize];
         let above = probed[index as usize + 1];

@@ -55,7 +55,7 @@ fn map_axes(array: &SourceArray, time: usize) -> Vec<usize> {
 /// The workloads for an array if none is given, and what it was taken to be.
 pub(super) fn usual_workloads(array: &SourceArray) -> (Vec<Workload>, &'static str) {
     let shape = &array.whole;
-let axes = &array.record.axes;
+    let axes = &array.record.axes;
     // A whole axis is -1, so that the same workload fits a longer array with the same axes.
     let sized = |along: &[usize], length: Option<u64>| -> Shape {
         let text = |axis: usize| {
@@ -115,8 +115,8 @@ let axes = &array.record.axes;
 /// One of a workload's reads, such as `a time series`.
 pub(super) fn in_words(setup: &TimingSetup, read: &WorkloadJob) -> String {
     let array = setup.array;
-let shape = &setup.shape;
-let axes = &array.record.axes;
+    let shape = &setup.shape;
+    let axes = &array.record.axes;
     let name = |axis: usize| {
         axes.get(axis)
             .filter(|name| !name.is_empty())

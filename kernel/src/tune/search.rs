@@ -8,7 +8,9 @@
 use chunkbench_model::layout::Layout;
 use chunkbench_model::units::{self, MIB};
 
-use super::choice::{MUCH_FASTER, SLOWDOWN_TO_AVOID_WARNING, SLOWER_FOR_COST, Standings, inspect_warning};
+use super::choice::{
+    MUCH_FASTER, SLOWDOWN_TO_AVOID_WARNING, SLOWER_FOR_COST, Standings, inspect_warning,
+};
 use super::cost_model::{CostModel, PLANNED_CHUNKS, Prediction};
 use super::limits::{CONSTRAINTS, Limits};
 use super::problem::Problem;
@@ -90,9 +92,16 @@ struct Search<'a> {
 type NextTrial = (Candidate, Prediction, f64);
 
 /// The candidate with the lowest score.
-fn lowest<'p>(forecasts: impl Iterator<Item = Forecast<'p>>, score: impl Fn(&Forecast) -> f64) -> Option<NextTrial> {
+fn lowest<'p>(
+    forecasts: impl Iterator<Item = Forecast<'p>>,
+    score: impl Fn(&Forecast<'p>) -> f64,
+) -> Option<NextTrial> {
     let best = forecasts.min_by(|a, b| score(a).total_cmp(&score(b)))?;
-    Some((best.candidate.clone(), best.predicted.clone(), best.correction))
+    Some((
+        best.candidate.clone(),
+        best.predicted.clone(),
+        best.correction,
+    ))
 }
 
 /// Times the baseline and the most promising of the candidates. There are no trials if the reader
@@ -106,7 +115,9 @@ pub(super) fn search<'a>(
 ) -> Result<SearchOutcome> {
     let baselines = space::baselines(problem);
     // INPUT's layout may be fine, and only want other read chunks.
-    if let [current, _] = &baselines[..] && space::is_asked_for(problem, &current.layout) {
+    if let [current, _] = &baselines[..]
+        && space::is_asked_for(problem, &current.layout)
+    {
         let mut others = candidates::with_read_chunks(problem, model, &current.layout);
         others.retain(|(other, _)| predicted.iter().all(|(known, _)| known != other));
         predicted.extend(others);
@@ -126,7 +137,14 @@ pub(super) fn search<'a>(
     for (index, baseline) in baselines.iter().enumerate() {
         if search.trials.is_empty() {
             let is_current = index + 1 < baselines.len();
-            search.run_trial((baseline.clone(), model.predict(baseline, PLANNED_CHUNKS), 1.0), is_current)?;
+            search.run_trial(
+                (
+                    baseline.clone(),
+                    model.predict(baseline, PLANNED_CHUNKS),
+                    1.0,
+                ),
+                is_current,
+            )?;
         }
     }
     let Some(baseline) = search.trials.first() else {
@@ -141,37 +159,56 @@ pub(super) fn search<'a>(
         .with_fix("raise --max-scratch"));
     }
     search.look_for_the_fastest()?;
-    let was_cut_short = search.trials.len() < MAX_OVERDUE_TRIALS && search.allowed_forecasts().next().is_some();
+    let was_cut_short =
+        search.trials.len() < MAX_OVERDUE_TRIALS && search.allowed_forecasts().next().is_some();
     if problem.leader.is_none() {
         search.look_for_the_cheapest()?;
         search.look_at_the_others()?;
     }
     search.halve()?;
     let finalists = search.confirm_finalists()?;
-    Ok(SearchOutcome { trials: search.trials, finalists, was_cut_short })
+    Ok(SearchOutcome {
+        trials: search.trials,
+        finalists,
+        was_cut_short,
+    })
 }
 
 impl Search<'_> {
     fn standings(&self) -> Standings<'_> {
-        Standings { problem: self.problem, limits: self.limits, trials: &self.trials }
+        Standings {
+            problem: self.problem,
+            limits: self.limits,
+            trials: &self.trials,
+        }
     }
 
     /// The overall time of the fastest allowed trial.
     fn best_time(&self) -> f64 {
         let standings = self.standings();
-        standings.allowed().first().map_or(f64::INFINITY, |best| standings.time(best))
+        standings
+            .allowed()
+            .first()
+            .map_or(f64::INFINITY, |best| standings.time(best))
     }
 
     /// Whether no trial but the baseline is allowed so far.
     fn lacks_an_answer(&self) -> bool {
-        self.standings().allowed().iter().all(|trial| trial.is_baseline)
+        self.standings()
+            .allowed()
+            .iter()
+            .all(|trial| trial.is_baseline)
     }
 
     /// The moment of a stage's deadline. It comes sooner if the baseline can then be timed whole.
     fn moment_of(&self, deadline: f64) -> f64 {
         let all_s = self.end_s - self.start_s;
         let spare = 1.0 - 1.4 * whole_confirmation_s(&self.problem.setup, &self.trials[0]) / all_s;
-        let squeeze = if spare > HALVING_DEADLINE / 2.0 { (spare / HALVING_DEADLINE).min(1.0) } else { 1.0 };
+        let squeeze = if spare > HALVING_DEADLINE / 2.0 {
+            (spare / HALVING_DEADLINE).min(1.0)
+        } else {
+            1.0
+        };
         self.start_s + deadline * all_s * squeeze
     }
 
@@ -179,7 +216,8 @@ impl Search<'_> {
     fn has_time(&self, deadline: f64) -> bool {
         // Each stage has its share of the trials too, or quick ones would leave none for later stages.
         let max_trials = MAX_TRIALS as f64 * deadline / FASTEST_DEADLINE;
-        self.timer.now() + self.trial_s / 2.0 < self.moment_of(deadline) && (self.trials.len() as f64) < max_trials
+        self.timer.now() + self.trial_s / 2.0 < self.moment_of(deadline)
+            && (self.trials.len() as f64) < max_trials
     }
 
     /// What the next trial may take, and the timeout of each of its reads.
@@ -188,34 +226,63 @@ impl Search<'_> {
         let is_baseline = self.trials.is_empty();
         let all_s = self.end_s - self.start_s;
         // `--repeats` overrides the budget, so there is then no reason to end without an answer.
-        let min_timeout_s = if self.problem.spec.run.repeats.is_some() && !is_baseline { 10.0 } else { 0.5 };
-        let timeout_s = if self.lacks_an_answer() { (all_s / 4.0).max(min_timeout_s) } else { all_s / 10.0 };
-        let read_timeout_s = if is_baseline { (timeout_s / setup.workloads.len() as f64).max(0.5) } else { timeout_s };
+        let min_timeout_s = if self.problem.spec.run.repeats.is_some() && !is_baseline {
+            10.0
+        } else {
+            0.5
+        };
+        let timeout_s = if self.lacks_an_answer() {
+            (all_s / 4.0).max(min_timeout_s)
+        } else {
+            all_s / 10.0
+        };
+        let read_timeout_s = if is_baseline {
+            (timeout_s / setup.workloads.len() as f64).max(0.5)
+        } else {
+            timeout_s
+        };
         let trials_in_store = if is_baseline { 1 } else { HALVING_TRIALS + 2 };
         let budget_s = setup.budget_s.min(120.0);
         let budget = TrialBudget {
-            round_s: (SCREENING_FRACTION * budget_s).max(SCREENING_REQUESTS * self.model.store.latency),
+            round_s: (SCREENING_FRACTION * budget_s)
+                .max(SCREENING_REQUESTS * self.model.store.latency),
             bytes: budget_s * MIB as f64,
             chunks: (budget_s * 100.0).max(200.0),
             room: setup.scratch as f64 / (2.0 * trials_in_store as f64),
             first_read_timeout_s: Some(read_timeout_s),
             // Without the baseline there is no gain to promise.
-            timeout_s: if is_baseline { f64::INFINITY } else { timeout_s },
+            timeout_s: if is_baseline {
+                f64::INFINITY
+            } else {
+                timeout_s
+            },
         };
         (budget, read_timeout_s)
     }
 
     /// Writes and screens a candidate. The first one becomes the baseline. If the reader refuses a
     /// candidate, all with its format, encoding, codec and sharding are dropped.
-    fn run_trial(&mut self, (candidate, predicted, correction): NextTrial, is_current: bool) -> Result<()> {
+    fn run_trial(
+        &mut self,
+        (candidate, predicted, correction): NextTrial,
+        is_current: bool,
+    ) -> Result<()> {
         let setup = &self.problem.setup;
         let is_baseline = self.trials.is_empty();
         let id = self.next_id;
         self.next_id += 1;
         self.untried.remove(|other| *other == candidate);
         if !self.timer.add_trial(&candidate, is_current, is_baseline)? {
-            let kind = |layout: &Layout| (layout.format, layout.encoding, layout.codec.clone(), layout.shards.is_some());
-            self.untried.remove(|other| kind(&other.layout) == kind(&candidate.layout));
+            let kind = |layout: &Layout| {
+                (
+                    layout.format,
+                    layout.encoding,
+                    layout.codec.clone(),
+                    layout.shards.is_some(),
+                )
+            };
+            self.untried
+                .remove(|other| kind(&other.layout) == kind(&candidate.layout));
             return Ok(());
         }
         let start_s = self.timer.now();
@@ -225,12 +292,19 @@ impl Search<'_> {
         }
 
         let size_ratio = self.model.codec(&candidate.layout).size_ratio;
-        let expected_s = predicted.seconds.iter().map(|seconds| seconds * correction).collect();
+        let expected_s = predicted
+            .seconds
+            .iter()
+            .map(|seconds| seconds * correction)
+            .collect();
         let mut trial = Trial::new(setup, id, candidate, expected_s, size_ratio);
         trial.is_current = is_current;
         trial.is_baseline = is_baseline;
         trial.whole_write_s = self.model.writing_s(&trial.candidate.layout);
-        if is_current && self.problem.times_input_itself && let Some(input) = &setup.array.input {
+        if is_current
+            && self.problem.times_input_itself
+            && let Some(input) = &setup.array.input
+        {
             trial.use_existing_dataset();
             trial.footprint.bytes = input.stored.bytes;
             trial.footprint.objects = input.stored.objects;
@@ -252,7 +326,13 @@ impl Search<'_> {
             self.trial_s = self.trial_s.midpoint(self.timer.now() - start_s);
         }
         let mut kept = self.finalists();
-        kept.extend(self.standings().allowed().iter().take(HALVING_TRIALS).map(|trial| trial.id));
+        kept.extend(
+            self.standings()
+                .allowed()
+                .iter()
+                .take(HALVING_TRIALS)
+                .map(|trial| trial.id),
+        );
         self.remove_all_but(&kept)
     }
 
@@ -278,25 +358,44 @@ impl Search<'_> {
     /// The untried candidates that would be allowed if they were as fast as is expected.
     fn allowed_forecasts(&self) -> impl Iterator<Item = Forecast<'_>> {
         let standings = self.standings();
-        let best_s = standings.within_limits().first().map_or(f64::INFINITY, |best| standings.time(best));
+        let best_s = standings
+            .within_limits()
+            .first()
+            .map_or(f64::INFINITY, |best| standings.time(best));
         self.untried.forecasts(self.limits).filter(move |forecast| {
             let layout = &forecast.candidate.layout;
-            forecast.violated.is_empty() || standings.stretches_for(layout, &forecast.footprint, forecast.time(), best_s)
+            forecast.violated.is_empty()
+                || standings.stretches_for(layout, &forecast.footprint, forecast.time(), best_s)
         })
     }
 
     fn look_for_the_fastest(&mut self) -> Result<()> {
-        let deadline = if self.problem.is_for_cost() { FASTEST_DEADLINE / 2.0 } else { FASTEST_DEADLINE };
-        let optimistic_s = |forecast: &Forecast| forecast.time() * (-EXPLORATION_BONUS * forecast.novelty).exp();
+        let deadline = if self.problem.is_for_cost() {
+            FASTEST_DEADLINE / 2.0
+        } else {
+            FASTEST_DEADLINE
+        };
+        let optimistic_s =
+            |forecast: &Forecast| forecast.time() * (-EXPLORATION_BONUS * forecast.novelty).exp();
         loop {
-            let max_overdue = if self.has_time(0.9) { MAX_OVERDUE_TRIALS } else { 2 };
+            let max_overdue = if self.has_time(0.9) {
+                MAX_OVERDUE_TRIALS
+            } else {
+                2
+            };
             let must_go_on = self.lacks_an_answer() && self.trials.len() < max_overdue;
             if !must_go_on && !self.has_time(deadline) {
                 return Ok(());
             }
-            let tolerance = if self.trials.len() < EARLY_TRIALS { EARLY_TOLERANCE } else { LATE_TOLERANCE };
+            let tolerance = if self.trials.len() < EARLY_TRIALS {
+                EARLY_TOLERANCE
+            } else {
+                LATE_TOLERANCE
+            };
             let max_s = self.best_time() * tolerance;
-            let promising = self.allowed_forecasts().filter(|forecast| must_go_on || optimistic_s(forecast) < max_s);
+            let promising = self
+                .allowed_forecasts()
+                .filter(|forecast| must_go_on || optimistic_s(forecast) < max_s);
             if !self.try_next(lowest(promising, optimistic_s))? {
                 return Ok(());
             }
@@ -310,11 +409,13 @@ impl Search<'_> {
             let cheapest = standings.cheapest(&standings.allowed(), SAFE_SLOWDOWN_FOR_COST);
             let dollars = cheapest.and_then(|trial| trial.dollars(&self.problem.setup));
             let max_s = SAFE_SLOWDOWN_FOR_COST * self.best_time();
-            let cheaper = self
-                .allowed_forecasts()
-                .filter(|forecast| forecast.time() < max_s && Some(forecast.predicted.dollars * 1.02) < dollars);
+            let cheaper = self.allowed_forecasts().filter(|forecast| {
+                forecast.time() < max_s && Some(forecast.predicted.dollars * 1.02) < dollars
+            });
             // The small power of the time picks the fastest of those that cost the same.
-            let next = lowest(cheaper, |forecast| forecast.predicted.dollars * forecast.time().powf(0.02));
+            let next = lowest(cheaper, |forecast| {
+                forecast.predicted.dollars * forecast.time().powf(0.02)
+            });
             if !self.try_next(next)? {
                 break;
             }
@@ -325,8 +426,11 @@ impl Search<'_> {
     /// Tries the fastest of some candidates that are held back, if it may be much faster than the best.
     fn try_held_back(&mut self, is_meant: impl Fn(&Forecast) -> bool) -> Result<bool> {
         let max_s = self.best_time() / MUCH_FASTER.sqrt();
-        let faster = self.untried.forecasts(self.limits).filter(|forecast| forecast.time() < max_s && is_meant(forecast));
-        self.try_next(lowest(faster, |forecast| forecast.time()))
+        let faster = self
+            .untried
+            .forecasts(self.limits)
+            .filter(|forecast| forecast.time() < max_s && is_meant(forecast));
+        self.try_next(lowest(faster, Forecast::time))
     }
 
     /// Tries what the advice should mention: the best that each constraint holds back, the best that
@@ -345,23 +449,32 @@ impl Search<'_> {
             let standings = self.standings();
             let max_s = self.best_time() * SLOWDOWN_TO_AVOID_WARNING;
             let allowed = standings.allowed();
-            let has_one = allowed.iter().any(|trial| standings.time(trial) <= max_s && !standings.is_warned_of(trial));
+            let has_one = allowed
+                .iter()
+                .any(|trial| standings.time(trial) <= max_s && !standings.is_warned_of(trial));
             if !has_one && self.has_time(OTHERS_DEADLINE) {
                 let unwarned = self.allowed_forecasts().filter(|forecast| {
                     forecast.time() < LATE_TOLERANCE * max_s
-                        && inspect_warning(problem, &forecast.candidate.layout, forecast.footprint).is_none()
+                        && inspect_warning(problem, &forecast.candidate.layout, forecast.footprint)
+                            .is_none()
                 });
-                self.try_next(lowest(unwarned, |forecast| forecast.time()))?;
+                self.try_next(lowest(unwarned, Forecast::time))?;
             }
         }
         let workloads = problem.setup.workloads.len();
         for workload in 0..workloads {
             if workloads > 1 && self.has_time(OTHERS_DEADLINE) {
                 let allowed = self.standings().allowed();
-                let times = allowed.iter().filter_map(|trial| Some(trial.estimate(workload)?.seconds));
+                let times = allowed
+                    .iter()
+                    .filter_map(|trial| Some(trial.estimate(workload)?.seconds));
                 let max_s = times.fold(f64::INFINITY, f64::min) / MUCH_FASTER;
-                let seconds = |forecast: &Forecast| forecast.predicted.seconds[workload] * forecast.correction;
-                let faster = self.allowed_forecasts().filter(|forecast| seconds(forecast) < max_s);
+                let seconds = |forecast: &Forecast| {
+                    forecast.predicted.seconds[workload] * forecast.correction
+                };
+                let faster = self
+                    .allowed_forecasts()
+                    .filter(|forecast| seconds(forecast) < max_s);
                 self.try_next(lowest(faster, seconds))?;
             }
         }
@@ -379,16 +492,27 @@ impl Search<'_> {
     fn halve(&mut self) -> Result<()> {
         let setup = &self.problem.setup;
         for count in [HALVING_TRIALS, 5] {
-            let ids: Vec<usize> = self.contenders().iter().take(count).map(|trial| trial.id).collect();
+            let ids: Vec<usize> = self
+                .contenders()
+                .iter()
+                .take(count)
+                .map(|trial| trial.id)
+                .collect();
             let now_s = self.timer.now();
             let limits = ScreeningLimits {
                 min_rounds: 0,
                 max_rounds: HALVING_ROUNDS,
-                until_s: now_s.midpoint(self.moment_of(HALVING_DEADLINE)).min(now_s + setup.budget_s / 25.0),
+                until_s: now_s
+                    .midpoint(self.moment_of(HALVING_DEADLINE))
+                    .min(now_s + setup.budget_s / 25.0),
                 timeout_s: f64::INFINITY,
                 deadline_s: self.end_s,
             };
-            let mut trials: Vec<&mut Trial> = self.trials.iter_mut().filter(|trial| ids.contains(&trial.id)).collect();
+            let mut trials: Vec<&mut Trial> = self
+                .trials
+                .iter_mut()
+                .filter(|trial| ids.contains(&trial.id))
+                .collect();
             if trials.len() > FINALISTS {
                 screen(setup, self.timer, &mut trials, limits)?;
             }
@@ -401,7 +525,10 @@ impl Search<'_> {
         let standings = self.standings();
         let contenders = self.contenders();
         let best_s = self.best_time();
-        let near = contenders.iter().copied().filter(|trial| standings.time(trial) < best_s * MUCH_FASTER);
+        let near = contenders
+            .iter()
+            .copied()
+            .filter(|trial| standings.time(trial) < best_s * MUCH_FASTER);
         let unwarned = near.clone().find(|trial| !standings.is_warned_of(trial));
 
         // If only one can be confirmed beside the baseline, it must be the one that would be chosen.
@@ -409,11 +536,14 @@ impl Search<'_> {
         if self.problem.is_for_cost() {
             finalists.extend(standings.cheapest(&contenders, SAFE_SLOWDOWN_FOR_COST));
         }
-        finalists.extend(unwarned.filter(|trial| standings.time(trial) <= best_s * SLOWDOWN_TO_AVOID_WARNING));
+        finalists.extend(
+            unwarned.filter(|trial| standings.time(trial) <= best_s * SLOWDOWN_TO_AVOID_WARNING),
+        );
         finalists.extend(contenders.first());
         finalists.extend(unwarned);
         finalists.extend(near.take(FINALISTS));
-        let is_held_back = |trial: &&Trial| trial.is_ready() && standings.time(trial) * MUCH_FASTER < best_s;
+        let is_held_back =
+            |trial: &&Trial| trial.is_ready() && standings.time(trial) * MUCH_FASTER < best_s;
         finalists.extend(standings.ranked().into_iter().find(is_held_back));
 
         let mut ids = Vec::new();
@@ -431,7 +561,11 @@ impl Search<'_> {
         let mut ids = self.finalists();
         let left_s = self.end_s - self.timer.now();
         let total_s = |ids: &[usize], seconds: &dyn Fn(&Trial) -> f64| -> f64 {
-            self.trials.iter().filter(|trial| ids.contains(&trial.id)).map(seconds).sum()
+            self.trials
+                .iter()
+                .filter(|trial| ids.contains(&trial.id))
+                .map(seconds)
+                .sum()
         };
         let whole_s = |trial: &Trial| whole_confirmation_s(setup, trial);
         // Timing the baseline and the best whole matters more than which of two close ones is the
@@ -449,7 +583,11 @@ impl Search<'_> {
             ids.pop();
         }
         self.remove_all_but(&ids)?;
-        let mut trials: Vec<&mut Trial> = self.trials.iter_mut().filter(|trial| ids.contains(&trial.id)).collect();
+        let mut trials: Vec<&mut Trial> = self
+            .trials
+            .iter_mut()
+            .filter(|trial| ids.contains(&trial.id))
+            .collect();
         confirm(setup, self.timer, &mut trials, self.end_s)?;
         Ok(ids)
     }

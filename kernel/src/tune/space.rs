@@ -178,7 +178,7 @@ pub(super) fn is_asked_for(problem: &Problem, layout: &Layout) -> bool {
         given.is_empty() || given.iter().any(fits)
     }
     let spec = problem.spec;
-let shape = &problem.setup.stored_shape(layout.encoding);
+    let shape = &problem.setup.stored_shape(layout.encoding);
     if let Some(leader) = problem.leader {
         return chunkbench_dataset::layout::clip(
             Layout {

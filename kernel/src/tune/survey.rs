@@ -7,8 +7,7 @@ use chunkbench_dataset::convention::{self, Logical};
 use chunkbench_dataset::open::{Dataset, DatasetAddress};
 use chunkbench_model::dataset::DatasetMeta;
 use chunkbench_model::format::FormatName;
-use chunkbench_model::layout::Encoding;
-use chunkbench_model::recording::Source;
+use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::shape::{Dims, join, volume};
 use chunkbench_report::rank::group;
 use chunkbench_storage::format::shown;
@@ -188,15 +187,10 @@ impl Survey {
     pub(super) fn of(spec: &Spec, recorded: Option<&InputReads>) -> Result<Self> {
         let workspace = spec.stores.workspace(&spec.stop)?;
         let Some(input) = &spec.data.input else {
-            let refusal = || {
-                Error::invalid("--concat and --apply need an INPUT")
-                    .with_fix("name it first: chunkbench tune FILE ...")
-            };
-            return if spec.data.concat.is_none() && spec.tuning.apply.is_none() {
-                Ok(Self::default())
-            } else {
-                Err(refusal())
-            };
+            if spec.data.concat.is_some() || spec.tuning.apply.is_some() {
+                return Err(Error::invalid("--concat and --apply need an INPUT").with_fix("name it first: chunkbench tune FILE ..."));
+            }
+            return Ok(Self::default());
         };
         let address = spec.input_address().unwrap_or_default();
         let survey = |stop: &Stop| {
@@ -265,69 +259,49 @@ impl Survey {
             Some(reads) => read_by(reads, &spec.data.arrays, &dataset, &arrays)?,
             None => chosen(&spec.data.arrays, &dataset, &arrays)?,
         };
-        let mut selected_arrays = chosen.into_iter().map(selected_array).collect::<Result<Vec<_>>>()?;
+        let mut selected_arrays = chosen
+            .into_iter()
+            .map(selected_array)
+            .collect::<Result<Vec<_>>>()?;
         if selected_arrays.is_empty() && (is_joined || spec.data.shape.is_some()) {
             return Err(
                 Error::invalid("it is not clear which of its arrays is meant")
                     .with_fix("name one with --array"),
             );
         }
-        let is_other =
-            |array: &&Logical| selected_arrays.iter().all(|selected_array| selected_array.array.path != array.path);
-        let in_zarr = |array: &Logical| {
-            chunkbench_model::layout::Layout {
-                format: FormatName::Zarr3,
-                ..array.layout.clone()
-            }
-            .objects(&array.shape, sparse_values(array))
-                - 1
-        };
-        let rest = StoredSize {
-            bytes: size
-                .bytes
-                .saturating_sub(selected_arrays.iter().map(|selected_array| selected_array.stored.bytes).sum()),
-            objects: if dataset.format.features().one_file || input.zipped || is_joined {
-                arrays
-                    .iter()
-                    .filter(is_other)
-                    .map(in_zarr)
-                    .fold(0, u64::saturating_add)
-            } else {
-                size.objects.saturating_sub(
-                    1 + selected_arrays
-                        .iter()
-                        .map(|selected_array| selected_array.stored.objects)
-                        .sum::<u64>(),
-                )
-            },
-        };
         if selected_arrays.is_empty() {
             return Ok(Self::default());
         }
+
+        let selected_bytes: u64 = selected_arrays.iter().map(|selected| selected.stored.bytes).sum();
+        let selected_objects: u64 = selected_arrays.iter().map(|selected| selected.stored.objects).sum();
+        // The root's metadata is counted with the tuned arrays.
+        let mut rest = StoredSize {
+            bytes: size.bytes.saturating_sub(selected_bytes),
+            objects: size.objects.saturating_sub(1 + selected_objects),
+        };
+        // Where INPUT's own objects say nothing, count those that the other arrays would have in Zarr.
+        if dataset.format.features().one_file || input.zipped || is_joined {
+            rest.objects = 0;
+            for array in &arrays {
+                if selected_arrays.iter().all(|selected| selected.array.path != array.path) {
+                    let in_zarr = Layout { format: FormatName::Zarr3, ..array.layout.clone() };
+                    let objects = in_zarr.objects(&array.shape, sparse_values(array));
+                    rest.objects = rest.objects.saturating_add(objects - 1);
+                }
+            }
+        }
         grow(spec, &mut selected_arrays)?;
+
+        // Arrays belong to one group if all of this is equal.
         let kind = |SelectedArray { array, .. }: &SelectedArray| {
-            let shape = array
-                .axes
-                .iter()
-                .all(String::is_empty)
-                .then(|| array.shape.clone())
-                .filter(|_| !array.is_level);
+            // Without axis names, only equal shapes show equal axes. The levels of an image differ in shape.
+            let goes_by_shape = array.axes.iter().all(String::is_empty) && !array.is_level;
+            let shape = goes_by_shape.then(|| array.shape.clone());
             // Arrays that a program reads in different ways need chunks of their own.
-            let way = recorded(array).map(|reads| {
-                let Source {
-                    library,
-                    dask_chunks,
-                    ..
-                } = &reads.source;
-                (library, dask_chunks, &reads.kinds[0].shape)
-            });
-            (
-                array.axes.clone(),
-                shape,
-                array.shape.len(),
-                array.layout.encoding == Encoding::Dense,
-                way,
-            )
+            let way = recorded(array).map(|reads| (&reads.source.library, &reads.source.dask_chunks, &reads.kinds[0].shape));
+            let is_dense = array.layout.encoding == Encoding::Dense;
+            (array.axes.clone(), shape, array.shape.len(), is_dense, way)
         };
         Ok(Self {
             groups: group(selected_arrays, kind),

@@ -3,7 +3,6 @@
 //! The cost model may misjudge a reader badly. So each trial's ratio of measured to predicted time
 //! corrects the predictions of the untried candidates, the more so the more alike they are.
 
-
 use super::cost_model::{CostModel, Prediction};
 use super::limits::{Constraint, Limits};
 use super::problem::Problem;
@@ -74,8 +73,15 @@ pub(super) struct UntriedCandidates<'a> {
 fn similarity(problem: &Problem, a: &Candidate, b: &Candidate) -> f64 {
     let squared_doublings = |a: u64, b: u64| (a as f64 / b as f64).log2().powi(2);
     let setup = &problem.setup;
-    let mut distance = squared_doublings(setup.chunk_bytes(&a.layout), setup.chunk_bytes(&b.layout)) / 8.0;
-    for (&a, &b) in a.layout.chunks.iter().flatten().zip(b.layout.chunks.iter().flatten()) {
+    let mut distance =
+        squared_doublings(setup.chunk_bytes(&a.layout), setup.chunk_bytes(&b.layout)) / 8.0;
+    for (&a, &b) in a
+        .layout
+        .chunks
+        .iter()
+        .flatten()
+        .zip(b.layout.chunks.iter().flatten())
+    {
         distance += squared_doublings(a, b) / 24.0;
     }
     let differences = [
@@ -95,7 +101,11 @@ fn similarity(problem: &Problem, a: &Candidate, b: &Candidate) -> f64 {
 }
 
 impl<'a> UntriedCandidates<'a> {
-    pub(super) fn new(problem: &'a Problem, model: &'a CostModel, candidates: Vec<(Candidate, Prediction)>) -> Self {
+    pub(super) fn new(
+        problem: &'a Problem,
+        model: &'a CostModel,
+        candidates: Vec<(Candidate, Prediction)>,
+    ) -> Self {
         let untried = |(candidate, predicted)| Untried {
             candidate,
             predicted,
@@ -103,17 +113,25 @@ impl<'a> UntriedCandidates<'a> {
             size: Correction::default(),
             similarity: 0.0,
         };
-        Self { problem, model, untried: candidates.into_iter().map(untried).collect(), errors: Vec::new() }
+        Self {
+            problem,
+            model,
+            untried: candidates.into_iter().map(untried).collect(),
+            errors: Vec::new(),
+        }
     }
 
     pub(super) fn remove(&mut self, is_removed: impl Fn(&Candidate) -> bool) {
-        self.untried.retain(|untried| !is_removed(&untried.candidate));
+        self.untried
+            .retain(|untried| !is_removed(&untried.candidate));
     }
 
     /// Corrects the forecasts with a trial, whose overall time the model put at `predicted_s`.
     pub(super) fn learn(&mut self, trial: &Trial, predicted_s: f64) {
         let layout = &trial.candidate.layout;
-        let time_error = if !trial.timed_out() && let Some(seconds) = trial.time(&self.problem.setup) {
+        let time_error = if !trial.timed_out()
+            && let Some(seconds) = trial.time(&self.problem.setup)
+        {
             let error = (seconds / predicted_s).ln();
             self.errors.push(error);
             error
@@ -137,7 +155,10 @@ impl<'a> UntriedCandidates<'a> {
         chunkbench_report::stats::median(self.errors.iter().copied()).unwrap_or(0.0)
     }
 
-    pub(super) fn forecasts<'p>(&'p self, limits: &'p Limits) -> impl Iterator<Item = Forecast<'p>> {
+    pub(super) fn forecasts<'p>(
+        &'p self,
+        limits: &'p Limits,
+    ) -> impl Iterator<Item = Forecast<'p>> {
         let usual_error = self.usual_error();
         self.untried.iter().map(move |untried| {
             let layout = &untried.candidate.layout;

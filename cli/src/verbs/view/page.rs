@@ -1,4 +1,7 @@
-//! Puts the page together from the files in viewer/.
+//! Puts the viewer's page together from the files in `viewer/` and the user's results.
+//!
+//! Results in which the same cases recur, run after run, are shown as a **history**. Its older runs
+//! are embedded only as digests, without their samples.
 
 use chunkbench_model::record::{Case, Run, Sample};
 use chunkbench_report::history::{Digest, Figure, History};
@@ -6,16 +9,17 @@ use chunkbench_report::plot::{self, Chart, Options, escape};
 use chunkbench_report::{export, rank, summary};
 use serde_json::{Value, json};
 
+/// The text of one of the page's files.
 macro_rules! part {
     ($name:literal) => {
         include_str!(concat!("../../../../viewer/page/", $name))
     };
 }
 
-/// Empty unless scripts/build-viewer ran before this build.
+/// The viewer's WebAssembly as text. It is empty unless scripts/build-viewer ran before this build.
 pub(super) const WASM: &str = include_str!(concat!(env!("OUT_DIR"), "/viewer.wasm.txt"));
 const STYLE: &str = concat!(part!("theme.css"), part!("page.css"));
-/// Each after those that it imports.
+/// The page's scripts, each after those that it imports.
 const MODULES: [&str; 6] = [
     include_str!(concat!(env!("OUT_DIR"), "/viewer.js")),
     part!("dom.js"),
@@ -30,14 +34,14 @@ const NEWEST: usize = 10;
 const MOST_TIMELINES: usize = 100;
 
 /// A file or a folder that the user named.
-pub(super) struct Source {
+pub(super) struct NamedResults {
     pub name: String,
     pub runs: Vec<Run>,
     pub folder: bool,
 }
 
-impl Source {
-    /// If it is a history: sorts its runs, oldest first, and gives their digests.
+impl NamedResults {
+    /// If these results are a history, sorts their runs, oldest first, and returns their digests.
     fn history(&mut self) -> Option<Vec<Digest>> {
         if !self.folder {
             return None;
@@ -48,9 +52,9 @@ impl Source {
     }
 }
 
-/// Several files in which the same cases recur are a history, as their folder would be. This says whether they
-/// do, and makes one source of them if there are more than a history keeps whole.
-fn files_recur(sources: &mut Vec<Source>, keep_apart: usize) -> bool {
+/// Whether several files are a history, as their folder would be. If there are more than
+/// `keep_apart` of them, they are merged into one.
+fn files_recur(sources: &mut Vec<NamedResults>, keep_apart: usize) -> bool {
     if sources.len() < 2 || sources.iter().any(|source| source.folder) {
         return false;
     }
@@ -63,7 +67,7 @@ fn files_recur(sources: &mut Vec<Source>, keep_apart: usize) -> bool {
     if recur && sources.len() > keep_apart {
         let name = summary::plural(sources.len(), "file");
         let runs = sources.drain(..).flat_map(|source| source.runs).collect();
-        sources.push(Source {
+        sources.push(NamedResults {
             name,
             runs,
             folder: true,
@@ -82,19 +86,18 @@ pub(super) fn is_ours(head: &[u8]) -> bool {
 
 /// Fills a template's `{{name}}` slots in one pass, so that no text of the user's is taken for a slot.
 fn fill(template: &str, slots: &[(&str, &str)]) -> String {
-    let pieces = template
-        .split("{{")
-        .map(|piece| match piece.split_once("}}") {
-            Some((name, rest)) => [
-                slots
-                    .iter()
-                    .find(|slot| slot.0 == name)
-                    .map_or("", |slot| slot.1),
-                rest,
-            ],
-            None => [piece, ""],
-        });
-    pieces.flatten().collect()
+    let mut page = String::new();
+    for piece in template.split("{{") {
+        let Some((name, rest)) = piece.split_once("}}") else {
+            page += piece;
+            continue;
+        };
+        if let Some((_, text)) = slots.iter().find(|(slot, _)| *slot == name) {
+            page += text;
+        }
+        page += rest;
+    }
+    page
 }
 
 /// A run as JSON whose cases and samples are arrays of their fields, which serde reads as well.
@@ -168,10 +171,10 @@ fn compact(run: &Run) -> String {
     }
 }
 
-/// The viewer, with these results inside.
-pub(super) fn full(mut sources: Vec<Source>) -> String {
+/// The interactive page, with these results inside.
+pub(super) fn interactive_page(mut sources: Vec<NamedResults>) -> String {
     let recur = files_recur(&mut sources, NEWEST);
-    let embed = |mut source: Source| {
+    let embed = |mut source: NamedResults| {
         let history = source.history();
         let older = history.as_ref().map_or(&[][..], |digests| {
             &digests[..digests.len().saturating_sub(NEWEST)]
@@ -205,11 +208,13 @@ pub(super) fn full(mut sources: Vec<Source>) -> String {
     )
 }
 
-/// The answer and the charts, with no script.
-pub(super) fn fixed(mut sources: Vec<Source>) -> String {
+/// A page with only the answer and the charts, and no script.
+pub(super) fn static_page(mut sources: Vec<NamedResults>) -> String {
     files_recur(&mut sources, 0);
-    let (mut sentences, mut notes, mut charts, mut runs) =
-        (Vec::new(), Vec::new(), Vec::<Chart>::new(), Vec::new());
+let mut sentences = Vec::new();
+let mut notes = Vec::new();
+let mut charts = Vec::<Chart>::new();
+let mut runs = Vec::new();
     let options = Options::default();
     for mut source in sources {
         let Some(digests) = source.history() else {
@@ -327,7 +332,7 @@ mod tests {
             }),
             ..Run::default()
         };
-        let page = fixed(vec![Source {
+        let page = static_page(vec![NamedResults {
             name: String::new(),
             runs: vec![run],
             folder: false,

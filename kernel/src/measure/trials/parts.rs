@@ -156,9 +156,19 @@ impl Cutter<'_> {
     fn least_work(&self, job: &Job) -> f64 {
         let setup = self.setup;
         let layout = &self.candidate.layout;
-        let habits = setup.reader(layout.format).habits(layout.format, self.candidate.read_chunks.as_ref());
-        let in_flight = if setup.is_remote() { setup.case.in_flight.min(habits.most_in_flight) } else { 1 };
-        let workers = if habits.parallel { setup.case.workers } else { 1 };
+        let habits = setup
+            .reader(layout.format)
+            .habits(layout.format, self.candidate.read_chunks.as_ref());
+        let in_flight = if setup.is_remote() {
+            setup.case.in_flight.min(habits.most_in_flight)
+        } else {
+            1
+        };
+        let workers = if habits.parallel {
+            setup.case.workers
+        } else {
+            1
+        };
         let at_once = in_flight.max(workers).max(2) as f64;
 
         let block = self.candidate.block(setup);
@@ -179,7 +189,11 @@ impl Cutter<'_> {
             at_once * work_per_chunk
         };
         // Selections are read one after another, so one of several is as wide as the work gets.
-        if job.steps.len() > 1 { least.min(self.work_of(&job.steps[0])) } else { least }
+        if job.steps.len() > 1 {
+            least.min(self.work_of(&job.steps[0]))
+        } else {
+            least
+        }
     }
 
     /// A job with about this much work: fewer selections, or else fewer chunks of one. The first
@@ -191,9 +205,9 @@ impl Cutter<'_> {
             sum <= work
         });
         let mut steps = job.steps[..fitting.count().max(1)].to_vec();
-let block = self.candidate.block(self.setup);
-let major = self.candidate.layout.encoding.major();
-// A normalisation needs whole rows, and a sparse matrix is read in whole rows or columns.
+        let block = self.candidate.block(self.setup);
+        let major = self.candidate.layout.encoding.major();
+        // A normalisation needs whole rows, and a sparse matrix is read in whole rows or columns.
         let may_cut = |&axis: &usize| {
             (axis == 0 || !matches!(job.op, Op::Normalize { .. }))
                 && major.is_none_or(|major| major == axis)
@@ -227,7 +241,12 @@ let major = self.candidate.layout.encoding.major();
 
 impl WorkloadParts {
     /// The parts of a workload's `whole` job, on a candidate's layout.
-    pub(super) fn of(setup: &TimingSetup, candidate: &Candidate, whole: &Job, size: PartSize) -> Self {
+    pub(super) fn of(
+        setup: &TimingSetup,
+        candidate: &Candidate,
+        whole: &Job,
+        size: PartSize,
+    ) -> Self {
         let cutter = Cutter { setup, candidate };
         let layout = &candidate.layout;
         let is_not_empty = |step: &Selection| volume(&step.shape()) > 0;
@@ -258,16 +277,36 @@ impl WorkloadParts {
         let large = cutter.cut(&job, wanted_work.min(max_work));
         let large_work = cutter.work(&large);
         // If the large part has whole selections, so must the small one.
-        let min_small_work = if large.steps.len() > 1 { cutter.work_of(&large.steps[0]) } else { 0.0 };
+        let min_small_work = if large.steps.len() > 1 {
+            cutter.work_of(&large.steps[0])
+        } else {
+            0.0
+        };
         let small = cutter.cut(&large, (large_work / LARGE_OVER_SMALL).max(min_small_work));
         let small_work = cutter.work(&small);
         let has_small = large_work < all_work && small_work < large_work;
         Self {
             large_fraction: large_work / all_work,
-            small_fraction: if has_small { small_work / all_work } else { 0.0 },
-            selections: if large.steps.len() == 1 { job.steps.len() as f64 } else { 1.0 },
-            is_whole: large_work >= all_work && large.steps.iter().eq(whole.steps.iter().filter(|step| is_not_empty(step))),
-            bytes: if layout.chunks.is_some() { cutter.bytes(&large) } else { contiguous_bytes },
+            small_fraction: if has_small {
+                small_work / all_work
+            } else {
+                0.0
+            },
+            selections: if large.steps.len() == 1 {
+                job.steps.len() as f64
+            } else {
+                1.0
+            },
+            is_whole: large_work >= all_work
+                && large
+                    .steps
+                    .iter()
+                    .eq(whole.steps.iter().filter(|step| is_not_empty(step))),
+            bytes: if layout.chunks.is_some() {
+                cutter.bytes(&large)
+            } else {
+                contiguous_bytes
+            },
             are_unchecked: false,
             large,
             small: has_small.then_some(small),
@@ -307,7 +346,9 @@ impl WorkloadParts {
             Some(_) => DOUBT_IN_FIXED_TIME * (self.extrapolate(seconds) / through_zero).ln(),
             None => ERROR_OF_ONE_PART,
         };
-        (ERROR_PER_DOUBLING * self.large_fraction.log2()).hypot(of_fit).hypot((high / low).ln() / 2.0)
+        (ERROR_PER_DOUBLING * self.large_fraction.log2())
+            .hypot(of_fit)
+            .hypot((high / low).ln() / 2.0)
     }
 }
 

@@ -52,11 +52,24 @@ pub(crate) struct SessionTimer<'s, 'a> {
 
 impl<'s, 'a> SessionTimer<'s, 'a> {
     pub(crate) fn new(setup: &'s TimingSetup<'s>, session: &'s mut Session<'a>) -> Self {
-        Self { setup, session, trials: Vec::new(), must_restart: false, last_trial: None, earlier: HashMap::new() }
+        Self {
+            setup,
+            session,
+            trials: Vec::new(),
+            must_restart: false,
+            last_trial: None,
+            earlier: HashMap::new(),
+        }
     }
 
     /// Does one step of a case with a timeout. `doing` names the step in the reason for a skip.
-    fn step<T>(&mut self, case: usize, doing: &str, timeout_s: f64, step: impl FnOnce(&mut Session) -> Result<T>) -> Result<StepResult<T>> {
+    fn step<T>(
+        &mut self,
+        case: usize,
+        doing: &str,
+        timeout_s: f64,
+        step: impl FnOnce(&mut Session) -> Result<T>,
+    ) -> Result<StepResult<T>> {
         if std::mem::take(&mut self.must_restart) {
             self.session.start_reader(case)?;
         }
@@ -68,15 +81,26 @@ impl<'s, 'a> SessionTimer<'s, 'a> {
             self.session.give_up(case, doing, timeout_s);
             return Ok(StepResult::TimedOut);
         };
-        Ok(if self.session.record.is_live(case) { StepResult::Done(done) } else { StepResult::Failed })
+        Ok(if self.session.record.is_live(case) {
+            StepResult::Done(done)
+        } else {
+            StepResult::Failed
+        })
     }
 
     /// Adds to the result's cases what only the trials know, and marks the recommended trial's.
     pub(crate) fn complete_cases(&mut self, trials: &[Trial], recommended: Option<usize>) {
         for trial in trials {
-            for (&index, workload) in self.trials[trial.id].cases.iter().zip(&self.setup.workloads) {
+            for (&index, workload) in self.trials[trial.id]
+                .cases
+                .iter()
+                .zip(&self.setup.workloads)
+            {
                 let case = &mut self.session.record.run_mut().cases[index];
-                if case.samples.is_empty() && case.status == Status::Ok && let Some(earlier) = self.earlier.remove(&index) {
+                if case.samples.is_empty()
+                    && case.status == Status::Ok
+                    && let Some(earlier) = self.earlier.remove(&index)
+                {
                     *case = earlier;
                 }
                 case.recommended = recommended == Some(trial.id);
@@ -101,7 +125,14 @@ impl Timer for SessionTimer<'_, '_> {
         let setup = self.setup;
         let session = &mut *self.session;
         let name = setup.reader(candidate.layout.format);
-        let environment = name.is_python().then(|| setup.reading.environments.first().cloned().unwrap_or_default());
+        let environment = name.is_python().then(|| {
+            setup
+                .reading
+                .environments
+                .first()
+                .cloned()
+                .unwrap_or_default()
+        });
         let reader = session.plan.add_reader(PlannedReader { name, environment });
         let choice = LayoutChoice {
             layout: candidate.layout.clone(),
@@ -113,13 +144,32 @@ impl Timer for SessionTimer<'_, '_> {
         let store = usize::from(is_current && session.plan.stores.len() > 1);
         let layout = session.plan.add_layout(store, choice);
         let mut cases = Vec::new();
-        for WorkloadJob { workload, weight, job, .. } in &setup.workloads {
+        for WorkloadJob {
+            workload,
+            weight,
+            job,
+            ..
+        } in &setup.workloads
+        {
             // The reader is asked about the whole job, since that is what the user will run.
-            let workload = session.plan.add_workload(workload, *weight, Ok(job.clone()))?;
+            let workload = session
+                .plan
+                .add_workload(workload, *weight, Ok(job.clone()))?;
             let read_chunks = candidate.read_chunks.clone();
-            cases.push(session.add_case(PlannedCase { layout, workload, reader, read_chunks, ..setup.case.clone() }));
+            cases.push(session.add_case(PlannedCase {
+                layout,
+                workload,
+                reader,
+                read_chunks,
+                ..setup.case.clone()
+            }));
         }
-        self.trials.push(PlannedTrial { layout, cases: cases.clone(), small_parts: vec![None; cases.len()], is_written_whole: true });
+        self.trials.push(PlannedTrial {
+            layout,
+            cases: cases.clone(),
+            small_parts: vec![None; cases.len()],
+            is_written_whole: true,
+        });
         cases.retain(|&case| session.record.is_live(case));
         if strict {
             session.admit(&cases)?;
@@ -132,13 +182,21 @@ impl Timer for SessionTimer<'_, '_> {
         Ok(cases.iter().any(|&case| session.record.is_live(case)))
     }
 
-    fn write(&mut self, trial: usize, only: Option<&[Selection]>, timeout_s: f64) -> Result<Option<Written>> {
+    fn write(
+        &mut self,
+        trial: usize,
+        only: Option<&[Selection]>,
+        timeout_s: f64,
+    ) -> Result<Option<Written>> {
         self.remove(trial)?;
         let planned = &mut self.trials[trial];
         let layout = &self.session.plan.layouts[planned.layout].choice.layout;
         planned.is_written_whole = only.is_none() && !self.setup.stays_local(layout.format);
-        self.session.emit(Event::Preparing(&format!("trying {layout}")));
-        let written = self.session.within(timeout_s, |session| session.write(planned.layout, only))?;
+        self.session
+            .emit(Event::Preparing(&format!("trying {layout}")));
+        let written = self
+            .session
+            .within(timeout_s, |session| session.write(planned.layout, only))?;
         if written.is_none() {
             for &case in &planned.cases {
                 self.session.give_up(case, "writing it", timeout_s);
@@ -149,10 +207,18 @@ impl Timer for SessionTimer<'_, '_> {
     }
 
     fn remove(&mut self, trial: usize) -> Result<()> {
-        self.session.layouts.remove(&self.session.plan, self.trials[trial].layout)
+        self.session
+            .layouts
+            .remove(&self.session.plan, self.trials[trial].layout)
     }
 
-    fn warm_up(&mut self, trial: usize, workload: usize, parts: &WorkloadParts, timeout_s: Option<f64>) -> Result<StepResult<()>> {
+    fn warm_up(
+        &mut self,
+        trial: usize,
+        workload: usize,
+        parts: &WorkloadParts,
+        timeout_s: Option<f64>,
+    ) -> Result<StepResult<()>> {
         let session = &mut *self.session;
         let planned = &mut self.trials[trial];
         let case = planned.cases[workload];
@@ -160,9 +226,16 @@ impl Timer for SessionTimer<'_, '_> {
             return Ok(StepResult::Failed);
         }
         let whole = &self.setup.workloads[workload];
-        let large = session.plan.add_workload(&whole.workload, whole.weight, Ok(parts.large.clone()))?;
+        let large =
+            session
+                .plan
+                .add_workload(&whole.workload, whole.weight, Ok(parts.large.clone()))?;
         let small = match &parts.small {
-            Some(job) => Some(session.plan.add_workload(&whole.workload, whole.weight, Ok(job.clone()))?),
+            Some(job) => Some(session.plan.add_workload(
+                &whole.workload,
+                whole.weight,
+                Ok(job.clone()),
+            )?),
             None => None,
         };
         planned.small_parts[workload] = small;
@@ -172,30 +245,52 @@ impl Timer for SessionTimer<'_, '_> {
             self.earlier.insert(case, so_far.clone());
         }
         let scaled = !(parts.is_whole && planned.is_written_whole);
-        session.replace_case(case, PlannedCase { workload: large, scaled, ..session.plan.cases[case].clone() });
+        session.replace_case(
+            case,
+            PlannedCase {
+                workload: large,
+                scaled,
+                ..session.plan.cases[case].clone()
+            },
+        );
         if parts.are_unchecked {
             session.only_timed.insert(case);
         } else {
             session.find_answers(small.into_iter().chain([large]).collect())?;
         }
         match timeout_s {
-            Some(timeout_s) => self.step(case, "a sample", timeout_s, |session| session.warm_up(case)),
+            Some(timeout_s) => {
+                self.step(case, "a sample", timeout_s, |session| session.warm_up(case))
+            }
             None => Ok(StepResult::Done(())),
         }
     }
 
     fn check(&mut self, trial: usize, workload: usize, timeout_s: f64) -> Result<StepResult<()>> {
         let case = self.trials[trial].cases[workload];
-        self.step(case, "checking it", timeout_s, |session| session.check(case))
+        self.step(case, "checking it", timeout_s, |session| {
+            session.check(case)
+        })
     }
 
-    fn sample(&mut self, trial: usize, workload: usize, parts: &WorkloadParts, phase: Phase, timeout_s: f64) -> Result<StepResult<PartSample>> {
+    fn sample(
+        &mut self,
+        trial: usize,
+        workload: usize,
+        parts: &WorkloadParts,
+        phase: Phase,
+        timeout_s: f64,
+    ) -> Result<StepResult<PartSample>> {
         let case = self.trials[trial].cases[workload];
         let small_part = self.trials[trial].small_parts[workload];
         let is_screening = phase == Phase::Screen;
         let done_s = self.now();
         self.session.emit(Event::Measuring {
-            doing: if is_screening { "searching" } else { "confirming the best" },
+            doing: if is_screening {
+                "searching"
+            } else {
+                "confirming the best"
+            },
             done_s,
             left_s: (self.setup.budget_s - done_s).max(0.0),
         });
@@ -227,7 +322,11 @@ impl Timer for SessionTimer<'_, '_> {
             let requests = sample.requests? + sample.open_requests.unwrap_or(0);
             Some([requests as f64, sample.bytes_read? as f64])
         });
-        Ok(StepResult::Done(PartSample { parts_s, times: case_times(run, case), counts }))
+        Ok(StepResult::Done(PartSample {
+            parts_s,
+            times: case_times(run, case),
+            counts,
+        }))
     }
 
     fn end_round(&mut self) {

@@ -101,14 +101,23 @@ pub(super) fn fair_shares(needs: &[f64], mut total: f64) -> Vec<f64> {
 
 impl Trial {
     /// A trial of which nothing is written yet. `expected_s` and `size_ratio` are predictions.
-    pub(crate) fn new(setup: &TimingSetup, id: usize, candidate: Candidate, expected_s: Vec<f64>, size_ratio: f64) -> Self {
+    pub(crate) fn new(
+        setup: &TimingSetup,
+        id: usize,
+        candidate: Candidate,
+        expected_s: Vec<f64>,
+        size_ratio: f64,
+    ) -> Self {
         Self {
             id,
             footprint: footprint(setup, &candidate, size_ratio),
             candidate,
             is_baseline: false,
             is_current: false,
-            workloads: expected_s.iter().map(|_| WorkloadState::default()).collect(),
+            workloads: expected_s
+                .iter()
+                .map(|_| WorkloadState::default())
+                .collect(),
             expected_s,
             written: None,
             is_users_dataset: false,
@@ -151,7 +160,10 @@ impl Trial {
 
     /// Whether any workload timed out.
     pub(crate) fn timed_out(&self) -> bool {
-        self.workloads.iter().filter_map(|state| state.estimate.as_ref()).any(|time| time.timed_out)
+        self.workloads
+            .iter()
+            .filter_map(|state| state.estimate.as_ref())
+            .any(|time| time.timed_out)
     }
 
     /// What an object store would charge for all workloads, each times its weight.
@@ -165,7 +177,9 @@ impl Trial {
 
     /// The workloads that can still be sampled, with their parts.
     fn live(&self) -> impl Iterator<Item = (&WorkloadState, &WorkloadParts)> {
-        self.workloads.iter().filter_map(|state| Some((state, state.parts.as_ref()?)))
+        self.workloads
+            .iter()
+            .filter_map(|state| Some((state, state.parts.as_ref()?)))
     }
 
     /// The seconds of one round, with the parts that are timed now.
@@ -190,22 +204,30 @@ impl Trial {
     /// and a part has shown that the reader reads them. The time is better spent on timing it whole.
     fn skips_checks(&self, setup: &TimingSetup) -> bool {
         self.is_users_dataset
-            && (setup.array.record.sampled.is_some() || self.unchecked_work_s(setup) > CHECK_FRACTION * setup.budget_s)
+            && (setup.array.record.sampled.is_some()
+                || self.unchecked_work_s(setup) > CHECK_FRACTION * setup.budget_s)
     }
 
     /// The seconds that would still go into checks, if every workload were timed whole.
     pub(super) fn whole_check_s(&self, setup: &TimingSetup) -> f64 {
-        if self.skips_checks(setup) { 0.0 } else { self.unchecked_work_s(setup) }
+        if self.skips_checks(setup) {
+            0.0
+        } else {
+            self.unchecked_work_s(setup)
+        }
     }
 
     /// The seconds to check all of each workload of which only a part has been checked.
     fn unchecked_work_s(&self, setup: &TimingSetup) -> f64 {
         let mut seconds = 0.0;
         for (state, workload) in self.workloads.iter().zip(&setup.workloads) {
-            if let (Some(parts), Some(time)) = (&state.parts, &state.estimate) && !parts.is_whole {
+            if let (Some(parts), Some(time)) = (&state.parts, &state.estimate)
+                && !parts.is_whole
+            {
                 // Scaling up a part's check overestimates, if most of it did not grow with the part.
                 let scaled_s = state.warm_up_s / parts.large_fraction;
-                seconds += scaled_s.min(1.2 * time.seconds + CHECK_S_PER_VALUE * workload.job.values() as f64);
+                seconds += scaled_s
+                    .min(1.2 * time.seconds + CHECK_S_PER_VALUE * workload.job.values() as f64);
             }
         }
         seconds
@@ -213,12 +235,17 @@ impl Trial {
 
     /// The uncompressed bytes that must be written to time every workload whole.
     pub(super) fn whole_read_bytes(&self) -> f64 {
-        self.live().map(|(_, parts)| parts.bytes / parts.large_fraction).sum()
+        self.live()
+            .map(|(_, parts)| parts.bytes / parts.large_fraction)
+            .sum()
     }
 
     /// The largest noise among the workloads' times, as a logarithm.
     pub(super) fn noise(&self) -> f64 {
-        self.workloads.iter().filter_map(|state| Some(state.estimate.as_ref()?.noise)).fold(0.0, f64::max)
+        self.workloads
+            .iter()
+            .filter_map(|state| Some(state.estimate.as_ref()?.noise))
+            .fold(0.0, f64::max)
     }
 
     /// The parts of each workload that a budget allows, and whether every chunk is to be written.
@@ -226,15 +253,22 @@ impl Trial {
         let layout = &self.candidate.layout;
         let all_bytes = setup.bytes(layout.encoding) as f64;
         let stored_shape = setup.stored_shape(layout.encoding);
-        let chunks = layout.chunks.as_ref().map_or(1, |chunk| volume(&grid_shape(&stored_shape, chunk)));
+        let chunks = layout
+            .chunks
+            .as_ref()
+            .map_or(1, |chunk| volume(&grid_shape(&stored_shape, chunk)));
         let max_bytes = budget.room / self.size_ratio.max(1e-3) * 0.8;
-        let bytes = budget.bytes.min(max_bytes).min(all_bytes * budget.chunks / chunks as f64);
+        let bytes = budget
+            .bytes
+            .min(max_bytes)
+            .min(all_bytes * budget.chunks / chunks as f64);
         let is_small = all_bytes <= max_bytes.min(SMALL_BYTES as f64);
 
         // A reader that reads ahead would fetch a partly written file in one block, unless the file
         // has gaps. Only a folder can hold those.
-        let lacks_gaps =
-            setup.reads_ahead(layout.format) && !setup.stays_local(layout.format) && !setup.stores.are_folders();
+        let lacks_gaps = setup.reads_ahead(layout.format)
+            && !setup.stays_local(layout.format)
+            && !setup.stores.are_folders();
         let whole_up_to = if lacks_gaps {
             max_bytes
         } else if layout.hdf5_page.is_some() {
@@ -246,14 +280,27 @@ impl Trial {
         let write_whole = self.is_written_whole() || is_small || all_bytes <= whole_up_to;
 
         let needs_s: Vec<f64> = (0..self.workloads.len())
-            .map(|index| self.estimate(index).map_or(self.expected_s[index], |time| time.seconds))
+            .map(|index| {
+                self.estimate(index)
+                    .map_or(self.expected_s[index], |time| time.seconds)
+            })
             .collect();
         let shares_s = fair_shares(&needs_s, budget.round_s);
-        let per_workload = |bytes: f64| if write_whole { f64::INFINITY } else { bytes / needs_s.len() as f64 };
+        let per_workload = |bytes: f64| {
+            if write_whole {
+                f64::INFINITY
+            } else {
+                bytes / needs_s.len() as f64
+            }
+        };
         let mut all_parts = Vec::new();
         for (index, workload) in setup.workloads.iter().enumerate() {
             let size = PartSize {
-                fraction: if is_small { 1.0 } else { shares_s[index] / needs_s[index] },
+                fraction: if is_small {
+                    1.0
+                } else {
+                    shares_s[index] / needs_s[index]
+                },
                 bytes: per_workload(bytes),
                 max_bytes: per_workload(max_bytes),
             };
@@ -274,7 +321,12 @@ impl Trial {
 
     /// Writes what the workloads need, and gets them ready to be timed. What is ready already stays.
     /// If the budget is too small for anything, the trial is left as it was.
-    pub(crate) fn prepare(&mut self, setup: &TimingSetup, timer: &mut dyn Timer, budget: TrialBudget) -> Result<()> {
+    pub(crate) fn prepare(
+        &mut self,
+        setup: &TimingSetup,
+        timer: &mut dyn Timer,
+        budget: TrialBudget,
+    ) -> Result<()> {
         let (all_parts, write_whole) = self.plan_parts(setup, budget);
         setup.stop.check()?;
         let all_bytes = setup.bytes(self.candidate.layout.encoding) as f64;
@@ -284,18 +336,28 @@ impl Trial {
         }
 
         let mut old_and_new = self.workloads.iter().zip(&all_parts);
-        let has_same_parts = old_and_new.all(|(state, new)| state.parts.as_ref().is_none_or(|old| old == new));
-        let keeps_copy = self.is_written_whole() || (self.written.is_some() && !write_whole && has_same_parts);
+        let has_same_parts =
+            old_and_new.all(|(state, new)| state.parts.as_ref().is_none_or(|old| old == new));
+        let keeps_copy =
+            self.is_written_whole() || (self.written.is_some() && !write_whole && has_same_parts);
         if !keeps_copy {
-            let selections: Vec<Selection> = all_parts.iter().flat_map(|parts| parts.large.steps.clone()).collect();
-            let only = if write_whole { None } else { Some(&selections[..]) };
+            let selections: Vec<Selection> = all_parts
+                .iter()
+                .flat_map(|parts| parts.large.steps.clone())
+                .collect();
+            let only = if write_whole {
+                None
+            } else {
+                Some(&selections[..])
+            };
             if !self.write(setup, timer, only, budget.timeout_s)? {
                 return Ok(());
             }
         }
         for (index, parts) in all_parts.into_iter().enumerate() {
             let state = &self.workloads[index];
-            let has_ended = state.has_failed || state.estimate.as_ref().is_some_and(|time| time.timed_out);
+            let has_ended =
+                state.has_failed || state.estimate.as_ref().is_some_and(|time| time.timed_out);
             let is_ready = keeps_copy && state.parts.as_ref() == Some(&parts);
             if !has_ended && !is_ready && (self.is_baseline || !self.timed_out()) {
                 self.warm_up_and_check(timer, index, parts, budget)?;
@@ -305,7 +367,13 @@ impl Trial {
     }
 
     /// Writes the layout, and learns its size and its writing speed. Returns false after a timeout.
-    fn write(&mut self, setup: &TimingSetup, timer: &mut dyn Timer, only: Option<&[Selection]>, timeout_s: f64) -> Result<bool> {
+    fn write(
+        &mut self,
+        setup: &TimingSetup,
+        timer: &mut dyn Timer,
+        only: Option<&[Selection]>,
+        timeout_s: f64,
+    ) -> Result<bool> {
         let start_s = timer.now();
         self.written = None;
         let Some(written) = timer.write(self.id, only, timeout_s)? else {
@@ -318,7 +386,11 @@ impl Trial {
         self.written = Some(is_whole);
         self.write_s_per_byte = (timer.now() - start_s) / written_bytes;
         self.write_s = written.seconds * all_bytes / written_bytes * setup.growth;
-        self.whole_write_s = if is_whole { 0.0 } else { self.whole_write_s.min(self.write_s_per_byte * all_bytes) };
+        self.whole_write_s = if is_whole {
+            0.0
+        } else {
+            self.whole_write_s.min(self.write_s_per_byte * all_bytes)
+        };
         if !layout.codec.is_none() {
             self.size_ratio = written.encoded_bytes as f64 / written_bytes;
         }
@@ -331,17 +403,27 @@ impl Trial {
     }
 
     /// Gives a workload new parts to time.
-    fn warm_up_and_check(&mut self, timer: &mut dyn Timer, workload: usize, parts: WorkloadParts, budget: TrialBudget) -> Result<()> {
+    fn warm_up_and_check(
+        &mut self,
+        timer: &mut dyn Timer,
+        workload: usize,
+        parts: WorkloadParts,
+        budget: TrialBudget,
+    ) -> Result<()> {
         let start_s = timer.now();
         let state = &mut self.workloads[workload];
         // Only a sample's reading grows with its parts. Opening and checking it do not.
         let mut added_s = 0.0;
         if let (Some(old), Some(time)) = (state.parts.take(), &state.estimate) {
-            let added = parts.small_fraction + parts.large_fraction - old.small_fraction - old.large_fraction;
+            let added = parts.small_fraction + parts.large_fraction
+                - old.small_fraction
+                - old.large_fraction;
             added_s = added.max(0.0) * time.seconds;
         }
         let outcome = match timer.warm_up(self.id, workload, &parts, budget.first_read_timeout_s)? {
-            StepResult::Done(()) if !parts.are_unchecked => timer.check(self.id, workload, budget.timeout_s)?,
+            StepResult::Done(()) if !parts.are_unchecked => {
+                timer.check(self.id, workload, budget.timeout_s)?
+            }
             StepResult::TimedOut => {
                 state.time_out(budget.first_read_timeout_s.unwrap_or_default());
                 return Ok(());
@@ -362,8 +444,15 @@ impl Trial {
     }
 
     /// Takes a sample of each workload. After a timeout, only the baseline goes on with the others.
-    pub(super) fn sample(&mut self, setup: &TimingSetup, timer: &mut dyn Timer, phase: Phase, timeout_s: f64) -> Result<()> {
-        let is_real_thing = self.is_written_whole() && !setup.stays_local(self.candidate.layout.format);
+    pub(super) fn sample(
+        &mut self,
+        setup: &TimingSetup,
+        timer: &mut dyn Timer,
+        phase: Phase,
+        timeout_s: f64,
+    ) -> Result<()> {
+        let is_real_thing =
+            self.is_written_whole() && !setup.stays_local(self.candidate.layout.format);
         for workload in 0..self.workloads.len() {
             if self.written.is_none() || (self.timed_out() && !self.is_baseline) {
                 break;
@@ -381,7 +470,9 @@ impl Trial {
                     state.sample_s = timer.now() - start_s;
                     state.parts_s.push(sample.parts_s);
                     state.estimate = Some(TimeEstimate {
-                        dollars: sample.counts.map(|[requests, bytes]| setup.dollars(requests, bytes)),
+                        dollars: sample
+                            .counts
+                            .map(|[requests, bytes]| setup.dollars(requests, bytes)),
                         ..estimate_from(parts, &state.parts_s, &sample.times, is_real_thing)
                     });
                 }
@@ -389,7 +480,10 @@ impl Trial {
                 StepResult::TimedOut if has_samples => state.parts = None,
                 // The timeout was for both parts together.
                 StepResult::TimedOut => {
-                    state.time_out(timeout_s * parts.large_fraction / (parts.small_fraction + parts.large_fraction));
+                    state.time_out(
+                        timeout_s * parts.large_fraction
+                            / (parts.small_fraction + parts.large_fraction),
+                    );
                 }
                 StepResult::Failed => state.fail(),
             }
@@ -408,24 +502,47 @@ impl Trial {
 
 impl WorkloadState {
     fn fail(&mut self) {
-        *self = Self { has_failed: true, ..Self::default() };
+        *self = Self {
+            has_failed: true,
+            ..Self::default()
+        };
     }
 
     /// Notes that the workload was stopped after `seconds`. An earlier, longer estimate stands.
     fn time_out(&mut self, seconds: f64) {
         self.parts = None;
-        if self.estimate.as_ref().is_none_or(|time| time.seconds < seconds) {
-            self.estimate = Some(TimeEstimate { seconds, timed_out: true, ..TimeEstimate::default() });
+        if self
+            .estimate
+            .as_ref()
+            .is_none_or(|time| time.seconds < seconds)
+        {
+            self.estimate = Some(TimeEstimate {
+                seconds,
+                timed_out: true,
+                ..TimeEstimate::default()
+            });
         }
     }
 }
 
 /// A workload's time, from the samples of its parts and the whole `times` that they extrapolate to.
-fn estimate_from(parts: &WorkloadParts, parts_s: &[[f64; 2]], times: &[f64], is_written_whole: bool) -> TimeEstimate {
+fn estimate_from(
+    parts: &WorkloadParts,
+    parts_s: &[[f64; 2]],
+    times: &[f64],
+    is_written_whole: bool,
+) -> TimeEstimate {
     let small_s = median(parts_s.iter().map(|&[small_s, _]| small_s)).unwrap_or_default();
     let large_s = median(parts_s.iter().map(|&[_, large_s]| large_s)).unwrap_or_default();
-    let error_of_layout = if is_written_whole { 0.0 } else { ERROR_OF_PARTIAL_LAYOUT };
-    let mut timed_parts = vec![(parts.small_fraction, small_s), (parts.large_fraction, large_s)];
+    let error_of_layout = if is_written_whole {
+        0.0
+    } else {
+        ERROR_OF_PARTIAL_LAYOUT
+    };
+    let mut timed_parts = vec![
+        (parts.small_fraction, small_s),
+        (parts.large_fraction, large_s),
+    ];
     timed_parts.retain(|&(fraction, _)| fraction > 0.0);
     TimeEstimate {
         seconds: median(times.iter().copied()).unwrap_or_default(),

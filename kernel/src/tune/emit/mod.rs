@@ -164,7 +164,7 @@ fn h5repack_command(problem: &Problem, layout: &Layout, new_path: &str) -> Resul
     match (&codec.stages[..], codec.level) {
         ([], _) => {}
         ([CodecStage::Gzip | CodecStage::Zlib], Some(level)) => {
-            filters.push(format!("GZIP={level}"))
+            filters.push(format!("GZIP={level}"));
         }
         _ => {
             return Err(
