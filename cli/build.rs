@@ -10,8 +10,8 @@ fn main() -> io::Result<()> {
             .map(PathBuf::from)
             .ok_or_else(|| io::Error::other("run this through cargo"))
     };
-let dist = folder("CARGO_MANIFEST_DIR")?.join("../viewer/dist");
-let out = folder("OUT_DIR")?;
+    let dist = folder("CARGO_MANIFEST_DIR")?.join("../viewer/dist");
+    let out = folder("OUT_DIR")?;
     // That script writes this file last.
     let built = dist.join("sources").exists();
     for name in ["viewer.js", "viewer.wasm.txt"] {

@@ -227,10 +227,7 @@ impl Frontend for Console {
             }
             Step::ProgramTimed(timing, predicted) => {
                 terminal::print(&timing.text(predicted))?;
-                if matches!(
-                    timing,
-                    ProgramTiming::Failed { .. }
-                ) {
+                if matches!(timing, ProgramTiming::Failed { .. }) {
                     self.exit = Exit::Failed;
                 }
             }
@@ -340,12 +337,23 @@ fn written_summary(output: &str, applied: &Applied, took: Duration) -> String {
     if !chosen.is_empty() {
         let mut rows = Vec::new();
         for array in chosen.iter().take(MAX_LISTED_ARRAYS) {
-            rows.push([array_name(&array.path), array.old.to_string(), array.new.to_string()].map(Some));
+            rows.push(
+                [
+                    array_name(&array.path),
+                    array.old.to_string(),
+                    array.new.to_string(),
+                ]
+                .map(Some),
+            );
         }
         text.push('\n');
         text += &columns(["array", "was", "is now"], 3, &rows, terminal::style());
         if chosen.len() > rows.len() {
-            text.extend(["  and ", &(chosen.len() - rows.len()).to_string(), " more\n"]);
+            text.extend([
+                "  and ",
+                &(chosen.len() - rows.len()).to_string(),
+                " more\n",
+            ]);
         }
         if *others > 0 {
             text.extend(["  with ", &plural(*others, "other array"), "\n"]);

@@ -170,8 +170,8 @@ pub(crate) fn write_with(
     if is_discarded(path) {
         return Ok(());
     }
-let target = real_path(path);
-let folder = folder_of(path);
+    let target = real_path(path);
+    let folder = folder_of(path);
     let attempt = || {
         fs::create_dir_all(&folder)?;
         let file = temporary_file(&folder)?;

@@ -129,8 +129,8 @@ impl ResultFile {
             export::json_all(runs)
         };
         import::check_limits(&text, more_samples).map_err(|error| {
-let path = self.path.display();
-let why = error.cause();
+            let path = self.path.display();
+            let why = error.cause();
             Error::invalid(format!(
                 "with this run, {path} would be too large to read again: {why}"
             ))
@@ -156,8 +156,12 @@ pub(crate) fn contents(path: &Path) -> Result<Vec<u8>> {
 /// The earlier result in the bytes of the file at `path`, unless there are no bytes. It fails if
 /// they hold anything else.
 pub(crate) fn earlier(path: &Path, bytes: &[u8]) -> Result<Option<import::Earlier>> {
-if bytes.is_empty() { return Ok(None); }
-import::earlier(bytes).map(Some).map_err(|why| left_alone(path, &why))
+    if bytes.is_empty() {
+        return Ok(None);
+    }
+    import::earlier(bytes)
+        .map(Some)
+        .map_err(|why| left_alone(path, &why))
 }
 
 /// Makes other runs wait to save into this folder. Locking the folder leaves no lock file behind.

@@ -11,8 +11,8 @@ fn check_all(flags: &[&str], least_layouts: usize) {
     let entries: Vec<Value> =
         serde_json::from_slice(&std::fs::read(fixtures.join("answers.json")).unwrap()).unwrap();
     for entry in entries {
-let folder = tempfile::tempdir().unwrap();
-let answers = entry["answer_sum"].as_object().unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let answers = entry["answer_sum"].as_object().unwrap();
         let array = entry["array"].as_str().filter(|array| !array.is_empty());
         let output = Command::new(env!("CARGO_BIN_EXE_chunkbench"))
             .current_dir(&folder)
@@ -49,8 +49,8 @@ let answers = entry["answer_sum"].as_object().unwrap();
             measured.len()
         );
         for row in measured {
-let found = row["answer_sum"].parse::<f64>().unwrap();
-let right = answers[&row["workload"]].as_f64().unwrap();
+            let found = row["answer_sum"].parse::<f64>().unwrap();
+            let right = answers[&row["workload"]].as_f64().unwrap();
             assert!((found - right).abs() <= 1e-9 * right, "{entry}: {row:?}");
         }
     }

@@ -133,10 +133,10 @@ pub fn dry_run(spec: &Spec) -> Result<Value> {
         let rounds = settings.policy.planned_rounds();
         let exact = matches!(settings.policy, Policy::Exactly(_));
         let mut batches_of = vec![0; session.plan.layouts.len()];
-// A case gets its rounds once for each batch that holds its layout.
-for &layout in batches.iter().flatten() {
-batches_of[layout] += 1;
-}
+        // A case gets its rounds once for each batch that holds its layout.
+        for &layout in batches.iter().flatten() {
+            batches_of[layout] += 1;
+        }
         let case_batches: u64 = session
             .record
             .live()

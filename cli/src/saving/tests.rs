@@ -84,7 +84,7 @@ fn runs_that_save_at_once_lose_nothing() {
                 scope.spawn(move || {
                     (1..=10)
                         .try_for_each(|rounds| output.save(&run(id, rounds)))
-                        .unwrap()
+                        .unwrap();
                 });
             }
         });
@@ -144,18 +144,18 @@ fn a_column_that_the_user_added_is_not_lost() {
 #[test]
 fn saving_takes_a_bounded_share_of_a_run_and_a_kill_loses_little() {
     // On a fake clock, a round takes 1 ms, and a save 1 ms and 10 µs for each round so far.
-let start = Instant::now();
-let ms = std::time::Duration::from_millis(1);
-let mut pace = Pace::default();
-let mut now = start;
-let mut last_saved = 0;
+    let start = Instant::now();
+    let ms = std::time::Duration::from_millis(1);
+    let mut pace = Pace::default();
+    let mut now = start;
+    let mut last_saved = 0;
     for round in 1..=100_000 {
         now += ms;
         if pace.is_due(now) {
             let end = now + ms + ms * round / 100;
             pace.saved(now, end);
-now = end;
-last_saved = round;
+            now = end;
+            last_saved = round;
         }
         assert!(
             round - last_saved <= 11 + round / 10,

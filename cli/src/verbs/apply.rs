@@ -188,8 +188,8 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
 
 /// Does one task of `apply --scheduler`, which is the first line of standard input. It stops when that input ends.
 pub(super) fn execute_task() -> Result<Exit> {
-let mut task = String::new();
-let stop = Stop::default();
+    let mut task = String::new();
+    let stop = Stop::default();
     io::stdin().read_line(&mut task).map_err(Error::invalid)?;
     // The worker that started us is gone, and Dask may already be running this task elsewhere.
     std::thread::spawn(|| {

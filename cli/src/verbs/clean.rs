@@ -49,8 +49,8 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         let outcome = clean(store, access, args.dry_run, &mut |leftover| {
             found = true;
             show(leftover.map(|leftover| {
-let location = &leftover.location;
-let objects = count(leftover.objects);
+                let location = &leftover.location;
+                let objects = count(leftover.objects);
                 let noun = if leftover.objects == 1 {
                     "object"
                 } else {

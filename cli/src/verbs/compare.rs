@@ -116,7 +116,12 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         .as_ref()
         .map(|path| results::load(slice::from_ref(path)))
         .transpose()?;
-let gate = compare::Gate { threshold: args.threshold, time: args.gate_time || args.gate.contains(&Gated::Time), open: args.gate.contains(&Gated::Open), memory: args.gate.contains(&Gated::Memory) };
+    let gate = compare::Gate {
+        threshold: args.threshold,
+        time: args.gate_time || args.gate.contains(&Gated::Time),
+        open: args.gate.contains(&Gated::Open),
+        memory: args.gate.contains(&Gated::Memory),
+    };
     let comparison = match &new {
         Some(new) => compare::between(&first, new, gate)?,
         None => compare::within(&first, &base_of(args, &first)?, gate)?,

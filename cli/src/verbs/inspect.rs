@@ -109,7 +109,11 @@ fn text(inspection: &Inspection) -> String {
         ..
     } = inspection;
     let one_file = *zipped || format.features().one_file;
-    let mut facts = vec![if *zipped { format!("{format} in a zip") } else { format.to_string() }];
+    let mut facts = vec![if *zipped {
+        format!("{format} in a zip")
+    } else {
+        format.to_string()
+    }];
     facts.extend(inspection.stored_bytes.map(size));
     if !one_file && let Some(objects) = inspection.objects {
         facts.push(plural(objects as usize, "object"));
@@ -169,7 +173,11 @@ fn text(inspection: &Inspection) -> String {
         );
         parts.push(part);
     }
-    let mut notes: String = inspection.notes.iter().flat_map(|note| [note, "\n"]).collect();
+    let mut notes: String = inspection
+        .notes
+        .iter()
+        .flat_map(|note| [note, "\n"])
+        .collect();
     if inspection.warnings.is_empty() {
         notes += "No warnings.\n";
     }

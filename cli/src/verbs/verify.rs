@@ -130,7 +130,9 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
             .map(|difference| format!("  {}", printable(difference))),
     );
     let more = differences.len().saturating_sub(MOST_SHOWN);
-    if more > 0 { lines.push(format!("  and {} more", count(more as u64))); }
+    if more > 0 {
+        lines.push(format!("  and {} more", count(more as u64)));
+    }
     lines.extend(opinion.map(|opinion| printable(&opinion.summary)));
     if let Some(arrays) = only_arrays {
         let names = terminal::array_list(&arrays);

@@ -60,9 +60,17 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
             // A path such as `.` gets its name from the folder that it stands for.
             None => path.canonicalize().unwrap_or_default(),
         };
-        let name = named.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let name = named
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned();
         if !runs.is_empty() {
-            sources.push(NamedResults { name, runs, folder: path.is_dir() });
+            sources.push(NamedResults {
+                name,
+                runs,
+                folder: path.is_dir(),
+            });
         }
     }
 

@@ -13,8 +13,8 @@ use chunkbench_model::json::as_f64;
 /// The array's masking and scaling attributes that are finite numbers. A mask that is NaN costs
 /// nothing.
 pub(super) fn attributes(input: &InputArray) -> BTreeMap<&'static str, f64> {
-let container = &input.file.container;
-let array = &input.original;
+    let container = &input.file.container;
+    let array = &input.original;
     let attribute = |name: &str| {
         let json = container.attribute(&array.path, name)?;
         // netCDF stores a number as a list of one.
@@ -35,8 +35,14 @@ let array = &input.original;
     for name in [FILL_VALUE, "missing_value", "scale_factor", "add_offset"] {
         // In Zarr v2, xarray takes the array's own fill value for the mask.
         let is_zarr_fill = name == FILL_VALUE && array.layout.format == FormatName::Zarr2;
-        let number = if is_zarr_fill { fill() } else { attribute(name) };
-        if let Some(number) = number && number.is_finite() {
+        let number = if is_zarr_fill {
+            fill()
+        } else {
+            attribute(name)
+        };
+        if let Some(number) = number
+            && number.is_finite()
+        {
             numbers.insert(name, number);
         }
     }

@@ -48,8 +48,8 @@ impl Truth<'_> {
         reader: Digester,
     ) -> Result<()> {
         if found.len() != job.steps.len() {
-let found = found.len();
-let right = job.steps.len();
+            let found = found.len();
+            let right = job.steps.len();
             return Err(Error::invalid(format!(
                 "wrong answer: it read {found} selections instead of {right}"
             )));
@@ -87,8 +87,8 @@ let right = job.steps.len();
         let Some(axis) = selection.0.iter().position(|pick| pick.count() > 1) else {
             return Ok(None);
         };
-let mut part = selection.positions();
-let count = selection.0[axis].count();
+        let mut part = selection.positions();
+        let count = selection.0[axis].count();
         for half in [0..count / 2, count / 2..count] {
             part[axis] = half;
             let mut job = job.with_steps(vec![part_of(selection, &part)]);
@@ -158,8 +158,8 @@ pub(super) fn show_bytes(dtype: Dtype, bytes: &[u8]) -> String {
 
 /// Spells the value with these bits so that no other value of its type reads the same.
 fn show_value(dtype: Dtype, bits: u64) -> String {
-let value = dtype.get(&bits.to_le_bytes());
-let unused = 64 - 8 * dtype.size();
+    let value = dtype.get(&bits.to_le_bytes());
+    let unused = 64 - 8 * dtype.size();
     match dtype.kind() {
         'u' => bits.to_string(),
         'i' => ((bits << unused).cast_signed() >> unused).to_string(),

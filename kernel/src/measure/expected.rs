@@ -78,8 +78,8 @@ impl Expected {
     /// Fails unless every number of a result could have come from the right values.
     pub(crate) fn check(&self, answer: &[f64], single_precision: bool) -> Result<()> {
         if answer.len() != self.sums.len() {
-let found = answer.len();
-let right = self.sums.len();
+            let found = answer.len();
+            let right = self.sums.len();
             return Err(Error::invalid(format!(
                 "wrong answer: it has {found} numbers instead of {right}"
             )));
@@ -154,8 +154,8 @@ mod tests {
 
     #[test]
     fn every_order_of_summing_passes() {
-let fill = 9.969_21e36;
-let big = f64::from(f32::MAX);
+        let fill = 9.969_21e36;
+        let big = f64::from(f32::MAX);
         let orders: [(&[f64], &[f64]); 4] = [
             (
                 &[big, big, -big, -big],

@@ -29,8 +29,8 @@ pub(crate) fn batches(session: &mut Session, max_scratch: u64) -> Result<Vec<Vec
         layouts,
         ..
     } = session;
-let live = record.live();
-let cases = &record.run().cases;
+    let live = record.live();
+    let cases = &record.run().cases;
     let base = plan.baseline.as_ref().filter(|base| base.axis.is_layout());
     let first = live
         .iter()
@@ -91,9 +91,9 @@ pub(crate) fn measure(session: &mut Session, settings: GridSettings) -> Result<(
 
     let batches = batches(session, settings.max_scratch)?;
     let mut cases_of = vec![Vec::new(); session.plan.layouts.len()];
-for (case, planned) in session.plan.cases.iter().enumerate() {
-cases_of[planned.layout].push(case);
-}
+    for (case, planned) in session.plan.cases.iter().enumerate() {
+        cases_of[planned.layout].push(case);
+    }
     for (number, batch) in batches.iter().enumerate() {
         if number == 1 {
             session.record.note(format!(
@@ -102,7 +102,10 @@ cases_of[planned.layout].push(case);
             ));
         }
         write_batch(session, batch, number == 0)?;
-if number == 0 && settings.watch_load && let Some(cores) = host::busy_cores() {
+        if number == 0
+            && settings.watch_load
+            && let Some(cores) = host::busy_cores()
+        {
             session.record.note(format!(
                 "the machine was busy: other programs used {cores:.1} of {} cores; run it again when it is idle",
                 host::cores()

@@ -71,8 +71,8 @@ pub(super) fn check(
         Ok(theirs) => theirs,
         Err(error) => return unchecked(error),
     };
-let fetcher = workspace.fetcher(&*location.store);
-let mut random = Random::new(seed, "INPUT's chunks");
+    let fetcher = workspace.fetcher(&*location.store);
+    let mut random = Random::new(seed, "INPUT's chunks");
     for (ours, theirs) in ours.parts().into_iter().zip(theirs.parts()) {
         for region in some_chunks(ours, &mut random) {
             workspace.stop.check()?;
@@ -104,12 +104,12 @@ let mut random = Random::new(seed, "INPUT's chunks");
 
 /// The last values of a box, at most `most` of them, which lie in few runs.
 fn tail(region: &Region, most: u64) -> Region {
-let mut region = region.clone();
-let mut room = most;
+    let mut region = region.clone();
+    let mut room = most;
     for range in region.iter_mut().rev() {
         let length = (range.end - range.start).min(room);
-range.start = range.end - length;
-room = room / length;
+        range.start = range.end - length;
+        room = room / length;
     }
     region
 }
@@ -147,8 +147,8 @@ fn difference(
     region: &Region,
     fetcher: &Fetcher,
 ) -> Result<Option<String>> {
-let dtype = ours.dtype;
-let lengths = extent(region);
+    let dtype = ours.dtype;
+    let lengths = extent(region);
     if (dtype, &ours.shape) != (theirs.dtype, &theirs.shape) {
         return Ok(Some(format!(
             "it is {dtype} {:?} to us, and {} {:?} to it",
@@ -229,8 +229,8 @@ mod tests {
         store.put("a/.zarray", metadata.as_bytes()).unwrap();
         (0..3).for_each(|chunk| store.put(&format!("a/{chunk}"), &[1, 0, 2, 0]).unwrap());
         let input = DatasetFile::open(store.clone(), "a", "").unwrap();
-let stored = input.choose(None).unwrap().0;
-let location = input.location();
+        let stored = input.choose(None).unwrap().0;
+        let location = input.location();
         assert_eq!(check(&stored, &location, 0, &workspace).unwrap(), "");
 
         let Array::Dense(mut ours) = stored.open(&location, Engine::Native).unwrap() else {

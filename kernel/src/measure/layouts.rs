@@ -81,7 +81,8 @@ impl<'a> WrittenLayouts<'a> {
             reads_exactly: false,
             identity: source.identity(seed),
             force,
-written: HashMap::new(), size_ratios: HashMap::new(),
+            written: HashMap::new(),
+            size_ratios: HashMap::new(),
         }
     }
 
@@ -163,10 +164,10 @@ written: HashMap::new(), size_ratios: HashMap::new(),
             return Ok(Estimate::default());
         }
         self.workspace.stop.check()?;
-let choice = &plan.layouts[layout].choice;
-let data = &self.source.data;
-let dense = choice.layout.encoding == Encoding::Dense;
-let codec = &choice.layout.codec;
+        let choice = &plan.layouts[layout].choice;
+        let data = &self.source.data;
+        let dense = choice.layout.encoding == Encoding::Dense;
+        let codec = &choice.layout.codec;
         let size_ratio = match self.size_ratios.get(&(dense, codec.clone())) {
             Some(&known) => known,
             // Probes of a dense source hold its zeros, which says nothing about a sparse layout.
@@ -182,8 +183,8 @@ let codec = &choice.layout.codec;
         let mut needs = vec![(0u64, 0u64); self.stores.len()];
         for &layout in layouts {
             if !self.is_in_work_dir(plan, layout) {
-let estimate = self.estimate(plan, layout)?;
-let (bytes, objects) = &mut needs[plan.layouts[layout].store];
+                let estimate = self.estimate(plan, layout)?;
+                let (bytes, objects) = &mut needs[plan.layouts[layout].store];
                 *bytes = bytes
                     .saturating_add(estimate.bytes)
                     .saturating_add(estimate.objects.saturating_mul(FILE_OVERHEAD));
@@ -191,16 +192,21 @@ let (bytes, objects) = &mut needs[plan.layouts[layout].store];
             }
         }
         for (store, (bytes, objects)) in self.stores.iter().zip(needs) {
-let name = &store.url;
-let (free_bytes, free_files) = store.room().unwrap_or((u64::MAX, u64::MAX));
+            let name = &store.url;
+            let (free_bytes, free_files) = store.room().unwrap_or((u64::MAX, u64::MAX));
             let (needed, free) = if bytes > free_bytes {
                 (units::size(bytes), units::size(free_bytes))
             } else if objects > free_files {
-                (format!("{} files", units::count(objects)), units::count(free_files))
+                (
+                    format!("{} files", units::count(objects)),
+                    units::count(free_files),
+                )
             } else {
                 continue;
             };
-            let cause = format!("the grid needs about {needed} of space in the store {name}, which has {free} free");
+            let cause = format!(
+                "the grid needs about {needed} of space in the store {name}, which has {free} free"
+            );
             return Err(Error::invalid(cause).with_fix(
                 "set --max-scratch to run it in batches, use less data with --sample or --shape, or \
                  choose a larger disk with --store",
@@ -216,8 +222,8 @@ let (free_bytes, free_files) = store.room().unwrap_or((u64::MAX, u64::MAX));
         layout: usize,
         only: Option<&[Selection]>,
     ) -> Result<Written> {
-let RunStore { store, usage, .. } = self.store_of(plan, layout);
-let mut array = self.array(plan, layout);
+        let RunStore { store, usage, .. } = self.store_of(plan, layout);
+        let mut array = self.array(plan, layout);
         if self.written.contains_key(&layout) || matches!(usage, Usage::InPlace(..)) {
             return Ok(Written::default());
         }
@@ -266,8 +272,8 @@ let mut array = self.array(plan, layout);
         }
         .map_err(|error| error.within(format!("writing {}", array.layout)))?;
         // The size and the time of a part would be taken for those of the whole layout.
-let stored = only.is_none().then_some(written.stored);
-let write_s = (only.is_none() && !reused).then_some(written.seconds);
+        let stored = only.is_none().then_some(written.stored);
+        let write_s = (only.is_none() && !reused).then_some(written.seconds);
         self.written.insert(
             layout,
             WrittenLayout {
@@ -302,8 +308,8 @@ let write_s = (only.is_none() && !reused).then_some(written.seconds);
         layout: usize,
         cache: Cache,
     ) -> Result<&'static str> {
-let RunStore { url, store, .. } = &self.stores[plan.layouts[layout].store];
-let array = self.array(plan, layout);
+        let RunStore { url, store, .. } = &self.stores[plan.layouts[layout].store];
+        let array = self.array(plan, layout);
         let is_partial = array.ours
             && self
                 .written
@@ -352,8 +358,8 @@ pub(crate) fn files_of(
     StoredArray { key, path, .. }: &StoredArray,
 ) -> Result<Files> {
     let inside = store.path(key).is_some_and(|path| path.is_dir());
-let mut paths = Vec::new();
-let mut bytes = 0;
+    let mut paths = Vec::new();
+    let mut bytes = 0;
     store.walk(
         &child(key, if inside { path } else { "" }),
         &mut |key, size| {

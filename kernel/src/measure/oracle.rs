@@ -73,8 +73,12 @@ impl<'a> Tally<'a> {
             digests: vec![Digest::default(); job.steps.len()],
             ..Expected::default()
         };
-let is_normalising = matches!(job.op, Op::Normalize { .. });
-let totals = if is_normalising { vec![0.0; rows as usize] } else { Vec::new() };
+        let is_normalising = matches!(job.op, Op::Normalize { .. });
+        let totals = if is_normalising {
+            vec![0.0; rows as usize]
+        } else {
+            Vec::new()
+        };
         let quiet = match dtype {
             Dtype::F16 => 0x200,
             Dtype::F32 => 0x40_0000,
@@ -93,9 +97,9 @@ let totals = if is_normalising { vec![0.0; rows as usize] } else { Vec::new() };
 
     fn add_to_digest(&mut self, row: &Row) {
         let strides = strides(&self.job.steps[row.step].shape(), 1);
-let start = start(row, &strides);
-let stride = strides[row.axis];
-let mut digest = self.expected.digests[row.step];
+        let start = start(row, &strides);
+        let stride = strides[row.axis];
+        let mut digest = self.expected.digests[row.step];
         for ((&position, &value), &bits) in row.along.iter().zip(row.values).zip(row.bits) {
             // Multiplying, since a branch on counts that are often zero would be guessed wrong half the time.
             let term = hash(
@@ -112,8 +116,8 @@ let mut digest = self.expected.digests[row.step];
     }
 
     fn add_to_sums(&mut self, row: &Row) {
-let sums = &mut self.expected.sums;
-let entries = row.along.iter().copied().zip(row.values.iter().copied());
+        let sums = &mut self.expected.sums;
+        let entries = row.along.iter().copied().zip(row.values.iter().copied());
         match self.job.op {
             Op::Total => {
                 let mut sum = sums[row.step];
@@ -122,12 +126,18 @@ let entries = row.along.iter().copied().zip(row.values.iter().copied());
             }
             Op::Sum { .. } | Op::Mean => {
                 let mut strides = strides(&self.job.result_shape(), 1);
-// Values that differ only along the summed axis go into the same sum.
-let summed_axis = if let Op::Sum { axis } = self.job.op { axis } else { 0 };
-strides.insert(summed_axis, 0);
-let start = start(row, &strides);
-let stride = strides[row.axis];
-                entries.for_each(|(position, value)| { sums[(start + position * stride) as usize].add(value); });
+                // Values that differ only along the summed axis go into the same sum.
+                let summed_axis = if let Op::Sum { axis } = self.job.op {
+                    axis
+                } else {
+                    0
+                };
+                strides.insert(summed_axis, 0);
+                let start = start(row, &strides);
+                let stride = strides[row.axis];
+                entries.for_each(|(position, value)| {
+                    sums[(start + position * stride) as usize].add(value);
+                });
             }
             Op::Normalize {
                 vars, target_sum, ..
@@ -170,8 +180,8 @@ let stride = strides[row.axis];
                 .position(|step| volume(&step.shape()) > 0)?;
             Some((step, Dims::from_elem(0, self.job.steps[step].0.len())))
         })?;
-let step = &self.job.steps[step];
-let last = positions.len() - 1;
+        let step = &self.job.steps[step];
+        let last = positions.len() - 1;
         let mut part: Region = positions
             .iter()
             .map(|&position| position..position + 1)

@@ -29,7 +29,9 @@ impl RunningReaders {
         let known = self.started.iter().position(|(known, _)| known == reader);
         let place = known.unwrap_or(self.started.len());
         if known.is_none() {
-            let running = reader.name.start(reader.environment.as_ref(), &self.context);
+            let running = reader
+                .name
+                .start(reader.environment.as_ref(), &self.context);
             self.started.push((reader.clone(), running));
         }
         match &mut self.started[place].1 {

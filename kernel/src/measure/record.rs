@@ -86,8 +86,8 @@ impl Record {
             self.run_mut().cases.push(case);
             self.ended.push(skipped);
         } else {
-self.report.0.cases[place] = case;
-self.ended[place] = skipped;
+            self.report.0.cases[place] = case;
+            self.ended[place] = skipped;
         }
     }
 
@@ -164,8 +164,8 @@ self.ended[place] = skipped;
             .iter()
             .map(|case| case.samples.is_empty())
             .collect();
-let measured = unmeasured.contains(&false);
-let failed = self.report.has_failures();
+        let measured = unmeasured.contains(&false);
+        let failed = self.report.has_failures();
         self.run_mut().state = State::Complete;
         match outcome {
             Err(error) if !measured => return Err(error),

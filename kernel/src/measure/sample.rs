@@ -80,8 +80,8 @@ impl Session<'_> {
         let cache_reached =
             self.layouts
                 .prepare_cache(&self.plan, planned.layout, planned.cache)?;
-let array = self.layouts.source;
-let workspace = self.layouts.workspace.clone();
+        let array = self.layouts.source;
+        let workspace = self.layouts.workspace.clone();
         let outcome = self.with_reader(case, |reader, request| {
             let sparse_layout = request.array.layout.encoding != Encoding::Dense;
             read(
@@ -121,9 +121,9 @@ let workspace = self.layouts.workspace.clone();
     /// Takes a sample, or warms a case up. Returns the seconds that went into work which later
     /// samples will not repeat.
     fn try_sample(&mut self, case: usize, phase: Option<Phase>) -> Result<f64> {
-let start = Instant::now();
-let expected = self.expected(case)?;
-let mut once_s = 0.0;
+        let start = Instant::now();
+        let expected = self.expected(case)?;
+        let mut once_s = 0.0;
         if let Some(expected) = expected.as_ref().filter(|_| !self.checked.contains(&case)) {
             let digest_s = self.check_exactly(case, expected)?;
             if phase.is_none() && self.check_warms_up(case) {
@@ -146,8 +146,8 @@ let mut once_s = 0.0;
             .as_ref()
             .is_ok_and(|job| job.op.writes())
         {
-let source = &self.layouts.source.data;
-let workspace = self.layouts.workspace.clone();
+            let source = &self.layouts.source.data;
+            let workspace = self.layouts.workspace.clone();
             let outcome = self.with_reader(case, |reader, request| {
                 writing::sample(reader, request, source, &workspace)
             })?;
@@ -225,16 +225,16 @@ let workspace = self.layouts.workspace.clone();
         outcome: Outcome,
         cache_reached: &str,
     ) {
-let planned = &self.plan.cases[index];
-let checked = self.checked.contains(&index);
-let unchecked = self.unchecked(index);
+        let planned = &self.plan.cases[index];
+        let checked = self.checked.contains(&index);
+        let unchecked = self.unchecked(index);
         let case = &mut self.record.report.0.cases[index];
-case.task_count = outcome.task_count;
-case.read_chunksize = outcome.read_chunksize;
+        case.task_count = outcome.task_count;
+        case.read_chunksize = outcome.read_chunksize;
         case.result_nbytes = outcome.result_nbytes.filter(|_| !planned.scaled);
-case.fallback = outcome.fallback;
-case.versions = outcome.versions;
-case.unchecked = unchecked;
+        case.fallback = outcome.fallback;
+        case.versions = outcome.versions;
+        case.unchecked = unchecked;
         if let Some(expected) = self
             .answers
             .get(&planned.workload)
@@ -273,8 +273,8 @@ impl Sampler for Session<'_> {
 
     fn sample(&mut self, case: usize, phase: Option<Phase>) -> Result<f64> {
         self.layouts.workspace.stop.check()?;
-let start = Instant::now();
-let outcome = self.try_sample(case, phase);
+        let start = Instant::now();
+        let outcome = self.try_sample(case, phase);
         let once_s = self.or_end_case(case, outcome)?.unwrap_or(0.0);
         Ok((start.elapsed().as_secs_f64() - once_s).max(0.0))
     }

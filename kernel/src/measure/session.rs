@@ -61,7 +61,7 @@ impl<'a> Session<'a> {
             .as_ref()
             .map(ToString::to_string)
             .unwrap_or_default();
-let cases = std::mem::take(&mut plan.cases);
+        let cases = std::mem::take(&mut plan.cases);
         let input = layouts
             .source
             .input
@@ -71,7 +71,10 @@ let cases = std::mem::take(&mut plan.cases);
         let mut session = Self {
             plan,
             record,
-readers: RunningReaders::new(readers), layouts, answers: HashMap::new(), checked: HashSet::new(),
+            readers: RunningReaders::new(readers),
+            layouts,
+            answers: HashMap::new(),
+            checked: HashSet::new(),
             only_timed: HashSet::new(),
             unchecked_input: None,
             decoding,
@@ -121,19 +124,19 @@ readers: RunningReaders::new(readers), layouts, answers: HashMap::new(), checked
     pub(crate) fn write(&mut self, layout: usize, only: Option<&[Selection]>) -> Result<Written> {
         let written = self.layouts.write(&self.plan, layout, only)?;
         let cases = self.record.run_mut().cases.iter_mut().zip(&self.plan.cases);
-for (case, planned) in cases {
-if planned.layout == layout {
-self.layouts.fill_in(&self.plan, layout, case);
-}
-}
+        for (case, planned) in cases {
+            if planned.layout == layout {
+                self.layouts.fill_in(&self.plan, layout, case);
+            }
+        }
         Ok(written)
     }
 
     /// Computes the right answers of these workloads from the source. They are indices in the plan.
     pub(crate) fn find_answers(&mut self, mut workloads: Vec<usize>) -> Result<()> {
         if let (Some(input), None) = (&self.layouts.source.input, &self.unchecked_input) {
-let array = &input.original;
-let seed = self.record.run().params.seed;
+            let array = &input.original;
+            let seed = self.record.run().params.seed;
             let location = Location::new(&input.file.store, &array.key);
             self.unchecked_input = Some(input_decoding::check(
                 array,
@@ -180,14 +183,14 @@ let seed = self.record.run().params.seed;
         case: usize,
         with: impl FnOnce(&mut dyn Reader, &SampleRequest) -> Result<T>,
     ) -> Result<T> {
-let plan = &self.plan;
-let case = &self.plan.cases[case];
+        let plan = &self.plan;
+        let case = &self.plan.cases[case];
         let job = plan.workloads[case.workload]
             .job
             .as_ref()
             .map_err(Error::clone)?;
-let store = self.layouts.store_of(plan, case.layout);
-let array = self.layouts.array(plan, case.layout);
+        let store = self.layouts.store_of(plan, case.layout);
+        let array = self.layouts.array(plan, case.layout);
         let request = SampleRequest {
             store: &store.store,
             store_url: &store.url,

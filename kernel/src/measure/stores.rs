@@ -138,8 +138,8 @@ impl RunStore {
                 .map(|url| (url, Usage::Scratch(None))),
         ) {
             let store = store::open(url, settings.access, stop)?;
-let location = store.location("");
-let folder = store.path("");
+            let location = store.location("");
+            let folder = store.path("");
             if let Some(input) = input {
                 input
                     .dataset
@@ -202,8 +202,8 @@ let folder = store.path("");
         let Usage::Scratch(Some(scratch)) = &self.usage else {
             return Ok(());
         };
-let bucket = self.store.clone();
-let extension = format::writer(FormatName::Hdf5).extension();
+        let bucket = self.store.clone();
+        let extension = format::writer(FormatName::Hdf5).extension();
         let folder = Arc::new(Local::new(folder)?);
         self.local_scratch = Some(scratch.twin_in(folder.clone())?);
         self.store = Arc::new(StandIn::new(

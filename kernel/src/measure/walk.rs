@@ -131,8 +131,8 @@ fn walk_dense(
     visitors: &mut [impl Visitor],
     workspace: &Workspace,
 ) -> Result<()> {
-let dtype = source.dtype();
-let grain = source.grain();
+    let dtype = source.dtype();
+    let grain = source.grain();
     let mut show = |region: Region, steps: &[Step]| {
         workspace.stop.check()?;
         let mut slab = Slab::new(region, dtype);
@@ -182,8 +182,8 @@ fn halves(region: &Region, grain: &[u64]) -> Option<[Region; 2]> {
     let axis = (0..region.len()).find(|&axis| grains(axis).end - grains(axis).start > 1)?;
     let middle = grains(axis).start.midpoint(grains(axis).end) * grain[axis];
     let [mut first, mut second] = [region.clone(), region.clone()];
-first[axis].end = middle;
-second[axis].start = middle;
+    first[axis].end = middle;
+    second[axis].start = middle;
     Some([first, second])
 }
 
@@ -198,8 +198,8 @@ fn show_slab(
     let Some(part) = step.selection.within(&slab.region) else {
         return Ok(());
     };
-let mut lengths = extent(&part);
-let strides = strides(&extent(&slab.region), 1);
+    let mut lengths = extent(&part);
+    let strides = strides(&extent(&slab.region), 1);
     let axis = (0..lengths.len())
         .rfind(|&axis| lengths[axis] > 1)
         .unwrap_or(0);
@@ -249,8 +249,8 @@ fn walk_sparse(
     visitors: &mut [impl Visitor],
     workspace: &Workspace,
 ) -> Result<()> {
-let dtype = source.dtype();
-let major = source.major();
+    let dtype = source.dtype();
+    let major = source.major();
     let span = |step: &Step| step.selection.0[major].bounds(&(0..step.selection.0[major].count()));
     steps.sort_by_key(|step| span(step).start);
     let mut runs: Vec<Range<u64>> = Vec::new();
@@ -260,8 +260,8 @@ let major = source.major();
             _ => runs.push(own),
         }
     }
-let mut ahead = steps.into_iter().peekable();
-let mut open = Vec::new();
+    let mut ahead = steps.into_iter().peekable();
+    let mut open = Vec::new();
     for run in runs {
         each_batch(source, run, &workspace.stop, &mut |first, batch| {
             let lines: Vec<(&[u32], &[u8])> = batch.iter(dtype).collect();
@@ -271,12 +271,12 @@ let mut open = Vec::new();
                 ahead.next_if(|step| span(step).start < held.end)
             }));
             each_step(&open, visitors, workspace, &|visitor, step| {
-let own = &step.selection.0[major];
-let across = &step.selection.0[1 - major];
+                let own = &step.selection.0[major];
+                let across = &step.selection.0[1 - major];
                 let bounds = across.bounds(&(0..across.count()));
-let mut along = Vec::new();
-let mut places = Vec::new();
-let mut gathered = Gathered::default();
+                let mut along = Vec::new();
+                let mut places = Vec::new();
+                let mut gathered = Gathered::default();
                 for position in own.within(&held) {
                     workspace.stop.check()?;
                     let (indices, data) = lines[(own.at(position) - first) as usize];
@@ -291,8 +291,8 @@ let mut gathered = Gathered::default();
                         places.push(place);
                     }
                     gathered.fill(dtype, data, &places);
-let Gathered { values, bits } = &gathered;
-let positions = &[position; 2];
+                    let Gathered { values, bits } = &gathered;
+                    let positions = &[position; 2];
                     visitor.take(&Row {
                         step: step.place,
                         positions,

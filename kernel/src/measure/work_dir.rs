@@ -44,8 +44,8 @@ impl WorkDir {
         on_event: &mut dyn FnMut(Event),
     ) -> Result<Self> {
         let folder = store.path("").unwrap_or_default();
-let path = folder.join(WORK_DIR_LOCK);
-let mut told = false;
+        let path = folder.join(WORK_DIR_LOCK);
+        let mut told = false;
         loop {
             let file = fs::create_dir_all(&folder)
                 .and_then(|()| File::options().append(true).create(true).open(&path))

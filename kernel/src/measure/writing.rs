@@ -39,8 +39,8 @@ pub(super) fn sample(
     source: &Data,
     workspace: &Workspace,
 ) -> Result<Outcome> {
-let store = request.store;
-let copy = request.array;
+    let store = request.store;
+    let copy = request.array;
     assert!(
         copy.ours,
         "a workload that writes is admitted only on a scratch copy"
@@ -114,15 +114,15 @@ fn check(request: &SampleRequest, key: &str, values: &Slab, workspace: &Workspac
     }
     let shape: Vec<u64> = values.region.iter().map(|range| range.end).collect();
     if (&array.shape[..], dtype) != (&shape[..], copy.dtype) {
-let found = join(&array.shape);
-let right = join(&shape);
+        let found = join(&array.shape);
+        let right = join(&shape);
         return Err(Error::invalid(format!(
             "wrong answer: it wrote {found} {dtype} instead of {right} {}",
             copy.dtype
         )));
     }
-let opened = array.open(&written.location(), Engine::Native)?;
-let mut found = Slab::new(values.region.clone(), dtype);
+    let opened = array.open(&written.location(), Engine::Native)?;
+    let mut found = Slab::new(values.region.clone(), dtype);
     opened.parts()[0].read(
         &found.region,
         &workspace.fetcher(&**request.store),

@@ -168,9 +168,9 @@ fn origin(value: &Spanned<DeValue>) -> std::result::Result<Origin, (usize, Error
         }
         _ => return text(value).map(Origin::Path),
     };
-let mut path = None;
-let mut packages = None;
-let mut python = None;
+    let mut path = None;
+    let mut packages = None;
+    let mut python = None;
     for (key, value) in table {
         match key.get_ref().to_lowercase().as_str() {
             "path" => path = Some(text(value)?),

@@ -18,7 +18,11 @@ impl Spec {
         let mut found = Vec::new();
         for (workload, weight) in &self.workloads.given {
             // A trace may also be a plain list of selections.
-if let Workload::Trace(file) = workload && let Some(recording) = recording::load(&self.locate(file))? { found.push((file.clone(), *weight, recording)); }
+            if let Workload::Trace(file) = workload
+                && let Some(recording) = recording::load(&self.locate(file))?
+            {
+                found.push((file.clone(), *weight, recording));
+            }
         }
         Ok(found)
     }

@@ -88,8 +88,8 @@ impl Spec {
         workloads: &'a [(Workload, f64)],
         dry: bool,
     ) -> Sampling<'a> {
-let chunks = &self.layouts.chunks;
-let quick = self.run.quick;
+        let chunks = &self.layouts.chunks;
+        let quick = self.run.quick;
         Sampling {
             data: &self.data,
             settings: &self.workloads,

@@ -40,9 +40,9 @@ fn measured_and_computed(settings: &[(&str, String)]) -> [(u64, u64); 2] {
         .major()
         .map(|major| source.data.pointers(major, &workspace).unwrap())
         .unwrap_or_default();
-let shape = source.data.shape();
-let dtype = source.data.dtype();
-let merge_gap = workspace.merge_gap;
+    let shape = source.data.shape();
+    let dtype = source.data.dtype();
+    let merge_gap = workspace.merge_gap;
     let array = Imagined {
         layout,
         shape,

@@ -32,8 +32,9 @@ fn rounds() -> u64 {
 }
 
 fn fixture(name: &str) -> Objects {
-let store = Local::new(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures/arrays")).unwrap();
-let mut objects = Vec::new();
+    let store =
+        Local::new(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures/arrays")).unwrap();
+    let mut objects = Vec::new();
     store
         .walk(name, &mut |key, _| {
             objects.push((key.to_owned(), store.get(key).unwrap().unwrap().to_vec()));
@@ -46,16 +47,16 @@ let mut objects = Vec::new();
 fn damage_bytes(random: &mut Random, bytes: &mut Vec<u8>) {
     for _ in 0..=random.below(3) {
         // Indexes and directories are at the ends.
-let len = bytes.len() as u64;
-let near = one_of(random, &[24, 200, u64::MAX]);
+        let len = bytes.len() as u64;
+        let near = one_of(random, &[24, 200, u64::MAX]);
         let from_end = random.below(near.min(len));
         let at = if random.below(3) == 0 {
             from_end
         } else {
             len.saturating_sub(from_end + 1)
         } as usize;
-let value = one_of(random, &[0, 1, 0x7F, 0x80, 0xFF]);
-let width = one_of(random, &[1, 2, 4, 8]);
+        let value = one_of(random, &[0, 1, 0x7F, 0x80, 0xFF]);
+        let width = one_of(random, &[1, 2, 4, 8]);
         match random.below(8) {
             0 => bytes.truncate(at),
             1..4 => bytes
@@ -143,8 +144,8 @@ fn read(objects: &Objects, key: &str, workspace: &Workspace) -> Result<Answer> {
         batch: true,
         starts_a_scan: false,
     };
-let array = stored_array.open(&location, Engine::Native)?;
-let fetcher = workspace.fetcher(&*input.store);
+    let array = stored_array.open(&location, Engine::Native)?;
+    let fetcher = workspace.fetcher(&*input.store);
     let sums = compute::run(&array, &job, &corner, &fetcher)?;
     Ok((
         sums[0],
@@ -159,16 +160,16 @@ fn fuzz(
     damage: fn(&mut Random, &mut Vec<u8>),
     check: fn(Answer, Answer),
 ) {
-let workspace = workspace();
-let sound = fixture(name);
+    let workspace = workspace();
+    let sound = fixture(name);
     let right = read(&sound, name, &workspace).unwrap();
     let places: Vec<usize> = (0..sound.len())
         .filter(|&place| which(&sound[place].0))
         .collect();
     let mut refused = 0;
     for seed in 0..rounds() {
-let random = &mut Random::new(seed, name);
-let mut objects = sound.clone();
+        let random = &mut Random::new(seed, name);
+        let mut objects = sound.clone();
         let (key, bytes) = &mut objects[one_of(random, &places)];
         damage(random, bytes);
         let context = format!("seed {seed}, {key}: {}", bytes.escape_ascii());

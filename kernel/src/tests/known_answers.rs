@@ -73,8 +73,8 @@ fn contiguous_rows_merge_across_a_gap_of_at_most_the_merge_gap() {
 #[test]
 fn a_part_is_drawn_from_evenly_spaced_bands() {
     let data = generated(&[40, 3], Pattern::Random);
-let all = values(&data);
-let part = Bands::new(&[40, 3], [16, 2][..].into(), true).of(data.source.clone());
+    let all = values(&data);
+    let part = Bands::new(&[40, 3], [16, 2][..].into(), true).of(data.source.clone());
     let rows = [0, 1, 5, 6, 10, 11, 15, 16, 20, 21, 25, 26, 30, 31, 35, 36];
     let expected: Vec<u8> = rows
         .iter()

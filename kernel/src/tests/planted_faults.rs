@@ -166,8 +166,8 @@ fn check(
             one_of(random, &[Engine::Native, Engine::Libhdf5]),
         )
         .unwrap();
-let block = [0; 2].map(|_| 1 + random.below(SIDE as u64));
-let fetcher = workspace.fetcher(&*location.store);
+    let block = [0; 2].map(|_| 1 + random.below(SIDE as u64));
+    let fetcher = workspace.fetcher(&*location.store);
     let mut read = |job: &Job| compute::digests(&array, job, &block, &fetcher);
     let expected = oracle::answers(source, &[job], workspace)
         .unwrap()
@@ -207,8 +207,8 @@ fn every_planted_fault_is_caught_and_right_values_pass() {
                 ],
             );
             let right = Matrix::random(random, dtype, seed % 2 == 0);
-let returned = right.with_fault(fault, random);
-let encodings = [Encoding::Csr, Encoding::Csc];
+            let returned = right.with_fault(fault, random);
+            let encodings = [Encoding::Csr, Encoding::Csc];
             let encoding = if seed % 4 < 2 {
                 Encoding::Dense
             } else {
@@ -281,8 +281,8 @@ fn the_error_names_the_place_and_both_values() {
     for (dtype, before, after, said) in changes {
         let mut right = Matrix::random(random, dtype, true);
         let mut returned = right.clone();
-right.bits[7 * SIDE + 5] = before;
-returned.bits[7 * SIDE + 5] = after;
+        right.bits[7 * SIDE + 5] = before;
+        returned.bits[7 * SIDE + 5] = after;
         let error = check(
             &Source::Dense(Arc::new(right)),
             &returned,

@@ -106,9 +106,9 @@ pub(super) fn layout(random: &mut Random, shape: &[u64], encoding: Encoding) -> 
 pub(super) fn selection(random: &mut Random, shape: &[u64]) -> Selection {
     let listed = random.below(2 * shape.len() as u64) as usize;
     let pick = |(axis, &length): (usize, &u64)| {
-let start = random.below(length);
-let step = one_of(random, &[1, 1, 2, 5]);
-let count = 1 + random.below(length);
+        let start = random.below(length);
+        let step = one_of(random, &[1, 1, 2, 5]);
+        let count = 1 + random.below(length);
         match random.below(20) {
             _ if axis == listed => Pick::List(random.distinct(count, length)),
             0 => (0..0).into(),
@@ -198,14 +198,14 @@ fn copy(random: &mut Random, data: &Data, encoding: Encoding, workspace: &Worksp
     )
     .unwrap_or_else(|error| panic!("{error}\n{stored_array:?}"));
 
-let location = Location::new(&store, "a");
-let jobs = jobs(random, &stored_array.shape);
+    let location = Location::new(&store, "a");
+    let jobs = jobs(random, &stored_array.shape);
     let answers =
         oracle::answers(&data.source, &jobs.iter().collect::<Vec<_>>(), workspace).unwrap();
     for (job, expected) in jobs.iter().zip(answers) {
         let engine = one_of(random, &[Engine::Native, Engine::Native, Engine::Libhdf5]);
-let ahead = random.below(4) == 0;
-let merge_gap = one_of(random, &[0, 24, 1 << 16]);
+        let ahead = random.below(4) == 0;
+        let merge_gap = one_of(random, &[0, 24, 1 << 16]);
         let fetcher = Fetcher {
             pool: workspace.pool.clone(),
             in_flight: 3,
@@ -214,8 +214,8 @@ let merge_gap = one_of(random, &[0, 24, 1 << 16]);
             stop: Stop::default(),
         };
         let block = within(random, &stored_array.shape);
-let array = stored_array.open(&location, engine).unwrap();
-let expected = expected.unwrap();
+        let array = stored_array.open(&location, engine).unwrap();
+        let expected = expected.unwrap();
         let truth = Truth {
             source: &data.source,
             workspace,
@@ -254,8 +254,8 @@ fn dense_layouts_give_the_oracles_answers() {
                 &[3, 4, 3, 4, 5],
             ],
         );
-let shape = within(random, most);
-let dtype = one_of(random, &DTYPES);
+        let shape = within(random, most);
+        let dtype = one_of(random, &DTYPES);
         let source = generate(&shape, dtype, Pattern::Random, None, seed, &workspace).unwrap();
         let first = copy(
             random,
@@ -272,8 +272,8 @@ fn a_matrix_survives_any_chain_of_encodings() {
     let workspace = workspace();
     for seed in 0..60 {
         let random = &mut Random::new(seed, "sparse");
-let shape = within(random, &[50, 50]);
-let dtype = one_of(random, &DTYPES[..6]);
+        let shape = within(random, &[50, 50]);
+        let dtype = one_of(random, &DTYPES[..6]);
         let density = one_of(random, &[1e-9, 0.02, 0.3, 0.9]);
         let mut data = Data::new(
             generate(

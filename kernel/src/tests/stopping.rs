@@ -38,8 +38,8 @@ fn a_scan_of_unwritten_chunks_ends_with_the_chunk_that_it_is_at() {
         (true, [1, 1]),
         (true, [50, 50]),
     ] {
-let stop = Stop::default();
-let seen = Mutex::new(0);
+        let stop = Stop::default();
+        let seen = Mutex::new(0);
         let fetcher = Fetcher {
             pool: Fetcher::pool(1).unwrap(),
             in_flight: 2,

@@ -252,8 +252,8 @@ fn layouts(problem: &Problem, model: &CostModel, limits: &Limits) -> Result<Vec<
         } else {
             vec![None]
         };
-let codecs = codecs(problem, format);
-let stored = problem.setup.stored_shape(encoding);
+        let codecs = codecs(problem, format);
+        let stored = problem.setup.stored_shape(encoding);
         let codec = codecs
             .iter()
             .find(|codec| !codec.is_none())
@@ -323,8 +323,8 @@ pub(super) fn predicted(
     limits: &Limits,
 ) -> Result<Vec<(Candidate, Prediction)>> {
     let layouts = layouts(problem, model, limits)?;
-let until_s = problem.setup.spent_s() + pricing_s(problem) / 2.0;
-let mut all = Vec::new();
+    let until_s = problem.setup.spent_s() + pricing_s(problem) / 2.0;
+    let mut all = Vec::new();
     let is_allowed = |(candidate, _): &(Candidate, _)| {
         limits
             .violated(problem, &candidate.layout, &model.footprint(candidate))

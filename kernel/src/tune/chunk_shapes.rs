@@ -109,7 +109,10 @@ impl<'a> Shapes<'a> {
         let stored_shape = setup.stored_shape(encoding);
         let mut windows = Vec::new();
         for each in &setup.workloads {
-            if let Workload::Window(size, _) | Workload::Tile(size, _) | Workload::Sweep(_, size, _) = &each.workload {
+            if let Workload::Window(size, _)
+            | Workload::Tile(size, _)
+            | Workload::Sweep(_, size, _) = &each.workload
+            {
                 windows.extend(size.clip(&setup.shape).ok());
             }
         }
@@ -125,7 +128,10 @@ impl<'a> Shapes<'a> {
         Self {
             problem,
             lengths: stored_shape.iter().enumerate().map(along).collect(),
-            least_bytes: setup.dtype.bytes(volume(&stored_shape)).min(*CHUNK_BYTES.start()),
+            least_bytes: setup
+                .dtype
+                .bytes(volume(&stored_shape))
+                .min(*CHUNK_BYTES.start()),
         }
     }
 
@@ -193,20 +199,33 @@ impl<'a> Shapes<'a> {
 fn best_by(priced: &[Priced], count: usize, score: impl Fn(&Prediction) -> f64) -> Vec<&Dims> {
     let mut all: Vec<&Priced> = priced.iter().collect();
     all.sort_by(|(_, a), (_, b)| score(a).total_cmp(&score(b)));
-    all.into_iter().take(count).map(|(places, _)| places).collect()
+    all.into_iter()
+        .take(count)
+        .map(|(places, _)| places)
+        .collect()
 }
 
 /// The `fastest` best shapes by overall time, the `cheapest` best by time and price if cost is the
 /// goal, and the `each` best for each of several workloads alone.
-fn leaders<'p>(problem: &Problem, priced: &'p [Priced], fastest: usize, cheapest: usize, each: usize) -> Vec<&'p Dims> {
+fn leaders<'p>(
+    problem: &Problem,
+    priced: &'p [Priced],
+    fastest: usize,
+    cheapest: usize,
+    each: usize,
+) -> Vec<&'p Dims> {
     let mut leaders = best_by(priced, fastest, |predicted| predicted.overall);
     if problem.is_for_cost() {
-        leaders.extend(best_by(priced, cheapest, |predicted| predicted.overall * predicted.dollars));
+        leaders.extend(best_by(priced, cheapest, |predicted| {
+            predicted.overall * predicted.dollars
+        }));
     }
     let workloads = problem.setup.workloads.len();
     if workloads > 1 {
         for workload in 0..workloads {
-            leaders.extend(best_by(priced, each, |predicted| predicted.seconds[workload]));
+            leaders.extend(best_by(priced, each, |predicted| {
+                predicted.seconds[workload]
+            }));
         }
     }
     leaders
@@ -242,9 +261,19 @@ pub(super) fn promising(
         let chunks = volume(&grid_shape(&stored_shape, &chunk));
         let predicted = if chunks > max_chunks {
             // Shapes with too many chunks come last, the fewest first.
-            Prediction { seconds: vec![f64::MAX; setup.workloads.len()], overall: 1e9 * chunks as f64, dollars: 1e9 }
+            Prediction {
+                seconds: vec![f64::MAX; setup.workloads.len()],
+                overall: 1e9 * chunks as f64,
+                dollars: 1e9,
+            }
         } else {
-            model.predict(&Candidate::from(Layout { chunks: Some(chunk), ..plain.clone() }), 0)
+            model.predict(
+                &Candidate::from(Layout {
+                    chunks: Some(chunk),
+                    ..plain.clone()
+                }),
+                0,
+            )
         };
         (places.clone(), predicted)
     };
@@ -266,7 +295,10 @@ pub(super) fn promising(
         }
         setup.stop.check()?;
         let climbers = leaders(problem, &priced, CLIMBERS, 1, 1);
-        let mut neighbours: Vec<Dims> = climbers.into_iter().flat_map(|places| shapes.neighbours(places)).collect();
+        let mut neighbours: Vec<Dims> = climbers
+            .into_iter()
+            .flat_map(|places| shapes.neighbours(places))
+            .collect();
         neighbours.retain(|places| seen.insert(places.clone()));
         priced.par_extend(neighbours.par_iter().map(price));
     }
@@ -275,7 +307,9 @@ pub(super) fn promising(
     let mut kept = leaders(problem, &priced, BEST_OF_EACH, BEST_OF_EACH, BEST_OF_EACH);
     let mut kept_of_size: HashMap<u32, usize> = HashMap::new();
     for (places, _) in &priced {
-        let count = kept_of_size.entry(volume(&shapes.chunk(places)).ilog2()).or_default();
+        let count = kept_of_size
+            .entry(volume(&shapes.chunk(places)).ilog2())
+            .or_default();
         if *count < BEST_OF_EACH {
             *count += 1;
             kept.push(places);
@@ -284,7 +318,11 @@ pub(super) fn promising(
     kept.extend(leaders(problem, &priced, BEST, BEST, 0));
 
     // A dense array may also be contiguous.
-    let mut chunks = if plain.encoding == Encoding::Dense { vec![None] } else { Vec::new() };
+    let mut chunks = if plain.encoding == Encoding::Dense {
+        vec![None]
+    } else {
+        Vec::new()
+    };
     for places in kept {
         let chunk = Some(shapes.chunk(places));
         if !chunks.contains(&chunk) {

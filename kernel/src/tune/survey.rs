@@ -188,7 +188,8 @@ impl Survey {
         let workspace = spec.stores.workspace(&spec.stop)?;
         let Some(input) = &spec.data.input else {
             if spec.data.concat.is_some() || spec.tuning.apply.is_some() {
-                return Err(Error::invalid("--concat and --apply need an INPUT").with_fix("name it first: chunkbench tune FILE ..."));
+                return Err(Error::invalid("--concat and --apply need an INPUT")
+                    .with_fix("name it first: chunkbench tune FILE ..."));
             }
             return Ok(Self::default());
         };
@@ -273,8 +274,14 @@ impl Survey {
             return Ok(Self::default());
         }
 
-        let selected_bytes: u64 = selected_arrays.iter().map(|selected| selected.stored.bytes).sum();
-        let selected_objects: u64 = selected_arrays.iter().map(|selected| selected.stored.objects).sum();
+        let selected_bytes: u64 = selected_arrays
+            .iter()
+            .map(|selected| selected.stored.bytes)
+            .sum();
+        let selected_objects: u64 = selected_arrays
+            .iter()
+            .map(|selected| selected.stored.objects)
+            .sum();
         // The root's metadata is counted with the tuned arrays.
         let mut rest = StoredSize {
             bytes: size.bytes.saturating_sub(selected_bytes),
@@ -284,8 +291,14 @@ impl Survey {
         if dataset.format.features().one_file || input.zipped || is_joined {
             rest.objects = 0;
             for array in &arrays {
-                if selected_arrays.iter().all(|selected| selected.array.path != array.path) {
-                    let in_zarr = Layout { format: FormatName::Zarr3, ..array.layout.clone() };
+                if selected_arrays
+                    .iter()
+                    .all(|selected| selected.array.path != array.path)
+                {
+                    let in_zarr = Layout {
+                        format: FormatName::Zarr3,
+                        ..array.layout.clone()
+                    };
                     let objects = in_zarr.objects(&array.shape, sparse_values(array));
                     rest.objects = rest.objects.saturating_add(objects - 1);
                 }
@@ -299,7 +312,13 @@ impl Survey {
             let goes_by_shape = array.axes.iter().all(String::is_empty) && !array.is_level;
             let shape = goes_by_shape.then(|| array.shape.clone());
             // Arrays that a program reads in different ways need chunks of their own.
-            let way = recorded(array).map(|reads| (&reads.source.library, &reads.source.dask_chunks, &reads.kinds[0].shape));
+            let way = recorded(array).map(|reads| {
+                (
+                    &reads.source.library,
+                    &reads.source.dask_chunks,
+                    &reads.kinds[0].shape,
+                )
+            });
             let is_dense = array.layout.encoding == Encoding::Dense;
             (array.axes.clone(), shape, array.shape.len(), is_dense, way)
         };

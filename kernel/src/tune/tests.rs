@@ -91,10 +91,10 @@ impl Timer for Fake<'_> {
         only: Option<&[Selection]>,
         timeout_s: f64,
     ) -> Result<Option<Written>> {
-let problem = self.problem;
-let layout = &self.layouts[trial];
-let all = problem.setup.bytes(layout.encoding);
-let objects = layout.objects(&problem.setup.shape, problem.setup.stored_values);
+        let problem = self.problem;
+        let layout = &self.layouts[trial];
+        let all = problem.setup.bytes(layout.encoding);
+        let objects = layout.objects(&problem.setup.shape, problem.setup.stored_values);
         let part = only
             .filter(|_| layout.encoding == Encoding::Dense)
             .map(|steps| decoded(problem, layout, steps) as u64);
@@ -156,8 +156,8 @@ let objects = layout.objects(&problem.setup.shape, problem.setup.stored_values);
             .unwrap_or_default();
         times.push(parts.extrapolate(parts_s));
         self.times.insert(([trial, workload], phase), times.clone());
-let layout = &self.layouts[trial];
-let steps = &self.problem.setup.workloads[workload].job.steps;
+        let layout = &self.layouts[trial];
+        let steps = &self.problem.setup.workloads[workload].job.steps;
         let counts = (layout.encoding == Encoding::Dense)
             .then(|| [chunks(layout, steps), decoded(self.problem, layout, steps)]);
         Ok(self.spend(
@@ -250,8 +250,8 @@ fn try_to_tune(flags: &str, budget_s: f64, reader: Reader) -> Result<Outcome> {
         chosen.ok_or_else(|| standings.why_no_winner(searched.was_cut_short))?,
         0,
     );
-let old = time(&found.change.old.layout);
-let new = time(&found.change.new.layout);
+    let old = time(&found.change.old.layout);
+    let new = time(&found.change.new.layout);
     let promised = gains(&found.times).pop().unwrap();
     Ok(Outcome {
         found,

@@ -211,10 +211,10 @@ pub(super) fn interactive_page(mut sources: Vec<NamedResults>) -> String {
 /// A page with only the answer and the charts, and no script.
 pub(super) fn static_page(mut sources: Vec<NamedResults>) -> String {
     files_recur(&mut sources, 0);
-let mut sentences = Vec::new();
-let mut notes = Vec::new();
-let mut charts = Vec::<Chart>::new();
-let mut runs = Vec::new();
+    let mut sentences = Vec::new();
+    let mut notes = Vec::new();
+    let mut charts = Vec::<Chart>::new();
+    let mut runs = Vec::new();
     let options = Options::default();
     for mut source in sources {
         let Some(digests) = source.history() else {
