@@ -109,7 +109,7 @@ fn tail(region: &Region, most: u64) -> Region {
     for range in region.iter_mut().rev() {
         let length = (range.end - range.start).min(room);
         range.start = range.end - length;
-        room = room / length;
+        room /= length;
     }
     region
 }

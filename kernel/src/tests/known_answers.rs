@@ -1,4 +1,5 @@
-//! Answers that follow from plain arithmetic, for code that both sides of a round trip or of the cost model share.
+//! Checks against answers that follow from plain arithmetic. They cover code that both sides of a
+//! round trip, or of the cost model's test, have in common, where a fault would cancel out.
 
 use chunkbench_dataset::source::{Bands, Data, Pattern, generate};
 use chunkbench_model::dtype::Dtype;

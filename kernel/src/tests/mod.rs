@@ -1,4 +1,4 @@
-//! Tests that pass through several layers.
+//! Tests that pass through several layers of the kernel, and so belong to no one module.
 
 mod cost_model;
 mod damaged_files;

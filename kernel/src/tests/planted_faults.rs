@@ -1,4 +1,5 @@
-//! One fault is planted in what a reader returns. The exact check must catch each, and pass the right values.
+//! Plants one fault at a time in what a reader returns. The exact check must catch each fault, and
+//! must pass the right values.
 
 use std::ops::Range;
 use std::sync::Arc;

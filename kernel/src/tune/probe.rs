@@ -14,7 +14,7 @@ use chunkbench_storage::store::{Span, Store, child};
 use crate::Result;
 use crate::measure::trials::TimingSetup;
 
-/// The shortest of a few timings, in seconds.
+/// The seconds of the quickest of so many runs of `work`.
 fn fastest(times: usize, mut work: impl FnMut() -> Result<()>) -> Result<f64> {
     (0..times).try_fold(f64::INFINITY, |best, _| {
         let start = Instant::now();

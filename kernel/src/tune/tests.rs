@@ -1,4 +1,5 @@
-//! The search on a fake clock, with readers whose costs differ in kind from those that the model knows.
+//! Tests the search on a fake clock. Each test's reader is a formula for its time, which differs in
+//! kind from what the cost model assumes, so the true gain is known.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -32,6 +33,7 @@ const WRITING_S_PER_BYTE: f64 = 5e-9;
 /// The seconds that a reader takes for a job on a layout.
 type Reader = fn(&Problem, &Layout, &Job) -> f64;
 
+/// A timer that writes nothing, and advances its clock by what each step would take.
 struct Fake<'a> {
     problem: &'a Problem<'a>,
     reader: Reader,
@@ -43,6 +45,7 @@ struct Fake<'a> {
 }
 
 impl Fake<'_> {
+    /// Advances the clock by a step's seconds, or by its timeout if that comes first.
     fn spend<T>(&mut self, seconds: f64, timeout_s: f64, done: T) -> StepResult<T> {
         self.now += seconds.min(timeout_s);
         if seconds > timeout_s {
@@ -174,6 +177,7 @@ impl Timer for Fake<'_> {
     fn end_round(&mut self) {}
 }
 
+/// What a search found, beside the truth.
 struct Outcome {
     found: ArrayResult,
     promised: Gain,
