@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use chunkbench::internal::{Frontend, RERUNS, Step};
 use chunkbench::{Error, ErrorKind, Event, Report, Result, Spec};
-use chunkbench_dataset::apply::{Applied, Progress};
+use chunkbench_dataset::apply::{Applied, ApplyProgress};
 use chunkbench_model::recording::Recording;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::text::printable;
@@ -278,12 +278,12 @@ impl Frontend for Console {
 
     fn on_writing(
         &self,
-        Progress {
+        ApplyProgress {
             doing,
             done,
             total,
             resumed,
-        }: Progress,
+        }: ApplyProgress,
     ) {
         if let Some(bar) = &self.bar {
             let done_here = done.saturating_sub(resumed) as f64;

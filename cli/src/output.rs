@@ -194,14 +194,14 @@ pub(crate) fn write_with(
 /// saved, so an attribute of the file says that it is a copy. A file system may refuse that.
 pub(crate) fn write_copy(path: &Path, text: &str) -> Result<()> {
     write(path, text.as_bytes())?;
-    host::set_mark(&real_path(path), COPY_MARK, digest(text));
+    host::set_number_attribute(&real_path(path), COPY_MARK, digest(text));
     Ok(())
 }
 
 /// Whether a file that holds these bytes is still the one that [`write_copy`] wrote.
 pub(crate) fn is_copy(path: &Path, bytes: &[u8]) -> bool {
     str::from_utf8(bytes)
-        .is_ok_and(|text| host::mark(&real_path(path), COPY_MARK) == Some(digest(text)))
+        .is_ok_and(|text| host::number_attribute(&real_path(path), COPY_MARK) == Some(digest(text)))
 }
 
 /// The error for a file that cannot be written.

@@ -155,11 +155,11 @@ pub(crate) fn contents(path: &Path) -> Result<Vec<u8>> {
 
 /// The earlier result in the bytes of the file at `path`, unless there are no bytes. It fails if
 /// they hold anything else.
-pub(crate) fn earlier(path: &Path, bytes: &[u8]) -> Result<Option<import::Earlier>> {
+pub(crate) fn earlier(path: &Path, bytes: &[u8]) -> Result<Option<import::ExistingResult>> {
     if bytes.is_empty() {
         return Ok(None);
     }
-    import::earlier(bytes)
+    import::existing_result(bytes)
         .map(Some)
         .map_err(|why| left_alone(path, &why))
 }

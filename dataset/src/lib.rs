@@ -13,12 +13,12 @@ pub mod layout;
 pub mod open;
 pub mod python;
 pub mod rewrite;
-pub mod source;
 #[cfg(test)]
 mod test_datasets;
 mod times;
 pub mod translate;
 pub mod user_files;
+pub mod values;
 pub mod verify;
 
 use chunkbench_model::{Error, ErrorKind, Result};

@@ -9,9 +9,9 @@ use chunkbench_dataset::convention::{DatasetFile, StoredArray};
 use chunkbench_dataset::open::{Dataset, DatasetAddress};
 use chunkbench_model::grid::extent;
 use chunkbench_model::shape::{Dims, volume};
-use chunkbench_model::workload::{Job, Params, Workload};
+use chunkbench_model::workload::{Params, Workload, WorkloadJob};
 use chunkbench_storage::array::{Array, Fetcher};
-use chunkbench_storage::format::Engine;
+use chunkbench_storage::format::ChunkDecoder;
 use chunkbench_storage::workspace::{DEFAULT_MERGE_GAP, Workspace};
 
 use crate::compute;
@@ -26,7 +26,7 @@ pub struct BareRead {
     input: DatasetFile,
     array: StoredArray,
     /// The workload `sum_axis0` on the array. Its one selection is the whole array.
-    job: Job,
+    job: WorkloadJob,
     /// The shape of the part that one task reads.
     block: Dims,
     fetcher: Fetcher,
@@ -66,7 +66,8 @@ impl BareRead {
 
     /// Opens the array for our own read path.
     fn open(&self) -> Result<Array> {
-        self.array.open(&self.input.location(), Engine::Native)
+        self.array
+            .open(&self.input.location(), ChunkDecoder::Native)
     }
 
     /// Runs the workload `sum_axis0`, and returns its sums.

@@ -11,11 +11,11 @@ mod compute;
 mod cost;
 mod inspect;
 mod measure;
+mod measured_array;
 mod plan;
 mod reader;
 mod recording;
 mod run;
-mod source_array;
 mod spec;
 #[cfg(test)]
 mod tests;
@@ -33,7 +33,7 @@ pub use tune::tune;
 pub mod internal {
     pub use crate::bare_read::BareRead;
     pub use crate::inspect::*;
-    pub use crate::recording::{Effect, FirstRun, Ran, UserProgram, join_parts, summarize};
+    pub use crate::recording::{Effect, FirstRun, ProgramRun, UserProgram, join_parts, summarize};
     pub use crate::run::dry_run;
     pub use crate::spec::{Arity, RunSettings, SCRIPT_FLAGS, SETTINGS, Setting};
     pub use crate::tune::{

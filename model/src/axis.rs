@@ -133,15 +133,14 @@ impl FromStr for Axis {
 
 /// The baseline that `--base AXIS=VALUE` names: the cases that have that value on that axis.
 #[derive(Clone, Debug, PartialEq, Eq)]
-// RENAME: Baseline
-pub struct Base {
+pub struct Baseline {
     /// The axis.
     pub axis: Axis,
     /// The value, as it was given.
     pub value: String,
 }
 
-impl Base {
+impl Baseline {
     /// Returns whether a case belongs to the baseline. A codec that is given without a level
     /// matches any level.
     pub fn holds(&self, case: &Case) -> bool {
@@ -175,7 +174,7 @@ impl Base {
     }
 }
 
-impl FromStr for Base {
+impl FromStr for Baseline {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -190,7 +189,7 @@ impl FromStr for Base {
     }
 }
 
-impl std::fmt::Display for Base {
+impl std::fmt::Display for Baseline {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}={}", self.axis.name(), self.value)
     }

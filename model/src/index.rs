@@ -24,8 +24,7 @@ enum Term {
 
 /// A NumPy-style index that is not yet tied to an array.
 #[derive(Clone, Debug, PartialEq, Eq)]
-// RENAME: NumpyIndex
-pub struct Index(Vec<Term>);
+pub struct NumpyIndex(Vec<Term>);
 
 impl Term {
     /// Parses a term, which must have no spaces.
@@ -120,7 +119,7 @@ pub fn slice_pick([start, stop, step]: [Option<i64>; 3], length: u64) -> Pick {
     }
 }
 
-impl Index {
+impl NumpyIndex {
     /// Returns the selection that the index makes in an array of this shape.
     pub fn select(&self, shape: &[u64]) -> Result<Selection> {
         let given = self.0.iter().filter(|term| **term != Term::Rest).count();
@@ -175,7 +174,7 @@ fn not_an_index(text: &str, why: &str) -> Error {
         .with_fix("write it as in NumPy, such as `100:200,:` or `[3,9],::2`")
 }
 
-impl FromStr for Index {
+impl FromStr for NumpyIndex {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -188,7 +187,7 @@ impl FromStr for Index {
     }
 }
 
-impl Index {
+impl NumpyIndex {
     /// Parses an index that may have several lists, each of which picks along its own axis. A
     /// recorded program may have made such a read. Workloads allow only one list, since some
     /// libraries cannot read more.
@@ -218,7 +217,7 @@ impl Index {
     }
 }
 
-impl fmt::Display for Index {
+impl fmt::Display for NumpyIndex {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let bound = |bound: &Option<i64>| bound.map(|n| n.to_string()).unwrap_or_default();
         let terms = self.0.iter().map(|term| match term {
@@ -238,7 +237,7 @@ mod tests {
     use proptest::prelude::*;
 
     fn picked(text: &str, shape: &[u64]) -> Result<Vec<Vec<u64>>> {
-        let selection = text.parse::<Index>()?.select(shape)?;
+        let selection = text.parse::<NumpyIndex>()?.select(shape)?;
         Ok(selection
             .0
             .iter()
@@ -283,7 +282,7 @@ mod tests {
         #![proptest_config(proptest::test_runner::Config { cases: 4000, ..crate::seeded() })]
         #[test]
         fn what_parses_prints_back_and_stays_inside(text in "(-?[0-9]|:|,|\\[|\\]|\\.\\.\\.){1,7}") {
-            if let Ok(index) = text.parse::<Index>() {
+            if let Ok(index) = text.parse::<NumpyIndex>() {
                 prop_assert_eq!(index.to_string().parse(), Ok(index));
                 prop_assert!(picked(&text, &[7, 7]).iter().flatten().flatten().all(|&at| at < 7));
             }

@@ -88,8 +88,7 @@ impl Buffer {
     /// Moves the bytes to a smaller allocation if much of this one is unused. Call it before
     /// keeping many buffers at once.
     #[must_use]
-    // RENAME: shrunk_to_fit
-    pub fn fitted(self) -> Self {
+    pub fn shrunk_to_fit(self) -> Self {
         if self.memory.len() <= 2 * self.len + 4096 {
             return self;
         }

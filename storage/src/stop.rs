@@ -33,8 +33,7 @@ impl Stop {
     /// Runs `work` with a timeout in seconds, and returns `None` if the timeout ended it. `work`
     /// gets a stop that is set by the timeout, and also by this stop.
     #[doc(hidden)]
-    // RENAME: with_timeout
-    pub fn within<T>(
+    pub fn with_timeout<T>(
         &self,
         seconds: f64,
         work: impl FnOnce(&Self) -> Result<T>,

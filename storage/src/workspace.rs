@@ -8,7 +8,7 @@ use rayon::ThreadPool;
 
 use crate::array::Fetcher;
 use crate::buffer::Buffer;
-use crate::store::Read;
+use crate::store::ReadableStore;
 use crate::{Result, Stop, host};
 
 /// Ranges of one object that are this close become one request, unless `--merge-gap` says
@@ -55,7 +55,7 @@ impl Workspace {
     pub fn new(folder: &Path, stop: &Stop) -> Result<Self> {
         Ok(Self {
             pool: Fetcher::pool(host::cores() as usize)?,
-            folder: host::existing(folder).to_owned(),
+            folder: host::nearest_existing_folder(folder).to_owned(),
             merge_gap: DEFAULT_MERGE_GAP,
             memory: DEFAULT_MEMORY,
             in_flight: None,
@@ -86,12 +86,11 @@ impl Workspace {
     /// system's temporary folder if ours cannot be used.
     pub fn temporary(&self) -> Result<File> {
         let made = tempfile::tempfile_in(&self.folder).or_else(|_| tempfile::tempfile());
-        made.map_err(|error| self.error(&error))
+        made.map_err(|error| self.temporary_file_error(&error))
     }
 
     /// Returns the error for a failure to read or write a temporary file.
-    // RENAME: temporary_file_error
-    pub fn error(&self, error: &std::io::Error) -> crate::Error {
+    pub fn temporary_file_error(&self, error: &std::io::Error) -> crate::Error {
         host::file_error("use a temporary file in", &self.folder, error)
     }
 
@@ -102,7 +101,7 @@ impl Workspace {
     }
 
     /// Returns a fetcher that reads from `store` on this workspace's threads.
-    pub fn fetcher(&self, store: &dyn Read) -> Fetcher {
+    pub fn fetcher(&self, store: &dyn ReadableStore) -> Fetcher {
         Fetcher {
             pool: self.pool.clone(),
             in_flight: self.most_in_flight(),

@@ -6,7 +6,7 @@
 //! the page.
 
 use chunkbench_report::export;
-use chunkbench_report::history::{Figure, History, Series, Step};
+use chunkbench_report::history::{History, HistoryFigure, Series, Step};
 use chunkbench_report::plot::timeline;
 use chunkbench_report::rank::{self, distinct};
 
@@ -82,13 +82,13 @@ pub(crate) fn fill(page: &mut Page, library: &Library, controls: &Controls) {
     };
     series.retain(|series| series.machine() == *machine);
 
-    let measured = |figure: &Figure| {
+    let measured = |figure: &HistoryFigure| {
         series
             .iter()
             .flat_map(|s| &s.points)
             .any(|(_, case)| figure.of(case).is_some())
     };
-    let figures: Vec<Figure> = Figure::ALL.into_iter().filter(measured).collect();
+    let figures: Vec<HistoryFigure> = HistoryFigure::ALL.into_iter().filter(measured).collect();
     let largest = regressions
         .iter()
         .find(|(at, _)| history.series[*at].machine() == *machine);

@@ -8,7 +8,7 @@ use std::cell::OnceCell;
 use std::collections::HashSet;
 
 use chunkbench_model::record::Run;
-use chunkbench_report::history::{Digest, History};
+use chunkbench_report::history::{History, RunSummary};
 use chunkbench_report::rank::run_name;
 use chunkbench_report::{export, import};
 use serde::Deserialize;
@@ -21,7 +21,7 @@ pub(crate) struct ResultFile {
     /// Whether this is a history: a folder, or one of several files in which the same cases recur.
     history: bool,
     /// A history's runs beyond the newest few, which come without their samples.
-    older: Vec<Digest>,
+    older: Vec<RunSummary>,
 }
 
 /// All the results on the page.
@@ -40,7 +40,7 @@ pub(crate) struct Library {
 /// A cache of values that depend on the files alone, and so outlast a change of the controls.
 #[derive(Default)]
 struct Cache {
-    digests: OnceCell<Vec<Digest>>,
+    digests: OnceCell<Vec<RunSummary>>,
     has_history: OnceCell<bool>,
     warnings: OnceCell<Vec<String>>,
 }
@@ -112,15 +112,15 @@ impl Library {
 
     /// Returns the summary of every run for the history, including the older ones that have no
     /// samples.
-    pub(crate) fn digests(&self) -> impl Iterator<Item = &Digest> {
-        let newer: &Vec<Digest> = self
+    pub(crate) fn digests(&self) -> impl Iterator<Item = &RunSummary> {
+        let newer: &Vec<RunSummary> = self
             .cache
             .digests
-            .get_or_init(|| self.runs.iter().map(Digest::of).collect());
+            .get_or_init(|| self.runs.iter().map(RunSummary::of).collect());
         // The user may have added the full file of an older run. That run must not count twice.
         let with_samples: HashSet<_> = newer
             .iter()
-            .map(|run: &Digest| (&run.id, &run.commit, run.machine()))
+            .map(|run: &RunSummary| (&run.id, &run.commit, run.machine()))
             .collect();
         let older = self.files.iter().flat_map(|(file, _)| &file.older);
         older

@@ -7,10 +7,10 @@
 //! entry that the others are compared with. A *setting* is the data, store and reader that the
 //! entries of a ranking share.
 
-use chunkbench_model::axis::{Axis, Base};
+use chunkbench_model::axis::{Axis, Baseline};
 use chunkbench_model::record::{Case, Run, Status};
 use chunkbench_model::units::count;
-use chunkbench_report::history::Digest;
+use chunkbench_report::history::RunSummary;
 use chunkbench_report::plot::{self, Metric, Options};
 use chunkbench_report::rank::{self, CaseRef, Ranking, run_name};
 use chunkbench_report::{export, summary};
@@ -47,7 +47,7 @@ fn runs<'a>(library: &'a Library, controls: &Controls) -> (Choice, &'a [Run]) {
     }
     let mut newest = None;
     if library.history_first() {
-        newest = (0..offered.len()).max_by_key(|&at| Digest::order(&all[at]));
+        newest = (0..offered.len()).max_by_key(|&at| RunSummary::order(&all[at]));
     }
     let choice = controls.choice("run", "Run", options, newest.map_or(0, |at| at + 1));
     // Option 0 is `all runs`.
@@ -87,7 +87,7 @@ fn filters<'s>(
 
 /// Returns the list of baselines to choose from, and the chosen one. `None` stands for the runs'
 /// own.
-fn baseline(cases: &[CaseRef], controls: &Controls) -> (Choice, Option<Base>) {
+fn baseline(cases: &[CaseRef], controls: &Controls) -> (Choice, Option<Baseline>) {
     let mut bases = vec![None];
     for axis in Axis::all()
         .filter(|&axis| axis != Axis::Workload && cases::varies(axis, cases.iter().copied()))
@@ -100,7 +100,7 @@ fn baseline(cases: &[CaseRef], controls: &Controls) -> (Choice, Option<Base>) {
         );
         if values.len() > 1 {
             bases.extend(values.into_iter().take(MOST_BASELINES).map(|value| {
-                Some(Base {
+                Some(Baseline {
                     axis,
                     value: value.into(),
                 })
@@ -117,7 +117,7 @@ fn baseline(cases: &[CaseRef], controls: &Controls) -> (Choice, Option<Base>) {
     } else {
         "the first layout"
     });
-    let option = |base: &Option<Base>| match base {
+    let option = |base: &Option<Baseline>| match base {
         Some(base) => (base.to_string(), base.to_string()),
         None => (String::new(), default.to_owned()),
     };

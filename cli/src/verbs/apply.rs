@@ -6,7 +6,7 @@ use std::slice;
 
 use chunkbench::internal::{AdvisedLayouts, apply_and_time};
 use chunkbench::{Error, Result, Spec, Stop};
-use chunkbench_dataset::apply::{Request, apply_task, dry_apply};
+use chunkbench_dataset::apply::{ApplyRequest, apply_task, dry_apply};
 use clap::builder::NonEmptyStringValueParser;
 
 use crate::exit::Exit;
@@ -131,7 +131,7 @@ impl Args {
     }
 
     /// The request that the flags make, before any layout from `--from` is added.
-    fn request(&self) -> Result<Request> {
+    fn request(&self) -> Result<ApplyRequest> {
         let spec = self.access.spec_with(&[
             ("input", slice::from_ref(&self.input)),
             ("array", &self.array),
@@ -150,7 +150,7 @@ impl Args {
             ("scheduler", self.scheduler.as_slice()),
             ("python", self.python.as_slice()),
         ])?;
-        Ok(Request {
+        Ok(ApplyRequest {
             no_verify: self.no_verify,
             ..spec.apply_request(&self.output)?
         })

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::slice;
 
 use chunkbench::{Error, Result};
-use chunkbench_model::axis::{Axis, Base};
+use chunkbench_model::axis::{Axis, Baseline};
 use chunkbench_model::record::Run;
 use chunkbench_report::compare;
 
@@ -83,7 +83,7 @@ fn threshold(text: &str) -> std::result::Result<f64, &'static str> {
 }
 
 /// The side of one result to compare with: `--base`, or else the one that its run was given.
-fn base_of(args: &Args, runs: &[Run]) -> Result<Base> {
+fn base_of(args: &Args, runs: &[Run]) -> Result<Baseline> {
     let saved = runs
         .iter()
         .rev()

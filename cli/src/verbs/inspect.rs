@@ -1,7 +1,7 @@
 //! `chunkbench inspect`: prints a dataset's arrays and layouts, and warnings about them.
 
 use chunkbench::internal::WARNING_CODES;
-use chunkbench::internal::{Entry, Inspection, Reads, Warning, inspect};
+use chunkbench::internal::{InspectedItem, Inspection, PredictedReads, Warning, inspect};
 use chunkbench::{Error, Result};
 use chunkbench_model::shape::join;
 use chunkbench_model::text::printable;
@@ -148,7 +148,7 @@ fn text(inspection: &Inspection) -> String {
     } else {
         columns(heads, 8, &rows, terminal::style())
     });
-    if let Some(Reads { array, .. }) = workloads.first() {
+    if let Some(PredictedReads { array, .. }) = workloads.first() {
         let heads = [
             "workload",
             "requests",
@@ -187,7 +187,7 @@ fn text(inspection: &Inspection) -> String {
 }
 
 /// An array's row in the table. A dataset that is `one_file` has no objects to count.
-fn array_row(array: &Entry, one_file: bool) -> [Option<String>; 10] {
+fn array_row(array: &InspectedItem, one_file: bool) -> [Option<String>; 10] {
     // One value has no layout worth a look.
     let laid_out =
         array.kind == "array" && array.shape.as_ref().is_some_and(|shape| !shape.is_empty());
@@ -238,7 +238,7 @@ fn array_row(array: &Entry, one_file: bool) -> [Option<String>; 10] {
 }
 
 /// A workload's row in the table of estimated reads.
-fn reads_row(reads: &Reads) -> [Option<String>; 6] {
+fn reads_row(reads: &PredictedReads) -> [Option<String>; 6] {
     let [read, decoded, selected] =
         [reads.bytes_read, reads.decoded_bytes, reads.selected_bytes].map(|n| n.map(size));
     let amplification = reads.amplification.map(|times| factor(times) + "x");

@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use chunkbench::{Error, Result};
-use chunkbench_model::axis::Base;
+use chunkbench_model::axis::Baseline;
 use chunkbench_model::record::Run;
 use chunkbench_report::export::{self, MARK, Style};
-use chunkbench_report::import::{self, Kind};
+use chunkbench_report::import::{self, ResultFormat};
 use chunkbench_report::plot;
 use chunkbench_report::summary::plural;
 use chunkbench_storage::store::real_path;
@@ -98,10 +98,10 @@ impl Format {
     }
 
     /// The kind of result file that this format is, if it holds whole runs.
-    fn result(self) -> Option<Kind> {
+    fn result(self) -> Option<ResultFormat> {
         match self {
-            Self::Csv => Some(Kind::Csv),
-            Self::Json => Some(Kind::Json),
+            Self::Csv => Some(ResultFormat::Csv),
+            Self::Json => Some(ResultFormat::Json),
             _ => None,
         }
     }
@@ -109,7 +109,7 @@ impl Format {
 
 /// Fails unless these runs may take the place of what the path holds: a copy that `report` made, or
 /// a result with nothing in it that they lack.
-fn check_no_run_is_lost(path: &Path, kind: Kind, runs: &[Run]) -> Result<()> {
+fn check_no_run_is_lost(path: &Path, kind: ResultFormat, runs: &[Run]) -> Result<()> {
     let bytes = saving::contents(path)?;
     let Some(earlier) = saving::earlier(path, &bytes)? else {
         return Ok(());
@@ -140,7 +140,7 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         .unwrap_or(Format::Table);
     let mut runs = results::load(&args.results)?;
     if let Some(base) = &args.base {
-        let base: Base = base.parse()?;
+        let base: Baseline = base.parse()?;
         base.check(runs.iter().flat_map(|run| &run.cases))?;
         for run in &mut runs {
             run.baseline = base.to_string();

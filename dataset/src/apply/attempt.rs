@@ -26,17 +26,16 @@ use super::output::{Inventory, Output};
 use super::place::{self, Publishing};
 use super::progress::{OnProgress, ProgressMeter, READING};
 use super::read_back;
-use super::request::Request;
+use super::request::ApplyRequest;
 use super::resume::{Start, find_available_place, resume_or_restart, with_resume_hint};
 use super::write::StepWriter;
-use crate::source::Digest;
+use crate::values::Digest;
 use crate::verify::{Opinion, SecondJudge};
 use crate::{Error, ErrorKind, Result};
 
 /// One run of `apply`. Its job has been planned, and this process has claimed OUTPUT, so no other
 /// `apply` writes there.
-// RENAME: ApplyAttempt
-pub struct Attempt {
+pub struct ApplyAttempt {
     job: ApplyJob,
     /// The dataset that is being made.
     output: Output,
@@ -72,10 +71,10 @@ fn input_changed() -> Failure {
     Failure::WrongData(error.with_fix("run the same command when nothing writes to it"))
 }
 
-impl Attempt {
+impl ApplyAttempt {
     /// Plans the job and claims OUTPUT. An error means that the request is refused, and that
     /// nothing was left behind.
-    pub fn begin(request: &Request) -> Result<Self> {
+    pub fn begin(request: &ApplyRequest) -> Result<Self> {
         let job = ApplyJob::plan(request)?;
         let place = find_available_place(&job)?;
         let already_written = if place.publishing == Publishing::Rename {

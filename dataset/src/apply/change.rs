@@ -15,15 +15,15 @@ use chunkbench_model::shape::{Dims, volume};
 use chunkbench_storage::{codec, format};
 
 use super::choice::{RequestedLayouts, replace_unwritable_codec};
-use crate::contents::Contents;
-use crate::convention::{self, Indexed, Logical};
+use crate::contents::DatasetContents;
+use crate::convention::{self, LogicalArray, NodeIndex};
 use crate::rewrite::new_array;
 use crate::{Error, Result};
 
 /// The layout of one logical array, before and after.
 pub(super) struct LayoutChange {
     /// The array in OUTPUT's format, with the layout that it would have if it were not chosen.
-    pub(super) array: Logical,
+    pub(super) array: LogicalArray,
     /// The layout in INPUT.
     pub(super) old: Layout,
     /// The layout in OUTPUT.
@@ -34,7 +34,7 @@ pub(super) struct LayoutChange {
 
 impl LayoutChange {
     /// Starts the change of an array, with no new layout yet. `input` is INPUT as it is stored.
-    pub(super) fn new(array: &Logical, input: &Indexed) -> Self {
+    pub(super) fn new(array: &LogicalArray, input: &NodeIndex) -> Self {
         let stored = input
             .node(&array.path)
             .and_then(|node| convention::logical(input, node));
@@ -47,7 +47,7 @@ impl LayoutChange {
     }
 
     /// Sets `new` to the layout that the array has in the finished metadata of OUTPUT.
-    pub(super) fn set_final_layout(&mut self, output: &Indexed) {
+    pub(super) fn set_final_layout(&mut self, output: &NodeIndex) {
         let first =
             stored_array(output, &self.parts[0]).expect("a change names the arrays that hold it");
         self.new = Layout {
@@ -70,8 +70,8 @@ impl LayoutChange {
         &mut self,
         requested: &RequestedLayouts,
         input: &DatasetMeta,
-        input_tree: &Indexed,
-        source: &dyn Contents,
+        input_tree: &NodeIndex,
+        source: &dyn DatasetContents,
         stored_values: u64,
     ) -> Result<Option<String>> {
         let path = &self.array.path;
@@ -115,7 +115,7 @@ impl LayoutChange {
         &mut self,
         dataset: &mut DatasetMeta,
         stored_values: u64,
-        translated: &Indexed,
+        translated: &NodeIndex,
         new_layouts: &mut HashMap<String, Layout>,
     ) -> Result<()> {
         let array = &self.array;
@@ -186,6 +186,6 @@ impl LayoutChange {
 }
 
 /// Returns the stored array at a path, if there is one.
-pub(super) fn stored_array<'a>(tree: &Indexed<'a>, path: &str) -> Option<&'a ArrayMeta> {
+pub(super) fn stored_array<'a>(tree: &NodeIndex<'a>, path: &str) -> Option<&'a ArrayMeta> {
     tree.node(path)?.array()
 }

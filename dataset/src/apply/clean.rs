@@ -7,7 +7,7 @@
 
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_storage::store::{
-    self, Access, Leftover, Owned, StoredSize, child, find_attempt, has_marker,
+    self, Access, Leftover, OwnedStore, StoredSize, child, find_attempt, has_marker,
 };
 
 use super::foreign::ForeignObjects;
@@ -64,7 +64,7 @@ pub fn clean(
 /// Finds the files of an attempt's unfinished dataset. Returns `None` if the dataset is not in the
 /// store, as with an HDF5 file that was never uploaded. Also returns `None` if the dataset was
 /// published (made readable at OUTPUT), since it then belongs to the user.
-fn unpublished_files(place: &OutputPlace, attempt: &str) -> Result<Option<Box<dyn Owned>>> {
+fn unpublished_files(place: &OutputPlace, attempt: &str) -> Result<Option<Box<dyn OwnedStore>>> {
     let store = &*place.store;
     Ok(match place.publishing {
         Publishing::Rename => Some(Box::new(place.owned_files())),

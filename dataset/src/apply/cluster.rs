@@ -9,7 +9,7 @@
 //!
 //! A job is the plan of one `apply`. An attempt is one run of `apply`. The scratch prefix is the
 //! folder in which `apply` keeps its working files. The journal there records which blocks are
-//! done. An array's grain is the smallest region that is worth reading from it, which is usually
+//! done. An array's read unit is the smallest region that is worth reading from it, which is usually
 //! one of its chunks.
 
 use std::collections::BTreeSet;
@@ -34,9 +34,9 @@ use super::place::{self, OutputPlace};
 use super::progress::{READING, Stage, WRITING};
 use super::steps::{Method, number_type, too_little_memory};
 use super::task::{ATTEMPT_MARKER, SPILL, Task, VERSION, Work};
-use crate::python::{Environment, Origin};
+use crate::python::{Environment, EnvironmentSource};
 use crate::rewrite::rechunking;
-use crate::source::Passes;
+use crate::values::Passes;
 use crate::{Error, ErrorKind, Result, Stop};
 
 /// The source code of the driver.
@@ -102,7 +102,7 @@ impl Cluster {
         }
         let python = match job.request.python.as_ref() {
             Some(Environment {
-                origin: Origin::Path(path),
+                origin: EnvironmentSource::Path(path),
                 ..
             }) => path,
             _ => "python3",
@@ -296,7 +296,8 @@ impl Cluster {
         if planned.bytes < LEAST_SHARED_BYTES && !gets_new_layout() {
             return Ok(false);
         }
-        let (Method::Rewrite(grain, needs), Some(dtype)) = (&planned.method, number_type(array))
+        let (Method::Rewrite(read_unit, needs), Some(dtype)) =
+            (&planned.method, number_type(array))
         else {
             // Only an array of numbers that is rewritten can be cut into blocks.
             self.run_tasks(vec![Work::Step(step)], &mut |_| Ok(()))?;
@@ -304,7 +305,7 @@ impl Cluster {
         };
         let threads_per_task = 1;
         let block_memory = needs.block_memory(self.memory, threads_per_task);
-        let passes = rechunking(&array.shape, dtype, grain, &array.layout).plan(block_memory);
+        let passes = rechunking(&array.shape, dtype, read_unit, &array.layout).plan(block_memory);
         journal.advance(|position| {
             // Block numbers from another plan mean nothing in this one.
             if position.passes.as_ref() != Some(&passes) {

@@ -17,7 +17,7 @@ use chunkbench_model::random::digest;
 use chunkbench_storage::buffer::Buffer;
 use chunkbench_storage::parallel;
 use chunkbench_storage::store::{
-    Memory, Read, Reply, Span, Store, StoredSize, Upload, child, split,
+    ByteSpan, MemoryStore, ReadableStore, Reply, Store, StoredSize, Upload, child, split,
 };
 
 use crate::Result;
@@ -36,7 +36,7 @@ pub(super) struct HeldBackStore {
     server: Arc<dyn Store>,
     /// The documents that are held back. It is `None` after [`Self::as_published`], where documents
     /// are read from the server like all else.
-    held: Option<Memory>,
+    held: Option<MemoryStore>,
     /// The key of the scratch prefix.
     scratch_prefix: String,
     /// A hash of the path of each array of the dataset, and of each of its files that is no part of
@@ -55,7 +55,7 @@ fn is_document(key: &str) -> bool {
 pub(super) fn root_document(store: &dyn Store) -> Result<Option<&'static str>> {
     for name in ROOT_DOCUMENTS {
         // Reading no bytes is enough to learn whether the object exists.
-        let reply = store.read(name, &Span::Range(0..0), &mut Buffer::default())?;
+        let reply = store.read(name, &ByteSpan::Range(0..0), &mut Buffer::default())?;
         if reply.size.is_some() {
             return Ok(Some(name));
         }
@@ -72,7 +72,7 @@ impl HeldBackStore {
             .collect();
         Self {
             server: store,
-            held: Some(Memory::default()),
+            held: Some(MemoryStore::default()),
             scratch_prefix: scratch_prefix.to_owned(),
             path_hashes: Arc::new(path_hashes),
         }
@@ -146,7 +146,7 @@ impl HeldBackStore {
         let Some(held) = &self.held else {
             return Ok(());
         };
-        let reply = held.read(key, &Span::Whole, &mut bytes)?;
+        let reply = held.read(key, &ByteSpan::Whole, &mut bytes)?;
         if reply.size.is_some() {
             self.server.put(key, &bytes)?;
         }
@@ -163,8 +163,8 @@ impl HeldBackStore {
     }
 }
 
-impl Read for HeldBackStore {
-    fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
+impl ReadableStore for HeldBackStore {
+    fn read(&self, key: &str, span: &ByteSpan, out: &mut Buffer) -> Result<Reply> {
         self.store_for(key).read(key, span, out)
     }
 

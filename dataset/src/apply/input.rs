@@ -9,7 +9,7 @@ use chunkbench_model::store_url::StoreUrl;
 use chunkbench_storage::workspace::Workspace;
 
 use super::snapshot::Snapshot;
-use crate::contents::Contents;
+use crate::contents::DatasetContents;
 use crate::open::{self, Dataset, DatasetAddress, lies_in};
 use crate::{Error, Result, Stop};
 
@@ -22,7 +22,7 @@ pub(super) struct WatchedInput {
 
 /// Adds to a snapshot the files outside INPUT that hold some of its values, such as the sources of
 /// an HDF5 virtual dataset.
-fn with_sources(mut snapshot: Snapshot, input: &dyn Contents) -> Snapshot {
+fn with_sources(mut snapshot: Snapshot, input: &dyn DatasetContents) -> Snapshot {
     for path in input.source_files() {
         snapshot.add_path(&path.to_string_lossy(), &path);
     }
@@ -42,7 +42,7 @@ impl WatchedInput {
     }
 
     /// Reads INPUT's metadata. The first call notes the state of the files before it does so.
-    pub(super) fn contents(&self, workspace: &Workspace) -> Result<Arc<dyn Contents>> {
+    pub(super) fn contents(&self, workspace: &Workspace) -> Result<Arc<dyn DatasetContents>> {
         let name_input = |error: Error| error.within(self.dataset.url().safe_name("INPUT"));
         if self.at_opening.get().is_some() {
             return self.dataset.contents(workspace).map_err(name_input);
@@ -62,7 +62,11 @@ impl WatchedInput {
 
     /// Returns whether any of INPUT's files has changed since it was first read. A join has also
     /// changed if it has gained or lost a file. `opened` is what [`Self::contents`] returned.
-    pub(super) fn has_changed(&self, opened: &dyn Contents, workspace: &Workspace) -> Result<bool> {
+    pub(super) fn has_changed(
+        &self,
+        opened: &dyn DatasetContents,
+        workspace: &Workspace,
+    ) -> Result<bool> {
         let now = match self.dataset.address.concat {
             Some(_) => Snapshot::of(&Dataset::open(&self.dataset.address, &workspace.stop)?)?,
             None => Snapshot::of(&self.dataset)?,

@@ -4,7 +4,7 @@
 //! says how that array gets its values. With `--scheduler`, each worker of the cluster makes the
 //! same plan from the same request.
 //!
-//! A box is a rectangular region of an array. An array's grain is the smallest box that is worth
+//! A box is a rectangular region of an array. An array's read unit is the smallest box that is worth
 //! reading from it, which is usually one of its chunks. A matrix's encoding is dense, CSR or CSC.
 
 use std::ops::Range;
@@ -25,26 +25,26 @@ use chunkbench_storage::workspace::Workspace;
 use super::change::LayoutChange;
 use super::choice::RequestedLayouts;
 use super::input::WatchedInput;
-use super::request::Request;
+use super::request::ApplyRequest;
 use super::steps::{MOST_CHUNKS, Step, check_chunks_fit, fit_to_memory, plan_steps};
 use super::target::TargetDataset;
 use crate::Result;
-use crate::contents::{self, BoxReader, Contents};
+use crate::contents::{self, BoxReader, DatasetContents};
 use crate::rewrite::{Concurrency, MemoryNeeds, WrittenChunks, rechunking};
-use crate::source::{Passes, pieces};
 use crate::translate::translate;
+use crate::values::{Passes, pieces};
 
 /// A request that has been checked and planned.
 pub(super) struct ApplyJob {
-    pub(super) request: Request,
+    pub(super) request: ApplyRequest,
     /// INPUT's files, which are watched for changes.
     pub(super) watched_input: WatchedInput,
     /// OUTPUT's address.
     pub(super) output: StoreUrl,
     /// INPUT as it is stored.
-    pub(super) input: Arc<dyn Contents>,
+    pub(super) input: Arc<dyn DatasetContents>,
     /// INPUT as it looks in OUTPUT's format. The values that are written come from here.
-    pub(super) translated: Arc<dyn Contents>,
+    pub(super) translated: Arc<dyn DatasetContents>,
     /// The metadata that OUTPUT will have.
     pub(super) target: TargetDataset,
     /// One step for each stored array of `target`, in the same order.
@@ -57,7 +57,7 @@ pub(super) struct ApplyJob {
 
 impl ApplyJob {
     /// Reads INPUT's metadata, and refuses what cannot be done. It writes nothing.
-    pub(super) fn plan(request: &Request) -> Result<Self> {
+    pub(super) fn plan(request: &ApplyRequest) -> Result<Self> {
         let output = StoreUrl::of_dataset(&request.output);
         // Temporary files go beside a local OUTPUT, since that is where the user has room.
         let (parent, _) = output.split();
@@ -110,17 +110,17 @@ impl ApplyJob {
     }
 
     /// Plans how an array of numbers is cut into blocks that fit in memory, and whether those must
-    /// pass through scratch. `grain` is that of the array in INPUT.
+    /// pass through scratch. `read_unit` is that of the array in INPUT.
     pub(super) fn passes(
         &self,
         array: &ArrayMeta,
         dtype: Dtype,
-        grain: &[u64],
+        read_unit: &[u64],
         needs: &MemoryNeeds,
     ) -> Passes {
         let workers = self.workspace.pool.current_num_threads() as u64;
         let memory = needs.block_memory(self.workspace.memory, workers);
-        rechunking(&array.shape, dtype, grain, &array.layout).plan(memory)
+        rechunking(&array.shape, dtype, read_unit, &array.layout).plan(memory)
     }
 
     /// Finds the new chunks of an array that must be written. INPUT may have chunks that were never
@@ -221,10 +221,10 @@ impl ApplyJob {
 /// Opens INPUT. If OUTPUT's format has external links, their file names are rewritten, so that they
 /// lead to the same files from OUTPUT's folder.
 fn open_input(
-    request: &Request,
+    request: &ApplyRequest,
     watched_input: &WatchedInput,
     workspace: &Workspace,
-) -> Result<Arc<dyn Contents>> {
+) -> Result<Arc<dyn DatasetContents>> {
     let input = watched_input.contents(workspace)?;
     let format = request.format(input.meta().format)?;
     if format.features().links {

@@ -14,7 +14,7 @@ use chunkbench_storage::store::{Store, child};
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
-use crate::source::Passes;
+use crate::values::Passes;
 
 /// The journal is saved to these two objects in turn, since a kill may leave the one that is being
 /// written empty.
@@ -175,7 +175,7 @@ impl Journal {
 
 #[cfg(test)]
 mod tests {
-    use chunkbench_storage::store::Memory;
+    use chunkbench_storage::store::MemoryStore;
 
     use super::*;
 
@@ -183,7 +183,7 @@ mod tests {
 
     /// A store whose journal was saved after 3 steps, and again after 4.
     fn store_with_journal() -> Arc<dyn Store> {
-        let store: Arc<dyn Store> = Arc::new(Memory::default());
+        let store: Arc<dyn Store> = Arc::new(MemoryStore::default());
         let mut journal = Journal::start(&store, "scratch", JOB).unwrap();
         for steps in [3, 4] {
             journal.entry.latest.steps = steps;

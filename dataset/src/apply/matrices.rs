@@ -19,7 +19,7 @@ use super::job::ApplyJob;
 use super::progress::{ProgressMeter, READING};
 use crate::Result;
 use crate::rewrite::new_array;
-use crate::source::{self, Data, DenseSource, Source};
+use crate::values::{self, ArrayValues, DenseSource, ValueSource};
 
 /// The values of the converted matrices' parts, by the parts' paths.
 pub(super) type StagedParts = HashMap<String, Arc<dyn DenseSource>>;
@@ -28,8 +28,8 @@ pub(super) type StagedParts = HashMap<String, Arc<dyn DenseSource>>;
 fn convert(job: &ApplyJob, change: &LayoutChange) -> Result<Vec<Arc<dyn DenseSource>>> {
     let matrix = &change.array;
     let workspace = &job.workspace;
-    if source::is_large_matrix(matrix, workspace.memory) {
-        return source::reencode(
+    if values::is_large_matrix(matrix, workspace.memory) {
+        return values::reencode(
             matrix,
             &|path| job.translated.numbers(path),
             change.new.encoding,
@@ -37,10 +37,10 @@ fn convert(job: &ApplyJob, change: &LayoutChange) -> Result<Vec<Arc<dyn DenseSou
         );
     }
     let source = match matrix.layout.encoding {
-        Encoding::Dense => Source::Dense(job.translated.numbers(&matrix.path)?),
-        _ => Source::Sparse(job.translated.matrix(&matrix.path)?),
+        Encoding::Dense => ValueSource::Dense(job.translated.numbers(&matrix.path)?),
+        _ => ValueSource::Sparse(job.translated.matrix(&matrix.path)?),
     };
-    let data = Data::new(source, &workspace.stop);
+    let data = ArrayValues::new(source, &workspace.stop);
     // A sparse encoding has a major axis: 0 for CSR, and 1 for CSC.
     Ok(match change.new.encoding.major() {
         Some(major) => data.compressed(major, workspace)?.into(),

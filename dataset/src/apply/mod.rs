@@ -37,14 +37,14 @@ use crate::Result;
 use job::ApplyJob;
 
 pub use applied::{Applied, ArrayChange};
-pub use attempt::Attempt;
+pub use attempt::ApplyAttempt;
 pub use clean::clean;
-pub use progress::Progress;
-pub use request::Request;
+pub use progress::ApplyProgress;
+pub use request::ApplyRequest;
 pub use worker::apply_task;
 
 /// Plans an `apply` and describes it as JSON, for `--dry-run`. It writes nothing.
-pub fn dry_apply(request: &Request) -> Result<serde_json::Value> {
+pub fn dry_apply(request: &ApplyRequest) -> Result<serde_json::Value> {
     let job = ApplyJob::plan(request)?;
     // A dry run must fail too if OUTPUT is taken.
     resume::find_available_place(&job)?;
@@ -53,7 +53,7 @@ pub fn dry_apply(request: &Request) -> Result<serde_json::Value> {
 
 /// Returns a number that changes whenever one of INPUT's files does, or `None` if we may not list
 /// its store.
-pub fn input_version(request: &Request) -> Result<Option<u64>> {
+pub fn input_version(request: &ApplyRequest) -> Result<Option<u64>> {
     let dataset = crate::open::Dataset::open(&request.input, &request.stop)?;
     Ok(snapshot::Snapshot::of(&dataset)?.version)
 }

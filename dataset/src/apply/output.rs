@@ -15,10 +15,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use chunkbench_model::units::MIB;
 use chunkbench_storage::buffer::Buffer;
 use chunkbench_storage::host::disk;
-use chunkbench_storage::host::permissions::Readers;
+use chunkbench_storage::host::permissions::Audience;
 use chunkbench_storage::parallel;
 use chunkbench_storage::store::{
-    Owned, OwnedFiles, OwnedObjects, Read, Span, Store, StoredSize, UnnamedFile, Upload,
+    ByteSpan, OwnedFiles, OwnedObjects, OwnedStore, ReadableStore, Store, StoredSize, UnnamedFile,
+    Upload,
 };
 use chunkbench_storage::workspace::Workspace;
 
@@ -183,7 +184,7 @@ impl Output {
 
     /// Removes what this attempt wrote of the dataset, and returns the foreign objects that stay.
     pub(super) fn discard(&self) -> Result<ForeignObjects> {
-        let owned: &dyn Owned = match &self.unfinished {
+        let owned: &dyn OwnedStore = match &self.unfinished {
             Unfinished::OnDisk(owned) => &**owned,
             Unfinished::InBucket(owned, _) | Unfinished::ToUpload(owned, _) => &**owned,
         };
@@ -195,7 +196,7 @@ impl Output {
 
     /// Lets only `readers` read the dataset's files, and waits until those are safely on the disk.
     /// In a bucket it does nothing.
-    pub(super) fn restrict_and_sync(&self, readers: Readers) -> Result<()> {
+    pub(super) fn restrict_and_sync(&self, readers: Audience) -> Result<()> {
         let Some(path) = self.place.store.path(&self.place.staged()) else {
             return Ok(());
         };
@@ -250,7 +251,7 @@ impl Output {
         let piece = (self.workspace.memory / 8 / threads as u64).clamp(MIB, 8 * MIB);
         let differs = AtomicBool::new(false);
         parallel::each(threads, 0..size.div_ceil(piece), |index| {
-            let span = Span::Range(index * piece..(index + 1) * piece);
+            let span = ByteSpan::Range(index * piece..(index + 1) * piece);
             let mut sent = Buffer::default();
             let mut stored = Buffer::default();
             file.read(key, &span, &mut sent)?;

@@ -4,8 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// One report of how far `apply` has got.
 #[derive(Clone, Copy, Debug)]
-// RENAME: ApplyProgress
-pub struct Progress<'a> {
+pub struct ApplyProgress<'a> {
     /// What is being done, such as `writing t2m`.
     pub doing: &'a str,
     /// The work that is done, of `total`.
@@ -17,14 +16,14 @@ pub struct Progress<'a> {
 }
 
 /// The callback that gets each report. It may be called on any thread.
-pub(crate) type OnProgress<'a> = &'a (dyn Fn(Progress) + Sync);
+pub(crate) type OnProgress<'a> = &'a (dyn Fn(ApplyProgress) + Sync);
 
 /// The units of work that reading and decoding one byte counts as.
 pub(super) const READING: u64 = 1;
 /// The units of work that encoding and storing one byte counts as.
 pub(super) const WRITING: u64 = 3;
 
-/// Adds up the work that is done, from any thread. The counters are those of [`Progress`].
+/// Adds up the work that is done, from any thread. The counters are those of [`ApplyProgress`].
 pub(super) struct ProgressMeter<'a> {
     total: u64,
     done: AtomicU64,
@@ -76,7 +75,7 @@ impl Stage<'_> {
     pub(super) fn advance(&self, work: u64) {
         let meter = self.meter;
         let done = meter.done.fetch_add(work, Relaxed).saturating_add(work);
-        (meter.show)(Progress {
+        (meter.show)(ApplyProgress {
             doing: &self.doing,
             done: done.min(self.end),
             total: meter.total,
@@ -100,7 +99,7 @@ mod tests {
     #[test]
     fn a_stage_counts_as_its_planned_work_whatever_it_reports() {
         let seen = Mutex::new(Vec::new());
-        let show = |progress: Progress| seen.lock().push(progress.done);
+        let show = |progress: ApplyProgress| seen.lock().push(progress.done);
         let meter = ProgressMeter::new(100, &show);
         meter.skip(10);
         meter.stage("too much".into(), 20).advance(50);

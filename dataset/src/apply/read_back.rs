@@ -12,7 +12,7 @@ use chunkbench_storage::store::Store;
 use super::job::ApplyJob;
 use crate::contents::StoredContents;
 use crate::convention::DatasetFile;
-use crate::source::Digest;
+use crate::values::Digest;
 use crate::verify::{self, Opinion, SecondJudge};
 use crate::{Error, Result};
 

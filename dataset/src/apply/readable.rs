@@ -7,15 +7,19 @@ use chunkbench_model::data_type::DataType;
 use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::whole;
 use chunkbench_storage::codec;
-use chunkbench_storage::format::{Container, check_consolidated, shown};
+use chunkbench_storage::format::{FormatReader, check_consolidated, shown};
 
 use super::target::TargetDataset;
-use crate::contents::Contents;
+use crate::contents::DatasetContents;
 use crate::{Error, Result};
 
 /// Fails if writing `target`, the planned OUTPUT, cannot give a dataset that the usual libraries
 /// read correctly. `verifies` says whether OUTPUT will be read back.
-pub(super) fn check(input: &dyn Contents, target: &TargetDataset, verifies: bool) -> Result<()> {
+pub(super) fn check(
+    input: &dyn DatasetContents,
+    target: &TargetDataset,
+    verifies: bool,
+) -> Result<()> {
     // A field of a compound type may itself be a small array. Zarr v2 can store that. But
     // zarr-python 3 then shows the whole group around such an array as empty.
     if input.meta().format == FormatName::Hdf5 && target.dataset.format == FormatName::Zarr2 {
@@ -47,8 +51,8 @@ fn holds_arrays(data_type: &DataType) -> bool {
 /// Fails if we must decode an array and lack its codec. An array is decoded if it is rewritten, and
 /// also if it is copied and then verified. `container` is the file or store behind `input`.
 fn check_codecs(
-    input: &dyn Contents,
-    container: &dyn Container,
+    input: &dyn DatasetContents,
+    container: &dyn FormatReader,
     target: &TargetDataset,
     verifies: bool,
 ) -> Result<()> {

@@ -14,8 +14,7 @@ use crate::{Error, Result, Stop};
 
 /// The arguments of `chunkbench apply`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-// RENAME: ApplyRequest
-pub struct Request {
+pub struct ApplyRequest {
     /// Where INPUT is. Its credentials serve for OUTPUT too.
     pub input: DatasetAddress,
     /// OUTPUT's path or URL.
@@ -46,7 +45,7 @@ pub struct Request {
     pub stop: Stop,
 }
 
-impl Request {
+impl ApplyRequest {
     /// Decides OUTPUT's format. The first of these that is given wins: `--format`, the advice, the
     /// ending of OUTPUT's name, and `input_format`. Fails if OUTPUT is a zip file.
     pub(super) fn format(&self, input_format: FormatName) -> Result<FormatName> {
@@ -99,12 +98,12 @@ mod tests {
     use FormatName::{Hdf5, Zarr2, Zarr3};
 
     use super::*;
-    use crate::layout::Flag;
+    use crate::layout::LayoutFlag;
 
-    fn to(output: &str) -> Request {
-        Request {
+    fn to(output: &str) -> ApplyRequest {
+        ApplyRequest {
             output: output.into(),
-            ..Request::default()
+            ..ApplyRequest::default()
         }
     }
 
@@ -126,7 +125,7 @@ mod tests {
     #[test]
     fn the_format_flag_wins_over_the_ending() {
         let mut request = to("a.h5");
-        request.layout.format = Flag::Value(Zarr2);
+        request.layout.format = LayoutFlag::Value(Zarr2);
         assert_eq!(request.format(Hdf5), Ok(Zarr2));
     }
 

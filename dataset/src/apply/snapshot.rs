@@ -5,7 +5,7 @@ use std::path::Path;
 
 use chunkbench_model::random::{digest, hash};
 use chunkbench_storage::host;
-use chunkbench_storage::host::permissions::Readers;
+use chunkbench_storage::host::permissions::Audience;
 use chunkbench_storage::store::Store;
 
 use crate::Result;
@@ -20,7 +20,7 @@ pub(super) struct Snapshot {
     /// version tags.
     pub(super) detects_every_change: bool,
     /// Who may read all of the files. A local OUTPUT gets permissions that let nobody else read it.
-    pub(super) readers: Readers,
+    pub(super) readers: Audience,
 }
 
 impl Snapshot {
@@ -29,7 +29,7 @@ impl Snapshot {
         let mut snapshot = Self {
             version: Some(0),
             detects_every_change: true,
-            readers: Readers::Everyone,
+            readers: Audience::Everyone,
         };
         for file in &dataset.files {
             snapshot.add_dataset(&*file.store, &file.key)?;

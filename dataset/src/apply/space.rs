@@ -4,7 +4,7 @@
 //! The checks work on the *job*, which is the plan of an `apply` and has one *step* for each stored
 //! array. Two things take scratch space. An array is *spilled* if it must be copied to scratch
 //! before it can be rechunked. A matrix is *staged* if it is converted there between dense, CSR and
-//! CSC. An array's grain is the smallest region that is worth reading from it, which is usually one
+//! CSC. An array's read unit is the smallest region that is worth reading from it, which is usually one
 //! of its chunks.
 
 use chunkbench_model::data_type::DataType;
@@ -19,7 +19,7 @@ use super::change::LayoutChange;
 use super::job::ApplyJob;
 use super::steps::{Method, Step};
 use crate::contents::BoxReader;
-use crate::source::{self, Data, Source};
+use crate::values::{self, ArrayValues, ValueSource};
 use crate::{Error, ErrorKind, Result};
 
 /// The space that a file takes on a disk beyond its bytes, on average.
@@ -52,9 +52,9 @@ pub(super) fn staging_bytes(change: &LayoutChange, memory: u64) -> u64 {
     if array.layout.encoding == Encoding::Dense {
         0
     } else if let Some(dtype) = array.data_type.number()
-        && source::is_large_matrix(array, memory)
+        && values::is_large_matrix(array, memory)
     {
-        source::scratch_bytes(array.bytes, dtype)
+        values::scratch_bytes(array.bytes, dtype)
     } else {
         let if_all_stored = volume(&array.shape).saturating_mul(value_bytes + INDEX_BYTES);
         array.bytes.min(if_all_stored)
@@ -65,11 +65,12 @@ impl ApplyJob {
     /// Returns whether a step spills its array. It does so if the old and the new chunks overlap
     /// too much for the memory.
     pub(super) fn spills(&self, step: &Step, array: &ArrayMeta) -> bool {
-        let (Method::Rewrite(grain, needs), Some(dtype)) = (&step.method, array.data_type.number())
+        let (Method::Rewrite(read_unit, needs), Some(dtype)) =
+            (&step.method, array.data_type.number())
         else {
             return false;
         };
-        !array.shape.contains(&0) && self.passes(array, dtype, grain, needs).spill.is_some()
+        !array.shape.contains(&0) && self.passes(array, dtype, read_unit, needs).spill.is_some()
     }
 
     /// Estimates the disk space that the job takes. With `samples_input`, it reads some of INPUT to
@@ -94,7 +95,7 @@ impl ApplyJob {
                 // The number of non-zero values is not known yet.
                 0
             } else if matrix
-                .is_some_and(|change| source::is_large_matrix(&change.array, self.workspace.memory))
+                .is_some_and(|change| values::is_large_matrix(&change.array, self.workspace.memory))
             {
                 // Sampling how it compresses would load its rows or columns into memory.
                 step.bytes
@@ -109,13 +110,15 @@ impl ApplyJob {
                     share = to_write.share();
                 }
                 let source = match matrix {
-                    Some(change) => Source::Sparse(self.translated.matrix(&change.array.path)?),
-                    None => Source::Dense(self.translated.numbers(path)?),
+                    Some(change) => {
+                        ValueSource::Sparse(self.translated.matrix(&change.array.path)?)
+                    }
+                    None => ValueSource::Dense(self.translated.numbers(path)?),
                 };
-                let data = Data::new(source, &self.workspace.stop);
+                let data = ArrayValues::new(source, &self.workspace.stop);
                 let is_dense = matrix.is_none_or(|change| change.parts.len() == 1);
                 let layout = &array.layout;
-                let ratio = source::compression(&data, is_dense, &layout.codec, layout.format)?;
+                let ratio = values::compression(&data, is_dense, &layout.codec, layout.format)?;
                 (step.bytes as f64 * share * ratio) as u64
             } else if array.data_type.packed_size().is_some() {
                 step.bytes
@@ -214,7 +217,7 @@ impl ApplyJob {
         let free = units::size(free);
         let output = units::size(space.output);
         let scratch = units::size(space.scratch);
-        let folder = host::existing(path).display();
+        let folder = host::nearest_existing_folder(path).display();
         Err(Error::invalid(format!("it needs about {needed} of space in {folder}, which has {free} free (OUTPUT {output}, scratch {scratch})"))
             .with_fix("free some space, or put OUTPUT or --work-dir on a larger disk; more --max-memory may make scratch needless"))
     }

@@ -1,7 +1,7 @@
 //! The steps of an `apply`, and the memory that they need. A step gives one stored array of OUTPUT
 //! its values.
 //!
-//! A box is a rectangular region of an array. An array's grain is the smallest box that is worth
+//! A box is a rectangular region of an array. An array's read unit is the smallest box that is worth
 //! reading from it, which is usually one of its chunks.
 //!
 //! A matrix's *encoding* is dense, CSR or CSC. A sparse matrix is stored as three arrays, its
@@ -22,9 +22,9 @@ use chunkbench_storage::format::{self, MemoryLimit, check_shape, shard_index_byt
 use super::change::LayoutChange;
 use super::progress::{READING, WRITING};
 use super::target::TargetDataset;
-use crate::contents::Contents;
+use crate::contents::DatasetContents;
 use crate::rewrite::{Concurrency, MemoryNeeds};
-use crate::source::{FREE_STAGING_BYTES, is_large_matrix, scratch_grain, staging_memory};
+use crate::values::{FREE_STAGING_BYTES, is_large_matrix, scratch_read_unit, staging_memory};
 use crate::{Error, Result};
 
 /// The most chunks in a new array. Tracking which of them were written takes a bit for each.
@@ -38,7 +38,7 @@ const VARIABLE_BYTES: u64 = 128;
 pub(super) enum Method {
     /// The stored bytes are copied without decoding, if the format can do that.
     Copy,
-    /// An array of numbers is decoded and encoded again. The fields are the grain of its source,
+    /// An array of numbers is decoded and encoded again. The fields are the read unit of its source,
     /// and the sizes that decide how much memory it needs.
     Rewrite(Dims, MemoryNeeds),
     /// The values are read and written one box at a time. This is slower, and works for every type.
@@ -83,19 +83,19 @@ pub(super) fn number_type(array: &ArrayMeta) -> Option<Dtype> {
 pub(super) fn memory_needs(
     array: &ArrayMeta,
     dtype: Dtype,
-    grain: &[u64],
+    read_unit: &[u64],
     old: Option<&ArrayMeta>,
     limit: MemoryLimit,
     remote: bool,
 ) -> MemoryNeeds {
     let old_chunk_shape = old
         .and_then(|old| old.layout.chunks.as_deref())
-        .filter(|chunk| chunk.len() == grain.len());
+        .filter(|chunk| chunk.len() == read_unit.len());
     let old_index = old.map_or(0, |old| limit.index_bytes(old));
     // A new shard's index is copied as it is encoded.
     let new_index = 2 * shard_index_bytes(array);
     MemoryNeeds {
-        old_chunk: dtype.bytes(volume(old_chunk_shape.unwrap_or(grain))),
+        old_chunk: dtype.bytes(volume(old_chunk_shape.unwrap_or(read_unit))),
         new_chunk: dtype.bytes(array.layout.chunks.as_deref().map_or(1, volume)),
         fixed: old_index.saturating_add(new_index),
         remote,
@@ -105,8 +105,8 @@ pub(super) fn memory_needs(
 /// Plans one step for each stored array of OUTPUT. `source` is `input` in OUTPUT's format.
 pub(super) fn plan_steps(
     target: &TargetDataset,
-    input: &dyn Contents,
-    source: &dyn Contents,
+    input: &dyn DatasetContents,
+    source: &dyn DatasetContents,
     remote: bool,
 ) -> Result<Vec<Step>> {
     let limit = source.memory_limit();
@@ -121,33 +121,39 @@ pub(super) fn plan_steps(
         let matrix = matrices.get(path);
         let method = match (matrix, number_type(array)) {
             (Some(change), Some(dtype)) if is_large_matrix(&change.array, limit.0) => {
-                let grain = scratch_grain(&array.shape);
-                let needs = memory_needs(array, dtype, &grain, None, limit, remote);
-                Method::Rewrite(grain, needs)
+                let read_unit = scratch_read_unit(&array.shape);
+                let needs = memory_needs(array, dtype, &read_unit, None, limit, remote);
+                Method::Rewrite(read_unit, needs)
             }
             (Some(change), _) => {
-                let mut grain = Dims::from_elem(1, array.shape.len());
+                let mut read_unit = Dims::from_elem(1, array.shape.len());
                 // A sparse matrix that becomes dense is read in whole lines.
                 if change.new.encoding == Encoding::Dense
                     && let Some(major) = change.array.layout.encoding.major()
                 {
-                    grain[1 - major] = array.shape[1 - major];
+                    read_unit[1 - major] = array.shape[1 - major];
                 }
                 let dtype = array.data_type.number().unwrap_or(Dtype::F64);
-                let mut needs = memory_needs(array, dtype, &grain, None, limit, remote);
+                let mut needs = memory_needs(array, dtype, &read_unit, None, limit, remote);
                 if !is_large_matrix(&change.array, limit.0) {
                     needs.fixed +=
                         LINE_BYTES.saturating_mul(change.array.shape[0].max(change.array.shape[1]));
                 }
-                Method::Rewrite(grain, needs)
+                Method::Rewrite(read_unit, needs)
             }
             (None, _) if is_unchanged => Method::Copy,
             (None, None) => Method::AnyType,
             (None, Some(dtype)) => {
-                let grain = source.numbers(path)?.grain();
-                let needs =
-                    memory_needs(array, dtype, &grain, old.get(path).copied(), limit, remote);
-                Method::Rewrite(grain, needs)
+                let read_unit = source.numbers(path)?.read_unit();
+                let needs = memory_needs(
+                    array,
+                    dtype,
+                    &read_unit,
+                    old.get(path).copied(),
+                    limit,
+                    remote,
+                );
+                Method::Rewrite(read_unit, needs)
             }
         };
         let chunks = array
@@ -185,7 +191,7 @@ pub(super) fn too_little_memory(path: &str, what: &str, needed: u64, memory: u64
 pub(super) fn check_chunks_fit(
     target: &TargetDataset,
     steps: &[Step],
-    input: &dyn Contents,
+    input: &dyn DatasetContents,
     verifies: bool,
 ) -> Result<()> {
     let limit = input.memory_limit();
@@ -209,7 +215,7 @@ pub(super) fn check_chunks_fit(
 pub(super) fn fit_to_memory(
     target: &TargetDataset,
     steps: &[Step],
-    source: &dyn Contents,
+    source: &dyn DatasetContents,
     memory: u64,
     asked: Concurrency,
 ) -> Result<Concurrency> {
@@ -244,7 +250,7 @@ pub(super) fn fit_to_memory(
         }
         let needed = if array.layout.encoding == Encoding::Dense {
             let dense = source.numbers(&array.path)?;
-            let old_chunk = dense.dtype().bytes(volume(&dense.grain()));
+            let old_chunk = dense.dtype().bytes(volume(&dense.read_unit()));
             let new_chunk = dense.dtype().bytes(array.shape[1]);
             // Half of the memory goes to the block of rows.
             let needs = MemoryNeeds {
@@ -290,7 +296,7 @@ mod tests {
         let needs = memory_needs(&new, Dtype::F32, &[1, 1000], Some(&old), limit, false);
         assert_eq!(needs.old_chunk, 10 * 1000 * 4);
         assert_eq!(needs.new_chunk, 1000 * 5 * 4);
-        // An array that INPUT lacks is read by its grain.
+        // An array that INPUT lacks is read by its read unit.
         let needs = memory_needs(&new, Dtype::F32, &[1, 1000], None, limit, false);
         assert_eq!(needs.old_chunk, 1000 * 4);
     }

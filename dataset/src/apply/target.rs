@@ -18,8 +18,8 @@ use chunkbench_storage::format::{self, shown};
 
 use super::change::{LayoutChange, stored_array};
 use super::choice::{RequestedLayouts, replace_unwritable_codec};
-use crate::contents::Contents;
-use crate::convention::{self, Indexed, Logical};
+use crate::contents::DatasetContents;
+use crate::convention::{self, LogicalArray, NodeIndex};
 use crate::{Error, Result};
 
 /// The most things that an error lists, of those that OUTPUT's format cannot hold.
@@ -43,14 +43,17 @@ pub(super) struct TargetDataset {
 
 /// Returns the arrays that get a new layout, in the order of the dataset, and the number of other
 /// arrays.
-fn choose(dataset: &DatasetMeta, requested: &RequestedLayouts) -> Result<(Vec<Logical>, usize)> {
+fn choose(
+    dataset: &DatasetMeta,
+    requested: &RequestedLayouts,
+) -> Result<(Vec<LogicalArray>, usize)> {
     let arrays = convention::arrays(dataset);
     let paths: HashSet<&str> = requested
         .choose(dataset, &arrays)?
         .into_iter()
         .map(|array| &*array.path)
         .collect();
-    let chosen: Vec<Logical> = arrays
+    let chosen: Vec<LogicalArray> = arrays
         .iter()
         .filter(|array| paths.contains(&*array.path))
         .cloned()
@@ -77,7 +80,12 @@ fn lay_out(array: &mut ArrayMeta, layout: Layout) {
 
 /// Returns whether a stored array can keep a codec that we cannot set up ourselves. That works if
 /// the array is enough like its original for the writer to take the codec's settings from INPUT.
-fn keeps_own_codec(path: &str, new: &ArrayMeta, input: &Indexed, source: &dyn Contents) -> bool {
+fn keeps_own_codec(
+    path: &str,
+    new: &ArrayMeta,
+    input: &NodeIndex,
+    source: &dyn DatasetContents,
+) -> bool {
     let is_alike = |old: &ArrayMeta| {
         old.layout.format == new.layout.format
             && old.layout.codec == new.layout.codec
@@ -96,13 +104,13 @@ impl TargetDataset {
     /// format.
     pub(super) fn new(
         input: &DatasetMeta,
-        source: &dyn Contents,
+        source: &dyn DatasetContents,
         requested: &RequestedLayouts,
     ) -> Result<Self> {
         let (chosen, others) = choose(source.meta(), requested)?;
         let mut dataset = source.meta().clone();
-        let translated = Indexed::new(source.meta());
-        let input_tree = Indexed::new(input);
+        let translated = NodeIndex::new(source.meta());
+        let input_tree = NodeIndex::new(input);
         let mut changes = Vec::new();
         let mut notes = Vec::new();
         // The new layouts of the stored arrays that keep their path and their values.
@@ -175,7 +183,7 @@ impl TargetDataset {
         }
         dataset.hdf5_page = page;
         drop((translated, input_tree));
-        let output = Indexed::new(&dataset);
+        let output = NodeIndex::new(&dataset);
         for change in &mut changes {
             change.set_final_layout(&output);
         }
@@ -204,8 +212,8 @@ impl TargetDataset {
         source: &DatasetMeta,
         visit: &mut dyn FnMut(&LayoutChange, bool),
     ) {
-        let input = Indexed::new(input);
-        let output = Indexed::new(&self.dataset);
+        let input = NodeIndex::new(input);
+        let output = NodeIndex::new(&self.dataset);
         let mut chosen = self.changes.iter().peekable();
         for array in convention::arrays(source) {
             if let Some(change) = chosen.next_if(|change| change.array.path == array.path) {

@@ -11,8 +11,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::request::Request;
-use crate::source::Passes;
+use super::request::ApplyRequest;
+use crate::values::Passes;
 
 /// The name of an object in the scratch prefix, which says which attempt is running. Tasks of any
 /// other attempt stop.
@@ -26,7 +26,7 @@ pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Task {
     /// The request, from which the worker makes the same plan as we did.
-    pub(super) request: Request,
+    pub(super) request: ApplyRequest,
     /// The contents of the object [`ATTEMPT_MARKER`]. The task stops once that object holds
     /// anything else.
     pub(super) attempt: String,

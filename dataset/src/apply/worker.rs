@@ -23,7 +23,7 @@ use super::progress::ProgressMeter;
 use super::task::{ATTEMPT_MARKER, SPILL, Task, Work};
 use super::write::StepWriter;
 use crate::rewrite::{ArrayWriting, Watcher};
-use crate::source::Medium;
+use crate::values::ScratchPlace;
 use crate::{Error, Result, Stop};
 
 /// A watcher that ignores all events, since a worker shows no progress and keeps no journal.
@@ -173,7 +173,7 @@ fn do_work(
                 only_chunks: chunks_to_write.as_ref(),
                 to_spill: to_spill.clone(),
                 to_write: to_write.clone(),
-                shared_scratch: Some(Medium::Objects(scratch, child(prefix, SPILL))),
+                shared_scratch: Some(ScratchPlace::Objects(scratch, child(prefix, SPILL))),
                 ..ArrayWriting::whole(path, array, &*source, passes)
             };
             writing.run(&to, &mut *writer, &mut Unwatched)?;

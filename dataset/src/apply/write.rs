@@ -6,7 +6,7 @@
 //! for an array, so that verifying need not read INPUT again.
 //!
 //! A box is a rectangular region of an array. A *block* is a box that is kept in memory while it is
-//! rechunked. An array's grain is the smallest box that is worth reading from it, which is usually
+//! rechunked. An array's read unit is the smallest box that is worth reading from it, which is usually
 //! one of its chunks.
 
 use std::collections::HashMap;
@@ -27,7 +27,7 @@ use super::progress::{ProgressMeter, READING, Stage, WRITING};
 use super::steps::{Method, Step, memory_needs, number_type, value_bytes};
 use crate::Result;
 use crate::rewrite::{ArrayWriting, MemoryNeeds, Watcher};
-use crate::source::{DenseSource, Digest};
+use crate::values::{DenseSource, Digest};
 use crate::verify::digest_of_values;
 
 /// Writes the arrays of a job.
@@ -151,7 +151,7 @@ impl StepWriter<'_> {
             _ => memory_needs(
                 array,
                 dtype,
-                &source.grain(),
+                &source.read_unit(),
                 Some(array),
                 job.translated.memory_limit(),
                 job.is_remote,
@@ -173,7 +173,7 @@ impl StepWriter<'_> {
         let job = self.job;
         let dtype = source.dtype();
         // `passes` says how the array is cut into blocks.
-        let passes = job.passes(array, dtype, &source.grain(), needs);
+        let passes = job.passes(array, dtype, &source.read_unit(), needs);
         // This is `None` unless some chunks were never written in INPUT, and can be left out.
         let chunks_to_write = job.chunks_to_write(path, array)?;
         // The grid coordinates of the chunk to go on from, or `None` to start at the beginning.

@@ -19,7 +19,7 @@ use chunkbench_storage::buffer::Buffer;
 use chunkbench_storage::format::{VALUE_OVERHEAD_BYTES, boxes_of_run, shown, size_in_memory};
 use chunkbench_storage::host;
 
-use super::Contents;
+use super::DatasetContents;
 use crate::{Error, Result};
 
 /// The most memory that a box aims for. A larger box gains nothing.
@@ -40,7 +40,7 @@ type Visit<'a> = &'a mut dyn FnMut(&[Range<u64>], Values) -> Result<()>;
 
 /// Reads one array of a dataset, box by box.
 pub(crate) struct BoxReader<'a> {
-    contents: &'a dyn Contents,
+    contents: &'a dyn DatasetContents,
     path: &'a str,
     /// The cell sizes of grids from coarse to fine: shards, chunks, single values. A box is made of
     /// whole cells of one grid.
@@ -50,7 +50,11 @@ pub(crate) struct BoxReader<'a> {
 }
 
 /// Returns an upper bound on how many values of an array were written. `shape` is the array's.
-pub(crate) fn count_written(contents: &dyn Contents, path: &str, shape: &[u64]) -> Result<u64> {
+pub(crate) fn count_written(
+    contents: &dyn DatasetContents,
+    path: &str,
+    shape: &[u64],
+) -> Result<u64> {
     let all = whole(shape);
     let mut written = 0_u64;
     let mut add = |region: &[Range<u64>]| {
@@ -81,7 +85,7 @@ fn release_memory() {
 impl<'a> BoxReader<'a> {
     /// Returns a reader whose boxes follow the shards and the chunks of `array`. It splits a chunk
     /// that is too large for one box.
-    pub(crate) fn new(contents: &'a dyn Contents, path: &'a str, array: &ArrayMeta) -> Self {
+    pub(crate) fn new(contents: &'a dyn DatasetContents, path: &'a str, array: &ArrayMeta) -> Self {
         let mut reader = Self::of_whole_chunks(contents, path, array);
         // Cutting a chunk saves no memory if its values all have one size, since it is decoded
         // whole.
@@ -94,7 +98,7 @@ impl<'a> BoxReader<'a> {
     /// Returns a reader that never splits a chunk, and so fails on a chunk that is too large for
     /// one box.
     pub(crate) fn of_whole_chunks(
-        contents: &'a dyn Contents,
+        contents: &'a dyn DatasetContents,
         path: &'a str,
         array: &ArrayMeta,
     ) -> Self {

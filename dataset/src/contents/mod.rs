@@ -14,18 +14,17 @@ use std::sync::Arc;
 
 use chunkbench_model::data_type::Values;
 use chunkbench_model::dataset::DatasetMeta;
-use chunkbench_storage::format::{Container, MemoryLimit};
+use chunkbench_storage::format::{FormatReader, MemoryLimit};
 
 use crate::Result;
-use crate::source::{DenseSource, SparseSource};
+use crate::values::{DenseSource, SparseSource};
 
 pub(crate) use boxes::{BoxReader, count_written, is_hollow};
 pub(crate) use relinked::{external_links, relink, relink_for};
 pub(crate) use stored::StoredContents;
 
 /// Gives a dataset's metadata and the values of its arrays. All paths are those of that metadata.
-// RENAME: DatasetContents
-pub trait Contents: Send + Sync {
+pub trait DatasetContents: Send + Sync {
     /// All groups, arrays and attributes.
     fn meta(&self) -> &DatasetMeta;
 
@@ -51,10 +50,10 @@ pub trait Contents: Send + Sync {
 
     /// Returns the reader of the stored dataset behind this one. Returns `None` if this view was
     /// translated to another format, unless both formats are versions of Zarr.
-    fn original(&self) -> Option<&dyn Container>;
+    fn original(&self) -> Option<&dyn FormatReader>;
 
     /// Returns whether an array has the same values as the one at the same path of
-    /// [`Contents::original`].
+    /// [`DatasetContents::original`].
     fn is_original(&self, path: &str) -> bool;
 
     /// Returns whether an array's chunks have a checksum where they are stored.
@@ -67,7 +66,7 @@ pub trait Contents: Send + Sync {
     /// virtual dataset.
     fn source_files(&self) -> Vec<PathBuf> {
         self.original()
-            .map(Container::source_files)
+            .map(FormatReader::source_files)
             .unwrap_or_default()
     }
 

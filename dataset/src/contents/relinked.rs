@@ -12,10 +12,10 @@ use std::sync::Arc;
 use chunkbench_model::data_type::Values;
 use chunkbench_model::dataset::{DatasetMeta, Link, NodeKind};
 use chunkbench_model::store_url::StoreUrl;
-use chunkbench_storage::format::{self, Container, MemoryLimit};
+use chunkbench_storage::format::{self, FormatReader, MemoryLimit};
 
-use super::Contents;
-use crate::source::{DenseSource, SparseSource};
+use super::DatasetContents;
+use crate::values::{DenseSource, SparseSource};
 use crate::{Error, Result};
 
 /// An external link of a dataset.
@@ -31,8 +31,8 @@ pub(crate) struct ExternalLink<'a> {
 }
 
 /// Lists a dataset's external links, with the files that they lead to now.
-pub(crate) fn external_links(contents: &dyn Contents) -> Vec<ExternalLink<'_>> {
-    let own_file = contents.original().and_then(Container::local_file);
+pub(crate) fn external_links(contents: &dyn DatasetContents) -> Vec<ExternalLink<'_>> {
+    let own_file = contents.original().and_then(FormatReader::local_file);
     let mut links = Vec::new();
     for node in &contents.meta().nodes {
         if let NodeKind::Link(Link::External(file_name, target)) = &node.kind {
@@ -53,9 +53,9 @@ pub(crate) fn external_links(contents: &dyn Contents) -> Vec<ExternalLink<'_>> {
 /// Returns a view of a dataset whose external links will still work once it is written to `output`.
 /// Fails if `output` is on a server and a working link has a relative file name.
 pub(crate) fn relink_for(
-    contents: Arc<dyn Contents>,
+    contents: Arc<dyn DatasetContents>,
     output: &StoreUrl,
-) -> Result<Arc<dyn Contents>> {
+) -> Result<Arc<dyn DatasetContents>> {
     let mut file_names = HashMap::new();
     for link in external_links(&*contents) {
         let Some(file) = &link.file else { continue };
@@ -80,9 +80,9 @@ pub(crate) fn relink_for(
 /// Returns a view of a dataset with other file names in its external links. `file_names` maps the
 /// path of each link to its new file name.
 pub(crate) fn relink(
-    contents: Arc<dyn Contents>,
+    contents: Arc<dyn DatasetContents>,
     file_names: &HashMap<String, String>,
-) -> Arc<dyn Contents> {
+) -> Arc<dyn DatasetContents> {
     if file_names.is_empty() {
         return contents;
     }
@@ -117,12 +117,12 @@ pub(crate) fn relink(
 
 /// A dataset whose external links were changed. All values come from `source`.
 struct Relinked {
-    source: Arc<dyn Contents>,
+    source: Arc<dyn DatasetContents>,
     dataset: DatasetMeta,
     notes: Vec<String>,
 }
 
-impl Contents for Relinked {
+impl DatasetContents for Relinked {
     fn meta(&self) -> &DatasetMeta {
         &self.dataset
     }
@@ -147,7 +147,7 @@ impl Contents for Relinked {
         self.source.memory_limit()
     }
 
-    fn original(&self) -> Option<&dyn Container> {
+    fn original(&self) -> Option<&dyn FormatReader> {
         self.source.original()
     }
 

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use chunkbench_model::data_type::Values;
 use chunkbench_model::dataset::DatasetMeta;
 use chunkbench_storage::array::{Fetcher, Storage};
-use chunkbench_storage::format::{Container, Found, MemoryLimit, shown};
+use chunkbench_storage::format::{FormatReader, MemoryLimit, NodeSummary, shown};
 use chunkbench_storage::host;
 use chunkbench_storage::workspace::Workspace;
 
-use super::Contents;
+use super::DatasetContents;
 use crate::convention::DatasetFile;
-use crate::source::{DenseSource, Source, SparseSource, stored_dense};
+use crate::values::{DenseSource, SparseSource, ValueSource, stored_dense};
 use crate::{Error, Result};
 
 /// An opened file or Zarr store, with all of its metadata in memory.
@@ -44,7 +44,7 @@ impl StoredContents {
     }
 }
 
-impl Contents for StoredContents {
+impl DatasetContents for StoredContents {
     fn meta(&self) -> &DatasetMeta {
         &self.dataset
     }
@@ -58,7 +58,7 @@ impl Contents for StoredContents {
         // An array that is read through libhdf5 or zarrs does not know its own chunks.
         let mut chunks = None;
         if matches!(array.storage, Storage::Library(_))
-            && let Some(Found::Array(summary)) = container.node(path)?
+            && let Some(NodeSummary::Array(summary)) = container.node(path)?
         {
             chunks = summary.layout.chunks;
         }
@@ -74,9 +74,9 @@ impl Contents for StoredContents {
         };
         let (stored, _) = self.input.choose(Some(path))?;
         let array = stored.assemble(&open_part)?;
-        match Source::stored(array, None, self.fetcher.clone())? {
-            Source::Sparse(source) => Ok(source),
-            Source::Dense(_) => Err(Error::invalid(format!(
+        match ValueSource::stored(array, None, self.fetcher.clone())? {
+            ValueSource::Sparse(source) => Ok(source),
+            ValueSource::Dense(_) => Err(Error::invalid(format!(
                 "{} is not a sparse matrix",
                 shown(path)
             ))),
@@ -98,7 +98,7 @@ impl Contents for StoredContents {
         self.memory_limit
     }
 
-    fn original(&self) -> Option<&dyn Container> {
+    fn original(&self) -> Option<&dyn FormatReader> {
         Some(&*self.input.container)
     }
 

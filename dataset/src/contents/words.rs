@@ -15,21 +15,19 @@ use crate::convention::attribute::{integer, unpadded};
 const MOST_ITEMS: usize = 1000;
 
 /// Describes a kind of node, such as "a group" or "a soft link to /x".
-// RENAME: describe_kind
-pub(crate) fn kind_name(kind: &NodeKind) -> String {
+pub(crate) fn describe_kind(kind: &NodeKind) -> String {
     match kind {
         NodeKind::Group => "a group".into(),
         NodeKind::Array(_) => "an array".into(),
         NodeKind::Link(Link::Hard(target)) => format!("another name of /{target}"),
         NodeKind::Link(Link::Soft(target)) => format!("a soft link to {target}"),
         NodeKind::Link(Link::External(file, target)) => format!("a link to {target} in {file}"),
-        NodeKind::NamedType(data_type) => format!("the named type {}", type_name(data_type)),
+        NodeKind::NamedType(data_type) => format!("the named type {}", describe_type(data_type)),
     }
 }
 
 /// Describes a shape or a maximum shape, in which `u64::MAX` means unlimited.
-// RENAME: describe_shape
-pub(crate) fn shape_name(shape: &[u64]) -> String {
+pub(crate) fn describe_shape(shape: &[u64]) -> String {
     if shape.is_empty() {
         "a single value".into()
     } else {
@@ -38,8 +36,7 @@ pub(crate) fn shape_name(shape: &[u64]) -> String {
 }
 
 /// Describes a data type, such as "big-endian int32" or "UTF-8 text".
-// RENAME: describe_type
-pub(crate) fn type_name(data_type: &DataType) -> String {
+pub(crate) fn describe_type(data_type: &DataType) -> String {
     let endian = |order: &ByteOrder| {
         if *order == ByteOrder::Big {
             "big-endian "
@@ -69,12 +66,12 @@ pub(crate) fn type_name(data_type: &DataType) -> String {
         DataType::Compound(fields) => {
             let fields: Vec<String> = fields
                 .iter()
-                .map(|(name, field)| format!("{name}: {}", type_name(field)))
+                .map(|(name, field)| format!("{name}: {}", describe_type(field)))
                 .collect();
             format!("({})", fields.join(", "))
         }
-        DataType::Array(item, shape) => format!("{} of {}", join(shape), type_name(item)),
-        DataType::List(item) => format!("a list of {}", type_name(item)),
+        DataType::Array(item, shape) => format!("{} of {}", join(shape), describe_type(item)),
+        DataType::List(item) => format!("a list of {}", describe_type(item)),
         DataType::Reference => "a reference".into(),
         DataType::RegionReference => "a reference to a region".into(),
         DataType::Opaque(bytes, name) => format!("{name} of {bytes} bytes"),
@@ -171,18 +168,17 @@ fn describe_packed_list(bytes: &[u8], data_type: &DataType) -> String {
 }
 
 /// Writes out one value of any type.
-// RENAME: describe_value
-pub fn value_name(value: &Value, data_type: &DataType) -> String {
+pub fn describe_value(value: &Value, data_type: &DataType) -> String {
     match (value, data_type) {
         (Value::Bytes(bytes), _) => describe_packed(bytes, data_type),
         (Value::Items(items), DataType::Compound(fields)) => list(
             items
                 .iter()
                 .zip(fields)
-                .map(|(item, (_, field))| value_name(item, field)),
+                .map(|(item, (_, field))| describe_value(item, field)),
         ),
         (Value::Items(items), DataType::Array(item, _) | DataType::List(item)) => {
-            list(items.iter().map(|value| value_name(value, item)))
+            list(items.iter().map(|value| describe_value(value, item)))
         }
         (Value::Reference(path, None), _) => format!("a reference to /{path}"),
         (Value::Reference(path, Some(region)), _) => {
@@ -193,17 +189,15 @@ pub fn value_name(value: &Value, data_type: &DataType) -> String {
 }
 
 /// Writes out the first of some values.
-// RENAME: describe_first_value
-pub(crate) fn first_name(values: &Values, data_type: &DataType) -> String {
+pub(crate) fn describe_first_value(values: &Values, data_type: &DataType) -> String {
     match values {
         Values::Packed(bytes) => describe_packed(bytes, data_type),
-        Values::Each(values) => value_name(values.first().unwrap_or(&Value::Null), data_type),
+        Values::Each(values) => describe_value(values.first().unwrap_or(&Value::Null), data_type),
     }
 }
 
 /// Writes out the value of an attribute.
-// RENAME: describe_attribute
-pub(crate) fn attribute_name(value: &AttributeValue) -> String {
+pub(crate) fn describe_attribute(value: &AttributeValue) -> String {
     match value {
         AttributeValue::Json(json) => json[BARE_WORD]
             .as_str()
@@ -214,9 +208,11 @@ pub(crate) fn attribute_name(value: &AttributeValue) -> String {
             shape: Some(shape),
             values,
         } => match values {
-            _ if shape.is_empty() => first_name(values, data_type),
+            _ if shape.is_empty() => describe_first_value(values, data_type),
             Values::Packed(bytes) => describe_packed_list(bytes, data_type),
-            Values::Each(values) => list(values.iter().map(|value| value_name(value, data_type))),
+            Values::Each(values) => {
+                list(values.iter().map(|value| describe_value(value, data_type)))
+            }
         },
     }
 }

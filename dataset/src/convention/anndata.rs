@@ -13,7 +13,7 @@ use chunkbench_model::layout::Encoding;
 use chunkbench_storage::store::{child, split};
 
 use super::attribute::{lengths, text};
-use super::matrix::{Matrix, Parts, valid_shape};
+use super::matrix::{Matrix, MatrixParts, valid_shape};
 use super::tree::{Tree, ancestors};
 
 /// The name of the main matrix.
@@ -86,7 +86,7 @@ pub(super) fn matrix(tree: &dyn Tree, path: &str) -> Option<Matrix> {
         encoding,
         shape,
         shape_array: None,
-        parts: Parts::default(),
+        parts: MatrixParts::default(),
         encoding_required_by: None,
     })
 }
@@ -173,7 +173,7 @@ pub fn nodes(path: &str, shape: &[u64], encoding: Encoding, parts: Vec<ArrayMeta
         attributes,
         kind: NodeKind::Group,
     }];
-    for (path, kind) in Parts::default().paths(path).into_iter().zip(arrays) {
+    for (path, kind) in MatrixParts::default().paths(path).into_iter().zip(arrays) {
         nodes.push(Node {
             path,
             attributes: Vec::new(),

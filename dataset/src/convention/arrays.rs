@@ -16,16 +16,15 @@ use chunkbench_storage::format::check_shape;
 use smallvec::smallvec;
 
 use super::private::owning_library;
-use super::tree::{Indexed, ancestors};
+use super::tree::{NodeIndex, ancestors};
 use super::{matlab, meaning, netcdf, ome};
 
 /// `--array all` leaves out arrays up to this size, since their layout hardly matters.
 const SMALL_BYTES: u64 = MIB;
 
 /// An array as a user sees it: a dense array, or a sparse matrix as a whole.
-// RENAME: LogicalArray
 #[derive(Clone, Debug, PartialEq)]
-pub struct Logical {
+pub struct LogicalArray {
     /// The path of the dense array, or of the sparse matrix's group.
     pub path: String,
     /// The array's shape, type and layout. A sparse matrix has the type and the chunks of its
@@ -49,7 +48,7 @@ pub struct Logical {
     pub is_level: bool,
 }
 
-impl Deref for Logical {
+impl Deref for LogicalArray {
     type Target = ArrayMeta;
 
     fn deref(&self) -> &ArrayMeta {
@@ -57,7 +56,7 @@ impl Deref for Logical {
     }
 }
 
-impl Logical {
+impl LogicalArray {
     /// Returns whether the array holds integers or floats, and has at least one axis and one value.
     pub fn is_numbers(&self) -> bool {
         self.data_type.number().is_some() && check_shape(&self.shape).is_ok()
@@ -66,7 +65,7 @@ impl Logical {
 
 /// Returns the logical array that a node stands for. Returns `None` for a plain group, a link, a
 /// bare netCDF dimension, or a sparse matrix whose parts are missing or are links.
-pub(crate) fn logical(tree: &Indexed, node: &Node) -> Option<Logical> {
+pub(crate) fn logical(tree: &NodeIndex, node: &Node) -> Option<LogicalArray> {
     let path = &node.path;
     let matrix = match node.kind {
         NodeKind::Group => Some(meaning::matrix(tree, path)?),
@@ -84,7 +83,7 @@ pub(crate) fn logical(tree: &Indexed, node: &Node) -> Option<Logical> {
     let sizes = stored
         .iter()
         .map(|part| volume(&part.shape).saturating_mul(part.data_type.packed_size().unwrap_or(0)));
-    let mut array = Logical {
+    let mut array = LogicalArray {
         path: path.clone(),
         meta: stored[0].clone(),
         parts,
@@ -104,7 +103,7 @@ pub(crate) fn logical(tree: &Indexed, node: &Node) -> Option<Logical> {
         };
         array.meta.layout.encoding = matrix.encoding;
         array.encoding_fixed_by = matrix.encoding_required_by;
-        if matrix.parts.only_pointers {
+        if matrix.parts.has_only_indptr {
             array.meta.data_type = matlab::type_of_zeros(tree, path).into();
         }
     } else {
@@ -120,8 +119,8 @@ pub(crate) fn logical(tree: &Indexed, node: &Node) -> Option<Logical> {
 
 /// Lists every array of any type, in the order of the dataset. Links and bare dimensions are left
 /// out.
-pub fn arrays(dataset: &DatasetMeta) -> Vec<Logical> {
-    let tree = Indexed::new(dataset);
+pub fn arrays(dataset: &DatasetMeta) -> Vec<LogicalArray> {
+    let tree = NodeIndex::new(dataset);
     let mut interner = Interner::default();
     let mut arrays = Vec::new();
     for mut array in dataset.nodes.iter().filter_map(|node| logical(&tree, node)) {
@@ -143,7 +142,7 @@ pub fn arrays(dataset: &DatasetMeta) -> Vec<Logical> {
 
 /// Returns the paths of the large arrays, which `--array all` selects. An array is large if it
 /// holds over 1 MiB of numbers. Private arrays are left out.
-pub(crate) fn large_arrays(arrays: &[Logical]) -> Vec<String> {
+pub(crate) fn large_arrays(arrays: &[LogicalArray]) -> Vec<String> {
     arrays
         .iter()
         .filter(|array| array.is_numbers() && array.bytes > SMALL_BYTES)
@@ -157,16 +156,17 @@ pub(crate) fn large_arrays(arrays: &[Logical]) -> Vec<String> {
 ///
 /// The first choice is all resolution levels of an image. The second is `X`, and the third is the
 /// only array of numbers that is no coordinate. Returns `None` if no choice is clear.
-pub(crate) fn main_arrays(dataset: &DatasetMeta, arrays: &[Logical]) -> Option<Vec<String>> {
-    let tree = Indexed::new(dataset);
-    let is_sparse = |array: &Logical| array.layout.encoding.major().is_some();
+pub(crate) fn main_arrays(dataset: &DatasetMeta, arrays: &[LogicalArray]) -> Option<Vec<String>> {
+    let tree = NodeIndex::new(dataset);
+    let is_sparse = |array: &LogicalArray| array.layout.encoding.major().is_some();
     // The arrays in a matrix's group, such as Cell Ranger's shape, belong to it.
     let matrices: HashSet<&str> = arrays
         .iter()
         .filter(|array| is_sparse(array))
         .map(|array| &*array.path)
         .collect();
-    let in_matrix = |array: &Logical| ancestors(&array.path).any(|group| matrices.contains(group));
+    let in_matrix =
+        |array: &LogicalArray| ancestors(&array.path).any(|group| matrices.contains(group));
     let candidates: Vec<&str> = arrays
         .iter()
         .filter(|array| array.is_numbers() && array.private_to.is_none() && !in_matrix(array))

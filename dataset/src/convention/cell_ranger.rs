@@ -4,7 +4,7 @@ use chunkbench_model::layout::Encoding;
 use chunkbench_storage::store::child;
 use smallvec::smallvec;
 
-use super::matrix::{Matrix, Parts};
+use super::matrix::{Matrix, MatrixParts};
 use super::tree::Tree;
 
 /// Recognises Cell Ranger's matrix: a group with `indptr` and an array `shape` of two numbers.
@@ -24,7 +24,7 @@ pub(super) fn matrix(tree: &dyn Tree, path: &str) -> Option<Matrix> {
         encoding: Encoding::Csr,
         shape: genes.map(|genes| smallvec![cells, genes]),
         shape_array: Some(shape_array),
-        parts: Parts::default(),
+        parts: MatrixParts::default(),
         encoding_required_by: Some("Cell Ranger"),
     })
 }

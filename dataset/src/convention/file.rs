@@ -15,12 +15,12 @@ use chunkbench_model::shape::{Dims, join, volume};
 use chunkbench_model::units::count;
 use chunkbench_storage::array::Fetcher;
 use chunkbench_storage::format::{
-    self, ArraySummary, Container, Found, Location, check_shape, not_numbers, shown,
+    self, ArraySummary, FormatReader, Location, NodeSummary, check_shape, not_numbers, shown,
 };
 use chunkbench_storage::store::StoredSize;
 use chunkbench_storage::store::{Store, child, split};
 
-use super::matrix::{Matrix, Parts, valid_shape};
+use super::matrix::{Matrix, MatrixParts, valid_shape};
 use super::stored_array::StoredArray;
 use super::tree::Tree;
 use super::{anndata, matlab, meaning, netcdf, ome};
@@ -40,12 +40,11 @@ pub struct DatasetFile {
     /// Whether `key` is a zip file that holds a Zarr store.
     pub zipped: bool,
     /// The format's reader of groups, arrays and attributes.
-    pub container: Box<dyn Container>,
+    pub container: Box<dyn FormatReader>,
 }
 
 /// A summary of the node at a path.
-// RENAME: NodeSummary
-pub enum Item {
+pub enum DatasetItem {
     /// A dense array or a sparse matrix. A sparse matrix has the chunks and the type of its `data`.
     Array(Box<ArraySummary>),
     /// A data frame, whose members are its columns.
@@ -76,14 +75,14 @@ impl DatasetFile {
     }
 
     /// Summarises the node at a path. Returns `None` if there is no such node.
-    pub fn item(&self, path: &str) -> Result<Option<Item>> {
+    pub fn item(&self, path: &str) -> Result<Option<DatasetItem>> {
         let item = match self.container.node(path)? {
             None => return Ok(None),
-            Some(Found::Array(meta)) => Item::Array(meta),
-            Some(Found::Group) => match meaning::matrix(&self.container, path) {
-                Some(matrix) => Item::Array(self.summarise_matrix(path, &matrix)?),
-                None if anndata::is_frame(&self.container, path) => Item::Frame,
-                None => Item::Group,
+            Some(NodeSummary::Array(meta)) => DatasetItem::Array(meta),
+            Some(NodeSummary::Group) => match meaning::matrix(&self.container, path) {
+                Some(matrix) => DatasetItem::Array(self.summarise_matrix(path, &matrix)?),
+                None if anndata::is_frame(&self.container, path) => DatasetItem::Frame,
+                None => DatasetItem::Group,
             },
         };
         Ok(Some(item))
@@ -100,7 +99,7 @@ impl DatasetFile {
         };
         let mut parts = Vec::new();
         for part in matrix.parts.paths(path) {
-            let Some(Found::Array(meta)) = self.container.node(&part)? else {
+            let Some(NodeSummary::Array(meta)) = self.container.node(&part)? else {
                 return Err(lacks(&format!("`{}`", split(&part).1)));
             };
             parts.push(meta);
@@ -112,7 +111,7 @@ impl DatasetFile {
         let mut meta = parts.remove(0);
         meta.shape = shape.ok_or_else(|| lacks("valid shape"))?;
         meta.layout.encoding = matrix.encoding;
-        if matrix.parts.only_pointers {
+        if matrix.parts.has_only_indptr {
             meta.dtype = Ok(matlab::type_of_zeros(&self.container, path));
         }
         Ok(meta)
@@ -137,14 +136,14 @@ impl DatasetFile {
 
     /// Returns the names of the three stored arrays of the sparse matrix at a path. Returns `None`
     /// for a dense array.
-    pub fn parts(&self, path: &str, meta: &ArraySummary) -> Option<Parts> {
+    pub fn parts(&self, path: &str, meta: &ArraySummary) -> Option<MatrixParts> {
         meta.layout.encoding.major()?;
         Some(meaning::matrix(&self.container, path)?.parts)
     }
 
     /// Lists a group and every node under it, depth first. A node that cannot be read is listed
     /// with its error.
-    pub fn list(&self, root: &str) -> Result<Vec<(String, Result<Item>)>> {
+    pub fn list(&self, root: &str) -> Result<Vec<(String, Result<DatasetItem>)>> {
         let mut found = Vec::new();
         let mut pending = vec![root.to_owned()];
         // Links may lead to a group many times over, or back up to it.
@@ -163,7 +162,7 @@ impl DatasetFile {
                 Ok(Some(item)) => Ok(item),
                 Err(damage) => Err(damage),
             };
-            let is_group = matches!(item, Ok(Item::Group | Item::Frame));
+            let is_group = matches!(item, Ok(DatasetItem::Group | DatasetItem::Frame));
             if is_group && path.matches('/').count() < MAX_DEPTH {
                 let is_first_visit = match self.container.identity(&path) {
                     Some(identity) => entered.insert(identity),
@@ -174,7 +173,7 @@ impl DatasetFile {
                     pending.extend(members.iter().rev().map(|name| child(&path, name)));
                 }
             }
-            let is_hidden = matches!(&item, Ok(Item::Array(meta)) if meta.shape.len() == 1)
+            let is_hidden = matches!(&item, Ok(DatasetItem::Array(meta)) if meta.shape.len() == 1)
                 && path != root
                 && netcdf::is_bare_dimension(&self.container, &path);
             if !is_hidden {
@@ -193,15 +192,14 @@ impl DatasetFile {
     }
 
     /// Returns whether the file is an AnnData or a MuData object.
-    // RENAME: is_anndata
-    pub fn is_annotated(&self) -> bool {
+    pub fn is_anndata(&self) -> bool {
         anndata::is_object(&self.container, "")
     }
 
     /// Returns whether the file is AnnData or MuData without an `X`, so that the user must name an
     /// array.
     pub fn lacks_main_array(&self) -> bool {
-        self.is_annotated() && matches!(self.container.node(anndata::MAIN), Ok(None))
+        self.is_anndata() && matches!(self.container.node(anndata::MAIN), Ok(None))
     }
 
     /// Returns whether an array is a variable with named axes, as xarray reads them.
@@ -216,8 +214,7 @@ impl DatasetFile {
     }
 
     /// Returns the bytes and the objects that the array at a path takes up in the store.
-    // RENAME: stored_size
-    pub fn stored(&self, path: &str, meta: &ArraySummary) -> Result<StoredSize> {
+    pub fn stored_size(&self, path: &str, meta: &ArraySummary) -> Result<StoredSize> {
         // In Zarr, the folder of a sparse matrix holds its parts, so only HDF5 needs a sum.
         if meta.layout.format.features().one_file
             && let Some(parts) = self.parts(path, meta)
@@ -274,17 +271,17 @@ impl DatasetFile {
         asked: Option<&str>,
     ) -> Result<Option<(String, Box<ArraySummary>)>> {
         let start = asked.unwrap_or_default();
-        if let Some(Item::Array(meta)) = self.item(start)? {
+        if let Some(DatasetItem::Array(meta)) = self.item(start)? {
             return Ok(Some((start.to_owned(), meta)));
         }
         if let Some(level) = ome::levels(&self.container, start).into_iter().next()
-            && let Some(Item::Array(meta)) = self.item(&level)?
+            && let Some(DatasetItem::Array(meta)) = self.item(&level)?
         {
             return Ok(Some((level, meta)));
         }
         if asked.is_none()
             && let Some(main) = meaning::main_array(&self.container)
-            && let Some(Item::Array(meta)) = self.item(main)?
+            && let Some(DatasetItem::Array(meta)) = self.item(main)?
         {
             return Ok(Some((main.to_owned(), meta)));
         }
@@ -307,10 +304,12 @@ impl DatasetFile {
             }
             if asked == Some(path.as_str()) {
                 asked_exists = true;
-                asked_is_frame = matches!(item, Ok(Item::Frame));
+                asked_is_frame = matches!(item, Ok(DatasetItem::Frame));
             }
             match item {
-                Ok(Item::Array(meta)) if meta.dtype.is_ok() && check_shape(&meta.shape).is_ok() => {
+                Ok(DatasetItem::Array(meta))
+                    if meta.dtype.is_ok() && check_shape(&meta.shape).is_ok() =>
+                {
                     arrays.push((path, meta));
                 }
                 Err(error) if first_damage.is_none() => first_damage = Some(error),

@@ -4,7 +4,7 @@ use chunkbench_model::dtype::Dtype;
 use chunkbench_model::layout::Encoding;
 use chunkbench_storage::store::child;
 
-use super::matrix::{Matrix, Parts, valid_shape};
+use super::matrix::{Matrix, MatrixParts, valid_shape};
 use super::tree::Tree;
 
 /// The attribute that names a variable's MATLAB type. Every variable has it.
@@ -33,9 +33,9 @@ pub(super) fn matrix(tree: &dyn Tree, path: &str) -> Option<Matrix> {
             _ => None,
         },
         shape_array: None,
-        parts: Parts {
+        parts: MatrixParts {
             names: ["data", "ir", "jc"],
-            only_pointers,
+            has_only_indptr: only_pointers,
         },
         encoding_required_by: Some("MATLAB"),
     })

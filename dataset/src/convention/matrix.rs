@@ -8,30 +8,28 @@ use chunkbench_model::shape::Dims;
 use chunkbench_storage::store::child;
 
 /// The names of a sparse matrix's three arrays in its group.
-// RENAME: MatrixParts
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Parts {
+pub struct MatrixParts {
     /// The names of the arrays that SciPy calls `data`, `indices` and `indptr`, in that order.
     pub names: [&'static str; 3],
     /// Whether `data` and `indices` are missing. MATLAB leaves them out of a matrix that is all
     /// zeros.
-    // RENAME: has_only_indptr
-    pub only_pointers: bool,
+    pub has_only_indptr: bool,
 }
 
-impl Default for Parts {
+impl Default for MatrixParts {
     fn default() -> Self {
         Self {
             names: ["data", "indices", "indptr"],
-            only_pointers: false,
+            has_only_indptr: false,
         }
     }
 }
 
-impl Parts {
+impl MatrixParts {
     /// Returns the paths of the arrays that exist in the matrix's `group`.
     pub fn paths(self, group: &str) -> Vec<String> {
-        let missing_parts = if self.only_pointers { 2 } else { 0 };
+        let missing_parts = if self.has_only_indptr { 2 } else { 0 };
         self.names[missing_parts..]
             .iter()
             .map(|name| child(group, name))
@@ -48,7 +46,7 @@ pub(super) struct Matrix {
     /// The path of the array in which Cell Ranger stores the shape, with the number of columns
     /// first. A caller that can read values prefers that array to `shape`.
     pub(super) shape_array: Option<String>,
-    pub(super) parts: Parts,
+    pub(super) parts: MatrixParts,
     /// The name of a convention, such as `MATLAB`, whose readers would fail if the matrix got
     /// another encoding. `None` allows any encoding.
     pub(super) encoding_required_by: Option<&'static str>,

@@ -23,13 +23,13 @@ mod tests;
 mod tree;
 
 pub(crate) use arrays::logical;
-pub use arrays::{Logical, arrays};
-pub use file::{DatasetFile, Item};
-pub use matrix::Parts;
+pub use arrays::{LogicalArray, arrays};
+pub use file::{DatasetFile, DatasetItem};
+pub use matrix::MatrixParts;
 pub(crate) use meaning::is_signature;
 pub(crate) use private::has_index_by_chunks;
 pub(crate) use reencode::reencode;
 pub(crate) use selection::list_of_arrays;
 pub use selection::{SelectedArrays, select_arrays};
 pub use stored_array::StoredArray;
-pub use tree::{Indexed, Tree, ancestors};
+pub use tree::{NodeIndex, Tree, ancestors};

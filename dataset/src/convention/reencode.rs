@@ -13,8 +13,8 @@ use chunkbench_model::shape::join;
 use chunkbench_storage::format::shown;
 
 use super::anndata;
-use super::arrays::{Logical, logical};
-use super::tree::Indexed;
+use super::arrays::{LogicalArray, logical};
+use super::tree::NodeIndex;
 use crate::{Error, Result};
 
 /// Gives an array another encoding, and returns the paths of its new stored arrays. `parts`
@@ -27,7 +27,7 @@ pub(crate) fn reencode(
     encoding: Encoding,
     parts: Vec<ArrayMeta>,
 ) -> Result<Vec<String>> {
-    let tree = Indexed::new(dataset);
+    let tree = NodeIndex::new(dataset);
     let found = tree
         .node(path)
         .and_then(|node| Some((node, logical(&tree, node)?)));
@@ -94,9 +94,9 @@ fn own_attributes(node: &Node, encoding: Encoding) -> impl Iterator<Item = &Attr
 /// the change is safe.
 fn obstacle(
     dataset: &DatasetMeta,
-    tree: &Indexed,
+    tree: &NodeIndex,
     node: &Node,
-    old: &Logical,
+    old: &LogicalArray,
     encoding: Encoding,
 ) -> Option<String> {
     if let Some(convention) = old.encoding_fixed_by {
@@ -147,7 +147,7 @@ fn obstacle(
 
 /// Returns whether a node links or refers to stored arrays that re-encoding `array` would change or
 /// remove.
-fn uses_parts(tree: &Indexed, node: &Node, array: &Logical) -> bool {
+fn uses_parts(tree: &NodeIndex, node: &Node, array: &LogicalArray) -> bool {
     let is_part = |path: &String| *path != array.path && array.parts.contains(path);
     let refers = |attribute: &Attribute| match &attribute.value {
         AttributeValue::Typed {

@@ -17,7 +17,7 @@ use chunkbench_model::dataset::DatasetMeta;
 use chunkbench_storage::format::shown;
 use chunkbench_storage::store::split;
 
-use super::arrays::{Logical, large_arrays, main_arrays};
+use super::arrays::{LogicalArray, large_arrays, main_arrays};
 use crate::{Error, Result};
 
 /// The most arrays that an error lists.
@@ -27,10 +27,10 @@ const MOST_LISTED: usize = 12;
 #[derive(Default)]
 pub struct SelectedArrays<'a> {
     /// The arrays that were named one by one, and the levels of the images that were named.
-    pub named: Vec<&'a Logical>,
+    pub named: Vec<&'a LogicalArray>,
     /// The arrays that were selected without being named. These are the large arrays for `all`, and
     /// the main or the large arrays if `--array` was not given.
-    pub implied: Vec<&'a Logical>,
+    pub implied: Vec<&'a LogicalArray>,
     /// Whether `implied` holds the main arrays. Otherwise it holds the large arrays, or nothing.
     pub are_main: bool,
 }
@@ -40,9 +40,9 @@ pub struct SelectedArrays<'a> {
 pub fn select_arrays<'a>(
     names: &[String],
     dataset: &DatasetMeta,
-    arrays: &'a [Logical],
+    arrays: &'a [LogicalArray],
 ) -> Result<SelectedArrays<'a>> {
-    let arrays_at = |paths: Vec<String>| -> Vec<&Logical> {
+    let arrays_at = |paths: Vec<String>| -> Vec<&LogicalArray> {
         let paths: HashSet<String> = paths.into_iter().collect();
         arrays
             .iter()
@@ -62,7 +62,7 @@ pub fn select_arrays<'a>(
             selected.implied = arrays_at(large_arrays(arrays));
         } else {
             // The path may be that of an image, which is the group that holds its levels.
-            let levels: Vec<&Logical> = arrays
+            let levels: Vec<&LogicalArray> = arrays
                 .iter()
                 .filter(|array| array.is_level && split(&array.path).0 == path)
                 .collect();
@@ -78,8 +78,8 @@ pub fn select_arrays<'a>(
 
 /// Lists the largest arrays with their axes, such as `tas (time, lat, lon), lat (lat)`. An error
 /// shows this list so that the user can choose from it.
-pub(crate) fn list_of_arrays(arrays: &[Logical]) -> String {
-    let mut choices: Vec<&Logical> = arrays
+pub(crate) fn list_of_arrays(arrays: &[LogicalArray]) -> String {
+    let mut choices: Vec<&LogicalArray> = arrays
         .iter()
         .filter(|array| array.private_to.is_none())
         .collect();
@@ -87,7 +87,7 @@ pub(crate) fn list_of_arrays(arrays: &[Logical]) -> String {
         choices.retain(|array| array.is_numbers());
     }
     choices.sort_by_key(|array| std::cmp::Reverse(array.bytes));
-    let describe = |array: &&Logical| {
+    let describe = |array: &&LogicalArray| {
         if array.axes.iter().all(String::is_empty) {
             shown(&array.path).to_owned()
         } else {

@@ -6,11 +6,11 @@ use chunkbench_model::layout::Layout;
 use chunkbench_model::shape::Dims;
 use chunkbench_storage::array::{Array, Dense, Sparse, Storage};
 use chunkbench_storage::codec::Pipeline;
-use chunkbench_storage::format::{self, Engine, Location, shown};
+use chunkbench_storage::format::{self, ChunkDecoder, Location, shown};
 use chunkbench_storage::store::child;
 
 use super::anndata;
-use super::matrix::Parts;
+use super::matrix::MatrixParts;
 use crate::Result;
 
 /// A dense array or a sparse matrix in a store. It is a trial copy that chunkbench wrote, or an
@@ -32,7 +32,7 @@ pub struct StoredArray {
     pub for_xarray: bool,
     /// The names of a sparse matrix's three arrays. A dense array has the default, which is not
     /// used.
-    pub parts: Parts,
+    pub parts: MatrixParts,
     /// The format, encoding, chunks and codec.
     pub layout: Layout,
     /// The length of each axis.
@@ -50,7 +50,7 @@ impl StoredArray {
             zipped: false,
             ours: true,
             for_xarray: false,
-            parts: Parts::default(),
+            parts: MatrixParts::default(),
             layout,
             shape,
             dtype,
@@ -58,7 +58,7 @@ impl StoredArray {
     }
 
     /// Opens the array with as few requests as its format allows.
-    pub fn open(&self, location: &Location, engine: Engine) -> Result<Array> {
+    pub fn open(&self, location: &Location, engine: ChunkDecoder) -> Result<Array> {
         let location = Location {
             zipped: self.zipped,
             ..location.clone()
@@ -82,7 +82,7 @@ impl StoredArray {
             return Ok(Array::Dense(Box::new(open_part(&self.path)?)));
         };
         let [data, indices, indptr] = self.parts.names.map(|name| child(&self.path, name));
-        let parts = if self.parts.only_pointers {
+        let parts = if self.parts.has_only_indptr {
             let indptr = open_part(&indptr)?;
             [
                 empty_part(data, self.dtype, &indptr),

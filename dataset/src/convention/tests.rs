@@ -11,8 +11,8 @@ use chunkbench_model::layout::{Encoding, Layout};
 use serde_json::{Value as Json, json};
 
 use super::{
-    Indexed, Logical, Tree, anndata, arrays, has_index_by_chunks, is_signature, netcdf, reencode,
-    select_arrays,
+    LogicalArray, NodeIndex, Tree, anndata, arrays, has_index_by_chunks, is_signature, netcdf,
+    reencode, select_arrays,
 };
 
 fn meta(shape: &[u64], dtype: Dtype) -> ArrayMeta {
@@ -132,7 +132,7 @@ fn weather() -> DatasetMeta {
     ])
 }
 
-fn find(dataset: &DatasetMeta, path: &str) -> Logical {
+fn find(dataset: &DatasetMeta, path: &str) -> LogicalArray {
     let found = arrays(dataset).into_iter().find(|array| array.path == path);
     found.unwrap_or_else(|| panic!("{path} is not listed"))
 }
@@ -244,7 +244,7 @@ fn a_data_frame_does_not_count_its_index_as_a_column() {
         array("obs/size", &[3], Dtype::F32),
     ]);
     assert_eq!(
-        anndata::frame_shape(&Indexed::new(&file), "obs"),
+        anndata::frame_shape(&NodeIndex::new(&file), "obs"),
         Some([3, 2])
     );
 }
@@ -347,7 +347,7 @@ fn only_a_full_index_of_pytables_is_free_of_the_chunks() {
             group("_i_table/age", json!({"CLASS": "INDEX"})),
             array("_i_table/age/indices", &[1, 9], row_numbers),
         ]);
-        let tree = Indexed::new(&file);
+        let tree = NodeIndex::new(&file);
         assert_eq!(
             has_index_by_chunks(&file, &tree, "table"),
             depends_on_chunks
@@ -367,7 +367,7 @@ fn links_are_followed_but_not_round_a_cycle() {
         soft("absolute", "/g/relative"),
         soft("cycle", "cycle"),
     ]);
-    let tree = Indexed::new(&file);
+    let tree = NodeIndex::new(&file);
     assert_eq!(tree.follow("absolute").unwrap().path, "g/real");
     assert!(tree.follow("cycle").is_none());
 }
@@ -382,7 +382,7 @@ fn a_dense_array_becomes_an_anndata_matrix_and_keeps_its_own_attributes() {
     assert_eq!(parts, ["a/data", "a/indices", "a/indptr"]);
     let paths: Vec<&str> = file.nodes.iter().map(|node| &*node.path).collect();
     assert_eq!(paths, ["", "a", "a/data", "a/indices", "a/indptr", "b"]);
-    let tree = Indexed::new(&file);
+    let tree = NodeIndex::new(&file);
     assert_eq!(tree.json("a", "encoding-type"), Some(json!("csc_matrix")));
     assert_eq!(tree.json("a", "encoding-version"), Some(json!("0.1.0")));
     assert_eq!(tree.json("a", "shape"), Some(json!([3, 4])));
@@ -397,7 +397,7 @@ fn a_matrix_becomes_an_anndata_array_without_its_parts() {
         reencode(&mut file, "X", Encoding::Dense, dense).unwrap(),
         ["X"]
     );
-    let tree = Indexed::new(&file);
+    let tree = NodeIndex::new(&file);
     assert!(tree.members("X").is_empty());
     assert_eq!(tree.json("X", "encoding-type"), Some(json!("array")));
     assert_eq!(tree.json("X", "shape"), None);

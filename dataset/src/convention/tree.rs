@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use chunkbench_model::dataset::{AttributeValue, DatasetMeta, Link, Node, NodeKind};
 use chunkbench_model::shape::Dims;
-use chunkbench_storage::format::{Container, Found};
+use chunkbench_storage::format::{FormatReader, NodeSummary};
 use chunkbench_storage::store::{child, split};
 use serde_json::Value;
 
@@ -51,13 +51,13 @@ pub trait Tree {
     }
 }
 
-impl Tree for Box<dyn Container> {
+impl Tree for Box<dyn FormatReader> {
     fn has(&self, path: &str) -> bool {
         matches!(self.node(path), Ok(Some(_)))
     }
 
     fn shape(&self, path: &str) -> Option<Dims> {
-        if let Ok(Some(Found::Array(array))) = self.node(path) {
+        if let Ok(Some(NodeSummary::Array(array))) = self.node(path) {
             Some(array.shape)
         } else {
             None
@@ -82,14 +82,13 @@ impl Tree for Box<dyn Container> {
 }
 
 /// An index of a dataset's nodes in memory, for quick lookup by path.
-// RENAME: NodeIndex
-pub struct Indexed<'a> {
+pub struct NodeIndex<'a> {
     nodes: HashMap<&'a str, &'a Node>,
     /// The members of each group, by the group's path.
     members: HashMap<&'a str, Vec<&'a Node>>,
 }
 
-impl<'a> Indexed<'a> {
+impl<'a> NodeIndex<'a> {
     /// Indexes all nodes of a dataset.
     pub fn new(dataset: &'a DatasetMeta) -> Self {
         let mut members = HashMap::<_, Vec<_>>::new();
@@ -134,7 +133,7 @@ impl<'a> Indexed<'a> {
     }
 }
 
-impl Tree for Indexed<'_> {
+impl Tree for NodeIndex<'_> {
     fn has(&self, path: &str) -> bool {
         self.nodes.contains_key(path)
     }

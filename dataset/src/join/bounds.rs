@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use chunkbench_model::dataset::DatasetMeta;
 use chunkbench_storage::store::{child, split};
 
-use crate::convention::{Indexed, Tree, ancestors, netcdf};
+use crate::convention::{NodeIndex, Tree, ancestors, netcdf};
 use crate::times::split_units;
 
 /// The attributes by which a coordinate names its bounds: the two of the CF conventions, and
@@ -41,7 +41,7 @@ pub(super) struct Bounds {
 
 /// Finds every array that holds or may hold bounds along an axis. The keys are the paths of those
 /// arrays.
-pub(super) fn find(tree: &Indexed, dataset: &DatasetMeta, axis: &str) -> HashMap<String, Bounds> {
+pub(super) fn find(tree: &NodeIndex, dataset: &DatasetMeta, axis: &str) -> HashMap<String, Bounds> {
     let mut found = HashMap::new();
     let mut times = Vec::new();
     for (path, array) in dataset.arrays() {
@@ -121,7 +121,7 @@ pub(super) fn find(tree: &Indexed, dataset: &DatasetMeta, axis: &str) -> HashMap
 }
 
 /// Returns the units of an array's numbers: its own, or else those of the times whose bounds it is.
-pub(super) fn units(tree: &Indexed, path: &str, bounds: Option<&Bounds>) -> Option<String> {
+pub(super) fn units(tree: &NodeIndex, path: &str, bounds: Option<&Bounds>) -> Option<String> {
     match bounds {
         Some(Bounds { owner, .. }) if lacks_units(tree, path, owner) => tree.text(owner, "units"),
         _ => tree.text(path, "units"),
@@ -130,7 +130,7 @@ pub(super) fn units(tree: &Indexed, path: &str, bounds: Option<&Bounds>) -> Opti
 
 /// Returns whether an array needs the units of its owner. That is so if it has none, or if it has
 /// only `days` where its owner has `days since 2000-01-01`.
-fn lacks_units(tree: &Indexed, path: &str, owner: &str) -> bool {
+fn lacks_units(tree: &NodeIndex, path: &str, owner: &str) -> bool {
     let own = tree.text(path, "units").unwrap_or_default();
     let owner_units = tree.text(owner, "units").unwrap_or_default();
     own.trim().is_empty()
@@ -138,13 +138,13 @@ fn lacks_units(tree: &Indexed, path: &str, owner: &str) -> bool {
 }
 
 /// Returns whether an array's units have the form `STEP since DATE`.
-pub(super) fn has_dates(tree: &Indexed, path: &str) -> bool {
+pub(super) fn has_dates(tree: &NodeIndex, path: &str) -> bool {
     tree.text(path, "units")
         .is_some_and(|units| split_units(&units).is_some())
 }
 
 /// Returns whether an array has an axis of this name.
-fn has_axis(tree: &Indexed, path: &str, axis: &str) -> bool {
+fn has_axis(tree: &NodeIndex, path: &str, axis: &str) -> bool {
     netcdf::axes(tree, path).is_some_and(|axes| axes.iter().any(|name| name == axis))
 }
 
@@ -161,7 +161,7 @@ fn is_named_after(path: &str, owner: &str) -> bool {
 
 /// Finds the array that an attribute of the node `holder` refers to by `name`, and returns its
 /// path. A name without a slash is looked up in each group from the nearest to the root.
-fn resolve(tree: &Indexed, holder: &str, name: &str) -> Option<String> {
+fn resolve(tree: &NodeIndex, holder: &str, name: &str) -> Option<String> {
     if !name.contains('/') {
         return ancestors(holder)
             .map(|group| child(group, name))

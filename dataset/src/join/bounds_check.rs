@@ -19,7 +19,7 @@ use chunkbench_storage::store::split;
 use super::bounds::{self, Bounds, Evidence};
 use super::files::MemberFiles;
 use super::survey::{FileSurvey, blocks};
-use crate::convention::Indexed;
+use crate::convention::NodeIndex;
 use crate::times::{MissingValues, Number};
 use crate::{Error, Result};
 
@@ -28,7 +28,7 @@ pub(super) struct BoundsCheck<'a> {
     /// The metadata of the first file.
     pub(super) dataset: &'a DatasetMeta,
     /// The index of `dataset`.
-    pub(super) tree: &'a Indexed<'a>,
+    pub(super) tree: &'a NodeIndex<'a>,
     /// The survey of each file, in the order of `files`.
     pub(super) surveys: &'a [FileSurvey],
     pub(super) files: &'a MemberFiles,

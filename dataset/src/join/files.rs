@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 
 use crate::Result;
 use crate::convention::DatasetFile;
-use crate::source::{DenseSource, stored_dense};
+use crate::values::{DenseSource, stored_dense};
 
 /// The most files that stay open. Each holds its metadata in memory, and may hold a file
 /// descriptor.
@@ -148,8 +148,8 @@ impl MemberFiles {
 
     /// Returns the read unit of one file's array. That is the shape of the smallest box that can be
     /// read without decoding more, which is usually a chunk.
-    pub(super) fn grain(&self, file: usize, path: &str) -> Result<Dims> {
-        self.with_file(file, path, |open| Ok(self.source(open, path)?.grain()))
+    pub(super) fn read_unit(&self, file: usize, path: &str) -> Result<Dims> {
+        self.with_file(file, path, |open| Ok(self.source(open, path)?.read_unit()))
     }
 
     /// Opens an array of numbers, or gives it from the file's cache.

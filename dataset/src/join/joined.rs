@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 
 use super::files::MemberFiles;
 use super::rebase::Rebase;
-use crate::source::DenseSource;
+use crate::values::DenseSource;
 use crate::{Error, Result};
 
 /// An array that has the joined axis.
@@ -159,14 +159,14 @@ impl JoinedArray {
         else {
             return Err(Error::invalid(format!("{} holds no numbers", self.path)));
         };
-        let grain = match &self.chunks {
+        let read_unit = match &self.chunks {
             Some(chunks) => chunks.clone(),
-            None => self.files.grain(*first_file, &self.path)?,
+            None => self.files.read_unit(*first_file, &self.path)?,
         };
         Ok(Arc::new(JoinedNumbers {
             joined: self.clone(),
             dtype,
-            grain,
+            read_unit,
         }))
     }
 }
@@ -176,7 +176,7 @@ struct JoinedNumbers {
     joined: Arc<JoinedArray>,
     dtype: Dtype,
     /// The read unit: the shape of the smallest box that can be read without decoding more.
-    grain: Dims,
+    read_unit: Dims,
 }
 
 impl DenseSource for JoinedNumbers {
@@ -188,8 +188,8 @@ impl DenseSource for JoinedNumbers {
         self.dtype
     }
 
-    fn grain(&self) -> Dims {
-        self.grain.clone()
+    fn read_unit(&self) -> Dims {
+        self.read_unit.clone()
     }
 
     fn read(&self, region: &[Range<u64>], out: &mut [u8]) -> Result<()> {

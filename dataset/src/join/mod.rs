@@ -29,16 +29,16 @@ use std::sync::OnceLock;
 use chunkbench_model::data_type::Values;
 use chunkbench_model::dataset::{ArrayMeta, DatasetMeta, NodeKind};
 use chunkbench_model::shape::Dims;
-use chunkbench_storage::format::Container;
+use chunkbench_storage::format::FormatReader;
 use chunkbench_storage::format::Location;
 use chunkbench_storage::parallel;
 use chunkbench_storage::store::StoredSize;
 use chunkbench_storage::workspace::Workspace;
 use parking_lot::Mutex;
 
-use crate::contents::{Contents, StoredContents};
-use crate::convention::{DatasetFile, Indexed};
-use crate::source::{DenseSource, SparseSource};
+use crate::contents::{DatasetContents, StoredContents};
+use crate::convention::{DatasetFile, NodeIndex};
+use crate::values::{DenseSource, SparseSource};
 use crate::{Error, ErrorKind, Result};
 use files::MemberFiles;
 use joined::JoinedArray;
@@ -51,8 +51,7 @@ const MOST_NAMED: usize = 12;
 
 /// Several files as one dataset. Whatever lacks the joined axis comes from the first file along
 /// that axis.
-// RENAME: JoinedFiles
-pub(crate) struct Joined {
+pub(crate) struct JoinedFiles {
     /// The first file along the joined axis.
     first: StoredContents,
     /// The place of that first file among the files as they were given.
@@ -69,13 +68,13 @@ pub(crate) struct Joined {
     sizes: OnceLock<Result<HashMap<String, StoredSize>>>,
 }
 
-impl Joined {
-    /// Joins files along an axis, in the order of its coordinate. [`Contents::notes`] says what
+impl JoinedFiles {
+    /// Joins files along an axis, in the order of its coordinate. [`DatasetContents::notes`] says what
     /// that leaves out.
     pub(crate) fn new(files: Vec<Location>, axis: &str, workspace: &Workspace) -> Result<Self> {
         let files = Arc::new(MemberFiles::new(files, workspace));
         let (reference, surveys) = survey_all(&files, axis)?;
-        let tree = Indexed::new(&reference);
+        let tree = NodeIndex::new(&reference);
         let mut coordinates: Vec<&str> = reference.arrays().map(|(path, _)| path).collect();
         coordinates.retain(|path| is_coordinate(&tree, path, axis));
         coordinates.sort_by_key(|path| path.matches('/').count());
@@ -262,7 +261,7 @@ fn notes_on_left_out(first: &DatasetMeta, surveys: &[FileSurvey], name: &str) ->
     notes
 }
 
-impl Contents for Joined {
+impl DatasetContents for JoinedFiles {
     fn meta(&self) -> &DatasetMeta {
         &self.dataset
     }
@@ -296,7 +295,7 @@ impl Contents for Joined {
         self.first.memory_limit()
     }
 
-    fn original(&self) -> Option<&dyn Container> {
+    fn original(&self) -> Option<&dyn FormatReader> {
         self.first.original()
     }
 

@@ -7,7 +7,7 @@
 
 use super::files::MemberFiles;
 use super::survey::FileSurvey;
-use crate::convention::{Indexed, Tree};
+use crate::convention::{NodeIndex, Tree};
 use crate::times::{Calendar, Number, TimeUnits};
 use crate::{Error, Result};
 
@@ -61,7 +61,7 @@ pub(super) fn parse_units(
 /// empty is left out.
 fn by_coordinate(
     path: &str,
-    tree: &Indexed,
+    tree: &NodeIndex,
     surveys: &[FileSurvey],
     files: &MemberFiles,
 ) -> Result<Vec<usize>> {
@@ -125,7 +125,7 @@ fn by_coordinate(
 /// decides, and a file in which it is empty comes last. Fails if another gives a different order.
 pub(super) fn order(
     coordinates: &[&str],
-    tree: &Indexed,
+    tree: &NodeIndex,
     surveys: &[FileSurvey],
     files: &MemberFiles,
 ) -> Result<Vec<usize>> {

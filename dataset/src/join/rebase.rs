@@ -23,7 +23,7 @@ use super::bounds_check::BoundsCheck;
 use super::files::MemberFiles;
 use super::order::{differing_units, parse_units};
 use super::survey::{FileSurvey, blocks};
-use crate::convention::{Indexed, Tree, netcdf};
+use crate::convention::{NodeIndex, Tree, netcdf};
 use crate::times::{
     MICROSECOND, MissingValues, STEPS, TimeEncoding, TimeUnits, retype, split_units,
 };
@@ -143,7 +143,7 @@ impl RebasePlanner<'_> {
     /// Plans a conversion for each array whose time units differ between the files. The keys are
     /// the arrays' paths.
     pub(super) fn plan(&self) -> Result<HashMap<String, Rebase>> {
-        let tree = Indexed::new(self.dataset);
+        let tree = NodeIndex::new(self.dataset);
         let parts = &self.surveys[self.first].parts;
         let check = BoundsCheck {
             dataset: self.dataset,
@@ -186,7 +186,7 @@ impl RebasePlanner<'_> {
         &self,
         family: &[&str],
         calendar: Option<&str>,
-        tree: &Indexed,
+        tree: &NodeIndex,
     ) -> Result<Vec<(String, Rebase)>> {
         let text = self.surveys[self.first].parts[family[0]].units.as_deref();
         let own = parse_units(family[0], text, calendar, self.files.name(self.first))?;
@@ -237,7 +237,7 @@ impl RebasePlanner<'_> {
         path: &str,
         calendar: Option<&str>,
         choices: &[(TimeUnits, String)],
-        tree: &Indexed,
+        tree: &NodeIndex,
     ) -> Result<Vec<Rebase>> {
         let node = tree.node(path).expect("a joined array is a node");
         let array = node.array().expect("a joined array is an array");

@@ -20,8 +20,8 @@ use chunkbench_storage::store::child;
 use super::attributes;
 use super::bounds::{self, has_dates};
 use super::survey::{FilePart, FileSurvey, blocks, coordinate_ends, is_coordinate};
-use crate::contents::words::{attribute_name, type_name};
-use crate::convention::{DatasetFile, Indexed, Tree, ancestors, netcdf};
+use crate::contents::words::{describe_attribute, describe_type};
+use crate::convention::{DatasetFile, NodeIndex, Tree, ancestors, netcdf};
 use crate::times::Calendar;
 use crate::{Error, Result, Stop};
 
@@ -63,7 +63,7 @@ impl<'a> ReferenceFile<'a> {
         stop: &'a Stop,
     ) -> Result<Self> {
         let dataset = input.container.describe()?;
-        let tree = Indexed::new(&dataset);
+        let tree = NodeIndex::new(&dataset);
         let axes = |path: &str| netcdf::axes(&tree, path).unwrap_or_default();
         let coordinates: Vec<(&str, &ArrayMeta)> = dataset
             .arrays()
@@ -151,7 +151,7 @@ impl<'a> ReferenceFile<'a> {
             ));
         }
         check_consolidated(&*input.container)?;
-        let trees = [Indexed::new(&dataset), Indexed::new(&self.dataset)];
+        let trees = [NodeIndex::new(&dataset), NodeIndex::new(&self.dataset)];
         let [tree, reference_tree] = &trees;
         if let Some(node) = self.dataset.nodes.iter().find(|node| !tree.has(&node.path)) {
             return Err(
@@ -235,7 +235,7 @@ impl<'a> ReferenceFile<'a> {
         &self,
         path: &str,
         arrays: [&ArrayMeta; 2],
-        trees: &[Indexed; 2],
+        trees: &[NodeIndex; 2],
     ) -> Result<Option<usize>> {
         let axes = [0, 1].map(|side| netcdf::axes(&trees[side], path).unwrap_or_default());
         if axes[0] != axes[1] {
@@ -281,7 +281,7 @@ impl<'a> ReferenceFile<'a> {
         if plain(&arrays[0].data_type) != plain(&arrays[1].data_type) {
             let fix = "give it one type in all files with xarray's drop_encoding and astype, in \
                        each file by itself";
-            let names = arrays.map(|array| type_name(&array.data_type));
+            let names = arrays.map(|array| describe_type(&array.data_type));
             return Err(self.mismatch_error(format!("the type of {path}"), names, fix));
         }
         Ok(axis)
@@ -296,7 +296,7 @@ impl<'a> ReferenceFile<'a> {
         &self,
         nodes: [&'n Node; 2],
         is_joined: bool,
-        trees: &[Indexed; 2],
+        trees: &[NodeIndex; 2],
     ) -> Result<Vec<&'n str>> {
         let path = &nodes[0].path;
         let calendars = trees
@@ -333,8 +333,8 @@ impl<'a> ReferenceFile<'a> {
             };
             let words = nodes.map(|node| match node.attribute(name) {
                 Some(value) => match attributes::plain(value) {
-                    Some(json) => attribute_name(&AttributeValue::Json(json)),
-                    None => attribute_name(value),
+                    Some(json) => describe_attribute(&AttributeValue::Json(json)),
+                    None => describe_attribute(value),
                 },
                 None => "not set".into(),
             });
@@ -352,7 +352,7 @@ impl<'a> ReferenceFile<'a> {
         array: &ArrayMeta,
         axis: usize,
         units: Option<String>,
-        tree: &Indexed,
+        tree: &NodeIndex,
     ) -> Result<FilePart> {
         let path = &node.path;
         let length = array.shape[axis];

@@ -17,10 +17,10 @@ use chunkbench_model::grid::{Region, whole};
 use chunkbench_model::shape::Dims;
 use chunkbench_storage::store::split;
 
-use crate::contents::words::type_name;
-use crate::convention::{DatasetFile, Indexed, netcdf};
-use crate::source::slabs;
+use crate::contents::words::describe_type;
+use crate::convention::{DatasetFile, NodeIndex, netcdf};
 use crate::times::{MissingValues, Number};
+use crate::values::slabs;
 use crate::{Error, Result};
 
 /// One file's part of a joined array.
@@ -52,7 +52,7 @@ pub(super) struct FileSurvey {
 }
 
 /// Returns whether an array is the coordinate of the axis.
-pub(super) fn is_coordinate(tree: &Indexed, path: &str, axis: &str) -> bool {
+pub(super) fn is_coordinate(tree: &NodeIndex, path: &str, axis: &str) -> bool {
     split(path).1 == axis
         && netcdf::axes(tree, path).is_some_and(|axes| axes == [axis])
         && !netcdf::is_bare_dimension(tree, path)
@@ -83,7 +83,7 @@ pub(super) fn coordinate_ends(
     let dtype = dtype.ok_or_else(|| {
         Error::invalid(format!(
             "the coordinate {path} holds {}, which gives the files no order",
-            type_name(&array.data_type)
+            describe_type(&array.data_type)
         ))
         .with_fix("join along an axis whose coordinate holds numbers or times")
     })?;

@@ -9,5 +9,5 @@ mod resolve;
 pub use clip::{clip, clip_shards, dividing_shards};
 pub use convert::nearest_writable;
 pub(crate) use convert::{chunks_in, in_format};
-pub use request::{Flag, LayoutRequest};
+pub use request::{LayoutFlag, LayoutRequest};
 pub use resolve::{ArrayToLayOut, DEFAULT_SPARSE_CHUNK, resolve};

@@ -10,8 +10,7 @@ use serde::{Deserialize, Serialize};
 
 /// The value of one layout flag.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-// RENAME: LayoutFlag
-pub enum Flag<T> {
+pub enum LayoutFlag<T> {
     /// The flag was not given, so the array keeps what it has.
     #[default]
     Absent,
@@ -22,7 +21,7 @@ pub enum Flag<T> {
     Value(T),
 }
 
-impl<T> Flag<T> {
+impl<T> LayoutFlag<T> {
     /// Returns the value, unless the flag is absent or has its keyword.
     pub fn value(&self) -> Option<&T> {
         if let Self::Value(value) = self {
@@ -39,7 +38,7 @@ impl<T> Flag<T> {
 }
 
 /// Makes a flag that was given. `None` stands for its keyword.
-impl<T> From<Option<T>> for Flag<T> {
+impl<T> From<Option<T>> for LayoutFlag<T> {
     fn from(given: Option<T>) -> Self {
         given.map_or(Self::Keyword, Self::Value)
     }
@@ -49,21 +48,21 @@ impl<T> From<Option<T>> for Flag<T> {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct LayoutRequest {
     /// `--format`. Its keyword is `zarr`, with no version.
-    pub format: Flag<FormatName>,
+    pub format: LayoutFlag<FormatName>,
     /// `--zarr-format`: the version that `zarr` stands for.
     pub zarr_format: Option<FormatName>,
     /// `--encoding`.
     pub encoding: Option<Encoding>,
     /// `--chunks`, for a dense layout. Its keyword is `contiguous`.
-    pub chunks: Flag<Shape>,
+    pub chunks: LayoutFlag<Shape>,
     /// `--sparse-chunks`, for a sparse layout. Its keyword is `contiguous`.
-    pub sparse_chunks: Flag<u64>,
+    pub sparse_chunks: LayoutFlag<u64>,
     /// `--shards`. Its keyword is `none`.
-    pub shards: Flag<Shape>,
+    pub shards: LayoutFlag<Shape>,
     /// `--codec`. Its keyword is `default`, for the format's usual codec.
-    pub codec: Flag<Codec>,
+    pub codec: LayoutFlag<Codec>,
     /// `--hdf5-page`. Its keyword is `none`.
-    pub hdf5_page: Flag<u64>,
+    pub hdf5_page: LayoutFlag<u64>,
 }
 
 impl LayoutRequest {
@@ -79,9 +78,9 @@ impl LayoutRequest {
     /// Returns the format to write, for a dataset whose present format is `own`.
     pub fn format_for(&self, own: FormatName) -> FormatName {
         match self.format {
-            Flag::Value(format) => format,
-            Flag::Keyword => self.zarr_version(Some(own)),
-            Flag::Absent => format::writer(own).name(),
+            LayoutFlag::Value(format) => format,
+            LayoutFlag::Keyword => self.zarr_version(Some(own)),
+            LayoutFlag::Absent => format::writer(own).name(),
         }
     }
 
@@ -90,9 +89,9 @@ impl LayoutRequest {
     pub fn page_for(&self, own: Option<u64>, format: FormatName) -> Option<u64> {
         match self.hdf5_page {
             _ if !format.features().pages => None,
-            Flag::Value(page) => Some(page),
-            Flag::Keyword => None,
-            Flag::Absent => own,
+            LayoutFlag::Value(page) => Some(page),
+            LayoutFlag::Keyword => None,
+            LayoutFlag::Absent => own,
         }
     }
 

@@ -17,9 +17,9 @@ use chunkbench_storage::format;
 
 use super::clip::{clip_shards, dividing_shards};
 use super::convert::in_format;
-use super::request::{Flag, LayoutRequest};
+use super::request::{LayoutFlag, LayoutRequest};
 use crate::Result;
-use crate::python::protocol::{LibraryChoice, Question};
+use crate::python::protocol::{ChunkQuestion, LibraryChoice};
 
 /// The size of a dense array's chunks, if it has none and is given none.
 const DEFAULT_CHUNK_BYTES: u64 = MIB;
@@ -107,7 +107,7 @@ impl ArrayToLayOut {
 pub fn resolve(
     request: &LayoutRequest,
     array: &ArrayToLayOut,
-    ask_library: &dyn Fn(Question) -> Result<LibraryChoice>,
+    ask_library: &dyn Fn(ChunkQuestion) -> Result<LibraryChoice>,
 ) -> Result<Layout> {
     let format = request.format_for(array.layout.format);
     let own = array.layout_in(format);
@@ -151,7 +151,7 @@ pub fn resolve(
 struct Resolver<'a> {
     request: &'a LayoutRequest,
     array: &'a ArrayToLayOut,
-    ask_library: &'a dyn Fn(Question) -> Result<LibraryChoice>,
+    ask_library: &'a dyn Fn(ChunkQuestion) -> Result<LibraryChoice>,
     format: FormatName,
     encoding: Encoding,
     /// The shape that the new chunks divide.
@@ -177,9 +177,9 @@ impl Resolver<'_> {
     /// Returns the codec that `--codec` asks for, if it was given.
     fn requested_codec(&self) -> Option<Codec> {
         match &self.request.codec {
-            Flag::Absent => None,
-            Flag::Keyword => Some(format::writer(self.format).default_codec()),
-            Flag::Value(codec) => Some(codec.clone()),
+            LayoutFlag::Absent => None,
+            LayoutFlag::Keyword => Some(format::writer(self.format).default_codec()),
+            LayoutFlag::Value(codec) => Some(codec.clone()),
         }
     }
 
@@ -187,19 +187,19 @@ impl Resolver<'_> {
     fn chunks(&self) -> Result<Option<Dims>> {
         let requested = if self.is_dense() {
             match &self.request.chunks {
-                Flag::Absent => return Ok(self.default_chunks()),
-                Flag::Keyword => return Ok(None),
-                Flag::Value(shape) if *shape == Shape::AUTO => self.ask(None)?.chunks,
-                Flag::Value(shape) => {
+                LayoutFlag::Absent => return Ok(self.default_chunks()),
+                LayoutFlag::Keyword => return Ok(None),
+                LayoutFlag::Value(shape) if *shape == Shape::AUTO => self.ask(None)?.chunks,
+                LayoutFlag::Value(shape) => {
                     let for_unnamed_axes = self.own_chunks().unwrap_or(&self.stored_shape);
                     shape.resolve_named(&self.array.axes, &self.stored_shape, for_unnamed_axes)?
                 }
             }
         } else {
             match self.request.sparse_chunks {
-                Flag::Absent => return Ok(self.default_chunks()),
-                Flag::Keyword => return Ok(None),
-                Flag::Value(length) => Dims::from_elem(length, 1),
+                LayoutFlag::Absent => return Ok(self.default_chunks()),
+                LayoutFlag::Keyword => return Ok(None),
+                LayoutFlag::Value(length) => Dims::from_elem(length, 1),
             }
         };
         // The array's own chunks stay as they are, even if they reach past its end.
@@ -260,17 +260,17 @@ impl Resolver<'_> {
                 .collect()
         };
         let shape = match &self.request.shards {
-            Flag::Absent => {
+            LayoutFlag::Absent => {
                 return Ok(self
                     .own
                     .and_then(|own| own.shards.as_deref())
                     .map(in_whole_chunks));
             }
-            Flag::Keyword => return Ok(None),
-            Flag::Value(shape) if *shape == Shape::AUTO => {
+            LayoutFlag::Keyword => return Ok(None),
+            LayoutFlag::Value(shape) if *shape == Shape::AUTO => {
                 return Ok(self.ask(Some(chunks))?.shards);
             }
-            Flag::Value(shape) => shape,
+            LayoutFlag::Value(shape) => shape,
         };
         if self.is_dense() {
             return shape
@@ -317,7 +317,7 @@ impl Resolver<'_> {
         } else {
             &self.stored_shape
         };
-        let question = Question {
+        let question = ChunkQuestion {
             format: self.format,
             shape: shape.iter().map(|&length| length.max(1)).collect(),
             // Values that are no numbers count as eight bytes.
@@ -330,7 +330,7 @@ impl Resolver<'_> {
             chunks: chunks.map(<[u64]>::to_vec),
             // zarr-python chooses other chunks if it chooses the shards too.
             sharded: self.format.features().shards
-                && self.request.shards == Flag::Value(Shape::AUTO),
+                && self.request.shards == LayoutFlag::Value(Shape::AUTO),
         };
         (self.ask_library)(question).map_err(|error| error.within("`auto`"))
     }
@@ -366,8 +366,8 @@ mod tests {
         }
     }
 
-    fn shape(text: &str) -> Flag<Shape> {
-        Flag::Value(text.parse().unwrap())
+    fn shape(text: &str) -> LayoutFlag<Shape> {
+        LayoutFlag::Value(text.parse().unwrap())
     }
 
     fn resolved(request: &LayoutRequest, array: &ArrayToLayOut) -> Layout {
@@ -377,7 +377,7 @@ mod tests {
     #[test]
     fn zarr_keeps_the_version_that_the_array_has() {
         let request = LayoutRequest {
-            format: Flag::Keyword,
+            format: LayoutFlag::Keyword,
             ..LayoutRequest::default()
         };
         assert_eq!(resolved(&request, &array()), array().layout);
@@ -425,8 +425,8 @@ mod tests {
             let mut array = ArrayToLayOut { shape: lengths[..].into(), has_own_chunks: false, ..array() };
             array.layout = Layout { format: FormatName::Hdf5, chunks: None, codec: Codec::default(), ..array.layout };
             let request = LayoutRequest {
-                format: Flag::Keyword,
-                shards: Flag::Value(shards[..].into()),
+                format: LayoutFlag::Keyword,
+                shards: LayoutFlag::Value(shards[..].into()),
                 ..LayoutRequest::default()
             };
             prop_assert_eq!(format::check_layout(&resolved(&request, &array), &lengths, Dtype::F32), Ok(()));

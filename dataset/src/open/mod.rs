@@ -10,16 +10,16 @@ use std::sync::Arc;
 
 use chunkbench_model::dataset::DatasetMeta;
 use chunkbench_model::store_url::StoreUrl;
-use chunkbench_storage::format::{ArraySummary, Engine, Location};
+use chunkbench_storage::format::{ArraySummary, ChunkDecoder, Location};
 use chunkbench_storage::store::{self, Access, StoredSize};
 use chunkbench_storage::workspace::Workspace;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::contents::{Contents, StoredContents};
-use crate::convention::{DatasetFile, Item, StoredArray};
-use crate::join::Joined;
-use crate::source::Source;
+use crate::contents::{DatasetContents, StoredContents};
+use crate::convention::{DatasetFile, DatasetItem, StoredArray};
+use crate::join::JoinedFiles;
+use crate::values::ValueSource;
 use crate::{Error, Result, Stop};
 
 /// Where a dataset is, as the user gives it.
@@ -40,7 +40,7 @@ pub struct Dataset {
     /// The one file or store, or all that are joined, sorted by name.
     pub files: Vec<Location>,
     /// The join of those files, once it was needed. Making it reads the metadata of every file.
-    joined: Mutex<Option<Arc<Joined>>>,
+    joined: Mutex<Option<Arc<JoinedFiles>>>,
 }
 
 /// One array of numbers in a dataset, as `run` and `tune` measure it.
@@ -89,9 +89,13 @@ impl Dataset {
     }
 
     /// Reads all metadata afresh, and gives access to all values within the workspace's memory.
-    pub fn contents(&self, workspace: &Workspace) -> Result<Arc<dyn Contents>> {
+    pub fn contents(&self, workspace: &Workspace) -> Result<Arc<dyn DatasetContents>> {
         if let Some(axis) = &self.address.concat {
-            return Ok(Arc::new(Joined::new(self.files.clone(), axis, workspace)?));
+            return Ok(Arc::new(JoinedFiles::new(
+                self.files.clone(),
+                axis,
+                workspace,
+            )?));
         }
         // All arrays may be read, so no single one is named.
         let no_array = "";
@@ -101,13 +105,17 @@ impl Dataset {
 
     /// Returns the join of the files, or `None` if the dataset is one file. The first call makes
     /// the join, which reads the metadata of every file.
-    fn joined(&self, workspace: &Workspace) -> Result<Option<Arc<Joined>>> {
+    fn joined(&self, workspace: &Workspace) -> Result<Option<Arc<JoinedFiles>>> {
         let Some(axis) = &self.address.concat else {
             return Ok(None);
         };
         let mut joined = self.joined.lock();
         if joined.is_none() {
-            *joined = Some(Arc::new(Joined::new(self.files.clone(), axis, workspace)?));
+            *joined = Some(Arc::new(JoinedFiles::new(
+                self.files.clone(),
+                axis,
+                workspace,
+            )?));
         }
         Ok(joined.clone())
     }
@@ -143,13 +151,13 @@ impl Dataset {
         file: &DatasetFile,
         group: &str,
         workspace: &Workspace,
-    ) -> Result<Vec<(String, Result<Item>)>> {
+    ) -> Result<Vec<(String, Result<DatasetItem>)>> {
         let mut items = file.list(group)?;
         let Some(joined) = self.joined(workspace)? else {
             return Ok(items);
         };
         for (path, item) in &mut items {
-            if let (Ok(Item::Array(summary)), Some(array)) = (item, joined.array(path)) {
+            if let (Ok(DatasetItem::Array(summary)), Some(array)) = (item, joined.array(path)) {
                 summary.shape.clone_from(&array.shape);
             }
         }
@@ -161,7 +169,8 @@ impl Dataset {
     pub fn size(&self) -> Result<StoredSize> {
         let mut total = StoredSize::default();
         for file in &self.files {
-            total += StoredSize::of(&*file.store, &file.key).or_else(StoredSize::unless_denied)?;
+            total +=
+                StoredSize::of(&*file.store, &file.key).or_else(StoredSize::unknown_if_denied)?;
         }
         Ok(total)
     }
@@ -177,7 +186,7 @@ impl Dataset {
     ) -> Result<StoredSize> {
         match self.joined(workspace)? {
             Some(joined) if joined.array(path).is_some() => joined.array_size(path),
-            _ => file.stored(path, summary),
+            _ => file.stored_size(path, summary),
         }
     }
 
@@ -189,16 +198,16 @@ impl Dataset {
         self: &Arc<Self>,
         asked: Option<&str>,
         workspace: &Workspace,
-    ) -> Result<(InputArray, Source)> {
+    ) -> Result<(InputArray, ValueSource)> {
         let file = self.first_file(asked.unwrap_or("X"), workspace)?;
         let (original, summary) = file.choose(asked)?;
         let values = match self.joined(workspace)? {
             Some(joined) if joined.array(&original.path).is_some() => {
-                Source::Dense(joined.numbers(&original.path)?)
+                ValueSource::Dense(joined.numbers(&original.path)?)
             }
             _ => {
-                let array = original.open(&file.location(), Engine::Native)?;
-                Source::stored(
+                let array = original.open(&file.location(), ChunkDecoder::Native)?;
+                ValueSource::stored(
                     array,
                     original.layout.chunks.clone(),
                     workspace.fetcher(&*file.store),

@@ -9,15 +9,15 @@ use chunkbench_model::shape::Dims;
 
 use super::environment::Interpreter;
 use super::launch::{Environment, LaunchSettings};
-use super::process::{LEAST_START_S, Limits, Process};
-use super::protocol::{LibraryChoice, Question, Request};
+use super::process::{LEAST_START_S, RequestLimits, WorkerProcess};
+use super::protocol::{ChunkQuestion, LibraryChoice, WorkerRequest};
 use crate::Result;
 
 /// A running Python process for one environment, with a cache of its answers.
 struct Session {
     environment: Environment,
-    process: Process,
-    answers: Vec<(Question, LibraryChoice)>,
+    process: WorkerProcess,
+    answers: Vec<(ChunkQuestion, LibraryChoice)>,
 }
 
 /// Answers what `auto` stands for. It starts no process until it is asked, and then keeps one for
@@ -50,7 +50,7 @@ impl Chooser {
     pub fn choose(
         &self,
         environment: Option<&Environment>,
-        question: Question,
+        question: ChunkQuestion,
     ) -> Result<LibraryChoice> {
         let environment = environment.cloned().unwrap_or_default();
         let mut sessions = self.sessions.lock().unwrap_or_else(PoisonError::into_inner);
@@ -68,7 +68,7 @@ impl Chooser {
             let interpreter = Interpreter::resolve(&environment, &self.launch, &[package])?;
             sessions.push(Session {
                 environment,
-                process: Process::spawn(&Arc::new(interpreter))?,
+                process: WorkerProcess::spawn(&Arc::new(interpreter))?,
                 answers: Vec::new(),
             });
             sessions.len() - 1
@@ -79,14 +79,14 @@ impl Chooser {
         if let Some((_, answer)) = answers.iter().find(|(earlier, _)| *earlier == question) {
             return Ok(answer.clone());
         }
-        let limits = Limits {
+        let limits = RequestLimits {
             since: Instant::now(),
             seconds: LEAST_START_S,
             memory: None,
             stop: &self.launch.stop,
         };
         let reply = process.ask(
-            &Request::Choose {
+            &WorkerRequest::Choose {
                 question: &question,
             },
             &limits,

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use chunkbench_model::text::shell_word;
 
-use super::launch::{Environment, LaunchSettings, Origin};
+use super::launch::{Environment, EnvironmentSource, LaunchSettings};
 use super::uv;
 use crate::{Error, Result};
 
@@ -40,8 +40,8 @@ impl Interpreter {
     ) -> Result<Self> {
         let name = environment.name.clone();
         let (program, built) = match &environment.origin {
-            Origin::Path(path) => (find_interpreter(path, settings), None),
-            Origin::Requirements { packages, python } => {
+            EnvironmentSource::Path(path) => (find_interpreter(path, settings), None),
+            EnvironmentSource::Requirements { packages, python } => {
                 let built = uv::build(packages, python.as_deref(), settings).map_err(|error| {
                     error.within(format!(
                         "{} `{name}`",

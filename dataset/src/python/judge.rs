@@ -18,8 +18,8 @@ use chunkbench_storage::store::Metered;
 use super::environment::Interpreter;
 use super::gateway::{Gateway, Lease};
 use super::launch::{Environment, LaunchSettings};
-use super::process::{Limits, Process};
-use super::protocol::{Convention, JudgeFindings, Request};
+use super::process::{RequestLimits, WorkerProcess};
+use super::protocol::{Convention, JudgeFindings, WorkerRequest};
 use super::served::ServedDatasets;
 use crate::{Error, Result, Stop};
 
@@ -176,7 +176,7 @@ fn run_judge(
     locations: &mut Locations,
     stop: &Stop,
 ) -> Result<JudgeFindings> {
-    let limits = || Limits {
+    let limits = || RequestLimits {
         since: Instant::now(),
         seconds: TIMEOUT_SECONDS,
         memory: Some(MEMORY_BYTES),
@@ -184,13 +184,13 @@ fn run_judge(
     };
     let interpreter =
         Interpreter::resolve(&instructions.environment, &LaunchSettings::default(), &[])?;
-    let mut process = Process::spawn(&Arc::new(interpreter))?;
+    let mut process = WorkerProcess::spawn(&Arc::new(interpreter))?;
     let inputs = instructions
         .inputs
         .iter()
         .map(|input| locations.path_or_url(input, stop))
         .collect::<Result<Vec<_>>>()?;
-    let request = Request::Expect {
+    let request = WorkerRequest::Expect {
         convention: instructions.convention,
         locations: &inputs,
         axis: instructions.axis.as_deref(),
@@ -205,7 +205,7 @@ fn run_judge(
     let _ = locations.take_store_error();
     let output = new_dataset.recv().map_err(Error::invalid)?;
     let location = locations.path_or_url(&output, stop)?;
-    let request = Request::Judge {
+    let request = WorkerRequest::Judge {
         location: &location,
     };
     Ok(process.ask(&request, &limits())?.findings)

@@ -9,13 +9,12 @@ pub struct Environment {
     /// The name by which results and messages call the environment.
     pub name: String,
     /// Where the environment comes from.
-    pub origin: Origin,
+    pub origin: EnvironmentSource,
 }
 
 /// Where a Python environment comes from.
 #[derive(Clone, Debug, PartialEq)]
-// RENAME: EnvironmentSource
-pub enum Origin {
+pub enum EnvironmentSource {
     /// An interpreter or a virtual environment's folder, or a program on PATH.
     Path(String),
     /// An environment that the package installer uv builds for us.
@@ -31,7 +30,7 @@ impl Default for Environment {
     fn default() -> Self {
         Self {
             name: "python3".into(),
-            origin: Origin::Path("python3".into()),
+            origin: EnvironmentSource::Path("python3".into()),
         }
     }
 }

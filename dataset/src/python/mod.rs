@@ -18,4 +18,4 @@ mod uv;
 
 pub use chooser::Chooser;
 pub(crate) use judge::{JudgeInstructions, RunningJudge};
-pub use launch::{Environment, LaunchSettings, Origin};
+pub use launch::{Environment, EnvironmentSource, LaunchSettings};

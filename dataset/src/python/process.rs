@@ -23,7 +23,7 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 
 use super::environment::Interpreter;
-use super::protocol::{Reply, Request};
+use super::protocol::{WorkerReply, WorkerRequest};
 use super::scrub::presentable;
 use crate::{Error, ErrorKind, Result, Stop};
 
@@ -84,8 +84,7 @@ const POLL: Duration = Duration::from_millis(50);
 const TAIL_BYTES: usize = 4096;
 
 /// The limits that end a request early.
-// RENAME: RequestLimits
-pub struct Limits<'a> {
+pub struct RequestLimits<'a> {
     /// The moment from which the timeout counts.
     pub since: Instant,
     /// The timeout.
@@ -96,7 +95,7 @@ pub struct Limits<'a> {
     pub stop: &'a Stop,
 }
 
-impl Limits<'_> {
+impl RequestLimits<'_> {
     /// Fails if `used` bytes are over the memory limit.
     pub fn check_memory(&self, used: u64) -> Result<()> {
         match self.memory {
@@ -111,14 +110,13 @@ impl Limits<'_> {
 }
 
 /// A running worker. Dropping it kills the worker and all its children.
-// RENAME: WorkerProcess
-pub struct Process {
+pub struct WorkerProcess {
     interpreter: Arc<Interpreter>,
     child: Child,
     /// The shell that runs [`GUARD`].
     guard: Child,
     requests: ChildStdin,
-    replies: Receiver<Reply>,
+    replies: Receiver<WorkerReply>,
     /// The end of the worker's standard error during this request.
     printed: Arc<Mutex<Vec<u8>>>,
     /// False once the worker is unfit for further requests.
@@ -130,7 +128,7 @@ pub struct Process {
     _scripts: TempDir,
 }
 
-impl Process {
+impl WorkerProcess {
     /// Starts a worker, and the guard that cleans up after it.
     pub fn spawn(interpreter: &Arc<Interpreter>) -> Result<Self> {
         let scripts = write_scripts().map_err(|error| {
@@ -211,7 +209,7 @@ impl Process {
     }
 
     /// Sends a request, and waits for the reply. An error in the reply becomes an `Err`.
-    pub fn ask(&mut self, request: &Request, limits: &Limits) -> Result<Reply> {
+    pub fn ask(&mut self, request: &WorkerRequest, limits: &RequestLimits) -> Result<WorkerReply> {
         if self.has_cluster {
             signal_group(&self.child, Signal::CONT);
         }
@@ -248,7 +246,7 @@ impl Process {
     }
 
     /// Waits for the next reply. It fails if the worker ends or passes a limit first.
-    fn wait(&mut self, limits: &Limits) -> Result<Reply> {
+    fn wait(&mut self, limits: &RequestLimits) -> Result<WorkerReply> {
         loop {
             match self.replies.recv_timeout(POLL) {
                 Ok(reply) => return Ok(reply),
@@ -290,7 +288,7 @@ impl Process {
     }
 }
 
-impl Drop for Process {
+impl Drop for WorkerProcess {
     fn drop(&mut self) {
         if self.has_cluster {
             signal_group(&self.child, Signal::TERM);
@@ -323,7 +321,7 @@ fn write_scripts() -> io::Result<TempDir> {
 /// Reads the next reply, or returns `None` if the output ends or is damaged. A reply is a line of
 /// JSON, which may be followed by binary numbers. Lines without [`REPLY_PREFIX`] are skipped, since
 /// the interpreter may print some while it starts.
-fn receive(output: &mut impl BufRead) -> Option<Reply> {
+fn receive(output: &mut impl BufRead) -> Option<WorkerReply> {
     let mut line = Vec::new();
     while !line.starts_with(REPLY_PREFIX) {
         line.clear();
@@ -331,7 +329,7 @@ fn receive(output: &mut impl BufRead) -> Option<Reply> {
             return None;
         }
     }
-    let mut reply: Reply = serde_json::from_slice(&line[REPLY_PREFIX.len()..]).ok()?;
+    let mut reply: WorkerReply = serde_json::from_slice(&line[REPLY_PREFIX.len()..]).ok()?;
     let mut bytes = Vec::new();
     output
         .take(reply.answer_bytes)

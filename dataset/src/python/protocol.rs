@@ -12,14 +12,13 @@ use std::collections::BTreeMap;
 
 use chunkbench_model::format::FormatName;
 use chunkbench_model::shape::Dims;
-use chunkbench_model::workload::Job;
+use chunkbench_model::workload::WorkloadJob;
 use serde::{Deserialize, Serialize};
 
 /// A request to the worker.
 #[derive(Serialize)]
 #[serde(tag = "request", rename_all = "snake_case")]
-// RENAME: WorkerRequest
-pub enum Request<'a> {
+pub enum WorkerRequest<'a> {
     /// Asks which modules are installed, without importing any.
     Survey {
         /// The modules to look for.
@@ -28,7 +27,7 @@ pub enum Request<'a> {
     /// Imports modules and the user's files, and connects to the user's Dask scheduler.
     Load {
         /// The settings of the run.
-        settings: &'a Settings,
+        settings: &'a WorkerSettings,
         /// The modules to import.
         modules: &'a [&'a str],
     },
@@ -53,19 +52,19 @@ pub enum Request<'a> {
     /// Asks which chunks and shards the format's library would choose. It needs no earlier request.
     Choose {
         /// The array to choose for.
-        question: &'a Question,
+        question: &'a ChunkQuestion,
     },
     /// Stores a job in the worker, so that it is sent only once.
     Keep {
         /// The number by which later requests name the job.
         slot: usize,
         /// The job to store.
-        job: &'a Job,
+        job: &'a WorkloadJob,
     },
     /// Opens an array for a stored job.
     Open {
         /// The array, and how to read it.
-        trial: &'a Target<'a>,
+        trial: &'a ArrayToOpen<'a>,
         /// The job's number.
         slot: usize,
     },
@@ -100,8 +99,7 @@ pub enum Request<'a> {
 /// The files of a job that writes. For such a job, the array that is opened only shows which layout
 /// to write in.
 #[derive(Serialize)]
-// RENAME: WriteFiles
-pub struct Writing {
+pub struct WriteFiles {
     /// The path of the dataset to make.
     pub target: String,
     /// The path of a file with the values to write, in C order.
@@ -123,8 +121,7 @@ pub struct LibraryChoice {
 
 /// A new array, for which a library is asked to choose chunks or shards.
 #[derive(PartialEq, Serialize)]
-// RENAME: ChunkQuestion
-pub struct Question {
+pub struct ChunkQuestion {
     /// The array's format, which decides the library.
     pub format: FormatName,
     /// The array's shape.
@@ -143,8 +140,7 @@ pub struct Question {
     clippy::struct_excessive_bools,
     reason = "each is a setting of its own"
 )]
-// RENAME: WorkerSettings
-pub struct Settings {
+pub struct WorkerSettings {
     /// The reader's name, or `file` for a reader of the user's.
     pub reader: String,
     /// The path of the Python file with the user's reader.
@@ -168,8 +164,7 @@ pub struct Settings {
 
 /// Where an array is, and how to read it. `protocol.py` calls this `Trial`.
 #[derive(Serialize)]
-// RENAME: ArrayToOpen
-pub struct Target<'a> {
+pub struct ArrayToOpen<'a> {
     /// The dataset's path or URL.
     pub location: &'a str,
     /// The array's path in the dataset.
@@ -204,14 +199,13 @@ pub struct Target<'a> {
     /// The modules that were imported for this array, where the reader has a choice.
     pub modules: Vec<&'static str>,
     /// The files to use, if the job writes.
-    pub writing: Option<&'a Writing>,
+    pub writing: Option<&'a WriteFiles>,
 }
 
 /// The reply to any request. Each kind of request sets only its own fields.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-// RENAME: WorkerReply
-pub struct Reply {
+pub struct WorkerReply {
     /// Why the request failed, if it did.
     pub error: Option<WorkerError>,
     /// Each module that was found, with its version if that is known.

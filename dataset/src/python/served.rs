@@ -6,7 +6,7 @@
 
 use chunkbench_storage::buffer::Buffer;
 use chunkbench_storage::format::Location;
-use chunkbench_storage::store::{Read, Reply, SCRATCH_PREFIX, Span, Store, child};
+use chunkbench_storage::store::{ByteSpan, ReadableStore, Reply, SCRATCH_PREFIX, Store, child};
 use parking_lot::RwLock;
 
 use crate::Result;
@@ -24,8 +24,8 @@ impl ServedDatasets {
     }
 }
 
-impl Read for ServedDatasets {
-    fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
+impl ReadableStore for ServedDatasets {
+    fn read(&self, key: &str, span: &ByteSpan, out: &mut Buffer) -> Result<Reply> {
         // A default `Reply` has no size, which means that there is no such object.
         let mut parts = key.splitn(3, '/');
         let number = parts.next().and_then(|number| number.parse::<usize>().ok());

@@ -4,7 +4,7 @@
 //! grid of chunks. If the old and the new chunks overlap too much for the memory, a first pass
 //! spills the source's blocks: it copies them to scratch.
 //!
-//! The *source* gives the values. Its grain is the smallest region that is worth reading from it,
+//! The *source* gives the values. Its read unit is the smallest region that is worth reading from it,
 //! which is usually one of its chunks.
 
 use std::ops::Range;
@@ -23,7 +23,7 @@ use chunkbench_storage::format::{Destination, Writer};
 use super::feed::Feed;
 use super::written_chunks::WrittenChunks;
 use crate::Result;
-use crate::source::{BlockStream, DenseSource, Medium, Passes, Rechunking, cells_in, pieces};
+use crate::values::{BlockStream, DenseSource, Passes, Rechunking, ScratchPlace, cells_in, pieces};
 
 /// If a chunk is larger than this, the workers free their buffers between reading a block and
 /// encoding it.
@@ -43,12 +43,12 @@ pub fn new_array(shape: &[u64], dtype: Dtype, layout: Layout) -> ArrayMeta {
     }
 }
 
-/// Collects the shapes from which an array's blocks are planned. `grain` is that of the source, and
+/// Collects the shapes from which an array's blocks are planned. `read_unit` is that of the source, and
 /// `layout` is the new layout.
 pub(crate) fn rechunking<'a>(
     shape: &'a [u64],
     dtype: Dtype,
-    grain: &'a [u64],
+    read_unit: &'a [u64],
     layout: &'a Layout,
 ) -> Rechunking<'a> {
     // A contiguous array counts as having chunks of one value.
@@ -60,7 +60,7 @@ pub(crate) fn rechunking<'a>(
     Rechunking {
         shape,
         dtype,
-        grain,
+        old_chunk: read_unit,
         chunk,
         object,
         in_order: layout.format.features().one_file,
@@ -99,7 +99,7 @@ pub(crate) struct ArrayWriting<'a> {
     /// The cell from which to go on, if an earlier writing of the array was interrupted.
     pub(crate) resume_at: Option<&'a [u64]>,
     /// Where to spill, if other processes must reach the blocks too.
-    pub(crate) shared_scratch: Option<Medium>,
+    pub(crate) shared_scratch: Option<ScratchPlace>,
 }
 
 /// The time that writing an array took, and the array's size after encoding.
@@ -167,7 +167,7 @@ impl<'a> ArrayWriting<'a> {
 
         let values_per_chunk = chunk.map_or(0, volume);
         let free_large_buffers = || {
-            if dtype.bytes(values_per_chunk.max(volume(&source.grain()))) > LARGE_BYTES {
+            if dtype.bytes(values_per_chunk.max(volume(&source.read_unit()))) > LARGE_BYTES {
                 workspace.pool.broadcast(|_| Buffer::release_large());
             }
         };

@@ -21,7 +21,7 @@ use chunkbench_storage::buffer::Buffer;
 use chunkbench_storage::codec::Pipeline;
 use chunkbench_storage::format::{Destination, Encoded, Partial, Writer};
 
-use crate::source::{Block, slabs};
+use crate::values::{ValueBlock, slabs};
 use crate::{Error, Result};
 
 /// Small chunks are encoded in groups of about this size. Unit tests reach it with small arrays.
@@ -94,7 +94,7 @@ struct ChunkEncoder<'a> {
 
 impl ChunkEncoder<'_> {
     /// Copies the chunk at `cell` out of a block, and encodes it. `chunk` is the shape of a chunk.
-    fn encode(&self, (block, cell): (&Block, Dims), chunk: &[u64]) -> Result<Encoded> {
+    fn encode(&self, (block, cell): (&ValueBlock, Dims), chunk: &[u64]) -> Result<Encoded> {
         let region = cell_region(&cell, chunk);
         let mut values = Buffer::with_len(self.dtype.bytes(volume(chunk)) as usize);
         // Values past the array's edge show if the array grows, and must then read as the fill
@@ -117,7 +117,7 @@ impl ChunkEncoder<'_> {
         let (bytes, skipped) = self.pipeline.encode(values)?;
         Ok(Encoded {
             cell,
-            bytes: bytes.fitted(),
+            bytes: bytes.shrunk_to_fit(),
             skipped,
             gap: 0,
         })
@@ -176,7 +176,7 @@ impl<'a> Feed<'a> {
     }
 
     /// Stores a block of contiguous data, which must be a run of values in C order.
-    pub(super) fn add_contiguous(&mut self, block: &Block) -> Result<()> {
+    pub(super) fn add_contiguous(&mut self, block: &ValueBlock) -> Result<()> {
         let ChunkEncoder {
             array,
             dtype,
@@ -205,7 +205,7 @@ impl<'a> Feed<'a> {
     /// Encodes the chunks at `cells` on the workers, while this thread stores the earlier ones.
     pub(super) fn add_chunks<'b>(
         &mut self,
-        mut cells: impl Iterator<Item = (&'b Block, Dims)>,
+        mut cells: impl Iterator<Item = (&'b ValueBlock, Dims)>,
         on_stored: OnStored,
     ) -> Result<()> {
         let Self { encoder, to, sink } = self;

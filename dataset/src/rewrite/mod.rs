@@ -10,5 +10,5 @@ mod written_chunks;
 pub use array::new_array;
 pub(crate) use array::{ArrayWriting, Watcher, rechunking};
 pub(crate) use budget::{Concurrency, MemoryNeeds};
-pub use timed_copy::{Written, check, write};
+pub use timed_copy::{WrittenCopy, check, write};
 pub(crate) use written_chunks::WrittenChunks;

@@ -5,7 +5,7 @@
 //! which are checksums of the values.
 //!
 //! A copy's *members* are its stored arrays: one for a dense array, and `data`, `indices` and
-//! `indptr` for a sparse matrix. A *slab* is a region with its values in memory. An array's grain
+//! `indptr` for a sparse matrix. A *slab* is a region with its values in memory. An array's read unit
 //! is the smallest region that is worth reading from it, which is usually a chunk.
 
 use std::ops::Range;
@@ -19,7 +19,7 @@ use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::{Region, Selection, cell_region, extent, overlap, whole};
 use chunkbench_model::layout::Layout;
 use chunkbench_model::shape::{Dims, volume};
-use chunkbench_storage::format::{self, Destination, Engine, Location, Writer};
+use chunkbench_storage::format::{self, ChunkDecoder, Destination, Location, Writer};
 use chunkbench_storage::store::StoredSize;
 use chunkbench_storage::store::child;
 use chunkbench_storage::workspace::Workspace;
@@ -28,13 +28,12 @@ use super::array::{ArrayWriting, Effort, Watcher, new_array, rechunking};
 use super::feed::{Feed, place_in_file};
 use crate::convention::netcdf::ARRAY_DIMENSIONS;
 use crate::convention::{StoredArray, anndata};
-use crate::source::{Block, Data, DenseSource, Digest, Slab, scattered, slabs};
+use crate::values::{ArrayValues, DenseSource, Digest, Slab, ValueBlock, scattered, slabs};
 use crate::{Error, Result};
 
 /// The size of a copy, and the time that writing it took.
 #[derive(Clone, Copy, Debug, Default)]
-// RENAME: WrittenCopy
-pub struct Written {
+pub struct WrittenCopy {
     /// The copy's size in its store.
     pub stored: StoredSize,
     /// The time to encode and store, without the time to read the source.
@@ -111,10 +110,10 @@ impl CopyMember {
 
     /// Reads the regions that the copy has, and returns the digest of their values. `read` fills a
     /// buffer with a region's values, from the source or from the copy. A whole array is read in
-    /// multiples of the shape `grain`.
+    /// multiples of the shape `read_unit`.
     fn digest(
         &self,
-        grain: &[u64],
+        read_unit: &[u64],
         workspace: &Workspace,
         read: impl Fn(&Region, &mut [u8]) -> Result<()>,
     ) -> Result<Digest> {
@@ -126,7 +125,11 @@ impl CopyMember {
         };
         let regions: Box<dyn Iterator<Item = Region>> = match &self.only {
             Some(regions) => Box::new(regions.iter().cloned()),
-            None => Box::new(slabs(&whole(&self.array.shape), grain, self.source.dtype())),
+            None => Box::new(slabs(
+                &whole(&self.array.shape),
+                read_unit,
+                self.source.dtype(),
+            )),
         };
         for region in regions {
             workspace.stop.check()?;
@@ -152,7 +155,7 @@ impl CopyMember {
         } = self;
         let dtype = source.dtype();
         let (Some(regions), Some(chunk)) = (only, &array.layout.chunks) else {
-            let passes = rechunking(&array.shape, dtype, &source.grain(), &array.layout)
+            let passes = rechunking(&array.shape, dtype, &source.read_unit(), &array.layout)
                 .plan(to.workspace.memory / 2);
             return ArrayWriting::whole(path, array, &**source, &passes).run(to, writer, tally);
         };
@@ -166,9 +169,9 @@ impl CopyMember {
             // Each block is one chunk.
             let blocks: Vec<_> = slabs
                 .into_iter()
-                .map(|slab| Block::of(slab, dtype))
+                .map(|slab| ValueBlock::from_slab(slab, dtype))
                 .collect();
-            let cell = |block: &Block| {
+            let cell = |block: &ValueBlock| {
                 block
                     .region
                     .iter()
@@ -218,7 +221,7 @@ impl Watcher for Tally<'_> {
 /// [`chunkbench_storage::array::Array::parts`]. `copy` has the path and the layout, and `only` is
 /// as in [`write()`].
 fn plan_members(
-    data: &Data,
+    data: &ArrayValues,
     copy: &StoredArray,
     only: Option<&[Selection]>,
     workspace: &Workspace,
@@ -290,11 +293,11 @@ fn name_axes(node: &mut Node) {
 /// With `only`, the copy gets just the chunks that those selections touch, with unused bytes in
 /// place of the others.
 pub fn write(
-    data: &Data,
+    data: &ArrayValues,
     copy: &StoredArray,
     to: &Destination,
     only: Option<&[Selection]>,
-) -> Result<Written> {
+) -> Result<WrittenCopy> {
     let layout = &copy.layout;
     let workspace = to.workspace;
     let members = plan_members(data, copy, only, workspace)?;
@@ -322,9 +325,9 @@ pub fn write(
 
     let start = Instant::now();
     let mut writer = format::writer(layout.format).create(to, &dataset, None)?;
-    let mut written = Written {
+    let mut written = WrittenCopy {
         seconds: start.elapsed().as_secs_f64(),
-        ..Written::default()
+        ..WrittenCopy::default()
     };
     let mut digests = Vec::new();
     for member in &members {
@@ -344,20 +347,20 @@ pub fn write(
     writer.finish()?;
     written.seconds += start.elapsed().as_secs_f64();
     check_digests(&members, &digests, copy, to)?;
-    Ok(Written {
+    Ok(WrittenCopy {
         stored: StoredSize::of(&**to.store, to.key)?,
         ..written
     })
 }
 
 /// Fails unless a copy that was written earlier holds exactly the source's values.
-pub fn check(data: &Data, copy: &StoredArray, to: &Destination) -> Result<()> {
+pub fn check(data: &ArrayValues, copy: &StoredArray, to: &Destination) -> Result<()> {
     let members = plan_members(data, copy, None, to.workspace)?;
     let mut digests = Vec::new();
     for member in &members {
         let source = &member.source;
         let read = |region: &Region, out: &mut [u8]| source.read(region, out);
-        digests.push(member.digest(&source.grain(), to.workspace, read)?);
+        digests.push(member.digest(&source.read_unit(), to.workspace, read)?);
     }
     check_digests(&members, &digests, copy, to)
 }
@@ -370,10 +373,10 @@ fn check_digests(
     copy: &StoredArray,
     to: &Destination,
 ) -> Result<()> {
-    let opened = copy.open(&Location::new(to.store, to.key), Engine::Native)?;
+    let opened = copy.open(&Location::new(to.store, to.key), ChunkDecoder::Native)?;
     let fetcher = to.workspace.fetcher(&**to.store);
     for ((member, digest), stored) in members.iter().zip(digests).zip(opened.parts()) {
-        let grain = member
+        let read_unit = member
             .array
             .layout
             .chunks
@@ -382,7 +385,7 @@ fn check_digests(
         let read = |region: &Region, out: &mut [u8]| stored.read(region, &fetcher, out);
         let same = stored.shape == member.array.shape
             && stored.dtype == member.source.dtype()
-            && member.digest(&grain, to.workspace, read)? == *digest;
+            && member.digest(&read_unit, to.workspace, read)? == *digest;
         if !same {
             return Err(Error::invalid(format!(
                 "what was written to {} differs from the source",

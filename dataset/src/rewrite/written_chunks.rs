@@ -8,7 +8,7 @@ use std::ops::Range;
 use chunkbench_model::grid::{grid_shape, linear, overlap, whole};
 use chunkbench_model::shape::{Dims, volume};
 
-use crate::source::cells_in;
+use crate::values::cells_in;
 
 /// The set of an array's new chunks that overlap written parts of INPUT.
 pub(crate) struct WrittenChunks {

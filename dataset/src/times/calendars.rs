@@ -11,9 +11,9 @@ use chunkbench_storage::store::{child, split};
 
 use super::units::{Calendar, TimeUnits};
 use super::values::{MissingValues, Number};
-use crate::contents::Contents;
-use crate::convention::{Indexed, Tree};
-use crate::source::slabs;
+use crate::contents::DatasetContents;
+use crate::convention::{NodeIndex, Tree};
+use crate::values::slabs;
 use crate::{Result, Stop};
 
 /// Returns whether an array has the same dates under both `names`, which are two values of its
@@ -22,8 +22,8 @@ use crate::{Result, Stop};
 /// xarray writes `proleptic_gregorian` where a file had none, which means `standard`. Those two
 /// agree only from the Gregorian reform of 1582 on, so the times and their bounds are read.
 pub(crate) fn calendars_agree(
-    contents: &dyn Contents,
-    tree: &Indexed,
+    contents: &dyn DatasetContents,
+    tree: &NodeIndex,
     path: &str,
     names: [Option<&str>; 2],
     stop: &Stop,
@@ -54,7 +54,7 @@ pub(crate) fn calendars_agree(
 
 /// Returns whether an array's `units` are the same step since the same instant in two datasets,
 /// however they are spelled.
-pub(crate) fn time_units_agree(trees: &[Indexed; 2], path: &str) -> bool {
+pub(crate) fn time_units_agree(trees: &[NodeIndex; 2], path: &str) -> bool {
     let [old, new] = trees.each_ref().map(|tree| {
         let calendar = Calendar::named(tree.text(path, "calendar").as_deref())?;
         TimeUnits::parse(&tree.text(path, "units")?, calendar)
@@ -65,8 +65,8 @@ pub(crate) fn time_units_agree(trees: &[Indexed; 2], path: &str) -> bool {
 /// Returns whether the date in an array's units and all of its times are known to lie after the
 /// Gregorian reform of 1582.
 fn is_after_reform(
-    contents: &dyn Contents,
-    tree: &Indexed,
+    contents: &dyn DatasetContents,
+    tree: &NodeIndex,
     path: &str,
     units: TimeUnits,
     stop: &Stop,

@@ -15,7 +15,7 @@ use chunkbench_model::json;
 use super::units::{MICROSECOND, SECOND, TimeUnits};
 use crate::convention::attribute::{self, integer, to_json};
 use crate::convention::netcdf::FILL_VALUE;
-use crate::translate::from_base64;
+use crate::translate::float_from_base64;
 
 /// The attributes that list values which stand for "missing".
 pub(crate) const MASKS: [&str; 2] = [FILL_VALUE, "missing_value"];
@@ -108,7 +108,7 @@ impl MissingValues {
         let number = |json: serde_json::Value| {
             let number = match json.as_number().and_then(serde_json::Number::as_i128) {
                 Some(whole) => Number::Whole(whole),
-                None => Number::Float(json::as_f64(&from_base64(&json).unwrap_or(json))?),
+                None => Number::Float(json::as_f64(&float_from_base64(&json).unwrap_or(json))?),
             };
             Some(Number::read(dtype, &number.bytes(dtype)?))
         };
@@ -249,7 +249,7 @@ pub(crate) fn retype(node: &mut Node, from: Dtype, to: Dtype) {
                 *bytes = converted;
             }
             AttributeValue::Json(json) if from.kind() == 'f' && to.kind() != 'f' => {
-                let float = json::as_f64(&from_base64(json).unwrap_or_else(|| json.clone()));
+                let float = json::as_f64(&float_from_base64(json).unwrap_or_else(|| json.clone()));
                 let Some(bytes) = float.and_then(|float| Number::Float(float).bytes(to)) else {
                     return false;
                 };

@@ -11,15 +11,15 @@ use chunkbench_model::format::FormatName;
 use serde_json::Value as Json;
 
 use super::origin::ArrayOrigin;
-use crate::contents::Contents;
-use crate::convention::Indexed;
+use crate::contents::DatasetContents;
+use crate::convention::NodeIndex;
 
 /// The context that all steps of one translation share.
 pub(super) struct Translation<'a> {
     /// The dataset that is translated.
-    pub(super) source: &'a dyn Contents,
+    pub(super) source: &'a dyn DatasetContents,
     /// The source's nodes, as they were before any step.
-    pub(super) tree: Indexed<'a>,
+    pub(super) tree: NodeIndex<'a>,
     pub(super) from: FormatName,
     pub(super) to: FormatName,
     /// A line for each thing that has no translation. They are all reported together at the end.

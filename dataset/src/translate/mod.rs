@@ -33,14 +33,14 @@ use chunkbench_model::format::FormatName;
 use chunkbench_model::shared::Interner;
 use chunkbench_storage::format;
 
-use crate::contents::Contents;
-use crate::convention::{Indexed, is_signature};
+use crate::contents::DatasetContents;
+use crate::convention::{NodeIndex, is_signature};
 use crate::{Error, Result};
 use draft::{Draft, Translation};
 use view::Translated;
 
 pub(crate) use normal_form::normal_form;
-pub use xarray::from_base64;
+pub use xarray::float_from_base64;
 
 /// The most refusals that one error lists.
 const MAX_REFUSALS: usize = 100;
@@ -49,7 +49,10 @@ const MAX_REFUSALS: usize = 100;
 ///
 /// Arrays of text are read once, to find their lengths. If anything has no translation, the error
 /// names all such things. A Zarr store that is one array gets the name `X` in HDF5.
-pub fn translate(contents: Arc<dyn Contents>, to: FormatName) -> Result<Arc<dyn Contents>> {
+pub fn translate(
+    contents: Arc<dyn DatasetContents>,
+    to: FormatName,
+) -> Result<Arc<dyn DatasetContents>> {
     let original = contents.meta();
     let from = original.format;
     if from == to {
@@ -64,7 +67,7 @@ pub fn translate(contents: Arc<dyn Contents>, to: FormatName) -> Result<Arc<dyn 
     }
     let translation = &mut Translation {
         source: &*contents,
-        tree: Indexed::new(original),
+        tree: NodeIndex::new(original),
         from,
         to,
         refusals: Vec::new(),
@@ -117,7 +120,7 @@ pub fn translate(contents: Arc<dyn Contents>, to: FormatName) -> Result<Arc<dyn 
 
 /// Returns a view of a dataset in a read-only format, labelled as the related format that
 /// chunkbench can write. Only the label changes. The translation then starts from that format.
-fn as_writable(contents: &Arc<dyn Contents>) -> Arc<dyn Contents> {
+fn as_writable(contents: &Arc<dyn DatasetContents>) -> Arc<dyn DatasetContents> {
     let to = format::writer(contents.meta().format).name();
     let mut drafts: Vec<Draft> = contents.meta().nodes.iter().map(Draft::new).collect();
     for array in drafts.iter_mut().filter_map(Draft::array_mut) {

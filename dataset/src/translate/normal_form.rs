@@ -15,16 +15,16 @@ use chunkbench_storage::store::{child, split};
 use serde_json::Value as Json;
 
 use super::netcdf_details::DETAILS;
-use super::xarray::from_base64;
+use super::xarray::float_from_base64;
 use crate::convention::anndata::{self, KIND, VERSION};
 use crate::convention::netcdf::{self, FILL_VALUE};
-use crate::convention::{Indexed, Tree, ome};
+use crate::convention::{NodeIndex, Tree, ome};
 
 /// Returns a dataset without the metadata that makes no difference to xarray or anndata. To compare
 /// two formats, translate one, and compare the normal forms of both. Shapes and values stay, at
 /// their paths.
 pub(crate) fn normal_form(dataset: &DatasetMeta) -> DatasetMeta {
-    let tree = Indexed::new(dataset);
+    let tree = NodeIndex::new(dataset);
     let is_anndata = anndata::is_object(&tree, "");
     let has_variables = dataset
         .arrays()
@@ -98,7 +98,7 @@ pub(crate) fn normal_form(dataset: &DatasetMeta) -> DatasetMeta {
 fn normalise(name: &str, json: &mut Json) -> bool {
     match (name, &mut *json) {
         (FILL_VALUE, _) => {
-            let float = from_base64(json).and_then(|float| json::as_f64(&float));
+            let float = float_from_base64(json).and_then(|float| json::as_f64(&float));
             return !float.is_some_and(f64::is_nan);
         }
         ("coordinates", Json::String(list)) => {

@@ -14,7 +14,7 @@ use chunkbench_storage::format::Terminated;
 use super::recode::{self, fill_or_zero};
 use super::terminators;
 use crate::Result;
-use crate::contents::Contents;
+use crate::contents::DatasetContents;
 
 /// How a translated array's shape follows from that of the source's array.
 #[derive(Clone, Debug, PartialEq)]
@@ -96,7 +96,7 @@ impl ArrayOrigin {
     /// Reads a box of the translated `array` from the `source` dataset.
     pub(super) fn read(
         &self,
-        source: &dyn Contents,
+        source: &dyn DatasetContents,
         array: &ArrayMeta,
         region: &[Range<u64>],
     ) -> Result<Values> {
@@ -134,14 +134,14 @@ impl ArrayOrigin {
     }
 
     /// Reads a box of the source's array, with its texts ended as its readers see them.
-    fn read_source(&self, source: &dyn Contents, region: &[Range<u64>]) -> Result<Values> {
+    fn read_source(&self, source: &dyn DatasetContents, region: &[Range<u64>]) -> Result<Values> {
         let mut values = source.values(&self.path, region)?;
         terminators::cut_values(&mut values, &self.array.data_type, &self.terminated);
         Ok(values)
     }
 
     /// Reads a box that may reach past the end of the source's array, and pads it there.
-    fn read_padded(&self, source: &dyn Contents, region: &[Range<u64>]) -> Result<Values> {
+    fn read_padded(&self, source: &dyn DatasetContents, region: &[Range<u64>]) -> Result<Values> {
         if region
             .iter()
             .zip(&self.array.shape)

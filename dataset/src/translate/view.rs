@@ -15,17 +15,17 @@ use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::whole;
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::shared::Shared;
-use chunkbench_storage::format::{Container, MemoryLimit, shown};
+use chunkbench_storage::format::{FormatReader, MemoryLimit, shown};
 
 use super::draft::Draft;
 use super::origin::ArrayOrigin;
-use crate::contents::Contents;
-use crate::source::{DenseSource, SparseSource};
+use crate::contents::DatasetContents;
+use crate::values::{DenseSource, SparseSource};
 use crate::{Error, Result};
 
 /// A view of the dataset `source` in another format.
 pub(super) struct Translated {
-    source: Arc<dyn Contents>,
+    source: Arc<dyn DatasetContents>,
     dataset: DatasetMeta,
     /// Each array's index among the nodes, with the origin of its values. The list is sorted by
     /// path.
@@ -35,7 +35,7 @@ pub(super) struct Translated {
 impl Translated {
     /// Returns the view of `source` that these drafts describe.
     pub(super) fn new(
-        source: &Arc<dyn Contents>,
+        source: &Arc<dyn DatasetContents>,
         drafts: Vec<Draft>,
         format: FormatName,
         user_block: Vec<u8>,
@@ -82,7 +82,7 @@ impl Translated {
     }
 }
 
-impl Contents for Translated {
+impl DatasetContents for Translated {
     fn meta(&self) -> &DatasetMeta {
         &self.dataset
     }
@@ -128,7 +128,7 @@ impl Contents for Translated {
         self.source.memory_limit()
     }
 
-    fn original(&self) -> Option<&dyn Container> {
+    fn original(&self) -> Option<&dyn FormatReader> {
         let both_zarr = self.dataset.format.is_zarr() && self.source.meta().format.is_zarr();
         self.source.original().filter(|_| both_zarr)
     }
@@ -150,7 +150,7 @@ impl Contents for Translated {
 
 /// An array of numbers that the source holds in another shape or type.
 struct ConvertedNumbers {
-    source: Arc<dyn Contents>,
+    source: Arc<dyn DatasetContents>,
     origin: ArrayOrigin,
     array: Shared<ArrayMeta>,
     dtype: Dtype,
@@ -165,7 +165,7 @@ impl DenseSource for ConvertedNumbers {
         self.dtype
     }
 
-    fn grain(&self) -> Dims {
+    fn read_unit(&self) -> Dims {
         let shape = &self.array.shape;
         match &self.array.layout.chunks {
             Some(chunks) => chunks

@@ -150,8 +150,7 @@ fn each_float(mask: Json, data_type: &DataType, change: fn(&Json) -> Option<Json
 }
 
 /// Decodes a float from the base64 in which xarray writes `_FillValue` in Zarr v3.
-// RENAME: float_from_base64
-pub fn from_base64(text: &Json) -> Option<Json> {
+pub fn float_from_base64(text: &Json) -> Option<Json> {
     let bytes = BASE64.decode(text.as_str()?).ok()?;
     let float = f64::from_le_bytes(bytes.try_into().ok()?);
     Some(json::from_f64(float))
@@ -171,7 +170,8 @@ pub(super) fn take_masks(drafts: &mut [Draft], translation: &mut Translation) {
         let attribute = draft.take_json(FILL_VALUE).filter(|mask| !mask.is_null());
         let fill = array.fill.as_ref().filter(|_| draft.fill_is_mask);
         let from_fill = fill.and_then(|fill| mask_of(fill, &array.data_type));
-        let from_attribute = attribute.map(|mask| each_float(mask, &array.data_type, from_base64));
+        let from_attribute =
+            attribute.map(|mask| each_float(mask, &array.data_type, float_from_base64));
         draft.mask = from_fill.or(from_attribute);
         if let Some(mask) = &draft.mask
             && value_of(mask, &array.data_type).is_none()

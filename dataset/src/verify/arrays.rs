@@ -16,17 +16,17 @@ use super::fingerprint::Fingerprinter;
 use super::scan::Scanner;
 use super::values::ScannerPair;
 use super::{Difference, SIDES};
-use crate::contents::Contents;
-use crate::convention::{Indexed, Logical};
-use crate::source::Digest;
+use crate::contents::DatasetContents;
+use crate::convention::{LogicalArray, NodeIndex};
+use crate::values::Digest;
 use crate::{ErrorKind, Result};
 
 /// Two datasets in one format, whose arrays are to be compared.
 pub(super) struct DatasetPair<'a> {
     /// The metadata and the values of each dataset.
-    pub(super) contents: [&'a dyn Contents; 2],
+    pub(super) contents: [&'a dyn DatasetContents; 2],
     /// The nodes of each dataset, by path.
-    pub(super) trees: [Indexed<'a>; 2],
+    pub(super) trees: [NodeIndex<'a>; 2],
     /// Maps a node's path in OLD to its path in NEW, where the two differ. That can happen to a
     /// node with several hard links.
     pub(super) renamed: &'a HashMap<String, String>,
@@ -53,7 +53,7 @@ impl<'a> DatasetPair<'a> {
         &self,
         side: usize,
         path: &'a str,
-        matrix: Option<&'a Logical>,
+        matrix: Option<&'a LogicalArray>,
     ) -> Result<Scanner<'a>> {
         let scanner = if let Some(matrix) = matrix
             && matrix.layout.encoding != Encoding::Dense
@@ -82,7 +82,7 @@ impl<'a> DatasetPair<'a> {
     fn compare_values(
         &self,
         paths: [&'a str; 2],
-        matrices: [Option<&'a Logical>; 2],
+        matrices: [Option<&'a LogicalArray>; 2],
         bytes: u64,
     ) -> Result<Option<Difference>> {
         let arrays = ScannerPair([
@@ -133,7 +133,10 @@ impl<'a> DatasetPair<'a> {
     }
 
     /// Compares two matrices, at least one of which is sparse.
-    pub(super) fn compare_matrices(&self, [old, new]: &'a [Logical; 2]) -> Result<Vec<Difference>> {
+    pub(super) fn compare_matrices(
+        &self,
+        [old, new]: &'a [LogicalArray; 2],
+    ) -> Result<Vec<Difference>> {
         let error =
             match self.compare_values([&old.path, &new.path], [Some(old), Some(new)], new.bytes) {
                 Ok(found) => return Ok(Vec::from_iter(found)),

@@ -21,8 +21,7 @@ use crate::{Error, Result, Stop};
 
 /// The arguments of `chunkbench verify`.
 #[derive(Clone, Debug)]
-// RENAME: VerifyRequest
-pub struct Verification {
+pub struct VerifyRequest {
     /// Where OLD is.
     pub old: DatasetAddress,
     /// Where NEW is.
@@ -53,7 +52,7 @@ pub struct Verdict {
 
 /// Compares two datasets, and changes neither. `progress` is called with two numbers: about how
 /// many bytes have been compared, and how many there are in all.
-pub fn verify(request: &Verification, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<Verdict> {
+pub fn verify(request: &VerifyRequest, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<Verdict> {
     let workspace = Workspace::within(&request.resources, &std::env::temp_dir(), &request.stop)?;
     // Returns a dataset's files and its contents. An error calls the dataset by its address, or by
     // `label` if the address is not safe to print.

@@ -3,11 +3,11 @@
 
 use chunkbench_storage::format::shown;
 
-use crate::contents::Contents;
+use crate::contents::DatasetContents;
 
 /// Returns the paths of the arrays that we found, if the dataset's store cannot be listed.
 /// Otherwise returns `None`, since the whole dataset is known.
-pub(crate) fn arrays_if_unlisted(contents: &dyn Contents) -> Option<Vec<String>> {
+pub(crate) fn arrays_if_unlisted(contents: &dyn DatasetContents) -> Option<Vec<String>> {
     // The caveat is a warning that some nodes may have been missed. Only a store that cannot be
     // listed has one.
     contents.original()?.caveat()?;

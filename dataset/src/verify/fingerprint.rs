@@ -10,7 +10,7 @@ use chunkbench_model::dataset::ArrayMeta;
 use chunkbench_model::dtype::Dtype;
 
 use crate::contents::words::text_bytes;
-use crate::source::Digest;
+use crate::values::Digest;
 
 /// Reads at most 8 little-endian bytes as one integer.
 pub(super) fn bits(bytes: &[u8]) -> u64 {

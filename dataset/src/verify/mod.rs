@@ -23,16 +23,16 @@ use std::sync::Arc;
 
 use chunkbench_storage::workspace::Workspace;
 
-use crate::contents::Contents;
-use crate::convention::Indexed;
-use crate::source::Digest;
+use crate::contents::DatasetContents;
+use crate::convention::NodeIndex;
 use crate::times::calendars_agree;
 use crate::translate::{normal_form, translate};
+use crate::values::Digest;
 use crate::{Error, ErrorKind, Result};
 use arrays::DatasetPair;
 use metadata::{ArrayPair, MetadataFindings};
 
-pub use command::{Verdict, Verification, verify};
+pub use command::{Verdict, VerifyRequest, verify};
 pub(crate) use coverage::arrays_if_unlisted;
 pub use difference::Difference;
 pub(crate) use fingerprint::digest_of_values;
@@ -49,8 +49,8 @@ const SIDES: [&str; 2] = ["OLD", "NEW"];
 /// format. These arrays need not be read again. `progress` is called with the uncompressed size of
 /// each piece that has been compared.
 pub(crate) fn compare(
-    old: Arc<dyn Contents>,
-    new: Arc<dyn Contents>,
+    old: Arc<dyn DatasetContents>,
+    new: Arc<dyn DatasetContents>,
     known_digests: &HashMap<String, Digest>,
     workspace: &Workspace,
     progress: &(dyn Fn(u64) + Sync),
@@ -67,7 +67,7 @@ pub(crate) fn compare(
     let is_in_new_format = sides[0].meta().format == stored[1].meta().format;
     let sides = DatasetPair {
         contents: [&*sides[0], &*sides[1]],
-        trees: [0, 1].map(|side| Indexed::new(sides[side].meta())),
+        trees: [0, 1].map(|side| NodeIndex::new(sides[side].meta())),
         renamed: &renamed,
         known_digests: is_in_new_format.then_some(known_digests),
         workspace,
@@ -105,8 +105,8 @@ pub(crate) fn compare(
 /// translation can thus show differences that no Python program would see. So we translate OLD
 /// first, and if that shows differences, NEW instead. The way with fewer differences counts.
 fn in_one_format(
-    stored: &[Arc<dyn Contents>; 2],
-) -> Result<([Arc<dyn Contents>; 2], MetadataFindings)> {
+    stored: &[Arc<dyn DatasetContents>; 2],
+) -> Result<([Arc<dyn DatasetContents>; 2], MetadataFindings)> {
     let datasets = [0, 1].map(|side| stored[side].meta());
     if datasets[0].format == datasets[1].format {
         let is_translated = false;

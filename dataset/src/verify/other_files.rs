@@ -6,7 +6,7 @@ use chunkbench_storage::workspace::Workspace;
 
 use super::pairing::by_name;
 use super::{Difference, SIDES};
-use crate::contents::Contents;
+use crate::contents::DatasetContents;
 use crate::{Error, Result};
 
 /// How much of a file is read at once.
@@ -14,7 +14,10 @@ const FILE_PART_BYTES: u64 = 8 * MIB;
 
 /// Finds the files that one dataset lacks, that differ in size, or that differ in a byte. `sides`
 /// has the old dataset first, and the new one second.
-pub(super) fn compare(sides: [&dyn Contents; 2], workspace: &Workspace) -> Result<Vec<Difference>> {
+pub(super) fn compare(
+    sides: [&dyn DatasetContents; 2],
+    workspace: &Workspace,
+) -> Result<Vec<Difference>> {
     let mut differences = Vec::new();
     let lists = sides.map(|side| side.meta().other_files.iter().collect());
     for files in by_name(lists, |file| &file.path) {

@@ -9,12 +9,12 @@ use chunkbench_model::dataset::{DatasetMeta, Link, Node, NodeKind};
 use chunkbench_storage::store::split;
 
 use super::difference::Difference;
-use crate::contents::words::kind_name;
-use crate::convention::{self, Indexed, Logical};
+use crate::contents::words::describe_kind;
+use crate::convention::{self, LogicalArray, NodeIndex};
 
 /// Reads two nodes as matrices of numbers. Returns `None` unless both are such matrices, and at
 /// least one is sparse.
-pub(super) fn as_matrices(trees: &[Indexed; 2], nodes: [&Node; 2]) -> Option<[Logical; 2]> {
+pub(super) fn as_matrices(trees: &[NodeIndex; 2], nodes: [&Node; 2]) -> Option<[LogicalArray; 2]> {
     if nodes.iter().all(|node| node.array().is_some()) {
         return None;
     }
@@ -48,7 +48,7 @@ pub(super) fn by_name<T>(sides: [Vec<&T>; 2], name: impl Fn(&T) -> &str) -> Vec<
 /// If two partners then have different paths, `renamed` maps OLD's path to NEW's.
 pub(super) fn pair_nodes<'a>(
     datasets: [&'a DatasetMeta; 2],
-    trees: &[Indexed<'a>; 2],
+    trees: &[NodeIndex<'a>; 2],
     differences: &mut Vec<Difference>,
     renamed: &mut HashMap<String, String>,
 ) -> Vec<[&'a Node; 2]> {
@@ -66,7 +66,7 @@ pub(super) fn pair_nodes<'a>(
     while let Some(same_name) = stack.pop() {
         let mut record_difference = |what: &str| {
             let path = same_name[0].or(same_name[1]).map_or("", |node| &node.path);
-            let kinds = same_name.map(|node| node.map(|node| kind_name(&node.kind)));
+            let kinds = same_name.map(|node| node.map(|node| describe_kind(&node.kind)));
             differences.push(Difference::new(path, what, kinds));
         };
         let [Some(old), Some(new)] = same_name else {

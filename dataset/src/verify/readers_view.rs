@@ -15,14 +15,14 @@ use chunkbench_storage::workspace::Workspace;
 
 use super::{Difference, SIDES, compare};
 use crate::Result;
-use crate::contents::{Contents, external_links, relink};
+use crate::contents::{DatasetContents, external_links, relink};
 use crate::open::{Dataset, DatasetAddress};
 
 /// Finds all differences that a reader would see: those that [`compare`] finds, those from stale
 /// consolidated metadata, and those in linked files. `progress` is as in [`compare`].
 pub(super) fn compare_as_read(
-    old: Arc<dyn Contents>,
-    new: Arc<dyn Contents>,
+    old: Arc<dyn DatasetContents>,
+    new: Arc<dyn DatasetContents>,
     workspace: &Workspace,
     progress: &(dyn Fn(u64) + Sync),
 ) -> Result<Vec<Difference>> {
@@ -42,8 +42,8 @@ pub(super) fn compare_as_read(
 /// `compared` is a cache, with the differences of each pair of linked files. A pair gets an empty
 /// entry before its comparison starts, so that a cycle of links ends.
 fn compare_with_links(
-    old: Arc<dyn Contents>,
-    new: Arc<dyn Contents>,
+    old: Arc<dyn DatasetContents>,
+    new: Arc<dyn DatasetContents>,
     workspace: &Workspace,
     progress: &(dyn Fn(u64) + Sync),
     compared: &mut HashMap<[PathBuf; 2], Vec<Difference>>,
@@ -68,7 +68,7 @@ fn compare_with_links(
 }
 
 /// Opens the local file that an external link leads to.
-fn open_linked(file: &Path, workspace: &Workspace) -> Result<Arc<dyn Contents>> {
+fn open_linked(file: &Path, workspace: &Workspace) -> Result<Arc<dyn DatasetContents>> {
     let name = file.to_string_lossy();
     let address = DatasetAddress {
         url: name.to_string(),
@@ -81,7 +81,7 @@ fn open_linked(file: &Path, workspace: &Workspace) -> Result<Arc<dyn Contents>> 
 
 /// Finds the differences that come from stale consolidated metadata. An entry that is stale in the
 /// same way in both datasets is no difference.
-fn stale_metadata(sides: [&dyn Contents; 2]) -> Result<Vec<Difference>> {
+fn stale_metadata(sides: [&dyn DatasetContents; 2]) -> Result<Vec<Difference>> {
     let mut stale = [BTreeSet::new(), BTreeSet::new()];
     for side in 0..2 {
         if let Some(container) = sides[side].original() {
@@ -131,8 +131,8 @@ struct LinkPair {
 }
 
 /// Matches the external links of two local files. It finds none in a dataset on a server.
-fn match_links(old: &dyn Contents, new: &dyn Contents) -> MatchedLinks {
-    let is_local = |side: &dyn Contents| {
+fn match_links(old: &dyn DatasetContents, new: &dyn DatasetContents) -> MatchedLinks {
+    let is_local = |side: &dyn DatasetContents| {
         side.original()
             .is_some_and(|container| container.local_file().is_some())
     };

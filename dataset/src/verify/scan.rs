@@ -5,8 +5,8 @@
 //! box is a rectangular region of an array, and a line is a row of a CSR matrix or a column of a
 //! CSC one.
 //!
-//! The grain is the smallest box that is worth reading from an array, which is usually a chunk. A
-//! *block* is a box of whole grains that one thread reads at once. *Slices* cut a box into layers,
+//! The read unit is the smallest box that is worth reading from an array, which is usually a chunk. A
+//! *block* is a box of whole read units that one thread reads at once. *Slices* cut a box into layers,
 //! each of which gets its own digest. A *fingerprint* is a 64-bit hash that stands for a value that
 //! is no plain number. The *background* is one value that the digests leave out, so that a region
 //! with nothing else need not be read.
@@ -30,10 +30,12 @@ use parking_lot::Mutex;
 use super::fingerprint::{Fingerprinter, bits};
 use super::slices::Slices;
 use crate::Result;
-use crate::contents::words::{first_name, value_name};
-use crate::contents::{BoxReader, Contents, count_written, is_hollow};
-use crate::convention::Logical;
-use crate::source::{self, Data, DenseSource, Digest, LargeMatrix, Source, SparseSource};
+use crate::contents::words::{describe_first_value, describe_value};
+use crate::contents::{BoxReader, DatasetContents, count_written, is_hollow};
+use crate::convention::LogicalArray;
+use crate::values::{
+    self, ArrayValues, DenseSource, Digest, LargeMatrix, SparseSource, ValueSource,
+};
 
 /// The bytes that one thread reads at once, unless a chunk is larger.
 const BLOCK_BYTES: u64 = if cfg!(test) { 256 } else { 8 * MIB };
@@ -49,7 +51,7 @@ const SCATTERED_THREADS: usize = 16;
 const LISTED_BOXES: usize = if cfg!(test) { 3 } else { 4096 };
 
 /// Where a scanner gets its values from.
-enum ValueSource<'a> {
+enum ScannedValues<'a> {
     /// A dense array of numbers.
     Dense(Arc<dyn DenseSource>),
     /// A sparse matrix that is read in batches of lines.
@@ -63,12 +65,12 @@ enum ValueSource<'a> {
 
 /// Reads one of the two arrays that are compared.
 pub(super) struct Scanner<'a> {
-    contents: &'a dyn Contents,
+    contents: &'a dyn DatasetContents,
     path: &'a str,
     pub(super) shape: Dims,
-    source: ValueSource<'a>,
+    source: ScannedValues<'a>,
     /// The shape of the smallest box that is worth reading, usually a chunk.
-    grain: Dims,
+    read_unit: Dims,
     /// The size of one value in memory.
     value_bytes: u64,
     /// The bits of the array's fill value. They are zero for a sparse matrix.
@@ -83,7 +85,7 @@ pub(super) struct Scanner<'a> {
 impl<'a> Scanner<'a> {
     /// Opens a dense array. It fails if one chunk does not fit in memory.
     pub(super) fn of_array(
-        contents: &'a dyn Contents,
+        contents: &'a dyn DatasetContents,
         path: &'a str,
         array: &'a ArrayMeta,
         fingerprinter: Fingerprinter<'a>,
@@ -96,15 +98,15 @@ impl<'a> Scanner<'a> {
         let shape = array.shape.clone();
         let mut value_bytes = array.data_type.packed_size().unwrap_or(UNPACKED_BYTES);
         let values;
-        let grain;
+        let read_unit;
         if array.data_type.number().is_some() && !shape.is_empty() {
             let source = contents.numbers(path)?;
-            grain = source.grain();
-            values = ValueSource::Dense(source);
+            read_unit = source.read_unit();
+            values = ScannedValues::Dense(source);
         } else {
             let chunks = array.layout.chunks.clone();
-            grain = chunks.unwrap_or_else(|| Dims::from_elem(1, shape.len()));
-            values = ValueSource::Other(array, fingerprinter);
+            read_unit = chunks.unwrap_or_else(|| Dims::from_elem(1, shape.len()));
+            values = ScannedValues::Other(array, fingerprinter);
             // A fingerprint takes 8 bytes.
             value_bytes = value_bytes.max(8);
         }
@@ -120,7 +122,7 @@ impl<'a> Scanner<'a> {
             path,
             shape,
             source: values,
-            grain,
+            read_unit,
             value_bytes,
             fill,
             is_hollow,
@@ -131,8 +133,8 @@ impl<'a> Scanner<'a> {
 
     /// Opens a sparse matrix. It fails if one chunk does not fit in memory.
     pub(super) fn of_matrix(
-        contents: &'a dyn Contents,
-        matrix: &'a Logical,
+        contents: &'a dyn DatasetContents,
+        matrix: &'a LogicalArray,
         workspace: &'a Workspace,
     ) -> Result<Self> {
         let path = &matrix.path;
@@ -140,19 +142,19 @@ impl<'a> Scanner<'a> {
             .memory_limit()
             .check_chunk(matrix)
             .map_err(|error| error.within(shown(path)))?;
-        let (shape, dtype, values) = if source::is_large_matrix(matrix, workspace.memory) {
+        let (shape, dtype, values) = if values::is_large_matrix(matrix, workspace.memory) {
             let source = LargeMatrix::open(matrix, &|part| contents.numbers(part))?;
             (
                 source.shape.clone(),
                 source.dtype,
-                ValueSource::LargeSparse(source),
+                ScannedValues::LargeSparse(source),
             )
         } else {
             let source = contents.matrix(path)?;
             (
                 Dims::from(source.shape()),
                 source.dtype(),
-                ValueSource::Sparse(source),
+                ScannedValues::Sparse(source),
             )
         };
         // Each value comes with its row or column index.
@@ -162,8 +164,8 @@ impl<'a> Scanner<'a> {
             path,
             shape,
             source: values,
-            // The grain and `written_count` are used only for a dense array.
-            grain: Dims::new(),
+            // The read unit and `written_count` are used only for a dense array.
+            read_unit: Dims::new(),
             value_bytes,
             fill: 0,
             is_hollow: false,
@@ -175,7 +177,7 @@ impl<'a> Scanner<'a> {
     pub(super) fn is_sparse(&self) -> bool {
         matches!(
             self.source,
-            ValueSource::Sparse(_) | ValueSource::LargeSparse(_)
+            ScannedValues::Sparse(_) | ScannedValues::LargeSparse(_)
         )
     }
 
@@ -193,18 +195,18 @@ impl<'a> Scanner<'a> {
         background: u64,
         progress: &(dyn Fn(f64) + Sync),
     ) -> Result<Vec<Digest>> {
-        if let ValueSource::LargeSparse(matrix) = &self.source {
+        if let ScannedValues::LargeSparse(matrix) = &self.source {
             return self.digests_of_large(matrix, slices, progress);
         }
         let sums = Mutex::new(vec![Digest::default(); slices.count()]);
         let threads = self.workspace.pool.current_num_threads().max(2);
-        if let ValueSource::Sparse(source) = &self.source {
+        if let ScannedValues::Sparse(source) = &self.source {
             let pointers = source.pointers();
             let lines = slices.region[source.major()].clone();
             let stored_count = |lines: &Range<u64>| {
                 (pointers[lines.end as usize] - pointers[lines.start as usize]) as f64
             };
-            let batches = source::batches(pointers, lines.clone(), BATCH_VALUES);
+            let batches = values::batches(pointers, lines.clone(), BATCH_VALUES);
             self.in_parallel(batches, threads, BATCH_VALUES, &|batch| {
                 self.add_lines(&**source, batch.clone(), slices, &sums)?;
                 progress(stored_count(&batch) / stored_count(&lines).max(1.0));
@@ -216,8 +218,8 @@ impl<'a> Scanner<'a> {
         let add_boxes = |boxes: &[Region], threads: usize, total: u64| {
             let blocks = boxes
                 .iter()
-                .flat_map(|region| source::slabs_of(self.block_values(), region, &self.grain));
-            let block_values = self.block_values().max(volume(&self.grain));
+                .flat_map(|region| values::slabs_of(self.block_values(), region, &self.read_unit));
+            let block_values = self.block_values().max(volume(&self.read_unit));
             self.in_parallel(blocks, threads, block_values, &|block| {
                 self.add_block(&block, slices, background, &sums)?;
                 progress(volume(&extent(&block)) as f64 / total as f64);
@@ -288,9 +290,9 @@ impl<'a> Scanner<'a> {
         let block_bytes = values_per_job.saturating_mul(COPIES * self.value_bytes);
         let fitting_threads = match &self.source {
             // One read of long values may take all of the memory.
-            ValueSource::Other(array, _) if array.data_type.packed_size().is_none() => 1,
+            ScannedValues::Other(array, _) if array.data_type.packed_size().is_none() => 1,
             // Other types are converted on their way, which takes as many copies again.
-            ValueSource::Other(..) => self.workspace.memory / block_bytes / 2,
+            ScannedValues::Other(..) => self.workspace.memory / block_bytes / 2,
             _ => self.workspace.memory / block_bytes,
         };
         let mut jobs = jobs.fuse();
@@ -382,11 +384,12 @@ impl<'a> Scanner<'a> {
                 .map(|()| (source.dtype(), bytes))
         };
         match &self.source {
-            ValueSource::Dense(source) => numbers(&**source),
-            ValueSource::Sparse(source) => {
-                numbers(&*Data::new(Source::Sparse(source.clone()), &self.workspace.stop).dense())
-            }
-            ValueSource::LargeSparse(matrix) => {
+            ScannedValues::Dense(source) => numbers(&**source),
+            ScannedValues::Sparse(source) => numbers(
+                &*ArrayValues::new(ValueSource::Sparse(source.clone()), &self.workspace.stop)
+                    .dense(),
+            ),
+            ScannedValues::LargeSparse(matrix) => {
                 let size = matrix.dtype.size();
                 let width = extent(region)[1];
                 let mut bytes = buffer(matrix.dtype);
@@ -400,7 +403,7 @@ impl<'a> Scanner<'a> {
                 })?;
                 Ok((matrix.dtype, bytes))
             }
-            ValueSource::Other(array, fingerprinter) => {
+            ScannedValues::Other(array, fingerprinter) => {
                 let mut bytes = buffer(Dtype::U64);
                 BoxReader::new(self.contents, self.path, array).read(
                     region,
@@ -429,11 +432,11 @@ impl<'a> Scanner<'a> {
         dtype: Dtype,
         bytes: &[u8],
     ) -> Result<String> {
-        let ValueSource::Other(_, Fingerprinter { data_type, .. }) = self.source else {
-            return Ok(value_name(&Value::Bytes(bytes.to_vec()), &dtype.into()));
+        let ScannedValues::Other(_, Fingerprinter { data_type, .. }) = self.source else {
+            return Ok(describe_value(&Value::Bytes(bytes.to_vec()), &dtype.into()));
         };
         let region: Region = position.iter().map(|&index| index..index + 1).collect();
-        Ok(first_name(
+        Ok(describe_first_value(
             &self.contents.values(self.path, &region)?,
             data_type,
         ))

@@ -15,7 +15,7 @@ use chunkbench_model::layout::Encoding;
 use chunkbench_model::units::count;
 use chunkbench_storage::format::Location;
 
-use crate::convention::{self, Indexed, netcdf};
+use crate::convention::{self, NodeIndex, netcdf};
 use crate::python::protocol::Convention;
 use crate::python::{Environment, JudgeInstructions, RunningJudge};
 use crate::{Result, Stop};
@@ -136,7 +136,7 @@ fn sparse_encodings(dataset: &DatasetMeta) -> HashMap<String, Encoding> {
 /// Works out which library users read a dataset with: xarray, anndata, or plain h5py or
 /// zarr-python.
 fn convention_of(dataset: &DatasetMeta) -> Convention {
-    let tree = Indexed::new(dataset);
+    let tree = NodeIndex::new(dataset);
     // netCDF keeps attributes of its own, whose names have these prefixes. They may be in a Zarr
     // store too.
     let belongs_to_netcdf = |name: &str| {
@@ -159,7 +159,7 @@ fn convention_of(dataset: &DatasetMeta) -> Convention {
 
 /// Returns whether a Zarr store is meant for xarray, which needs a name for every axis of every
 /// array. An OME-Zarr image has those names too, but is meant for other readers.
-fn is_xarray_store(dataset: &DatasetMeta, tree: &Indexed) -> bool {
+fn is_xarray_store(dataset: &DatasetMeta, tree: &NodeIndex) -> bool {
     let is_image = dataset.nodes.iter().any(|node| {
         node.attribute("multiscales")
             .or(node.attribute("ome"))

@@ -16,7 +16,7 @@ use super::difference::Difference;
 use super::scan::Scanner;
 use super::slices::Slices;
 use crate::Result;
-use crate::source::Digest;
+use crate::values::Digest;
 
 /// Each step of the search cuts what is left into at most this many slices.
 const MOST_SLICES: u64 = if cfg!(test) { 4 } else { 1 << 12 };

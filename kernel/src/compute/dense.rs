@@ -13,7 +13,7 @@ use chunkbench_model::dtype::with_type;
 use chunkbench_model::grid::{Region, Selection, overlap};
 use chunkbench_model::shape::Dims;
 use chunkbench_model::units::MIB;
-use chunkbench_storage::array::{Dense, Tile, Work};
+use chunkbench_storage::array::{BatchSteps, Dense, Tile};
 use chunkbench_storage::buffer::Buffer;
 use parking_lot::Mutex;
 use rayon::iter::{IndexedParallelIterator, ParallelIterator};
@@ -84,12 +84,12 @@ pub(super) fn normalize(
     array.prepare(std::slice::from_ref(selection), fetcher)?;
     // Chunks may be fetched together along a row, but never across bands.
     let first_merged_axis = 1;
-    let (block, merging) = array.together(block, first_merged_axis, fetcher.merge_gap);
+    let (block, merging) = array.fetch_shape(block, first_merged_axis, fetcher.merge_gap);
     let blocks = selection.cells(&selection.positions(), &block);
     let bands = blocks.shape()[0];
     let blocks_per_band = blocks.shape()[1];
     // For each band, `plan` lists the requests, `take` handles each reply, and `finish` runs last.
-    let work = Work {
+    let work = BatchSteps {
         plan: &|band| {
             let first_block = band * blocks_per_band;
             let rows = blocks.get(first_block).1[0].clone();

@@ -15,8 +15,8 @@ use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{Pick, Selection};
 use chunkbench_model::random::hash;
 use chunkbench_model::shape::{Dims, strides};
-use chunkbench_model::workload::Job;
-use chunkbench_storage::array::{Array, Dense, Fetcher, Line, Rows, Sparse};
+use chunkbench_model::workload::WorkloadJob;
+use chunkbench_storage::array::{Array, Dense, Fetcher, Rows, Sparse, SparseLine};
 use chunkbench_storage::vectorised;
 
 use super::{SelectionScan, each_scan};
@@ -81,7 +81,7 @@ fn load(value: &[u8]) -> u64 {
 /// Returns the digest of each of a job's selections, read in the same blocks as the job reads them.
 pub(crate) fn digests(
     array: &Array,
-    job: &Job,
+    job: &WorkloadJob,
     block: &[u64],
     fetcher: &Fetcher,
 ) -> Result<Vec<u64>> {
@@ -170,7 +170,7 @@ fn add_sparse(
 /// The values of a repeated index are summed first. A stored -0.0 is a zero like any other.
 fn digest_line(
     dtype: Dtype,
-    (line, indices, values): Line,
+    (line, indices, values): SparseLine,
     minor: &Pick,
     [line_step, step]: [u64; 2],
 ) -> u64 {

@@ -12,7 +12,7 @@ mod sparse;
 
 use chunkbench_model::grid::Selection;
 use chunkbench_model::shape::{Dims, strides};
-use chunkbench_model::workload::{Job, Op};
+use chunkbench_model::workload::{Op, WorkloadJob};
 use chunkbench_storage::array::{Array, Fetcher};
 use chunkbench_storage::host;
 use parking_lot::Mutex;
@@ -25,7 +25,7 @@ pub(crate) use kernels::MAX_TARGET_SUM;
 
 /// Fails as unsupported if `copies` copies of a job's sums would not fit in memory. The sums are
 /// its result, and for normalising also the total of each row.
-pub(crate) fn check_memory(job: &Job, copies: u64) -> Result<()> {
+pub(crate) fn check_memory(job: &WorkloadJob, copies: u64) -> Result<()> {
     let rows = if let Op::Normalize { .. } = job.op {
         job.steps[0].0[0].count()
     } else {
@@ -47,7 +47,7 @@ pub(crate) fn check_memory(job: &Job, copies: u64) -> Result<()> {
 
 /// Calls `visit` with the index and the scan of each of a job's selections, on the worker threads.
 fn each_scan(
-    job: &Job,
+    job: &WorkloadJob,
     block: &[u64],
     fetcher: &Fetcher,
     mut visit: impl FnMut(usize, &SelectionScan) -> Result<()> + Send,
@@ -72,7 +72,12 @@ fn each_scan(
 }
 
 /// Runs a job, reading in blocks of the given shape, and returns its result in C order.
-pub(crate) fn run(array: &Array, job: &Job, block: &[u64], fetcher: &Fetcher) -> Result<Vec<f64>> {
+pub(crate) fn run(
+    array: &Array,
+    job: &WorkloadJob,
+    block: &[u64],
+    fetcher: &Fetcher,
+) -> Result<Vec<f64>> {
     let sums = Sums::new(job.answer_len(), fetcher);
     each_scan(job, block, fetcher, |selection_index, scan| {
         // A value's index in the sums is `at`, plus `position * step` for each axis. So an axis

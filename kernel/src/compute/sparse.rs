@@ -1,7 +1,7 @@
 //! Computes the workloads on the stored values of a sparse matrix, with no dense copy.
 //!
 //! A *line* is a row of a CSR matrix or a column of a CSC matrix. The *major* axis counts the
-//! lines, and the *minor* axis runs along each. A [`Line`] is a tuple of the line's position in the
+//! lines, and the *minor* axis runs along each. A [`SparseLine`] is a tuple of the line's position in the
 //! selection, its indices, and the bytes of its values. An *entry* is one index with its value.
 //!
 //! *Normalising* scales each row to a target total, and then sums `log1p` of the first `vars`
@@ -9,7 +9,7 @@
 
 use chunkbench_model::dtype::{Dtype, Element, with_type};
 use chunkbench_model::grid::{Pick, Selection};
-use chunkbench_storage::array::{Line, Sparse};
+use chunkbench_storage::array::{Sparse, SparseLine};
 
 use super::kernels::{log1p, sum};
 use super::{SelectionScan, Sums, scale};
@@ -22,7 +22,7 @@ fn each_line(
     scan: &SelectionScan,
     whole_lines: bool,
     sums: &Sums,
-    add: &(dyn Fn(Line, &mut [f64]) + Sync),
+    add: &(dyn Fn(SparseLine, &mut [f64]) + Sync),
 ) -> Result<()> {
     array.scan(
         &scan.selection.0[array.major],
@@ -36,7 +36,11 @@ fn each_line(
 /// Calls `visit` for each entry of a line that `minor` picks. It gets the entry's position within
 /// the pick, and its value.
 #[inline]
-fn picked<T: Element>(minor: &Pick, (_, indices, values): Line, mut visit: impl FnMut(u64, f64)) {
+fn picked<T: Element>(
+    minor: &Pick,
+    (_, indices, values): SparseLine,
+    mut visit: impl FnMut(u64, f64),
+) {
     let entries = indices
         .iter()
         .zip(T::raw(values))
@@ -150,7 +154,7 @@ pub(super) fn normalize(
     let needs_whole_lines = true;
     // Visits the entries of a line whose indices are below `end`. The values of a repeated index
     // are summed first, since `log1p` must see their sum.
-    let each_entry_below = |end: u64, line: Line, visit: &mut dyn FnMut(usize, f64)| {
+    let each_entry_below = |end: u64, line: SparseLine, visit: &mut dyn FnMut(usize, f64)| {
         let (_, indices, values) = line;
         if let Some(entries) = canonical(dtype, indices, values) {
             for (index, value) in entries {

@@ -14,13 +14,13 @@ use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{Region, Selection, extent};
 use chunkbench_model::layout::Layout;
 use chunkbench_model::shape::{Dims, volume};
-use chunkbench_storage::array::{Chunked, Dense, Merging, Storage, Supply};
+use chunkbench_storage::array::{ByteSource, Chunked, Dense, Merging, Storage};
 use chunkbench_storage::codec::Pipeline;
-use chunkbench_storage::store::{Memory, Span};
+use chunkbench_storage::store::{ByteSpan, MemoryStore};
 use smallvec::smallvec;
 
 use super::index::{ComputedIndex, IndexReads};
-use super::{Cost, Imagined};
+use super::{Cost, ModelledArray};
 
 /// The totals of what the read path has planned.
 #[derive(Clone, Copy, Default)]
@@ -49,7 +49,12 @@ pub(super) struct ReadCounter {
 impl ReadCounter {
     /// Creates a counter for an array with this layout, shape and type. The other settings, such as
     /// the effort, come from `modelled`.
-    pub(super) fn new(modelled: &Imagined, layout: Layout, shape: &[u64], dtype: Dtype) -> Self {
+    pub(super) fn new(
+        modelled: &ModelledArray,
+        layout: Layout,
+        shape: &[u64],
+        dtype: Dtype,
+    ) -> Self {
         let stored_chunk_bytes = layout
             .chunks
             .as_ref()
@@ -75,7 +80,7 @@ impl ReadCounter {
                 pipeline: Pipeline::default(),
             },
         };
-        let store = Arc::new(Memory::default());
+        let store = Arc::new(MemoryStore::default());
         let array = Dense {
             name: String::new(),
             shape: shape.into(),
@@ -87,7 +92,7 @@ impl ReadCounter {
             counted: true,
         };
         let merges = layout.format.features().one_file || layout.shards.is_some();
-        let Imagined {
+        let ModelledArray {
             merge_gap, effort, ..
         } = *modelled;
         Self {
@@ -122,7 +127,7 @@ impl ReadCounter {
         self.planned.units += units as f64;
         let requests = self.array.requests(selection, parts, merging);
         for request in requests.unwrap_or_default() {
-            if let Supply::Store(_, _, Span::Range(range)) = request.supply {
+            if let ByteSource::Store(_, _, ByteSpan::Range(range)) = request.supply {
                 self.planned.requests += 1.0;
                 self.planned.bytes += (range.end - range.start) as f64;
             }
@@ -173,7 +178,7 @@ impl ReadCounter {
         first_axis: usize,
     ) -> Cost {
         let tasks = selection.cell_count(block);
-        let (block, merging) = &self.array.together(block, first_axis, self.merge_gap);
+        let (block, merging) = &self.array.fetch_shape(block, first_axis, self.merge_gap);
         let before = self.planned;
         let blocks = selection.cell_count(block);
         let last = block.len() - 1;

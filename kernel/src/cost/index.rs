@@ -11,7 +11,7 @@ use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::{Selection, grid_shape, linear, nest};
 use chunkbench_model::layout::Layout;
 use chunkbench_model::shape::{Dims, volume};
-use chunkbench_storage::array::{Address, ChunkIndex, Fetcher};
+use chunkbench_storage::array::{ChunkAddress, ChunkIndex, Fetcher};
 use chunkbench_storage::format::{LOOKUP_COST, NODE_KEPT};
 
 use crate::Result;
@@ -32,7 +32,7 @@ impl ChunkIndex for ComputedIndex {
         Ok(())
     }
 
-    fn locate(&self, cell: &[u64]) -> Result<Option<Address>> {
+    fn locate(&self, cell: &[u64]) -> Result<Option<ChunkAddress>> {
         let chunk = self.layout.chunks.as_ref().unwrap_or(&self.shape);
         let grid = grid_shape(&self.shape, chunk);
         // Without shards, the whole array is treated as one object.
@@ -50,7 +50,7 @@ impl ChunkIndex for ComputedIndex {
         // Nothing is fetched, so any key will do that tells the objects apart.
         let object_number = linear(&object, &grid_shape(&grid, &chunks_in_object));
         let key = object_number.to_string().into();
-        Ok(Some(Address {
+        Ok(Some(ChunkAddress {
             key,
             range: Some(start..start + self.stored_chunk_bytes),
             skipped: 0,

@@ -18,7 +18,7 @@ use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::Selection;
 use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::shape::{Dims, volume};
-use chunkbench_model::workload::{Job, Op};
+use chunkbench_model::workload::{Op, WorkloadJob};
 use chunkbench_storage::array::batches;
 
 use crate::Stop;
@@ -30,9 +30,8 @@ use counter::ReadCounter;
 const LINE_BY_LINE_EFFORT: u64 = 1024;
 
 /// An array in a layout, described well enough to predict reads of it. It need not exist.
-// RENAME: ModelledArray
 #[derive(Clone, Copy)]
-pub(crate) struct Imagined<'a> {
+pub(crate) struct ModelledArray<'a> {
     pub(crate) layout: &'a Layout,
     pub(crate) shape: &'a [u64],
     pub(crate) dtype: Dtype,
@@ -123,7 +122,7 @@ impl Cost {
 
 /// Returns the cost of each selection that a job reads in blocks of the shape `block`, in order.
 /// Empty selections are left out.
-pub(crate) fn steps(array: &Imagined, job: &Job, block: &[u64]) -> Vec<Cost> {
+pub(crate) fn steps(array: &ModelledArray, job: &WorkloadJob, block: &[u64]) -> Vec<Cost> {
     // In a batch job, each selection is read as one block.
     let one_block = Dims::from_elem(u64::MAX, block.len());
     let block = if job.batch { &one_block } else { block };

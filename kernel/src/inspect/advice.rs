@@ -15,8 +15,8 @@ use chunkbench_report::summary::factor;
 use chunkbench_storage::store::StoredSize;
 
 use super::Inspection;
-use super::entry::{Entry, NumericArray};
-use super::reads::Reads;
+use super::entry::{InspectedItem, NumericArray};
+use super::reads::PredictedReads;
 use super::warnings::{NO_FLAGS, Warning, command, of_array};
 use crate::spec::Spec;
 
@@ -46,7 +46,7 @@ pub(super) fn all(spec: &Spec, input: &DatasetFile, inspection: &Inspection) -> 
     found.extend(arrays.iter().filter_map(|array| padding(spec, array)));
 
     // An array that has a warning already gets none for being fragmented.
-    let has_warning = |array: &Entry| {
+    let has_warning = |array: &InspectedItem| {
         warnings
             .iter()
             .any(|warning| warning.array.as_ref() == Some(&array.path))
@@ -85,12 +85,12 @@ pub(crate) fn warning_about(
         dtype,
         extent: extent.into(),
     };
-    let array = Entry {
+    let array = InspectedItem {
         stored_values: layout.encoding.major().map(|_| extent[0]),
         stored_bytes: Some(stored.bytes),
         objects: Some(stored.objects),
         numbers: Some(numbers),
-        ..Entry::default()
+        ..InspectedItem::default()
     };
     let one_file = layout.format.features().one_file;
     let found = of_array(&spec, &array, array.numbers.as_ref()?, one_file);
@@ -102,7 +102,7 @@ pub(crate) fn warning_about(
 }
 
 /// Returns a warning if a workload decodes far more than it selects.
-fn amplification(spec: &Spec, reads: &Reads, arrays: &[Entry]) -> Option<Warning> {
+fn amplification(spec: &Spec, reads: &PredictedReads, arrays: &[InspectedItem]) -> Option<Warning> {
     let times = reads
         .amplification
         .filter(|&times| times >= HIGH_AMPLIFICATION)?;
@@ -142,7 +142,7 @@ fn amplification(spec: &Spec, reads: &Reads, arrays: &[Entry]) -> Option<Warning
 }
 
 /// Returns a warning if an array's chunks are mostly padding.
-fn padding(spec: &Spec, array: &Entry) -> Option<Warning> {
+fn padding(spec: &Spec, array: &InspectedItem) -> Option<Warning> {
     let numbers = array.numbers.as_ref()?;
     let chunks = numbers.layout.chunks.as_ref()?;
     let padded_bytes = numbers
@@ -174,7 +174,7 @@ fn padding(spec: &Spec, array: &Entry) -> Option<Warning> {
 
 /// Returns a warning if a dense array lies in many short chunks. The caller keeps the warning only
 /// if the array is a coordinate.
-fn fragmentation(spec: &Spec, array: &Entry) -> Option<Warning> {
+fn fragmentation(spec: &Spec, array: &InspectedItem) -> Option<Warning> {
     let shape = array.shape.as_ref()?;
     let chunks = array.chunks.as_ref()?;
     let is_sparse = array.stored_values.is_some();

@@ -8,7 +8,7 @@ use chunkbench_model::units::count;
 use chunkbench_storage::store::{child, split};
 
 use super::Inspection;
-use super::entry::Entry;
+use super::entry::InspectedItem;
 use super::warnings::Warning;
 
 /// The warning's code where a library refuses to open the arrays together.
@@ -24,7 +24,7 @@ struct AxisLength<'a> {
 }
 
 /// Returns the name and the length of each axis of an array, if its axes have names.
-fn named_axes(array: &Entry) -> impl Iterator<Item = (&str, AxisLength<'_>)> {
+fn named_axes(array: &InspectedItem) -> impl Iterator<Item = (&str, AxisLength<'_>)> {
     let axes = array
         .axes
         .iter()
@@ -88,7 +88,7 @@ pub(super) fn of_variables(input: &DatasetFile, inspection: &Inspection) -> Vec<
 /// Returns a warning for each axis on whose length the elements of an AnnData object disagree.
 /// anndata needs one length for `obs`, the cells, and one for `var`, the genes. Only `raw` may have
 /// another number of genes.
-pub(super) fn of_anndata(input: &DatasetFile, arrays: &[Entry]) -> Vec<Warning> {
+pub(super) fn of_anndata(input: &DatasetFile, arrays: &[InspectedItem]) -> Vec<Warning> {
     let mut axes = BTreeMap::<_, Vec<AxisLength>>::new();
     for array in arrays {
         let mut named: Vec<_> = named_axes(array).collect();

@@ -1,12 +1,12 @@
 //! The items that `inspect` lists: each is an array, a data frame, or something unreadable.
 
 use chunkbench_dataset::convention::anndata::frame_shape;
-use chunkbench_dataset::convention::{DatasetFile, Item, Parts};
+use chunkbench_dataset::convention::{DatasetFile, DatasetItem, MatrixParts};
 use chunkbench_dataset::open::Dataset;
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::layout::Layout;
 use chunkbench_model::shape::{Dims, volume};
-use chunkbench_storage::format::{ArraySummary, Found, check_shape};
+use chunkbench_storage::format::{ArraySummary, NodeSummary, check_shape};
 use chunkbench_storage::store::{StoredSize, child};
 use chunkbench_storage::workspace::Workspace;
 use serde::Serialize;
@@ -15,9 +15,8 @@ use super::metadata_cache::MetadataCache;
 use crate::{Error, ErrorKind, Result};
 
 /// The description of the item at one path. A field is `None` if it does not apply or is not known.
-// RENAME: InspectedItem
 #[derive(Debug, Default, Serialize)]
-pub struct Entry {
+pub struct InspectedItem {
     /// The item's path in INPUT. It is empty if INPUT itself is the array.
     pub path: String,
     /// `array`, `dataframe` or `unreadable`.
@@ -80,17 +79,17 @@ pub(super) fn all(
     cache: &MetadataCache,
     root: &str,
     workspace: &Workspace,
-) -> Result<Vec<Entry>> {
+) -> Result<Vec<InspectedItem>> {
     let items = dataset.list(input, root, workspace)?;
     let mut entries = Vec::new();
     for (path, item) in &items {
-        let entry_of_kind = |kind| Entry {
+        let entry_of_kind = |kind| InspectedItem {
             path: path.clone(),
             kind,
-            ..Entry::default()
+            ..InspectedItem::default()
         };
         let described = match item {
-            Ok(Item::Array(meta)) => {
+            Ok(DatasetItem::Array(meta)) => {
                 // Only a single Zarr store has a listing that gives the size of each array.
                 let stored = if cache.file_size().is_some() || dataset.address.concat.is_some() {
                     dataset.array_size(input, path, meta, workspace).map(Some)
@@ -99,15 +98,15 @@ pub(super) fn all(
                 };
                 describe_array(input, path, meta, stored)
             }
-            Ok(Item::Frame) => Ok(Entry {
+            Ok(DatasetItem::Frame) => Ok(InspectedItem {
                 shape: frame_shape(&input.container, path).map(Vec::from),
                 ..entry_of_kind("dataframe")
             }),
-            Ok(Item::Group) => continue,
+            Ok(DatasetItem::Group) => continue,
             Err(error) => Err(error.clone()),
         };
         let entry = match described {
-            Err(error) if error.kind() == ErrorKind::Invalid && path != root => Entry {
+            Err(error) if error.kind() == ErrorKind::Invalid && path != root => InspectedItem {
                 error: Some(error.one_line()),
                 ..entry_of_kind("unreadable")
             },
@@ -121,16 +120,16 @@ pub(super) fn all(
 /// Returns the shape of the dense array at a path, or an empty shape if there is none.
 fn shape_at(input: &DatasetFile, path: &str) -> Result<Dims> {
     match input.container.node(path)? {
-        Some(Found::Array(meta)) => Ok(meta.shape),
+        Some(NodeSummary::Array(meta)) => Ok(meta.shape),
         _ => Ok(Dims::new()),
     }
 }
 
 /// Returns how many values a sparse matrix stores, and fails if the lengths of its arrays disagree.
 /// `lines` is its number of rows for CSR, or of columns for CSC.
-fn stored_values(input: &DatasetFile, path: &str, parts: Parts, lines: u64) -> Result<u64> {
+fn stored_values(input: &DatasetFile, path: &str, parts: MatrixParts, lines: u64) -> Result<u64> {
     let paths = parts.paths(path);
-    let values = if parts.only_pointers {
+    let values = if parts.has_only_indptr {
         0
     } else {
         volume(&shape_at(input, &paths[0])?)
@@ -157,7 +156,7 @@ fn describe_array(
     path: &str,
     meta: &ArraySummary,
     stored: Result<Option<StoredSize>>,
-) -> Result<Entry> {
+) -> Result<InspectedItem> {
     let ArraySummary { shape, layout, .. } = meta;
     let values = match (layout.encoding.major(), input.parts(path, meta)) {
         (Some(major), Some(parts)) => Some(stored_values(input, path, parts, shape[major])?),
@@ -180,7 +179,7 @@ fn describe_array(
         Ok(dtype) => dtype.to_string(),
         Err(name) => name.clone(),
     };
-    Ok(Entry {
+    Ok(InspectedItem {
         path: path.to_owned(),
         kind: "array",
         shape: Some(shape.to_vec()),

@@ -150,13 +150,13 @@ pub(super) fn consolidated(
 
 #[cfg(test)]
 mod tests {
-    use chunkbench_storage::store::Memory;
+    use chunkbench_storage::store::MemoryStore;
 
     use super::*;
 
     #[test]
     fn a_folder_is_not_confused_with_one_whose_name_it_begins() {
-        let store = Memory::default();
+        let store = MemoryStore::default();
         for (key, len) in [
             ("a/zarr.json", 1),
             ("a/c/0", 2),

@@ -16,7 +16,9 @@ use std::sync::Arc;
 use chunkbench_model::units::KIB;
 use chunkbench_storage::array::Fetcher;
 use chunkbench_storage::buffer::Buffer;
-use chunkbench_storage::store::{self, Read, Reply, Span, Store, StoredSize, Upload, child};
+use chunkbench_storage::store::{
+    self, ByteSpan, ReadableStore, Reply, Store, StoredSize, Upload, child,
+};
 use chunkbench_storage::workspace::DEFAULT_MERGE_GAP;
 use parking_lot::Mutex;
 use rayon::iter::{IntoParallelRefIterator, ParallelIterator};
@@ -83,7 +85,8 @@ impl MetadataCache {
     /// lists the folder `path` under `key`, and fetches its documents.
     pub(super) fn new(store: Arc<dyn Store>, key: &str, path: &str) -> Result<Self> {
         // Reading one byte shows whether `key` is a file, and how large it is.
-        let probed = unless_denied(store.read(key, &Span::Range(0..1), &mut Buffer::default()))?;
+        let probed =
+            unless_denied(store.read(key, &ByteSpan::Range(0..1), &mut Buffer::default()))?;
         if let Some(size) = probed.and_then(|reply| reply.size) {
             let content = Content::File {
                 size,
@@ -194,11 +197,14 @@ impl MetadataCache {
             let start = number * BLOCK_BYTES;
             if let hash_map::Entry::Vacant(slot) = blocks.entry(start) {
                 let mut block = Buffer::default();
-                self.store
-                    .read(key, &Span::Range(start..start + BLOCK_BYTES), &mut block)?;
+                self.store.read(
+                    key,
+                    &ByteSpan::Range(start..start + BLOCK_BYTES),
+                    &mut block,
+                )?;
                 slot.insert(block.to_vec());
             }
-            let wanted = Span::Range(range.start.saturating_sub(start)..range.end - start);
+            let wanted = ByteSpan::Range(range.start.saturating_sub(start)..range.end - start);
             bytes.extend(cut(&blocks[&start], &wanted));
         }
         Ok(bytes)
@@ -206,13 +212,13 @@ impl MetadataCache {
 }
 
 /// Returns the part of `bytes` that a span covers.
-fn cut<'a>(bytes: &'a [u8], span: &Span) -> &'a [u8] {
+fn cut<'a>(bytes: &'a [u8], span: &ByteSpan) -> &'a [u8] {
     let range = span.clip(bytes.len() as u64);
     &bytes[range.start as usize..range.end as usize]
 }
 
-impl Read for MetadataCache {
-    fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
+impl ReadableStore for MetadataCache {
+    fn read(&self, key: &str, span: &ByteSpan, out: &mut Buffer) -> Result<Reply> {
         let size = match &self.content {
             Content::File {
                 size,
@@ -276,7 +282,7 @@ impl Store for MetadataCache {
         self.store.walk(key, visit)
     }
 
-    fn survey(&self, key: &str, visit: &mut dyn FnMut(&str, store::Entry)) -> Result<()> {
+    fn survey(&self, key: &str, visit: &mut dyn FnMut(&str, store::ListingEntry)) -> Result<()> {
         self.store.survey(key, visit)
     }
 

@@ -12,19 +12,19 @@ mod warnings;
 
 use std::sync::Arc;
 
-use chunkbench_dataset::convention::{DatasetFile, Item};
+use chunkbench_dataset::convention::{DatasetFile, DatasetItem};
 use chunkbench_dataset::open::Dataset;
 use chunkbench_model::format::FormatName;
 use chunkbench_model::store_url::StoreUrl;
-use chunkbench_storage::store::{Read, StoredSize};
+use chunkbench_storage::store::{ReadableStore, StoredSize};
 use serde::Serialize;
 
 use crate::spec::Spec;
 use crate::{Error, Result};
 use metadata_cache::{Consolidation, MetadataCache};
 
-pub use entry::Entry;
-pub use reads::Reads;
+pub use entry::InspectedItem;
+pub use reads::PredictedReads;
 pub use warnings::{WARNING_CODES, Warning};
 
 pub(crate) use advice::warning_about;
@@ -56,9 +56,9 @@ pub struct Inspection {
     /// place takes a request.
     pub metadata_places: Option<u64>,
     /// The items in INPUT, in the order of their paths.
-    pub arrays: Vec<Entry>,
+    pub arrays: Vec<InspectedItem>,
     /// The predicted reads of each workload that was given.
-    pub workloads: Vec<Reads>,
+    pub workloads: Vec<PredictedReads>,
     /// The problems that were found.
     pub warnings: Vec<Warning>,
     /// Remarks that are worth knowing, and are not problems.
@@ -115,8 +115,11 @@ fn inspect_input(address: &StoreUrl, spec: &Spec) -> Result<Inspection> {
         None
     };
     // Only an unzipped Zarr store whose root, the path "", is a group can be consolidated.
-    let is_group =
-        cache.file_size().is_none() && matches!(input.item("")?, Some(Item::Group | Item::Frame));
+    let is_group = cache.file_size().is_none()
+        && matches!(
+            input.item("")?,
+            Some(DatasetItem::Group | DatasetItem::Frame)
+        );
     let consolidation = is_group.then_some(cache.consolidation);
     // Pages are the cure for scattered metadata, so it is counted only in a format that has them.
     let may_scatter = format.features().pages && !is_joined;

@@ -10,8 +10,8 @@ use chunkbench_storage::array::MAX_LENGTH;
 use chunkbench_storage::workspace::DEFAULT_MERGE_GAP;
 use serde::Serialize;
 
-use super::entry::{Entry, NumericArray};
-use crate::cost::{self, Cost, Imagined};
+use super::entry::{InspectedItem, NumericArray};
+use crate::cost::{self, Cost, ModelledArray};
 use crate::spec::Spec;
 use crate::{Error, ErrorKind, Result};
 
@@ -19,9 +19,8 @@ use crate::{Error, ErrorKind, Result};
 const EFFORT: u64 = 1 << 14;
 
 /// The predicted reads of one workload, by our own reader `native` with the default read chunks.
-// RENAME: PredictedReads
 #[derive(Debug, Default, Serialize)]
-pub struct Reads {
+pub struct PredictedReads {
     /// The array's path.
     pub array: String,
     /// The workload, without its weight.
@@ -46,8 +45,8 @@ pub(super) fn all(
     spec: &Spec,
     input: &DatasetFile,
     asked: Option<&str>,
-    arrays: &[Entry],
-) -> Result<Vec<Reads>> {
+    arrays: &[InspectedItem],
+) -> Result<Vec<PredictedReads>> {
     if spec.workloads.given.is_empty() {
         return Ok(Vec::new());
     }
@@ -59,10 +58,10 @@ pub(super) fn all(
     let rounded = |figure: f64| Some(figure.round() as u64);
     let mut predictions = Vec::new();
     for (workload, _) in spec.workloads.by_position(&input.axes(&path))? {
-        let mut reads = Reads {
+        let mut reads = PredictedReads {
             array: path.clone(),
             workload: workload.to_string(),
-            ..Reads::default()
+            ..PredictedReads::default()
         };
         match predict(spec, array, &workload) {
             Ok(cost) => {
@@ -85,10 +84,10 @@ pub(super) fn all(
 }
 
 /// Returns the cost of one workload. Fails as unsupported if it cannot be predicted.
-fn predict(spec: &Spec, array: Option<&Entry>, workload: &Workload) -> Result<Cost> {
+fn predict(spec: &Spec, array: Option<&InspectedItem>, workload: &Workload) -> Result<Cost> {
     let skip = |why: &str| Err(Error::new(ErrorKind::Unsupported, why));
     let Some(
-        array @ Entry {
+        array @ InspectedItem {
             shape: Some(shape),
             numbers: Some(numbers),
             ..
@@ -112,7 +111,7 @@ fn predict(spec: &Spec, array: Option<&Entry>, workload: &Workload) -> Result<Co
     // its rows or columns.
     let pointer =
         |line: u64| (u128::from(line) * u128::from(numbers.extent[0]) / u128::from(lines)) as u64;
-    let modelled = Imagined {
+    let modelled = ModelledArray {
         layout,
         shape,
         dtype: numbers.dtype,
@@ -128,7 +127,7 @@ fn predict(spec: &Spec, array: Option<&Entry>, workload: &Workload) -> Result<Co
 }
 
 /// Returns a chunk's mean stored size divided by its decoded size, or 1 if that is not known.
-fn stored_share(array: &Entry, numbers: &NumericArray) -> f64 {
+fn stored_share(array: &InspectedItem, numbers: &NumericArray) -> f64 {
     let NumericArray {
         layout,
         extent,

@@ -14,7 +14,7 @@ use chunkbench_storage::store::Access;
 use serde::Serialize;
 
 use super::Inspection;
-use super::entry::{Entry, NumericArray};
+use super::entry::{InspectedItem, NumericArray};
 use super::metadata_cache::Consolidation;
 use crate::spec::Spec;
 
@@ -84,7 +84,7 @@ pub struct Warning {
 
 /// Returns the command `chunkbench VERB` for an array of INPUT, with `flags` added. It repeats the
 /// user's flags for access to the store, and their workloads unless `flags` has some.
-pub(super) fn command(spec: &Spec, verb: &str, array: &Entry, flags: &str) -> String {
+pub(super) fn command(spec: &Spec, verb: &str, array: &InspectedItem, flags: &str) -> String {
     let input = spec.data.input.as_ref().map_or("", |input| input.as_str());
     let mut words = vec![format!("chunkbench {verb}")];
     words.push(path_word(input));
@@ -110,7 +110,7 @@ pub(super) fn command(spec: &Spec, verb: &str, array: &Entry, flags: &str) -> St
 }
 
 /// Returns a `tune` command on generated values, for an array whose own values cannot be read.
-fn tune_generated(array: &Entry, numbers: &NumericArray) -> String {
+fn tune_generated(array: &InspectedItem, numbers: &NumericArray) -> String {
     let NumericArray { layout, dtype, .. } = numbers;
     let shape = array.shape.as_deref().unwrap_or_default();
     let density = match array.stored_values {
@@ -131,7 +131,7 @@ fn tune_generated(array: &Entry, numbers: &NumericArray) -> String {
 /// that the array lies in a single file, so that its chunks are not objects of their own.
 pub(super) fn of_array(
     spec: &Spec,
-    array: &Entry,
+    array: &InspectedItem,
     numbers: &NumericArray,
     one_file: bool,
 ) -> Vec<Warning> {

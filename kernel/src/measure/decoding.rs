@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use chunkbench_dataset::convention::netcdf::FILL_VALUE;
 use chunkbench_dataset::open::InputArray;
-use chunkbench_dataset::translate::from_base64;
+use chunkbench_dataset::translate::float_from_base64;
 use chunkbench_model::data_type::Value;
 use chunkbench_model::format::FormatName;
 use chunkbench_model::json::as_f64;
@@ -18,7 +18,7 @@ pub(super) fn attributes(input: &InputArray) -> BTreeMap<&'static str, f64> {
     let attribute = |name: &str| {
         let json = container.attribute(&array.path, name)?;
         // netCDF stores a number as a list of one.
-        as_f64(&from_base64(&json).unwrap_or_else(|| json.get(0).unwrap_or(&json).clone()))
+        as_f64(&float_from_base64(&json).unwrap_or_else(|| json.get(0).unwrap_or(&json).clone()))
     };
     let fill = || match container
         .describe()

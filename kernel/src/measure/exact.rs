@@ -4,12 +4,12 @@
 
 use std::time::{Duration, Instant};
 
-use chunkbench_dataset::source::Source;
+use chunkbench_dataset::values::ValueSource;
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{Pick, Selection};
 use chunkbench_model::random::hash;
 use chunkbench_model::shape::volume;
-use chunkbench_model::workload::Job;
+use chunkbench_model::workload::WorkloadJob;
 use chunkbench_storage::workspace::Workspace;
 
 use super::expected::Expected;
@@ -20,11 +20,11 @@ use crate::{Error, Result};
 const SEARCH_TIME: Duration = Duration::from_secs(5);
 
 /// Asks the reader under test for the digest of each of a job's selections.
-pub(crate) type Digester<'a> = &'a mut dyn FnMut(&Job) -> Result<Vec<u64>>;
+pub(crate) type Digester<'a> = &'a mut dyn FnMut(&WorkloadJob) -> Result<Vec<u64>>;
 
 /// The source's values, which a reader of one layout must find.
 pub(crate) struct Truth<'a> {
-    pub(crate) source: &'a Source,
+    pub(crate) source: &'a ValueSource,
     pub(crate) workspace: &'a Workspace,
     /// Whether the layout is sparse, so that it need not keep the sign of a zero.
     pub(crate) sparse_layout: bool,
@@ -42,7 +42,7 @@ impl Truth<'_> {
     /// differ, it reads smaller selections through `reader`.
     pub(crate) fn check(
         &self,
-        job: &Job,
+        job: &WorkloadJob,
         expected: &Expected,
         found: &[u64],
         reader: Digester,
@@ -80,7 +80,7 @@ impl Truth<'_> {
     /// The first half of a selection that is wrong when it is read alone.
     fn wrong_half(
         &self,
-        job: &Job,
+        job: &WorkloadJob,
         selection: &Selection,
         reader: Digester,
     ) -> Result<Option<Difference>> {

@@ -4,7 +4,7 @@
 //! check uses **digests**: hashes of every selected value with its position.
 
 use chunkbench_model::random::hash;
-use chunkbench_model::workload::Job;
+use chunkbench_model::workload::WorkloadJob;
 
 use crate::{Error, Result};
 
@@ -60,7 +60,7 @@ pub(crate) struct Expected {
     pub(super) digests: Vec<Digest>,
     /// A spot check, for a job whose result proves nothing: a few values to read again after each
     /// sample, and their right answer.
-    pub(super) spot: Option<(Job, Box<Self>)>,
+    pub(super) spot: Option<(WorkloadJob, Box<Self>)>,
 }
 
 impl Expected {

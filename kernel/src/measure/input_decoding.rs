@@ -9,7 +9,7 @@ use chunkbench_model::random::Random;
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::units::MIB;
 use chunkbench_storage::array::{Dense, Fetcher, Storage};
-use chunkbench_storage::format::{Engine, Location};
+use chunkbench_storage::format::{ChunkDecoder, Location};
 use chunkbench_storage::workspace::Workspace;
 
 use super::exact::show_bytes;
@@ -53,7 +53,7 @@ pub(super) fn check(
             "it rounds otherwise than numcodecs for {codec}"
         )));
     }
-    let ours = input.open(location, Engine::Native)?;
+    let ours = input.open(location, ChunkDecoder::Native)?;
     // Where libhdf5 reads in our place, nothing of ours is left to check.
     if ours
         .parts()
@@ -63,7 +63,7 @@ pub(super) fn check(
         return Ok(String::new());
     }
     let theirs = if hdf5 {
-        input.open(location, Engine::Libhdf5)
+        input.open(location, ChunkDecoder::Libhdf5)
     } else {
         reader::open_with_zarrs(input, location)
     };
@@ -196,7 +196,7 @@ mod tests {
 
     use chunkbench_dataset::convention::DatasetFile;
     use chunkbench_storage::array::{Array, Decode};
-    use chunkbench_storage::store::{Memory, Store};
+    use chunkbench_storage::store::{MemoryStore, Store};
 
     use super::*;
     use crate::Stop;
@@ -221,7 +221,7 @@ mod tests {
     #[test]
     fn a_fault_in_our_decoder_is_found() {
         let (store, workspace): (Arc<dyn Store>, _) = (
-            Arc::new(Memory::default()),
+            Arc::new(MemoryStore::default()),
             Workspace::new(Path::new("."), &Stop::default()).unwrap(),
         );
         let metadata = r#"{"zarr_format": 2, "shape": [6], "chunks": [2], "dtype": "<i2", "order": "C",
@@ -233,7 +233,7 @@ mod tests {
         let location = input.location();
         assert_eq!(check(&stored, &location, 0, &workspace).unwrap(), "");
 
-        let Array::Dense(mut ours) = stored.open(&location, Engine::Native).unwrap() else {
+        let Array::Dense(mut ours) = stored.open(&location, ChunkDecoder::Native).unwrap() else {
             unreachable!()
         };
         let Storage::Chunked(mut chunked) = ours.storage else {

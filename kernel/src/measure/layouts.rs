@@ -4,8 +4,8 @@
 use std::collections::HashMap;
 
 use chunkbench_dataset::convention::StoredArray;
-use chunkbench_dataset::rewrite::{self, Written};
-use chunkbench_dataset::source::{self, Bands, Data, Source};
+use chunkbench_dataset::rewrite::{self, WrittenCopy};
+use chunkbench_dataset::values::{self, ArrayValues, Bands, ValueSource};
 use chunkbench_model::codec::Codec;
 use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::Selection;
@@ -14,15 +14,15 @@ use chunkbench_model::record::Case;
 use chunkbench_model::store_url::StoreKind;
 use chunkbench_model::units::{self, KIB, MIB};
 use chunkbench_storage::format::{self, Destination, IN_OTHER_FILES, NODE_KEPT, Partial};
-use chunkbench_storage::host::page_cache::{Cache, Files};
+use chunkbench_storage::host::page_cache::{Cache, CachedFiles};
 use chunkbench_storage::store::StoredSize;
 use chunkbench_storage::store::{Store, child};
 use chunkbench_storage::workspace::Workspace;
 
 use super::stores::{RunStore, Usage};
 use super::work_dir::WorkDir;
-use crate::plan::{self, Estimate, Plan};
-use crate::source_array::SourceArray;
+use crate::measured_array::MeasuredArray;
+use crate::plan::{self, Plan, SizeEstimate};
 use crate::{Error, Result};
 
 /// What a file takes on a disk beyond its bytes, on average.
@@ -36,7 +36,7 @@ struct WrittenLayout {
     /// Our writer's time, unless the layout is only partly written, or was reused.
     write_s: Option<f64>,
     /// Its files, once the page cache has been prepared for it.
-    files: Option<Files>,
+    files: Option<CachedFiles>,
 }
 
 /// Whether a layout's copy needs the metadata that xarray reads. Copies for other readers stay
@@ -47,7 +47,7 @@ fn is_for_xarray(plan: &Plan, layout: &Layout) -> bool {
 
 /// The stores of a run, and the copies of the source array in them.
 pub(crate) struct WrittenLayouts<'a> {
-    pub(super) source: &'a SourceArray,
+    pub(super) source: &'a MeasuredArray,
     pub(crate) workspace: Workspace,
     pub(crate) stores: Vec<RunStore>,
     /// How far a reader of HDF5 reads ahead. The chunks of a partly written file lie as far apart.
@@ -67,7 +67,7 @@ pub(crate) struct WrittenLayouts<'a> {
 
 impl<'a> WrittenLayouts<'a> {
     pub(crate) fn new(
-        source: &'a SourceArray,
+        source: &'a MeasuredArray,
         stores: Vec<RunStore>,
         workspace: Workspace,
         seed: u64,
@@ -159,9 +159,9 @@ impl<'a> WrittenLayouts<'a> {
     }
 
     /// Estimates what a layout will take up. INPUT itself takes nothing more.
-    pub(crate) fn estimate(&mut self, plan: &Plan, layout: usize) -> Result<Estimate> {
+    pub(crate) fn estimate(&mut self, plan: &Plan, layout: usize) -> Result<SizeEstimate> {
         if matches!(self.store_of(plan, layout).usage, Usage::InPlace(..)) {
-            return Ok(Estimate::default());
+            return Ok(SizeEstimate::default());
         }
         self.workspace.stop.check()?;
         let choice = &plan.layouts[layout].choice;
@@ -172,7 +172,7 @@ impl<'a> WrittenLayouts<'a> {
             Some(&known) => known,
             // Probes of a dense source hold its zeros, which says nothing about a sparse layout.
             None if !dense && data.stored_values().is_none() => 1.0,
-            None => source::compression(data, dense, codec, choice.layout.format)?,
+            None => values::compression(data, dense, codec, choice.layout.format)?,
         };
         self.size_ratios.insert((dense, codec.clone()), size_ratio);
         Ok(plan::estimate(&plan.array, choice, size_ratio))
@@ -221,11 +221,11 @@ impl<'a> WrittenLayouts<'a> {
         plan: &Plan,
         layout: usize,
         only: Option<&[Selection]>,
-    ) -> Result<Written> {
+    ) -> Result<WrittenCopy> {
         let RunStore { store, usage, .. } = self.store_of(plan, layout);
         let mut array = self.array(plan, layout);
         if self.written.contains_key(&layout) || matches!(usage, Usage::InPlace(..)) {
-            return Ok(Written::default());
+            return Ok(WrittenCopy::default());
         }
         // Contiguous data is the same at any length, so its part is the leading one.
         let contiguous = array.layout.chunks.is_none() && array.layout.encoding == Encoding::Dense;
@@ -238,9 +238,9 @@ impl<'a> WrittenLayouts<'a> {
         let whole = &self.source.data;
         let leading = only.filter(|_| contiguous).and_then(last_row).map(|rows| {
             array.shape[0] = rows;
-            Data::new(
+            ArrayValues::new(
                 Bands::new(whole.shape(), array.shape.clone(), false)
-                    .of(Source::Dense(whole.dense())),
+                    .cut_from(ValueSource::Dense(whole.dense())),
                 &self.workspace.stop,
             )
         });
@@ -356,7 +356,7 @@ impl<'a> WrittenLayouts<'a> {
 pub(crate) fn files_of(
     store: &dyn Store,
     StoredArray { key, path, .. }: &StoredArray,
-) -> Result<Files> {
+) -> Result<CachedFiles> {
     let inside = store.path(key).is_some_and(|path| path.is_dir());
     let mut paths = Vec::new();
     let mut bytes = 0;
@@ -367,5 +367,5 @@ pub(crate) fn files_of(
             bytes += size;
         },
     )?;
-    Ok(Files::new(paths, bytes))
+    Ok(CachedFiles::new(paths, bytes))
 }

@@ -16,7 +16,7 @@ impl Session<'_> {
         work: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<Option<T>> {
         let outer = self.layouts.workspace.stop.clone();
-        let outcome = outer.within(seconds, |inner| {
+        let outcome = outer.with_timeout(seconds, |inner| {
             self.layouts.workspace.stop = inner.clone();
             work(self)
         });

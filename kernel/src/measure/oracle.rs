@@ -1,12 +1,12 @@
 //! The oracle: computes the right answers and digests from the source, in the plainest way. It
 //! shares no loop with the readers that it checks, so that they cannot share a bug.
 
-use chunkbench_dataset::source::Source;
+use chunkbench_dataset::values::ValueSource;
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{Pick, Region, Selection};
 use chunkbench_model::random::hash;
 use chunkbench_model::shape::{Dims, strides, volume};
-use chunkbench_model::workload::{Job, Op};
+use chunkbench_model::workload::{Op, WorkloadJob};
 use chunkbench_storage::workspace::Workspace;
 
 use super::expected::{Digest, Expected, Sum};
@@ -19,7 +19,7 @@ const SPOT_VALUES: u64 = 8;
 
 /// A job's answer while it is added up.
 struct Tally<'a> {
-    job: &'a Job,
+    job: &'a WorkloadJob,
     expected: Expected,
     /// The bit that makes a NaN of this type quiet.
     quiet: u64,
@@ -61,7 +61,7 @@ fn start(row: &Row, strides: &[u64]) -> u64 {
 }
 
 impl<'a> Tally<'a> {
-    fn new(job: &'a Job, dtype: Dtype) -> Self {
+    fn new(job: &'a WorkloadJob, dtype: Dtype) -> Self {
         let rows = job.steps.first().map_or(0, |step| step.0[0].count());
         let expected = Expected {
             sums: vec![Sum::default(); job.answer_len() as usize],
@@ -171,7 +171,7 @@ impl<'a> Tally<'a> {
 
     /// The job of a spot check: a few neighbouring values, with an ordinary one among them if there
     /// is any.
-    fn spot(&self) -> Option<Job> {
+    fn spot(&self) -> Option<WorkloadJob> {
         let (step, positions) = self.ordinary.clone().or_else(|| {
             let step = self
                 .job
@@ -188,7 +188,7 @@ impl<'a> Tally<'a> {
             .collect();
         let end = (positions[last] + SPOT_VALUES).min(step.0[last].count());
         part[last] = end.saturating_sub(SPOT_VALUES)..end;
-        Some(Job {
+        Some(WorkloadJob {
             op: Op::Total,
             steps: vec![part_of(step, &part)],
             batch: true,
@@ -197,7 +197,7 @@ impl<'a> Tally<'a> {
     }
 
     /// The answer, once all values have been added.
-    fn finish(mut self, source: &Source, workspace: &Workspace) -> Result<Expected> {
+    fn finish(mut self, source: &ValueSource, workspace: &Workspace) -> Result<Expected> {
         if self.negative {
             let cause = "the array has negative values, which cannot be normalised";
             return Err(Error::new(ErrorKind::Unsupported, cause));
@@ -240,11 +240,11 @@ pub(super) fn part_of(selection: &Selection, part: &Region) -> Selection {
 
 /// The totals and digests of some selections.
 pub(super) fn of_selections(
-    source: &Source,
+    source: &ValueSource,
     steps: &[Selection],
     workspace: &Workspace,
 ) -> Result<Expected> {
-    let job = Job {
+    let job = WorkloadJob {
         op: Op::Total,
         steps: steps.to_vec(),
         batch: false,
@@ -260,8 +260,8 @@ pub(super) fn of_selections(
 /// does not apply to the values, or that needs too much memory, gets an error of the kind
 /// `Unsupported`.
 pub(crate) fn answers(
-    source: &Source,
-    jobs: &[&Job],
+    source: &ValueSource,
+    jobs: &[&WorkloadJob],
     workspace: &Workspace,
 ) -> Result<Vec<Result<Expected>>> {
     // A sum and its magnitude take the room of two copies of the result.

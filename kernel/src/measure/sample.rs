@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use chunkbench_model::layout::Encoding;
 use chunkbench_model::record::{Phase, Run, Sample};
-use chunkbench_model::workload::{Job, Op};
+use chunkbench_model::workload::{Op, WorkloadJob};
 
 use super::exact::Truth;
 use super::expected::Expected;
@@ -17,7 +17,7 @@ use super::report::Event;
 use super::schedule::Sampler;
 use super::session::Session;
 use super::writing;
-use crate::reader::{Outcome, Reader, SampleRequest};
+use crate::reader::{Reader, SampleOutcome, SampleRequest};
 use crate::{Error, ErrorKind, Result};
 
 /// The reason that a result gives for a case whose values were not checked, to save time.
@@ -34,7 +34,7 @@ fn check_digests(
     reader: &mut dyn Reader,
     request: &SampleRequest,
 ) -> Result<()> {
-    let mut read = |job: &Job| {
+    let mut read = |job: &WorkloadJob| {
         Ok(reader
             .digest(&SampleRequest {
                 job,
@@ -54,7 +54,7 @@ impl Session<'_> {
         if self.only_timed.contains(&case)
             || matches!(
                 job,
-                Ok(Job {
+                Ok(WorkloadJob {
                     op: Op::Call { .. } | Op::WriteAll | Op::Append { .. },
                     ..
                 })
@@ -74,8 +74,8 @@ impl Session<'_> {
     fn read_case(
         &mut self,
         case: usize,
-        read: impl FnOnce(&mut dyn Reader, &SampleRequest, &Truth) -> Result<Outcome>,
-    ) -> Result<(Outcome, &'static str)> {
+        read: impl FnOnce(&mut dyn Reader, &SampleRequest, &Truth) -> Result<SampleOutcome>,
+    ) -> Result<(SampleOutcome, &'static str)> {
         let planned = &self.plan.cases[case];
         let cache_reached =
             self.layouts
@@ -114,7 +114,7 @@ impl Session<'_> {
         !self.plan.readers[planned.reader].name.is_cluster()
             || matches!(
                 self.plan.workloads[planned.workload].job,
-                Ok(Job { op: Op::Total, .. })
+                Ok(WorkloadJob { op: Op::Total, .. })
             )
     }
 
@@ -140,7 +140,7 @@ impl Session<'_> {
 
     /// Times a case, with the cheap check of its result. Also returns the state that the cache
     /// reached.
-    pub(super) fn time_case(&mut self, case: usize) -> Result<(Outcome, &'static str)> {
+    pub(super) fn time_case(&mut self, case: usize) -> Result<(SampleOutcome, &'static str)> {
         if self.plan.workloads[self.plan.cases[case].workload]
             .job
             .as_ref()
@@ -222,7 +222,7 @@ impl Session<'_> {
         &mut self,
         index: usize,
         phase: Phase,
-        outcome: Outcome,
+        outcome: SampleOutcome,
         cache_reached: &str,
     ) {
         let planned = &self.plan.cases[index];

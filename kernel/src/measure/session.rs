@@ -6,10 +6,10 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 
 use chunkbench_dataset::python::Environment;
-use chunkbench_dataset::python::Origin;
-use chunkbench_dataset::rewrite::Written;
+use chunkbench_dataset::python::EnvironmentSource;
+use chunkbench_dataset::rewrite::WrittenCopy;
 use chunkbench_model::grid::Selection;
-use chunkbench_model::workload::Job;
+use chunkbench_model::workload::WorkloadJob;
 use chunkbench_storage::format::Location;
 use chunkbench_storage::host::page_cache::Cache;
 
@@ -121,7 +121,11 @@ impl<'a> Session<'a> {
     }
 
     /// Writes a layout, unless it is there. With `only`, it gets just the chunks of those selections.
-    pub(crate) fn write(&mut self, layout: usize, only: Option<&[Selection]>) -> Result<Written> {
+    pub(crate) fn write(
+        &mut self,
+        layout: usize,
+        only: Option<&[Selection]>,
+    ) -> Result<WrittenCopy> {
         let written = self.layouts.write(&self.plan, layout, only)?;
         let cases = self.record.run_mut().cases.iter_mut().zip(&self.plan.cases);
         for (case, planned) in cases {
@@ -150,7 +154,7 @@ impl<'a> Session<'a> {
         workloads.retain(|workload| {
             !self.answers.contains_key(workload) && self.plan.workloads[*workload].job.is_ok()
         });
-        let jobs: Vec<&Job> = workloads
+        let jobs: Vec<&WorkloadJob> = workloads
             .iter()
             .filter_map(|&workload| self.plan.workloads[workload].job.as_ref().ok())
             .collect();
@@ -221,7 +225,7 @@ impl<'a> Session<'a> {
             let ours = matches!(
                 environment,
                 Some(Environment {
-                    origin: Origin::Requirements { .. },
+                    origin: EnvironmentSource::Requirements { .. },
                     ..
                 })
             );

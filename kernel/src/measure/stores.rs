@@ -12,7 +12,7 @@ use chunkbench_storage::array::MAX_MERGED_BYTES;
 use chunkbench_storage::format::{self};
 use chunkbench_storage::host;
 use chunkbench_storage::store::StoredSize;
-use chunkbench_storage::store::{self, Access, Local, Scratch, StandIn, Store, real_path};
+use chunkbench_storage::store::{self, Access, LocalStore, Scratch, StandIn, Store, real_path};
 use chunkbench_storage::workspace::{DEFAULT_MERGE_GAP, Workspace};
 
 use super::report::Event;
@@ -204,7 +204,7 @@ impl RunStore {
         };
         let bucket = self.store.clone();
         let extension = format::writer(FormatName::Hdf5).extension();
-        let folder = Arc::new(Local::new(folder)?);
+        let folder = Arc::new(LocalStore::new(folder)?);
         self.local_scratch = Some(scratch.twin_in(folder.clone())?);
         self.store = Arc::new(StandIn::new(
             bucket,

@@ -2,12 +2,12 @@
 //! The oracle computes the right answers that way, in time that follows the size of the selections.
 //!
 //! A **step** is one selection of a job. A dense source is read in **slabs**, which are boxes that
-//! fit in memory and are cut along its **grain**, the shape that it reads cheaply. A sparse source
+//! fit in memory and are cut along its **read unit**, the shape that it reads cheaply. A sparse source
 //! is read in **lines**: its rows if it is CSR, and its columns if it is CSC.
 
 use std::ops::Range;
 
-use chunkbench_dataset::source::{DenseSource, Slab, Source, SparseSource, each_batch, slabs};
+use chunkbench_dataset::values::{DenseSource, Slab, SparseSource, ValueSource, each_batch, slabs};
 use chunkbench_model::dtype::{Dtype, Element, with_type};
 use chunkbench_model::grid::{Region, Selection, extent, split, unravel, whole};
 use chunkbench_model::shape::{Dims, strides, volume};
@@ -51,7 +51,7 @@ struct Step<'a> {
 
 /// Shows each visitor the values of its own list of selections.
 pub(super) fn walk(
-    source: &Source,
+    source: &ValueSource,
     selections: &[&[Selection]],
     visitors: &mut [impl Visitor],
     workspace: &Workspace,
@@ -67,14 +67,14 @@ pub(super) fn walk(
         .filter(|step| volume(&step.selection.shape()) > 0)
         .collect();
     match source {
-        Source::Dense(source) => walk_dense(
+        ValueSource::Dense(source) => walk_dense(
             &**source,
             whole(source.shape()),
             &steps,
             visitors,
             workspace,
         ),
-        Source::Sparse(source) => walk_sparse(&**source, steps, visitors, workspace),
+        ValueSource::Sparse(source) => walk_sparse(&**source, steps, visitors, workspace),
     }
 }
 
@@ -132,7 +132,7 @@ fn walk_dense(
     workspace: &Workspace,
 ) -> Result<()> {
     let dtype = source.dtype();
-    let grain = source.grain();
+    let read_unit = source.read_unit();
     let mut show = |region: Region, steps: &[Step]| {
         workspace.stop.check()?;
         let mut slab = Slab::new(region, dtype);
@@ -141,7 +141,7 @@ fn walk_dense(
             show_slab(visitor, step, &slab, dtype, workspace)
         })
     };
-    let cells = |region: &Region| Selection::from(&region[..]).cell_count(&grain);
+    let cells = |region: &Region| Selection::from(&region[..]).cell_count(&read_unit);
     let bounds = |step: &Step, region: &Region| {
         step.selection
             .within(region)
@@ -161,11 +161,12 @@ fn walk_dense(
             || steps.len() == 1
         {
             for (&step, own) in boxes() {
-                let mut parts = slabs(&own, &grain, dtype).filter_map(|slab| bounds(&step, &slab));
+                let mut parts =
+                    slabs(&own, &read_unit, dtype).filter_map(|slab| bounds(&step, &slab));
                 parts.try_for_each(|part| show(part, &[step]))?;
             }
-        } else if let Some(halves) =
-            halves(&region, &grain).filter(|_| slabs(&region, &grain, dtype).nth(1).is_some())
+        } else if let Some(halves) = halves(&region, &read_unit)
+            .filter(|_| slabs(&region, &read_unit, dtype).nth(1).is_some())
         {
             waiting.extend(halves.into_iter().rev().map(|half| (half, steps.clone())));
         } else {
@@ -175,12 +176,13 @@ fn walk_dense(
     Ok(())
 }
 
-/// Cuts a box between two grains, on the first axis that has several.
-fn halves(region: &Region, grain: &[u64]) -> Option<[Region; 2]> {
-    let grains =
-        |axis: usize| region[axis].start / grain[axis]..region[axis].end.div_ceil(grain[axis]);
-    let axis = (0..region.len()).find(|&axis| grains(axis).end - grains(axis).start > 1)?;
-    let middle = grains(axis).start.midpoint(grains(axis).end) * grain[axis];
+/// Cuts a box between two read units, on the first axis that has several.
+fn halves(region: &Region, read_unit: &[u64]) -> Option<[Region; 2]> {
+    let read_units = |axis: usize| {
+        region[axis].start / read_unit[axis]..region[axis].end.div_ceil(read_unit[axis])
+    };
+    let axis = (0..region.len()).find(|&axis| read_units(axis).end - read_units(axis).start > 1)?;
+    let middle = read_units(axis).start.midpoint(read_units(axis).end) * read_unit[axis];
     let [mut first, mut second] = [region.clone(), region.clone()];
     first[axis].end = middle;
     second[axis].start = middle;

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use chunkbench_dataset::convention::StoredArray;
-use chunkbench_dataset::rewrite::{self, Written};
-use chunkbench_dataset::source::Data;
+use chunkbench_dataset::rewrite::{self, WrittenCopy};
+use chunkbench_dataset::values::ArrayValues;
 use chunkbench_model::grid::Selection;
 use chunkbench_model::layout::Layout;
 use chunkbench_model::random::digest;
@@ -92,21 +92,21 @@ impl WorkDir {
     /// Writes a layout, unless a whole one with exactly the source's values is there. Also returns
     /// whether that one was reused.
     pub(super) fn write(
-        data: &Data,
+        data: &ArrayValues,
         array: &StoredArray,
         to: &Destination,
         only: Option<&[Selection]>,
         name: &str,
         force: bool,
-    ) -> Result<(Written, bool)> {
+    ) -> Result<(WrittenCopy, bool)> {
         let store = &**to.store;
         if !force && only.is_none() && Self::holds(store, name) {
             match rewrite::check(data, array, to) {
                 Ok(()) => {
                     return Ok((
-                        Written {
+                        WrittenCopy {
                             stored: StoredSize::of(store, to.key)?,
-                            ..Written::default()
+                            ..WrittenCopy::default()
                         },
                         true,
                     ));

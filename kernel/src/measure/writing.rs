@@ -2,25 +2,25 @@
 //! scratch copies, and we read it back to check every value.
 
 use chunkbench_dataset::convention::{DatasetFile, StoredArray};
-use chunkbench_dataset::python::protocol::Writing;
-use chunkbench_dataset::source::{Data, Slab};
+use chunkbench_dataset::python::protocol::WriteFiles;
+use chunkbench_dataset::values::{ArrayValues, Slab};
 use chunkbench_model::grid::{Region, extent, unravel};
 use chunkbench_model::layout::Layout;
 use chunkbench_model::shape::{join, volume};
-use chunkbench_model::workload::{Job, Op};
-use chunkbench_storage::format::{self, Engine};
+use chunkbench_model::workload::{Op, WorkloadJob};
+use chunkbench_storage::format::{self, ChunkDecoder};
 use chunkbench_storage::host;
 use chunkbench_storage::workspace::Workspace;
 
 use super::exact::show_bytes;
-use crate::reader::{Outcome, Reader, SampleRequest};
+use crate::reader::{Reader, SampleOutcome, SampleRequest};
 use crate::{Error, ErrorKind, Result};
 
 /// The values are held by us, by the library as it gets them and as it encodes them, and once more when they are read back.
 const COPIES_IN_MEMORY: u64 = 4;
 
 /// The values that a job needs: those that it writes, and those that are already in the chunks or shards that it adds to.
-fn region(job: &Job, layout: &Layout) -> Region {
+fn region(job: &WorkloadJob, layout: &Layout) -> Region {
     let last = &job.steps[job.steps.len() - 1];
     let mut region = last.bounds(&last.positions());
     if let (Op::Append { axis }, Some(unit)) =
@@ -36,9 +36,9 @@ fn region(job: &Job, layout: &Layout) -> Region {
 pub(super) fn sample(
     reader: &mut dyn Reader,
     request: &SampleRequest,
-    source: &Data,
+    source: &ArrayValues,
     workspace: &Workspace,
-) -> Result<Outcome> {
+) -> Result<SampleOutcome> {
     let store = request.store;
     let copy = request.array;
     assert!(
@@ -71,7 +71,7 @@ pub(super) fn sample(
         format::writer(copy.layout.format).extension()
     );
     let values_key = format!("{}.values", copy.key);
-    let writing = Writing {
+    let writing = WriteFiles {
         target: store.location(&target),
         values: store.location(&values_key),
         shape: extent(&values.region).to_vec(),
@@ -121,7 +121,7 @@ fn check(request: &SampleRequest, key: &str, values: &Slab, workspace: &Workspac
             copy.dtype
         )));
     }
-    let opened = array.open(&written.location(), Engine::Native)?;
+    let opened = array.open(&written.location(), ChunkDecoder::Native)?;
     let mut found = Slab::new(values.region.clone(), dtype);
     opened.parts()[0].read(
         &found.region,

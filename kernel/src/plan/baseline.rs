@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 
 use chunkbench_dataset::layout::clip_shards;
-use chunkbench_model::axis::{Axis, Base};
+use chunkbench_model::axis::{Axis, Baseline};
 use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::shape::{Shape, join};
 use chunkbench_model::workload::Workload;
@@ -18,11 +18,11 @@ use crate::{Error, Result};
 
 /// Returns the baseline: `--base`, or else the first of several Python environments. Fails if it
 /// does not suit the cases that can run.
-pub(super) fn baseline(settings: &PlanSettings, plan: &Plan) -> Result<Option<Base>> {
+pub(super) fn baseline(settings: &PlanSettings, plan: &Plan) -> Result<Option<Baseline>> {
     let environments = &settings.reading.environments;
     let mut base = match settings.base {
         Some(base) => base.clone(),
-        None if environments.len() > 1 => Base {
+        None if environments.len() > 1 => Baseline {
             axis: Axis::Python,
             value: environments[0].name.clone(),
         },
@@ -44,7 +44,7 @@ pub(super) fn baseline(settings: &PlanSettings, plan: &Plan) -> Result<Option<Ba
 
 /// Returns the baseline's value as the cases spell it, or `None` if it needs no change. For
 /// example, the user may give the chunks as `time=1`, whereas a case has them as `1x180x360`.
-fn canonical_value(base: &Base, plan: &Plan) -> Result<Option<String>> {
+fn canonical_value(base: &Baseline, plan: &Plan) -> Result<Option<String>> {
     let array = &plan.array;
     let names_array_axes = base.value.contains('=');
     let parse_shape = || base.value.parse::<Shape>()?.by_position(&array.axes);

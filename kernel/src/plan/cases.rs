@@ -7,14 +7,14 @@
 //! the array that one read call asks for.
 
 use chunkbench_dataset::python::Environment;
-use chunkbench_model::axis::Base;
+use chunkbench_model::axis::Baseline;
 use chunkbench_model::grid::{Selection, grid_shape};
 use chunkbench_model::layout::{Encoding, Layout, MAX_CHUNKS};
 use chunkbench_model::record::{Basis, Case, Status};
 use chunkbench_model::shape::{Dims, join, volume};
 use chunkbench_model::store_url::{StoreKind, StoreUrl};
 use chunkbench_model::units;
-use chunkbench_model::workload::{Job, Op, Workload};
+use chunkbench_model::workload::{Op, Workload, WorkloadJob};
 use chunkbench_storage::host;
 use chunkbench_storage::host::page_cache::Cache;
 use chunkbench_storage::store::Link;
@@ -22,8 +22,8 @@ use chunkbench_storage::store::Link;
 use super::layouts::LayoutChoice;
 use super::memory::SelectionRead;
 use super::settings::{PlanSettings, ReadingSettings};
+use crate::measured_array::ArrayFacts;
 use crate::reader::{ReadChunks, ReaderName};
-use crate::source_array::ArrayFacts;
 use crate::{Error, ErrorKind, Result};
 
 /// One case to time. `layout`, `workload` and `reader` are indexes into the lists of the [`Plan`].
@@ -48,7 +48,7 @@ pub(crate) struct PlannedCase {
 }
 
 /// Checks that `job`, which writes, can be timed on this layout. Fails as unsupported otherwise.
-pub(crate) fn can_write(job: &Job, layout: &Layout) -> Result<()> {
+pub(crate) fn can_write(job: &WorkloadJob, layout: &Layout) -> Result<()> {
     let (cause, fix) = if layout.encoding != Encoding::Dense {
         (
             "writes are timed only on dense arrays",
@@ -75,7 +75,7 @@ pub(crate) struct PlannedWorkload {
     /// How much the workload's time counts when layouts are ranked.
     weight: f64,
     /// `Err` if the workload does not fit this array.
-    pub(crate) job: Result<Job>,
+    pub(crate) job: Result<WorkloadJob>,
     /// How many values the job selects. This and `largest_step` are computed once, since every case
     /// needs them, and a job may have a million selections.
     selected_values: u64,
@@ -101,7 +101,7 @@ pub(crate) struct Plan {
     pub(crate) readers: Vec<PlannedReader>,
     pub(crate) cases: Vec<PlannedCase>,
     /// The setting, such as `codec=none`, whose cases the others are compared with.
-    pub(crate) baseline: Option<Base>,
+    pub(crate) baseline: Option<Baseline>,
     /// Caveats about the results, to be shown with them.
     pub(crate) notes: Vec<String>,
     /// The most bytes that one case may allocate.
@@ -137,7 +137,7 @@ impl Plan {
         &mut self,
         workload: &Workload,
         weight: f64,
-        job: Result<Job>,
+        job: Result<WorkloadJob>,
     ) -> Result<usize> {
         if let Err(error) = &job
             && error.kind() != ErrorKind::Unsupported
@@ -153,7 +153,7 @@ impl Plan {
         let largest_step = (0..steps.len())
             .max_by_key(|&step| volume(&steps[step].shape()))
             .unwrap_or(0);
-        let selected_values = job.as_ref().map_or(0, Job::values);
+        let selected_values = job.as_ref().map_or(0, WorkloadJob::values);
         self.workloads.push(PlannedWorkload {
             name,
             weight,
@@ -262,7 +262,7 @@ impl Plan {
     }
 
     /// Returns a case's job, or the reason why its settings cannot work together.
-    pub(super) fn runnable_job(&self, case: &PlannedCase) -> Result<&Job> {
+    pub(super) fn runnable_job(&self, case: &PlannedCase) -> Result<&WorkloadJob> {
         let choice = &self.layouts[case.layout].choice;
         if let Some(refusal) = &choice.refusal {
             return Err(refusal.clone());
@@ -327,7 +327,7 @@ impl Plan {
             || self.cache(case) != Some(Cache::Warm)
             || case.in_flight < case.workers;
         let layout = &self.layouts[case.layout].choice.layout;
-        let profile = reader.habits(layout.format, case.read_chunks.as_ref());
+        let profile = reader.profile(layout.format, case.read_chunks.as_ref());
         let reading = SelectionRead {
             layout,
             dtype: self.array.dtype,

@@ -8,7 +8,7 @@ use chunkbench_dataset::layout::{clip, nearest_writable};
 use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_storage::{codec, format};
 
-use crate::source_array::ArrayFacts;
+use crate::measured_array::ArrayFacts;
 
 /// Returns INPUT's layout, or the nearest one that we can write. Generated data has none.
 ///

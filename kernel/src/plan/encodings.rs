@@ -5,7 +5,7 @@ use chunkbench_storage::array::MAX_LENGTH;
 
 use super::memory;
 use super::settings::{PlanSettings, given_or};
-use crate::source_array::ArrayFacts;
+use crate::measured_array::ArrayFacts;
 
 /// Returns the encodings to measure. Without `--encoding`, `--chunks` implies the dense encoding
 /// and `--sparse-chunks` a sparse one. With none of these flags, the array keeps its own encoding,

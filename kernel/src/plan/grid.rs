@@ -12,15 +12,15 @@ use chunkbench_model::axis::Axis;
 use chunkbench_model::layout::Layout;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::units;
-use chunkbench_model::workload::{Job, Workload};
+use chunkbench_model::workload::{Workload, WorkloadJob};
 use chunkbench_storage::host::page_cache::Cache;
 
 use super::baseline::baseline;
 use super::cases::{Plan, PlannedCase, PlannedReader};
 use super::layouts;
 use super::settings::{PlanSettings, given_or};
+use crate::measured_array::ArrayFacts;
 use crate::reader::{self, ReadChunks};
-use crate::source_array::ArrayFacts;
 use crate::{Error, Result};
 
 /// The most cases in one grid.
@@ -199,7 +199,7 @@ pub(crate) fn plan(
     settings: &PlanSettings,
     array: &ArrayFacts,
     stores: Vec<StoreUrl>,
-    workloads: Vec<(Workload, f64, Result<Job>)>,
+    workloads: Vec<(Workload, f64, Result<WorkloadJob>)>,
 ) -> Result<Plan> {
     let mut plan = Plan::new(array.clone(), settings, stores);
     let choices = layouts::choices(settings, array, &mut plan.notes)?;

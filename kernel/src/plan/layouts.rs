@@ -9,7 +9,7 @@
 use std::collections::HashMap;
 
 use chunkbench_dataset::layout::{
-    ArrayToLayOut, DEFAULT_SPARSE_CHUNK, Flag, LayoutRequest, dividing_shards,
+    ArrayToLayOut, DEFAULT_SPARSE_CHUNK, LayoutFlag, LayoutRequest, dividing_shards,
 };
 use chunkbench_dataset::python::Environment;
 use chunkbench_model::format::FormatName;
@@ -24,7 +24,7 @@ use super::current::{stand_in, stand_in_notes};
 use super::encodings::{encodings, has_sparse};
 use super::memory;
 use super::settings::{PlanSettings, flag_values, given_or};
-use crate::source_array::ArrayFacts;
+use crate::measured_array::ArrayFacts;
 use crate::{Error, Result};
 
 /// The most layouts in one grid.
@@ -81,7 +81,7 @@ impl LayoutGrid<'_> {
     }
 
     /// Returns the values of `--chunks`, or the chunks to try without it.
-    fn dense_chunks(&self) -> Vec<Flag<Shape>> {
+    fn dense_chunks(&self) -> Vec<LayoutFlag<Shape>> {
         if !self.settings.layouts.chunks.is_empty() {
             return flag_values(&self.settings.layouts.chunks);
         }
@@ -90,7 +90,7 @@ impl LayoutGrid<'_> {
         let defaults: Vec<Dims> = if self.settings.has_script_defaults(self.array) {
             vec![[256, 1024][..].into(), [1024, 1024][..].into()]
         } else if !self.settings.uses_default_grid(self.array) {
-            return vec![Flag::Absent];
+            return vec![LayoutFlag::Absent];
         } else if shape.len() == 1 {
             [values / 8, values, values * 4]
                 .map(|values| balanced(shape, values))
@@ -105,16 +105,16 @@ impl LayoutGrid<'_> {
         };
         defaults
             .iter()
-            .map(|chunks| Flag::Value(chunks[..].into()))
+            .map(|chunks| LayoutFlag::Value(chunks[..].into()))
             .collect()
     }
 
     /// Returns the values of `--sparse-chunks`, or the chunks to try without it.
-    fn sparse_chunks(&self) -> Vec<Flag<u64>> {
+    fn sparse_chunks(&self) -> Vec<LayoutFlag<u64>> {
         if self.settings.uses_default_grid(self.array) {
             return vec![
-                Flag::Value(DEFAULT_SPARSE_CHUNK / 8),
-                Flag::Value(DEFAULT_SPARSE_CHUNK * 2),
+                LayoutFlag::Value(DEFAULT_SPARSE_CHUNK / 8),
+                LayoutFlag::Value(DEFAULT_SPARSE_CHUNK * 2),
             ];
         }
         flag_values(&self.settings.layouts.sparse_chunks)
@@ -122,14 +122,14 @@ impl LayoutGrid<'_> {
 
     /// Returns the values of `--shards` for an encoding. If the grid has sparse layouts, a shape
     /// with a single length is meant only for those, and dense layouts get no shards from it.
-    fn shards(&self, encoding: Encoding) -> Vec<Flag<Shape>> {
+    fn shards(&self, encoding: Encoding) -> Vec<LayoutFlag<Shape>> {
         let mut choices = flag_values(&self.settings.layouts.shards);
         if encoding == Encoding::Dense && has_sparse(self.settings, self.array) {
             for shards in &mut choices {
                 let lengths = shards.value().and_then(Shape::exact);
                 if lengths.is_some_and(|lengths| lengths.len() == 1) {
                     // The keyword of `--shards` is `none`.
-                    *shards = Flag::Keyword;
+                    *shards = LayoutFlag::Keyword;
                 }
             }
         }
@@ -140,7 +140,7 @@ impl LayoutGrid<'_> {
     fn requests(&self, format: FormatName, encoding: Encoding) -> Result<Vec<LayoutRequest>> {
         let flags = self.settings.layouts;
         let first = LayoutRequest {
-            format: Flag::Value(format),
+            format: LayoutFlag::Value(format),
             encoding: Some(encoding),
             ..LayoutRequest::default()
         };

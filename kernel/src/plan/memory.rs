@@ -11,7 +11,7 @@ use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::workload::{DEFAULT_WINDOWS, Workload};
 use chunkbench_storage::array::{AHEAD_BYTES, BYTES_PER_PIECE};
 
-use crate::source_array::ArrayFacts;
+use crate::measured_array::ArrayFacts;
 
 /// The bytes of memory for each line while a sparse matrix is converted. The matrix is then held in
 /// both encodings, and each has a few lists with an entry for every line.

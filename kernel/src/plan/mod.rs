@@ -21,5 +21,5 @@ pub(crate) use encodings::{encodings, needs_stored_values};
 pub(crate) use grid::{first_case, plan};
 pub(crate) use layouts::LayoutChoice;
 pub(crate) use settings::{LayoutSettings, PlanSettings, ReadingSettings};
-pub(crate) use size::{BatchItem, Estimate, batches, estimate};
+pub(crate) use size::{BatchItem, SizeEstimate, batches, estimate};
 pub(crate) use workloads::workloads;

@@ -7,9 +7,9 @@
 //! The *Dask chunk grid script* is a benchmark script whose flags `run` also takes. Using them can
 //! select that script's defaults too. `docs/flags.md` describes this.
 
-use chunkbench_dataset::layout::{self, ArrayToLayOut, Flag, LayoutRequest};
+use chunkbench_dataset::layout::{self, ArrayToLayOut, LayoutFlag, LayoutRequest};
 use chunkbench_dataset::python::{Chooser, Environment};
-use chunkbench_model::axis::Base;
+use chunkbench_model::axis::Baseline;
 use chunkbench_model::codec::Codec;
 use chunkbench_model::format::FormatName;
 use chunkbench_model::layout::{Encoding, Layout};
@@ -17,8 +17,8 @@ use chunkbench_model::shape::Shape;
 use chunkbench_storage::host::page_cache::Cache;
 use chunkbench_storage::store::Link;
 
+use crate::measured_array::ArrayFacts;
 use crate::reader::{PythonSettings, ReadChunks, ReaderName};
-use crate::source_array::ArrayFacts;
 use crate::{Result, Stop};
 
 /// The flags that say how the array is stored.
@@ -126,7 +126,7 @@ pub(crate) struct PlanSettings<'a> {
     pub(crate) layouts: &'a LayoutSettings,
     pub(crate) reading: &'a ReadingSettings,
     /// The value of `--base`, whose cases the others are compared with.
-    pub(crate) base: Option<&'a Base>,
+    pub(crate) base: Option<&'a Baseline>,
     /// Whether INPUT is timed where it lies, with no copy.
     pub(crate) in_place: bool,
     /// Whether `--quick` was given.
@@ -157,12 +157,12 @@ impl PlanSettings<'_> {
     }
 }
 
-/// Returns each value that a layout flag was given, or else a single [`Flag::Absent`].
-pub(super) fn flag_values<T: Clone>(given: &[Option<T>]) -> Vec<Flag<T>> {
+/// Returns each value that a layout flag was given, or else a single [`LayoutFlag::Absent`].
+pub(super) fn flag_values<T: Clone>(given: &[Option<T>]) -> Vec<LayoutFlag<T>> {
     if given.is_empty() {
-        return vec![Flag::Absent];
+        return vec![LayoutFlag::Absent];
     }
-    given.iter().cloned().map(Flag::from).collect()
+    given.iter().cloned().map(LayoutFlag::from).collect()
 }
 
 /// Returns the values that were given, or the defaults if there are none.

@@ -8,7 +8,7 @@ use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::units::{self, KIB};
 
 use super::layouts::LayoutChoice;
-use crate::source_array::ArrayFacts;
+use crate::measured_array::ArrayFacts;
 use crate::{Error, Result};
 
 /// The allowance for a dataset's metadata.
@@ -19,16 +19,15 @@ const INDEX_BYTES_PER_CHUNK: u64 = 40;
 const OPEN_BATCHES: usize = 64;
 
 /// The estimated size of a layout in its store.
-// RENAME: SizeEstimate
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Estimate {
+pub(crate) struct SizeEstimate {
     pub(crate) bytes: u64,
     /// How many files, or objects in a bucket, the layout has.
     pub(crate) objects: u64,
 }
 
 /// Estimates a layout's size, if its codec compresses the values to `share` of their size.
-pub(crate) fn estimate(array: &ArrayFacts, choice: &LayoutChoice, share: f64) -> Estimate {
+pub(crate) fn estimate(array: &ArrayFacts, choice: &LayoutChoice, share: f64) -> SizeEstimate {
     let layout = &choice.layout;
     let dtype = array.dtype;
     // The stored arrays, each with its layout, its shape and the size of an element.
@@ -71,7 +70,7 @@ pub(crate) fn estimate(array: &ArrayFacts, choice: &LayoutChoice, share: f64) ->
         // A paged HDF5 file is a whole number of pages. One more is allowed for.
         bytes = bytes.div_ceil(page).saturating_add(1).saturating_mul(page);
     }
-    Estimate {
+    SizeEstimate {
         bytes,
         objects: layout.objects(&array.shape, choice.stored_values),
     }

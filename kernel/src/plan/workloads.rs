@@ -11,7 +11,7 @@ use chunkbench_storage::host;
 
 use super::memory;
 use super::settings::{PlanSettings, given_or};
-use crate::source_array::ArrayFacts;
+use crate::measured_array::ArrayFacts;
 use crate::{Error, Result};
 
 /// Returns the default workloads: `sum_axis0`, and windows along the last and along the first axis.

@@ -111,8 +111,7 @@ impl ReaderName {
 
     /// Returns the reader's overheads on a format. xarray and anndata have those of the library
     /// that they read through, and xarray adds its own.
-    // RENAME: profile
-    pub(crate) fn habits(
+    pub(crate) fn profile(
         &self,
         format: FormatName,
         read_chunks: Option<&ReadChunks>,

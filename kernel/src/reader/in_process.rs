@@ -19,10 +19,10 @@ use chunkbench_storage::array::{Array, Fetcher};
 use chunkbench_storage::buffer::Buffer;
 use chunkbench_storage::format::Location;
 use chunkbench_storage::host;
-use chunkbench_storage::store::{Metered, Read};
+use chunkbench_storage::store::{Metered, ReadableStore};
 use rayon::ThreadPool;
 
-use super::kind::{Outcome, Reader, ReaderName, SampleRequest, format_family};
+use super::kind::{Reader, ReaderName, SampleOutcome, SampleRequest, format_family};
 use crate::compute;
 use crate::{Error, ErrorKind, Result};
 
@@ -104,12 +104,12 @@ impl Reader for InProcessReader {
         Err(Error::new(ErrorKind::Unsupported, cause).with_fix("choose another --reader"))
     }
 
-    fn run(&mut self, request: &SampleRequest) -> Result<Outcome> {
+    fn run(&mut self, request: &SampleRequest) -> Result<SampleOutcome> {
         let (meter, location, fetcher) = self.connect(request)?;
         // Buffers that an earlier sample left behind must not count toward this one's peak memory.
         fetcher.pool.broadcast(|_| Buffer::release_large());
         Buffer::release_large();
-        let peak = host::Peak::reset();
+        let peak = host::PeakMemory::reset();
 
         let start = Instant::now();
         let array = (self.open)(request.array, &location)?;
@@ -131,7 +131,7 @@ impl Reader for InProcessReader {
             requests: counted(reading.requests),
             bytes_read: counted(reading.bytes),
             retries: counted(opening.retries + reading.retries),
-            peak_rss_mb: peak.and_then(host::Peak::mebibytes),
+            peak_rss_mb: peak.and_then(host::PeakMemory::mebibytes),
             ..Sample::default()
         };
         let blocks = request.job.steps.iter().map(|step| {
@@ -147,7 +147,7 @@ impl Reader for InProcessReader {
             None => Vec::new(),
         };
 
-        Ok(Outcome {
+        Ok(SampleOutcome {
             sample,
             task_count: Some(blocks.sum()),
             read_chunksize: join(&request.block),
@@ -157,11 +157,11 @@ impl Reader for InProcessReader {
             versions: self.versions.clone(),
             answer,
             digests,
-            ..Outcome::default()
+            ..SampleOutcome::default()
         })
     }
 
-    fn digest(&mut self, request: &SampleRequest) -> Result<Outcome> {
+    fn digest(&mut self, request: &SampleRequest) -> Result<SampleOutcome> {
         let (_, location, fetcher) = self.connect(request)?;
         let array = (self.open)(request.array, &location)?;
         let StoredArray { shape, dtype, .. } = request.array;
@@ -177,9 +177,9 @@ impl Reader for InProcessReader {
             )));
         }
         let digests = compute::digests(&array, request.job, &request.block, &fetcher)?;
-        Ok(Outcome {
+        Ok(SampleOutcome {
             digests,
-            ..Outcome::default()
+            ..SampleOutcome::default()
         })
     }
 }

@@ -12,13 +12,13 @@ use std::sync::Arc;
 
 use chunkbench_dataset::convention::StoredArray;
 use chunkbench_dataset::python::Environment;
-use chunkbench_dataset::python::protocol::Writing;
+use chunkbench_dataset::python::protocol::WriteFiles;
 use chunkbench_model::format::FormatName;
 use chunkbench_model::record::Sample;
 use chunkbench_model::shape::Dims;
 use chunkbench_model::store_url::StoreUrl;
-use chunkbench_model::workload::Job;
-use chunkbench_storage::store::{BehindLink, Link, Read, Store};
+use chunkbench_model::workload::WorkloadJob;
+use chunkbench_storage::store::{BehindLink, Link, ReadableStore, Store};
 
 use super::read_chunks::ReadChunks;
 use super::settings::ReaderContext;
@@ -32,12 +32,12 @@ pub(crate) struct SampleRequest<'a> {
     /// The simulated network link in front of the store, if there is one.
     pub(crate) link: Option<&'a Link>,
     pub(crate) array: &'a StoredArray,
-    pub(crate) job: &'a Job,
+    pub(crate) job: &'a WorkloadJob,
     /// The selections of a *spot check*, which checks some of the values that were read. They are
     /// digested from the same opened array, after the job has been timed and its requests counted.
-    pub(crate) spot: Option<&'a Job>,
+    pub(crate) spot: Option<&'a WorkloadJob>,
     /// What to write, if the job writes.
-    pub(crate) writing: Option<&'a Writing>,
+    pub(crate) writing: Option<&'a WriteFiles>,
     /// The value of `--read-chunks`. `None` is the reader's default.
     pub(crate) read_chunks: Option<&'a ReadChunks>,
     /// The shape of the blocks to read in: `read_chunks` as lengths, clipped to the array.
@@ -57,7 +57,7 @@ pub(crate) struct SampleRequest<'a> {
 
 impl SampleRequest<'_> {
     /// Returns the store to read from, behind the simulated link if there is one.
-    pub(crate) fn linked_store(&self) -> Arc<dyn Read> {
+    pub(crate) fn linked_store(&self) -> Arc<dyn ReadableStore> {
         let store = self
             .store
             .for_one_sample()
@@ -70,13 +70,12 @@ impl SampleRequest<'_> {
 }
 
 /// The measurements and the results of one sample.
-// RENAME: SampleOutcome
 #[derive(Debug, Default)]
-pub(crate) struct Outcome {
+pub(crate) struct SampleOutcome {
     /// The figures that the reader measured. The caller fills in the other fields, such as the
     /// state of the page cache.
     pub(crate) sample: Sample,
-    /// The job's result in C order: [`Job::answer_len`] numbers.
+    /// The job's result in C order: [`WorkloadJob::answer_len`] numbers.
     pub(crate) answer: Vec<f64>,
     /// Whether the library computed in float32, which widens the tolerance.
     pub(crate) single_precision: bool,
@@ -115,11 +114,11 @@ pub(crate) trait Reader {
     ///
     /// The kind of an error decides what follows. `Unsupported` skips the case, and `Interrupted`
     /// ends the run. `Store` fails all cases on that store. Any other kind fails only this case.
-    fn run(&mut self, request: &SampleRequest) -> Result<Outcome>;
+    fn run(&mut self, request: &SampleRequest) -> Result<SampleOutcome>;
 
     /// Opens the array afresh, reads it as the job would, and gives only the digests of its
     /// selections.
-    fn digest(&mut self, request: &SampleRequest) -> Result<Outcome>;
+    fn digest(&mut self, request: &SampleRequest) -> Result<SampleOutcome>;
 }
 
 /// The description of a reader: one row of the table of readers.

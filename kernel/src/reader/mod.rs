@@ -20,7 +20,7 @@ use kind::ReaderKind;
 use python::libraries;
 
 pub(crate) use blocks::{DASK_BLOCK_BYTES, ONE_READ_BYTES};
-pub(crate) use kind::{Outcome, Reader, ReaderName, SampleRequest};
+pub(crate) use kind::{Reader, ReaderName, SampleOutcome, SampleRequest};
 pub(crate) use python::{can_import, launch_settings};
 pub(crate) use read_chunks::ReadChunks;
 pub(crate) use settings::{DASK_THREADS, PythonSettings, ReaderContext};

@@ -4,7 +4,7 @@
 //! The two numbers of a profile are the seconds of overhead for each chunk and for each read call.
 
 use chunkbench_model::units::exact_size;
-use chunkbench_storage::format::{CHUNK_CACHE_BYTES, Engine};
+use chunkbench_storage::format::{CHUNK_CACHE_BYTES, ChunkDecoder};
 
 use super::in_process::InProcessReader;
 use super::kind::{HDF5, HDF5_AND_ZARR, ReaderKind, ReaderProfile, Runtime};
@@ -21,7 +21,7 @@ pub(super) const NATIVE: ReaderKind = ReaderKind {
     start: |name, _, _| {
         Ok(InProcessReader::start(
             name,
-            |array, location| array.open(location, Engine::Native),
+            |array, location| array.open(location, ChunkDecoder::Native),
             &[],
         ))
     },
@@ -37,7 +37,7 @@ pub(super) const LIBHDF5: ReaderKind = ReaderKind {
         let cache = [("hdf5_chunk_cache", exact_size(CHUNK_CACHE_BYTES))];
         Ok(InProcessReader::start(
             name,
-            |array, location| array.open(location, Engine::Libhdf5),
+            |array, location| array.open(location, ChunkDecoder::Libhdf5),
             &cache,
         ))
     },

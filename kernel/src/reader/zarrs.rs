@@ -10,10 +10,10 @@ use chunkbench_model::dtype::Dtype;
 use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::{Region, Selection, extent};
 use chunkbench_model::shape::{Dims, strides, volume};
-use chunkbench_storage::array::{Array, Dense, Library, Storage, Tile};
+use chunkbench_storage::array::{Array, Dense, LibraryReader, Storage, Tile};
 use chunkbench_storage::buffer::Buffer;
 use chunkbench_storage::format::{Location, shown};
-use chunkbench_storage::store::{Read, Span, child};
+use chunkbench_storage::store::{ByteSpan, ReadableStore, child};
 use parking_lot::Mutex;
 use rayon::iter::{IntoParallelIterator, ParallelIterator};
 use zarrs::array::{ArrayBytes, ArrayCreateError, ArrayShardedExt, ArraySubset};
@@ -41,7 +41,7 @@ pub(super) const ZARRS: ReaderKind = ReaderKind {
 
 /// Presents the objects under the key `root` of our store as a storage for zarrs.
 struct StoreAdapter {
-    store: Arc<dyn Read>,
+    store: Arc<dyn ReadableStore>,
     root: String,
     /// The store's first error. It is kept here because zarrs passes on only an error's text.
     failure: OnceLock<Error>,
@@ -53,7 +53,7 @@ impl StoreAdapter {
     fn read(
         &self,
         key: &StoreKey,
-        span: &Span,
+        span: &ByteSpan,
     ) -> std::result::Result<Option<(Bytes, u64)>, StorageError> {
         let mut bytes = Buffer::default();
         match self
@@ -79,7 +79,7 @@ impl StoreAdapter {
 
 impl ReadableStorageTraits for StoreAdapter {
     fn get(&self, key: &StoreKey) -> std::result::Result<MaybeBytes, StorageError> {
-        Ok(self.read(key, &Span::Whole)?.map(|(bytes, _)| bytes))
+        Ok(self.read(key, &ByteSpan::Whole)?.map(|(bytes, _)| bytes))
     }
 
     fn get_partial_many<'a>(
@@ -94,9 +94,9 @@ impl ReadableStorageTraits for StoreAdapter {
                     // A range without a length goes to the end of the object. It gets an end far
                     // beyond any object's, which the store clips.
                     let end = len.map_or(1 << 62, |len| start.saturating_add(len));
-                    Span::Range(start..end)
+                    ByteSpan::Range(start..end)
                 }
-                ByteRange::Suffix(len) => Span::Suffix(len),
+                ByteRange::Suffix(len) => ByteSpan::Suffix(len),
             };
             let Some((bytes, size)) = self.read(key, &span)? else {
                 return Ok(None);
@@ -111,7 +111,9 @@ impl ReadableStorageTraits for StoreAdapter {
 
     fn size_key(&self, key: &StoreKey) -> std::result::Result<Option<u64>, StorageError> {
         // A read of no bytes still tells the object's size.
-        Ok(self.read(key, &Span::Range(0..0))?.map(|(_, size)| size))
+        Ok(self
+            .read(key, &ByteSpan::Range(0..0))?
+            .map(|(_, size)| size))
     }
 
     fn supports_get_partial(&self) -> bool {
@@ -203,7 +205,7 @@ impl ZarrsArray {
     }
 }
 
-impl Library for ZarrsArray {
+impl LibraryReader for ZarrsArray {
     fn read(&self, selection: &Selection, part: &Region) -> Result<Buffer> {
         // `bounds` is the smallest box around the values to read. It is larger than `part` if the
         // selection skips indices.

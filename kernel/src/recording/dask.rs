@@ -9,7 +9,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 use chunkbench_model::grid::{Pick, Selection};
-use chunkbench_model::recording::{Read, Recording};
+use chunkbench_model::recording::{RecordedRead, Recording};
 use chunkbench_model::shape::volume;
 use chunkbench_report::rank::group;
 
@@ -23,17 +23,17 @@ pub(super) struct Computation {
     /// The seconds spent beforehand on indexing its Dask arrays, which also depend on the chunks.
     pub(super) building_s: f64,
     /// The selections that the program asked for.
-    pub(super) intended: Vec<Read>,
+    pub(super) intended: Vec<RecordedRead>,
 }
 
 /// Returns how many values a read selects.
-fn value_count(read: &Read) -> u64 {
+fn value_count(read: &RecordedRead) -> u64 {
     volume(&read.selection.shape())
 }
 
 /// Returns the union of the indices that the pieces pick along an axis. Returns `None` if there are
 /// no pieces, or if the union has gaps and is too long to list.
-fn joined_along(pieces: &[&Read], axis: usize) -> Option<Pick> {
+fn joined_along(pieces: &[&RecordedRead], axis: usize) -> Option<Pick> {
     let mut picks: Vec<&Pick> = pieces
         .iter()
         .map(|piece| &piece.selection.0[axis])
@@ -61,7 +61,7 @@ fn joined_along(pieces: &[&Read], axis: usize) -> Option<Pick> {
 /// These are normally the intended reads. But where the recorder cannot follow a graph, it logs the
 /// whole array as intended. So if the tasks read fewer values than that, their pieces are used
 /// instead, joined into one selection where possible.
-fn reads_of(intended: Vec<Read>, pieces: &[&Read]) -> Vec<Read> {
+fn reads_of(intended: Vec<RecordedRead>, pieces: &[&RecordedRead]) -> Vec<RecordedRead> {
     let values_read = pieces
         .iter()
         .map(|piece| value_count(piece).saturating_mul(piece.times))
@@ -69,7 +69,7 @@ fn reads_of(intended: Vec<Read>, pieces: &[&Read]) -> Vec<Read> {
     if pieces.is_empty() || intended.iter().all(|read| value_count(read) <= values_read) {
         return intended;
     }
-    let with_selection = |selection| Read {
+    let with_selection = |selection| RecordedRead {
         selection,
         ..intended[0].clone()
     };
@@ -113,7 +113,7 @@ pub(super) fn replace_pieces(recording: &mut Recording, computations: Vec<Comput
         let intended_by_array = group(intended, |read| array_of[read.source]);
 
         // A piece is any read of one of these arrays that starts during the computation.
-        let mut pieces = HashMap::<usize, Vec<&Read>>::new();
+        let mut pieces = HashMap::<usize, Vec<&RecordedRead>>::new();
         for intended in &intended_by_array {
             pieces.insert(array_of[intended[0].source], Vec::new());
         }
@@ -129,7 +129,7 @@ pub(super) fn replace_pieces(recording: &mut Recording, computations: Vec<Comput
         // The arrays share the computation's time in proportion to the time of their pieces. If no
         // piece was recorded, as on a remote cluster, they share it evenly.
         let has_pieces = pieces.values().any(|own| !own.is_empty());
-        let weight = |own: &[&Read]| {
+        let weight = |own: &[&RecordedRead]| {
             if has_pieces {
                 own.iter().map(|piece| piece.seconds).sum()
             } else {
@@ -147,7 +147,7 @@ pub(super) fn replace_pieces(recording: &mut Recording, computations: Vec<Comput
             let found = reads_of(intended, own);
             let seconds = total_s * weight(own) / total_weight.max(1e-12) / found.len() as f64;
             for read in found {
-                added.push(Read {
+                added.push(RecordedRead {
                     start_s,
                     seconds,
                     ..read
@@ -164,12 +164,12 @@ pub(super) fn replace_pieces(recording: &mut Recording, computations: Vec<Comput
 
 #[cfg(test)]
 mod tests {
-    use chunkbench_model::recording::Source;
+    use chunkbench_model::recording::RecordedArray;
 
     use super::*;
 
-    fn read(indices: Range<u64>, start_s: f64, seconds: f64) -> Read {
-        Read {
+    fn read(indices: Range<u64>, start_s: f64, seconds: f64) -> RecordedRead {
+        RecordedRead {
             source: 0,
             selection: Selection(vec![indices.into()]),
             start_s,
@@ -181,9 +181,9 @@ mod tests {
     }
 
     /// Replaces the pieces of a computation that took 1 s to build, and ran from 2 s to 4 s.
-    fn replaced(intended: Range<u64>, reads: Vec<Read>) -> Vec<Read> {
+    fn replaced(intended: Range<u64>, reads: Vec<RecordedRead>) -> Vec<RecordedRead> {
         let mut recording = Recording {
-            sources: vec![Source::default()],
+            sources: vec![RecordedArray::default()],
             reads,
             ..Recording::default()
         };

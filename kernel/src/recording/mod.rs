@@ -16,5 +16,5 @@ mod summary;
 pub use effects::Effect;
 pub(crate) use of_input::{ArrayReads, InputReads, load};
 pub use parts::join_parts;
-pub use program::{FirstRun, Ran, UserProgram};
+pub use program::{FirstRun, ProgramRun, UserProgram};
 pub use summary::summarize;

@@ -8,7 +8,7 @@ use std::io::Read as _;
 use std::path::Path;
 
 use chunkbench_model::grid::{Pick, Selection};
-use chunkbench_model::recording::{Kind, Program, Recording, Source, kinds, spell};
+use chunkbench_model::recording::{Program, ReadKind, RecordedArray, Recording, kinds, spell};
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_report::summary::listed;
 use chunkbench_storage::store::real_path;
@@ -59,9 +59,9 @@ pub(crate) struct ArrayReads {
     /// The array's path in INPUT.
     pub(crate) path: String,
     /// The source, and so the library, that took the most time.
-    pub(crate) source: Source,
+    pub(crate) source: RecordedArray,
     /// The kinds of reads to time.
-    pub(crate) kinds: Vec<Kind>,
+    pub(crate) kinds: Vec<ReadKind>,
     /// The seconds for which the reads in `kinds` held up the program.
     pub(crate) held_up_s: f64,
     /// The indexes of the array's reads in the recording.
@@ -82,7 +82,7 @@ pub(crate) struct InputReads {
 
 /// Returns the path of a source's array within the dataset at `address`, or `None` if it lies
 /// elsewhere. The program may have opened a group of that dataset, rather than its root.
-fn path_within(source: &Source, address: &str) -> Option<String> {
+fn path_within(source: &RecordedArray, address: &str) -> Option<String> {
     let whole = format!("{}/{}/", source.dataset.trim_end_matches('/'), source.array);
     let rest = whole.strip_prefix(address.trim_end_matches('/'))?;
     let path = rest.strip_prefix('/')?;
@@ -151,7 +151,7 @@ impl InputReads {
                 .iter()
                 .map(|&index| (&reads[index], shape_of(index), held_up_s[index]))
                 .collect();
-            let kinds: Vec<Kind> = kinds(&timed).into_iter().take(MAX_KINDS).collect();
+            let kinds: Vec<ReadKind> = kinds(&timed).into_iter().take(MAX_KINDS).collect();
             arrays.push(ArrayReads {
                 path: path.to_owned(),
                 source,
@@ -221,11 +221,11 @@ impl ArrayReads {
 mod tests {
     use super::*;
 
-    fn source(dataset: &str, array: &str) -> Source {
-        Source {
+    fn source(dataset: &str, array: &str) -> RecordedArray {
+        RecordedArray {
             dataset: dataset.into(),
             array: array.into(),
-            ..Source::default()
+            ..RecordedArray::default()
         }
     }
 

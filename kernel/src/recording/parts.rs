@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
 
-use chunkbench_model::recording::{Program, Read, Recording, Source, covered_s};
+use chunkbench_model::recording::{Program, RecordedArray, RecordedRead, Recording, covered_s};
 use serde::de::{SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
@@ -90,7 +90,7 @@ struct LoggedComputation {
 struct LogLine {
     /// The path of the interpreter.
     python: String,
-    /// The new sources, each with the fields of [`Source`] in their order.
+    /// The new sources, each with the fields of [`RecordedArray`] in their order.
     sources: Vec<(String, String, Vec<u64>, String, String)>,
     reads: FlatReads,
     /// Once the log is full, the process logs these in place of `reads`. Each stands for all reads
@@ -109,7 +109,7 @@ struct LogLine {
 struct RecordingBuilder {
     recording: Recording,
     /// The index of each source in `recording.sources`.
-    source_indexes: HashMap<Source, usize>,
+    source_indexes: HashMap<RecordedArray, usize>,
     computations: Vec<Computation>,
     /// The start and the end of each opening of a dataset, in seconds.
     opens: Vec<(f64, f64)>,
@@ -127,7 +127,7 @@ impl RecordingBuilder {
             reads,
         } = &mut self.recording;
         for (dataset, array, shape, library, dask_chunks) in line.sources {
-            let source = Source {
+            let source = RecordedArray {
                 dataset,
                 array,
                 shape,
@@ -151,7 +151,7 @@ impl RecordingBuilder {
             if !sources[source].is_measurable() {
                 return None;
             }
-            Some(Read {
+            Some(RecordedRead {
                 source,
                 selection: logged.index.select(&sources[source].shape)?,
                 start_s: seconds_at(logged.start),

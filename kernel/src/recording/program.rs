@@ -60,8 +60,7 @@ pub struct UserProgram {
 }
 
 /// The result of one run of the program.
-// RENAME: ProgramRun
-pub struct Ran {
+pub struct ProgramRun {
     /// The wall-clock time of the run.
     pub seconds: f64,
     /// The exit code as a shell gives it: for a program that a signal ended, 128 plus its number.
@@ -176,7 +175,7 @@ impl UserProgram {
     }
 
     /// Runs a command to its end. After a request to stop, it is sent SIGTERM and later SIGKILL.
-    fn run_to_end(&self, mut command: Command) -> Result<Ran> {
+    fn run_to_end(&self, mut command: Command) -> Result<ProgramRun> {
         let cannot_run = |error: io::Error| {
             Error::invalid(format!("cannot run {}: {error}", self.words[0].display()))
                 .with_fix("give the command as you would type it, such as: -- python analysis.py")
@@ -202,7 +201,7 @@ impl UserProgram {
                 Ok(outcome) => {
                     let (status, took) = outcome.map_err(cannot_run)?;
                     let exit_code = host::process::exit_code(status);
-                    return Ok(Ran {
+                    return Ok(ProgramRun {
                         seconds: took.as_secs_f64(),
                         exit_code,
                         printed: Default::default(),
@@ -225,7 +224,7 @@ impl UserProgram {
 
     /// Runs and records the program, which inherits our standard input and output. There is no
     /// recording if it started no Python that could be recorded.
-    pub fn record(&self, dataset: Option<&str>) -> Result<(Ran, Option<Recording>)> {
+    pub fn record(&self, dataset: Option<&str>) -> Result<(ProgramRun, Option<Recording>)> {
         let folder = unpack_recorder().map_err(|error| no_temporary_folder(&error))?;
         self.record_in(&folder, self.command(dataset))
     }
@@ -235,7 +234,7 @@ impl UserProgram {
     pub fn record_first_run(
         &self,
         dataset: Option<&str>,
-    ) -> Result<(Ran, Option<Recording>, FirstRun)> {
+    ) -> Result<(ProgramRun, Option<Recording>, FirstRun)> {
         let folder = unpack_recorder().map_err(|error| no_temporary_folder(&error))?;
         let notes_file = folder.path().join("parts/effects");
         let watch = EffectWatcher::begin(&self.words_for(dataset), folder.path());
@@ -259,7 +258,7 @@ impl UserProgram {
         &self,
         folder: &TempDir,
         mut command: Command,
-    ) -> Result<(Ran, Option<Recording>)> {
+    ) -> Result<(ProgramRun, Option<Recording>)> {
         let parts = folder.path().join("parts");
         let mut path = folder.path().join("startup").into_os_string();
         if let Some(own) = std::env::var_os("PYTHONPATH").filter(|own| !own.is_empty()) {
@@ -280,7 +279,7 @@ impl UserProgram {
 
     /// Times the program on a dataset. It gets the standard input of its first run, and the end of
     /// its output is kept.
-    pub fn time(&self, dataset: &str, first: &FirstRun) -> Result<Ran> {
+    pub fn time(&self, dataset: &str, first: &FirstRun) -> Result<ProgramRun> {
         let failed = |error: io::Error| no_temporary_folder(&error);
         let mut command = self.command(Some(dataset));
         let stdout = tempfile::tempfile().map_err(failed)?;

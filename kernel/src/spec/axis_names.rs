@@ -6,8 +6,8 @@ use chunkbench_model::shape::Shape;
 use super::Spec;
 use super::values::without_repeats;
 use crate::Result;
+use crate::measured_array::ArrayFacts;
 use crate::reader::ReadChunks;
-use crate::source_array::ArrayFacts;
 
 impl Spec {
     /// These settings with positions in place of axis names. In shards and read chunks, the length

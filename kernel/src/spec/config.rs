@@ -1,7 +1,7 @@
 //! Config files: the flags as TOML keys, and a table for each Python environment.
 
 use chunkbench_dataset::python::Environment;
-use chunkbench_dataset::python::Origin;
+use chunkbench_dataset::python::EnvironmentSource;
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
 
@@ -142,7 +142,7 @@ fn values(setting: &Setting, value: &DeValue) -> Result<Vec<String>> {
 
 /// One environment: a path, a list of requirements, or a table with either. An error comes with
 /// its offset in the file.
-fn origin(value: &Spanned<DeValue>) -> std::result::Result<Origin, (usize, Error)> {
+fn origin(value: &Spanned<DeValue>) -> std::result::Result<EnvironmentSource, (usize, Error)> {
     let wrong = |value: &Spanned<DeValue>, cause: &str| {
         let fix = "write path = \".venv/bin/python\", or requirements = [\"zarr==2.18.*\"] and perhaps python = \"3.12\"";
         (value.span().start, Error::invalid(cause).with_fix(fix))
@@ -161,12 +161,12 @@ fn origin(value: &Spanned<DeValue>) -> std::result::Result<Origin, (usize, Error
     let table = match value.get_ref() {
         DeValue::Table(table) => table,
         DeValue::Array(_) => {
-            return Ok(Origin::Requirements {
+            return Ok(EnvironmentSource::Requirements {
                 packages: list(value)?,
                 python: None,
             });
         }
-        _ => return text(value).map(Origin::Path),
+        _ => return text(value).map(EnvironmentSource::Path),
     };
     let mut path = None;
     let mut packages = None;
@@ -185,8 +185,8 @@ fn origin(value: &Spanned<DeValue>) -> std::result::Result<Origin, (usize, Error
         }
     }
     match (path, packages, python) {
-        (Some(path), None, None) => Ok(Origin::Path(path)),
-        (None, Some(packages), python) => Ok(Origin::Requirements { packages, python }),
+        (Some(path), None, None) => Ok(EnvironmentSource::Path(path)),
+        (None, Some(packages), python) => Ok(EnvironmentSource::Requirements { packages, python }),
         _ => Err(wrong(
             value,
             "an environment needs either a path or requirements",
@@ -230,7 +230,7 @@ mod tests {
                 .unwrap();
         assert_eq!(
             spec.reading.environments[0].origin,
-            Origin::Requirements {
+            EnvironmentSource::Requirements {
                 packages: vec!["zarr==2.18.*".into()],
                 python: None
             }
@@ -239,7 +239,7 @@ mod tests {
             spec.reading.environments[1],
             Environment {
                 name: "new".into(),
-                origin: Origin::Path("py".into())
+                origin: EnvironmentSource::Path("py".into())
             }
         );
     }

@@ -6,9 +6,9 @@ use chunkbench_model::workload::Workload;
 use chunkbench_storage::host::page_cache::Cache;
 
 use super::{Goal, Spec};
+use crate::measured_array::WorkloadSettings;
 use crate::plan::ReadingSettings;
 use crate::recording::InputReads;
-use crate::source_array::WorkloadSettings;
 use crate::{Error, Result};
 
 const DEFAULT_BUDGET_S: f64 = 60.0;

@@ -12,15 +12,15 @@ mod values;
 
 use std::path::{Path, PathBuf};
 
-use chunkbench_dataset::python::Origin;
+use chunkbench_dataset::python::EnvironmentSource;
 use chunkbench_dataset::user_files::read_text;
-use chunkbench_model::axis::Base;
+use chunkbench_model::axis::Baseline;
 use chunkbench_model::enum_of_words;
 use chunkbench_model::store_url::StoreUrl;
 
 use crate::measure::{RecordSettings, StoreSettings};
+use crate::measured_array::{DataSettings, WorkloadSettings};
 use crate::plan::{LayoutSettings, ReadingSettings};
-use crate::source_array::{DataSettings, WorkloadSettings};
 use crate::{Result, Stop};
 
 pub(crate) use saved::saved_values;
@@ -73,7 +73,7 @@ pub struct Spec {
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag of its own")]
 pub struct RunSettings {
     /// The baseline of a regression gate.
-    pub(crate) base: Option<Base>,
+    pub(crate) base: Option<Baseline>,
     /// The exact number of rounds.
     pub repeats: Option<u64>,
     /// Whether to run one round on tiny data, and save nothing.
@@ -179,14 +179,14 @@ impl Spec {
     /// The path of the first Python environment, unless there is none or uv builds it.
     pub(crate) fn python_path(&self) -> Option<String> {
         match &self.reading.environments.first()?.origin {
-            Origin::Path(path) => Some(
+            EnvironmentSource::Path(path) => Some(
                 self.workloads
                     .files
                     .locate_with_home(path)
                     .display()
                     .to_string(),
             ),
-            Origin::Requirements { .. } => None,
+            EnvironmentSource::Requirements { .. } => None,
         }
     }
 

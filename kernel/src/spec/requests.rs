@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use chunkbench_dataset::apply::Request;
+use chunkbench_dataset::apply::ApplyRequest;
 use chunkbench_dataset::open::DatasetAddress;
-use chunkbench_dataset::verify::Verification;
+use chunkbench_dataset::verify::VerifyRequest;
 use chunkbench_storage::workspace::Resources;
 
 use super::Spec;
@@ -23,8 +23,8 @@ impl Spec {
     }
 
     /// The request to write INPUT to `output`, with the first value of each layout flag.
-    pub fn apply_request(&self, output: &str) -> Result<Request> {
-        Ok(Request {
+    pub fn apply_request(&self, output: &str) -> Result<ApplyRequest> {
+        Ok(ApplyRequest {
             input: self.input_address().unwrap_or_default(),
             output: output.to_owned(),
             arrays: self.data.arrays.clone(),
@@ -33,13 +33,13 @@ impl Spec {
             python: self.reading.environments.first().cloned(),
             scheduler: self.reading.python.scheduler.clone(),
             stop: self.stop(),
-            ..Request::default()
+            ..ApplyRequest::default()
         })
     }
 
     /// The request to compare INPUT with the dataset at `new`.
-    pub fn verification(&self, new: &str) -> Result<Verification> {
-        Ok(Verification {
+    pub fn verification(&self, new: &str) -> Result<VerifyRequest> {
+        Ok(VerifyRequest {
             old: self.input_address().unwrap_or_default(),
             new: DatasetAddress {
                 url: new.to_owned(),

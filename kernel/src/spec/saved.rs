@@ -2,7 +2,7 @@
 //!
 //! A result may come from anyone, so nothing that names a program is taken from it.
 
-use chunkbench_dataset::apply::Request;
+use chunkbench_dataset::apply::ApplyRequest;
 use chunkbench_model::record::{Case, Run};
 use serde_json::Value;
 
@@ -45,7 +45,7 @@ impl Spec {
         run: &Run,
         cases: &[&Case],
         flags: &Self,
-        request: &Request,
+        request: &ApplyRequest,
     ) -> Result<Self> {
         let mut spec = Self {
             stop: request.stop.clone(),

@@ -18,9 +18,9 @@ use super::Spec;
 use super::table::{Arity, SETTINGS};
 use crate::Result;
 use crate::measure::{Event, Record, RunStore, Session, WrittenLayouts};
+use crate::measured_array::{MeasuredArray, Sampling};
 use crate::plan::{Plan, PlanSettings};
 use crate::reader::ReaderContext;
-use crate::source_array::{Sampling, SourceArray};
 
 /// Finds a dataset's files. An error calls it `name`.
 fn open_dataset(
@@ -36,13 +36,13 @@ fn open_dataset(
 
 impl Spec {
     /// Opens the one array that the settings describe: one of INPUT's, or generated data.
-    pub(crate) fn open_array(&self, workspace: &Workspace) -> Result<SourceArray> {
+    pub(crate) fn open_array(&self, workspace: &Workspace) -> Result<MeasuredArray> {
         let (Some(name), Some(address)) = (&self.data.input, self.input_address()) else {
-            return SourceArray::generated(&self.data, self.workloads.params.seed, workspace);
+            return MeasuredArray::generated(&self.data, self.workloads.params.seed, workspace);
         };
         let dataset = open_dataset(&address, name, workspace)?;
         self.data.check_not_generated()?;
-        SourceArray::of_dataset(&dataset, name, self.data.one_array()?, workspace)
+        MeasuredArray::of_dataset(&dataset, name, self.data.one_array()?, workspace)
     }
 
     /// Opens an array of any dataset. An empty `path` stands for its main array.
@@ -51,7 +51,7 @@ impl Spec {
         url: &str,
         path: &str,
         workspace: &Workspace,
-    ) -> Result<SourceArray> {
+    ) -> Result<MeasuredArray> {
         let name = StoreUrl::of_dataset(url);
         let address = DatasetAddress {
             url: url.to_owned(),
@@ -64,7 +64,7 @@ impl Spec {
         } else {
             Some(path.trim_matches('/'))
         };
-        SourceArray::of_dataset(&dataset, &name, path, workspace)
+        MeasuredArray::of_dataset(&dataset, &name, path, workspace)
     }
 
     /// The settings that planning needs, with the limits of this machine.
@@ -102,7 +102,7 @@ impl Spec {
     }
 
     /// Opens the stores, and writes nothing yet.
-    pub(crate) fn open_stores(&self, array: &SourceArray) -> Result<Vec<RunStore>> {
+    pub(crate) fn open_stores(&self, array: &MeasuredArray) -> Result<Vec<RunStore>> {
         if let (Some(output), Some(input)) = (&self.run.output, &array.input) {
             input
                 .dataset
@@ -140,7 +140,7 @@ impl Spec {
     pub(crate) fn session<'a>(
         &self,
         plan: Plan,
-        array: &'a SourceArray,
+        array: &'a MeasuredArray,
         stores: Vec<RunStore>,
         workspace: Workspace,
         on_event: &'a mut dyn FnMut(Event),

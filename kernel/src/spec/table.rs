@@ -3,8 +3,8 @@
 
 use std::str::FromStr;
 
-use chunkbench_dataset::source::Pattern;
-use chunkbench_model::axis::Base;
+use chunkbench_dataset::values::Pattern;
+use chunkbench_model::axis::Baseline;
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::units::{parse_size, squeeze};
@@ -227,7 +227,7 @@ settings! {
         "target-sum" One "SUM" => workloads.params.target_sum = target_sum, "What each row is scaled to sum to [default: 1e4]";
     }
     "Run" {
-        "base" One "AXIS=VALUE" => run.base = Base::from_str, "The baseline, such as python=old. It makes the run fit for a gate";
+        "base" One "AXIS=VALUE" => run.base = Baseline::from_str, "The baseline, such as python=old. It makes the run fit for a gate";
         "repeats" One "N" => run.repeats = |text| integer(text, 1, MAX_REPEATS), "Exactly this many rounds [default: as many as the ranking needs]";
         "label" One "TEXT" => record.label = label, "Names the run in reports";
         "machine" One "NAME" => record.machine = |name| text(name).and_then(|name| label(&name)), "Names this machine in a history [default: from its processor and cores]";

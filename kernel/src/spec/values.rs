@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::str::FromStr;
 
 use chunkbench_dataset::python::Environment;
-use chunkbench_dataset::python::Origin;
+use chunkbench_dataset::python::EnvironmentSource;
 use chunkbench_model::codec::Codec;
 use chunkbench_model::format::FormatName;
 use chunkbench_model::secrets::without_secrets;
@@ -264,7 +264,7 @@ pub(super) fn environment(value: &str) -> Result<Environment> {
     }
     Ok(Environment {
         name: name.trim().to_owned(),
-        origin: Origin::Path(path.trim().to_owned()),
+        origin: EnvironmentSource::Path(path.trim().to_owned()),
     })
 }
 

@@ -4,7 +4,7 @@ use chunkbench_model::shape::{Shape, join};
 use chunkbench_model::workload::{Params, Workload};
 use proptest::prelude::*;
 
-use crate::cost::{Cost, Imagined, steps};
+use crate::cost::{Cost, ModelledArray, steps};
 use crate::plan;
 use crate::spec::Spec;
 
@@ -43,7 +43,7 @@ fn measured_and_computed(settings: &[(&str, String)]) -> [(u64, u64); 2] {
     let shape = source.data.shape();
     let dtype = source.data.dtype();
     let merge_gap = workspace.merge_gap;
-    let array = Imagined {
+    let array = ModelledArray {
         layout,
         shape,
         dtype,

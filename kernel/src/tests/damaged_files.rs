@@ -10,11 +10,11 @@ use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::{Selection, whole};
 use chunkbench_model::random::Random;
 use chunkbench_model::shape::Dims;
-use chunkbench_model::workload::{Job, Op};
+use chunkbench_model::workload::{Op, WorkloadJob};
 use chunkbench_storage::buffer::Buffer;
 use chunkbench_storage::codec;
-use chunkbench_storage::format::Engine;
-use chunkbench_storage::store::{Local, Memory, Read, Store};
+use chunkbench_storage::format::ChunkDecoder;
+use chunkbench_storage::store::{LocalStore, MemoryStore, ReadableStore, Store};
 use chunkbench_storage::workspace::Workspace;
 use serde_json::{Value, json};
 
@@ -33,7 +33,7 @@ fn rounds() -> u64 {
 
 fn fixture(name: &str) -> Objects {
     let store =
-        Local::new(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures/arrays")).unwrap();
+        LocalStore::new(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures/arrays")).unwrap();
     let mut objects = Vec::new();
     store
         .walk(name, &mut |key, _| {
@@ -123,7 +123,7 @@ type Answer = (f64, u64);
 
 /// Lists a store, and reads a corner of the array that a run would choose.
 fn read(objects: &Objects, key: &str, workspace: &Workspace) -> Result<Answer> {
-    let store: Arc<dyn Store> = Arc::new(Memory::default());
+    let store: Arc<dyn Store> = Arc::new(MemoryStore::default());
     objects
         .iter()
         .try_for_each(|(key, bytes)| store.put(key, bytes))?;
@@ -138,13 +138,13 @@ fn read(objects: &Objects, key: &str, workspace: &Workspace) -> Result<Answer> {
         .iter()
         .map(|&length| length.min(24))
         .collect();
-    let job = Job {
+    let job = WorkloadJob {
         op: Op::Total,
         steps: vec![Selection::from(&whole(&corner)[..])],
         batch: true,
         starts_a_scan: false,
     };
-    let array = stored_array.open(&location, Engine::Native)?;
+    let array = stored_array.open(&location, ChunkDecoder::Native)?;
     let fetcher = workspace.fetcher(&*input.store);
     let sums = compute::run(&array, &job, &corner, &fetcher)?;
     Ok((

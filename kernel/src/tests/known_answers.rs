@@ -1,7 +1,7 @@
 //! Checks against answers that follow from plain arithmetic. They cover code that both sides of a
 //! round trip, or of the cost model's test, have in common, where a fault would cancel out.
 
-use chunkbench_dataset::source::{Bands, Data, Pattern, generate};
+use chunkbench_dataset::values::{ArrayValues, Bands, Pattern, generate};
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::format::FormatName;
 use chunkbench_storage::buffer::Buffer;
@@ -10,9 +10,9 @@ use chunkbench_storage::codec;
 use super::round_trips::{values, workspace};
 use crate::Spec;
 
-fn generated(shape: &[u64], pattern: Pattern) -> Data {
+fn generated(shape: &[u64], pattern: Pattern) -> ArrayValues {
     let workspace = workspace();
-    Data::new(
+    ArrayValues::new(
         generate(shape, Dtype::U8, pattern, None, 1, &workspace).unwrap(),
         &workspace.stop,
     )
@@ -75,13 +75,13 @@ fn contiguous_rows_merge_across_a_gap_of_at_most_the_merge_gap() {
 fn a_part_is_drawn_from_evenly_spaced_bands() {
     let data = generated(&[40, 3], Pattern::Random);
     let all = values(&data);
-    let part = Bands::new(&[40, 3], [16, 2][..].into(), true).of(data.source.clone());
+    let part = Bands::new(&[40, 3], [16, 2][..].into(), true).cut_from(data.source.clone());
     let rows = [0, 1, 5, 6, 10, 11, 15, 16, 20, 21, 25, 26, 30, 31, 35, 36];
     let expected: Vec<u8> = rows
         .iter()
         .flat_map(|row| [all[row * 3], all[row * 3 + 1]])
         .collect();
-    assert_eq!(values(&Data::new(part, &workspace().stop)), expected);
+    assert_eq!(values(&ArrayValues::new(part, &workspace().stop)), expected);
 }
 
 #[test]

@@ -6,15 +6,15 @@ use std::sync::Arc;
 
 use chunkbench_dataset::convention::StoredArray;
 use chunkbench_dataset::rewrite::write;
-use chunkbench_dataset::source::{Data, DenseSource, Source};
+use chunkbench_dataset::values::{ArrayValues, DenseSource, ValueSource};
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{Selection, whole};
 use chunkbench_model::layout::Encoding;
 use chunkbench_model::random::Random;
-use chunkbench_model::workload::{Job, Op};
+use chunkbench_model::workload::{Op, WorkloadJob};
 use chunkbench_storage::array::copy_box;
-use chunkbench_storage::format::{Destination, Engine, Location};
-use chunkbench_storage::store::{Memory, Store};
+use chunkbench_storage::format::{ChunkDecoder, Destination, Location};
+use chunkbench_storage::store::{MemoryStore, Store};
 use chunkbench_storage::workspace::Workspace;
 
 use super::round_trips::{layout, one_of, selection, workspace};
@@ -105,7 +105,7 @@ impl Matrix {
     }
 
     /// What a job selects. A sparse layout has only one zero.
-    fn selected(&self, job: &Job, sparse: bool) -> Vec<u64> {
+    fn selected(&self, job: &WorkloadJob, sparse: bool) -> Vec<u64> {
         let places = job.steps.iter().flat_map(|Selection(picks)| {
             let along = move |axis: usize| {
                 (0..picks[axis].count()).map(move |position| picks[axis].at(position) as usize)
@@ -126,7 +126,7 @@ impl Matrix {
         encoding: Encoding,
         workspace: &Workspace,
     ) -> (StoredArray, Location) {
-        let store: Arc<dyn Store> = Arc::new(Memory::default());
+        let store: Arc<dyn Store> = Arc::new(MemoryStore::default());
         let array = StoredArray::ours(
             "a".into(),
             layout(random, &SHAPE, encoding),
@@ -141,7 +141,7 @@ impl Matrix {
             consolidated: false,
         };
         write(
-            &Data::new(Source::Dense(Arc::new(self.clone())), &workspace.stop),
+            &ArrayValues::new(ValueSource::Dense(Arc::new(self.clone())), &workspace.stop),
             &array,
             &to,
             None,
@@ -153,10 +153,10 @@ impl Matrix {
 
 /// The exact check of a reader that returns `returned` from a layout.
 fn check(
-    source: &Source,
+    source: &ValueSource,
     returned: &Matrix,
     encoding: Encoding,
-    job: &Job,
+    job: &WorkloadJob,
     random: &mut Random,
 ) -> Result<()> {
     let workspace = &workspace();
@@ -164,12 +164,12 @@ fn check(
     let array = array
         .open(
             &location,
-            one_of(random, &[Engine::Native, Engine::Libhdf5]),
+            one_of(random, &[ChunkDecoder::Native, ChunkDecoder::Libhdf5]),
         )
         .unwrap();
     let block = [0; 2].map(|_| 1 + random.below(SIDE as u64));
     let fetcher = workspace.fetcher(&*location.store);
-    let mut read = |job: &Job| compute::digests(&array, job, &block, &fetcher);
+    let mut read = |job: &WorkloadJob| compute::digests(&array, job, &block, &fetcher);
     let expected = oracle::answers(source, &[job], workspace)
         .unwrap()
         .remove(0)
@@ -215,21 +215,22 @@ fn every_planted_fault_is_caught_and_right_values_pass() {
             } else {
                 one_of(random, &encodings)
             };
-            let mut source = Source::Dense(Arc::new(right.clone()));
+            let mut source = ValueSource::Dense(Arc::new(right.clone()));
             if encoding != Encoding::Dense && random.below(2) == 0 {
                 let own = one_of(random, &encodings);
                 let (array, location) = right.store(random, own, &workspace);
-                let array = array.open(&location, Engine::Native).unwrap();
-                source = Source::stored(array, None, workspace.fetcher(&*location.store)).unwrap();
+                let array = array.open(&location, ChunkDecoder::Native).unwrap();
+                source =
+                    ValueSource::stored(array, None, workspace.fetcher(&*location.store)).unwrap();
             }
             let job = match one_of(random, &[Op::Total, Op::Sum { axis: 0 }, Op::Mean]) {
-                Op::Total => Job {
+                Op::Total => WorkloadJob {
                     op: Op::Total,
                     steps: [0; 6].map(|_| selection(random, &SHAPE)).into(),
                     batch: true,
                     starts_a_scan: false,
                 },
-                op => Job {
+                op => WorkloadJob {
                     op,
                     steps: vec![Selection::all(&SHAPE)],
                     batch: false,
@@ -257,7 +258,7 @@ fn every_planted_fault_is_caught_and_right_values_pass() {
 #[test]
 fn the_error_names_the_place_and_both_values() {
     let random = &mut Random::new(0, "place");
-    let job = Job {
+    let job = WorkloadJob {
         op: Op::Sum { axis: 1 },
         steps: vec![Selection::all(&SHAPE)],
         batch: false,
@@ -285,7 +286,7 @@ fn the_error_names_the_place_and_both_values() {
         right.bits[7 * SIDE + 5] = before;
         returned.bits[7 * SIDE + 5] = after;
         let error = check(
-            &Source::Dense(Arc::new(right)),
+            &ValueSource::Dense(Arc::new(right)),
             &returned,
             Encoding::Dense,
             &job,

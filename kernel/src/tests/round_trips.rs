@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use chunkbench_dataset::convention::StoredArray;
 use chunkbench_dataset::rewrite::write;
-use chunkbench_dataset::source::Pattern;
-use chunkbench_dataset::source::{Bands, Data, Source, generate};
+use chunkbench_dataset::values::Pattern;
+use chunkbench_dataset::values::{ArrayValues, Bands, ValueSource, generate};
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::{Pick, Selection, whole};
 use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::random::Random;
 use chunkbench_model::shape::{Dims, volume};
-use chunkbench_model::workload::{Job, Op};
+use chunkbench_model::workload::{Op, WorkloadJob};
 use chunkbench_storage::array::Fetcher;
-use chunkbench_storage::format::{Destination, Engine, Location};
-use chunkbench_storage::store::{Memory, Store};
+use chunkbench_storage::format::{ChunkDecoder, Destination, Location};
+use chunkbench_storage::store::{MemoryStore, Store};
 use chunkbench_storage::workspace::Workspace;
 
 use crate::Stop;
@@ -123,24 +123,24 @@ pub(super) fn selection(random: &mut Random, shape: &[u64]) -> Selection {
     Selection(shape.iter().enumerate().map(pick).collect())
 }
 
-fn jobs(random: &mut Random, shape: &[u64]) -> Vec<Job> {
+fn jobs(random: &mut Random, shape: &[u64]) -> Vec<WorkloadJob> {
     let steps: Vec<Selection> = (0..4).map(|_| selection(random, shape)).collect();
     let corner = vec![Selection::from(&whole(&within(random, shape))[..])];
     let axis = random.below(shape.len() as u64) as usize;
     let mut jobs = vec![
-        Job {
+        WorkloadJob {
             op: Op::Total,
             steps,
             batch: random.below(2) == 0,
             starts_a_scan: false,
         },
-        Job {
+        WorkloadJob {
             op: Op::Sum { axis },
             steps: vec![Selection::all(shape)],
             batch: false,
             starts_a_scan: false,
         },
-        Job {
+        WorkloadJob {
             op: Op::Mean,
             steps: corner.clone(),
             batch: false,
@@ -153,7 +153,7 @@ fn jobs(random: &mut Random, shape: &[u64]) -> Vec<Job> {
             target_sum: 100.0,
             scanpy: false,
         };
-        jobs.push(Job {
+        jobs.push(WorkloadJob {
             op,
             steps: corner,
             batch: false,
@@ -163,15 +163,21 @@ fn jobs(random: &mut Random, shape: &[u64]) -> Vec<Job> {
     jobs
 }
 
-pub(super) fn values(data: &Data) -> Vec<u8> {
+pub(super) fn values(data: &ArrayValues) -> Vec<u8> {
     let mut bytes = vec![0; data.dtype().bytes(volume(data.shape())) as usize];
     data.dense().read(&whole(data.shape()), &mut bytes).unwrap();
     bytes
 }
 
 /// Writes the data in a layout, reads it in every way, and gives the copy as the next source.
-fn copy(random: &mut Random, data: &Data, encoding: Encoding, workspace: &Workspace) -> Data {
-    let (store, shape): (Arc<dyn Store>, Dims) = (Arc::new(Memory::default()), data.shape().into());
+fn copy(
+    random: &mut Random,
+    data: &ArrayValues,
+    encoding: Encoding,
+    workspace: &Workspace,
+) -> ArrayValues {
+    let (store, shape): (Arc<dyn Store>, Dims) =
+        (Arc::new(MemoryStore::default()), data.shape().into());
     let layout = layout(random, &shape, encoding);
     let stored_array = StoredArray {
         key: "a".into(),
@@ -179,7 +185,7 @@ fn copy(random: &mut Random, data: &Data, encoding: Encoding, workspace: &Worksp
         zipped: false,
         ours: true,
         for_xarray: false,
-        parts: chunkbench_dataset::convention::Parts::default(),
+        parts: chunkbench_dataset::convention::MatrixParts::default(),
         layout,
         shape,
         dtype: data.dtype(),
@@ -203,7 +209,14 @@ fn copy(random: &mut Random, data: &Data, encoding: Encoding, workspace: &Worksp
     let answers =
         oracle::answers(&data.source, &jobs.iter().collect::<Vec<_>>(), workspace).unwrap();
     for (job, expected) in jobs.iter().zip(answers) {
-        let engine = one_of(random, &[Engine::Native, Engine::Native, Engine::Libhdf5]);
+        let engine = one_of(
+            random,
+            &[
+                ChunkDecoder::Native,
+                ChunkDecoder::Native,
+                ChunkDecoder::Libhdf5,
+            ],
+        );
         let ahead = random.below(4) == 0;
         let merge_gap = one_of(random, &[0, 24, 1 << 16]);
         let fetcher = Fetcher {
@@ -221,7 +234,7 @@ fn copy(random: &mut Random, data: &Data, encoding: Encoding, workspace: &Worksp
             workspace,
             sparse_layout: encoding != Encoding::Dense,
         };
-        let mut digests = |job: &Job| compute::digests(&array, job, &block, &fetcher);
+        let mut digests = |job: &WorkloadJob| compute::digests(&array, job, &block, &fetcher);
         compute::run(&array, job, &block, &fetcher)
             .and_then(|answer| expected.check(&answer, false))
             .and_then(|()| truth.check(job, &expected, &digests(job)?, &mut digests))
@@ -229,9 +242,9 @@ fn copy(random: &mut Random, data: &Data, encoding: Encoding, workspace: &Worksp
                 panic!("{error}\n{stored_array:?}\n{job:?}\n{engine:?} in blocks of {block:?}")
             });
     }
-    let array = stored_array.open(&location, Engine::Native).unwrap();
-    let copy = Data::new(
-        Source::stored(array, None, workspace.fetcher(&*store)).unwrap(),
+    let array = stored_array.open(&location, ChunkDecoder::Native).unwrap();
+    let copy = ArrayValues::new(
+        ValueSource::stored(array, None, workspace.fetcher(&*store)).unwrap(),
         &workspace.stop,
     );
     assert_eq!(values(&copy), values(data), "{stored_array:?}");
@@ -259,7 +272,7 @@ fn dense_layouts_give_the_oracles_answers() {
         let source = generate(&shape, dtype, Pattern::Random, None, seed, &workspace).unwrap();
         let first = copy(
             random,
-            &Data::new(source, &workspace.stop),
+            &ArrayValues::new(source, &workspace.stop),
             Encoding::Dense,
             &workspace,
         );
@@ -275,7 +288,7 @@ fn a_matrix_survives_any_chain_of_encodings() {
         let shape = within(random, &[50, 50]);
         let dtype = one_of(random, &DTYPES[..6]);
         let density = one_of(random, &[1e-9, 0.02, 0.3, 0.9]);
-        let mut data = Data::new(
+        let mut data = ArrayValues::new(
             generate(
                 &shape,
                 dtype,
@@ -321,16 +334,17 @@ fn a_part_of_a_sparse_matrix_is_that_part_of_the_dense_one() {
         let encoding = one_of(random, &[Encoding::Csr, Encoding::Csc]);
         let data = copy(
             random,
-            &Data::new(rows, &workspace.stop),
+            &ArrayValues::new(rows, &workspace.stop),
             encoding,
             &workspace,
         );
         let bands = Bands::new(&shape, within(random, &shape), seed % 4 > 0);
-        let [sparse, dense] = [data.source.clone(), Source::Dense(data.dense())].map(|source| {
-            Data::new(bands.clone().of(source), &workspace.stop)
-                .counted()
-                .unwrap()
-        });
+        let [sparse, dense] =
+            [data.source.clone(), ValueSource::Dense(data.dense())].map(|source| {
+                ArrayValues::new(bands.clone().cut_from(source), &workspace.stop)
+                    .counted()
+                    .unwrap()
+            });
         assert_eq!(values(&sparse), values(&dense), "{bands:?}");
         assert_eq!(sparse.stored_values(), dense.count_stored(&workspace).ok());
     }

@@ -5,8 +5,8 @@ use std::fs;
 use chunkbench_dataset::convention::DatasetFile;
 use chunkbench_model::grid::Selection;
 use chunkbench_storage::array::Fetcher;
-use chunkbench_storage::format::Engine;
-use chunkbench_storage::host::page_cache::{Cache, Files};
+use chunkbench_storage::format::ChunkDecoder;
+use chunkbench_storage::host::page_cache::{Cache, CachedFiles};
 use parking_lot::Mutex;
 
 use crate::{ErrorKind, Spec, Stop, internal};
@@ -23,13 +23,13 @@ fn a_scan_of_unwritten_chunks_ends_with_the_chunk_that_it_is_at() {
     let metadata = r#"{"zarr_format": 2, "shape": [50, 50], "chunks": [1, 1], "dtype": "|u1", "fill_value": 1,
                        "order": "C", "compressor": null, "filters": null}"#;
     fs::write(folder.path().join(".zarray"), metadata).unwrap();
-    let store = chunkbench_storage::store::Local::new(folder.path()).unwrap();
+    let store = chunkbench_storage::store::LocalStore::new(folder.path()).unwrap();
     let input = DatasetFile::open(std::sync::Arc::new(store), "", "X").unwrap();
     let array = input
         .choose(None)
         .unwrap()
         .0
-        .open(&input.location(), Engine::Native)
+        .open(&input.location(), ChunkDecoder::Native)
         .unwrap();
     let array = array.parts()[0];
     for (ahead, block) in [
@@ -74,6 +74,6 @@ fn planning_and_pricing_stop() {
 #[test]
 fn emptying_the_page_cache_stops() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    let outcome = Files::new(vec![file.path().into()], 0).bring_to(Cache::Cold, &stopped());
+    let outcome = CachedFiles::new(vec![file.path().into()], 0).bring_to(Cache::Cold, &stopped());
     assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Interrupted);
 }

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use chunkbench_dataset::apply::Request;
-use chunkbench_dataset::layout::Flag;
+use chunkbench_dataset::apply::ApplyRequest;
+use chunkbench_dataset::layout::LayoutFlag;
 use chunkbench_model::record::{Case, Run};
 use chunkbench_report::{rank, summary};
 
@@ -66,7 +66,7 @@ impl<'a> AdvisedLayouts<'a> {
     }
 
     /// Adds these layouts to a request. An array that is to keep its own layout is left out.
-    pub fn added_to(&self, mut request: Request) -> Request {
+    pub fn added_to(&self, mut request: ApplyRequest) -> ApplyRequest {
         let Some(advice) = self
             .run
             .advice
@@ -85,8 +85,9 @@ impl<'a> AdvisedLayouts<'a> {
         // With no array to change, the advice still names the format.
         if request.advice.is_empty() && !request.layout.format.is_given() {
             let layout = advice.arrays[0].layout.typed();
-            request.layout.format =
-                layout.map_or(Flag::Absent, |layout| Flag::Value(layout.format));
+            request.layout.format = layout.map_or(LayoutFlag::Absent, |layout| {
+                LayoutFlag::Value(layout.format)
+            });
         }
         request
     }

@@ -21,10 +21,10 @@ use super::timing::{choose_reader, input_format, timing_setup};
 use super::{emit, program, purpose};
 use crate::measure::trials::TimingSetup;
 use crate::measure::{Event, RunStore, Session, files_of};
+use crate::measured_array::MeasuredArray;
 use crate::plan::{self, Plan};
 use crate::reader::{self, DASK_THREADS, ReaderName};
 use crate::recording::InputReads;
-use crate::source_array::SourceArray;
 use crate::spec::{Emit, Spec};
 use crate::{Result, Stop};
 
@@ -69,7 +69,7 @@ pub(super) struct OpenedArray {
     pub(super) workspace: Workspace,
     /// What the array was taken to be, if that chose the workloads.
     pub(super) assumed_purpose: Option<&'static str>,
-    array: SourceArray,
+    array: MeasuredArray,
     /// The formats to search.
     formats: Vec<FormatName>,
     /// How many values a sparse layout stores, or 0 if none is considered.
@@ -107,7 +107,7 @@ impl<'a> ArrayTask<'a> {
     /// the workloads.
     fn settings_for(
         &self,
-        array: &SourceArray,
+        array: &MeasuredArray,
         shape: &[u64],
     ) -> Result<(Spec, Option<&'static str>)> {
         let spec = self.spec;
@@ -152,7 +152,7 @@ impl<'a> ArrayTask<'a> {
 
     /// The formats to search: those that were given, or else the one that OUTPUT, `--emit`, the
     /// reader or INPUT needs.
-    fn formats(&self, spec: &Spec, array: &SourceArray) -> Vec<FormatName> {
+    fn formats(&self, spec: &Spec, array: &MeasuredArray) -> Vec<FormatName> {
         if let Some(layout) = self.dataset_layout {
             return vec![layout.format];
         }
@@ -324,7 +324,7 @@ impl<'a> ArrayTask<'a> {
 
 /// Whether a Python reader would get HDF5 files that take too long to send to the bucket whole.
 /// Only our gateway can serve them from this machine, and a cluster's workers may not reach that.
-fn is_too_large_to_send(spec: &Spec, array: &SourceArray) -> bool {
+fn is_too_large_to_send(spec: &Spec, array: &MeasuredArray) -> bool {
     let scheduler = spec.reading.python.scheduler.as_deref();
     !spec.stores.are_folders()
         && array.bytes(false) as f64 > WHOLE_BYTES_PER_SECOND * spec.budget_s().max(2.0)
@@ -373,7 +373,7 @@ fn can_time_input_itself(opened: &OpenedArray, scratch: &RunStore, budget_s: f64
         |stop: &Stop| files_of(&*input.file.store, &input.original)?.bring_to(cache, stop);
     matches!(
         spec.stop
-            .within(fraction * budget_s.max(5.0), prepare_cache),
+            .with_timeout(fraction * budget_s.max(5.0), prepare_cache),
         Ok(Some(_))
     )
 }

@@ -1,6 +1,6 @@
 //! Checks a promised gain: times the real OUTPUT against INPUT, on the workloads of a result.
 
-use chunkbench_dataset::apply::Request;
+use chunkbench_dataset::apply::ApplyRequest;
 use chunkbench_model::record::{Case, Gain, Run};
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::workload::Workload;
@@ -28,7 +28,7 @@ const MIN_BUDGET_S: f64 = 10.0;
 /// Times the OUTPUT that `request` has written against its INPUT.
 pub(super) fn time_output(
     advised: &AdvisedLayouts,
-    request: &Request,
+    request: &ApplyRequest,
     on_event: &mut dyn FnMut(Event),
 ) -> Result<OutputTiming> {
     let run = advised.run;
@@ -123,7 +123,7 @@ fn promised_gains(advised: &AdvisedLayouts) -> Vec<Gain> {
 /// the budget among so many `arrays`.
 fn time_array(
     advised: &AdvisedLayouts,
-    request: &Request,
+    request: &ApplyRequest,
     cases: &[&Case],
     arrays: usize,
     readers: &mut RunningReaders,

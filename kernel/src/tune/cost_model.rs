@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use chunkbench_dataset::source;
+use chunkbench_dataset::values;
 use chunkbench_model::codec::Codec;
 use chunkbench_model::codec::CodecStage;
 use chunkbench_model::format::FormatName;
@@ -15,10 +15,10 @@ use chunkbench_model::grid::{Pick, Selection, grid_shape, linear};
 use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::store_url::StoreUrl;
-use chunkbench_model::workload::{Job, Op};
+use chunkbench_model::workload::{Op, WorkloadJob};
 
 use super::probe::{CodecPrices, StorePrices};
-use crate::cost::{self, Cost, Imagined};
+use crate::cost::{self, Cost, ModelledArray};
 use crate::measure::trials::{Candidate, Footprint, TimingSetup, first_positions, footprint};
 use crate::{Result, plan};
 
@@ -68,7 +68,7 @@ fn slowdown(layout: &Layout) -> f64 {
 }
 
 /// The first selections of a job, and how many times as much the whole job is.
-fn start_of(job: &Job) -> (Job, f64) {
+fn start_of(job: &WorkloadJob) -> (WorkloadJob, f64) {
     let shorten = |pick: &Pick| match pick {
         Pick::List(_) => first_positions(pick, pick.count().min(PRICED_INDICES)),
         Pick::Stride { .. } => pick.clone(),
@@ -96,7 +96,7 @@ pub(super) struct CostModel<'a> {
     /// The prices at each probed size, by whether the layout is dense and by its codec.
     codecs: HashMap<(bool, Codec), [CodecPrices; 3]>,
     /// The start of each workload, and how many times as much the whole workload is.
-    jobs: Vec<(Job, f64)>,
+    jobs: Vec<(WorkloadJob, f64)>,
 }
 
 impl<'a> CostModel<'a> {
@@ -111,7 +111,7 @@ impl<'a> CostModel<'a> {
             .into_iter()
             .filter(|&dense| dense || setup.stored_values > 0)
         {
-            let probes = source::probes(&setup.array.data, dense)?;
+            let probes = values::probes(&setup.array.data, dense)?;
             for codec in wanted {
                 setup.stop.check()?;
                 if let Entry::Vacant(slot) = codecs.entry((dense, codec.clone())) {
@@ -186,7 +186,7 @@ impl<'a> CostModel<'a> {
         let store = &self.store;
         let layout = &candidate.layout;
         let reader = setup.reader(layout.format);
-        let habits = reader.habits(layout.format, candidate.read_chunks.as_ref());
+        let habits = reader.profile(layout.format, candidate.read_chunks.as_ref());
 
         // The processor's time, part of which the workers share.
         let mut decode_s = self.codec(layout).decode_s;
@@ -289,7 +289,13 @@ impl<'a> CostModel<'a> {
     }
 
     /// The requests and the bytes of a reader that fetches whole blocks of a file, and keeps some.
-    fn blocks_ahead(&self, layout: &Layout, job: &Job, costs: &[Cost], times: f64) -> [f64; 2] {
+    fn blocks_ahead(
+        &self,
+        layout: &Layout,
+        job: &WorkloadJob,
+        costs: &[Cost],
+        times: f64,
+    ) -> [f64; 2] {
         let block_bytes = READ_AHEAD_BYTES as f64;
         let file_bytes = self.setup.bytes(layout.encoding) as f64 * self.codec(layout).size_ratio;
         let steps = job.steps.iter().filter(|step| volume(&step.shape()) > 0);
@@ -310,7 +316,7 @@ impl<'a> CostModel<'a> {
     }
 
     /// The seconds of a job that writes. An append decodes and encodes the chunks that it touches, and stores their shards whole.
-    fn price_write(&self, layout: &Layout, job: &Job) -> f64 {
+    fn price_write(&self, layout: &Layout, job: &WorkloadJob) -> f64 {
         let setup = self.setup;
         let codec = self.codec(layout);
         let (Ok(()), Some(chunk)) = (plan::can_write(job, layout), &layout.chunks) else {
@@ -321,7 +327,7 @@ impl<'a> CostModel<'a> {
                 IMPOSSIBLE_S
             };
         };
-        let habits = setup.reader(layout.format).habits(layout.format, None);
+        let habits = setup.reader(layout.format).profile(layout.format, None);
         // What is stored as a whole.
         let unit = layout.shards.as_ref().unwrap_or(chunk);
         let workers = if habits.parallel {
@@ -358,7 +364,7 @@ impl<'a> CostModel<'a> {
         let setup = self.setup;
         let layout = &candidate.layout;
         let store = &self.store;
-        let array = Imagined {
+        let array = ModelledArray {
             layout,
             shape: &setup.shape,
             dtype: setup.dtype,
@@ -389,7 +395,7 @@ impl<'a> CostModel<'a> {
                 .is_some_and(|asked| asked.shape().is_some());
             let is_one_read = reader.is_python() && job.op == Op::Total && is_part && !is_cut;
             let batch = !candidate.uses_dask(setup) && (job.batch || is_one_read);
-            let as_read = (batch != job.batch).then(|| Job {
+            let as_read = (batch != job.batch).then(|| WorkloadJob {
                 batch,
                 ..job.clone()
             });

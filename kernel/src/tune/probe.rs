@@ -9,7 +9,7 @@ use chunkbench_model::units::{KIB, MIB};
 use chunkbench_storage::buffer::Buffer;
 use chunkbench_storage::codec;
 use chunkbench_storage::host::page_cache::Cache;
-use chunkbench_storage::store::{Span, Store, child};
+use chunkbench_storage::store::{ByteSpan, Store, child};
 
 use crate::Result;
 use crate::measure::trials::TimingSetup;
@@ -79,7 +79,9 @@ impl StorePrices {
         store.put(&key, &vec![1; len as usize])?;
         let mut read = |len| {
             fastest(3, || {
-                store.read(&key, &Span::Range(0..len), &mut out).map(drop)
+                store
+                    .read(&key, &ByteSpan::Range(0..len), &mut out)
+                    .map(drop)
             })
         };
         let small = read(1)?;

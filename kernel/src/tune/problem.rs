@@ -1,6 +1,6 @@
 //! What is being tuned in one array, and what narrows its search.
 
-use chunkbench_dataset::layout::{ArrayToLayOut, Flag, LayoutRequest};
+use chunkbench_dataset::layout::{ArrayToLayOut, LayoutFlag, LayoutRequest};
 use chunkbench_model::codec::Codec;
 use chunkbench_model::format::FormatName;
 use chunkbench_model::layout::{Encoding, Layout};
@@ -50,7 +50,7 @@ impl Problem<'_> {
             ..facts.to_lay_out(own)
         };
         let request = LayoutRequest {
-            format: Flag::Value(format),
+            format: LayoutFlag::Value(format),
             ..request.clone()
         };
         self.spec
@@ -64,11 +64,11 @@ impl Problem<'_> {
         let has_auto_shards = self.spec.layouts.shards == [Some(Shape::AUTO)];
         let request = LayoutRequest {
             encoding: Some(Encoding::Dense),
-            chunks: Flag::Value(asked.clone()),
+            chunks: LayoutFlag::Value(asked.clone()),
             shards: if has_auto_shards {
-                Flag::Value(Shape::AUTO)
+                LayoutFlag::Value(Shape::AUTO)
             } else {
-                Flag::Keyword
+                LayoutFlag::Keyword
             },
             ..LayoutRequest::default()
         };

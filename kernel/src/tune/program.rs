@@ -2,7 +2,7 @@
 //! predict the gain of the whole program.
 
 use chunkbench_model::record::{Gain, ProgramGain};
-use chunkbench_model::recording::Source;
+use chunkbench_model::recording::RecordedArray;
 use chunkbench_model::workload::Workload;
 use chunkbench_report::advice::{ArrayChange, WorkloadTimes};
 
@@ -34,7 +34,10 @@ pub(super) fn workloads(reads: &ArrayReads, given: &[(Workload, f64)]) -> Vec<(W
 }
 
 /// The name of the reader that reads as the program did, and its read chunks.
-fn reader_like<'a>(source: &'a Source, reading: &ReadingSettings) -> (&'static str, &'a str) {
+fn reader_like<'a>(
+    source: &'a RecordedArray,
+    reading: &ReadingSettings,
+) -> (&'static str, &'a str) {
     let environment = reading.environments.first().cloned().unwrap_or_default();
     let has = |module: &str| can_import(&environment, &[module]);
     match (source.library.as_str(), source.dask_chunks.as_str()) {

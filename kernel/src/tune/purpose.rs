@@ -7,8 +7,8 @@ use chunkbench_model::shape::{Dims, Shape, join};
 use chunkbench_model::units::count;
 use chunkbench_model::workload::Workload;
 
-use crate::measure::trials::{TimingSetup, WorkloadJob};
-use crate::source_array::SourceArray;
+use crate::measure::trials::{TimedWorkload, TimingSetup};
+use crate::measured_array::MeasuredArray;
 
 /// The cells in a batch for training.
 const BATCH: u64 = 256;
@@ -37,14 +37,14 @@ fn time_axis(axes: &[String]) -> Option<usize> {
 }
 
 /// The y and x axes, if the array is an image. A field that xarray reads over time is none.
-fn image_plane(array: &SourceArray) -> Option<[usize; 2]> {
+fn image_plane(array: &MeasuredArray) -> Option<[usize; 2]> {
     let axes = &array.record.axes;
     let plane = [axis_named(axes, &["y"])?, axis_named(axes, &["x"])?];
     Some(plane).filter(|_| !array.is_labelled() || time_axis(axes).is_none())
 }
 
 /// The two last axes but time, which is what a map spans.
-fn map_axes(array: &SourceArray, time: usize) -> Vec<usize> {
+fn map_axes(array: &MeasuredArray, time: usize) -> Vec<usize> {
     (0..array.whole.len())
         .rev()
         .filter(|&axis| axis != time)
@@ -53,7 +53,7 @@ fn map_axes(array: &SourceArray, time: usize) -> Vec<usize> {
 }
 
 /// The workloads for an array if none is given, and what it was taken to be.
-pub(super) fn usual_workloads(array: &SourceArray) -> (Vec<Workload>, &'static str) {
+pub(super) fn usual_workloads(array: &MeasuredArray) -> (Vec<Workload>, &'static str) {
     let shape = &array.whole;
     let axes = &array.record.axes;
     // A whole axis is -1, so that the same workload fits a longer array with the same axes.
@@ -113,7 +113,7 @@ pub(super) fn usual_workloads(array: &SourceArray) -> (Vec<Workload>, &'static s
 }
 
 /// One of a workload's reads, such as `a time series`.
-pub(super) fn in_words(setup: &TimingSetup, read: &WorkloadJob) -> String {
+pub(super) fn in_words(setup: &TimingSetup, read: &TimedWorkload) -> String {
     let array = setup.array;
     let shape = &setup.shape;
     let axes = &array.record.axes;

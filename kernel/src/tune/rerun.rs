@@ -1,6 +1,6 @@
 //! Runs the user's program again, on INPUT and on OUTPUT in turn, if that is safe.
 
-use chunkbench_dataset::apply::{Request, input_version};
+use chunkbench_dataset::apply::{ApplyRequest, input_version};
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_report::advice::{ProgramTiming, RerunObstacle};
 use chunkbench_report::stats::median;
@@ -29,7 +29,11 @@ pub(super) struct RecordedProgram {
 
 impl RecordedProgram {
     /// Why the program must not run again, if anything says so.
-    fn obstacle(&self, first_run: &FirstRun, request: &Request) -> Result<Option<RerunObstacle>> {
+    fn obstacle(
+        &self,
+        first_run: &FirstRun,
+        request: &ApplyRequest,
+    ) -> Result<Option<RerunObstacle>> {
         let versions = self.input_version.zip(input_version(request)?);
         if versions.is_some_and(|(before, now)| before != now) {
             return Ok(Some(RerunObstacle::WroteToInput));
@@ -47,7 +51,7 @@ impl RecordedProgram {
     /// Times the program on the INPUT and the OUTPUT of `request`.
     pub(super) fn time(
         &self,
-        request: &Request,
+        request: &ApplyRequest,
         on_event: &mut dyn FnMut(Event),
     ) -> Result<ProgramTiming> {
         let Some(first_run) = &self.first_run else {

@@ -10,8 +10,8 @@ use chunkbench_storage::{codec, format};
 
 use super::problem::Problem;
 use crate::measure::trials::Candidate;
+use crate::measured_array::MeasuredArray;
 use crate::plan::{self, stand_in};
-use crate::source_array::SourceArray;
 use crate::spec::{Emit, Spec};
 
 /// The most chunks in a shard.
@@ -20,14 +20,14 @@ pub(super) const MAX_SHARD_CHUNKS: u64 = 1 << 18;
 pub(super) const WHOLE_BYTES_PER_SECOND: f64 = (4 << 20) as f64;
 
 /// Whether the array is sparse, and no flag says which encoding it gets.
-pub(super) fn is_encoding_open(spec: &Spec, array: &SourceArray) -> bool {
+pub(super) fn is_encoding_open(spec: &Spec, array: &MeasuredArray) -> bool {
     array.encoding() != Encoding::Dense
         && spec.layouts.encodings.is_empty()
         && spec.layouts.chunks.is_empty()
 }
 
 /// The encodings to search. A sparse matrix is tried in all, unless a flag narrows them.
-pub(super) fn encodings(spec: &Spec, array: &SourceArray) -> Vec<Encoding> {
+pub(super) fn encodings(spec: &Spec, array: &MeasuredArray) -> Vec<Encoding> {
     match spec.tuning.emit {
         _ if !is_encoding_open(spec, array) => {
             plan::encodings(&spec.for_planning(), &array.facts())

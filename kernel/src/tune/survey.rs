@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use chunkbench_dataset::convention::{self, Logical};
+use chunkbench_dataset::convention::{self, LogicalArray};
 use chunkbench_dataset::open::{Dataset, DatasetAddress};
 use chunkbench_model::dataset::DatasetMeta;
 use chunkbench_model::format::FormatName;
@@ -14,9 +14,9 @@ use chunkbench_storage::format::shown;
 use chunkbench_storage::store::StoredSize;
 use chunkbench_storage::workspace::Workspace;
 
+use crate::measured_array::DataSettings;
+use crate::measured_array::MeasuredArray;
 use crate::recording::{ArrayReads, InputReads};
-use crate::source_array::DataSettings;
-use crate::source_array::SourceArray;
 use crate::spec::Spec;
 use crate::{Error, ErrorKind, Result, Stop};
 
@@ -44,7 +44,7 @@ pub(super) struct DatasetShare {
 /// An array that is tuned.
 pub(super) struct SelectedArray {
     /// The array, grown to `--shape`.
-    pub(super) array: Logical,
+    pub(super) array: LogicalArray,
     /// What it takes up, grown likewise.
     pub(super) stored: StoredSize,
     /// What decides its share of the budget: the time that a recorded program read it, or else its size.
@@ -64,7 +64,7 @@ pub(super) struct Survey {
 }
 
 /// How many values an array stores if it is sparse, where each comes with a 4-byte index.
-pub(super) fn sparse_values(array: &Logical) -> u64 {
+pub(super) fn sparse_values(array: &LogicalArray) -> u64 {
     array.bytes / (array.data_type.packed_size().unwrap_or(0) + 4)
 }
 
@@ -72,10 +72,10 @@ pub(super) fn sparse_values(array: &Logical) -> u64 {
 fn chosen<'a>(
     asked: &[String],
     dataset: &DatasetMeta,
-    arrays: &'a [Logical],
-) -> Result<Vec<&'a Logical>> {
+    arrays: &'a [LogicalArray],
+) -> Result<Vec<&'a LogicalArray>> {
     let selected = convention::select_arrays(asked, dataset, arrays)?;
-    let mut found: Vec<&Logical> = Vec::new();
+    let mut found: Vec<&LogicalArray> = Vec::new();
     for array in selected.named.into_iter().chain(selected.implied) {
         if !array.is_numbers() {
             return Err(Error::invalid(format!(
@@ -101,15 +101,15 @@ fn read_by<'a>(
     reads: &InputReads,
     asked: &[String],
     dataset: &DatasetMeta,
-    arrays: &'a [Logical],
-) -> Result<Vec<&'a Logical>> {
+    arrays: &'a [LogicalArray],
+) -> Result<Vec<&'a LogicalArray>> {
     let allowed = if asked.is_empty() {
         arrays.iter().collect()
     } else {
         chosen(asked, dataset, arrays)?
     };
     let own = |read: &ArrayReads| {
-        let is_meant = |array: &&&Logical| {
+        let is_meant = |array: &&&LogicalArray| {
             array.path == read.path && array.shape.len() == read.source.shape.len()
         };
         allowed
@@ -118,7 +118,7 @@ fn read_by<'a>(
             .filter(|array| array.is_numbers())
             .map(|array| (*array, read.held_up_s))
     };
-    let found: Vec<(&Logical, f64)> = reads.arrays.iter().filter_map(own).collect();
+    let found: Vec<(&LogicalArray, f64)> = reads.arrays.iter().filter_map(own).collect();
     let Some(&(_, most_s)) = found.first() else {
         return Err(reads.lacks(if asked.is_empty() {
             "an array of numbers in it"
@@ -126,7 +126,7 @@ fn read_by<'a>(
             "what --array names"
         }));
     };
-    let is_worth_it = |&(place, (array, seconds)): &(usize, &(&Logical, f64))| {
+    let is_worth_it = |&(place, (array, seconds)): &(usize, &(&LogicalArray, f64))| {
         place == 0
             || !asked.is_empty()
             || (*seconds >= WORTH_TUNING * most_s && array.bytes >= LEAST_TUNED_BYTES)
@@ -210,7 +210,7 @@ impl Survey {
         let outcome = match &spec.data.arrays[..] {
             [one] if is_plain && one != "all" => workspace
                 .stop
-                .within((SURVEY_FRACTION * spec.budget_s()).max(0.5), survey),
+                .with_timeout((SURVEY_FRACTION * spec.budget_s()).max(0.5), survey),
             _ => survey(&workspace.stop).map(Some),
         };
         match outcome {
@@ -242,12 +242,12 @@ impl Survey {
         let dataset = opened.describe(&input, workspace)?;
         let arrays = convention::arrays(&dataset);
         let size = opened.size()?;
-        let recorded = |array: &Logical| program.and_then(|reads| reads.array(&array.path));
-        let selected_array = |array: &Logical| {
+        let recorded = |array: &LogicalArray| program.and_then(|reads| reads.array(&array.path));
+        let selected_array = |array: &LogicalArray| {
             let (_, summary) = input.choose(Some(&array.path))?;
             let stored = opened
                 .array_size(&input, &array.path, &summary, workspace)
-                .or_else(StoredSize::unless_denied)?;
+                .or_else(StoredSize::unknown_if_denied)?;
             let importance = recorded(array)
                 .map_or(array.bytes.max(1) as f64, |reads| reads.held_up_s.max(1e-9));
             Ok(SelectedArray {
@@ -369,7 +369,7 @@ impl Survey {
         spec: &Spec,
         selected_array: Option<&SelectedArray>,
         workspace: &Workspace,
-    ) -> Result<SourceArray> {
+    ) -> Result<MeasuredArray> {
         match (selected_array, &self.dataset, &spec.data.input) {
             (Some(selected_array), Some(dataset), Some(name)) => {
                 // `--shape` is the shape that INPUT will grow to, and no flag for generated data here.
@@ -378,7 +378,12 @@ impl Survey {
                     ..spec.data.clone()
                 }
                 .check_not_generated()?;
-                SourceArray::of_dataset(dataset, name, Some(&selected_array.array.path), workspace)
+                MeasuredArray::of_dataset(
+                    dataset,
+                    name,
+                    Some(&selected_array.array.path),
+                    workspace,
+                )
             }
             _ => spec.open_array(workspace),
         }

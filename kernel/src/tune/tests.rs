@@ -4,13 +4,13 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use chunkbench_dataset::rewrite::Written;
+use chunkbench_dataset::rewrite::WrittenCopy;
 use chunkbench_model::grid::Selection;
 use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::random::{hash, unit};
 use chunkbench_model::record::{Gain, Phase};
 use chunkbench_model::shape::volume;
-use chunkbench_model::workload::Job;
+use chunkbench_model::workload::WorkloadJob;
 use chunkbench_report::advice::gains;
 use chunkbench_storage::store::StoredSize;
 
@@ -31,7 +31,7 @@ use crate::spec::Spec;
 const WRITING_S_PER_BYTE: f64 = 5e-9;
 
 /// The seconds that a reader takes for a job on a layout.
-type Reader = fn(&Problem, &Layout, &Job) -> f64;
+type Reader = fn(&Problem, &Layout, &WorkloadJob) -> f64;
 
 /// A timer that writes nothing, and advances its clock by what each step would take.
 struct Fake<'a> {
@@ -40,7 +40,7 @@ struct Fake<'a> {
     now: f64,
     layouts: Vec<Layout>,
     /// By trial and workload: the job that is timed, and the times of each phase.
-    jobs: HashMap<[usize; 2], Job>,
+    jobs: HashMap<[usize; 2], WorkloadJob>,
     times: HashMap<([usize; 2], Phase), Vec<f64>>,
 }
 
@@ -56,7 +56,7 @@ impl Fake<'_> {
     }
 
     /// A reader's time, with noise of up to 3%.
-    fn seconds(&self, trial: usize, job: &Job) -> f64 {
+    fn seconds(&self, trial: usize, job: &WorkloadJob) -> f64 {
         (self.reader)(self.problem, &self.layouts[trial], job)
             * (0.97 + 0.06 * unit(hash(self.now.to_bits(), job.values())))
     }
@@ -93,7 +93,7 @@ impl Timer for Fake<'_> {
         trial: usize,
         only: Option<&[Selection]>,
         timeout_s: f64,
-    ) -> Result<Option<Written>> {
+    ) -> Result<Option<WrittenCopy>> {
         let problem = self.problem;
         let layout = &self.layouts[trial];
         let all = problem.setup.bytes(layout.encoding);
@@ -103,7 +103,7 @@ impl Timer for Fake<'_> {
             .map(|steps| decoded(problem, layout, steps) as u64);
         let bytes = part.map_or(all, |part| part.min(all));
         let seconds = bytes as f64 * WRITING_S_PER_BYTE;
-        let written = Written {
+        let written = WrittenCopy {
             stored: StoredSize { bytes, objects },
             seconds,
             value_bytes: bytes,

@@ -5,20 +5,20 @@ use std::time::Instant;
 
 use chunkbench_dataset::python::Environment;
 use chunkbench_model::format::FormatName;
-use chunkbench_model::recording::Kind;
+use chunkbench_model::recording::ReadKind;
 use chunkbench_report::advice::WorkloadTimes;
 use chunkbench_storage::{format, store};
 
 use super::purpose;
 use crate::measure::Session;
-use crate::measure::trials::{TimingSetup, Trial, WorkloadJob};
+use crate::measure::trials::{TimedWorkload, TimingSetup, Trial};
+use crate::measured_array::MeasuredArray;
 use crate::reader::{self, ReaderName, can_import};
-use crate::source_array::SourceArray;
 use crate::spec::Spec;
 use crate::{Error, ErrorKind, Result, plan};
 
 /// INPUT's format, or the one that stands in for a format that we only read.
-pub(super) fn input_format(array: &SourceArray) -> Option<FormatName> {
+pub(super) fn input_format(array: &MeasuredArray) -> Option<FormatName> {
     let input = array.input.as_ref()?;
     Some(format::writer(input.original.layout.format).name())
 }
@@ -27,7 +27,7 @@ pub(super) fn input_format(array: &SourceArray) -> Option<FormatName> {
 /// Python has all that those need, and `native` if it does not.
 pub(super) fn choose_reader(
     spec: &Spec,
-    array: &SourceArray,
+    array: &MeasuredArray,
     formats: &[FormatName],
     is_sparse: bool,
 ) -> Option<ReaderName> {
@@ -68,8 +68,8 @@ pub(super) fn choose_reader(
 /// Among several workloads, one that does not apply to the array is left out with a note.
 pub(super) fn timing_setup<'a>(
     spec: &'a Spec,
-    array: &'a SourceArray,
-    recorded: Option<&[Kind]>,
+    array: &'a MeasuredArray,
+    recorded: Option<&[ReadKind]>,
     session: &mut Session,
 ) -> Result<TimingSetup<'a>> {
     let given = &spec.workloads.given;
@@ -78,7 +78,7 @@ pub(super) fn timing_setup<'a>(
         spec.stop.check()?;
         let mut kinds = recorded.unwrap_or_default().iter();
         match array.job(workload, &spec.workloads) {
-            Ok(job) => workloads.push(WorkloadJob {
+            Ok(job) => workloads.push(TimedWorkload {
                 workload: workload.clone(),
                 weight: *weight,
                 job,

@@ -7,8 +7,10 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use chunkbench_dataset::apply::{Applied, Attempt, Progress, Request, dry_apply, input_version};
-use chunkbench_dataset::python::{Environment, Origin};
+use chunkbench_dataset::apply::{
+    Applied, ApplyAttempt, ApplyProgress, ApplyRequest, dry_apply, input_version,
+};
+use chunkbench_dataset::python::{Environment, EnvironmentSource};
 use chunkbench_model::record::{Advice, Gain, Measured, ProgramGain, Run};
 use chunkbench_model::recording::Recording;
 use chunkbench_model::store_url::StoreUrl;
@@ -73,7 +75,7 @@ pub trait Frontend: Sync {
     fn on_event(&mut self, event: Event);
 
     /// Takes the progress of writing OUTPUT, on any thread.
-    fn on_writing(&self, progress: Progress);
+    fn on_writing(&self, progress: ApplyProgress);
 
     /// Saves what the program read, and returns the file's path. There is no recording if the
     /// command started no Python.
@@ -110,10 +112,10 @@ pub fn tune_and_apply(
 
     let result_path = Path::new(spec.run.output.as_deref().unwrap_or("the result"));
     let advised = AdvisedLayouts::of(std::slice::from_ref(run), result_path, spec)?;
-    let request = Request {
+    let request = ApplyRequest {
         python: spec.python_path().map(|path| Environment {
             name: path.clone(),
-            origin: Origin::Path(path),
+            origin: EnvironmentSource::Path(path),
         }),
         ..advised.added_to(request)
     };
@@ -153,12 +155,12 @@ pub fn tune_and_apply(
 /// Returns the measured gains, or `None` if writing failed or the user interrupted. An error means
 /// that the request was refused before anything was written.
 pub fn apply_and_time(
-    request: &Request,
+    request: &ApplyRequest,
     advised: Option<&AdvisedLayouts>,
     frontend: &mut dyn Frontend,
 ) -> Result<Option<Vec<Gain>>> {
     let started = Instant::now();
-    let attempt = Attempt::begin(request)?;
+    let attempt = ApplyAttempt::begin(request)?;
     frontend.on_step(Step::Writing(attempt.notes()))?;
     let applied = match attempt.finish(&|progress| frontend.on_writing(progress)) {
         Ok(applied) => applied,
@@ -189,15 +191,15 @@ pub fn apply_and_time(
 
 /// The request that `--apply` makes, before any layout is known. It fails now, and not after the
 /// search, if `apply` would refuse it anyway.
-fn request_to_apply(spec: &Spec) -> Result<Option<Request>> {
+fn request_to_apply(spec: &Spec) -> Result<Option<ApplyRequest>> {
     let (Some(input), Some(output)) = (spec.input_address(), &spec.tuning.apply) else {
         return Ok(None);
     };
-    let request = Request {
+    let request = ApplyRequest {
         input,
         output: output.with_secrets().to_owned(),
         stop: spec.stop(),
-        ..Request::default()
+        ..ApplyRequest::default()
     };
     let mut with_format = request.clone();
     with_format.layout.format = spec.layouts.first_request().format;
@@ -206,7 +208,7 @@ fn request_to_apply(spec: &Spec) -> Result<Option<Request>> {
 }
 
 /// Whether OUTPUT would be the same as INPUT, and in the same kind of place.
-fn changes_nothing(request: &Request, advice: &Advice) -> bool {
+fn changes_nothing(request: &ApplyRequest, advice: &Advice) -> bool {
     let input = StoreUrl::of_dataset(&request.input.url);
     let output = StoreUrl::of_dataset(&request.output);
     let is_same_store = input.is_remote() == output.is_remote()
@@ -219,7 +221,7 @@ fn changes_nothing(request: &Request, advice: &Advice) -> bool {
 fn record(
     spec: &Spec,
     command: &[OsString],
-    request: Option<&Request>,
+    request: Option<&ApplyRequest>,
     frontend: &mut dyn Frontend,
 ) -> Result<(RecordedProgram, Spec)> {
     let program = UserProgram {

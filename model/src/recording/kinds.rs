@@ -8,7 +8,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Read, spell};
+use super::{RecordedRead, spell};
 use crate::grid::{Pick, Selection};
 use crate::shape::{Dims, Shape, volume};
 use crate::workload::Workload;
@@ -39,8 +39,7 @@ const SHORT_LIST: u64 = 32;
 
 /// A group of a program's reads that have about the same shape.
 #[derive(Clone, Debug, PartialEq)]
-// RENAME: ReadKind
-pub struct Kind {
+pub struct ReadKind {
     /// The shape of a typical read.
     pub shape: Dims,
     /// How many reads there were.
@@ -88,7 +87,7 @@ fn pattern_of(pick: &Pick, length: u64) -> PickPattern {
 }
 
 /// A read, the shape of its array, and the seconds by which it delayed the program.
-type Timed<'a> = (&'a Read, &'a [u64], f64);
+type Timed<'a> = (&'a RecordedRead, &'a [u64], f64);
 
 /// Returns the axis along which `after` begins just where `before` ends, if they are otherwise the
 /// same.
@@ -209,7 +208,7 @@ fn workload(reads: &[Timed], typical: Timed, wanted: u64) -> (Workload, f64) {
 }
 
 /// Summarises a group of similar reads. The one of median size is taken as typical.
-fn kind(reads: &[Timed]) -> Kind {
+fn kind(reads: &[Timed]) -> ReadKind {
     let mut by_size = reads.to_vec();
     let (_, &mut typical, _) = by_size.select_nth_unstable_by_key(reads.len() / 2, |(read, ..)| {
         volume(&read.selection.shape())
@@ -227,7 +226,7 @@ fn kind(reads: &[Timed]) -> Kind {
     let (.., first_held_up_s) = reads[0];
     let computed = reads.iter().filter(|(read, ..)| read.computed);
     let computed_s: f64 = computed.map(|(read, ..)| read.seconds).sum();
-    Kind {
+    ReadKind {
         shape: typical.0.selection.shape(),
         reads: count,
         seconds,
@@ -242,7 +241,7 @@ fn kind(reads: &[Timed]) -> Kind {
 /// Sorts one array's reads into kinds, the most costly first. Each read comes with its array's
 /// shape, and with the seconds by which it delayed the program. A kind that is quick today is kept,
 /// since another layout may make it slow.
-pub fn kinds(reads: &[Timed]) -> Vec<Kind> {
+pub fn kinds(reads: &[Timed]) -> Vec<ReadKind> {
     // The key of a group has the pattern and the size class of each axis.
     let mut groups = BTreeMap::<Vec<(PickPattern, u8)>, Vec<Timed>>::new();
     for doublings in SIZE_CLASS_WIDTHS {
@@ -269,7 +268,7 @@ pub fn kinds(reads: &[Timed]) -> Vec<Kind> {
         }
     }
     // Groups that give the same workload become one kind.
-    let mut kinds: Vec<Kind> = Vec::new();
+    let mut kinds: Vec<ReadKind> = Vec::new();
     for new in groups.values().map(|reads| kind(reads)) {
         match kinds.iter_mut().find(|kind| kind.workload == new.workload) {
             Some(kind) => {
@@ -288,15 +287,15 @@ pub fn kinds(reads: &[Timed]) -> Vec<Kind> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::index::Index;
+    use crate::index::NumpyIndex;
 
     /// Each kind's workload and how many times it is done, if each read of a 1000x800 array took
     /// 0.1 s.
     fn found(indices: impl IntoIterator<Item = String>) -> Vec<(String, f64)> {
         let shape = [1000, 800];
-        let read = |index: String| Read {
+        let read = |index: String| RecordedRead {
             source: 0,
-            selection: Index::with_many_lists(&index)
+            selection: NumpyIndex::with_many_lists(&index)
                 .unwrap()
                 .select(&shape)
                 .unwrap(),
@@ -306,7 +305,7 @@ mod tests {
             times: 1,
             computed: false,
         };
-        let reads: Vec<Read> = indices.into_iter().map(read).collect();
+        let reads: Vec<RecordedRead> = indices.into_iter().map(read).collect();
         let timed: Vec<Timed> = reads.iter().map(|read| (read, &shape[..], 0.1)).collect();
         kinds(&timed)
             .into_iter()

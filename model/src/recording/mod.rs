@@ -10,11 +10,11 @@ use std::fmt::{self, Write};
 use serde::{Deserialize, Serialize};
 
 use crate::grid::{Pick, Selection};
-use crate::index::Index;
+use crate::index::NumpyIndex;
 use crate::shape::{MAX_AXES, volume};
 use crate::{Error, Result};
 
-pub use kinds::{Kind, kinds};
+pub use kinds::{ReadKind, kinds};
 pub use time::covered_s;
 
 /// The version of the format that this release writes.
@@ -40,8 +40,7 @@ pub struct Program {
 
 /// An array that the program read, and the library that it read it with.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-// RENAME: RecordedArray
-pub struct Source {
+pub struct RecordedArray {
     /// The dataset's absolute path, or its URL.
     pub dataset: String,
     /// The array's path in the dataset.
@@ -57,8 +56,7 @@ pub struct Source {
 
 /// One selection that the program asked for.
 #[derive(Clone, Debug, PartialEq)]
-// RENAME: RecordedRead
-pub struct Read {
+pub struct RecordedRead {
     /// The position of the array in [`Recording::sources`].
     pub source: usize,
     /// The values that were read.
@@ -79,7 +77,7 @@ pub struct Read {
 #[derive(Deserialize)]
 struct ReadLine {
     #[serde(flatten)]
-    source: Source,
+    source: RecordedArray,
     selection: String,
     start_s: f64,
     seconds: f64,
@@ -105,9 +103,9 @@ pub struct Recording {
     /// Facts about the run.
     pub program: Program,
     /// The arrays that the reads refer to.
-    pub sources: Vec<Source>,
+    pub sources: Vec<RecordedArray>,
     /// The reads, in the order in which they began.
-    pub reads: Vec<Read>,
+    pub reads: Vec<RecordedRead>,
 }
 
 /// Appends a selection in an array of this shape to `text`, as a NumPy index.
@@ -207,8 +205,8 @@ impl Recording {
             if !source.is_measurable() || ![start_s, seconds].iter().all(is_time) {
                 return Err(damaged(number, &"its shape or a time is out of range"));
             }
-            let selection =
-                Index::with_many_lists(&selection).and_then(|index| index.select(&source.shape));
+            let selection = NumpyIndex::with_many_lists(&selection)
+                .and_then(|index| index.select(&source.shape));
             let selection = selection.map_err(|error| damaged(number, &error.cause()))?;
             // Find the array's position, and add the array if it is new.
             let source = *places.entry(source).or_insert_with_key(|source| {
@@ -216,7 +214,7 @@ impl Recording {
                 recording.sources.len() - 1
             });
             let times = times.unwrap_or(1).clamp(1, u32::MAX.into());
-            let read = Read {
+            let read = RecordedRead {
                 source,
                 selection,
                 start_s,
@@ -239,13 +237,14 @@ impl Recording {
     pub fn append(&mut self, other: Self, weight: f64) {
         let sources = self.sources.len();
         let start_s = self.program.seconds;
-        self.reads.extend(other.reads.into_iter().map(|read| Read {
-            source: read.source + sources,
-            start_s: start_s + read.start_s * weight,
-            seconds: read.seconds * weight,
-            times: ((read.times as f64 * weight).round() as u64).max(1),
-            ..read
-        }));
+        self.reads
+            .extend(other.reads.into_iter().map(|read| RecordedRead {
+                source: read.source + sources,
+                start_s: start_s + read.start_s * weight,
+                seconds: read.seconds * weight,
+                times: ((read.times as f64 * weight).round() as u64).max(1),
+                ..read
+            }));
         self.sources.extend(other.sources);
         self.program.seconds += other.program.seconds * weight;
         self.program.opening_s += other.program.opening_s * weight;
@@ -305,7 +304,7 @@ impl fmt::Display for Recording {
     }
 }
 
-impl Source {
+impl RecordedArray {
     /// Returns whether the array's shape is one that chunkbench can work with. A single value has
     /// no layout to choose.
     pub fn is_measurable(&self) -> bool {

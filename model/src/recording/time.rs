@@ -84,12 +84,12 @@ impl Recording {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Program, Read};
+    use super::super::{Program, RecordedRead};
     use super::*;
     use crate::grid::Selection;
 
     fn held_up_s(reads: &[(u32, f64, f64)]) -> f64 {
-        let read = |&(process, start_s, seconds): &(u32, f64, f64)| Read {
+        let read = |&(process, start_s, seconds): &(u32, f64, f64)| RecordedRead {
             source: 0,
             selection: Selection::all(&[1]),
             start_s,

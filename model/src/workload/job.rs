@@ -56,8 +56,7 @@ impl Op {
 
 /// A workload made concrete for one array. Every reader is given this to run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-// RENAME: WorkloadJob
-pub struct Job {
+pub struct WorkloadJob {
     /// What is computed.
     #[serde(flatten)]
     pub op: Op,
@@ -71,7 +70,7 @@ pub struct Job {
     pub starts_a_scan: bool,
 }
 
-impl Job {
+impl WorkloadJob {
     /// Returns the same computation on other selections.
     #[must_use]
     pub fn with_steps(&self, steps: Vec<Selection>) -> Self {

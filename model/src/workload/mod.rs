@@ -13,13 +13,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::axis_names::position;
 use crate::grid::{Pick, Selection, grid_shape, whole};
-use crate::index::Index;
+use crate::index::NumpyIndex;
 use crate::random::Random;
 use crate::shape::{Dims, Shape, join};
 use crate::units::count;
 use crate::{Error, ErrorKind, Result};
 
-pub use job::{Job, Op};
+pub use job::{Op, WorkloadJob};
 
 /// The most selections in one workload: windows, or lines of a trace.
 const MAX_STEPS: u64 = 1_000_000;
@@ -40,7 +40,7 @@ pub enum Workload {
     /// Reads every value.
     ReadAll,
     /// Reads one selection.
-    Slice(Index),
+    Slice(NumpyIndex),
     /// Reads boxes of this shape at random places. The number of boxes is there if it was given.
     Window(Shape, Option<u64>),
     /// Like `Window`, but each box starts at a multiple of the shape, as an image viewer reads. A
@@ -171,7 +171,7 @@ impl Workload {
         shape: &[u64],
         params: &Params,
         read_trace: &dyn Fn(&str) -> Result<String>,
-    ) -> Result<Job> {
+    ) -> Result<WorkloadJob> {
         // Fails unless the array `fits`. `what` names what the array lacks.
         let require = |fits: bool, what: &str| {
             if fits {
@@ -263,7 +263,7 @@ impl Workload {
                 (op, Vec::new())
             }
         };
-        let job = Job {
+        let job = WorkloadJob {
             op,
             steps,
             batch: matches!(self, Self::Take(..)),
@@ -347,7 +347,7 @@ fn trace(text: &str, shape: &[u64]) -> Result<Vec<Selection>> {
                 .with_fix("keep a part of the trace that is typical"),
         );
     }
-    let select = |line: &str| line.parse::<Index>()?.select(shape);
+    let select = |line: &str| line.parse::<NumpyIndex>()?.select(shape);
     lines()
         .map(|(number, line)| {
             select(line).map_err(|error| error.within(format!("line {}", number + 1)))
@@ -361,7 +361,7 @@ mod tests {
     use crate::shape::volume;
     use proptest::prelude::*;
 
-    fn job(text: &str, shape: &[u64]) -> Result<Job> {
+    fn job(text: &str, shape: &[u64]) -> Result<WorkloadJob> {
         text.parse::<Workload>()?
             .job(shape, &Params::default(), &|_| {
                 Ok("# rows\n0, :\n\n2:4, 1 # two\n".into())

@@ -4,7 +4,7 @@
 //! Errors are relative, and are kept as natural logarithms: 0.1 means about 10%.
 
 use chunkbench_model::record::Gain;
-use chunkbench_model::recording::Kind;
+use chunkbench_model::recording::ReadKind;
 
 use crate::rank::group;
 
@@ -49,7 +49,7 @@ pub struct WorkloadTimes {
     /// The time in the new layout.
     pub new: TimeEstimate,
     /// The reads of a recorded program that the workload stands for.
-    pub recorded: Option<Kind>,
+    pub recorded: Option<ReadKind>,
     /// The seconds for which those reads held the program up.
     pub program_s: Option<f64>,
 }

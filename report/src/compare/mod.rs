@@ -25,7 +25,7 @@ use crate::figure::Figure;
 use crate::rank::{CaseRef, Timing, distinct, is_ranked, outcome, runs_of};
 use crate::stats::{holm, rounds_needed, sign_test};
 use crate::summary::{on_one_line, plural};
-use chunkbench_model::axis::Base;
+use chunkbench_model::axis::Baseline;
 use chunkbench_model::record::{Run, State, Status};
 use chunkbench_model::{Error, Result};
 
@@ -112,7 +112,7 @@ pub struct Comparison<'a> {
 
 /// Compares each case with the one that differs from it only in having the value of `--base`. The
 /// two took turns in one run, so time is gated as well as counts.
-pub fn within<'a>(runs: &'a [Run], base: &Base, gate: Gate) -> Result<Comparison<'a>> {
+pub fn within<'a>(runs: &'a [Run], base: &Baseline, gate: Gate) -> Result<Comparison<'a>> {
     base.check(runs.iter().flat_map(|run| &run.cases))?;
     let pairs: Vec<Pair> = runs
         .iter()
@@ -141,7 +141,7 @@ pub fn within<'a>(runs: &'a [Run], base: &Base, gate: Gate) -> Result<Comparison
 /// allows, but the evidence is not yet significant. A pair is given as two case indices: the
 /// base's, then the new case's.
 pub fn undecided(run: &Run) -> Vec<[usize; 2]> {
-    let Ok(base) = run.baseline.parse::<Base>() else {
+    let Ok(base) = run.baseline.parse::<Baseline>() else {
         return Vec::new();
     };
     let Ok(comparison) = within(std::slice::from_ref(run), &base, Gate::default()) else {
@@ -275,7 +275,7 @@ impl MeasuredPair<'_> {
 
 impl<'a> Comparison<'a> {
     /// Sorts pairs into measured, broken and uncompared. `base` is given for pairs from one run.
-    fn new(subject: String, gate: Gate, pairs: &[Pair<'a>], base: Option<&Base>) -> Self {
+    fn new(subject: String, gate: Gate, pairs: &[Pair<'a>], base: Option<&Baseline>) -> Self {
         let mut measured = Vec::new();
         let mut broken = Vec::new();
         let mut uncompared = Vec::new();

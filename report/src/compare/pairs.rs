@@ -17,7 +17,7 @@ use super::Pair;
 use crate::import::same_run;
 use crate::rank::{CaseRef, Labels, cases, data_name, distinct, group, is_ranked, store_kind};
 use crate::summary::listed;
-use chunkbench_model::axis::{Axis, Base};
+use chunkbench_model::axis::{Axis, Baseline};
 use chunkbench_model::record::{Case, Run};
 use chunkbench_model::{Error, Result};
 
@@ -42,7 +42,7 @@ fn dependents(axis: Axis) -> &'static [Axis] {
 
 /// Returns whether two cases are versions of the same code, so that skipping the new one is a
 /// regression.
-pub(super) fn is_same_work(base: &Base, old: &Case, new: &Case) -> bool {
+pub(super) fn is_same_work(base: &Baseline, old: &Case, new: &Case) -> bool {
     base.axis == Axis::Python
         || (base.axis == Axis::Reader
             && is_user_function(&old.reader)
@@ -55,7 +55,7 @@ fn is_user_function(reader: &str) -> bool {
 }
 
 /// Pairs each case of a run that lacks the value of `--base` with its counterpart that has it.
-pub(super) fn within<'a>(run: &'a Run, base: &Base) -> Vec<Pair<'a>> {
+pub(super) fn within<'a>(run: &'a Run, base: &Baseline) -> Vec<Pair<'a>> {
     let key = |case: &'a Case, ignored: &[Axis]| -> Vec<Cow<'a, str>> {
         let must_match = |axis: &Axis| *axis != base.axis && !ignored.contains(axis);
         Axis::all()

@@ -16,8 +16,7 @@ use chunkbench_model::store_url::StoreUrl;
 
 /// The summary of one run in a history.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-// RENAME: RunSummary
-pub struct Digest {
+pub struct RunSummary {
     /// The run's label, or else its id.
     pub run: String,
     /// The run's id.
@@ -62,7 +61,7 @@ pub struct CaseSummary {
     pub(super) stored_bytes: Option<f64>,
 }
 
-impl Digest {
+impl RunSummary {
     /// Returns the key that sorts runs in a history: two times in milliseconds. The first is the
     /// commit's date, or the run's start if there is no commit. The second is the run's start,
     /// which breaks ties.

@@ -12,13 +12,12 @@ use crate::rank::{group, names};
 use crate::summary::{listed, plural};
 use chunkbench_model::units::{count, duration, rounded, size};
 
-pub use digest::{CaseSummary, Digest};
+pub use digest::{CaseSummary, RunSummary};
 use steps::THRESHOLD;
 
 /// A quantity that is followed over time. Lower is better for each.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-// RENAME: HistoryFigure
-pub enum Figure {
+pub enum HistoryFigure {
     /// The ranked time.
     #[default]
     Time,
@@ -30,7 +29,7 @@ pub enum Figure {
     Stored,
 }
 
-impl Figure {
+impl HistoryFigure {
     /// Every figure.
     pub const ALL: [Self; 4] = [Self::Time, Self::Requests, Self::Bytes, Self::Stored];
 
@@ -69,7 +68,7 @@ impl Figure {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Step {
     /// The figure that changed.
-    pub figure: Figure,
+    pub figure: HistoryFigure,
     /// The index of the series' last point at the old level.
     pub from: usize,
     /// The index of the series' first point at the new level.
@@ -102,7 +101,7 @@ impl Step {
 #[derive(Clone, Debug)]
 pub struct Series<'a> {
     /// Each run that had the case, with the case's numbers, oldest first. Never empty.
-    pub points: Vec<(&'a Digest, &'a CaseSummary)>,
+    pub points: Vec<(&'a RunSummary, &'a CaseSummary)>,
     /// The steps of all figures.
     pub steps: Vec<Step>,
     /// The workload and the layout.
@@ -144,7 +143,7 @@ impl<'a> Series<'a> {
 #[derive(Clone, Debug)]
 pub struct History<'a> {
     /// The runs, oldest first.
-    pub runs: Vec<&'a Digest>,
+    pub runs: Vec<&'a RunSummary>,
     /// The cases, in the order of the newest runs.
     pub series: Vec<Series<'a>>,
     /// The names of the cases that failed in their machine's newest run.
@@ -153,8 +152,8 @@ pub struct History<'a> {
 
 impl<'a> History<'a> {
     /// Orders runs by their commit's date, or else their start, and finds the steps.
-    pub fn new(runs: impl IntoIterator<Item = &'a Digest>) -> Self {
-        let mut runs: Vec<&Digest> = runs.into_iter().collect();
+    pub fn new(runs: impl IntoIterator<Item = &'a RunSummary>) -> Self {
+        let mut runs: Vec<&RunSummary> = runs.into_iter().collect();
         runs.sort_by_key(|run| run.order);
         let arrays: Vec<_> = runs.iter().flat_map(|run| &run.arrays).collect();
         let mut all_labels = names(&arrays).into_iter();
@@ -195,7 +194,7 @@ impl<'a> History<'a> {
             // A run gives one point, even if it has the case twice.
             points.dedup_by(|(a, _), (b, _)| std::ptr::eq(*a, *b));
             let mut steps = Vec::new();
-            for figure in Figure::ALL {
+            for figure in HistoryFigure::ALL {
                 steps.extend(steps_of(&points, figure));
             }
             let mut setting = vec![newest.setting.as_str(), &labels.data, &newest.marks];
@@ -208,7 +207,7 @@ impl<'a> History<'a> {
             });
         }
 
-        let is_newest = |run: &Digest| {
+        let is_newest = |run: &RunSummary| {
             runs.iter()
                 .rfind(|other| other.machine == run.machine)
                 .is_some_and(|last| std::ptr::eq(*last, run))
@@ -290,7 +289,7 @@ impl<'a> History<'a> {
         };
         sentences.push(regressed);
         if let Some((at, step)) = standing.first()
-            && step.figure == Figure::Time
+            && step.figure == HistoryFigure::Time
             && step.to + 1 == self.series[*at].points.len()
         {
             let advice = "Only the newest result shows it: run again to rule out a busy machine.";
@@ -308,7 +307,9 @@ impl<'a> History<'a> {
         let short = self
             .series
             .iter()
-            .filter(|series| values(&series.points, Figure::Time).len() < steps::FEWEST_VALUES)
+            .filter(|series| {
+                values(&series.points, HistoryFigure::Time).len() < steps::FEWEST_VALUES
+            })
             .count();
         if short > 0 {
             sentences.push(format!(
@@ -323,7 +324,10 @@ impl<'a> History<'a> {
 }
 
 /// Returns the index and the value of each point that measured a figure.
-pub(crate) fn values(points: &[(&Digest, &CaseSummary)], figure: Figure) -> Vec<(usize, f64)> {
+pub(crate) fn values(
+    points: &[(&RunSummary, &CaseSummary)],
+    figure: HistoryFigure,
+) -> Vec<(usize, f64)> {
     points
         .iter()
         .enumerate()
@@ -332,9 +336,9 @@ pub(crate) fn values(points: &[(&Digest, &CaseSummary)], figure: Figure) -> Vec<
 }
 
 /// Finds the steps in one figure of a series.
-fn steps_of(points: &[(&Digest, &CaseSummary)], figure: Figure) -> Vec<Step> {
+fn steps_of(points: &[(&RunSummary, &CaseSummary)], figure: HistoryFigure) -> Vec<Step> {
     let (places, values): (Vec<usize>, Vec<f64>) = values(points, figure).into_iter().unzip();
-    let levels = if figure == Figure::Time {
+    let levels = if figure == HistoryFigure::Time {
         steps::of_times(&values)
     } else {
         steps::of_counts(&values)

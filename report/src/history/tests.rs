@@ -27,8 +27,8 @@ fn run(day: usize, machine: &str, time: f64, requests: u64) -> Run {
     }
 }
 
-fn steps(runs: &[Run]) -> Vec<(Figure, usize, String, bool)> {
-    let digests: Vec<Digest> = runs.iter().map(Digest::of).collect();
+fn steps(runs: &[Run]) -> Vec<(HistoryFigure, usize, String, bool)> {
+    let digests: Vec<RunSummary> = runs.iter().map(RunSummary::of).collect();
     let changes = History::new(&digests).changes(true);
     changes
         .into_iter()
@@ -85,8 +85,8 @@ fn regressions_are_sorted_by_size_whatever_the_order_of_the_files() {
     assert_eq!(
         steps(&runs),
         [
-            (Figure::Requests, 29, "3.00x".into(), false),
-            (Figure::Time, 10, "+25%".into(), true)
+            (HistoryFigure::Requests, 29, "3.00x".into(), false),
+            (HistoryFigure::Time, 10, "+25%".into(), true)
         ]
     );
 }
@@ -114,7 +114,7 @@ fn a_failed_case_has_no_time_and_is_told() {
         .iter_mut()
         .for_each(|run| run.cases[0].status = Status::Failed);
     assert_eq!(steps(&runs), []);
-    let digests: Vec<Digest> = runs.iter().map(Digest::of).collect();
+    let digests: Vec<RunSummary> = runs.iter().map(RunSummary::of).collect();
     assert!(
         History::new(&digests).summary()[0].starts_with("1 case failed in the newest result: ")
     );
@@ -134,7 +134,7 @@ fn a_jump_in_the_newest_results_is_a_step_however_few_there_are() {
             .collect();
         assert_eq!(
             steps(&runs),
-            vec![(Figure::Time, days - slow, "10.0x".into(), false); found],
+            vec![(HistoryFigure::Time, days - slow, "10.0x".into(), false); found],
             "{days} days"
         );
     }
@@ -168,8 +168,8 @@ fn an_older_regression_comes_first_if_it_is_larger() {
     assert_eq!(
         steps(&runs),
         [
-            (Figure::Requests, 1, "4.00x".into(), false),
-            (Figure::Requests, 2, "+25%".into(), false)
+            (HistoryFigure::Requests, 1, "4.00x".into(), false),
+            (HistoryFigure::Requests, 2, "+25%".into(), false)
         ]
     );
 }

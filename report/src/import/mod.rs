@@ -19,7 +19,7 @@ use chunkbench_model::{Error, Result};
 
 pub use distinct::counted;
 pub(crate) use distinct::same_run;
-pub use replacing::{Earlier, check_limits, earlier};
+pub use replacing::{ExistingResult, check_limits, existing_result};
 
 /// The size of the largest result file that is read.
 pub const MAX_BYTES: u64 = 512 * MIB;
@@ -28,15 +28,14 @@ const MAX_SAMPLES: usize = 2_000_000;
 
 /// The two kinds of result file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// RENAME: ResultFormat
-pub enum Kind {
+pub enum ResultFormat {
     /// Our JSON.
     Json,
     /// Our CSV, or that of the Dask chunk grid script.
     Csv,
 }
 
-impl Kind {
+impl ResultFormat {
     /// Tells JSON from CSV by the first character.
     fn of(text: &str) -> Self {
         if text.trim_start().starts_with(['{', '[']) {
@@ -70,9 +69,9 @@ fn runs_in(text: &str) -> Result<Vec<Run>> {
     if text.trim_start().is_empty() {
         return Err(Error::invalid("it is empty").with_fix(FIX_NO_RESULT));
     }
-    match Kind::of(text) {
-        Kind::Json => json::parse(text)?.into_iter().map(normalize_run).collect(),
-        Kind::Csv => rows::parse(text),
+    match ResultFormat::of(text) {
+        ResultFormat::Json => json::parse(text)?.into_iter().map(normalize_run).collect(),
+        ResultFormat::Csv => rows::parse(text),
     }
 }
 

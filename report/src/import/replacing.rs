@@ -5,7 +5,7 @@
 //! an earlier benchmark script, whose CSV files we also read.
 
 use super::sheet::Header;
-use super::{Kind, MAX_SAMPLES, check_size, json, runs_in, too_many_samples};
+use super::{MAX_SAMPLES, ResultFormat, check_size, json, runs_in, too_many_samples};
 use crate::columns::Column;
 use chunkbench_model::Result;
 use chunkbench_model::record::Run;
@@ -16,10 +16,9 @@ const SAMPLE_BYTES: u64 = 100;
 
 /// An existing result file that holds nothing but runs.
 #[derive(Debug)]
-// RENAME: ExistingResult
-pub struct Earlier {
+pub struct ExistingResult {
     /// JSON or CSV.
-    pub kind: Kind,
+    pub kind: ResultFormat,
     /// The file's runs, or why they cannot be read.
     pub runs: Result<Vec<Run>>,
     /// Whether the Dask chunk grid script wrote the file. If so, it may be added to but not
@@ -29,15 +28,14 @@ pub struct Earlier {
 
 /// Parses a file that is about to be overwritten. Fails if overwriting would lose something that
 /// the user wrote. The error's text continues a sentence that starts with the file's name.
-// RENAME: existing_result
-pub fn earlier(bytes: &[u8]) -> std::result::Result<Earlier, String> {
+pub fn existing_result(bytes: &[u8]) -> std::result::Result<ExistingResult, String> {
     let not_a_result = || "exists and is not a chunkbench result".to_owned();
     let text = decode(bytes).map_err(|_| not_a_result())?;
-    let kind = Kind::of(&text);
+    let kind = ResultFormat::of(&text);
     let runs = runs_in(&text);
     let mut of_the_script = false;
     // Anything in the file that the user added.
-    let users_addition = if kind == Kind::Json {
+    let users_addition = if kind == ResultFormat::Json {
         let has_workload = |run: &Run| run.cases.iter().any(|case| !case.workload.is_empty());
         let is_result = match &runs {
             Ok(runs) => runs.iter().all(has_workload),
@@ -65,7 +63,7 @@ pub fn earlier(bytes: &[u8]) -> std::result::Result<Earlier, String> {
             "has {users_addition}, which saving to it would lose"
         ));
     }
-    Ok(Earlier {
+    Ok(ExistingResult {
         kind,
         runs,
         of_the_script,
@@ -74,9 +72,9 @@ pub fn earlier(bytes: &[u8]) -> std::result::Result<Earlier, String> {
 
 /// Fails if the result in `text` would be too large to read again once it has `more_samples` more.
 pub fn check_limits(text: &str, more_samples: u64) -> Result<()> {
-    let samples = match Kind::of(text) {
-        Kind::Json => json::max_objects(text),
-        Kind::Csv => text.lines().skip(1).count(),
+    let samples = match ResultFormat::of(text) {
+        ResultFormat::Json => json::max_objects(text),
+        ResultFormat::Csv => text.lines().skip(1).count(),
     };
     if more_samples.saturating_add(samples as u64) > MAX_SAMPLES as u64 {
         return Err(too_many_samples());

@@ -37,7 +37,7 @@ fn visible_range(pictures: &[Picture], axis: Option<usize>) -> Range<u64> {
     let chunks = || {
         pictures
             .iter()
-            .filter_map(|picture| picture.unit.as_ref())
+            .filter_map(|picture| picture.read_unit.as_ref())
             .filter(|(_, name)| *name == "chunk")
             .map(|(size, _)| size[axis])
     };
@@ -161,7 +161,7 @@ fn chart(
         }
         _ => format!("What {workload} touches"),
     };
-    let which = if first_picture.several {
+    let which = if first_picture.is_first_of_several {
         "Its first selection"
     } else {
         "Its selection"
@@ -174,7 +174,7 @@ fn chart(
     if pictures.iter().any(|picture| picture.shards.is_some()) {
         legend.push(((Outline::Bar, INK), "shard"));
     }
-    if pictures.iter().any(|picture| picture.blocks.is_some()) {
+    if pictures.iter().any(|picture| picture.read_chunks.is_some()) {
         legend.push(((Outline::Dash, INK), "read chunk"));
     }
     canvas.legend(legend);
@@ -285,7 +285,7 @@ fn footnote(pictures: &[Picture], viewport: &Viewport, width: f64) -> String {
     };
     let crowded = pictures
         .iter()
-        .flat_map(|picture| &picture.unit)
+        .flat_map(|picture| &picture.read_unit)
         .any(|(size, _)| is_too_fine(size));
     let notes = [
         axes[0].map(|axis| format!("Down: {}.", name(axis))),

@@ -14,10 +14,10 @@ use super::scale::{Above, Scale, axes, vertical_axis};
 use super::symbol::Outline;
 use super::words::Font;
 use super::{Chart, caption};
-use crate::history::{Digest, Figure, Series, values};
+use crate::history::{HistoryFigure, RunSummary, Series, values};
 
 /// Draws one figure of a series, such as its time, if any run measured it.
-pub fn timeline(series: &Series, figure: Figure, width: u32) -> Option<Chart> {
+pub fn timeline(series: &Series, figure: HistoryFigure, width: u32) -> Option<Chart> {
     let values = values(&series.points, figure);
     if values.is_empty() {
         return None;
@@ -26,9 +26,11 @@ pub fn timeline(series: &Series, figure: Figure, width: u32) -> Option<Chart> {
     let setting = caption::capital(&caption::joined(parts, "; machine: "));
     let mut canvas = Canvas::new(width, &series.name, &setting);
     let (unit, name) = match figure {
-        Figure::Time => (Unit::Seconds, "Median time".to_owned()),
-        Figure::Requests => (Unit::Count, caption::capital(figure.name())),
-        Figure::Bytes | Figure::Stored => (Unit::Bytes, caption::capital(figure.name())),
+        HistoryFigure::Time => (Unit::Seconds, "Median time".to_owned()),
+        HistoryFigure::Requests => (Unit::Count, caption::capital(figure.name())),
+        HistoryFigure::Bytes | HistoryFigure::Stored => {
+            (Unit::Bytes, caption::capital(figure.name()))
+        }
     };
     let scale = Scale::from_zero(values.iter().map(|&(_, value)| value * 1.2), unit, 0.0..1.0);
     let scale = if scale.log {
@@ -43,7 +45,7 @@ pub fn timeline(series: &Series, figure: Figure, width: u32) -> Option<Chart> {
 
     // The axis shows dates, unless the first and the last run are from the same day.
     let by_date = series.points[0].0.date != series.points[n - 1].0.date;
-    let label = |run: &Digest| {
+    let label = |run: &RunSummary| {
         if by_date {
             run.date.clone()
         } else {
@@ -63,7 +65,7 @@ pub fn timeline(series: &Series, figure: Figure, width: u32) -> Option<Chart> {
         series.points[at]
             .1
             .interval
-            .filter(|_| figure == Figure::Time)
+            .filter(|_| figure == HistoryFigure::Time)
     };
     let edge = |pick: fn((f64, f64)) -> f64| -> Vec<Point> {
         values
@@ -96,7 +98,7 @@ pub fn timeline(series: &Series, figure: Figure, width: u32) -> Option<Chart> {
             .iter()
             .any(|(_, case)| case.failed)
             .then_some("A triangle marks a failure."),
-        (figure == Figure::Time)
+        (figure == HistoryFigure::Time)
             .then_some("Results are unpaired: each was timed in a run of its own."),
     ];
     canvas.note(&caption::joined(notes, " "));
@@ -108,7 +110,7 @@ pub fn timeline(series: &Series, figure: Figure, width: u32) -> Option<Chart> {
 fn draw_runs(
     canvas: &mut Canvas,
     series: &Series,
-    figure: Figure,
+    figure: HistoryFigure,
     scale: &Scale,
     x: impl Fn(usize) -> f64,
     pitch: f64,
@@ -124,7 +126,7 @@ fn draw_runs(
         };
         let span = case
             .interval
-            .filter(|_| figure == Figure::Time)
+            .filter(|_| figure == HistoryFigure::Time)
             .map(|(low, high)| format!("({} to {})", figure.show(low), figure.show(high)));
         let when = [
             Some(run.name()),
@@ -156,7 +158,7 @@ fn draw_runs(
 fn draw_steps(
     canvas: &mut Canvas,
     series: &Series,
-    figure: Figure,
+    figure: HistoryFigure,
     scale: &Scale,
     x: impl Fn(usize) -> f64,
 ) {

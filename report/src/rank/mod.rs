@@ -21,7 +21,7 @@ use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::ptr;
 
-use chunkbench_model::axis::{Axis, Base};
+use chunkbench_model::axis::{Axis, Baseline};
 use chunkbench_model::record::{Case, Run, Status};
 
 pub(crate) use alike::{Identity, Labels, names};
@@ -137,12 +137,12 @@ pub fn rank(runs: &[Run]) -> Vec<Ranking<'_>> {
 /// workload and then, if there are several, an overall one. Only cases that are ok take part.
 pub fn rank_cases<'a>(
     cases: impl IntoIterator<Item = CaseRef<'a>>,
-    base: Option<&Base>,
+    base: Option<&Baseline>,
 ) -> Vec<Ranking<'a>> {
     let cases: Vec<CaseRef> = cases.into_iter().filter(|at| is_ranked(at.case)).collect();
     let saved = cases
         .iter()
-        .find_map(|at| at.run.baseline.parse::<Base>().ok());
+        .find_map(|at| at.run.baseline.parse::<Baseline>().ok());
     let ranker = Ranker::new(&cases, base.or(saved.as_ref()));
     let mut rankings = Vec::new();
     let setting_key =
@@ -198,7 +198,7 @@ pub(crate) fn runs_of<'a>(cases: &[CaseRef<'a>]) -> Vec<&'a Run> {
 /// Builds the rankings of one set of cases, and holds what those rankings share.
 struct Ranker<'a, 'b> {
     /// The value of `--base`, which picks the baseline.
-    base: Option<&'b Base>,
+    base: Option<&'b Baseline>,
     /// The axes that count as choices. All others, except the workload, make up the setting.
     choices: Vec<Axis>,
     /// The axes on which the cases differ.
@@ -210,7 +210,7 @@ struct Ranker<'a, 'b> {
 
 impl<'a, 'b> Ranker<'a, 'b> {
     /// Decides which axes count as choices for these cases.
-    fn new(cases: &[CaseRef<'a>], base: Option<&'b Base>) -> Self {
+    fn new(cases: &[CaseRef<'a>], base: Option<&'b Baseline>) -> Self {
         let varying: Vec<Axis> = Axis::all()
             .filter(|axis| axis.values(cases.iter().map(|at| at.case)).len() > 1)
             .collect();

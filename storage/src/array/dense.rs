@@ -18,11 +18,13 @@ use parking_lot::Mutex;
 use rayon::iter::{IntoParallelRefIterator, ParallelIterator};
 
 use super::fetch::{Fetched, Fetcher};
-use super::request::{Address, Merging, Piece, Request, Supply, check_pieces, merge, runs_of_rows};
+use super::request::{
+    ByteSource, ChunkAddress, Merging, Piece, Request, check_pieces, merge, runs_of_rows,
+};
 use super::tile::Tile;
 use crate::buffer::Buffer;
 use crate::codec::{Decoded, Pipeline};
-use crate::store::Read;
+use crate::store::ReadableStore;
 use crate::{Error, Result, host};
 
 /// The most chunks of a shard that are planned at once, which bounds the memory of a plan.
@@ -36,7 +38,7 @@ pub trait ChunkIndex: Send + Sync {
 
     /// Returns where the chunk at these coordinates of the chunk grid is stored. Returns `None` if
     /// it was never written.
-    fn locate(&self, cell: &[u64]) -> Result<Option<Address>>;
+    fn locate(&self, cell: &[u64]) -> Result<Option<ChunkAddress>>;
 }
 
 /// Turns a chunk's stored bytes into its values.
@@ -66,8 +68,7 @@ impl Decode for Pipeline {
 }
 
 /// A format's own library, such as libhdf5, which reads and decodes an array that we cannot.
-// RENAME: LibraryReader
-pub trait Library: Send + Sync {
+pub trait LibraryReader: Send + Sync {
     /// Returns the values of a part of a selection, in C order.
     fn read(&self, selection: &Selection, part: &Region) -> Result<Buffer>;
 
@@ -106,7 +107,7 @@ pub enum Storage {
         pipeline: Pipeline,
     },
     /// In a way that only the format's own library reads.
-    Library(Box<dyn Library>),
+    Library(Box<dyn LibraryReader>),
 }
 
 /// An opened dense array.
@@ -118,7 +119,7 @@ pub struct Dense {
     /// The type of the values.
     pub dtype: Dtype,
     /// The store that holds the array's bytes.
-    pub store: Arc<dyn Read>,
+    pub store: Arc<dyn ReadableStore>,
     /// How the values lie in the store.
     pub storage: Storage,
     /// The bytes of the fill value, which an unwritten chunk holds. `None` makes such a chunk an
@@ -160,8 +161,7 @@ impl Dense {
     /// Usually that shape is `block`, and ranges merge if they are up to `gap` bytes apart. But if
     /// a block is one chunk of a shard, its neighbours in the shard are fetched with it, along the
     /// axes from `first_axis` on.
-    // RENAME: fetch_shape
-    pub fn together(&self, block: &[u64], first_axis: usize, gap: u64) -> (Dims, Merging) {
+    pub fn fetch_shape(&self, block: &[u64], first_axis: usize, gap: u64) -> (Dims, Merging) {
         let mut fetched_shape = Dims::from(block);
         let is_chunk = |chunk: &Dims| {
             (0..block.len()).all(|axis| block[axis] == chunk[axis].min(self.shape[axis]))
@@ -236,7 +236,7 @@ impl Dense {
                         first_value += range.start * stride;
                         last_value += (range.end - 1) * stride;
                     }
-                    let address = Address {
+                    let address = ChunkAddress {
                         key: key.clone(),
                         range: Some(first_value..last_value + size),
                         skipped: 0,
@@ -265,7 +265,7 @@ impl Dense {
                         part: part.clone(),
                     };
                     let values = library.read(selection, part)?;
-                    Ok(Request::new(Supply::Ready(values), piece))
+                    Ok(Request::new(ByteSource::Ready(values), piece))
                 };
                 return parts.iter().map(read_now).collect();
             }
@@ -420,7 +420,7 @@ impl Dense {
     ) -> Result<()> {
         self.prepare(std::slice::from_ref(selection), fetcher)?;
         let first_axis = 0;
-        let (block, merging) = self.together(block, first_axis, fetcher.merge_gap);
+        let (block, merging) = self.fetch_shape(block, first_axis, fetcher.merge_gap);
         let blocks = selection.cells(&selection.positions(), &block);
         fetcher.each(
             blocks.count(),

@@ -20,8 +20,7 @@ use crate::vectorised;
 use crate::{Error, Result};
 
 /// A line's position in the selection, its indices as little-endian `u32`, and its values.
-// RENAME: SparseLine
-pub type Line<'a> = (u64, &'a [[u8; 4]], &'a [u8]);
+pub type SparseLine<'a> = (u64, &'a [[u8; 4]], &'a [u8]);
 
 /// The tag of a request for the array `data`. A tag is a number that comes back with the fetched
 /// bytes, to say which array they are from.
@@ -129,7 +128,7 @@ impl<'a> Entries<'a> {
     }
 
     /// Visits the lines in order. It fails at the first that has an index outside the minor axis.
-    pub fn each_line(self, mut visit: impl FnMut(Line)) -> Result<()> {
+    pub fn each_line(self, mut visit: impl FnMut(SparseLine)) -> Result<()> {
         let size = self.matrix.data.dtype.size();
         let length = self.matrix.line_length;
         let pointers = self.matrix.pointers;

@@ -16,7 +16,7 @@ use rayon::iter::{
     IndexedParallelIterator, IntoParallelIterator, ParallelBridge, ParallelIterator,
 };
 
-use super::request::{Piece, Request, Supply};
+use super::request::{ByteSource, Piece, Request};
 use crate::buffer::Buffer;
 use crate::{Error, Result, Stop};
 
@@ -54,8 +54,7 @@ pub struct Fetched<'a> {
 }
 
 /// The three steps of each batch of requests. `S` is the state that the steps of one batch share.
-// RENAME: BatchSteps
-pub struct Work<'w, 'a, S> {
+pub struct BatchSteps<'w, 'a, S> {
     /// Plans the batch with this number, and returns its state and its requests.
     pub plan: &'w (dyn Fn(u64) -> Result<(S, Vec<Request<'a>>)> + Sync),
     /// Takes the bytes of one request, on a worker.
@@ -68,20 +67,20 @@ impl Request<'_> {
     /// Gets the request's bytes. Returns `None` if there is no such object.
     fn fetch(&mut self) -> Result<Option<Bytes>> {
         match &mut self.supply {
-            Supply::Store(store, key, span) => {
+            ByteSource::Store(store, key, span) => {
                 let mut bytes = Buffer::default();
                 let reply = store.read(key, span, &mut bytes)?;
                 Ok(reply.size.map(|_| Bytes::from_owner(bytes)))
             }
-            Supply::Ready(bytes) => Ok(Some(Bytes::from_owner(std::mem::take(bytes)))),
-            Supply::Nothing => Ok(None),
+            ByteSource::Ready(bytes) => Ok(Some(Bytes::from_owner(std::mem::take(bytes)))),
+            ByteSource::Nothing => Ok(None),
         }
     }
 
     /// Pairs the request with the bytes that it brought.
     fn with_bytes<'a>(&'a self, bytes: Option<&'a Bytes>, stop: &'a Stop) -> Fetched<'a> {
         let start = match &self.supply {
-            Supply::Store(_, _, span) => span.clip(u64::MAX).start,
+            ByteSource::Store(_, _, span) => span.clip(u64::MAX).start,
             _ => 0,
         };
         Fetched {
@@ -129,7 +128,12 @@ impl Fetcher {
     /// With `in_order`, the batches are planned one after another. That is for libhdf5, which reads
     /// during planning. A fixed order makes its chunk cache, and so its number of reads, the same
     /// in every timing.
-    pub fn run<S: Send + Sync>(&self, count: u64, in_order: bool, work: &Work<S>) -> Result<()> {
+    pub fn run<S: Send + Sync>(
+        &self,
+        count: u64,
+        in_order: bool,
+        work: &BatchSteps<S>,
+    ) -> Result<()> {
         let run_batch = |planned: Result<(S, Vec<Request>)>| {
             self.stop.check()?;
             let (state, requests) = planned?;
@@ -190,7 +194,7 @@ impl Fetcher {
         self.run(
             count,
             in_order,
-            &Work {
+            &BatchSteps {
                 plan,
                 take: &|&number, fetched| take(number, fetched),
                 finish: &|_| Ok(()),
@@ -215,7 +219,7 @@ struct PrefetchQueue<'a, S> {
 
 /// One read whose requests are fetched by threads of their own, ahead of the workers.
 struct Prefetcher<'w, 'a, S> {
-    work: &'w Work<'w, 'a, S>,
+    work: &'w BatchSteps<'w, 'a, S>,
     in_flight: usize,
     stop: &'w Stop,
     queue: Mutex<PrefetchQueue<'a, S>>,

@@ -11,10 +11,10 @@ mod tile;
 
 pub(crate) use batches::Batch;
 pub use batches::batches;
-pub use dense::{ChunkIndex, Chunked, Decode, Dense, Library, Storage};
-pub use entries::{Line, broken_matrix};
-pub use fetch::{AHEAD_BYTES, Fetcher, Work};
-pub use request::{Address, BYTES_PER_PIECE, MAX_MERGED_BYTES, Merging, Request, Supply};
+pub use dense::{ChunkIndex, Chunked, Decode, Dense, LibraryReader, Storage};
+pub use entries::{SparseLine, broken_matrix};
+pub use fetch::{AHEAD_BYTES, BatchSteps, Fetcher};
+pub use request::{BYTES_PER_PIECE, ByteSource, ChunkAddress, MAX_MERGED_BYTES, Merging, Request};
 pub use sparse::{MAX_LENGTH, Sparse};
 pub use tile::{Rows, Tile, copy_box};
 

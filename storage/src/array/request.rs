@@ -13,7 +13,7 @@ use chunkbench_model::units::MIB;
 use smallvec::{SmallVec, smallvec};
 
 use crate::buffer::Buffer;
-use crate::store::{Read, Span};
+use crate::store::{ByteSpan, ReadableStore};
 use crate::{Result, host};
 
 /// The largest request that merging makes.
@@ -67,8 +67,7 @@ pub(super) fn check_pieces(pieces: u64) -> Result<()> {
 
 /// Where a chunk's stored bytes are.
 #[derive(Clone, Debug)]
-// RENAME: ChunkAddress
-pub struct Address {
+pub struct ChunkAddress {
     /// The key of the object that holds the chunk.
     pub key: Arc<str>,
     /// The chunk's bytes in the object. `None` is the whole object.
@@ -80,7 +79,7 @@ pub struct Address {
 /// One chunk, or one run of contiguous data, and the part of the selection that it holds.
 pub struct Piece {
     /// Where the piece is stored. `None` if it was never written.
-    pub address: Option<Address>,
+    pub address: Option<ChunkAddress>,
     /// The coordinates of its first value.
     pub origin: Dims,
     /// The positions in the selection that the piece holds.
@@ -88,10 +87,9 @@ pub struct Piece {
 }
 
 /// Where a request's bytes come from.
-// RENAME: ByteSource
-pub enum Supply<'a> {
+pub enum ByteSource<'a> {
     /// A read from a store, with the object's key and the part of it.
-    Store(&'a dyn Read, Arc<str>, Span),
+    Store(&'a dyn ReadableStore, Arc<str>, ByteSpan),
     /// A library has read the values already.
     Ready(Buffer),
     /// There are no bytes, since the chunk was never written.
@@ -101,7 +99,7 @@ pub enum Supply<'a> {
 /// One read of a store, and the pieces that it brings.
 pub struct Request<'a> {
     /// Where the bytes come from.
-    pub supply: Supply<'a>,
+    pub supply: ByteSource<'a>,
     /// The pieces that the bytes hold. Most requests have one.
     pub pieces: SmallVec<[Piece; 1]>,
     /// A number that comes back with the bytes. It says whether they are a sparse matrix's `data`
@@ -111,7 +109,7 @@ pub struct Request<'a> {
 
 impl<'a> Request<'a> {
     /// Makes a request for something other than chunks, such as an index.
-    pub fn bare(supply: Supply<'a>) -> Self {
+    pub fn bare(supply: ByteSource<'a>) -> Self {
         Self {
             supply,
             pieces: SmallVec::new(),
@@ -120,7 +118,7 @@ impl<'a> Request<'a> {
     }
 
     /// Makes a request for one piece.
-    pub(super) fn new(supply: Supply<'a>, piece: Piece) -> Self {
+    pub(super) fn new(supply: ByteSource<'a>, piece: Piece) -> Self {
         Self {
             supply,
             pieces: smallvec![piece],
@@ -132,7 +130,7 @@ impl<'a> Request<'a> {
 /// Turns pieces into requests, in the order of their places in the store. Neighbours share a
 /// request as far as the rule for merging allows.
 pub(super) fn merge(
-    store: &dyn Read,
+    store: &dyn ReadableStore,
     mut pieces: Vec<Piece>,
     Merging { gap, max_bytes }: Merging,
 ) -> Vec<Request<'_>> {
@@ -144,12 +142,12 @@ pub(super) fn merge(
     pieces.sort_by(|a, b| place(a).cmp(&place(b)));
     let mut requests: Vec<Request> = Vec::new();
     for piece in pieces {
-        let Some(Address { key, range, .. }) = &piece.address else {
-            requests.push(Request::new(Supply::Nothing, piece));
+        let Some(ChunkAddress { key, range, .. }) = &piece.address else {
+            requests.push(Request::new(ByteSource::Nothing, piece));
             continue;
         };
         if let (Some(range), Some(last)) = (range, requests.last_mut())
-            && let Supply::Store(_, last_key, Span::Range(merged)) = &mut last.supply
+            && let ByteSource::Store(_, last_key, ByteSpan::Range(merged)) = &mut last.supply
             && last_key == key
             && range.start <= merged.end.saturating_add(gap)
             && range.end - merged.start <= max_bytes
@@ -157,10 +155,10 @@ pub(super) fn merge(
             merged.end = merged.end.max(range.end);
             last.pieces.push(piece);
         } else {
-            let supply = Supply::Store(
+            let supply = ByteSource::Store(
                 store,
                 key.clone(),
-                range.clone().map_or(Span::Whole, Span::Range),
+                range.clone().map_or(ByteSpan::Whole, ByteSpan::Range),
             );
             requests.push(Request::new(supply, piece));
         }

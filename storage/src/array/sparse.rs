@@ -9,7 +9,7 @@ use chunkbench_model::shape::Dims;
 use smallvec::smallvec;
 
 use super::entries::{DATA, Entries, INDICES, MatrixArrays, broken_matrix};
-use super::{Batch, Dense, Fetcher, Merging, Storage, Work, batches};
+use super::{Batch, BatchSteps, Dense, Fetcher, Merging, Storage, batches};
 use crate::buffer::Buffer;
 use crate::{Error, Result, host};
 
@@ -213,7 +213,7 @@ impl Sparse {
             requests.extend(self.data.requests(&all, &parts, merging)?);
             Ok((entries, requests))
         };
-        let work = Work {
+        let work = BatchSteps {
             plan,
             take: &|entries: &Entries, fetched| {
                 let part = if fetched.tag == DATA {

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::container::{Container, Engine, Location};
+use super::reader::{ChunkDecoder, FormatReader, Location};
 use super::{FORMATS, hdf5, zarr};
 use crate::buffer::Buffer;
 use crate::host;
-use crate::store::{self, Span, Store};
+use crate::store::{self, ByteSpan, Store};
 use crate::{Error, Result};
 
 /// Recognises common files that we cannot open by their first bytes. Returns what the file is, and
@@ -49,7 +49,7 @@ pub fn open_any(
     store: &Arc<dyn Store>,
     key: &str,
     array: &str,
-) -> Result<(Location, Box<dyn Container>)> {
+) -> Result<(Location, Box<dyn FormatReader>)> {
     if let Some(path) = store.path(key) {
         let kind = path.metadata().map_err(|error| match error.kind() {
             std::io::ErrorKind::NotFound => {
@@ -69,7 +69,7 @@ pub fn open_any(
     let first_read = if key.is_empty() {
         Ok(store::Reply::default())
     } else {
-        store.read(key, &Span::Range(0..32), &mut head)
+        store.read(key, &ByteSpan::Range(0..32), &mut head)
     };
     let is_file = first_read.as_ref().is_ok_and(|reply| reply.size.is_some());
     let by_signature = FORMATS.iter().find(|format| {
@@ -93,7 +93,7 @@ pub fn open_any(
         ..Location::new(store, key)
     };
     let container = if is_file && !location.zipped {
-        (by_signature.unwrap_or(&hdf5::FORMAT).open)(&location, Engine::Native)?
+        (by_signature.unwrap_or(&hdf5::FORMAT).open)(&location, ChunkDecoder::Native)?
     } else {
         zarr::open(&location, None)?
     };

@@ -4,11 +4,11 @@
 //! To add a format that is only read, add its module here, a row to [`FORMATS`], and a variant to
 //! [`FormatName`]. The module implements [`FormatReader`], and defines the [`Format`] for its row.
 
-mod container;
 mod detect;
 mod hdf5;
 mod limits;
 mod memory;
+mod reader;
 mod writer;
 mod zarr;
 
@@ -18,10 +18,6 @@ use chunkbench_model::format::FormatName;
 
 use crate::Result;
 
-pub use container::{
-    ArraySummary, Container, Engine, Found, IN_OTHER_FILES, Location, Stale, Terminated,
-    check_consolidated, not_numbers, shown,
-};
 pub use detect::open_any;
 pub use hdf5::{
     CHUNK_CACHE_BYTES, LOOKUP_COST, NODE_KEPT, boxes_of_run, library_version, link_name,
@@ -30,6 +26,10 @@ pub use hdf5::{
 pub use limits::{check_layout, check_shape};
 pub use memory::{
     MemoryLimit, VALUE_OVERHEAD_BYTES, shard_index_bytes, size_in_memory, too_little_memory,
+};
+pub use reader::{
+    ArraySummary, ChunkDecoder, FormatReader, IN_OTHER_FILES, Location, NodeSummary, Stale,
+    Terminated, check_consolidated, not_numbers, shown,
 };
 pub use writer::{Destination, Encoded, Partial, Writer};
 pub use zarr::parse_json;
@@ -41,7 +41,7 @@ struct Format {
     /// The bytes that each of its files starts with, if that tells it from the other formats.
     signature: Option<&'static [u8]>,
     /// Opens a dataset that has this format.
-    open: fn(&Location, Engine) -> Result<Box<dyn Container>>,
+    open: fn(&Location, ChunkDecoder) -> Result<Box<dyn FormatReader>>,
     /// Writes datasets. A format that we only read borrows another's writer, such as
     /// `hdf5::FORMAT.writer`. Its reader must then describe datasets as that other format would.
     /// Copies get the other format by default.
@@ -67,7 +67,7 @@ pub trait FormatWriter: Sync {
 
     /// Fails early if [`FormatWriter::create`] could not copy `original`. It covers the reasons
     /// that [`FormatWriter::refusals`] cannot see in the metadata alone.
-    fn check_copy(&self, _dataset: &DatasetMeta, _original: &dyn Container) -> Result<()> {
+    fn check_copy(&self, _dataset: &DatasetMeta, _original: &dyn FormatReader) -> Result<()> {
         Ok(())
     }
 
@@ -80,7 +80,7 @@ pub trait FormatWriter: Sync {
         &self,
         to: &'a Destination,
         dataset: &'a DatasetMeta,
-        original: Option<&'a dyn Container>,
+        original: Option<&'a dyn FormatReader>,
     ) -> Result<Box<dyn Writer + 'a>>;
 }
 
@@ -110,7 +110,11 @@ fn find(name: FormatName) -> &'static Format {
 }
 
 /// Opens a dataset that is known to have this format.
-pub fn open(name: FormatName, location: &Location, engine: Engine) -> Result<Box<dyn Container>> {
+pub fn open(
+    name: FormatName,
+    location: &Location,
+    engine: ChunkDecoder,
+) -> Result<Box<dyn FormatReader>> {
     (find(name).open)(location, engine)
 }
 

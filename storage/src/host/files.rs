@@ -86,8 +86,7 @@ pub fn os_string(bytes: Vec<u8>) -> OsString {
 
 /// Stores a number in one of a file's extended attributes. It does nothing on a file system that
 /// has none.
-// RENAME: set_number_attribute
-pub fn set_mark(path: &Path, name: &str, number: u64) {
+pub fn set_number_attribute(path: &Path, name: &str, number: u64) {
     let _ = rustix::fs::setxattr(
         path,
         name,
@@ -98,8 +97,7 @@ pub fn set_mark(path: &Path, name: &str, number: u64) {
 
 /// Reads the number that is stored in a file's extended attribute `name`. Returns `None` if the
 /// file has no such attribute.
-// RENAME: number_attribute
-pub fn mark(path: &Path, name: &str) -> Option<u64> {
+pub fn number_attribute(path: &Path, name: &str) -> Option<u64> {
     let mut bytes = [0; 8];
     rustix::fs::getxattr(path, name, &mut bytes).ok()?;
     Some(u64::from_le_bytes(bytes))

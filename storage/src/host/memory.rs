@@ -98,10 +98,9 @@ pub fn check_memory(
 }
 
 /// A running measurement of this process's peak memory. [`Self::reset`] starts it.
-// RENAME: PeakMemory
-pub struct Peak;
+pub struct PeakMemory;
 
-impl Peak {
+impl PeakMemory {
     /// Starts the measurement. Returns `None` if the system cannot reset the peak, which would then
     /// be that of some earlier work.
     pub fn reset() -> Option<Self> {

@@ -21,14 +21,14 @@ use chunkbench_model::record::Host;
 pub use git::checkout;
 pub use load::busy_cores;
 pub use memory::{
-    Peak, check_memory, memory, memory_budget, resident_bytes, return_free_memory,
+    PeakMemory, check_memory, memory, memory_budget, resident_bytes, return_free_memory,
     stop_keeping_large_blocks,
 };
 pub(crate) use sockets::SendQueues;
 
 pub use files::{
     FileId, PositionedIo, create_private_folder, file_error, file_version, inherited_files,
-    is_device, is_on_same_disk, mark, os_string, output_inodes, set_mark,
+    is_device, is_on_same_disk, number_attribute, os_string, output_inodes, set_number_attribute,
 };
 pub(crate) use files::{is_unlinked, open_without_waiting};
 
@@ -105,8 +105,7 @@ pub fn boot_id() -> String {
 }
 
 /// Returns the nearest folder at or above a path that exists.
-// RENAME: nearest_existing_folder
-pub fn existing(path: &Path) -> &Path {
+pub fn nearest_existing_folder(path: &Path) -> &Path {
     path.ancestors()
         .find(|folder| folder.is_dir())
         .unwrap_or(Path::new("."))
@@ -124,7 +123,7 @@ pub fn private_temporary_folder(prefix: &str) -> std::io::Result<tempfile::TempD
 
 /// Returns how many more bytes, and how many more files, fit on the file system of a path.
 pub fn free_space(path: &Path) -> Option<(u64, u64)> {
-    let disk = rustix::fs::statvfs(existing(path)).ok()?;
+    let disk = rustix::fs::statvfs(nearest_existing_folder(path)).ok()?;
     // A file system with no limit on files reports none at all.
     let files = if disk.f_files == 0 {
         u64::MAX
@@ -138,7 +137,8 @@ pub fn free_space(path: &Path) -> Option<(u64, u64)> {
 /// Returns whether a path is on a file system that lives in memory.
 #[cfg(target_os = "linux")]
 pub fn is_tmpfs(path: &Path) -> bool {
-    rustix::fs::statfs(existing(path)).is_ok_and(|disk| disk.f_type == libc::TMPFS_MAGIC)
+    rustix::fs::statfs(nearest_existing_folder(path))
+        .is_ok_and(|disk| disk.f_type == libc::TMPFS_MAGIC)
 }
 
 /// Returns false, since only Linux has tmpfs.

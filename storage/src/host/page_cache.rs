@@ -29,8 +29,7 @@ enum_of_words! {
 }
 
 /// The files of one stored layout, whose place in the page cache we control.
-// RENAME: CachedFiles
-pub struct Files {
+pub struct CachedFiles {
     paths: Vec<PathBuf>,
     fit_in_memory: bool,
     /// Whether the files have been flushed to the disk, which is needed only before the first
@@ -38,7 +37,7 @@ pub struct Files {
     synced: bool,
 }
 
-impl Files {
+impl CachedFiles {
     /// Takes charge of these files, without reading them yet. `bytes` is the size of all of them
     /// together.
     pub fn new(paths: Vec<PathBuf>, bytes: u64) -> Self {

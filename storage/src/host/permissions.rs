@@ -16,8 +16,7 @@ const OTHERS_BITS: u32 = 0o007;
 
 /// The users, besides the owner, who may read all of the input's files that were checked so far.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// RENAME: Audience
-pub enum Readers {
+pub enum Audience {
     /// Every user.
     Everyone,
     /// The members of the group with this ID.
@@ -26,7 +25,7 @@ pub enum Readers {
     OwnerOnly,
 }
 
-impl Readers {
+impl Audience {
     /// Narrows these users to those who may also read one more file, or enter one more folder.
     /// `metadata` is that file's or folder's.
     #[must_use]

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use chunkbench_model::units::{parse_seconds, parse_size, squeeze};
 use parking_lot::Mutex;
 
-use super::{Read, Reply, Span};
+use super::{ByteSpan, ReadableStore, Reply};
 use crate::buffer::Buffer;
 use crate::{Error, Result, Stop};
 
@@ -109,7 +109,7 @@ impl fmt::Display for Link {
 /// A store behind a [`Link`]. Each reply is held back until the link would have delivered it. The
 /// real read runs during that delay, so a request takes the longer of the two times.
 pub struct BehindLink {
-    inner: Arc<dyn Read>,
+    inner: Arc<dyn ReadableStore>,
     link: Link,
     stop: Stop,
     /// The moment from which this link's times are counted.
@@ -120,7 +120,7 @@ pub struct BehindLink {
 
 impl BehindLink {
     /// Puts `link` in front of the store `inner`.
-    pub fn new(inner: Arc<dyn Read>, link: Link, stop: Stop) -> Self {
+    pub fn new(inner: Arc<dyn ReadableStore>, link: Link, stop: Stop) -> Self {
         Self {
             inner,
             link,
@@ -131,8 +131,8 @@ impl BehindLink {
     }
 }
 
-impl Read for BehindLink {
-    fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
+impl ReadableStore for BehindLink {
+    fn read(&self, key: &str, span: &ByteSpan, out: &mut Buffer) -> Result<Reply> {
         let now = || self.epoch.elapsed().as_secs_f64();
         let sent_at = now();
         let reply = self.inner.read(key, span, out)?;

@@ -4,14 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use parking_lot::RwLock;
 
-use super::{Read, Reply, Span, Store, Upload};
+use super::{ByteSpan, ReadableStore, Reply, Store, Upload};
 use crate::Result;
 use crate::buffer::Buffer;
 
 /// A store that keeps each object's bytes in a map.
 #[derive(Default)]
-// RENAME: MemoryStore
-pub struct Memory {
+pub struct MemoryStore {
     objects: RwLock<BTreeMap<String, Vec<u8>>>,
 }
 
@@ -26,8 +25,8 @@ fn relative_key<'a>(key: &str, other: &'a str) -> Option<&'a str> {
     }
 }
 
-impl Read for Memory {
-    fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
+impl ReadableStore for MemoryStore {
+    fn read(&self, key: &str, span: &ByteSpan, out: &mut Buffer) -> Result<Reply> {
         let objects = self.objects.read();
         let object = objects.get(key);
         let bytes = object.map_or(&[][..], Vec::as_slice);
@@ -43,7 +42,7 @@ impl Read for Memory {
     }
 }
 
-impl Store for Memory {
+impl Store for MemoryStore {
     fn create(&self, key: &str) -> Result<Box<dyn Upload + '_>> {
         Ok(Box::new(MemoryUpload {
             store: self,
@@ -89,7 +88,7 @@ impl Store for Memory {
 
 /// An object that is being written. It enters the store when it is finished.
 struct MemoryUpload<'a> {
-    store: &'a Memory,
+    store: &'a MemoryStore,
     key: String,
     bytes: Vec<u8>,
 }

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::{Read, Reply, Span};
+use super::{ByteSpan, ReadableStore, Reply};
 use crate::buffer::Buffer;
 use crate::{Result, Stop};
 
 /// The traffic between a reader and a store.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-// RENAME: ReadCounts
-pub struct Counts {
+pub struct ReadCounts {
     /// The requests that were sent, including retries and those for missing objects.
     pub requests: u64,
     /// The bytes that arrived, including those of failed attempts.
@@ -22,7 +21,7 @@ pub struct Counts {
 /// A store whose reads are counted. Every timed read passes here, so this is also where reads start
 /// to fail after a *stop*, such as Ctrl-C.
 pub struct Metered {
-    inner: Arc<dyn Read>,
+    inner: Arc<dyn ReadableStore>,
     stop: Stop,
     requests: AtomicU64,
     bytes: AtomicU64,
@@ -31,7 +30,7 @@ pub struct Metered {
 
 impl Metered {
     /// Wraps the store `inner`, with all counts at zero.
-    pub fn new(inner: Arc<dyn Read>, stop: Stop) -> Self {
+    pub fn new(inner: Arc<dyn ReadableStore>, stop: Stop) -> Self {
         Self {
             inner,
             stop,
@@ -42,8 +41,8 @@ impl Metered {
     }
 
     /// Returns the counts, and resets them to zero.
-    pub fn take(&self) -> Counts {
-        Counts {
+    pub fn take(&self) -> ReadCounts {
+        ReadCounts {
             requests: self.requests.swap(0, Relaxed),
             bytes: self.bytes.swap(0, Relaxed),
             retries: self.retries.swap(0, Relaxed),
@@ -51,8 +50,8 @@ impl Metered {
     }
 }
 
-impl Read for Metered {
-    fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
+impl ReadableStore for Metered {
+    fn read(&self, key: &str, span: &ByteSpan, out: &mut Buffer) -> Result<Reply> {
         self.stop.check()?;
         let reply = self.inner.read(key, span, out)?;
         self.requests

@@ -39,10 +39,10 @@ use crate::{Error, Result, Stop};
 use remote::ContentEncoding;
 
 pub use link::{BehindLink, Link};
-pub use local::Local;
-pub use memory::Memory;
-pub use metered::{Counts, Metered};
-pub use owned::{Owned, OwnedFiles, OwnedObjects};
+pub use local::LocalStore;
+pub use memory::MemoryStore;
+pub use metered::{Metered, ReadCounts};
+pub use owned::{OwnedFiles, OwnedObjects, OwnedStore};
 pub use paths::{lands_in, real_path};
 pub use schemes::{check_writable, examples, fsspec_arguments, fsspec_package, open};
 pub use scratch::temporary_file;
@@ -58,8 +58,7 @@ pub(crate) const MAX_METADATA_BYTES: u64 = 64 * units::MIB;
 
 /// The part of an object to read. What lies past the object's end is left out.
 #[derive(Clone, Debug, PartialEq, Eq)]
-// RENAME: ByteSpan
-pub enum Span {
+pub enum ByteSpan {
     /// All of the object.
     Whole,
     /// All of an object of at most this size, and nothing of a larger one.
@@ -70,7 +69,7 @@ pub enum Span {
     Suffix(u64),
 }
 
-impl Span {
+impl ByteSpan {
     /// Returns whether the read is for a whole object, and not for a part of one.
     pub fn is_whole(&self) -> bool {
         matches!(self, Self::Whole | Self::AtMost(_))
@@ -129,8 +128,7 @@ impl Reply {
 
 /// The kind of thing that [`Store::survey`] finds at a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// RENAME: ListingEntry
-pub enum Entry {
+pub enum ListingEntry {
     /// An object of this size.
     Object(u64),
     /// A folder in a file system.
@@ -141,11 +139,10 @@ pub enum Entry {
 }
 
 /// The reading half of a store. Wrappers that count or delay reads implement only this.
-// RENAME: ReadableStore
-pub trait Read: Send + Sync {
+pub trait ReadableStore: Send + Sync {
     /// Makes one request, and replaces the contents of `out` with its bytes: none if the object is
     /// missing.
-    fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply>;
+    fn read(&self, key: &str, span: &ByteSpan, out: &mut Buffer) -> Result<Reply>;
 
     /// Returns whether a read mostly waits for a network. Callers then keep many reads in flight
     /// while they decode.
@@ -154,14 +151,14 @@ pub trait Read: Send + Sync {
     /// Reads a whole metadata object. `None` if it does not exist.
     fn get(&self, key: &str) -> Result<Option<Buffer>> {
         let mut bytes = Buffer::default();
-        let reply = self.read(key, &Span::AtMost(MAX_METADATA_BYTES), &mut bytes)?;
+        let reply = self.read(key, &ByteSpan::AtMost(MAX_METADATA_BYTES), &mut bytes)?;
         check_size(key, reply.size, MAX_METADATA_BYTES)?;
         Ok(reply.size.map(|_| bytes))
     }
 }
 
 /// A store that can also be listed, written to and deleted from.
-pub trait Store: Read {
+pub trait Store: ReadableStore {
     /// Starts an object, which may be of any size. It is whole once the upload is finished.
     fn create(&self, key: &str) -> Result<Box<dyn Upload + '_>>;
 
@@ -174,7 +171,7 @@ pub trait Store: Read {
     /// Starts an object as a file that can be written in any order, if the store holds files.
     fn create_file(&self, key: &str) -> Result<Option<File>> {
         match self.path(key) {
-            Some(path) => Local::create_file(&path).map(Some),
+            Some(path) => LocalStore::create_file(&path).map(Some),
             None => Ok(None),
         }
     }
@@ -185,8 +182,8 @@ pub trait Store: Read {
 
     /// Like [`Store::walk`], but also shows a file system's folders, and anything that cannot be
     /// read, such as a broken link.
-    fn survey(&self, key: &str, visit: &mut dyn FnMut(&str, Entry)) -> Result<()> {
-        self.walk(key, &mut |key, size| visit(key, Entry::Object(size)))
+    fn survey(&self, key: &str, visit: &mut dyn FnMut(&str, ListingEntry)) -> Result<()> {
+        self.walk(key, &mut |key, size| visit(key, ListingEntry::Object(size)))
     }
 
     /// Returns the names of the folders directly under `key/`, sorted.
@@ -229,7 +226,7 @@ pub trait Store: Read {
 
     /// Returns a faster reader for use during one timing, if the store has one. The reader may keep
     /// files open, so nothing may be written while it is in use.
-    fn for_one_sample(&self) -> Option<Arc<dyn Read>> {
+    fn for_one_sample(&self) -> Option<Arc<dyn ReadableStore>> {
         None
     }
 
@@ -259,7 +256,7 @@ pub trait Store: Read {
 /// Implements [`Store::walk`] for a store that has its own [`Store::survey`].
 fn walk_by_survey(store: &dyn Store, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
     store.survey(key, &mut |key, entry| {
-        if let Entry::Object(size) = entry {
+        if let ListingEntry::Object(size) = entry {
             visit(key, size);
         }
     })
@@ -286,7 +283,7 @@ fn delete_named(
 /// Reads an object a piece at a time, so that it may be of any size, and passes each piece to
 /// `on_piece`. A missing object gives no bytes.
 fn each_piece(
-    store: &dyn Read,
+    store: &dyn ReadableStore,
     key: &str,
     on_piece: &mut dyn FnMut(&[u8]) -> Result<()>,
 ) -> Result<()> {
@@ -294,7 +291,11 @@ fn each_piece(
     let mut piece = Buffer::default();
     let mut start = 0;
     loop {
-        let reply = store.read(key, &Span::Range(start..start + PIECE_BYTES), &mut piece)?;
+        let reply = store.read(
+            key,
+            &ByteSpan::Range(start..start + PIECE_BYTES),
+            &mut piece,
+        )?;
         on_piece(&piece)?;
         start += PIECE_BYTES;
         if reply.size.is_none_or(|size| start >= size) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use chunkbench_model::store_url::{StoreKind, StoreUrl};
 
 use super::remote::Variables;
-use super::{Access, Local, Memory, Scheme, Store, azure, gcs, read_only, s3, web};
+use super::{Access, LocalStore, MemoryStore, Scheme, Store, azure, gcs, read_only, s3, web};
 use crate::{Error, Result, Stop};
 
 /// Every kind of store that lies on a server, in the order of the help.
@@ -63,10 +63,10 @@ pub fn check_writable(address: &StoreUrl) -> Result<()> {
 pub fn open(address: &StoreUrl, access: Access, stop: &Stop) -> Result<Arc<dyn Store>> {
     match (address.kind(), scheme_of(address)) {
         (StoreKind::Folder, _) => {
-            let folder = Local::new(address.as_str().as_ref())?;
+            let folder = LocalStore::new(address.as_str().as_ref())?;
             Ok(Arc::new(folder.stopping_on(stop)))
         }
-        (StoreKind::Memory, _) => Ok(Arc::new(Memory::default())),
+        (StoreKind::Memory, _) => Ok(Arc::new(MemoryStore::default())),
         (StoreKind::Remote(_), Some(scheme)) => {
             (scheme.open)(address, &Variables::of_process(), access, stop)
         }

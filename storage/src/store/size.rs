@@ -35,8 +35,7 @@ impl StoredSize {
 
     /// Handles an error from measuring. If the store denied the listing, this returns zeros, which
     /// stand for an unknown size. Any other error is passed on.
-    // RENAME: unknown_if_denied
-    pub fn unless_denied(error: Error) -> Result<Self> {
+    pub fn unknown_if_denied(error: Error) -> Result<Self> {
         if error.is_denied() {
             Ok(Self::default())
         } else {

@@ -8,7 +8,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{Read, Reply, Span, Store, Upload, child};
+use super::{ByteSpan, ReadableStore, Reply, Store, Upload, child};
 use crate::Result;
 use crate::buffer::Buffer;
 
@@ -54,13 +54,13 @@ impl StandIn {
     }
 }
 
-impl Read for StandIn {
-    fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
+impl ReadableStore for StandIn {
+    fn read(&self, key: &str, span: &ByteSpan, out: &mut Buffer) -> Result<Reply> {
         let reply = self.holder_of(key).read(key, span, out)?;
         if !key.ends_with(&self.suffix) {
             return Ok(reply);
         }
-        let same_length = Span::Range(0..out.len() as u64);
+        let same_length = ByteSpan::Range(0..out.len() as u64);
         let fetched = self
             .bucket
             .read(&self.dummy_key, &same_length, &mut Buffer::default())?;

@@ -4,7 +4,7 @@
 use std::fs::File;
 use std::path::PathBuf;
 
-use super::{Read, Reply, Span, Store, Upload};
+use super::{ByteSpan, ReadableStore, Reply, Store, Upload};
 use crate::buffer::Buffer;
 use crate::host;
 use crate::host::PositionedIo;
@@ -54,8 +54,8 @@ impl UnnamedFile {
     }
 }
 
-impl Read for UnnamedFile {
-    fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
+impl ReadableStore for UnnamedFile {
+    fn read(&self, key: &str, span: &ByteSpan, out: &mut Buffer) -> Result<Reply> {
         if key != self.key {
             out.truncate(0);
             return Ok(Reply::default());

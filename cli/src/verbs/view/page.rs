@@ -4,7 +4,7 @@
 //! are embedded only as digests, without their samples.
 
 use chunkbench_model::record::{Case, Run, Sample};
-use chunkbench_report::history::{Digest, Figure, History};
+use chunkbench_report::history::{History, HistoryFigure, RunSummary};
 use chunkbench_report::plot::{self, Chart, Options, escape};
 use chunkbench_report::{export, rank, summary};
 use serde_json::{Value, json};
@@ -42,12 +42,12 @@ pub(super) struct NamedResults {
 
 impl NamedResults {
     /// If these results are a history, sorts their runs, oldest first, and returns their digests.
-    fn history(&mut self) -> Option<Vec<Digest>> {
+    fn history(&mut self) -> Option<Vec<RunSummary>> {
         if !self.folder {
             return None;
         }
-        self.runs.sort_by_cached_key(Digest::order);
-        Some(self.runs.iter().map(Digest::of).collect())
+        self.runs.sort_by_cached_key(RunSummary::order);
+        Some(self.runs.iter().map(RunSummary::of).collect())
             .filter(|digests: &Vec<_>| History::new(digests).recurs())
     }
 }
@@ -58,10 +58,10 @@ fn files_recur(sources: &mut Vec<NamedResults>, keep_apart: usize) -> bool {
     if sources.len() < 2 || sources.iter().any(|source| source.folder) {
         return false;
     }
-    let digests: Vec<Digest> = sources
+    let digests: Vec<RunSummary> = sources
         .iter()
         .flat_map(|source| &source.runs)
-        .map(Digest::of)
+        .map(RunSummary::of)
         .collect();
     let recur = History::new(&digests).recurs();
     if recur && sources.len() > keep_apart {
@@ -229,7 +229,7 @@ pub(super) fn static_page(mut sources: Vec<NamedResults>) -> String {
                 .iter()
                 .map(|(at, step)| format!("Regression: {}", history.series[*at].tell(step))),
         );
-        let all = (0..history.series.len()).map(|at| (at, Figure::Time));
+        let all = (0..history.series.len()).map(|at| (at, HistoryFigure::Time));
         let wanted = rank::group(
             regressions
                 .iter()

@@ -19,15 +19,15 @@ use chunkbench_model::text::flag_words;
 use chunkbench_storage::codec;
 use chunkbench_storage::format::shown;
 
-use super::request::Request;
-use crate::convention::{Logical, SelectedArrays, list_of_arrays, select_arrays};
-use crate::layout::{self, ArrayToLayOut, Flag, LayoutRequest};
+use super::request::ApplyRequest;
+use crate::convention::{LogicalArray, SelectedArrays, list_of_arrays, select_arrays};
+use crate::layout::{self, ArrayToLayOut, LayoutFlag, LayoutRequest};
 use crate::python::Chooser;
 use crate::{Error, Result};
 
 /// The layouts that a request asks for, once OUTPUT's format is known.
 pub(super) struct RequestedLayouts<'a> {
-    request: &'a Request,
+    request: &'a ApplyRequest,
     /// The request's layout flags, with OUTPUT's format filled in.
     pub(super) flags: LayoutRequest,
     /// The path of each array that the result is about, with its recommended layout.
@@ -41,9 +41,9 @@ pub(super) struct RequestedLayouts<'a> {
 impl<'a> RequestedLayouts<'a> {
     /// Combines the request's flags and advice. It fails if a flag cannot apply to OUTPUT's
     /// `format`.
-    pub(super) fn new(request: &'a Request, format: FormatName) -> Result<Self> {
+    pub(super) fn new(request: &'a ApplyRequest, format: FormatName) -> Result<Self> {
         let flags = LayoutRequest {
-            format: Flag::Value(format),
+            format: LayoutFlag::Value(format),
             ..request.layout.clone()
         };
         if flags.shards.value().is_some() && !format.features().shards {
@@ -58,7 +58,7 @@ impl<'a> RequestedLayouts<'a> {
                     .with_fix("add --format hdf5, or leave out --hdf5-page"),
             );
         }
-        let auto = Flag::Value(Shape::AUTO);
+        let auto = LayoutFlag::Value(Shape::AUTO);
         let has_auto = flags.chunks == auto || flags.shards == auto;
         if has_auto && request.scheduler.is_some() {
             return Err(Error::invalid(
@@ -87,7 +87,7 @@ impl<'a> RequestedLayouts<'a> {
 
     /// Returns the recommended layout for an array. An array that the result is not about gets the
     /// layout of the result's first array.
-    fn advised(&self, array: &Logical) -> Option<&Layout> {
+    fn advised(&self, array: &LogicalArray) -> Option<&Layout> {
         self.advice
             .iter()
             .find(|(path, _)| *path == array.path)
@@ -96,7 +96,7 @@ impl<'a> RequestedLayouts<'a> {
     }
 
     /// Returns the encoding that an array gets if it is chosen.
-    fn encoding(&self, array: &Logical) -> Encoding {
+    fn encoding(&self, array: &LogicalArray) -> Encoding {
         let advised = self.advised(array).map(|layout| layout.encoding);
         self.flags
             .encoding
@@ -115,8 +115,8 @@ impl<'a> RequestedLayouts<'a> {
     pub(super) fn choose<'l>(
         &self,
         dataset: &DatasetMeta,
-        arrays: &'l [Logical],
-    ) -> Result<Vec<&'l Logical>> {
+        arrays: &'l [LogicalArray],
+    ) -> Result<Vec<&'l LogicalArray>> {
         let mut names = self.request.arrays.clone();
         if names.is_empty() {
             // The array at the root has the empty path, and is found by default.
@@ -171,7 +171,7 @@ impl<'a> RequestedLayouts<'a> {
 
     /// Returns whether the flags fit an implied array. It must have all of `axes`, which are the
     /// axis names in the flags, and the right number of axes.
-    fn flags_fit(&self, array: &Logical, axes: &[&str]) -> bool {
+    fn flags_fit(&self, array: &LogicalArray, axes: &[&str]) -> bool {
         let has_axes = axes
             .iter()
             .all(|axis| array.axes.iter().any(|name| name == axis));
@@ -191,8 +191,8 @@ impl<'a> RequestedLayouts<'a> {
     /// array is left, and none was `named`.
     fn keep_dense_arrays_dense(
         &self,
-        implied: &mut Vec<&Logical>,
-        named: &[&Logical],
+        implied: &mut Vec<&LogicalArray>,
+        named: &[&LogicalArray],
     ) -> Result<()> {
         let Some(&first) = implied.first() else {
             return Ok(());
@@ -218,9 +218,9 @@ impl<'a> RequestedLayouts<'a> {
     /// Fails if no array was chosen, or if a flag applies to none of the chosen ones.
     fn check_each_flag_applies(
         &self,
-        chosen: &[&Logical],
+        chosen: &[&LogicalArray],
         axes: &[&str],
-        all: &[Logical],
+        all: &[LogicalArray],
     ) -> Result<()> {
         if chosen.is_empty() && !axes.is_empty() {
             return Err(
@@ -235,7 +235,7 @@ impl<'a> RequestedLayouts<'a> {
                     .with_fix(format!("choose with --array from {}", list_of_arrays(all))),
             );
         };
-        let is_dense = |array: &&Logical| self.encoding(array) == Encoding::Dense;
+        let is_dense = |array: &&LogicalArray| self.encoding(array) == Encoding::Dense;
         let first = shown(&first.path);
         if self.flags.chunks.is_given() && !chosen.iter().any(is_dense) {
             return Err(Error::invalid(format!(
@@ -260,7 +260,7 @@ impl<'a> RequestedLayouts<'a> {
     /// unlimited axis.
     pub(super) fn layout(
         &self,
-        array: &Logical,
+        array: &LogicalArray,
         old: &Layout,
         stored_values: u64,
         max_shape: &[u64],

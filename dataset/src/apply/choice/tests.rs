@@ -12,10 +12,10 @@ fn chosen(names: &[&str], layout: LayoutRequest) -> Result<Vec<String>> {
         ("gauge", array(&[100, 3], &["time", "station"])),
         ("mask", array(&[100, 100], &["y", "x"])),
     ]);
-    let request = Request {
+    let request = ApplyRequest {
         arrays: names.iter().map(|&name| name.into()).collect(),
         layout,
-        ..Request::default()
+        ..ApplyRequest::default()
     };
     let arrays = convention::arrays(&dataset);
     let chosen = RequestedLayouts::new(&request, FormatName::Zarr3)?.choose(&dataset, &arrays)?;
@@ -24,14 +24,14 @@ fn chosen(names: &[&str], layout: LayoutRequest) -> Result<Vec<String>> {
 
 fn chunks(shape: &str) -> LayoutRequest {
     LayoutRequest {
-        chunks: Flag::Value(shape.parse().unwrap()),
+        chunks: LayoutFlag::Value(shape.parse().unwrap()),
         ..LayoutRequest::default()
     }
 }
 
 fn new_codec() -> LayoutRequest {
     LayoutRequest {
-        codec: Flag::Keyword,
+        codec: LayoutFlag::Keyword,
         ..LayoutRequest::default()
     }
 }
@@ -96,7 +96,7 @@ fn a_dense_array_becomes_sparse_only_by_name() {
 #[test]
 fn a_flag_for_the_other_encoding_is_refused() {
     let sparse_chunks = LayoutRequest {
-        sparse_chunks: Flag::Value(100),
+        sparse_chunks: LayoutFlag::Value(100),
         ..LayoutRequest::default()
     };
     assert!(
@@ -120,20 +120,21 @@ fn a_flag_for_the_other_encoding_is_refused() {
 #[test]
 fn only_zarr_v3_has_shards_and_only_hdf5_has_pages() {
     let formats = [FormatName::Hdf5, FormatName::Zarr2, FormatName::Zarr3];
-    let accepted =
-        |request: &Request| formats.map(|format| RequestedLayouts::new(request, format).is_ok());
-    let mut sharded = Request::default();
-    sharded.layout.shards = Flag::Value("10x10".parse().unwrap());
+    let accepted = |request: &ApplyRequest| {
+        formats.map(|format| RequestedLayouts::new(request, format).is_ok())
+    };
+    let mut sharded = ApplyRequest::default();
+    sharded.layout.shards = LayoutFlag::Value("10x10".parse().unwrap());
     assert_eq!(accepted(&sharded), [false, false, true]);
-    let mut paged = Request::default();
-    paged.layout.hdf5_page = Flag::Value(4096);
+    let mut paged = ApplyRequest::default();
+    paged.layout.hdf5_page = LayoutFlag::Value(4096);
     assert_eq!(accepted(&paged), [true, false, false]);
 }
 
 #[test]
 fn auto_is_refused_on_a_cluster() {
-    let mut request = Request::default();
-    request.layout.chunks = Flag::Value(Shape::AUTO);
+    let mut request = ApplyRequest::default();
+    request.layout.chunks = LayoutFlag::Value(Shape::AUTO);
     assert!(RequestedLayouts::new(&request, FormatName::Zarr3).is_ok());
     request.scheduler = Some("tcp://127.0.0.1:1".into());
     assert!(RequestedLayouts::new(&request, FormatName::Zarr3).is_err());

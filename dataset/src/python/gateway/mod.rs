@@ -15,7 +15,7 @@ use std::thread;
 use std::time::Duration;
 
 use chunkbench_storage::buffer::Buffer;
-use chunkbench_storage::store::{Counts, Metered, Read, Span, child};
+use chunkbench_storage::store::{ByteSpan, Metered, ReadCounts, ReadableStore, child};
 use parking_lot::{Condvar, Mutex};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
@@ -99,9 +99,7 @@ impl Gateway {
     /// The URL is new each time, so that no reader's cache outlives a timing.
     pub fn offer(&self, store: Metered, key: &str, in_flight: usize) -> Result<Lease> {
         let mut secret = [0; 16];
-        std::fs::File::open("/dev/urandom")
-            .and_then(|mut source| source.read_exact(&mut secret))
-            .map_err(|error| cannot_start(&error))?;
+        getrandom::fill(&mut secret).map_err(|error| cannot_start(&io::Error::other(error)))?;
         // A reader may tell the format by the name's ending.
         let name = key
             .rsplit('/')
@@ -142,14 +140,12 @@ impl Drop for Gateway {
 
 impl Lease {
     /// Returns the counts of requests and bytes since the last call.
-    // RENAME: take_counts
-    pub fn take(&self) -> Counts {
+    pub fn take_counts(&self) -> ReadCounts {
         self.offer.store.take()
     }
 
     /// Returns the number of HEAD requests since the last call.
-    // RENAME: take_head_count
-    pub fn take_sizes(&self) -> u64 {
+    pub fn take_head_count(&self) -> u64 {
         self.offer.heads.swap(0, Relaxed)
     }
 
@@ -187,7 +183,7 @@ impl Offer {
 
     /// Waits until one more request is allowed, and reads. It returns the object's size, or `None`
     /// if there is no such object.
-    fn read(&self, key: &str, span: &Span, body: &mut Buffer) -> Result<Option<u64>> {
+    fn read(&self, key: &str, span: &ByteSpan, body: &mut Buffer) -> Result<Option<u64>> {
         let mut free = self.free_slots.lock();
         self.slot_freed.wait_while(&mut free, |free| *free == 0);
         *free -= 1;
@@ -213,7 +209,7 @@ struct RequestHead {
     /// The URL's path, still percent-encoded.
     target: String,
     /// The bytes that the `Range` header asks for.
-    span: Span,
+    span: ByteSpan,
     /// Whether the connection is to be closed after the response.
     close: bool,
 }
@@ -247,7 +243,7 @@ fn respond(head: &RequestHead, offer: Option<&Offer>, body: &mut Buffer) -> Stri
     let span = match head.method.as_str() {
         "GET" => head.span.clone(),
         // Reading no bytes gives the object's size.
-        "HEAD" => Span::Range(0..0),
+        "HEAD" => ByteSpan::Range(0..0),
         _ => return empty("405 Method Not Allowed\r\nAllow: GET, HEAD"),
     };
     // A path outside the offer gets 403. With 404, a Zarr reader would assume a chunk of fill
@@ -274,7 +270,7 @@ fn respond(head: &RequestHead, offer: Option<&Offer>, body: &mut Buffer) -> Stri
         _ if head.method == "HEAD" => {
             format!("200 OK\r\nAccept-Ranges: bytes\r\nContent-Length: {size}")
         }
-        Span::Whole => format!(
+        ByteSpan::Whole => format!(
             "200 OK\r\nAccept-Ranges: bytes\r\nContent-Length: {}",
             body.len()
         ),
@@ -305,14 +301,14 @@ fn read_head(input: &mut impl BufRead) -> Option<RequestHead> {
     let mut head = RequestHead {
         method: method.into(),
         target: target.into(),
-        span: Span::Whole,
+        span: ByteSpan::Whole,
         close,
     };
     loop {
         let line = lines.next()?.ok()?.to_ascii_lowercase();
         match line.split_once(':') {
             // HTTP lets a server ignore a range that it does not understand.
-            Some(("range", value)) => head.span = parse_range(value).unwrap_or(Span::Whole),
+            Some(("range", value)) => head.span = parse_range(value).unwrap_or(ByteSpan::Whole),
             Some(("connection", value)) => head.close |= value.contains("close"),
             Some(_) => {}
             None => return line.is_empty().then_some(head),
@@ -321,12 +317,12 @@ fn read_head(input: &mut impl BufRead) -> Option<RequestHead> {
 }
 
 /// Reads the value of a `Range` header that has one range, such as `bytes=0-99`.
-fn parse_range(value: &str) -> Option<Span> {
+fn parse_range(value: &str) -> Option<ByteSpan> {
     /// Larger than any object, and small enough for a server that parses it as signed.
     const END: u64 = 1 << 62;
     let (first, last) = value.trim().strip_prefix("bytes=")?.split_once('-')?;
     if first.is_empty() {
-        return last.parse().ok().map(Span::Suffix);
+        return last.parse().ok().map(ByteSpan::Suffix);
     }
     let start = first.parse().ok()?;
     let end = if last.is_empty() {
@@ -334,7 +330,7 @@ fn parse_range(value: &str) -> Option<Span> {
     } else {
         last.parse::<u64>().ok()?.saturating_add(1).min(END)
     };
-    (start < end).then_some(Span::Range(start..end))
+    (start < end).then_some(ByteSpan::Range(start..end))
 }
 
 #[cfg(test)]

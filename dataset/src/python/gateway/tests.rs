@@ -1,13 +1,13 @@
 use std::sync::Barrier;
 use std::sync::atomic::AtomicUsize;
 
-use chunkbench_storage::store::{Memory, Reply, Store};
+use chunkbench_storage::store::{MemoryStore, Reply, Store};
 use proptest::prelude::*;
 
 use super::*;
 use crate::Stop;
 
-fn offered(store: Arc<dyn Read>, in_flight: usize) -> (Gateway, Lease) {
+fn offered(store: Arc<dyn ReadableStore>, in_flight: usize) -> (Gateway, Lease) {
     let gateway = Gateway::start().unwrap();
     let lease = gateway
         .offer(
@@ -19,8 +19,8 @@ fn offered(store: Arc<dyn Read>, in_flight: usize) -> (Gateway, Lease) {
     (gateway, lease)
 }
 
-fn filled() -> Arc<Memory> {
-    let store = Arc::new(Memory::default());
+fn filled() -> Arc<MemoryStore> {
+    let store = Arc::new(MemoryStore::default());
     for key in ["run/a b.zarr/X/0", "run/a b.zarr2/X/0", "run/other"] {
         store.put(key, b"0123456789").unwrap();
     }
@@ -64,8 +64,8 @@ fn ranges_and_heads_are_served_and_counted() {
     assert!(request("GET", &url, "Range: bytes=10-20\r\n").starts_with("HTTP/1.1 416"));
     assert!(request("GET", &format!("{url}1"), "").starts_with("HTTP/1.1 404"));
     assert_eq!(
-        lease.take(),
-        Counts {
+        lease.take_counts(),
+        ReadCounts {
             requests: 7,
             bytes: 3 + 3 + 2 + 10,
             retries: 0
@@ -93,7 +93,7 @@ fn only_the_offered_key_is_readable_and_only_while_it_is_offered() {
     for method in ["PUT", "DELETE"] {
         assert!(request(method, &format!("{url}/X/0"), "").starts_with("HTTP/1.1 405"));
     }
-    assert_eq!(lease.take().requests, 0);
+    assert_eq!(lease.take_counts().requests, 0);
     drop(lease);
     assert!(request("GET", &format!("{url}/X/0"), "").starts_with("HTTP/1.1 403"));
 }
@@ -105,8 +105,8 @@ struct Crowd {
     most: AtomicUsize,
 }
 
-impl Read for Crowd {
-    fn read(&self, _: &str, _: &Span, _: &mut Buffer) -> Result<Reply> {
+impl ReadableStore for Crowd {
+    fn read(&self, _: &str, _: &ByteSpan, _: &mut Buffer) -> Result<Reply> {
         self.most
             .fetch_max(self.inside.fetch_add(1, Relaxed) + 1, Relaxed);
         self.group.wait();

@@ -19,16 +19,18 @@ use serde_json::Value as Json;
 use super::difference::Difference;
 use super::fingerprint::Fingerprinter;
 use super::pairing::{as_matrices, by_name, pair_nodes};
-use crate::contents::words::{attribute_name, kind_name, shape_name, type_name, value_name};
+use crate::contents::words::{
+    describe_attribute, describe_kind, describe_shape, describe_type, describe_value,
+};
 use crate::convention::netcdf::REFERENCE_LIST;
-use crate::convention::{self, Indexed, Logical, Tree, anndata};
+use crate::convention::{self, LogicalArray, NodeIndex, Tree, anndata};
 
 /// Two arrays whose values are to be compared.
 pub(super) enum ArrayPair {
     /// The paths of two dense arrays.
     Arrays([String; 2]),
     /// Two matrices, at least one of which is sparse.
-    Matrices(Box<[Logical; 2]>),
+    Matrices(Box<[LogicalArray; 2]>),
 }
 
 /// The result of comparing two datasets' metadata.
@@ -48,7 +50,7 @@ pub(super) struct MetadataFindings {
 /// Compares the metadata of two datasets of one format. With `is_translated`, two types count as
 /// equal if Python reads them alike, as it does numbers in either byte order.
 pub(super) fn compare(datasets: [&DatasetMeta; 2], is_translated: bool) -> MetadataFindings {
-    let trees = datasets.map(Indexed::new);
+    let trees = datasets.map(NodeIndex::new);
     let mut findings = MetadataFindings::default();
     let paired = pair_nodes(
         datasets,
@@ -83,7 +85,7 @@ pub(super) fn compare(datasets: [&DatasetMeta; 2], is_translated: bool) -> Metad
 
 /// Compares pairs of nodes, and collects what it finds.
 struct MetadataComparer<'a> {
-    trees: &'a [Indexed<'a>; 2],
+    trees: &'a [NodeIndex<'a>; 2],
     /// The format that both datasets are in.
     format: FormatName,
     /// Whether one of them was translated into that format.
@@ -135,7 +137,7 @@ impl MetadataComparer<'_> {
             }
         } else {
             let kinds = nodes.map(|node| &node.kind);
-            let is_same_kind = self.record_if_different(path, "node", kinds, kind_name);
+            let is_same_kind = self.record_if_different(path, "node", kinds, describe_kind);
             if !is_same_kind {
                 return;
             }
@@ -149,11 +151,11 @@ impl MetadataComparer<'_> {
             path,
             "shape",
             arrays.map(|array| &array.shape[..]),
-            shape_name,
+            describe_shape,
         );
         if has_same_shape || arrays.iter().all(|array| array.max_shape.is_some()) {
             let most = arrays.map(|array| &array.max_shape.as_ref().unwrap_or(&array.shape)[..]);
-            self.record_if_different(path, "maximum shape", most, shape_name);
+            self.record_if_different(path, "maximum shape", most, describe_shape);
         }
         self.record_if_different(
             path,
@@ -177,7 +179,7 @@ impl MetadataComparer<'_> {
         });
         if fills[0] != fills[1] {
             let names =
-                arrays.map(|array| Some(value_name(array.fill.as_ref()?, &array.data_type)));
+                arrays.map(|array| Some(describe_value(array.fill.as_ref()?, &array.data_type)));
             self.record(path, "fill value", names);
         }
         has_same_shape
@@ -187,25 +189,25 @@ impl MetadataComparer<'_> {
     fn compare_types(&mut self, path: &str, types: [&DataType; 2]) -> bool {
         let is_comparable = in_memory(types[0]) == in_memory(types[1]);
         if !(is_comparable && self.is_translated) {
-            self.record_if_different(path, "type", types, type_name);
+            self.record_if_different(path, "type", types, describe_type);
         }
         is_comparable
     }
 
     /// Compares the metadata of two matrices, whose encodings (dense, CSR or CSC) may differ.
-    fn compare_matrices(&mut self, nodes: [&Node; 2], both: [&Logical; 2]) {
+    fn compare_matrices(&mut self, nodes: [&Node; 2], both: [&LogicalArray; 2]) {
         let path = &nodes[0].path;
         let has_same_shape = self.record_if_different(
             path,
             "shape",
             both.map(|array| &array.shape[..]),
-            shape_name,
+            describe_shape,
         );
         let has_comparable_type = self.compare_types(path, both.map(|array| &array.data_type));
         if has_comparable_type && has_same_shape {
             self.findings
                 .pairs
-                .push(ArrayPair::Matrices(Box::new(both.map(Logical::clone))));
+                .push(ArrayPair::Matrices(Box::new(both.map(LogicalArray::clone))));
         }
         let encodings = both.map(|array| array.layout.encoding);
         let has_same_encoding = encodings[0] == encodings[1];
@@ -284,13 +286,14 @@ impl MetadataComparer<'_> {
                 ] => {
                     let types = [old_type, new_type];
                     let what = format!("type of attribute {name}");
-                    let has_same_type = self.record_if_different(path, &what, types, type_name);
+                    let has_same_type = self.record_if_different(path, &what, types, describe_type);
                     if !has_same_type {
                         continue;
                     }
                     let shapes = [old_shape.as_deref(), new_shape.as_deref()];
-                    let describe =
-                        |shape: Option<&[u64]>| shape.map_or_else(|| "no value".into(), shape_name);
+                    let describe = |shape: Option<&[u64]>| {
+                        shape.map_or_else(|| "no value".into(), describe_shape)
+                    };
                     let what = format!("shape of attribute {name}");
                     let has_same_shape = self.record_if_different(path, &what, shapes, describe);
                     if !has_same_shape {
@@ -312,7 +315,7 @@ impl MetadataComparer<'_> {
                 self.record(
                     path,
                     &format!("attribute {name}"),
-                    values.map(|value| value.map(attribute_name)),
+                    values.map(|value| value.map(describe_attribute)),
                 );
             }
         }

@@ -18,7 +18,7 @@ pub(crate) use footprint::{Footprint, footprint};
 pub(crate) use parts::first_positions;
 pub(crate) use screen::{ScreeningLimits, screen};
 pub(crate) use session_timer::SessionTimer;
-pub(crate) use setup::{Candidate, TimingSetup, WorkloadJob};
+pub(crate) use setup::{Candidate, TimedWorkload, TimingSetup};
 pub(crate) use timer::Timer;
 pub(crate) use trial::{Trial, TrialBudget};
 #[cfg(test)]

@@ -7,7 +7,7 @@
 use chunkbench_model::grid::{Pick, Selection};
 use chunkbench_model::layout::Encoding;
 use chunkbench_model::shape::volume;
-use chunkbench_model::workload::{Job, Op};
+use chunkbench_model::workload::{Op, WorkloadJob};
 
 use super::setup::{Candidate, TimingSetup};
 
@@ -29,9 +29,9 @@ const DOUBT_IN_FIXED_TIME: f64 = 0.15;
 /// What is timed of one workload on one layout.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct WorkloadParts {
-    pub(crate) large: Job,
+    pub(crate) large: WorkloadJob,
     /// There is no small part if `large` is all of the work, or cannot be divided.
-    pub(crate) small: Option<Job>,
+    pub(crate) small: Option<WorkloadJob>,
     /// The large part's fraction of the whole work.
     pub(super) large_fraction: f64,
     /// The small part's fraction of the whole work, or 0 if there is none.
@@ -109,12 +109,12 @@ impl Cutter<'_> {
         work as f64
     }
 
-    fn work(&self, job: &Job) -> f64 {
+    fn work(&self, job: &WorkloadJob) -> f64 {
         job.steps.iter().map(|step| self.work_of(step)).sum()
     }
 
     /// The uncompressed size of the chunks that a job touches.
-    fn bytes(&self, job: &Job) -> f64 {
+    fn bytes(&self, job: &WorkloadJob) -> f64 {
         let layout = &self.candidate.layout;
         let all_bytes = self.setup.bytes(layout.encoding) as f64;
         let chunk_bytes = self.setup.chunk_bytes(layout) as f64;
@@ -138,7 +138,7 @@ impl Cutter<'_> {
     }
 
     /// About the most work of a job for which no more than `limit` bytes must be written.
-    fn work_within(&self, job: &Job, limit: f64) -> f64 {
+    fn work_within(&self, job: &WorkloadJob, limit: f64) -> f64 {
         let mut work = self.work(job);
         // Selections that share chunks need less than their sum, so one guess may not do.
         while work > 1.0 {
@@ -153,12 +153,12 @@ impl Cutter<'_> {
 
     /// The least work of a part. With less it would span too few chunks, or leave workers idle or
     /// requests unsent that the whole workload keeps busy.
-    fn least_work(&self, job: &Job) -> f64 {
+    fn least_work(&self, job: &WorkloadJob) -> f64 {
         let setup = self.setup;
         let layout = &self.candidate.layout;
         let habits = setup
             .reader(layout.format)
-            .habits(layout.format, self.candidate.read_chunks.as_ref());
+            .profile(layout.format, self.candidate.read_chunks.as_ref());
         let in_flight = if setup.is_remote() {
             setup.case.in_flight.min(habits.most_in_flight)
         } else {
@@ -198,7 +198,7 @@ impl Cutter<'_> {
 
     /// A job with about this much work: fewer selections, or else fewer chunks of one. The first
     /// axes are cut first, which keeps neighbours in the file together.
-    fn cut(&self, job: &Job, work: f64) -> Job {
+    fn cut(&self, job: &WorkloadJob, work: f64) -> WorkloadJob {
         let mut sum = 0.0;
         let fitting = job.steps.iter().take_while(|step| {
             sum += self.work_of(step);
@@ -232,7 +232,7 @@ impl Cutter<'_> {
             *pick = first_positions(pick, count);
         }
         let starts_a_scan = job.starts_a_scan || job.steps == [Selection::all(&self.setup.shape)];
-        Job {
+        WorkloadJob {
             starts_a_scan,
             ..job.with_steps(steps)
         }
@@ -244,7 +244,7 @@ impl WorkloadParts {
     pub(super) fn of(
         setup: &TimingSetup,
         candidate: &Candidate,
-        whole: &Job,
+        whole: &WorkloadJob,
         size: PartSize,
     ) -> Self {
         let cutter = Cutter { setup, candidate };

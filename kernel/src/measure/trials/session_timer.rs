@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 
-use chunkbench_dataset::rewrite::Written;
+use chunkbench_dataset::rewrite::WrittenCopy;
 use chunkbench_model::grid::Selection;
 use chunkbench_model::record::{Basis, Case, Phase, Status};
 use chunkbench_model::shape::join;
 use chunkbench_report::rank::case_times;
 
 use super::parts::WorkloadParts;
-use super::setup::{Candidate, TimingSetup, WorkloadJob};
+use super::setup::{Candidate, TimedWorkload, TimingSetup};
 use super::timer::{PartSample, StepResult, Timer};
 use super::trial::Trial;
 use crate::Result;
@@ -144,7 +144,7 @@ impl Timer for SessionTimer<'_, '_> {
         let store = usize::from(is_current && session.plan.stores.len() > 1);
         let layout = session.plan.add_layout(store, choice);
         let mut cases = Vec::new();
-        for WorkloadJob {
+        for TimedWorkload {
             workload,
             weight,
             job,
@@ -187,7 +187,7 @@ impl Timer for SessionTimer<'_, '_> {
         trial: usize,
         only: Option<&[Selection]>,
         timeout_s: f64,
-    ) -> Result<Option<Written>> {
+    ) -> Result<Option<WrittenCopy>> {
         self.remove(trial)?;
         let planned = &mut self.trials[trial];
         let layout = &self.session.plan.layouts[planned.layout].choice.layout;

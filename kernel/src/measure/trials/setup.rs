@@ -6,16 +6,16 @@ use chunkbench_model::dtype::Dtype;
 use chunkbench_model::format::FormatName;
 use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::record::Prices;
-use chunkbench_model::recording::Kind;
+use chunkbench_model::recording::ReadKind;
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::store_url::StoreUrl;
-use chunkbench_model::workload::{Job, Workload};
+use chunkbench_model::workload::{Workload, WorkloadJob};
 
 use crate::Stop;
 use crate::measure::stores::StoreSettings;
+use crate::measured_array::MeasuredArray;
 use crate::plan::{PlannedCase, ReadingSettings};
 use crate::reader::{self, ReadChunks, ReaderName};
-use crate::source_array::SourceArray;
 
 /// A layout, and the blocks to read it in.
 #[derive(Clone, Debug, PartialEq)]
@@ -54,15 +54,15 @@ impl Candidate {
 }
 
 /// A workload, with the selections that it makes on the array.
-pub(crate) struct WorkloadJob {
+pub(crate) struct TimedWorkload {
     pub(crate) workload: Workload,
     pub(crate) weight: f64,
-    pub(crate) job: Job,
+    pub(crate) job: WorkloadJob,
     /// The reads of a recorded program that the workload stands for.
-    pub(crate) recorded: Option<Kind>,
+    pub(crate) recorded: Option<ReadKind>,
 }
 
-impl WorkloadJob {
+impl TimedWorkload {
     /// How often the workload counts in a sum of times or prices.
     pub(crate) fn times(&self) -> f64 {
         self.recorded
@@ -73,7 +73,7 @@ impl WorkloadJob {
 
 /// The array, the workloads, the reader and the time limit that all trials share.
 pub(crate) struct TimingSetup<'a> {
-    pub(crate) array: &'a SourceArray,
+    pub(crate) array: &'a MeasuredArray,
     /// The shape that is timed, which `--sample` may have made smaller than INPUT's.
     pub(crate) shape: Dims,
     pub(crate) dtype: Dtype,
@@ -83,7 +83,7 @@ pub(crate) struct TimingSetup<'a> {
     pub(crate) pointers: [Option<&'a [u64]>; 2],
     /// How many times larger all of INPUT is than `shape`.
     pub(crate) growth: f64,
-    pub(crate) workloads: Vec<WorkloadJob>,
+    pub(crate) workloads: Vec<TimedWorkload>,
     /// Whether the workloads come from a recorded program.
     pub(crate) is_program: bool,
     /// The reader for all formats, or `None` for the usual Python library of each.

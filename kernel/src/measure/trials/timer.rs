@@ -2,7 +2,7 @@
 //!
 //! They are a trait so that the search can be tested on a fake clock.
 
-use chunkbench_dataset::rewrite::Written;
+use chunkbench_dataset::rewrite::WrittenCopy;
 use chunkbench_model::grid::Selection;
 use chunkbench_model::record::Phase;
 
@@ -46,7 +46,7 @@ pub(crate) trait Timer {
         trial: usize,
         only: Option<&[Selection]>,
         timeout_s: f64,
-    ) -> Result<Option<Written>>;
+    ) -> Result<Option<WrittenCopy>>;
 
     /// Deletes what was written of a trial.
     fn remove(&mut self, trial: usize) -> Result<()>;

@@ -14,8 +14,8 @@ use std::time::Instant;
 use chunkbench_dataset::convention::StoredArray;
 use chunkbench_dataset::python::environment::Interpreter;
 use chunkbench_dataset::python::gateway::{Gateway, Lease};
-use chunkbench_dataset::python::process::{LEAST_START_S, Limits, Process};
-use chunkbench_dataset::python::protocol::{Reply, Request, Settings};
+use chunkbench_dataset::python::process::{LEAST_START_S, RequestLimits, WorkerProcess};
+use chunkbench_dataset::python::protocol::{WorkerReply, WorkerRequest, WorkerSettings};
 use chunkbench_model::codec::CodecReader;
 use chunkbench_model::format::FormatName;
 use chunkbench_model::layout::Encoding;
@@ -24,7 +24,7 @@ use chunkbench_storage::store::{Metered, child, fsspec_package};
 
 use super::needs::{self, Installed, PythonLibrary, StoreRoute};
 use super::worker::Worker;
-use crate::reader::kind::{Outcome, Reader, ReaderName, SampleRequest, format_family};
+use crate::reader::kind::{Reader, ReaderName, SampleOutcome, SampleRequest, format_family};
 use crate::reader::settings::ReaderContext;
 use crate::reader::usual_for;
 use crate::{Error, ErrorKind, Result, Stop};
@@ -39,7 +39,7 @@ pub(super) struct PythonReader {
     pub(super) context: ReaderContext,
     pub(super) interpreter: Arc<Interpreter>,
     /// The settings that each new process is sent.
-    pub(super) settings: Settings,
+    pub(super) settings: WorkerSettings,
     /// The modules that every process imports.
     pub(super) modules: Vec<&'static str>,
     /// The version of each package that the environment has.
@@ -55,9 +55,9 @@ pub(super) struct PythonReader {
 
 impl PythonReader {
     /// Returns the limits for untimed work that begins now, such as importing modules.
-    pub(super) fn start_limits<'a>(&self, stop: &'a Stop) -> Limits<'a> {
+    pub(super) fn start_limits<'a>(&self, stop: &'a Stop) -> RequestLimits<'a> {
         let timeout = self.context.python.timeout.unwrap_or(DEFAULT_TIMEOUT_S);
-        Limits {
+        RequestLimits {
             since: Instant::now(),
             seconds: timeout.max(LEAST_START_S),
             memory: None,
@@ -66,14 +66,14 @@ impl PythonReader {
     }
 
     /// Returns the limits on time and memory for a sample that begins now.
-    pub(super) fn sample_limits<'a>(&self, stop: &'a Stop) -> Limits<'a> {
+    pub(super) fn sample_limits<'a>(&self, stop: &'a Stop) -> RequestLimits<'a> {
         // Dask applies the memory limit itself, to each worker.
         let memory = self
             .context
             .python
             .memory_limit
             .filter(|&limit| limit > 0 && !self.name.is_cluster());
-        Limits {
+        RequestLimits {
             since: Instant::now(),
             seconds: self.context.python.timeout.unwrap_or(DEFAULT_TIMEOUT_S),
             memory,
@@ -95,9 +95,9 @@ impl PythonReader {
     }
 
     /// Sends a new process the reader's settings, and has it import the reader's modules.
-    pub(super) fn load(&self, process: &mut Process, stop: &Stop) -> Result<Reply> {
+    pub(super) fn load(&self, process: &mut WorkerProcess, stop: &Stop) -> Result<WorkerReply> {
         process.ask(
-            &Request::Load {
+            &WorkerRequest::Load {
                 settings: &self.settings,
                 modules: &self.modules,
             },
@@ -200,7 +200,7 @@ impl PythonReader {
         let mut worker = if let Some(index) = found {
             idle.remove(index)
         } else {
-            let mut process = Process::spawn(&self.interpreter)?;
+            let mut process = WorkerProcess::spawn(&self.interpreter)?;
             self.load(&mut process, request.stop)?;
             Worker::new(process)
         };
@@ -226,8 +226,8 @@ impl PythonReader {
     fn with_worker(
         &mut self,
         request: &SampleRequest,
-        work: fn(&Self, &mut Worker, &SampleRequest, Option<&Lease>) -> Result<Outcome>,
-    ) -> Result<Outcome> {
+        work: fn(&Self, &mut Worker, &SampleRequest, Option<&Lease>) -> Result<SampleOutcome>,
+    ) -> Result<SampleOutcome> {
         let lease = match self.route(request) {
             StoreRoute::Gateway => Some(self.lease(request)?),
             StoreRoute::Folder | StoreRoute::Direct(_) => None,
@@ -323,16 +323,18 @@ impl Reader for PythonReader {
 
     fn get_ready(&mut self, request: &SampleRequest) -> Result<()> {
         self.with_worker(request, |python, worker, request, _| {
-            python.prepare(worker, request).map(|_| Outcome::default())
+            python
+                .prepare(worker, request)
+                .map(|_| SampleOutcome::default())
         })
         .map(drop)
     }
 
-    fn run(&mut self, request: &SampleRequest) -> Result<Outcome> {
+    fn run(&mut self, request: &SampleRequest) -> Result<SampleOutcome> {
         self.with_worker(request, Self::sample)
     }
 
-    fn digest(&mut self, request: &SampleRequest) -> Result<Outcome> {
+    fn digest(&mut self, request: &SampleRequest) -> Result<SampleOutcome> {
         self.with_worker(request, Self::digest_only)
     }
 }

@@ -11,20 +11,20 @@ use std::borrow::Cow;
 
 use chunkbench_dataset::convention::StoredArray;
 use chunkbench_dataset::python::gateway::Lease;
-use chunkbench_dataset::python::process::Limits;
-use chunkbench_dataset::python::protocol::{Reply, Request, Target};
+use chunkbench_dataset::python::process::RequestLimits;
+use chunkbench_dataset::python::protocol::{ArrayToOpen, WorkerReply, WorkerRequest};
 use chunkbench_model::format::FormatName;
 use chunkbench_model::record::Sample;
 use chunkbench_model::shape::join;
 use chunkbench_model::units::MIB;
 use chunkbench_model::workload::Op;
-use chunkbench_storage::store::Counts;
+use chunkbench_storage::store::ReadCounts;
 
 use super::needs::StoreRoute;
 use super::reader::{PythonReader, first_file, user_file};
 use super::worker::Worker;
 use crate::Result;
-use crate::reader::kind::{Outcome, SampleRequest};
+use crate::reader::kind::{SampleOutcome, SampleRequest};
 use crate::reader::read_chunks::ReadChunks;
 
 /// The most blocks that are read at once from S3 if `--in-flight` does not apply.
@@ -43,7 +43,7 @@ impl PythonReader {
             worker.check_cluster_reaches(&location, exists, &modules, &limits)?;
         }
         if !worker.prepared.contains(&modules) {
-            let prepare = Request::Prepare {
+            let prepare = WorkerRequest::Prepare {
                 modules: &modules,
                 workers: request.workers,
                 threads: request.threads_per_worker,
@@ -69,7 +69,7 @@ impl PythonReader {
         request: &SampleRequest,
         lease: Option<&Lease>,
         slot: usize,
-        limits: &Limits,
+        limits: &RequestLimits,
     ) -> Result<Option<f64>> {
         let StoredArray {
             key,
@@ -91,7 +91,7 @@ impl PythonReader {
             Some(lease) => lease.url.clone(),
             None => request.store.location(key),
         };
-        let target = Target {
+        let target = ArrayToOpen {
             location: &location,
             array,
             format: layout.format.to_string(),
@@ -110,7 +110,7 @@ impl PythonReader {
             modules: self.modules_of(request),
             writing: request.writing,
         };
-        let open = Request::Open {
+        let open = WorkerRequest::Open {
             trial: &target,
             slot,
         };
@@ -123,7 +123,7 @@ impl PythonReader {
         worker: &mut Worker,
         request: &SampleRequest,
         lease: Option<&Lease>,
-    ) -> Result<Outcome> {
+    ) -> Result<SampleOutcome> {
         let slot = self.prepare(worker, request)?;
         let limits = self.sample_limits(request.stop);
         let open_s = self.open(worker, request, lease, slot, &limits)?;
@@ -134,21 +134,21 @@ impl PythonReader {
         let runs_user_code = self.name.is_script() || matches!(request.job.op, Op::Call { .. });
         let reads_ahead = request.array.layout.format == FormatName::Hdf5 && !runs_user_code;
         let opening = match lease {
-            Some(lease) if reads_ahead => Some(Counts {
-                requests: lease.take_sizes(),
-                ..Counts::default()
+            Some(lease) if reads_ahead => Some(ReadCounts {
+                requests: lease.take_head_count(),
+                ..ReadCounts::default()
             }),
             // This also resets the counts, so that the reading is counted apart.
-            Some(lease) => Some(lease.take()),
+            Some(lease) => Some(lease.take_counts()),
             None => None,
         };
-        let read = Request::Read {
+        let read = WorkerRequest::Read {
             close: request.spot.is_none(),
         };
         let mut reply = worker.process.ask(&read, &limits)?;
         let mut counts = None;
         if let Some((lease, opening)) = lease.zip(opening) {
-            let mut reading = lease.take();
+            let mut reading = lease.take_counts();
             if reads_ahead {
                 // The requests for the size are in both counts.
                 reading.requests = reading.requests.saturating_sub(opening.requests);
@@ -168,7 +168,7 @@ impl PythonReader {
             let slot = worker.send_job(spot, &limits)?;
             reply.digests = worker
                 .process
-                .ask(&Request::Digest { slot }, &limits)?
+                .ask(&WorkerRequest::Digest { slot }, &limits)?
                 .digests;
         }
         Ok(outcome(reply, open_s, counts))
@@ -180,19 +180,25 @@ impl PythonReader {
         worker: &mut Worker,
         request: &SampleRequest,
         lease: Option<&Lease>,
-    ) -> Result<Outcome> {
+    ) -> Result<SampleOutcome> {
         let slot = self.prepare(worker, request)?;
         let mut limits = self.sample_limits(request.stop);
         limits.seconds += (request.job.values() / DIGESTED_PER_SECOND) as f64;
         self.open(worker, request, lease, slot, &limits)?;
-        let reply = worker.process.ask(&Request::Digest { slot }, &limits)?;
+        let reply = worker
+            .process
+            .ask(&WorkerRequest::Digest { slot }, &limits)?;
         Ok(outcome(reply, None, None))
     }
 }
 
 /// Converts Python's reply into the result of a sample. `counts` has the requests of opening and
 /// those of reading, if Python read through the gateway.
-fn outcome(reply: Reply, open_s: Option<f64>, counts: Option<(Counts, Counts)>) -> Outcome {
+fn outcome(
+    reply: WorkerReply,
+    open_s: Option<f64>,
+    counts: Option<(ReadCounts, ReadCounts)>,
+) -> SampleOutcome {
     let sample = Sample {
         elapsed_s: reply.elapsed_s,
         open_s,
@@ -207,7 +213,7 @@ fn outcome(reply: Reply, open_s: Option<f64>, counts: Option<(Counts, Counts)>) 
         worker_rss_after_mb: reply.worker_rss_after_mb,
         ..Sample::default()
     };
-    Outcome {
+    SampleOutcome {
         sample,
         answer: reply.answer,
         single_precision: reply.single_precision,

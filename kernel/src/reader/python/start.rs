@@ -9,8 +9,8 @@ use std::time::Instant;
 use chunkbench_dataset::python::Environment;
 use chunkbench_dataset::python::LaunchSettings;
 use chunkbench_dataset::python::environment::Interpreter;
-use chunkbench_dataset::python::process::{Limits, Process};
-use chunkbench_dataset::python::protocol::{Request, Settings};
+use chunkbench_dataset::python::process::{RequestLimits, WorkerProcess};
+use chunkbench_dataset::python::protocol::{WorkerRequest, WorkerSettings};
 use chunkbench_model::workload::Workload;
 
 use super::needs::{self, PythonLibrary, StoreRoute};
@@ -44,7 +44,7 @@ pub(super) fn start(
     } else {
         None
     };
-    let settings = Settings {
+    let settings = WorkerSettings {
         reader,
         file,
         calls,
@@ -82,9 +82,9 @@ pub(super) fn start(
         gateway: None,
     };
 
-    let mut process = Process::spawn(&python.interpreter)?;
+    let mut process = WorkerProcess::spawn(&python.interpreter)?;
     let survey = process.ask(
-        &Request::Survey {
+        &WorkerRequest::Survey {
             modules: &needs::PACKAGES,
         },
         &python.start_limits(&context.stop),
@@ -108,7 +108,7 @@ pub(super) fn start(
 /// them, but imports none of them.
 pub(crate) fn can_import(environment: &Environment, modules: &[&str]) -> bool {
     let launch = LaunchSettings::default();
-    let limits = Limits {
+    let limits = RequestLimits {
         since: Instant::now(),
         seconds: 30.0,
         memory: None,
@@ -117,10 +117,10 @@ pub(crate) fn can_import(environment: &Environment, modules: &[&str]) -> bool {
     let Ok(interpreter) = Interpreter::resolve(environment, &launch, &[]) else {
         return false;
     };
-    let Ok(mut process) = Process::spawn(&Arc::new(interpreter)) else {
+    let Ok(mut process) = WorkerProcess::spawn(&Arc::new(interpreter)) else {
         return false;
     };
-    let Ok(reply) = process.ask(&Request::Survey { modules }, &limits) else {
+    let Ok(reply) = process.ask(&WorkerRequest::Survey { modules }, &limits) else {
         return false;
     };
     modules

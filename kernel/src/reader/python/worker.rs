@@ -6,9 +6,9 @@
 
 use std::collections::BTreeSet;
 
-use chunkbench_dataset::python::process::{Limits, Process};
-use chunkbench_dataset::python::protocol::Request;
-use chunkbench_model::workload::Job;
+use chunkbench_dataset::python::process::{RequestLimits, WorkerProcess};
+use chunkbench_dataset::python::protocol::WorkerRequest;
+use chunkbench_model::workload::WorkloadJob;
 
 use crate::Result;
 
@@ -18,7 +18,7 @@ const KEPT_JOBS: usize = 32;
 
 /// One Python process of a reader.
 pub(super) struct Worker {
-    pub(super) process: Process,
+    pub(super) process: WorkerProcess,
     /// The numbers of `--workers` and of threads in each that the process is tied to. `None` until
     /// its first use.
     pub(super) pool_size: Option<(usize, usize)>,
@@ -28,13 +28,13 @@ pub(super) struct Worker {
     reached: BTreeSet<(String, Vec<&'static str>)>,
     /// The jobs that the process holds. A job's index here is its *slot*, by which messages name
     /// it.
-    jobs: Vec<Job>,
+    jobs: Vec<WorkloadJob>,
     /// How many jobs have been sent in all.
     sent: usize,
 }
 
 impl Worker {
-    pub(super) fn new(process: Process) -> Self {
+    pub(super) fn new(process: WorkerProcess) -> Self {
         Self {
             process,
             pool_size: None,
@@ -47,12 +47,13 @@ impl Worker {
 
     /// Sends a job to the process unless it has the job already, and returns the job's slot. A new
     /// job may replace the oldest one.
-    pub(super) fn send_job(&mut self, job: &Job, limits: &Limits) -> Result<usize> {
+    pub(super) fn send_job(&mut self, job: &WorkloadJob, limits: &RequestLimits) -> Result<usize> {
         if let Some(slot) = self.jobs.iter().position(|kept| kept == job) {
             return Ok(slot);
         }
         let slot = self.sent % KEPT_JOBS;
-        self.process.ask(&Request::Keep { slot, job }, limits)?;
+        self.process
+            .ask(&WorkerRequest::Keep { slot, job }, limits)?;
         self.sent += 1;
         match self.jobs.get_mut(slot) {
             Some(kept) => kept.clone_from(job),
@@ -68,12 +69,12 @@ impl Worker {
         location: &str,
         exists: bool,
         modules: &[&'static str],
-        limits: &Limits,
+        limits: &RequestLimits,
     ) -> Result<()> {
         let asked = (location.to_owned(), modules.to_vec());
         if !self.reached.contains(&asked) {
             self.process.ask(
-                &Request::Reach {
+                &WorkerRequest::Reach {
                     location,
                     written: exists,
                     modules,

@@ -43,16 +43,13 @@ pub(super) struct Picture<'e, 'a> {
     pub at: CaseRef<'a>,
     pub selection: Selection,
     /// Whether the selection is the first of several that the workload makes.
-    // RENAME: is_first_of_several
-    pub several: bool,
+    pub is_first_of_several: bool,
     /// The shape and the name of the unit that is read whole: a `chunk`, or a sparse array's `row`
     /// or `column`. Contiguous data has none.
-    // RENAME: read_unit
-    pub unit: Option<(Dims, &'static str)>,
+    pub read_unit: Option<(Dims, &'static str)>,
     pub shards: Option<Dims>,
     /// The shape of the read chunks, if they cut across the chunks on disk.
-    // RENAME: read_chunks
-    pub blocks: Option<Dims>,
+    pub read_chunks: Option<Dims>,
 }
 
 impl<'e, 'a> Picture<'e, 'a> {
@@ -117,10 +114,10 @@ impl<'e, 'a> Picture<'e, 'a> {
             entry,
             at,
             selection,
-            several,
-            unit,
+            is_first_of_several: several,
+            read_unit: unit,
             shards,
-            blocks,
+            read_chunks: blocks,
         })
     }
 
@@ -132,7 +129,7 @@ impl<'e, 'a> Picture<'e, 'a> {
     /// Returns the read amplification along one axis: the indices that are read, divided by those
     /// selected.
     pub(super) fn amplification_along(&self, axis: usize) -> f64 {
-        let Some((size, _)) = &self.unit else {
+        let Some((size, _)) = &self.read_unit else {
             return 1.0;
         };
         let pick = &self.selection.0[axis];
@@ -153,7 +150,7 @@ impl<'e, 'a> Picture<'e, 'a> {
     /// Returns the sentences under the picture, which say how much is read and how much of it is
     /// needed.
     pub(super) fn explanation(&self) -> String {
-        let Some((size, name)) = &self.unit else {
+        let Some((size, name)) = &self.read_unit else {
             return "No chunks: it is read as runs of rows.".to_owned();
         };
         // Not `summary::plural`, since a count may not fit in WASM's usize.
@@ -183,7 +180,7 @@ impl<'e, 'a> Picture<'e, 'a> {
                     .to_owned(),
             );
         }
-        if let Some(blocks) = &self.blocks {
+        if let Some(blocks) = &self.read_chunks {
             let fetches = count(self.selection.fetch_count(blocks, size));
             parts.push(format!(
                 " Read chunks of {} cut across them, which makes {fetches} fetches.",
@@ -265,7 +262,7 @@ impl<'e, 'a> Picture<'e, 'a> {
             lines
         };
 
-        let unit = self.unit.as_ref().map(|(size, _)| size);
+        let unit = self.read_unit.as_ref().map(|(size, _)| size);
         canvas.rect((xs.start, ys.start), (xs.end, ys.end), BAND);
         if unit.is_some() {
             fill(canvas, unit, ORANGE.mix(0.65));
@@ -288,7 +285,7 @@ impl<'e, 'a> Picture<'e, 'a> {
         for (from, to) in grid_lines(self.shards.as_ref()) {
             canvas.line(from, to, INK, 2);
         }
-        for (from, to) in grid_lines(self.blocks.as_ref()) {
+        for (from, to) in grid_lines(self.read_chunks.as_ref()) {
             canvas.dashed(from, to, INK);
         }
         let corners = [

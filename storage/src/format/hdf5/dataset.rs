@@ -11,7 +11,7 @@ use hdf5_sys::h5p::H5Pget_fill_value;
 
 use super::ffi::locked;
 use super::index::{CachedIndex, can_list};
-use super::library::LibraryReader;
+use super::library::Libhdf5Reader;
 use super::short_chunks::FilterDecoder;
 use super::types::{self, NumberForm};
 use super::{Hdf5File, filter, storage};
@@ -19,7 +19,7 @@ use crate::Result;
 use crate::array::{Chunked, Dense, Storage};
 use crate::codec::{self, Pipeline, Role};
 use crate::format::limits::check_chunk;
-use crate::format::{ArraySummary, Engine, IN_OTHER_FILES, not_numbers, shown};
+use crate::format::{ArraySummary, ChunkDecoder, IN_OTHER_FILES, not_numbers, shown};
 
 /// An open array, with all that is needed to choose how to read it.
 pub(super) struct DescribedArray {
@@ -149,7 +149,7 @@ impl DescribedArray {
         } else {
             None
         };
-        let is_native = fallback_reason.is_none() && file.engine == Engine::Native;
+        let is_native = fallback_reason.is_none() && file.engine == ChunkDecoder::Native;
 
         // Swapping bytes is a stage for us, but no filter for HDF5. So the bits of a chunk's filter
         // mask must be shifted past it.
@@ -171,7 +171,7 @@ impl DescribedArray {
                 offset,
                 pipeline,
             },
-            _ => Storage::Library(Box::new(LibraryReader::new(
+            _ => Storage::Library(Box::new(Libhdf5Reader::new(
                 file.clone(),
                 self.dataset,
                 dtype,
@@ -186,7 +186,7 @@ impl DescribedArray {
             storage,
             fill: Some(self.fill),
             fallback: fallback_reason
-                .filter(|_| file.engine == Engine::Native)
+                .filter(|_| file.engine == ChunkDecoder::Native)
                 .map(|why| format!("libhdf5, for {why}")),
             counted: file.backing.is_some(),
         })

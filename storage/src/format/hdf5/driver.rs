@@ -17,7 +17,7 @@ use super::ffi::{StepError, message};
 use crate::buffer::Buffer;
 use crate::host;
 use crate::host::PositionedIo;
-use crate::store::{Read, Span};
+use crate::store::{ByteSpan, ReadableStore};
 use crate::{Error, Result};
 
 /// The name under which libhdf5 opens every file of this driver.
@@ -29,7 +29,7 @@ const HEAD_BYTES: u64 = 96;
 enum Medium {
     /// An existing file, which is only read.
     Store {
-        store: Arc<dyn Read>,
+        store: Arc<dyn ReadableStore>,
         key: String,
         /// The file's first [`HEAD_BYTES`] bytes.
         head: Vec<u8>,
@@ -79,10 +79,10 @@ impl Backing {
     }
 
     /// Makes the backing for reading the file at a key. This takes one request.
-    pub(super) fn reading(store: Arc<dyn Read>, key: &str) -> Result<Arc<Self>> {
+    pub(super) fn reading(store: Arc<dyn ReadableStore>, key: &str) -> Result<Arc<Self>> {
         let mut head = Buffer::default();
         let size = store
-            .read(key, &Span::Range(0..HEAD_BYTES), &mut head)?
+            .read(key, &ByteSpan::Range(0..HEAD_BYTES), &mut head)?
             .size;
         let size = size.ok_or_else(|| {
             Error::invalid(format!("{key} is gone"))
@@ -195,7 +195,7 @@ impl Backing {
                 bytes = Buffer::copy_of(&head[address as usize..][..len]);
             }
             Medium::Store { store, key, .. } => {
-                if store.read(key, &Span::Range(range), &mut bytes)?.size != Some(self.size) {
+                if store.read(key, &ByteSpan::Range(range), &mut bytes)?.size != Some(self.size) {
                     return Err(Error::invalid(format!("{key} changed while it was read"))
                         .with_fix("leave it alone while the run lasts"));
                 }

@@ -34,7 +34,7 @@ use super::ffi::{Id, StepError, call, into_dataset, into_file, locked, make, mes
 use super::links::{self, LinkTree};
 use super::metadata_cache;
 use super::names::c_path;
-use crate::format::{Engine, Location, MemoryLimit};
+use crate::format::{ChunkDecoder, Location, MemoryLimit};
 use crate::{Error, Result};
 
 /// The size of libhdf5's chunk cache. This is its default since version 2.0, and is set here so
@@ -55,7 +55,7 @@ pub(super) struct Hdf5File {
     /// The page size, if the file has pages.
     pub(super) page: Option<u64>,
     /// Which code decodes the chunks of timed reads.
-    pub(super) engine: Engine,
+    pub(super) engine: ChunkDecoder,
     /// Facts that were looked up once. The file's clones share them.
     pub(super) known: Arc<FileCache>,
     /// The limit on memory. Without one, the caches are as in h5py.
@@ -118,7 +118,7 @@ impl Hdf5File {
     pub(super) fn open(
         location: &Location,
         our_driver: Option<(Arc<Backing>, u64)>,
-        engine: Engine,
+        engine: ChunkDecoder,
     ) -> Result<Self> {
         let opened = match &our_driver {
             Some((backing, page_buffer_bytes)) => open_through(backing, *page_buffer_bytes),

@@ -21,7 +21,7 @@ use parking_lot::RwLock;
 use super::Hdf5File;
 use super::ffi::{Id, locked, message};
 use crate::Result;
-use crate::array::{Address, ChunkIndex, Fetcher};
+use crate::array::{ChunkAddress, ChunkIndex, Fetcher};
 
 /// Looking up one chunk costs about as much as listing this many.
 pub const LOOKUP_COST: u64 = 8;
@@ -214,13 +214,13 @@ impl CachedIndex {
     }
 
     /// Returns a chunk's address in the form that our read path takes.
-    fn address(&self, entry: StoredChunk) -> Address {
+    fn address(&self, entry: StoredChunk) -> ChunkAddress {
         let StoredChunk {
             start,
             len,
             skipped,
         } = entry;
-        Address {
+        ChunkAddress {
             key: self.key.clone(),
             range: Some(start..start.saturating_add(len)),
             skipped: skipped << self.mask_shift,
@@ -355,7 +355,7 @@ impl ChunkIndex for CachedIndex {
         }))
     }
 
-    fn locate(&self, cell: &[u64]) -> Result<Option<Address>> {
+    fn locate(&self, cell: &[u64]) -> Result<Option<ChunkAddress>> {
         let entry = self
             .known
             .read()
@@ -375,7 +375,7 @@ impl ChunkIndex for UncachedIndex {
         Ok(())
     }
 
-    fn locate(&self, cell: &[u64]) -> Result<Option<Address>> {
+    fn locate(&self, cell: &[u64]) -> Result<Option<ChunkAddress>> {
         let index = &self.0;
         let entry = index.file.check(locked(|| index.look_up(cell)))?;
         Ok(entry.map(|entry| index.address(entry)))

@@ -17,11 +17,11 @@ use hdf5_sys::h5s::{H5S_seloper_t, H5Screate_simple, H5Sselect_hyperslab, H5Ssel
 use super::ffi::{locked, own};
 use super::{Hdf5File, types};
 use crate::Result;
-use crate::array::Library;
+use crate::array::LibraryReader;
 use crate::buffer::Buffer;
 
 /// An open array whose selections libhdf5 reads and decodes.
-pub(super) struct LibraryReader {
+pub(super) struct Libhdf5Reader {
     file: Hdf5File,
     dataset: hdf5::Dataset,
     dtype: Dtype,
@@ -31,7 +31,7 @@ pub(super) struct LibraryReader {
     name: String,
 }
 
-impl LibraryReader {
+impl Libhdf5Reader {
     pub(super) fn new(
         file: Hdf5File,
         dataset: hdf5::Dataset,
@@ -48,7 +48,7 @@ impl LibraryReader {
     }
 }
 
-impl Library for LibraryReader {
+impl LibraryReader for Libhdf5Reader {
     fn read(&self, selection: &Selection, part: &Region) -> Result<Buffer> {
         let lengths = extent(part);
         let mut out = Buffer::with_len(self.dtype.bytes(volume(&lengths)) as usize);

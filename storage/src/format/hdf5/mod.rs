@@ -52,7 +52,7 @@ use chunkbench_model::codec::Codec;
 use chunkbench_model::dataset::DatasetMeta;
 use chunkbench_model::format::FormatName;
 
-use super::{Container, Destination, Format, FormatWriter, Writer};
+use super::{Destination, Format, FormatReader, FormatWriter, Writer};
 use crate::Result;
 use driver::Backing;
 use file::{Hdf5File, PAGE_BUFFER_BYTES};
@@ -107,7 +107,7 @@ impl FormatWriter for Hdf5 {
         &self,
         to: &'a Destination,
         dataset: &'a DatasetMeta,
-        original: Option<&'a dyn Container>,
+        original: Option<&'a dyn FormatReader>,
     ) -> Result<Box<dyn Writer + 'a>> {
         let original = original.and_then(|original| (original as &dyn Any).downcast_ref());
         write::create(to, dataset, original)

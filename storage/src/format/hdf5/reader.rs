@@ -18,23 +18,23 @@ use super::object::Object;
 use super::storage::ArrayStorage;
 use super::{attribute, contents, filter, links, metadata_cache, other_files, terminated};
 use crate::array::Dense;
-use crate::format::{Container, Found, MemoryLimit, Terminated};
+use crate::format::{FormatReader, MemoryLimit, NodeSummary, Terminated};
 use crate::store::StoredSize;
 use crate::workspace::Workspace;
 use crate::{Result, host};
 
-impl Container for Hdf5File {
+impl FormatReader for Hdf5File {
     fn format(&self) -> Result<FormatName> {
         Ok(FormatName::Hdf5)
     }
 
-    fn node(&self, path: &str) -> Result<Option<Found>> {
+    fn node(&self, path: &str) -> Result<Option<NodeSummary>> {
         let file = self.reaching(path)?;
         match file.info(path).map(|info| info.type_) {
-            Ok(H5O_type_t::H5O_TYPE_GROUP) => Ok(Some(Found::Group)),
+            Ok(H5O_type_t::H5O_TYPE_GROUP) => Ok(Some(NodeSummary::Group)),
             Ok(H5O_type_t::H5O_TYPE_DATASET) => {
                 let summary = DescribedArray::new(&file, path)?.summary(&file, path)?;
-                Ok(Some(Found::Array(Box::new(summary))))
+                Ok(Some(NodeSummary::Array(Box::new(summary))))
             }
             // The node is not simply absent: either its link exists and its object cannot be read,
             // or its group's list of links is damaged.

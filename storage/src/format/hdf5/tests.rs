@@ -18,8 +18,8 @@ use chunkbench_model::shape::{Dims, volume};
 use super::Hdf5;
 use crate::buffer::Buffer;
 use crate::format::FormatWriter;
-use crate::format::{Container, Destination, Encoded, Engine, Location, Writer};
-use crate::store::{Memory, Read, Reply, Span, Store};
+use crate::format::{ChunkDecoder, Destination, Encoded, FormatReader, Location, Writer};
+use crate::store::{ByteSpan, MemoryStore, ReadableStore, Reply, Store};
 use crate::workspace::Workspace;
 use crate::{ErrorKind, Result, Stop, codec};
 
@@ -32,7 +32,7 @@ impl Bench {
     fn new() -> Self {
         let workspace = Workspace::new(&std::env::temp_dir(), &Stop::default()).unwrap();
         Self {
-            store: Arc::new(Memory::default()),
+            store: Arc::new(MemoryStore::default()),
             workspace: Workspace {
                 merge_gap: 8,
                 memory: 4096,
@@ -44,9 +44,9 @@ impl Bench {
     fn write(
         &self,
         key: &str,
-        (dataset, original): (&DatasetMeta, Option<&dyn Container>),
+        (dataset, original): (&DatasetMeta, Option<&dyn FormatReader>),
         fill: impl FnOnce(&mut dyn Writer) -> Result<()>,
-    ) -> Result<Box<dyn Container>> {
+    ) -> Result<Box<dyn FormatReader>> {
         let to = Destination {
             store: &self.store,
             key,
@@ -57,7 +57,7 @@ impl Bench {
         let mut writer = Hdf5.create(&to, dataset, original)?;
         fill(&mut *writer)?;
         writer.finish()?;
-        (super::FORMAT.open)(&Location::new(&self.store, key), Engine::Native)
+        (super::FORMAT.open)(&Location::new(&self.store, key), ChunkDecoder::Native)
     }
 }
 
@@ -256,7 +256,7 @@ fn every_kind_of_node_and_type_arrives_and_is_copied() {
         .arrays()
         .map(|(path, meta)| (path, values(&meta.data_type, volume(&meta.shape))))
         .collect();
-    let write = |key, original: Option<&dyn Container>| {
+    let write = |key, original: Option<&dyn FormatReader>| {
         let file = bench.write(key, (&dataset, original), |writer| {
             for (path, meta) in dataset.arrays() {
                 let copied = writer.copy_array(path, &|_| {})?;
@@ -304,7 +304,7 @@ fn chunks_come_in_any_order_and_the_rest_stays_unwritten() {
         ("never", meta(None, "none")),
     ];
     let dataset = dataset(arrays.map(|(path, meta)| (path.to_owned(), meta)));
-    let write = |key, original: Option<&dyn Container>| {
+    let write = |key, original: Option<&dyn FormatReader>| {
         let file = bench.write(key, (&dataset, original), |writer| {
             for (path, pieces) in [
                 ("chunked", [(2, &[5, 0, 9, 0][..]), (0, &[1, 0, 2, 0])]),
@@ -371,8 +371,8 @@ fn texts_that_were_never_written_read_as_the_fill_value() {
 /// Counts requests, and says that they wait.
 struct Distant(Arc<dyn Store>, AtomicU64);
 
-impl Read for Distant {
-    fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
+impl ReadableStore for Distant {
+    fn read(&self, key: &str, span: &ByteSpan, out: &mut Buffer) -> Result<Reply> {
         self.1.fetch_add(1, Ordering::Relaxed);
         self.0.read(key, span, out)
     }
@@ -403,7 +403,7 @@ fn a_copy_merges_requests_and_stops_when_asked() {
         ..Location::new(&bench.store, "first")
     };
     let (original, copied) = (
-        (super::FORMAT.open)(&location, Engine::Native).unwrap(),
+        (super::FORMAT.open)(&location, ChunkDecoder::Native).unwrap(),
         AtomicU64::new(0),
     );
     let copy = |progress: &(dyn Fn(u64) + Sync)| {

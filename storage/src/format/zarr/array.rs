@@ -29,7 +29,7 @@ use crate::codec::{Decoded, Pipeline};
 use crate::format::limits::check_chunk;
 use crate::format::{not_numbers, shown};
 use crate::parallel;
-use crate::store::{Entry, Read};
+use crate::store::{ListingEntry, ReadableStore};
 use crate::{Error, Result};
 
 /// More than the headers of a chunk and its entry in a shard's index ever take.
@@ -85,7 +85,7 @@ impl ZarrArray<'_> {
 
     /// Returns read access to the store that refuses objects which are too large to be this
     /// array's.
-    pub(super) fn reads(&self) -> Arc<dyn Read> {
+    pub(super) fn reads(&self) -> Arc<dyn ReadableStore> {
         let ZarrMetadata {
             object, summary, ..
         } = &self.metadata;
@@ -198,7 +198,7 @@ impl ZarrArray<'_> {
         self.objects.survey(
             self.path,
             &mut |name, entry| match (census.sort(name, entry)?, entry) {
-                (EntryKind::Object(cell), Entry::Object(size)) => visit(cell, size),
+                (EntryKind::Object(cell), ListingEntry::Object(size)) => visit(cell, size),
                 _ => Ok(()),
             },
         )?;

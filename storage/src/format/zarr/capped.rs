@@ -8,18 +8,18 @@ use std::sync::Arc;
 use super::zip::ZipStore;
 use crate::Result;
 use crate::buffer::Buffer;
-use crate::store::{Read, Reply, Span, check_size};
+use crate::store::{ByteSpan, ReadableStore, Reply, check_size};
 
 /// Read access that refuses to hold an object of over `most` bytes in memory.
 pub(super) struct CappedReads {
-    pub(super) store: Arc<dyn Read>,
+    pub(super) store: Arc<dyn ReadableStore>,
     /// The zip file in `store` that holds the objects, if the Zarr store is zipped.
     pub(super) zip: Option<Arc<ZipStore>>,
     pub(super) most: u64,
 }
 
-impl Read for CappedReads {
-    fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
+impl ReadableStore for CappedReads {
+    fn read(&self, key: &str, span: &ByteSpan, out: &mut Buffer) -> Result<Reply> {
         if let Some(zip) = &self.zip {
             check_size(key, zip.unpacked_len(key, span), self.most)?;
             return zip.read(key, span, out);
@@ -28,10 +28,10 @@ impl Read for CappedReads {
             return self.store.read(key, span, out);
         }
         let most = match span {
-            Span::AtMost(asked) => self.most.min(*asked),
+            ByteSpan::AtMost(asked) => self.most.min(*asked),
             _ => self.most,
         };
-        let reply = self.store.read(key, &Span::AtMost(most), out)?;
+        let reply = self.store.read(key, &ByteSpan::AtMost(most), out)?;
         check_size(key, reply.size, self.most)?;
         Ok(reply)
     }

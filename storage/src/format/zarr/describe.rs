@@ -18,7 +18,7 @@ use super::keys::{EntryKind, FolderCensus, unusable};
 use super::metadata::check_group;
 use super::objects::{ancestors, below};
 use super::{CONSOLIDATED, DOCUMENTS, NODE_DOCUMENTS, node_name, probe};
-use crate::store::{Entry, child, split};
+use crate::store::{ListingEntry, child, split};
 use crate::{Error, Result};
 
 /// Describes every node of a store, and the files that belong to no node.
@@ -144,8 +144,8 @@ fn other_files(
             !(paths.contains(folder) && (DOCUMENTS.contains(&name) || CONSOLIDATED.contains(&name)))
         };
         match entry {
-            Entry::Unusable(why) => return Err(unusable(path, why)),
-            Entry::Object(bytes) if belongs_to_no_node => files.push(OtherFile {
+            ListingEntry::Unusable(why) => return Err(unusable(path, why)),
+            ListingEntry::Object(bytes) if belongs_to_no_node => files.push(OtherFile {
                 path: path.to_owned(),
                 bytes,
             }),

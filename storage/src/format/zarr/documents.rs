@@ -24,7 +24,7 @@ use super::objects::StoreObjects;
 use super::{CONSOLIDATED, DOCUMENTS, NODE_DOCUMENTS, consolidated, unlisted};
 use crate::buffer::Buffer;
 use crate::parallel;
-use crate::store::{Entry, MAX_METADATA_BYTES, Read, Span, child, split};
+use crate::store::{ByteSpan, ListingEntry, MAX_METADATA_BYTES, ReadableStore, child, split};
 use crate::{Error, Result};
 
 /// The metadata objects of one store, with caches of what was fetched.
@@ -109,7 +109,7 @@ impl Documents {
         let mut bytes = Buffer::default();
         let reply = self.objects.reads(MAX_METADATA_BYTES).read(
             &self.objects.key(path),
-            &Span::Whole,
+            &ByteSpan::Whole,
             &mut bytes,
         )?;
         Ok(match reply.size {
@@ -199,7 +199,7 @@ impl Documents {
         let mut all = AllDocuments::default();
         let mut paths = Vec::new();
         let listed = self.objects.survey_all(&mut |path, entry| {
-            if !matches!(entry, Entry::Object(_)) {
+            if !matches!(entry, ListingEntry::Object(_)) {
                 return;
             }
             let name = split(path).1;

@@ -19,10 +19,10 @@ use super::chain::ShardingCodec;
 use super::index_cache::{ENTRY_BYTES, IndexCache, IndexEntry, entry_in};
 use super::keys::KeyEncoding;
 use super::metadata::ZarrMetadata;
-use crate::array::{Address, ChunkIndex, Fetcher, Request, Supply};
+use crate::array::{ByteSource, ChunkAddress, ChunkIndex, Fetcher, Request};
 use crate::buffer::Buffer;
 use crate::codec::Role;
-use crate::store::{Read, Span};
+use crate::store::{ByteSpan, ReadableStore};
 use crate::workspace::Workspace;
 use crate::{Error, Result};
 
@@ -80,7 +80,7 @@ impl ShardGrid {
     }
 
     /// Returns the bytes of a shard that hold its index.
-    pub(super) fn index_span(&self) -> Span {
+    pub(super) fn index_span(&self) -> ByteSpan {
         // Every stage of an index but the byte order is a checksum of 4 bytes.
         let stages = self.shard.index.0.iter();
         let checksums = stages
@@ -88,9 +88,9 @@ impl ShardGrid {
             .count() as u64;
         let stored = self.index_len() + 4 * checksums;
         if self.shard.index_at_start {
-            Span::Range(0..stored)
+            ByteSpan::Range(0..stored)
         } else {
-            Span::Suffix(stored)
+            ByteSpan::Suffix(stored)
         }
     }
 
@@ -105,7 +105,7 @@ impl ShardGrid {
     }
 
     /// Reads and decodes a shard's index.
-    pub(super) fn read_index(&self, store: &dyn Read, key: &str) -> Result<Vec<u8>> {
+    pub(super) fn read_index(&self, store: &dyn ReadableStore, key: &str) -> Result<Vec<u8>> {
         let mut bytes = Buffer::default();
         let found = store
             .read(key, &self.index_span(), &mut bytes)?
@@ -155,7 +155,7 @@ impl ShardGrid {
 /// Makes the chunk index of the array whose keys start with `prefix`. A workspace limits the memory
 /// for cached shard indexes.
 pub(super) fn new(
-    store: Arc<dyn Read>,
+    store: Arc<dyn ReadableStore>,
     prefix: String,
     keys: KeyEncoding,
     shards: Option<ShardGrid>,
@@ -190,8 +190,8 @@ impl ChunkIndex for ObjectKeys {
         Ok(())
     }
 
-    fn locate(&self, cell: &[u64]) -> Result<Option<Address>> {
-        Ok(Some(Address {
+    fn locate(&self, cell: &[u64]) -> Result<Option<ChunkAddress>> {
+        Ok(Some(ChunkAddress {
             key: self.key(cell),
             range: None,
             skipped: 0,
@@ -201,7 +201,7 @@ impl ChunkIndex for ObjectKeys {
 
 /// The chunk index of an array with shards, which fetches and caches the shards' indexes.
 struct ShardedIndex {
-    store: Arc<dyn Read>,
+    store: Arc<dyn ReadableStore>,
     objects: ObjectKeys,
     shards: ShardGrid,
     indexes: RwLock<IndexCache>,
@@ -236,7 +236,7 @@ impl ChunkIndex for ShardedIndex {
             in_order,
             &|place| {
                 let (key, _) = &wanted[place as usize];
-                let supply = Supply::Store(&*self.store, key.clone(), span.clone());
+                let supply = ByteSource::Store(&*self.store, key.clone(), span.clone());
                 Ok(vec![Request::bare(supply)])
             },
             &|place, fetched| {
@@ -249,7 +249,7 @@ impl ChunkIndex for ShardedIndex {
         )
     }
 
-    fn locate(&self, cell: &[u64]) -> Result<Option<Address>> {
+    fn locate(&self, cell: &[u64]) -> Result<Option<ChunkAddress>> {
         let shard = nest(cell, &self.shards.grid).0;
         let place = self.shards.place(cell);
         let mut found = self.indexes.read().get(&shard, place)?;
@@ -264,7 +264,7 @@ impl ChunkIndex for ShardedIndex {
         }
         let (key, entry) = found.expect("its index was just read");
         let range = ShardGrid::range_of(&key, entry, cell)?;
-        Ok(range.map(|range| Address {
+        Ok(range.map(|range| ChunkAddress {
             key,
             range: Some(range),
             skipped: 0,

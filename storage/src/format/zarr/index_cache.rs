@@ -102,7 +102,7 @@ impl IndexCache {
         };
         let offset = self.file_bytes;
         file.write_all_at(index, offset)
-            .map_err(|error| workspace.error(&error))?;
+            .map_err(|error| workspace.temporary_file_error(&error))?;
         self.file_bytes += index.len() as u64;
         Ok(offset)
     }
@@ -120,7 +120,7 @@ impl IndexCache {
         };
         let mut entry = [0; ENTRY_BYTES as usize];
         file.read_exact_at(&mut entry, offset + place as u64 * ENTRY_BYTES)
-            .map_err(|error| workspace.error(&error))?;
+            .map_err(|error| workspace.temporary_file_error(&error))?;
         Ok(Some((key.clone(), Some(entry))))
     }
 }

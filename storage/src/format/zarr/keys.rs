@@ -8,7 +8,7 @@
 use chunkbench_model::shape::Dims;
 
 use super::DOCUMENTS;
-use crate::store::Entry;
+use crate::store::ListingEntry;
 use crate::{Error, Result};
 
 /// How a cell is spelled as a key, such as `c/0/3` or `0.3`.
@@ -120,7 +120,7 @@ impl FolderCensus {
 
     /// Classifies one entry by its name within the array's folder, and notes it for
     /// [`FolderCensus::check`]. It fails if the entry stands in the way of a chunk.
-    pub(super) fn sort(&mut self, name: &str, entry: Entry) -> Result<EntryKind> {
+    pub(super) fn sort(&mut self, name: &str, entry: ListingEntry) -> Result<EntryKind> {
         let keys = self.keys;
         let axes = self.grid.len();
         let misplaced = |name: &str, what: &str| {
@@ -139,9 +139,11 @@ impl FolderCensus {
             .find(|folder| keys.cell(folder, axes).is_some());
         match (entry, cell, folder) {
             (_, _, Some(folder)) => misplaced(folder, "a folder, where a chunk should be"),
-            (Entry::Folder, Some(_), _) => misplaced(name, "a folder, where a chunk should be"),
-            (Entry::Unusable(why), ..) if is_needed => Err(unusable(name, why)),
-            (Entry::Object(_), Some(cell), _) => {
+            (ListingEntry::Folder, Some(_), _) => {
+                misplaced(name, "a folder, where a chunk should be")
+            }
+            (ListingEntry::Unusable(why), ..) if is_needed => Err(unusable(name, why)),
+            (ListingEntry::Object(_), Some(cell), _) => {
                 self.has_objects = true;
                 let inside = cell
                     .iter()
@@ -154,10 +156,10 @@ impl FolderCensus {
                 })
             }
             // Some tools mark each folder on S3 with an empty object.
-            (Entry::Object(1..), ..) if is_chunk_folder => {
+            (ListingEntry::Object(1..), ..) if is_chunk_folder => {
                 misplaced(name, "a file, where a folder of chunks should be")
             }
-            _ if is_needed || entry == Entry::Folder => Ok(EntryKind::NoValues),
+            _ if is_needed || entry == ListingEntry::Folder => Ok(EntryKind::NoValues),
             _ => {
                 let is_stray = !name.starts_with('.')
                     && (name == "c" || name.contains(|c: char| c.is_ascii_digit()));

@@ -39,7 +39,7 @@ use chunkbench_model::dataset::DatasetMeta;
 use chunkbench_model::format::FormatName;
 
 use super::FormatWriter;
-use super::{Container, Destination, Format, Location, Writer};
+use super::{Destination, Format, FormatReader, Location, Writer};
 use crate::{Error, Result};
 use documents::Documents;
 use objects::StoreObjects;
@@ -109,7 +109,7 @@ impl FormatWriter for Zarr {
         write::refusals(dataset, self.0)
     }
 
-    fn check_copy(&self, dataset: &DatasetMeta, original: &dyn Container) -> Result<()> {
+    fn check_copy(&self, dataset: &DatasetMeta, original: &dyn FormatReader) -> Result<()> {
         write::check(dataset, self.0, (original as &dyn Any).downcast_ref())
     }
 
@@ -117,7 +117,7 @@ impl FormatWriter for Zarr {
         &self,
         to: &'a Destination,
         dataset: &'a DatasetMeta,
-        original: Option<&'a dyn Container>,
+        original: Option<&'a dyn FormatReader>,
     ) -> Result<Box<dyn Writer + 'a>> {
         let original = original.and_then(|original| (original as &dyn Any).downcast_ref());
         write::create(to, dataset, self.0, original)
@@ -126,7 +126,10 @@ impl FormatWriter for Zarr {
 
 /// Opens a Zarr store. If `format` is `None`, either version is accepted. Nothing is read yet,
 /// except a zip file's directory.
-pub(super) fn open(location: &Location, format: Option<FormatName>) -> Result<Box<dyn Container>> {
+pub(super) fn open(
+    location: &Location,
+    format: Option<FormatName>,
+) -> Result<Box<dyn FormatReader>> {
     let documents = Documents::new(StoreObjects::open(location)?, format);
     Ok(Box::new(ZarrReader { documents }))
 }

@@ -15,7 +15,7 @@ use super::zip::ZipStore;
 use crate::buffer::Buffer;
 use crate::format::{Location, MemoryLimit};
 use crate::store::StoredSize;
-use crate::store::{Entry, Span, child};
+use crate::store::{ByteSpan, ListingEntry, child};
 use crate::workspace::Workspace;
 use crate::{Error, Result};
 
@@ -29,7 +29,7 @@ pub(super) struct StoreObjects {
     location: Location,
     zip: Option<Arc<ZipStore>>,
     /// The cached listing of the whole store, sorted by path.
-    listing: OnceLock<Vec<(Box<str>, Entry)>>,
+    listing: OnceLock<Vec<(Box<str>, ListingEntry)>>,
     /// The objects that `probe.rs` found, by the array's path. They are cached, since each took a
     /// request.
     pub(super) probed: Mutex<HashMap<String, ProbedObjects>>,
@@ -143,13 +143,13 @@ impl StoreObjects {
     pub(super) fn survey(
         &self,
         folder: &str,
-        visit: &mut dyn FnMut(&str, Entry) -> Result<()>,
+        visit: &mut dyn FnMut(&str, ListingEntry) -> Result<()>,
     ) -> Result<()> {
         let key = self.key(folder);
         if let Some(zip) = &self.zip {
             return zip
                 .files(&key)
-                .try_for_each(|(name, len)| visit(name, Entry::Object(len)));
+                .try_for_each(|(name, len)| visit(name, ListingEntry::Object(len)));
         }
         if let Some(listing) = self.listing.get() {
             // This sorts before every path inside the folder.
@@ -172,7 +172,7 @@ impl StoreObjects {
     }
 
     /// Calls `visit` for every entry of the store, and caches the listing unless it is long.
-    pub(super) fn survey_all(&self, visit: &mut dyn FnMut(&str, Entry)) -> Result<()> {
+    pub(super) fn survey_all(&self, visit: &mut dyn FnMut(&str, ListingEntry)) -> Result<()> {
         let mut cached = self.zip.is_none().then(Vec::new);
         self.survey("", &mut |path, entry| {
             visit(path, entry);
@@ -208,7 +208,7 @@ impl StoreObjects {
         while start < size {
             let reply = self.location.reads.read(
                 &key,
-                &Span::Range(start..start + PIECE_BYTES),
+                &ByteSpan::Range(start..start + PIECE_BYTES),
                 &mut piece,
             )?;
             // A listing gives the size of an object as the server has compressed it.

@@ -12,7 +12,7 @@ use super::keys::KeyEncoding;
 use super::metadata::ZarrMetadata;
 use super::objects::{ProbedObjects, StoreObjects};
 use crate::buffer::Buffer;
-use crate::store::{Entry, Read, Span};
+use crate::store::{ByteSpan, ListingEntry, ReadableStore};
 use crate::{Error, Result, parallel};
 
 /// The most objects to ask for. More would take most of a day.
@@ -27,7 +27,7 @@ fn size_of(
 ) -> Result<Option<u64>> {
     let key = keys.key(&objects.key(path), cell);
     let reads = objects.reads(u64::MAX);
-    let reply = reads.read(&key, &Span::Range(0..0), &mut Buffer::default())?;
+    let reply = reads.read(&key, &ByteSpan::Range(0..0), &mut Buffer::default())?;
     Ok(reply.size)
 }
 
@@ -49,7 +49,7 @@ pub(super) fn check_keys(
     };
     if !exists(keys)? && exists(other)? {
         // Show the census the misnamed chunk, so that its check fails with the usual message.
-        census.sort(&other.key("", &first), Entry::Object(1))?;
+        census.sort(&other.key("", &first), ListingEntry::Object(1))?;
     }
     census.check()
 }

@@ -17,9 +17,9 @@ use super::objects::{ancestors, below};
 use super::{digest, probe};
 use crate::array::Dense;
 use crate::buffer::Buffer;
-use crate::format::{Container, Found, shown};
+use crate::format::{FormatReader, NodeSummary, shown};
 use crate::store::StoredSize;
-use crate::store::{Read, Span, child};
+use crate::store::{ByteSpan, ReadableStore, child};
 use crate::workspace::Workspace;
 use crate::{Error, Result, Stop};
 
@@ -39,7 +39,7 @@ impl ZarrReader {
     }
 }
 
-impl Container for ZarrReader {
+impl FormatReader for ZarrReader {
     fn format(&self) -> Result<FormatName> {
         Ok(if self.documents.json("", "zarr.json")?.is_some() {
             FormatName::Zarr3
@@ -48,15 +48,18 @@ impl Container for ZarrReader {
         })
     }
 
-    fn node(&self, path: &str) -> Result<Option<Found>> {
+    fn node(&self, path: &str) -> Result<Option<NodeSummary>> {
         Ok(match self.documents.document(path)? {
-            Some(json) if json["node_type"] == "group" => Some(Found::Group),
+            Some(json) if json["node_type"] == "group" => Some(NodeSummary::Group),
             Some(json) => {
                 let metadata =
                     ZarrMetadata::parse(json).map_err(|error| error.within(shown(path)))?;
-                Some(Found::Array(metadata.summary.into()))
+                Some(NodeSummary::Array(metadata.summary.into()))
             }
-            None => self.documents.json(path, ".zgroup")?.map(|_| Found::Group),
+            None => self
+                .documents
+                .json(path, ".zgroup")?
+                .map(|_| NodeSummary::Group),
         })
     }
 
@@ -168,7 +171,7 @@ impl Container for ZarrReader {
         let mut bytes = Buffer::default();
         let size = objects
             .reads(u64::MAX)
-            .read(&objects.key(path), &Span::Range(range), &mut bytes)?
+            .read(&objects.key(path), &ByteSpan::Range(range), &mut bytes)?
             .size;
         size.map(|_| bytes.to_vec())
             .ok_or_else(|| Error::invalid(format!("there is no file {path}")))

@@ -18,7 +18,7 @@ use super::objects::below;
 use super::{CONSOLIDATED, DOCUMENTS, consolidated};
 use crate::Result;
 use crate::format::Stale;
-use crate::store::{MAX_METADATA_BYTES, Read, child, split};
+use crate::store::{MAX_METADATA_BYTES, ReadableStore, child, split};
 
 /// Lists the differences in the consolidated metadata of every group.
 pub(super) fn find(documents: &Documents) -> Result<Vec<Stale>> {

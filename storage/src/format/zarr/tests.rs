@@ -13,20 +13,20 @@ use serde_json::json;
 use super::{Zarr, open};
 use crate::array::Fetcher;
 use crate::format::FormatWriter;
-use crate::format::{Container, Destination, Location};
-use crate::store::{Memory, Store};
+use crate::format::{Destination, FormatReader, Location};
+use crate::store::{MemoryStore, Store};
 use crate::workspace::Workspace;
 use crate::{Result, Stop};
 
 fn store_of(objects: &[(&str, &[u8])]) -> Arc<dyn Store> {
-    let store = Memory::default();
+    let store = MemoryStore::default();
     for (key, bytes) in objects {
         store.put(key, bytes).unwrap();
     }
     Arc::new(store)
 }
 
-fn opened(store: &Arc<dyn Store>) -> Box<dyn Container> {
+fn opened(store: &Arc<dyn Store>) -> Box<dyn FormatReader> {
     open(&Location::new(store, ""), None).unwrap()
 }
 
@@ -43,7 +43,7 @@ fn zarray(
 
 /// Writes a dataset with the values of an original, which are copied where they can be.
 fn write(
-    original: &dyn Container,
+    original: &dyn FormatReader,
     dataset: &DatasetMeta,
     version: FormatName,
 ) -> Result<Arc<dyn Store>> {

@@ -25,13 +25,13 @@ use super::{data_type, fallback, fill};
 use crate::buffer::Buffer;
 use crate::codec::Pipeline;
 use crate::format::VALUE_OVERHEAD_BYTES;
-use crate::store::{Read, Span};
+use crate::store::{ByteSpan, ReadableStore};
 use crate::{Error, Result, parallel};
 
 /// The state that the threads share while they read one box.
 struct BoxRead<'a> {
     array: &'a ZarrArray<'a>,
-    store: Arc<dyn Read>,
+    store: Arc<dyn ReadableStore>,
     /// If the array has shards: their grid, and the index of each shard that the box touches.
     shards: Option<(ShardGrid, HashMap<Dims, Vec<u8>>)>,
     /// The decoder for a type whose values have a fixed size. It is `None` for texts.
@@ -171,10 +171,10 @@ impl BoxRead<'_> {
                     Some(range) if range.end - range.start > most_bytes => {
                         return Ok(PieceOutcome::TooLarge(range.end - range.start));
                     }
-                    Some(range) => (key, Span::Range(range)),
+                    Some(range) => (key, ByteSpan::Range(range)),
                 }
             }
-            None => (self.array.key(cell), Span::AtMost(most_bytes)),
+            None => (self.array.key(cell), ByteSpan::AtMost(most_bytes)),
         };
         let mut stored = Buffer::default();
         match self.store.read(&key, &span, &mut stored)?.size {

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::NODE_DOCUMENTS;
 use crate::buffer::Buffer;
-use crate::store::{Read, Reply, Span, split};
+use crate::store::{ByteSpan, ReadableStore, Reply, split};
 use crate::{Error, Result};
 
 /// The size of the fixed part of an entry's local header, which ends with the lengths of the
@@ -36,7 +36,7 @@ struct ZipEntry {
 
 /// An opened zip file that holds a Zarr store.
 pub(super) struct ZipStore {
-    store: Arc<dyn Read>,
+    store: Arc<dyn ReadableStore>,
     /// The zip file's key in `store`.
     key: String,
     entries: BTreeMap<String, ZipEntry>,
@@ -46,7 +46,7 @@ pub(super) struct ZipStore {
 
 /// Makes an object of a store look like a file, as the zip library needs.
 struct ObjectCursor<'a> {
-    store: &'a dyn Read,
+    store: &'a dyn ReadableStore,
     key: &'a str,
     size: u64,
     /// The offset of the next read.
@@ -60,7 +60,7 @@ impl io::Read for ObjectCursor<'_> {
         let mut bytes = Buffer::default();
         let read = self.store.read(
             self.key,
-            &Span::Range(self.at..self.at.saturating_add(out.len() as u64)),
+            &ByteSpan::Range(self.at..self.at.saturating_add(out.len() as u64)),
             &mut bytes,
         );
         read.map_err(|error| io::Error::other(self.failure.get_or_init(|| error).clone()))?;
@@ -110,9 +110,9 @@ fn shared_folder<'a>(a: &'a str, b: &'a str) -> &'a str {
 
 impl ZipStore {
     /// Opens the zip file at a key, and reads its directory.
-    pub(super) fn open(store: Arc<dyn Read>, key: &str) -> Result<Self> {
+    pub(super) fn open(store: Arc<dyn ReadableStore>, key: &str) -> Result<Self> {
         let size = store
-            .read(key, &Span::Range(0..1), &mut Buffer::default())?
+            .read(key, &ByteSpan::Range(0..1), &mut Buffer::default())?
             .size
             .unwrap_or(0);
         let failure = OnceLock::new();
@@ -223,7 +223,7 @@ impl ZipStore {
             .ok_or_else(|| damaged(format!("it has no {name}")))?;
         if entry.len <= piece {
             let mut whole = Buffer::default();
-            self.read(name, &Span::Whole, &mut whole)?;
+            self.read(name, &ByteSpan::Whole, &mut whole)?;
             return on_piece(&whole);
         }
         // Read no bytes, only to learn from the header where the data starts.
@@ -271,7 +271,7 @@ impl ZipStore {
 
     /// Returns an entry's unpacked length, if reading this span needs all of the entry in memory.
     /// Returns `None` if the span can be read by itself.
-    pub(super) fn unpacked_len(&self, name: &str, span: &Span) -> Option<u64> {
+    pub(super) fn unpacked_len(&self, name: &str, span: &ByteSpan) -> Option<u64> {
         self.entries
             .get(name)
             .filter(|entry| entry.method != STORED || span.is_whole())
@@ -294,7 +294,7 @@ impl ZipStore {
             let reach = HEADER_BYTES + name.len() as u64 + EXTRA_BYTES + data_bytes;
             self.store.read(
                 &self.key,
-                &Span::Range(entry.header..entry.header + reach),
+                &ByteSpan::Range(entry.header..entry.header + reach),
                 &mut bytes,
             )?;
             let Some(&[b'P', b'K', 3, 4, .., a, b, c, d]) = bytes.get(..HEADER_BYTES as usize)
@@ -314,7 +314,7 @@ impl ZipStore {
         };
         self.store.read(
             &self.key,
-            &Span::Range(start + range.start..start + range.end),
+            &ByteSpan::Range(start + range.start..start + range.end),
             &mut bytes,
         )?;
         if bytes.len() as u64 == range.end - range.start {
@@ -325,8 +325,8 @@ impl ZipStore {
     }
 }
 
-impl Read for ZipStore {
-    fn read(&self, name: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
+impl ReadableStore for ZipStore {
+    fn read(&self, name: &str, span: &ByteSpan, out: &mut Buffer) -> Result<Reply> {
         let Some(entry) = self.entries.get(name) else {
             out.truncate(0);
             return Ok(Reply::default());

@@ -11,7 +11,7 @@ use super::upload::TAG;
 use super::{ALL_LEVELS, Bucket, BucketUpload, UploadOptions, WriteMode};
 use crate::Result;
 use crate::store::remote::{Action, RefusalKind, RequestFault, has_odd_name, original_name};
-use crate::store::{Read, Upload};
+use crate::store::{ReadableStore, Upload};
 
 /// How long [`Bucket::claim`] waits on a server that ignores conditions. The claim has succeeded if
 /// nobody has overwritten it by then. A rival needs less time than this between finding the key

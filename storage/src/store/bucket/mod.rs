@@ -27,7 +27,7 @@ use object_store::{ListResult, ObjectMeta, ObjectStore, ObjectStoreExt};
 use super::remote::{
     Action, RefusalKind, RequestFault, has_odd_name, may_be_withheld, original_name,
 };
-use super::{Entry, Read, Reply, Span, Store, Upload, child};
+use super::{ByteSpan, ListingEntry, ReadableStore, Reply, Store, Upload, child};
 use crate::buffer::Buffer;
 use crate::{Error, Result, Stop};
 use client::Client;
@@ -81,7 +81,7 @@ impl Bucket {
             return Ok(None);
         }
         // Asking for no bytes still gives the size.
-        let no_bytes = Span::Suffix(0);
+        let no_bytes = ByteSpan::Suffix(0);
         let mut out = Buffer::default();
         let may_be_denied = true;
         let reply = read::read(
@@ -180,15 +180,15 @@ impl Bucket {
     }
 }
 
-impl Read for Bucket {
-    fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
+impl ReadableStore for Bucket {
+    fn read(&self, key: &str, span: &ByteSpan, out: &mut Buffer) -> Result<Reply> {
         let path = self.join(key)?;
         if path.is_root() {
             out.truncate(0);
             return Ok(Reply::default());
         }
         let may_be_denied = may_be_withheld(key);
-        let fetch = |span: &Span, out: &mut Buffer| {
+        let fetch = |span: &ByteSpan, out: &mut Buffer| {
             read::read(&self.client, Action::Read, &path, span, may_be_denied, out)
         };
         self.client
@@ -223,11 +223,11 @@ impl Store for Bucket {
         super::walk_by_survey(self, key, visit)
     }
 
-    fn survey(&self, key: &str, visit: &mut dyn FnMut(&str, Entry)) -> Result<()> {
+    fn survey(&self, key: &str, visit: &mut dyn FnMut(&str, ListingEntry)) -> Result<()> {
         let path = self.join(key)?;
         // Try the key as an object first, since that needs no permission to list.
         if let Some(size) = self.object_size(&path)? {
-            visit(key, Entry::Object(size));
+            visit(key, ListingEntry::Object(size));
             return Ok(());
         }
         self.list(Action::List, &path, ALL_LEVELS, |page| {
@@ -235,9 +235,9 @@ impl Store for Bucket {
             for object in page.objects.iter().filter(|object| object.location != path) {
                 let key = self.key_of(&object.location);
                 if !has_odd_name(key) {
-                    visit(key, Entry::Object(object.size));
+                    visit(key, ListingEntry::Object(object.size));
                 } else if object.size > 0 {
-                    let unusable = Entry::Unusable("has a name that is no valid path");
+                    let unusable = ListingEntry::Unusable("has a name that is no valid path");
                     visit(&original_name(key), unusable);
                 }
             }

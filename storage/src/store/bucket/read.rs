@@ -16,7 +16,7 @@ use crate::buffer::Buffer;
 use crate::store::remote::{
     Action, AttemptResult, ContentEncoding, PROGRESS, RefusalKind, RequestFault,
 };
-use crate::store::{Reply, Span};
+use crate::store::{ByteSpan, Reply};
 
 /// What one GET found.
 enum GetOutcome {
@@ -40,36 +40,36 @@ pub(super) fn read(
     client: &Client,
     action: Action,
     path: &Path,
-    span: &Span,
+    span: &ByteSpan,
     may_be_denied: bool,
     out: &mut Buffer,
 ) -> Result<Reply> {
     let read_again =
-        |span: Span, out: &mut Buffer| read(client, action, path, &span, may_be_denied, out);
+        |span: ByteSpan, out: &mut Buffer| read(client, action, path, &span, may_be_denied, out);
     let reads_suffixes = client.cloud.reads_suffixes;
-    if !reads_suffixes && matches!(span, Span::Suffix(1..)) {
+    if !reads_suffixes && matches!(span, ByteSpan::Suffix(1..)) {
         // This cloud must first be asked for the size, and then for a plain range.
-        let size_reply = read_again(Span::Suffix(0), out)?;
+        let size_reply = read_again(ByteSpan::Suffix(0), out)?;
         let Some(size @ 1..) = size_reply.size else {
             return Ok(size_reply);
         };
-        let second = read_again(Span::Range(span.clip(size)), out)?;
+        let second = read_again(ByteSpan::Range(span.clip(size)), out)?;
         return Ok(size_reply.followed_by(second));
     }
     // Servers parse offsets as signed numbers.
     let max_offset = i64::MAX as u64;
     // HTTP has no empty range. A caller that wants only the size gets one byte, which is dropped.
     let (range, wants_bytes) = match span {
-        Span::Whole | Span::AtMost(_) => (None, true),
-        Span::Range(range) if !range.is_empty() => {
+        ByteSpan::Whole | ByteSpan::AtMost(_) => (None, true),
+        ByteSpan::Range(range) if !range.is_empty() => {
             let range = range.start.min(max_offset - 1)..range.end.min(max_offset);
             (Some(GetRange::Bounded(range)), true)
         }
-        Span::Suffix(len @ 1..) => (Some(GetRange::Suffix(max_offset.min(*len))), true),
+        ByteSpan::Suffix(len @ 1..) => (Some(GetRange::Suffix(max_offset.min(*len))), true),
         _ if reads_suffixes => (Some(GetRange::Suffix(1)), false),
         _ => (Some(GetRange::Bounded(0..1)), false),
     };
-    let most = if let Span::AtMost(most) = *span {
+    let most = if let ByteSpan::AtMost(most) = *span {
         most
     } else {
         u64::MAX
@@ -118,11 +118,11 @@ pub(super) fn read(
             if !reads_suffixes
                 && matches!(&range, Some(GetRange::Bounded(range)) if range.start == 0) =>
         {
-            reply = reply.followed_by(read_again(Span::AtMost(0), out)?);
+            reply = reply.followed_by(read_again(ByteSpan::AtMost(0), out)?);
         }
         GetOutcome::PastTheEnd { size: Some(size) } => reply.size = Some(size),
         GetOutcome::PastTheEnd { size: None } if matches!(range, Some(GetRange::Bounded(_))) => {
-            reply = reply.followed_by(read_again(Span::Suffix(0), out)?);
+            reply = reply.followed_by(read_again(ByteSpan::Suffix(0), out)?);
         }
         // Only an empty object has no last byte.
         GetOutcome::PastTheEnd { size: None } => reply.size = Some(0),

@@ -11,7 +11,7 @@ use super::client::Client;
 use super::read::read;
 use crate::Result;
 use crate::buffer::Buffer;
-use crate::store::Span;
+use crate::store::ByteSpan;
 use crate::store::remote::{Action, RequestFault};
 
 /// The ending of the key of an upload's record.
@@ -51,7 +51,7 @@ pub(super) fn abort_recorded(client: &Client, record: &Path) -> Result<()> {
         client,
         Action::Remove,
         record,
-        &Span::Range(0..MAX_RECORD_BYTES),
+        &ByteSpan::Range(0..MAX_RECORD_BYTES),
         may_be_denied,
         &mut bytes,
     )?;

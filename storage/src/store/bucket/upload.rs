@@ -28,7 +28,7 @@ use super::read::read;
 use super::unfinished::{RECORD_SUFFIX, abort};
 use crate::buffer::Buffer;
 use crate::store::remote::{Action, COMPLETION_HEADERS, RefusalKind, RequestFault};
-use crate::store::{Span, Upload};
+use crate::store::{ByteSpan, Upload};
 use crate::{Error, ErrorKind, Result};
 
 /// The name of the user metadata that holds an object's tag.
@@ -341,7 +341,7 @@ impl BucketUpload {
             &self.client,
             Action::Read,
             &self.path,
-            &Span::Suffix(0),
+            &ByteSpan::Suffix(0),
             may_be_denied,
             &mut Buffer::default(),
         )?;

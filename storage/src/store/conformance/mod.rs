@@ -6,7 +6,7 @@ mod servers;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Local, Memory, Owned, OwnedObjects, Reply, Scratch, Span, Store};
+use super::{ByteSpan, LocalStore, MemoryStore, OwnedObjects, OwnedStore, Reply, Scratch, Store};
 use crate::Stop;
 use crate::buffer::Buffer;
 pub(super) use servers::minio;
@@ -28,7 +28,7 @@ fn keys(store: &dyn Store, key: &str) -> Vec<String> {
 }
 
 /// Reads into a buffer that holds stale bytes, and returns the object's size and what was read.
-fn read(store: &dyn Store, key: &str, span: &Span) -> (Option<u64>, Vec<u8>) {
+fn read(store: &dyn Store, key: &str, span: &ByteSpan) -> (Option<u64>, Vec<u8>) {
     let mut out = Buffer::copy_of(b"stale");
     let Reply { size, retries, .. } = store.read(key, span, &mut out).unwrap();
     assert_eq!(retries, 0);
@@ -46,20 +46,20 @@ fn spans_are_clipped_to_the_object(store: &Arc<dyn Store>) {
     store.put("digits", b"0123456789").unwrap();
     store.put("empty", b"").unwrap();
     for (span, expected) in [
-        (Span::Whole, "0123456789"),
-        (Span::AtMost(10), "0123456789"),
-        (Span::AtMost(9), ""),
-        (Span::Range(0..10), "0123456789"),
-        (Span::Range(2..5), "234"),
-        (Span::Range(9..10), "9"),
-        (Span::Range(7..99), "789"),
-        (Span::Range(7..u64::MAX), "789"),
-        (Span::Range(4..4), ""),
-        (Span::Range(10..12), ""),
-        (Span::Range(u64::MAX - 1..u64::MAX), ""),
-        (Span::Suffix(0), ""),
-        (Span::Suffix(3), "789"),
-        (Span::Suffix(u64::MAX), "0123456789"),
+        (ByteSpan::Whole, "0123456789"),
+        (ByteSpan::AtMost(10), "0123456789"),
+        (ByteSpan::AtMost(9), ""),
+        (ByteSpan::Range(0..10), "0123456789"),
+        (ByteSpan::Range(2..5), "234"),
+        (ByteSpan::Range(9..10), "9"),
+        (ByteSpan::Range(7..99), "789"),
+        (ByteSpan::Range(7..u64::MAX), "789"),
+        (ByteSpan::Range(4..4), ""),
+        (ByteSpan::Range(10..12), ""),
+        (ByteSpan::Range(u64::MAX - 1..u64::MAX), ""),
+        (ByteSpan::Suffix(0), ""),
+        (ByteSpan::Suffix(3), "789"),
+        (ByteSpan::Suffix(u64::MAX), "0123456789"),
     ] {
         assert_eq!(
             read(store.as_ref(), "digits", &span),
@@ -83,7 +83,7 @@ fn a_folder_is_no_object(store: &Arc<dyn Store>) {
     fill(store.as_ref());
     for key in ["", "a", "a/b", "top/below"] {
         assert_eq!(
-            read(store.as_ref(), key, &Span::Whole),
+            read(store.as_ref(), key, &ByteSpan::Whole),
             (None, vec![]),
             "{key}"
         );
@@ -248,12 +248,12 @@ macro_rules! suite {
             #[test]
             fn local() {
                 let folder = tempfile::tempdir().unwrap();
-                $check(&(Arc::new(Local::new(&folder.path().join("new")).unwrap()) as _));
+                $check(&(Arc::new(LocalStore::new(&folder.path().join("new")).unwrap()) as _));
             }
 
             #[test]
             fn memory() {
-                $check(&(Arc::new(Memory::default()) as _));
+                $check(&(Arc::new(MemoryStore::default()) as _));
             }
 
             #[test]

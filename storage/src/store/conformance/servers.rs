@@ -11,7 +11,9 @@ use object_store::client::{HttpRequestBody, HttpService};
 
 use crate::buffer::Buffer;
 use crate::store::remote::{Route, Transport, Variables, block_on};
-use crate::store::{Access, Memory, Read, Reply, Span, Store, Upload, azure, gcs, s3, web};
+use crate::store::{
+    Access, ByteSpan, MemoryStore, ReadableStore, Reply, Store, Upload, azure, gcs, s3, web,
+};
 use crate::{Result, Stop};
 
 /// Returns the variables that `scripts/minio` sets: the server, the key ID and the secret key.
@@ -142,7 +144,7 @@ struct Served {
 
 /// A web server that serves the objects of a store in memory.
 struct TestServer {
-    memory: Memory,
+    memory: MemoryStore,
     habit: Habit,
     requests: AtomicU64,
     /// The failures that were planted since the last read.
@@ -154,7 +156,7 @@ pub(super) fn web(habit: Habit) -> Arc<dyn Store> {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = format!("http://{}/files?sig=a/b", listener.local_addr().unwrap());
     let files = Arc::new(TestServer {
-        memory: Memory::default(),
+        memory: MemoryStore::default(),
         habit,
         requests: 0.into(),
         failures: 0.into(),
@@ -255,9 +257,9 @@ impl TestServer {
     }
 }
 
-impl Read for Served {
+impl ReadableStore for Served {
     /// Checks that each planted failure counts as a retry, and leaves those out.
-    fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
+    fn read(&self, key: &str, span: &ByteSpan, out: &mut Buffer) -> Result<Reply> {
         let reply = self.web.read(key, span, out)?;
         assert_eq!(reply.retries, self.files.failures.swap(0, Relaxed));
         Ok(Reply {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::{BROKEN_LINK, NOT_A_FILE, is_missing, names};
 use crate::host;
-use crate::store::{Entry, child};
+use crate::store::{ListingEntry, child};
 use crate::{Error, Result, Stop};
 
 /// A listing checks for a *stop*, such as Ctrl-C, after this many entries. A shorter listing thus
@@ -29,19 +29,19 @@ pub(super) struct FolderWalk<'a> {
 
 /// Finds out what kind of thing a folder's entry is, following a link. `None` if it was removed
 /// meanwhile.
-fn examine(entry: &DirEntry, is_link: bool) -> Option<Entry> {
+fn examine(entry: &DirEntry, is_link: bool) -> Option<ListingEntry> {
     let metadata = if is_link {
         fs::metadata(entry.path())
     } else {
         entry.metadata()
     };
     match metadata {
-        Ok(metadata) if metadata.is_file() => Some(Entry::Object(metadata.len())),
-        Ok(metadata) if metadata.is_dir() => Some(Entry::Folder),
-        Ok(_) => Some(Entry::Unusable(NOT_A_FILE)),
-        Err(_) if is_link => Some(Entry::Unusable(BROKEN_LINK)),
+        Ok(metadata) if metadata.is_file() => Some(ListingEntry::Object(metadata.len())),
+        Ok(metadata) if metadata.is_dir() => Some(ListingEntry::Folder),
+        Ok(_) => Some(ListingEntry::Unusable(NOT_A_FILE)),
+        Err(_) if is_link => Some(ListingEntry::Unusable(BROKEN_LINK)),
         Err(error) if is_missing(&error) => None,
-        Err(_) => Some(Entry::Unusable("cannot be read")),
+        Err(_) => Some(ListingEntry::Unusable("cannot be read")),
     }
 }
 
@@ -94,7 +94,7 @@ impl<'a> FolderWalk<'a> {
         &mut self,
         folder: &Path,
         key: &str,
-        visit: &mut dyn FnMut(&str, Entry),
+        visit: &mut dyn FnMut(&str, ListingEntry),
     ) -> Result<()> {
         // Each folder is entered at once and not queued, since an array may have a folder for each
         // of millions of chunks.
@@ -105,20 +105,23 @@ impl<'a> FolderWalk<'a> {
             let is_link = entry.file_type().is_ok_and(|kind| kind.is_symlink());
             let key = child(key, &names::to_key(&name));
             if name.to_str().is_none() {
-                visit(&key, Entry::Unusable("has a name that is not UTF-8"));
+                visit(&key, ListingEntry::Unusable("has a name that is not UTF-8"));
             }
             let depth = self.trail.len();
             let found = examine(&entry, is_link);
             let mut is_circular = false;
-            if is_link && found == Some(Entry::Folder) {
+            if is_link && found == Some(ListingEntry::Folder) {
                 is_circular = self.enter_link(folder, &name)?;
             }
             match found {
-                Some(Entry::Folder) if is_circular => {
-                    visit(&key, Entry::Unusable("is a link to a folder that holds it"));
+                Some(ListingEntry::Folder) if is_circular => {
+                    visit(
+                        &key,
+                        ListingEntry::Unusable("is a link to a folder that holds it"),
+                    );
                 }
-                Some(Entry::Folder) => {
-                    visit(&key, Entry::Folder);
+                Some(ListingEntry::Folder) => {
+                    visit(&key, ListingEntry::Folder);
                     self.survey(&folder.join(&name), &key, visit)?;
                 }
                 Some(found) => visit(&key, found),
@@ -163,20 +166,20 @@ mod tests {
 
     use super::*;
     use crate::ErrorKind;
-    use crate::store::Local;
-    use crate::store::{Read, Store};
+    use crate::store::LocalStore;
+    use crate::store::{ReadableStore, Store};
 
-    fn survey(store: &Local, key: &str) -> Result<Vec<(String, Entry)>> {
+    fn survey(store: &LocalStore, key: &str) -> Result<Vec<(String, ListingEntry)>> {
         let mut found = Vec::new();
         store.survey(key, &mut |key, entry| found.push((key.to_owned(), entry)))?;
         found.sort_by(|a, b| a.0.cmp(&b.0));
         Ok(found)
     }
 
-    fn objects(store: &Local) -> Vec<String> {
+    fn objects(store: &LocalStore) -> Vec<String> {
         let found = survey(store, "").unwrap().into_iter();
         found
-            .filter(|(_, entry)| matches!(entry, Entry::Object(_)))
+            .filter(|(_, entry)| matches!(entry, ListingEntry::Object(_)))
             .map(|(key, _)| key)
             .collect()
     }
@@ -184,7 +187,7 @@ mod tests {
     #[test]
     fn links_are_followed_unless_they_lead_in_a_circle() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Local::new(folder.path()).unwrap();
+        let store = LocalStore::new(folder.path()).unwrap();
         store.put("a/x", b"1").unwrap();
         store.put("b/y", b"1").unwrap();
         for (link, target) in [
@@ -201,7 +204,7 @@ mod tests {
     #[test]
     fn links_that_multiply_are_refused() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Local::new(folder.path()).unwrap();
+        let store = LocalStore::new(folder.path()).unwrap();
         for level in 0..30 {
             store.put(&format!("{level}/x"), b"").unwrap();
             for name in ["left", "right"] {
@@ -229,7 +232,7 @@ mod tests {
         fs::create_dir(&inner)
             .and_then(|()| fs::write(inner.join("x"), "7"))
             .unwrap();
-        let store = Local::new(folder.path()).unwrap();
+        let store = LocalStore::new(folder.path()).unwrap();
         let key = child(&store.folders("").unwrap()[0], "x");
         assert_eq!(&*store.get(&key).unwrap().unwrap(), b"7");
         assert_eq!(objects(&store), [key]);
@@ -239,7 +242,7 @@ mod tests {
     fn a_long_listing_stops_and_cleaning_up_does_not() {
         let folder = tempfile::tempdir().unwrap();
         let stop = Stop::default();
-        let store = Local::new(folder.path()).unwrap().stopping_on(&stop);
+        let store = LocalStore::new(folder.path()).unwrap().stopping_on(&stop);
         (0..1500).for_each(|name| store.put(&name.to_string(), b"").unwrap());
         stop.request();
         assert_eq!(

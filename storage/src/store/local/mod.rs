@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 
-use super::{Entry, Read, Reply, Span, Store, Upload};
+use super::{ByteSpan, ListingEntry, ReadableStore, Reply, Store, Upload};
 use crate::buffer::Buffer;
 use crate::host;
 use crate::host::PositionedIo;
@@ -31,15 +31,14 @@ const NOT_A_FILE: &str = "is a pipe or a device, not a file";
 
 /// A store that is a folder.
 #[derive(Clone)]
-// RENAME: LocalStore
-pub struct Local {
+pub struct LocalStore {
     /// The folder's absolute path.
     root: PathBuf,
     /// The signal to end the work early, as after Ctrl-C. Long listings check it.
     stop: Stop,
 }
 
-impl Local {
+impl LocalStore {
     /// Returns the store at `root`, which need not exist yet.
     pub fn new(root: &Path) -> Result<Self> {
         let root =
@@ -136,7 +135,7 @@ impl OpenFile {
     }
 
     /// Reads a part of the file into `out`, and returns the whole file's size.
-    fn read(&self, span: &Span, out: &mut Buffer) -> io::Result<u64> {
+    fn read(&self, span: &ByteSpan, out: &mut Buffer) -> io::Result<u64> {
         let range = span.clip(self.size);
         let len = range.end - range.start;
         if len > host::memory_budget() {
@@ -148,8 +147,8 @@ impl OpenFile {
     }
 }
 
-impl Read for Local {
-    fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
+impl ReadableStore for LocalStore {
+    fn read(&self, key: &str, span: &ByteSpan, out: &mut Buffer) -> Result<Reply> {
         let size = OpenFile::open(&self.join(key)).and_then(|file| file.read(span, out));
         self.reply(key, size, out)
     }
@@ -162,13 +161,13 @@ impl Read for Local {
 /// A reader of a folder that keeps files open between reads of their parts, as any library does.
 /// Otherwise each chunk of an HDF5 file or of a shard would pay for opening a file.
 struct OpenFileCache {
-    folder: Local,
+    folder: LocalStore,
     /// The open files, by key. All are closed when there are too many.
     files: RwLock<HashMap<String, Arc<OpenFile>>>,
 }
 
-impl Read for OpenFileCache {
-    fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
+impl ReadableStore for OpenFileCache {
+    fn read(&self, key: &str, span: &ByteSpan, out: &mut Buffer) -> Result<Reply> {
         if span.is_whole() {
             return self.folder.read(key, span, out);
         }
@@ -196,8 +195,8 @@ impl Read for OpenFileCache {
     }
 }
 
-impl Store for Local {
-    fn for_one_sample(&self) -> Option<Arc<dyn Read>> {
+impl Store for LocalStore {
+    fn for_one_sample(&self) -> Option<Arc<dyn ReadableStore>> {
         Some(Arc::new(OpenFileCache {
             folder: self.clone(),
             files: RwLock::default(),
@@ -216,9 +215,9 @@ impl Store for Local {
         super::walk_by_survey(self, key, visit)
     }
 
-    fn survey(&self, key: &str, visit: &mut dyn FnMut(&str, Entry)) -> Result<()> {
+    fn survey(&self, key: &str, visit: &mut dyn FnMut(&str, ListingEntry)) -> Result<()> {
         match fs::metadata(self.join(key)) {
-            Ok(metadata) if metadata.is_file() => visit(key, Entry::Object(metadata.len())),
+            Ok(metadata) if metadata.is_file() => visit(key, ListingEntry::Object(metadata.len())),
             _ => FolderWalk::new(&self.stop).survey(&self.join(key), key, visit)?,
         }
         Ok(())

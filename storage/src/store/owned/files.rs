@@ -12,13 +12,13 @@ use std::sync::{Arc, OnceLock};
 
 use chunkbench_model::random::digest;
 
-use super::{KeySum, Owned, PROOF_FOLDER, StoredSize, no_deleting_by_prefix};
+use super::{KeySum, OwnedStore, PROOF_FOLDER, StoredSize, no_deleting_by_prefix};
 use crate::Result;
 use crate::buffer::Buffer;
 use crate::host;
 use crate::store::local::names;
 use crate::store::scratch::random_id;
-use crate::store::{Entry, Read, Reply, Span, Store, Upload, child};
+use crate::store::{ByteSpan, ListingEntry, ReadableStore, Reply, Store, Upload, child};
 
 /// A store in a folder that records each file that is created through it.
 pub struct OwnedFiles {
@@ -168,7 +168,7 @@ impl OwnedFiles {
     }
 }
 
-impl Owned for OwnedFiles {
+impl OwnedStore for OwnedFiles {
     fn count_own(&self, on_foreign: &mut dyn FnMut(&str)) -> Result<StoredSize> {
         // Checking each file against the lists is slow, so first try a shortcut. If the folder has
         // the same key sum as the files that we created, it holds exactly those files.
@@ -176,12 +176,12 @@ impl Owned for OwnedFiles {
         let listed_keys = KeySum::default();
         self.folder
             .survey(&self.dataset, &mut |key, entry| match entry {
-                Entry::Folder => {}
-                Entry::Object(size) => {
+                ListingEntry::Folder => {}
+                ListingEntry::Object(size) => {
                     listed_keys.add(key);
                     totals.add(size);
                 }
-                Entry::Unusable(_) => listed_keys.add(key),
+                ListingEntry::Unusable(_) => listed_keys.add(key),
             })?;
         if listed_keys.equals(&self.own_keys) {
             Ok(totals)
@@ -198,8 +198,8 @@ impl Owned for OwnedFiles {
     }
 }
 
-impl Read for OwnedFiles {
-    fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
+impl ReadableStore for OwnedFiles {
+    fn read(&self, key: &str, span: &ByteSpan, out: &mut Buffer) -> Result<Reply> {
         self.folder.read(key, span, out)
     }
 

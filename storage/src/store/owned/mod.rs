@@ -31,8 +31,7 @@ pub use objects::OwnedObjects;
 const PROOF_FOLDER: &str = "written";
 
 /// A store that records what is written through it.
-// RENAME: OwnedStore
-pub trait Owned: Store {
+pub trait OwnedStore: Store {
     /// Measures the dataset's objects that the attempt wrote. `on_foreign` gets the key of each
     /// other object.
     fn count_own(&self, on_foreign: &mut dyn FnMut(&str)) -> Result<StoredSize>;

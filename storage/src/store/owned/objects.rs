@@ -13,13 +13,13 @@ use chunkbench_model::random::{digest, hash};
 use chunkbench_model::units::MIB;
 use parking_lot::Mutex;
 
-use super::{KeySum, Owned, PROOF_FOLDER, StoredSize, no_deleting_by_prefix};
+use super::{KeySum, OwnedStore, PROOF_FOLDER, StoredSize, no_deleting_by_prefix};
 use crate::buffer::Buffer;
 use crate::store::bucket::{
     Bucket, BucketUpload, ListedObject, PartMemory, UploadOptions, WriteMode,
 };
 use crate::store::scratch::random_id;
-use crate::store::{Read, Reply, Span, Store, Upload, child, each_piece};
+use crate::store::{ByteSpan, ReadableStore, Reply, Store, Upload, child, each_piece};
 use crate::{Error, ErrorKind, Result, parallel};
 
 /// The folder in the scratch prefix for upload records. A *record* is a small object that holds the
@@ -276,7 +276,7 @@ impl OwnedObjects {
     }
 }
 
-impl Owned for OwnedObjects {
+impl OwnedStore for OwnedObjects {
     fn count_own(&self, on_foreign: &mut dyn FnMut(&str)) -> Result<StoredSize> {
         // Asking who owns an object costs a request, so first try a shortcut. If the listing has
         // the same key sum as the keys that we know to be ours, it holds exactly those keys.
@@ -311,8 +311,8 @@ impl Owned for OwnedObjects {
     }
 }
 
-impl Read for OwnedObjects {
-    fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
+impl ReadableStore for OwnedObjects {
+    fn read(&self, key: &str, span: &ByteSpan, out: &mut Buffer) -> Result<Reply> {
         self.bucket.read(key, span, out)
     }
 

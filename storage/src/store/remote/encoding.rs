@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use chunkbench_model::units::{self, MIB};
 
 use crate::buffer::Buffer;
-use crate::store::{Reply, Span};
+use crate::store::{ByteSpan, Reply};
 use crate::{Error, ErrorKind, Result, host};
 
 /// The size limit for reading a part of an encoded object. Each such read fetches the whole object.
@@ -86,9 +86,9 @@ impl Decoder {
     /// and `location` names the object in errors.
     pub(crate) fn read(
         &self,
-        span: &Span,
+        span: &ByteSpan,
         out: &mut Buffer,
-        fetch: &dyn Fn(&Span, &mut Buffer) -> Result<Reply>,
+        fetch: &dyn Fn(&ByteSpan, &mut Buffer) -> Result<Reply>,
         location: &dyn Fn() -> String,
     ) -> Result<Reply> {
         let mut reply = fetch(span, out)?;
@@ -102,7 +102,7 @@ impl Decoder {
             if reply.encoding.is_none() && !may_be_encoded {
                 return Ok(reply);
             }
-            let whole = fetch(&Span::AtMost(MOST_BYTES_FOR_A_PART), out)?;
+            let whole = fetch(&ByteSpan::AtMost(MOST_BYTES_FOR_A_PART), out)?;
             reply = reply.followed_by(whole);
         }
         let Some(encoding) = reply.encoding else {
@@ -124,9 +124,9 @@ impl Decoder {
             Error::new(ErrorKind::Store, cause).with_fix(fix)
         };
         let most = match span {
-            Span::Whole => host::memory_budget(),
-            Span::AtMost(most) => host::memory_budget().min(*most).max(MOST_BYTES_FOR_A_PART),
-            Span::Range(_) | Span::Suffix(_) => MOST_BYTES_FOR_A_PART,
+            ByteSpan::Whole => host::memory_budget(),
+            ByteSpan::AtMost(most) => host::memory_budget().min(*most).max(MOST_BYTES_FOR_A_PART),
+            ByteSpan::Range(_) | ByteSpan::Suffix(_) => MOST_BYTES_FOR_A_PART,
         };
         let too_large = || failure(format!("decodes to over {}", units::size(most)));
         if out.is_empty() && reply.size != Some(0) {

@@ -60,7 +60,7 @@ const CREDENTIALS: &str = "[lab]\r\nAWS_ACCESS_KEY_ID = lab-id\r\naws_secret_acc
 /// Loads the profile from a new home folder, with only these variables set.
 fn profile(variables: &[(&str, &str)]) -> Result<Profile> {
     let home = tempfile::tempdir().unwrap();
-    let files = crate::store::Local::new(home.path()).unwrap();
+    let files = crate::store::LocalStore::new(home.path()).unwrap();
     files.put(".aws/config", CONFIG.as_bytes()).unwrap();
     files
         .put(".aws/credentials", CREDENTIALS.as_bytes())

@@ -19,7 +19,7 @@ use crate::Result;
 use crate::buffer::Buffer;
 use crate::host;
 use crate::host::PositionedIo;
-use crate::store::{Span, Store, child};
+use crate::store::{ByteSpan, Store, child};
 
 /// The most that is read of a marker. A real one is far smaller.
 const MAX_MARKER_BYTES: u64 = 64 << 10;
@@ -95,7 +95,7 @@ impl Marker {
             return Ok(None);
         }
         let mut bytes = Buffer::default();
-        let span = Span::Range(0..MAX_MARKER_BYTES);
+        let span = ByteSpan::Range(0..MAX_MARKER_BYTES);
         store.read(&child(key, MARKER), &span, &mut bytes)?;
         Ok(Self::parse(&bytes, key))
     }

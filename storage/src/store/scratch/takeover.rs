@@ -23,7 +23,7 @@ use super::{
 };
 use crate::host;
 use crate::store::bucket::Bucket;
-use crate::store::{Read as _, Store, child};
+use crate::store::{ReadableStore as _, Store, child};
 use crate::{Error, Result};
 
 /// The start of a ticket's name.

@@ -2,9 +2,9 @@
 
 use super::clean::clean_prefix;
 use super::*;
-use crate::store::Local;
+use crate::store::LocalStore;
 use crate::store::conformance::contents;
-use crate::store::{Access, Memory};
+use crate::store::{Access, MemoryStore};
 
 const KEY: &str = "chunkbench-scratch-1";
 
@@ -30,7 +30,7 @@ fn is_removed(store: &dyn Store, change: impl Fn(&mut Marker)) -> bool {
 
 #[test]
 fn on_this_machine_the_process_decides() {
-    let store = Memory::default();
+    let store = MemoryStore::default();
     assert!(!is_removed(&store, |marker| marker.heartbeat = 0));
     assert!(is_removed(&store, |marker| marker.pid = u32::MAX));
     if cfg!(target_os = "linux") {
@@ -43,8 +43,8 @@ fn on_this_machine_the_process_decides() {
 fn for_another_machine_the_heartbeat_decides() {
     let folder = tempfile::tempdir().unwrap();
     for store in [
-        &Memory::default() as &dyn Store,
-        &Local::new(folder.path()).unwrap(),
+        &MemoryStore::default() as &dyn Store,
+        &LocalStore::new(folder.path()).unwrap(),
     ] {
         for (minutes_ago, removed) in [(-60, false), (0, false), (14, false), (16, true)] {
             let elsewhere = |marker: &mut Marker| {
@@ -60,7 +60,7 @@ fn for_another_machine_the_heartbeat_decides() {
 #[test]
 fn in_a_folder_the_lock_decides() {
     let folder = tempfile::tempdir().unwrap();
-    let store = Arc::new(Local::new(folder.path()).unwrap());
+    let store = Arc::new(LocalStore::new(folder.path()).unwrap());
     let scratch = Scratch::create(store.clone(), "1").unwrap();
     assert!(
         clean_prefix(store.as_ref(), KEY, false)
@@ -77,7 +77,7 @@ fn in_a_folder_the_lock_decides() {
 #[test]
 fn a_renamed_copy_and_a_link_are_not_ours() {
     let folder = tempfile::tempdir().unwrap();
-    let store = Local::new(&folder.path().join("kept")).unwrap();
+    let store = LocalStore::new(&folder.path().join("kept")).unwrap();
     assert!(!is_removed(&store, |marker| marker
         .chunkbench_scratch
         .push('2')));
@@ -105,8 +105,9 @@ fn only_folders_that_we_made_and_that_are_empty_go() {
     let folder = tempfile::tempdir().unwrap();
     let old = folder.path().join("old");
     fs::create_dir(&old).unwrap();
-    let scratch =
-        |path: &str| Scratch::create(Arc::new(Local::new(&old.join(path)).unwrap()), "1").unwrap();
+    let scratch = |path: &str| {
+        Scratch::create(Arc::new(LocalStore::new(&old.join(path)).unwrap()), "1").unwrap()
+    };
     drop(scratch("a/b"));
     assert_eq!(fs::read_dir(&old).unwrap().count(), 0);
 
@@ -119,7 +120,7 @@ fn only_folders_that_we_made_and_that_are_empty_go() {
 #[test]
 fn a_folder_of_the_same_name_is_not_taken_over() {
     let folder = tempfile::tempdir().unwrap();
-    let store = Arc::new(Local::new(folder.path()).unwrap());
+    let store = Arc::new(LocalStore::new(folder.path()).unwrap());
     store.put(&child(KEY, "theirs"), b"data").unwrap();
     assert!(Scratch::create(store.clone(), "1").is_err());
     assert_eq!(

@@ -17,7 +17,7 @@ use reqwest::redirect::Policy;
 use reqwest::{RequestBuilder, Response, Url};
 
 use crate::buffer::Buffer;
-use crate::store::Span;
+use crate::store::ByteSpan;
 use crate::store::remote::{
     AttemptResult, ContentEncoding, PROGRESS, Refusal, RequestFault, connection_error,
 };
@@ -74,14 +74,14 @@ pub(super) fn redirects() -> Policy {
 
 /// Returns the range to request for a read. HTTP has no empty range, so a read that wants only the
 /// size asks for one byte.
-fn span_to_request(span: &Span) -> Span {
+fn span_to_request(span: &ByteSpan) -> ByteSpan {
     match span {
-        Span::Whole | Span::AtMost(_) => Span::Whole,
-        Span::Range(range) if !range.is_empty() => {
-            Span::Range(range.start.min(MAX_OFFSET - 1)..range.end.min(MAX_OFFSET))
+        ByteSpan::Whole | ByteSpan::AtMost(_) => ByteSpan::Whole,
+        ByteSpan::Range(range) if !range.is_empty() => {
+            ByteSpan::Range(range.start.min(MAX_OFFSET - 1)..range.end.min(MAX_OFFSET))
         }
-        Span::Suffix(len @ 1..) => Span::Suffix((*len).min(MAX_OFFSET)),
-        _ => Span::Range(0..1),
+        ByteSpan::Suffix(len @ 1..) => ByteSpan::Suffix((*len).min(MAX_OFFSET)),
+        _ => ByteSpan::Range(0..1),
     }
 }
 
@@ -107,16 +107,16 @@ fn content_range(text: &str) -> Option<(Range<u64>, u64)> {
 /// which is taken out to reuse its memory.
 pub(super) async fn get(
     request: RequestBuilder,
-    span: Span,
+    span: ByteSpan,
     spare_buffer: Arc<Mutex<Buffer>>,
 ) -> AttemptResult<WebOutcome> {
     let requested = span_to_request(&span);
     let request = request.header(ACCEPT_ENCODING, "identity");
     let request = match &requested {
-        Span::Range(range) => {
+        ByteSpan::Range(range) => {
             request.header(RANGE, format!("bytes={}-{}", range.start, range.end - 1))
         }
-        Span::Suffix(len) => request.header(RANGE, format!("bytes=-{len}")),
+        ByteSpan::Suffix(len) => request.header(RANGE, format!("bytes=-{len}")),
         _ => request,
     };
     let reply = request.send().await.map_err(classify_error)?;
@@ -162,7 +162,7 @@ pub(super) async fn get(
         if !span.is_whole() {
             return Ok(WebOutcome::RangeIgnored);
         }
-        let most = if let Span::AtMost(most) = span {
+        let most = if let ByteSpan::AtMost(most) = span {
             most
         } else {
             u64::MAX
@@ -203,14 +203,14 @@ pub(super) async fn get(
 /// asked for.
 async fn read_encoded(
     reply: Response,
-    span: &Span,
+    span: &ByteSpan,
     version: String,
     encoding: ContentEncoding,
 ) -> AttemptResult<WebOutcome> {
     let most = match span {
-        Span::Whole => crate::host::memory_budget(),
-        Span::AtMost(most) => *most,
-        Span::Range(_) | Span::Suffix(_) => 0,
+        ByteSpan::Whole => crate::host::memory_budget(),
+        ByteSpan::AtMost(most) => *most,
+        ByteSpan::Range(_) | ByteSpan::Suffix(_) => 0,
     };
     let mut bytes = Body::start(reply).await?.read_rest(most).await?;
     let size = bytes.len() as u64;
@@ -228,7 +228,7 @@ async fn read_encoded(
 /// Interprets a reply whose status says that it brings no part of an object.
 async fn interpret_error_status(
     reply: Response,
-    requested: &Span,
+    requested: &ByteSpan,
     version: String,
 ) -> AttemptResult<WebOutcome> {
     /// An error's page is read, so that the connection stays open, unless it is longer than this.
@@ -252,7 +252,7 @@ async fn interpret_error_status(
             status, &headers, &document,
         )));
     }
-    if size.is_none() && matches!(requested, Span::Range(range) if range.start > 0) {
+    if size.is_none() && matches!(requested, ByteSpan::Range(range) if range.start > 0) {
         return Ok(WebOutcome::PastTheEnd);
     }
     // Only an empty object has no first or last byte.

@@ -14,7 +14,7 @@ use super::remote::{
     Action, DEFAULT_ATTEMPTS, Decoder, RefusalKind, RequestFault, Requests, Route, Variables,
     may_be_withheld,
 };
-use super::{Access, Read, Reply, Scheme, Span, Store, Upload, child};
+use super::{Access, ByteSpan, ReadableStore, Reply, Scheme, Store, Upload, child};
 use crate::buffer::Buffer;
 use crate::{Error, ErrorKind, Result, Stop};
 use get::WebOutcome;
@@ -102,7 +102,7 @@ impl WebStore {
     fn fetch(
         &self,
         key: &str,
-        span: &Span,
+        span: &ByteSpan,
         may_be_denied: bool,
         out: &mut Buffer,
     ) -> Result<(Reply, String)> {
@@ -158,7 +158,8 @@ impl WebStore {
             }
             WebOutcome::PastTheEnd => {
                 // A second request, for no bytes, tells the size.
-                let (second, version) = self.fetch(key, &Span::Range(0..0), may_be_denied, out)?;
+                let (second, version) =
+                    self.fetch(key, &ByteSpan::Range(0..0), may_be_denied, out)?;
                 Ok((reply.followed_by(second), version))
             }
             WebOutcome::Page if !may_be_denied => {
@@ -205,7 +206,7 @@ impl WebStore {
     /// Returns the size and the version of the object `key`. It fails if there is none, since the
     /// key may then be a folder, which we cannot list.
     fn size_and_version(&self, key: &str) -> Result<(u64, String)> {
-        let no_bytes = Span::Range(0..0);
+        let no_bytes = ByteSpan::Range(0..0);
         let may_be_denied = true;
         let (reply, version) = self.fetch(key, &no_bytes, may_be_denied, &mut Buffer::default())?;
         let size = reply.size.ok_or_else(|| self.no_listing_error(key))?;
@@ -221,9 +222,9 @@ impl WebStore {
     }
 }
 
-impl Read for WebStore {
-    fn read(&self, key: &str, span: &Span, out: &mut Buffer) -> Result<Reply> {
-        let fetch = |span: &Span, out: &mut Buffer| {
+impl ReadableStore for WebStore {
+    fn read(&self, key: &str, span: &ByteSpan, out: &mut Buffer) -> Result<Reply> {
+        let fetch = |span: &ByteSpan, out: &mut Buffer| {
             let (reply, _version) = self.fetch(key, span, may_be_withheld(key), out)?;
             Ok(reply)
         };

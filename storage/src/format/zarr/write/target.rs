@@ -211,7 +211,7 @@ impl<'a> ArrayWriter<'a> {
                 stages.encode(Buffer::from(chunk::to_bytes(chunk, data_type)?))?;
             Ok(Encoded {
                 cell: cell.clone(),
-                bytes: bytes.fitted(),
+                bytes: bytes.shrunk_to_fit(),
                 skipped,
                 gap: 0,
             })

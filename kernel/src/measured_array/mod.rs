@@ -12,14 +12,14 @@ mod settings;
 use std::sync::Arc;
 
 use chunkbench_dataset::open::{Dataset, InputArray};
-use chunkbench_dataset::source::{Data, Pattern, Source, generate};
+use chunkbench_dataset::values::{ArrayValues, Pattern, ValueSource, generate};
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::layout::Encoding;
 use chunkbench_model::record::{self, Basis};
 use chunkbench_model::shape::{Dims, join, volume};
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::units;
-use chunkbench_model::workload::{Job, Workload};
+use chunkbench_model::workload::{Workload, WorkloadJob};
 use chunkbench_storage::array::MAX_LENGTH;
 use chunkbench_storage::format::check_shape;
 use chunkbench_storage::host;
@@ -37,10 +37,9 @@ const DEFAULT_SHAPE: [u64; 2] = [12000, 3000];
 const MAX_ANSWER: u64 = 1 << 26;
 
 /// The array that is measured: its values, and where they come from.
-// RENAME: MeasuredArray
-pub(crate) struct SourceArray {
+pub(crate) struct MeasuredArray {
     /// The values, after any sampling.
-    pub(crate) data: Data,
+    pub(crate) data: ArrayValues,
     /// The array's description, as a result file records it.
     pub(crate) record: record::Data,
     /// The array in INPUT, or `None` for generated data.
@@ -51,7 +50,7 @@ pub(crate) struct SourceArray {
     estimated_values: Option<u64>,
 }
 
-impl SourceArray {
+impl MeasuredArray {
     /// Opens the array of INPUT that `asked` names. The default is the *main array*: an image's
     /// full resolution, AnnData's `X`, or the only array of numbers. `name` is INPUT as the user
     /// gave it.
@@ -135,12 +134,12 @@ impl SourceArray {
 
     /// Wraps the values of `source`, and completes `record` with their shape, type and size.
     fn new(
-        source: Source,
+        source: ValueSource,
         record: record::Data,
         input: Option<InputArray>,
         workspace: &Workspace,
     ) -> Self {
-        let data = Data::new(source, &workspace.stop);
+        let data = ArrayValues::new(source, &workspace.stop);
         let mut array = Self {
             whole: data.shape().into(),
             data,
@@ -189,7 +188,7 @@ impl SourceArray {
             && self
                 .input
                 .as_ref()
-                .is_some_and(|input| input.file.is_annotated())
+                .is_some_and(|input| input.file.is_anndata())
     }
 
     /// Whether the array is a variable with named axes, as xarray reads them. An OME image names
@@ -201,9 +200,9 @@ impl SourceArray {
     /// Returns the encoding that the values come in.
     pub(crate) fn encoding(&self) -> Encoding {
         match &self.data.source {
-            Source::Dense(_) => Encoding::Dense,
-            Source::Sparse(source) if source.major() == 0 => Encoding::Csr,
-            Source::Sparse(_) => Encoding::Csc,
+            ValueSource::Dense(_) => Encoding::Dense,
+            ValueSource::Sparse(source) if source.major() == 0 => Encoding::Csr,
+            ValueSource::Sparse(_) => Encoding::Csc,
         }
     }
 
@@ -214,7 +213,11 @@ impl SourceArray {
 
     /// Resolves a workload on the measured shape, which gives the selections to read. Fails as
     /// unsupported if its result would be too large.
-    pub(crate) fn job(&self, workload: &Workload, settings: &WorkloadSettings) -> Result<Job> {
+    pub(crate) fn job(
+        &self,
+        workload: &Workload,
+        settings: &WorkloadSettings,
+    ) -> Result<WorkloadJob> {
         let job = settings.job(workload, self.data.shape())?;
         if job.answer_len() > MAX_ANSWER {
             let cause = format!(

@@ -36,7 +36,7 @@ pub fn hold_box(
     let shape = Dims::from(source.shape());
     let dtype = source.dtype();
     // The read unit is the smallest box that the source can read, usually a chunk.
-    let unit = source.grain();
+    let unit = source.read_unit();
     // The longest axis is halved until the box fits. Axes that span several read units go first,
     // and are cut between units.
     let mut size = shape.clone();

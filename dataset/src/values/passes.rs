@@ -119,8 +119,7 @@ pub(crate) struct Rechunking<'a> {
     pub dtype: Dtype,
     /// The shape of the old chunks, or more exactly the source's read unit: the smallest box that
     /// it can read without reading more.
-    // RENAME: old_chunk
-    pub grain: &'a [u64],
+    pub old_chunk: &'a [u64],
     /// The shape of the new chunks.
     pub chunk: &'a [u64],
     /// The shape of one stored object: a new shard or, without shards, a new chunk.
@@ -169,7 +168,7 @@ impl Rechunking<'_> {
         let candidates = self.one_pass_candidates(room / value_bytes);
         let direct = candidates
             .into_iter()
-            .map(|blocks| (blocks.max_decodes(self.grain), blocks))
+            .map(|blocks| (blocks.max_decodes(self.old_chunk), blocks))
             .min_by_key(|(decodes, _)| *decodes);
         if let Some((decodes, write)) = direct
             && decodes <= MOST_DECODES
@@ -184,7 +183,7 @@ impl Rechunking<'_> {
         let wanted = (self.dtype.bytes(volume(shape)) as f64 * PIECE_BYTES as f64).sqrt() as u64;
         let max_values = wanted.max(USUAL_BLOCK_BYTES).min(room) / value_bytes;
         let must_divide = false;
-        let spill_size = grow(self.grain, shape, shape, max_values, must_divide);
+        let spill_size = grow(self.old_chunk, shape, shape, max_values, must_divide);
         let spill = BlockGrid::new(shape, &spill_size);
         Passes {
             write: self.blocks_of(max_values, room / value_bytes),
@@ -218,7 +217,7 @@ impl Rechunking<'_> {
     fn one_pass_candidates(&self, max_values: u64) -> Vec<BlockGrid> {
         let Self {
             shape,
-            grain,
+            old_chunk: read_unit,
             object,
             ..
         } = *self;
@@ -227,7 +226,7 @@ impl Rechunking<'_> {
         let edge = |axis: usize| shape[axis].max(1).next_multiple_of(object[axis]);
         // The smallest block that cuts neither an old chunk nor a new one.
         let mut aligned: Dims = (0..shape.len())
-            .map(|axis| least_common_multiple(object[axis], grain[axis]).min(edge(axis)))
+            .map(|axis| least_common_multiple(object[axis], read_unit[axis]).min(edge(axis)))
             .collect();
         let mut may_shrink = 0..shape.len();
         // To keep C order, a block with several chunks along one axis must span all later axes.
@@ -270,13 +269,13 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::source::tiling::{cells_in, pieces, values_before};
+    use crate::values::tiling::{cells_in, pieces, values_before};
 
-    fn plan(shape: &[u64], grain: &[u64], chunk: &[u64], room: u64) -> Passes {
+    fn plan(shape: &[u64], read_unit: &[u64], chunk: &[u64], room: u64) -> Passes {
         Rechunking {
             shape,
             dtype: Dtype::F32,
-            grain,
+            old_chunk: read_unit,
             chunk,
             object: chunk,
             in_order: false,
@@ -313,9 +312,9 @@ mod tests {
         fn blocks_fit_and_cover_each_chunk_once_and_no_value_is_decoded_thrice(
             axes in axes(), room in 1..6000u64, in_order: bool,
         ) {
-            let [shape, grain, chunk, gathered] =
+            let [shape, read_unit, chunk, gathered] =
                 [0, 1, 2, 3].map(|at| axes.iter().map(|axis| axis[at]).collect::<Dims>());
-            let grain: Dims = grain
+            let read_unit: Dims = read_unit
                 .iter()
                 .zip(&shape)
                 .map(|(&length, &edge)| length.min(edge))
@@ -328,7 +327,7 @@ mod tests {
             let passes = Rechunking {
                 shape: &shape,
                 dtype: Dtype::U8,
-                grain: &grain,
+                old_chunk: &read_unit,
                 chunk: &chunk,
                 object: &object,
                 in_order,
@@ -374,9 +373,9 @@ mod tests {
                         .iter()
                         .map(|range| range.end - range.start)
                         .product::<u64>()
-                        <= room.max(volume(&chunk)).max(volume(&grain))
+                        <= room.max(volume(&chunk)).max(volume(&read_unit))
                 );
-                cells_in(&region, &grain).for_each(|cell| *decoded.entry(cell).or_default() += 1);
+                cells_in(&region, &read_unit).for_each(|cell| *decoded.entry(cell).or_default() += 1);
             }
             prop_assert!(
                 decoded

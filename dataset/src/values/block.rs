@@ -21,8 +21,7 @@ use crate::Result;
 
 /// A box of values that is held as smaller boxes, called tiles, since that is how it was read. The
 /// tiles lie one after another, and each is in C order.
-// RENAME: ValueBlock
-pub(crate) struct Block {
+pub(crate) struct ValueBlock {
     /// The box of the array that the block holds now.
     pub region: Region,
     pub(super) dtype: Dtype,
@@ -32,7 +31,7 @@ pub(crate) struct Block {
     bytes: Buffer,
 }
 
-impl Block {
+impl ValueBlock {
     /// Makes an empty block with memory for up to this many values.
     pub(crate) fn with_room(values: u64, dtype: Dtype) -> Self {
         Self {
@@ -44,8 +43,7 @@ impl Block {
     }
 
     /// Turns a slab, which is a box in plain C order, into a block of one tile.
-    // RENAME: from_slab
-    pub(crate) fn of(Slab { region, bytes }: Slab, dtype: Dtype) -> Self {
+    pub(crate) fn from_slab(Slab { region, bytes }: Slab, dtype: Dtype) -> Self {
         Self {
             tile: region.iter().map(|range| range.end).collect(),
             region,
@@ -85,7 +83,7 @@ impl Block {
     ) -> Result<()> {
         // A tile is large enough to keep all workers busy. It is also small enough that a request
         // to cancel, which is checked between tiles, is noticed soon.
-        let chunk = source.grain();
+        let chunk = source.read_unit();
         let chunk_values = volume(&chunk);
         let busy_chunks = workspace
             .pool

@@ -11,7 +11,7 @@ use chunkbench_storage::buffer::Buffer;
 use chunkbench_storage::codec;
 
 use super::slab::Slab;
-use super::{Data, Source};
+use super::{ArrayValues, ValueSource};
 use crate::Result;
 
 /// The size of one probe.
@@ -22,7 +22,7 @@ const PROBES: u64 = 3;
 /// Reads the probes, each with the type of its numbers. With `dense`, a probe is a box of values.
 /// Otherwise a probe of a sparse matrix is some rows or columns, and gives two buffers: their
 /// values and their indices.
-pub fn probes(data: &Data, dense: bool) -> Result<Vec<(Dtype, Buffer)>> {
+pub fn probes(data: &ArrayValues, dense: bool) -> Result<Vec<(Dtype, Buffer)>> {
     let shape = data.shape();
     let dtype = data.dtype();
     let probe_values = PROBE_BYTES / dtype.size() as u64;
@@ -30,7 +30,7 @@ pub fn probes(data: &Data, dense: bool) -> Result<Vec<(Dtype, Buffer)>> {
     let middle_of_part = |probe: u64, room: u64| room * (2 * probe + 1) / (2 * PROBES);
     let mut buffers = Vec::new();
     for probe in 0..PROBES {
-        if !dense && let Source::Sparse(source) = &data.source {
+        if !dense && let ValueSource::Sparse(source) = &data.source {
             let pointers = source.pointers();
             let from = middle_of_part(probe, pointers[pointers.len() - 1]);
             // These are the numbers of the rows or columns after those that hold the probe's first
@@ -55,7 +55,7 @@ pub fn probes(data: &Data, dense: bool) -> Result<Vec<(Dtype, Buffer)>> {
             // is read. A read unit is the smallest box that the source can read, usually a chunk.
             let source = data.dense();
             let around: Dims = source
-                .grain()
+                .read_unit()
                 .iter()
                 .zip(balanced(shape, probe_values))
                 .map(|(&unit_length, length)| unit_length.max(length))
@@ -80,7 +80,12 @@ pub fn probes(data: &Data, dense: bool) -> Result<Vec<(Dtype, Buffer)>> {
 
 /// Estimates the size of the values after a codec, as a fraction of their size before. `dense` says
 /// whether they are to be stored as a dense array.
-pub fn compression(data: &Data, dense: bool, codec: &Codec, format: FormatName) -> Result<f64> {
+pub fn compression(
+    data: &ArrayValues,
+    dense: bool,
+    codec: &Codec,
+    format: FormatName,
+) -> Result<f64> {
     if codec.is_none() {
         return Ok(1.0);
     }

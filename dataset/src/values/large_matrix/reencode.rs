@@ -21,9 +21,9 @@ use super::cursor::padded;
 use super::sorter::{ENTRY_BYTES, Sorter};
 use super::{BATCH_ENTRIES, LargeMatrix, MatrixEntry};
 use crate::Result;
-use crate::convention::Logical;
-use crate::source::sparse_parts::index_type;
-use crate::source::{DenseSource, Slab, grow, slabs_of};
+use crate::convention::LogicalArray;
+use crate::values::sparse_parts::index_type;
+use crate::values::{DenseSource, Slab, grow, slabs_of};
 
 /// The fewest values to read from a temporary file at once, since a shorter read saves nothing.
 const READ_UNIT_VALUES: u64 = 1 << 14;
@@ -34,8 +34,7 @@ const BUFFER_BYTES: usize = 1 << 20;
 
 /// Returns the read unit of an array of this shape that [`reencode`] has written. A read unit is
 /// the shape of the smallest box that is worth reading.
-// RENAME: scratch_read_unit
-pub(crate) fn scratch_grain(shape: &[u64]) -> Dims {
+pub(crate) fn scratch_read_unit(shape: &[u64]) -> Dims {
     let single = Dims::from_elem(1, shape.len());
     let must_divide = false;
     grow(&single, shape, shape, READ_UNIT_VALUES, must_divide)
@@ -53,7 +52,7 @@ pub(crate) fn scratch_bytes(stored_bytes: u64, dtype: Dtype) -> u64 {
 /// Converts a matrix, and returns its new stored arrays: the dense array, or `data`, `indices` and
 /// `indptr`. `open` opens one of its present stored arrays by its path.
 pub(crate) fn reencode(
-    matrix: &Logical,
+    matrix: &LogicalArray,
     open: &dyn Fn(&str) -> Result<Arc<dyn DenseSource>>,
     encoding: Encoding,
     workspace: &Workspace,
@@ -98,7 +97,7 @@ fn each_nonzero(
 ) -> Result<()> {
     let dtype = source.dtype();
     let slab_values = 4 * BATCH_ENTRIES as u64;
-    for region in slabs_of(slab_values, &whole(source.shape()), &source.grain()) {
+    for region in slabs_of(slab_values, &whole(source.shape()), &source.read_unit()) {
         workspace.stop.check()?;
         let mut slab = Slab::new(region, dtype);
         source.read(&slab.region, &mut slab.bytes)?;
@@ -174,7 +173,7 @@ impl<'a> ValueWriter<'a> {
         self.len += 1;
         self.file
             .write_all(&value[..self.dtype.size()])
-            .map_err(|error| self.workspace.error(&error))
+            .map_err(|error| self.workspace.temporary_file_error(&error))
     }
 
     /// Appends zeros until there are `position` values.
@@ -191,7 +190,7 @@ impl<'a> ValueWriter<'a> {
                 .seek(SeekFrom::Start(self.dtype.bytes(position)))
                 .map(drop),
         };
-        skipped.map_err(|error| self.workspace.error(&error))
+        skipped.map_err(|error| self.workspace.temporary_file_error(&error))
     }
 
     /// Finishes the file, and opens it as an array of this shape. The array has zeros after the
@@ -205,9 +204,9 @@ impl<'a> ValueWriter<'a> {
         } = self;
         let file = file
             .into_inner()
-            .map_err(|error| workspace.error(error.error()))?;
+            .map_err(|error| workspace.temporary_file_error(error.error()))?;
         file.set_len(dtype.bytes(volume(shape)))
-            .map_err(|error| workspace.error(&error))?;
+            .map_err(|error| workspace.temporary_file_error(&error))?;
         Ok(Arc::new(FileArray {
             file,
             shape: shape.into(),
@@ -234,8 +233,8 @@ impl DenseSource for FileArray {
         self.dtype
     }
 
-    fn grain(&self) -> Dims {
-        scratch_grain(&self.shape)
+    fn read_unit(&self) -> Dims {
+        scratch_read_unit(&self.shape)
     }
 
     fn read(&self, region: &[Range<u64>], out: &mut [u8]) -> Result<()> {
@@ -249,7 +248,7 @@ impl DenseSource for FileArray {
             let offset = self.dtype.bytes(linear(&corner, &self.shape));
             self.file
                 .read_exact_at(run, offset)
-                .map_err(|error| self.workspace.error(&error))?;
+                .map_err(|error| self.workspace.temporary_file_error(&error))?;
             corner[0] += 1;
         }
         Ok(())

@@ -92,14 +92,14 @@ impl ValueFile {
     fn write(&self, place: u64, bytes: &[u8]) -> Result<()> {
         self.file
             .write_all_at(bytes, place * self.size as u64)
-            .map_err(|error| self.workspace.error(&error))
+            .map_err(|error| self.workspace.temporary_file_error(&error))
     }
 
     /// Fills `out` with the values from a place on.
     fn read_into(&self, place: u64, out: &mut [u8]) -> Result<()> {
         self.file
             .read_exact_at(out, place * self.size as u64)
-            .map_err(|error| self.workspace.error(&error))
+            .map_err(|error| self.workspace.temporary_file_error(&error))
     }
 }
 
@@ -149,7 +149,7 @@ impl StagedMatrix {
         let mut staged = Self::new(source.shape(), source.dtype(), source.major(), workspace)?;
         // A plain copy has no runs, and so no pointers for them.
         let lines_per_run = 0;
-        let max_values = values_per_batch(workspace.memory, source.grain(), lines_per_run);
+        let max_values = values_per_batch(workspace.memory, source.read_unit(), lines_per_run);
         each_batch_of(
             max_values,
             source,
@@ -171,7 +171,7 @@ impl StagedMatrix {
         let old_lines = source.shape()[source.major()];
         let new_lines = staged.shape[staged.major];
         staged.pointers = vec![0; new_lines as usize + 1];
-        let max_values = values_per_batch(workspace.memory, source.grain(), new_lines);
+        let max_values = values_per_batch(workspace.memory, source.read_unit(), new_lines);
         let mut add = |first: u64, lines: Lines| {
             with_type!(staged.dtype, T => {
                 workspace.pool.install(|| staged.add_run::<T>(first as u32, &lines))

@@ -96,7 +96,7 @@ impl<'a> Sorter<'a> {
                 .collect();
             self.file
                 .write_all_at(bytes.as_flattened().as_flattened(), end * ENTRY_BYTES)
-                .map_err(|error| self.workspace.error(&error))?;
+                .map_err(|error| self.workspace.temporary_file_error(&error))?;
             end += piece.len() as u64;
         }
         // Entries that continue the last run's order extend that run.
@@ -121,7 +121,7 @@ impl<'a> Sorter<'a> {
                     bytes.as_flattened_mut().as_flattened_mut(),
                     run.in_file.start * ENTRY_BYTES,
                 )
-                .map_err(|error| self.workspace.error(&error))?;
+                .map_err(|error| self.workspace.temporary_file_error(&error))?;
             run.in_file.start += count;
             run.in_memory
                 .extend(bytes.iter().rev().map(|&[key, value]| MatrixEntry {

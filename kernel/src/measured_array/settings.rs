@@ -5,12 +5,12 @@
 
 use std::sync::Arc;
 
-use chunkbench_dataset::source::Pattern;
 use chunkbench_dataset::user_files::UserFiles;
+use chunkbench_dataset::values::Pattern;
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::shape::Shape;
 use chunkbench_model::store_url::StoreUrl;
-use chunkbench_model::workload::{Job, Params, Workload};
+use chunkbench_model::workload::{Params, Workload, WorkloadJob};
 
 use crate::{Error, Result};
 
@@ -102,7 +102,7 @@ impl WorkloadSettings {
     }
 
     /// Returns a workload's job on an array of this shape.
-    pub(crate) fn job(&self, workload: &Workload, shape: &[u64]) -> Result<Job> {
+    pub(crate) fn job(&self, workload: &Workload, shape: &[u64]) -> Result<WorkloadJob> {
         let read_file = |file: &str| {
             let replayed = self.replayed.iter().find(|(name, _)| name == file);
             match replayed {

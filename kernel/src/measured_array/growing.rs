@@ -3,16 +3,16 @@
 //!
 //! It holds a part of the real values in memory, and repeats them to fill the shape.
 
-use chunkbench_dataset::source::{Bands, Data, Source, hold_box};
+use chunkbench_dataset::values::{ArrayValues, Bands, ValueSource, hold_box};
 use chunkbench_model::shape::{Dims, join, volume};
 use chunkbench_storage::array::MAX_LENGTH;
 use chunkbench_storage::format::check_shape;
 use chunkbench_storage::workspace::Workspace;
 
-use super::SourceArray;
+use super::MeasuredArray;
 use crate::{Error, Result};
 
-impl SourceArray {
+impl MeasuredArray {
     /// Replaces the array by a stand-in of the given `shape`, which repeats at most `limit` bytes
     /// of the array's values. Returns how many bytes are held in memory.
     pub(crate) fn repeat_to(
@@ -26,7 +26,7 @@ impl SourceArray {
             None => {
                 let (repeated, part) = hold_box(&*self.data.dense(), shape, limit)?;
                 let held_bytes = self.data.dtype().bytes(volume(&part));
-                let data = Data::new(Source::Dense(repeated), &workspace.stop);
+                let data = ArrayValues::new(ValueSource::Dense(repeated), &workspace.stop);
                 (data, part, held_bytes)
             }
             Some(_) if shape.iter().any(|&length| length > MAX_LENGTH) => {
@@ -44,10 +44,10 @@ impl SourceArray {
                 part[major] = ((part[major] as f64 * share) as u64).max(1);
                 // The part's rows or columns are drawn in bands from all over the matrix.
                 let spread = true;
-                let bands =
-                    Bands::new(&self.whole, part.clone(), spread).of(self.data.source.clone());
+                let bands = Bands::new(&self.whole, part.clone(), spread)
+                    .cut_from(self.data.source.clone());
                 let held_bytes = (2.0 * share * sparse_bytes as f64) as u64;
-                let data = Data::new(bands, &workspace.stop).repeated(shape, workspace)?;
+                let data = ArrayValues::new(bands, &workspace.stop).repeated(shape, workspace)?;
                 (data, part, held_bytes)
             }
         };

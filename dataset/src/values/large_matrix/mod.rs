@@ -23,12 +23,12 @@ use chunkbench_storage::workspace::Workspace;
 use super::DenseSource;
 use super::staged::staging_memory;
 use super::stored::{sum, sum_overflows};
-use crate::convention::Logical;
+use crate::convention::LogicalArray;
 use crate::{Error, Result};
 use cursor::WindowReader;
 use sorter::Sorter;
 
-pub(crate) use reencode::{reencode, scratch_bytes, scratch_grain};
+pub(crate) use reencode::{reencode, scratch_bytes, scratch_read_unit};
 
 /// How many entries are handled at once.
 const BATCH_ENTRIES: usize = 1 << 18;
@@ -46,7 +46,7 @@ const INDICES: usize = 1;
 const INDPTR: usize = 2;
 
 /// Returns whether a matrix must be read as a stream of entries to stay within this memory.
-pub(crate) fn is_large_matrix(matrix: &Logical, memory: u64) -> bool {
+pub(crate) fn is_large_matrix(matrix: &LogicalArray, memory: u64) -> bool {
     let is_dense = matrix.layout.encoding == Encoding::Dense;
     // Some matrices cannot be streamed. MATLAB stores a matrix of zeros without two of its parts,
     // and the shape of Cell Ranger's matrix may be missing from the metadata.
@@ -96,7 +96,7 @@ impl LargeMatrix {
     /// Opens a sparse matrix for which [`is_large_matrix`] holds. `open` opens a stored array by
     /// its path.
     pub(crate) fn open(
-        matrix: &Logical,
+        matrix: &LogicalArray,
         open: &dyn Fn(&str) -> Result<Arc<dyn DenseSource>>,
     ) -> Result<Self> {
         let paths = matrix.parts.clone();

@@ -21,7 +21,7 @@ use serde_json::Value;
 
 use crate::array::Dense;
 use crate::store::StoredSize;
-use crate::store::{Read, Store};
+use crate::store::{ReadableStore, Store};
 use crate::workspace::Workspace;
 use crate::{Error, Result};
 
@@ -30,8 +30,7 @@ pub const IN_OTHER_FILES: &str = "data in other files";
 
 /// Which code reads and decodes an array's chunks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// RENAME: ChunkDecoder
-pub enum Engine {
+pub enum ChunkDecoder {
     /// chunkbench's own read path. It falls back to a library for arrays that it cannot decode.
     Native,
     /// libhdf5's `H5Dread`, as h5py uses it.
@@ -39,8 +38,7 @@ pub enum Engine {
 }
 
 /// The node at a path of a dataset.
-// RENAME: NodeSummary
-pub enum Found {
+pub enum NodeSummary {
     /// A group, which holds other nodes.
     Group,
     /// An array of any type.
@@ -78,14 +76,13 @@ pub enum Terminated {
 ///
 /// Paths have no leading `/`, and the root's path is empty. A new format must implement the methods
 /// that have no default. The defaults suit a format that lacks the feature in question.
-// RENAME: FormatReader
-pub trait Container: Any + Send + Sync {
+pub trait FormatReader: Any + Send + Sync {
     /// Returns the dataset's format. For Zarr, that is the version of the root.
     fn format(&self) -> Result<FormatName>;
 
     /// Returns the group or array at a path, or `None` if there is none. It must also summarise
     /// arrays whose values cannot be read, so that `inspect` can list them.
-    fn node(&self, path: &str) -> Result<Option<Found>>;
+    fn node(&self, path: &str) -> Result<Option<NodeSummary>>;
 
     /// Limits all caches to a share of the workspace's memory. A format without caches does
     /// nothing.
@@ -223,7 +220,7 @@ impl Stale {
 
 /// Fails if a dataset's consolidated metadata contradicts its nodes, since it is then unknown which
 /// of them is meant. A node that is only missing from the copy was added later, which is fine.
-pub fn check_consolidated(container: &dyn Container) -> Result<()> {
+pub fn check_consolidated(container: &dyn FormatReader) -> Result<()> {
     let is_added = |stale: &Stale| stale.what == Stale::NODE && stale.copy.is_none();
     let differences = container.stale_metadata()?;
     let Some(stale) = differences.into_iter().find(|stale| !is_added(stale)) else {
@@ -246,7 +243,7 @@ pub struct Location {
     /// The store, which is used for listings.
     pub store: Arc<dyn Store>,
     /// The way to read the store's objects. It may wrap `store`, for example to count requests.
-    pub reads: Arc<dyn Read>,
+    pub reads: Arc<dyn ReadableStore>,
     /// The dataset's key in the store.
     pub key: String,
     /// Whether `key` is a zip file that holds a Zarr store.

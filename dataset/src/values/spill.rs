@@ -15,14 +15,14 @@ use chunkbench_model::shape::{Dims, join};
 use chunkbench_model::units::KIB;
 use chunkbench_storage::buffer::Buffer;
 use chunkbench_storage::host::PositionedIo;
-use chunkbench_storage::store::{Span, Store, child};
+use chunkbench_storage::store::{ByteSpan, Store, child};
 use chunkbench_storage::workspace::Workspace;
 use rayon::iter::{
     IndexedParallelIterator, IntoParallelIterator, ParallelBridge, ParallelIterator,
 };
 use rayon::slice::ParallelSliceMut;
 
-use super::block::Block;
+use super::block::ValueBlock;
 use super::tiling::{cells_in, grow, pieces, values_before};
 use crate::{Error, ErrorKind, Result};
 
@@ -32,8 +32,7 @@ const RUN_BYTES: u64 = if cfg!(test) { 32 } else { 512 * KIB };
 const REQUEST_BYTES: usize = if cfg!(test) { 48 } else { 4 << 20 };
 
 /// Where scratch data lies.
-// RENAME: ScratchPlace
-pub(crate) enum Medium {
+pub(crate) enum ScratchPlace {
     /// A file with no name, which vanishes even if the process is killed.
     File(File),
     /// A store that several machines reach, and a prefix in it. Each block that was read is one
@@ -43,7 +42,7 @@ pub(crate) enum Medium {
 
 /// The scratch copy of one array.
 pub(crate) struct Spill<'a> {
-    medium: Medium,
+    medium: ScratchPlace,
     /// The box of the whole array.
     array: Region,
     /// The shape of the blocks that are read from the source.
@@ -56,7 +55,7 @@ pub(crate) struct Spill<'a> {
 impl<'a> Spill<'a> {
     /// Prepares an empty scratch copy of an array of this `shape`.
     pub(super) fn new(
-        medium: Medium,
+        medium: ScratchPlace,
         shape: &[u64],
         read_shape: &[u64],
         write_shape: &[u64],
@@ -98,18 +97,18 @@ impl<'a> Spill<'a> {
     /// Writes a block that was read to scratch. Only the pieces in `wanted` are sure to be stored.
     pub(super) fn put(
         &self,
-        block: &Block,
+        block: &ValueBlock,
         wanted: impl Iterator<Item = Region> + Send,
     ) -> Result<()> {
-        let Block { region, dtype, .. } = block;
+        let ValueBlock { region, dtype, .. } = block;
         let workspace = self.workspace;
         match &self.medium {
-            Medium::File(file) => {
+            ScratchPlace::File(file) => {
                 let start = dtype.bytes(values_before(&self.array, region));
                 let write_run = |(run, offset)| {
                     workspace.stop.check()?;
                     file.write_all_at(&block.slab(run).bytes, start + offset)
-                        .map_err(|error| workspace.error(&error))
+                        .map_err(|error| workspace.temporary_file_error(&error))
                 };
                 let runs = wanted.flat_map(|piece| Self::runs(region, piece, *dtype));
                 workspace
@@ -117,7 +116,7 @@ impl<'a> Spill<'a> {
                     .install(|| runs.par_bridge().try_for_each(write_run))
             }
             // An object has no holes, so it gets every piece.
-            Medium::Objects(store, prefix) => {
+            ScratchPlace::Objects(store, prefix) => {
                 let mut upload = store.create(&key(prefix, region))?;
                 let runs = pieces(region, &self.write_shape)
                     .flat_map(|piece| Self::runs(region, piece, *dtype));
@@ -135,7 +134,7 @@ impl<'a> Spill<'a> {
     pub(super) fn get(
         &self,
         region: &[Range<u64>],
-        block: &mut Block,
+        block: &mut ValueBlock,
         was_put: &(dyn Fn(&Region) -> bool + Sync),
     ) -> Result<()> {
         let dtype = block.dtype;
@@ -175,17 +174,17 @@ impl<'a> Spill<'a> {
         out: &mut [u8],
     ) -> Result<()> {
         match &self.medium {
-            Medium::File(file) => {
+            ScratchPlace::File(file) => {
                 let start = dtype.bytes(values_before(&self.array, stored_block));
                 file.read_exact_at(out, start + offset)
-                    .map_err(|error| self.workspace.error(&error))
+                    .map_err(|error| self.workspace.temporary_file_error(&error))
             }
-            Medium::Objects(store, prefix) => {
+            ScratchPlace::Objects(store, prefix) => {
                 let key = key(prefix, stored_block);
                 let mut bytes = Buffer::default();
                 store.read(
                     &key,
-                    &Span::Range(offset..offset + out.len() as u64),
+                    &ByteSpan::Range(offset..offset + out.len() as u64),
                     &mut bytes,
                 )?;
                 if bytes.len() != out.len() {

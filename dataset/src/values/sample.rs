@@ -10,7 +10,7 @@ use chunkbench_model::shape::{Dims, join, volume};
 use chunkbench_model::units::count;
 use chunkbench_storage::array::copy_box;
 
-use super::{DenseSource, Lines, Slab, Source, SparseSource};
+use super::{DenseSource, Lines, Slab, SparseSource, ValueSource};
 use crate::Result;
 
 /// The number of bands. Rows are often sorted by specimen or by time, so a single range would not
@@ -107,11 +107,12 @@ impl Bands {
     }
 
     /// Returns a view of just this part of a source.
-    // RENAME: cut_from
-    pub fn of(self, source: Source) -> Source {
+    pub fn cut_from(self, source: ValueSource) -> ValueSource {
         match source {
-            Source::Dense(inner) => Source::Dense(Arc::new(DensePart { inner, bands: self })),
-            Source::Sparse(inner) => {
+            ValueSource::Dense(inner) => {
+                ValueSource::Dense(Arc::new(DensePart { inner, bands: self }))
+            }
+            ValueSource::Sparse(inner) => {
                 let all = inner.pointers();
                 let mut pointers = vec![0];
                 let mut stored = 0;
@@ -122,7 +123,7 @@ impl Bands {
                         pointers.push(stored);
                     }
                 }
-                Source::Sparse(Arc::new(SparsePart {
+                ValueSource::Sparse(Arc::new(SparsePart {
                     inner,
                     bands: self,
                     pointers,
@@ -147,9 +148,9 @@ impl DenseSource for DensePart {
         self.inner.dtype()
     }
 
-    fn grain(&self) -> Dims {
+    fn read_unit(&self) -> Dims {
         self.inner
-            .grain()
+            .read_unit()
             .iter()
             .zip(self.shape())
             .map(|(&length, &edge)| length.min(edge))

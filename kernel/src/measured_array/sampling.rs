@@ -6,14 +6,14 @@
 use std::cmp::Reverse;
 
 use chunkbench_dataset::open::InputArray;
-use chunkbench_dataset::source::{Bands, Data, choose_part};
+use chunkbench_dataset::values::{ArrayValues, Bands, choose_part};
 use chunkbench_model::layout::{Encoding, MAX_CHUNKS};
 use chunkbench_model::shape::{Dims, Shape, join, volume};
 use chunkbench_model::units::{self, GIB, MIB};
 use chunkbench_model::workload::{Op, Workload};
 use chunkbench_storage::format;
 
-use super::SourceArray;
+use super::MeasuredArray;
 use super::counting::DRY_PASS_BYTES;
 use super::settings::{DataSettings, WorkloadSettings};
 use crate::{Error, ErrorKind, Result, Stop};
@@ -104,7 +104,7 @@ impl Sampling<'_> {
     }
 }
 
-impl SourceArray {
+impl MeasuredArray {
     /// Replaces the array by a sample of it, if it is larger than the settings allow. With
     /// `as_dense`, a sparse matrix counts with the size that it has as a dense array.
     ///
@@ -224,7 +224,7 @@ impl SourceArray {
             let spread = !fixed_positions;
             let bands = Bands::new(&shape, part, spread);
             self.record.sampled = Some(bands.describe(&shape));
-            self.data = Data::new(bands.of(source.clone()), sampling.stop);
+            self.data = ArrayValues::new(bands.cut_from(source.clone()), sampling.stop);
             self.estimated_values = None;
             // If those rows or columns were shortened, only reading them shows how many values are
             // left. A dry run estimates that instead, if the matrix is large in its sparse form.

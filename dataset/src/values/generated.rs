@@ -16,7 +16,7 @@ use rayon::ThreadPool;
 use rayon::iter::{IndexedParallelIterator, IntoParallelIterator, ParallelIterator};
 use rayon::slice::ParallelSliceMut;
 
-use super::{DenseSource, Lines, Source, SparseSource};
+use super::{DenseSource, Lines, SparseSource, ValueSource};
 use crate::{Error, Result};
 
 /// How many values one parallel task generates.
@@ -67,7 +67,7 @@ pub fn generate(
     density: Option<f64>,
     seed: u64,
     workspace: &Workspace,
-) -> Result<Source> {
+) -> Result<ValueSource> {
     let seed = Random::new(seed, "values").bits();
     let generator = Generator {
         shape: shape.into(),
@@ -77,7 +77,7 @@ pub fn generate(
         pool: workspace.pool.clone(),
     };
     let Some(density) = density else {
-        return Ok(Source::Dense(Arc::new(generator)));
+        return Ok(ValueSource::Dense(Arc::new(generator)));
     };
     let &[rows @ ..=MAX_LENGTH, columns @ ..=MAX_LENGTH] = shape else {
         return Err(Error::invalid(format!(
@@ -98,7 +98,7 @@ pub fn generate(
         let length = density * columns as f64 * factor + unit(random.bits());
         pointers.push(pointers[row] + (length as u64).min(columns));
     }
-    Ok(Source::Sparse(Arc::new(SparseGenerator {
+    Ok(ValueSource::Sparse(Arc::new(SparseGenerator {
         generator,
         pointers,
     })))

@@ -2,14 +2,14 @@
 //!
 //! A sparse matrix knows that number. For a dense array it takes a *pass*: reading all of it.
 
-use chunkbench_dataset::source;
+use chunkbench_dataset::values;
 use chunkbench_model::dtype::{Element, with_type};
 use chunkbench_model::shape::volume;
 use chunkbench_model::units::{self, GIB, MIB};
 use chunkbench_storage::host;
 use chunkbench_storage::workspace::Workspace;
 
-use super::{ArrayFacts, SourceArray};
+use super::{ArrayFacts, MeasuredArray};
 use crate::{Error, Result};
 
 /// A dry run makes no pass over more bytes than this, and estimates the count instead.
@@ -18,7 +18,7 @@ pub(super) const DRY_PASS_BYTES: u64 = 256 * MIB;
 /// all.
 const LONG_PASS_BYTES: u64 = 4 * GIB;
 
-impl SourceArray {
+impl MeasuredArray {
     /// Returns how many values are not zero, and counts them if that is not known yet. A dry run
     /// on a large array only estimates the number, and remembers the estimate.
     pub(crate) fn count_stored(&mut self, dry: bool, workspace: &Workspace) -> Result<u64> {
@@ -68,7 +68,7 @@ impl SourceArray {
         let mut seen = 0;
         let mut stored = 0;
         let as_dense = true;
-        for (dtype, bytes) in source::probes(&self.data, as_dense)? {
+        for (dtype, bytes) in values::probes(&self.data, as_dense)? {
             seen += bytes.len() / dtype.size();
             stored += with_type!(dtype, T => {
                 T::raw(&bytes).iter().filter(|&&raw| T::widen(raw) != 0.0).count()

@@ -11,10 +11,10 @@ use chunkbench_model::shape::{Dims, volume};
 use chunkbench_storage::workspace::Workspace;
 
 use super::DenseSource;
-use super::block::Block;
+use super::block::ValueBlock;
 use super::passes::{Passes, USUAL_BLOCK_BYTES};
 use super::slab::{SLAB_CHUNKS, Slab};
-use super::spill::{Medium, Spill};
+use super::spill::{ScratchPlace, Spill};
 use super::tiling::{grow, pieces};
 use crate::Result;
 
@@ -35,7 +35,7 @@ pub(crate) struct BlockStream<'a> {
     /// The scratch copy, if the plan has two passes.
     spill: Option<Spill<'a>>,
     /// The memory that every block is read into.
-    block: Block,
+    block: ValueBlock,
     workspace: &'a Workspace,
 }
 
@@ -46,7 +46,7 @@ impl<'a> BlockStream<'a> {
         source: &'a dyn DenseSource,
         passes: &'a Passes,
         is_wanted: &'a (dyn Fn(&[Range<u64>]) -> bool + Sync),
-        shared_scratch: Option<Medium>,
+        shared_scratch: Option<ScratchPlace>,
         workspace: &'a Workspace,
     ) -> Result<Self> {
         let mut spill = None;
@@ -54,7 +54,7 @@ impl<'a> BlockStream<'a> {
         if let Some(read) = &passes.spill {
             let medium = match shared_scratch {
                 Some(medium) => medium,
-                None => Medium::File(workspace.temporary()?),
+                None => ScratchPlace::File(workspace.temporary()?),
             };
             spill = Some(Spill::new(
                 medium,
@@ -70,7 +70,7 @@ impl<'a> BlockStream<'a> {
             passes,
             is_wanted,
             spill,
-            block: Block::with_room(max_values, source.dtype()),
+            block: ValueBlock::with_room(max_values, source.dtype()),
             workspace,
         })
     }
@@ -106,7 +106,7 @@ impl<'a> BlockStream<'a> {
 
     /// Reads the block to be written with this `number`. Returns `None` if it holds nothing that is
     /// wanted. Scratch must be filled first.
-    pub(crate) fn block(&mut self, number: u64, on_read: OnRead) -> Result<Option<&Block>> {
+    pub(crate) fn block(&mut self, number: u64, on_read: OnRead) -> Result<Option<&ValueBlock>> {
         self.workspace.stop.check()?;
         let Some(region) = self
             .passes
@@ -138,18 +138,18 @@ pub fn scattered(
     let shape = source.shape();
     let dtype = source.dtype();
     // The read unit is the smallest box that the source can read, usually one of its own chunks.
-    let unit = source.grain();
+    let unit = source.read_unit();
     let count_units = |region: &Region| Selection::from(&region[..]).cell_count(&unit);
     let units_if_direct = regions.iter().fold(0, |sum: u64, region| {
         sum.saturating_add(count_units(region))
     });
     let mut spilled = None;
-    let mut block = Block::with_room(0, dtype);
+    let mut block = ValueBlock::with_room(0, dtype);
     if units_if_direct > MAX_PASSES.saturating_mul(count_units(&whole(shape))) {
         let block_values = USUAL_BLOCK_BYTES / dtype.size() as u64;
         let must_divide = false;
         let block_shape: Dims = grow(&unit, shape, shape, block_values, must_divide);
-        let medium = Medium::File(workspace.temporary()?);
+        let medium = ScratchPlace::File(workspace.temporary()?);
         let spill = Spill::new(medium, shape, &block_shape, chunk, workspace);
         for block_region in pieces(&whole(shape), &block_shape) {
             workspace.stop.check()?;
@@ -176,7 +176,7 @@ pub fn scattered(
                 }
                 None => source.read(region, &mut slab.bytes)?,
             }
-            slab.bytes = slab.bytes.fitted();
+            slab.bytes = slab.bytes.shrunk_to_fit();
             Ok(slab)
         };
         let slabs = batch.iter().map(read_slab).collect::<Result<_>>()?;

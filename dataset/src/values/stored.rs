@@ -11,7 +11,7 @@ use chunkbench_model::shape::Dims;
 use chunkbench_storage::array::{Array, Dense, Fetcher, Sparse};
 use parking_lot::Mutex;
 
-use super::{DenseSource, Lines, Source, SparseSource};
+use super::{DenseSource, Lines, SparseSource, ValueSource};
 use crate::convention::attribute::integer;
 use crate::{Error, Result};
 
@@ -43,7 +43,7 @@ pub(crate) fn stored_dense(
     })
 }
 
-impl Source {
+impl ValueSource {
     /// Returns a source for a stored array. A sparse matrix's `indptr` is read at once. `chunks` is
     /// the chunk shape of a dense array that does not know its own.
     pub fn stored(array: Array, chunks: Option<Dims>, fetcher: Fetcher) -> Result<Self> {
@@ -67,7 +67,7 @@ impl DenseSource for StoredDense {
         self.array.dtype
     }
 
-    fn grain(&self) -> Dims {
+    fn read_unit(&self) -> Dims {
         if let Some(chunks) = &self.chunks {
             return chunks
                 .iter()
@@ -109,7 +109,7 @@ impl SparseSource for StoredSparse {
         self.array.known_pointers()
     }
 
-    fn grain(&self) -> u64 {
+    fn read_unit(&self) -> u64 {
         [&self.array.data, &self.array.indices]
             .iter()
             .filter_map(|part| Some(part.chunk()?[0].min(part.shape[0])))

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use chunkbench_storage::buffer::Buffer;
 
-use crate::source::DenseSource;
+use crate::values::DenseSource;
 use crate::{Result, Stop};
 
 /// The fewest values in a window. The length is rounded up to whole read units, which are the
@@ -50,7 +50,7 @@ impl<'a> WindowReader<'a> {
     /// Reads the window that holds a place.
     fn move_to(&mut self, place: u64) -> Result<()> {
         self.stop.check()?;
-        let length = WINDOW_VALUES.next_multiple_of(self.source.grain()[0]);
+        let length = WINDOW_VALUES.next_multiple_of(self.source.read_unit()[0]);
         let start = place / length * length;
         self.window = start..self.source.shape()[0].min(start + length);
         let bytes = self

@@ -6,20 +6,19 @@
 use std::sync::Arc;
 
 use chunkbench_model::dtype::Dtype;
-use chunkbench_model::workload::Job;
+use chunkbench_model::workload::WorkloadJob;
 use chunkbench_storage::workspace::Workspace;
 use parking_lot::Mutex;
 
 use super::convert::{self, CountedMatrix, Densified};
 use super::staged::StagedMatrix;
-use super::{DenseSource, Source, SparseSource, repeated_matrix};
+use super::{DenseSource, SparseSource, ValueSource, repeated_matrix};
 use crate::{Result, Stop};
 
 /// An array's values, available in every encoding.
-// RENAME: ArrayValues
-pub struct Data {
+pub struct ArrayValues {
     /// The values in the encoding that they come in.
-    pub source: Source,
+    pub source: ValueSource,
     /// The staged CSR and CSC forms, indexed by `major`. Each is made when it is first needed.
     staged: Mutex<[Option<Arc<StagedMatrix>>; 2]>,
     /// The CSR and CSC forms, if this matrix was made by repeating a smaller one in memory. Such a
@@ -28,9 +27,9 @@ pub struct Data {
     stop: Stop,
 }
 
-impl Data {
+impl ArrayValues {
     /// Wraps a source. Nothing is read yet.
-    pub fn new(source: Source, stop: &Stop) -> Self {
+    pub fn new(source: ValueSource, stop: &Stop) -> Self {
         Self {
             source,
             staged: Mutex::default(),
@@ -46,21 +45,21 @@ impl Data {
         let rows = all_lines(0)?;
         let columns = all_lines(1)?;
         let csr_and_csc = repeated_matrix::repeat([rows, columns], shape, self.dtype());
-        let major = if let Source::Sparse(source) = &self.source {
+        let major = if let ValueSource::Sparse(source) = &self.source {
             source.major()
         } else {
             0
         };
         Ok(Self {
             repeated: Some(csr_and_csc.clone()),
-            ..Self::new(Source::Sparse(csr_and_csc[major].clone()), &self.stop)
+            ..Self::new(ValueSource::Sparse(csr_and_csc[major].clone()), &self.stop)
         })
     }
 
     /// Returns the source that is quickest for the reads of `job`. A job is the list of selections,
     /// called steps, that one timing reads. A repeated matrix gives its CSR or its CSC form, and
     /// any other array has only one source.
-    pub fn source_for(&self, job: &Job) -> Source {
+    pub fn source_for(&self, job: &WorkloadJob) -> ValueSource {
         let Some(csr_and_csc) = &self.repeated else {
             return self.source.clone();
         };
@@ -77,7 +76,7 @@ impl Data {
                 .sum()
         };
         let major = convert::narrower_axis([spanned(0), spanned(1)], self.shape());
-        Source::Sparse(csr_and_csc[major].clone())
+        ValueSource::Sparse(csr_and_csc[major].clone())
     }
 
     /// Returns the `indptr` of the CSR form and of the CSC form, where it is known without reading
@@ -85,7 +84,7 @@ impl Data {
     pub fn known_pointers(&self) -> [Option<&[u64]>; 2] {
         [0, 1].map(|major| match (&self.repeated, &self.source) {
             (Some(csr_and_csc), _) => Some(csr_and_csc[major].pointers()),
-            (_, Source::Sparse(source)) if source.major() == major => Some(source.pointers()),
+            (_, ValueSource::Sparse(source)) if source.major() == major => Some(source.pointers()),
             _ => None,
         })
     }
@@ -93,8 +92,8 @@ impl Data {
     /// Returns the length of each axis.
     pub fn shape(&self) -> &[u64] {
         match &self.source {
-            Source::Dense(source) => source.shape(),
-            Source::Sparse(source) => source.shape(),
+            ValueSource::Dense(source) => source.shape(),
+            ValueSource::Sparse(source) => source.shape(),
         }
     }
 
@@ -105,7 +104,7 @@ impl Data {
 
     /// Returns how many values the source stores, if it is sparse.
     pub fn stored_values(&self) -> Option<u64> {
-        if let Source::Sparse(source) = &self.source {
+        if let ValueSource::Sparse(source) = &self.source {
             source.pointers().last().copied()
         } else {
             None
@@ -116,11 +115,14 @@ impl Data {
     /// sparse source's own `indptr` may count too many values, as when only some columns are used.
     /// A dense source is returned as it is.
     pub fn counted(&self) -> Result<Self> {
-        let Source::Sparse(source) = &self.source else {
+        let ValueSource::Sparse(source) = &self.source else {
             return Ok(Self::new(self.source.clone(), &self.stop));
         };
         let counted = CountedMatrix::new(source.clone(), &self.stop)?;
-        Ok(Self::new(Source::Sparse(Arc::new(counted)), &self.stop))
+        Ok(Self::new(
+            ValueSource::Sparse(Arc::new(counted)),
+            &self.stop,
+        ))
     }
 
     /// Returns how many values a sparse layout would store. A dense source is read whole to count
@@ -143,8 +145,8 @@ impl Data {
             });
         }
         match &self.source {
-            Source::Dense(source) => source.clone(),
-            Source::Sparse(source) => Arc::new(Densified {
+            ValueSource::Dense(source) => source.clone(),
+            ValueSource::Sparse(source) => Arc::new(Densified {
                 matrix: source.clone(),
                 as_csc: None,
                 stop,
@@ -159,12 +161,14 @@ impl Data {
             return Ok(staged);
         }
         let staged = Arc::new(match &self.source {
-            Source::Sparse(source) if source.major() == major => {
+            ValueSource::Sparse(source) if source.major() == major => {
                 StagedMatrix::copy(&**source, workspace)?
             }
-            Source::Sparse(source) => StagedMatrix::transpose(&**source, workspace)?,
-            Source::Dense(source) if major == 0 => convert::sparsify(&**source, workspace)?,
-            Source::Dense(_) => StagedMatrix::transpose(&*self.staged(0, workspace)?, workspace)?,
+            ValueSource::Sparse(source) => StagedMatrix::transpose(&**source, workspace)?,
+            ValueSource::Dense(source) if major == 0 => convert::sparsify(&**source, workspace)?,
+            ValueSource::Dense(_) => {
+                StagedMatrix::transpose(&*self.staged(0, workspace)?, workspace)?
+            }
         });
         Ok(self.staged.lock()[major].insert(staged).clone())
     }
@@ -172,11 +176,11 @@ impl Data {
     /// Stages a sparse matrix in its own encoding, and returns the copy. Any part of the copy can
     /// be read without decoding a whole chunk. A dense source is returned as it is.
     pub fn decoded(&self, workspace: &Workspace) -> Result<Self> {
-        let Source::Sparse(source) = &self.source else {
+        let ValueSource::Sparse(source) = &self.source else {
             return Ok(Self::new(self.source.clone(), &self.stop));
         };
         let staged = self.staged(source.major(), workspace)?;
-        Ok(Self::new(Source::Sparse(staged), &self.stop))
+        Ok(Self::new(ValueSource::Sparse(staged), &self.stop))
     }
 
     /// Returns the `indptr` of the CSR or CSC form. This may stage the matrix.

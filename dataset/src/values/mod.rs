@@ -32,12 +32,12 @@ use chunkbench_model::shape::Dims;
 
 use crate::{Result, Stop};
 
-pub use array_values::Data;
-pub(crate) use block::Block;
+pub use array_values::ArrayValues;
+pub(crate) use block::ValueBlock;
 pub use digest::Digest;
 pub use generated::{Pattern, generate};
 pub(crate) use large_matrix::{
-    FREE_STAGING_BYTES, LargeMatrix, is_large_matrix, reencode, scratch_bytes, scratch_grain,
+    FREE_STAGING_BYTES, LargeMatrix, is_large_matrix, reencode, scratch_bytes, scratch_read_unit,
 };
 pub(crate) use passes::{Passes, Rechunking};
 pub use probes::{compression, probes};
@@ -45,7 +45,7 @@ pub use repeated::hold_box;
 pub use sample::{Bands, choose_part};
 pub(crate) use slab::slabs_of;
 pub use slab::{Slab, slabs};
-pub(crate) use spill::Medium;
+pub(crate) use spill::ScratchPlace;
 pub(crate) use staged::staging_memory;
 pub(crate) use stored::stored_dense;
 pub(crate) use stream::BlockStream;
@@ -64,7 +64,7 @@ pub trait DenseSource: Send + Sync {
 
     /// Returns the read unit: the shape of the smallest box that can be read without reading more.
     /// That is usually a chunk. The default is a single value.
-    fn grain(&self) -> Dims {
+    fn read_unit(&self) -> Dims {
         Dims::from_elem(1, self.shape().len())
     }
 
@@ -93,7 +93,7 @@ pub trait SparseSource: Send + Sync {
 
     /// Returns the read unit: how many stored values may have to be decoded to read a single one.
     /// That is usually a chunk's length.
-    fn grain(&self) -> u64 {
+    fn read_unit(&self) -> u64 {
         1
     }
 }
@@ -188,16 +188,15 @@ fn each_batch_of(
 }
 
 /// The reader of an array's values, in the encoding that they come in.
-// RENAME: ValueSource
 #[derive(Clone)]
-pub enum Source {
+pub enum ValueSource {
     /// A dense array.
     Dense(Arc<dyn DenseSource>),
     /// A CSR or CSC matrix.
     Sparse(Arc<dyn SparseSource>),
 }
 
-impl Source {
+impl ValueSource {
     /// Returns the type of the values.
     pub fn dtype(&self) -> Dtype {
         match self {

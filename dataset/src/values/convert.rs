@@ -50,7 +50,7 @@ impl DenseSource for Densified {
         self.matrix.dtype()
     }
 
-    fn grain(&self) -> Dims {
+    fn read_unit(&self) -> Dims {
         if self.as_csc.is_some() {
             return Dims::from_elem(1, self.shape().len());
         }
@@ -103,7 +103,7 @@ pub(super) fn sparsify(source: &dyn DenseSource, workspace: &Workspace) -> Resul
     let rechunking = Rechunking {
         shape,
         dtype,
-        grain: &source.grain(),
+        old_chunk: &source.read_unit(),
         chunk: &row,
         object: &row,
         in_order: true,
@@ -146,7 +146,7 @@ pub(super) fn sparsify(source: &dyn DenseSource, workspace: &Workspace) -> Resul
 pub(super) fn count_nonzero(source: &dyn DenseSource, workspace: &Workspace) -> Result<u64> {
     let dtype = source.dtype();
     let mut count = 0;
-    for region in slabs(&whole(source.shape()), &source.grain(), dtype) {
+    for region in slabs(&whole(source.shape()), &source.read_unit(), dtype) {
         workspace.stop.check()?;
         let mut slab = Slab::new(region, dtype);
         source.read(&slab.region, &mut slab.bytes)?;
