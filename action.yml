@@ -37,7 +37,7 @@ runs:
       run: |
         case $COMMAND in gate | quick | report) ;; *) echo "error: command must be gate, quick or report" >&2; exit 2 ;; esac
         cd "$GITHUB_ACTION_PATH" || exit
-        hash=$(find Cargo.toml Cargo.lock cli kernel model python report viewer scripts -type f -print0 | sort -z | xargs -0 sha256sum | sha256sum)
+        hash=$(find Cargo.toml Cargo.lock cli dataset kernel model python report storage viewer scripts -type f -print0 | sort -z | xargs -0 sha256sum | sha256sum)
         echo "key=chunkbench-$RUNNER_OS-$RUNNER_ARCH-${ImageOS:-}-${hash%% *}" >>"$GITHUB_OUTPUT"
         echo "binary=$PWD/target/release/chunkbench" >>"$GITHUB_OUTPUT"
 

@@ -107,3 +107,10 @@ def test_the_flags_page_names_every_verb_and_flag(chunkbench):
     helps = "".join(chunkbench(verb, "--help").stdout for verb in verbs)
     flags = set(re.findall(r"^ {2,6}(?:-\w, )?(--[\w-]+)", helps, re.MULTILINE))
     assert "--chunks" in flags and flags - set(re.findall(r"--[\w-]+", page)) == set()
+
+
+def test_the_architecture_page_names_files_that_exist():
+    rows = re.findall(r"^\| [^|]+ \| (\w+) \| (`.*`) \|$", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
+    paths = [ROOT / crate / "src" / file for crate, files in rows for file in re.findall(r"`([^`]+)`", files)]
+    assert len(paths) > 50
+    assert [path for path in paths if not path.exists()] == []

@@ -141,7 +141,7 @@ def test_cargo_installs_from_git_with_static_charts(tmp_path):
     built = json.loads(shell("cargo", "metadata", "--format-version", 1, "--no-deps"))["build_directory"]
     # The dependencies are reused as they were built, and our own crates need not be fast here.
     env = os.environ | {"CARGO_BUILD_BUILD_DIR": built, "CARGO_TARGET_DIR": str(tmp_path / "target")}
-    crates = ["chunkbench", "chunkbench-report", "chunkbench-cli"]
+    crates = ["chunkbench", *(f"chunkbench-{name}" for name in ("model", "storage", "dataset", "report", "cli"))]
     quick = [f"--config=profile.release.package.{crate}.opt-level=0" for crate in crates]
     shell("cargo", "install", "--locked", "--git", ROOT.as_uri(), "chunkbench-cli", "--root", tmp_path, *quick, env=env)
     assert page_of_a_run(tmp_path / "bin/chunkbench", tmp_path) == b""

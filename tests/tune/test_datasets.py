@@ -22,8 +22,7 @@ NATIVE = ["--reader", "native"]
 def tune(chunkbench, *arguments, search=SHORT_SEARCH):
     """What it prints, and its advice."""
     said = chunkbench("tune", *arguments, *search, "--output", "result.json").stdout
-    words, _, _code = said.partition("\nimport ")
-    assert len(words.splitlines()) <= 30
+    assert len(said.splitlines()) <= 30
     return said, json.loads((chunkbench.folder / "result.json").read_text())["advice"]
 
 
