@@ -14,6 +14,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use chunkbench_storage::format::{self, Destination};
+use chunkbench_storage::host;
 use chunkbench_storage::store::{Scratch, Store, StoredSize};
 
 use super::applied::Applied;
@@ -24,7 +25,7 @@ use super::journal::{self, Journal};
 use super::matrices;
 use super::output::{Inventory, Output};
 use super::place::{self, Publishing};
-use super::progress::{OnProgress, ProgressMeter, READING};
+use super::progress::{ApplyProgress, ProgressMeter, READING};
 use super::read_back;
 use super::request::ApplyRequest;
 use super::resume::{Start, find_available_place, resume_or_restart, with_resume_hint};
@@ -129,7 +130,8 @@ impl ApplyAttempt {
     }
 
     /// Writes, verifies and publishes OUTPUT. After an error, the same request finishes the job.
-    pub fn finish(mut self, show: OnProgress) -> Result<Applied> {
+    /// `show` gets each report of progress, on any thread.
+    pub fn finish(mut self, show: &(dyn Fn(ApplyProgress) + Sync)) -> Result<Applied> {
         let outcome = self.write_verify_publish(show);
         // Dropping the cluster ends its tasks, before anything is removed.
         self.cluster = None;
@@ -197,7 +199,7 @@ impl ApplyAttempt {
     /// the second judge (the dataset's own Python library) if that was asked.
     fn write_verify_publish(
         &mut self,
-        show: OnProgress,
+        show: &(dyn Fn(ApplyProgress) + Sync),
     ) -> std::result::Result<(Inventory, Option<Opinion>), Failure> {
         let job = &self.job;
         let verifies = !job.request.no_verify;
@@ -227,7 +229,12 @@ impl ApplyAttempt {
         } else {
             self.write(&meter)?
         };
-        self.job.release_plan_memory();
+        // All is written, so the steps, OUTPUT's nodes and the translation of INPUT are freed.
+        // Verifying needs the memory, and makes its own translation.
+        self.job.steps = Vec::new();
+        self.job.translated = self.job.input.clone();
+        self.job.target.dataset.nodes = Vec::new();
+        host::return_free_memory();
 
         let stage_name = if verifies { "verifying" } else { "syncing" };
         let stage = meter.stage(stage_name.into(), verifying_work);
@@ -293,7 +300,9 @@ impl ApplyAttempt {
             return Ok(None);
         }
         if let Some(judge) = &judge {
-            judge.begin_comparing(format::Location::new(store, key));
+            judge
+                .running
+                .begin_comparing(format::Location::new(store, key));
         }
         match read_back::compare(&self.job, store, key, digests, progress) {
             Err(error) if error.kind() == ErrorKind::Invalid => {

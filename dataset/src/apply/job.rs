@@ -19,7 +19,6 @@ use chunkbench_model::random::{digest, hash};
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_storage::array::Fetcher;
-use chunkbench_storage::host;
 use chunkbench_storage::workspace::Workspace;
 
 use super::change::LayoutChange;
@@ -201,15 +200,6 @@ impl ApplyJob {
             sum = hash(sum, digest(&format!("{node:?}")));
         }
         sum
-    }
-
-    /// Frees the steps, OUTPUT's nodes and the translation of INPUT. Call it once all is written:
-    /// verifying needs the memory, and makes its own translation.
-    pub(super) fn release_plan_memory(&mut self) {
-        self.steps = Vec::new();
-        self.translated = self.input.clone();
-        self.target.dataset.nodes = Vec::new();
-        host::return_free_memory();
     }
 
     /// Returns remarks for the user on how INPUT is read and OUTPUT is laid out.

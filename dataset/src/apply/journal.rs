@@ -18,7 +18,7 @@ use crate::values::Passes;
 
 /// The journal is saved to these two objects in turn, since a kill may leave the one that is being
 /// written empty.
-const SLOTS: [&str; 2] = ["progress-a.json", "progress-b.json"];
+pub(super) const SLOTS: [&str; 2] = ["progress-a.json", "progress-b.json"];
 /// How often the position is saved on a disk.
 const ON_DISK_EVERY: Duration = Duration::from_millis(50);
 /// How often the position is saved on a server, where that takes a round trip.

@@ -19,6 +19,7 @@ use chunkbench_storage::store::{
     self, Access, OwnedFiles, OwnedObjects, SCRATCH_PREFIX, Scratch, Store, child,
 };
 
+use super::{journal, task};
 use crate::{Error, Result, Stop};
 
 /// The name of the scratch prefix inside a Zarr store in a bucket.
@@ -36,10 +37,10 @@ const PUBLISHING: &str = "publishing";
 /// The names of all that `apply` keeps in its scratch prefix, except the dataset itself. Only these
 /// are ever removed from it. A `*` stands for any ending.
 const SCRATCH_NAMES: [&str; 8] = [
-    "progress-a.json",
-    "progress-b.json",
-    "cluster-try",
-    "spill",
+    journal::SLOTS[0],
+    journal::SLOTS[1],
+    task::ATTEMPT_MARKER,
+    task::SPILL,
     "probe-*",
     "uploads",
     "written",

@@ -15,9 +15,6 @@ pub struct ApplyProgress<'a> {
     pub resumed: u64,
 }
 
-/// The callback that gets each report. It may be called on any thread.
-pub(crate) type OnProgress<'a> = &'a (dyn Fn(ApplyProgress) + Sync);
-
 /// The units of work that reading and decoding one byte counts as.
 pub(super) const READING: u64 = 1;
 /// The units of work that encoding and storing one byte counts as.
@@ -28,13 +25,13 @@ pub(super) struct ProgressMeter<'a> {
     total: u64,
     done: AtomicU64,
     resumed: AtomicU64,
-    /// The callback that gets each report.
-    show: OnProgress<'a>,
+    /// The callback that gets each report. It may be called on any thread.
+    show: &'a (dyn Fn(ApplyProgress) + Sync),
 }
 
 impl<'a> ProgressMeter<'a> {
     /// Starts a meter for `total` units of work, of which none is done.
-    pub(super) fn new(total: u64, show: OnProgress<'a>) -> Self {
+    pub(super) fn new(total: u64, show: &'a (dyn Fn(ApplyProgress) + Sync)) -> Self {
         Self {
             total,
             done: 0.into(),

@@ -34,16 +34,6 @@ pub(super) struct DiskSpace {
     pub(super) scratch: u64,
 }
 
-/// Returns the number of chunk or shard files that an array has. In HDF5 it has none.
-fn file_count(array: &ArrayMeta) -> u64 {
-    let layout = &array.layout;
-    if layout.format.features().one_file {
-        return 0;
-    }
-    let object = layout.shards.as_ref().or(layout.chunks.as_ref());
-    object.map_or(0, |object| volume(&grid_shape(&array.shape, object)))
-}
-
 /// Estimates the scratch space for staging a matrix. `memory` is `--max-memory`. A dense matrix
 /// counts as 0, since we do not know how many of its values are non-zero until it is read.
 pub(super) fn staging_bytes(change: &LayoutChange, memory: u64) -> u64 {
@@ -130,8 +120,15 @@ impl ApplyJob {
             space.output = space.output.saturating_add(bytes);
             // The stored size of a copied array has been measured, and is not an estimate.
             let is_measured = samples_input && is_copy;
-            if bytes > 0 && !is_measured {
-                let overhead = file_count(array).saturating_mul(FILE_OVERHEAD);
+            // Each shard is a file, or else each chunk. HDF5 has no such files.
+            let layout = &array.layout;
+            if bytes > 0
+                && !is_measured
+                && !layout.format.features().one_file
+                && let Some(object) = layout.shards.as_ref().or(layout.chunks.as_ref())
+            {
+                let file_count = volume(&grid_shape(&array.shape, object));
+                let overhead = file_count.saturating_mul(FILE_OVERHEAD);
                 space.output = space
                     .output
                     .saturating_add((overhead as f64 * share) as u64);

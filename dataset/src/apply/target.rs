@@ -19,6 +19,7 @@ use chunkbench_storage::format::{self, shown};
 use super::change::{LayoutChange, stored_array};
 use super::choice::{RequestedLayouts, replace_unwritable_codec};
 use crate::contents::DatasetContents;
+use crate::contents::words::first_and_more;
 use crate::convention::{self, LogicalArray, NodeIndex};
 use crate::{Error, Result};
 
@@ -234,19 +235,14 @@ impl TargetDataset {
 
 /// Fails if the dataset has anything that its format cannot store, and lists those things.
 fn check_format_can_store(dataset: &DatasetMeta) -> Result<()> {
-    let mut refusals = format::writer(dataset.format).refusals(dataset);
+    let refusals = format::writer(dataset.format).refusals(dataset);
     if refusals.is_empty() {
         return Ok(());
-    }
-    if refusals.len() > MOST_REFUSALS {
-        let more = refusals.len() - MOST_REFUSALS;
-        refusals.truncate(MOST_REFUSALS);
-        refusals.push(format!("and {more} more"));
     }
     Err(Error::invalid(format!(
         "{} cannot hold all of INPUT:\n  - {}",
         dataset.format,
-        refusals.join("\n  - ")
+        first_and_more(refusals.iter(), MOST_REFUSALS).join("\n  - ")
     ))
     .with_fix("keep INPUT's format, or choose another layout"))
 }

@@ -21,15 +21,10 @@ use super::output::Output;
 use super::place::OutputPlace;
 use super::progress::ProgressMeter;
 use super::task::{ATTEMPT_MARKER, SPILL, Task, Work};
-use super::write::StepWriter;
-use crate::rewrite::{ArrayWriting, Watcher};
+use super::write::{ArrayWatcher, StepWriter};
+use crate::rewrite::ArrayWriting;
 use crate::values::ScratchPlace;
 use crate::{Error, Result, Stop};
-
-/// A watcher that ignores all events, since a worker shows no progress and keeps no journal.
-struct Unwatched;
-
-impl Watcher for Unwatched {}
 
 /// Runs a task that `apply --scheduler` has sent as JSON. It stops early if the attempt that sent
 /// it ends.
@@ -116,6 +111,9 @@ fn do_work(
             .nth(step)
             .ok_or_else(|| Error::invalid("INPUT has changed"))
     };
+    // A worker shows no progress, so this meter reports to nobody.
+    let meter = ProgressMeter::new(0, &|_| {});
+    let stage = meter.stage(String::new(), 0);
     match work {
         Work::Check { dataset } if *dataset != job.dataset_digest() => {
             return Err(Error::invalid("it finds another dataset at INPUT")
@@ -146,8 +144,6 @@ fn do_work(
             return Ok(());
         }
         &Work::Step(step) => {
-            // A worker shows no progress, so this meter reports to nobody.
-            let meter = ProgressMeter::new(0, &|_| {});
             let mut writing = StepWriter {
                 job,
                 to: &to,
@@ -158,7 +154,7 @@ fn do_work(
                 digests: None,
             };
             let (_, array) = array_of_step(step)?;
-            writing.run_step(step, array, &meter.stage(String::new(), 0))?;
+            writing.run_step(step, array, &stage)?;
         }
         Work::Blocks {
             step,
@@ -176,7 +172,15 @@ fn do_work(
                 shared_scratch: Some(ScratchPlace::Objects(scratch, child(prefix, SPILL))),
                 ..ArrayWriting::whole(path, array, &*source, passes)
             };
-            writing.run(&to, &mut *writer, &mut Unwatched)?;
+            let mut watcher = ArrayWatcher {
+                job,
+                shape: &array.shape,
+                dtype: source.dtype(),
+                stage: &stage,
+                journal: None,
+                digest: None,
+            };
+            writing.run(&to, &mut *writer, &mut watcher)?;
         }
     }
     writer.flush()?;

@@ -6,8 +6,8 @@
 //! for an array, so that verifying need not read INPUT again.
 //!
 //! A box is a rectangular region of an array. A *block* is a box that is kept in memory while it is
-//! rechunked. An array's read unit is the smallest box that is worth reading from it, which is usually
-//! one of its chunks.
+//! rechunked. An array's read unit is the smallest box that is worth reading from it, which is
+//! usually one of its chunks.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -50,15 +50,15 @@ pub(super) struct StepWriter<'a> {
 }
 
 /// Updates the progress bar, the journal and the digest while one array of numbers is written.
-struct ArrayWatcher<'a> {
-    job: &'a ApplyJob,
-    shape: &'a [u64],
-    dtype: Dtype,
+pub(super) struct ArrayWatcher<'a> {
+    pub(super) job: &'a ApplyJob,
+    pub(super) shape: &'a [u64],
+    pub(super) dtype: Dtype,
     /// The array's part of the progress bar.
-    stage: &'a Stage<'a>,
-    journal: Option<&'a mut Journal>,
+    pub(super) stage: &'a Stage<'a>,
+    pub(super) journal: Option<&'a mut Journal>,
     /// The digest of the values that were read so far, if one is wanted.
-    digest: Option<Digest>,
+    pub(super) digest: Option<Digest>,
 }
 
 impl Watcher for ArrayWatcher<'_> {

@@ -35,10 +35,8 @@ const SMALL_VALUES: u64 = 1 << 16;
 /// on fill values.
 const MOST_WASTE: u64 = 4;
 
-/// A callback that takes a box, and its values in C order.
-type Visit<'a> = &'a mut dyn FnMut(&[Range<u64>], Values) -> Result<()>;
-
-/// Reads one array of a dataset, box by box.
+/// Reads one array of a dataset, box by box. The callback `visit` of its methods gets each box, and
+/// its values in C order.
 pub(crate) struct BoxReader<'a> {
     contents: &'a dyn DatasetContents,
     path: &'a str,
@@ -124,7 +122,11 @@ impl<'a> BoxReader<'a> {
     }
 
     /// Reads all of a region, and calls `visit` with each box.
-    pub(crate) fn read(&mut self, region: &[Range<u64>], visit: Visit) -> Result<()> {
+    pub(crate) fn read(
+        &mut self,
+        region: &[Range<u64>],
+        visit: &mut impl FnMut(&[Range<u64>], Values) -> Result<()>,
+    ) -> Result<()> {
         // A scalar has no axes.
         if region.is_empty() {
             return visit(region, self.contents.values(self.path, region)?);
@@ -137,7 +139,11 @@ impl<'a> BoxReader<'a> {
 
     /// Reads at least every value that was ever written, and calls `visit` with each box. `shape`
     /// is the array's.
-    pub(crate) fn read_written(&mut self, shape: &[u64], visit: Visit) -> Result<()> {
+    pub(crate) fn read_written(
+        &mut self,
+        shape: &[u64],
+        visit: &mut impl FnMut(&[Range<u64>], Values) -> Result<()>,
+    ) -> Result<()> {
         let all = whole(shape);
         if volume(shape) <= SMALL_VALUES
             || !is_hollow(count_written(self.contents, self.path, shape)?, shape)
@@ -158,7 +164,12 @@ impl<'a> BoxReader<'a> {
 
     /// Reads a region in boxes that are made of neighbouring cells of `self.grids[level]`. A cell
     /// that is too large for memory is split by the next finer grid.
-    fn read_cells(&mut self, region: &[Range<u64>], level: usize, visit: Visit) -> Result<()> {
+    fn read_cells(
+        &mut self,
+        region: &[Range<u64>],
+        level: usize,
+        visit: &mut impl FnMut(&[Range<u64>], Values) -> Result<()>,
+    ) -> Result<()> {
         let cell = self.grids[level].clone();
         let is_finest = level + 1 == self.grids.len();
         let limit = self.contents.memory_limit().values();

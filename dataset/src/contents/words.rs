@@ -120,6 +120,20 @@ fn describe_number(dtype: Dtype, bytes: &[u8]) -> String {
     }
 }
 
+/// Returns the first `most` items. If there are others, a last item such as `and 3 more` counts
+/// them.
+pub(crate) fn first_and_more<'a>(
+    items: impl ExactSizeIterator<Item = &'a String>,
+    most: usize,
+) -> Vec<String> {
+    let more = items.len().saturating_sub(most);
+    let mut listed: Vec<String> = items.take(most).cloned().collect();
+    if more > 0 {
+        listed.push(format!("and {more} more"));
+    }
+    listed
+}
+
 /// Writes items in brackets, with commas between them.
 fn list(items: impl Iterator<Item = String>) -> String {
     let items: Vec<String> = items.take(MOST_ITEMS).collect();

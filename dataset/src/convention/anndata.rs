@@ -45,12 +45,6 @@ pub(crate) fn is_absent_raw(tree: &dyn Tree, path: &str) -> bool {
         && tree.text(path, KIND).is_some_and(|kind| kind == "null")
 }
 
-/// Returns whether a node is a data frame, whose members are its columns.
-pub(super) fn is_frame(tree: &dyn Tree, path: &str) -> bool {
-    tree.text(path, KIND)
-        .is_some_and(|kind| kind == "dataframe")
-}
-
 /// Returns the number of rows and the number of columns of a data frame, without its index.
 pub fn frame_shape(tree: &dyn Tree, path: &str) -> Option<[u64; 2]> {
     // From version 0.3.0 on, a data frame states its shape, and counts its index as a column.
@@ -116,14 +110,6 @@ pub(super) fn axes(tree: &dyn Tree, path: &str, count: usize) -> Option<Vec<Stri
     })
 }
 
-/// Returns whether a matrix at this path needs h5sparse's attributes, because its file is from
-/// before AnnData 0.7.
-pub(super) fn needs_h5sparse_attributes(tree: &dyn Tree, path: &str) -> bool {
-    // In those files, `obs` is an array instead of a group.
-    let in_old_object = || is_object(tree, "") && tree.shape("obs").is_some();
-    tree.json(path, KIND).is_none() && (tree.json(path, OLD_KIND).is_some() || in_old_object())
-}
-
 /// Returns the names of the attributes that say how an array is encoded.
 pub fn markers(encoding: Encoding) -> &'static [&'static str] {
     if encoding == Encoding::Dense {
@@ -133,24 +119,29 @@ pub fn markers(encoding: Encoding) -> &'static [&'static str] {
     }
 }
 
-/// Returns the two attributes that give an element's kind and the version of its encoding.
-fn element_attributes(kind: &str, version: &str, format: FormatName) -> Vec<Attribute> {
-    vec![text(KIND, kind, format), text(VERSION, version, format)]
-}
-
-/// Returns the attributes of an array as h5sparse writes it.
+/// Returns the attributes of the array at `path` as h5sparse writes them. Returns `None` unless its
+/// file is from before AnnData 0.7, since only those need them.
 pub(super) fn h5sparse_attributes(
+    tree: &dyn Tree,
+    path: &str,
     shape: &[u64],
     encoding: Encoding,
     format: FormatName,
-) -> Vec<Attribute> {
-    if encoding == Encoding::Dense {
-        return Vec::new();
+) -> Option<Vec<Attribute>> {
+    // In those files, `obs` is an array instead of a group.
+    let in_old_object = || is_object(tree, "") && tree.shape("obs").is_some();
+    let is_old =
+        tree.json(path, KIND).is_none() && (tree.json(path, OLD_KIND).is_some() || in_old_object());
+    if !is_old {
+        return None;
     }
-    vec![
+    if encoding == Encoding::Dense {
+        return Some(Vec::new());
+    }
+    Some(vec![
         text(OLD_KIND, &encoding.to_string(), format),
         lengths(OLD_SHAPE, shape, format),
-    ]
+    ])
 }
 
 /// Returns the nodes of an array as AnnData writes it. `parts` are the array itself, or `data`,
@@ -161,13 +152,16 @@ pub fn nodes(path: &str, shape: &[u64], encoding: Encoding, parts: Vec<ArrayMeta
     if encoding == Encoding::Dense {
         let array_node = |kind| Node {
             path: path.into(),
-            attributes: element_attributes("array", "0.2.0", format),
+            attributes: vec![text(KIND, "array", format), text(VERSION, "0.2.0", format)],
             kind,
         };
         return arrays.map(array_node).collect();
     }
-    let mut attributes = element_attributes(&format!("{encoding}_matrix"), "0.1.0", format);
-    attributes.push(lengths("shape", shape, format));
+    let attributes = vec![
+        text(KIND, &format!("{encoding}_matrix"), format),
+        text(VERSION, "0.1.0", format),
+        lengths("shape", shape, format),
+    ];
     let mut nodes = vec![Node {
         path: path.into(),
         attributes,

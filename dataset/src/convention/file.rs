@@ -81,8 +81,10 @@ impl DatasetFile {
             Some(NodeSummary::Array(meta)) => DatasetItem::Array(meta),
             Some(NodeSummary::Group) => match meaning::matrix(&self.container, path) {
                 Some(matrix) => DatasetItem::Array(self.summarise_matrix(path, &matrix)?),
-                None if anndata::is_frame(&self.container, path) => DatasetItem::Frame,
-                None => DatasetItem::Group,
+                None => match self.container.text(path, anndata::KIND).as_deref() {
+                    Some("dataframe") => DatasetItem::Frame,
+                    _ => DatasetItem::Group,
+                },
             },
         };
         Ok(Some(item))
@@ -202,9 +204,12 @@ impl DatasetFile {
         self.is_anndata() && matches!(self.container.node(anndata::MAIN), Ok(None))
     }
 
-    /// Returns whether an array is a variable with named axes, as xarray reads them.
+    /// Returns whether an array is a variable with named axes, as xarray reads them. An array of an
+    /// OME-Zarr image does not count.
     pub fn is_labelled(&self, path: &str) -> bool {
-        meaning::is_labelled(&self.container, path)
+        let axes = netcdf::axes(&self.container, path);
+        let is_named = axes.is_some_and(|axes| axes.iter().all(|name| !name.is_empty()));
+        is_named && !path.is_empty() && !ome::is_in_image(&self.container, path)
     }
 
     /// Returns the paths of the coordinates among `arrays`, which only say where the values of

@@ -38,14 +38,6 @@ pub(super) fn axes(tree: &dyn Tree, path: &str, count: usize) -> Vec<String> {
         .unwrap_or_default()
 }
 
-/// Returns whether an array is a variable that xarray reads. An OME image names its axes too, but
-/// does not count.
-pub(super) fn is_labelled(tree: &dyn Tree, path: &str) -> bool {
-    let named =
-        netcdf::axes(tree, path).is_some_and(|axes| axes.iter().all(|name| !name.is_empty()));
-    named && !path.is_empty() && !ome::is_in_image(tree, path)
-}
-
 /// Returns the paths of the coordinates among `arrays`, which only say where the values of other
 /// arrays lie.
 pub(super) fn coordinates(tree: &dyn Tree, arrays: &[&str]) -> HashSet<String> {

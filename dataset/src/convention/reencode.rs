@@ -54,8 +54,9 @@ pub(crate) fn reencode(
     }
     // The first new node is the dense array, or the matrix's group. The parts follow that group.
     let mut new = anndata::nodes(path, &old.shape, encoding, parts);
-    if anndata::needs_h5sparse_attributes(&tree, path) {
-        new[0].attributes = anndata::h5sparse_attributes(&old.shape, encoding, dataset.format);
+    let h5sparse = anndata::h5sparse_attributes(&tree, path, &old.shape, encoding, dataset.format);
+    if let Some(attributes) = h5sparse {
+        new[0].attributes = attributes;
     }
     new[0]
         .attributes

@@ -1,36 +1,27 @@
 //! Tests of the conventions, on small datasets that are described by hand. The expected values come
 //! from `docs/data.md`, `docs/apply.md` and each convention's own specification.
 
-use chunkbench_model::codec::Codec;
 use chunkbench_model::dataset::{
     ArrayMeta, Attribute, AttributeValue, DatasetMeta, Link, Node, NodeKind,
 };
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::format::FormatName;
-use chunkbench_model::layout::{Encoding, Layout};
+use chunkbench_model::layout::Encoding;
 use serde_json::{Value as Json, json};
 
 use super::{
     LogicalArray, NodeIndex, Tree, anndata, arrays, has_index_by_chunks, is_signature, netcdf,
     reencode, select_arrays,
 };
+use crate::test_datasets;
 
+/// A contiguous Zarr v2 array with no names for its axes.
 fn meta(shape: &[u64], dtype: Dtype) -> ArrayMeta {
-    ArrayMeta {
-        shape: shape.into(),
-        max_shape: None,
-        axes: Vec::new(),
-        data_type: dtype.into(),
-        fill: None,
-        layout: Layout {
-            format: FormatName::Zarr2,
-            encoding: Encoding::Dense,
-            chunks: None,
-            shards: None,
-            codec: Codec::default(),
-            hdf5_page: None,
-        },
-    }
+    let mut array = test_datasets::array(shape, &[]);
+    array.data_type = dtype.into();
+    array.layout.format = FormatName::Zarr2;
+    array.layout.chunks = None;
+    array
 }
 
 /// A node with the members of a JSON object as its attributes.
@@ -74,9 +65,7 @@ fn dataset(mut nodes: Vec<Node>) -> DatasetMeta {
     DatasetMeta {
         format: FormatName::Zarr2,
         nodes,
-        user_block: Vec::new(),
-        hdf5_page: None,
-        other_files: Vec::new(),
+        ..test_datasets::dataset([])
     }
 }
 

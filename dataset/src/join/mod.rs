@@ -36,6 +36,7 @@ use chunkbench_storage::store::StoredSize;
 use chunkbench_storage::workspace::Workspace;
 use parking_lot::Mutex;
 
+use crate::contents::words::first_and_more;
 use crate::contents::{DatasetContents, StoredContents};
 use crate::convention::{DatasetFile, NodeIndex};
 use crate::values::{DenseSource, SparseSource};
@@ -117,7 +118,14 @@ impl JoinedFiles {
                     spans.push((file, start..end));
                 }
             }
-            lengthen(array, axis, end);
+            array.shape[axis] = end;
+            if let Some(most) = &mut array.max_shape {
+                most[axis] = most[axis].max(end);
+            }
+            // A maximum shape that equals the shape says nothing.
+            if end > 0 && array.max_shape.as_ref() == Some(&array.shape) {
+                array.max_shape = None;
+            }
             let chunks = surveys
                 .iter()
                 .filter_map(|survey| survey.parts[&path].chunks.clone());
@@ -216,18 +224,6 @@ fn survey_all(files: &MemberFiles, axis: &str) -> Result<(DatasetMeta, Vec<FileS
     Ok((reference.dataset, surveys?))
 }
 
-/// Sets an array's length along an axis, and raises its maximum shape to match.
-fn lengthen(array: &mut ArrayMeta, axis: usize, length: u64) {
-    array.shape[axis] = length;
-    if let Some(most) = &mut array.max_shape {
-        most[axis] = most[axis].max(length);
-    }
-    // A maximum shape that equals the shape says nothing.
-    if length > 0 && array.max_shape.as_ref() == Some(&array.shape) {
-        array.max_shape = None;
-    }
-}
-
 /// Returns messages that tell the user which metadata of the later files is lost. `first` is the
 /// metadata of the first file, which is kept, and `name` is that file's name.
 fn notes_on_left_out(first: &DatasetMeta, surveys: &[FileSurvey], name: &str) -> Vec<String> {
@@ -235,14 +231,7 @@ fn notes_on_left_out(first: &DatasetMeta, surveys: &[FileSurvey], name: &str) ->
         .iter()
         .flat_map(|survey| &survey.other_attributes)
         .collect();
-    let mut names: Vec<String> = attributes
-        .iter()
-        .take(MOST_NAMED)
-        .map(|&name| name.clone())
-        .collect();
-    if attributes.len() > MOST_NAMED {
-        names.push(format!("and {} more", attributes.len() - MOST_NAMED));
-    }
+    let names = first_and_more(attributes.iter().copied(), MOST_NAMED);
     let mut notes = Vec::new();
     if !attributes.is_empty() {
         notes.push(format!(

@@ -72,7 +72,7 @@ impl Interpreter {
         let then = if self.needed.is_empty() {
             String::new()
         } else {
-            format!(", then: {}", pip_install(&self.needed))
+            format!(", then: pip install {}", self.needed.join(" "))
         };
         Error::invalid(format!(
             "cannot run the Python interpreter {}: {error}",
@@ -105,17 +105,12 @@ impl Interpreter {
             )
         } else {
             format!(
-                "{} -m {}",
+                "{} -m pip install {}",
                 shell_word(&self.program.to_string_lossy()),
-                pip_install(modules)
+                modules.join(" ")
             )
         }
     }
-}
-
-/// Returns the `pip` command that installs these modules.
-fn pip_install(modules: &[&str]) -> String {
-    format!("pip install {}", modules.join(" "))
 }
 
 /// Finds the interpreter that a path stands for. The path may be a program, a virtual environment's

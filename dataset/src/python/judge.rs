@@ -87,7 +87,7 @@ impl RunningJudge {
         }
     }
 
-    /// Lets the judge begin on the new dataset.
+    /// Lets the judge begin on the new dataset, which must be complete.
     pub(crate) fn begin_comparing(&self, output: Location) {
         if let Some(sender) = &self.output {
             // It fails only if the judge has given up already, which its findings say.

@@ -170,7 +170,13 @@ pub(super) fn build(
         run(&mut uv, &settings.stop)?;
     }
     if !is_complete || !changing.is_empty() {
-        remove_bytecode(&folder);
+        // uv leaves the bytecode of top-level modules behind when it reinstalls. Python would use
+        // it if the new source file has the same size, and was changed in the same second.
+        if let Ok(versions) = fs::read_dir(folder.join("lib")) {
+            for version in versions.flatten() {
+                let _ = fs::remove_dir_all(version.path().join("site-packages/__pycache__"));
+            }
+        }
         // uv's own cache would keep a local build whose pyproject.toml is unchanged.
         install(&["--reinstall", "--no-deps"], &changing)?;
         install(&[], &all)?;
@@ -179,18 +185,6 @@ pub(super) fn build(
     let interpreter = Arc::new(interpreter);
     in_use.push(Arc::downgrade(&interpreter));
     Ok(interpreter)
-}
-
-/// Removes the cached bytecode of top-level modules, which uv leaves behind when it reinstalls.
-/// Python would use the old bytecode if the new source file has the same size, and was changed in
-/// the same second.
-fn remove_bytecode(environment: &Path) {
-    let Ok(versions) = fs::read_dir(environment.join("lib")) else {
-        return;
-    };
-    for python in versions.flatten() {
-        let _ = fs::remove_dir_all(python.path().join("site-packages/__pycache__"));
-    }
 }
 
 /// Returns the folder that holds all built environments.

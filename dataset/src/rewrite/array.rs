@@ -4,8 +4,8 @@
 //! grid of chunks. If the old and the new chunks overlap too much for the memory, a first pass
 //! spills the source's blocks: it copies them to scratch.
 //!
-//! The *source* gives the values. Its read unit is the smallest region that is worth reading from it,
-//! which is usually one of its chunks.
+//! The *source* gives the values. Its read unit is the smallest region that is worth reading from
+//! it, which is usually one of its chunks.
 
 use std::ops::Range;
 use std::time::Instant;
@@ -43,8 +43,8 @@ pub fn new_array(shape: &[u64], dtype: Dtype, layout: Layout) -> ArrayMeta {
     }
 }
 
-/// Collects the shapes from which an array's blocks are planned. `read_unit` is that of the source, and
-/// `layout` is the new layout.
+/// Collects the shapes from which an array's blocks are planned. `read_unit` is that of the source,
+/// and `layout` is the new layout.
 pub(crate) fn rechunking<'a>(
     shape: &'a [u64],
     dtype: Dtype,

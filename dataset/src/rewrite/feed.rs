@@ -144,10 +144,6 @@ struct Sink<'a> {
     encoded_bytes: u64,
 }
 
-/// A callback that is called after chunks were stored. It gets their number, and the first cell of
-/// the object that may still be incomplete.
-pub(super) type OnStored<'a> = &'a mut dyn FnMut(u64, &[u64]) -> Result<()>;
-
 impl<'a> Feed<'a> {
     /// Starts the array at `path` in the writer.
     pub(super) fn start(
@@ -203,10 +199,13 @@ impl<'a> Feed<'a> {
     }
 
     /// Encodes the chunks at `cells` on the workers, while this thread stores the earlier ones.
+    ///
+    /// `on_stored` is called after chunks were stored. It gets their number, and the first cell of
+    /// the object that may still be incomplete.
     pub(super) fn add_chunks<'b>(
         &mut self,
         mut cells: impl Iterator<Item = (&'b ValueBlock, Dims)>,
-        on_stored: OnStored,
+        on_stored: &mut dyn FnMut(u64, &[u64]) -> Result<()>,
     ) -> Result<()> {
         let Self { encoder, to, sink } = self;
         let encoder = &*encoder;
@@ -273,7 +272,10 @@ impl<'a> Feed<'a> {
     }
 
     /// Stores the last chunks, and returns the size of all encoded chunks.
-    pub(super) fn finish(mut self, on_stored: OnStored) -> Result<u64> {
+    pub(super) fn finish(
+        mut self,
+        on_stored: &mut dyn FnMut(u64, &[u64]) -> Result<()>,
+    ) -> Result<u64> {
         self.sink.flush(self.encoder.array, self.to, on_stored)?;
         self.sink.writer.flush()?;
         Ok(self.sink.encoded_bytes)
@@ -282,7 +284,12 @@ impl<'a> Feed<'a> {
 
 impl Sink<'_> {
     /// Stores the waiting chunks, and reports them to `on_stored`.
-    fn flush(&mut self, array: &ArrayMeta, to: &Destination, on_stored: OnStored) -> Result<()> {
+    fn flush(
+        &mut self,
+        array: &ArrayMeta,
+        to: &Destination,
+        on_stored: &mut dyn FnMut(u64, &[u64]) -> Result<()>,
+    ) -> Result<()> {
         let layout = &array.layout;
         let count = self.waiting.len() as u64;
         if count == 0 {

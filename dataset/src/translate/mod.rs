@@ -34,6 +34,7 @@ use chunkbench_model::shared::Interner;
 use chunkbench_storage::format;
 
 use crate::contents::DatasetContents;
+use crate::contents::words::first_and_more;
 use crate::convention::{NodeIndex, is_signature};
 use crate::{Error, Result};
 use draft::{Draft, Translation};
@@ -113,7 +114,11 @@ pub fn translate(
         translation
             .refusals
             .extend(writer.refusals(translated.meta()));
-        return Err(refusal_error(&translation.refusals, from, to));
+        let lines = first_and_more(translation.refusals.iter(), MAX_REFUSALS);
+        let cause = format!("{to} cannot hold all of it:\n    {}", lines.join("\n    "));
+        let fix =
+            format!("keep its format with --format {from}, or remove these from a copy first");
+        return Err(Error::invalid(cause).with_fix(fix));
     }
     Ok(Arc::new(translated))
 }
@@ -127,15 +132,4 @@ fn as_writable(contents: &Arc<dyn DatasetContents>) -> Arc<dyn DatasetContents> 
         array.layout.format = to;
     }
     Arc::new(Translated::new(contents, drafts, to, Vec::new()))
-}
-
-/// Returns the error that lists everything that has no translation.
-fn refusal_error(refusals: &[String], from: FormatName, to: FormatName) -> Error {
-    let mut lines: Vec<String> = refusals.iter().take(MAX_REFUSALS).cloned().collect();
-    if refusals.len() > MAX_REFUSALS {
-        lines.push(format!("and {} more", refusals.len() - MAX_REFUSALS));
-    }
-    let cause = format!("{to} cannot hold all of it:\n    {}", lines.join("\n    "));
-    let fix = format!("keep its format with --format {from}, or remove these from a copy first");
-    Error::invalid(cause).with_fix(fix)
 }

@@ -38,11 +38,8 @@ const HIDDEN: [&str; 4] = [
 /// An array's attribute that xarray hides too, since it takes it for a setting of the writer.
 const WRITER_SETTING: &str = "least_significant_digit";
 
-/// For each axis of an array, the path of its dimension scale.
-type Scales = Vec<Option<String>>;
-
-/// Finds the dimension scale of each of a node's axes. A node that is no array has no axes.
-fn scales_of(node: &Node, translation: &mut Translation) -> Scales {
+/// Finds the path of the dimension scale of each of a node's axes. Only an array has axes.
+fn scales_of(node: &Node, translation: &mut Translation) -> Vec<Option<String>> {
     let Some(array) = node.array() else {
         return Vec::new();
     };
@@ -89,7 +86,7 @@ fn scales_of(node: &Node, translation: &mut Translation) -> Scales {
 /// xarray sees. Returns whether the file is netCDF.
 pub(super) fn translate(drafts: &mut Vec<Draft>, translation: &mut Translation) -> bool {
     drafts.retain(|draft| !netcdf::is_bare_dimension(&translation.tree, &draft.node.path));
-    let scales: Vec<Scales> = drafts
+    let scales: Vec<_> = drafts
         .iter()
         .map(|draft| scales_of(&draft.node, translation))
         .collect();
@@ -108,11 +105,15 @@ pub(super) fn translate(drafts: &mut Vec<Draft>, translation: &mut Translation) 
         return false;
     }
     let dimensions: BTreeSet<&String> = scales.iter().flatten().flatten().collect();
-    let unlimited: BTreeSet<&String> = dimensions
-        .iter()
-        .copied()
-        .filter(|path| is_unlimited(path, translation))
-        .collect();
+    // The dimensions that can grow without limit.
+    let mut unlimited = BTreeSet::new();
+    for &path in &dimensions {
+        let scale = translation.tree.node(path).and_then(Node::array);
+        let max_shape = scale.and_then(|scale| scale.max_shape.as_ref());
+        if max_shape.is_some_and(|most| most.first() == Some(&u64::MAX)) {
+            unlimited.insert(path);
+        }
+    }
     let mut details = NetcdfDetails {
         classic: translation.tree.json("", netcdf::CLASSIC).is_some(),
         no_dimensions: dimensions.is_empty(),
@@ -156,15 +157,6 @@ pub(super) fn translate(drafts: &mut Vec<Draft>, translation: &mut Translation) 
     true
 }
 
-/// Returns whether the axis of a dimension scale can grow without limit.
-fn is_unlimited(scale: &str, translation: &Translation) -> bool {
-    let most = translation
-        .tree
-        .node(scale)
-        .and_then(|scale| scale.array()?.max_shape.as_ref());
-    most.is_some_and(|most| most.first() == Some(&u64::MAX))
-}
-
 /// Returns the path of a variable's named type, if the variable is an enum.
 fn named_enum(variable: &Node, translation: &Translation) -> Option<String> {
     let data_type = &variable.array()?.data_type;
@@ -177,8 +169,14 @@ fn named_enum(variable: &Node, translation: &Translation) -> Option<String> {
     Some(named.path.clone())
 }
 
-/// Names an array's axes, and removes the attributes that the names replace.
-fn name_axes(draft: &mut Draft, scales: &Scales, is_netcdf: bool, translation: &Translation) {
+/// Names an array's axes, and removes the attributes that the names replace. `scales` has the path
+/// of each axis's dimension scale.
+fn name_axes(
+    draft: &mut Draft,
+    scales: &[Option<String>],
+    is_netcdf: bool,
+    translation: &Translation,
+) {
     let path = draft.node.path.clone();
     let Some(array) = draft.array_mut() else {
         return;
@@ -211,8 +209,12 @@ fn name_axes(draft: &mut Draft, scales: &Scales, is_netcdf: bool, translation: &
 }
 
 /// Lengthens all variables along an unlimited axis to the longest one. netCDF pads the shorter ones
-/// when it reads them.
-fn pad_records(drafts: &mut [Draft], scales: &[Scales], unlimited: &BTreeSet<&String>) {
+/// when it reads them. `scales` has what [`scales_of`] found for each draft.
+fn pad_records(
+    drafts: &mut [Draft],
+    scales: &[Vec<Option<String>>],
+    unlimited: &BTreeSet<&String>,
+) {
     let mut longest = HashMap::<&String, u64>::new();
     for (draft, scales) in drafts.iter().zip(scales) {
         let Some(array) = draft.node.array() else {

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::convert::{self, CountedMatrix, Densified};
 use super::staged::StagedMatrix;
-use super::{DenseSource, SparseSource, ValueSource, repeated_matrix};
+use super::{DenseSource, SparseSource, ValueSource, repeated_matrix, sparse_parts};
 use crate::{Result, Stop};
 
 /// An array's values, available in every encoding.
@@ -198,9 +198,11 @@ impl ArrayValues {
         major: usize,
         workspace: &Workspace,
     ) -> Result<[Arc<dyn DenseSource>; 3]> {
-        match &self.repeated {
-            Some(csr_and_csc) => Ok(repeated_matrix::parts(&csr_and_csc[major])),
-            None => Ok(self.staged(major, workspace)?.arrays()),
+        if let Some(csr_and_csc) = &self.repeated {
+            return Ok(sparse_parts::parts(&csr_and_csc[major], None));
         }
+        let staged = self.staged(major, workspace)?;
+        let matrix: Arc<dyn SparseSource> = staged.clone();
+        Ok(sparse_parts::parts(&matrix, Some(&staged)))
     }
 }

@@ -17,7 +17,7 @@ use super::slab::{Slab, slabs};
 use super::staged::StagedMatrix;
 use super::stream::BlockStream;
 use super::tiling::pieces;
-use super::{DenseSource, Lines, SparseSource, each_batch};
+use super::{DenseSource, Lines, SparseOutline, SparseSource, each_batch};
 use crate::{Result, Stop};
 
 /// How many values of a dense matrix are searched for nonzeros at once.
@@ -186,20 +186,11 @@ impl CountedMatrix {
 }
 
 impl SparseSource for CountedMatrix {
-    fn shape(&self) -> &[u64] {
-        self.inner.shape()
-    }
-
-    fn dtype(&self) -> Dtype {
-        self.inner.dtype()
-    }
-
-    fn major(&self) -> usize {
-        self.inner.major()
-    }
-
-    fn pointers(&self) -> &[u64] {
-        &self.pointers
+    fn outline(&self) -> SparseOutline<'_> {
+        SparseOutline {
+            pointers: &self.pointers,
+            ..self.inner.outline()
+        }
     }
 
     fn lines(&self, lines: Range<u64>) -> Result<Lines> {

@@ -96,7 +96,9 @@ impl Digest {
                 sum_of_tile::<SIZE>(&bytes[start..end], first_key, &tiles.keys, background)
             })
         };
-        let sums = (0..tiles.count() as usize)
+        let tiles_along_axis = tiles.lengths[tiles.axis].div_ceil(tiles.thickness);
+        let tile_count = volume(&tiles.lengths[..tiles.axis]) * tiles_along_axis;
+        let sums = (0..tile_count as usize)
             .into_par_iter()
             .with_min_len(TILES_PER_TASK)
             .map(sum_of);
@@ -199,11 +201,6 @@ impl Tiles {
             thickness,
             keys,
         }
-    }
-
-    /// Returns the number of tiles.
-    fn count(&self) -> u64 {
-        volume(&self.lengths[..self.axis]) * self.lengths[self.axis].div_ceil(self.thickness)
     }
 
     /// Returns the key of a tile's first value, and the range of its values among those of the box.

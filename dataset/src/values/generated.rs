@@ -16,7 +16,7 @@ use rayon::ThreadPool;
 use rayon::iter::{IndexedParallelIterator, IntoParallelIterator, ParallelIterator};
 use rayon::slice::ParallelSliceMut;
 
-use super::{DenseSource, Lines, SparseSource, ValueSource};
+use super::{DenseSource, Lines, SparseOutline, SparseSource, ValueSource};
 use crate::{Error, Result};
 
 /// How many values one parallel task generates.
@@ -258,20 +258,13 @@ impl SparseGenerator {
 }
 
 impl SparseSource for SparseGenerator {
-    fn shape(&self) -> &[u64] {
-        &self.generator.shape
-    }
-
-    fn dtype(&self) -> Dtype {
-        self.generator.dtype
-    }
-
-    fn major(&self) -> usize {
-        0
-    }
-
-    fn pointers(&self) -> &[u64] {
-        &self.pointers
+    fn outline(&self) -> SparseOutline<'_> {
+        SparseOutline {
+            shape: &self.generator.shape,
+            dtype: self.generator.dtype,
+            major: 0,
+            pointers: &self.pointers,
+        }
     }
 
     fn lines(&self, rows: Range<u64>) -> Result<Lines> {

@@ -72,21 +72,41 @@ pub trait DenseSource: Send + Sync {
     fn read(&self, region: &[Range<u64>], out: &mut [u8]) -> Result<()>;
 }
 
+/// What is known about a sparse matrix before any line is read. Each field is described at the
+/// method of [`SparseSource`] with the same name.
+pub struct SparseOutline<'a> {
+    shape: &'a [u64],
+    dtype: Dtype,
+    major: usize,
+    pointers: &'a [u64],
+}
+
 /// Reads any range of a sparse matrix's lines: the rows of CSR, or the columns of CSC.
 pub trait SparseSource: Send + Sync {
+    /// Returns the matrix's shape, type, major axis and `indptr` together.
+    fn outline(&self) -> SparseOutline<'_>;
+
     /// Returns the number of rows and the number of columns.
-    fn shape(&self) -> &[u64];
+    fn shape(&self) -> &[u64] {
+        self.outline().shape
+    }
 
     /// Returns the type of the values.
-    fn dtype(&self) -> Dtype;
+    fn dtype(&self) -> Dtype {
+        self.outline().dtype
+    }
 
     /// Returns the axis that the lines are numbered along: 0 for CSR, and 1 for CSC.
-    fn major(&self) -> usize;
+    fn major(&self) -> usize {
+        self.outline().major
+    }
 
     /// Returns SciPy's `indptr`: the number of stored values before each line, and after the last.
     /// [`SparseSource::lines`] may give fewer values than this counts, as when it sums values with
     /// the same index.
-    fn pointers(&self) -> &[u64];
+    fn pointers(&self) -> &[u64] {
+        self.outline().pointers
+    }
 
     /// Reads a range of lines.
     fn lines(&self, lines: Range<u64>) -> Result<Lines>;

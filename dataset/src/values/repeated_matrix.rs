@@ -12,10 +12,8 @@ use std::sync::Arc;
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::random::{Random, hash};
 use chunkbench_model::shape::Dims;
-use parking_lot::Mutex;
 
-use super::sparse_parts::{PartKind, parts_of, write_integers};
-use super::{DenseSource, Lines, SparseSource};
+use super::{Lines, SparseOutline, SparseSource};
 use crate::Result;
 
 /// Maps the small matrix's lines to their positions along one axis of the large matrix.
@@ -145,20 +143,13 @@ pub(super) fn repeat(small: [Lines; 2], shape: &[u64], dtype: Dtype) -> [Arc<dyn
 }
 
 impl SparseSource for RepeatedLines {
-    fn shape(&self) -> &[u64] {
-        &self.shape
-    }
-
-    fn dtype(&self) -> Dtype {
-        self.dtype
-    }
-
-    fn major(&self) -> usize {
-        self.major
-    }
-
-    fn pointers(&self) -> &[u64] {
-        &self.pointers
+    fn outline(&self) -> SparseOutline<'_> {
+        SparseOutline {
+            shape: &self.shape,
+            dtype: self.dtype,
+            major: self.major,
+            pointers: &self.pointers,
+        }
     }
 
     fn lines(&self, lines: Range<u64>) -> Result<Lines> {
@@ -192,75 +183,13 @@ impl SparseSource for RepeatedLines {
     }
 }
 
-/// A matrix's `data`, `indices` or `indptr`, made from its lines as it is read.
-struct RepeatedPart {
-    matrix: Arc<dyn SparseSource>,
-    part: PartKind,
-    shape: [u64; 1],
-    dtype: Dtype,
-    /// A cache of the lines that were made last, with their numbers, since one long line may fill
-    /// many chunks.
-    cache: Mutex<(Range<u64>, Lines)>,
-}
-
-/// Returns `data`, `indices` and `indptr` of a matrix as dense arrays, which are computed as they
-/// are read.
-pub(super) fn parts(matrix: &Arc<dyn SparseSource>) -> [Arc<dyn DenseSource>; 3] {
-    parts_of(&**matrix).map(|(part, len, dtype)| {
-        Arc::new(RepeatedPart {
-            matrix: matrix.clone(),
-            part,
-            shape: [len],
-            dtype,
-            cache: Mutex::default(),
-        }) as _
-    })
-}
-
-impl DenseSource for RepeatedPart {
-    fn shape(&self) -> &[u64] {
-        &self.shape
-    }
-
-    fn dtype(&self) -> Dtype {
-        self.dtype
-    }
-
-    fn read(&self, region: &[Range<u64>], out: &mut [u8]) -> Result<()> {
-        let places = &region[0];
-        let size = self.dtype.size();
-        let pointers = self.matrix.pointers();
-        if self.part == PartKind::Indptr || places.is_empty() {
-            write_integers(
-                pointers.iter().skip(places.start as usize).copied(),
-                size,
-                out,
-            );
-            return Ok(());
-        }
-        let first = pointers.partition_point(|&start| start <= places.start) as u64 - 1;
-        let end = pointers.partition_point(|&start| start < places.end) as u64;
-        let (cached_range, lines) = &mut *self.cache.lock();
-        if first < cached_range.start || end > cached_range.end {
-            *lines = self.matrix.lines(first..end)?;
-            *cached_range = first..end;
-        }
-        let skipped = (places.start - pointers[cached_range.start as usize]) as usize;
-        if self.part == PartKind::Data {
-            out.copy_from_slice(&lines.data[skipped * size..][..out.len()]);
-        } else {
-            let indices = lines.indices[skipped..].iter().map(|&index| index.into());
-            write_integers(indices, size, out);
-        }
-        Ok(())
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::values::DenseSource;
+    use crate::values::sparse_parts::parts;
 
     /// The lines of a dense matrix whose value at a line and an index is given.
     fn lines_of(counts: [u64; 2], value: impl Fn(u64, u64) -> u8) -> Lines {
@@ -298,7 +227,7 @@ mod tests {
                     }
                     bytes
                 };
-                let [data, indices, indptr] = parts(&matrix).each_ref().map(read);
+                let [data, indices, indptr] = parts(&matrix, None).each_ref().map(read);
                 let number = |bytes: &[u8], place: usize| {
                     u32::from_le_bytes(bytes.as_chunks().0[place]) as usize
                 };

@@ -10,7 +10,7 @@ use chunkbench_model::shape::{Dims, join, volume};
 use chunkbench_model::units::count;
 use chunkbench_storage::array::copy_box;
 
-use super::{DenseSource, Lines, Slab, SparseSource, ValueSource};
+use super::{DenseSource, Lines, Slab, SparseOutline, SparseSource, ValueSource};
 use crate::Result;
 
 /// The number of bands. Rows are often sorted by specimen or by time, so a single range would not
@@ -185,20 +185,12 @@ struct SparsePart {
 }
 
 impl SparseSource for SparsePart {
-    fn shape(&self) -> &[u64] {
-        &self.bands.shape
-    }
-
-    fn dtype(&self) -> Dtype {
-        self.inner.dtype()
-    }
-
-    fn major(&self) -> usize {
-        self.inner.major()
-    }
-
-    fn pointers(&self) -> &[u64] {
-        &self.pointers
+    fn outline(&self) -> SparseOutline<'_> {
+        SparseOutline {
+            shape: &self.bands.shape,
+            pointers: &self.pointers,
+            ..self.inner.outline()
+        }
     }
 
     fn lines(&self, lines: Range<u64>) -> Result<Lines> {

@@ -8,7 +8,6 @@
 
 use std::fs::File;
 use std::ops::Range;
-use std::sync::Arc;
 
 use chunkbench_model::dtype::{Dtype, Element, with_type};
 use chunkbench_model::shape::Dims;
@@ -18,8 +17,7 @@ use chunkbench_storage::workspace::Workspace;
 use rayon::iter::{IndexedParallelIterator, ParallelIterator};
 use rayon::slice::ParallelSliceMut;
 
-use super::sparse_parts::{PartKind, parts_of, write_integers};
-use super::{BATCH_VALUES, DenseSource, Lines, SparseSource, each_batch_of};
+use super::{BATCH_VALUES, Lines, SparseOutline, SparseSource, each_batch_of};
 use crate::Result;
 
 /// A sparse matrix in temporary files.
@@ -31,9 +29,9 @@ pub(super) struct StagedMatrix {
     /// The matrix's `indptr`.
     pointers: Vec<u64>,
     /// The stored values, run after run.
-    data: ValueFile,
+    pub(super) data: ValueFile,
     /// The index of each value within its line, as little-endian `u32`.
-    indices: ValueFile,
+    pub(super) indices: ValueFile,
     /// The place at which each line starts in each run, as `u64`. It is not read if there are fewer
     /// than two runs, since `pointers` then has the same numbers.
     starts: ValueFile,
@@ -72,7 +70,7 @@ pub(crate) fn staging_memory(shape: &[u64], chunk: u64) -> u64 {
 }
 
 /// A temporary file of values of one size. A place is the index of a value in the file.
-struct ValueFile {
+pub(super) struct ValueFile {
     file: File,
     /// The bytes of one value.
     size: usize,
@@ -271,14 +269,14 @@ impl StagedMatrix {
     }
 
     /// Reads these places of `file` into a new vector, on all worker threads.
-    fn read_to_vec(&self, file: &ValueFile, places: &Range<u64>) -> Result<Vec<u8>> {
+    pub(super) fn read_to_vec(&self, file: &ValueFile, places: &Range<u64>) -> Result<Vec<u8>> {
         let mut bytes = vec![0; (places.end - places.start) as usize * file.size];
         self.read_in_parallel(file, places, &mut bytes)?;
         Ok(bytes)
     }
 
     /// Fills `out` with these places of `file`. Each worker thread reads an equal share.
-    fn read_in_parallel(
+    pub(super) fn read_in_parallel(
         &self,
         file: &ValueFile,
         places: &Range<u64>,
@@ -298,35 +296,16 @@ impl StagedMatrix {
                 })
         })
     }
-
-    /// Returns `data`, `indices` and `indptr` as dense arrays that read from the temporary files.
-    pub(super) fn arrays(self: Arc<Self>) -> [Arc<dyn DenseSource>; 3] {
-        parts_of(&*self).map(|(part, len, dtype)| {
-            Arc::new(StagedPart {
-                staged: self.clone(),
-                part,
-                shape: [len],
-                dtype,
-            }) as _
-        })
-    }
 }
 
 impl SparseSource for StagedMatrix {
-    fn shape(&self) -> &[u64] {
-        &self.shape
-    }
-
-    fn dtype(&self) -> Dtype {
-        self.dtype
-    }
-
-    fn major(&self) -> usize {
-        self.major
-    }
-
-    fn pointers(&self) -> &[u64] {
-        &self.pointers
+    fn outline(&self) -> SparseOutline<'_> {
+        SparseOutline {
+            shape: &self.shape,
+            dtype: self.dtype,
+            major: self.major,
+            pointers: &self.pointers,
+        }
     }
 
     fn lines(&self, lines: Range<u64>) -> Result<Lines> {
@@ -344,45 +323,5 @@ impl SparseSource for StagedMatrix {
             indices,
             data: self.read_to_vec(&self.data, &places)?,
         })
-    }
-}
-
-/// A staged matrix's `data`, `indices` or `indptr`, as a dense array.
-struct StagedPart {
-    staged: Arc<StagedMatrix>,
-    part: PartKind,
-    shape: [u64; 1],
-    dtype: Dtype,
-}
-
-impl DenseSource for StagedPart {
-    fn shape(&self) -> &[u64] {
-        &self.shape
-    }
-
-    fn dtype(&self) -> Dtype {
-        self.dtype
-    }
-
-    fn read(&self, region: &[Range<u64>], out: &mut [u8]) -> Result<()> {
-        let places = &region[0];
-        let size = self.dtype.size();
-        let numbers: Vec<u64> = match self.part {
-            PartKind::Data => return self.staged.read_in_parallel(&self.staged.data, places, out),
-            PartKind::Indices if size == 4 => {
-                return self
-                    .staged
-                    .read_in_parallel(&self.staged.indices, places, out);
-            }
-            PartKind::Indices => u32::raw(&self.staged.read_to_vec(&self.staged.indices, places)?)
-                .iter()
-                .map(|&raw| u32::from_le_bytes(raw).into())
-                .collect(),
-            PartKind::Indptr => {
-                self.staged.pointers[places.start as usize..places.end as usize].to_vec()
-            }
-        };
-        write_integers(numbers, size, out);
-        Ok(())
     }
 }

@@ -11,7 +11,7 @@ use chunkbench_model::shape::Dims;
 use chunkbench_storage::array::{Array, Dense, Fetcher, Sparse};
 use parking_lot::Mutex;
 
-use super::{DenseSource, Lines, SparseSource, ValueSource};
+use super::{DenseSource, Lines, SparseOutline, SparseSource, ValueSource};
 use crate::convention::attribute::integer;
 use crate::{Error, Result};
 
@@ -93,20 +93,13 @@ impl DenseSource for StoredDense {
 }
 
 impl SparseSource for StoredSparse {
-    fn shape(&self) -> &[u64] {
-        &self.array.shape
-    }
-
-    fn dtype(&self) -> Dtype {
-        self.array.data.dtype
-    }
-
-    fn major(&self) -> usize {
-        self.array.major
-    }
-
-    fn pointers(&self) -> &[u64] {
-        self.array.known_pointers()
+    fn outline(&self) -> SparseOutline<'_> {
+        SparseOutline {
+            shape: &self.array.shape,
+            dtype: self.array.data.dtype,
+            major: self.array.major,
+            pointers: self.array.known_pointers(),
+        }
     }
 
     fn read_unit(&self) -> u64 {

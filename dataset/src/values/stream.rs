@@ -22,11 +22,10 @@ use crate::Result;
 /// values to a temporary file first.
 const MAX_PASSES: u64 = 3;
 
-/// A callback that takes a box and its values in C order, just after they were read from the
-/// source.
-pub(crate) type OnRead<'a> = &'a mut dyn FnMut(&[Range<u64>], &[u8]);
-
 /// Reads a source in the blocks that a plan of [`Passes`] gives.
+///
+/// The callback `on_read` of its methods gets each box and its values in C order, just after they
+/// were read from the source.
 pub(crate) struct BlockStream<'a> {
     source: &'a dyn DenseSource,
     passes: &'a Passes,
@@ -84,7 +83,7 @@ impl<'a> BlockStream<'a> {
         &mut self,
         numbers: Range<u64>,
         first_to_write: u64,
-        on_read: OnRead,
+        on_read: &mut impl FnMut(&[Range<u64>], &[u8]),
     ) -> Result<()> {
         let (Some(spill), Some(read)) = (&self.spill, &self.passes.spill) else {
             return Ok(());
@@ -106,7 +105,11 @@ impl<'a> BlockStream<'a> {
 
     /// Reads the block to be written with this `number`. Returns `None` if it holds nothing that is
     /// wanted. Scratch must be filled first.
-    pub(crate) fn block(&mut self, number: u64, on_read: OnRead) -> Result<Option<&ValueBlock>> {
+    pub(crate) fn block(
+        &mut self,
+        number: u64,
+        on_read: &mut impl FnMut(&[Range<u64>], &[u8]),
+    ) -> Result<Option<&ValueBlock>> {
         self.workspace.stop.check()?;
         let Some(region) = self
             .passes

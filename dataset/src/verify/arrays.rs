@@ -14,8 +14,7 @@ use chunkbench_storage::workspace::Workspace;
 
 use super::fingerprint::Fingerprinter;
 use super::scan::Scanner;
-use super::values::ScannerPair;
-use super::{Difference, SIDES};
+use super::{Difference, SIDES, values};
 use crate::contents::DatasetContents;
 use crate::convention::{LogicalArray, NodeIndex};
 use crate::values::Digest;
@@ -85,10 +84,10 @@ impl<'a> DatasetPair<'a> {
         matrices: [Option<&'a LogicalArray>; 2],
         bytes: u64,
     ) -> Result<Option<Difference>> {
-        let arrays = ScannerPair([
+        let arrays = [
             self.scanner(0, paths[0], matrices[0])?,
             self.scanner(1, paths[1], matrices[1])?,
-        ]);
+        ];
         let known = self
             .known_digests
             .and_then(|digests| digests.get(paths[0]))
@@ -99,7 +98,7 @@ impl<'a> DatasetPair<'a> {
             reported.fetch_add(more, Ordering::Relaxed);
             (self.progress)(more);
         };
-        let found = arrays.compare(paths[0], known, &report)?;
+        let found = values::compare(&arrays, paths[0], known, &report)?;
         (self.progress)(bytes.saturating_sub(reported.into_inner()));
         Ok(found)
     }

@@ -76,7 +76,7 @@ pub fn verify(request: &VerifyRequest, progress: &(dyn Fn(u64, u64) + Sync)) -> 
         let python = request.python.as_ref();
         let started = SecondJudge::start(old.meta(), old_files, join_axis, python, SIDES);
         // NEW is one file or store.
-        started.begin_comparing(new_files[0].clone());
+        started.running.begin_comparing(new_files[0].clone());
         judge = Some(started);
     }
 

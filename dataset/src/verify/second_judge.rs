@@ -35,7 +35,7 @@ pub struct Opinion {
 pub(crate) struct SecondJudge {
     /// The rules by which it reads the datasets, which decide its library.
     convention: Convention,
-    running: RunningJudge,
+    pub(crate) running: RunningJudge,
 }
 
 impl SecondJudge {
@@ -74,11 +74,6 @@ impl SecondJudge {
             convention,
             running,
         }
-    }
-
-    /// Lets the judge begin on the new dataset, which must be complete.
-    pub(crate) fn begin_comparing(&self, new: Location) {
-        self.running.begin_comparing(new);
     }
 
     /// Waits until the judge has read the new dataset, and words its verdict.

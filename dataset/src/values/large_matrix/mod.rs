@@ -77,9 +77,6 @@ struct MatrixEntry {
     value: [u8; 8],
 }
 
-/// A callback that takes a batch of entries, sorted by key.
-type VisitEntries<'a> = &'a mut dyn FnMut(&[MatrixEntry]) -> Result<()>;
-
 /// An opened sparse matrix that is read as a stream of entries.
 pub(crate) struct LargeMatrix {
     pub shape: Dims,
@@ -179,7 +176,11 @@ impl LargeMatrix {
     }
 
     /// Sums the sorted `entries` that have the same key, and calls `visit` with the result.
-    fn visit_summed(&self, entries: &[MatrixEntry], visit: VisitEntries) -> Result<()> {
+    fn visit_summed(
+        &self,
+        entries: &[MatrixEntry],
+        visit: &mut dyn FnMut(&[MatrixEntry]) -> Result<()>,
+    ) -> Result<()> {
         let mut summed = Vec::with_capacity(entries.len());
         for same in entries.chunk_by(|a, b| a.key == b.key) {
             let mut entry = same[0];
@@ -208,7 +209,7 @@ struct EntryScan<'a> {
 impl EntryScan<'_> {
     /// Calls `visit` with all entries in batches, sorted and with distinct keys. Fails on a damaged
     /// `indptr`.
-    fn visit_all(&mut self, visit: VisitEntries) -> Result<()> {
+    fn visit_all(&mut self, visit: &mut dyn FnMut(&[MatrixEntry]) -> Result<()>) -> Result<()> {
         let matrix = self.matrix;
         let mut pointers = WindowReader::new(&*matrix.parts[INDPTR], &self.workspace.stop);
         let mut start = pointers.index(0)?;
@@ -261,7 +262,7 @@ impl EntryScan<'_> {
 
     /// Passes the batch to `visit`, and empties it. Unless its keys already rise, it is first
     /// sorted, and values with the same key are summed.
-    fn flush(&mut self, visit: VisitEntries) -> Result<()> {
+    fn flush(&mut self, visit: &mut dyn FnMut(&[MatrixEntry]) -> Result<()>) -> Result<()> {
         if self.batch.is_sorted_by(|a, b| a.key < b.key) {
             visit(&self.batch)?;
         } else {
@@ -278,7 +279,7 @@ impl EntryScan<'_> {
         &mut self,
         line: u64,
         places: Range<u64>,
-        visit: VisitEntries,
+        visit: &mut dyn FnMut(&[MatrixEntry]) -> Result<()>,
     ) -> Result<()> {
         if self.indices_rise(places.clone())? {
             for place in places {

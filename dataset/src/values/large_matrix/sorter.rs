@@ -14,7 +14,7 @@ use chunkbench_model::units::MIB;
 use chunkbench_storage::host::PositionedIo;
 use chunkbench_storage::workspace::Workspace;
 
-use super::{BATCH_ENTRIES, MatrixEntry, VisitEntries};
+use super::{BATCH_ENTRIES, MatrixEntry};
 use crate::Result;
 
 /// The size of an entry in the file: its key, and then its value.
@@ -134,7 +134,10 @@ impl<'a> Sorter<'a> {
 
     /// Merges the runs, and calls `visit` with all entries in batches, sorted by key. Entries with
     /// one key come in one batch, in the order in which they were added.
-    pub(super) fn finish(mut self, visit: VisitEntries) -> Result<()> {
+    pub(super) fn finish(
+        mut self,
+        visit: &mut dyn FnMut(&[MatrixEntry]) -> Result<()>,
+    ) -> Result<()> {
         self.write_run()?;
         self.waiting = Vec::new();
         let entries_per_read =
