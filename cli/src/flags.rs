@@ -48,7 +48,8 @@ impl<const TUNING: bool> Flags<TUNING> {
         Ok(spec)
     }
 
-    /// INPUT, if it was put after a flag with several values, which has taken it for one more.
+    /// Returns the value that seems to be INPUT, if INPUT is missing. A flag with several values
+    /// takes an INPUT that follows it for one of them.
     fn swallowed_input<'v>(&self, values: &'v [String]) -> Option<&'v String> {
         let has_input = self.values.iter().any(|(name, _)| *name == "input");
         let is_dataset = |value: &str| StoreUrl::of_dataset(value).path().is_none_or(Path::exists);
@@ -59,7 +60,8 @@ impl<const TUNING: bool> Flags<TUNING> {
     }
 }
 
-/// The name under which a setting was given, if that is one of the Dask script's. clap does not tell aliases apart.
+/// Returns the name to set a setting by. That is the alias that was typed, if it is a flag of the
+/// Dask chunk grid script, since those change the defaults. clap does not say which alias it saw.
 fn spelling(setting: &Setting) -> &'static str {
     let arguments: Vec<OsString> = std::env::args_os()
         .take_while(|argument| argument != "--")
@@ -108,8 +110,9 @@ impl<const TUNING: bool> clap::Args for Flags<TUNING> {
             .help("The same settings from a file. Flags win")
             .help_heading("Run");
         // `tune` still parses what it refuses, so that its error can say why.
+        let only_for_run = ["in-place", "base"];
         let arguments = Self::settings()
-            .map(|setting| argument(setting).hide(TUNING && setting.is_only_for_run()));
+            .map(|setting| argument(setting).hide(TUNING && only_for_run.contains(&setting.name)));
         command.args_override_self(true).args(arguments).arg(config)
     }
 

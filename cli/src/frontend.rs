@@ -141,7 +141,7 @@ impl Console {
         }
         match (&saving, &self.file) {
             (Err(error), _) => terminal::error(error),
-            (Ok(()), Some(file)) => terminal::saved(file.path()),
+            (Ok(()), Some(file)) => terminal::saved(&file.path),
             (Ok(()), None) => terminal::note(
                 "--quick only checks the machinery: these times mean little, and nothing was saved",
             ),
@@ -301,7 +301,8 @@ impl Frontend for Console {
     }
 }
 
-/// The lines of a screen that are left by the warnings, and by the notes on the store and the result.
+/// The lines of a screen that are left by the warnings, and by the notes on the store and the
+/// result.
 fn lines_for_answer(warnings: &[String], style: export::Style) -> usize {
     let mut taken = if style.width.is_some() { 3 } else { 2 };
     for warning in warnings {

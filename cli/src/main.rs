@@ -43,8 +43,8 @@ struct Cli {
     verb: Verb,
 }
 
-fn parse() -> Cli {
-    Cli::try_parse_from(flags::arguments()).unwrap_or_else(|error| {
+fn main() -> ExitCode {
+    let cli = Cli::try_parse_from(flags::arguments()).unwrap_or_else(|error| {
         // A usage error quotes the argument, which may be a URL with a password.
         let text = error.render().to_string();
         if has_secrets(&text) {
@@ -52,11 +52,8 @@ fn parse() -> Cli {
             std::process::exit(Exit::BadInput as i32);
         }
         error.exit()
-    })
-}
-
-fn main() -> ExitCode {
-    let exit = parse().verb.execute().unwrap_or_else(|error| {
+    });
+    let exit = cli.verb.execute().unwrap_or_else(|error| {
         terminal::error(&error);
         if error.kind() == ErrorKind::Interrupted {
             Exit::Interrupted

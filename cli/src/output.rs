@@ -1,4 +1,5 @@
-//! Writes results, reports and pages: atomically, never into INPUT, and never over a file that is not ours.
+//! Writes results, reports and pages: atomically, never into INPUT, and never over a file that is
+//! not ours.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -14,7 +15,8 @@ use crate::results::{HEAD_BYTES, files_in, load_file, unreadable};
 
 /// The fix for an output that must not be replaced.
 pub(crate) const ANOTHER_NAME: &str = "choose another name for --output";
-/// The extended attribute that marks a result as a copy that `report` made. It holds a digest of the text.
+/// The extended attribute that marks a result as a copy that `report` made. It holds a digest of
+/// the text.
 const COPY_MARK: &str = "user.chunkbench.copy";
 
 /// An error for a file that is not ours to replace.
@@ -56,7 +58,8 @@ pub(crate) fn head_of(path: &Path) -> Result<Vec<u8>> {
     read.map(|_| head).map_err(|error| unreadable(path, &error))
 }
 
-/// Fails unless the path is free, or holds a file whose beginning passes `is_ours`. `what` names that kind of file.
+/// Fails unless the path is free, or holds a file whose beginning passes `is_ours`. `what` names
+/// that kind of file.
 pub(crate) fn check_replaceable(
     path: &Path,
     what: &str,
@@ -190,8 +193,8 @@ pub(crate) fn write_with(
     attempt().map_err(|error: io::Error| unwritable(path, &error))
 }
 
-/// Writes a result that was converted from others. Its text is the same as that of a result that a run
-/// saved, so an attribute of the file says that it is a copy. A file system may refuse that.
+/// Writes a result that was converted from others. Its text is the same as that of a result that a
+/// run saved, so an attribute of the file says that it is a copy. A file system may refuse that.
 pub(crate) fn write_copy(path: &Path, text: &str) -> Result<()> {
     write(path, text.as_bytes())?;
     host::set_number_attribute(&real_path(path), COPY_MARK, digest(text));

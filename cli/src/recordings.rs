@@ -14,7 +14,8 @@ pub(crate) fn check_output(path: &Path) -> Result<()> {
     output::check_writable(path)
 }
 
-/// The path, or a free one beside it if it holds something that is no recording, as the program may have seen to.
+/// Returns the path to save a recording at. That is `path`, unless the program has meanwhile
+/// written something else there. It then warns, and returns a numbered name beside it.
 fn free_path(path: &Path) -> PathBuf {
     let Err(error) = output::check_replaceable(path, "a recording", Recording::begins) else {
         return path.to_owned();

@@ -1,4 +1,6 @@
 //! The file to which a run is saved while it lasts, and how often that happens.
+//!
+//! A **run** is what one `run` or `tune` command measured. A result file may hold several.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -13,7 +15,8 @@ use crate::output::{self, left_alone};
 use crate::results::{has_extension, read_result};
 
 /// After a save, the run goes on for this many times as long as the save took. Each save writes all
-/// rounds so far, so saving after every one would take time that grows with the square of their number.
+/// rounds so far, so saving after every one would take time that grows with the square of their
+/// number.
 const WORK_PER_SAVE: u32 = 10;
 
 /// Spaces out the saves of a run, so that they take only a small part of its time.
@@ -35,7 +38,7 @@ impl Pace {
 
 /// The file to which a run is saved.
 pub(crate) struct ResultFile {
-    path: PathBuf,
+    pub(crate) path: PathBuf,
     /// The file as we last saw it, so that it is parsed again only if another run has saved to it.
     seen: Vec<u8>,
     /// The runs that stay in the file beside ours.
@@ -45,7 +48,8 @@ pub(crate) struct ResultFile {
 }
 
 impl ResultFile {
-    /// Fails unless the path can be written, and is free or holds an earlier result. It writes nothing.
+    /// Fails unless the path can be written, and is free or holds an earlier result. It writes
+    /// nothing.
     pub(crate) fn prepare(path: &Path, append: bool) -> Result<Self> {
         let seen = contents(path)?;
         let (kept, replaced) = match earlier(path, &seen)? {
@@ -81,10 +85,6 @@ impl ResultFile {
         } else {
             Ok(())
         }
-    }
-
-    pub(crate) fn path(&self) -> &Path {
-        &self.path
     }
 
     /// Fails if the file could not be read again with so many more samples in it.

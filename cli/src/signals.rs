@@ -19,7 +19,8 @@ pub(crate) fn stop_on_signals(stop: Stop) {
     let mut requests = 0;
     host::process::on_stop_signals(move |signal| {
         stop.request();
-        // A closing terminal hangs up several times, and that does not mean that anybody is in a hurry.
+        // A closing terminal hangs up several times, and that does not mean that anybody is in a
+        // hurry.
         if signal == host::process::Signal::HUP {
             return;
         }

@@ -21,7 +21,8 @@ pub(crate) const BAR_STEPS: u64 = 1000;
 
 /// Writes a result. A reader that has gone away, as `head` does, is no error.
 pub(crate) fn print(text: &str) -> Result<()> {
-    // Results may be data for other programs, and are left as they are unless they could repeat a secret argument.
+    // Results may be data for other programs, and are left as they are unless they could repeat a
+    // secret argument.
     let was_given_secrets = std::env::args_os().any(|word| has_secrets(&word.to_string_lossy()));
     let text = if was_given_secrets {
         without_secrets(text)

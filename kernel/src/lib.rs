@@ -28,12 +28,13 @@ pub use run::run;
 pub use spec::Spec;
 pub use tune::tune;
 
-/// What the command line and the benchmarks need beyond the stable API. It may change in any release.
+/// What the command line and the benchmarks need beyond the stable API. It may change in any
+/// release.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::bare_read::BareRead;
     pub use crate::inspect::*;
-    pub use crate::recording::{Effect, FirstRun, ProgramRun, UserProgram, join_parts, summarize};
+    pub use crate::recording::{FirstRun, ProgramRun, UserProgram, join_parts, summarize};
     pub use crate::run::dry_run;
     pub use crate::spec::{Arity, RunSettings, SCRIPT_FLAGS, SETTINGS, Setting};
     pub use crate::tune::{

@@ -6,7 +6,7 @@ use chunkbench_model::layout::Encoding;
 use chunkbench_model::record::Status;
 use serde_json::{Value, json};
 
-use crate::measure::{self, Event, GridSettings, Policy, Report, Session};
+use crate::measure::{self, Event, Policy, Report, Session};
 use crate::plan::{self, Plan};
 use crate::spec::{SETTINGS, Spec};
 use crate::{Error, Result};
@@ -68,16 +68,12 @@ fn planned<T>(
     then(session)
 }
 
-fn grid_settings(spec: &Spec, plan: &Plan) -> GridSettings {
-    let policy = match spec.exact_rounds() {
+/// Returns the rule for how many rounds the cases of a plan get.
+fn rounds_policy(spec: &Spec, plan: &Plan) -> Policy {
+    match spec.exact_rounds() {
         Some(rounds) => Policy::Exactly(rounds),
         None if plan.baseline.is_some() => Policy::Gate,
         None => Policy::Rank,
-    };
-    GridSettings {
-        policy,
-        max_scratch: spec.stores.max_scratch.unwrap_or(u64::MAX),
-        watch_load: !spec.run.quick,
     }
 }
 
@@ -87,8 +83,9 @@ fn grid_settings(spec: &Spec, plan: &Plan) -> GridSettings {
 /// Scratch data is removed however the run ends.
 pub fn run(spec: &Spec, mut on_event: impl FnMut(Event)) -> Result<Report> {
     planned(spec, false, &mut on_event, |mut session| {
-        let settings = grid_settings(spec, &session.plan);
-        let outcome = measure::measure(&mut session, settings);
+        let policy = rounds_policy(spec, &session.plan);
+        let max_scratch = spec.stores.max_scratch.unwrap_or(u64::MAX);
+        let outcome = measure::measure(&mut session, policy, max_scratch);
         session.finish(outcome)
     })
 }
@@ -102,8 +99,9 @@ pub fn dry_run(spec: &Spec) -> Result<Value> {
             let _ = session.admit(&[case]);
         }
         session.record.require_a_case()?;
-        let settings = grid_settings(spec, &session.plan);
-        let batches = measure::batches(&mut session, settings.max_scratch)?;
+        let policy = rounds_policy(spec, &session.plan);
+        let max_scratch = spec.stores.max_scratch.unwrap_or(u64::MAX);
+        let batches = measure::batches(&mut session, max_scratch)?;
         let mut cases = Vec::new();
         let mut layouts = Vec::new();
         let mut bytes = 0u64;
@@ -130,8 +128,8 @@ pub fn dry_run(spec: &Spec) -> Result<Value> {
             row.insert("role".into(), case.role().into());
             cases.push(row);
         }
-        let rounds = settings.policy.planned_rounds();
-        let exact = matches!(settings.policy, Policy::Exactly(_));
+        let rounds = policy.planned_rounds();
+        let exact = matches!(policy, Policy::Exactly(_));
         let mut batches_of = vec![0; session.plan.layouts.len()];
         // A case gets its rounds once for each batch that holds its layout.
         for &layout in batches.iter().flatten() {

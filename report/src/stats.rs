@@ -7,8 +7,8 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     Some(f64::midpoint(sorted[(sorted.len() - 1) / 2], upper))
 }
 
-/// How far the median of some times may be off by noise, as a natural logarithm. It is about half of
-/// the 95% interval, and unlike [`median_interval`] it exists for any number of times.
+/// How far the median of some times may be off by noise, as a natural logarithm. It is about half
+/// of the 95% interval, and unlike [`median_interval`] it exists for any number of times.
 pub fn median_error(times: &[f64]) -> f64 {
     /// From the median absolute deviation to half of the median's 95% interval, for one sample.
     const DEVIATION_TO_INTERVAL: f64 = 3.6;
@@ -45,7 +45,8 @@ pub(crate) fn sign_test(above: usize, n: usize) -> f64 {
         .unwrap_or(1.0)
 }
 
-/// The chance that `n` values all lie above `n` others from the same distribution: one in "2n choose n".
+/// The chance that `n` values all lie above `n` others from the same distribution: one in "2n
+/// choose n".
 pub(crate) fn no_overlap_test(n: usize) -> f64 {
     (1..=n).map(|k| k as f64 / (n + k) as f64).product()
 }
@@ -97,11 +98,9 @@ pub(crate) fn rounds_needed(tests: usize, level: f64) -> usize {
     (tests.max(1) as f64 / level).log2().ceil() as usize
 }
 
-/// One side's times, as (round, seconds), sorted by round.
-type Times = [(u32, f64)];
-
-/// The logarithm of `a / b` in each round that both have.
-pub(crate) fn log_ratios(a: &Times, b: &Times) -> Vec<f64> {
+/// Returns the logarithm of `a / b` in each round that both have. Each side is a list of (round,
+/// seconds), sorted by round.
+pub(crate) fn log_ratios(a: &[(u32, f64)], b: &[(u32, f64)]) -> Vec<f64> {
     let partner = |round| {
         b.binary_search_by_key(&round, |&(round, _)| round)
             .ok()
@@ -149,9 +148,9 @@ impl Ratio {
         })
     }
 
-    /// `a / b` from the medians.
-    pub(crate) fn unpaired(a: &Times, b: &Times) -> Option<Self> {
-        let middle = |times: &Times| median(times.iter().map(|&(_, time)| time));
+    /// Returns `a / b` from the medians. Each side is a list of (round, seconds).
+    pub(crate) fn unpaired(a: &[(u32, f64)], b: &[(u32, f64)]) -> Option<Self> {
+        let middle = |times: &[(u32, f64)]| median(times.iter().map(|&(_, time)| time));
         let value = middle(a)? / middle(b)?;
         value.is_finite().then_some(Self {
             value,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::slice;
 
 use chunkbench::internal::{AdvisedLayouts, apply_and_time};
-use chunkbench::{Error, Result, Spec, Stop};
+use chunkbench::{Error, Result, Stop};
 use chunkbench_dataset::apply::{ApplyRequest, apply_task, dry_apply};
 use clap::builder::NonEmptyStringValueParser;
 
@@ -15,8 +15,8 @@ use crate::{results, signals, terminal};
 
 /// Write all of a dataset anew, with the chosen arrays in a new layout, and verify it
 ///
-/// INPUT is never changed, and OUTPUT opens only once it is whole. What no flag names stays as it is. After an
-/// interruption, the same command finishes the job.
+/// INPUT is never changed, and OUTPUT opens only once it is whole. What no flag names stays as it
+/// is. After an interruption, the same command finishes the job.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -30,16 +30,16 @@ pub(crate) struct Args {
     /// An HDF5 file, or a Zarr folder or zip, as a path or a URL
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     input: String,
-    /// Where the new dataset goes: a path, or an `s3://`, `gs://` or `az://` URL. It must not exist. An ending such as
-    /// .zarr, .h5, .h5ad or .nc sets its format
+    /// Where the new dataset goes: a path, or an `s3://`, `gs://` or `az://` URL. It must not
+    /// exist. An ending such as .zarr, .h5, .h5ad or .nc sets its format
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     output: String,
 
     /// The layout that `tune` recommended, or the clear winner of a `run`. Flags beside it win
     #[arg(long, value_name = "RESULT", help_heading = "Layout")]
     from: Option<PathBuf>,
-    /// An array to change; repeat it for several. `all` is every array of numbers over 1 MiB [default: the main
-    /// array, all levels of an image, or those with the axes that a shape names]
+    /// An array to change; repeat it for several. `all` is every array of numbers over 1 MiB
+    /// [default: the main array, all levels of an image, or those with the axes that a shape names]
     #[arg(long, value_name = "PATH", help_heading = "Layout")]
     array: Vec<String>,
     /// hdf5, zarr2 or zarr3 [default: what OUTPUT's name says, or else INPUT's]
@@ -78,11 +78,13 @@ pub(crate) struct Args {
     /// HDF5's page size, or `none`
     #[arg(long, value_name = "SIZE", help_heading = "Layout")]
     hdf5_page: Option<String>,
-    /// INPUT is a folder or a quoted glob of files, joined along this axis in the order of its coordinate
+    /// INPUT is a folder or a quoted glob of files, joined along this axis in the order of its
+    /// coordinate
     #[arg(long, value_name = "AXIS", help_heading = "Layout")]
     concat: Option<String>,
 
-    /// The most memory to use, beside 100 MiB for the program. On a cluster, of each worker [default: 1GiB]
+    /// The most memory to use, beside 100 MiB for the program. On a cluster, of each worker
+    /// [default: 1GiB]
     #[arg(long, value_name = "SIZE", help_heading = "Means")]
     max_memory: Option<String>,
     /// The folder for scratch data [default: OUTPUT's folder, or the current one]
@@ -94,13 +96,16 @@ pub(crate) struct Args {
     /// The most requests in flight at once [default: 16]
     #[arg(long, value_name = "N", help_heading = "Means")]
     in_flight: Option<String>,
-    /// Share the work on a Zarr OUTPUT among the workers of this Dask cluster. Each needs chunkbench installed
+    /// Share the work on a Zarr OUTPUT among the workers of this Dask cluster. Each needs
+    /// chunkbench installed
     #[arg(long, value_name = "ADDRESS", help_heading = "Means")]
     scheduler: Option<String>,
-    /// The Python interpreter that checks and times OUTPUT, and talks to the scheduler [default: python3 on PATH]
+    /// The Python interpreter that checks and times OUTPUT, and talks to the scheduler [default:
+    /// python3 on PATH]
     #[arg(long, value_name = "PATH", help_heading = "Means")]
     python: Option<String>,
-    /// The reader that times OUTPUT, such as python:FILE.py [default: the result's, unless that is a script]
+    /// The reader that times OUTPUT, such as python:FILE.py [default: the result's, unless that is
+    /// a script]
     #[arg(long, value_name = "READER", requires = "from", help_heading = "Means")]
     reader: Option<String>,
     #[command(flatten, next_help_heading = "Means")]
@@ -109,27 +114,13 @@ pub(crate) struct Args {
     /// Neither read OUTPUT back, nor time it
     #[arg(long)]
     no_verify: bool,
-    /// Print each array's old and new layout, the passes and the scratch space as JSON, and write nothing
+    /// Print each array's old and new layout, the passes and the scratch space as JSON, and write
+    /// nothing
     #[arg(long)]
     dry_run: bool,
 }
 
 impl Args {
-    /// The settings that name a Python, a reader or a cluster, with which OUTPUT is timed.
-    fn programs(&self) -> Result<Spec> {
-        let mut spec = Spec::default();
-        for (name, value) in [
-            ("python", &self.python),
-            ("reader", &self.reader),
-            ("scheduler", &self.scheduler),
-        ] {
-            if let Some(value) = value {
-                spec.set(name, [value])?;
-            }
-        }
-        Ok(spec)
-    }
-
     /// The request that the flags make, before any layout from `--from` is added.
     fn request(&self) -> Result<ApplyRequest> {
         let spec = self.access.spec_with(&[
@@ -162,7 +153,12 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         Some(path) => results::load_file(path)?,
         None => Vec::new(),
     };
-    let programs = args.programs()?;
+    // These flags name the Python, the reader and the cluster with which OUTPUT is timed.
+    let programs = args.access.spec_with(&[
+        ("python", args.python.as_slice()),
+        ("reader", args.reader.as_slice()),
+        ("scheduler", args.scheduler.as_slice()),
+    ])?;
     let advised = match &args.from {
         Some(path) => Some(AdvisedLayouts::of(&runs, path, &programs)?),
         None => None,
@@ -186,7 +182,8 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     Ok(console.exit)
 }
 
-/// Does one task of `apply --scheduler`, which is the first line of standard input. It stops when that input ends.
+/// Does one task of `apply --scheduler`, which is the first line of standard input. It stops when
+/// that input ends.
 pub(super) fn execute_task() -> Result<Exit> {
     let mut task = String::new();
     let stop = Stop::default();

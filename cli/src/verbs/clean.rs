@@ -10,14 +10,15 @@ use crate::terminal;
 
 /// Remove what a killed run or an unfinished apply left
 ///
-/// Only what it can show to be chunkbench's own is removed, and all else is named. A run in progress is left alone.
+/// Only what it can show to be chunkbench's own is removed, and all else is named. A run in
+/// progress is left alone.
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  chunkbench clean .\n  chunkbench clean s3://bench/scratch --dry-run"
 )]
 pub(crate) struct Args {
-    /// The run's --store, or the OUTPUT of an apply: a path, or an `s3://`, `gs://` or `az://` URL. It is `.` if the
-    /// run had no --store. Temporary files lie in the folder of its --output
+    /// The run's --store, or the OUTPUT of an apply: a path, or an `s3://`, `gs://` or `az://` URL.
+    /// It is `.` if the run had no --store. Temporary files lie in the folder of its --output
     #[arg(value_name = "STORE", required = true, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     stores: Vec<String>,
     /// Show what would be removed, and remove nothing

@@ -24,7 +24,8 @@ Examples:
   chunkbench compare main.json change.json --format markdown"
 )]
 pub(crate) struct Args {
-    /// A result that holds both sides, or the base's. In a folder, the base is the last commit's result
+    /// A result that holds both sides, or the base's. In a folder, the base is the last commit's
+    /// result
     #[arg(value_name = "RESULT")]
     first: PathBuf,
     /// The result of the change

@@ -13,18 +13,28 @@ mod tune;
 mod verify;
 mod view;
 
+use std::path::PathBuf;
+
 use chunkbench::Result;
 use clap::Subcommand;
 
 use crate::exit::Exit;
+use crate::flags::Flags;
 
 #[derive(Subcommand)]
 pub(crate) enum Verb {
-    Run(run::Args),
+    /// Measure a grid of layouts, and print a ranking
+    #[command(after_help = run::AFTER_HELP)]
+    Run(Flags<false>),
     Tune(tune::Args),
     Record(record::Args),
+    /// Saves what the Python package has recorded in its own process, and prints where.
     #[command(hide = true)]
-    RecordParts(record::JoinArgs),
+    RecordParts {
+        folder: PathBuf,
+        seconds: f64,
+        output: PathBuf,
+    },
     Verify(verify::Args),
     Apply(Box<apply::Args>),
     #[command(hide = true)]
@@ -40,10 +50,14 @@ pub(crate) enum Verb {
 impl Verb {
     pub(crate) fn execute(self) -> Result<Exit> {
         match self {
-            Self::Run(args) => run::execute(&args),
+            Self::Run(flags) => run::execute(&flags),
             Self::Tune(args) => tune::execute(&args),
             Self::Record(args) => record::execute(&args),
-            Self::RecordParts(args) => record::join(&args),
+            Self::RecordParts {
+                folder,
+                seconds,
+                output,
+            } => record::join(&folder, seconds, &output),
             Self::Verify(args) => verify::execute(&args),
             Self::Apply(args) => apply::execute(&args),
             Self::ApplyTask => apply::execute_task(),

@@ -1,7 +1,7 @@
 //! `chunkbench record`: runs a Python program, and saves what it reads.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use chunkbench::internal::{UserProgram, join_parts};
 use chunkbench::{Error, Result, Stop};
@@ -51,19 +51,11 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     std::process::exit(ran.exit_code)
 }
 
-/// Saves what the Python package has recorded in its own process, and prints where.
-#[derive(clap::Args)]
-pub(crate) struct JoinArgs {
-    folder: PathBuf,
-    seconds: f64,
-    output: PathBuf,
-}
-
 /// Joins the part files in `folder` into one recording of a run that took `seconds`.
-pub(super) fn join(args: &JoinArgs) -> Result<Exit> {
-    let recording = join_parts(&args.folder, args.seconds)?
-        .ok_or_else(|| Error::invalid("nothing was recorded"))?;
-    let path = recordings::save(Some(&recording), &args.output)?;
+pub(super) fn join(folder: &Path, seconds: f64, output: &Path) -> Result<Exit> {
+    let recording =
+        join_parts(folder, seconds)?.ok_or_else(|| Error::invalid("nothing was recorded"))?;
+    let path = recordings::save(Some(&recording), output)?;
     terminal::print(&format!("{}\n", path.display()))?;
     Ok(Exit::Done)
 }

@@ -84,7 +84,8 @@ impl Format {
             Self::Svg => text.contains(SVG_MARK),
             Self::Rankings => text.starts_with(export::RANKINGS_MARK),
             Self::Bmf => {
-                // Other programs write this format too, but do not end a name with the kind of store.
+                // Other programs write this format too, but do not end a name with the kind of
+                // store.
                 let name = text.lines().nth(1).unwrap_or_default();
                 name.contains(", ")
                     && name.contains(" on ")

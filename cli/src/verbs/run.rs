@@ -8,23 +8,18 @@ use crate::flags::Flags;
 use crate::frontend::Console;
 use crate::{signals, terminal};
 
-/// Measure a grid of layouts, and print a ranking
-#[derive(clap::Args)]
-#[command(after_help = "\
+/// The text below the flags in the help.
+pub(super) const AFTER_HELP: &str = "\
 A flag that is shown with `...` is an axis of the grid: repeat it, or give several values. INPUT comes first.
 
 Examples:
   chunkbench run cells.h5ad
   chunkbench run cells.h5ad --format hdf5 zarr3 --chunks 256x1024 1024x1024 --workloads sum_axis0 window:1x-1
   chunkbench run cells.h5ad --store ./bench s3://bench/scratch --network none cloud
-  chunkbench run --shape 3000x800 --reader dask --read-chunks default 1000x-1")]
-pub(crate) struct Args {
-    #[command(flatten)]
-    flags: Flags<false>,
-}
+  chunkbench run --shape 3000x800 --reader dask --read-chunks default 1000x-1";
 
-pub(super) fn execute(args: &Args) -> Result<Exit> {
-    let spec = args.flags.spec()?;
+pub(super) fn execute(flags: &Flags<false>) -> Result<Exit> {
+    let spec = flags.spec()?;
     if spec.run_settings().dry_run {
         terminal::print(&format!("{:#}\n", dry_run(&spec)?))?;
         return Ok(Exit::Done);

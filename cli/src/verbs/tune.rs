@@ -25,21 +25,10 @@ Examples:
 pub(crate) struct Args {
     #[command(flatten)]
     flags: Flags<true>,
-    /// A Python program whose reads are the workloads. {} stands for the dataset's path; with it and --apply, the
-    /// program is timed on both datasets, unless it writes files
+    /// A Python program whose reads are the workloads. {} stands for the dataset's path; with it
+    /// and --apply, the program is timed on both datasets, unless it writes files
     #[arg(last = true)]
     command: Vec<OsString>,
-}
-
-/// A name for a result that no file has.
-fn default_output() -> String {
-    let stamp = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S");
-    let name = format!("chunkbench-{stamp}.json");
-    if Path::new(&name).symlink_metadata().is_ok() {
-        format!("chunkbench-{stamp}-{}.json", std::process::id())
-    } else {
-        name
-    }
 }
 
 pub(super) fn execute(args: &Args) -> Result<Exit> {
@@ -62,8 +51,20 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         terminal::print(&format!("{:#}\n", dry_tune(&spec)?))?;
         return Ok(Exit::Done);
     }
-    // The result needs its name now, since the advice's command and the recording are named after it.
-    let output = settings.output.clone().unwrap_or_else(default_output);
+    // The result needs its name now, since the advice's command and the recording are named after
+    // it.
+    let output = if let Some(given) = &settings.output {
+        given.clone()
+    } else {
+        let stamp = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S");
+        let name = format!("chunkbench-{stamp}.json");
+        let is_taken = Path::new(&name).symlink_metadata().is_ok();
+        if is_taken {
+            format!("chunkbench-{stamp}-{}.json", std::process::id())
+        } else {
+            name
+        }
+    };
     if settings.output.is_none() && !settings.append {
         spec.set("output", [&output])?;
     }

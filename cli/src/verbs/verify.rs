@@ -12,10 +12,12 @@ use crate::{signals, terminal};
 /// The most differences that are listed.
 const MOST_SHOWN: usize = 50;
 
-/// Say whether two datasets hold the same, whatever their layouts and formats, and list what differs
+/// Say whether two datasets hold the same, whatever their layouts and formats, and list what
+/// differs
 ///
-/// It compares every node, attribute, type and value, bit for bit. Across formats, "the same" means equal as xarray or
-/// anndata reads it. It exits with 0 if they are the same, and with 1 if they differ.
+/// It compares every node, attribute, type and value, bit for bit. Across formats, "the same" means
+/// equal as xarray or anndata reads it. It exits with 0 if they are the same, and with 1 if they
+/// differ.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -29,13 +31,15 @@ pub(crate) struct Args {
     /// Another one
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     new: String,
-    /// OLD is a folder or a quoted glob of files, joined along this axis in the order of its coordinate
+    /// OLD is a folder or a quoted glob of files, joined along this axis in the order of its
+    /// coordinate
     #[arg(long, value_name = "AXIS")]
     concat: Option<String>,
     /// The memory for values [default: 1GiB]
     #[arg(long, value_name = "SIZE")]
     max_memory: Option<String>,
-    /// Where temporary files go, if --max-memory is too small for an index or an unsorted sparse row
+    /// Where temporary files go, if --max-memory is too small for an index or an unsorted sparse
+    /// row
     #[arg(long, value_name = "DIR")]
     work_dir: Option<String>,
     /// Threads [default: all cores]
@@ -44,7 +48,8 @@ pub(crate) struct Args {
     /// The most requests that one read has in flight [default: 16]
     #[arg(long, value_name = "N")]
     in_flight: Option<String>,
-    /// The Python interpreter in which the dataset's own library judges too [default: python3 on PATH]
+    /// The Python interpreter in which the dataset's own library judges too [default: python3 on
+    /// PATH]
     #[arg(long, value_name = "PATH")]
     python: Option<String>,
     /// Print the verdict as JSON

@@ -1,5 +1,5 @@
-//! The attributes by which xarray masks and scales INPUT's values. A copy is timed with them too, or it
-//! would seem faster than it will be.
+//! The attributes by which xarray masks and scales INPUT's values. A copy is timed with them too,
+//! or it would seem faster than it will be.
 
 use std::collections::BTreeMap;
 

@@ -1,6 +1,9 @@
 //! The exact check: compares a reader's digests with the source's. A digest is a hash of all values
 //! of a selection with their positions. If one differs, the selection is halved again and again to
 //! find the wrong value.
+//!
+//! A **job** is a workload's list of selections, with the arithmetic to do on them. The **source**
+//! holds the values from which every layout is written.
 
 use std::time::{Duration, Instant};
 
@@ -19,9 +22,6 @@ use crate::{Error, Result};
 /// How long a failed case may go on reading to say more closely where it is wrong.
 const SEARCH_TIME: Duration = Duration::from_secs(5);
 
-/// Asks the reader under test for the digest of each of a job's selections.
-pub(crate) type Digester<'a> = &'a mut dyn FnMut(&WorkloadJob) -> Result<Vec<u64>>;
-
 /// The source's values, which a reader of one layout must find.
 pub(crate) struct Truth<'a> {
     pub(crate) source: &'a ValueSource,
@@ -39,13 +39,13 @@ struct Difference {
 
 impl Truth<'_> {
     /// Fails unless `found`, a reader's digests of a job, are the source's. To say where they
-    /// differ, it reads smaller selections through `reader`.
+    /// differ, it asks `reader` for the digests of smaller selections.
     pub(crate) fn check(
         &self,
         job: &WorkloadJob,
         expected: &Expected,
         found: &[u64],
-        reader: Digester,
+        reader: &mut dyn FnMut(&WorkloadJob) -> Result<Vec<u64>>,
     ) -> Result<()> {
         if found.len() != job.steps.len() {
             let found = found.len();
@@ -64,7 +64,8 @@ impl Truth<'_> {
             right: right(step),
         };
         let start = Instant::now();
-        // A reader may fail on the smaller selections, or be right on them. What is known by then still stands.
+        // A reader may fail on the smaller selections, or be right on them. What is known by then
+        // still stands.
         while start.elapsed() < SEARCH_TIME
             && let Ok(Some(half)) = self.wrong_half(job, &difference.selection, reader)
         {
@@ -82,7 +83,7 @@ impl Truth<'_> {
         &self,
         job: &WorkloadJob,
         selection: &Selection,
-        reader: Digester,
+        reader: &mut dyn FnMut(&WorkloadJob) -> Result<Vec<u64>>,
     ) -> Result<Option<Difference>> {
         let Some(axis) = selection.0.iter().position(|pick| pick.count() > 1) else {
             return Ok(None);
@@ -125,8 +126,8 @@ impl Difference {
                 "values in [{place}] differ from the source's, or are in the wrong places"
             );
         }
-        let [found, right] =
-            [self.found, self.right].map(|digest| show_value(dtype, only_value(digest)));
+        let [found, right] = [self.found, self.right]
+            .map(|digest| show_bytes(dtype, &only_value(digest).to_le_bytes()));
         format!("the value at [{place}] is {found} instead of {right}")
     }
 }
@@ -146,18 +147,12 @@ fn only_value(digest: u64) -> u64 {
     }
 }
 
-/// [`show_value`] for a value's little-endian bytes.
+/// Formats the value with these little-endian bytes, so that no other value of its type looks the
+/// same.
 pub(super) fn show_bytes(dtype: Dtype, bytes: &[u8]) -> String {
-    show_value(
-        dtype,
-        bytes
-            .iter()
-            .rfold(0, |bits, &byte| bits << 8 | u64::from(byte)),
-    )
-}
-
-/// Spells the value with these bits so that no other value of its type reads the same.
-fn show_value(dtype: Dtype, bits: u64) -> String {
+    let bits = bytes
+        .iter()
+        .rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
     let value = dtype.get(&bits.to_le_bytes());
     let unused = 64 - 8 * dtype.size();
     match dtype.kind() {

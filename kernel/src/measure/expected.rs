@@ -2,6 +2,9 @@
 //!
 //! A reader may add values in any order and precision, so its numbers get a tolerance. The exact
 //! check uses **digests**: hashes of every selected value with its position.
+//!
+//! A **job** is a workload's list of selections, with the arithmetic to do on them. The **source**
+//! holds the values from which every layout is written.
 
 use chunkbench_model::random::hash;
 use chunkbench_model::workload::WorkloadJob;
@@ -104,7 +107,8 @@ impl Expected {
         }
     }
 
-    /// Whether a reader that reads nothing could pass [`Expected::check`] with a result that is not finite.
+    /// Whether a reader that reads nothing could pass [`Expected::check`] with a result that is not
+    /// finite.
     pub(super) fn proves_nothing(&self) -> bool {
         let passes = |found: f64| self.sums.iter().all(|sum| self.allows(sum, found, true));
         !self.sums.is_empty()

@@ -1,5 +1,8 @@
 //! Measures all cases of a plan, for `run`. If the layouts do not fit in `--max-scratch` together,
 //! they are written and timed in batches, each of which includes the baseline.
+//!
+//! A **case** is a layout with a store, a reader and a workload, and a **sample** is one timing of
+//! a case. The **baseline** is the layout that the others are compared with.
 
 use std::collections::HashSet;
 
@@ -11,15 +14,6 @@ use super::session::Session;
 use super::stores::Usage;
 use crate::plan::{self, BatchItem};
 use crate::{ErrorKind, Result};
-
-/// How a grid is measured.
-#[derive(Clone, Copy)]
-pub(crate) struct GridSettings {
-    pub(crate) policy: Policy,
-    pub(crate) max_scratch: u64,
-    /// Whether to warn if other programs keep the machine busy.
-    pub(crate) watch_load: bool,
-}
 
 /// The layouts to write, in batches that fit in `max_scratch`. Each holds the baseline.
 pub(crate) fn batches(session: &mut Session, max_scratch: u64) -> Result<Vec<Vec<usize>>> {
@@ -37,11 +31,9 @@ pub(crate) fn batches(session: &mut Session, max_scratch: u64) -> Result<Vec<Vec
         .map(|&case| &cases[case])
         .find(|case| case.current)
         .or(live.first().map(|&case| &cases[case]));
-    let is_baseline = |case: usize| {
-        base.map_or(
-            first.is_some_and(|first| first.layout == cases[case].layout),
-            |base| base.holds(&cases[case]),
-        )
+    let is_baseline = |case: usize| match base {
+        Some(base) => base.holds(&cases[case]),
+        None => first.is_some_and(|first| first.layout == cases[case].layout),
     };
     let baselines: HashSet<usize> = live
         .iter()
@@ -51,7 +43,8 @@ pub(crate) fn batches(session: &mut Session, max_scratch: u64) -> Result<Vec<Vec
     let mut wanted: Vec<usize> = live.iter().map(|&case| plan.cases[case].layout).collect();
     wanted.dedup();
     let item = |layout| {
-        let bytes = if layouts.is_reused(plan, layout) {
+        let is_reused = !layouts.force && layouts.is_in_work_dir(plan, layout);
+        let bytes = if is_reused {
             0
         } else {
             layouts.estimate(plan, layout)?.bytes
@@ -71,9 +64,10 @@ pub(crate) fn batches(session: &mut Session, max_scratch: u64) -> Result<Vec<Vec
 }
 
 /// Writes the plan's layouts and takes its samples.
-pub(crate) fn measure(session: &mut Session, settings: GridSettings) -> Result<()> {
-    // Room is checked before the readers start, which may take minutes. They then drop some layouts.
-    for batch in batches(session, settings.max_scratch)? {
+pub(crate) fn measure(session: &mut Session, policy: Policy, max_scratch: u64) -> Result<()> {
+    // Room is checked before the readers start, which may take minutes. They then drop some
+    // layouts.
+    for batch in batches(session, max_scratch)? {
         session.layouts.check_room(&session.plan, &batch)?;
     }
     session.admit(&session.record.live())?;
@@ -87,9 +81,15 @@ pub(crate) fn measure(session: &mut Session, settings: GridSettings) -> Result<(
             .collect(),
     )?;
     session.record.require_a_case()?;
-    session.dismiss_idle_readers();
+    // End the readers that have no case left, and so their processes.
+    let plan = &session.plan;
+    let live = session.record.live();
+    session.readers.started.retain(|(reader, _)| {
+        live.iter()
+            .any(|&case| plan.readers[plan.cases[case].reader] == *reader)
+    });
 
-    let batches = batches(session, settings.max_scratch)?;
+    let batches = batches(session, max_scratch)?;
     let mut cases_of = vec![Vec::new(); session.plan.layouts.len()];
     for (case, planned) in session.plan.cases.iter().enumerate() {
         cases_of[planned.layout].push(case);
@@ -101,11 +101,11 @@ pub(crate) fn measure(session: &mut Session, settings: GridSettings) -> Result<(
                 batches.len()
             ));
         }
-        write_batch(session, batch, number == 0)?;
-        if number == 0
-            && settings.watch_load
-            && let Some(cores) = host::busy_cores()
-        {
+        let is_first = number == 0;
+        write_batch(session, batch, is_first)?;
+        // Sampling the load sleeps, which is not worth it for one round, since that ranks nothing.
+        let watch_load = is_first && policy != Policy::Exactly(1);
+        if watch_load && let Some(cores) = host::busy_cores() {
             session.record.note(format!(
                 "the machine was busy: other programs used {cores:.1} of {} cores; run it again when it is idle",
                 host::cores()
@@ -117,7 +117,7 @@ pub(crate) fn measure(session: &mut Session, settings: GridSettings) -> Result<(
             .collect();
         cases.retain(|&case| session.record.is_live(case));
         cases.sort_unstable();
-        measure_cases(session, &cases, settings.policy)?;
+        measure_cases(session, &cases, policy)?;
         // What the last batch leaves is removed with all scratch data.
         if let Some(next) = batches.get(number + 1) {
             let next: HashSet<&usize> = next.iter().collect();

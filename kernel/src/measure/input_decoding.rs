@@ -102,7 +102,8 @@ pub(super) fn check(
     )
 }
 
-/// The last values of a box, at most `most` of them, which lie in few runs.
+/// Returns the last corner of a box, with at most `most` values. The last axes stay whole where
+/// they can, so that the values lie together in the file.
 fn tail(region: &Region, most: u64) -> Region {
     let mut region = region.clone();
     let mut room = most;
@@ -140,7 +141,8 @@ fn some_chunks(array: &Dense, random: &mut Random) -> Vec<Region> {
     inside.map(|region| tail(&region, CHUNK_VALUES)).collect()
 }
 
-/// How the two readings of a box differ, if they do. `Err` if only the library cannot read it.
+/// Describes how the two readings of a box differ, if they do. Fails if only the library cannot
+/// read the box.
 fn difference(
     ours: &Dense,
     theirs: &Dense,

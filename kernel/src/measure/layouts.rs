@@ -1,5 +1,9 @@
 //! Writes a run's layouts to its stores, and keeps track of them: where each is, what it takes up,
 //! and whether its files are in the page cache. A layout is known by its index in the plan.
+//!
+//! A **scratch** store loses its layouts when the run ends, and a **work folder** (`--work-dir`)
+//! keeps them for later runs. `tune` may write a layout **partly**, with only the chunks that it
+//! will read.
 
 use std::collections::HashMap;
 
@@ -52,13 +56,13 @@ pub(crate) struct WrittenLayouts<'a> {
     pub(crate) stores: Vec<RunStore>,
     /// How far a reader of HDF5 reads ahead. The chunks of a partly written file lie as far apart.
     pub(crate) read_ahead: u64,
-    /// Whether a reader of HDF5 touches no chunk outside its selections. The chunks of a partly written file then lie in
-    /// different nodes of its index, as those of the whole file would.
+    /// Whether a reader of HDF5 touches no chunk outside its selections. The chunks of a partly
+    /// written file then lie in different nodes of its index, as those of the whole file would.
     pub(crate) reads_exactly: bool,
     /// Text that tells this data from any other in a work folder.
     identity: String,
     /// Whether layouts that a work folder has kept are written again.
-    force: bool,
+    pub(super) force: bool,
     /// The layouts that are in their stores now.
     written: HashMap<usize, WrittenLayout>,
     /// The compressed over the uncompressed size, by whether the layout is dense and by its codec.
@@ -101,12 +105,8 @@ impl<'a> WrittenLayouts<'a> {
         WorkDir::name(&format!("{}{kind}", self.identity), layout)
     }
 
-    /// Whether the work folder holds a layout from an earlier run, which is not to be written again.
-    pub(super) fn is_reused(&self, plan: &Plan, layout: usize) -> bool {
-        !self.force && self.is_in_work_dir(plan, layout)
-    }
-
-    fn is_in_work_dir(&self, plan: &Plan, layout: usize) -> bool {
+    /// Whether the work folder holds a complete copy of a layout from an earlier run.
+    pub(super) fn is_in_work_dir(&self, plan: &Plan, layout: usize) -> bool {
         let RunStore { store, usage, .. } = self.store_of(plan, layout);
         matches!(usage, Usage::Kept(_)) && WorkDir::holds(&**store, &self.kept_name(plan, layout))
     }
@@ -215,7 +215,8 @@ impl<'a> WrittenLayouts<'a> {
         Ok(())
     }
 
-    /// Writes a layout, unless it is there. With `only`, it gets just the chunks of those selections.
+    /// Writes a layout, unless it is in its store already. With `only`, just the chunks of those
+    /// selections are written.
     pub(super) fn write(
         &mut self,
         plan: &Plan,
@@ -301,7 +302,8 @@ impl<'a> WrittenLayouts<'a> {
         Ok(())
     }
 
-    /// Brings a layout's files into the page cache or out of it, and says which state they reached.
+    /// Brings a layout's files into the page cache or out of it. Returns the state that they
+    /// reached, or an empty text if that is not known.
     pub(super) fn prepare_cache(
         &mut self,
         plan: &Plan,

@@ -1,5 +1,9 @@
 //! The steps of a session that trials need: work with a timeout, reads that leave no sample, and
 //! samples that are extrapolated from parts of a workload.
+//!
+//! A **case** is a layout with a store, a reader and a workload, and a **sample** is one timing of
+//! a case. A **trial** is a layout that `tune` is timing. A slow workload is timed on a small and a
+//! large **part** of it.
 
 use chunkbench_model::record::{Phase, Sample};
 use chunkbench_model::units;
@@ -58,9 +62,9 @@ impl Session<'_> {
         })
     }
 
-    /// Times a case whose job is the large part of a workload, and the `small_part` if there is one.
-    /// The recorded sample has the whole workload's values, which `extrapolate` makes of both parts'.
-    /// Returns the seconds of the small and the large part, unless the case has failed.
+    /// Times a case whose job is the large part of a workload, and the `small_part` if there is
+    /// one. The recorded sample has the whole workload's values, which `extrapolate` makes of both
+    /// parts'. Returns the seconds of the small and the large part, unless the case has failed.
     pub(crate) fn sample_parts(
         &mut self,
         case: usize,

@@ -21,12 +21,13 @@ mod sample;
 mod schedule;
 mod session;
 mod stores;
+mod tally;
 pub(crate) mod trials;
 mod walk;
 mod work_dir;
 mod writing;
 
-pub(crate) use grid::{GridSettings, batches, measure};
+pub(crate) use grid::{batches, measure};
 pub(crate) use layouts::{WrittenLayouts, files_of};
 pub(crate) use readers::RunningReaders;
 pub(crate) use record::{Record, RecordSettings};

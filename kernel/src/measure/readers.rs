@@ -1,4 +1,6 @@
 //! The readers of a run, each started when it is first needed.
+//!
+//! A **reader** is the library or the code whose reads are timed, such as h5py or our native one.
 
 use crate::Result;
 use crate::plan::PlannedReader;
@@ -7,23 +9,13 @@ use crate::reader::{Reader, ReaderContext};
 /// The readers that have been started. Dropping one ends its processes.
 #[derive(Default)]
 pub(crate) struct RunningReaders {
-    context: ReaderContext,
+    /// The settings that every reader is started with.
+    pub(super) context: ReaderContext,
     /// Each reader, or the error with which it failed to start.
-    started: Vec<(PlannedReader, Result<Box<dyn Reader>>)>,
+    pub(super) started: Vec<(PlannedReader, Result<Box<dyn Reader>>)>,
 }
 
 impl RunningReaders {
-    pub(super) fn new(context: ReaderContext) -> Self {
-        Self {
-            context,
-            started: Vec::new(),
-        }
-    }
-
-    pub(super) fn is_started(&self, reader: &PlannedReader) -> bool {
-        self.started.iter().any(|(known, _)| known == reader)
-    }
-
     /// A running reader, which is started if this is its first use.
     pub(super) fn get(&mut self, reader: &PlannedReader) -> Result<&mut dyn Reader> {
         let known = self.started.iter().position(|(known, _)| known == reader);
@@ -38,11 +30,6 @@ impl RunningReaders {
             Ok(reader) => Ok(&mut **reader),
             Err(error) => Err(error.clone()),
         }
-    }
-
-    /// Ends all readers but these, and so their processes.
-    pub(super) fn keep_only(&mut self, readers: &[&PlannedReader]) {
-        self.started.retain(|(reader, _)| readers.contains(&reader));
     }
 
     /// Takes over the readers that another session has started.

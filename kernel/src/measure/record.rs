@@ -1,5 +1,8 @@
 //! The result while it grows. A case is **live** until it is skipped or fails, and the error that
 //! ended it is kept here.
+//!
+//! A **case** is a layout with a store, a reader and a workload, and a **sample** is one timing of
+//! a case.
 
 use chunkbench_model::random::hash;
 use chunkbench_model::record::{COUNTING, Case, Data, FORMAT_VERSION, Prices, Run, State, Status};
@@ -77,7 +80,8 @@ impl Record {
         }
     }
 
-    /// Adds a case at the end, or puts it in the place of another.
+    /// Puts a case at this index, which may be one past the end. `skipped` is the reason why it
+    /// cannot be measured, if there is one.
     pub(super) fn put(&mut self, place: usize, mut case: Case, skipped: Option<Error>) {
         if case.array.is_empty() {
             case.array.clone_from(&self.run().data.array);
@@ -123,15 +127,8 @@ impl Record {
             .for_each(|case| self.end_case(case, error));
     }
 
-    /// Drops all samples, so that an error ends the run with no result.
-    pub(crate) fn forget_samples(&mut self) {
-        self.run_mut()
-            .cases
-            .iter_mut()
-            .for_each(|case| case.samples.clear());
-    }
-
-    /// Fails if no case is left: with the reason of the first that failed, or else of the first.
+    /// Fails if no case is live. The error gives the reason of the first failed case, or else of
+    /// the first skipped one.
     pub(crate) fn require_a_case(&self) -> Result<()> {
         let Some(errors) = self
             .ended

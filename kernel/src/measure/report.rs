@@ -45,8 +45,8 @@ impl Report {
     }
 
     /// The choices that cannot be told from the fastest, fastest first: overall if there are
-    /// several workloads, and on the first store and reader. With too few rounds to tell, it is only the
-    /// one with the lowest median.
+    /// several workloads, and on the first store and reader. With too few rounds to tell, it is
+    /// only the one with the lowest median.
     pub fn best(&self) -> Vec<String> {
         let rankings = rank::rank(std::slice::from_ref(&self.0));
         let leading = summary::leading(&rankings);

@@ -3,6 +3,9 @@
 //!
 //! Each case gets one **exact check** of every value that it reads. Each timed sample then gets
 //! only a cheap check of its numbers.
+//!
+//! A **case** is a layout with a store, a reader and a workload, and a **sample** is one timing of
+//! a case. A **digest** is a hash of the selected values with their positions.
 
 use std::rc::Rc;
 use std::time::Instant;
@@ -34,7 +37,7 @@ fn check_digests(
     reader: &mut dyn Reader,
     request: &SampleRequest,
 ) -> Result<()> {
-    let mut read = |job: &WorkloadJob| {
+    let mut read_digests = |job: &WorkloadJob| {
         Ok(reader
             .digest(&SampleRequest {
                 job,
@@ -42,7 +45,7 @@ fn check_digests(
             })?
             .digests)
     };
-    truth.check(request.job, expected, found, &mut read)
+    truth.check(request.job, expected, found, &mut read_digests)
 }
 
 impl Session<'_> {
@@ -97,7 +100,8 @@ impl Session<'_> {
         Ok((outcome, cache_reached))
     }
 
-    /// Compares all that a case reads with the source, and gives the seconds that went into digests.
+    /// Compares all that a case reads with the source, and gives the seconds that went into
+    /// digests.
     pub(super) fn check_exactly(&mut self, case: usize, expected: &Expected) -> Result<f64> {
         let (outcome, _) = self.read_case(case, |reader, request, truth| {
             let outcome = reader.digest(request)?;
@@ -105,17 +109,6 @@ impl Session<'_> {
         })?;
         self.checked.insert(case);
         Ok(outcome.digest_s)
-    }
-
-    /// Whether the exact check serves as the warm-up, since it reads as a sample does. On a cluster it does so only
-    /// for a plain total: any other arithmetic must still be loaded and compiled there.
-    fn check_warms_up(&self, case: usize) -> bool {
-        let planned = &self.plan.cases[case];
-        !self.plan.readers[planned.reader].name.is_cluster()
-            || matches!(
-                self.plan.workloads[planned.workload].job,
-                Ok(WorkloadJob { op: Op::Total, .. })
-            )
     }
 
     /// Takes a sample, or warms a case up. Returns the seconds that went into work which later
@@ -126,7 +119,14 @@ impl Session<'_> {
         let mut once_s = 0.0;
         if let Some(expected) = expected.as_ref().filter(|_| !self.checked.contains(&case)) {
             let digest_s = self.check_exactly(case, expected)?;
-            if phase.is_none() && self.check_warms_up(case) {
+            // The exact check reads as a sample does, so it serves as the warm-up. On a cluster
+            // that holds only for a plain total: other arithmetic must still be loaded and compiled
+            // there.
+            let planned = &self.plan.cases[case];
+            let is_cluster = self.plan.readers[planned.reader].name.is_cluster();
+            let job = &self.plan.workloads[planned.workload].job;
+            let is_total = matches!(job, Ok(WorkloadJob { op: Op::Total, .. }));
+            if phase.is_none() && (!is_cluster || is_total) {
                 return Ok(digest_s);
             }
             once_s = start.elapsed().as_secs_f64();
@@ -242,7 +242,7 @@ impl Session<'_> {
         {
             case.digest = expected.saved_digest();
         }
-        let held = if self.plan.readers[planned.reader].name.is_python() {
+        let source_mb = if self.plan.readers[planned.reader].name.is_python() {
             0.0
         } else {
             self.held_mb
@@ -254,7 +254,7 @@ impl Session<'_> {
             peak_rss_mb: outcome
                 .sample
                 .peak_rss_mb
-                .map(|peak| peak - held)
+                .map(|peak| peak - source_mb)
                 .filter(|&peak| peak > 0.0),
             answer_sum: (checked
                 && !planned.scaled

@@ -3,6 +3,9 @@
 //! Every case is warmed up first. If there are many, a few **screening** rounds pick the finalists,
 //! and only those get the **confirming** rounds that the ranking rests on. There is no clock here:
 //! the [`Sampler`] says how long each sample took.
+//!
+//! A **case** is a layout with a store, a reader and a workload, and a **sample** is one timing of
+//! a case. A **round** is one sample of every case.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -480,7 +483,8 @@ mod tests {
 
     #[test]
     fn only_a_pair_that_is_slower_but_undecided_gets_more_rounds() {
-        // The third is slower in 2 rounds of 3, which suggests a change. The last is in 3 of 5, which does not.
+        // The third is slower in 2 rounds of 3, which suggests a change. The last is in 3 of 5,
+        // which does not.
         let times = [
             vec![1.0],
             vec![1.5],

@@ -1,6 +1,9 @@
 //! A session: a plan while it is carried out, with its written layouts, its running readers and its
 //! growing result. Cases, layouts and workloads are known by their indices in the plan. What to
 //! measure, and in which order, is decided elsewhere.
+//!
+//! A **case** is a layout with a store, a reader and a workload, and a **sample** is one timing of
+//! a case. A **plan** lists the cases to measure.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
@@ -28,7 +31,8 @@ pub(crate) struct Session<'a> {
     /// The plan's cases are those of the record, index by index.
     pub(crate) plan: Plan,
     pub(crate) record: Record,
-    // The readers are dropped before the layouts, so that no process still reads what is being removed.
+    // The readers are dropped before the layouts, so that no process still reads what is being
+    // removed.
     pub(crate) readers: RunningReaders,
     pub(crate) layouts: WrittenLayouts<'a>,
     /// The right answer of each workload that has been computed.
@@ -71,7 +75,10 @@ impl<'a> Session<'a> {
         let mut session = Self {
             plan,
             record,
-            readers: RunningReaders::new(readers),
+            readers: RunningReaders {
+                context: readers,
+                started: Vec::new(),
+            },
             layouts,
             answers: HashMap::new(),
             checked: HashSet::new(),
@@ -94,8 +101,8 @@ impl<'a> Session<'a> {
         self.plan.cases.len() - 1
     }
 
-    /// Gives a case another copy of its layout, or another part of its workload. Its samples go,
-    /// since they would pass for the new ones'.
+    /// Gives a case another copy of its layout, or another part of its workload. Its samples are
+    /// dropped, since they measured something else.
     pub(crate) fn replace_case(&mut self, place: usize, planned: PlannedCase) {
         let (mut case, skipped) = self.plan.describe(&planned);
         self.layouts.fill_in(&self.plan, planned.layout, &mut case);
@@ -120,7 +127,8 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// Writes a layout, unless it is there. With `only`, it gets just the chunks of those selections.
+    /// Writes a layout, unless it is there. With `only`, it gets just the chunks of those
+    /// selections.
     pub(crate) fn write(
         &mut self,
         layout: usize,
@@ -181,7 +189,7 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// Calls `with` with a case's reader and what it should read.
+    /// Calls `with` on a case's reader and on the request that describes the case's read.
     pub(super) fn with_reader<T>(
         &mut self,
         case: usize,
@@ -222,17 +230,19 @@ impl<'a> Session<'a> {
         for &case in cases {
             let reader @ PlannedReader { name, environment } =
                 &self.plan.readers[self.plan.cases[case].reader];
-            let ours = matches!(
+            let is_built_by_us = matches!(
                 environment,
                 Some(Environment {
                     origin: EnvironmentSource::Requirements { .. },
                     ..
                 })
             );
-            if let Some(environment) = environment
-                .as_ref()
-                .filter(|_| !self.readers.is_started(reader))
-            {
+            let is_started = self
+                .readers
+                .started
+                .iter()
+                .any(|(known, _)| known == reader);
+            if !is_started && let Some(environment) = environment {
                 (self.on_event)(Event::Preparing(&format!(
                     "starting {name} in {}",
                     environment.name
@@ -241,7 +251,7 @@ impl<'a> Session<'a> {
             match self.with_reader(case, |reader, request| reader.admit(request)) {
                 Err(error)
                     if error.kind() == ErrorKind::Unsupported
-                        || (ours && error.kind() != ErrorKind::Interrupted) =>
+                        || (is_built_by_us && error.kind() != ErrorKind::Interrupted) =>
                 {
                     self.record.end_case(case, &error);
                 }
@@ -266,16 +276,9 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// Ends the readers that have no case left.
-    pub(super) fn dismiss_idle_readers(&mut self) {
-        let reader = |case: usize| &self.plan.readers[self.plan.cases[case].reader];
-        let busy: Vec<&PlannedReader> = self.record.live().into_iter().map(reader).collect();
-        self.readers.keep_only(&busy);
-    }
-
     /// Ends the readers, removes the scratch data, and gives the result.
     pub(crate) fn finish(mut self, outcome: Result<()>) -> Result<Report> {
-        self.readers.keep_only(&[]);
+        self.readers.started.clear();
         for store in &mut self.layouts.stores {
             if let Err(error) = store.release() {
                 (self.on_event)(Event::Warning(&error.to_string()));

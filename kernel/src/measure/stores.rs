@@ -1,5 +1,8 @@
 //! The stores of a run, and the part of each that the run may write to. A store is opened first,
 //! and **claimed** only when writing is about to begin.
+//!
+//! A **scratch prefix** is a folder or a key prefix that only this run uses, and that is removed at
+//! its end.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -19,7 +22,8 @@ use super::report::Event;
 use super::work_dir::WorkDir;
 use crate::{Error, Result, Stop};
 
-/// The memory with which the copies are written. More would save a pass now and then, and push them out of the page cache.
+/// The memory with which the copies are written. More would save a pass now and then, and push them
+/// out of the page cache.
 const WRITING_MEMORY: u64 = 256 << 20;
 
 /// The settings that say where layouts are written.
@@ -256,7 +260,8 @@ impl RunStore {
         Ok(())
     }
 
-    /// What about it qualifies a run's numbers. `cache_given` says whether the user gave `--cache`.
+    /// Returns a note for the result if this store makes the times misleading. `cache_given` says
+    /// whether the user gave `--cache`.
     pub(super) fn note(&self, cache_given: bool) -> Option<String> {
         let url = &self.url;
         if self.store.path("").as_deref().is_some_and(host::is_tmpfs) {
@@ -269,7 +274,7 @@ impl RunStore {
         })
     }
 
-    /// Removes its scratch data.
+    /// Removes the run's scratch data from this store.
     pub(super) fn release(&mut self) -> Result<()> {
         let Usage::Scratch(scratch) = &mut self.usage else {
             return Ok(());

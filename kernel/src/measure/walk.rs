@@ -1,9 +1,10 @@
-//! Walks over the source's values that some selections pick, and shows them to visitors row by row.
-//! The oracle computes the right answers that way, in time that follows the size of the selections.
+//! Walks over the source's values that some selections pick, and shows them to tallies row by row.
+//! A tally adds up the right answer to one job. The oracle computes the right answers that way, in
+//! time that follows the size of the selections.
 //!
 //! A **step** is one selection of a job. A dense source is read in **slabs**, which are boxes that
-//! fit in memory and are cut along its **read unit**, the shape that it reads cheaply. A sparse source
-//! is read in **lines**: its rows if it is CSR, and its columns if it is CSC.
+//! fit in memory and are cut along its **read unit**, the shape that it reads cheaply. A sparse
+//! source is read in **lines**: its rows if it is CSR, and its columns if it is CSC.
 
 use std::ops::Range;
 
@@ -14,51 +15,32 @@ use chunkbench_model::shape::{Dims, strides, volume};
 use chunkbench_storage::workspace::Workspace;
 use rayon::iter::{IndexedParallelIterator, IntoParallelRefMutIterator, ParallelIterator};
 
+use super::tally::{Row, Tally};
 use crate::Result;
 
 /// The most values in a dense row, which bounds the memory and the time between looks at `Stop`.
 const ROW_VALUES: u64 = if cfg!(test) { 16 } else { 1 << 13 };
 
-/// Values of one step that differ only along one axis. Those that a sparse source does not store are left out.
-pub(super) struct Row<'a> {
-    /// The index of the step among the visitor's selections.
-    pub(super) step: usize,
-    /// The values' positions in the selection along the other axes.
-    pub(super) positions: &'a [u64],
-    /// The axis along which the values differ.
-    pub(super) axis: usize,
-    /// The values' positions in the selection along that axis.
-    pub(super) along: &'a [u64],
-    pub(super) values: &'a [f64],
-    /// The bits with which each value is stored.
-    pub(super) bits: &'a [u64],
-}
-
-/// Takes the rows of its own selections.
-pub(super) trait Visitor: Send {
-    fn take(&mut self, row: &Row);
-}
-
-/// One selection of one visitor.
+/// One selection of one tally.
 #[derive(Clone, Copy)]
 struct Step<'a> {
-    /// The index of the visitor.
-    visitor: usize,
-    /// The index of the selection among the visitor's.
+    /// The index of the tally.
+    tally: usize,
+    /// The index of the selection among the tally's.
     place: usize,
     selection: &'a Selection,
 }
 
-/// Shows each visitor the values of its own list of selections.
+/// Shows each tally the values of its own list of selections.
 pub(super) fn walk(
     source: &ValueSource,
     selections: &[&[Selection]],
-    visitors: &mut [impl Visitor],
+    tallies: &mut [Tally],
     workspace: &Workspace,
 ) -> Result<()> {
-    let all = selections.iter().enumerate().flat_map(|(visitor, own)| {
+    let all = selections.iter().enumerate().flat_map(|(tally, own)| {
         own.iter().enumerate().map(move |(place, selection)| Step {
-            visitor,
+            tally,
             place,
             selection,
         })
@@ -67,35 +49,31 @@ pub(super) fn walk(
         .filter(|step| volume(&step.selection.shape()) > 0)
         .collect();
     match source {
-        ValueSource::Dense(source) => walk_dense(
-            &**source,
-            whole(source.shape()),
-            &steps,
-            visitors,
-            workspace,
-        ),
-        ValueSource::Sparse(source) => walk_sparse(&**source, steps, visitors, workspace),
+        ValueSource::Dense(source) => {
+            walk_dense(&**source, whole(source.shape()), &steps, tallies, workspace)
+        }
+        ValueSource::Sparse(source) => walk_sparse(&**source, steps, tallies, workspace),
     }
 }
 
-/// Calls `show` for each step. The visitors work side by side.
-fn each_step<V: Visitor>(
+/// Calls `show` for each step. The tallies work side by side.
+fn each_step(
     steps: &[Step],
-    visitors: &mut [V],
+    tallies: &mut [Tally],
     workspace: &Workspace,
-    show: &(dyn Fn(&mut V, Step) -> Result<()> + Sync),
+    show: &(dyn Fn(&mut Tally, Step) -> Result<()> + Sync),
 ) -> Result<()> {
-    let show_own = |(place, visitor): (usize, &mut V)| {
+    let show_own = |(place, tally): (usize, &mut Tally)| {
         steps
             .iter()
-            .filter(|step| step.visitor == place)
-            .try_for_each(|&step| show(visitor, step))
+            .filter(|step| step.tally == place)
+            .try_for_each(|&step| show(tally, step))
     };
     match steps {
-        &[step] => show(&mut visitors[step.visitor], step),
+        &[step] => show(&mut tallies[step.tally], step),
         _ => workspace
             .pool
-            .install(|| visitors.par_iter_mut().enumerate().try_for_each(show_own)),
+            .install(|| tallies.par_iter_mut().enumerate().try_for_each(show_own)),
     }
 }
 
@@ -128,7 +106,7 @@ fn walk_dense(
     source: &dyn DenseSource,
     region: Region,
     steps: &[Step],
-    visitors: &mut [impl Visitor],
+    tallies: &mut [Tally],
     workspace: &Workspace,
 ) -> Result<()> {
     let dtype = source.dtype();
@@ -137,8 +115,8 @@ fn walk_dense(
         workspace.stop.check()?;
         let mut slab = Slab::new(region, dtype);
         source.read(&slab.region, &mut slab.bytes)?;
-        each_step(steps, visitors, workspace, &|visitor, step| {
-            show_slab(visitor, step, &slab, dtype, workspace)
+        each_step(steps, tallies, workspace, &|tally, step| {
+            show_slab(tally, step, &slab, dtype, workspace)
         })
     };
     let cells = |region: &Region| Selection::from(&region[..]).cell_count(&read_unit);
@@ -189,9 +167,9 @@ fn halves(region: &Region, read_unit: &[u64]) -> Option<[Region; 2]> {
     Some([first, second])
 }
 
-/// Shows a visitor the values of a step that lie in a slab.
+/// Shows a tally the values of a step that lie in a slab.
 fn show_slab(
-    visitor: &mut impl Visitor,
+    tally: &mut Tally,
     step: Step,
     slab: &Slab,
     dtype: Dtype,
@@ -231,7 +209,7 @@ fn show_slab(
                 .sum();
             gathered.fill(dtype, &slab.bytes[start * dtype.size()..], &offsets);
             let Gathered { values, bits } = &gathered;
-            visitor.take(&Row {
+            tally.add(&Row {
                 step: step.place,
                 positions: &positions,
                 axis,
@@ -244,11 +222,12 @@ fn show_slab(
     Ok(())
 }
 
-/// Reads each line that some step spans once, and keeps a list of the steps that span the lines at hand.
+/// Reads each line that some step spans once, and keeps a list of the steps that span the lines at
+/// hand.
 fn walk_sparse(
     source: &dyn SparseSource,
     mut steps: Vec<Step>,
-    visitors: &mut [impl Visitor],
+    tallies: &mut [Tally],
     workspace: &Workspace,
 ) -> Result<()> {
     let dtype = source.dtype();
@@ -272,7 +251,7 @@ fn walk_sparse(
             open.extend(std::iter::from_fn(|| {
                 ahead.next_if(|step| span(step).start < held.end)
             }));
-            each_step(&open, visitors, workspace, &|visitor, step| {
+            each_step(&open, tallies, workspace, &|tally, step| {
                 let own = &step.selection.0[major];
                 let across = &step.selection.0[1 - major];
                 let bounds = across.bounds(&(0..across.count()));
@@ -295,7 +274,7 @@ fn walk_sparse(
                     gathered.fill(dtype, data, &places);
                     let Gathered { values, bits } = &gathered;
                     let positions = &[position; 2];
-                    visitor.take(&Row {
+                    tally.add(&Row {
                         step: step.place,
                         positions,
                         axis: 1 - major,

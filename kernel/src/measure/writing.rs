@@ -1,13 +1,15 @@
 //! Takes a sample of a workload that writes. A library writes a new dataset beside one of our
 //! scratch copies, and we read it back to check every value.
+//!
+//! A **job** is a workload's list of selections, with the arithmetic to do on them. The **source**
+//! holds the values from which every layout is written.
 
 use chunkbench_dataset::convention::{DatasetFile, StoredArray};
 use chunkbench_dataset::python::protocol::WriteFiles;
 use chunkbench_dataset::values::{ArrayValues, Slab};
-use chunkbench_model::grid::{Region, extent, unravel};
-use chunkbench_model::layout::Layout;
+use chunkbench_model::grid::{extent, unravel};
 use chunkbench_model::shape::{join, volume};
-use chunkbench_model::workload::{Op, WorkloadJob};
+use chunkbench_model::workload::Op;
 use chunkbench_storage::format::{self, ChunkDecoder};
 use chunkbench_storage::host;
 use chunkbench_storage::workspace::Workspace;
@@ -16,21 +18,9 @@ use super::exact::show_bytes;
 use crate::reader::{Reader, SampleOutcome, SampleRequest};
 use crate::{Error, ErrorKind, Result};
 
-/// The values are held by us, by the library as it gets them and as it encodes them, and once more when they are read back.
+/// How often the values are in memory at once: ours, those that the library gets, those that it
+/// encodes, and those that we read back.
 const COPIES_IN_MEMORY: u64 = 4;
-
-/// The values that a job needs: those that it writes, and those that are already in the chunks or shards that it adds to.
-fn region(job: &WorkloadJob, layout: &Layout) -> Region {
-    let last = &job.steps[job.steps.len() - 1];
-    let mut region = last.bounds(&last.positions());
-    if let (Op::Append { axis }, Some(unit)) =
-        (&job.op, layout.shards.as_ref().or(layout.chunks.as_ref()))
-    {
-        let first = job.steps[0].0[*axis].at(0);
-        region[*axis].start = first - first % unit[*axis];
-    }
-    region
-}
 
 /// Times a job that writes, checks every value, and removes what was written.
 pub(super) fn sample(
@@ -45,7 +35,17 @@ pub(super) fn sample(
         copy.ours,
         "a workload that writes is admitted only on a scratch copy"
     );
-    let region = region(request.job, &copy.layout);
+    // The job needs the values that it writes. An append also needs those that are already in the
+    // chunks or shards that it adds to.
+    let job = request.job;
+    let last = &job.steps[job.steps.len() - 1];
+    let mut region = last.bounds(&last.positions());
+    let unit = copy.layout.shards.as_ref().or(copy.layout.chunks.as_ref());
+    if let (&Op::Append { axis }, Some(unit)) = (&job.op, unit) {
+        let first = job.steps[0].0[axis].at(0);
+        region[axis].start = first - first % unit[axis];
+    }
+
     let needed = copy
         .dtype
         .bytes(volume(&extent(&region)))

@@ -14,6 +14,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use chunkbench_report::advice::RerunObstacle;
 use chunkbench_storage::host;
 use chunkbench_storage::store::real_path;
 
@@ -53,17 +54,6 @@ const CACHE_NAMES: [&str; 3] = ["__pycache__", "dask-scratch-space", "dask-worke
 /// least deeply nested ones are listed first.
 const MAX_WATCHED_FILES: usize = 20_000;
 
-/// Why a program should not simply run again. Each text completes a sentence that begins with "it".
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Effect {
-    /// The program changed something.
-    Seen(String),
-    /// The program did something whose writes we cannot see.
-    Unseen(String),
-    /// The program read from the terminal, so no second run can have the same input.
-    ReadTerminal,
-}
-
 /// Watches one run of a program for side effects.
 pub(super) struct EffectWatcher {
     /// The program and its arguments.
@@ -100,37 +90,46 @@ impl EffectWatcher {
         watch
     }
 
-    /// Returns the most serious side effect of the run that has just ended. `notes` is the content
-    /// of the file that its Python processes wrote.
-    pub(super) fn effect(&self, notes: &[u8]) -> Option<Effect> {
-        let notes: Vec<(&[u8], OsString)> = notes
-            .split(|&byte| byte == 0)
-            .filter_map(split_note)
-            .collect();
+    /// Returns the most serious side effect of the run that has just ended. `notes_file` is the
+    /// content of the file that its Python processes wrote.
+    pub(super) fn effect(&self, notes_file: &[u8]) -> Option<RerunObstacle> {
+        let mut notes: Vec<(&[u8], OsString)> = Vec::new();
+        for note in notes_file.split(|&byte| byte == 0) {
+            if let Some(space) = note.iter().position(|&byte| byte == b' ') {
+                let kind = &note[..space];
+                let text = host::os_string(note[space + 1..].to_vec());
+                notes.push((kind, text));
+            }
+        }
         let first_note = |wanted: &[u8]| {
             let (_, text) = notes.iter().find(|(kind, _)| *kind == wanted)?;
             Some(text.display())
         };
         if first_note(b"typed").is_some() {
-            return Some(Effect::ReadTerminal);
+            return Some(RerunObstacle::ReadTerminal);
         }
         if let Some(path) = self.noted_change(&notes) {
-            return Some(Effect::Seen(format!("changed {}", shown(&path))));
+            return Some(RerunObstacle::HadEffect(format!(
+                "changed {}",
+                shown(&path)
+            )));
         }
         if let Some(method) = first_note(b"sent") {
-            return Some(Effect::Seen(format!("sent a {method} request to a server")));
+            return Some(RerunObstacle::HadEffect(format!(
+                "sent a {method} request to a server"
+            )));
         }
         if let Some(path) = self.changed_nearby_file() {
-            return Some(Effect::Seen(format!(
+            return Some(RerunObstacle::HadEffect(format!(
                 "seems to have changed {}",
                 shown(&path)
             )));
         }
         if let Some(what) = first_note(b"unseen") {
-            return Some(Effect::Unseen(what.to_string()));
+            return Some(RerunObstacle::MayHaveWritten(what.to_string()));
         }
         if !starts_python(&self.words) {
-            return Some(Effect::Unseen(format!(
+            return Some(RerunObstacle::MayHaveWritten(format!(
                 "runs in {}",
                 self.words[0].display()
             )));
@@ -238,12 +237,6 @@ impl EffectWatcher {
         let is_removed = |path: &&PathBuf| !after.contains_key(*path) && !path.exists();
         self.before.keys().find(is_removed).cloned()
     }
-}
-
-/// Splits a note into its kind and its text.
-fn split_note(note: &[u8]) -> Option<(&[u8], OsString)> {
-    let space = note.iter().position(|&byte| byte == b' ')?;
-    Some((&note[..space], host::os_string(note[space + 1..].to_vec())))
 }
 
 /// Returns a path for a message, relative to the working folder if it lies there.

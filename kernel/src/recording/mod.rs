@@ -13,7 +13,6 @@ mod program;
 mod raw_index;
 mod summary;
 
-pub use effects::Effect;
 pub(crate) use of_input::{ArrayReads, InputReads, load};
 pub use parts::join_parts;
 pub use program::{FirstRun, ProgramRun, UserProgram};

@@ -11,12 +11,13 @@ use std::time::{Duration, Instant};
 
 use chunkbench_model::recording::Recording;
 use chunkbench_model::text::shell_word;
+use chunkbench_report::advice::RerunObstacle;
 use chunkbench_storage::host;
 use chunkbench_storage::host::process::Signal;
 use chunkbench_storage::host::standard_input::{FirstInput, StandardInput};
 use tempfile::TempDir;
 
-use super::effects::{Effect, EffectWatcher};
+use super::effects::EffectWatcher;
 use super::parts::join_parts;
 use crate::{Error, Result, Stop};
 
@@ -72,7 +73,7 @@ pub struct ProgramRun {
 /// The facts from a program's first run that its later runs need.
 pub struct FirstRun {
     /// Why the program should not simply run again, if there is a reason.
-    pub effect: Option<Effect>,
+    pub effect: Option<RerunObstacle>,
     /// The standard input of the first run, to give to the later ones.
     input: StandardInput,
 }
@@ -270,11 +271,6 @@ impl UserProgram {
         let ran = self.run_to_end(command)?;
         let recording = join_parts(&parts, ran.seconds)?;
         Ok((ran, recording))
-    }
-
-    /// Fails if there was a request to stop.
-    pub fn check_not_stopped(&self) -> Result<()> {
-        self.stop.check()
     }
 
     /// Times the program on a dataset. It gets the standard input of its first run, and the end of

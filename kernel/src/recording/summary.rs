@@ -10,6 +10,7 @@ use chunkbench_model::recording::{Recording, kinds};
 use chunkbench_model::shape::join;
 use chunkbench_model::text::printable;
 use chunkbench_model::units::{count, duration};
+use chunkbench_report::advice::percent;
 use chunkbench_report::export::{Style, columns};
 use chunkbench_report::rank::group;
 use chunkbench_report::summary::plural;
@@ -19,15 +20,6 @@ const MAX_ROWS: usize = 8;
 /// A kind that took a smaller share of the run gets no row of its own, unless it is the most
 /// costly.
 const MIN_ROW_SHARE: f64 = 0.005;
-
-/// Formats a share from 0 to 1 as a whole percentage.
-fn percent(share: f64) -> String {
-    if share > 0.0 && share < 0.005 {
-        "under 1%".into()
-    } else {
-        format!("{:.0}%", 100.0 * share)
-    }
-}
 
 /// Returns a text that lists the arrays, the shapes of their reads, and the share of the run that
 /// those took.

@@ -1,4 +1,7 @@
 //! Turns the axis names in a spec into positions, once its array is open.
+//!
+//! A **spec** holds the settings of one command, from its flags and its config file. For example,
+//! `time=-1,lat=16` names two axes.
 
 use chunkbench_dataset::python::Chooser;
 use chunkbench_model::shape::Shape;
@@ -36,7 +39,8 @@ impl Spec {
             }
         }
         spec.reading.read_chunks = without_repeats(spec.reading.read_chunks);
-        // With the readers' own context, an environment that we build for them serves for `auto` too.
+        // With the readers' own context, an environment that we build for them serves for `auto`
+        // too.
         let stores = if self.stores.stores.is_empty() {
             vec![".".into()]
         } else {

@@ -140,8 +140,8 @@ fn values(setting: &Setting, value: &DeValue) -> Result<Vec<String>> {
     })
 }
 
-/// One environment: a path, a list of requirements, or a table with either. An error comes with
-/// its offset in the file.
+/// Parses where a Python environment comes from: a path, a list of requirements, or a table with
+/// either. An error comes with its offset in the file.
 fn origin(value: &Spanned<DeValue>) -> std::result::Result<EnvironmentSource, (usize, Error)> {
     let wrong = |value: &Spanned<DeValue>, cause: &str| {
         let fix = "write path = \".venv/bin/python\", or requirements = [\"zarr==2.18.*\"] and perhaps python = \"3.12\"";

@@ -6,8 +6,6 @@ use chunkbench_model::workload::Workload;
 use chunkbench_storage::host::page_cache::Cache;
 
 use super::{Goal, Spec};
-use crate::measured_array::WorkloadSettings;
-use crate::plan::ReadingSettings;
 use crate::recording::InputReads;
 use crate::{Error, Result};
 
@@ -49,22 +47,6 @@ impl Spec {
             spec.reading.caches.push(Cache::Warm);
         }
         Ok((spec, recorded))
-    }
-
-    /// The settings for measuring one array with these workloads, read in this way.
-    pub(crate) fn with_reads(
-        &self,
-        workloads: Vec<(Workload, f64)>,
-        reading: ReadingSettings,
-    ) -> Self {
-        Self {
-            workloads: WorkloadSettings {
-                given: workloads,
-                ..self.workloads.clone()
-            },
-            reading,
-            ..self.clone()
-        }
     }
 
     /// Refuses the settings that make sense only for a grid.

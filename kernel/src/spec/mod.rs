@@ -10,7 +10,7 @@ mod session;
 mod table;
 mod values;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use chunkbench_dataset::python::EnvironmentSource;
 use chunkbench_dataset::user_files::read_text;
@@ -117,9 +117,14 @@ impl Spec {
             .into_iter()
             .map(|value| value.as_ref().to_owned())
             .collect();
+        let shown = if setting.name == "input" {
+            "INPUT".to_owned()
+        } else {
+            format!("--{}", setting.name)
+        };
         setting
             .apply(self, &values)
-            .map_err(|error| error.within(setting.flag()))?;
+            .map_err(|error| error.within(shown))?;
         self.given.retain(|(name, _)| *name != setting.name);
         self.given.push((setting.name, values));
         Ok(self)
@@ -188,10 +193,5 @@ impl Spec {
             ),
             EnvironmentSource::Requirements { .. } => None,
         }
-    }
-
-    /// A file to read: as it is named, or else beside the config file if it is only there.
-    pub(crate) fn locate(&self, file: &str) -> PathBuf {
-        self.workloads.files.locate(file)
     }
 }

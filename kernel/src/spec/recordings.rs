@@ -1,5 +1,7 @@
 //! Recordings among a spec's workloads. A recording holds the reads of a user's program, and can
 //! also name INPUT and its array.
+//!
+//! A **spec** holds the settings of one command, from its flags and its config file.
 
 use std::path::Path;
 
@@ -19,7 +21,7 @@ impl Spec {
         for (workload, weight) in &self.workloads.given {
             // A trace may also be a plain list of selections.
             if let Workload::Trace(file) = workload
-                && let Some(recording) = recording::load(&self.locate(file))?
+                && let Some(recording) = recording::load(&self.workloads.files.locate(file))?
             {
                 found.push((file.clone(), *weight, recording));
             }
@@ -29,10 +31,13 @@ impl Spec {
 
     /// Those of a recording's reads that are of INPUT.
     fn reads_in(&self, recording: &Recording) -> Result<InputReads> {
-        let located =
-            |input: &StoreUrl| StoreUrl::of_dataset(&self.locate(input.as_str()).to_string_lossy());
-        // With --concat, the files lie inside INPUT, but their names are no part of an array's path. An address
-        // that matches no dataset makes `InputReads::of` go by the arrays' own paths.
+        let located = |input: &StoreUrl| {
+            let path = self.workloads.files.locate(input.as_str());
+            StoreUrl::of_dataset(&path.to_string_lossy())
+        };
+        // With --concat, the files lie inside INPUT, but their names are no part of an array's
+        // path. No dataset has the address "\0", so `InputReads::of` then goes by the arrays' own
+        // paths.
         let input = if self.data.concat.is_some() {
             Some("\0".into())
         } else {
@@ -41,7 +46,8 @@ impl Spec {
         InputReads::of(recording, input.as_ref())
     }
 
-    /// Takes the dataset that was read most for INPUT, unless the flags give one or describe generated data.
+    /// Takes the dataset that was read most for INPUT, unless the flags give one or describe
+    /// generated data.
     fn default_input(&mut self, reads: &InputReads) -> Result<()> {
         if self.data.input.is_none() && self.data.shape.is_none() {
             self.set("input", [&reads.dataset])?;
@@ -78,8 +84,8 @@ impl Spec {
         Ok(spec)
     }
 
-    /// Takes the recordings out of the workloads, for `tune`. Returns the remaining settings, and the
-    /// reads of all recordings as those of one program.
+    /// Takes the recordings out of the workloads, for `tune`. Returns the remaining settings, and
+    /// the reads of all recordings as those of one program.
     pub(super) fn without_recordings(&self) -> Result<(Self, Option<InputReads>)> {
         let mut spec = self.clone();
         let mut joined: Option<Recording> = None;
@@ -104,7 +110,8 @@ impl Spec {
         let mut spec = self.clone();
         let trace = format!("trace:{}@1", path.display());
         spec.set("workloads", self.given("workloads").iter().chain([&trace]))?;
-        // The user's own command has just started this Python, which a recording from a file cannot claim.
+        // The user's own command has just started this Python, which a recording from a file cannot
+        // claim.
         if self.reading.environments.is_empty() && Path::new(python).is_file() {
             spec.set("python", [format!("program={python}")])?;
         }

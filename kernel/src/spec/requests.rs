@@ -1,4 +1,7 @@
 //! Turns a spec into the requests that the `dataset` crate takes.
+//!
+//! A **spec** holds the settings of one command, from its flags and its config file. The requests
+//! are for `apply` and `verify`.
 
 use std::path::Path;
 
@@ -14,7 +17,10 @@ use crate::{Error, Result};
 impl Spec {
     /// Where INPUT is, if there is one.
     pub fn input_address(&self) -> Option<DatasetAddress> {
-        let url = self.locate(self.data.input.as_ref()?.with_secrets());
+        let url = self
+            .workloads
+            .files
+            .locate(self.data.input.as_ref()?.with_secrets());
         Some(DatasetAddress {
             url: url.to_string_lossy().into_owned(),
             concat: self.data.concat.clone(),

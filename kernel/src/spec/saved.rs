@@ -1,13 +1,15 @@
 //! Reads settings back from a saved result, so that OUTPUT is timed as the result's cases were.
 //!
 //! A result may come from anyone, so nothing that names a program is taken from it.
+//!
+//! A **case** is a layout with a store, a reader and a workload, and a **sample** is one timing of
+//! a case.
 
 use chunkbench_dataset::apply::ApplyRequest;
 use chunkbench_model::record::{Case, Run};
 use serde_json::Value;
 
 use super::Spec;
-use super::table::Setting;
 use super::values::{MAX_THREADS, or_word, without_repeats};
 use crate::reader::{self, DASK_THREADS};
 use crate::{Error, Result};
@@ -55,10 +57,7 @@ impl Spec {
         for name in SAVED_AS_TEXT {
             let values = saved_values(run, name);
             if !values.is_empty() {
-                let setting = Setting::find(name)?;
-                setting
-                    .apply(&mut spec, &values)
-                    .map_err(|error| error.within(setting.flag()))?;
+                spec.set(name, values)?;
             }
         }
         let mut workloads = Vec::new();

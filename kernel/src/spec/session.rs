@@ -1,5 +1,8 @@
 //! Gives each layer of the kernel its part of a spec: opens the array and the stores, starts a
 //! session, and records the settings in the result.
+//!
+//! A **spec** holds the settings of one command, from its flags and its config file. A **session**
+//! holds the written layouts, the running readers and the growing result.
 
 use std::sync::Arc;
 

@@ -21,7 +21,8 @@ use crate::{Error, Result, reader};
 
 const MAX_REPEATS: u64 = 100_000;
 
-/// The flags that only the Dask chunk grid script has. With one of them, a grid gets that script's defaults.
+/// The flags that only the Dask chunk grid script has. With one of them, a grid gets that script's
+/// defaults.
 pub const SCRIPT_FLAGS: [&str; 5] = [
     "store-types",
     "zarr-format",
@@ -101,23 +102,9 @@ impl Setting {
             })
     }
 
-    /// Whether `tune` refuses it, since it makes sense only for a grid.
-    pub fn is_only_for_run(&self) -> bool {
-        ["in-place", "base"].contains(&self.name)
-    }
-
     /// Whether it can have more than one value.
     pub(super) fn takes_several(&self) -> bool {
         matches!(self.arity, Arity::Repeated | Arity::Many)
-    }
-
-    /// The setting's name in an error.
-    pub(super) fn flag(&self) -> String {
-        if self.name == "input" {
-            "INPUT".into()
-        } else {
-            format!("--{}", self.name)
-        }
     }
 
     /// Parses the values, and puts them into the setting's field of `spec`.
@@ -132,7 +119,8 @@ impl Setting {
                 .with_fix(format!("give it {wanted}")));
         }
         (self.parse)(spec, values).map_err(|error| {
-            // A parser's error may quote a piece of a value, which is then no longer known for a URL.
+            // A parser's error may quote a piece of a value, which is then no longer known for a
+            // URL.
             let takes_a_url = ["input", "store", "apply"].contains(&self.name);
             if !takes_a_url && values.iter().any(|value| StoreUrl::may_be_secret(value)) {
                 return Error::invalid("a URL is among its values")

@@ -74,7 +74,7 @@ pub(super) fn without_repeats<T: PartialEq>(values: Vec<T>) -> Vec<T> {
     kept
 }
 
-/// `None` for one of the words, or else the parsed value.
+/// Parses a value, or returns `None` if the text is one of `words`, such as `none`.
 pub(super) fn or_word<T: FromStr<Err = Error>>(text: &str, words: &[&str]) -> Result<Option<T>> {
     if words.contains(&squeeze(text).as_str()) {
         Ok(None)
@@ -101,6 +101,7 @@ pub(super) fn codec(text: &str) -> Result<Option<Codec>> {
     }
 }
 
+/// Parses `true` or `false`.
 pub(super) fn switch(text: &str) -> Result<bool> {
     squeeze(text).parse().map_err(|_| {
         Error::invalid(format!("`{text}` is neither true nor false"))
@@ -135,10 +136,12 @@ pub(super) fn integer(text: &str, least: u64, most: u64) -> Result<u64> {
         })
 }
 
+/// Parses a whole number of at least 1.
 pub(super) fn positive(text: &str) -> Result<u64> {
     integer(text, 1, 1 << 62)
 }
 
+/// Parses a number of threads, workers or requests in flight.
 pub(super) fn threads(text: &str) -> Result<u64> {
     integer(text, 1, MAX_THREADS)
 }
@@ -155,6 +158,7 @@ pub(super) fn real(text: &str, fits: impl Fn(f64) -> bool, what: &str) -> Result
     })
 }
 
+/// Parses the fraction of a sparse matrix's values that are stored.
 pub(super) fn density(text: &str) -> Result<f64> {
     real(
         text,
@@ -163,6 +167,7 @@ pub(super) fn density(text: &str) -> Result<f64> {
     )
 }
 
+/// Parses a price in dollars.
 pub(super) fn price(text: &str) -> Result<f64> {
     real(
         text.trim_start_matches('$'),
@@ -171,6 +176,7 @@ pub(super) fn price(text: &str) -> Result<f64> {
     )
 }
 
+/// Parses the sum to which a normalising workload scales each row.
 pub(super) fn target_sum(text: &str) -> Result<f64> {
     real(
         text,
@@ -179,6 +185,7 @@ pub(super) fn target_sum(text: &str) -> Result<f64> {
     )
 }
 
+/// Parses a duration that is not zero.
 pub(super) fn seconds(text: &str) -> Result<f64> {
     Some(parse_seconds(text)?)
         .filter(|&s| s > 0.0)
@@ -224,6 +231,7 @@ pub(super) fn format(text: &str) -> Result<Option<FormatName>> {
     }
 }
 
+/// Parses a Zarr version, 2 or 3.
 pub(super) fn zarr_format(text: &str) -> Result<FormatName> {
     integer(text, 2, 3).map(|version| {
         if version == 2 {

@@ -1,4 +1,7 @@
 //! The layouts that `apply --from` takes from a result.
+//!
+//! A **case** is a layout with a store, a reader and a workload, and a **sample** is one timing of
+//! a case.
 
 use std::path::Path;
 
@@ -7,7 +10,6 @@ use chunkbench_dataset::layout::LayoutFlag;
 use chunkbench_model::record::{Case, Run};
 use chunkbench_report::{rank, summary};
 
-use super::named_programs;
 use crate::spec::Spec;
 use crate::{Error, Result};
 
@@ -90,10 +92,5 @@ impl<'a> AdvisedLayouts<'a> {
             });
         }
         request
-    }
-
-    /// A note for each program that only the result names, with the flag that would use it.
-    pub fn unused_programs(&self, output: &str) -> Vec<String> {
-        named_programs::unused_by_apply(self.run, &self.cases, self.flags, output)
     }
 }

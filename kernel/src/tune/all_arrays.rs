@@ -250,7 +250,8 @@ impl DatasetSearch<'_> {
         (self.on_event)(Event::Preparing("reading the array"));
         let opened = task.open()?;
         let is_first = self.report.is_none();
-        // A later array's result has only its own cases, and must not be saved in place of the first's.
+        // A later array's result has only its own cases, and must not be saved in place of the
+        // first's.
         let on_event = &mut |event: Event| {
             if is_first || !matches!(event, Event::Round(_)) {
                 (self.on_event)(event);

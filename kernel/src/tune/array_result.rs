@@ -1,4 +1,8 @@
 //! What the search has found for one array: the winner, its times, and remarks on the choice.
+//!
+//! A **candidate** is a layout with its read chunks, and a **trial** is a candidate that is being
+//! timed. The **baseline** is the trial to beat: INPUT's layout, or else the writer's default. A
+//! layout is **held back** if it is faster but breaks a constraint.
 
 use chunkbench_dataset::layout::clip;
 use chunkbench_model::layout::Encoding;
@@ -15,7 +19,7 @@ use super::{emit, purpose};
 use crate::Result;
 use crate::measure::trials::{Candidate, TimingSetup, Trial};
 use crate::plan::ReadingSettings;
-use crate::reader::ReaderName;
+use crate::reader::{ReadChunks, ReaderName};
 
 /// A layout that would break the user's programs is mentioned if it is this many times as fast.
 const WORTH_MENTIONING: f64 = 1.15;
@@ -130,10 +134,17 @@ impl ArrayResult {
     }
 }
 
+/// Returns a trial's layout, read chunks and size, as the advice shows them.
 fn state_of(trial: &Trial) -> ArrayState {
+    let read_chunks = match &trial.candidate.read_chunks {
+        None => None,
+        Some(ReadChunks::Auto) => Some("in the blocks that Dask chooses".into()),
+        Some(ReadChunks::NoDask) => Some("without Dask".into()),
+        Some(ReadChunks::Blocks(shape)) => Some(format!("in blocks of {shape}")),
+    };
     ArrayState {
         layout: trial.candidate.layout.clone(),
-        read_chunks: trial.candidate.read_chunks.as_ref().map(emit::in_blocks),
+        read_chunks,
         bytes: trial.footprint.bytes,
         objects: trial.footprint.objects,
     }

@@ -1,5 +1,8 @@
 //! One array's search from start to end: predict every candidate's time, time the promising ones,
 //! and choose the winner.
+//!
+//! A **candidate** is a layout with its read chunks, and a **trial** is a candidate that is being
+//! timed. The **baseline** is the trial to beat.
 
 use chunkbench_model::format::FormatName;
 use chunkbench_storage::workspace::Workspace;
@@ -28,7 +31,8 @@ pub(super) fn predict_candidates(
     let mut footprints = Vec::new();
     for (candidate, _) in &predicted {
         let footprint = model.footprint(candidate);
-        // A codec's probe may be off by a little, so a size just over the limit gets its measurement.
+        // A codec's probe may be off by a little, so a size just over the limit gets its
+        // measurement.
         let optimistic = Footprint {
             bytes: footprint.bytes - footprint.bytes / 5,
             ..footprint
@@ -73,7 +77,8 @@ fn note_differences(problem: &Problem, session: &mut Session, baseline: &Trial) 
     }
 }
 
-/// Searches for the array's best layout. The session's result gets a case for each trial and workload.
+/// Searches for the array's best layout. The session's result gets a case for each trial and
+/// workload.
 pub(super) fn search_array(problem: &Problem, session: &mut Session) -> Result<ArrayResult> {
     let setup = &problem.setup;
     session.claim_stores()?;
@@ -108,7 +113,10 @@ pub(super) fn search_array(problem: &Problem, session: &mut Session) -> Result<A
     note_differences(problem, session, baseline);
     let Some(winner) = winner else {
         session.record.require_a_case()?;
-        session.record.forget_samples();
+        // With no samples, the error ends the run and leaves no result.
+        for case in &mut session.record.run_mut().cases {
+            case.samples.clear();
+        }
         return Err(standings.why_no_winner(searched.was_cut_short));
     };
     Ok(ArrayResult::new(&standings, winner, considered))

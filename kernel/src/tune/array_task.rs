@@ -144,10 +144,10 @@ impl<'a> ArrayTask<'a> {
         if self.survey.groups.len() > 1 && workloads.iter().any(fits) {
             workloads.retain(fits);
         }
-        let settings = spec
-            .with_reads(workloads, reading)
-            .by_position(&array.facts())?;
-        Ok((settings, assumed_purpose))
+        let mut settings = spec.clone();
+        settings.workloads.given = workloads;
+        settings.reading = reading;
+        Ok((settings.by_position(&array.facts())?, assumed_purpose))
     }
 
     /// The formats to search: those that were given, or else the one that OUTPUT, `--emit`, the
@@ -243,10 +243,10 @@ impl<'a> ArrayTask<'a> {
         let hdf5_stays_local =
             formats.contains(&FormatName::Hdf5) && is_too_large_to_send(&spec, &array);
         // The gateway that counts requests is also what serves the local files.
-        let mut reading = spec.reading.clone();
-        reading.python.count_requests |= hdf5_stays_local;
+        let mut settings = spec;
+        settings.reading.python.count_requests |= hdf5_stays_local;
         Ok(OpenedArray {
-            settings: spec.with_reads(spec.workloads.given.clone(), reading),
+            settings,
             workspace,
             assumed_purpose,
             array,
@@ -362,7 +362,8 @@ fn can_time_input_itself(opened: &OpenedArray, scratch: &RunStore, budget_s: f64
         return false;
     }
 
-    // Each sample begins by bringing all of INPUT into the page cache or out of it, which must be quick.
+    // Each sample begins by bringing all of INPUT into the page cache or out of it, which must be
+    // quick.
     let cache = plan::first_case(&spec.for_planning(), &array.facts()).cache;
     let fraction = if cache == Cache::Warm {
         WARMING_FRACTION

@@ -1,6 +1,10 @@
 //! Makes the candidates of a search, each with its predicted time: the promising chunk shapes,
 //! combined with shards, codecs, page sizes and read chunks. A layout flag narrows its part to the
 //! given values.
+//!
+//! A **candidate** is a layout with its read chunks. **Read chunks** are the blocks that one task
+//! of a reader reads. To **price** a candidate is to predict its time. The **leader** is the winner
+//! for a larger array with the same axes.
 
 use chunkbench_dataset::layout::clip;
 use chunkbench_model::grid::{Selection, balanced, grid_shape};
@@ -28,7 +32,8 @@ const PRICED_AT_ONCE: usize = 64;
 const PRICING_SHARE: f64 = 0.1;
 /// A page that holds a small file's metadata, and one for a large file's.
 const PAGES: [u64; 2] = [128 * KIB, 2 * MIB];
-/// The usual size of a shard, and of a large read block. A shard is larger only if the limit on objects needs it.
+/// The usual size of a shard, and of a large read block. A shard is larger only if the limit on
+/// objects needs it.
 const SHARD_BYTES: u64 = 64 * MIB;
 const MAX_SHARD_BYTES: u64 = 5 * GIB;
 
@@ -100,8 +105,9 @@ fn sharded(problem: &Problem, layout: &Layout, limits: &Limits) -> Result<Vec<La
     Ok(layouts)
 }
 
-/// Whether all of the array would be one Dask chunk, where that is too large already or would be our
-/// own idea. It may be quick on a small array, but leaves one worker to hold all of it once it grows.
+/// Whether all of the array would be one Dask chunk, where that is too large already or would be
+/// our own idea. It may be quick on a small array, but leaves one worker to hold all of it once it
+/// grows.
 fn is_one_dask_chunk(problem: &Problem, candidate: &Candidate) -> bool {
     let bytes = problem.setup.bytes(candidate.layout.encoding) as f64 * problem.setup.growth;
     let is_our_idea = match &candidate.read_chunks {
@@ -316,7 +322,8 @@ fn pricing_s(problem: &Problem) -> f64 {
     (PRICING_SHARE * problem.setup.budget_s).max(0.2)
 }
 
-/// Every candidate with what is predicted of it, or as many as there is time to price. Limits are not applied yet.
+/// Every candidate with what is predicted of it, or as many as there is time to price. Limits are
+/// not applied yet.
 pub(super) fn predicted(
     problem: &Problem,
     model: &CostModel,

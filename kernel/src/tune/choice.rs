@@ -1,5 +1,8 @@
 //! Ranks the trials of a search, and chooses the one to recommend. The **baseline** is the trial to
 //! beat: INPUT's layout, or else the writer's default.
+//!
+//! A **candidate** is a layout with its read chunks, and a **trial** is a candidate that is being
+//! timed. The **finalists** are the trials whose times were confirmed on fresh rounds.
 
 use chunkbench_model::layout::Layout;
 use chunkbench_model::units;
@@ -83,7 +86,8 @@ impl<'a> Standings<'a> {
             && self.violated(&self.trials[0]).is_empty()
     }
 
-    /// Whether the default size limit gives way to a layout of this size and time. `best` is the fastest within it.
+    /// Whether the default size limit gives way to a layout of this size and time. `best` is the
+    /// fastest within it.
     pub(super) fn stretches_for(
         &self,
         layout: &Layout,
@@ -91,11 +95,13 @@ impl<'a> Standings<'a> {
         time: f64,
         best: f64,
     ) -> bool {
+        let stretched = Limits {
+            size: self.limits.stretched_size,
+            ..*self.limits
+        };
         time * LARGE_GAIN < self.time(&self.trials[0])
             && time * MUCH_FASTER < best
-            && self
-                .limits
-                .stretched()
+            && stretched
                 .violated(self.problem, layout, footprint)
                 .is_empty()
     }
@@ -138,7 +144,8 @@ impl<'a> Standings<'a> {
         inspect_warning(self.problem, &trial.candidate.layout, trial.footprint).is_some()
     }
 
-    /// Of some trials that come fastest first, the cheapest that takes at most `slower` times as long as the first.
+    /// Of some trials that come fastest first, the cheapest that takes at most `slower` times as
+    /// long as the first.
     pub(super) fn cheapest(&self, trials: &[&'a Trial], slower: f64) -> Option<&'a Trial> {
         let quick = trials
             .iter()
@@ -180,7 +187,8 @@ impl<'a> Standings<'a> {
         self.limits.explain(self.problem, &footprints)
     }
 
-    /// The trial to recommend, among the baseline and the finalists. There is none if nothing within the limits was timed.
+    /// The trial to recommend, among the baseline and the finalists. There is none if nothing
+    /// within the limits was timed.
     pub(super) fn choose(&self, finalists: &[usize]) -> Option<&'a Trial> {
         let mut allowed = self.allowed();
         if allowed.iter().any(|trial| finalists.contains(&trial.id)) {
@@ -215,7 +223,8 @@ impl<'a> Standings<'a> {
         let best = near(fastest, SLOWDOWN_TO_AVOID_WARNING)
             .find(|trial| !self.is_warned_of(trial))
             .unwrap_or(fastest);
-        // The overall mean trades a loss on one workload for a gain on another, so a tie goes to the safer layout.
+        // The overall mean trades a loss on one workload for a gain on another, so a tie goes to
+        // the safer layout.
         let is_safer = |trial: &&Trial| {
             self.worst_gain(trial) > MUCH_FASTER * self.worst_gain(best)
                 && self.is_warned_of(trial) <= self.is_warned_of(best)

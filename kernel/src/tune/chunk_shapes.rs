@@ -40,7 +40,8 @@ const BEST_OF_EACH: usize = 2;
 /// An axis is searched for divisors up to this.
 const LARGEST_DIVISOR: u64 = 1 << 14;
 
-/// The lengths that a chunk may have along an axis: powers of two, the whole axis and even parts of it, and what fits a window.
+/// The lengths that a chunk may have along an axis: powers of two, the whole axis and even parts of
+/// it, and what fits a window.
 fn lengths(edge: u64, windows: impl Iterator<Item = u64>) -> Vec<u64> {
     let mut all: BTreeSet<u64> = (0..=edge.ilog2())
         .map(|power| 1 << power)
@@ -92,9 +93,6 @@ fn given(problem: &Problem, format: FormatName, encoding: Encoding) -> Result<Ve
         .collect()
 }
 
-/// A shape, by the place of its length on each axis, and what is predicted of it.
-type Priced = (Dims, Prediction);
-
 /// The possible lengths of a chunk along each axis.
 struct Shapes<'a> {
     problem: &'a Problem<'a>,
@@ -120,7 +118,8 @@ impl<'a> Shapes<'a> {
             if encoding == Encoding::Dense {
                 return lengths(edge, windows.iter().map(|window| window[axis]));
             }
-            // The number of a sparse matrix's stored values has no meaning, so neither have its divisors.
+            // The number of a sparse matrix's stored values has no meaning, so neither have its
+            // divisors.
             let mut all = lengths(edge, std::iter::empty());
             all.retain(|&length| length.is_power_of_two() || length == edge);
             all
@@ -174,7 +173,8 @@ impl<'a> Shapes<'a> {
         [in_order].into_iter().chain(fitting.take(DRAWN)).collect()
     }
 
-    /// The shapes that are a step or two longer or shorter on one axis, or that trade one axis against another.
+    /// The shapes that are a step or two longer or shorter on one axis, or that trade one axis
+    /// against another.
     fn neighbours(&self, places: &Dims) -> Vec<Dims> {
         let moved = |places: &Dims, axis: usize, by: i64| {
             let mut moved = places.clone();
@@ -196,8 +196,12 @@ impl<'a> Shapes<'a> {
 }
 
 /// The `count` shapes with the lowest score, the best first.
-fn best_by(priced: &[Priced], count: usize, score: impl Fn(&Prediction) -> f64) -> Vec<&Dims> {
-    let mut all: Vec<&Priced> = priced.iter().collect();
+fn best_by(
+    priced: &[(Dims, Prediction)],
+    count: usize,
+    score: impl Fn(&Prediction) -> f64,
+) -> Vec<&Dims> {
+    let mut all: Vec<&(Dims, Prediction)> = priced.iter().collect();
     all.sort_by(|(_, a), (_, b)| score(a).total_cmp(&score(b)));
     all.into_iter()
         .take(count)
@@ -209,7 +213,7 @@ fn best_by(priced: &[Priced], count: usize, score: impl Fn(&Prediction) -> f64) 
 /// goal, and the `each` best for each of several workloads alone.
 fn leaders<'p>(
     problem: &Problem,
-    priced: &'p [Priced],
+    priced: &'p [(Dims, Prediction)],
     fastest: usize,
     cheapest: usize,
     each: usize,
@@ -232,8 +236,8 @@ fn leaders<'p>(
 }
 
 /// The chunks to look at closely, best first, for layouts like `plain`. They are those that were
-/// given, or else the best that can be found by the moment `until_s`. The best few of every size are
-/// kept too, since what a chunk costs in the user's reader is the least certain price.
+/// given, or else the best that can be found by the moment `until_s`. The best few of every size
+/// are kept too, since what a chunk costs in the user's reader is the least certain price.
 pub(super) fn promising(
     problem: &Problem,
     model: &CostModel,
@@ -279,7 +283,7 @@ pub(super) fn promising(
     };
 
     let drawn = shapes.drawn();
-    let mut priced: Vec<Priced> = Vec::new();
+    let mut priced: Vec<(Dims, Prediction)> = Vec::new();
     let halfway_s = setup.spent_s().midpoint(until_s);
     for some in drawn.chunks(PRICED_AT_ONCE) {
         setup.stop.check()?;

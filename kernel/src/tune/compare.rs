@@ -1,4 +1,7 @@
 //! Checks a promised gain: times the real OUTPUT against INPUT, on the workloads of a result.
+//!
+//! A **case** is a layout with a store, a reader and a workload, and a **sample** is one timing of
+//! a case. A **gain** is INPUT's time divided by OUTPUT's.
 
 use chunkbench_dataset::apply::ApplyRequest;
 use chunkbench_model::record::{Case, Gain, Run};

@@ -3,6 +3,9 @@
 //! [`crate::cost`] counts the requests, bytes and chunks, and this file multiplies them by their
 //! prices in seconds. The prediction only chooses which candidates deserve a measurement: no number
 //! that the user sees comes from it.
+//!
+//! A **candidate** is a layout with its read chunks. **Read chunks** are the blocks that one task
+//! of a reader reads.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -175,9 +178,12 @@ impl<'a> CostModel<'a> {
 
     /// Whether other read chunks than the default could pay on this layout.
     pub(super) fn blocks_matter(&self, layout: &Layout) -> bool {
+        let store = &self.store;
+        // Whether a request waits for anything but the processor.
+        let waits = store.latency > 0.0 || store.bandwidth.min(store.total).is_finite();
         let merges = layout.format.features().one_file || layout.shards.is_some();
         !self.setup.reader(layout.format).is_native()
-            || (merges && (self.store.waits() || self.setup.chunk_bytes(layout) < 64 << 10))
+            || (merges && (waits || self.setup.chunk_bytes(layout) < 64 << 10))
     }
 
     /// The seconds to read one selection, whose counts are `cost`.
@@ -315,7 +321,8 @@ impl<'a> CostModel<'a> {
         [fetched, fetched * block_bytes.min(file_bytes)]
     }
 
-    /// The seconds of a job that writes. An append decodes and encodes the chunks that it touches, and stores their shards whole.
+    /// The seconds of a job that writes. An append decodes and encodes the chunks that it touches,
+    /// and stores their shards whole.
     fn price_write(&self, layout: &Layout, job: &WorkloadJob) -> f64 {
         let setup = self.setup;
         let codec = self.codec(layout);
@@ -386,7 +393,8 @@ impl<'a> CostModel<'a> {
                 seconds.push(self.price_write(layout, job) * times);
                 continue;
             }
-            // Dask cuts even a batch into its blocks, and other libraries are left a selection whole unless blocks are given.
+            // Dask cuts even a batch into its blocks, and other libraries are left a selection
+            // whole unless blocks are given.
             let reader = setup.reader(layout.format);
             let is_part = job.steps[0].shape() != setup.shape;
             let is_cut = candidate

@@ -1,5 +1,7 @@
 //! The constraints on a recommendation: limits on size, objects and memory, and changes that would
 //! break the user's programs. The limits apply to the whole dataset, not to one array.
+//!
+//! The **leader** is the largest array with the same axes, whose chunks the others get too.
 
 use chunkbench_model::codec::CodecReader;
 use chunkbench_model::format::FormatName;
@@ -16,7 +18,8 @@ use crate::measure::trials::Footprint;
 
 /// The default of `--max-objects`.
 const DEFAULT_OBJECTS: u64 = 100_000;
-/// How much larger than today a dataset may be, or else a warm cache would always choose no compression.
+/// How much larger than today a dataset may be, or else a warm cache would always choose no
+/// compression.
 const GROWTH: f64 = 1.25;
 /// How much larger a dataset may be for a large gain.
 const STRETCHED_GROWTH: f64 = 2.0;
@@ -162,14 +165,6 @@ impl Limits {
             size,
             stretched_size: size,
             memory,
-        }
-    }
-
-    /// These limits with the size that a large gain may take.
-    pub(super) fn stretched(self) -> Self {
-        Self {
-            size: self.stretched_size,
-            ..self
         }
     }
 

@@ -106,11 +106,6 @@ impl StorePrices {
             }
         })
     }
-
-    /// Whether a request waits for anything but the processor.
-    pub(super) fn waits(&self) -> bool {
-        self.latency > 0.0 || self.bandwidth.min(self.total).is_finite()
-    }
 }
 
 /// The chunk sizes at which a codec is probed, each 8 times the last. Small chunks compress worse,

@@ -75,7 +75,8 @@ impl Problem<'_> {
         Ok(self.resolve(&request, format)?.chunks)
     }
 
-    /// A layout with these shards in place of its own, and with chunks and shards fitted to the array.
+    /// A layout with these shards in place of its own, and with chunks and shards fitted to the
+    /// array.
     pub(super) fn with_shards(&self, layout: &Layout, shards: Option<&Shape>) -> Result<Layout> {
         let chunks = layout.chunks.as_deref();
         let request = LayoutRequest {

@@ -1,5 +1,8 @@
 //! Tuning for a recorded program: its reads become workloads in its own reader, and their gains
 //! predict the gain of the whole program.
+//!
+//! A **kind** is a group of similar reads of one array. A **gain** is a time before divided by the
+//! time after.
 
 use chunkbench_model::record::{Gain, ProgramGain};
 use chunkbench_model::recording::RecordedArray;
@@ -96,7 +99,8 @@ pub(super) fn predict(
         .filter_map(|change| Some(reads.array(&change.array)?.held_up_s))
         .sum();
     // The program's gain if each workload gains `ratio`. `is_doubted` is told whether a read's
-    // recorded time includes arithmetic. Of a doubted time, only what our own timing explains gains.
+    // recorded time includes arithmetic. Of a doubted time, only what our own timing explains
+    // gains.
     let program_gain = |ratio: fn(&Gain) -> f64, is_doubted: fn(bool) -> bool| {
         let mut saved_s = gains
             .last()

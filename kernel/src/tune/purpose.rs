@@ -12,7 +12,8 @@ use crate::measured_array::MeasuredArray;
 
 /// The cells in a batch for training.
 const BATCH: u64 = 256;
-/// The reads of each kind. Few enough that a slow layout can be timed whole, and enough to average their places.
+/// The reads of each kind. Few enough that a slow layout can be timed whole, and enough to average
+/// their places.
 const READS: u64 = 8;
 /// The tiles of an image, or the boxes of an unknown array, that are read.
 const TILES: u64 = 16;

@@ -7,7 +7,7 @@ use chunkbench_report::stats::median;
 
 use crate::Result;
 use crate::measure::Event;
-use crate::recording::{Effect, FirstRun, UserProgram};
+use crate::recording::{FirstRun, UserProgram};
 
 /// How often the program runs on each dataset, unless it is slow.
 pub const RERUNS: usize = 3;
@@ -21,7 +21,8 @@ pub(super) struct RecordedProgram {
     pub(super) input_version: Option<u64>,
     /// How long the recorded run took.
     pub(super) seconds: f64,
-    /// What the recorded run did besides reading. It is `None` if the program cannot be given OUTPUT.
+    /// What the recorded run did besides reading. It is `None` if the program cannot be given
+    /// OUTPUT.
     pub(super) first_run: Option<FirstRun>,
     /// Whether `--rerun` allows further runs, whatever the program writes.
     pub(super) may_write: bool,
@@ -39,12 +40,10 @@ impl RecordedProgram {
             return Ok(Some(RerunObstacle::WroteToInput));
         }
         Ok(match &first_run.effect {
-            Some(Effect::ReadTerminal) => Some(RerunObstacle::ReadTerminal),
+            Some(RerunObstacle::ReadTerminal) => Some(RerunObstacle::ReadTerminal),
             _ if self.may_write => None,
-            Some(Effect::Seen(action)) => Some(RerunObstacle::HadEffect(action.clone())),
-            Some(Effect::Unseen(action)) => Some(RerunObstacle::MayHaveWritten(action.clone())),
             None if versions.is_none() => Some(RerunObstacle::InputNotListable),
-            None => None,
+            effect => effect.clone(),
         })
     }
 
@@ -74,7 +73,8 @@ impl RecordedProgram {
                     output_command: self.program.spelled_for(&request.output),
                 });
             }
-            // OUTPUT comes first, so that a program that cannot read it is not run on INPUT in vain.
+            // OUTPUT comes first, so that a program that cannot read it is not run on INPUT in
+            // vain.
             let on_output = number % 2 == 1;
             let name = if on_output { "OUTPUT" } else { "INPUT" };
             let dataset = if on_output {

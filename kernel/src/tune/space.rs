@@ -1,5 +1,7 @@
 //! The encodings and codecs that the search may choose from, the baseline that it must beat, and
 //! whether the flags allow a layout.
+//!
+//! The **leader** is the winner for a larger array with the same axes.
 
 use chunkbench_model::codec::Codec;
 use chunkbench_model::format::FormatName;
@@ -154,7 +156,8 @@ pub(super) fn writers_default(problem: &Problem, format: FormatName) -> Layout {
     }
 }
 
-/// What a recommendation must beat: INPUT's layout, or if the reader cannot read that, the writer's default.
+/// What a recommendation must beat: INPUT's layout, or if the reader cannot read that, the writer's
+/// default.
 pub(super) fn baselines(problem: &Problem) -> Vec<Candidate> {
     let own = stand_in(&problem.setup.array.facts()).into_iter();
     let read_chunks = problem.spec.reading.read_chunks.first().cloned().flatten();

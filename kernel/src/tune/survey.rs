@@ -47,7 +47,8 @@ pub(super) struct SelectedArray {
     pub(super) array: LogicalArray,
     /// What it takes up, grown likewise.
     pub(super) stored: StoredSize,
-    /// What decides its share of the budget: the time that a recorded program read it, or else its size.
+    /// What decides its share of the budget: the time that a recorded program read it, or else its
+    /// size.
     pub(super) importance: f64,
 }
 
@@ -96,7 +97,8 @@ fn chosen<'a>(
     Ok(found)
 }
 
-/// The arrays that a recorded program spends its time on, the most costly first. `--array` narrows them.
+/// The arrays that a recorded program spends its time on, the most costly first. `--array` narrows
+/// them.
 fn read_by<'a>(
     reads: &InputReads,
     asked: &[String],
@@ -139,7 +141,8 @@ fn read_by<'a>(
         .collect())
 }
 
-/// Gives the arrays the lengths that `--shape` asks of the largest. The others grow as much along the same axes.
+/// Gives the arrays the lengths that `--shape` asks of the largest. The others grow as much along
+/// the same axes.
 fn grow(spec: &Spec, selected_arrays: &mut [SelectedArray]) -> Result<()> {
     let (Some(asked), Some(first)) = (
         &spec.data.shape,
@@ -287,7 +290,8 @@ impl Survey {
             bytes: size.bytes.saturating_sub(selected_bytes),
             objects: size.objects.saturating_sub(1 + selected_objects),
         };
-        // Where INPUT's own objects say nothing, count those that the other arrays would have in Zarr.
+        // Where INPUT's own objects say nothing, count those that the other arrays would have in
+        // Zarr.
         if dataset.format.features().one_file || input.zipped || is_joined {
             rest.objects = 0;
             for array in &arrays {
@@ -308,7 +312,8 @@ impl Survey {
 
         // Arrays belong to one group if all of this is equal.
         let kind = |SelectedArray { array, .. }: &SelectedArray| {
-            // Without axis names, only equal shapes show equal axes. The levels of an image differ in shape.
+            // Without axis names, only equal shapes show equal axes. The levels of an image differ
+            // in shape.
             let goes_by_shape = array.axes.iter().all(String::is_empty) && !array.is_level;
             let shape = goes_by_shape.then(|| array.shape.clone());
             // Arrays that a program reads in different ways need chunks of their own.
@@ -372,7 +377,8 @@ impl Survey {
     ) -> Result<MeasuredArray> {
         match (selected_array, &self.dataset, &spec.data.input) {
             (Some(selected_array), Some(dataset), Some(name)) => {
-                // `--shape` is the shape that INPUT will grow to, and no flag for generated data here.
+                // `--shape` is the shape that INPUT will grow to, and no flag for generated data
+                // here.
                 DataSettings {
                     shape: None,
                     ..spec.data.clone()

@@ -181,7 +181,8 @@ impl Timer for Fake<'_> {
 struct Outcome {
     found: ArrayResult,
     promised: Gain,
-    /// The reader's true gain, and the true time of the recommendation over the best of all candidates.
+    /// The reader's true gain, and the true time of the recommendation over the best of all
+    /// candidates.
     true_gain: f64,
     over_best: f64,
     seconds: f64,
@@ -402,7 +403,8 @@ fn a_limit_that_holds_back_a_much_faster_layout_is_named_with_its_flag() {
 
 #[test]
 fn a_limit_is_blamed_only_if_there_was_time_to_try_what_may_be_within_it() {
-    // The fake writer compresses nothing, so each codec turns out to be over the limit once it is tried.
+    // The fake writer compresses nothing, so each codec turns out to be over the limit once it is
+    // tried.
     let flags = "shape 1024x1024; chunks 256x256; shards none; codec blosc-zstd:3 gzip:4; max-size 3MB; workloads read_all";
     let fix = |budget_s| {
         try_to_tune(flags, budget_s, |_, _, _| 0.3)

@@ -1,5 +1,8 @@
 //! What a search and the check of OUTPUT share: setting up the timing of one array, and pairing the
 //! times of two trials.
+//!
+//! A **candidate** is a layout with its read chunks, and a **trial** is a candidate that is being
+//! timed.
 
 use std::time::Instant;
 

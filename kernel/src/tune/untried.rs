@@ -2,13 +2,17 @@
 //!
 //! The cost model may misjudge a reader badly. So each trial's ratio of measured to predicted time
 //! corrects the predictions of the untried candidates, the more so the more alike they are.
+//!
+//! A **candidate** is a layout with its read chunks, and a **trial** is a candidate that is being
+//! timed.
 
 use super::cost_model::{CostModel, Prediction};
 use super::limits::{Constraint, Limits};
 use super::problem::Problem;
 use crate::measure::trials::{Candidate, Footprint, Trial, footprint};
 
-/// The weight of what is assumed without a similar trial, where a trial of an equal candidate weighs 1.
+/// The weight of what is assumed without a similar trial, where a trial of an equal candidate
+/// weighs 1.
 const PRIOR_WEIGHT: f64 = 0.05;
 
 /// A weighted geometric mean of measured over predicted values, while it is added up.
@@ -24,7 +28,8 @@ impl Correction {
         self.weight += weight;
     }
 
-    /// The factor to multiply a prediction by. With little weight, its logarithm stays near `prior`.
+    /// The factor to multiply a prediction by. With little weight, its logarithm stays near
+    /// `prior`.
     fn factor(self, prior: f64) -> f64 {
         ((self.weighted_logs + prior * PRIOR_WEIGHT) / (self.weight + PRIOR_WEIGHT)).exp()
     }

@@ -106,7 +106,13 @@ pub fn tune_and_apply(
     let (Some(request), Some(advice)) = (request, &run.advice) else {
         return Ok(());
     };
-    if changes_nothing(&request, advice) {
+    // OUTPUT is not written if it would be the same as INPUT, and in the same kind of place.
+    let input = StoreUrl::of_dataset(&request.input.url);
+    let output = StoreUrl::of_dataset(&request.output);
+    let is_same_store = input.is_remote() == output.is_remote()
+        && (!input.is_remote() || input.split().0 == output.split().0);
+    let keeps_layouts = advice.arrays.iter().all(|array| array.kept);
+    if is_same_store && keeps_layouts && request.input.concat.is_none() {
         return frontend.on_step(Step::NothingToWrite);
     }
 
@@ -205,15 +211,6 @@ fn request_to_apply(spec: &Spec) -> Result<Option<ApplyRequest>> {
     with_format.layout.format = spec.layouts.first_request().format;
     dry_apply(&with_format)?;
     Ok(Some(request))
-}
-
-/// Whether OUTPUT would be the same as INPUT, and in the same kind of place.
-fn changes_nothing(request: &ApplyRequest, advice: &Advice) -> bool {
-    let input = StoreUrl::of_dataset(&request.input.url);
-    let output = StoreUrl::of_dataset(&request.output);
-    let is_same_store = input.is_remote() == output.is_remote()
-        && (!input.is_remote() || input.split().0 == output.split().0);
-    is_same_store && request.input.concat.is_none() && advice.arrays.iter().all(|array| array.kept)
 }
 
 /// Runs the command once, and has its reads saved. Returns the program, and the settings with the

@@ -1,4 +1,6 @@
 //! Words the gains that were measured on the real OUTPUT, beside those that were promised.
+//!
+//! A **gain** is INPUT's time divided by OUTPUT's.
 
 use std::fmt;
 
@@ -19,8 +21,8 @@ pub enum InputTimes {
     OfConvertedCopy,
 }
 
-/// The outcome of timing OUTPUT against INPUT. It prints as a sentence and a table, or as nothing if
-/// no workload could be timed.
+/// The outcome of timing OUTPUT against INPUT. It prints as a sentence and a table, or as nothing
+/// if no workload could be timed.
 #[derive(Clone, Debug, Default)]
 pub struct OutputTiming {
     /// The measured gain of each workload, and last the overall gain if there are several.

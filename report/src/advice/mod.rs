@@ -15,3 +15,4 @@ pub use measured::{InputTimes, OutputTiming};
 pub use program::{ProgramTiming, RerunObstacle};
 pub use remarks::{Remark, Violation};
 pub use summary::{ArrayChange, ArrayState, Recommendation};
+pub use text::percent;

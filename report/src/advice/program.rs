@@ -4,7 +4,7 @@ use chunkbench_model::record::ProgramGain;
 use chunkbench_model::text::printable;
 use chunkbench_model::units::duration;
 
-use super::text::SLOWER_BELOW;
+use super::text::{SLOWER_BELOW, percent};
 use crate::summary::factor;
 
 /// A program that spends less than this fraction of its time on reads has another problem than
@@ -16,11 +16,7 @@ const SHOWN_LINES: usize = 12;
 /// The predicted gain as a sentence. `changes` says whether another layout is recommended.
 pub(super) fn prediction(program: &ProgramGain, changes: bool) -> String {
     let fraction = program.reading_s / program.seconds;
-    let percent = if fraction > 0.0 && fraction < 0.005 {
-        "under 1%".into()
-    } else {
-        format!("{:.0}%", 100.0 * fraction)
-    };
+    let percent = percent(fraction);
     let took = duration(program.seconds);
     if fraction < WORTH_TUNING {
         format!(
@@ -45,7 +41,7 @@ pub(super) fn prediction(program: &ProgramGain, changes: bool) -> String {
 }
 
 /// Why it is not safe to run a recorded program again.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RerunObstacle {
     /// INPUT changed while the program ran.
     WroteToInput,

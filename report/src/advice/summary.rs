@@ -1,4 +1,7 @@
 //! Words `tune`'s answer for a whole dataset: what to do, what each read gains, and what it costs.
+//!
+//! A **gain** is a time before divided by the time after. **Read chunks** are the blocks that one
+//! task of a reader reads.
 
 use std::fmt;
 

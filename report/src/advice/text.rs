@@ -1,4 +1,6 @@
 //! The cells and tables that the advice and the measured gains have in common.
+//!
+//! A **gain** is a time before divided by the time after.
 
 use chunkbench_model::record::Gain;
 use chunkbench_model::units::duration;
@@ -53,4 +55,13 @@ pub(super) fn read_cells(gain: &Gain) -> [String; 3] {
         format!("{over}{}", duration(gain.old_s / reads)),
         duration(gain.new_s / reads),
     ]
+}
+
+/// Formats a share from 0 to 1 as a whole percentage.
+pub fn percent(share: f64) -> String {
+    if share > 0.0 && share < 0.005 {
+        "under 1%".into()
+    } else {
+        format!("{:.0}%", 100.0 * share)
+    }
 }

@@ -52,8 +52,8 @@ impl NamedResults {
     }
 }
 
-/// Whether several files are a history, as their folder would be. If there are more than
-/// `keep_apart` of them, they are merged into one.
+/// Returns whether several files are a history, as their folder would be. If they are, and there
+/// are more than `keep_apart` of them, it merges them into one source.
 fn files_recur(sources: &mut Vec<NamedResults>, keep_apart: usize) -> bool {
     if sources.len() < 2 || sources.iter().any(|source| source.folder) {
         return false;
@@ -84,7 +84,8 @@ pub(super) fn is_ours(head: &[u8]) -> bool {
         .any(|line| line == r#"<meta name="generator" content="chunkbench view">"#)
 }
 
-/// Fills a template's `{{name}}` slots in one pass, so that no text of the user's is taken for a slot.
+/// Fills a template's `{{name}}` slots in one pass, so that no text of the user's is taken for a
+/// slot.
 fn fill(template: &str, slots: &[(&str, &str)]) -> String {
     let mut page = String::new();
     for piece in template.split("{{") {

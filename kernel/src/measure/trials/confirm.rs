@@ -2,6 +2,10 @@
 //!
 //! The time that is left is first shared among the trials. Each then gets as much of its layout
 //! written, and as much of each workload timed, as its share allows.
+//!
+//! A **candidate** is a layout with its read chunks, and a **trial** is a candidate that is being
+//! timed. A **round** is one sample of each trial. A slow workload is timed on a small and a large
+//! **part** of it.
 
 use chunkbench_model::random::Random;
 use chunkbench_model::record::Phase;
@@ -20,7 +24,8 @@ const ENOUGH_ROUNDS: u64 = 20;
 /// A relative error, as a natural logarithm.
 const LOW_NOISE: f64 = 0.04;
 const MAX_ROUNDS: u64 = 80;
-/// The fraction of the time that is shared out. The rest is for steps that take longer than expected.
+/// The fraction of the time that is shared out. The rest is for steps that take longer than
+/// expected.
 const PLANNED_FRACTION: f64 = 0.85;
 /// A trial that cannot be timed whole is still written whole, if that takes at most this fraction
 /// of its time.
@@ -81,7 +86,8 @@ fn affordable(setup: &TimingSetup, trial: &Trial, share_s: f64) -> (f64, f64) {
     (bytes_for(fraction), fraction * round_s)
 }
 
-/// Prepares each trial anew, with as much to read as its share of the time until `deadline_s` allows.
+/// Prepares each trial anew, with as much to read as its share of the time until `deadline_s`
+/// allows.
 fn enlarge(
     setup: &TimingSetup,
     timer: &mut dyn Timer,

@@ -1,4 +1,7 @@
 //! Estimates the storage and the memory that a layout takes, without writing it.
+//!
+//! A **candidate** is a layout with its read chunks. **Read chunks** are the blocks that one task
+//! of a reader reads.
 
 use chunkbench_model::grid::grid_shape;
 use chunkbench_model::layout::Encoding;

@@ -1,8 +1,10 @@
-//! Cuts a slow workload into two small parts, and extrapolates the whole workload's time from theirs.
+//! Cuts a slow workload into two small parts, and extrapolates the whole workload's time from
+//! theirs.
 //!
 //! The parts read chunks of their true size, so only those chunks must be written. A straight line
 //! through the two times separates what grows with the work from what is paid only once. **Work**
-//! is a count: of chunks for a dense layout, of rows or columns for a sparse one, or else of values.
+//! is a count: of chunks for a dense layout, of rows or columns for a sparse one, or else of
+//! values.
 
 use chunkbench_model::grid::{Pick, Selection};
 use chunkbench_model::layout::Encoding;
@@ -262,7 +264,8 @@ impl WorkloadParts {
             wanted_work = wanted_work.min(cutter.work_within(&job, size.bytes));
             max_work = cutter.work_within(&job, size.max_bytes);
         } else if layout.encoding == Encoding::Dense && all_bytes > size.bytes {
-            // Contiguous data has no chunks to leave out, so the selections move into its first rows.
+            // Contiguous data has no chunks to leave out, so the selections move into its first
+            // rows.
             let rows = ((setup.shape[0] as f64 * size.bytes / all_bytes) as u64).max(1);
             for Selection(picks) in &mut job.steps {
                 picks[0] = moved_below(&picks[0], rows);

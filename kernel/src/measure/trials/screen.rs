@@ -1,4 +1,7 @@
 //! Screening: a few quick rounds that show which trials deserve more time.
+//!
+//! A **candidate** is a layout with its read chunks, and a **trial** is a candidate that is being
+//! timed. A **round** is one sample of each trial.
 
 use chunkbench_model::random::Random;
 use chunkbench_model::record::Phase;

@@ -1,4 +1,8 @@
 //! The real [`Timer`]. It works in a session, whose result gets a case for each trial and workload.
+//!
+//! A **candidate** is a layout with its read chunks, and a **trial** is a candidate that is being
+//! timed. A **session** holds the written layouts, the running readers and the result. A **case**
+//! is a layout with a store, a reader and a workload, and a **sample** is one timing of a case.
 
 use std::collections::HashMap;
 
@@ -46,7 +50,8 @@ pub(crate) struct SessionTimer<'s, 'a> {
     must_restart: bool,
     /// The trial that took the last sample.
     last_trial: Option<usize>,
-    /// Each case as it was before it got larger parts. It stands if no time is left for a new sample.
+    /// Each case as it was before it got larger parts. It stands if no time is left for a new
+    /// sample.
     earlier: HashMap<usize, Case>,
 }
 
@@ -295,8 +300,8 @@ impl Timer for SessionTimer<'_, '_> {
             left_s: (self.setup.budget_s - done_s).max(0.0),
         });
 
-        // Without a warm-up, a quick read would be timed with the processor's caches full of another
-        // layout, as no user's are.
+        // Without a warm-up, a quick read would be timed with the processor's caches full of
+        // another layout, as no user's are.
         let follows_other_trial = self.last_trial.replace(trial) != Some(trial);
         let max_warm_ups = if is_screening { 1.0 } else { MAX_WARM_UPS };
         let warm_ups = match self.session.record.run().cases[case].samples.last() {

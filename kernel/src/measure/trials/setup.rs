@@ -1,4 +1,7 @@
 //! The conditions under which all trials of one array are timed.
+//!
+//! A **candidate** is a layout with its read chunks, and a **trial** is a candidate that is being
+//! timed.
 
 use std::time::Instant;
 

@@ -1,6 +1,9 @@
 //! The steps that a trial is made of: writing a layout, and checking and timing reads of it.
 //!
 //! They are a trait so that the search can be tested on a fake clock.
+//!
+//! A **candidate** is a layout with its read chunks, and a **trial** is a candidate that is being
+//! timed. A slow workload is timed on a small and a large **part** of it.
 
 use chunkbench_dataset::rewrite::WrittenCopy;
 use chunkbench_model::grid::Selection;

@@ -1,21 +1,22 @@
 //! A trial: one candidate that is being timed. It knows how much of the candidate is written, which
 //! parts of each workload are timed, and the estimate of each workload's time.
+//!
+//! A **candidate** is a layout with its read chunks. A slow workload is timed on a small and a
+//! large **part**, from which its whole time is extrapolated. A **round** is one sample of every
+//! workload.
 
-use chunkbench_model::grid::{Selection, grid_shape};
+mod preparing;
+
 use chunkbench_model::record::Phase;
-use chunkbench_model::shape::volume;
-use chunkbench_model::units::MIB;
 use chunkbench_report::advice::TimeEstimate;
 use chunkbench_report::stats::{median, median_error};
 
 use super::footprint::{Footprint, footprint};
-use super::parts::{PartSize, WorkloadParts};
+use super::parts::WorkloadParts;
 use super::setup::{Candidate, TimingSetup};
 use super::timer::{StepResult, Timer};
 use crate::Result;
 
-/// An array of up to this size is always written and timed whole.
-const SMALL_BYTES: u64 = 8 * MIB;
 /// The error, as a logarithm, that comes from a partly written layout having a smaller index.
 const ERROR_OF_PARTIAL_LAYOUT: f64 = 0.04;
 /// About what computing the right answer and the reader's digest take together, for one value.
@@ -200,8 +201,9 @@ impl Trial {
         self.live().all(|(_, parts)| parts.is_whole)
     }
 
-    /// Whether reads go unchecked from now on. A user's dataset holds the right values by definition,
-    /// and a part has shown that the reader reads them. The time is better spent on timing it whole.
+    /// Whether reads go unchecked from now on. A user's dataset holds the right values by
+    /// definition, and a part has shown that the reader reads them. The time is better spent on
+    /// timing it whole.
     fn skips_checks(&self, setup: &TimingSetup) -> bool {
         self.is_users_dataset
             && (setup.array.record.sampled.is_some()
@@ -224,7 +226,8 @@ impl Trial {
             if let (Some(parts), Some(time)) = (&state.parts, &state.estimate)
                 && !parts.is_whole
             {
-                // Scaling up a part's check overestimates, if most of it did not grow with the part.
+                // Scaling up a part's check overestimates, if most of it did not grow with the
+                // part.
                 let scaled_s = state.warm_up_s / parts.large_fraction;
                 seconds += scaled_s
                     .min(1.2 * time.seconds + CHECK_S_PER_VALUE * workload.job.values() as f64);
@@ -246,201 +249,6 @@ impl Trial {
             .iter()
             .filter_map(|state| Some(state.estimate.as_ref()?.noise))
             .fold(0.0, f64::max)
-    }
-
-    /// The parts of each workload that a budget allows, and whether every chunk is to be written.
-    fn plan_parts(&self, setup: &TimingSetup, budget: TrialBudget) -> (Vec<WorkloadParts>, bool) {
-        let layout = &self.candidate.layout;
-        let all_bytes = setup.bytes(layout.encoding) as f64;
-        let stored_shape = setup.stored_shape(layout.encoding);
-        let chunks = layout
-            .chunks
-            .as_ref()
-            .map_or(1, |chunk| volume(&grid_shape(&stored_shape, chunk)));
-        let max_bytes = budget.room / self.size_ratio.max(1e-3) * 0.8;
-        let bytes = budget
-            .bytes
-            .min(max_bytes)
-            .min(all_bytes * budget.chunks / chunks as f64);
-        let is_small = all_bytes <= max_bytes.min(SMALL_BYTES as f64);
-
-        // A reader that reads ahead would fetch a partly written file in one block, unless the file
-        // has gaps. Only a folder can hold those.
-        let lacks_gaps = setup.reads_ahead(layout.format)
-            && !setup.stays_local(layout.format)
-            && !setup.stores.are_folders();
-        let whole_up_to = if lacks_gaps {
-            max_bytes
-        } else if layout.hdf5_page.is_some() {
-            // The chunks of a paged file lie side by side, however many are left out.
-            max_bytes.min(4.0 * bytes)
-        } else {
-            bytes
-        };
-        let write_whole = self.is_written_whole() || is_small || all_bytes <= whole_up_to;
-
-        let needs_s: Vec<f64> = (0..self.workloads.len())
-            .map(|index| {
-                self.estimate(index)
-                    .map_or(self.expected_s[index], |time| time.seconds)
-            })
-            .collect();
-        let shares_s = fair_shares(&needs_s, budget.round_s);
-        let per_workload = |bytes: f64| {
-            if write_whole {
-                f64::INFINITY
-            } else {
-                bytes / needs_s.len() as f64
-            }
-        };
-        let mut all_parts = Vec::new();
-        for (index, workload) in setup.workloads.iter().enumerate() {
-            let size = PartSize {
-                fraction: if is_small {
-                    1.0
-                } else {
-                    shares_s[index] / needs_s[index]
-                },
-                bytes: per_workload(bytes),
-                max_bytes: per_workload(max_bytes),
-            };
-            let mut parts = WorkloadParts::of(setup, &self.candidate, &workload.job, size);
-            parts.are_unchecked = self.skips_checks(setup);
-            // Slightly larger parts are not worth writing anew.
-            if let Some(old) = &self.workloads[index].parts
-                && (old.is_whole
-                    || old.large == parts.large
-                    || (!write_whole && old.large_fraction * 1.5 > parts.large_fraction))
-            {
-                parts.clone_from(old);
-            }
-            all_parts.push(parts);
-        }
-        (all_parts, write_whole)
-    }
-
-    /// Writes what the workloads need, and gets them ready to be timed. What is ready already stays.
-    /// If the budget is too small for anything, the trial is left as it was.
-    pub(crate) fn prepare(
-        &mut self,
-        setup: &TimingSetup,
-        timer: &mut dyn Timer,
-        budget: TrialBudget,
-    ) -> Result<()> {
-        let (all_parts, write_whole) = self.plan_parts(setup, budget);
-        setup.stop.check()?;
-        let all_bytes = setup.bytes(self.candidate.layout.encoding) as f64;
-        let parts_bytes: f64 = all_parts.iter().map(|parts| parts.bytes).sum();
-        if !write_whole && parts_bytes.min(all_bytes) * self.size_ratio > budget.room {
-            return Ok(());
-        }
-
-        let mut old_and_new = self.workloads.iter().zip(&all_parts);
-        let has_same_parts =
-            old_and_new.all(|(state, new)| state.parts.as_ref().is_none_or(|old| old == new));
-        let keeps_copy =
-            self.is_written_whole() || (self.written.is_some() && !write_whole && has_same_parts);
-        if !keeps_copy {
-            let selections: Vec<Selection> = all_parts
-                .iter()
-                .flat_map(|parts| parts.large.steps.clone())
-                .collect();
-            let only = if write_whole {
-                None
-            } else {
-                Some(&selections[..])
-            };
-            if !self.write(setup, timer, only, budget.timeout_s)? {
-                return Ok(());
-            }
-        }
-        for (index, parts) in all_parts.into_iter().enumerate() {
-            let state = &self.workloads[index];
-            let has_ended =
-                state.has_failed || state.estimate.as_ref().is_some_and(|time| time.timed_out);
-            let is_ready = keeps_copy && state.parts.as_ref() == Some(&parts);
-            if !has_ended && !is_ready && (self.is_baseline || !self.timed_out()) {
-                self.warm_up_and_check(timer, index, parts, budget)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Writes the layout, and learns its size and its writing speed. Returns false after a timeout.
-    fn write(
-        &mut self,
-        setup: &TimingSetup,
-        timer: &mut dyn Timer,
-        only: Option<&[Selection]>,
-        timeout_s: f64,
-    ) -> Result<bool> {
-        let start_s = timer.now();
-        self.written = None;
-        let Some(written) = timer.write(self.id, only, timeout_s)? else {
-            return Ok(false);
-        };
-        let is_whole = only.is_none();
-        let layout = &self.candidate.layout;
-        let all_bytes = setup.bytes(layout.encoding) as f64;
-        let written_bytes = written.value_bytes.max(1) as f64;
-        self.written = Some(is_whole);
-        self.write_s_per_byte = (timer.now() - start_s) / written_bytes;
-        self.write_s = written.seconds * all_bytes / written_bytes * setup.growth;
-        self.whole_write_s = if is_whole {
-            0.0
-        } else {
-            self.whole_write_s.min(self.write_s_per_byte * all_bytes)
-        };
-        if !layout.codec.is_none() {
-            self.size_ratio = written.encoded_bytes as f64 / written_bytes;
-        }
-        self.footprint = footprint(setup, &self.candidate, self.size_ratio);
-        if is_whole && setup.growth <= 1.0 {
-            self.footprint.bytes = written.stored.bytes;
-            self.footprint.objects = written.stored.objects;
-        }
-        Ok(true)
-    }
-
-    /// Gives a workload new parts to time.
-    fn warm_up_and_check(
-        &mut self,
-        timer: &mut dyn Timer,
-        workload: usize,
-        parts: WorkloadParts,
-        budget: TrialBudget,
-    ) -> Result<()> {
-        let start_s = timer.now();
-        let state = &mut self.workloads[workload];
-        // Only a sample's reading grows with its parts. Opening and checking it do not.
-        let mut added_s = 0.0;
-        if let (Some(old), Some(time)) = (state.parts.take(), &state.estimate) {
-            let added = parts.small_fraction + parts.large_fraction
-                - old.small_fraction
-                - old.large_fraction;
-            added_s = added.max(0.0) * time.seconds;
-        }
-        let outcome = match timer.warm_up(self.id, workload, &parts, budget.first_read_timeout_s)? {
-            StepResult::Done(()) if !parts.are_unchecked => {
-                timer.check(self.id, workload, budget.timeout_s)?
-            }
-            StepResult::TimedOut => {
-                state.time_out(budget.first_read_timeout_s.unwrap_or_default());
-                return Ok(());
-            }
-            outcome => outcome,
-        };
-        match outcome {
-            StepResult::Done(()) => {
-                state.warm_up_s = timer.now() - start_s;
-                state.sample_s += added_s;
-                state.parts = Some(parts);
-                state.parts_s.clear();
-            }
-            StepResult::TimedOut => {}
-            StepResult::Failed => state.fail(),
-        }
-        Ok(())
     }
 
     /// Takes a sample of each workload. After a timeout, only the baseline goes on with the others.

@@ -19,7 +19,7 @@ use crate::measure::trials::Candidate;
 use crate::spec::Emit;
 use crate::{Error, Result};
 
-pub(super) use reading::{how_to_read, in_blocks, page_buffer};
+pub(super) use reading::{how_to_read, page_buffer};
 
 /// Fails before the search if the library that `--emit` names could not write its result.
 pub(super) fn check(problem: &Problem, encodings: &[Encoding]) -> Result<()> {
@@ -94,6 +94,8 @@ fn new_path(problem: &Problem, format: FormatName, target: Option<Emit>) -> Stri
 fn input_argument(problem: &Problem) -> String {
     let input = problem
         .spec
+        .workloads
+        .files
         .locate(&problem.setup.array.record.input)
         .display()
         .to_string();

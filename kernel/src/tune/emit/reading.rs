@@ -1,4 +1,7 @@
 //! Says how to read a recommended layout, with the calls of the reader that it was timed with.
+//!
+//! A **candidate** is a layout with its read chunks. **Read chunks** are the blocks that one task
+//! of a reader reads.
 
 use chunkbench_model::format::FormatName;
 use chunkbench_model::layout::Encoding;
@@ -13,15 +16,6 @@ use crate::tune::problem::Problem;
 
 /// The page buffer that our Python worker gives h5py, which is its `PAGE_BUFFER_BYTES`.
 const PAGE_BUFFER_MIB: u64 = 64;
-
-/// Read chunks as the end of a sentence that starts with "read it".
-pub(in crate::tune) fn in_blocks(read_chunks: &ReadChunks) -> String {
-    match read_chunks {
-        ReadChunks::Auto => "in the blocks that Dask chooses".into(),
-        ReadChunks::NoDask => "without Dask".into(),
-        ReadChunks::Blocks(shape) => format!("in blocks of {shape}"),
-    }
-}
 
 /// The lengths of a read block, with -1 for a whole axis. If every axis is whole, one keeps its
 /// length, so that a grown array does not become one block.
