@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::stage::{
     Encoder, Family, Foreign, Hdf5Filter, Levels, REFUSED, SharedStage, Stage, StageError,
-    parameter, setting, some_stage,
+    parameter, room, setting, some_stage,
 };
 
 /// Blosc's ID among HDF5's filters.
@@ -24,8 +24,6 @@ const COMPRESSORS: [BloscCompressor; 6] = [
     BloscCompressor::Zlib,
     BloscCompressor::Zstd,
 ];
-/// The names of Blosc's shuffles in Zarr v3, each at the index of its code in Zarr v2.
-pub(crate) const SHUFFLES: [&str; 3] = ["noshuffle", "shuffle", "bitshuffle"];
 
 /// The entry for Blosc in the table of codecs.
 pub(super) const FAMILY: Family = Family {
@@ -160,11 +158,6 @@ pub(super) fn decompress_stream(stream: &[u8], code: u8, out: &mut [u8]) -> Opti
     (decoded_len == out.len()).then_some(())
 }
 
-/// Returns the length of an output buffer, limited to what Blosc can count.
-fn room(out: &[u8]) -> usize {
-    out.len().min(c_int::MAX as usize)
-}
-
 impl Stage for Blosc {
     fn name(&self) -> &'static str {
         "blosc"
@@ -187,7 +180,7 @@ impl Stage for Blosc {
             blosc_src::blosc_decompress_ctx(
                 bytes.as_ptr().cast(),
                 out.as_mut_ptr().cast(),
-                room(out),
+                room(out) as usize,
                 threads,
             )
         };
@@ -211,7 +204,7 @@ impl Encoder for Blosc {
 
     fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, StageError> {
         let compressor = CString::new(self.compressor.to_string()).or(Err(REFUSED))?;
-        let room = room(out);
+        let room = room(out) as usize;
         let automatic_block_size = 0;
         let threads = 1;
         // SAFETY: both buffers are valid for the lengths given, and the call uses no global state.

@@ -3,8 +3,6 @@
 
 use std::sync::Arc;
 
-use chunkbench_model::codec::Codec;
-
 use super::shuffle;
 use super::stage::{Encoder, Role, SharedStage, Stage, StageError};
 
@@ -38,10 +36,6 @@ impl Stage for BigEndian {
 
 /// HDF5 and Zarr state the byte order with the type, so this stage has no filter or codec to name.
 impl Encoder for BigEndian {
-    fn codec(&self) -> Codec {
-        Codec::default()
-    }
-
     fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, StageError> {
         Ok(self.undo(bytes, out))
     }

@@ -2,8 +2,6 @@
 
 use std::io::Write;
 
-use chunkbench_model::codec::Codec;
-
 use super::stage::{Encoder, Family, Hdf5Filter, REFUSED, Stage, StageError, setting, some_stage};
 
 /// The entry for bzip2 in the table of codecs.
@@ -54,10 +52,6 @@ impl Stage for Bzip2 {
 }
 
 impl Encoder for Bzip2 {
-    fn codec(&self) -> Codec {
-        Codec::new(self.name.into(), None)
-    }
-
     fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, StageError> {
         let level = self.level.ok_or(REFUSED)?;
         let mut encoder = bzip2::write::BzEncoder::new(std::io::Cursor::new(out), level);

@@ -124,10 +124,6 @@ impl Stage for ChecksumStage {
 }
 
 impl Encoder for ChecksumStage {
-    fn codec(&self) -> Codec {
-        Codec::default()
-    }
-
     fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, StageError> {
         let (body, rest) = out.split_at_mut(bytes.len());
         body.copy_from_slice(bytes);

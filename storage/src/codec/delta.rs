@@ -1,6 +1,5 @@
 //! The numcodecs filter `delta`, which stores each value as its difference from the one before.
 
-use chunkbench_model::codec::Codec;
 use chunkbench_model::dtype::{Dtype, Element, with_type};
 
 use super::cast::Cast;
@@ -86,10 +85,6 @@ impl Stage for Delta {
 }
 
 impl Encoder for Delta {
-    fn codec(&self) -> Codec {
-        Codec::new(self.name().into(), None)
-    }
-
     fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, StageError> {
         let number = self.0.value;
         let mut previous = 0u64;

@@ -2,12 +2,12 @@
 //! has its own stage.
 #![expect(unsafe_code, reason = "liblz4 is a C library with no safe wrapper")]
 
-use std::ffi::c_int;
-
-use chunkbench_model::codec::{Codec, CodecStage};
+use chunkbench_model::codec::CodecStage;
 use chunkbench_model::format::FormatName;
 
-use super::stage::{Encoder, Family, Hdf5Filter, Levels, REFUSED, Stage, StageError, some_stage};
+use super::stage::{
+    Encoder, Family, Hdf5Filter, Levels, REFUSED, Stage, StageError, room, some_stage,
+};
 
 /// LZ4's ID among HDF5's filters.
 const HDF5_FILTER_ID: i32 = 32004;
@@ -33,11 +33,6 @@ pub(super) const FAMILY: Family = Family {
     },
     ..Family::NONE
 };
-
-/// Returns the length of an output buffer, limited to what liblz4 can count.
-fn room(out: &[u8]) -> c_int {
-    out.len().try_into().unwrap_or(c_int::MAX)
-}
 
 /// Compresses one block, and returns its length. Returns `None` if `out` is too short.
 fn compress(bytes: &[u8], out: &mut [u8]) -> Option<usize> {
@@ -89,10 +84,6 @@ impl Stage for NumcodecsLz4 {
 }
 
 impl Encoder for NumcodecsLz4 {
-    fn codec(&self) -> Codec {
-        Codec::new(self.name().into(), None)
-    }
-
     fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, StageError> {
         let (header, body) = out.split_at_mut(4);
         let len = compress(bytes, body).ok_or(REFUSED)?;
@@ -142,10 +133,6 @@ impl Stage for Hdf5Lz4 {
 }
 
 impl Encoder for Hdf5Lz4 {
-    fn codec(&self) -> Codec {
-        Codec::new(CodecStage::Lz4, None)
-    }
-
     fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, StageError> {
         let block_len = bytes.len().clamp(1, 1 << 30);
         out[..8].copy_from_slice(&(bytes.len() as u64).to_be_bytes());

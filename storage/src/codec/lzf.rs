@@ -3,7 +3,7 @@
 
 use std::ffi::c_uint;
 
-use chunkbench_model::codec::{Codec, CodecStage};
+use chunkbench_model::codec::CodecStage;
 use chunkbench_model::format::FormatName;
 
 use super::stage::{Encoder, Family, Hdf5Filter, Levels, Stage, StageError, some_stage};
@@ -63,10 +63,6 @@ impl Stage for Lzf {
 }
 
 impl Encoder for Lzf {
-    fn codec(&self) -> Codec {
-        Codec::new(CodecStage::Lzf, None)
-    }
-
     fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, StageError> {
         // With no more room than the chunk takes, liblzf gives up on one that would not shrink.
         let Some((len, room)) = lengths(bytes, &out[..bytes.len()]) else {

@@ -37,7 +37,6 @@ use serde_json::Value;
 use crate::{Error, Result};
 use stage::{Family, Foreign, Levels};
 
-pub(crate) use blosc::SHUFFLES as BLOSC_SHUFFLES;
 pub(crate) use byte_order::big_endian;
 pub use checksum::with_checksum;
 pub use pipeline::Pipeline;

@@ -6,60 +6,54 @@ use super::stage::{Decoded, Family, Role, Stage, StageError, copy_into, some_sta
 
 /// The entry for the rounding filters in the table of codecs. Only Zarr has them.
 pub(super) const FAMILY: Family = Family {
-    zarr: |name, settings, _| match name {
-        "bitround" => some_stage(Rounding("bitround")),
-        "quantize" if settings["astype"].is_null() || settings["astype"] == settings["dtype"] => {
-            some_stage(Rounding("quantize"))
-        }
-        "quantize" => some_stage(QuantizeWithCast(Cast::parse(settings)?)),
-        _ => None,
+    zarr: |name, settings, _| {
+        let keeps_type = settings["astype"].is_null() || settings["astype"] == settings["dtype"];
+        let (name, cast) = match name {
+            "bitround" => ("bitround", None),
+            "quantize" if keeps_type => ("quantize", None),
+            "quantize" => ("quantize", Some(Cast::parse(settings)?)),
+            _ => return None,
+        };
+        some_stage(Rounding { name, cast })
     },
     ..Family::NONE
 };
 
-/// A filter that rounds values and keeps their type. It holds the filter's name.
+/// A filter that rounds values.
 #[derive(Debug)]
-struct Rounding(&'static str);
+struct Rounding {
+    name: &'static str,
+    /// The two types, if the filter also stores the values in another type.
+    cast: Option<Cast>,
+}
 
 impl Stage for Rounding {
     fn name(&self) -> &str {
-        self.0
+        self.name
     }
 
     fn role(&self) -> Role {
-        Role::Rounding
+        if self.cast.is_some() {
+            Role::Filter
+        } else {
+            Role::Rounding
+        }
     }
 
     fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
-        copy_into(bytes, out)
-    }
-
-    fn decode<'a>(&self, bytes: Decoded<'a>, _: usize) -> Result<Decoded<'a>, StageError> {
-        Ok(bytes)
-    }
-}
-
-/// The filter `quantize` where it also stores the values in another type.
-#[derive(Debug)]
-struct QuantizeWithCast(Cast);
-
-impl Stage for QuantizeWithCast {
-    fn name(&self) -> &'static str {
-        "quantize"
-    }
-
-    fn role(&self) -> Role {
-        Role::Filter
-    }
-
-    fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
-        self.0.each(bytes, out, |stored, out| {
-            let value = self.0.stored.get(stored);
-            self.0.value.set(value, out);
+        let Some(cast) = self.cast else {
+            return copy_into(bytes, out);
+        };
+        cast.each(bytes, out, |stored, out| {
+            let value = cast.stored.get(stored);
+            cast.value.set(value, out);
         })
     }
 
     fn decode<'a>(&self, bytes: Decoded<'a>, room: usize) -> Result<Decoded<'a>, StageError> {
-        self.0.decode(self, &bytes, room)
+        match self.cast {
+            Some(cast) => cast.decode(self, &bytes, room),
+            None => Ok(bytes),
+        }
     }
 }

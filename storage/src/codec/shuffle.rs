@@ -5,7 +5,6 @@
 
 use std::sync::Arc;
 
-use chunkbench_model::codec::Codec;
 use chunkbench_model::format::FormatName;
 use serde_json::{Value, json};
 
@@ -67,13 +66,6 @@ impl Stage for Shuffle {
 }
 
 impl Encoder for Shuffle {
-    fn codec(&self) -> Codec {
-        Codec {
-            shuffle: true,
-            ..Codec::default()
-        }
-    }
-
     fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, StageError> {
         split(bytes, &mut out[..bytes.len()], self.0);
         Ok(Some(bytes.len()))

@@ -4,7 +4,7 @@
 //! A *stage* is one step from a chunk's values to its stored bytes, such as a shuffle, a compressor
 //! or a checksum. A *family* is one codec's entry in the table that names are looked up in.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_int};
 use std::fmt::Debug;
 use std::ops::{Deref, RangeInclusive};
 use std::sync::Arc;
@@ -108,9 +108,11 @@ pub trait Stage: Debug + Send + Sync {
 }
 
 /// The writing half of a stage.
-pub trait Encoder {
-    /// Returns the codec that `--codec` names this stage by.
-    fn codec(&self) -> Codec;
+pub trait Encoder: Stage {
+    /// Returns the codec that `--codec` names a compressor by. One with settings overrides this.
+    fn codec(&self) -> Codec {
+        Codec::new(self.name().into(), None)
+    }
 
     /// Encodes into `out`, which is somewhat longer than `bytes`, and returns the length. Returns
     /// `None` if encoding gains nothing, and HDF5 should store the chunk without this stage.
@@ -156,6 +158,11 @@ pub(super) fn some_stage(stage: impl Stage + 'static) -> Option<SharedStage> {
 pub(super) fn copy_into(bytes: &[u8], out: &mut [u8]) -> Option<usize> {
     out.get_mut(..bytes.len())?.copy_from_slice(bytes);
     Some(bytes.len())
+}
+
+/// Returns the length of an output buffer, limited to what a C library can count.
+pub(super) fn room(out: &[u8]) -> c_int {
+    out.len().try_into().unwrap_or(c_int::MAX)
 }
 
 /// The levels that `--codec` takes after a name.

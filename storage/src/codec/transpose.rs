@@ -3,7 +3,6 @@
 
 use std::sync::Arc;
 
-use chunkbench_model::codec::Codec;
 use chunkbench_model::shape::{Dims, strides};
 
 use super::stage::{Encoder, Role, SharedStage, Stage, StageError};
@@ -70,10 +69,6 @@ impl Stage for Transpose {
 }
 
 impl Encoder for Transpose {
-    fn codec(&self) -> Codec {
-        Codec::default()
-    }
-
     fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, StageError> {
         self.gather(0, bytes, &mut out[..bytes.len()]);
         Ok(Some(bytes.len()))

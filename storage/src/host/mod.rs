@@ -24,7 +24,7 @@ pub use memory::{
     PeakMemory, check_memory, memory, memory_budget, resident_bytes, return_free_memory,
     stop_keeping_large_blocks,
 };
-pub(crate) use sockets::SendQueues;
+pub(crate) use sockets::send_queues;
 
 pub use files::{
     FileId, PositionedIo, create_private_folder, file_error, file_version, inherited_files,

@@ -4,34 +4,20 @@
 use std::collections::{HashMap, HashSet};
 use std::fs;
 
-/// The bytes that wait in each connection, by the number of its socket. It is empty on a system
-/// without `/proc`.
-#[derive(Default)]
-pub(crate) struct SendQueues(HashMap<String, u64>);
-
-impl SendQueues {
-    /// Reads the current queues of this process's connections.
-    pub(crate) fn now() -> Self {
-        let ours = own_sockets();
-        let mut queues = HashMap::new();
-        for table in ["/proc/self/net/tcp", "/proc/self/net/tcp6"] {
-            let text = fs::read_to_string(table).unwrap_or_default();
-            queues.extend(
-                text.lines()
-                    .filter_map(parse_row)
-                    .filter(|(socket, _)| ours.contains(socket)),
-            );
-        }
-        Self(queues)
+/// Returns the bytes that wait in each of this process's connections, by the number of its socket.
+/// The result is empty on a system without `/proc`.
+pub(crate) fn send_queues() -> HashMap<String, u64> {
+    let ours = own_sockets();
+    let mut queues = HashMap::new();
+    for table in ["/proc/self/net/tcp", "/proc/self/net/tcp6"] {
+        let text = fs::read_to_string(table).unwrap_or_default();
+        queues.extend(
+            text.lines()
+                .filter_map(parse_row)
+                .filter(|(socket, _)| ours.contains(socket)),
+        );
     }
-
-    /// Returns whether a connection that was already open at `earlier` has sent anything since.
-    pub(crate) fn have_moved_since(&self, earlier: &Self) -> bool {
-        self.0.iter().any(|(socket, waiting)| {
-            let before = earlier.0.get(socket);
-            before.is_some_and(|before| before != waiting)
-        })
-    }
+    queues
 }
 
 /// Returns the numbers of the sockets that this process has open.

@@ -36,10 +36,6 @@ impl ReadableStore for MemoryStore {
             ..Reply::default()
         })
     }
-
-    fn waits(&self) -> bool {
-        false
-    }
 }
 
 impl Store for MemoryStore {

@@ -145,8 +145,10 @@ pub trait ReadableStore: Send + Sync {
     fn read(&self, key: &str, span: &ByteSpan, out: &mut Buffer) -> Result<Reply>;
 
     /// Returns whether a read mostly waits for a network. Callers then keep many reads in flight
-    /// while they decode.
-    fn waits(&self) -> bool;
+    /// while they decode. A wrapper must pass on the answer of the store inside it.
+    fn waits(&self) -> bool {
+        false
+    }
 
     /// Reads a whole metadata object. `None` if it does not exist.
     fn get(&self, key: &str) -> Result<Option<Buffer>> {

@@ -68,7 +68,11 @@ pub fn open(address: &StoreUrl, access: Access, stop: &Stop) -> Result<Arc<dyn S
         }
         (StoreKind::Memory, _) => Ok(Arc::new(MemoryStore::default())),
         (StoreKind::Remote(_), Some(scheme)) => {
-            (scheme.open)(address, &Variables::of_process(), access, stop)
+            // Variables that are not UTF-8 are left out.
+            let variables: Variables = std::env::vars_os()
+                .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
+                .collect();
+            (scheme.open)(address, &variables, access, stop)
         }
         (StoreKind::Remote(scheme), None) => Err(Error::invalid(format!(
             "{scheme}:// is not a kind of store"

@@ -71,10 +71,6 @@ impl ReadableStore for UnnamedFile {
             ..Reply::default()
         })
     }
-
-    fn waits(&self) -> bool {
-        false
-    }
 }
 
 impl Store for UnnamedFile {

@@ -83,7 +83,7 @@ pub(super) fn read(file: &hdf5::File, path: &str, name: &str) -> hdf5::Result<Op
 /// cached, since libhdf5 searches the whole file for it.
 fn scale_name(file: &Hdf5File, attribute: &Id, address: hsize_t) -> hdf5::Result<String> {
     locked(|| {
-        if let Some(name) = file.known.scale_names.lock().get(&address) {
+        if let Some(name) = file.scale_names.lock().get(&address) {
             return Ok(name.clone());
         }
         let kind = hdf5_sys::h5r::H5R_type_t::H5R_OBJECT1;
@@ -99,7 +99,7 @@ fn scale_name(file: &Hdf5File, attribute: &Id, address: hsize_t) -> hdf5::Result
         // SAFETY: the buffer has the length given.
         let path = text_from(|out, len| unsafe { H5Iget_name(scale.id(), out, len) })?;
         let name = names::spell(path.rsplit(|&byte| byte == b'/').next().unwrap_or_default());
-        file.known.scale_names.lock().insert(address, name.clone());
+        file.scale_names.lock().insert(address, name.clone());
         Ok(name)
     })
 }

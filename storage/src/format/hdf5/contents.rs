@@ -33,13 +33,12 @@ use crate::format::MemoryLimit;
 /// opens the file again with libhdf5's own driver, which can reach them.
 fn open<'a>(file: &'a Hdf5File, path: &str) -> Result<(Cow<'a, Hdf5File>, Hdf5Array)> {
     let open = |file: &Hdf5File| file.check(Hdf5Array::new(file.array(path)?));
-    let known = &file.known;
     let mut file = file.reaching(path)?;
     let mut array = open(&file)?;
     if array.storage.in_other_files {
         file = Cow::Owned(file.reopen_directly()?);
         let sources = other_files::check(&file.dataset(path)?)?;
-        known.source_files.lock().extend(sources);
+        file.source_files.lock().extend(sources);
         array = open(&file)?;
     }
     Ok((file, array))

@@ -10,7 +10,7 @@ use hdf5_sys::h5d::{H5D_fill_time_t, H5D_layout_t};
 use hdf5_sys::h5p::H5Pget_fill_value;
 
 use super::ffi::locked;
-use super::index::{CachedIndex, can_list};
+use super::index::{Hdf5Index, can_list};
 use super::library::Libhdf5Reader;
 use super::short_chunks::FilterDecoder;
 use super::types::{self, NumberForm};
@@ -162,7 +162,7 @@ impl DescribedArray {
             (Some(chunk), _) if is_native => Storage::Chunked(Chunked {
                 shard: None,
                 strides: strides(&chunk, dtype.size() as u64),
-                index: CachedIndex::open(file, path, self.dataset, &shape, chunk.clone(), shift)?,
+                index: Hdf5Index::open(file, path, self.dataset, &shape, chunk.clone(), shift)?,
                 decoder: Box::new(FilterDecoder(pipeline)),
                 chunk,
             }),
@@ -171,12 +171,13 @@ impl DescribedArray {
                 offset,
                 pipeline,
             },
-            _ => Storage::Library(Box::new(Libhdf5Reader::new(
-                file.clone(),
-                self.dataset,
+            _ => Storage::Library(Box::new(Libhdf5Reader {
+                file: file.clone(),
+                dataset: self.dataset,
                 dtype,
-                shown(path),
-            )?)),
+                memory_type: file.check(types::to_hdf5(dtype))?,
+                name: shown(path).to_owned(),
+            })),
         };
         Ok(Dense {
             name: shown(path).to_owned(),

@@ -45,7 +45,7 @@ const CHUNK_CACHE_SLOTS: usize = 8191;
 /// The size of the page buffer, without which paging saves no request. Only a paged file uses it.
 pub(super) const PAGE_BUFFER_BYTES: u64 = 64 * MIB;
 
-/// An HDF5 file that is open for reading. Its clones share the open file.
+/// An HDF5 file that is open for reading. Its clones share the open file and the caches.
 #[derive(Clone)]
 pub(super) struct Hdf5File {
     pub(super) handle: hdf5::File,
@@ -56,21 +56,15 @@ pub(super) struct Hdf5File {
     pub(super) page: Option<u64>,
     /// Which code decodes the chunks of timed reads.
     pub(super) engine: ChunkDecoder,
-    /// Facts that were looked up once. The file's clones share them.
-    pub(super) known: Arc<FileCache>,
+    /// Every path of the file. This and the next field are cached, since they take a search of the
+    /// whole file to learn.
+    tree: Arc<OnceLock<LinkTree>>,
+    /// The names of dimension scales, by their addresses.
+    pub(super) scale_names: Arc<Mutex<HashMap<u64, String>>>,
+    /// The other files that hold values of the arrays that were opened.
+    pub(super) source_files: Arc<Mutex<BTreeSet<PathBuf>>>,
     /// The limit on memory. Without one, the caches are as in h5py.
     pub(super) limit: Option<MemoryLimit>,
-}
-
-/// Facts about a file that are kept, since they take a search of the whole file to learn.
-#[derive(Default)]
-pub(super) struct FileCache {
-    /// Every path of the file.
-    tree: OnceLock<LinkTree>,
-    /// The names of dimension scales, by their addresses.
-    pub(super) scale_names: Mutex<HashMap<u64, String>>,
-    /// The other files that hold values of the arrays that were opened.
-    pub(super) source_files: Mutex<BTreeSet<PathBuf>>,
 }
 
 /// Opens a file with libhdf5's own driver, which can follow it to other files.
@@ -133,7 +127,9 @@ impl Hdf5File {
             backing,
             page,
             engine,
-            known: Arc::default(),
+            tree: Arc::default(),
+            scale_names: Arc::default(),
+            source_files: Arc::default(),
             limit: None,
         })
     }
@@ -217,11 +213,11 @@ impl Hdf5File {
     /// Returns every path of the file. The tree is cached, since references need it again and
     /// again.
     pub(super) fn tree(&self) -> Result<&LinkTree> {
-        if let Some(tree) = self.known.tree.get() {
+        if let Some(tree) = self.tree.get() {
             return Ok(tree);
         }
         let tree = self.walk()?;
-        Ok(self.known.tree.get_or_init(|| tree))
+        Ok(self.tree.get_or_init(|| tree))
     }
 
     /// Walks the whole file for its paths, without caching them.
@@ -282,13 +278,6 @@ impl Hdf5File {
                 "restore what it points to, or give the file that holds the values as INPUT",
             ),
         )
-    }
-
-    /// Opens the file again without a page buffer, which would turn the lookup of a single chunk
-    /// into a read of a whole page.
-    pub(super) fn reopen_unbuffered(&self) -> Result<Self> {
-        let backing = Backing::reading(self.location.reads.clone(), &self.location.key)?;
-        self.reopen(Some((backing, 0)))
     }
 
     /// Opens the file again with libhdf5's own driver, which can reach values in other files. Its

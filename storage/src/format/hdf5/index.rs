@@ -10,6 +10,7 @@ use std::collections::HashMap;
 use std::ffi::{c_int, c_uint, c_void};
 use std::ptr::null_mut;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use chunkbench_model::grid::{Selection, grid_shape, linear, unravel};
 use chunkbench_model::shape::{Dims, MAX_AXES, volume};
@@ -19,6 +20,7 @@ use hdf5_sys::h5p::H5P_DEFAULT;
 use parking_lot::RwLock;
 
 use super::Hdf5File;
+use super::driver::Backing;
 use super::ffi::{Id, locked, message};
 use crate::Result;
 use crate::array::{ChunkAddress, ChunkIndex, Fetcher};
@@ -38,15 +40,6 @@ pub(super) struct StoredChunk {
     pub(super) len: u64,
     /// The filter mask: a bit for each filter that the chunk was stored without.
     pub(super) skipped: u32,
-}
-
-/// The chunk addresses that have been found so far.
-#[derive(Default)]
-struct FoundChunks {
-    /// The chunks by place. `None` is a chunk that was never written.
-    chunks: HashMap<u64, Option<StoredChunk>>,
-    /// Whether every chunk was listed, so that one that is not here was never written.
-    complete: bool,
 }
 
 /// Returns whether an array's chunks can be listed, which needs `H5Dchunk_iter` to give true
@@ -113,7 +106,7 @@ pub(super) fn each_chunk(
     let mask_shift = 0;
     if file.check(can_list(&dataset))? {
         let mut outcome = Ok(());
-        let listed = CachedIndex::new(file.clone(), dataset, shape, chunk.into(), mask_shift).list(
+        let listed = Hdf5Index::new(file.clone(), dataset, shape, chunk.into(), mask_shift).list(
             &mut |place, entry| {
                 outcome = visit(place, entry);
                 outcome.is_ok()
@@ -121,7 +114,7 @@ pub(super) fn each_chunk(
         );
         return outcome.and_then(|()| file.check(listed));
     }
-    let index = CachedIndex::for_look_ups(file, path, shape, chunk.into(), mask_shift)?;
+    let index = Hdf5Index::for_look_ups(file, path, shape, chunk.into(), mask_shift)?;
     for place in 0..volume(&index.grid) {
         let cell = unravel(place, &index.grid);
         if let Some(entry) = index.file.check(locked(|| index.look_up(&cell)))? {
@@ -131,8 +124,8 @@ pub(super) fn each_chunk(
     Ok(())
 }
 
-/// The chunk index of one array. It caches the addresses that it has found.
-pub(super) struct CachedIndex {
+/// The chunk index of one array. It caches the addresses that it has found, if they fit.
+pub(super) struct Hdf5Index {
     file: Hdf5File,
     dataset: hdf5::Dataset,
     /// The file's key in its store.
@@ -144,11 +137,15 @@ pub(super) struct CachedIndex {
     /// How many stages of our pipeline come before HDF5's filters. A filter mask is shifted by
     /// this.
     mask_shift: u32,
-    /// The addresses that were found so far.
-    known: RwLock<FoundChunks>,
+    /// The addresses that were found so far, by place, with `None` for a chunk that was never
+    /// written. Without this cache, a chunk is looked up whenever it is needed.
+    known: Option<RwLock<HashMap<u64, Option<StoredChunk>>>>,
+    /// Whether every chunk was listed, so that one that is not in `known` was never written. It is
+    /// used only under the lock of `known`.
+    is_listed: AtomicBool,
 }
 
-impl CachedIndex {
+impl Hdf5Index {
     fn new(
         file: Hdf5File,
         dataset: hdf5::Dataset,
@@ -164,7 +161,8 @@ impl CachedIndex {
             grid: grid_shape(shape, &chunk),
             chunk,
             mask_shift,
-            known: RwLock::default(),
+            known: None,
+            is_listed: false.into(),
         }
     }
 
@@ -183,11 +181,14 @@ impl CachedIndex {
             .limit
             .is_none_or(|limit| limit.can_keep_addresses(chunks))
         {
-            let cached = Self::new(file.clone(), dataset, shape, chunk, mask_shift);
+            let cached = Self {
+                known: Some(RwLock::default()),
+                ..Self::new(file.clone(), dataset, shape, chunk, mask_shift)
+            };
             return Ok(Box::new(cached));
         }
         let index = Self::for_look_ups(file, path, shape, chunk, mask_shift)?;
-        Ok(Box::new(UncachedIndex(index)))
+        Ok(Box::new(index))
     }
 
     /// Makes an index for looking up single chunks. A paged file is opened again without its page
@@ -200,7 +201,9 @@ impl CachedIndex {
         mask_shift: u32,
     ) -> Result<Self> {
         let file = if file.page.is_some() {
-            file.reopen_unbuffered()?
+            let backing = Backing::reading(file.location.reads.clone(), &file.location.key)?;
+            let page_buffer_bytes = 0;
+            file.reopen(Some((backing, page_buffer_bytes)))?
         } else {
             file.clone()
         };
@@ -213,25 +216,11 @@ impl CachedIndex {
         ))
     }
 
-    /// Returns a chunk's address in the form that our read path takes.
-    fn address(&self, entry: StoredChunk) -> ChunkAddress {
-        let StoredChunk {
-            start,
-            len,
-            skipped,
-        } = entry;
-        ChunkAddress {
-            key: self.key.clone(),
-            range: Some(start..start.saturating_add(len)),
-            skipped: skipped << self.mask_shift,
-        }
-    }
-
     /// Calls `on_chunk` with the place and the address of each stored chunk, until it returns
     /// false.
     fn list(&self, on_chunk: &mut dyn FnMut(u64, StoredChunk) -> bool) -> hdf5::Result<()> {
         /// What the callback needs: the index, and `on_chunk`.
-        type ListState<'a> = (&'a CachedIndex, &'a mut dyn FnMut(u64, StoredChunk) -> bool);
+        type ListState<'a> = (&'a Hdf5Index, &'a mut dyn FnMut(u64, StoredChunk) -> bool);
         /// libhdf5's callback for one chunk. It returns 1 to end the listing, and 0 to go on.
         unsafe extern "C" fn visit(
             origin: *const u64,
@@ -317,10 +306,13 @@ impl CachedIndex {
     }
 }
 
-impl ChunkIndex for CachedIndex {
+impl ChunkIndex for Hdf5Index {
     fn load(&self, selections: &[Selection], _: &Fetcher) -> Result<()> {
-        let mut known = self.known.write();
-        if known.complete {
+        let Some(known) = &self.known else {
+            return Ok(());
+        };
+        let mut known = known.write();
+        if self.is_listed.load(Relaxed) {
             return Ok(());
         }
         let wanted = selections.iter().fold(0, |sum: u64, selection| {
@@ -332,20 +324,18 @@ impl ChunkIndex for CachedIndex {
             self.file.page.is_none() && wanted.saturating_mul(LOOKUP_COST) < volume(&self.grid);
         self.file.check(locked(|| {
             if !needs_few_chunks && can_list(&self.dataset)? {
-                known
-                    .chunks
-                    .reserve(volume(&self.grid).min(1 << 20) as usize);
+                known.reserve(volume(&self.grid).min(1 << 20) as usize);
                 self.list(&mut |place, entry| {
-                    known.chunks.insert(place, Some(entry));
+                    known.insert(place, Some(entry));
                     true
                 })?;
-                known.complete = true;
+                self.is_listed.store(true, Relaxed);
                 return Ok(());
             }
             for selection in selections {
                 for (cell, _) in selection.cells(&selection.positions(), &self.chunk).iter() {
                     if let std::collections::hash_map::Entry::Vacant(slot) =
-                        known.chunks.entry(linear(&cell, &self.grid))
+                        known.entry(linear(&cell, &self.grid))
                     {
                         slot.insert(self.look_up(&cell)?);
                     }
@@ -356,28 +346,17 @@ impl ChunkIndex for CachedIndex {
     }
 
     fn locate(&self, cell: &[u64]) -> Result<Option<ChunkAddress>> {
-        let entry = self
-            .known
-            .read()
-            .chunks
-            .get(&linear(cell, &self.grid))
-            .copied()
-            .flatten();
-        Ok(entry.map(|entry| self.address(entry)))
-    }
-}
-
-/// A chunk index that looks up a chunk whenever it is needed, and relies on libhdf5's own cache.
-struct UncachedIndex(CachedIndex);
-
-impl ChunkIndex for UncachedIndex {
-    fn load(&self, _: &[Selection], _: &Fetcher) -> Result<()> {
-        Ok(())
-    }
-
-    fn locate(&self, cell: &[u64]) -> Result<Option<ChunkAddress>> {
-        let index = &self.0;
-        let entry = index.file.check(locked(|| index.look_up(cell)))?;
-        Ok(entry.map(|entry| index.address(entry)))
+        let entry = match &self.known {
+            Some(known) => {
+                let place = linear(cell, &self.grid);
+                known.read().get(&place).copied().flatten()
+            }
+            None => self.file.check(locked(|| self.look_up(cell)))?,
+        };
+        Ok(entry.map(|entry| ChunkAddress {
+            key: self.key.clone(),
+            range: Some(entry.start..entry.start.saturating_add(entry.len)),
+            skipped: entry.skipped << self.mask_shift,
+        }))
     }
 }

@@ -14,38 +14,21 @@ use hdf5_sys::h5d::{H5Dget_space, H5Dread};
 use hdf5_sys::h5p::H5P_DEFAULT;
 use hdf5_sys::h5s::{H5S_seloper_t, H5Screate_simple, H5Sselect_hyperslab, H5Sselect_none};
 
+use super::Hdf5File;
 use super::ffi::{locked, own};
-use super::{Hdf5File, types};
 use crate::Result;
 use crate::array::LibraryReader;
 use crate::buffer::Buffer;
 
 /// An open array whose selections libhdf5 reads and decodes.
 pub(super) struct Libhdf5Reader {
-    file: Hdf5File,
-    dataset: hdf5::Dataset,
-    dtype: Dtype,
+    pub(super) file: Hdf5File,
+    pub(super) dataset: hdf5::Dataset,
+    pub(super) dtype: Dtype,
     /// The HDF5 type for `dtype` in our memory, to which libhdf5 converts the values.
-    memory_type: hdf5::Object,
+    pub(super) memory_type: hdf5::Object,
     /// The array's name in messages.
-    name: String,
-}
-
-impl Libhdf5Reader {
-    pub(super) fn new(
-        file: Hdf5File,
-        dataset: hdf5::Dataset,
-        dtype: Dtype,
-        name: &str,
-    ) -> Result<Self> {
-        Ok(Self {
-            memory_type: file.check(types::to_hdf5(dtype))?,
-            file,
-            dataset,
-            dtype,
-            name: name.to_owned(),
-        })
-    }
+    pub(super) name: String,
 }
 
 impl LibraryReader for Libhdf5Reader {

@@ -141,7 +141,7 @@ impl FormatReader for Hdf5File {
     }
 
     fn source_files(&self) -> Vec<PathBuf> {
-        self.known.source_files.lock().iter().cloned().collect()
+        self.source_files.lock().iter().cloned().collect()
     }
 
     fn check_sources(&self, path: &str) -> Result<()> {

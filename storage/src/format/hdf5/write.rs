@@ -69,16 +69,6 @@ fn create_file(
     Ok(file)
 }
 
-/// Returns whether a node points to other nodes, which must then exist before it or its values are
-/// written.
-fn needs_others(node: &Node) -> bool {
-    matches!(node.kind, NodeKind::Link(_))
-        || points_to_others(node)
-        || node
-            .array()
-            .is_some_and(|array| has_references(&array.data_type))
-}
-
 /// Creates a file with the dataset's nodes and attributes, and returns the writer for its values.
 /// It fails if HDF5 cannot hold the dataset.
 pub(super) fn create<'a>(
@@ -111,7 +101,15 @@ pub(super) fn create<'a>(
     ))?;
     // Where the order does not matter, an array is made when its values come. Its header then lies
     // just before them, as in a file that h5py writes.
-    let in_order = original.is_some() || dataset.nodes.iter().any(needs_others);
+    // The order matters in a copy, and if a node has a link or a reference to another.
+    let in_order = original.is_some()
+        || dataset.nodes.iter().any(|node| {
+            matches!(node.kind, NodeKind::Link(_))
+                || points_to_others(node)
+                || node
+                    .array()
+                    .is_some_and(|array| has_references(&array.data_type))
+        });
     // Only `start_array` needs an array's space to be allocated at once.
     let allocate_now = false;
     let mut waiting = HashMap::new();

@@ -5,13 +5,15 @@
 //! The framing of texts is the codec that turns variable-length texts into bytes, such as
 //! `vlen-utf8`.
 
+use chunkbench_model::codec::BloscShuffle;
 use chunkbench_model::data_type::{ByteOrder, DataType};
 use chunkbench_model::dataset::ArrayMeta;
 use chunkbench_model::format::FormatName;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::Result;
-use crate::codec::{self, BLOSC_SHUFFLES, Role};
+use crate::codec::{self, Role};
 use crate::format::zarr::data_type::{extension, parts_in, text_codec, unit};
 use crate::format::zarr::metadata::ZarrMetadata;
 
@@ -63,10 +65,10 @@ fn codec_to_v2(codec: &Value) -> Value {
     let mut settings = settings.as_object().cloned().unwrap_or_default();
     if name == "blosc" {
         settings.shift_remove("typesize");
-        let shuffle = BLOSC_SHUFFLES
-            .iter()
-            .position(|shuffle| settings.get("shuffle") == Some(&json!(shuffle)));
-        settings.insert("shuffle".into(), shuffle.unwrap_or(1).into());
+        let name = settings.get("shuffle").filter(|name| name.is_string());
+        let shuffle = name.and_then(|name| BloscShuffle::deserialize(name).ok());
+        let code = shuffle.unwrap_or(BloscShuffle::Bytes) as u32;
+        settings.insert("shuffle".into(), code.into());
     }
     // Older versions of numcodecs refuse this setting of zstd.
     settings.retain(|key, value| key != "checksum" || *value != false);

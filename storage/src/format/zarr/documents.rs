@@ -27,7 +27,8 @@ use crate::parallel;
 use crate::store::{ByteSpan, ListingEntry, MAX_METADATA_BYTES, ReadableStore, child, split};
 use crate::{Error, Result};
 
-/// The metadata objects of one store, with caches of what was fetched.
+/// The metadata objects of an opened store, with caches of what was fetched. `root.rs` makes this
+/// the store's [`FormatReader`](crate::format::FormatReader).
 pub(super) struct Documents {
     pub(super) objects: StoreObjects,
     /// The store's version. If it is `None`, the documents of both versions are tried.

@@ -161,62 +161,38 @@ pub(super) fn new(
     shards: Option<ShardGrid>,
     workspace: Option<Workspace>,
 ) -> Box<dyn ChunkIndex> {
-    let objects = ObjectKeys { prefix, keys };
-    match shards {
-        Some(shards) => Box::new(ShardedIndex {
-            store,
-            objects,
-            shards,
-            indexes: RwLock::new(IndexCache::new(workspace)),
-        }),
-        None => Box::new(objects),
-    }
+    Box::new(ZarrIndex {
+        store,
+        prefix,
+        keys,
+        shards,
+        indexes: RwLock::new(IndexCache::new(workspace)),
+    })
 }
 
-/// The keys of an array's objects. For an array without shards, this is the whole chunk index.
-struct ObjectKeys {
+/// The chunk index of one array. If the array has shards, it fetches and caches their indexes.
+struct ZarrIndex {
+    store: Arc<dyn ReadableStore>,
+    /// The key of the array's folder.
     prefix: String,
     keys: KeyEncoding,
-}
-
-impl ObjectKeys {
-    fn key(&self, cell: &[u64]) -> Arc<str> {
-        self.keys.key(&self.prefix, cell).into()
-    }
-}
-
-impl ChunkIndex for ObjectKeys {
-    fn load(&self, _: &[Selection], _: &Fetcher) -> Result<()> {
-        Ok(())
-    }
-
-    fn locate(&self, cell: &[u64]) -> Result<Option<ChunkAddress>> {
-        Ok(Some(ChunkAddress {
-            key: self.key(cell),
-            range: None,
-            skipped: 0,
-        }))
-    }
-}
-
-/// The chunk index of an array with shards, which fetches and caches the shards' indexes.
-struct ShardedIndex {
-    store: Arc<dyn ReadableStore>,
-    objects: ObjectKeys,
-    shards: ShardGrid,
+    /// `None` if each chunk is an object of its own.
+    shards: Option<ShardGrid>,
     indexes: RwLock<IndexCache>,
 }
 
-impl ChunkIndex for ShardedIndex {
+impl ChunkIndex for ZarrIndex {
     fn load(&self, selections: &[Selection], fetcher: &Fetcher) -> Result<()> {
-        // Large indexes are read one at a time, when a chunk needs them.
-        let index_len = self.shards.index_len();
-        if !self.indexes.read().has_room_for_several(index_len) {
+        let Some(shards) = &self.shards else {
+            return Ok(());
+        };
+        // Unless several indexes fit in memory, each is read only when a chunk needs it.
+        if shards.index_len() > self.indexes.read().most_bytes() / 8 {
             return Ok(());
         }
         let mut wanted = BTreeSet::new();
         for selection in selections {
-            let cells = selection.cells(&selection.positions(), &self.shards.shape);
+            let cells = selection.cells(&selection.positions(), &shards.shape);
             let known = self.indexes.read();
             wanted.extend(
                 cells
@@ -227,9 +203,9 @@ impl ChunkIndex for ShardedIndex {
         }
         let wanted: Vec<(Arc<str>, Dims)> = wanted
             .into_iter()
-            .map(|cell| (self.objects.key(&cell), cell))
+            .map(|cell| (self.keys.key(&self.prefix, &cell).into(), cell))
             .collect();
-        let span = self.shards.index_span();
+        let span = shards.index_span();
         let in_order = false;
         fetcher.each(
             wanted.len() as u64,
@@ -241,24 +217,29 @@ impl ChunkIndex for ShardedIndex {
             },
             &|place, fetched| {
                 let (key, cell) = wanted[place as usize].clone();
-                let index = self
-                    .shards
-                    .decode_index(&key, fetched.bytes.map(|bytes| &bytes[..]))?;
+                let index = shards.decode_index(&key, fetched.bytes.map(|bytes| &bytes[..]))?;
                 self.indexes.write().insert(cell, key, index)
             },
         )
     }
 
     fn locate(&self, cell: &[u64]) -> Result<Option<ChunkAddress>> {
-        let shard = nest(cell, &self.shards.grid).0;
-        let place = self.shards.place(cell);
+        let Some(shards) = &self.shards else {
+            return Ok(Some(ChunkAddress {
+                key: self.keys.key(&self.prefix, cell).into(),
+                range: None,
+                skipped: 0,
+            }));
+        };
+        let shard = nest(cell, &shards.grid).0;
+        let place = shards.place(cell);
         let mut found = self.indexes.read().get(&shard, place)?;
         if found.is_none() {
             let mut indexes = self.indexes.write();
             if !indexes.has(&shard) {
-                let key = self.objects.key(&shard);
-                let index = self.shards.read_index(&*self.store, &key)?;
-                indexes.insert(shard.clone(), key, index)?;
+                let key = self.keys.key(&self.prefix, &shard);
+                let index = shards.read_index(&*self.store, &key)?;
+                indexes.insert(shard.clone(), key.into(), index)?;
             }
             found = indexes.get(&shard, place)?;
         }

@@ -60,13 +60,8 @@ impl IndexCache {
         self.in_memory.contains_key(shard) || self.in_file.contains_key(shard)
     }
 
-    /// Returns whether an index of this size fits in memory several times.
-    pub(super) fn has_room_for_several(&self, index_bytes: u64) -> bool {
-        index_bytes <= self.most_bytes() / 8
-    }
-
     /// Returns the most bytes that the indexes in memory may take.
-    fn most_bytes(&self) -> u64 {
+    pub(super) fn most_bytes(&self) -> u64 {
         self.workspace.as_ref().map_or(u64::MAX, |workspace| {
             MemoryLimit(workspace.memory).chunk_index()
         })

@@ -43,7 +43,6 @@ use super::{Destination, Format, FormatReader, Location, Writer};
 use crate::{Error, Result};
 use documents::Documents;
 use objects::StoreObjects;
-use root::ZarrReader;
 
 pub use json::parse_json;
 
@@ -131,5 +130,5 @@ pub(super) fn open(
     format: Option<FormatName>,
 ) -> Result<Box<dyn FormatReader>> {
     let documents = Documents::new(StoreObjects::open(location)?, format);
-    Ok(Box::new(ZarrReader { documents }))
+    Ok(Box::new(documents))
 }

@@ -23,25 +23,20 @@ use crate::store::{ByteSpan, ReadableStore, child};
 use crate::workspace::Workspace;
 use crate::{Error, Result, Stop};
 
-/// An opened Zarr store.
-pub(super) struct ZarrReader {
-    pub(super) documents: Documents,
-}
-
-impl ZarrReader {
+impl Documents {
     /// Returns the array at a path. It fails if there is none.
-    pub(super) fn array<'a>(&'a self, path: &'a str) -> Result<ZarrArray<'a>> {
+    pub(super) fn open_array<'a>(&'a self, path: &'a str) -> Result<ZarrArray<'a>> {
         Ok(ZarrArray {
-            objects: &self.documents.objects,
+            objects: &self.objects,
             path,
-            metadata: self.documents.array(path)?,
+            metadata: self.array(path)?,
         })
     }
 }
 
-impl FormatReader for ZarrReader {
+impl FormatReader for Documents {
     fn format(&self) -> Result<FormatName> {
-        Ok(if self.documents.json("", "zarr.json")?.is_some() {
+        Ok(if self.json("", "zarr.json")?.is_some() {
             FormatName::Zarr3
         } else {
             FormatName::Zarr2
@@ -49,30 +44,26 @@ impl FormatReader for ZarrReader {
     }
 
     fn node(&self, path: &str) -> Result<Option<NodeSummary>> {
-        Ok(match self.documents.document(path)? {
+        Ok(match self.document(path)? {
             Some(json) if json["node_type"] == "group" => Some(NodeSummary::Group),
             Some(json) => {
                 let metadata =
                     ZarrMetadata::parse(json).map_err(|error| error.within(shown(path)))?;
                 Some(NodeSummary::Array(metadata.summary.into()))
             }
-            None => self
-                .documents
-                .json(path, ".zgroup")?
-                .map(|_| NodeSummary::Group),
+            None => self.json(path, ".zgroup")?.map(|_| NodeSummary::Group),
         })
     }
 
     fn limit_memory(&mut self, workspace: &Workspace) -> Result<()> {
-        self.documents.objects.workspace = Some(workspace.clone());
+        self.objects.workspace = Some(workspace.clone());
         Ok(())
     }
 
     fn members(&self, path: &str) -> Result<Vec<String>> {
-        match self.documents.objects.folders(path) {
+        match self.objects.folders(path) {
             Err(denial) if denial.is_denied() => {
                 let inside = self
-                    .documents
                     .named_nodes(&denial)?
                     .iter()
                     .filter_map(|node| below(node, path));
@@ -87,54 +78,54 @@ impl FormatReader for ZarrReader {
 
     fn identity(&self, path: &str) -> Option<String> {
         // A folder may be a symbolic link, so its real path identifies it.
-        let real_path = self.documents.objects.on_disk(path)?.canonicalize().ok()?;
+        let real_path = self.objects.on_disk(path)?.canonicalize().ok()?;
         let bytes = real_path.as_os_str().as_encoded_bytes();
         Some(bytes.escape_ascii().to_string())
     }
 
     fn attribute(&self, path: &str, name: &str) -> Option<Value> {
-        self.documents.attributes(path).ok()?.remove(name)
+        self.attributes(path).ok()?.remove(name)
     }
 
     fn axes(&self, path: &str) -> Vec<String> {
-        let json = self.documents.document(path).ok().flatten();
+        let json = self.document(path).ok().flatten();
         let own = json.and_then(|json| names(&json["dimension_names"]));
         own.or_else(|| names(&self.attribute(path, "_ARRAY_DIMENSIONS")?))
             .unwrap_or_default()
     }
 
     fn stored(&self, path: &str) -> Result<StoredSize> {
-        self.documents.objects.stored(path)
+        self.objects.stored(path)
     }
 
     fn dense(&self, path: &str) -> Result<Dense> {
-        self.array(path)?.dense()
+        self.open_array(path)?.dense()
     }
 
     fn describe(&self) -> Result<DatasetMeta> {
-        describe(&self.documents)
+        describe(self)
     }
 
     fn caveat(&self) -> Option<&'static str> {
-        self.documents.all().is_ok_and(|all| all.is_unlisted).then_some(
+        self.all().is_ok_and(|all| all.is_unlisted).then_some(
             "this store cannot be listed, so it is taken to hold only the arrays and groups that its metadata names",
         )
     }
 
     fn values(&self, path: &str, region: &[Range<u64>]) -> Result<Values> {
-        self.array(path)?.values(region)
+        self.open_array(path)?.values(region)
     }
 
     fn each_written(&self, path: &str, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()> {
-        self.array(path)?.each_written(visit)
+        self.open_array(path)?.each_written(visit)
     }
 
     fn undecoded_digest(&self, path: &str, stop: &Stop) -> Result<Option<u64>> {
-        let Some(metadata) = self.documents.find_array(path)? else {
+        let Some(metadata) = self.find_array(path)? else {
             return Ok(None);
         };
         let array = ZarrArray {
-            objects: &self.documents.objects,
+            objects: &self.objects,
             path,
             metadata,
         };
@@ -145,29 +136,26 @@ impl FormatReader for ZarrReader {
     }
 
     fn stale_metadata(&self) -> Result<Vec<crate::format::Stale>> {
-        super::stale::find(&self.documents)
+        super::stale::find(self)
     }
 
     fn can_keep_codec(&self, path: &str) -> bool {
-        self.documents
-            .array(path)
+        self.array(path)
             .is_ok_and(|array| super::codec_fields::can_be_written(&array))
     }
 
     fn has_checksum(&self, path: &str) -> bool {
-        self.documents
-            .array(path)
+        self.array(path)
             .is_ok_and(|array| array.chain.pipeline.has_checksum())
     }
 
     fn fits_other_version(&self, path: &str) -> bool {
-        self.documents
-            .find_array(path)
+        self.find_array(path)
             .is_ok_and(|array| array.is_some_and(|array| are_in_both_versions(&array)))
     }
 
     fn other_file(&self, path: &str, range: Range<u64>) -> Result<Vec<u8>> {
-        let objects = &self.documents.objects;
+        let objects = &self.objects;
         let mut bytes = Buffer::default();
         let size = objects
             .reads(u64::MAX)
@@ -180,13 +168,13 @@ impl FormatReader for ZarrReader {
     fn check_sources(&self, path: &str) -> Result<()> {
         for group in ancestors(path) {
             // An array can be read though the metadata of a group above it is damaged.
-            if let Ok(Some(json)) = self.documents.json(group, "zarr.json")
+            if let Ok(Some(json)) = self.json(group, "zarr.json")
                 && json["node_type"] == "group"
             {
                 check_group(json).map_err(|error| error.within(child(group, "zarr.json")))?;
             }
         }
-        let array = self.array(path)?;
+        let array = self.open_array(path)?;
         match array.each_listed(&mut |_, _| Ok(())) {
             // A public bucket may be read, and not listed.
             Err(error) if error.is_denied() => {

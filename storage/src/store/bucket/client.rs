@@ -19,9 +19,6 @@ use crate::{Result, Stop};
 pub(crate) trait CloudApi: ObjectStore + MultipartStore + PaginatedListStore {}
 impl<T: ObjectStore + MultipartStore + PaginatedListStore> CloudApi for T {}
 
-/// A shared handle on one cloud's implementation in `object_store`.
-pub(super) type Api = Arc<dyn CloudApi>;
-
 /// The server that holds a bucket.
 pub(crate) struct Server {
     /// The server's URL for messages, with no slash at its end.
@@ -29,7 +26,7 @@ pub(crate) struct Server {
     /// The server's region. It is empty on a cloud whose addresses have none.
     pub(crate) region: String,
     /// The library's client for this server.
-    pub(crate) api: Api,
+    pub(crate) api: Arc<dyn CloudApi>,
 }
 
 /// A function that sets up the server of the same bucket in another region.
@@ -110,7 +107,7 @@ impl Client {
         &self,
         action: Action,
         path: &Path,
-        attempt: impl Fn(Api) -> F,
+        attempt: impl Fn(Arc<dyn CloudApi>) -> F,
     ) -> Result<Completed<T>>
     where
         T: Send + 'static,

@@ -10,7 +10,7 @@ use object_store::path::Path;
 use object_store::{Attribute, GetOptions, GetRange, ObjectStore};
 use parking_lot::Mutex;
 
-use super::client::{Api, Client};
+use super::client::{Client, CloudApi};
 use crate::Result;
 use crate::buffer::Buffer;
 use crate::store::remote::{
@@ -136,7 +136,7 @@ pub(super) fn read(
 /// Makes one attempt at a GET. The body goes into the buffer in `spare_buffer`, which is taken out
 /// to reuse its memory. An object of over `most` bytes gives only its size.
 async fn get(
-    api: Api,
+    api: Arc<dyn CloudApi>,
     path: Path,
     range: Option<GetRange>,
     most: u64,

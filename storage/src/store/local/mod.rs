@@ -30,12 +30,15 @@ const BROKEN_LINK: &str = "is a broken link";
 const NOT_A_FILE: &str = "is a pipe or a device, not a file";
 
 /// A store that is a folder.
-#[derive(Clone)]
 pub struct LocalStore {
     /// The folder's absolute path.
     root: PathBuf,
     /// The signal to end the work early, as after Ctrl-C. Long listings check it.
     stop: Stop,
+    /// The files that stay open between reads of their parts, by key, as in any library. Otherwise
+    /// each chunk of an HDF5 file or of a shard would pay for opening a file. Only the reader that
+    /// [`Store::for_one_sample`] returns has them.
+    open_files: Option<RwLock<HashMap<String, Arc<OpenFile>>>>,
 }
 
 impl LocalStore {
@@ -46,6 +49,7 @@ impl LocalStore {
         Ok(Self {
             root,
             stop: Stop::default(),
+            open_files: None,
         })
     }
 
@@ -84,20 +88,23 @@ impl LocalStore {
         }
     }
 
-    /// Turns the outcome of a read, the file's size or an error, into a reply. A missing file is no
-    /// error, and empties `out`.
-    fn reply(&self, key: &str, size: io::Result<u64>, out: &mut Buffer) -> Result<Reply> {
-        match size {
-            Ok(size) => Ok(Reply {
-                size: Some(size),
-                ..Reply::default()
-            }),
-            Err(error) if is_missing(&error) => {
-                out.truncate(0);
-                Ok(Reply::default())
-            }
-            Err(error) => Err(host::file_error("read", &self.join(key), &error)),
+    /// Returns a key's file from `files`, and first opens and adds it if it is not there. All
+    /// files are closed when there are too many.
+    fn keep_open(
+        &self,
+        files: &RwLock<HashMap<String, Arc<OpenFile>>>,
+        key: &str,
+    ) -> io::Result<Arc<OpenFile>> {
+        if let Some(file) = files.read().get(key) {
+            return Ok(file.clone());
         }
+        let file = Arc::new(OpenFile::open(&self.join(key))?);
+        let mut files = files.write();
+        if files.len() >= MOST_OPEN_FILES {
+            files.clear();
+        }
+        files.insert(key.to_owned(), file.clone());
+        Ok(file)
     }
 }
 
@@ -149,57 +156,32 @@ impl OpenFile {
 
 impl ReadableStore for LocalStore {
     fn read(&self, key: &str, span: &ByteSpan, out: &mut Buffer) -> Result<Reply> {
-        let size = OpenFile::open(&self.join(key)).and_then(|file| file.read(span, out));
-        self.reply(key, size, out)
-    }
-
-    fn waits(&self) -> bool {
-        false
-    }
-}
-
-/// A reader of a folder that keeps files open between reads of their parts, as any library does.
-/// Otherwise each chunk of an HDF5 file or of a shard would pay for opening a file.
-struct OpenFileCache {
-    folder: LocalStore,
-    /// The open files, by key. All are closed when there are too many.
-    files: RwLock<HashMap<String, Arc<OpenFile>>>,
-}
-
-impl ReadableStore for OpenFileCache {
-    fn read(&self, key: &str, span: &ByteSpan, out: &mut Buffer) -> Result<Reply> {
-        if span.is_whole() {
-            return self.folder.read(key, span, out);
-        }
-        let kept = self.files.read().get(key).cloned();
-        let file = if let Some(file) = kept {
-            file
-        } else {
-            let file = match OpenFile::open(&self.folder.join(key)) {
-                Ok(file) => Arc::new(file),
-                Err(error) => return self.folder.reply(key, Err(error), out),
-            };
-            let mut files = self.files.write();
-            if files.len() >= MOST_OPEN_FILES {
-                files.clear();
-            }
-            files.insert(key.to_owned(), file.clone());
-            file
+        let size = match &self.open_files {
+            Some(files) if !span.is_whole() => self
+                .keep_open(files, key)
+                .and_then(|file| file.read(span, out)),
+            _ => OpenFile::open(&self.join(key)).and_then(|file| file.read(span, out)),
         };
-        let size = file.read(span, out);
-        self.folder.reply(key, size, out)
-    }
-
-    fn waits(&self) -> bool {
-        false
+        match size {
+            Ok(size) => Ok(Reply {
+                size: Some(size),
+                ..Reply::default()
+            }),
+            Err(error) if is_missing(&error) => {
+                out.truncate(0);
+                Ok(Reply::default())
+            }
+            Err(error) => Err(host::file_error("read", &self.join(key), &error)),
+        }
     }
 }
 
 impl Store for LocalStore {
     fn for_one_sample(&self) -> Option<Arc<dyn ReadableStore>> {
-        Some(Arc::new(OpenFileCache {
-            folder: self.clone(),
-            files: RwLock::default(),
+        Some(Arc::new(Self {
+            root: self.root.clone(),
+            stop: self.stop.clone(),
+            open_files: Some(RwLock::default()),
         }))
     }
 

@@ -202,10 +202,6 @@ impl ReadableStore for OwnedFiles {
     fn read(&self, key: &str, span: &ByteSpan, out: &mut Buffer) -> Result<Reply> {
         self.folder.read(key, span, out)
     }
-
-    fn waits(&self) -> bool {
-        false
-    }
 }
 
 impl Store for OwnedFiles {

@@ -7,6 +7,7 @@
 //! An attempt *stalls* when no bytes move for too long. A *stop* is a request to end the work
 //! early, as after Ctrl-C. A *removal* is any request that is part of deleting data.
 
+use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -18,7 +19,6 @@ use tokio::runtime::Runtime;
 
 use super::fault::{Action, RequestFault};
 use super::transport::{AttemptProgress, PROGRESS};
-use crate::host::SendQueues;
 use crate::{Error, Result, Stop, host};
 
 /// The most attempts for one request, unless the user's AWS settings give another number.
@@ -239,7 +239,7 @@ impl Requests {
             }));
         let mut steps = 0;
         let mut silence = Duration::ZERO;
-        let mut queues = SendQueues::default();
+        let mut queues = HashMap::new();
         loop {
             match receiver.recv_timeout(TICK) {
                 Ok(outcome) => return Ok((outcome, silence)),
@@ -258,8 +258,11 @@ impl Requests {
             // The kernel takes megabytes from us at once, and on a slow link needs long to send
             // them. That is no stall.
             if !silence.is_zero() && silence.as_millis().is_multiple_of(QUEUE_CHECK.as_millis()) {
-                let earlier = std::mem::replace(&mut queues, SendQueues::now());
-                if queues.have_moved_since(&earlier) {
+                let earlier = std::mem::replace(&mut queues, host::send_queues());
+                let has_sent = queues.iter().any(|(socket, waiting)| {
+                    earlier.get(socket).is_some_and(|before| before != waiting)
+                });
+                if has_sent {
                     silence = Duration::ZERO;
                 }
             }

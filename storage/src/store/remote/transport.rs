@@ -220,12 +220,6 @@ fn is_listing(request: &HttpRequest) -> bool {
     })
 }
 
-/// Returns whether a request is of the kind that completes an upload in parts.
-fn is_completion(request: &HttpRequest) -> bool {
-    let mut pairs = request.uri().query().unwrap_or_default().split('&');
-    pairs.any(|pair| pair.starts_with("uploadId=") || pair == "comp=blocklist")
-}
-
 /// Converts a connection's error for `object_store`, and drops its URL, which may hold a signature.
 pub(crate) fn connection_error(error: reqwest::Error) -> HttpError {
     let kind = if error.is_connect() {
@@ -256,8 +250,10 @@ impl HttpService for Transport {
         {
             request.headers_mut().remove(AUTHORIZATION);
         }
+        let mut parameters = request.uri().query().unwrap_or_default().split('&');
         if let Ok(headers) = COMPLETION_HEADERS.try_with(HeaderMap::clone)
-            && is_completion(&request)
+// Only the request that completes an upload in parts gets them.
+&& parameters.any(|pair| pair.starts_with("uploadId=") || pair == "comp=blocklist")
         {
             request.headers_mut().extend(headers);
             if let Some(sign) = &self.signer {

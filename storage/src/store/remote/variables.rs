@@ -9,13 +9,6 @@ use std::path::PathBuf;
 pub(crate) struct Variables(HashMap<String, String>);
 
 impl Variables {
-    /// Returns this process's variables, without those that are not UTF-8.
-    pub(crate) fn of_process() -> Self {
-        std::env::vars_os()
-            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
-            .collect()
-    }
-
     /// Returns a variable's value, without spaces around it. An empty variable counts as unset.
     pub(crate) fn get(&self, name: &str) -> Option<&str> {
         self.0

@@ -117,15 +117,6 @@ impl Marker {
         self.made_folders = earlier.made_folders;
     }
 
-    /// Returns a copy of the marker that looks, from every machine, as if its process had ended.
-    pub(super) fn released(&self) -> Self {
-        Self {
-            heartbeat: 0,
-            pid_namespace: String::new(),
-            ..self.clone()
-        }
-    }
-
     /// Returns the marker as JSON.
     pub(super) fn to_bytes(&self) -> Vec<u8> {
         serde_json::to_vec_pretty(self).expect("a marker is plain data")

@@ -72,18 +72,8 @@ fn not_ours(location: &str) -> Error {
     Error::invalid(format!("{location} is in the way, and is not ours")).with_fix("move it")
 }
 
-/// A claim on a prefix that has succeeded.
-struct Claim {
-    /// The marker that we have written.
-    marker: Marker,
-    /// The marker's locked file, if the prefix is a folder.
-    lock: Option<Arc<File>>,
-    /// Whether no process held the prefix before.
-    is_new: bool,
-}
-
 /// Claims a scratch folder, new or not. The lock on the marker's file decides between processes.
-fn claim_folder(folder: &Path, key: &str) -> Result<Claim> {
+fn claim_folder(store: Arc<dyn Store>, folder: &Path, key: &str) -> Result<Scratch> {
     let location = folder.display().to_string();
     let path = folder.join(MARKER);
     let failure = |error| host::file_error("write to", folder.parent().unwrap_or(folder), &error);
@@ -138,16 +128,17 @@ fn claim_folder(folder: &Path, key: &str) -> Result<Claim> {
         None => return Err(not_ours(&location)),
     }
     marker.write_over(&file).map_err(failure)?;
-    Ok(Claim {
-        marker,
-        lock: Some(Arc::new(file)),
-        is_new: earlier.is_none(),
-    })
+    let purpose = if earlier.is_none() {
+        Purpose::NewAttempt
+    } else {
+        Purpose::ResumedAttempt
+    };
+    Scratch::hold(store, key.to_owned(), marker, Some(Arc::new(file)), purpose)
 }
 
 /// Claims a scratch prefix in a bucket, new or not. A conditional write decides between processes:
 /// that of the marker if there is none yet, and otherwise that of a ticket.
-fn claim_prefix(bucket: &Bucket, key: &str) -> Result<Claim> {
+fn claim_prefix(store: Arc<dyn Store>, bucket: &Bucket, key: &str) -> Result<Scratch> {
     let location = bucket.location(key);
     let marker_key = child(key, MARKER);
     let mut marker = Marker::new(key, 0);
@@ -156,11 +147,7 @@ fn claim_prefix(bucket: &Bucket, key: &str) -> Result<Claim> {
         if !has_won {
             return Err(just_taken(&location));
         }
-        return Ok(Claim {
-            marker,
-            lock: None,
-            is_new: true,
-        });
+        return Scratch::hold(store, key.to_owned(), marker, None, Purpose::NewAttempt);
     };
     // A ticket holds the marker of the process that won it. That process may have been killed
     // before it replaced the prefix's marker. We then take over from it in turn, with a new ticket.
@@ -189,11 +176,7 @@ fn claim_prefix(bucket: &Bucket, key: &str) -> Result<Claim> {
         return Err(just_taken(&location));
     }
     bucket.put(&marker_key, &marker.renewed_json())?;
-    Ok(Claim {
-        marker,
-        lock: None,
-        is_new: false,
-    })
+    Scratch::hold(store, key.to_owned(), marker, None, Purpose::ResumedAttempt)
 }
 
 impl Scratch {
@@ -202,21 +185,15 @@ impl Scratch {
     pub fn take_over(store: Arc<dyn Store>, name: &str) -> Result<Self> {
         let key = format!("{SCRATCH_PREFIX}{name}");
         let location = store.location(&key);
-        let claim = if let Some(folder) = store.path(&key) {
-            claim_folder(&folder, &key)?
+        let scratch = if let Some(folder) = store.path(&key) {
+            claim_folder(store, &folder, &key)?
         } else if let Some(bucket) = store.as_bucket() {
-            claim_prefix(bucket, &key)?
+            claim_prefix(store.clone(), bucket, &key)?
         } else {
             let cause = format!("{location} is neither in a folder nor in a bucket");
             return Err(Error::invalid(cause));
         };
-        let purpose = if claim.is_new {
-            Purpose::NewAttempt
-        } else {
-            Purpose::ResumedAttempt
-        };
-        let scratch = Self::hold(store, key, claim.marker, claim.lock, purpose)?;
-        if !claim.is_new {
+        if !scratch.is_new() {
             return Ok(scratch);
         }
         // Choosing nothing to delete only lists the prefix. A new one must hold only our marker.
@@ -305,7 +282,12 @@ impl Scratch {
         if self.is_lost() {
             return;
         }
-        let released = self.marker.released();
+        // With no heartbeat and no namespace, every machine takes the process to have ended.
+        let released = Marker {
+            heartbeat: 0,
+            pid_namespace: String::new(),
+            ..self.marker.clone()
+        };
         // A failure here does little harm: other machines must wait until the marker expires.
         if let Some(file) = &self.lock {
             let _ = released.write_over(file);

@@ -152,7 +152,13 @@ pub(super) async fn get(
             requested.clip(size)
         }
     };
-    if body.is_page() && size.is_none_or(|size| offsets_sent(size).start == 0) {
+    // A web page must also start like HTML, since some servers call every file HTML.
+    let starts_like_html = body
+        .piece
+        .as_ref()
+        .is_some_and(|piece| matches!(piece.trim_ascii_start().first(), None | Some(b'<')));
+    let is_page = starts_like_html && header(&body.reply, &CONTENT_TYPE).starts_with("text/html");
+    if is_page && size.is_none_or(|size| offsets_sent(size).start == 0) {
         return Ok(WebOutcome::Page);
     }
     let mut bytes = std::mem::take(&mut *spare_buffer.lock());
@@ -302,16 +308,6 @@ impl Body {
             progress.received.fetch_add(piece.len() as u64, Relaxed);
         }
         Ok(())
-    }
-
-    /// Returns whether the body is a web page. Its type must be HTML and it must start like HTML,
-    /// since some servers call every file HTML.
-    fn is_page(&self) -> bool {
-        let Some(piece) = &self.piece else {
-            return false;
-        };
-        let starts_like_html = matches!(piece.trim_ascii_start().first(), None | Some(b'<'));
-        starts_like_html && header(&self.reply, &CONTENT_TYPE).starts_with("text/html")
     }
 
     /// Reads the rest of the body, but stops once it has more than `most` bytes.

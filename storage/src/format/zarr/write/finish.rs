@@ -115,7 +115,7 @@ fn consolidated_names(
     node: &Node,
 ) -> Result<Vec<&'static str>> {
     let original_documents = match plan.original {
-        Some(original) => Some(original.documents.all()?),
+        Some(original) => Some(original.all()?),
         None => None,
     };
     let had = |name| {

@@ -19,9 +19,9 @@ use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::nest;
 use rayon::iter::{IntoParallelIterator, ParallelIterator};
 
+use super::documents::Documents;
 use super::metadata::ZarrMetadata;
 use super::node_name;
-use super::root::ZarrReader;
 use crate::buffer::Buffer;
 use crate::codec::Pipeline;
 use crate::format::{Destination, Encoded, Writer};
@@ -54,7 +54,7 @@ struct ZarrWriter<'a> {
 pub(super) fn check(
     dataset: &DatasetMeta,
     version: FormatName,
-    original: Option<&ZarrReader>,
+    original: Option<&Documents>,
 ) -> Result<()> {
     let plan = MetadataPlan::new(dataset, version, original)?;
     for node in &dataset.nodes {
@@ -70,7 +70,7 @@ pub(super) fn create<'a>(
     to: &'a Destination,
     dataset: &'a DatasetMeta,
     version: FormatName,
-    original: Option<&'a ZarrReader>,
+    original: Option<&'a Documents>,
 ) -> Result<Box<dyn Writer + 'a>> {
     let mut refused = refusals(dataset, version);
     if original.is_none()
@@ -196,7 +196,7 @@ impl Writer for ZarrWriter<'_> {
         let Some(original) = self.plan.original.filter(|_| planned.can_be_copied) else {
             return Ok(false);
         };
-        let array = original.array(path)?;
+        let array = original.open_array(path)?;
         let keys = ZarrMetadata::parse(planned.json)?.keys;
         let mut batch = Vec::new();
         array.each_object(&mut |cell, bytes| {
@@ -235,12 +235,7 @@ impl Writer for ZarrWriter<'_> {
                 to: file.path.clone(),
                 bytes: file.bytes,
             });
-            copy(
-                &original.documents.objects,
-                self.to,
-                batch.collect(),
-                &|_| {},
-            )?;
+            copy(&original.objects, self.to, batch.collect(), &|_| {})?;
         }
         finish::write_metadata(&self.plan, self.to)
     }

@@ -17,11 +17,11 @@ use serde_json::{Map, Value, json};
 
 use crate::format::zarr::codec_fields;
 use crate::format::zarr::data_type::{to_v2, to_v3, unreadable};
+use crate::format::zarr::documents::Documents;
 use crate::format::zarr::fill;
 use crate::format::zarr::keys::KeyEncoding;
 use crate::format::zarr::metadata::ZarrMetadata;
 use crate::format::zarr::objects::ancestors;
-use crate::format::zarr::root::ZarrReader;
 use crate::{Error, Result};
 
 /// The fields that Zarr defines, in either version.
@@ -50,7 +50,7 @@ pub(super) struct MetadataPlan<'a> {
     pub(super) dataset: &'a DatasetMeta,
     pub(super) version: FormatName,
     /// The Zarr store that is being copied, if there is one.
-    pub(super) original: Option<&'a ZarrReader>,
+    pub(super) original: Option<&'a Documents>,
     /// The dataset's nodes by path.
     nodes: HashMap<&'a str, &'a Node>,
 }
@@ -88,11 +88,11 @@ impl<'a> MetadataPlan<'a> {
     pub(super) fn new(
         dataset: &'a DatasetMeta,
         version: FormatName,
-        original: Option<&'a ZarrReader>,
+        original: Option<&'a Documents>,
     ) -> Result<Self> {
         // From here on, looking at the original takes no request.
         if let Some(original) = original {
-            original.documents.all()?;
+            original.all()?;
         }
         Ok(Self {
             dataset,
@@ -117,10 +117,7 @@ impl<'a> MetadataPlan<'a> {
         } else {
             json!({"zarr_format": 2})
         };
-        if let Some(ZarrReader {
-            documents: original,
-        }) = self.original
-        {
+        if let Some(original) = self.original {
             let original_json = match original.document(&node.path)? {
                 Some(json) => Some(json).filter(|json| json["node_type"] == "group"),
                 None => original.json(&node.path, ".zgroup")?,
@@ -224,7 +221,7 @@ impl<'a> MetadataPlan<'a> {
             return Err(Error::invalid(format!("there is no array {path}")));
         };
         let original = match self.original {
-            Some(original) => original.documents.find_array(path)?,
+            Some(original) => original.find_array(path)?,
             None => None,
         };
         let original = original.as_ref();
