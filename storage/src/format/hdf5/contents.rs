@@ -33,12 +33,14 @@ use crate::format::MemoryLimit;
 /// opens the file again with libhdf5's own driver, which can reach them.
 fn open<'a>(file: &'a Hdf5File, path: &str) -> Result<(Cow<'a, Hdf5File>, Hdf5Array)> {
     let open = |file: &Hdf5File| file.check(Hdf5Array::new(file.array(path)?));
+    // This must be the cache of the caller's file, since a file that is opened again has its own.
+    let source_files = &file.source_files;
     let mut file = file.reaching(path)?;
     let mut array = open(&file)?;
     if array.storage.in_other_files {
         file = Cow::Owned(file.reopen_directly()?);
         let sources = other_files::check(&file.dataset(path)?)?;
-        file.source_files.lock().extend(sources);
+        source_files.lock().extend(sources);
         array = open(&file)?;
     }
     Ok((file, array))
