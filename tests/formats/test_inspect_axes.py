@@ -63,5 +63,6 @@ def test_strict_fails_on_every_warning_that_is_not_allowed(chunkbench):
     chunkbench("inspect", "a.zarr", "--strict", "--allow", "tiny-chunks", code=1)
     chunkbench("inspect", "a.zarr", "--strict", "--allow", "padded-chunks", code=1)
     chunkbench("inspect", "a.zarr", "--strict", "--allow", "tiny-chunks", "--allow", "Padded-Chunks")
+    chunkbench("inspect", "--strict", "--allow", "tiny-chunks,padded-chunks", "a.zarr")
     misspelt = chunkbench("inspect", "a.zarr", "--strict", "--allow", "tiny-chunk", code=2)
     assert "tiny-chunks" in misspelt.stderr

@@ -6,6 +6,7 @@ import h5py
 import numpy as np
 import pytest
 import scipy.sparse
+import xarray as xr
 import zarr
 
 VALUES = np.random.default_rng(0).poisson(0.5, (60, 40)).astype("f4")
@@ -16,6 +17,8 @@ def write_inputs(folder):
     zarr.create_array(folder / "v3.zarr", data=VALUES, chunks=(10, 40), dimension_names=["time", "x"])
     with h5py.File(folder / "shuffled.h5", "w") as file:
         file.create_dataset("X", data=VALUES, chunks=(10, 40), shuffle=True, compression="gzip")
+    with h5py.File(folder / "growing.h5", "w") as file:
+        file.create_dataset("X", data=VALUES, chunks=(10, 40), maxshape=(None, 40), fletcher32=True)
     with h5py.File(folder / "contiguous.h5", "w") as file:
         file["X"] = VALUES
     with h5py.File(folder / "sparse.h5", "w") as file:
@@ -69,6 +72,9 @@ def layouts_of_tune(chunkbench, arguments):
             "shuffled.h5 --format zarr --chunks 7x-1 --shards -1x-1 --codec default",
             layout("zarr3", "7x40", "zstd:3", shards="63x40"),
         ),
+        # Only an unlimited axis has chunks past its end, and a checksum is kept in another format.
+        ("growing.h5 --chunks 100x100 --codec gzip", layout("hdf5", "100x40", "gzip:4")),
+        ("growing.h5 --format zarr3 --chunks 5x5 --shards none --codec zstd", layout("zarr3", "5x5", "zstd:3+crc32c")),
         ("sparse.h5 --encoding csc --sparse-chunks 100 --codec gzip", layout("hdf5", "100", "gzip:4", encoding="csc")),
     ],
 )
@@ -92,3 +98,25 @@ def test_run_times_what_apply_would_write_where_flags_are_left_out(chunkbench, c
     write_inputs(chunkbench.folder)
     for layouts_of in (layouts_of_run, layouts_of_apply):
         assert layouts_of(chunkbench, command.split()) == [expected], layouts_of.__name__
+
+
+def test_tune_turns_to_the_format_that_has_the_shards_it_was_given(chunkbench):
+    write_inputs(chunkbench.folder)
+    arguments = ["contiguous.h5", "--chunks", "10x10", "--shards", "20x20", "--codec", "none"]
+    assert layouts_of_tune(chunkbench, arguments) == [layout("zarr3", "10x10", "none", shards="20x20")]
+
+
+def test_tune_refuses_a_format_that_its_reader_cannot_read(chunkbench):
+    write_inputs(chunkbench.folder)
+    refused = chunkbench("tune", "shuffled.h5", "--format", "zarr", "--reader", "h5py", code=2)
+    assert "h5py cannot read zarr3" in refused.stderr
+
+
+def test_a_coordinate_takes_the_shards_of_its_variables(chunkbench):
+    dataset = xr.Dataset({"rain": (("time", "x"), VALUES)}, {"time": np.arange(60)})
+    chunks = {"rain": {"chunksizes": (1, 40)}, "time": {"chunksizes": (512,)}}
+    dataset.to_netcdf(chunkbench.folder / "a.nc", unlimited_dims=["time"], encoding=chunks)
+    chunkbench("apply", "a.nc", "a.zarr", "--shards", "time=20", "--no-verify")
+    written = zarr.open_group(chunkbench.folder / "a.zarr", mode="r")
+    assert (written["rain"].shards, written["time"].shards) == ((20, 40), (20,))
+    assert np.array_equal(written["time"][:], np.arange(60))

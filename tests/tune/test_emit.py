@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 import pytest
 import scipy.sparse
+import xarray
 import zarr
 from support.arrays import codec_of, page_size
 from support.binary import older_python
@@ -17,7 +18,7 @@ from support.binary import older_python
 VALUES = np.random.default_rng(0).poisson(0.3, (120, 90)).astype("f4")
 # Quotes, a backslash, a space and what a shell or Python would expand.
 AWKWARD = 'it\'s "a" $(touch pwned) {x} \\n é'
-QUICKLY = ["--budget", "1s", "--reader", "native", "--workloads", "take:0:2", "--max-size", "1GB"]
+QUICKLY = ["--budget", "1s", "--repeats", 2, "--reader", "native", "--workloads", "take:0:2", "--max-size", "1GB"]
 
 # The variables that the printed calls expect of the user.
 DENSE = "import numpy\nvalues = numpy.load('values.npy')\n"
@@ -131,3 +132,16 @@ def test_without_the_flag_there_is_no_code(chunkbench):
         file["X"] = VALUES
     stored = advice(chunkbench, "a.h5", "--chunks", "7x45")
     assert not stored["code"] and stored["command"].startswith("chunkbench apply a.h5 ")
+
+
+@pytest.mark.parametrize("format", ["hdf5", "zarr3"])
+def test_xarray_keeps_the_packing_of_a_dataset_that_dask_reads(chunkbench, format):
+    packing = {"dtype": "i2", "scale_factor": 0.5, "_FillValue": -1, "chunksizes": (50, 90)}
+    source = xarray.Dataset({"X": (("y", "x"), VALUES)})
+    source.to_netcdf(chunkbench.folder / "packed.nc", encoding={"X": packing})
+    flags = ["--format", format, "--chunks", "120x9", "--codec", "gzip:4"]
+    code = advice(chunkbench, "packed.nc", "--emit", "xarray", *flags)["code"]
+    given = "import xarray\ndataset = xarray.open_dataset('packed.nc', chunks={})\n"
+    array = created(chunkbench, [sys.executable, "-c", given + code])["X"]
+    assert (array.chunks, array.dtype) == ((120, 9), "i2")
+    assert np.array_equal(array[...], np.round(VALUES / 0.5))

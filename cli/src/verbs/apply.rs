@@ -42,10 +42,11 @@ pub(crate) struct Args {
     /// [default: the main array, all levels of an image, or those with the axes that a shape names]
     #[arg(long, value_name = "PATH", help_heading = "Layout")]
     array: Vec<String>,
-    /// hdf5, zarr2 or zarr3 [default: what OUTPUT's name says, or else INPUT's]
+    /// hdf5, zarr2, zarr3, or `zarr` for INPUT's version [default: what OUTPUT's name says, or else INPUT's]
     #[arg(long, help_heading = "Layout")]
     format: Option<String>,
-    /// Such as 256x1024 or time=-1,lat=16, with -1 for a whole axis; `contiguous` for HDF5
+    /// Such as 256x1024 or time=-1,lat=16, with -1 for a whole axis; `auto` for the library's choice;
+    /// `contiguous` for HDF5
     #[arg(
         long,
         value_name = "SHAPE",

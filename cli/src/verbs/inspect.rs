@@ -37,8 +37,8 @@ pub(crate) struct Args {
     /// Exit with 1 if there is a warning
     #[arg(long)]
     strict: bool,
-    /// A warning that does not fail --strict, such as padded-chunks; repeat it for several
-    #[arg(long, value_name = "CODE", num_args = 1.., requires = "strict")]
+    /// A warning that does not fail --strict, such as padded-chunks, or several with commas
+    #[arg(long, value_name = "CODE", value_delimiter = ',', requires = "strict")]
     allow: Vec<String>,
     #[command(flatten)]
     access: crate::access::AccessFlags,

@@ -13,6 +13,7 @@ use chunkbench_model::grid::balanced;
 use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::shape::{Dims, Shape, volume};
 use chunkbench_model::units::MIB;
+use chunkbench_storage::codec;
 use chunkbench_storage::format;
 
 use super::clip::{clip_shards, dividing_shards};
@@ -131,7 +132,10 @@ pub fn resolve(
             .map_err(|error| error.within("--shards"))?,
         _ => None,
     };
+    // Within one format, the writer copies the checksum by itself.
+    let keeps_checksum = array.has_checksum && chunks.is_some() && format != array.layout.format;
     let codec = match resolver.requested_codec() {
+        Some(codec) if keeps_checksum => codec::with_checksum(&codec, format),
         Some(codec) => codec,
         None if chunks.is_none() && format.features().contiguous => Codec::default(),
         None => own.codec.clone(),

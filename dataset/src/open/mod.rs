@@ -61,6 +61,8 @@ pub struct InputArray {
     pub is_variable: bool,
     /// Whether its chunks have a checksum.
     pub has_checksum: bool,
+    /// For each axis, whether the file declares it unlimited. It is empty if the format cannot.
+    pub unlimited_axes: Vec<bool>,
 }
 
 impl Dataset {
@@ -233,6 +235,7 @@ impl Dataset {
             original,
             stored,
             extras: summary.extras,
+            unlimited_axes: summary.unlimited_axes,
         };
         Ok((array, values))
     }

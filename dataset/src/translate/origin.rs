@@ -84,7 +84,7 @@ impl ArrayOrigin {
         let is_defined = match array.layout.format {
             FormatName::Zarr2 => array.fill.is_some(),
             FormatName::Zarr3 => true,
-            FormatName::Hdf5 => array.fill.is_none() || array.data_type.packed_size().is_some(),
+            _ => array.fill.is_none() || array.data_type.packed_size().is_some(),
         };
         if self.reshape != Reshape::SameAxes || self.array.shape != array.shape || !is_defined {
             return false;

@@ -72,7 +72,9 @@ pub fn verify(request: &VerifyRequest, progress: &(dyn Fn(u64, u64) + Sync)) -> 
     // The second judge works in another process, while we do our own comparison.
     let join_axis = request.old.concat.as_deref();
     let mut judge = None;
-    if SecondJudge::is_needed(old.meta(), new.meta(), join_axis) {
+    // The libraries open only the formats that we write, and would take any other NEW for damaged.
+    let can_be_judged = new.meta().format.features().writable;
+    if can_be_judged && SecondJudge::is_needed(old.meta(), new.meta(), join_axis) {
         let python = request.python.as_ref();
         let started = SecondJudge::start(old.meta(), old_files, join_axis, python, SIDES);
         // NEW is one file or store.

@@ -31,6 +31,8 @@ pub(crate) struct ArrayFacts {
     pub(crate) is_variable: bool,
     /// Whether INPUT's chunks have a checksum.
     pub(crate) has_checksum: bool,
+    /// For each axis, whether INPUT declares it unlimited. It is empty for a sample of INPUT.
+    pub(crate) unlimited_axes: Vec<bool>,
     /// Whether the results are of the whole array or of a sample of it.
     pub(crate) basis: Basis,
 }
@@ -47,7 +49,7 @@ impl ArrayFacts {
             stored_values: self.stored_values.unwrap_or(0),
             has_own_chunks: layout.chunks.is_some(),
             layout,
-            growing: Vec::new(),
+            growing: self.unlimited_axes.clone(),
             is_variable: self.is_variable,
             has_checksum: self.has_checksum,
         }

@@ -173,6 +173,10 @@ impl MeasuredArray {
             current: input.map(|input| input.original.layout.clone()),
             extras: input.map(|input| input.extras.clone()).unwrap_or_default(),
             is_variable: self.is_labelled(),
+            unlimited_axes: match &self.input {
+                Some(input) if self.record.sampled.is_none() => input.unlimited_axes.clone(),
+                _ => Vec::new(),
+            },
             has_checksum: input.is_some_and(|input| input.has_checksum),
             basis: if self.record.sampled.is_some() {
                 Basis::Sampled

@@ -284,6 +284,7 @@ mod tests {
             extras: Vec::new(),
             is_variable: false,
             has_checksum: false,
+            unlimited_axes: Vec::new(),
             basis: Basis::Measured,
         };
         let settings = PlanSettings {

@@ -239,7 +239,7 @@ impl ReaderName {
 
     /// Whether the reader can open a format. `native` opens every format, and the user's own file
     /// is free to try.
-    pub(super) fn can_open(&self, format: FormatName) -> bool {
+    pub(crate) fn can_open(&self, format: FormatName) -> bool {
         self.is_native() || self.is_script() || self.kind.formats.contains(&format)
     }
 

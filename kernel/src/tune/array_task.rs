@@ -19,6 +19,7 @@ use super::space::{self, WHOLE_BYTES_PER_SECOND};
 use super::survey::{SelectedArray, Survey};
 use super::timing::{choose_reader, input_format, timing_setup};
 use super::{emit, program, purpose};
+use crate::Error;
 use crate::measure::trials::TimingSetup;
 use crate::measure::{Event, RunStore, Session, files_of};
 use crate::measured_array::MeasuredArray;
@@ -150,8 +151,8 @@ impl<'a> ArrayTask<'a> {
         Ok((settings.by_position(&array.facts())?, assumed_purpose))
     }
 
-    /// The formats to search: those that were given, or else the one that OUTPUT, `--emit`, the
-    /// reader or INPUT needs.
+    /// The formats to search: those that were given, or else the one that OUTPUT, a layout flag,
+    /// `--emit`, the reader or INPUT needs.
     fn formats(&self, spec: &Spec, array: &MeasuredArray) -> Vec<FormatName> {
         if let Some(layout) = self.dataset_layout {
             return vec![layout.format];
@@ -168,6 +169,12 @@ impl<'a> ArrayTask<'a> {
         }
         if let Some(output) = &spec.tuning.apply {
             return Vec::from_iter(format::by_name(output.as_str(), zarr).or(own));
+        }
+        if spec.layouts.shards.iter().any(Option::is_some) {
+            return vec![FormatName::Zarr3];
+        }
+        if spec.layouts.hdf5_pages.iter().any(Option::is_some) {
+            return vec![FormatName::Hdf5];
         }
         let reader = spec.reading.readers.first();
         let can_read = |format| reader.is_none_or(|reader| reader.kind.formats.contains(&format));
@@ -240,6 +247,12 @@ impl<'a> ArrayTask<'a> {
         };
 
         let formats = self.formats(&spec, &array);
+        if let (Some(reader), Some(format)) = (spec.reading.readers.first(), formats.first())
+            && !formats.iter().any(|&format| reader.can_open(format))
+        {
+            return Err(Error::invalid(format!("{reader} cannot read {format}"))
+                .with_fix("choose a --format or an OUTPUT that it reads, or another --reader"));
+        }
         let hdf5_stays_local =
             formats.contains(&FormatName::Hdf5) && is_too_large_to_send(&spec, &array);
         // The gateway that counts requests is also what serves the local files.

@@ -75,6 +75,15 @@ impl Problem<'_> {
         Ok(self.resolve(&request, format)?.chunks)
     }
 
+    /// The codec that one value of `--codec` stands for, where `None` is `default`.
+    pub(super) fn resolve_codec(&self, asked: Option<&Codec>, format: FormatName) -> Result<Codec> {
+        let request = LayoutRequest {
+            codec: asked.cloned().into(),
+            ..LayoutRequest::default()
+        };
+        Ok(self.resolve(&request, format)?.codec)
+    }
+
     /// A layout with these shards in place of its own, and with chunks and shards fitted to the
     /// array.
     pub(super) fn with_shards(&self, layout: &Layout, shards: Option<&Shape>) -> Result<Layout> {

@@ -46,11 +46,10 @@ pub(super) fn encodings(spec: &Spec, array: &MeasuredArray) -> Vec<Encoding> {
 pub(super) fn codecs(problem: &Problem, format: FormatName) -> Vec<Codec> {
     let flags = &problem.spec.layouts;
     if !flags.codecs.is_empty() {
-        let default = || format::writer(format).default_codec();
         let given = flags
             .codecs
             .iter()
-            .map(|codec| codec.clone().unwrap_or_else(default));
+            .filter_map(|codec| problem.resolve_codec(codec.as_ref(), format).ok());
         return given
             .filter(|codec| codec::can_write(codec, format))
             .collect();
@@ -198,10 +197,8 @@ pub(super) fn is_asked_for(problem: &Problem, layout: &Layout) -> bool {
             encoding == layout.encoding
         })
         && among(&spec.layouts.codecs, |codec| {
-            codec
-                .clone()
-                .unwrap_or_else(|| format::writer(layout.format).default_codec())
-                == layout.codec
+            let asked = problem.resolve_codec(codec.as_ref(), layout.format);
+            asked.is_ok_and(|asked| asked == layout.codec)
         })
         && among(&spec.layouts.chunks, |chunks| {
             let Some(chunks) = chunks else {

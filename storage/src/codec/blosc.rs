@@ -264,7 +264,7 @@ impl Encoder for Blosc {
         match format {
             FormatName::Hdf5 => format!("**hdf5plugin.Blosc({shared}, shuffle={code})"),
             FormatName::Zarr2 => format!("numcodecs.Blosc({shared}, shuffle={code})"),
-            FormatName::Zarr3 => format!("zarr.codecs.BloscCodec({shared}, shuffle=\"{shuffle}\")"),
+            _ => format!("zarr.codecs.BloscCodec({shared}, shuffle=\"{shuffle}\")"),
         }
     }
 

@@ -59,7 +59,7 @@ pub fn with_checksum(codec: &Codec, format: FormatName) -> Codec {
         FormatName::Zarr3 => Some(Checksum::Crc32c),
         // gzip and zlib end with their own checksum, and TensorStore reads no separate one in v2.
         FormatName::Zarr2 if is_deflate => None,
-        FormatName::Zarr2 | FormatName::Hdf5 => Some(Checksum::Fletcher32),
+        _ => Some(Checksum::Fletcher32),
     };
     Codec {
         checksum: codec.checksum.or(usual),
@@ -149,8 +149,8 @@ impl Encoder for ChecksumStage {
             (FormatName::Hdf5, _) => "fletcher32=True",
             (FormatName::Zarr2, Checksum::Crc32c) => "numcodecs.CRC32C()",
             (FormatName::Zarr2, _) => "numcodecs.Fletcher32()",
-            (FormatName::Zarr3, Checksum::Crc32c) => "zarr.codecs.Crc32cCodec()",
-            (FormatName::Zarr3, _) => "{\"name\": \"numcodecs.fletcher32\", \"configuration\": {}}",
+            (_, Checksum::Crc32c) => "zarr.codecs.Crc32cCodec()",
+            _ => "{\"name\": \"numcodecs.fletcher32\", \"configuration\": {}}",
         };
         code.to_owned()
     }

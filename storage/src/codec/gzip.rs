@@ -121,7 +121,7 @@ impl Encoder for Deflate {
                 format!("numcodecs.Zlib(level={})", self.level)
             }
             FormatName::Zarr2 => format!("numcodecs.GZip(level={})", self.level),
-            FormatName::Zarr3 => format!("zarr.codecs.GzipCodec(level={})", self.level),
+            _ => format!("zarr.codecs.GzipCodec(level={})", self.level),
         }
     }
 }

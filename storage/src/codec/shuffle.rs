@@ -88,7 +88,7 @@ impl Encoder for Shuffle {
         match format {
             FormatName::Hdf5 => "shuffle=True".into(),
             FormatName::Zarr2 => format!("numcodecs.Shuffle(elementsize={})", self.0),
-            FormatName::Zarr3 => format!("zarr.codecs.numcodecs.Shuffle(elementsize={})", self.0),
+            _ => format!("zarr.codecs.numcodecs.Shuffle(elementsize={})", self.0),
         }
     }
 }

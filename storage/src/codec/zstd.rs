@@ -134,7 +134,7 @@ impl Encoder for Zstd {
         match format {
             FormatName::Hdf5 => format!("**hdf5plugin.Zstd(clevel={})", self.level),
             FormatName::Zarr2 => format!("numcodecs.Zstd(level={})", self.level),
-            FormatName::Zarr3 => format!("zarr.codecs.ZstdCodec(level={})", self.level),
+            _ => format!("zarr.codecs.ZstdCodec(level={})", self.level),
         }
     }
 }

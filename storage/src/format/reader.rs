@@ -57,6 +57,8 @@ pub struct ArraySummary {
     /// Properties of the array, in words, that a copy made for a benchmark would lack. Examples are
     /// a byte order, a checksum, or another order of axes.
     pub extras: Vec<String>,
+    /// For each axis, whether the file declares it unlimited. It is empty if the format cannot.
+    pub unlimited_axes: Vec<bool>,
 }
 
 /// Which parts of a value are fixed-size texts that end at their first NUL. The bytes after that

@@ -279,6 +279,8 @@ impl<'a> RequestedLayouts<'a> {
         }
         let all_axes_grow = self.request.will_grow && !self.format.features().max_shape;
         let grows = |axis: usize| all_axes_grow || max_shape.get(axis) == Some(&u64::MAX);
+        // A coordinate shares the shards of its variables, so its chunks must give way to them.
+        let follows_shards = array.is_coordinate && !self.flags.chunks.is_given();
         let mut subject = ArrayToLayOut {
             shape: array.shape.clone(),
             whole_shape: array.shape.clone(),
@@ -286,7 +288,7 @@ impl<'a> RequestedLayouts<'a> {
             data_type: array.data_type.clone(),
             stored_values,
             layout: array.layout.clone(),
-            has_own_chunks: old.chunks.is_some(),
+            has_own_chunks: old.chunks.is_some() && !follows_shards,
             growing: (0..array.shape.len()).map(grows).collect(),
             // These two matter only for a change of format, which has been made already.
             is_variable: false,

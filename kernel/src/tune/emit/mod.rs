@@ -175,7 +175,8 @@ fn h5repack_command(problem: &Problem, layout: &Layout, new_path: &str) -> Resul
             );
         }
     }
-    if codec.checksum.is_some() {
+    let has_checksum = array.input.as_ref().is_some_and(|input| input.has_checksum);
+    if codec.checksum.is_some() || (has_checksum && layout.chunks.is_some()) {
         filters.push("FLET".into());
     }
     if filters.is_empty() {

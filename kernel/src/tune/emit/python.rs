@@ -165,10 +165,24 @@ fn with_anndata(layout: &Layout, array: &str, arguments: &str) -> String {
 
 /// The statements that write an xarray dataset to `path`, which is a Python literal.
 fn with_xarray(layout: &Layout, array: &str, arguments: &str, path: &str) -> String {
-    let encoding = format!(
-        "encoding={{{}: dict({arguments})}}",
-        literal(split(array).1)
+    let name = literal(split(array).1);
+    // An `encoding` replaces all of the variable's own, and so would unpack its values.
+    let packing = format!(
+        "keys = {{\"dtype\", \"scale_factor\", \"add_offset\", \"_FillValue\", \"missing_value\"}}\n\
+         packing = {{key: value for key, value in dataset[{name}].encoding.items() if key in keys}}\n"
     );
+    // Dask must write whole objects of a Zarr store.
+    let object = layout.shards.as_ref().or(layout.chunks.as_ref());
+    let mut rechunking = String::new();
+    if let Some(object) = object.filter(|_| layout.format.is_zarr()) {
+        let lengths = arguments::tuple(object);
+        rechunking = format!(
+            "if dataset[{name}].chunks:\n    \
+             blocks = dict(zip(dataset[{name}].dims, {lengths}))\n    \
+             dataset = dataset.assign({{{name}: dataset[{name}].chunk(blocks)}})\n"
+        );
+    }
+    let encoding = format!("encoding={{{name}: dict(packing, {arguments})}}");
     let call = if layout.format.is_zarr() {
         format!(
             "dataset.to_zarr({path}, mode=\"w-\", zarr_format={}, {encoding})",
@@ -180,5 +194,5 @@ fn with_xarray(layout: &Layout, array: &str, arguments: &str, path: &str) -> Str
              dataset.to_netcdf({path}, engine=\"netcdf4\", {encoding})"
         )
     };
-    format!("# `dataset` is your xarray.Dataset.\n{call}")
+    format!("# `dataset` is your xarray.Dataset.\n{packing}{rechunking}{call}")
 }

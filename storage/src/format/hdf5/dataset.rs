@@ -77,16 +77,15 @@ impl DescribedArray {
                 extras.push(feature.into());
             }
             let layout = stored.layout(file.page);
-            let shape = dataset
-                .shape()
-                .into_iter()
-                .map(|length| length as u64)
-                .collect();
+            let extents = dataset.space()?.extents()?;
+            let shape = extents.dims().iter().map(|&length| length as u64).collect();
+            let unlimited_axes = extents.maxdims().iter().map(Option::is_none).collect();
             let meta = ArraySummary {
                 shape,
                 dtype: typed.map(|(dtype, _)| dtype),
                 layout,
                 extras,
+                unlimited_axes,
             };
             Ok(Self {
                 meta,

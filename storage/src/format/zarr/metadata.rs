@@ -275,6 +275,7 @@ impl ZarrMetadata {
             dtype: data_type.number().ok_or_else(|| name.to_owned()),
             layout,
             extras,
+            unlimited_axes: Vec::new(),
         };
         Ok(Self {
             json,
