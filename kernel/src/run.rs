@@ -1,5 +1,9 @@
 //! `run`: measures a grid, which is every combination of the given layouts, stores, readers and
 //! workloads.
+//!
+//! A **spec** holds the settings of one command, from its flags and its config file. A **case** is
+//! a layout with a store, a reader and a workload. A **plan** lists the layouts and the cases to
+//! measure. A **session** carries a plan out. A **round** times every case once.
 
 use chunkbench_model::axis::Axis;
 use chunkbench_model::layout::Encoding;
@@ -11,13 +15,13 @@ use crate::plan::{self, Plan};
 use crate::spec::{SETTINGS, Spec};
 use crate::{Error, Result};
 
-/// Opens the array, plans the grid, and hands a session that has written nothing to `then`. With
+/// Opens the array, plans the grid, and hands a session that has written nothing to `action`. With
 /// `dry`, slow counts are estimated.
-fn planned<T>(
+fn with_session<T>(
     spec: &Spec,
     dry: bool,
     on_event: &mut dyn FnMut(Event),
-    then: impl FnOnce(Session) -> Result<T>,
+    action: impl FnOnce(Session) -> Result<T>,
 ) -> Result<T> {
     if let Some(setting) = SETTINGS
         .iter()
@@ -65,7 +69,7 @@ fn planned<T>(
     }
     session.record.require_a_case()?;
     spec.record_in(session.record.run_mut());
-    then(session)
+    action(session)
 }
 
 /// Returns the rule for how many rounds the cases of a plan get.
@@ -82,7 +86,8 @@ fn rounds_policy(spec: &Spec, plan: &Plan) -> Policy {
 /// An error means that nothing was measured. Cases that fail later are in the report, with why.
 /// Scratch data is removed however the run ends.
 pub fn run(spec: &Spec, mut on_event: impl FnMut(Event)) -> Result<Report> {
-    planned(spec, false, &mut on_event, |mut session| {
+    let dry = false;
+    with_session(spec, dry, &mut on_event, |mut session| {
         let policy = rounds_policy(spec, &session.plan);
         let max_scratch = spec.stores.max_scratch.unwrap_or(u64::MAX);
         let outcome = measure::measure(&mut session, policy, max_scratch);
@@ -92,7 +97,8 @@ pub fn run(spec: &Spec, mut on_event: impl FnMut(Event)) -> Result<Report> {
 
 /// The grid that [`run`] would measure and its expected size, as JSON. It writes nothing.
 pub fn dry_run(spec: &Spec) -> Result<Value> {
-    planned(spec, true, &mut |_| {}, |mut session| {
+    let dry = true;
+    with_session(spec, dry, &mut |_| {}, |mut session| {
         // Without its Python, a reader's cases are listed as if it could run them all.
         for case in session.record.live() {
             spec.stop.check()?;
@@ -130,16 +136,16 @@ pub fn dry_run(spec: &Spec) -> Result<Value> {
         }
         let rounds = policy.planned_rounds();
         let exact = matches!(policy, Policy::Exactly(_));
-        let mut batches_of = vec![0; session.plan.layouts.len()];
+        let mut batch_counts = vec![0; session.plan.layouts.len()];
         // A case gets its rounds once for each batch that holds its layout.
         for &layout in batches.iter().flatten() {
-            batches_of[layout] += 1;
+            batch_counts[layout] += 1;
         }
         let case_batches: u64 = session
             .record
             .live()
             .iter()
-            .map(|&case| batches_of[session.plan.cases[case].layout])
+            .map(|&case| batch_counts[session.plan.cases[case].layout])
             .sum();
         let run = session.record.run();
         Ok(json!({

@@ -1,5 +1,7 @@
 //! The attributes by which xarray masks and scales INPUT's values. A copy is timed with them too,
 //! or it would seem faster than it will be.
+//!
+//! INPUT is the user's dataset. A **copy** holds its values in a layout that is being timed.
 
 use std::collections::BTreeMap;
 
@@ -20,7 +22,7 @@ pub(super) fn attributes(input: &InputArray) -> BTreeMap<&'static str, f64> {
         // netCDF stores a number as a list of one.
         as_f64(&float_from_base64(&json).unwrap_or_else(|| json.get(0).unwrap_or(&json).clone()))
     };
-    let fill = || match container
+    let array_fill_value = || match container
         .describe()
         .ok()?
         .node(&array.path)?
@@ -36,7 +38,7 @@ pub(super) fn attributes(input: &InputArray) -> BTreeMap<&'static str, f64> {
         // In Zarr v2, xarray takes the array's own fill value for the mask.
         let is_zarr_fill = name == FILL_VALUE && array.layout.format == FormatName::Zarr2;
         let number = if is_zarr_fill {
-            fill()
+            array_fill_value()
         } else {
             attribute(name)
         };

@@ -39,13 +39,13 @@ struct Difference {
 
 impl Truth<'_> {
     /// Fails unless `found`, a reader's digests of a job, are the source's. To say where they
-    /// differ, it asks `reader` for the digests of smaller selections.
+    /// differ, it asks `read_digests` for the digests of smaller selections.
     pub(crate) fn check(
         &self,
         job: &WorkloadJob,
         expected: &Expected,
         found: &[u64],
-        reader: &mut dyn FnMut(&WorkloadJob) -> Result<Vec<u64>>,
+        read_digests: &mut dyn FnMut(&WorkloadJob) -> Result<Vec<u64>>,
     ) -> Result<()> {
         if found.len() != job.steps.len() {
             let found = found.len();
@@ -67,7 +67,7 @@ impl Truth<'_> {
         // A reader may fail on the smaller selections, or be right on them. What is known by then
         // still stands.
         while start.elapsed() < SEARCH_TIME
-            && let Ok(Some(half)) = self.wrong_half(job, &difference.selection, reader)
+            && let Ok(Some(half)) = self.wrong_half(job, &difference.selection, read_digests)
         {
             difference = half;
         }
@@ -78,12 +78,13 @@ impl Truth<'_> {
         )))
     }
 
-    /// The first half of a selection that is wrong when it is read alone.
+    /// Reads each half of a selection alone, and returns the first half that is wrong. Returns
+    /// `None` if both are right, or if the selection is a single value.
     fn wrong_half(
         &self,
         job: &WorkloadJob,
         selection: &Selection,
-        reader: &mut dyn FnMut(&WorkloadJob) -> Result<Vec<u64>>,
+        read_digests: &mut dyn FnMut(&WorkloadJob) -> Result<Vec<u64>>,
     ) -> Result<Option<Difference>> {
         let Some(axis) = selection.0.iter().position(|pick| pick.count() > 1) else {
             return Ok(None);
@@ -95,7 +96,7 @@ impl Truth<'_> {
             let mut job = job.with_steps(vec![part_of(selection, &part)]);
             let right = of_selections(self.source, &job.steps, self.workspace)?.digests[0];
             let right = right.in_layout(self.sparse_layout);
-            if let Some(&found) = reader(&job)?.first().filter(|&&found| found != right) {
+            if let Some(&found) = read_digests(&job)?.first().filter(|&&found| found != right) {
                 return Ok(Some(Difference {
                     selection: job.steps.remove(0),
                     found,
@@ -127,13 +128,13 @@ impl Difference {
             );
         }
         let [found, right] = [self.found, self.right]
-            .map(|digest| show_bytes(dtype, &only_value(digest).to_le_bytes()));
+            .map(|digest| show_bytes(dtype, &value_from_digest(digest).to_le_bytes()));
         format!("the value at [{place}] is {found} instead of {right}")
     }
 }
 
 /// Recovers the bits of a value from the digest of a selection that holds only that value.
-fn only_value(digest: u64) -> u64 {
+fn value_from_digest(digest: u64) -> u64 {
     // The steps of `hash` backwards. Each factor is the inverse of one there.
     let unmix = |z: u64| {
         let z = (z ^ (z >> 31) ^ (z >> 62)).wrapping_mul(0x3196_42B2_D24D_8EC3);

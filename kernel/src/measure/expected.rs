@@ -1,10 +1,12 @@
-//! What a job must give, and the cheap check of a timed sample's numbers against that.
+//! The right answer to a job, and the cheap check of a timed read's numbers against it.
 //!
 //! A reader may add values in any order and precision, so its numbers get a tolerance. The exact
 //! check uses **digests**: hashes of every selected value with its position.
 //!
 //! A **job** is a workload's list of selections, with the arithmetic to do on them. The **source**
 //! holds the values from which every layout is written.
+//!
+//! A **normalising** job scales each row so that it adds up to a target sum.
 
 use chunkbench_model::random::hash;
 use chunkbench_model::workload::WorkloadJob;
@@ -54,6 +56,7 @@ impl Digest {
 pub(crate) struct Expected {
     /// The numbers of the result, before each is divided by `divisor`.
     pub(super) sums: Vec<Sum>,
+    /// What each sum is divided by, such as the number of terms for a mean.
     pub(super) divisor: f64,
     /// For a normalising job, the largest total or scale factor of a row.
     pub(super) largest_factor: f64,
@@ -61,14 +64,14 @@ pub(crate) struct Expected {
     pub(super) nan_total: bool,
     /// The digest of each of the job's selections.
     pub(super) digests: Vec<Digest>,
-    /// A spot check, for a job whose result proves nothing: a few values to read again after each
-    /// sample, and their right answer.
+    /// A spot check: a job that reads a few values again after each timed read, and its right
+    /// answer. It exists only if a result such as NaN would pass without any reading.
     pub(super) spot: Option<(WorkloadJob, Box<Self>)>,
 }
 
 impl Expected {
-    /// One digest of all that the job selects, by which results tell their data apart. A change to
-    /// how it is made would part every new result from the saved ones.
+    /// Returns one digest of all that the job selects. Results save it, to show whether they read
+    /// the same data. If its formula changed, no new result would match a saved one.
     pub(super) fn saved_digest(&self) -> String {
         format!(
             "{:016x}",
@@ -119,19 +122,19 @@ impl Expected {
 
     /// Whether `found` could be the result of adding up the terms of `sum`.
     fn allows(&self, sum: &Sum, found: f64, single_precision: bool) -> bool {
-        let (tolerance, least, most) = if single_precision {
+        let (tolerance, smallest_normal, largest_finite) = if single_precision {
             (SINGLE_TOLERANCE, f32::MIN_POSITIVE.into(), f32::MAX.into())
         } else {
             (DOUBLE_TOLERANCE, f64::MIN_POSITIVE, f64::MAX)
         };
         // Whether a sum overflows depends on the order of its terms, which is the reader's choice.
-        let may_overflow = |magnitude: f64| magnitude >= most * (1.0 - tolerance);
+        let may_overflow = |magnitude: f64| magnitude >= largest_finite * (1.0 - tolerance);
         if sum.magnitude.is_infinite() || may_overflow(self.largest_factor) {
             return true;
         }
         let right = sum.value / self.divisor;
         if found.is_finite() {
-            (found - right).abs() <= tolerance * sum.magnitude / self.divisor + least
+            (found - right).abs() <= tolerance * sum.magnitude / self.divisor + smallest_normal
         } else {
             // NumPy spreads a row's NaN to its zeros, and Scanpy on a sparse matrix does not.
             let nan = found.is_nan() && (right.is_nan() || self.nan_total);

@@ -3,6 +3,9 @@
 //!
 //! A **case** is a layout with a store, a reader and a workload, and a **sample** is one timing of
 //! a case. The **baseline** is the layout that the others are compared with.
+//!
+//! A **plan** lists the layouts and the cases to measure. A **session** holds the plan, the written
+//! layouts, the running readers and the result. A case is **live** until it is skipped or fails.
 
 use std::collections::HashSet;
 
@@ -15,7 +18,8 @@ use super::stores::Usage;
 use crate::plan::{self, BatchItem};
 use crate::{ErrorKind, Result};
 
-/// The layouts to write, in batches that fit in `max_scratch`. Each holds the baseline.
+/// Splits the layouts of the live cases into batches that each fit in `max_scratch` bytes. A batch
+/// is a list of indices of layouts, and always includes the baseline.
 pub(crate) fn batches(session: &mut Session, max_scratch: u64) -> Result<Vec<Vec<usize>>> {
     let Session {
         plan,
@@ -42,7 +46,7 @@ pub(crate) fn batches(session: &mut Session, max_scratch: u64) -> Result<Vec<Vec
         .collect();
     let mut wanted: Vec<usize> = live.iter().map(|&case| plan.cases[case].layout).collect();
     wanted.dedup();
-    let item = |layout| {
+    let batch_item = |layout| {
         let is_reused = !layouts.force && layouts.is_in_work_dir(plan, layout);
         let bytes = if is_reused {
             0
@@ -58,15 +62,18 @@ pub(crate) fn batches(session: &mut Session, max_scratch: u64) -> Result<Vec<Vec
         })
     };
     plan::batches(
-        &wanted.into_iter().map(item).collect::<Result<Vec<_>>>()?,
+        &wanted
+            .into_iter()
+            .map(batch_item)
+            .collect::<Result<Vec<_>>>()?,
         max_scratch,
     )
 }
 
 /// Writes the plan's layouts and takes its samples.
 pub(crate) fn measure(session: &mut Session, policy: Policy, max_scratch: u64) -> Result<()> {
-    // Room is checked before the readers start, which may take minutes. They then drop some
-    // layouts.
+    // Room is checked before the readers start, which may take minutes. The readers may rule
+    // out some layouts, so the batches are made again below.
     for batch in batches(session, max_scratch)? {
         session.layouts.check_room(&session.plan, &batch)?;
     }
@@ -90,9 +97,9 @@ pub(crate) fn measure(session: &mut Session, policy: Policy, max_scratch: u64) -
     });
 
     let batches = batches(session, max_scratch)?;
-    let mut cases_of = vec![Vec::new(); session.plan.layouts.len()];
+    let mut cases_by_layout = vec![Vec::new(); session.plan.layouts.len()];
     for (case, planned) in session.plan.cases.iter().enumerate() {
-        cases_of[planned.layout].push(case);
+        cases_by_layout[planned.layout].push(case);
     }
     for (number, batch) in batches.iter().enumerate() {
         if number == 1 {
@@ -113,7 +120,7 @@ pub(crate) fn measure(session: &mut Session, policy: Policy, max_scratch: u64) -
         }
         let mut cases: Vec<usize> = batch
             .iter()
-            .flat_map(|&layout| cases_of[layout].iter().copied())
+            .flat_map(|&layout| cases_by_layout[layout].iter().copied())
             .collect();
         cases.retain(|&case| session.record.is_live(case));
         cases.sort_unstable();

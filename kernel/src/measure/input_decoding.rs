@@ -1,5 +1,8 @@
 //! Checks our decoding of INPUT against a library's. The right answers and the native reader both
 //! come from our decoder, so a fault in it would otherwise go unnoticed.
+//!
+//! INPUT is the user's dataset. The **right answers** are what each timed read is checked against,
+//! and the **native reader** is chunkbench's own. A **box** is one range of indices on each axis.
 
 use chunkbench_dataset::convention::StoredArray;
 use chunkbench_model::codec::CodecReader;
@@ -16,12 +19,12 @@ use super::exact::show_bytes;
 use crate::{Error, ErrorKind, Result, reader};
 
 /// How many random chunks are compared besides the first and the last.
-const SEEDED_CHUNKS: u64 = 3;
+const RANDOM_CHUNKS: u64 = 3;
 /// The most bytes that those random chunks may have together.
-const SEEDED_BYTES: u64 = 16 * MIB;
+const RANDOM_BYTES: u64 = 16 * MIB;
 /// The most values that are compared of one chunk.
 const CHUNK_VALUES: u64 = 1 << 22;
-/// The values in each piece that stands for a chunk of contiguous data.
+/// Contiguous data has no chunks, so it is compared in pieces of this many values.
 const CONTIGUOUS_VALUES: u64 = 1 << 14;
 
 /// Fails if the format's own library reads other values from some of INPUT's chunks than we do.
@@ -38,9 +41,9 @@ pub(super) fn check(
             input.layout.format
         ));
     }
-    let hdf5 = input.layout.format == FormatName::Hdf5;
-    let library = if hdf5 { "libhdf5" } else { "zarrs" };
-    let unchecked = |error: Error| match error.kind() {
+    let is_hdf5 = input.layout.format == FormatName::Hdf5;
+    let library = if is_hdf5 { "libhdf5" } else { "zarrs" };
+    let note_or_fail = |error: Error| match error.kind() {
         ErrorKind::Interrupted | ErrorKind::Store => Err(error),
         _ => Ok(format!(
             "INPUT's decoding was not compared with {library}: {}",
@@ -48,8 +51,8 @@ pub(super) fn check(
         )),
     };
     let codec = &input.layout.codec;
-    if !hdf5 && !codec.opens_in(CodecReader::Zarrs, input.layout.format) {
-        return unchecked(Error::invalid(format!(
+    if !is_hdf5 && !codec.opens_in(CodecReader::Zarrs, input.layout.format) {
+        return note_or_fail(Error::invalid(format!(
             "it rounds otherwise than numcodecs for {codec}"
         )));
     }
@@ -62,19 +65,19 @@ pub(super) fn check(
     {
         return Ok(String::new());
     }
-    let theirs = if hdf5 {
+    let theirs = if is_hdf5 {
         input.open(location, ChunkDecoder::Libhdf5)
     } else {
         reader::open_with_zarrs(input, location)
     };
     let theirs = match theirs {
         Ok(theirs) => theirs,
-        Err(error) => return unchecked(error),
+        Err(error) => return note_or_fail(error),
     };
     let fetcher = workspace.fetcher(&*location.store);
     let mut random = Random::new(seed, "INPUT's chunks");
     for (ours, theirs) in ours.parts().into_iter().zip(theirs.parts()) {
-        for region in some_chunks(ours, &mut random) {
+        for region in chunks_to_compare(ours, &mut random) {
             workspace.stop.check()?;
             match difference(ours, theirs, &region, &fetcher) {
                 Ok(None) => {}
@@ -87,12 +90,12 @@ pub(super) fn check(
                         "please report this; a copy with another codec may work meanwhile",
                     ));
                 }
-                Err(error) => return unchecked(error),
+                Err(error) => return note_or_fail(error),
             }
         }
     }
     Ok(
-        if hdf5 && !codec.opens_in(CodecReader::Libhdf5, input.layout.format) {
+        if is_hdf5 && !codec.opens_in(CodecReader::Libhdf5, input.layout.format) {
             format!(
                 "INPUT's codec {codec} was not compared with another decoder, since our libhdf5 uses ours for it"
             )
@@ -104,7 +107,7 @@ pub(super) fn check(
 
 /// Returns the last corner of a box, with at most `most` values. The last axes stay whole where
 /// they can, so that the values lie together in the file.
-fn tail(region: &Region, most: u64) -> Region {
+fn last_corner(region: &Region, most: u64) -> Region {
     let mut region = region.clone();
     let mut room = most;
     for range in region.iter_mut().rev() {
@@ -115,8 +118,9 @@ fn tail(region: &Region, most: u64) -> Region {
     region
 }
 
-/// The first chunk, the last one, which lies on every edge, and a few seeded ones.
-fn some_chunks(array: &Dense, random: &mut Random) -> Vec<Region> {
+/// Picks the first chunk, the last one, which lies on every edge, and a few random ones. Of a large
+/// chunk, only the last corner is returned.
+fn chunks_to_compare(array: &Dense, random: &mut Random) -> Vec<Region> {
     let all = whole(&array.shape);
     if volume(&array.shape) == 0 {
         return Vec::new();
@@ -124,13 +128,13 @@ fn some_chunks(array: &Dense, random: &mut Random) -> Vec<Region> {
     let chunk: Dims = array
         .chunk()
         .cloned()
-        .unwrap_or_else(|| extent(&tail(&all, CONTIGUOUS_VALUES)));
+        .unwrap_or_else(|| extent(&last_corner(&all, CONTIGUOUS_VALUES)));
     let grid = grid_shape(&array.shape, &chunk);
     let mut cells = vec![
         unravel(0, &grid),
         grid.iter().map(|count| count - 1).collect(),
     ];
-    for _ in 0..SEEDED_CHUNKS.min(SEEDED_BYTES / array.dtype.bytes(volume(&chunk))) {
+    for _ in 0..RANDOM_CHUNKS.min(RANDOM_BYTES / array.dtype.bytes(volume(&chunk))) {
         cells.push(grid.iter().map(|&count| random.below(count)).collect());
     }
     cells.sort_unstable();
@@ -138,7 +142,9 @@ fn some_chunks(array: &Dense, random: &mut Random) -> Vec<Region> {
     let inside = cells
         .iter()
         .filter_map(|cell| overlap(&cell_region(cell, &chunk), &all));
-    inside.map(|region| tail(&region, CHUNK_VALUES)).collect()
+    inside
+        .map(|region| last_corner(&region, CHUNK_VALUES))
+        .collect()
 }
 
 /// Describes how the two readings of a box differ, if they do. Fails if only the library cannot
@@ -244,7 +250,9 @@ mod tests {
         chunked.decoder = Box::new(Faulty(chunked.decoder));
         ours.storage = Storage::Chunked(chunked);
         let theirs = reader::open_with_zarrs(&stored, &location).unwrap();
-        let last = some_chunks(&ours, &mut Random::new(0, "")).pop().unwrap();
+        let last = chunks_to_compare(&ours, &mut Random::new(0, ""))
+            .pop()
+            .unwrap();
         let found =
             difference(&ours, theirs.parts()[0], &last, &workspace.fetcher(&*store)).unwrap();
         assert_eq!(found.unwrap(), "the value at [5] is 258 to us, and 2 to it");

@@ -4,6 +4,10 @@
 //! A **scratch** store loses its layouts when the run ends, and a **work folder** (`--work-dir`)
 //! keeps them for later runs. `tune` may write a layout **partly**, with only the chunks that it
 //! will read.
+//!
+//! A **plan** lists the layouts and the cases to measure. A **case** is a layout with a store, a
+//! reader and a workload. The **source** holds the values from which every layout is written. INPUT
+//! is the user's dataset.
 
 use std::collections::HashMap;
 
@@ -32,7 +36,7 @@ use crate::{Error, Result};
 /// What a file takes on a disk beyond its bytes, on average.
 const FILE_OVERHEAD: u64 = 3 * KIB;
 
-/// One of the plan's layouts, once it has been in its store.
+/// What is known about a layout that is in its store.
 struct WrittenLayout {
     array: StoredArray,
     /// What the layout takes up, unless it is only partly written.
@@ -54,7 +58,8 @@ pub(crate) struct WrittenLayouts<'a> {
     pub(super) source: &'a MeasuredArray,
     pub(crate) workspace: Workspace,
     pub(crate) stores: Vec<RunStore>,
-    /// How far a reader of HDF5 reads ahead. The chunks of a partly written file lie as far apart.
+    /// The bytes that a reader of HDF5 reads ahead. A partly written file leaves at least this gap
+    /// between its chunks, so that reading one chunk does not fetch the next.
     pub(crate) read_ahead: u64,
     /// Whether a reader of HDF5 touches no chunk outside its selections. The chunks of a partly
     /// written file then lie in different nodes of its index, as those of the whole file would.
@@ -95,7 +100,7 @@ impl<'a> WrittenLayouts<'a> {
     }
 
     /// The name of a layout's folder in the work folder.
-    fn kept_name(&self, plan: &Plan, layout: usize) -> String {
+    fn work_dir_name(&self, plan: &Plan, layout: usize) -> String {
         let layout = &plan.layouts[layout].choice.layout;
         let kind = if is_for_xarray(plan, layout) {
             " for xarray"
@@ -108,7 +113,8 @@ impl<'a> WrittenLayouts<'a> {
     /// Whether the work folder holds a complete copy of a layout from an earlier run.
     pub(super) fn is_in_work_dir(&self, plan: &Plan, layout: usize) -> bool {
         let RunStore { store, usage, .. } = self.store_of(plan, layout);
-        matches!(usage, Usage::Kept(_)) && WorkDir::holds(&**store, &self.kept_name(plan, layout))
+        matches!(usage, Usage::Kept(_))
+            && WorkDir::holds(&**store, &self.work_dir_name(plan, layout))
     }
 
     /// Where a layout is, or will be once it is written.
@@ -121,7 +127,7 @@ impl<'a> WrittenLayouts<'a> {
         let key = match &self.store_of(plan, layout).usage {
             Usage::InPlace(array, _) => return (**array).clone(),
             Usage::Kept(_) => child(
-                &self.kept_name(plan, layout),
+                &self.work_dir_name(plan, layout),
                 &format!("layout.{extension}"),
             ),
             Usage::Scratch(Some(scratch)) => child(scratch.key(), &format!("{layout}.{extension}")),
@@ -139,7 +145,7 @@ impl<'a> WrittenLayouts<'a> {
         }
     }
 
-    /// Puts what is known about a layout into one of its cases.
+    /// Copies a layout's location, stored size and write time into the record of a case.
     pub(super) fn fill_in(&self, plan: &Plan, layout: usize, case: &mut Case) {
         let RunStore { store, usage, .. } = self.store_of(plan, layout);
         let stored = if let Usage::InPlace(array, stored) = usage {
@@ -228,7 +234,7 @@ impl<'a> WrittenLayouts<'a> {
         if self.written.contains_key(&layout) || matches!(usage, Usage::InPlace(..)) {
             return Ok(WrittenCopy::default());
         }
-        // Contiguous data is the same at any length, so its part is the leading one.
+        // A contiguous layout has no chunks to leave out, so it ends at the last selected row.
         let contiguous = array.layout.chunks.is_none() && array.layout.encoding == Encoding::Dense;
         let last_row = |steps: &[Selection]| {
             steps
@@ -237,7 +243,7 @@ impl<'a> WrittenLayouts<'a> {
                 .max()
         };
         let whole = &self.source.data;
-        let leading = only.filter(|_| contiguous).and_then(last_row).map(|rows| {
+        let leading_rows = only.filter(|_| contiguous).and_then(last_row).map(|rows| {
             array.shape[0] = rows;
             ArrayValues::new(
                 Bands::new(whole.shape(), array.shape.clone(), false)
@@ -245,7 +251,7 @@ impl<'a> WrittenLayouts<'a> {
                 &self.workspace.stop,
             )
         });
-        let data = leading.as_ref().unwrap_or(whole);
+        let data = leading_rows.as_ref().unwrap_or(whole);
         let gap = self.workspace.merge_gap.min(MIB) + 1;
         let to = Destination {
             store,
@@ -266,7 +272,7 @@ impl<'a> WrittenLayouts<'a> {
                 &array,
                 &to,
                 only,
-                &self.kept_name(plan, layout),
+                &self.work_dir_name(plan, layout),
                 self.force,
             ),
             _ => rewrite::write(data, &array, &to, only).map(|written| (written, false)),
@@ -302,8 +308,8 @@ impl<'a> WrittenLayouts<'a> {
         Ok(())
     }
 
-    /// Brings a layout's files into the page cache or out of it. Returns the state that they
-    /// reached, or an empty text if that is not known.
+    /// Loads a layout's files into the page cache, or evicts them, as `cache` asks. Returns the
+    /// state that they reached, such as `warm`. An empty text means that the state is unknown.
     pub(super) fn prepare_cache(
         &mut self,
         plan: &Plan,
@@ -353,17 +359,17 @@ impl<'a> WrittenLayouts<'a> {
     }
 }
 
-/// The files that hold an array, for controlling the page cache. In a Zarr dataset, those are only
-/// the array's own.
+/// Lists the files that hold an array, for controlling the page cache. The files of other arrays in
+/// the same Zarr dataset are left out.
 pub(crate) fn files_of(
     store: &dyn Store,
     StoredArray { key, path, .. }: &StoredArray,
 ) -> Result<CachedFiles> {
-    let inside = store.path(key).is_some_and(|path| path.is_dir());
+    let is_folder = store.path(key).is_some_and(|path| path.is_dir());
     let mut paths = Vec::new();
     let mut bytes = 0;
     store.walk(
-        &child(key, if inside { path } else { "" }),
+        &child(key, if is_folder { path } else { "" }),
         &mut |key, size| {
             paths.extend(store.path(key));
             bytes += size;

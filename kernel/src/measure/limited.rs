@@ -4,6 +4,10 @@
 //! A **case** is a layout with a store, a reader and a workload, and a **sample** is one timing of
 //! a case. A **trial** is a layout that `tune` is timing. A slow workload is timed on a small and a
 //! large **part** of it.
+//!
+//! A **session** holds the written layouts, the running readers and the result. The **source**
+//! holds the values from which every layout is written. A **job** is a workload's list of
+//! selections, with the arithmetic to do on them.
 
 use chunkbench_model::record::{Phase, Sample};
 use chunkbench_model::units;
@@ -13,7 +17,7 @@ use super::session::Session;
 use crate::{Error, ErrorKind, Result};
 
 impl Session<'_> {
-    /// Does some work, and gives `None` if it had to be stopped after this many seconds.
+    /// Runs `work` with a timeout of `seconds`. Returns `None` if the timeout stopped it.
     pub(crate) fn within<T>(
         &mut self,
         seconds: f64,
@@ -34,7 +38,8 @@ impl Session<'_> {
         self.or_end_case(case, started).map(drop)
     }
 
-    /// Reads a case the usual way, but with no wait for its simulated link.
+    /// Calls `read` while the case's simulated network (`--network`) adds no delay. An error of
+    /// `read` ends the case.
     fn without_waiting<T>(
         &mut self,
         case: usize,
@@ -62,9 +67,10 @@ impl Session<'_> {
         })
     }
 
-    /// Times a case whose job is the large part of a workload, and the `small_part` if there is
-    /// one. The recorded sample has the whole workload's values, which `extrapolate` makes of both
-    /// parts'. Returns the seconds of the small and the large part, unless the case has failed.
+    /// Times the parts of a workload, and records one sample for the whole workload. The case's own
+    /// job is the large part, and `small_part` is the index of the small one in the plan's
+    /// workloads. `extrapolate` turns the two parts' times or counts into the whole workload's.
+    /// Returns the seconds of the small and the large part, or `None` if the case has failed.
     pub(crate) fn sample_parts(
         &mut self,
         case: usize,
@@ -105,7 +111,8 @@ impl Session<'_> {
         Ok(Some(seconds))
     }
 
-    /// Skips a case that has no sample yet, since it was stopped after this many seconds.
+    /// Marks a case as skipped because the step that `doing` names timed out after `seconds`. A
+    /// case that has a sample already is left alone.
     pub(crate) fn give_up(&mut self, case: usize, doing: &str, seconds: f64) {
         if self.record.is_live(case) && self.record.run().cases[case].samples.is_empty() {
             let cause = format!(

@@ -4,6 +4,10 @@
 //! A [`Session`] holds all that is needed for this. `grid` uses it to measure every case of a plan,
 //! for `run`. `trials` uses it to time layouts within a budget, for `tune`. Both take their samples
 //! in the loop of `rounds`.
+//!
+//! A **plan** lists the layouts and the cases to measure. A **case** is a layout with a store, a
+//! reader and a workload. A **reader** is the library whose reads are timed, and a **sample** is
+//! one timing of a case.
 
 mod decoding;
 pub(crate) mod exact;

@@ -4,6 +4,10 @@
 //! A **job** is a workload's list of selections, with the arithmetic to do on them. The **source**
 //! holds the values from which every layout is written. A **digest** is a hash of a selection's
 //! values with their positions. A **tally** is a job's answer while it is added up.
+//!
+//! A **normalising** job scales each row to a target sum, so it needs a second pass. A **spot
+//! check** reads a few values again after a timed read whose result, such as NaN, could be right by
+//! accident.
 
 use chunkbench_dataset::values::ValueSource;
 use chunkbench_model::grid::{Pick, Region, Selection};
@@ -79,7 +83,8 @@ impl Tally<'_> {
     }
 }
 
-/// The selection of some positions of another.
+/// Narrows a selection to a range of its positions on each axis. For example, positions 1..3 of the
+/// rows 10, 20, 30 and 40 are the rows 20 and 30.
 pub(super) fn part_of(selection: &Selection, part: &Region) -> Selection {
     let picks = selection
         .0
@@ -125,21 +130,28 @@ pub(crate) fn answers(
     workspace: &Workspace,
 ) -> Result<Vec<Result<Expected>>> {
     // A sum and its magnitude take the room of two copies of the result.
-    let room: Vec<Result<()>> = jobs.iter().map(|job| check_memory(job, 2)).collect();
-    let fitting = jobs.iter().zip(&room).filter(|(_, room)| room.is_ok());
+    let memory_checks: Vec<Result<()>> = jobs.iter().map(|job| check_memory(job, 2)).collect();
+    let fitting = jobs
+        .iter()
+        .zip(&memory_checks)
+        .filter(|(_, room)| room.is_ok());
     let mut tallies: Vec<Tally> = fitting
         .map(|(job, _)| Tally::new(job, source.dtype()))
         .collect();
     let steps: Vec<&[Selection]> = tallies.iter().map(|tally| &tally.job.steps[..]).collect();
     walk(source, &steps, &mut tallies, workspace)?;
 
-    let again: Vec<Option<Selection>> = tallies.iter().map(Tally::second_selection).collect();
+    let second_selections: Vec<Option<Selection>> =
+        tallies.iter().map(Tally::second_selection).collect();
     for tally in &mut tallies {
         tally.second_pass = true;
     }
     walk(
         source,
-        &again.iter().map(Option::as_slice).collect::<Vec<_>>(),
+        &second_selections
+            .iter()
+            .map(Option::as_slice)
+            .collect::<Vec<_>>(),
         &mut tallies,
         workspace,
     )?;
@@ -147,7 +159,7 @@ pub(crate) fn answers(
     let mut finished = tallies
         .into_iter()
         .map(|tally| tally.finish(source, workspace));
-    let answers = room
+    let answers = memory_checks
         .into_iter()
         .filter_map(|room| room.map_or_else(|error| Some(Err(error)), |()| finished.next()));
     let answers = answers.collect();

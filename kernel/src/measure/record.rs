@@ -25,7 +25,7 @@ pub(crate) struct Record {
     pub(super) report: Report,
     /// For each case, the error that skipped or failed it.
     ended: Vec<Option<Error>>,
-    /// How many rounds have ended.
+    /// How many rounds have ended. A round is one sample of every case.
     pub(super) round: u32,
 }
 
@@ -80,8 +80,8 @@ impl Record {
         }
     }
 
-    /// Puts a case at this index, which may be one past the end. `skipped` is the reason why it
-    /// cannot be measured, if there is one.
+    /// Replaces the case at index `place`, or appends it if `place` is one past the end. `skipped`
+    /// is the reason why the case cannot be measured, if there is one.
     pub(super) fn put(&mut self, place: usize, mut case: Case, skipped: Option<Error>) {
         if case.array.is_empty() {
             case.array.clone_from(&self.run().data.array);
@@ -107,7 +107,7 @@ impl Record {
             .collect()
     }
 
-    /// Skips or fails a case.
+    /// Marks a case as skipped if the error's kind is `Unsupported`, and otherwise as failed.
     pub(super) fn end_case(&mut self, case: usize, error: &Error) {
         self.ended[case] = Some(error.clone());
         let case = &mut self.run_mut().cases[case];
@@ -119,11 +119,11 @@ impl Record {
         case.reason = error.one_line();
     }
 
-    /// Ends each live case that passes a test.
-    pub(super) fn end_cases(&mut self, error: &Error, which: impl Fn(usize) -> bool) {
+    /// Skips or fails each live case whose index `should_end` accepts.
+    pub(super) fn end_cases(&mut self, error: &Error, should_end: impl Fn(usize) -> bool) {
         self.live()
             .into_iter()
-            .filter(|&case| which(case))
+            .filter(|&case| should_end(case))
             .for_each(|case| self.end_case(case, error));
     }
 
@@ -152,8 +152,8 @@ impl Record {
         Err(Error::invalid(error.cause()).with_fix(fix))
     }
 
-    /// Ends the run. An error before any sample is returned, and a later one is saved in the
-    /// result.
+    /// Ends the run and returns its result. If `outcome` is an error and no sample was taken, that
+    /// error is returned. After the first sample, the error is saved in the result instead.
     pub(super) fn finish(mut self, outcome: Result<()>) -> Result<Report> {
         let unmeasured: Vec<bool> = self
             .run()
@@ -161,11 +161,11 @@ impl Record {
             .iter()
             .map(|case| case.samples.is_empty())
             .collect();
-        let measured = unmeasured.contains(&false);
-        let failed = self.report.has_failures();
+        let any_measured = unmeasured.contains(&false);
+        let any_failed = self.report.has_failures();
         self.run_mut().state = State::Complete;
         match outcome {
-            Err(error) if !measured => return Err(error),
+            Err(error) if !any_measured => return Err(error),
             Err(error) if error.kind() == ErrorKind::Interrupted => {
                 self.run_mut().state = State::Interrupted;
                 let error = Error::new(
@@ -180,7 +180,7 @@ impl Record {
                     .push(format!("the run ended early: {}", error.one_line()));
             }
             Err(error) => self.end_cases(&error, |case| unmeasured[case]),
-            Ok(()) if !measured && !failed => self.require_a_case()?,
+            Ok(()) if !any_measured && !any_failed => self.require_a_case()?,
             Ok(()) => {}
         }
         Ok(self.report)

@@ -1,4 +1,7 @@
 //! What a run gives back, while it lasts and at its end.
+//!
+//! A **case** is a layout with a store, a reader and a workload. A **sample** is one timing of a
+//! case, and a **round** is one sample of every case.
 
 use std::fmt;
 
@@ -44,9 +47,9 @@ impl Report {
         export::csv(std::slice::from_ref(&self.0))
     }
 
-    /// The choices that cannot be told from the fastest, fastest first: overall if there are
-    /// several workloads, and on the first store and reader. With too few rounds to tell, it is
-    /// only the one with the lowest median.
+    /// Returns the labels of the fastest choice and of those that are not measurably slower,
+    /// fastest first. Several workloads are ranked together, and only the first store and reader
+    /// count. With too few rounds to tell, only the choice with the lowest median is returned.
     pub fn best(&self) -> Vec<String> {
         let rankings = rank::rank(std::slice::from_ref(&self.0));
         let leading = summary::leading(&rankings);

@@ -2,20 +2,23 @@
 //!
 //! A **round** takes one sample of everything that is being compared. Each round has a new random
 //! order, so that a machine whose speed drifts favours nothing.
+//!
+//! A **sample** is one timing. An **entry** is one of the things compared, known by its index: for
+//! `run` a layout with a reader and a workload, and for `tune` a candidate layout.
 
 use chunkbench_model::random::Random;
 
 use crate::Result;
 
-/// Decides who takes part in each round and when the rounds end, and takes the samples. An entry is
-/// a case of a grid or a trial of a search, known by its index.
+/// Decides which entries take part in each round and when the rounds end, and takes the samples.
 pub(super) trait Schedule {
-    /// The entries of the round with this number, counted from 0. No entries end the rounds, which
-    /// is how a schedule keeps to a number of rounds or to a time limit.
+    /// Starts a round, counted from 0, and returns its entries. An empty list ends the rounds.
     fn begin_round(&mut self, round: u64) -> Vec<usize>;
 
+    /// Times one entry once.
     fn sample(&mut self, entry: usize) -> Result<()>;
 
+    /// Tells the schedule that every entry of the round has been timed.
     fn end_round(&mut self);
 }
 

@@ -6,6 +6,10 @@
 //!
 //! A **case** is a layout with a store, a reader and a workload, and a **sample** is one timing of
 //! a case. A **digest** is a hash of the selected values with their positions.
+//!
+//! The **source** holds the values from which every layout is written. INPUT is the user's dataset.
+//! A **job** is a workload's list of selections, with the arithmetic to do on them. A `call`
+//! workload runs a function of the user's.
 
 use std::rc::Rc;
 use std::time::Instant;
@@ -111,12 +115,12 @@ impl Session<'_> {
         Ok(outcome.digest_s)
     }
 
-    /// Takes a sample, or warms a case up. Returns the seconds that went into work which later
-    /// samples will not repeat.
+    /// Takes a sample, or warms the case up if `phase` is `None`. The exact check comes first if
+    /// the case has not had it. Returns the seconds of work that later samples will not repeat.
     fn try_sample(&mut self, case: usize, phase: Option<Phase>) -> Result<f64> {
         let start = Instant::now();
         let expected = self.expected(case)?;
-        let mut once_s = 0.0;
+        let mut one_off_s = 0.0;
         if let Some(expected) = expected.as_ref().filter(|_| !self.checked.contains(&case)) {
             let digest_s = self.check_exactly(case, expected)?;
             // The exact check reads as a sample does, so it serves as the warm-up. On a cluster
@@ -129,13 +133,13 @@ impl Session<'_> {
             if phase.is_none() && (!is_cluster || is_total) {
                 return Ok(digest_s);
             }
-            once_s = start.elapsed().as_secs_f64();
+            one_off_s = start.elapsed().as_secs_f64();
         }
         let (outcome, cache_reached) = self.time_case(case)?;
         if let Some(phase) = phase {
             self.record_sample(case, phase, outcome, cache_reached);
         }
-        Ok(once_s)
+        Ok(one_off_s)
     }
 
     /// Times a case, with the cheap check of its result. Also returns the state that the cache
@@ -183,8 +187,8 @@ impl Session<'_> {
         })
     }
 
-    /// Turns an error into `None`, and ends the case with it, or all cases on a store that has
-    /// failed. Only a request to stop stays an error.
+    /// Returns the value of `outcome`. On an error, it ends the case and returns `None`. An error
+    /// of the store ends all cases on that store. This fails only if the run was asked to stop.
     pub(super) fn or_end_case<T>(&mut self, case: usize, outcome: Result<T>) -> Result<Option<T>> {
         if let Err(error) = &outcome {
             self.layouts.workspace.stop.check()?;
@@ -200,7 +204,7 @@ impl Session<'_> {
     }
 
     /// A note on what could not be checked of a case and why. It is empty if all was.
-    fn unchecked(&self, case: usize) -> String {
+    fn unchecked_note(&self, case: usize) -> String {
         let planned = &self.plan.cases[case];
         let in_place = || !self.layouts.array(&self.plan, planned.layout).ours;
         match &self.unchecked_input {
@@ -227,7 +231,7 @@ impl Session<'_> {
     ) {
         let planned = &self.plan.cases[index];
         let checked = self.checked.contains(&index);
-        let unchecked = self.unchecked(index);
+        let unchecked = self.unchecked_note(index);
         let case = &mut self.record.report.0.cases[index];
         case.task_count = outcome.task_count;
         case.read_chunksize = outcome.read_chunksize;
@@ -275,8 +279,8 @@ impl Sampler for Session<'_> {
         self.layouts.workspace.stop.check()?;
         let start = Instant::now();
         let outcome = self.try_sample(case, phase);
-        let once_s = self.or_end_case(case, outcome)?.unwrap_or(0.0);
-        Ok((start.elapsed().as_secs_f64() - once_s).max(0.0))
+        let one_off_s = self.or_end_case(case, outcome)?.unwrap_or(0.0);
+        Ok((start.elapsed().as_secs_f64() - one_off_s).max(0.0))
     }
 
     fn emit(&mut self, event: Event) {

@@ -6,6 +6,10 @@
 //!
 //! A **case** is a layout with a store, a reader and a workload, and a **sample** is one timing of
 //! a case. A **round** is one sample of every case.
+//!
+//! A **grid** is all combinations of the given settings. A **ranking** orders comparable cases by
+//! their times, and sorts them into **tiers** whose members cannot be told apart. A **regression
+//! gate** checks whether a case is slower than its **baseline**, and the two form a **pair**.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -71,14 +75,14 @@ fn screen_rounds(seconds: f64) -> u64 {
 }
 
 /// The confirming rounds for a case whose sample takes `seconds`. A fast case gets about ten
-/// seconds' worth, and at least `for_tiers`, which sorting into tiers needs. A slower case gets at
+/// seconds' worth, and at least `min_for_tiers`, which sorting into tiers needs. A slower case gets at
 /// least the 6 that a confidence interval needs, and the slowest get 3.
-fn confirm_rounds(seconds: f64, for_tiers: u64) -> u64 {
+fn confirm_rounds(seconds: f64, min_for_tiers: u64) -> u64 {
     match seconds {
         ..3.0 => ((10.0 / seconds) as u64)
             .clamp(8, CONFIRM_ROUNDS)
-            .max(for_tiers),
-        ..20.0 if for_tiers <= 8 => for_tiers.max(6),
+            .max(min_for_tiers),
+        ..20.0 if min_for_tiers <= 8 => min_for_tiers.max(6),
         ..20.0 => 6,
         _ => 3,
     }
@@ -95,7 +99,7 @@ pub(super) fn measure_cases(
     let mut order = Random::new(result.params.seed, &format!("order after {samples_so_far}"));
 
     // With one made-up sample for each case, ranking shows how long the longest ranking will be.
-    let rankings = [excerpt(result, cases, |_| vec![Sample::default()])];
+    let rankings = [run_of_cases(result, cases, |_| vec![Sample::default()])];
     let rankings = rank::rank(&rankings);
     let entries = rankings
         .iter()
@@ -103,9 +107,9 @@ pub(super) fn measure_cases(
         .max()
         .unwrap_or(0);
     // Screening may keep a few more than the finalists, so the rounds are those for twice as many.
-    let for_tiers = rank::rounds_for_tiers(entries.min(2 * FINALISTS)) as u64;
+    let min_for_tiers = rank::rounds_for_tiers(entries.min(2 * FINALISTS)) as u64;
     let confirming = |seconds| match policy {
-        Policy::Rank => confirm_rounds(seconds, for_tiers),
+        Policy::Rank => confirm_rounds(seconds, min_for_tiers),
         _ => policy.planned_rounds(),
     };
     let finalist_share = (FINALISTS as f64 / cases.len() as f64).sqrt();
@@ -135,7 +139,7 @@ pub(super) fn measure_cases(
     if policy != Policy::Gate {
         return Ok(());
     }
-    let pairs = compare::undecided(&excerpt(schedule.sampler.result(), &cases, Vec::clone));
+    let pairs = compare::undecided(&run_of_cases(schedule.sampler.result(), &cases, Vec::clone));
     let undecided: BTreeSet<usize> = pairs
         .as_flattened()
         .iter()
@@ -172,7 +176,8 @@ struct GridSchedule<'a> {
 }
 
 impl GridSchedule<'_> {
-    /// Runs one phase. `rounds` says how many a case gets whose sample takes so many seconds.
+    /// Runs all rounds of one phase, or the warm-up if `phase` is `None`. `rounds` maps the seconds
+    /// of a case's last sample to its number of rounds.
     fn run_phase(
         &mut self,
         cases: &[usize],
@@ -188,6 +193,7 @@ impl GridSchedule<'_> {
         run_rounds(self, order)
     }
 
+    /// Returns the seconds of a case's last sample, or 0 if it has none.
     fn sample_s(&self, case: usize) -> f64 {
         self.last_sample_s.get(&case).copied().unwrap_or(0.0)
     }
@@ -263,9 +269,10 @@ impl Schedule for GridSchedule<'_> {
     }
 }
 
-/// A run of only these cases, each with the samples that `samples` makes of its own. A grid may run
-/// in thousands of batches, so none of them may copy or rank the whole run.
-fn excerpt(run: &Run, cases: &[usize], samples: impl Fn(&Vec<Sample>) -> Vec<Sample>) -> Run {
+/// Copies only these cases into a new run, for ranking. `samples` gets a case's samples and returns
+/// those for its copy. The whole run is not copied, since a grid may be measured in thousands of
+/// batches.
+fn run_of_cases(run: &Run, cases: &[usize], samples: impl Fn(&Vec<Sample>) -> Vec<Sample>) -> Run {
     let case = |&case: &usize| Case {
         samples: samples(&run.cases[case].samples),
         ..run.cases[case].clone()
@@ -291,19 +298,19 @@ fn finalists(run: &Run, cases: &[usize]) -> Vec<usize> {
             .cloned()
             .collect()
     };
-    let runs = [excerpt(run, cases, screening)];
+    let runs = [run_of_cases(run, cases, screening)];
     let mut kept = BTreeSet::new();
     for ranking in rank::rank(&runs) {
         let best = &ranking.entries[..FINALISTS.min(ranking.entries.len())];
         // Other read chunks are judged against the default ones on the same layout.
-        let is_yardstick = |case: &Case| {
+        let is_reference = |case: &Case| {
             case.read_chunks == "default"
                 && best.iter().any(|entry| entry.case().layout == case.layout)
         };
         let others = ranking
             .entries
             .iter()
-            .filter(|entry| entry.baseline || is_yardstick(entry.case()));
+            .filter(|entry| entry.baseline || is_reference(entry.case()));
         kept.extend(
             best.iter()
                 .chain(others)

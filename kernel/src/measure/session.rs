@@ -4,6 +4,9 @@
 //!
 //! A **case** is a layout with a store, a reader and a workload, and a **sample** is one timing of
 //! a case. A **plan** lists the cases to measure.
+//!
+//! The **source** holds the values from which every layout is written. INPUT is the user's dataset.
+//! The **exact check** compares every value that a case reads with the source.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
@@ -41,11 +44,13 @@ pub(crate) struct Session<'a> {
     pub(super) checked: HashSet<usize>,
     /// The cases whose answers are not known, and so not checked.
     pub(super) only_timed: HashSet<usize>,
-    /// Once INPUT's decoding has been checked, a note on what could not be. It may be empty.
+    /// `None` until our decoding of INPUT has been compared with a library's. Then it is a note on
+    /// what could not be compared, which is empty if everything was.
     pub(super) unchecked_input: Option<String>,
     /// How xarray decodes INPUT's values, if it is among the readers.
     decoding: BTreeMap<&'static str, f64>,
-    /// Memory that holds the source's values, and is no part of any sample's peak.
+    /// The memory that the source's values take. It is subtracted from the peak memory of readers
+    /// that run in this process.
     pub(crate) held_mb: f64,
     pub(super) on_event: &'a mut dyn FnMut(Event),
 }
@@ -189,11 +194,11 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// Calls `with` on a case's reader and on the request that describes the case's read.
+    /// Calls `action` on a case's reader and on the request that describes the case's read.
     pub(super) fn with_reader<T>(
         &mut self,
         case: usize,
-        with: impl FnOnce(&mut dyn Reader, &SampleRequest) -> Result<T>,
+        action: impl FnOnce(&mut dyn Reader, &SampleRequest) -> Result<T>,
     ) -> Result<T> {
         let plan = &self.plan;
         let case = &self.plan.cases[case];
@@ -221,11 +226,12 @@ impl<'a> Session<'a> {
             cold: plan.cache(case) == Some(Cache::Cold),
             stop: &self.layouts.workspace.stop,
         };
-        with(self.readers.get(&plan.readers[case.reader])?, &request)
+        action(self.readers.get(&plan.readers[case.reader])?, &request)
     }
 
-    /// Starts the readers of these cases, and skips what they cannot do. A reader that lacks
-    /// something ends the run, unless its environment was ours to build: then its cases fail.
+    /// Starts the readers of these cases, and skips each case that its reader does not support. Any
+    /// other error is returned. But if we built the reader's Python environment, such an error only
+    /// fails the case.
     pub(crate) fn admit(&mut self, cases: &[usize]) -> Result<()> {
         for &case in cases {
             let reader @ PlannedReader { name, environment } =

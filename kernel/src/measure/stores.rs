@@ -3,6 +3,9 @@
 //!
 //! A **scratch prefix** is a folder or a key prefix that only this run uses, and that is removed at
 //! its end.
+//!
+//! To claim a store is to create the scratch prefix in it, or to lock it if it is a **work folder**
+//! (`--work-dir`), which keeps layouts for later runs. INPUT is the user's dataset.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -22,8 +25,8 @@ use super::report::Event;
 use super::work_dir::WorkDir;
 use crate::{Error, Result, Stop};
 
-/// The memory with which the copies are written. More would save a pass now and then, and push them
-/// out of the page cache.
+/// The bytes of memory for writing layouts. More would sometimes save a pass over the data, but
+/// would push the written files out of the page cache.
 const WRITING_MEMORY: u64 = 256 << 20;
 
 /// The settings that say where layouts are written.
@@ -34,6 +37,7 @@ pub(crate) struct StoreSettings {
     pub(crate) work_dir: Option<StoreUrl>,
     /// Whether kept layouts are written again.
     pub(crate) force: bool,
+    /// The most bytes of layouts that may be in the stores at once.
     pub(crate) max_scratch: Option<u64>,
     /// Byte ranges this close become one request.
     pub(crate) merge_gap: Option<u64>,
@@ -113,7 +117,7 @@ impl RunStore {
         Ok(Self::holding(address, input))
     }
 
-    /// The store of a dataset's array, which is timed where it is.
+    /// Returns the store that already holds `array`, so that the array is timed without a copy.
     pub(crate) fn holding(address: &StoreUrl, array: &InputArray) -> Self {
         let usage = Usage::InPlace(Box::new(array.original.clone()), array.stored);
         Self {
@@ -130,7 +134,7 @@ impl RunStore {
         input: Option<&InputArray>,
         stop: &Stop,
     ) -> Result<Vec<Self>> {
-        let default = (settings.stores.is_empty() && settings.work_dir.is_none())
+        let default_store = (settings.stores.is_empty() && settings.work_dir.is_none())
             .then(|| StoreUrl::from("."));
         let kept = settings.work_dir.iter().map(|url| (url, Usage::Kept(None)));
         let mut opened: Vec<Self> = Vec::new();
@@ -138,7 +142,7 @@ impl RunStore {
             settings
                 .stores
                 .iter()
-                .chain(&default)
+                .chain(&default_store)
                 .map(|url| (url, Usage::Scratch(None))),
         ) {
             let store = store::open(url, settings.access, stop)?;
@@ -167,7 +171,7 @@ impl RunStore {
                         .with_fix("give it with --store, or choose a folder"),
                 );
             }
-            let same = |other: &Self| {
+            let is_same_store = |other: &Self| {
                 other.store.location("") == location
                     || other
                         .store
@@ -175,7 +179,7 @@ impl RunStore {
                         .zip(folder.as_ref())
                         .is_some_and(|(a, b)| real_path(&a) == real_path(b))
             };
-            if !opened.iter().any(same) {
+            if !opened.iter().any(is_same_store) {
                 let url = if *url.kind() == StoreKind::Memory {
                     "memory".into()
                 } else {
@@ -200,8 +204,8 @@ impl RunStore {
         Some((&*self.store, scratch.key()))
     }
 
-    /// Keeps the store's HDF5 files in a local folder from now on, for a reader that fetches blocks
-    /// of this size. See [`StandIn`].
+    /// Redirects this scratch store's HDF5 files to a local folder, so that they need no upload.
+    /// `block_bytes` is the size of the blocks that their reader fetches. See [`StandIn`].
     pub(crate) fn keep_hdf5_in(&mut self, folder: &Path, block_bytes: u64) -> Result<()> {
         let Usage::Scratch(Some(scratch)) = &self.usage else {
             return Ok(());

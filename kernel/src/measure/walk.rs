@@ -5,6 +5,10 @@
 //! A **step** is one selection of a job. A dense source is read in **slabs**, which are boxes that
 //! fit in memory and are cut along its **read unit**, the shape that it reads cheaply. A sparse
 //! source is read in **lines**: its rows if it is CSR, and its columns if it is CSC.
+//!
+//! The **source** holds the values from which every layout is written. A **job** is a workload's
+//! list of selections, with the arithmetic to do on them. The **oracle** is the code that computes
+//! what readers must return. A **position** counts within a selection, not within the array.
 
 use std::ops::Range;
 
@@ -79,12 +83,12 @@ fn each_step(
 
 /// Buffers for the values of a row, which are reused from row to row.
 #[derive(Default)]
-struct Gathered {
+struct RowBuffers {
     values: Vec<f64>,
     bits: Vec<u64>,
 }
 
-impl Gathered {
+impl RowBuffers {
     /// Takes the values at these indices of `bytes`.
     fn fill(&mut self, dtype: Dtype, bytes: &[u8], places: &[usize]) {
         self.values.clear();
@@ -101,7 +105,8 @@ impl Gathered {
     }
 }
 
-/// Halves a box until it is one slab, and gives each half only the steps that touch it.
+/// Adds a dense source's selected values to the tallies. It halves `region` until a piece is one
+/// slab, and keeps for each half only the steps that touch it.
 fn walk_dense(
     source: &dyn DenseSource,
     region: Region,
@@ -111,15 +116,15 @@ fn walk_dense(
 ) -> Result<()> {
     let dtype = source.dtype();
     let read_unit = source.read_unit();
-    let mut show = |region: Region, steps: &[Step]| {
+    let mut read_and_tally = |region: Region, steps: &[Step]| {
         workspace.stop.check()?;
         let mut slab = Slab::new(region, dtype);
         source.read(&slab.region, &mut slab.bytes)?;
         each_step(steps, tallies, workspace, &|tally, step| {
-            show_slab(tally, step, &slab, dtype, workspace)
+            tally_slab(tally, step, &slab, dtype, workspace)
         })
     };
-    let cells = |region: &Region| Selection::from(&region[..]).cell_count(&read_unit);
+    let unit_count = |region: &Region| Selection::from(&region[..]).cell_count(&read_unit);
     let bounds = |step: &Step, region: &Region| {
         step.selection
             .within(region)
@@ -135,20 +140,21 @@ fn walk_dense(
                 .filter_map(|step| Some((step, bounds(step, &region)?)))
         };
         // Small selections are read each on its own. Otherwise one read serves them all.
-        if boxes().fold(0, |sum: u64, (_, own)| sum.saturating_add(cells(&own))) < cells(&region)
+        if boxes().fold(0, |sum: u64, (_, own)| sum.saturating_add(unit_count(&own)))
+            < unit_count(&region)
             || steps.len() == 1
         {
             for (&step, own) in boxes() {
                 let mut parts =
                     slabs(&own, &read_unit, dtype).filter_map(|slab| bounds(&step, &slab));
-                parts.try_for_each(|part| show(part, &[step]))?;
+                parts.try_for_each(|part| read_and_tally(part, &[step]))?;
             }
         } else if let Some(halves) = halves(&region, &read_unit)
             .filter(|_| slabs(&region, &read_unit, dtype).nth(1).is_some())
         {
             waiting.extend(halves.into_iter().rev().map(|half| (half, steps.clone())));
         } else {
-            show(region.clone(), &steps)?;
+            read_and_tally(region.clone(), &steps)?;
         }
     }
     Ok(())
@@ -161,14 +167,15 @@ fn halves(region: &Region, read_unit: &[u64]) -> Option<[Region; 2]> {
     };
     let axis = (0..region.len()).find(|&axis| read_units(axis).end - read_units(axis).start > 1)?;
     let middle = read_units(axis).start.midpoint(read_units(axis).end) * read_unit[axis];
-    let [mut first, mut second] = [region.clone(), region.clone()];
+    let mut first = region.clone();
+    let mut second = region.clone();
     first[axis].end = middle;
     second[axis].start = middle;
     Some([first, second])
 }
 
 /// Shows a tally the values of a step that lie in a slab.
-fn show_slab(
+fn tally_slab(
     tally: &mut Tally,
     step: Step,
     slab: &Slab,
@@ -187,7 +194,7 @@ fn show_slab(
     let offset = |axis: usize, position| {
         ((step.selection.0[axis].at(position) - slab.region[axis].start) * strides[axis]) as usize
     };
-    let mut gathered = Gathered::default();
+    let mut buffers = RowBuffers::default();
     for piece in split(part[axis].clone(), |rest| {
         rest.end.min(rest.start + ROW_VALUES)
     }) {
@@ -207,8 +214,8 @@ fn show_slab(
                 .filter(|&other| other != axis)
                 .map(|other| offset(other, positions[other]))
                 .sum();
-            gathered.fill(dtype, &slab.bytes[start * dtype.size()..], &offsets);
-            let Gathered { values, bits } = &gathered;
+            buffers.fill(dtype, &slab.bytes[start * dtype.size()..], &offsets);
+            let RowBuffers { values, bits } = &buffers;
             tally.add(&Row {
                 step: step.place,
                 positions: &positions,
@@ -222,8 +229,8 @@ fn show_slab(
     Ok(())
 }
 
-/// Reads each line that some step spans once, and keeps a list of the steps that span the lines at
-/// hand.
+/// Adds a sparse source's selected values to the tallies. It reads the lines that the steps span
+/// once, in batches, and gives each batch to the steps that overlap it.
 fn walk_sparse(
     source: &dyn SparseSource,
     mut steps: Vec<Step>,
@@ -241,24 +248,24 @@ fn walk_sparse(
             _ => runs.push(own),
         }
     }
-    let mut ahead = steps.into_iter().peekable();
-    let mut open = Vec::new();
+    let mut later_steps = steps.into_iter().peekable();
+    let mut active_steps = Vec::new();
     for run in runs {
         each_batch(source, run, &workspace.stop, &mut |first, batch| {
             let lines: Vec<(&[u32], &[u8])> = batch.iter(dtype).collect();
-            let held = first..first + lines.len() as u64;
-            open.retain(|step| span(step).end > held.start);
-            open.extend(std::iter::from_fn(|| {
-                ahead.next_if(|step| span(step).start < held.end)
+            let batch_lines = first..first + lines.len() as u64;
+            active_steps.retain(|step| span(step).end > batch_lines.start);
+            active_steps.extend(std::iter::from_fn(|| {
+                later_steps.next_if(|step| span(step).start < batch_lines.end)
             }));
-            each_step(&open, tallies, workspace, &|tally, step| {
+            each_step(&active_steps, tallies, workspace, &|tally, step| {
                 let own = &step.selection.0[major];
                 let across = &step.selection.0[1 - major];
                 let bounds = across.bounds(&(0..across.count()));
                 let mut along = Vec::new();
                 let mut places = Vec::new();
-                let mut gathered = Gathered::default();
-                for position in own.within(&held) {
+                let mut buffers = RowBuffers::default();
+                for position in own.within(&batch_lines) {
                     workspace.stop.check()?;
                     let (indices, data) = lines[(own.at(position) - first) as usize];
                     let [from, to] = [bounds.start, bounds.end]
@@ -271,8 +278,8 @@ fn walk_sparse(
                         along.push(found);
                         places.push(place);
                     }
-                    gathered.fill(dtype, data, &places);
-                    let Gathered { values, bits } = &gathered;
+                    buffers.fill(dtype, data, &places);
+                    let RowBuffers { values, bits } = &buffers;
                     let positions = &[position; 2];
                     tally.add(&Row {
                         step: step.place,

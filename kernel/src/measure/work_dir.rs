@@ -45,13 +45,14 @@ impl WorkDir {
     ) -> Result<Self> {
         let folder = store.path("").unwrap_or_default();
         let path = folder.join(WORK_DIR_LOCK);
-        let mut told = false;
+        let mut told_user = false;
         loop {
             let file = fs::create_dir_all(&folder)
                 .and_then(|()| File::options().append(true).create(true).open(&path))
                 .map_err(|error| host::file_error("write", &folder, &error))?;
             match file.try_lock() {
-                Err(TryLockError::WouldBlock) if !std::mem::replace(&mut told, true) => {
+                Err(TryLockError::WouldBlock) if !told_user => {
+                    told_user = true;
                     on_event(Event::Notice(&format!(
                         "waiting for another run that uses {}",
                         folder.display()
@@ -70,7 +71,8 @@ impl WorkDir {
         }
     }
 
-    /// The name of a layout's subfolder. `data` tells the array's values from any others.
+    /// Returns the name of a layout's subfolder. `data` is a text that identifies the array's
+    /// values.
     pub(super) fn name(data: &str, layout: &Layout) -> String {
         let words: String = layout
             .to_string()
@@ -89,8 +91,9 @@ impl WorkDir {
             .is_some_and(|json| json["complete"] == true)
     }
 
-    /// Writes a layout, unless a whole one with exactly the source's values is there. Also returns
-    /// whether that one was reused.
+    /// Writes `data` as `array` into the subfolder `name`. With `only`, just the chunks of those
+    /// selections are written. A complete copy with the same values is reused instead, unless
+    /// `force` or `only` is set. The returned flag says whether it was reused.
     pub(super) fn write(
         data: &ArrayValues,
         array: &StoredArray,
@@ -128,7 +131,7 @@ impl WorkDir {
             host::create_private_folder(&folder)
                 .map_err(|error| host::file_error("write", &folder, &error))?;
         }
-        let mark = |complete: bool| {
+        let write_marker = |complete: bool| {
             let json = serde_json::json!({
                 "complete": complete,
                 "layout": array.layout.saved(),
@@ -137,10 +140,10 @@ impl WorkDir {
             });
             store.put(&marker, format!("{json:#}\n").as_bytes())
         };
-        let written = mark(false)
+        let written = write_marker(false)
             .and_then(|()| store.delete(to.key))
             .and_then(|()| rewrite::write(data, array, to, only));
-        match written.and_then(|written| mark(only.is_none()).map(|()| written)) {
+        match written.and_then(|written| write_marker(only.is_none()).map(|()| written)) {
             Ok(written) => Ok((written, false)),
             Err(error) => {
                 // Half a layout is of no use. The first error is the one to report.

@@ -3,6 +3,9 @@
 //!
 //! A **job** is a workload's list of selections, with the arithmetic to do on them. The **source**
 //! holds the values from which every layout is written.
+//!
+//! A **sample** is one timing. A **scratch copy** is the source in one layout, which we wrote for
+//! this run. The library must write the same layout.
 
 use chunkbench_dataset::convention::{DatasetFile, StoredArray};
 use chunkbench_dataset::python::protocol::WriteFiles;
@@ -40,8 +43,8 @@ pub(super) fn sample(
     let job = request.job;
     let last = &job.steps[job.steps.len() - 1];
     let mut region = last.bounds(&last.positions());
-    let unit = copy.layout.shards.as_ref().or(copy.layout.chunks.as_ref());
-    if let (&Op::Append { axis }, Some(unit)) = (&job.op, unit) {
+    let shard_or_chunk = copy.layout.shards.as_ref().or(copy.layout.chunks.as_ref());
+    if let (&Op::Append { axis }, Some(unit)) = (&job.op, shard_or_chunk) {
         let first = job.steps[0].0[axis].at(0);
         region[axis].start = first - first % unit[axis];
     }
@@ -92,7 +95,7 @@ pub(super) fn sample(
                 ..request.clone()
             })
         })
-        .and_then(|outcome| check(request, &target, &values, workspace).map(|()| outcome));
+        .and_then(|outcome| check_written(request, &target, &values, workspace).map(|()| outcome));
     let removed = store
         .delete(&target)
         .and_then(|()| store.delete(&values_key));
@@ -101,7 +104,12 @@ pub(super) fn sample(
 
 /// Fails unless the written dataset at `key` has the copy's layout, ends where `values` do, and
 /// holds exactly those.
-fn check(request: &SampleRequest, key: &str, values: &Slab, workspace: &Workspace) -> Result<()> {
+fn check_written(
+    request: &SampleRequest,
+    key: &str,
+    values: &Slab,
+    workspace: &Workspace,
+) -> Result<()> {
     let copy = request.array;
     let written = DatasetFile::open(request.store.clone(), key, &copy.path)?;
     let (array @ StoredArray { dtype, .. }, _) = written.choose(Some(&copy.path))?;

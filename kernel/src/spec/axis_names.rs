@@ -13,11 +13,12 @@ use crate::measured_array::ArrayFacts;
 use crate::reader::ReadChunks;
 
 impl Spec {
-    /// These settings with positions in place of axis names. In shards and read chunks, the length
-    /// of an axis that was not named stays open, since it follows from each layout's chunks.
+    /// Returns these settings with positions in place of axis names. In shards and read chunks (the
+    /// blocks that one task reads), an axis that was not named gets no length yet. Its length
+    /// follows from each layout's chunks.
     pub(crate) fn by_position(&self, array: &ArrayFacts) -> Result<Self> {
-        let place = |shapes: &[Option<Shape>], flag: &str, unnamed: Option<&[u64]>| {
-            let one = |shape: &Shape| {
+        let resolve_all = |shapes: &[Option<Shape>], flag: &str, unnamed: Option<&[u64]>| {
+            let resolve = |shape: &Shape| {
                 let shape = shape
                     .by_position(&array.axes)
                     .map_err(|error| error.within(flag))?;
@@ -25,12 +26,12 @@ impl Spec {
             };
             let shapes = shapes
                 .iter()
-                .map(|shape| shape.as_ref().map(one).transpose());
+                .map(|shape| shape.as_ref().map(resolve).transpose());
             shapes.collect::<Result<Vec<_>>>().map(without_repeats)
         };
         let mut spec = self.clone();
-        spec.layouts.chunks = place(&self.layouts.chunks, "--chunks", array.own_chunks())?;
-        spec.layouts.shards = place(&self.layouts.shards, "--shards", None)?;
+        spec.layouts.chunks = resolve_all(&self.layouts.chunks, "--chunks", array.own_chunks())?;
+        spec.layouts.shards = resolve_all(&self.layouts.shards, "--shards", None)?;
         for asked in spec.reading.read_chunks.iter_mut().flatten() {
             if let ReadChunks::Blocks(shape) = asked {
                 *shape = shape
@@ -39,8 +40,8 @@ impl Spec {
             }
         }
         spec.reading.read_chunks = without_repeats(spec.reading.read_chunks);
-        // With the readers' own context, an environment that we build for them serves for `auto`
-        // too.
+        // The chooser asks a Python library for its `auto` chunks. It is launched as the readers
+        // are, so that it shares any environment that we build for them.
         let stores = if self.stores.stores.is_empty() {
             vec![".".into()]
         } else {

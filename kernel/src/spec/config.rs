@@ -10,7 +10,7 @@ use crate::{Error, Result};
 
 /// Sets the settings in a config file's text. An error names the line.
 pub(super) fn apply(spec: &mut Spec, text: &str) -> Result<()> {
-    let line = |offset: usize| {
+    let line_at = |offset: usize| {
         format!(
             "line {}",
             text.bytes()
@@ -22,7 +22,7 @@ pub(super) fn apply(spec: &mut Spec, text: &str) -> Result<()> {
     };
     let table = DeTable::parse(text).map_err(|error| {
         Error::invalid(error.message())
-            .within(line(error.span().map_or(0, |span| span.start)))
+            .within(line_at(error.span().map_or(0, |span| span.start)))
             .with_fix(
                 "write TOML, with text in straight quotes: chunks = [\"256x1024\", \"1024x1024\"]",
             )
@@ -36,10 +36,10 @@ pub(super) fn apply(spec: &mut Spec, text: &str) -> Result<()> {
     entries.sort_by_key(|(key, _)| key.span().start);
     let mut seen = Vec::new();
     for (key, value) in entries {
-        let here = |error: Error| error.within(line(key.span().start));
-        let setting = Setting::find(key.get_ref()).map_err(here)?;
+        let at_line = |error: Error| error.within(line_at(key.span().start));
+        let setting = Setting::find(key.get_ref()).map_err(at_line)?;
         if seen.contains(&setting.name) {
-            return Err(here(
+            return Err(at_line(
                 Error::invalid(format!("`{}` is set twice", setting.name))
                     .with_fix("keep one of the two lines"),
             ));
@@ -50,27 +50,29 @@ pub(super) fn apply(spec: &mut Spec, text: &str) -> Result<()> {
             let mut named: Vec<_> = table.iter().collect();
             named.sort_by_key(|(name, _)| name.span().start);
             for (name, value) in named {
-                let origin = origin(value).map_err(|(offset, error)| error.within(line(offset)))?;
+                let origin = environment_source(value)
+                    .map_err(|(offset, error)| error.within(line_at(offset)))?;
                 spec.reading.environments.push(Environment {
                     name: name.get_ref().to_string(),
                     origin,
                 });
             }
         } else {
-            let values = values(setting, value.get_ref()).map_err(here)?;
+            let values = flag_values(setting, value.get_ref()).map_err(at_line)?;
             setting
                 .apply(spec, &values)
-                .map_err(|error| here(error.within(key.get_ref())))?;
+                .map_err(|error| at_line(error.within(key.get_ref())))?;
             spec.given.push((setting.name, values));
         }
     }
     Ok(())
 }
 
-/// A key's value as the words that would follow the flag.
-fn values(setting: &Setting, value: &DeValue) -> Result<Vec<String>> {
+/// Converts a key's TOML value to the words that would follow its flag on the command line. For
+/// example, `chunks = [[5, -1], "2x2"]` gives `5x-1` and `2x2`.
+fn flag_values(setting: &Setting, value: &DeValue) -> Result<Vec<String>> {
     let is_shape = setting.value == "SHAPE";
-    let numeric = ![
+    let takes_numbers = ![
         "INPUT",
         "PATH",
         "FILE",
@@ -86,10 +88,10 @@ fn values(setting: &Setting, value: &DeValue) -> Result<Vec<String>> {
         DeValue::Boolean(on) if setting.arity == Arity::Switch => Some(on.to_string()),
         _ if setting.arity == Arity::Switch => None,
         DeValue::String(text) => Some(text.to_string()),
-        DeValue::Integer(number) if numeric && number.radix() == 10 => {
+        DeValue::Integer(number) if takes_numbers && number.radix() == 10 => {
             Some(number.as_str().to_owned())
         }
-        DeValue::Float(number) if numeric => Some(number.as_str().to_owned()),
+        DeValue::Float(number) if takes_numbers => Some(number.as_str().to_owned()),
         // A shape may also be a list of lengths: [256, 1024].
         DeValue::Array(lengths) if is_shape => {
             let lengths = lengths
@@ -142,8 +144,10 @@ fn values(setting: &Setting, value: &DeValue) -> Result<Vec<String>> {
 
 /// Parses where a Python environment comes from: a path, a list of requirements, or a table with
 /// either. An error comes with its offset in the file.
-fn origin(value: &Spanned<DeValue>) -> std::result::Result<EnvironmentSource, (usize, Error)> {
-    let wrong = |value: &Spanned<DeValue>, cause: &str| {
+fn environment_source(
+    value: &Spanned<DeValue>,
+) -> std::result::Result<EnvironmentSource, (usize, Error)> {
+    let error_at = |value: &Spanned<DeValue>, cause: &str| {
         let fix = "write path = \".venv/bin/python\", or requirements = [\"zarr==2.18.*\"] and perhaps python = \"3.12\"";
         (value.span().start, Error::invalid(cause).with_fix(fix))
     };
@@ -152,7 +156,7 @@ fn origin(value: &Spanned<DeValue>) -> std::result::Result<EnvironmentSource, (u
             .get_ref()
             .as_str()
             .map(str::to_owned)
-            .ok_or_else(|| wrong(value, "this must be text in quotes"))
+            .ok_or_else(|| error_at(value, "this must be text in quotes"))
     };
     let list = |value: &Spanned<DeValue>| match value.get_ref() {
         DeValue::Array(items) => items.iter().map(text).collect(),
@@ -187,7 +191,7 @@ fn origin(value: &Spanned<DeValue>) -> std::result::Result<EnvironmentSource, (u
     match (path, packages, python) {
         (Some(path), None, None) => Ok(EnvironmentSource::Path(path)),
         (None, Some(packages), python) => Ok(EnvironmentSource::Requirements { packages, python }),
-        _ => Err(wrong(
+        _ => Err(error_at(
             value,
             "an environment needs either a path or requirements",
         )),

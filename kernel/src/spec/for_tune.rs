@@ -1,4 +1,8 @@
 //! Checks the settings for `tune`, and fills in the defaults that differ from those of `run`.
+//!
+//! A **spec** holds the settings of one command, from its flags and its config file. `tune`
+//! searches for the best layout within a **budget** of time, while `run` times a **grid**: every
+//! combination of the settings. A **recording** is a file of the reads that a user's program made.
 
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::units::GIB;
@@ -12,6 +16,7 @@ use crate::{Error, Result};
 const DEFAULT_BUDGET_S: f64 = 60.0;
 /// The budget with `--quick`.
 const QUICK_BUDGET_S: f64 = 2.0;
+/// The default of `--max-scratch`, in bytes.
 const DEFAULT_SCRATCH: u64 = 2 * GIB;
 
 impl Spec {
@@ -29,7 +34,8 @@ impl Spec {
         self.stores.max_scratch.unwrap_or(DEFAULT_SCRATCH)
     }
 
-    /// The settings with `tune`'s defaults, and the reads of the recordings among the workloads.
+    /// Returns the settings with `tune`'s defaults filled in. Recordings are taken out of the
+    /// workloads, and their reads of the user's dataset are returned separately.
     pub(crate) fn resolved_for_tune(&self) -> Result<(Self, Option<InputReads>)> {
         self.check_for_tune()?;
         let (mut spec, recorded) = self.without_recordings()?;

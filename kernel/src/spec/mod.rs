@@ -1,4 +1,8 @@
 //! What to measure. Flags, config files and programs all set it through one table of settings.
+//!
+//! INPUT is the user's dataset, and OUTPUT is its copy in a new layout. A **round** times
+//! everything that is compared once. A **regression gate** checks whether anything is slower than a
+//! baseline.
 
 mod axis_names;
 mod config;
@@ -91,8 +95,11 @@ pub struct RunSettings {
 /// The settings that only `tune` has. A `None` was not given.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct TuneSettings {
+    /// The seconds that the search may take.
     pub(crate) budget_s: Option<f64>,
+    /// The most files or objects that the recommended layout may have.
     pub(crate) max_objects: Option<u64>,
+    /// The most bytes that the recommended layout may take in its store.
     pub(crate) max_size: Option<u64>,
     pub(crate) max_memory: Option<u64>,
     pub(crate) emit: Option<Emit>,

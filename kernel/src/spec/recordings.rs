@@ -2,6 +2,9 @@
 //! also name INPUT and its array.
 //!
 //! A **spec** holds the settings of one command, from its flags and its config file.
+//!
+//! INPUT is the dataset that is measured. A recording is given as the workload `trace:FILE`, whose
+//! **weight** says how much it counts among the workloads.
 
 use std::path::Path;
 
@@ -15,7 +18,7 @@ use crate::recording::{self, InputReads};
 use crate::{Error, Result};
 
 impl Spec {
-    /// Each recording with its file and its weight.
+    /// Loads each recording among the workloads. Returns its file name, its weight and its content.
     fn recordings(&self) -> Result<Vec<(String, f64, Recording)>> {
         let mut found = Vec::new();
         for (workload, weight) in &self.workloads.given {
@@ -46,9 +49,9 @@ impl Spec {
         InputReads::of(recording, input.as_ref())
     }
 
-    /// Takes the dataset that was read most for INPUT, unless the flags give one or describe
-    /// generated data.
-    fn default_input(&mut self, reads: &InputReads) -> Result<()> {
+    /// Sets INPUT to the dataset that the program read most. Does nothing if the flags name an
+    /// INPUT or describe generated data.
+    fn set_default_input(&mut self, reads: &InputReads) -> Result<()> {
         if self.data.input.is_none() && self.data.shape.is_none() {
             self.set("input", [&reads.dataset])?;
         }
@@ -62,7 +65,7 @@ impl Spec {
             let reads = spec
                 .reads_in(&recording)
                 .map_err(|error| error.within(&file))?;
-            spec.default_input(&reads)?;
+            spec.set_default_input(&reads)?;
             let array = match spec.data.one_array()? {
                 Some(path) => reads
                     .array(path)
@@ -100,7 +103,7 @@ impl Spec {
             return Ok((spec, None));
         };
         let reads = spec.reads_in(&joined)?;
-        spec.default_input(&reads)?;
+        spec.set_default_input(&reads)?;
         Ok((spec, Some(reads)))
     }
 
@@ -110,8 +113,8 @@ impl Spec {
         let mut spec = self.clone();
         let trace = format!("trace:{}@1", path.display());
         spec.set("workloads", self.given("workloads").iter().chain([&trace]))?;
-        // The user's own command has just started this Python, which a recording from a file cannot
-        // claim.
+        // This Python can be trusted, since the user's own command has just started it. One that
+        // a recording's file names could come from anyone.
         if self.reading.environments.is_empty() && Path::new(python).is_file() {
             spec.set("python", [format!("program={python}")])?;
         }

@@ -2,6 +2,8 @@
 //!
 //! A **spec** holds the settings of one command, from its flags and its config file. The requests
 //! are for `apply` and `verify`.
+//!
+//! INPUT is the user's dataset, which `apply` rewrites and `verify` compares with a copy.
 
 use std::path::Path;
 
@@ -58,6 +60,7 @@ impl Spec {
         })
     }
 
+    /// Returns the memory, folder and threads to work with. Fails unless `--work-dir` is local.
     fn resources(&self) -> Result<Resources> {
         let work_dir = self.stores.work_dir.as_ref();
         if let Some(folder) = work_dir.filter(|folder| folder.path().is_none_or(Path::is_file)) {

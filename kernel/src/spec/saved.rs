@@ -4,6 +4,8 @@
 //!
 //! A **case** is a layout with a store, a reader and a workload, and a **sample** is one timing of
 //! a case.
+//!
+//! OUTPUT is the copy of the user's dataset, INPUT, that `apply` writes in a new layout.
 
 use chunkbench_dataset::apply::ApplyRequest;
 use chunkbench_model::record::{Case, Run};
@@ -14,7 +16,8 @@ use super::values::{MAX_THREADS, or_word, without_repeats};
 use crate::reader::{self, DASK_THREADS};
 use crate::{Error, Result};
 
-/// The settings that reads need and that a result holds only as text, outside its cases.
+/// The settings that affect reads but are not recorded in a case. They are parsed again from the
+/// result's list of settings.
 const SAVED_AS_TEXT: [&str; 8] = [
     "merge-gap",
     "count-requests",
@@ -41,8 +44,9 @@ pub(crate) fn saved_values(run: &Run, name: &str) -> Vec<String> {
 }
 
 impl Spec {
-    /// The settings with which some cases of one array were measured, without an INPUT. `flags`
-    /// chooses the Python, the reader script and the cluster, and `request` how clouds are reached.
+    /// Rebuilds the settings with which `cases` were measured, apart from INPUT. The cases must be
+    /// of one array, and there must be at least one. The Python, the reader script and the cluster
+    /// come from the user's `flags`. Access to clouds comes from `request`.
     pub(crate) fn from_result(
         run: &Run,
         cases: &[&Case],

@@ -3,6 +3,9 @@
 //!
 //! A **spec** holds the settings of one command, from its flags and its config file. A **session**
 //! holds the written layouts, the running readers and the growing result.
+//!
+//! INPUT is the user's dataset. A **plan** lists the layouts and the reads to time. A dataset's
+//! **main array** is the one that is used when the user names none.
 
 use std::sync::Arc;
 
@@ -160,7 +163,8 @@ impl Spec {
         Session::new(plan, record, layouts, readers, on_event)
     }
 
-    /// Records the settings: those that were given, and what the grid resolved the others to.
+    /// Saves the settings in `run`, without secrets. For a setting that was not given and that a
+    /// run can vary, such as `--chunks`, it saves the values that were measured.
     pub(crate) fn record_in(&self, run: &mut Run) {
         for setting in SETTINGS {
             let axis = setting

@@ -1,5 +1,7 @@
 //! The parsers that turn a setting's text into its type. The table of settings names one for each
 //! flag.
+//!
+//! INPUT is the user's dataset, and OUTPUT is its copy in a new layout.
 
 use std::collections::HashSet;
 use std::str::FromStr;
@@ -83,7 +85,8 @@ pub(super) fn or_word<T: FromStr<Err = Error>>(text: &str, words: &[&str]) -> Re
     }
 }
 
-/// The shape of chunks or shards, which may be `auto`. It is `None` for one of the words.
+/// Parses the shape of chunks or shards, which may be `auto`. Returns `None` if the text is one of
+/// `words`, such as `none`.
 pub(super) fn stored_shape(text: &str, words: &[&str]) -> Result<Option<Shape>> {
     if squeeze(text) == "auto" {
         Ok(Some(Shape::AUTO))
@@ -146,14 +149,15 @@ pub(super) fn threads(text: &str) -> Result<u64> {
     integer(text, 1, MAX_THREADS)
 }
 
-/// A number or a percentage that `fits`. `what` describes such a number in the error.
-pub(super) fn real(text: &str, fits: impl Fn(f64) -> bool, what: &str) -> Result<f64> {
+/// Parses a number or a percentage, which `is_allowed` must accept. `what` describes the allowed
+/// numbers in the error.
+pub(super) fn real(text: &str, is_allowed: impl Fn(f64) -> bool, what: &str) -> Result<f64> {
     let bare = squeeze(text);
     let number = bare.strip_suffix('%').map_or_else(
         || bare.parse(),
         |percent| percent.parse().map(|p: f64| p / 100.0),
     );
-    number.ok().filter(|&n| fits(n)).ok_or_else(|| {
+    number.ok().filter(|&n| is_allowed(n)).ok_or_else(|| {
         Error::invalid(format!("`{text}` is not {what}")).with_fix(format!("give {what}"))
     })
 }
@@ -192,7 +196,7 @@ pub(super) fn seconds(text: &str) -> Result<f64> {
         .ok_or_else(|| Error::invalid("it is zero").with_fix("give a time such as 60s"))
 }
 
-/// A limit in bytes, where `none` is the largest.
+/// Parses a limit in bytes. `none` means no limit, and gives `u64::MAX`.
 pub(super) fn size_or_none(text: &str) -> Result<u64> {
     if squeeze(text) == "none" {
         Ok(u64::MAX)
@@ -210,7 +214,7 @@ pub(super) fn memory_limit(text: &str) -> Result<Option<u64>> {
     }
 }
 
-/// The shape of a whole array, which leaves no length open unless it names its axes.
+/// Parses the shape of a whole array. Every length must be a number, unless the axes are named.
 pub(super) fn array_shape(text: &str) -> Result<Shape> {
     Some(text.parse::<Shape>()?)
         .filter(|shape| shape.exact().is_some() || !shape.axis_names().is_empty())
@@ -242,7 +246,8 @@ pub(super) fn zarr_format(text: &str) -> Result<FormatName> {
     })
 }
 
-/// The values in a chunk of a sparse matrix, or `None` for no chunks.
+/// Parses how many values a chunk of a sparse matrix holds. `contiguous` gives `None`, and `full`
+/// gives `u64::MAX`, which stands for all values.
 pub(super) fn sparse_chunks(text: &str) -> Result<Option<u64>> {
     match squeeze(text).as_str() {
         "contiguous" => Ok(None),

@@ -1,7 +1,11 @@
 //! Puts the viewer's page together from the files in `viewer/` and the user's results.
 //!
 //! Results in which the same cases recur, run after run, are shown as a **history**. Its older runs
-//! are embedded only as digests, without their samples.
+//! are embedded only as summaries, without their samples.
+//!
+//! A **run** is what one `run` or `tune` command measured. A **case** is a layout with a store, a
+//! reader and a workload, and a **sample** is one timing of a case. A **source** is a file or
+//! folder of results that the user named.
 
 use chunkbench_model::record::{Case, Run, Sample};
 use chunkbench_report::history::{History, HistoryFigure, RunSummary};
@@ -29,7 +33,7 @@ const MODULES: [&str; 6] = [
     part!("main.js"),
 ];
 /// How many of a history's runs keep their samples.
-const NEWEST: usize = 10;
+const RUNS_WITH_SAMPLES: usize = 10;
 /// The most cases of a history that a static page draws.
 const MOST_TIMELINES: usize = 100;
 
@@ -41,30 +45,30 @@ pub(super) struct NamedResults {
 }
 
 impl NamedResults {
-    /// If these results are a history, sorts their runs, oldest first, and returns their digests.
-    fn history(&mut self) -> Option<Vec<RunSummary>> {
+    /// Sorts a folder's runs, oldest first. Returns their summaries if they form a history.
+    fn sort_and_summarize(&mut self) -> Option<Vec<RunSummary>> {
         if !self.folder {
             return None;
         }
         self.runs.sort_by_cached_key(RunSummary::order);
         Some(self.runs.iter().map(RunSummary::of).collect())
-            .filter(|digests: &Vec<_>| History::new(digests).recurs())
+            .filter(|summaries: &Vec<_>| History::new(summaries).recurs())
     }
 }
 
-/// Returns whether several files are a history, as their folder would be. If they are, and there
-/// are more than `keep_apart` of them, it merges them into one source.
-fn files_recur(sources: &mut Vec<NamedResults>, keep_apart: usize) -> bool {
+/// Merges the sources into one if they are files that together form a history, and there are more
+/// than `keep_apart` of them. Returns whether they form a history, merged or not.
+fn merge_if_history(sources: &mut Vec<NamedResults>, keep_apart: usize) -> bool {
     if sources.len() < 2 || sources.iter().any(|source| source.folder) {
         return false;
     }
-    let digests: Vec<RunSummary> = sources
+    let summaries: Vec<RunSummary> = sources
         .iter()
         .flat_map(|source| &source.runs)
         .map(RunSummary::of)
         .collect();
-    let recur = History::new(&digests).recurs();
-    if recur && sources.len() > keep_apart {
+    let is_history = History::new(&summaries).recurs();
+    if is_history && sources.len() > keep_apart {
         let name = summary::plural(sources.len(), "file");
         let runs = sources.drain(..).flat_map(|source| source.runs).collect();
         sources.push(NamedResults {
@@ -73,10 +77,10 @@ fn files_recur(sources: &mut Vec<NamedResults>, keep_apart: usize) -> bool {
             folder: true,
         });
     }
-    recur
+    is_history
 }
 
-/// Whether a file that begins like this is one of our pages.
+/// Returns whether `head`, the first bytes of a file, shows it to be a page that `view` wrote.
 pub(super) fn is_ours(head: &[u8]) -> bool {
     let head = String::from_utf8_lossy(head);
     head.lines()
@@ -101,11 +105,11 @@ fn fill(template: &str, slots: &[(&str, &str)]) -> String {
     page
 }
 
-/// A run as JSON whose cases and samples are arrays of their fields, which serde reads as well.
-/// With their keys they are nearly three times the size, and a browser is slow to parse that.
-fn compact(run: &Run) -> String {
-    let sample = |s: &Sample| {
-        let answer = s.answer_sum.map(|sum| {
+/// Returns a run as JSON in which each case and sample is an array of its fields. Serde reads that
+/// form too. With keys, the JSON is nearly three times the size and slow for a browser to parse.
+fn compact_json(run: &Run) -> String {
+    let sample_array = |sample: &Sample| {
+        let answer = sample.answer_sum.map(|sum| {
             if sum.is_finite() {
                 json!(sum)
             } else {
@@ -113,38 +117,42 @@ fn compact(run: &Run) -> String {
             }
         });
         let counts = [
-            s.open_requests,
-            s.requests,
-            s.bytes_read,
-            s.bytes_written,
-            s.retries,
+            sample.open_requests,
+            sample.requests,
+            sample.bytes_read,
+            sample.bytes_written,
+            sample.retries,
         ]
         .map(|count| json!(count));
         let dask = [
-            s.driver_max_rss_mb,
-            s.worker_rss_before_mb,
-            s.worker_rss_after_mb,
+            sample.driver_max_rss_mb,
+            sample.worker_rss_before_mb,
+            sample.worker_rss_after_mb,
         ]
         .map(|mib| json!(mib));
         let head = [
-            json!(s.round),
-            json!(s.phase),
-            json!(s.elapsed_s),
-            json!(s.open_s),
+            json!(sample.round),
+            json!(sample.phase),
+            json!(sample.elapsed_s),
+            json!(sample.open_s),
         ];
-        let middle = [json!(s.cache_reached), json!(s.peak_rss_mb), json!(answer)];
+        let middle = [
+            json!(sample.cache_reached),
+            json!(sample.peak_rss_mb),
+            json!(answer),
+        ];
         head.into_iter()
             .chain(counts)
             .chain(middle)
             .chain(dask)
             .collect::<Value>()
     };
-    let case = |case: &Case| {
+    let case_array = |case: &Case| {
         let mut fields = json!(Case {
             samples: Vec::new(),
             ..case.clone()
         });
-        fields["samples"] = case.samples.iter().map(sample).collect();
+        fields["samples"] = case.samples.iter().map(sample_array).collect();
         fields
             .as_object_mut()
             .into_iter()
@@ -157,13 +165,13 @@ fn compact(run: &Run) -> String {
         ..run.clone()
     });
     rest.as_object_mut().map(|fields| fields.remove("cases"));
-    let cases: Vec<String> = run.cases.iter().map(case).collect();
+    let cases: Vec<String> = run.cases.iter().map(case_array).collect();
     let short = format!(
         "{{\"cases\":[{}],{}",
         cases.join(","),
         &rest.to_string()[1..]
     );
-    // Should the format gain a field that this lacks, the page is only slower.
+    // If the short form does not read back the same, as after a new field, embed the usual JSON.
     let whole = export::json(run);
     if serde_json::from_str(&short).is_ok_and(|back| export::json(&back) == whole) {
         short
@@ -174,17 +182,20 @@ fn compact(run: &Run) -> String {
 
 /// The interactive page, with these results inside.
 pub(super) fn interactive_page(mut sources: Vec<NamedResults>) -> String {
-    let recur = files_recur(&mut sources, NEWEST);
+    let is_history = merge_if_history(&mut sources, RUNS_WITH_SAMPLES);
     let embed = |mut source: NamedResults| {
-        let history = source.history();
-        let older = history.as_ref().map_or(&[][..], |digests| {
-            &digests[..digests.len().saturating_sub(NEWEST)]
+        let history = source.sort_and_summarize();
+        let older = history.as_ref().map_or(&[][..], |summaries| {
+            &summaries[..summaries.len().saturating_sub(RUNS_WITH_SAMPLES)]
         });
         // Piece by piece, since a `Value` of all samples would take many times their memory.
         let head =
-            json!({ "name": source.name, "history": recur || history.is_some(), "older": older })
+            json!({ "name": source.name, "history": is_history || history.is_some(), "older": older })
                 .to_string();
-        let runs: Vec<String> = source.runs[older.len()..].iter().map(compact).collect();
+        let runs: Vec<String> = source.runs[older.len()..]
+            .iter()
+            .map(compact_json)
+            .collect();
         format!("{{\"runs\":[{}],{}", runs.join(","), &head[1..])
     };
     let results = format!(
@@ -211,19 +222,20 @@ pub(super) fn interactive_page(mut sources: Vec<NamedResults>) -> String {
 
 /// A page with only the answer and the charts, and no script.
 pub(super) fn static_page(mut sources: Vec<NamedResults>) -> String {
-    files_recur(&mut sources, 0);
+    merge_if_history(&mut sources, 0);
     let mut sentences = Vec::new();
     let mut notes = Vec::new();
     let mut charts = Vec::<Chart>::new();
     let mut runs = Vec::new();
     let options = Options::default();
     for mut source in sources {
-        let Some(digests) = source.history() else {
+        let Some(summaries) = source.sort_and_summarize() else {
             runs.append(&mut source.runs);
             continue;
         };
-        let history = History::new(&digests);
-        let regressions = history.changes(true);
+        let history = History::new(&summaries);
+        let worse = true;
+        let regressions = history.changes(worse);
         sentences.extend(history.summary());
         notes.extend(
             regressions
@@ -259,7 +271,7 @@ pub(super) fn static_page(mut sources: Vec<NamedResults>) -> String {
         );
         charts.extend(plot::gallery(&rankings, options));
     }
-    let wrap = |tag: &str, inner: &mut dyn Iterator<Item = String>| -> String {
+    let wrap_each = |tag: &str, inner: &mut dyn Iterator<Item = String>| -> String {
         inner
             .map(|inner| format!("<{tag}>{inner}</{tag}>"))
             .collect::<Vec<_>>()
@@ -274,16 +286,16 @@ pub(super) fn static_page(mut sources: Vec<NamedResults>) -> String {
         ("style", STYLE),
         (
             "answer",
-            &wrap("p", &mut sentences.iter().map(|text| escape(text))),
+            &wrap_each("p", &mut sentences.iter().map(|text| escape(text))),
         ),
         ("code", &code.join("\n")),
         (
             "notes",
-            &wrap("li", &mut notes.iter().map(|text| escape(text))),
+            &wrap_each("li", &mut notes.iter().map(|text| escape(text))),
         ),
         (
             "charts",
-            &wrap("figure", &mut charts.iter().map(Chart::svg)),
+            &wrap_each("figure", &mut charts.iter().map(Chart::svg)),
         ),
     ];
     fill(part!("static.html"), &slots)
@@ -310,7 +322,7 @@ mod tests {
             }],
             ..Run::default()
         };
-        let text = compact(&run);
+        let text = compact_json(&run);
         assert!(!text.contains("elapsed_s"), "{text}");
         assert_eq!(serde_json::from_str::<Run>(&text).unwrap(), run);
     }
