@@ -1,4 +1,6 @@
 //! The flags that say how a cloud may be used, for the verbs that have no table of settings.
+//!
+//! A **verb** is a subcommand. `run` and `tune` get these flags from the kernel's table instead.
 
 use chunkbench::{Result, Spec};
 use chunkbench_storage::store::Access;
@@ -30,7 +32,8 @@ impl AccessFlags {
         }
     }
 
-    /// A spec with these flags, and with each of the other settings that has a value.
+    /// Builds a `Spec`, the kernel's settings, from these flags and from `settings`. Each of those
+    /// is a flag's name with its values, and is skipped if it has none.
     pub(crate) fn spec_with(self, settings: &[(&str, &[String])]) -> Result<Spec> {
         let mut spec = Spec::default();
         for (name, values) in settings.iter().filter(|(_, values)| !values.is_empty()) {

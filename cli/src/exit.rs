@@ -1,6 +1,6 @@
 //! The command's exit codes.
 
-/// How a verb ended.
+/// How a subcommand ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Exit {
     #[default]
@@ -9,7 +9,7 @@ pub(crate) enum Exit {
     Flagged = 1,
     /// Bad usage or input, or a store that cannot be used. Nothing was measured.
     BadInput = 2,
-    /// Some cases failed and the rest are saved, or `apply` failed after it had begun.
+    /// Some measurements failed and the rest are saved, or `apply` failed after it had begun.
     Failed = 3,
     /// Stopped by a signal. Shells give this code to a process that Ctrl-C has ended.
     Interrupted = 130,

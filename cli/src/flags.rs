@@ -1,4 +1,7 @@
 //! The flags of `run` and `tune`, made from the kernel's table of settings.
+//!
+//! INPUT is the user's dataset. The **Dask chunk grid script** is a benchmark script whose flags
+//! chunkbench also accepts.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -23,7 +26,8 @@ impl<const TUNING: bool> Flags<TUNING> {
             .filter(|setting| TUNING || setting.section != "Tuning")
     }
 
-    /// The config file's settings, and over them the flags.
+    /// Builds the settings from the config file, if any, and then from the flags, which override
+    /// it.
     pub(crate) fn spec(&self) -> Result<Spec> {
         let mut spec = self
             .config
@@ -33,7 +37,7 @@ impl<const TUNING: bool> Flags<TUNING> {
             if let Err(error) = spec.set(name, values) {
                 return Err(
                     match self
-                        .swallowed_input(values)
+                        .misplaced_input(values)
                         .map(|input| StoreUrl::of_dataset(input))
                     {
                         Some(input) => {
@@ -48,9 +52,9 @@ impl<const TUNING: bool> Flags<TUNING> {
         Ok(spec)
     }
 
-    /// Returns the value that seems to be INPUT, if INPUT is missing. A flag with several values
-    /// takes an INPUT that follows it for one of them.
-    fn swallowed_input<'v>(&self, values: &'v [String]) -> Option<&'v String> {
+    /// Returns the value of a flag that was probably meant as INPUT, if INPUT is missing. In
+    /// `--chunks 10x10 cells.h5ad`, clap takes the file for a second value of `--chunks`.
+    fn misplaced_input<'v>(&self, values: &'v [String]) -> Option<&'v String> {
         let has_input = self.values.iter().any(|(name, _)| *name == "input");
         let is_dataset = |value: &str| StoreUrl::of_dataset(value).path().is_none_or(Path::exists);
         values
@@ -62,7 +66,7 @@ impl<const TUNING: bool> Flags<TUNING> {
 
 /// Returns the name to set a setting by. That is the alias that was typed, if it is a flag of the
 /// Dask chunk grid script, since those change the defaults. clap does not say which alias it saw.
-fn spelling(setting: &Setting) -> &'static str {
+fn name_as_typed(setting: &Setting) -> &'static str {
     let arguments: Vec<OsString> = std::env::args_os()
         .take_while(|argument| argument != "--")
         .collect();
@@ -134,7 +138,7 @@ impl<const TUNING: bool> clap::FromArgMatches for Flags<TUNING> {
                     .map(unguarded)
                     .collect(),
             };
-            Some((spelling(setting), values))
+            Some((name_as_typed(setting), values))
         };
         Ok(Self {
             config: matches.get_one("config").map(unguarded),
@@ -155,15 +159,16 @@ impl<const TUNING: bool> clap::FromArgMatches for Flags<TUNING> {
 /// argument can hold it.
 const GUARD: &str = "\0";
 
-/// The program's arguments, with shapes that start with `-1` guarded.
+/// Returns the command line for clap. In `run` and `tune`, each argument before `--` that starts
+/// with a dash and a digit gets the prefix [`GUARD`].
 pub(crate) fn arguments() -> Vec<OsString> {
-    let mut measures = std::env::args_os()
+    let mut needs_guard = std::env::args_os()
         .nth(1)
         .is_some_and(|verb| verb == "run" || verb == "tune");
     let guard = |argument: OsString| {
-        measures &= argument != "--";
+        needs_guard &= argument != "--";
         match argument.to_str().map(str::as_bytes) {
-            Some([b'-', b'0'..=b'9', ..]) if measures => {
+            Some([b'-', b'0'..=b'9', ..]) if needs_guard => {
                 format!("{GUARD}{}", argument.display()).into()
             }
             _ => argument,

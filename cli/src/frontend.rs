@@ -1,4 +1,8 @@
 //! Shows the work of `run`, `tune` and `apply` on the terminal, and saves their results.
+//!
+//! INPUT is the user's dataset. OUTPUT is its copy in a new layout. A **sample** is one timing. A
+//! **round** is one sample of everything that is compared. A **recording** is a file of the reads
+//! that a user's program made.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -48,7 +52,7 @@ pub(crate) struct Console {
     /// The notices that were shown, since `tune` has the same to say for each array.
     notices: HashSet<String>,
     /// Whether the result is saved at all.
-    saves: bool,
+    should_save: bool,
     /// The result's file. Without `--output`, it is named when the first round has ended.
     file: Option<ResultFile>,
     pace: Pace,
@@ -56,7 +60,9 @@ pub(crate) struct Console {
 }
 
 impl Console {
-    /// Fails now for whatever would make saving the result fail later.
+    /// Checks that the result can be saved, before any work is done, and turns saving on. With
+    /// `--quick` it does nothing. `planned_samples` is called only if the file might grow too
+    /// large.
     pub(crate) fn prepare_result(
         &mut self,
         spec: &Spec,
@@ -87,11 +93,13 @@ impl Console {
             // The limit also counts the run's other facts.
             file.check_room(planned_samples().saturating_add(100))?;
         }
-        self.saves = true;
+        self.should_save = true;
         self.file = settings.output.is_some().then_some(file);
         Ok(())
     }
 
+    /// Saves the result so far. Without `--output`, the first save names the file after the run's
+    /// time.
     fn save(&mut self, report: &Report) -> Result<()> {
         let run = report.record();
         if let Some(file) = &mut self.file {
@@ -110,13 +118,13 @@ impl Console {
     /// Saves the finished result, and prints its tables and warnings.
     pub(crate) fn show_result(&mut self, spec: &Spec, report: &Report) -> Result<()> {
         self.bar = None;
-        let saving = if self.saves {
+        let save_outcome = if self.should_save {
             self.save(report)
         } else {
             Ok(())
         };
         // The rounds that time OUTPUT must not be saved over this result.
-        self.saves = false;
+        self.should_save = false;
         let mut runs = [report.record().clone()];
         // With --apply, the next step is taken and not printed.
         if spec.will_apply()
@@ -139,7 +147,7 @@ impl Console {
         for warning in warnings {
             terminal::warning(&warning);
         }
-        match (&saving, &self.file) {
+        match (&save_outcome, &self.file) {
             (Err(error), _) => terminal::error(error),
             (Ok(()), Some(file)) => terminal::saved(&file.path),
             (Ok(()), None) => terminal::note(
@@ -148,7 +156,7 @@ impl Console {
         }
         if report.was_interrupted() {
             self.exit = Exit::Interrupted;
-        } else if report.has_failures() || saving.is_err() {
+        } else if report.has_failures() || save_outcome.is_err() {
             self.exit = Exit::Failed;
         }
         Ok(())
@@ -261,7 +269,7 @@ impl Frontend for Console {
                 bar.0.suspend(|| terminal::note(text));
             }
             Event::Warning(text) => bar.0.suspend(|| terminal::warning(text)),
-            Event::Round(report) if self.saves && self.pace.is_due(Instant::now()) => {
+            Event::Round(report) if self.should_save && self.pace.is_due(Instant::now()) => {
                 let started = Instant::now();
                 // Room may come free, as when scratch is removed, so the run goes on.
                 if let Err(error) = self.save(report)
@@ -301,8 +309,8 @@ impl Frontend for Console {
     }
 }
 
-/// The lines of a screen that are left by the warnings, and by the notes on the store and the
-/// result.
+/// Returns how many lines the result's tables may take, so that they fit on one screen with the
+/// warnings and the notes.
 fn lines_for_answer(warnings: &[String], style: export::Style) -> usize {
     let mut taken = if style.width.is_some() { 3 } else { 2 };
     for warning in warnings {

@@ -18,7 +18,8 @@ pub(crate) fn send(kind: &str, text: &str, fix: Option<&str>) {
     let _ = io::stderr().write_all(line.as_bytes());
 }
 
-/// A screen of one line, which sends each state of a progress bar.
+/// A stand-in terminal for the progress bar. It collects the line that the bar draws, and sends it
+/// as a message on each flush.
 #[derive(Debug, Default)]
 pub(crate) struct Screen(Mutex<String>);
 

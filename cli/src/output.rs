@@ -1,5 +1,9 @@
 //! Writes results, reports and pages: atomically, never into INPUT, and never over a file that is
 //! not ours.
+//!
+//! INPUT is the user's dataset. An **output** is the file that `--output` names. A file is **ours**
+//! if chunkbench wrote it. A **run** is what one `run` or `tune` command measured, and a **result**
+//! is a JSON or CSV file of runs.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -24,8 +28,8 @@ pub(crate) fn left_alone(path: &Path, why: &str) -> Error {
     Error::invalid(format!("{} {why}, so it is left alone", path.display())).with_fix(ANOTHER_NAME)
 }
 
-/// The first bytes of the file at an output's path, which are empty if there is nothing to lose. It
-/// fails if the path holds something that cannot be replaced, such as a folder.
+/// Reads the first bytes of the file that an output would replace. Returns no bytes if the file is
+/// missing or empty, or is `/dev/null`. Fails if it cannot be replaced, as a folder cannot.
 pub(crate) fn head_of(path: &Path) -> Result<Vec<u8>> {
     if path.to_string_lossy().contains("://") {
         return Err(Error::invalid(format!("{} is a URL", path.display()))
@@ -77,12 +81,12 @@ pub(crate) fn check_replaceable(
 pub(crate) fn check_not_input(output: &Path, inputs: &[PathBuf]) -> Result<()> {
     let target = real_path(output);
     let is_target = |path: &PathBuf| real_path(path) == target;
-    let holds_it = |input: &PathBuf| {
+    let contains_target = |input: &PathBuf| {
         files_in(input).is_ok_and(|files| files.iter().any(is_target)) && load_file(&target).is_ok()
     };
     if inputs
         .iter()
-        .any(|input| is_target(input) || holds_it(input))
+        .any(|input| is_target(input) || contains_target(input))
     {
         return Err(
             Error::invalid(format!("{} is one of the inputs", output.display()))
@@ -122,12 +126,12 @@ pub(crate) fn check_outside_measured<'a>(
         .filter(|input| *input != Path::new(""))
     {
         // The run may have been started in another folder, so an equal name is enough.
-        let measured = |dataset: &&&Path| {
+        let was_measured = |dataset: &&&Path| {
             dataset.file_name() == input.file_name() || **dataset == real_path(input)
         };
         datasets
             .iter()
-            .filter(measured)
+            .filter(was_measured)
             .try_for_each(|dataset| check_outside(output, dataset))?;
     }
     Ok(())
@@ -193,8 +197,9 @@ pub(crate) fn write_with(
     attempt().map_err(|error: io::Error| unwritable(path, &error))
 }
 
-/// Writes a result that was converted from others. Its text is the same as that of a result that a
-/// run saved, so an attribute of the file says that it is a copy. A file system may refuse that.
+/// Writes a result that `report` converted from others, and marks it as a copy, which may be
+/// replaced later. The mark is an extended attribute, since the text looks like any result's. On a
+/// file system without such attributes, the file stays unmarked.
 pub(crate) fn write_copy(path: &Path, text: &str) -> Result<()> {
     write(path, text.as_bytes())?;
     host::set_number_attribute(&real_path(path), COPY_MARK, digest(text));
@@ -209,11 +214,11 @@ pub(crate) fn is_copy(path: &Path, bytes: &[u8]) -> bool {
 
 /// The error for a file that cannot be written.
 fn unwritable(path: &Path, error: &io::Error) -> Error {
-    let full = matches!(
+    let is_disk_full = matches!(
         error.kind(),
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
     );
-    Error::invalid(format!("cannot write {}: {error}", path.display())).with_fix(if full {
+    Error::invalid(format!("cannot write {}: {error}", path.display())).with_fix(if is_disk_full {
         "free some space, or put --output on another disk"
     } else {
         "put --output in a folder that you can write to"

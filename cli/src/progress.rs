@@ -7,8 +7,8 @@ use indicatif::{HumanDuration, ProgressBar};
 
 use crate::terminal::{self, BAR_STEPS};
 
-/// A bar that vanishes when it is dropped. It draws only when it is told something, so that no
-/// thread of its own disturbs a sample.
+/// A progress bar that vanishes when it is dropped. It draws only when it is updated, since a
+/// thread of its own would disturb the timings.
 pub(crate) struct Bar(pub(crate) ProgressBar);
 
 impl Drop for Bar {

@@ -8,7 +8,7 @@ use chunkbench_model::recording::Recording;
 
 use crate::{output, terminal};
 
-/// Fails now for whatever would make saving a recording fail later.
+/// Checks that a recording can be saved at `path`, before the program is run.
 pub(crate) fn check_output(path: &Path) -> Result<()> {
     output::check_replaceable(path, "a recording", Recording::begins)?;
     output::check_writable(path)
@@ -16,7 +16,7 @@ pub(crate) fn check_output(path: &Path) -> Result<()> {
 
 /// Returns the path to save a recording at. That is `path`, unless the program has meanwhile
 /// written something else there. It then warns, and returns a numbered name beside it.
-fn free_path(path: &Path) -> PathBuf {
+fn choose_path(path: &Path) -> PathBuf {
     let Err(error) = output::check_replaceable(path, "a recording", Recording::begins) else {
         return path.to_owned();
     };
@@ -41,7 +41,7 @@ pub(crate) fn save(recording: Option<&Recording>, path: &Path) -> Result<PathBuf
         .sources
         .iter()
         .try_for_each(|source| output::check_outside(path, Path::new(&source.dataset)))?;
-    let path = &free_path(path);
+    let path = &choose_path(path);
     let (written, summary) = std::thread::scope(|scope| {
         let written = scope.spawn(|| output::write_with(path, |file| write!(file, "{recording}")));
         let summary = summarize(recording);

@@ -1,4 +1,7 @@
 //! Reads result files from disk.
+//!
+//! A **run** is what one `run` or `tune` command measured, and a **result** is a JSON or CSV file
+//! of runs.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -29,9 +32,9 @@ pub(crate) fn load_each(paths: &[PathBuf]) -> Result<Vec<Vec<Run>>> {
         }
     });
     let mut each = each.collect::<Result<Vec<_>>>()?;
-    let mut counted = import::counted(each.iter().flatten()).into_iter();
+    let mut should_keep = import::counted(each.iter().flatten()).into_iter();
     for runs in &mut each {
-        runs.retain(|_| counted.next() == Some(true));
+        runs.retain(|_| should_keep.next() == Some(true));
     }
     Ok(each)
 }
@@ -94,19 +97,19 @@ pub(crate) fn unreadable(path: &Path, error: &io::Error) -> Error {
 
 /// Reads a file, but only its beginning if that already shows it to be no result.
 pub(crate) fn read_result(path: &Path) -> Result<Vec<u8>> {
-    let failed = |error: io::Error| unreadable(path, &error);
-    let mut file = File::open(path).map_err(failed)?;
+    let read_error = |error: io::Error| unreadable(path, &error);
+    let mut file = File::open(path).map_err(read_error)?;
     let mut bytes = Vec::new();
     (&mut file)
         .take(HEAD_BYTES)
         .read_to_end(&mut bytes)
-        .map_err(failed)?;
+        .map_err(read_error)?;
     if chunkbench_model::text::decode(&bytes).is_ok() {
-        import::check_size(file.metadata().map_err(failed)?.len())
+        import::check_size(file.metadata().map_err(read_error)?.len())
             .map_err(|error| error.within(path.display()))?;
         file.take(import::MAX_BYTES)
             .read_to_end(&mut bytes)
-            .map_err(failed)?;
+            .map_err(read_error)?;
     }
     Ok(bytes)
 }

@@ -1,6 +1,9 @@
 //! The file to which a run is saved while it lasts, and how often that happens.
 //!
 //! A **run** is what one `run` or `tune` command measured. A result file may hold several.
+//!
+//! A **sample** is one timing. A **round** is one sample of everything that is compared. The **Dask
+//! chunk grid script** is a benchmark script whose CSV files chunkbench also reads.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -40,10 +43,11 @@ impl Pace {
 pub(crate) struct ResultFile {
     pub(crate) path: PathBuf,
     /// The file as we last saw it, so that it is parsed again only if another run has saved to it.
-    seen: Vec<u8>,
+    last_seen: Vec<u8>,
     /// The runs that stay in the file beside ours.
     kept: Vec<Run>,
-    /// The earlier result, which our first save replaces. A run that has gone on since then stays.
+    /// The runs that the file held at the start, which our first save removes. If another process
+    /// has added samples to one of them since, that run stays.
     replaced: Vec<Run>,
 }
 
@@ -51,8 +55,8 @@ impl ResultFile {
     /// Fails unless the path can be written, and is free or holds an earlier result. It writes
     /// nothing.
     pub(crate) fn prepare(path: &Path, append: bool) -> Result<Self> {
-        let seen = contents(path)?;
-        let (kept, replaced) = match earlier(path, &seen)? {
+        let last_seen = contents(path)?;
+        let (kept, replaced) = match earlier(path, &last_seen)? {
             None => (Vec::new(), Vec::new()),
             Some(earlier) if append => (
                 earlier.runs.map_err(|error| error.within(path.display()))?,
@@ -69,7 +73,7 @@ impl ResultFile {
         output::check_writable(path)?;
         Ok(Self {
             path: path.to_owned(),
-            seen,
+            last_seen,
             kept,
             replaced,
         })
@@ -92,7 +96,7 @@ impl ResultFile {
         if output::is_discarded(&self.path) {
             Ok(())
         } else {
-            self.text(None, samples).map(drop)
+            self.new_text(None, samples).map(drop)
         }
     }
 
@@ -103,7 +107,7 @@ impl ResultFile {
         }
         let _lock = lock(&output::folder_of(&self.path));
         let found = contents(&self.path)?;
-        if found != self.seen
+        if found != self.last_seen
             && let Some(earlier) = earlier(&self.path, &found)?
         {
             self.kept = earlier
@@ -112,16 +116,16 @@ impl ResultFile {
             self.kept
                 .retain(|other| other.run_id != run.run_id && !self.replaced.contains(other));
         }
-        let text = self.text(Some(run), 0)?;
+        let text = self.new_text(Some(run), 0)?;
         output::write(&self.path, text.as_bytes())?;
-        self.seen = text.into_bytes();
+        self.last_seen = text.into_bytes();
         self.replaced.clear();
         Ok(())
     }
 
     /// The file's new text, with `run` added. It fails if that could not be read again with
     /// `more_samples` in it.
-    fn text(&self, run: Option<&Run>, more_samples: u64) -> Result<String> {
+    fn new_text(&self, run: Option<&Run>, more_samples: u64) -> Result<String> {
         let runs = self.kept.iter().chain(run);
         let text = if has_extension(&self.path, "csv") {
             export::csv(runs)
@@ -164,8 +168,9 @@ pub(crate) fn earlier(path: &Path, bytes: &[u8]) -> Result<Option<import::Existi
         .map_err(|why| left_alone(path, &why))
 }
 
-/// Makes other runs wait to save into this folder. Locking the folder leaves no lock file behind.
-/// Where the file system has no locks, a run that was overwritten returns with its next save.
+/// Locks the folder until the returned file is dropped, so that other runs wait to save into it.
+/// This leaves no lock file behind. It waits about five seconds at most. Without a lock, one run
+/// may overwrite another, whose next save then restores it.
 fn lock(folder: &Path) -> Option<File> {
     fs::create_dir_all(folder).ok()?;
     let folder = File::open(folder).ok()?;

@@ -8,19 +8,19 @@ use chunkbench_storage::host;
 use crate::exit::Exit;
 use crate::terminal;
 
-/// From now on, a signal requests a stop. Without this it ends the process at once, and `clean`
-/// must remove what is left.
+/// Makes a signal request `stop`, so that the command can clean up. A third Ctrl-C quits at once,
+/// and leaves its scratch files for `chunkbench clean`.
 pub(crate) fn stop_on_signals(stop: Stop) {
     // A command has one `Stop`, and a second listener would say everything twice.
     static IS_LISTENING: AtomicBool = AtomicBool::new(false);
-    if IS_LISTENING.swap(true, Ordering::Relaxed) {
+    let was_listening = IS_LISTENING.swap(true, Ordering::Relaxed);
+    if was_listening {
         return;
     }
     let mut requests = 0;
     host::process::on_stop_signals(move |signal| {
         stop.request();
-        // A closing terminal hangs up several times, and that does not mean that anybody is in a
-        // hurry.
+        // A closing terminal sends several hang-ups, so those do not count towards quitting.
         if signal == host::process::Signal::HUP {
             return;
         }

@@ -1,4 +1,8 @@
 //! Prints to the terminal. Results go to standard output, and everything else to standard error.
+//!
+//! When the Python package runs the command, progress and errors go to it as JSON messages. A
+//! **judge** is a program that compared two datasets: chunkbench, or a Python library, whose
+//! finding is an **opinion**.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -19,7 +23,7 @@ const MESSAGES_PER_SECOND: u8 = 4;
 /// The length of a bar that shows a share of the work.
 pub(crate) const BAR_STEPS: u64 = 1000;
 
-/// Writes a result. A reader that has gone away, as `head` does, is no error.
+/// Writes to standard output. A closed pipe, as after `| head`, is no error.
 pub(crate) fn print(text: &str) -> Result<()> {
     // Results may be data for other programs, and are left as they are unless they could repeat a
     // secret argument.
@@ -78,11 +82,11 @@ pub(crate) fn array_name(path: &str) -> String {
 }
 
 pub(crate) fn note(text: &str) {
-    tell("", text);
+    print_to_stderr("", text);
 }
 
 pub(crate) fn warning(text: &str) {
-    tell(
+    print_to_stderr(
         &format!(
             "{} ",
             console::style("warning:").for_stderr().yellow().bold()
@@ -95,7 +99,7 @@ pub(crate) fn error(error: &Error) {
     if *messages::WANTED {
         return messages::send("error", error.cause(), error.fix());
     }
-    tell(
+    print_to_stderr(
         &format!("{} ", console::style("error:").for_stderr().red().bold()),
         &error.to_string(),
     );
@@ -131,7 +135,7 @@ pub(crate) fn send_judges(opinion: Option<&Opinion>) {
 }
 
 /// Prints to standard error, with control characters made harmless.
-fn tell(prefix: &str, text: &str) {
+fn print_to_stderr(prefix: &str, text: &str) {
     let lines: Vec<String> = text.lines().map(printable).collect();
     // There is nowhere left to report a failure to.
     let _ = writeln!(io::stderr(), "{prefix}{}", lines.join("\n"));

@@ -1,4 +1,7 @@
 //! `chunkbench apply`: rewrites a dataset in another layout.
+//!
+//! INPUT is the user's dataset. OUTPUT is the new copy. With `--from`, the layout comes from a
+//! saved result of `tune` or `run`, and OUTPUT is then timed against INPUT.
 
 use std::io::{self, Read};
 use std::path::PathBuf;

@@ -1,4 +1,7 @@
 //! `chunkbench clean`: removes the scratch data that a killed run left.
+//!
+//! **Scratch data** is the temporary copies that chunkbench writes to a **store**, which is a
+//! folder or a bucket.
 
 use chunkbench::Result;
 use chunkbench_dataset::apply::clean;
@@ -31,7 +34,7 @@ pub(crate) struct Args {
 #[allow(clippy::unnecessary_wraps, reason = "every verb has this signature")]
 pub(super) fn execute(args: &Args) -> Result<Exit> {
     let access = args.access.access();
-    let removed = if args.dry_run {
+    let action = if args.dry_run {
         "would remove"
     } else {
         "removed"
@@ -61,9 +64,9 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
                 match (&leftover.kept_because, &leftover.foreign) {
                     (Some(reason), _) => format!("left {location}: {reason}"),
                     (None, Some(foreign)) => {
-                        format!("{removed} from {location}: {amount}; {foreign}")
+                        format!("{action} from {location}: {amount}; {foreign}")
                     }
-                    (None, None) => format!("{removed} {location}: {amount}"),
+                    (None, None) => format!("{action} {location}: {amount}"),
                 }
             }));
         });

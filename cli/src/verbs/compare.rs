@@ -1,4 +1,8 @@
 //! `chunkbench compare`: the regression gate, which compares a change with its base.
+//!
+//! A **gate** is a check for CI that fails if a figure got worse. The **base** is the state before
+//! the change, and the base and the change are the two **sides**. A **run** is what one `run` or
+//! `tune` command measured, and a **result** is a JSON or CSV file of runs.
 
 use std::path::PathBuf;
 use std::slice;

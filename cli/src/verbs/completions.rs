@@ -1,4 +1,4 @@
-//! `chunkbench completions`.
+//! `chunkbench completions`: prints the script that lets a shell complete our flags.
 
 use chunkbench::Result;
 use clap::CommandFactory;

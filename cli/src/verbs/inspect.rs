@@ -64,7 +64,7 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
             &(serde_json::to_string_pretty(&inspection).map_err(Error::invalid)? + "\n"),
         )?;
     } else {
-        terminal::print(&text(&inspection))?;
+        terminal::print(&terminal_text(&inspection))?;
     }
     for Warning {
         code,
@@ -100,7 +100,7 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
 
 /// The inspection for a terminal: facts about the dataset, a table of its arrays, and one of the
 /// workloads.
-fn text(inspection: &Inspection) -> String {
+fn terminal_text(inspection: &Inspection) -> String {
     let Inspection {
         format,
         zipped,
@@ -135,7 +135,7 @@ fn text(inspection: &Inspection) -> String {
         facts.join(", ")
     )];
 
-    let heads = [
+    let headings = [
         "array", "shape", "axes", "type", "encoding", "chunks", "shards", "codec", "stored",
         "objects",
     ];
@@ -146,10 +146,10 @@ fn text(inspection: &Inspection) -> String {
     parts.push(if arrays.is_empty() {
         "No arrays.\n".into()
     } else {
-        columns(heads, 8, &rows, terminal::style())
+        columns(headings, 8, &rows, terminal::style())
     });
     if let Some(PredictedReads { array, .. }) = workloads.first() {
-        let heads = [
+        let headings = [
             "workload",
             "requests",
             "read",
@@ -159,7 +159,7 @@ fn text(inspection: &Inspection) -> String {
         ];
         let mut part = format!("Estimated reads of {}, by arithmetic:\n", array_name(array));
         part += &columns(
-            heads,
+            headings,
             1,
             &workloads.iter().map(reads_row).collect::<Vec<_>>(),
             terminal::style(),
@@ -189,7 +189,7 @@ fn text(inspection: &Inspection) -> String {
 /// An array's row in the table. A dataset that is `one_file` has no objects to count.
 fn array_row(array: &InspectedItem, one_file: bool) -> [Option<String>; 10] {
     // One value has no layout worth a look.
-    let laid_out =
+    let has_layout =
         array.kind == "array" && array.shape.as_ref().is_some_and(|shape| !shape.is_empty());
     let chunks = match (&array.chunks, array.chunk_bytes) {
         (Some(chunks), Some(bytes)) => format!("{} ({})", join(chunks), size(bytes)),
@@ -227,11 +227,11 @@ fn array_row(array: &InspectedItem, one_file: bool) -> [Option<String>; 10] {
         array
             .encoding
             .as_ref()
-            .filter(|_| laid_out)
+            .filter(|_| has_layout)
             .map(|encoding| format!("{encoding}{values}")),
-        laid_out.then_some(chunks),
+        has_layout.then_some(chunks),
         array.shards.as_deref().map(join),
-        array.codec.clone().filter(|_| laid_out),
+        array.codec.clone().filter(|_| has_layout),
         array.stored_bytes.map(size),
         array.objects.filter(|_| !one_file).map(count),
     ]

@@ -1,5 +1,5 @@
-//! The verbs of the command. Each has a file with its flags, and an `execute` that calls the
-//! library and prints.
+//! The subcommands, here called **verbs**. Each has a file with its flags, and an `execute` that
+//! calls the library and prints.
 
 mod apply;
 mod clean;

@@ -1,4 +1,7 @@
 //! `chunkbench record`: runs a Python program, and saves what it reads.
+//!
+//! The saved file is a **recording**. It is joined from **part files**, which the recorded Python
+//! processes write.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};

@@ -1,4 +1,7 @@
 //! `chunkbench report`: ranks saved results, or converts them to another format.
+//!
+//! A **run** is what one `run` or `tune` command measured, and a **result** is a JSON or CSV file
+//! of runs.
 
 use std::path::{Path, PathBuf};
 
@@ -62,7 +65,7 @@ enum Format {
 
 impl Format {
     /// The format that a file's extension stands for.
-    fn of(path: &Path) -> Option<Self> {
+    fn from_extension(path: &Path) -> Option<Self> {
         let known = [
             ("csv", Self::Csv),
             ("json", Self::Json),
@@ -76,7 +79,7 @@ impl Format {
     }
 
     /// Whether a file that begins like this is one that we wrote in this format.
-    fn wrote(self, head: &[u8]) -> bool {
+    fn is_our_report(self, head: &[u8]) -> bool {
         let text = String::from_utf8_lossy(head);
         match self {
             Self::Table => text.starts_with(MARK),
@@ -99,7 +102,7 @@ impl Format {
     }
 
     /// The kind of result file that this format is, if it holds whole runs.
-    fn result(self) -> Option<ResultFormat> {
+    fn result_format(self) -> Option<ResultFormat> {
         match self {
             Self::Csv => Some(ResultFormat::Csv),
             Self::Json => Some(ResultFormat::Json),
@@ -108,8 +111,8 @@ impl Format {
     }
 }
 
-/// Fails unless these runs may take the place of what the path holds: a copy that `report` made, or
-/// a result with nothing in it that they lack.
+/// Fails if writing `runs` to `path` would lose a measurement. An existing file may be replaced
+/// only if `report` made it as a copy, or if `runs` include everything in it.
 fn check_no_run_is_lost(path: &Path, kind: ResultFormat, runs: &[Run]) -> Result<()> {
     let bytes = saving::contents(path)?;
     let Some(earlier) = saving::earlier(path, &bytes)? else {
@@ -137,7 +140,7 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     let output = args.output.as_deref();
     let format = args
         .format
-        .or_else(|| Format::of(output?))
+        .or_else(|| Format::from_extension(output?))
         .unwrap_or(Format::Table);
     let mut runs = results::load(&args.results)?;
     if let Some(base) = &args.base {
@@ -152,10 +155,10 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     }
     if let Some(path) = output.filter(|_| format != Format::Asv) {
         output::check_not_input(path, &args.results)?;
-        match format.result() {
+        match format.result_format() {
             Some(kind) => check_no_run_is_lost(path, kind, &runs)?,
             None => output::check_replaceable(path, "an earlier report in this format", |head| {
-                format.wrote(head)
+                format.is_our_report(head)
             })?,
         }
     }
@@ -176,7 +179,7 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         Format::Json => export::json_all(&runs),
     };
     match output {
-        Some(path) if format.result().is_some() => {
+        Some(path) if format.result_format().is_some() => {
             import::parse(
                 &format!("{} could not be read again", path.display()),
                 text.as_bytes(),

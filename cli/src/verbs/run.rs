@@ -1,4 +1,6 @@
 //! `chunkbench run`: measures a grid of layouts.
+//!
+//! A **grid** is every combination of the values that the flags give.
 
 use chunkbench::Result;
 use chunkbench::internal::{Frontend, dry_run};

@@ -1,4 +1,4 @@
-//! `chunkbench tune`: searches for the best layout. The kernel's workflow does the steps.
+//! `chunkbench tune`: searches for the best layout. The kernel's `tune_and_apply` does the work.
 
 use std::ffi::OsString;
 use std::path::Path;

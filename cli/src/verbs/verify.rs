@@ -1,4 +1,7 @@
 //! `chunkbench verify`: compares two datasets, and prints their differences.
+//!
+//! Besides chunkbench, a Python library such as xarray may compare them too. Each is a **judge**,
+//! and the library's finding is its **opinion**.
 
 use chunkbench::Result;
 use chunkbench_dataset::verify::{Verdict, verify};
@@ -69,14 +72,14 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         ("in-flight", args.in_flight.as_slice()),
         ("python", args.python.as_slice()),
     ])?;
-    let asked = spec.verification(&args.new)?;
-    signals::stop_on_signals(asked.stop.clone());
+    let request = spec.verification(&args.new)?;
+    signals::stop_on_signals(request.stop.clone());
     let bar = terminal::progress_bar(None);
     terminal::set_template(
         &bar,
         "[{bar:20}] comparing {binary_total_bytes}, about {eta} left",
     );
-    let verdict = verify(&asked, &|done, total| {
+    let verdict = verify(&request, &|done, total| {
         bar.update(|state| {
             state.set_len(total);
             state.set_pos(done);

@@ -38,8 +38,9 @@ pub(crate) struct Args {
 }
 
 pub(super) fn execute(args: &Args) -> Result<Exit> {
-    let folder = args.output.is_dir() || args.output.as_os_str().as_encoded_bytes().ends_with(b"/");
-    let output = if folder {
+    let is_folder =
+        args.output.is_dir() || args.output.as_os_str().as_encoded_bytes().ends_with(b"/");
+    let output = if is_folder {
         args.output.join("index.html")
     } else {
         args.output.clone()
@@ -54,7 +55,7 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     let mut sources: Vec<NamedResults> = Vec::new();
     for (path, runs) in args.results.iter().zip(results::load_each(&args.results)?) {
         output::check_outside_measured(&output, &runs)?;
-        // The name alone, since a page is passed around.
+        // The page may be shared, so it shows only the file's name and not its path.
         let named = match path.file_name() {
             Some(_) => path.clone(),
             // A path such as `.` gets its name from the folder that it stands for.
@@ -84,14 +85,17 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     };
     output::write(&output, html.as_bytes())?;
     terminal::print(&format!("{}\n", output.display()))?;
-    if !args.no_open && open(&output).is_err() && io::stderr().is_terminal() {
-        terminal::note("no browser could be started: open that file in one");
+    if !args.no_open {
+        let opened = open_in_browser(&output);
+        if opened.is_err() && io::stderr().is_terminal() {
+            terminal::note("no browser could be started: open that file in one");
+        }
     }
     Ok(Exit::Done)
 }
 
 /// Starts a browser, and does not wait for it.
-fn open(page: &Path) -> io::Result<()> {
+fn open_in_browser(page: &Path) -> io::Result<()> {
     let program = host::browser().ok_or(io::ErrorKind::NotFound)?;
     let mut command = Command::new(program);
     command

@@ -3,6 +3,9 @@
 //! A **job** is a list of selections, its **steps**, with the arithmetic to do on them. A
 //! **digest** is a hash of a step's values with their positions. A **spot check** reads a few
 //! values again, for a job whose result proves nothing, such as a sum that is NaN.
+//!
+//! The **source** holds the values from which every layout is written. A **normalising** job scales
+//! each row of a matrix to a target sum, and averages the logarithms by column.
 
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::random::hash;
@@ -32,7 +35,7 @@ pub(super) struct Tally<'a> {
     pub(super) job: &'a WorkloadJob,
     pub(super) expected: Expected,
     /// The bit that makes a NaN of this type quiet.
-    quiet: u64,
+    quiet_nan_bit: u64,
     /// The step and the positions of a value that is finite and not zero, for the spot check.
     pub(super) ordinary: Option<(usize, Dims)>,
     /// For a normalising job, each row's total.
@@ -44,7 +47,7 @@ pub(super) struct Tally<'a> {
 }
 
 /// The offset of a row's first position in an array with these strides.
-fn start(row: &Row, strides: &[u64]) -> u64 {
+fn row_offset(row: &Row, strides: &[u64]) -> u64 {
     (0..strides.len())
         .filter(|&axis| axis != row.axis)
         .map(|axis| row.positions[axis] * strides[axis])
@@ -70,7 +73,7 @@ impl<'a> Tally<'a> {
         } else {
             Vec::new()
         };
-        let quiet = match dtype {
+        let quiet_nan_bit = match dtype {
             Dtype::F16 => 0x200,
             Dtype::F32 => 0x40_0000,
             _ => 0x8_0000_0000_0000,
@@ -78,7 +81,7 @@ impl<'a> Tally<'a> {
         Self {
             job,
             expected,
-            quiet,
+            quiet_nan_bit,
             ordinary: None,
             totals,
             second_pass: false,
@@ -106,14 +109,14 @@ impl<'a> Tally<'a> {
 
     fn add_to_digest(&mut self, row: &Row) {
         let strides = strides(&self.job.steps[row.step].shape(), 1);
-        let start = start(row, &strides);
+        let start = row_offset(row, &strides);
         let stride = strides[row.axis];
         let mut digest = self.expected.digests[row.step];
         for ((&position, &value), &bits) in row.along.iter().zip(row.values).zip(row.bits) {
             // Multiplying, since a branch on counts that are often zero would be guessed wrong half
             // the time.
             let term = hash(
-                bits | (self.quiet * u64::from(value.is_nan())),
+                bits | (self.quiet_nan_bit * u64::from(value.is_nan())),
                 start + position * stride,
             );
             let term = term * u64::from(bits != 0);
@@ -143,7 +146,7 @@ impl<'a> Tally<'a> {
                     0
                 };
                 strides.insert(summed_axis, 0);
-                let start = start(row, &strides);
+                let start = row_offset(row, &strides);
                 let stride = strides[row.axis];
                 entries.for_each(|(position, value)| {
                     sums[(start + position * stride) as usize].add(value);

@@ -1,5 +1,8 @@
 //! The table of settings: each one's names, help and parser. The flags of `run` and `tune`, the
 //! keys of a config file and [`Spec::set`] all come from it.
+//!
+//! A **spec** holds the settings of one command. A **grid** is every combination of their values.
+//! The **Dask chunk grid script** is a benchmark script whose flags chunkbench also accepts.
 
 use std::str::FromStr;
 
@@ -119,8 +122,8 @@ impl Setting {
                 .with_fix(format!("give it {wanted}")));
         }
         (self.parse)(spec, values).map_err(|error| {
-            // A parser's error may quote a piece of a value, which is then no longer known for a
-            // URL.
+            // A parser's error may quote a piece of a URL. That piece would no longer look like a
+            // URL, so its secrets would not be hidden.
             let takes_a_url = ["input", "store", "apply"].contains(&self.name);
             if !takes_a_url && values.iter().any(|value| StoreUrl::may_be_secret(value)) {
                 return Error::invalid("a URL is among its values")

@@ -1,4 +1,4 @@
-//! Confirming: timing a few trials on fresh rounds, which a promised gain rests on.
+//! Confirming: times the best trials again, since the gain that `tune` reports must be reliable.
 //!
 //! The time that is left is first shared among the trials. Each then gets as much of its layout
 //! written, and as much of each workload timed, as its share allows.
@@ -6,6 +6,10 @@
 //! A **candidate** is a layout with its read chunks, and a **trial** is a candidate that is being
 //! timed. A **round** is one sample of each trial. A slow workload is timed on a small and a large
 //! **part** of it.
+//!
+//! A **sample** is one timing. A workload is timed **whole** if it is not cut into parts.
+//! **Screening** is the quick timing that picked these trials. The **budget** is the time limit of
+//! the whole search.
 
 use chunkbench_model::random::Random;
 use chunkbench_model::record::Phase;
@@ -16,12 +20,12 @@ use super::trial::{Trial, TrialBudget, fair_shares};
 use crate::Result;
 use crate::measure::rounds::{Schedule, run_rounds};
 
-/// Time is reserved for as many rounds as take this long, but from one to three. A whole workload
-/// that is timed seldom says more than parts of it that are timed often.
+/// Each trial reserves time for the rounds that fit in this many seconds, but for one to three of
+/// them. So few suffice, since a few timings of a whole workload say more than many of its parts.
 const RESERVED_ROUNDS_S: f64 = 2.0;
 /// The rounds end after this many, if no time has more noise than [`LOW_NOISE`].
 const ENOUGH_ROUNDS: u64 = 20;
-/// A relative error, as a natural logarithm.
+/// The relative error below which a time is precise enough, as a natural logarithm: about 4%.
 const LOW_NOISE: f64 = 0.04;
 const MAX_ROUNDS: u64 = 80;
 /// The fraction of the time that is shared out. The rest is for steps that take longer than
@@ -51,9 +55,9 @@ pub(crate) fn whole_confirmation_s(setup: &TimingSetup, trial: &Trial) -> f64 {
     trial.whole_write_s + whole_reading_s(setup, trial)
 }
 
-/// The uncompressed bytes to write, and the seconds of one round, with which confirming a trial
-/// takes about `share_s`. Infinity stands for everything.
-fn affordable(setup: &TimingSetup, trial: &Trial, share_s: f64) -> (f64, f64) {
+/// Returns how large a trial can be if confirming it may take about `share_s` seconds: the
+/// uncompressed bytes to write, and the seconds of one round. Infinity means no limit.
+fn affordable_size(setup: &TimingSetup, trial: &Trial, share_s: f64) -> (f64, f64) {
     if share_s >= whole_confirmation_s(setup, trial) {
         return (f64::INFINITY, f64::INFINITY);
     }
@@ -88,7 +92,7 @@ fn affordable(setup: &TimingSetup, trial: &Trial, share_s: f64) -> (f64, f64) {
 
 /// Prepares each trial anew, with as much to read as its share of the time until `deadline_s`
 /// allows.
-fn enlarge(
+fn enlarge_trials(
     setup: &TimingSetup,
     timer: &mut dyn Timer,
     trials: &mut [&mut Trial],
@@ -104,16 +108,16 @@ fn enlarge(
         }
     };
     trials.sort_by(|a, b| least_need_s(a).total_cmp(&least_need_s(b)));
-    let mut for_rounds_s = 0.0;
+    let mut reserved_for_rounds_s = 0.0;
     for index in 0..trials.len() {
         let needs_s: Vec<f64> = trials[index..]
             .iter()
             .map(|trial| whole_confirmation_s(setup, trial))
             .collect();
-        let left_s = deadline_s - timer.now() - for_rounds_s;
+        let left_s = deadline_s - timer.now() - reserved_for_rounds_s;
         let share_s = fair_shares(&needs_s, PLANNED_FRACTION * left_s)[0];
         let trial = &mut *trials[index];
-        let (bytes, round_s) = affordable(setup, trial, share_s);
+        let (bytes, round_s) = affordable_size(setup, trial, share_s);
         if round_s >= trial.round_s() {
             let budget = TrialBudget {
                 round_s,
@@ -125,7 +129,7 @@ fn enlarge(
             };
             trial.prepare(setup, timer, budget)?;
         }
-        for_rounds_s += reserved_s(trial.round_s());
+        reserved_for_rounds_s += reserved_s(trial.round_s());
     }
     Ok(())
 }
@@ -167,6 +171,8 @@ impl Schedule for Confirming<'_, '_> {
         for (index, trial) in self.trials.iter().enumerate() {
             let taken = self.rounds_taken[index];
             let affordable = (shares_s[index] / trial.round_s().max(1e-9)).min(rounds_left) as u64;
+            // The trial is behind if it has taken a smaller fraction of its own rounds than the
+            // fraction of all rounds that will have passed after this one.
             let is_behind = taken * rounds < (round + 1) * (taken + affordable);
             self.is_due[index] = shares_s[index] >= needs_s[index] || is_behind;
         }
@@ -204,7 +210,7 @@ pub(crate) fn confirm(
     trials: &mut [&mut Trial],
     deadline_s: f64,
 ) -> Result<()> {
-    enlarge(setup, timer, trials, deadline_s)?;
+    enlarge_trials(setup, timer, trials, deadline_s)?;
     let mut confirming = Confirming {
         setup,
         timer,

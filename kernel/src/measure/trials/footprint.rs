@@ -14,7 +14,7 @@ const HDF5_INDEX_BYTES: u64 = 48;
 /// What one chunk adds to the index of a Zarr shard: an offset and a length.
 const SHARD_INDEX_BYTES: u64 = 16;
 
-/// What all of the array takes in a layout, even if only a sample of it is timed.
+/// The storage and memory that the whole array takes in a layout, even if only a piece is timed.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Footprint {
     /// The stored size.
@@ -63,29 +63,30 @@ pub(crate) fn footprint(setup: &TimingSetup, candidate: &Candidate, size_ratio: 
     }
 }
 
+/// Estimates the bytes of buffers that the reader holds at once, for requests and for decoding.
 fn reading_memory(setup: &TimingSetup, candidate: &Candidate, size_ratio: f64) -> u64 {
     let layout = &candidate.layout;
     let workers = setup.case.workers;
-    let chunk = setup.chunk_bytes(layout);
-    let shard = layout
+    let chunk_bytes = setup.chunk_bytes(layout);
+    let shard_bytes = layout
         .shards
         .as_deref()
         .map_or(0, |shard| setup.dtype.bytes(volume(shard)));
     let block_values = volume(&candidate.block(setup)) as f64;
-    let block =
+    let block_bytes =
         (setup.bytes(layout.encoding) as f64 * block_values / volume(&setup.shape) as f64) as u64;
     let in_flight = if setup.is_remote() {
-        setup.case.in_flight * (chunk as f64 * size_ratio) as u64
+        setup.case.in_flight * (chunk_bytes as f64 * size_ratio) as u64
     } else {
         0
     };
     // Python's libraries hold a whole block, and may hold a whole shard.
     let decoding = if setup.reader(layout.format).is_native() {
-        workers * 2 * chunk
+        workers * 2 * chunk_bytes
     } else if candidate.uses_dask(setup) {
-        workers * 2 * (block + shard.max(chunk))
+        workers * 2 * (block_bytes + shard_bytes.max(chunk_bytes))
     } else {
-        2 * block + workers * shard.max(2 * chunk)
+        2 * block_bytes + workers * shard_bytes.max(2 * chunk_bytes)
     };
     in_flight + decoding
 }

@@ -3,6 +3,8 @@
 //! A **trial** is one candidate layout that is being timed on every workload. Where the time does
 //! not allow more, only some of its chunks are written, only parts of each workload are timed, and
 //! the whole workload's time is extrapolated. Which candidates get a trial is the caller's choice.
+//!
+//! OUTPUT is the copy of the user's dataset that `apply` writes.
 
 mod confirm;
 mod footprint;

@@ -5,6 +5,10 @@
 //! through the two times separates what grows with the work from what is paid only once. **Work**
 //! is a count: of chunks for a dense layout, of rows or columns for a sparse one, or else of
 //! values.
+//!
+//! A **job** is a workload's list of selections, with the arithmetic to do on them. A **pick** is
+//! the indices that a selection takes on one axis. A **candidate** is a layout with the blocks that
+//! it is read in.
 
 use chunkbench_model::grid::{Pick, Selection};
 use chunkbench_model::layout::Encoding;
@@ -71,7 +75,8 @@ pub(crate) fn first_positions(pick: &Pick, count: u64) -> Pick {
     }
 }
 
-/// A pick with the same spacing that ends before `end`, cut short if it must be.
+/// Shifts a pick down so that all of its indices are below `end`, and keeps their spacing. Indices
+/// that still do not fit are dropped. With `end` 10, [103, 105, 111, 140] becomes [1, 3, 9].
 fn moved_below(pick: &Pick, end: u64) -> Pick {
     let first = pick.at(0);
     let pick = first_positions(pick, pick.below(first + end));
@@ -153,20 +158,20 @@ impl Cutter<'_> {
         work
     }
 
-    /// The least work of a part. With less it would span too few chunks, or leave workers idle or
-    /// requests unsent that the whole workload keeps busy.
+    /// Returns the least work that a part may have. A smaller part would span too few chunks, or
+    /// keep fewer workers and requests busy than the whole workload does.
     fn least_work(&self, job: &WorkloadJob) -> f64 {
         let setup = self.setup;
         let layout = &self.candidate.layout;
-        let habits = setup
+        let profile = setup
             .reader(layout.format)
             .profile(layout.format, self.candidate.read_chunks.as_ref());
         let in_flight = if setup.is_remote() {
-            setup.case.in_flight.min(habits.most_in_flight)
+            setup.case.in_flight.min(profile.most_in_flight)
         } else {
             1
         };
-        let workers = if habits.parallel {
+        let workers = if profile.parallel {
             setup.case.workers
         } else {
             1
@@ -316,9 +321,10 @@ impl WorkloadParts {
         }
     }
 
-    /// A low and a high extrapolation from the values of the two parts. The low one pays what does
-    /// not grow with the work once, and the high one pays it for each selection.
-    fn bounds(&self, [small, large]: [f64; 2]) -> [f64; 2] {
+    /// Returns a low and a high extrapolation from the two parts' times or counts. They differ in
+    /// the fixed cost, which does not grow with the work. The low one pays it once, and the high
+    /// one pays it for each selection.
+    fn extrapolation_range(&self, [small, large]: [f64; 2]) -> [f64; 2] {
         let average = large / self.large_fraction;
         if self.small.is_none() {
             return [average; 2];
@@ -334,7 +340,7 @@ impl WorkloadParts {
         if self.large_fraction >= 1.0 {
             return large;
         }
-        let [low, high] = self.bounds([small, large]);
+        let [low, high] = self.extrapolation_range([small, large]);
         (low * high).sqrt()
     }
 
@@ -343,14 +349,14 @@ impl WorkloadParts {
         if self.large_fraction >= 1.0 {
             return 0.0;
         }
-        let [low, high] = self.bounds(seconds);
+        let [low, high] = self.extrapolation_range(seconds);
         let through_zero = seconds[1] / self.large_fraction;
-        let of_fit = match self.small {
+        let error_of_fit = match self.small {
             Some(_) => DOUBT_IN_FIXED_TIME * (self.extrapolate(seconds) / through_zero).ln(),
             None => ERROR_OF_ONE_PART,
         };
         (ERROR_PER_DOUBLING * self.large_fraction.log2())
-            .hypot(of_fit)
+            .hypot(error_of_fit)
             .hypot((high / low).ln() / 2.0)
     }
 }

@@ -2,6 +2,9 @@
 //!
 //! A **candidate** is a layout with its read chunks, and a **trial** is a candidate that is being
 //! timed. A **round** is one sample of each trial.
+//!
+//! A **sample** is one timing. The **budget** is the time limit of the whole search. **Read
+//! chunks** are the blocks that one task of a reader reads.
 
 use chunkbench_model::random::Random;
 use chunkbench_model::record::Phase;
@@ -25,6 +28,7 @@ pub(crate) struct ScreeningLimits {
     pub(crate) deadline_s: f64,
 }
 
+/// The schedule of the screening rounds, in each of which every trial takes part.
 struct Screening<'a, 't> {
     setup: &'a TimingSetup<'a>,
     timer: &'a mut dyn Timer,

@@ -3,6 +3,10 @@
 //! A **candidate** is a layout with its read chunks, and a **trial** is a candidate that is being
 //! timed. A **session** holds the written layouts, the running readers and the result. A **case**
 //! is a layout with a store, a reader and a workload, and a **sample** is one timing of a case.
+//!
+//! INPUT is the user's dataset. The **current** layout is the one that it has. A slow workload is
+//! timed on a small and a large **part**. The **confirming** rounds time the best trials again,
+//! after a quick **screening** of all.
 
 use std::collections::HashMap;
 
@@ -50,9 +54,9 @@ pub(crate) struct SessionTimer<'s, 'a> {
     must_restart: bool,
     /// The trial that took the last sample.
     last_trial: Option<usize>,
-    /// Each case as it was before it got larger parts. It stands if no time is left for a new
-    /// sample.
-    earlier: HashMap<usize, Case>,
+    /// A copy of each case from before it got larger parts and lost its samples. The copy is put
+    /// back if no time is left for a new sample.
+    earlier_cases: HashMap<usize, Case>,
 }
 
 impl<'s, 'a> SessionTimer<'s, 'a> {
@@ -63,19 +67,20 @@ impl<'s, 'a> SessionTimer<'s, 'a> {
             trials: Vec::new(),
             must_restart: false,
             last_trial: None,
-            earlier: HashMap::new(),
+            earlier_cases: HashMap::new(),
         }
     }
 
     /// Does one step of a case with a timeout. `doing` names the step in the reason for a skip.
-    fn step<T>(
+    fn run_step<T>(
         &mut self,
         case: usize,
         doing: &str,
         timeout_s: f64,
         step: impl FnOnce(&mut Session) -> Result<T>,
     ) -> Result<StepResult<T>> {
-        if std::mem::take(&mut self.must_restart) {
+        if self.must_restart {
+            self.must_restart = false;
             self.session.start_reader(case)?;
         }
         if !self.session.record.is_live(case) {
@@ -93,7 +98,8 @@ impl<'s, 'a> SessionTimer<'s, 'a> {
         })
     }
 
-    /// Adds to the result's cases what only the trials know, and marks the recommended trial's.
+    /// Completes the result's cases after the search. It restores those left without a sample, adds
+    /// sizes and estimated write times, and marks the cases of the `recommended` trial.
     pub(crate) fn complete_cases(&mut self, trials: &[Trial], recommended: Option<usize>) {
         for trial in trials {
             for (&index, workload) in self.trials[trial.id]
@@ -104,7 +110,7 @@ impl<'s, 'a> SessionTimer<'s, 'a> {
                 let case = &mut self.session.record.run_mut().cases[index];
                 if case.samples.is_empty()
                     && case.status == Status::Ok
-                    && let Some(earlier) = self.earlier.remove(&index)
+                    && let Some(earlier) = self.earlier_cases.remove(&index)
                 {
                     *case = earlier;
                 }
@@ -146,6 +152,7 @@ impl Timer for SessionTimer<'_, '_> {
             stored_values: setup.stored_values,
             only_for: Vec::new(),
         };
+        // Store 0 is for our copies. Store 1, if there is one, holds INPUT.
         let store = usize::from(is_current && session.plan.stores.len() > 1);
         let layout = session.plan.add_layout(store, choice);
         let mut cases = Vec::new();
@@ -247,7 +254,7 @@ impl Timer for SessionTimer<'_, '_> {
 
         let so_far = &session.record.run().cases[case];
         if !so_far.samples.is_empty() {
-            self.earlier.insert(case, so_far.clone());
+            self.earlier_cases.insert(case, so_far.clone());
         }
         let scaled = !(parts.is_whole && planned.is_written_whole);
         session.replace_case(
@@ -265,7 +272,7 @@ impl Timer for SessionTimer<'_, '_> {
         }
         match timeout_s {
             Some(timeout_s) => {
-                self.step(case, "a sample", timeout_s, |session| session.warm_up(case))
+                self.run_step(case, "a sample", timeout_s, |session| session.warm_up(case))
             }
             None => Ok(StepResult::Done(())),
         }
@@ -273,7 +280,7 @@ impl Timer for SessionTimer<'_, '_> {
 
     fn check(&mut self, trial: usize, workload: usize, timeout_s: f64) -> Result<StepResult<()>> {
         let case = self.trials[trial].cases[workload];
-        self.step(case, "checking it", timeout_s, |session| {
+        self.run_step(case, "checking it", timeout_s, |session| {
             session.check(case)
         })
     }
@@ -302,7 +309,8 @@ impl Timer for SessionTimer<'_, '_> {
 
         // Without a warm-up, a quick read would be timed with the processor's caches full of
         // another layout, as no user's are.
-        let follows_other_trial = self.last_trial.replace(trial) != Some(trial);
+        let follows_other_trial = self.last_trial != Some(trial);
+        self.last_trial = Some(trial);
         let max_warm_ups = if is_screening { 1.0 } else { MAX_WARM_UPS };
         let warm_ups = match self.session.record.run().cases[case].samples.last() {
             Some(last) if follows_other_trial && last.elapsed_s < QUICK_READ_S => {
@@ -316,7 +324,7 @@ impl Timer for SessionTimer<'_, '_> {
             }
             session.sample_parts(case, small_part, phase, &|both| parts.extrapolate(both))
         };
-        let parts_s = match self.step(case, "a sample", timeout_s, sample)? {
+        let parts_s = match self.run_step(case, "a sample", timeout_s, sample)? {
             StepResult::Done(Some(parts_s)) => parts_s,
             StepResult::TimedOut => return Ok(StepResult::TimedOut),
             StepResult::Done(None) | StepResult::Failed => return Ok(StepResult::Failed),

@@ -2,6 +2,10 @@
 //!
 //! A **candidate** is a layout with its read chunks, and a **trial** is a candidate that is being
 //! timed.
+//!
+//! **Read chunks** are the blocks that one task of a reader reads. The **budget** is the time limit
+//! of the whole search. INPUT is the user's dataset. A **link** is a simulated network. A
+//! **recorded program** is a user's program whose reads serve as the workloads.
 
 use std::time::Instant;
 
@@ -91,7 +95,7 @@ pub(crate) struct TimingSetup<'a> {
     pub(crate) is_program: bool,
     /// The reader for all formats, or `None` for the usual Python library of each.
     pub(crate) reader: Option<ReaderName>,
-    /// The link, cache and concurrency with which every candidate is read.
+    /// A template for every read: its link, its state of the page cache and its concurrency.
     pub(crate) case: PlannedCase,
     pub(crate) reading: &'a ReadingSettings,
     pub(crate) stores: &'a StoreSettings,

@@ -4,6 +4,10 @@
 //!
 //! A **candidate** is a layout with its read chunks, and a **trial** is a candidate that is being
 //! timed. A slow workload is timed on a small and a large **part** of it.
+//!
+//! A **sample** is one timing. A **round** is one sample of each trial. The **budget** is the time
+//! limit of the whole search. INPUT is the user's dataset. The **source** holds the values from
+//! which every layout is written.
 
 use chunkbench_dataset::rewrite::WrittenCopy;
 use chunkbench_model::grid::Selection;

@@ -4,6 +4,10 @@
 //! A **candidate** is a layout with its read chunks. A slow workload is timed on a small and a
 //! large **part**, from which its whole time is extrapolated. A **round** is one sample of every
 //! workload.
+//!
+//! A **sample** is one timing. The **budget** is the time limit of the whole search. INPUT is the
+//! user's dataset. A **check** compares the values that a reader read with the right ones, by their
+//! **digest**, a hash. A name with `whole` means all of a workload or of a layout, and not a part.
 
 mod preparing;
 
@@ -88,7 +92,8 @@ pub(crate) struct Trial {
     pub(crate) whole_write_s: f64,
 }
 
-/// Shares a total among needs: each gets what it needs, or else as much as any other gets.
+/// Divides `total` fairly. Small needs are met in full, and the others share the rest equally. For
+/// example, needs of 1, 10 and 20 get 1, 4 and 4 of a total of 9.
 pub(super) fn fair_shares(needs: &[f64], mut total: f64) -> Vec<f64> {
     let mut smallest_first: Vec<usize> = (0..needs.len()).collect();
     smallest_first.sort_by(|&a, &b| needs[a].total_cmp(&needs[b]));
@@ -142,7 +147,7 @@ impl Trial {
 
     /// Whether more samples can be taken.
     pub(crate) fn is_ready(&self) -> bool {
-        self.written.is_some() && self.live().next().is_some()
+        self.written.is_some() && self.live_workloads().next().is_some()
     }
 
     /// The time of the workload with this index, once it has a sample or has timed out.
@@ -177,7 +182,7 @@ impl Trial {
     }
 
     /// The workloads that can still be sampled, with their parts.
-    fn live(&self) -> impl Iterator<Item = (&WorkloadState, &WorkloadParts)> {
+    fn live_workloads(&self) -> impl Iterator<Item = (&WorkloadState, &WorkloadParts)> {
         self.workloads
             .iter()
             .filter_map(|state| Some((state, state.parts.as_ref()?)))
@@ -185,7 +190,7 @@ impl Trial {
 
     /// The seconds of one round, with the parts that are timed now.
     pub(crate) fn round_s(&self) -> f64 {
-        self.live().map(|(state, _)| state.sample_s).sum()
+        self.live_workloads().map(|(state, _)| state.sample_s).sum()
     }
 
     /// The seconds of one round, if every workload were timed whole.
@@ -194,11 +199,11 @@ impl Trial {
             Some(time) if !parts.is_whole => time.seconds.max(state.sample_s),
             _ => state.sample_s,
         };
-        self.live().map(whole_s).sum()
+        self.live_workloads().map(whole_s).sum()
     }
 
     pub(super) fn is_timed_whole(&self) -> bool {
-        self.live().all(|(_, parts)| parts.is_whole)
+        self.live_workloads().all(|(_, parts)| parts.is_whole)
     }
 
     /// Whether reads go unchecked from now on. A user's dataset holds the right values by
@@ -238,7 +243,7 @@ impl Trial {
 
     /// The uncompressed bytes that must be written to time every workload whole.
     pub(super) fn whole_read_bytes(&self) -> f64 {
-        self.live()
+        self.live_workloads()
             .map(|(_, parts)| parts.bytes / parts.large_fraction)
             .sum()
     }
@@ -251,7 +256,8 @@ impl Trial {
             .fold(0.0, f64::max)
     }
 
-    /// Takes a sample of each workload. After a timeout, only the baseline goes on with the others.
+    /// Takes a sample of each workload, and updates its estimate. Once a workload has timed out,
+    /// the remaining ones are skipped, unless this trial is the baseline.
     pub(super) fn sample(
         &mut self,
         setup: &TimingSetup,
@@ -259,7 +265,7 @@ impl Trial {
         phase: Phase,
         timeout_s: f64,
     ) -> Result<()> {
-        let is_real_thing =
+        let is_whole_in_store =
             self.is_written_whole() && !setup.stays_local(self.candidate.layout.format);
         for workload in 0..self.workloads.len() {
             if self.written.is_none() || (self.timed_out() && !self.is_baseline) {
@@ -271,9 +277,9 @@ impl Trial {
             };
             let has_samples = !state.parts_s.is_empty();
             let is_quick = has_samples && state.sample_s * SURELY_IN_TIME < timeout_s;
-            let own_timeout_s = if is_quick { f64::INFINITY } else { timeout_s };
+            let sample_timeout_s = if is_quick { f64::INFINITY } else { timeout_s };
             let start_s = timer.now();
-            match timer.sample(self.id, workload, parts, phase, own_timeout_s)? {
+            match timer.sample(self.id, workload, parts, phase, sample_timeout_s)? {
                 StepResult::Done(sample) => {
                     state.sample_s = timer.now() - start_s;
                     state.parts_s.push(sample.parts_s);
@@ -281,7 +287,7 @@ impl Trial {
                         dollars: sample
                             .counts
                             .map(|[requests, bytes]| setup.dollars(requests, bytes)),
-                        ..estimate_from(parts, &state.parts_s, &sample.times, is_real_thing)
+                        ..estimate_from(parts, &state.parts_s, &sample.times, is_whole_in_store)
                     });
                 }
                 // The end of the budget says nothing about a workload that has been timed before.
@@ -301,7 +307,8 @@ impl Trial {
 
     /// Deletes what was written of the trial. Its times stay.
     pub(crate) fn remove(&mut self, timer: &mut dyn Timer) -> Result<()> {
-        if self.written.take().is_some() {
+        if self.written.is_some() {
+            self.written = None;
             timer.remove(self.id)?;
         }
         Ok(())
