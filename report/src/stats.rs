@@ -1,14 +1,15 @@
 //! Statistics that assume nothing about how times are distributed.
 
-/// The median, or `None` of nothing.
+/// Returns the median, or `None` if there are no values.
 pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     let sorted = sorted(values);
     let upper = *sorted.get(sorted.len() / 2)?;
     Some(f64::midpoint(sorted[(sorted.len() - 1) / 2], upper))
 }
 
-/// How far the median of some times may be off by noise, as a natural logarithm. It is about half
-/// of the 95% interval, and unlike [`median_interval`] it exists for any number of times.
+/// Returns how far the median of some times may be off by noise, as a natural logarithm. It is
+/// about half of the 95% interval, and unlike [`median_interval`] it exists for any number of
+/// times.
 pub fn median_error(times: &[f64]) -> f64 {
     /// From the median absolute deviation to half of the median's 95% interval, for one sample.
     const DEVIATION_TO_INTERVAL: f64 = 3.6;
@@ -28,7 +29,7 @@ fn sorted(values: impl IntoIterator<Item = f64>) -> Vec<f64> {
     values
 }
 
-/// The chances of at most 0, 1, 2, ... heads in `n` tosses of a fair coin.
+/// Returns the chances of at most 0, 1, 2, ... heads in `n` tosses of a fair coin.
 fn binomial_tails(n: usize) -> impl Iterator<Item = f64> {
     // In logarithms, since 2^-n underflows for long runs.
     (0..=n).scan((n as f64 * 0.5f64.ln(), 0.0), move |(ln_term, total), k| {
@@ -38,26 +39,28 @@ fn binomial_tails(n: usize) -> impl Iterator<Item = f64> {
     })
 }
 
-/// The one-sided sign test: the chance of `above` or more of `n` pairs if each is a coin toss.
+/// Returns the one-sided sign test: the chance of `above` or more of `n` pairs if each is a coin
+/// toss.
 pub(crate) fn sign_test(above: usize, n: usize) -> f64 {
     binomial_tails(n)
         .nth(n.saturating_sub(above))
         .unwrap_or(1.0)
 }
 
-/// The chance that `n` values all lie above `n` others from the same distribution: one in "2n
-/// choose n".
+/// Returns the chance that `n` values all lie above `n` others from the same distribution: one in
+/// "2n choose n".
 pub(crate) fn no_overlap_test(n: usize) -> f64 {
     (1..=n).map(|k| k as f64 / (n + k) as f64).product()
 }
 
-/// An interval between two of the values that holds their true median with a chance of at least
-/// 95%. It needs 6 values.
+/// Returns an interval between two of the values that holds their true median with a chance of at
+/// least 95%. It needs 6 values.
 pub(crate) fn median_interval(values: impl IntoIterator<Item = f64>) -> Option<(f64, f64)> {
     median_interval_at(values, 0.95)
 }
 
-/// An interval between two of the values that holds their true median with at least this chance.
+/// Returns an interval between two of the values that holds their true median with at least this
+/// chance.
 pub(crate) fn median_interval_at(
     values: impl IntoIterator<Item = f64>,
     chance: f64,
@@ -70,12 +73,13 @@ pub(crate) fn median_interval_at(
     Some((sorted[dropped], sorted[sorted.len() - 1 - dropped]))
 }
 
-/// Which of these tests stay significant at `level` after Holm's correction.
+/// Returns for each test whether it stays significant at `level` after Holm's correction.
 pub(crate) fn holm(p_values: &[f64], level: f64) -> Vec<bool> {
     step_down(p_values, level, |undecided| undecided)
 }
 
-/// Holm's steps, where the tests that are still undecided count as `comparisons` of them.
+/// Returns which tests stay significant in Holm's step-down procedure. At each step, `comparisons`
+/// turns the number of undecided tests into the factor for the p-value.
 pub(crate) fn step_down(
     p_values: &[f64],
     level: f64,
@@ -93,7 +97,7 @@ pub(crate) fn step_down(
     significant
 }
 
-/// The fewest pairs with which one of `tests` sign tests can be significant at `level`.
+/// Returns the fewest pairs with which one of `tests` sign tests can be significant at `level`.
 pub(crate) fn rounds_needed(tests: usize, level: f64) -> usize {
     (tests.max(1) as f64 / level).log2().ceil() as usize
 }
@@ -137,7 +141,7 @@ impl Ratio {
         }
     }
 
-    /// A paired ratio from the logarithm of each round's ratio, if there is any round.
+    /// Returns a paired ratio from the logarithm of each round's ratio, if there is any round.
     pub(crate) fn from_logs(logs: &[f64]) -> Option<Self> {
         let interval =
             median_interval(logs.iter().copied()).map(|(low, high)| (low.exp(), high.exp()));

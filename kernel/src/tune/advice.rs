@@ -32,6 +32,7 @@ pub(super) struct DatasetResults {
 }
 
 impl DatasetResults {
+    /// Returns the remarks on the whole dataset, followed by those on each array.
     fn remarks(&self, gains: &[Gain]) -> Vec<Remark> {
         let mut remarks = Vec::new();
         let overall_interval = gains.last().and_then(|overall| overall.interval);
@@ -43,7 +44,8 @@ impl DatasetResults {
         remarks
     }
 
-    /// The advice after a search that took `spent_s`. At least one array must have been timed.
+    /// Returns the advice after a search that took `spent_s`. At least one array must have been
+    /// timed.
     pub(super) fn advice(
         &self,
         spec: &Spec,

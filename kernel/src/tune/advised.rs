@@ -23,7 +23,7 @@ pub struct AdvisedLayouts<'a> {
 }
 
 impl<'a> AdvisedLayouts<'a> {
-    /// The advice of the last of `runs`, which are those of the result at `path`.
+    /// Returns the advice of the last of `runs`, which are those of the result at `path`.
     pub fn of(runs: &'a [Run], path: &Path, flags: &'a Spec) -> Result<Self> {
         let last = &runs[runs.len().saturating_sub(1)..];
         let recommended: Vec<&Case> = rank::cases(last)

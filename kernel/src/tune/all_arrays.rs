@@ -66,7 +66,7 @@ pub fn tune(spec: &Spec, mut on_event: impl FnMut(Event)) -> Result<Report> {
     Ok(report)
 }
 
-/// What [`tune`] would search for the largest array, as JSON. It writes nothing.
+/// Returns what [`tune`] would search for the largest array, as JSON. It writes nothing.
 pub fn dry_tune(spec: &Spec) -> Result<serde_json::Value> {
     let started = Instant::now();
     let (spec, recorded) = &spec.resolved_for_tune()?;
@@ -100,7 +100,8 @@ pub fn dry_tune(spec: &Spec) -> Result<serde_json::Value> {
     }))
 }
 
-/// Whether an error concerns only the array at hand, so that the other arrays can still be tuned.
+/// Returns whether an error concerns only the array at hand, so that the other arrays can still be
+/// tuned.
 fn is_about_one_array(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Unsupported)
 }

@@ -100,8 +100,8 @@ impl ArrayResult {
         }
     }
 
-    /// The change to an untimed array with the same axes. It gets this array's new layout, or keeps
-    /// its own if this array does.
+    /// Returns the change to an untimed array with the same axes. It gets this array's new layout,
+    /// or keeps its own if this array does.
     pub(super) fn applied_to(&self, other: &SelectedArray) -> ArrayChange {
         let array = &other.array;
         let values = sparse_values(array);
@@ -150,7 +150,7 @@ fn state_of(trial: &Trial) -> ArrayState {
     }
 }
 
-/// How each of a trial's times was extrapolated, for those that were.
+/// Returns how each of a trial's times was extrapolated, for those that were.
 fn extrapolations(setup: &TimingSetup, trial: &Trial) -> Vec<Estimate> {
     let mut found = Vec::new();
     for (index, workload) in setup.workloads.iter().enumerate() {
@@ -171,7 +171,7 @@ fn extrapolations(setup: &TimingSetup, trial: &Trial) -> Vec<Estimate> {
     found
 }
 
-/// What the user should know beside the winner, the most important first.
+/// Returns what the user should know beside the winner, the most important first.
 fn remarks(standings: &Standings, winner: &Trial) -> Vec<Remark> {
     let problem = standings.problem;
     let layout = &winner.candidate.layout;
@@ -218,8 +218,8 @@ fn remarks(standings: &Standings, winner: &Trial) -> Vec<Remark> {
     remarks
 }
 
-/// The faster layouts that constraints held back. One is left out if another that breaks only some
-/// of its constraints is nearly as fast.
+/// Returns remarks on faster layouts that break constraints. A layout is skipped if one that was
+/// already mentioned is nearly as fast, and breaks no other constraints.
 fn held_back(standings: &Standings, winner: &Trial) -> Vec<Remark> {
     // The machine's speed drifts between screening and confirming, so a layout must also beat the
     // allowed ones that were only screened.
@@ -267,7 +267,7 @@ fn held_back(standings: &Standings, winner: &Trial) -> Vec<Remark> {
     remarks
 }
 
-/// The offer of a copy in another layout, for each workload that the winner serves poorly.
+/// Returns the offer of a copy in another layout, for each workload that the winner serves poorly.
 fn second_copies(standings: &Standings, winner: &Trial) -> Option<Remark> {
     let setup = &standings.problem.setup;
     if setup.workloads.len() == 1 || standings.problem.is_for_cost() {

@@ -18,7 +18,8 @@ use crate::measure::trials::{Candidate, Footprint, SessionTimer, Trial};
 use crate::measure::{Event, Sampler, Session};
 use crate::{Error, Result, plan};
 
-/// The limits, and the candidates with their predictions. Fails if none may be within the limits.
+/// Returns the limits, and the candidates with their predictions. Fails if none may be within the
+/// limits.
 pub(super) fn predict_candidates(
     problem: &Problem,
     model: &CostModel,

@@ -84,7 +84,7 @@ pub(super) struct OpenedArray {
 }
 
 impl<'a> ArrayTask<'a> {
-    /// A task with the whole budget, for the one array that the settings describe.
+    /// Returns a task with the whole budget, for the one array that the settings describe.
     pub(super) fn new(
         spec: &'a Spec,
         recorded: Option<&'a InputReads>,
@@ -104,8 +104,8 @@ impl<'a> ArrayTask<'a> {
         }
     }
 
-    /// The settings for an array that will have this shape, and its assumed purpose if that chose
-    /// the workloads.
+    /// Returns the settings for an array that will have this shape, and its assumed purpose if that
+    /// chose the workloads.
     fn settings_for(
         &self,
         array: &MeasuredArray,
@@ -151,8 +151,8 @@ impl<'a> ArrayTask<'a> {
         Ok((settings.by_position(&array.facts())?, assumed_purpose))
     }
 
-    /// The formats to search: those that were given, or else the one that OUTPUT, a layout flag,
-    /// `--emit`, the reader or INPUT needs.
+    /// Returns the formats to search: those that were given, or else the one that OUTPUT, a layout
+    /// flag, `--emit`, the reader or INPUT needs.
     fn formats(&self, spec: &Spec, array: &MeasuredArray) -> Vec<FormatName> {
         if let Some(layout) = self.dataset_layout {
             return vec![layout.format];
@@ -271,7 +271,8 @@ impl<'a> ArrayTask<'a> {
         })
     }
 
-    /// The problem to solve for the opened array, and a session that has written nothing yet.
+    /// Returns the problem to solve for the opened array, and a session that has written nothing
+    /// yet.
     pub(super) fn problem<'p>(
         &'p self,
         opened: &'p OpenedArray,
@@ -335,8 +336,9 @@ impl<'a> ArrayTask<'a> {
     }
 }
 
-/// Whether a Python reader would get HDF5 files that take too long to send to the bucket whole.
-/// Only our gateway can serve them from this machine, and a cluster's workers may not reach that.
+/// Returns whether a Python reader would get HDF5 files that take too long to send to the bucket
+/// whole. Only our gateway can serve them from this machine, and a cluster's workers may not reach
+/// that.
 fn is_too_large_to_send(spec: &Spec, array: &MeasuredArray) -> bool {
     let scheduler = spec.reading.python.scheduler.as_deref();
     !spec.stores.are_folders()
@@ -345,9 +347,9 @@ fn is_too_large_to_send(spec: &Spec, array: &MeasuredArray) -> bool {
         && scheduler.is_none_or(|scheduler| scheduler == DASK_THREADS)
 }
 
-/// Whether the current layout can be timed on INPUT, in place of a copy. That is better, since
-/// another writer's gzip can take half as long again to decode as ours. INPUT must lie on the same
-/// disk as the candidates, and be just what a copy would stand for.
+/// Returns whether the current layout can be timed on INPUT, in place of a copy. That is better,
+/// since another writer's gzip can take half as long again to decode as ours. INPUT must lie on the
+/// same disk as the candidates, and be just what a copy would stand for.
 fn can_time_input_itself(opened: &OpenedArray, scratch: &RunStore, budget_s: f64) -> bool {
     let OpenedArray {
         settings: spec,

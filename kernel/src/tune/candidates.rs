@@ -26,19 +26,24 @@ use crate::{Error, Result};
 
 /// The most layouts that get a prediction.
 const MAX_LAYOUTS: usize = 200_000;
-/// How many get one between two looks at the clock.
+/// How many layouts are priced between two looks at the clock.
 const PRICED_AT_ONCE: usize = 64;
 /// The fraction of the budget for all predictions.
-const PRICING_SHARE: f64 = 0.1;
-/// A page that holds a small file's metadata, and one for a large file's.
+const PRICING_FRACTION: f64 = 0.1;
+/// The HDF5 page sizes to try. The first holds a small file's metadata, the second a large file's.
 const PAGES: [u64; 2] = [128 * KIB, 2 * MIB];
 /// The usual size of a shard, and of a large read block. A shard is larger only if the limit on
 /// objects needs it.
 const SHARD_BYTES: u64 = 64 * MIB;
 const MAX_SHARD_BYTES: u64 = 5 * GIB;
+/// A shard of this many chunks is tried even if it is smaller than usual.
+const MANY_CHUNKS: u64 = 4096;
+/// Other read chunks must take less than this fraction of the time of the first ones.
+const CLEARLY_FASTER: f64 = 0.95;
 
-/// Two ways to gather about `count` chunks: evenly on all axes, and from the last axis on.
-fn gatherings(chunk: &[u64], shape: &[u64], count: u64) -> [Dims; 2] {
+/// Returns two shapes that each hold about `count` whole chunks, for a shard or a read block. The
+/// first grows evenly on all axes. The second fills the last axis first.
+fn blocks_of_chunks(chunk: &[u64], shape: &[u64], count: u64) -> [Dims; 2] {
     let grid = grid_shape(shape, chunk);
     let mut left = count.max(1);
     let mut in_order = grid.clone();
@@ -55,8 +60,9 @@ fn gatherings(chunk: &[u64], shape: &[u64], count: u64) -> [Dims; 2] {
     })
 }
 
-/// A layout's chunks with each of the shards to try: those that were given, or else none and, for
-/// each way of gathering chunks, the smallest usual shard that keeps the limit on objects.
+/// Returns the layout once for each shard shape to try. These are the values of `--shards`, if it
+/// was given. Otherwise one has no shards, and up to two have the smallest usual shard that keeps
+/// the limit on objects.
 fn sharded(problem: &Problem, layout: &Layout, limits: &Limits) -> Result<Vec<Layout>> {
     let given = &problem.spec.layouts.shards;
     let can_shard = layout.format.features().shards;
@@ -85,15 +91,16 @@ fn sharded(problem: &Problem, layout: &Layout, limits: &Limits) -> Result<Vec<La
         let objects = footprint(&problem.setup, &candidate, 1.0).objects;
         limits.allow_objects(problem, &candidate.layout, objects)
     };
-    let counts = (1..)
-        .map(|power| 1u64 << power)
+    let powers_of_two = (1..).map(|power| 1u64 << power);
+    let chunks_per_shard = powers_of_two
         .take_while(|&count| count <= MAX_SHARD_CHUNKS && count * chunk_bytes <= MAX_SHARD_BYTES)
-        .filter(|&count| count * chunk_bytes >= SHARD_BYTES || count >= 4096);
+        .filter(|&count| count * chunk_bytes >= SHARD_BYTES || count >= MANY_CHUNKS);
     let mut layouts = vec![problem.with_shards(layout, None)?];
+    // Each of the two ways to put chunks together gives at most one layout.
     for way in 0..2 {
-        let shards: Vec<Dims> = counts
+        let shards: Vec<Dims> = chunks_per_shard
             .clone()
-            .map(|count| gatherings(chunk, &shape, count)[way].clone())
+            .map(|count| blocks_of_chunks(chunk, &shape, count)[way].clone())
             .collect();
         if let Some(shard) = shards.iter().find(fits).or(shards.last())
             && shard != chunk
@@ -105,9 +112,9 @@ fn sharded(problem: &Problem, layout: &Layout, limits: &Limits) -> Result<Vec<La
     Ok(layouts)
 }
 
-/// Whether all of the array would be one Dask chunk, where that is too large already or would be
-/// our own idea. It may be quick on a small array, but leaves one worker to hold all of it once it
-/// grows.
+/// Returns whether to drop a candidate because Dask would read the whole array as one chunk. That
+/// may be quick on a small array, but one worker must hold all of it once it grows. Blocks that the
+/// user asked for are never dropped.
 fn is_one_dask_chunk(problem: &Problem, candidate: &Candidate) -> bool {
     let bytes = problem.setup.bytes(candidate.layout.encoding) as f64 * problem.setup.growth;
     let is_our_idea = match &candidate.read_chunks {
@@ -121,7 +128,7 @@ fn is_one_dask_chunk(problem: &Problem, candidate: &Candidate) -> bool {
         && volume(&candidate.block(&problem.setup)) == volume(&problem.setup.shape)
 }
 
-/// The read chunks to try on a layout. `None` is the reader's default.
+/// Returns the read chunks to try on a layout. `None` is the reader's default.
 fn read_chunks(problem: &Problem, model: &CostModel, layout: &Layout) -> Vec<Option<ReadChunks>> {
     if let Some(leader) = problem.leader {
         return vec![leader.read_chunks.clone()];
@@ -145,13 +152,8 @@ fn read_chunks(problem: &Problem, model: &CostModel, layout: &Layout) -> Vec<Opt
     let fits_in_memory = |step: &Selection| {
         setup.dtype.bytes(volume(&step.shape())) as f64 * setup.growth <= ONE_READ_BYTES as f64
     };
-    if reader.is_xarray()
-        && setup
-            .workloads
-            .iter()
-            .flat_map(|each| &each.job.steps)
-            .all(fits_in_memory)
-    {
+    let mut selections = setup.workloads.iter().flat_map(|each| &each.job.steps);
+    if reader.is_xarray() && selections.all(fits_in_memory) {
         all.push(Some(ReadChunks::NoDask));
     }
     if !model.blocks_matter(layout) {
@@ -161,18 +163,17 @@ fn read_chunks(problem: &Problem, model: &CostModel, layout: &Layout) -> Vec<Opt
     let default_bytes =
         setup.bytes(layout.encoding) as f64 * volume(&default) as f64 / volume(shape) as f64;
     for bytes in [SHARD_BYTES / 8, SHARD_BYTES] {
-        let mut blocks = gatherings(
+        let mut blocks = blocks_of_chunks(
             &default,
             shape,
             (bytes as f64 / default_bytes.max(1.0)) as u64,
         )
         .to_vec();
-        blocks.extend(
-            layout
-                .shards
-                .clone()
-                .filter(|shard| shard.len() == shape.len()),
-        );
+        if let Some(shard) = &layout.shards
+            && shard.len() == shape.len()
+        {
+            blocks.push(shard.clone());
+        }
         for block in blocks {
             // A whole axis is -1, so that the block still fits when the array has grown.
             let spell = |(length, edge): (&u64, &u64)| {
@@ -196,7 +197,7 @@ fn read_chunks(problem: &Problem, model: &CostModel, layout: &Layout) -> Vec<Opt
     all
 }
 
-/// The page sizes to try. They decide what opening an HDF5 file costs on a server.
+/// Returns the page sizes to try. They decide what opening an HDF5 file costs on a server.
 fn pages(problem: &Problem, encoding: Encoding) -> Vec<Option<u64>> {
     if !problem.hdf5_pages.is_empty() {
         return problem.hdf5_pages.clone();
@@ -216,7 +217,7 @@ fn pages(problem: &Problem, encoding: Encoding) -> Vec<Option<u64>> {
     pages
 }
 
-/// The layouts that the flags leave, the most promising chunks first.
+/// Returns the layouts that the flags leave, the most promising chunks first.
 fn layouts(problem: &Problem, model: &CostModel, limits: &Limits) -> Result<Vec<Layout>> {
     if let Some(leader) = problem.leader {
         let with = |codec| {
@@ -233,23 +234,17 @@ fn layouts(problem: &Problem, model: &CostModel, limits: &Limits) -> Result<Vec<
             .map(with)
             .collect());
     }
-    let is_matrix = problem.setup.shape.len() == 2
-        && problem
-            .setup
-            .shape
-            .iter()
-            .all(|&length| length <= MAX_LENGTH);
-    let encodings = encodings(problem.spec, problem.setup.array)
-        .into_iter()
-        .filter(|&encoding| encoding == Encoding::Dense || is_matrix);
-    let kinds: Vec<_> = encodings
-        .flat_map(|encoding| {
-            problem
-                .formats
-                .iter()
-                .map(move |&format| (format, encoding))
-        })
-        .collect();
+    let shape = &problem.setup.shape;
+    let can_be_sparse = shape.len() == 2 && shape.iter().all(|&length| length <= MAX_LENGTH);
+    // Each pair of a format and an encoding gets its own search for chunk shapes.
+    let mut kinds = Vec::new();
+    for encoding in encodings(problem.spec, problem.setup.array) {
+        if encoding == Encoding::Dense || can_be_sparse {
+            for &format in problem.formats {
+                kinds.push((format, encoding));
+            }
+        }
+    }
     let mut layouts = Vec::new();
     let mut refusal = None;
     for &(format, encoding) in &kinds {
@@ -270,11 +265,10 @@ fn layouts(problem: &Problem, model: &CostModel, limits: &Limits) -> Result<Vec<
             codec,
             ..writers_default(problem, format)
         };
+        // Half of the time for pricing goes to chunk shapes, and half to the final candidates.
         let until_s = problem.setup.spent_s() + pricing_s(problem) / 2.0 / kinds.len() as f64;
-        for (rank, chunks) in chunk_shapes::promising(problem, model, limits, &plain, until_s)?
-            .into_iter()
-            .enumerate()
-        {
+        let promising = chunk_shapes::promising(problem, model, limits, &plain, until_s)?;
+        for (rank, chunks) in promising.into_iter().enumerate() {
             let plain = Layout {
                 chunks,
                 ..plain.clone()
@@ -288,18 +282,17 @@ fn layouts(problem: &Problem, model: &CostModel, limits: &Limits) -> Result<Vec<
                     );
                     return Err(Error::invalid(cause).with_fix("give fewer values"));
                 }
-                for (codec, &hdf5_page) in codecs
-                    .iter()
-                    .flat_map(|codec| pages.iter().map(move |page| (codec, page)))
-                {
-                    let layout = Layout {
-                        codec: codec.clone(),
-                        hdf5_page,
-                        ..sharded.clone()
-                    };
-                    match format::check_layout(&layout, &stored, problem.setup.dtype) {
-                        Ok(()) => layouts.push((rank, layout)),
-                        Err(error) => refusal = refusal.or(Some(error)),
+                for codec in &codecs {
+                    for &hdf5_page in &pages {
+                        let layout = Layout {
+                            codec: codec.clone(),
+                            hdf5_page,
+                            ..sharded.clone()
+                        };
+                        match format::check_layout(&layout, &stored, problem.setup.dtype) {
+                            Ok(()) => layouts.push((rank, layout)),
+                            Err(error) => refusal = refusal.or(Some(error)),
+                        }
                     }
                 }
             }
@@ -317,13 +310,13 @@ fn layouts(problem: &Problem, model: &CostModel, limits: &Limits) -> Result<Vec<
     Ok(layouts.into_iter().map(|(_, layout)| layout).collect())
 }
 
-/// The seconds that pricing may take.
+/// Returns the seconds that pricing may take.
 fn pricing_s(problem: &Problem) -> f64 {
-    (PRICING_SHARE * problem.setup.budget_s).max(0.2)
+    (PRICING_FRACTION * problem.setup.budget_s).max(0.2)
 }
 
-/// Every candidate with what is predicted of it, or as many as there is time to price. Limits are
-/// not applied yet.
+/// Returns every candidate with its prediction, or as many as there is time to price. Some may
+/// break the limits on size, objects and memory.
 pub(super) fn predicted(
     problem: &Problem,
     model: &CostModel,
@@ -347,37 +340,42 @@ pub(super) fn predicted(
             break;
         }
     }
-    problem.spec.stop.check().map(|()| all)
+    problem.spec.stop.check()?;
+    Ok(all)
 }
 
-/// A layout with the default read chunks, and with the best others if those promise more.
+/// Prices a layout, and returns up to two candidates. The first has the first usable read chunks,
+/// usually the default. The second has the best other ones, if they are clearly faster.
 pub(super) fn with_read_chunks(
     problem: &Problem,
     model: &CostModel,
     layout: &Layout,
 ) -> Vec<(Candidate, Prediction)> {
+    // A block of a sparse matrix must hold whole lines: rows in CSR, and columns in CSC.
     let splits_lines = |candidate: &Candidate| {
         layout.encoding.major().is_some_and(|major| {
             candidate.block(&problem.setup)[1 - major] < problem.setup.shape[1 - major]
         })
     };
-    let all = read_chunks(problem, model, layout)
-        .into_iter()
-        .map(|read_chunks| Candidate {
+    let mut priced = Vec::new();
+    for read_chunks in read_chunks(problem, model, layout) {
+        let candidate = Candidate {
             layout: layout.clone(),
             read_chunks,
-        });
-    let mut all = all
-        .filter(|candidate| !splits_lines(candidate) && !is_one_dask_chunk(problem, candidate))
-        .map(|candidate| {
-            let predicted = model.predict(&candidate, PLANNED_CHUNKS);
-            (candidate, predicted)
-        });
-    let Some(first) = all.next() else {
+        };
+        if !splits_lines(&candidate) && !is_one_dask_chunk(problem, &candidate) {
+            let prediction = model.predict(&candidate, PLANNED_CHUNKS);
+            priced.push((candidate, prediction));
+        }
+    }
+    let mut priced = priced.into_iter();
+    let Some(first) = priced.next() else {
         return Vec::new();
     };
-    let best = all
-        .min_by(|a, b| a.1.overall.total_cmp(&b.1.overall))
-        .filter(|best| best.1.overall < 0.95 * first.1.overall);
-    [first].into_iter().chain(best).collect()
+    let time = |(_, prediction): &(Candidate, Prediction)| prediction.overall;
+    let best_other = priced.min_by(|a, b| time(a).total_cmp(&time(b)));
+    match best_other {
+        Some(best) if time(&best) < CLEARLY_FASTER * time(&first) => vec![first, best],
+        _ => vec![first],
+    }
 }

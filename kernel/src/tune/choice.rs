@@ -2,7 +2,9 @@
 //! beat: INPUT's layout, or else the writer's default.
 //!
 //! A **candidate** is a layout with its read chunks, and a **trial** is a candidate that is being
-//! timed. The **finalists** are the trials whose times were confirmed on fresh rounds.
+//! timed. The **finalists** are the trials whose times were confirmed on fresh rounds. A **gain**
+//! is a time before divided by the time after. A layout is **held back** if it is faster but breaks
+//! a constraint.
 
 use chunkbench_model::layout::Layout;
 use chunkbench_model::units;
@@ -30,7 +32,7 @@ pub(super) const SLOWER_FOR_COST: f64 = 2.0;
 /// With `--goal cost`, the baseline must cost this many times as much to be replaced.
 const WORTH_SAVING: f64 = 1.1;
 
-/// Why `inspect` would warn of a layout.
+/// Returns why `inspect` would warn of a layout.
 pub(super) fn inspect_warning(
     problem: &Problem,
     layout: &Layout,
@@ -53,12 +55,12 @@ pub(super) struct Standings<'a> {
 }
 
 impl<'a> Standings<'a> {
-    /// A trial's overall time, or infinity if it has none.
+    /// Returns a trial's overall time, or infinity if it has none.
     pub(super) fn time(&self, trial: &Trial) -> f64 {
         trial.time(&self.problem.setup).unwrap_or(f64::INFINITY)
     }
 
-    /// The trials that were timed, fastest first.
+    /// Returns the trials that were timed, fastest first.
     pub(super) fn ranked(&self) -> Vec<&'a Trial> {
         let mut all: Vec<&Trial> = self
             .trials
@@ -69,8 +71,8 @@ impl<'a> Standings<'a> {
         all
     }
 
-    /// The constraints that a trial breaks. INPUT's own layout must keep only the limits that were
-    /// given.
+    /// Returns the constraints that a trial breaks. INPUT's own layout must keep only the limits
+    /// that were given.
     pub(super) fn violated(&self, trial: &Trial) -> Vec<Constraint> {
         let limits = if trial.is_current {
             Limits::given(self.problem)
@@ -80,14 +82,14 @@ impl<'a> Standings<'a> {
         limits.violated(self.problem, &trial.candidate.layout, &trial.footprint)
     }
 
-    /// Whether the flags and the limits would let the baseline stay.
+    /// Returns whether the flags and the limits would let the baseline stay.
     pub(super) fn baseline_may_stay(&self) -> bool {
         space::is_asked_for(self.problem, &self.trials[0].candidate.layout)
             && self.violated(&self.trials[0]).is_empty()
     }
 
-    /// Whether the default size limit gives way to a layout of this size and time. `best` is the
-    /// fastest within it.
+    /// Returns whether the default size limit gives way to a layout of this size and time. `best`
+    /// is the fastest within it.
     pub(super) fn stretches_for(
         &self,
         layout: &Layout,
@@ -106,7 +108,7 @@ impl<'a> Standings<'a> {
                 .is_empty()
     }
 
-    /// The trials that nothing speaks against, fastest first.
+    /// Returns the trials that nothing speaks against, fastest first.
     pub(super) fn within_limits(&self) -> Vec<&'a Trial> {
         let is_within = |trial: &&Trial| {
             if trial.is_baseline {
@@ -118,8 +120,8 @@ impl<'a> Standings<'a> {
         self.ranked().into_iter().filter(is_within).collect()
     }
 
-    /// The trials that may be recommended: first those for which the size limit gives way, and then
-    /// those within the limits.
+    /// Returns the trials that may be recommended: first those for which the size limit gives way,
+    /// and then those within the limits.
     pub(super) fn allowed(&self) -> Vec<&'a Trial> {
         let within = self.within_limits();
         let best = within.first().map_or(f64::INFINITY, |best| self.time(best));
@@ -139,13 +141,13 @@ impl<'a> Standings<'a> {
             .collect()
     }
 
-    /// Whether `inspect` would warn of a trial's layout.
+    /// Returns whether `inspect` would warn of a trial's layout.
     pub(super) fn is_warned_of(&self, trial: &Trial) -> bool {
         inspect_warning(self.problem, &trial.candidate.layout, trial.footprint).is_some()
     }
 
-    /// Of some trials that come fastest first, the cheapest that takes at most `slower` times as
-    /// long as the first.
+    /// Returns the cheapest trial that takes at most `slower` times as long as the fastest.
+    /// `trials` must be sorted fastest first.
     pub(super) fn cheapest(&self, trials: &[&'a Trial], slower: f64) -> Option<&'a Trial> {
         let quick = trials
             .iter()
@@ -156,7 +158,7 @@ impl<'a> Standings<'a> {
             .map(|(trial, _)| trial)
     }
 
-    /// A trial's least gain over the baseline on any workload, or 1 if it loses on none.
+    /// Returns a trial's least gain over the baseline on any workload, or 1 if it loses on none.
     fn worst_gain(&self, trial: &Trial) -> f64 {
         let gain = |workload| {
             Some(self.trials[0].estimate(workload)?.seconds / trial.estimate(workload)?.seconds)
@@ -166,8 +168,8 @@ impl<'a> Standings<'a> {
             .fold(1.0, f64::min)
     }
 
-    /// The error for a search in which [`Self::choose`] found nothing. It blames a limit only if
-    /// there was time to try the candidates that might be within it.
+    /// Returns the error for a search in which [`Self::choose`] found nothing. It blames a limit
+    /// only if there was time to try the candidates that might be within it.
     pub(super) fn why_no_winner(&self, was_cut_short: bool) -> Error {
         let tried = &self.trials[1..];
         if was_cut_short
@@ -187,8 +189,8 @@ impl<'a> Standings<'a> {
         self.limits.explain(self.problem, &footprints)
     }
 
-    /// The trial to recommend, among the baseline and the finalists. There is none if nothing
-    /// within the limits was timed.
+    /// Returns the trial to recommend, among the baseline and the finalists. There is none if
+    /// nothing within the limits was timed.
     pub(super) fn choose(&self, finalists: &[usize]) -> Option<&'a Trial> {
         let mut allowed = self.allowed();
         if allowed.iter().any(|trial| finalists.contains(&trial.id)) {

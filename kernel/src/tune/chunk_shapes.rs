@@ -39,10 +39,12 @@ const BEST: usize = 60;
 const BEST_OF_EACH: usize = 2;
 /// An axis is searched for divisors up to this.
 const LARGEST_DIVISOR: u64 = 1 << 14;
+/// The cost model's lowest effort, which keeps thousands of predictions quick.
+const LEAST_EFFORT: u64 = 0;
 
-/// The lengths that a chunk may have along an axis: powers of two, the whole axis and even parts of
-/// it, and what fits a window.
-fn lengths(edge: u64, windows: impl Iterator<Item = u64>) -> Vec<u64> {
+/// Returns the lengths that a chunk may have along an axis: powers of two, the whole axis and even
+/// parts of it, and what fits a window.
+fn possible_lengths(edge: u64, windows: impl Iterator<Item = u64>) -> Vec<u64> {
     let mut all: BTreeSet<u64> = (0..=edge.ilog2())
         .map(|power| 1 << power)
         .chain((1..=4).map(|parts| edge.div_ceil(parts)))
@@ -72,7 +74,7 @@ fn lengths(edge: u64, windows: impl Iterator<Item = u64>) -> Vec<u64> {
         .collect()
 }
 
-/// The chunks that the flags give for an encoding, if they give any.
+/// Returns the chunks that the flags give for an encoding, if they give any.
 fn given(problem: &Problem, format: FormatName, encoding: Encoding) -> Result<Vec<Option<Dims>>> {
     let flags = &problem.spec.layouts;
     if encoding != Encoding::Dense {
@@ -116,11 +118,11 @@ impl<'a> Shapes<'a> {
         }
         let along = |(axis, &edge): (usize, &u64)| {
             if encoding == Encoding::Dense {
-                return lengths(edge, windows.iter().map(|window| window[axis]));
+                return possible_lengths(edge, windows.iter().map(|window| window[axis]));
             }
             // The number of a sparse matrix's stored values has no meaning, so neither have its
             // divisors.
-            let mut all = lengths(edge, std::iter::empty());
+            let mut all = possible_lengths(edge, std::iter::empty());
             all.retain(|&length| length.is_power_of_two() || length == edge);
             all
         };
@@ -134,7 +136,7 @@ impl<'a> Shapes<'a> {
         }
     }
 
-    /// The lengths of the shape at these places.
+    /// Returns the lengths of the shape at these places.
     fn chunk(&self, places: &[u64]) -> Dims {
         places
             .iter()
@@ -143,13 +145,13 @@ impl<'a> Shapes<'a> {
             .collect()
     }
 
-    /// Whether a shape has an allowed size.
+    /// Returns whether a shape has an allowed size.
     fn fits(&self, places: &[u64]) -> bool {
         (self.least_bytes..=*CHUNK_BYTES.end())
             .contains(&self.problem.setup.dtype.bytes(volume(&self.chunk(places))))
     }
 
-    /// Random shapes of an allowed size.
+    /// Returns random shapes of an allowed size.
     fn drawn(&self) -> Vec<Dims> {
         let counts: Dims = self
             .lengths
@@ -173,8 +175,8 @@ impl<'a> Shapes<'a> {
         [in_order].into_iter().chain(fitting.take(DRAWN)).collect()
     }
 
-    /// The shapes that are a step or two longer or shorter on one axis, or that trade one axis
-    /// against another.
+    /// Returns the shapes that are a step or two longer or shorter on one axis, or that trade one
+    /// axis against another.
     fn neighbours(&self, places: &Dims) -> Vec<Dims> {
         let moved = |places: &Dims, axis: usize, by: i64| {
             let mut moved = places.clone();
@@ -195,7 +197,7 @@ impl<'a> Shapes<'a> {
     }
 }
 
-/// The `count` shapes with the lowest score, the best first.
+/// Returns the `count` shapes with the lowest score, the best first.
 fn best_by(
     priced: &[(Dims, Prediction)],
     count: usize,
@@ -209,9 +211,10 @@ fn best_by(
         .collect()
 }
 
-/// The `fastest` best shapes by overall time, the `cheapest` best by time and price if cost is the
-/// goal, and the `each` best for each of several workloads alone.
-fn leaders<'p>(
+/// Returns the best shapes by three measures, possibly with repeats. It takes `fastest` shapes by
+/// overall time. If cost is the goal, it adds `cheapest` shapes by time and price. If there are
+/// several workloads, it adds `each` shapes for every one.
+fn best_shapes<'p>(
     problem: &Problem,
     priced: &'p [(Dims, Prediction)],
     fastest: usize,
@@ -235,9 +238,10 @@ fn leaders<'p>(
     leaders
 }
 
-/// The chunks to look at closely, best first, for layouts like `plain`. They are those that were
-/// given, or else the best that can be found by the moment `until_s`. The best few of every size
-/// are kept too, since what a chunk costs in the user's reader is the least certain price.
+/// Returns the chunk shapes to look at closely, for layouts like `plain`. `None` is contiguous
+/// storage. Shapes that the flags give are returned as they are. Otherwise the search runs until
+/// the moment `until_s`. It also keeps the best few of every size, since the cost of a chunk in the
+/// reader is the least certain price.
 pub(super) fn promising(
     problem: &Problem,
     model: &CostModel,
@@ -276,7 +280,7 @@ pub(super) fn promising(
                     chunks: Some(chunk),
                     ..plain.clone()
                 }),
-                0,
+                LEAST_EFFORT,
             )
         };
         (places.clone(), predicted)
@@ -298,7 +302,7 @@ pub(super) fn promising(
             break;
         }
         setup.stop.check()?;
-        let climbers = leaders(problem, &priced, CLIMBERS, 1, 1);
+        let climbers = best_shapes(problem, &priced, CLIMBERS, 1, 1);
         let mut neighbours: Vec<Dims> = climbers
             .into_iter()
             .flat_map(|places| shapes.neighbours(places))
@@ -308,7 +312,7 @@ pub(super) fn promising(
     }
 
     priced.sort_by(|(_, a), (_, b)| a.overall.total_cmp(&b.overall));
-    let mut kept = leaders(problem, &priced, BEST_OF_EACH, BEST_OF_EACH, BEST_OF_EACH);
+    let mut kept = best_shapes(problem, &priced, BEST_OF_EACH, BEST_OF_EACH, BEST_OF_EACH);
     let mut kept_of_size: HashMap<u32, usize> = HashMap::new();
     for (places, _) in &priced {
         let count = kept_of_size
@@ -319,7 +323,7 @@ pub(super) fn promising(
             kept.push(places);
         }
     }
-    kept.extend(leaders(problem, &priced, BEST, BEST, 0));
+    kept.extend(best_shapes(problem, &priced, BEST, BEST, 0));
 
     // A dense array may also be contiguous.
     let mut chunks = if plain.encoding == Encoding::Dense {
@@ -343,13 +347,13 @@ mod tests {
     #[test]
     fn lengths_divide_the_axis_or_fit_a_window() {
         assert_eq!(
-            lengths(360, [].into_iter()),
+            possible_lengths(360, [].into_iter()),
             [
                 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 45, 64, 90, 120, 128, 180, 256, 360
             ]
         );
         assert_eq!(
-            lengths(101, [22].into_iter()),
+            possible_lengths(101, [22].into_iter()),
             [1, 2, 4, 6, 8, 11, 16, 22, 26, 32, 34, 44, 51, 64, 101]
         );
     }

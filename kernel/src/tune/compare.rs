@@ -79,13 +79,13 @@ pub(super) fn time_output(
     Ok(timing)
 }
 
-/// Whether a case's workload may run on the user's datasets. A write would change them, and a
-/// function that a result names is never called.
+/// Returns whether a case's workload may run on the user's datasets. A write would change them, and
+/// a function that a result names is never called.
 fn can_be_timed(case: &Case) -> bool {
     !case.workload.parse().as_ref().is_ok_and(Workload::writes) && !calls_a_function(case)
 }
 
-/// The case in INPUT's layout that the result compared a case with.
+/// Returns the case in INPUT's layout that the result compared a case with.
 fn baseline_of<'a>(run: &'a Run, case: &Case) -> Option<&'a Case> {
     run.cases.iter().find(|other| {
         other.current
@@ -97,8 +97,8 @@ fn baseline_of<'a>(run: &'a Run, case: &Case) -> Option<&'a Case> {
     })
 }
 
-/// The gains that `tune` promised, and after them those that the cases' own times give. A result of
-/// `run` has only the latter.
+/// Returns the gains that `tune` promised, and after them those that the cases' own times give. A
+/// result of `run` has only the latter.
 fn promised_gains(advised: &AdvisedLayouts) -> Vec<Gain> {
     let run = advised.run;
     let mut promised: Vec<Gain> = run
@@ -258,7 +258,9 @@ fn time_datasets(
     let mut trials = Vec::new();
     for (id, candidate) in candidates.into_iter().enumerate() {
         let expected_s = model.predict(&candidate, PLANNED_CHUNKS).seconds;
-        timer.add_trial(&candidate, id == 0, true)?;
+        let is_current = id == 0;
+        let is_baseline = true;
+        timer.add_trial(&candidate, is_current, is_baseline)?;
         let mut trial = Trial::new(setup, id, candidate, expected_s, 1.0);
         // A baseline goes on with its other workloads after one has timed out, as both sides must.
         trial.is_baseline = true;

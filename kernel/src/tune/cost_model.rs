@@ -36,19 +36,31 @@ pub(super) const READ_AHEAD_BYTES: u64 = 5 << 20;
 /// How many such blocks fsspec caches.
 const BLOCKS_KEPT: f64 = 32.0;
 /// The seconds to make and to store one byte of a copy.
-const MAKING: f64 = 3e-9;
+const MAKING_BYTE_S: f64 = 3e-9;
 /// The seconds that each chunk adds to that.
-const WRITING_A_CHUNK: f64 = 2e-5;
+const WRITING_CHUNK_S: f64 = 2e-5;
 /// The seconds that each file or object adds.
-const WRITING_AN_OBJECT: f64 = 1.5e-4;
+const WRITING_OBJECT_S: f64 = 1.5e-4;
 /// The seconds for a library to copy or to store one byte.
-const STORING: f64 = 5e-10;
+const STORING_BYTE_S: f64 = 5e-10;
 /// The seconds for a library to open and close a dataset that it writes to.
-const OPENING_TO_WRITE: f64 = 1e-3;
+const OPENING_TO_WRITE_S: f64 = 1e-3;
 /// The price of a write that a layout does not allow, which puts it last.
 const IMPOSSIBLE_S: f64 = 1e12;
 /// Seconds to sum a byte of selected values.
-const COMPUTE: f64 = 4e-11;
+const SUMMING_BYTE_S: f64 = 4e-11;
+/// The seconds that a library spends on copying, for each selected byte.
+const COPYING_WANTED_BYTE_S: f64 = 2e-10;
+/// The seconds that a library spends on copying, for each decoded byte.
+const COPYING_DECODED_BYTE_S: f64 = 5e-11;
+/// The fixed seconds of reading any selection.
+const SELECTION_OVERHEAD_S: f64 = 2e-6;
+/// The seconds to process one byte of a chunk index.
+const INDEX_BYTE_S: f64 = 1e-9;
+/// How many objects are assumed to be sent to a remote store at once.
+const PARALLEL_UPLOADS: f64 = 8.0;
+/// Below this chunk size, merging requests may pay even on a fast disk.
+const SMALL_CHUNK_BYTES: u64 = 64 << 10;
 
 /// What the model expects of a candidate.
 #[derive(Clone, Debug)]
@@ -61,7 +73,8 @@ pub(super) struct Prediction {
     pub(super) dollars: f64,
 }
 
-/// How much slower other libraries are at a layout's codec. They use zlib, and we use libdeflate.
+/// Returns how much slower other libraries are at a layout's codec. They use zlib, and we use
+/// libdeflate.
 fn slowdown(layout: &Layout) -> f64 {
     if layout.codec.stages == [CodecStage::Gzip] {
         4.0
@@ -70,7 +83,8 @@ fn slowdown(layout: &Layout) -> f64 {
     }
 }
 
-/// The first selections of a job, and how many times as much the whole job is.
+/// Shortens a job to its first selections, which are quick to price. Also returns the factor that
+/// scales their cost up to the whole job.
 fn start_of(job: &WorkloadJob) -> (WorkloadJob, f64) {
     let shorten = |pick: &Pick| match pick {
         Pick::List(_) => first_positions(pick, pick.count().min(PRICED_INDICES)),
@@ -134,7 +148,7 @@ impl<'a> CostModel<'a> {
         })
     }
 
-    /// The prices of a layout's codec, at its chunk size.
+    /// Returns the prices of a layout's codec, at its chunk size.
     pub(super) fn codec(&self, layout: &Layout) -> CodecPrices {
         match self
             .codecs
@@ -145,7 +159,7 @@ impl<'a> CostModel<'a> {
         }
     }
 
-    /// A candidate's footprint, with the compression that its codec's probe showed.
+    /// Returns a candidate's footprint, with the compression that its codec's probe showed.
     pub(super) fn footprint(&self, candidate: &Candidate) -> Footprint {
         footprint(
             self.setup,
@@ -154,7 +168,7 @@ impl<'a> CostModel<'a> {
         )
     }
 
-    /// About the most seconds that making, writing and checking all of a layout takes.
+    /// Returns about the most seconds that making, writing and checking all of a layout takes.
     pub(super) fn writing_s(&self, layout: &Layout) -> f64 {
         let setup = self.setup;
         let codec = self.codec(layout);
@@ -162,31 +176,35 @@ impl<'a> CostModel<'a> {
         let chunks = bytes / setup.chunk_bytes(layout).max(1024) as f64;
         let objects = layout.objects(&setup.shape, setup.stored_values) as f64;
         let is_only_dense = layout.encoding == Encoding::Dense && setup.stored_values == 0;
-        let making_s = if is_only_dense { MAKING } else { 3.0 * MAKING };
+        let making_s = if is_only_dense {
+            MAKING_BYTE_S
+        } else {
+            3.0 * MAKING_BYTE_S
+        };
         let coding_s =
             1.5 * (codec.decode_s + codec.encode_s) / chunkbench_storage::host::cores() as f64;
         let mut seconds =
-            bytes * (making_s + coding_s) + chunks * WRITING_A_CHUNK + objects * WRITING_AN_OBJECT;
+            bytes * (making_s + coding_s) + chunks * WRITING_CHUNK_S + objects * WRITING_OBJECT_S;
         if setup.stores.stores.iter().any(StoreUrl::is_remote) {
             let sending_s = bytes * codec.size_ratio / self.store.bandwidth
-                + objects * self.store.latency / 8.0;
+                + objects * self.store.latency / PARALLEL_UPLOADS;
             // The check reads everything back.
             seconds += 2.0 * sending_s;
         }
         seconds
     }
 
-    /// Whether other read chunks than the default could pay on this layout.
+    /// Returns whether other read chunks than the default could pay on this layout.
     pub(super) fn blocks_matter(&self, layout: &Layout) -> bool {
         let store = &self.store;
         // Whether a request waits for anything but the processor.
         let waits = store.latency > 0.0 || store.bandwidth.min(store.total).is_finite();
         let merges = layout.format.features().one_file || layout.shards.is_some();
         !self.setup.reader(layout.format).is_native()
-            || (merges && (waits || self.setup.chunk_bytes(layout) < 64 << 10))
+            || (merges && (waits || self.setup.chunk_bytes(layout) < SMALL_CHUNK_BYTES))
     }
 
-    /// The seconds to read one selection, whose counts are `cost`.
+    /// Returns the seconds to read one selection, whose counts are `cost`.
     fn selection_s(&self, candidate: &Candidate, cost: &Cost) -> f64 {
         let setup = self.setup;
         let store = &self.store;
@@ -199,12 +217,13 @@ impl<'a> CostModel<'a> {
         let mut copying_s = 0.0;
         if !reader.is_native() {
             decode_s *= slowdown(layout);
-            copying_s = 2e-10 * cost.wanted_bytes + 5e-11 * cost.decoded_bytes;
+            copying_s = COPYING_WANTED_BYTE_S * cost.wanted_bytes
+                + COPYING_DECODED_BYTE_S * cost.decoded_bytes;
         }
         let mut shared_s = cost.requests * store.request
             + cost.bytes * store.byte
             + cost.decoded_bytes * decode_s
-            + cost.wanted_bytes * COMPUTE;
+            + cost.wanted_bytes * SUMMING_BYTE_S;
         // A reader that finishes one block before the next overlaps nothing across blocks.
         let batches = if habits.block_by_block {
             cost.blocks.max(1.0)
@@ -225,8 +244,11 @@ impl<'a> CostModel<'a> {
         } else {
             habits.block_s
         };
-        let working_s =
-            shared_s + copying_s + cost.chunks * habits.chunk_s + cost.blocks * block_s + 2e-6;
+        let working_s = shared_s
+            + copying_s
+            + cost.chunks * habits.chunk_s
+            + cost.blocks * block_s
+            + SELECTION_OVERHEAD_S;
         // The requests of such a reader are counted for the whole workload.
         if setup.reads_ahead(layout.format) {
             return working_s;
@@ -247,8 +269,9 @@ impl<'a> CostModel<'a> {
             1.0
         };
         let (index_wait_s, _) = wait(cost.index_requests, cost.index_bytes, index_in_flight, 1.0);
-        let index_s =
-            index_wait_s + cost.index_requests * 2.0 * store.request + cost.index_bytes * 1e-9;
+        let index_s = index_wait_s
+            + cost.index_requests * 2.0 * store.request
+            + cost.index_bytes * INDEX_BYTE_S;
         let (waiting_s, waves) = wait(cost.requests, cost.bytes, in_flight, batches);
         if in_flight <= 1.0 {
             return index_s + waiting_s + working_s;
@@ -258,7 +281,7 @@ impl<'a> CostModel<'a> {
         index_s + waiting_s.max(working_s) + waiting_s.min(working_s) / waves_per_batch
     }
 
-    /// The fraction of the file that lies between a selection's first chunk and its last.
+    /// Returns the fraction of the file that lies between a selection's first chunk and its last.
     fn spanned_fraction(&self, layout: &Layout, step: &Selection) -> f64 {
         let shape = &self.setup.shape;
         let bounds = step.bounds(&step.positions());
@@ -277,7 +300,7 @@ impl<'a> CostModel<'a> {
         (linear(&last, &grid) - linear(&first, &grid) + 1) as f64 / volume(&grid) as f64
     }
 
-    /// The requests and the bytes that open a layout.
+    /// Returns the requests and the bytes that open a layout.
     fn opening(&self, layout: &Layout) -> [f64; 2] {
         let requests = match (layout.format, layout.hdf5_page) {
             (format, _) if self.setup.reads_ahead(format) => 1.0,
@@ -294,7 +317,8 @@ impl<'a> CostModel<'a> {
         [requests * factor, 0.0]
     }
 
-    /// The requests and the bytes of a reader that fetches whole blocks of a file, and keeps some.
+    /// Returns the requests and the bytes of a reader that fetches whole blocks of a file, and
+    /// keeps some.
     fn blocks_ahead(
         &self,
         layout: &Layout,
@@ -321,15 +345,15 @@ impl<'a> CostModel<'a> {
         [fetched, fetched * block_bytes.min(file_bytes)]
     }
 
-    /// The seconds of a job that writes. An append decodes and encodes the chunks that it touches,
-    /// and stores their shards whole.
+    /// Returns the seconds of a job that writes. An append decodes and encodes the chunks that it
+    /// touches, and stores their shards whole.
     fn price_write(&self, layout: &Layout, job: &WorkloadJob) -> f64 {
         let setup = self.setup;
         let codec = self.codec(layout);
         let (Ok(()), Some(chunk)) = (plan::can_write(job, layout), &layout.chunks) else {
             let is_plain = layout.encoding == Encoding::Dense && job.op == Op::WriteAll;
             return if is_plain {
-                setup.bytes(Encoding::Dense) as f64 * STORING
+                setup.bytes(Encoding::Dense) as f64 * STORING_BYTE_S
             } else {
                 IMPOSSIBLE_S
             };
@@ -351,14 +375,14 @@ impl<'a> CostModel<'a> {
         let per_object = if layout.format.features().one_file {
             0.0
         } else {
-            WRITING_AN_OBJECT + habits.block_s
+            WRITING_OBJECT_S + habits.block_s
         };
         let per_chunk =
-            setup.chunk_bytes(layout) as f64 * (coding + STORING) + 2.0 * habits.chunk_s;
+            setup.chunk_bytes(layout) as f64 * (coding + STORING_BYTE_S) + 2.0 * habits.chunk_s;
         let per_unit =
-            setup.dtype.bytes(volume(unit)) as f64 * codec.size_ratio * STORING + per_object;
+            setup.dtype.bytes(volume(unit)) as f64 * codec.size_ratio * STORING_BYTE_S + per_object;
         let price = |step: &Selection| {
-            OPENING_TO_WRITE
+            OPENING_TO_WRITE_S
                 + step.cell_count(chunk) as f64 * per_chunk
                 + step.cell_count(unit) as f64 * per_unit
         };

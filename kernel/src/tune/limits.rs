@@ -57,8 +57,10 @@ pub(super) struct Limits {
     pub(super) memory: u64,
 }
 
-/// Whether a layout needs an HDF5 plugin that INPUT does not.
+/// Returns whether a layout needs an HDF5 plugin that INPUT does not.
 pub(super) fn adds_plugin(problem: &Problem, layout: &Layout) -> bool {
+    // The pairs compare in order, so a codec that only h5py opens ranks below one that neither
+    // does.
     let needs = |layout: &Layout| {
         [CodecReader::Libhdf5, CodecReader::H5py].map(|reader| {
             layout.format == FormatName::Hdf5 && !layout.codec.opens_in(reader, layout.format)
@@ -73,7 +75,7 @@ pub(super) fn adds_plugin(problem: &Problem, layout: &Layout) -> bool {
             .map_or([false; 2], |input| needs(&input.original.layout))
 }
 
-/// The size of the whole dataset, if its other chosen arrays change as this one does.
+/// Returns the size of the whole dataset, if its other chosen arrays change as this one does.
 fn dataset_size(problem: &Problem, bytes: u64) -> u64 {
     problem
         .share
@@ -82,7 +84,7 @@ fn dataset_size(problem: &Problem, bytes: u64) -> u64 {
         .saturating_add((bytes as f64 / problem.share.of_size) as u64)
 }
 
-/// The objects of the whole dataset, if the arrays with the same axes get this layout too.
+/// Returns the objects of the whole dataset, if the arrays with the same axes get this layout too.
 fn dataset_objects(problem: &Problem, layout: &Layout, objects: u64) -> u64 {
     if layout.format.features().one_file {
         return 1;
@@ -108,7 +110,7 @@ fn dataset_objects(problem: &Problem, layout: &Layout, objects: u64) -> u64 {
 }
 
 impl Limits {
-    /// The limits that were given, and defaults for the others.
+    /// Returns the limits that were given, and defaults for the others.
     pub(super) fn new(problem: &Problem, model: &CostModel) -> Self {
         // The array's size with a codec, in the chunks that zarr-python would choose.
         let usual_chunks = space::writers_default(problem, FormatName::Zarr3).chunks;
@@ -154,8 +156,8 @@ impl Limits {
         }
     }
 
-    /// Only the limits that were given. Default limits are for what we propose, and not for INPUT
-    /// as it is.
+    /// Returns only the limits that were given. Default limits are for what we propose, and not for
+    /// INPUT as it is.
     pub(super) fn given(problem: &Problem) -> Self {
         let tuning = &problem.spec.tuning;
         let [objects, size, memory] = [tuning.max_objects, tuning.max_size, tuning.max_memory]
@@ -168,13 +170,13 @@ impl Limits {
         }
     }
 
-    /// Whether the dataset keeps the limit on objects. An array with a leader was counted with that
-    /// one.
+    /// Returns whether the dataset keeps the limit on objects. An array with a leader was counted
+    /// with that one.
     pub(super) fn allow_objects(&self, problem: &Problem, layout: &Layout, objects: u64) -> bool {
         problem.leader.is_some() || dataset_objects(problem, layout, objects) <= self.objects
     }
 
-    /// The constraints that a layout breaks.
+    /// Returns the constraints that a layout breaks.
     pub(super) fn violated(
         &self,
         problem: &Problem,
@@ -196,8 +198,8 @@ impl Limits {
         CONSTRAINTS.into_iter().filter(applies).collect()
     }
 
-    /// The error for when none of these layouts is allowed. It says which limit to relax, and how
-    /// far.
+    /// Returns the error for when none of these layouts is allowed. It says which limit to relax,
+    /// and how far.
     pub(super) fn explain(&self, problem: &Problem, all: &[(&Layout, Footprint)]) -> Error {
         // The nearest layout is the one whose hardest constraint is easiest, and broken by least.
         let badness = |(layout, footprint): &&(&Layout, Footprint)| {
@@ -226,7 +228,7 @@ impl Limits {
 }
 
 impl Constraint {
-    /// How a layout breaks this constraint, with the figures of the whole dataset.
+    /// Returns how a layout breaks this constraint, with the figures of the whole dataset.
     pub(super) fn violation(
         self,
         problem: &Problem,

@@ -15,13 +15,13 @@ use crate::reader::{self, DASK_THREADS};
 use crate::recording::InputReads;
 use crate::spec::{Spec, saved_values};
 
-/// Whether a case's workload calls one of the user's Python functions.
+/// Returns whether a case's workload calls one of the user's Python functions.
 pub(super) fn calls_a_function(case: &Case) -> bool {
     matches!(case.workload.parse(), Ok(Workload::Call(..)))
 }
 
-/// Whether this is the interpreter that runs if no flag names one. A virtual environment has it
-/// under several names.
+/// Returns whether this is the interpreter that runs if no flag names one. A virtual environment
+/// has it under several names.
 fn is_default_python(python: &str) -> bool {
     let default = Environment::default().name;
     let identity = |name: &str| {
@@ -36,8 +36,8 @@ fn is_default_python(python: &str) -> bool {
         || identity(python).is_some_and(|own| Some(own) == identity(&default))
 }
 
-/// The flags with which `apply --from` times OUTPUT in the Python and the reader script that this
-/// spec chose.
+/// Returns the flags with which `apply --from` times OUTPUT in the Python and the reader script
+/// that this spec chose.
 pub(super) fn flags_of(spec: &Spec) -> Vec<String> {
     let python = spec
         .python_path()
@@ -54,7 +54,7 @@ pub(super) fn flags_of(spec: &Spec) -> Vec<String> {
         .collect()
 }
 
-/// A path as a value of `--python`, where what precedes a `=` is a name.
+/// Returns a path as a value of `--python`, where what precedes a `=` is a name.
 fn as_python_value(path: &str) -> String {
     if path.contains('=') {
         format!("program={path}")
@@ -63,8 +63,8 @@ fn as_python_value(path: &str) -> String {
     }
 }
 
-/// What to tell the user if a recording was made in another Python than the one that `tune` will
-/// use.
+/// Returns what to tell the user if a recording was made in another Python than the one that `tune`
+/// will use.
 pub(super) fn unused_by_tune(spec: &Spec, recorded: Option<&InputReads>) -> Option<String> {
     let python = &recorded?.program.python;
     if !spec.reading.environments.is_empty() || is_default_python(python) {

@@ -14,7 +14,7 @@ use chunkbench_storage::store::{ByteSpan, Store, child};
 use crate::Result;
 use crate::measure::trials::TimingSetup;
 
-/// The seconds of the quickest of so many runs of `work`.
+/// Returns the seconds of the quickest of so many runs of `work`.
 fn fastest(times: usize, mut work: impl FnMut() -> Result<()>) -> Result<f64> {
     (0..times).try_fold(f64::INFINITY, |best, _| {
         let start = Instant::now();
@@ -38,7 +38,7 @@ pub(super) struct StorePrices {
 }
 
 impl StorePrices {
-    /// The prices of a typical disk, behind the simulated link if there is one.
+    /// Returns the prices of a typical disk, behind the simulated link if there is one.
     pub(super) fn assumed(setup: &TimingSetup) -> Self {
         let warm = Self {
             request: 4e-6,
@@ -59,7 +59,7 @@ impl StorePrices {
         .behind_link(setup)
     }
 
-    /// These prices, made no better than the simulated link allows.
+    /// Returns these prices, made no better than the simulated link allows.
     fn behind_link(self, setup: &TimingSetup) -> Self {
         setup.case.link.as_ref().map_or(self, |link| Self {
             // Handing a request from a fetching thread to a worker takes time too.
@@ -170,7 +170,8 @@ impl CodecPrices {
         Ok(all)
     }
 
-    /// The prices for chunks of any size, interpolated between those that [`Self::measure`] gave.
+    /// Returns the prices for chunks of any size, interpolated between those that [`Self::measure`]
+    /// gave.
     pub(super) fn interpolate(probed: &[Self; 3], chunk_bytes: u64) -> Self {
         let position = (chunk_bytes as f64 / PROBED_SIZES[0] as f64)
             .log(8.0)

@@ -34,7 +34,7 @@ pub(super) struct Problem<'a> {
 }
 
 impl Problem<'_> {
-    /// The layout that a request gives to the array, just as in `run` and `apply`.
+    /// Returns the layout that a request gives to the array, just as in `run` and `apply`.
     fn resolve(&self, request: &LayoutRequest, format: FormatName) -> Result<Layout> {
         let facts = self.setup.array.facts();
         let own = plan::stand_in(&facts).unwrap_or(Layout {
@@ -58,7 +58,7 @@ impl Problem<'_> {
             .resolve(&request, &array, self.spec.reading.environments.first())
     }
 
-    /// The lengths that one value of `--chunks` stands for.
+    /// Returns the lengths that one value of `--chunks` stands for.
     pub(super) fn resolve_chunks(&self, asked: &Shape, format: FormatName) -> Result<Option<Dims>> {
         // zarr-python chooses other chunks if it chooses the shards too.
         let has_auto_shards = self.spec.layouts.shards == [Some(Shape::AUTO)];
@@ -75,7 +75,7 @@ impl Problem<'_> {
         Ok(self.resolve(&request, format)?.chunks)
     }
 
-    /// The codec that one value of `--codec` stands for, where `None` is `default`.
+    /// Returns the codec that one value of `--codec` stands for, where `None` is `default`.
     pub(super) fn resolve_codec(&self, asked: Option<&Codec>, format: FormatName) -> Result<Codec> {
         let request = LayoutRequest {
             codec: asked.cloned().into(),
@@ -84,8 +84,8 @@ impl Problem<'_> {
         Ok(self.resolve(&request, format)?.codec)
     }
 
-    /// A layout with these shards in place of its own, and with chunks and shards fitted to the
-    /// array.
+    /// Returns a layout with these shards in place of its own, and with chunks and shards fitted to
+    /// the array.
     pub(super) fn with_shards(&self, layout: &Layout, shards: Option<&Shape>) -> Result<Layout> {
         let chunks = layout.chunks.as_deref();
         let request = LayoutRequest {
@@ -103,7 +103,8 @@ impl Problem<'_> {
         })
     }
 
-    /// Whether the goal is the lowest price of requests and bytes, and not the shortest time.
+    /// Returns whether the goal is the lowest price of requests and bytes, and not the shortest
+    /// time.
     pub(super) fn is_for_cost(&self) -> bool {
         self.spec.tuning.goal == Some(Goal::Cost)
     }

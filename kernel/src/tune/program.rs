@@ -20,8 +20,8 @@ const SLOWER_BY_CHANCE: f64 = 1.5;
 /// How far one run of a program differs from the next, as a natural logarithm.
 const ERROR_BETWEEN_RUNS: f64 = 0.12;
 
-/// A workload for each kind of recorded read, weighted by its seconds, and then the `given`
-/// workloads that are not among those.
+/// Returns a workload for each kind of recorded read, weighted by its seconds. The other `given`
+/// workloads follow.
 pub(super) fn workloads(reads: &ArrayReads, given: &[(Workload, f64)]) -> Vec<(Workload, f64)> {
     let mut workloads = Vec::new();
     for kind in &reads.kinds {
@@ -36,7 +36,7 @@ pub(super) fn workloads(reads: &ArrayReads, given: &[(Workload, f64)]) -> Vec<(W
     workloads
 }
 
-/// The name of the reader that reads as the program did, and its read chunks.
+/// Returns the name of the reader that reads as the program did, and its read chunks.
 fn reader_like<'a>(
     source: &'a RecordedArray,
     reading: &ReadingSettings,

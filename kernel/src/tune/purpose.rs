@@ -24,7 +24,7 @@ const CROP: u64 = 64;
 /// The values in a box of an array of unknown purpose.
 const BOX_VALUES: u64 = 1 << 18;
 
-/// The first axis with one of these names, in any letter case.
+/// Returns the first axis with one of these names, in any letter case.
 fn axis_named(axes: &[String], names: &[&str]) -> Option<usize> {
     axes.iter()
         .position(|axis| names.iter().any(|name| axis.eq_ignore_ascii_case(name)))
@@ -37,14 +37,14 @@ fn time_axis(axes: &[String]) -> Option<usize> {
     })
 }
 
-/// The y and x axes, if the array is an image. A field that xarray reads over time is none.
+/// Returns the y and x axes, if the array is an image. A field that xarray reads over time is none.
 fn image_plane(array: &MeasuredArray) -> Option<[usize; 2]> {
     let axes = &array.record.axes;
     let plane = [axis_named(axes, &["y"])?, axis_named(axes, &["x"])?];
     Some(plane).filter(|_| !array.is_labelled() || time_axis(axes).is_none())
 }
 
-/// The two last axes but time, which is what a map spans.
+/// Returns the two last axes but time, which is what a map spans.
 fn map_axes(array: &MeasuredArray, time: usize) -> Vec<usize> {
     (0..array.whole.len())
         .rev()
@@ -53,7 +53,7 @@ fn map_axes(array: &MeasuredArray, time: usize) -> Vec<usize> {
         .collect()
 }
 
-/// The workloads for an array if none is given, and what it was taken to be.
+/// Returns the workloads for an array if none is given, and what it was taken to be.
 pub(super) fn usual_workloads(array: &MeasuredArray) -> (Vec<Workload>, &'static str) {
     let shape = &array.whole;
     let axes = &array.record.axes;
@@ -113,7 +113,7 @@ pub(super) fn usual_workloads(array: &MeasuredArray) -> (Vec<Workload>, &'static
     }
 }
 
-/// One of a workload's reads, such as `a time series`.
+/// Returns one of a workload's reads, such as `a time series`.
 pub(super) fn in_words(setup: &TimingSetup, read: &TimedWorkload) -> String {
     let array = setup.array;
     let shape = &setup.shape;

@@ -29,7 +29,7 @@ pub(super) struct RecordedProgram {
 }
 
 impl RecordedProgram {
-    /// Why the program must not run again, if anything says so.
+    /// Returns why the program must not run again, if anything says so.
     fn obstacle(
         &self,
         first_run: &FirstRun,

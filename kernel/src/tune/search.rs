@@ -7,7 +7,9 @@
 //!
 //! A **candidate** is a layout with its read chunks, and a **trial** is a candidate that is being
 //! timed. The **baseline** is the trial to beat. A trial is **allowed** if it breaks none of the
-//! limits on size, objects and memory, and no constraint that protects the user's programs.
+//! limits on size, objects and memory, and no constraint that protects the user's programs. A
+//! **round** times each workload once. To **screen** a trial is to give it a few short rounds. The
+//! **leader** is the winner for a larger array with the same axes.
 
 mod exploring;
 mod finalists;
@@ -49,6 +51,12 @@ const SAFE_SLOWDOWN_FOR_COST: f64 = 0.9 * SLOWER_FOR_COST;
 const SCREENING_FRACTION: f64 = 0.004;
 /// On a slow store, such a round may take as long as this many requests in a row.
 const SCREENING_REQUESTS: f64 = 10.0;
+/// The time kept for confirming, as a multiple of what timing the baseline's whole workloads takes.
+const CONFIRMATION_MARGIN: f64 = 1.4;
+/// A trial grows with the budget only up to a budget of this many seconds.
+const MAX_SCALING_BUDGET_S: f64 = 120.0;
+/// A new trial gets further rounds only for the search's time divided by this.
+const SCREENINGS_PER_SEARCH: f64 = 200.0;
 
 /// The trials that a search has run.
 #[derive(Default)]
@@ -115,6 +123,7 @@ pub(super) fn search<'a>(
     };
     for (index, baseline) in baselines.iter().enumerate() {
         if search.trials.is_empty() {
+            // The last baseline is the writer's default. One before it is INPUT's layout.
             let is_current = index + 1 < baselines.len();
             search.run_trial(
                 (
@@ -162,7 +171,7 @@ impl Search<'_> {
         }
     }
 
-    /// The overall time of the fastest allowed trial.
+    /// Returns the overall time of the fastest allowed trial.
     fn best_time(&self) -> f64 {
         let standings = self.standings();
         standings
@@ -171,7 +180,7 @@ impl Search<'_> {
             .map_or(f64::INFINITY, |best| standings.time(best))
     }
 
-    /// Whether no trial but the baseline is allowed so far.
+    /// Returns whether no trial but the baseline is allowed so far.
     fn lacks_an_answer(&self) -> bool {
         self.standings()
             .allowed()
@@ -179,10 +188,13 @@ impl Search<'_> {
             .all(|trial| trial.is_baseline)
     }
 
-    /// The moment of a stage's deadline. It comes sooner if the baseline can then be timed whole.
+    /// Returns the moment of a stage's deadline. It comes sooner if the baseline can then be timed
+    /// whole.
     fn moment_of(&self, deadline: f64) -> f64 {
         let all_s = self.end_s - self.start_s;
-        let spare = 1.0 - 1.4 * whole_confirmation_s(&self.problem.setup, &self.trials[0]) / all_s;
+        let spare = 1.0
+            - CONFIRMATION_MARGIN * whole_confirmation_s(&self.problem.setup, &self.trials[0])
+                / all_s;
         let squeeze = if spare > HALVING_DEADLINE / 2.0 {
             (spare / HALVING_DEADLINE).min(1.0)
         } else {
@@ -191,7 +203,7 @@ impl Search<'_> {
         self.start_s + deadline * all_s * squeeze
     }
 
-    /// Whether another trial fits before a stage's deadline.
+    /// Returns whether another trial fits before a stage's deadline.
     fn has_time(&self, deadline: f64) -> bool {
         // Each stage has its share of the trials too, or quick ones would leave none for later
         // stages.
@@ -200,7 +212,7 @@ impl Search<'_> {
             && (self.trials.len() as f64) < max_trials
     }
 
-    /// What the next trial may take, and the timeout of each of its reads.
+    /// Returns what the next trial may take, and the timeout of each of its reads.
     fn next_budget(&self) -> (TrialBudget, f64) {
         let setup = &self.problem.setup;
         let is_baseline = self.trials.is_empty();
@@ -222,7 +234,7 @@ impl Search<'_> {
             timeout_s
         };
         let trials_in_store = if is_baseline { 1 } else { HALVING_TRIALS + 2 };
-        let budget_s = setup.budget_s.min(120.0);
+        let budget_s = setup.budget_s.min(MAX_SCALING_BUDGET_S);
         let budget = TrialBudget {
             round_s: (SCREENING_FRACTION * budget_s)
                 .max(SCREENING_REQUESTS * self.model.store.latency),
@@ -295,7 +307,7 @@ impl Search<'_> {
         let limits = ScreeningLimits {
             min_rounds: 1,
             max_rounds: FIRST_ROUNDS,
-            until_s: self.timer.now() + (self.end_s - self.start_s) / 200.0,
+            until_s: self.timer.now() + (self.end_s - self.start_s) / SCREENINGS_PER_SEARCH,
             timeout_s,
             deadline_s: f64::INFINITY,
         };

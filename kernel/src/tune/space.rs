@@ -21,14 +21,14 @@ pub(super) const MAX_SHARD_CHUNKS: u64 = 1 << 18;
 /// For each second of the budget, the size up to which every candidate can be written whole.
 pub(super) const WHOLE_BYTES_PER_SECOND: f64 = (4 << 20) as f64;
 
-/// Whether the array is sparse, and no flag says which encoding it gets.
+/// Returns whether the array is sparse, and no flag says which encoding it gets.
 pub(super) fn is_encoding_open(spec: &Spec, array: &MeasuredArray) -> bool {
     array.encoding() != Encoding::Dense
         && spec.layouts.encodings.is_empty()
         && spec.layouts.chunks.is_empty()
 }
 
-/// The encodings to search. A sparse matrix is tried in all, unless a flag narrows them.
+/// Returns the encodings to search. A sparse matrix is tried in all, unless a flag narrows them.
 pub(super) fn encodings(spec: &Spec, array: &MeasuredArray) -> Vec<Encoding> {
     match spec.tuning.emit {
         _ if !is_encoding_open(spec, array) => {
@@ -42,7 +42,7 @@ pub(super) fn encodings(spec: &Spec, array: &MeasuredArray) -> Vec<Encoding> {
     }
 }
 
-/// The codecs to search in a format: those that were given, or else a few usual ones.
+/// Returns the codecs to search in a format: those that were given, or else a few usual ones.
 pub(super) fn codecs(problem: &Problem, format: FormatName) -> Vec<Codec> {
     let flags = &problem.spec.layouts;
     if !flags.codecs.is_empty() {
@@ -96,7 +96,7 @@ pub(super) fn codecs(problem: &Problem, format: FormatName) -> Vec<Codec> {
         .collect()
 }
 
-/// Every codec whose speed or compression the search needs to know: the candidates', the
+/// Returns every codec whose speed or compression the search needs to know: the candidates', the
 /// baselines', and the one that the default size limit is reckoned with.
 pub(super) fn all_codecs(problem: &Problem) -> Vec<Codec> {
     let mut all: Vec<Codec> = problem
@@ -113,8 +113,8 @@ pub(super) fn all_codecs(problem: &Problem) -> Vec<Codec> {
     all
 }
 
-/// The chunks that h5py and zarr-python guess: they halve each axis in turn, down to a size that
-/// doubles with each tenfold of the array's.
+/// Returns the chunks that h5py and zarr-python guess for values of `item` bytes. Both halve each
+/// axis in turn until a target size is reached. The target doubles when the array grows tenfold.
 fn guessed_chunks(shape: &[u64], item: u64, format: FormatName) -> Dims {
     let [base, least, most] = if format == FormatName::Hdf5 {
         [16 * KIB, 8 * KIB, MIB]
@@ -134,7 +134,7 @@ fn guessed_chunks(shape: &[u64], item: u64, format: FormatName) -> Dims {
     chunk
 }
 
-/// What the usual writer makes when it is told nothing.
+/// Returns what the usual writer makes when it is told nothing.
 pub(super) fn writers_default(problem: &Problem, format: FormatName) -> Layout {
     let encoding = problem.setup.array.encoding();
     let chunked = !format.features().contiguous || encoding != Encoding::Dense;
@@ -155,8 +155,8 @@ pub(super) fn writers_default(problem: &Problem, format: FormatName) -> Layout {
     }
 }
 
-/// What a recommendation must beat: INPUT's layout, or if the reader cannot read that, the writer's
-/// default.
+/// Returns what a recommendation must beat: INPUT's layout, or if the reader cannot read that, the
+/// writer's default.
 pub(super) fn baselines(problem: &Problem) -> Vec<Candidate> {
     let own = stand_in(&problem.setup.array.facts()).into_iter();
     let read_chunks = problem.spec.reading.read_chunks.first().cloned().flatten();
@@ -174,7 +174,7 @@ pub(super) fn baselines(problem: &Problem) -> Vec<Candidate> {
         .collect()
 }
 
-/// Whether a layout is among those that the flags narrow the search to.
+/// Returns whether a layout is among those that the flags narrow the search to.
 pub(super) fn is_asked_for(problem: &Problem, layout: &Layout) -> bool {
     fn among<T>(given: &[T], fits: impl Fn(&T) -> bool) -> bool {
         given.is_empty() || given.iter().any(fits)

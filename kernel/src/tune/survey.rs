@@ -1,5 +1,8 @@
 //! Surveys a dataset before the search: which of its arrays are tuned, which of them have the same
 //! axes and so get the same chunks, and what everything else in it takes up.
+//!
+//! Arrays with the same axes form a **group**. A **recorded program** is a program of the user
+//! whose reads were logged. A dataset is **joined** if `--concat` makes it of several files.
 
 use std::sync::Arc;
 
@@ -16,7 +19,7 @@ use chunkbench_storage::workspace::Workspace;
 
 use crate::measured_array::DataSettings;
 use crate::measured_array::MeasuredArray;
-use crate::recording::{ArrayReads, InputReads};
+use crate::recording::InputReads;
 use crate::spec::Spec;
 use crate::{Error, ErrorKind, Result, Stop};
 
@@ -31,11 +34,12 @@ const LEAST_TUNED_BYTES: u64 = 256 << 10;
 /// How one array relates to its whole dataset, which the limits apply to.
 #[derive(Clone, Debug)]
 pub(super) struct DatasetShare {
-    /// What all that is not tuned takes up. The objects are those that it has in Zarr.
+    /// The size of everything that is not tuned. Its objects are counted as in Zarr.
     pub(super) rest: StoredSize,
     /// The array's fraction of the size of all tuned arrays.
     pub(super) of_size: f64,
-    /// The fraction of that size that all arrays with its axes have together.
+    /// The fraction of the size of all tuned arrays that the array's group has. It stands in for
+    /// the group's fraction of the objects.
     pub(super) of_objects: f64,
     /// The shape and the uncompressed size of each other array with its axes.
     pub(super) siblings: Vec<(Vec<u64>, u64)>,
@@ -64,12 +68,12 @@ pub(super) struct Survey {
     dataset: Option<Arc<Dataset>>,
 }
 
-/// How many values an array stores if it is sparse, where each comes with a 4-byte index.
+/// Returns how many values an array stores if it is sparse, where each comes with a 4-byte index.
 pub(super) fn sparse_values(array: &LogicalArray) -> u64 {
     array.bytes / (array.data_type.packed_size().unwrap_or(0) + 4)
 }
 
-/// The arrays that `--array` names, or else the default ones.
+/// Returns the arrays that `--array` names, or else the default ones.
 fn chosen<'a>(
     asked: &[String],
     dataset: &DatasetMeta,
@@ -97,9 +101,9 @@ fn chosen<'a>(
     Ok(found)
 }
 
-/// The arrays that a recorded program spends its time on, the most costly first. `--array` narrows
-/// them.
-fn read_by<'a>(
+/// Returns the arrays that a recorded program spends its time on, the most costly first. `--array`
+/// narrows them.
+fn arrays_read_by<'a>(
     reads: &InputReads,
     asked: &[String],
     dataset: &DatasetMeta,
@@ -110,17 +114,18 @@ fn read_by<'a>(
     } else {
         chosen(asked, dataset, arrays)?
     };
-    let own = |read: &ArrayReads| {
-        let is_meant = |array: &&&LogicalArray| {
-            array.path == read.path && array.shape.len() == read.source.shape.len()
-        };
-        allowed
+    // Each array comes with the seconds for which the program waited for its reads.
+    let mut found: Vec<(&LogicalArray, f64)> = Vec::new();
+    for read in &reads.arrays {
+        let same_array = allowed
             .iter()
-            .find(is_meant)
-            .filter(|array| array.is_numbers())
-            .map(|array| (*array, read.held_up_s))
-    };
-    let found: Vec<(&LogicalArray, f64)> = reads.arrays.iter().filter_map(own).collect();
+            .find(|array| array.path == read.path && array.shape.len() == read.source.shape.len());
+        if let Some(&array) = same_array
+            && array.is_numbers()
+        {
+            found.push((array, read.held_up_s));
+        }
+    }
     let Some(&(_, most_s)) = found.first() else {
         return Err(reads.lacks(if asked.is_empty() {
             "an array of numbers in it"
@@ -128,28 +133,26 @@ fn read_by<'a>(
             "what --array names"
         }));
     };
-    let is_worth_it = |&(place, (array, seconds)): &(usize, &(&LogicalArray, f64))| {
-        place == 0
-            || !asked.is_empty()
-            || (*seconds >= WORTH_TUNING * most_s && array.bytes >= LEAST_TUNED_BYTES)
-    };
-    Ok(found
-        .iter()
-        .enumerate()
-        .filter(is_worth_it)
-        .map(|(_, (array, _))| *array)
-        .collect())
+    let mut worth_tuning = Vec::new();
+    for (rank, (array, seconds)) in found.into_iter().enumerate() {
+        let matters = seconds >= WORTH_TUNING * most_s && array.bytes >= LEAST_TUNED_BYTES;
+        if rank == 0 || !asked.is_empty() || matters {
+            worth_tuning.push(array);
+        }
+    }
+    Ok(worth_tuning)
 }
 
 /// Gives the arrays the lengths that `--shape` asks of the largest. The others grow as much along
 /// the same axes.
 fn grow(spec: &Spec, selected_arrays: &mut [SelectedArray]) -> Result<()> {
-    let (Some(asked), Some(first)) = (
-        &spec.data.shape,
-        selected_arrays.first().map(|first| first.array.clone()),
-    ) else {
+    let Some(asked) = &spec.data.shape else {
         return Ok(());
     };
+    let Some(first) = selected_arrays.first() else {
+        return Ok(());
+    };
+    let first = first.array.clone();
     let grown = asked
         .resolve_named(&first.axes, &first.shape, &first.shape)
         .map_err(|error| error.within("--shape"))?;
@@ -167,6 +170,7 @@ fn grow(spec: &Spec, selected_arrays: &mut [SelectedArray]) -> Result<()> {
         .with_fix("give the shape that it will grow to, or use --sample"));
     }
     for SelectedArray { array, stored, .. } in selected_arrays {
+        // Finds the same axis in the first array, by its name or else by equal shapes.
         let in_first = |axis: usize| match array.axes.get(axis).filter(|name| !name.is_empty()) {
             Some(name) => first.axes.iter().position(|own| own == name),
             None => (array.shape == first.shape).then_some(axis),
@@ -178,8 +182,8 @@ fn grow(spec: &Spec, selected_arrays: &mut [SelectedArray]) -> Result<()> {
         };
         let shape: Dims = array.shape.iter().enumerate().map(length).collect();
         let growth = volume(&shape) as f64 / volume(&array.shape) as f64;
-        [array.bytes, stored.bytes] =
-            [array.bytes, stored.bytes].map(|bytes| (bytes as f64 * growth) as u64);
+        array.bytes = (array.bytes as f64 * growth) as u64;
+        stored.bytes = (stored.bytes as f64 * growth) as u64;
         array.meta.shape = shape;
     }
     Ok(())
@@ -208,6 +212,7 @@ impl Survey {
                 },
             )
         };
+        // Without these three, one array can be opened without a survey, so the survey may give up.
         let is_plain =
             spec.data.concat.is_none() && spec.data.shape.is_none() && recorded.is_none();
         let outcome = match &spec.data.arrays[..] {
@@ -216,14 +221,10 @@ impl Survey {
                 .with_timeout((SURVEY_FRACTION * spec.budget_s()).max(0.5), survey),
             _ => survey(&workspace.stop).map(Some),
         };
+        let wants_one_array = spec.data.arrays.len() < 2 && spec.data.arrays != ["all"];
         match outcome {
             // One array can be measured even where the rest of its dataset cannot be read.
-            Err(error)
-                if is_plain
-                    && error.kind() != ErrorKind::Interrupted
-                    && spec.data.arrays.len() < 2
-                    && spec.data.arrays != ["all"] =>
-            {
+            Err(error) if is_plain && wants_one_array && error.kind() != ErrorKind::Interrupted => {
                 Ok(Self::default())
             }
             outcome => outcome
@@ -260,7 +261,7 @@ impl Survey {
             })
         };
         let chosen = match program {
-            Some(reads) => read_by(reads, &spec.data.arrays, &dataset, &arrays)?,
+            Some(reads) => arrays_read_by(reads, &spec.data.arrays, &dataset, &arrays)?,
             None => chosen(&spec.data.arrays, &dataset, &arrays)?,
         };
         let mut selected_arrays = chosen
@@ -334,12 +335,13 @@ impl Survey {
         })
     }
 
-    /// All arrays to tune.
+    /// Returns all arrays to tune.
     pub(super) fn arrays(&self) -> impl Iterator<Item = &SelectedArray> {
         self.groups.iter().flatten()
     }
 
-    /// The share of the dataset that one of the selected arrays has. `None` is all of the dataset.
+    /// Returns how a selected array relates to its dataset. `None` stands for an array that is the
+    /// only one to be tuned.
     pub(super) fn share_of(&self, selected: Option<&SelectedArray>) -> DatasetShare {
         let mut share = DatasetShare {
             rest: self.other_arrays,

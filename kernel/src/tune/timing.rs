@@ -20,14 +20,14 @@ use crate::reader::{self, ReaderName, can_import};
 use crate::spec::Spec;
 use crate::{Error, ErrorKind, Result, plan};
 
-/// INPUT's format, or the one that stands in for a format that we only read.
+/// Returns INPUT's format, or the one that stands in for a format that we only read.
 pub(super) fn input_format(array: &MeasuredArray) -> Option<FormatName> {
     let input = array.input.as_ref()?;
     Some(format::writer(input.original.layout.format).name())
 }
 
-/// The reader that was given. Otherwise it is `None`, for the usual library of each format, if
-/// Python has all that those need, and `native` if it does not.
+/// Returns the reader that was given. Otherwise it returns `None`, which means the usual Python
+/// library of each format. If Python lacks a needed module, it returns `native`.
 pub(super) fn choose_reader(
     spec: &Spec,
     array: &MeasuredArray,
@@ -65,8 +65,8 @@ pub(super) fn choose_reader(
     }
 }
 
-/// The setup for timing all of a dense array as the settings say, with the whole budget from now
-/// on. `recorded` holds the reads of a program that some workloads stand for.
+/// Returns the setup for timing all of a dense array as the settings say, with the whole budget
+/// from now on. `recorded` holds the reads of a program that some workloads stand for.
 ///
 /// Among several workloads, one that does not apply to the array is left out with a note.
 pub(super) fn timing_setup<'a>(
@@ -133,7 +133,7 @@ pub(super) fn timing_setup<'a>(
     })
 }
 
-/// The times of each workload that both trials have a time for.
+/// Returns the times of each workload that both trials have a time for.
 pub(super) fn paired_times(setup: &TimingSetup, old: &Trial, new: &Trial) -> Vec<WorkloadTimes> {
     let mut pairs = Vec::new();
     for (index, workload) in setup.workloads.iter().enumerate() {

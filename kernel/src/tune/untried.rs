@@ -14,6 +14,11 @@ use crate::measure::trials::{Candidate, Footprint, Trial, footprint};
 /// The weight of what is assumed without a similar trial, where a trial of an equal candidate
 /// weighs 1.
 const PRIOR_WEIGHT: f64 = 0.05;
+/// The squared doublings of the chunk size that make two candidates as unlike as another codec
+/// does.
+const SIZE_SCALE: f64 = 8.0;
+/// The squared doublings of a chunk's length on one axis that count as much.
+const LENGTH_SCALE: f64 = 24.0;
 
 /// A weighted geometric mean of measured over predicted values, while it is added up.
 #[derive(Clone, Copy, Default)]
@@ -28,7 +33,7 @@ impl Correction {
         self.weight += weight;
     }
 
-    /// The factor to multiply a prediction by. With little weight, its logarithm stays near
+    /// Returns the factor to multiply a prediction by. With little weight, its logarithm stays near
     /// `prior`.
     fn factor(self, prior: f64) -> f64 {
         ((self.weighted_logs + prior * PRIOR_WEIGHT) / (self.weight + PRIOR_WEIGHT)).exp()
@@ -59,7 +64,7 @@ pub(super) struct Forecast<'p> {
 }
 
 impl Forecast<'_> {
-    /// The corrected overall time.
+    /// Returns the corrected overall time.
     pub(super) fn time(&self) -> f64 {
         self.predicted.overall * self.correction
     }
@@ -74,12 +79,13 @@ pub(super) struct UntriedCandidates<'a> {
     errors: Vec<f64>,
 }
 
-/// How much one candidate's measurement says about another: from 1 if they are equal, down to 0.
+/// Returns how much one candidate's measurement says about another: from 1 if they are equal, down
+/// to 0.
 fn similarity(problem: &Problem, a: &Candidate, b: &Candidate) -> f64 {
     let squared_doublings = |a: u64, b: u64| (a as f64 / b as f64).log2().powi(2);
     let setup = &problem.setup;
     let mut distance =
-        squared_doublings(setup.chunk_bytes(&a.layout), setup.chunk_bytes(&b.layout)) / 8.0;
+        squared_doublings(setup.chunk_bytes(&a.layout), setup.chunk_bytes(&b.layout)) / SIZE_SCALE;
     for (&a, &b) in a
         .layout
         .chunks
@@ -87,7 +93,7 @@ fn similarity(problem: &Problem, a: &Candidate, b: &Candidate) -> f64 {
         .flatten()
         .zip(b.layout.chunks.iter().flatten())
     {
-        distance += squared_doublings(a, b) / 24.0;
+        distance += squared_doublings(a, b) / LENGTH_SCALE;
     }
     let differences = [
         (a.layout.format != b.layout.format, 2.0),
@@ -126,6 +132,7 @@ impl<'a> UntriedCandidates<'a> {
         }
     }
 
+    /// Drops the candidates for which `is_removed` is true.
     pub(super) fn remove(&mut self, is_removed: impl Fn(&Candidate) -> bool) {
         self.untried
             .retain(|untried| !is_removed(&untried.candidate));
@@ -155,11 +162,12 @@ impl<'a> UntriedCandidates<'a> {
         }
     }
 
-    /// The median error of the predicted times so far, as a logarithm.
+    /// Returns the median error of the predicted times so far, as a logarithm.
     fn usual_error(&self) -> f64 {
         chunkbench_report::stats::median(self.errors.iter().copied()).unwrap_or(0.0)
     }
 
+    /// Returns the corrected time and size of each untried candidate.
     pub(super) fn forecasts<'p>(
         &'p self,
         limits: &'p Limits,

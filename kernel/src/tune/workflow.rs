@@ -195,8 +195,8 @@ pub fn apply_and_time(
     }
 }
 
-/// The request that `--apply` makes, before any layout is known. It fails now, and not after the
-/// search, if `apply` would refuse it anyway.
+/// Builds the request for `--apply`, before any layout is known. If `apply` would refuse it, this
+/// fails now and not after the search.
 fn request_to_apply(spec: &Spec) -> Result<Option<ApplyRequest>> {
     let (Some(input), Some(output)) = (spec.input_address(), &spec.tuning.apply) else {
         return Ok(None);

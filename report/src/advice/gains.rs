@@ -62,7 +62,7 @@ struct WeightedGain {
     error: f64,
 }
 
-/// The sum of some times, and the error of that sum.
+/// Returns the sum of some times, and the error of that sum.
 fn total<'a>(times: impl Iterator<Item = &'a TimeEstimate>) -> (f64, f64) {
     let mut seconds = 0.0;
     let mut weighted_error = 0.0;
@@ -73,7 +73,7 @@ fn total<'a>(times: impl Iterator<Item = &'a TimeEstimate>) -> (f64, f64) {
     (seconds, weighted_error / seconds)
 }
 
-/// The gain of one workload, whose times on several arrays are added up.
+/// Returns the gain of one workload, whose times on several arrays are added up.
 fn of_workload(arrays: &[&WorkloadTimes]) -> WeightedGain {
     let (old_s, old_error) = total(arrays.iter().map(|times| &times.old));
     let (new_s, new_error) = total(arrays.iter().map(|times| &times.new));
@@ -97,8 +97,8 @@ fn of_workload(arrays: &[&WorkloadTimes]) -> WeightedGain {
     }
 }
 
-/// The gain of all workloads together. A recorded program waits for all of its reads, so their
-/// times add up. Other workloads are combined by their weighted geometric mean.
+/// Returns the gain of all workloads together. A recorded program waits for all of its reads, so
+/// their times add up. Other workloads are combined by their weighted geometric mean.
 fn overall(workloads: &[WeightedGain]) -> WeightedGain {
     let is_program = workloads.iter().any(|each| each.gain.program_s.is_some());
     let before_s =
@@ -141,8 +141,8 @@ fn overall(workloads: &[WeightedGain]) -> WeightedGain {
     }
 }
 
-/// The gain of each workload over all arrays. If there are several workloads, their overall gain
-/// comes last.
+/// Returns the gain of each workload over all arrays. If there are several workloads, their overall
+/// gain comes last.
 pub fn gains(times: &[WorkloadTimes]) -> Vec<Gain> {
     let mut weighted: Vec<WeightedGain> = group(times, |times| &times.workload)
         .iter()

@@ -40,6 +40,7 @@ pub struct OutputTiming {
 }
 
 impl OutputTiming {
+    /// Returns the sentence that says whether OUTPUT is faster than INPUT.
     fn headline(&self, overall: &Gain) -> String {
         if self.output_timed_out {
             "OUTPUT is too slow to time within the budget.".into()

@@ -13,7 +13,7 @@ const WORTH_TUNING: f64 = 0.15;
 /// How many of the last lines of a failed run's standard error are shown.
 const SHOWN_LINES: usize = 12;
 
-/// The predicted gain as a sentence. `changes` says whether another layout is recommended.
+/// Returns the predicted gain as a sentence. `changes` says whether another layout is recommended.
 pub(super) fn prediction(program: &ProgramGain, changes: bool) -> String {
     let fraction = program.reading_s / program.seconds;
     let percent = percent(fraction);
@@ -94,7 +94,7 @@ pub enum ProgramTiming {
 }
 
 impl ProgramTiming {
-    /// The outcome as a paragraph, which mentions the predicted gain if there is one.
+    /// Returns the outcome as a paragraph, which mentions the predicted gain if there is one.
     pub fn text(&self, predicted: Option<&ProgramGain>) -> String {
         let predicted = predicted.map(|program| factor(program.gain));
         let not_run_again = |reason: &str| {
@@ -178,7 +178,7 @@ impl ProgramTiming {
 }
 
 impl RerunObstacle {
-    /// The words that follow "since", and a line on what would have allowed another run.
+    /// Returns the words that follow "since", and a line on what would have allowed another run.
     fn reason_and_remedy(&self) -> (String, &'static str) {
         const RERUN: &str = "With --rerun, tune would have done that.\n";
         match self {
@@ -200,7 +200,8 @@ impl RerunObstacle {
     }
 }
 
-/// A line on whether the program printed the same on both datasets, unless it printed nothing.
+/// Returns a line on whether the program printed the same on both datasets, unless it printed
+/// nothing.
 fn compare_printed(on_input: &[String], on_output: &[String]) -> &'static str {
     let first = &on_input[0];
     let is_repeatable = on_input.iter().all(|printed| printed == first);

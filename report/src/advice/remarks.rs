@@ -25,7 +25,7 @@ pub enum Violation {
 }
 
 impl Violation {
-    /// What the layout does, as words that follow "it".
+    /// Returns what the layout does, as words that follow "it".
     pub fn effect(&self) -> String {
         match self {
             Self::Size(bytes) => format!("takes {}", size(*bytes)),
@@ -41,7 +41,8 @@ impl Violation {
         }
     }
 
-    /// The flag that allows the layout. A size gets a tenth to spare, since it may be an estimate.
+    /// Returns the flag that allows the layout. A size gets a tenth to spare, since it may be an
+    /// estimate.
     pub fn flag(&self) -> String {
         let with_margin = |bytes: u64| size(bytes.saturating_add(bytes / 10)).replace(' ', "");
         match self {

@@ -97,7 +97,7 @@ pub struct Recommendation<'a> {
     pub spent_s: f64,
 }
 
-/// A workload's gain as part of the headline, such as `3.0x faster for a map`.
+/// Returns a workload's gain as part of the headline, such as `3.0x faster for a map`.
 fn change_text(gain: &Gain) -> String {
     let about = if gain.estimate { "about " } else { "" };
     let read = &gain.words;
@@ -112,7 +112,7 @@ fn change_text(gain: &Gain) -> String {
 }
 
 impl Recommendation<'_> {
-    /// The answer, with one sentence or one row of a table in each line.
+    /// Returns the answer, with one sentence or one row of a table in each line.
     pub fn lines(&self) -> Vec<String> {
         let mut lines = vec![self.headline()];
         if let Some(program) = self.program {
@@ -154,7 +154,7 @@ impl Recommendation<'_> {
         lines
     }
 
-    /// Whether any timed array gets another layout or other read chunks.
+    /// Returns whether any timed array gets another layout or other read chunks.
     fn changes(&self) -> bool {
         self.arrays.iter().any(
             |ArrayChange {
@@ -165,6 +165,7 @@ impl Recommendation<'_> {
         )
     }
 
+    /// Returns the first sentence, which says what to do and what that gains.
     fn headline(&self) -> String {
         let first = &self.arrays[0];
         let conditions = match self.link {
@@ -211,7 +212,7 @@ impl Recommendation<'_> {
         )
     }
 
-    /// The old and the new layouts, with one row for the arrays that share both.
+    /// Returns the old and the new layouts, with one row for the arrays that share both.
     fn layouts_table(&self) -> Vec<String> {
         let groups = group(self.arrays, |array| {
             (array.old.to_string(), array.new.to_string())
@@ -231,7 +232,7 @@ impl Recommendation<'_> {
         table(["array", "now", "then"], &rows)
     }
 
-    /// The size of the whole dataset, where `state` picks each array's old or new state.
+    /// Returns the size of the whole dataset, where `state` picks each array's old or new state.
     fn dataset_size(&self, state: fn(&ArrayChange) -> &ArrayState) -> String {
         let mut bytes = self.other_bytes;
         // Each array's objects include the root's metadata, which the dataset has once.
@@ -247,7 +248,8 @@ impl Recommendation<'_> {
         }
     }
 
-    /// The times, the size and the price before and after. If nothing changes, there is no "after".
+    /// Returns the times, the size and the price before and after. If nothing changes, there is no
+    /// "after".
     fn gains_table(&self) -> Vec<String> {
         let changes = self.changes();
         let mut rows = Vec::new();

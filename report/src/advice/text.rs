@@ -11,7 +11,7 @@ use crate::summary::factor;
 /// A measured gain below this is called a slowdown.
 pub(super) const SLOWER_BELOW: f64 = 0.95;
 
-/// A table of left-aligned columns as indented lines, after an empty line.
+/// Returns a table of left-aligned columns as indented lines, after an empty line.
 pub(super) fn table<const N: usize>(heads: [&str; N], rows: &[[Option<String>; N]]) -> Vec<String> {
     let text = columns(heads, N, rows, Style::default());
     let mut lines = vec![String::new()];
@@ -23,7 +23,7 @@ pub(super) fn table<const N: usize>(heads: [&str; N], rows: &[[Option<String>; N
     lines
 }
 
-/// A gain with its interval, such as `41.0x (34.2 to 49.1)` or `at least 41.0x`.
+/// Returns a gain with its interval, such as `41.0x (34.2 to 49.1)` or `at least 41.0x`.
 pub(super) fn gain_text(gain: &Gain) -> String {
     let value = factor(gain.gain);
     match gain.interval {
@@ -33,7 +33,8 @@ pub(super) fn gain_text(gain: &Gain) -> String {
     }
 }
 
-/// The heading of the first column. The times in a row add up over the arrays that were timed.
+/// Returns the heading of the first column. The times in a row add up over the arrays that were
+/// timed.
 pub(super) fn reads_heading(arrays: usize) -> String {
     if arrays > 1 {
         format!("each read, of {arrays} arrays in turn")
@@ -42,8 +43,8 @@ pub(super) fn reads_heading(arrays: usize) -> String {
     }
 }
 
-/// The first three cells of a workload's row: its name, and the time of one read before and after.
-/// The overall gain has no read in words, and no times.
+/// Returns the first three cells of a workload's row: its name, and the time of one read before and
+/// after. The overall gain has no read in words, and no times.
 pub(super) fn read_cells(gain: &Gain) -> [String; 3] {
     if gain.words.is_empty() {
         return [gain.workload.clone(), String::new(), String::new()];

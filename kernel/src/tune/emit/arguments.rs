@@ -10,7 +10,8 @@ use chunkbench_storage::codec;
 
 use crate::{Error, Result};
 
-/// Text as a Python string literal of plain ASCII, so that a user's name never becomes code.
+/// Returns text as a Python string literal of plain ASCII, so that a user's name never becomes
+/// code.
 pub(super) fn literal(text: &str) -> String {
     let mut out = String::from('"');
     for c in text.chars() {
@@ -24,14 +25,14 @@ pub(super) fn literal(text: &str) -> String {
     out + "\""
 }
 
-/// Items as a Python tuple.
+/// Returns items as a Python tuple.
 pub(super) fn tuple(items: impl IntoIterator<Item = impl Display>) -> String {
     let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
     let comma = if items.len() == 1 { "," } else { "" };
     format!("({}{comma})", items.join(", "))
 }
 
-/// The module that the arguments of [`for_layout`] need besides h5py or zarr.
+/// Returns the module that the arguments of [`for_layout`] need besides h5py or zarr.
 pub(super) fn codec_module(layout: &Layout) -> Option<&'static str> {
     match layout.format {
         FormatName::Hdf5 if !layout.codec.opens_in(CodecReader::H5py, layout.format) => {
@@ -42,8 +43,8 @@ pub(super) fn codec_module(layout: &Layout) -> Option<&'static str> {
     }
 }
 
-/// The arguments of h5py's `create_dataset` or zarr-python's `create_array`. It fails for a codec
-/// that INPUT has and that we cannot write.
+/// Returns the arguments of h5py's `create_dataset` or zarr-python's `create_array`. It fails for a
+/// codec that INPUT has and that we cannot write.
 pub(super) fn for_layout(layout: &Layout, dtype: Dtype) -> Result<Vec<String>> {
     let pipeline = codec::pipeline(&layout.codec, dtype, layout.format)?;
     let mut stages: Vec<String> = pipeline
@@ -78,7 +79,7 @@ pub(super) fn for_layout(layout: &Layout, dtype: Dtype) -> Result<Vec<String>> {
     Ok(arguments)
 }
 
-/// The encoding of one variable in xarray's `to_netcdf`, which has only gzip, and no pages.
+/// Returns the encoding of one variable in xarray's `to_netcdf`, which has only gzip, and no pages.
 pub(super) fn for_netcdf(layout: &Layout) -> Result<Vec<String>> {
     let mut arguments = vec![match &layout.chunks {
         Some(chunk) => format!("chunksizes={}", tuple(chunk)),

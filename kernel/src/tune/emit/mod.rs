@@ -55,8 +55,8 @@ pub(super) fn check(problem: &Problem, encodings: &[Encoding]) -> Result<()> {
         .with_fix("choose another --emit or --format, or leave --emit out"))
 }
 
-/// A new path in the current folder, named after INPUT. `target` is the library that writes there,
-/// or `None` for `apply`.
+/// Returns a new path in the current folder, named after INPUT. `target` is the library that writes
+/// there, or `None` for `apply`.
 fn new_path(problem: &Problem, format: FormatName, target: Option<Emit>) -> String {
     let data = &problem.spec.data;
     let address = data
@@ -90,7 +90,7 @@ fn new_path(problem: &Problem, format: FormatName, target: Option<Emit>) -> Stri
     format!("{stem}.tuned.{extension}")
 }
 
-/// INPUT as an argument that no command takes for a flag.
+/// Returns INPUT as an argument that no command takes for a flag.
 fn input_argument(problem: &Problem) -> String {
     let input = problem
         .spec
@@ -106,7 +106,7 @@ fn input_argument(problem: &Problem) -> String {
     }
 }
 
-/// The `apply` command that writes this format, without the `--from` that names the layout.
+/// Returns the `apply` command that writes this format, without the `--from` that names the layout.
 pub(super) fn apply_command(problem: &Problem, format: FormatName) -> String {
     let spec = problem.spec;
     let mut words = vec![
@@ -122,8 +122,8 @@ pub(super) fn apply_command(problem: &Problem, format: FormatName) -> String {
     words.join(" ")
 }
 
-/// The code that `--emit` asks for, ending with a comment on how to read the array. It is empty
-/// without that flag.
+/// Returns the code that `--emit` asks for, ending with a comment on how to read the array. It is
+/// empty without that flag.
 pub(super) fn code(problem: &Problem, candidate: &Candidate) -> Result<String> {
     let Some(target) = problem.spec.tuning.emit else {
         return Ok(String::new());
@@ -137,7 +137,8 @@ pub(super) fn code(problem: &Problem, candidate: &Candidate) -> Result<String> {
     Ok(format!("{code}# {}\n", how_to_read(problem, candidate)))
 }
 
-/// The shell command with which h5repack copies INPUT to `new_path`, with the array in this layout.
+/// Returns the shell command with which h5repack copies INPUT to `new_path`, with the array in this
+/// layout.
 fn h5repack_command(problem: &Problem, layout: &Layout, new_path: &str) -> Result<String> {
     if problem.spec.data.concat.is_some() {
         return Err(Error::invalid("only apply joins files"));

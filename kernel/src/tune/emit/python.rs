@@ -14,7 +14,8 @@ use crate::Result;
 use crate::measure::trials::TimingSetup;
 use crate::spec::Emit;
 
-/// The code that creates the array at `path` with the library `target`. It fails if `path` exists.
+/// Returns the code that creates the array at `path` with the library `target`. It fails if `path`
+/// exists.
 pub(super) fn creating_call(
     setup: &TimingSetup,
     layout: &Layout,
@@ -86,7 +87,7 @@ fn zarr_version(layout: &Layout) -> u8 {
     }
 }
 
-/// The statements that create the array in `root` with h5py or zarr-python alone.
+/// Returns the statements that create the array in `root` with h5py or zarr-python alone.
 fn with_format_library(
     setup: &TimingSetup,
     layout: &Layout,
@@ -123,8 +124,8 @@ fn with_format_library(
     .join("\n")
 }
 
-/// The statements that write the array into `root` with anndata. They use `write_elem`, since
-/// anndata's other writers ignore `chunks` for a sparse matrix.
+/// Returns the statements that write the array into `root` with anndata. They use `write_elem`,
+/// since anndata's other writers ignore `chunks` for a sparse matrix.
 fn with_anndata(layout: &Layout, array: &str, arguments: &str) -> String {
     let mut lines = Vec::new();
     let mut arguments = arguments.to_owned();
@@ -163,7 +164,7 @@ fn with_anndata(layout: &Layout, array: &str, arguments: &str) -> String {
     lines.join("\n")
 }
 
-/// The statements that write an xarray dataset to `path`, which is a Python literal.
+/// Returns the statements that write an xarray dataset to `path`, which is a Python literal.
 fn with_xarray(layout: &Layout, array: &str, arguments: &str, path: &str) -> String {
     let name = literal(split(array).1);
     // An `encoding` replaces all of the variable's own, and so would unpack its values.

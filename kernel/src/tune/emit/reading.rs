@@ -17,8 +17,8 @@ use crate::tune::problem::Problem;
 /// The page buffer that our Python worker gives h5py, which is its `PAGE_BUFFER_BYTES`.
 const PAGE_BUFFER_MIB: u64 = 64;
 
-/// The lengths of a read block, with -1 for a whole axis. If every axis is whole, one keeps its
-/// length, so that a grown array does not become one block.
+/// Returns the lengths of a read block, with -1 for a whole axis. If every axis is whole, one keeps
+/// its length, so that a grown array does not become one block.
 fn block_lengths(setup: &TimingSetup, candidate: &Candidate) -> Vec<i64> {
     let whole = &setup.array.whole;
     let block = candidate.block(setup);
@@ -44,7 +44,7 @@ fn block_lengths(setup: &TimingSetup, candidate: &Candidate) -> Vec<i64> {
     lengths
 }
 
-/// A sentence with the call that opens the array in xarray.
+/// Returns a sentence with the call that opens the array in xarray.
 fn with_xarray(problem: &Problem, candidate: &Candidate) -> String {
     let setup = &problem.setup;
     let (group, name) = split(&setup.array.record.array);
@@ -86,7 +86,7 @@ fn with_xarray(problem: &Problem, candidate: &Candidate) -> String {
     format!("Open it with {call}.")
 }
 
-/// A sentence with the page buffer that h5py needs to read a paged file as it was timed.
+/// Returns a sentence with the page buffer that h5py needs to read a paged file as it was timed.
 pub(in crate::tune) fn page_buffer(problem: &Problem, candidate: &Candidate) -> Option<String> {
     let page = candidate.layout.hdf5_page?;
     if problem.setup.reader(FormatName::Hdf5) != usual_for(FormatName::Hdf5) {
@@ -98,7 +98,7 @@ pub(in crate::tune) fn page_buffer(problem: &Problem, candidate: &Candidate) -> 
     ))
 }
 
-/// A sentence on how to read the array in the blocks that it was timed with.
+/// Returns a sentence on how to read the array in the blocks that it was timed with.
 pub(in crate::tune) fn how_to_read(problem: &Problem, candidate: &Candidate) -> String {
     let reader = problem.setup.reader(candidate.layout.format);
     let blocks = tuple(block_lengths(&problem.setup, candidate));

@@ -27,8 +27,12 @@ const LATE_TOLERANCE: f64 = 1.2;
 /// How much faster than predicted a candidate unlike any measured one is taken to be, as a
 /// logarithm. It makes the search explore.
 const EXPLORATION_BONUS: f64 = 0.5;
+/// The fraction of the time after which a search without an answer stops adding trials.
+const OVERDUE_DEADLINE: f64 = 0.9;
+/// A candidate is tried for its cost only if the cheapest trial costs this many times as much.
+const WORTH_TRYING_FOR_COST: f64 = 1.02;
 
-/// The candidate with the lowest score.
+/// Returns the candidate with the lowest score.
 fn lowest<'p>(
     forecasts: impl Iterator<Item = Forecast<'p>>,
     score: impl Fn(&Forecast<'p>) -> f64,
@@ -51,7 +55,7 @@ impl Search<'_> {
         Ok(true)
     }
 
-    /// The untried candidates that would be allowed if they were as fast as is expected.
+    /// Returns the untried candidates that would be allowed if they were as fast as is expected.
     pub(super) fn allowed_forecasts(&self) -> impl Iterator<Item = Forecast<'_>> {
         let standings = self.standings();
         let best_s = standings
@@ -75,7 +79,7 @@ impl Search<'_> {
         let optimistic_s =
             |forecast: &Forecast| forecast.time() * (-EXPLORATION_BONUS * forecast.novelty).exp();
         loop {
-            let max_overdue = if self.has_time(0.9) {
+            let max_overdue = if self.has_time(OVERDUE_DEADLINE) {
                 MAX_OVERDUE_TRIALS
             } else {
                 2
@@ -109,7 +113,8 @@ impl Search<'_> {
             let dollars = cheapest.and_then(|trial| trial.dollars(&self.problem.setup));
             let max_s = SAFE_SLOWDOWN_FOR_COST * self.best_time();
             let cheaper = self.allowed_forecasts().filter(|forecast| {
-                forecast.time() < max_s && Some(forecast.predicted.dollars * 1.02) < dollars
+                forecast.time() < max_s
+                    && Some(forecast.predicted.dollars * WORTH_TRYING_FOR_COST) < dollars
             });
             // The small power of the time picks the fastest of those that cost the same.
             let next = lowest(cheaper, |forecast| {
@@ -123,8 +128,9 @@ impl Search<'_> {
         Ok(())
     }
 
-    /// Tries the fastest of some candidates that are held back, if it may be much faster than the
-    /// best.
+    /// Tries the fastest candidate that `is_meant` accepts, if it may be much faster than the best
+    /// trial. It is for candidates that are held back, which means that they break a constraint.
+    /// Returns whether there was one.
     fn try_held_back(&mut self, is_meant: impl Fn(&Forecast) -> bool) -> Result<bool> {
         let max_s = self.best_time() / MUCH_FASTER.sqrt();
         let faster = self

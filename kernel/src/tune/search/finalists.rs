@@ -15,9 +15,13 @@ const FINALISTS: usize = 3;
 
 /// The most rounds in each step of the halving.
 const HALVING_ROUNDS: u64 = 8;
+/// How many trials take part in the second step of the halving.
+const SECOND_HALVING_TRIALS: usize = 5;
+/// Finalists are dropped until they need at most this fraction of the time that is left.
+const CONFIRMING_FRACTION: f64 = 0.7;
 
 impl Search<'_> {
-    /// The allowed trials that can still be sampled, fastest first, without the baseline.
+    /// Returns the allowed trials that can still be sampled, fastest first, without the baseline.
     fn contenders(&self) -> Vec<&Trial> {
         let mut allowed = self.standings().allowed();
         allowed.retain(|trial| trial.is_ready() && !trial.is_baseline);
@@ -27,7 +31,7 @@ impl Search<'_> {
     /// Gives the best few trials more rounds, and then the best of those.
     pub(super) fn halve(&mut self) -> Result<()> {
         let setup = &self.problem.setup;
-        for count in [HALVING_TRIALS, 5] {
+        for count in [HALVING_TRIALS, SECOND_HALVING_TRIALS] {
             let ids: Vec<usize> = self
                 .contenders()
                 .iter()
@@ -56,7 +60,7 @@ impl Search<'_> {
         Ok(())
     }
 
-    /// The ids of the trials that deserve the confirming rounds, the most deserving first.
+    /// Returns the ids of the trials that deserve the confirming rounds, the most deserving first.
     pub(super) fn finalists(&self) -> Vec<usize> {
         let standings = self.standings();
         let contenders = self.contenders();
@@ -114,7 +118,7 @@ impl Search<'_> {
             } else {
                 4.0 * 20.0 * total_s(&ids[2..], &Trial::round_s)
             };
-            if need_s <= 0.7 * left_s {
+            if need_s <= CONFIRMING_FRACTION * left_s {
                 break;
             }
             ids.pop();
