@@ -1,6 +1,7 @@
 //! Holds the crate to the API of its first release: all that rustdoc showed of it.
 //!
-//! Most of this is checked by compiling it. Add to it freely, and change it only to correct a wrong result.
+//! Most of this is checked by compiling it. Add to it freely, and change it only to correct a wrong
+//! result.
 
 use std::fmt::{Debug, Display};
 use std::panic::{RefUnwindSafe, UnwindSafe};
@@ -47,7 +48,8 @@ const _: fn(&Spec, Listener) -> Result<Report> = {
     measure
 };
 
-/// Compiles only if the type has these traits, and those that the compiler gave every released type.
+/// Compiles only if the type has these traits, and those that the compiler gave every released
+/// type.
 macro_rules! implements {
     ($type:ty: $($bounds:tt)+) => {
         const _: fn() = {

@@ -9,8 +9,8 @@
 //!
 //! A job is the plan of one `apply`. An attempt is one run of `apply`. The scratch prefix is the
 //! folder in which `apply` keeps its working files. The journal there records which blocks are
-//! done. An array's read unit is the smallest region that is worth reading from it, which is usually
-//! one of its chunks.
+//! done. An array's read unit is the smallest region that is worth reading from it, which is
+//! usually one of its chunks.
 
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Write};

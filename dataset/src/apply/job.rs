@@ -4,8 +4,9 @@
 //! says how that array gets its values. With `--scheduler`, each worker of the cluster makes the
 //! same plan from the same request.
 //!
-//! A box is a rectangular region of an array. An array's read unit is the smallest box that is worth
-//! reading from it, which is usually one of its chunks. A matrix's encoding is dense, CSR or CSC.
+//! A box is a rectangular region of an array. An array's read unit is the smallest box that is
+//! worth reading from it, which is usually one of its chunks. A matrix's encoding is dense, CSR or
+//! CSC.
 
 use std::ops::Range;
 use std::path::Path;

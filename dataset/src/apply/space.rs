@@ -4,8 +4,8 @@
 //! The checks work on the *job*, which is the plan of an `apply` and has one *step* for each stored
 //! array. Two things take scratch space. An array is *spilled* if it must be copied to scratch
 //! before it can be rechunked. A matrix is *staged* if it is converted there between dense, CSR and
-//! CSC. An array's read unit is the smallest region that is worth reading from it, which is usually one
-//! of its chunks.
+//! CSC. An array's read unit is the smallest region that is worth reading from it, which is usually
+//! one of its chunks.
 
 use chunkbench_model::data_type::DataType;
 use chunkbench_model::dataset::ArrayMeta;

@@ -1,8 +1,8 @@
 //! The steps of an `apply`, and the memory that they need. A step gives one stored array of OUTPUT
 //! its values.
 //!
-//! A box is a rectangular region of an array. An array's read unit is the smallest box that is worth
-//! reading from it, which is usually one of its chunks.
+//! A box is a rectangular region of an array. An array's read unit is the smallest box that is
+//! worth reading from it, which is usually one of its chunks.
 //!
 //! A matrix's *encoding* is dense, CSR or CSC. A sparse matrix is stored as three arrays, its
 //! *parts*. Its *lines* are the rows in CSR, and the columns in CSC. A matrix is *large* if its
@@ -38,8 +38,8 @@ const VARIABLE_BYTES: u64 = 128;
 pub(super) enum Method {
     /// The stored bytes are copied without decoding, if the format can do that.
     Copy,
-    /// An array of numbers is decoded and encoded again. The fields are the read unit of its source,
-    /// and the sizes that decide how much memory it needs.
+    /// An array of numbers is decoded and encoded again. The fields are the read unit of its
+    /// source, and the sizes that decide how much memory it needs.
     Rewrite(Dims, MemoryNeeds),
     /// The values are read and written one box at a time. This is slower, and works for every type.
     AnyType,

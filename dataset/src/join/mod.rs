@@ -70,8 +70,8 @@ pub(crate) struct JoinedFiles {
 }
 
 impl JoinedFiles {
-    /// Joins files along an axis, in the order of its coordinate. [`DatasetContents::notes`] says what
-    /// that leaves out.
+    /// Joins files along an axis, in the order of its coordinate. [`DatasetContents::notes`] says
+    /// what that leaves out.
     pub(crate) fn new(files: Vec<Location>, axis: &str, workspace: &Workspace) -> Result<Self> {
         let files = Arc::new(MemberFiles::new(files, workspace));
         let (reference, surveys) = survey_all(&files, axis)?;

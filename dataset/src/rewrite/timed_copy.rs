@@ -5,8 +5,8 @@
 //! which are checksums of the values.
 //!
 //! A copy's *members* are its stored arrays: one for a dense array, and `data`, `indices` and
-//! `indptr` for a sparse matrix. A *slab* is a region with its values in memory. An array's read unit
-//! is the smallest region that is worth reading from it, which is usually a chunk.
+//! `indptr` for a sparse matrix. A *slab* is a region with its values in memory. An array's read
+//! unit is the smallest region that is worth reading from it, which is usually a chunk.
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -5,7 +5,8 @@
 //! box is a rectangular region of an array, and a line is a row of a CSR matrix or a column of a
 //! CSC one.
 //!
-//! The read unit is the smallest box that is worth reading from an array, which is usually a chunk. A
+//! The read unit is the smallest box that is worth reading from an array, which is usually a chunk.
+//! A
 //! *block* is a box of whole read units that one thread reads at once. *Slices* cut a box into layers,
 //! each of which gets its own digest. A *fingerprint* is a 64-bit hash that stands for a value that
 //! is no plain number. The *background* is one value that the digests leave out, so that a region

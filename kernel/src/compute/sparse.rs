@@ -1,8 +1,9 @@
 //! Computes the workloads on the stored values of a sparse matrix, with no dense copy.
 //!
 //! A *line* is a row of a CSR matrix or a column of a CSC matrix. The *major* axis counts the
-//! lines, and the *minor* axis runs along each. A [`SparseLine`] is a tuple of the line's position in the
-//! selection, its indices, and the bytes of its values. An *entry* is one index with its value.
+//! lines, and the *minor* axis runs along each. A [`SparseLine`] is a tuple of the line's position
+//! in the selection, its indices, and the bytes of its values. An *entry* is one index with its
+//! value.
 //!
 //! *Normalising* scales each row to a target total, and then sums `log1p` of the first `vars`
 //! columns.

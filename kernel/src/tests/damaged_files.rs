@@ -1,5 +1,5 @@
-//! Seeded damage to small valid stores. Reading one may fail, but never panic, hang, or fill the memory.
-//! `CHUNKBENCH_FUZZ_ROUNDS` makes it run for longer.
+//! Seeded damage to small valid stores. Reading one may fail, but never panic, hang, or fill the
+//! memory. `CHUNKBENCH_FUZZ_ROUNDS` makes it run for longer.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -153,7 +153,8 @@ fn read(objects: &Objects, key: &str, workspace: &Workspace) -> Result<Answer> {
     ))
 }
 
-/// Damages one object at a time, of those that `which` picks. `check` gets the answers before and after.
+/// Damages one object at a time, of those that `which` picks. `check` gets the answers before and
+/// after.
 fn fuzz(
     name: &str,
     which: fn(&str) -> bool,
@@ -244,7 +245,8 @@ fn damaged_chunks_without_checksums_are_refused_or_read() {
 
 #[test]
 fn a_damaged_zip_never_gives_other_values() {
-    // A chunk whose name is damaged gives way to the fill value or to an earlier entry. Both hold NaN.
+    // A chunk whose name is damaged gives way to the fill value or to an earlier entry. Both hold
+    // NaN.
     let check = |right: Answer, found: Answer| {
         if !found.0.is_nan() {
             unchanged(right, found);

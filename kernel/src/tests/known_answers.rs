@@ -38,7 +38,8 @@ fn counts(settings: &[(&str, &str)]) -> (u64, u64) {
 
 #[test]
 fn chunks_merge_across_a_gap_of_at_most_the_merge_gap() {
-    // Rows 0, 3, 6 and 9 are chunks of 10 bytes, 20 bytes apart. The index has 16 bytes a chunk, and a checksum.
+    // Rows 0, 3, 6 and 9 are chunks of 10 bytes, 20 bytes apart. The index has 16 bytes a chunk,
+    // and a checksum.
     let sharded = [
         ("format", "zarr3"),
         ("chunks", "1x10"),

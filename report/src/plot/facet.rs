@@ -107,8 +107,8 @@ impl Facet {
             return None;
         }
         for (place, side) in sides.iter_mut().enumerate() {
-            // Where a side was measured with several values on the loose axes, keep those closest to
-            // the focus's.
+            // Where a side was measured with several values on the loose axes, keep those closest
+            // to the focus's.
             let distance = |a: &Case, b: &Case| {
                 self.loose
                     .iter()

@@ -48,7 +48,8 @@ fn drawn(runs: &[Run], name: &str) -> String {
 
 #[test]
 fn the_grid_counts_what_a_selection_touches() {
-    // Rows 5 to 14 lie in two chunks of 10 rows, and the last chunk of each row is cut to 20 columns.
+    // Rows 5 to 14 lie in two chunks of 10 rows, and the last chunk of each row is cut to 20
+    // columns.
     let cut = Case {
         read_chunksize: "100x15".into(),
         ..case("10x40", "slice:5:15,:", 1.0)

@@ -64,7 +64,8 @@ fn too_few_rounds_give_no_tier() {
     assert_eq!(tiers(&runs), [("a", None), ("b", None)]);
 }
 
-/// Of 2,000 seeded runs of cases with these typical times and much noise, the share with more than one tier.
+/// Of 2,000 seeded runs of cases with these typical times and much noise, the share with more than
+/// one tier.
 fn split_share(typical: &[f64], rounds: usize) -> f64 {
     let mut random = Random::new(1, "noise");
     let mut noisy = |(name, time): (usize, &f64)| {

@@ -370,8 +370,8 @@ impl ValueLayout {
                 let buffer = values.as_mut_ptr().cast();
                 let none = std::ptr::null_mut();
                 locked(|| {
-                    // SAFETY: both types have this size, so the buffer holds `count` values before and
-                    // after.
+                    // SAFETY: both types have this size, so the buffer holds `count` values before
+                    // and after.
                     h5check(unsafe { H5Tconvert(from, to, count, buffer, none, H5P_DEFAULT) })
                 })?;
             }

@@ -98,7 +98,8 @@ impl Transfer {
             let space = space::fixed(&[count])?;
             let buffer = memory.as_mut_ptr().cast();
             locked(|| {
-                // SAFETY: libhdf5 frees what it allocated for these values, which are not used again.
+                // SAFETY: libhdf5 frees what it allocated for these values, which are not used
+                // again.
                 h5check(unsafe { H5Treclaim(self.id.id(), space.id(), properties, buffer) })
             })?;
         }
