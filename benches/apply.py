@@ -3,6 +3,9 @@
 Every side's time ends once its output is synced, and every output is compared with the input by xarray or anndata.
 Each peer tries several settings, and keeps its fastest. Python peers run in this process, so their imports are not
 timed. `zarrs_reencode` (`cargo install zarrs_tools`) and `nccopy` (conda-forge's libnetcdf) must be on PATH.
+
+With `--against`, the other side is another build, and no peer is needed. The exit code is then 1 if ours is clearly
+slower.
 """
 
 from __future__ import annotations
@@ -86,8 +89,10 @@ def program(*arguments: object) -> Rewrite:
 class Bench:
     """Holds the input data. Each method that is named in `ROWS` measures and prints one row of the table."""
 
-    def __init__(self, chunkbench: Chunkbench, steps: int, turns: int) -> None:
+    def __init__(self, chunkbench: Chunkbench, steps: int, turns: int, against: Path | None) -> None:
         self.chunkbench = chunkbench
+        self.against = against
+        self.slower = False
         self.folder = chunkbench.folder
         self.steps = steps
         self.turns = turns
@@ -95,27 +100,34 @@ class Bench:
         self.maps = self.folder / "maps.zarr"
         self.field.to_zarr(self.maps, encoding={"t2m": {"chunks": (1, *MAP)}})
 
-    def ours(self, source: Path, *flags: object) -> Rewrite:
-        """Returns a rewrite that runs `chunkbench apply` on `source`."""
-        return lambda output: self.chunkbench("apply", source, output, *flags)
-
     def compare(
         self,
         work: str,
         peer: str,
         forms: Mapping[str, Rewrite],
-        ours: Rewrite,
+        ours: tuple[object, ...],
         ending: str,
         check: Callable[[Path], None],
         target: float,
     ) -> None:
         """Times our rewrite in turns with the fastest of a peer's `forms`, and prints a row.
 
-        `ending` is the output's file ending, and `target` is the speed-up that we aim for.
+        `ours` is the input and the flags of `apply`. `ending` is the output's file ending, and `target` is the speed-up
+        that we aim for.
         """
         output = self.folder / f"out.{ending}"
+        source, *flags = ours
+
+        def with_build(build: Chunkbench) -> Side:
+            return synced(lambda path: build("apply", source, path, *flags), output, check)
+
+        if self.against:
+            old = with_build(Chunkbench(self.against, self.folder))
+            self.slower |= common.compare_builds(work, old, with_build(self.chunkbench), self.turns)
+            remove(output)
+            return
         form, theirs = common.fastest({name: synced(rewrite, output, check) for name, rewrite in forms.items()})
-        times = common.take_turns({"theirs": theirs, "ours": synced(ours, output, check)}, self.turns)
+        times = common.take_turns({"theirs": theirs, "ours": with_build(self.chunkbench)}, self.turns)
         common.print_comparison(work, f"{peer}, {form}", times["theirs"], times["ours"], target)
         remove(output)
 
@@ -132,7 +144,7 @@ class Bench:
         command = ["zarrs_reencode", "--chunk-shape", f"{self.steps},{TILE},{TILE}"]
         settings = ["--shard-shape 0,0,0", *(f"--shard-shape 0,{rows},0 --cache-size {10**9}" for rows in (0, 192))]
         forms = {setting: program(*command, *setting.split(), self.maps / "t2m") for setting in settings}
-        ours = self.ours(self.maps, *SERIES, "--no-verify")
+        ours = (self.maps, *SERIES, "--no-verify")
         self.compare("Zarr, zstd, not verified", "zarrs_reencode", forms, ours, "zarr", self.check_zarr, 1.15)
 
     def xarray(self) -> None:
@@ -145,7 +157,7 @@ class Bench:
         tasks = {"chunks": {"lat": TILE, "lon": TILE}, "bands": {"lat": 4 * TILE, "lon": -1}}
         settings = [(1, "chunks"), (16, "bands"), (128, "bands")]
         forms = {f"reads of {n} maps, writes of {name}": partial(rewrite, n, tasks[name]) for n, name in settings}
-        ours = self.ours(self.maps, *SERIES)
+        ours = (self.maps, *SERIES)
         self.compare("Zarr, zstd, verified", "xarray with Dask", forms, ours, "zarr", self.check_zarr, 3)
 
     def nccopy(self) -> None:
@@ -162,7 +174,7 @@ class Bench:
         command = ["nccopy", "-c", f"time/{self.steps},lat/{TILE},lon/{TILE}"]
         settings = ["-h 1G -e 20011", "-h 1G -e 20011 -m 1G", "-h 1G -e 20011 -m 1G -w"]
         forms = {setting: program(*command, *setting.split(), source) for setting in settings}
-        self.compare("netCDF-4, gzip, verified", "nccopy", forms, self.ours(source, *SERIES), "nc", check, 2.5)
+        self.compare("netCDF-4, gzip, verified", "nccopy", forms, (source, *SERIES), "nc", check, 2.5)
 
     def anndata(self) -> None:
         """Compares with anndata in memory, on turning a CSR matrix into CSC."""
@@ -181,7 +193,7 @@ class Bench:
             if written.format != "csc" or (written != matrix).nnz:
                 sys.exit(f"{path} does not hold the input as CSC")
 
-        ours = self.ours(source, "--encoding", "csc")
+        ours = (source, "--encoding", "csc")
         work = f"gzip .h5ad, {matrix.nnz:,} values, CSR to CSC, verified"
         self.compare(work, "anndata", {"in memory": rewrite}, ours, "h5ad", check, 2.5)
 
@@ -219,20 +231,27 @@ class Bench:
 
 def main() -> None:
     options = common.parser(__doc__)
-    options.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS)
-    options.add_argument("--turns", type=int, default=5, help="how often each side runs")
+    options.add_argument("--rows", nargs="+", choices=ROWS)
+    options.add_argument("--against", type=Path, metavar="BINARY", help="time this build in place of the peers")
+    options.add_argument("--turns", type=int, help="how often each side runs: 5, or 7 with --against")
     options.add_argument("--steps", type=int, default=1024, help="the number of maps; 1024 are 509 MiB")
     arguments = options.parse_args()
+    rows = arguments.rows or [row for row in ROWS if not (arguments.against and row == "growth")]
+    turns = arguments.turns or (7 if arguments.against else 5)
+    if arguments.against and (turns < common.LEAST_TURNS or "growth" in rows):
+        options.error(f"--against needs at least {common.LEAST_TURNS} turns, and has no row for growth")
     for row, name in (("zarrs", "zarrs_reencode"), ("nccopy", "nccopy")):
-        if row in arguments.rows and not shutil.which(name):
+        if row in rows and not arguments.against and not shutil.which(name):
             options.error(f"{name} is not on PATH")
     warnings.simplefilter("ignore")
     common.pin_cores()
     with tempfile.TemporaryDirectory(dir=".") as folder:
-        bench = Bench(Chunkbench(arguments.binary, Path(folder).resolve()), arguments.steps, arguments.turns)
-        common.print_header("Work", "Against", "Theirs", "`apply`", "Speed-up (range over turns)", "Target")
-        for row in arguments.rows:
+        bench = Bench(Chunkbench(arguments.binary, Path(folder).resolve()), arguments.steps, turns, arguments.against)
+        peers = ("Work", "Against", "Theirs", "`apply`", "Speed-up (range over turns)", "Target")
+        common.print_header(*common.BUILDS if arguments.against else peers)
+        for row in rows:
             getattr(bench, row)()
+    sys.exit(int(bench.slower))
 
 
 if __name__ == "__main__":

@@ -211,3 +211,36 @@ def draws(bounds: Iterable[int]) -> Iterator[int]:
     for byte in b"selections\0":
         seed = splitmix64(seed, byte)
     return (splitmix64(seed, position) * bound >> 64 for position, bound in enumerate(bounds, 1))
+
+
+BUILDS = ("Work", "That build", "This build", "Time ratio (95% interval)", "Clearly over 5% slower")
+# A build is clearly slower if the whole interval of its time over the other's lies above this.
+SLOWER = 1.05
+# The fewest turns that give a 95% interval.
+LEAST_TURNS = 6
+
+
+def median_interval(values: list[float]) -> tuple[float, float]:
+    """Returns an interval of the median with at least 95% confidence, by the sign test."""
+    count = len(values)
+    ordered = sorted(values)
+    left_out = max(k for k in range(count) if sum(math.comb(count, i) for i in range(k + 1)) <= 0.025 * 2**count)
+    return ordered[left_out], ordered[-1 - left_out]
+
+
+def compare_builds(work: str, old: Side, new: Side, turns: int) -> bool:
+    """Times two builds in turns after a warm-up, and prints a row. Returns whether the new one is clearly slower."""
+    sides = {"old": old, "new": new}
+    take_turns(sides, 1)
+    times = take_turns(sides, turns)
+    ratios = [after / before for before, after in zip(times["old"], times["new"])]
+    low, high = median_interval(ratios)
+    medians = (milliseconds(statistics.median(times[side])) for side in sides)
+    if low > SLOWER:
+        answer = "YES"
+    elif high <= SLOWER:
+        answer = "no"
+    else:
+        answer = "no, but it may be"
+    print_row(work, *medians, f"{statistics.median(ratios):.3f} ({low:.3f} to {high:.3f})", answer)
+    return low > SLOWER

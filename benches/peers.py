@@ -13,7 +13,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import math
 import os
 import shlex
 import shutil
@@ -39,21 +38,9 @@ ZSTD = Layout("Zarr v3, zstd, 256x1024", "zarr3", "zstd:3", (256, 1024))
 SHARDED = Layout("Zarr v3, zstd, 128x256 in 4096x3072 shards", "zarr3", "zstd:3", (128, 256), (4096, 3072))
 SMALL = Layout("Zarr v3, zstd, 16x512", "zarr3", "zstd:3", (16, 512))
 LAYOUTS = {"hdf5": PLAIN, "gzip": GZIP, "zstd": ZSTD, "sharded": SHARDED}
-# A build is clearly slower if the whole interval of its time over the other's lies above this.
-SLOWER = 1.05
-# The fewest turns that give a 95% interval.
-LEAST_TURNS = 6
 
 # Our side of a row, with one build.
 Ours = Callable[[Chunkbench], Side]
-
-
-def median_interval(values: list[float]) -> tuple[float, float]:
-    """Returns an interval of the median with at least 95% confidence, by the sign test."""
-    count = len(values)
-    ordered = sorted(values)
-    left_out = max(k for k in range(count) if sum(math.comb(count, i) for i in range(k + 1)) <= 0.025 * 2**count)
-    return ordered[left_out], ordered[-1 - left_out]
 
 
 def joined(lengths: tuple[int, int] | None) -> str:
@@ -101,30 +88,14 @@ class Bench:
         `target` is the speed-up that we aim for over the fastest peer, or with `named`, over the first.
         """
         if self.options.against:
-            self.against_build(work, ours)
+            old = ours(Chunkbench(self.options.against, self.folder))
+            self.slower |= common.compare_builds(work, old, ours(self.chunkbench), self.options.turns)
             return
         theirs = peers()
         times = common.take_turns({"native": ours(self.chunkbench), **theirs}, self.options.turns)
         order = list(theirs) if named else sorted(theirs, key=lambda peer: statistics.median(times[peer]))
         for peer in order:
             common.print_comparison(work, peer, times[peer], times["native"], target if peer == order[0] else None)
-
-    def against_build(self, work: str, ours: Ours) -> None:
-        """Times the same work with this build and with the one of `--against`, and prints a row."""
-        sides = {"old": ours(Chunkbench(self.options.against, self.folder)), "new": ours(self.chunkbench)}
-        common.take_turns(sides, 1)
-        times = common.take_turns(sides, self.options.turns)
-        ratios = [new / old for old, new in zip(times["old"], times["new"])]
-        low, high = median_interval(ratios)
-        medians = (common.milliseconds(statistics.median(times[side])) for side in sides)
-        if low > SLOWER:
-            verdict = "YES"
-        elif high <= SLOWER:
-            verdict = "no"
-        else:
-            verdict = "no, but it may be"
-        self.slower |= low > SLOWER
-        common.print_row(work, *medians, f"{statistics.median(ratios):.3f} ({low:.3f} to {high:.3f})", verdict)
 
     def reading(self, path: Path, workload: str, expected: float) -> Ours:
         """Returns our side of a row that reads a file in place."""
@@ -272,13 +243,12 @@ def main() -> None:
     options.turns = options.turns or (15 if options.against else 7)
     floors = [row for row in ROWS if row.startswith(("pread", "no-sum"))] if options.against else []
     rows = options.rows or [row for row in ROWS if row not in floors]
-    if options.against and (options.turns < LEAST_TURNS or set(rows) & set(floors)):
-        parser.error(f"--against needs at least {LEAST_TURNS} turns, and has no rows for floors")
+    if options.against and (options.turns < common.LEAST_TURNS or set(rows) & set(floors)):
+        parser.error(f"--against needs at least {common.LEAST_TURNS} turns, and has no rows for floors")
     common.pin_cores()
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(options, Path(folder))
-        builds = ("Work", "That build", "This build", "Time ratio (95% interval)", "Clearly over 5% slower")
-        common.print_header(*builds if options.against else common.COMPARISON)
+        common.print_header(*common.BUILDS if options.against else common.COMPARISON)
         for row in rows:
             ROWS[row](bench)
     sys.exit(int(bench.slower))
