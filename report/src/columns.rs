@@ -3,6 +3,8 @@
 //!
 //! The CSV has a row for each *sample*, which is one timing of a case. A *case* is an array's
 //! layout with a store, a reader and a workload.
+//!
+//! A *run* is one saved result, and holds many cases.
 
 use std::borrow::Cow;
 
@@ -27,6 +29,7 @@ macro_rules! columns {
 }
 
 columns! {
+    // The first block has the script's columns, and the later blocks have ours.
     run_started_at python_version platform anndata_version numpy_version h5py_version zarr_version dask_version
     distributed_version scanpy_version store_type zarr_format zarr_shards shape dataset_nbytes store_nbytes
     on_disk_chunks dask_chunks_arg dask_chunksize workers threads_per_worker processes workload repeat task_count
@@ -48,7 +51,9 @@ impl Column {
         COLUMNS[self as usize].1
     }
 
-    /// Returns the columns that hold a package's version, each with its key in a case's versions.
+    /// Returns the columns that hold a package's version, each with the package's name. For
+    /// example, the column `numpy_version` comes with `numpy`, which is its key in a case's
+    /// `versions`.
     pub(crate) fn versions() -> impl Iterator<Item = (Self, &'static str)> {
         COLUMNS[..SCRIPT_COLUMNS]
             .iter()
@@ -58,6 +63,8 @@ impl Column {
 
 /// Returns the number of rows that a run takes in the CSV: one for each sample, and one for each
 /// skipped or failed case, which gives the reason.
+///
+/// The CSV states this number in the column `run_rows`, so that a reader can notice lost rows.
 pub(crate) fn row_count(run: &Run) -> u64 {
     run.cases
         .iter()
@@ -65,8 +72,9 @@ pub(crate) fn row_count(run: &Run) -> u64 {
         .sum()
 }
 
-/// Returns whether a spreadsheet would take the text for a formula, ignoring leading quotes and
-/// spaces.
+/// Returns whether a spreadsheet would take the text for a formula. Leading quotes and spaces are
+/// ignored, so a text that already looks escaped is escaped again, and [`unguard`] restores it
+/// exactly.
 fn is_formula(text: &str) -> bool {
     text.trim_start_matches(['\'', ' '])
         .starts_with(['=', '+', '-', '@', '\t', '\r', '\n'])

@@ -3,6 +3,8 @@
 //! A *case* is an array's layout with a store, a reader and a workload. The *regression gate*
 //! (`chunkbench compare`) fails if a new case is worse than the same case in the *base*, the
 //! version before the change.
+//!
+//! A *sample* is one timing of a case.
 
 use crate::stats::median;
 use chunkbench_model::record::{Case, Sample};
@@ -11,9 +13,13 @@ use chunkbench_model::units::{count, duration, size};
 /// A measured quantity of a case. Lower is better for each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Figure {
+    /// The time by which the case is ranked.
     Time,
+    /// The number of reads that the workload asked of the store.
     Requests,
+    /// The bytes that those reads fetched.
     BytesRead,
+    /// The number of files or objects that the layout takes in the store.
     Objects,
     /// The size of the layout in the store.
     StoredSize,
@@ -76,9 +82,11 @@ impl Figure {
         }
     }
 
-    /// Returns a case's value, if this figure is one of [`Self::COUNTS`] and was measured. Retries
-    /// depend on the store and not on the layout. So only the samples with the fewest retries are
-    /// used, and the retries are subtracted from the requests.
+    /// Returns a case's value, if this figure is one of [`Self::COUNTS`] and was measured.
+    ///
+    /// A retry is a request that was sent again after it failed. Retries depend on the store and
+    /// not on the layout, so they must not look like a regression. Only the samples with the fewest
+    /// retries are used, and those retries are subtracted from the requests.
     pub(crate) fn count(self, case: &Case) -> Option<f64> {
         let retries = |sample: &Sample| sample.retries.unwrap_or(0);
         let fewest_retries = case.samples.iter().map(retries).min()?;

@@ -6,6 +6,9 @@
 //! case.
 //!
 //! This crate is internal. Programs use the `chunkbench` crate, whose API is the stable one.
+//!
+//! A *ranking* orders layouts by time. The *regression gate* (`chunkbench compare`) fails if a
+//! change made a case worse. A *history* follows each case across many runs.
 
 pub mod advice;
 pub mod rank;

@@ -1,9 +1,14 @@
 //! Statistics that assume nothing about how times are distributed.
+//!
+//! A run times its cases in *rounds*, in each of which every case runs once. Two times from the
+//! same round form a *pair*. A busy machine slows both times of a pair alike, so ratios within
+//! pairs are steadier than the times themselves.
 
 /// Returns the median, or `None` if there are no values.
 pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     let sorted = sorted(values);
     let upper = *sorted.get(sorted.len() / 2)?;
+    // With an odd number of values, both indices point at the middle value.
     Some(f64::midpoint(sorted[(sorted.len() - 1) / 2], upper))
 }
 
@@ -11,9 +16,10 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
 /// about half of the 95% interval, and unlike [`median_interval`] it exists for any number of
 /// times.
 pub fn median_error(times: &[f64]) -> f64 {
-    /// From the median absolute deviation to half of the median's 95% interval, for one sample.
+    /// The factor that turns the median absolute deviation into half of the median's 95% interval.
+    /// The result holds for a single time, and shrinks with the square root of their number.
     const DEVIATION_TO_INTERVAL: f64 = 3.6;
-    /// The error that is assumed of one sample, where there are too few to tell.
+    /// The error of a single time, about 8%, that is assumed if there are fewer than 3 times.
     const ASSUMED_ERROR: f64 = 0.08;
     let middle = median(times.iter().copied()).unwrap_or_default();
     let error_of_one = match median(times.iter().map(|time| (time / middle).ln().abs())) {
@@ -23,6 +29,7 @@ pub fn median_error(times: &[f64]) -> f64 {
     error_of_one / (times.len() as f64).sqrt()
 }
 
+/// Returns the values in ascending order.
 fn sorted(values: impl IntoIterator<Item = f64>) -> Vec<f64> {
     let mut values: Vec<f64> = values.into_iter().collect();
     values.sort_by(f64::total_cmp);
@@ -31,7 +38,9 @@ fn sorted(values: impl IntoIterator<Item = f64>) -> Vec<f64> {
 
 /// Returns the chances of at most 0, 1, 2, ... heads in `n` tosses of a fair coin.
 fn binomial_tails(n: usize) -> impl Iterator<Item = f64> {
-    // In logarithms, since 2^-n underflows for long runs.
+    // `ln_term` is the logarithm of the chance of exactly `k` heads, and `total` is the running sum
+    // of those chances. The logarithm is needed since the first chance, 2^-n, underflows for large
+    // `n`.
     (0..=n).scan((n as f64 * 0.5f64.ln(), 0.0), move |(ln_term, total), k| {
         *total += ln_term.exp();
         *ln_term += ((n - k) as f64 / (k + 1) as f64).ln();
@@ -39,8 +48,8 @@ fn binomial_tails(n: usize) -> impl Iterator<Item = f64> {
     })
 }
 
-/// Returns the one-sided sign test: the chance of `above` or more of `n` pairs if each is a coin
-/// toss.
+/// Returns the p-value of the one-sided sign test. One side was the higher in `above` of `n` pairs.
+/// The p-value is the chance of that many or more, if each pair were a coin toss.
 pub(crate) fn sign_test(above: usize, n: usize) -> f64 {
     binomial_tails(n)
         .nth(n.saturating_sub(above))
@@ -66,6 +75,9 @@ pub(crate) fn median_interval_at(
     chance: f64,
 ) -> Option<(f64, f64)> {
     let sorted = sorted(values);
+    // The number of values below the true median is like the number of heads in coin tosses. Drop
+    // as many values from each end as keeps the chance of a miss on that side within half of
+    // `1 - chance`. If even the whole range misses too often, there is no interval.
     let dropped = binomial_tails(sorted.len())
         .take_while(|&tail| tail <= (1.0 - chance) / 2.0)
         .count()
@@ -74,12 +86,18 @@ pub(crate) fn median_interval_at(
 }
 
 /// Returns for each test whether it stays significant at `level` after Holm's correction.
+///
+/// Among many tests, some look significant by luck. The correction keeps the chance of any false
+/// finding, over all tests together, within `level`.
 pub(crate) fn holm(p_values: &[f64], level: f64) -> Vec<bool> {
     step_down(p_values, level, |undecided| undecided)
 }
 
-/// Returns which tests stay significant in Holm's step-down procedure. At each step, `comparisons`
-/// turns the number of undecided tests into the factor for the p-value.
+/// Returns for each test whether it stays significant in Holm's step-down procedure.
+///
+/// The tests are taken from the smallest p-value up. Each p-value is multiplied by a factor, and
+/// must then be at most `level`. The first test that fails ends the procedure. `comparisons`
+/// computes the factor from the number of tests that are still undecided.
 pub(crate) fn step_down(
     p_values: &[f64],
     level: f64,
@@ -98,6 +116,8 @@ pub(crate) fn step_down(
 }
 
 /// Returns the fewest pairs with which one of `tests` sign tests can be significant at `level`.
+///
+/// The smallest p-value that `n` pairs can give is 2^-n, which must be at most `level / tests`.
 pub(crate) fn rounds_needed(tests: usize, level: f64) -> usize {
     (tests.max(1) as f64 / level).log2().ceil() as usize
 }
@@ -116,19 +136,21 @@ pub(crate) fn log_ratios(a: &[(u32, f64)], b: &[(u32, f64)]) -> Vec<f64> {
     ratios.filter(|ratio| ratio.is_finite()).collect()
 }
 
-/// How many times one time is another.
+/// One measurement divided by another, such as a speed-up, with how certain the quotient is.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Ratio {
     /// The median of the paired ratios, or else the ratio of the medians.
     pub value: f64,
-    /// Its 95% interval, which needs 6 pairs.
+    /// The 95% confidence interval of `value`, as (low, high). It is `None` with fewer than 6
+    /// pairs.
     pub interval: Option<(f64, f64)>,
     /// Whether both sides took turns in the same rounds.
     pub paired: bool,
 }
 
 impl Ratio {
-    /// `new / base` of two plain figures. It is 1 if both are zero.
+    /// Returns `new / base` for two single numbers, such as request counts. It is 1 if both are
+    /// zero.
     pub(crate) fn of(base: f64, new: f64) -> Self {
         Self {
             value: if base > 0.0 || new > 0.0 {
@@ -152,7 +174,9 @@ impl Ratio {
         })
     }
 
-    /// Returns `a / b` from the medians. Each side is a list of (round, seconds).
+    /// Returns the median of `a` divided by the median of `b`, for times that share no round. Each
+    /// side is a list of (round, seconds). Returns `None` if a side is empty or the ratio is not
+    /// finite.
     pub(crate) fn unpaired(a: &[(u32, f64)], b: &[(u32, f64)]) -> Option<Self> {
         let middle = |times: &[(u32, f64)]| median(times.iter().map(|&(_, time)| time));
         let value = middle(a)? / middle(b)?;

@@ -5,6 +5,9 @@
 //! the *base*, the version before the change. A *case* is an array's layout with a store, a reader
 //! and a workload. A figure is *gated* if it can fail the gate. The *threshold* is the highest
 //! ratio of new to base that passes.
+//!
+//! A *count* is a figure without noise, such as requests or bytes read. A *round* times every case
+//! once.
 
 use crate::figure::Figure;
 use crate::stats::Ratio;
@@ -12,6 +15,7 @@ use crate::stats::Ratio;
 /// How far one figure moved between a base case and a new one.
 #[derive(Debug)]
 pub(super) struct Change {
+    /// The quantity that was compared.
     pub(super) figure: Figure,
     /// The figure's value in the base.
     pub(super) base: f64,
@@ -22,6 +26,7 @@ pub(super) struct Change {
     /// For time, the logarithm of the ratio in each round that timed both cases. It is empty for
     /// other figures.
     pub(super) logs: Vec<f64>,
+    /// The gate's judgement on the change.
     pub(super) finding: Finding,
 }
 

@@ -3,6 +3,10 @@
 //!
 //! The regression gate compares a *base* result with a *new* one, and must not fail on such a
 //! difference. A result that states no way of counting used the oldest way.
+//!
+//! A *case* is an array's layout with a store, a reader and a workload. fsspec is the Python
+//! library through which h5py reads a remote file. It *reads ahead*: it fetches more bytes than
+//! were asked for.
 
 use chunkbench_model::record::{COUNTING, Case};
 use chunkbench_model::units::MIB;
@@ -24,14 +28,18 @@ fn open_requests(case: &Case) -> f64 {
     median(requests).unwrap_or(0.0)
 }
 
-/// Returns whether a change may come from the way of counting alone. Some counts can be converted
-/// from one way to the other. Such a change is explained only if its ratio is within `threshold`
-/// after the conversion.
+/// Returns whether a change in a count may come from the way of counting alone, and so should not
+/// fail the gate. `threshold` is the highest ratio between two counts that the gate takes as no
+/// change.
+///
+/// Some counts can be converted from one way of counting to the other. A change in such a count is
+/// explained only if the converted counts are within `threshold` of each other.
 pub(super) fn explains(change: &Change, base: CaseRef, new: CaseRef, threshold: f64) -> bool {
     let base_is_older = match (base.run.counting, new.run.counting) {
         (None, Some(COUNTING)) => true,
         (Some(COUNTING), None) => false,
-        // A way of counting that only a later release knows may explain any change.
+        // Equal ways of counting explain nothing. If they differ here, one is from a later release
+        // and unknown to us, so it may explain any change in requests or bytes read.
         (one, other) => {
             return one != other && matches!(change.figure, Figure::Requests | Figure::BytesRead);
         }
@@ -49,16 +57,20 @@ pub(super) fn explains(change: &Change, base: CaseRef, new: CaseRef, threshold: 
     let layout = newer_case.layout.typed();
     let is_paged = layout.is_some_and(|layout| layout.hdf5_page.is_some());
     let is_sharded = layout.is_some_and(|layout| layout.shards.is_some());
+    // A `call:` workload runs the user's own function, so the rules for h5py below do not apply.
     let is_h5py = newer_case.reader == "h5py" && !newer_case.workload.starts_with("call:");
     match change.figure {
         // The older way gave h5py no page buffer, so these counts cannot be converted.
         Figure::Requests | Figure::BytesRead if is_h5py && is_paged => true,
-        // The older way counted fsspec's read-ahead as opening, so compare the totals.
+        // What fsspec read ahead while opening the file used to count as opening, and spared the
+        // workload some requests. So compare the totals of opening and reading.
         Figure::Requests if is_h5py => {
             let older_count = older_count + open_requests(older_case);
             let newer_count = newer_count + open_requests(newer_case);
             is_within(newer_count, older_count) && is_within(older_count, newer_count)
         }
+        // For the same reason the older count may lack some bytes, but at most one read-ahead for
+        // each request that opened the file.
         Figure::BytesRead if is_h5py => {
             newer_count >= older_count
                 && is_within(

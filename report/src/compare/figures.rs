@@ -3,6 +3,10 @@
 //! The *regression gate* (`chunkbench compare`) fails if a new case is worse than the same case in
 //! the *base*, the version before the change. The *counts* are requests, bytes read, objects and
 //! stored size. The *overheads* are open time and peak memory.
+//!
+//! A *case* is an array's layout with a store, a reader and a workload. The *threshold* is the
+//! highest ratio of new to base that passes. A *finding* is the judgement on one figure, such as
+//! worse or better.
 
 use super::change::{Change, Finding};
 use super::{Gate, counting, overheads};
@@ -12,6 +16,11 @@ use crate::stats::Ratio;
 
 /// Returns the change in time, then in each count, then in each overhead. Time and counts are
 /// judged by the threshold alone. Returns `None` if a side has no sample.
+///
+/// A figure that a side did not measure is left out. Two findings are softened so that they do not
+/// fail the gate: a count that moved only because two releases count differently, and a worse
+/// overhead that `--gate` does not name. `timing` says whether opening the array counts towards the
+/// time.
 pub(super) fn changes<'a>(
     base: CaseRef<'a>,
     new: CaseRef<'a>,

@@ -12,8 +12,8 @@ use super::{Comparison, MeasuredPair};
 use crate::export::axes;
 use crate::rank::CaseRef;
 
-/// Returns a case's array, axes and workload as a JSON object, followed by the fields of the object
-/// `more`.
+/// Returns a JSON object that identifies a case by its array, axes and workload. `more` is an
+/// object with what there is to say about the case, and its fields are added at the end.
 fn case_json(at: CaseRef, more: Value) -> Value {
     let mut fields = axes(at);
     fields.insert("workload".into(), at.case.workload.as_str().into());
@@ -24,6 +24,8 @@ fn case_json(at: CaseRef, more: Value) -> Value {
 }
 
 /// Returns the JSON key and object for the change in one figure.
+///
+/// The verdict `advice` marks a change that is worth a look but does not fail the gate.
 fn figure_json(change: &Change) -> (String, Value) {
     let verdict = match change.finding {
         Finding::Worse => "regression",

@@ -8,6 +8,12 @@
 //! The *base* is the version before the change. A figure is *gated* if it can fail the comparison.
 //! A *run* is one saved result. A *case* is an array's layout with a store, a reader and a
 //! workload. A *round* times every case once, so that the cases take turns.
+//!
+//! `--base AXIS=VALUE`, such as `--base reader=h5py`, says which cases of one run are the base. An
+//! *axis* is one respect in which cases differ, such as codec or reader. A *side* is the base or
+//! the change. A *finding* is the judgement on one figure of one pair, such as worse or better. A
+//! comparison is *inconclusive* if it could not have caught a regression, for example with too few
+//! rounds.
 
 mod change;
 mod counting;
@@ -31,11 +37,12 @@ use chunkbench_model::{Error, Result};
 
 use change::{Change, Finding};
 
-/// By default, a figure may be this many times the base's.
+/// The default for [`Gate::threshold`]: a figure may be up to 10% above the base's.
 pub const THRESHOLD: f64 = 1.1;
-/// The chance that a run with no real change fails on time, over all its pairs together.
+/// The accepted chance that noise alone makes the gate report a slowdown, over all pairs together.
 const SIGNIFICANCE_LEVEL: f64 = 0.01;
-/// A pair whose own p-value is at most this deserves more rounds.
+/// A slower pair deserves more rounds if its p-value, before any correction for the number of
+/// pairs, is at most this.
 const SUGGESTIVE_P_VALUE: f64 = 0.05;
 /// The `sign` that makes [`MeasuredPair::p_value`] test for a slowdown.
 const SLOWER: f64 = 1.0;
@@ -45,7 +52,7 @@ const FASTER: f64 = -1.0;
 /// The options of the regression gate. Counts are gated whatever these say.
 #[derive(Clone, Copy, Debug)]
 pub struct Gate {
-    /// A figure may be this many times the base's.
+    /// The highest ratio of a new figure to the base's figure that passes.
     pub threshold: f64,
     /// Whether time is gated between two results. Within one run, it always is.
     pub time: bool,
@@ -80,25 +87,29 @@ struct Pair<'a> {
     new: Option<CaseRef<'a>>,
 }
 
-/// A pair with numbers on both sides.
+/// A pair whose two cases were both measured, with how each figure changed between them.
 #[derive(Debug)]
 struct MeasuredPair<'a> {
     base: CaseRef<'a>,
     new: CaseRef<'a>,
-    /// The change in time, then in each other figure that both sides have.
+    /// The change in time, which is always at index 0, then in each other figure that both sides
+    /// have.
     changes: Vec<Change>,
 }
 
-/// The outcome of the regression gate.
+/// The outcome of the regression gate: what became of each case. [`Self::passes`] gives the
+/// verdict.
 #[derive(Debug)]
 pub struct Comparison<'a> {
     /// A description of the two sides.
     subject: String,
+    /// The options by which the cases were judged.
     gate: Gate,
     /// The libraries whose versions differ between the sides.
     versions: BTreeSet<versions::VersionChange<'a>>,
     /// Whether both sides took turns in one run.
     paired: bool,
+    /// The pairs that could be compared.
     measured: Vec<MeasuredPair<'a>>,
     /// Cases that failed or went missing, and how.
     broken: Vec<(CaseRef<'a>, String)>,
@@ -107,6 +118,7 @@ pub struct Comparison<'a> {
     /// The reason why the gate could have missed a regression, such as too few rounds. It is `None`
     /// if a pass can be trusted.
     inconclusive: Option<Error>,
+    /// Caveats that do not change the verdict, such as that the sides ran on different machines.
     warnings: Vec<String>,
 }
 
@@ -187,6 +199,7 @@ pub fn between<'a>(base: &'a [Run], new: &'a [Run], gate: Gate) -> Result<Compar
         );
     }
     comparison.uncompared.extend(unlike);
+    // Time is not gated, so a slowdown is only shown as doubtful, and a speed-up is not claimed.
     if !gate.time {
         for pair in &mut comparison.measured {
             let time = &mut pair.changes[0];
@@ -274,7 +287,11 @@ impl MeasuredPair<'_> {
 }
 
 impl<'a> Comparison<'a> {
-    /// Sorts pairs into measured, broken and uncompared. `base` is given for pairs from one run.
+    /// Builds the comparison of these pairs. `base` is given only if the pairs come from one run.
+    ///
+    /// Each pair is sorted into measured, broken or uncompared, and the figures of a measured pair
+    /// are judged against the threshold. This also finds any reason why the comparison is
+    /// inconclusive, and the libraries whose versions differ.
     fn new(subject: String, gate: Gate, pairs: &[Pair<'a>], base: Option<&Baseline>) -> Self {
         let mut measured = Vec::new();
         let mut broken = Vec::new();
@@ -318,6 +335,8 @@ impl<'a> Comparison<'a> {
                 let was_cut_short = base.is_some()
                     && new.run.state != State::Complete
                     && new.case.status == Status::Ok;
+                // The base has numbers and the new case has none. Within one run that may be fine,
+                // since another reader or format need not support all that the base does.
                 let should_have_run =
                     base.is_none_or(|base| pairs::is_same_work(base, old.case, new.case));
                 if should_have_run && !was_cut_short {
@@ -373,9 +392,12 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    /// Downgrades each change in time that is not significant, after Holm's correction for the
-    /// number of pairs. Marks the comparison as inconclusive if there are too few rounds for any
-    /// change to be significant.
+    /// Keeps a change in time only if a sign test shows that it is not noise, after Holm's
+    /// correction for the number of pairs. Otherwise a slowdown becomes doubtful, and a speed-up
+    /// counts as no change.
+    ///
+    /// Also marks the comparison as inconclusive if there are too few rounds for any change to be
+    /// significant.
     fn require_significant_times(&mut self) {
         let significant = |sign: f64| {
             let p_values: Vec<f64> = self
@@ -420,8 +442,8 @@ impl<'a> Comparison<'a> {
         self.broken.len() + worse.count()
     }
 
-    /// Returns whether the change passes. Fails if nothing got worse, but the gate could not have
-    /// caught a regression either.
+    /// Returns whether the change passes the gate. Returns an error if nothing got worse but the
+    /// comparison is inconclusive, since a pass would then prove nothing.
     pub fn passes(&self) -> Result<bool> {
         if self.regressions() > 0 {
             return Ok(false);

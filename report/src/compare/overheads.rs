@@ -4,6 +4,9 @@
 //! The *regression gate* (`chunkbench compare`) fails if a new case is worse than the same case in
 //! the *base*, the version before the change. A *side* is the base or the new case, and a *sample*
 //! is one measurement of it.
+//!
+//! Two cases *took turns* if one run timed them alternately, so that a busy machine slowed both
+//! alike. The *threshold* is the highest ratio of new to base that passes the gate.
 
 use super::change::{Change, Finding};
 use crate::figure::Figure;
@@ -21,10 +24,12 @@ pub(super) const UNPAIRED_OPEN_RATIO: f64 = 3.0;
 /// The fewest samples of open time that are judged. One or two slow opens may be stalls.
 pub(super) const FEWEST_OPENS: usize = 3;
 
-/// The median and the spread of one side's samples of a figure.
+/// The median of one side's open times or peak memory, and how far noise may have moved that
+/// median.
 struct Spread {
     median: f64,
-    /// The median's 95% interval, or the whole range if there are too few samples for that.
+    /// The median's 95% interval as (low, high), or the lowest and the highest sample if there are
+    /// too few samples for an interval.
     range: (f64, f64),
     /// Whether `range` is the 95% interval.
     has_interval: bool,
@@ -78,6 +83,8 @@ pub(super) fn change(
     } else {
         LEAST_MEMORY as f64
     };
+    // Even the low end of `a` must exceed the high end of `b`, by both the ratio and the
+    // difference.
     let is_clearly_above = |a: &Spread, b: &Spread| {
         let (low, _) = a.range;
         let (_, high) = b.range;

@@ -6,6 +6,11 @@
 //! The *regression gate* (`chunkbench compare`) fails if a new case is worse than the same case in
 //! the *base*, the version before the change. A *run* is one saved result. A *case* is an array's
 //! layout with a store, a reader and a workload.
+//!
+//! `--base AXIS=VALUE`, such as `--base reader=h5py`, says which cases of one run are the base. A
+//! *side* is the base or the new result. A *label* names an array or a workload, and two labels are
+//! equal only if the data or the work is the same. `auto`, as in `--chunks auto`, lets the writing
+//! library choose.
 
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -22,6 +27,9 @@ use chunkbench_model::record::{Case, Run};
 use chunkbench_model::{Error, Result};
 
 /// Returns the axes whose values, or whose defaults, change along with this one.
+///
+/// For example, HDF5 has no shards, so two cases that differ in format may have to differ in shards
+/// too. [`within`] ignores these axes if it finds no exact match.
 fn dependents(axis: Axis) -> &'static [Axis] {
     match axis {
         Axis::Format => &[Axis::Codec, Axis::Shards, Axis::Hdf5Page],
@@ -33,15 +41,16 @@ fn dependents(axis: Axis) -> &'static [Axis] {
             Axis::ThreadsPerWorker,
             Axis::Workers,
         ],
-        // `auto` is what each environment's own library chooses.
+        // With `auto`, the library in each Python environment chooses its own chunks and shards.
         Axis::Python => &[Axis::Chunks, Axis::Shards],
         Axis::Store | Axis::Network => &[Axis::Cache, Axis::InFlight],
         _ => &[],
     }
 }
 
-/// Returns whether two cases are versions of the same code, so that skipping the new one is a
-/// regression.
+/// Returns whether two cases of one run are two versions of the same code: two Python environments,
+/// or two of the user's own reader functions. The new case should then run wherever the base case
+/// does, so a skipped new case is a regression.
 pub(super) fn is_same_work(base: &Baseline, old: &Case, new: &Case) -> bool {
     base.axis == Axis::Python
         || (base.axis == Axis::Reader
@@ -54,7 +63,9 @@ fn is_user_function(reader: &str) -> bool {
     reader.starts_with("python:")
 }
 
-/// Pairs each case of a run that lacks the value of `--base` with its counterpart that has it.
+/// Pairs the cases of one run. A case that has the value of `--base` is a base case, and a case
+/// with another value on that axis is a new case. Each new case gets one pair, whose `base` is
+/// `None` if no base case matches.
 pub(super) fn within<'a>(run: &'a Run, base: &Baseline) -> Vec<Pair<'a>> {
     let key = |case: &'a Case, ignored: &[Axis]| -> Vec<Cow<'a, str>> {
         let must_match = |axis: &Axis| *axis != base.axis && !ignored.contains(axis);
@@ -70,6 +81,7 @@ pub(super) fn within<'a>(run: &'a Run, base: &Baseline) -> Vec<Pair<'a>> {
         cases(std::slice::from_ref(run)).filter(|at| !base.axis.of(at.case).is_empty());
     let (base_cases, new_cases): (Vec<CaseRef>, Vec<CaseRef>) =
         with_value.partition(|at| base.holds(at.case));
+    // In reverse, so that the first of several base cases with one key is the one that is kept.
     let exact: HashMap<_, CaseRef> = base_cases
         .iter()
         .rev()
@@ -77,7 +89,9 @@ pub(super) fn within<'a>(run: &'a Run, base: &Baseline) -> Vec<Pair<'a>> {
         .collect();
     let mut pairs = Vec::new();
     for side in group(new_cases, |at| base.axis.of(at.case)) {
-        // A base case with no exact match may still match loosely, ignoring the dependent axes.
+        // Here `side` holds the new cases with one value on the axis. A base case that none of them
+        // matches exactly may match loosely, ignoring the dependent axes. A loose match counts only
+        // if a single base case fits.
         let exact_keys: HashSet<_> = side.iter().map(|new| exact_key(new.case)).collect();
         let unmatched = group(
             base_cases
@@ -145,8 +159,11 @@ fn renamed<'a>(base: &[&'a Run], new: &[&'a Run]) -> Vec<(Axis, Cow<'a, str>, Co
     renamed
 }
 
-/// Picks the runs of a history that serve as the base: the last commit's, from the same machine if
-/// there are any.
+/// Picks the runs to compare with, since the base file may hold many runs from many commits.
+///
+/// The runs are narrowed in steps, and a step that would leave none is skipped. Preferred are runs
+/// that are no copy of a new run, that have measurements, that read the same data, and that ran on
+/// the same machine. Of what remains, the runs with the same commit as the last run are returned.
 fn choose_base_runs<'a>(base: &'a [Run], new: &'a [Run], labels: &Labels<'a>) -> Vec<&'a Run> {
     /// Keeps only the wanted runs, unless there are none.
     fn prefer<'a>(runs: &mut Vec<&'a Run>, wanted: impl Fn(&'a Run) -> bool) {
@@ -172,27 +189,32 @@ fn choose_base_runs<'a>(base: &'a [Run], new: &'a [Run], labels: &Labels<'a>) ->
 
 /// The cases of two results, matched up.
 pub(super) struct Pairing<'a> {
-    /// The cases that are the same in both, and those of one side only.
+    /// Each case with its counterpart. A case that only one side has is in a pair with `None`.
     pub(super) pairs: Vec<Pair<'a>>,
-    /// New cases that the base has on other data or with other settings, and how they differ.
+    /// New cases whose counterpart in the base read other data or had other workload settings, and
+    /// so cannot be compared. Each comes with the difference in words.
     pub(super) unlike: Vec<(CaseRef<'a>, String)>,
     /// Warnings about values that were taken as the same although their names differ.
     pub(super) warnings: Vec<String>,
 }
 
 /// Matches the cases of two results. If a side measured a case twice, the later one counts.
+///
+/// Only the base runs that [`choose_base_runs`] picks are used. Values that were merely renamed,
+/// and layouts that `auto` chose, match although they differ. Fails if no case matches at all.
 pub(super) fn between<'a>(base: &'a [Run], new: &'a [Run]) -> Result<Pairing<'a>> {
     let labels = Labels::of(base.iter().chain(new));
     let base = choose_base_runs(base, new, &labels);
     let new: Vec<&Run> = new.iter().collect();
     let renamed = renamed(&base, &new);
+    // A case's value on every axis, with each renamed value replaced by its new name.
     let axes = |at: CaseRef<'a>| -> Vec<Cow<'a, str>> {
         let value = |axis: Axis| {
-            let own = axis.of(at.case);
+            let value_in_case = axis.of(at.case);
             renamed
                 .iter()
-                .find(|(on, old, _)| *on == axis && *old == own)
-                .map_or(own, |(_, _, new)| new.clone())
+                .find(|(on, old, _)| *on == axis && *old == value_in_case)
+                .map_or(value_in_case, |(_, _, new)| new.clone())
         };
         Axis::all().map(value).collect()
     };
@@ -202,6 +224,7 @@ pub(super) fn between<'a>(base: &'a [Run], new: &'a [Run]) -> Result<Pairing<'a>
             .collect()
     });
     let same_case_key = |at: CaseRef<'a>| (axes(at), labels.data(at), labels.workload(at));
+    // Start with a half-filled pair for each case, and then merge the halves that have equal keys.
     let mut sides = Vec::new();
     sides.extend(base.iter().map(|&at| Pair {
         base: Some(at),
@@ -218,6 +241,7 @@ pub(super) fn between<'a>(base: &'a [Run], new: &'a [Run]) -> Result<Pairing<'a>
             new: same.iter().rev().find_map(|side| side.new),
         });
     }
+    // This key leaves out each layout axis for which the run's settings (`spec`) asked for `auto`.
     pair_auto_layouts(&mut pairs, |at| {
         let is_auto = |axis: Axis| {
             at.run
@@ -246,7 +270,8 @@ pub(super) fn between<'a>(base: &'a [Run], new: &'a [Run]) -> Result<Pairing<'a>
         .with_fix("measure both with the same config and data"));
     }
 
-    // A case whose data or settings changed did not go missing.
+    // A base case whose data or workload settings changed has no match so far. It must be reported
+    // as not comparable, rather than as missing.
     let unlike = take_unlike(&mut pairs, &labels, |at| {
         (axes(at), data_name(at.run), at.run.array_of(at.case))
     });
@@ -266,6 +291,9 @@ pub(super) fn between<'a>(base: &'a [Run], new: &'a [Run]) -> Result<Pairing<'a>
 
 /// Removes the base's cases that reappear under the same `key`, but on other data or with other
 /// workload settings. Returns their new counterparts, each with the difference in words.
+///
+/// The new counterparts are removed from `pairs` too if they were measured. One that failed stays,
+/// so that its failure is still reported.
 fn take_unlike<'a, K: Eq + Hash>(
     pairs: &mut Vec<Pair<'a>>,
     labels: &Labels<'a>,
@@ -276,14 +304,18 @@ fn take_unlike<'a, K: Eq + Hash>(
         .filter(|pair| pair.base.is_none())
         .filter_map(|pair| pair.new);
     let added: HashMap<K, CaseRef> = added.map(|at| (key(at), at)).collect();
-    let what = |at| format!("{} on {}", labels.workload(at), labels.data(at));
+    let workload_and_data = |at| format!("{} on {}", labels.workload(at), labels.data(at));
     let mut unlike = Vec::new();
     pairs.retain(|pair| {
         if let Some(old) = pair.base
             && pair.new.is_none()
             && let Some(&new) = added.get(&key(old))
         {
-            let difference = format!("the base has {}, and not {}", what(old), what(new));
+            let difference = format!(
+                "the base has {}, and not {}",
+                workload_and_data(old),
+                workload_and_data(new)
+            );
             unlike.push((new, difference));
             return false;
         }
@@ -299,8 +331,11 @@ fn take_unlike<'a, K: Eq + Hash>(
     unlike
 }
 
-/// Pairs a case that only the base has with the one new case that has the same key. A library's own
-/// choice of chunks or shards may change between two results, and `auto` is there to measure that.
+/// Joins two half-filled pairs, one from each side, if they are the only two with their `key`.
+///
+/// With `auto`, a library chooses the chunks or shards, and may choose differently in the two
+/// results. The cases then differ in layout, but must still be compared, since the user asked to
+/// measure the library's choice.
 fn pair_auto_layouts<'a, K: Eq + Hash>(pairs: &mut Vec<Pair<'a>>, key: impl Fn(CaseRef<'a>) -> K) {
     let unpaired = pairs
         .iter()
@@ -329,6 +364,7 @@ fn difference<'a>(base: &[CaseRef<'a>], new: &[CaseRef<'a>], labels: &Labels<'a>
         };
         distinct(cases.iter().map(value).filter(|value| !value.is_empty()))
     };
+    // The store is tried last, since its path may differ without preventing a match.
     let axes = Axis::all()
         .filter(|&axis| axis != Axis::Store)
         .chain([Axis::Store]);

@@ -3,6 +3,12 @@
 //! The *regression gate* (`chunkbench compare`) fails if a new case is worse than the same case in
 //! the *base*, the version before the change. A *case* is an array's layout with a store, a reader
 //! and a workload. A *figure* is a measured quantity, such as time or requests.
+//!
+//! A *finding* is the judgement on one figure of one case, such as worse or better. The *counts*
+//! are requests, bytes read, objects and stored size. The *threshold* is the highest ratio of new
+//! to base that passes. A comparison is *paired* if both sides took turns in one *run*, which is
+//! one saved result. A *link* is a simulated network between the reader and the store, such as
+//! `--network cloud`.
 
 use std::fmt::Write;
 
@@ -18,15 +24,20 @@ use chunkbench_model::axis::Axis;
 use chunkbench_model::record::Basis;
 use chunkbench_model::units::MIB;
 
-/// The most rows of one section. A comment on GitHub holds 65,536 characters.
+/// The most cases that one section lists, so that the report fits the 65,536 characters of a
+/// comment on GitHub.
 const MOST_ROWS: usize = 60;
 
-/// Names cases by what sets them apart.
+/// Builds the name of each case in the report. It knows what differs among the cases, so that a
+/// name can leave out what all of them share.
 struct CaseNames<'a> {
+    /// The names of the cases' arrays and workloads.
     labels: Labels<'a>,
     /// The axes, such as store or reader, on which the cases differ.
     varying: Vec<Axis>,
+    /// Whether the cases read different data, so that a name must include the array.
     several_arrays: bool,
+    /// Whether a paired comparison covers several runs, so that a name must include the run.
     several_runs: bool,
 }
 
@@ -45,6 +56,8 @@ impl<'a> CaseNames<'a> {
         if self.several_runs {
             parts.push(format!("run {}", run_name(run)));
         }
+        // The caveats: only a part was measured, the values were not all checked, other code read
+        // in place of the named reader, or requests had to be sent again.
         let marks = [
             (case.basis != Basis::Measured).then(|| case.basis.name()),
             case.is_unchecked().then_some("unchecked"),
@@ -110,6 +123,7 @@ impl<'a> Comparison<'a> {
             );
             document.text(text, Tone::Plain);
         }
+        // Say once what all cases share, since their names leave it out.
         if let Some(first) = shown.first() {
             let mut shared = Vec::new();
             if !names.several_arrays {
@@ -169,6 +183,7 @@ impl<'a> Comparison<'a> {
             Finding::Better => Tone::Good,
             _ => Tone::Plain,
         };
+        // By the logarithm's size, a halving counts as much as a doubling.
         let largest_change = |pair: &MeasuredPair| {
             pair.changes
                 .iter()
@@ -196,6 +211,7 @@ impl<'a> Comparison<'a> {
             return;
         }
         let mut columns = value_columns(&rows);
+        // The figure's name goes right after the case's name.
         columns.insert(
             1,
             Column::text(
@@ -213,6 +229,8 @@ impl<'a> Comparison<'a> {
     }
 
     /// Adds a table of the cases in which no figure changed by more than the threshold.
+    ///
+    /// A row shows the case's time, how its counts moved, its open time and its peak memory.
     fn add_unchanged(&self, document: &mut Document, names: &CaseNames<'a>) {
         let is_same = |pair: &&MeasuredPair| {
             pair.changes
@@ -224,6 +242,7 @@ impl<'a> Comparison<'a> {
         if pairs.is_empty() {
             return;
         }
+        // A pair's first change is the change in time.
         let rows: Vec<(String, &Change)> = pairs
             .iter()
             .map(|pair| (names.of(pair.new), &pair.changes[0]))
@@ -327,6 +346,7 @@ fn value_columns(rows: &[(String, &Change)]) -> Vec<Column> {
         )
     };
     let moved = |change: &Change| {
+        // The ratio is infinite if the base's value was zero.
         if change.ratio.value.is_finite() {
             ratio(change.ratio)
         } else {

@@ -3,6 +3,9 @@
 //!
 //! A *run* is one saved result. A *case* is an array's layout with a store, a reader and a
 //! workload. A *history* follows each case across many runs.
+//!
+//! A *sample* is one timing of a case. The *figures* of a case are its time, requests, bytes read
+//! and stored size.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -14,7 +17,7 @@ use chunkbench_model::axis::Axis;
 use chunkbench_model::record::{Basis, Case, Run, Status};
 use chunkbench_model::store_url::StoreUrl;
 
-/// The summary of one run in a history.
+/// What a history keeps of one run: where and when it ran, and the figures of each case.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RunSummary {
     /// The run's label, or else its id.
@@ -35,16 +38,19 @@ pub struct RunSummary {
     pub(super) order: (i64, i64),
     /// The facts by which each of the run's arrays is recognised in other runs.
     pub(super) arrays: Vec<Identity>,
-    /// The cases that ran.
+    /// A summary of each case that was measured or that failed. Skipped cases are left out.
     pub readings: Vec<CaseSummary>,
 }
 
-/// The summary of one case in one run.
+/// What a history keeps of one case in one run: the words by which the same case is recognised in
+/// other runs, and the figures. A figure is `None` if it was not measured.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct CaseSummary {
-    /// The index of the case's array among the run's.
+    /// The index of the case's array in the `arrays` of its [`RunSummary`].
     pub(super) array: usize,
+    /// The workload's name, such as `sum_axis0`.
     pub(super) workload: String,
+    /// The layout in words, such as `zarr3 256x1024 zstd:3`.
     pub(super) layout: String,
     /// The store, the reader and the reader's settings.
     pub(super) setting: String,
@@ -56,8 +62,11 @@ pub struct CaseSummary {
     pub(super) time: Option<f64>,
     /// The 95% interval of `time`.
     pub interval: Option<(f64, f64)>,
+    /// The median number of requests to the store.
     pub(super) requests: Option<f64>,
+    /// The median number of bytes that those requests fetched.
     pub(super) bytes_read: Option<f64>,
+    /// The size of the layout in the store.
     pub(super) stored_bytes: Option<f64>,
 }
 
@@ -85,7 +94,8 @@ impl RunSummary {
             if entry.is_none() && !failed {
                 return None;
             }
-            // A store's path is kept only if the run has another store of the same kind.
+            // A store's path often changes between runs, which would make one case look like two.
+            // So the path is kept only if it is needed to tell two of this run's stores apart.
             let kind = store_without_path(&case.store);
             let is_only_one_of_kind = stores_by_kind
                 .iter()
@@ -132,6 +142,7 @@ impl RunSummary {
             commit: git.commit,
             branch: git.branch,
             dirty: git.dirty,
+            // The first 10 characters of a timestamp are its day: `YYYY-MM-DD`.
             date: sort_time_and_start(run)
                 .0
                 .map(|moment| moment.to_string().chars().take(10).collect())
@@ -161,7 +172,8 @@ impl RunSummary {
     }
 }
 
-/// Two times of a run: its commit's date (or else its start), and its start.
+/// Returns two times of a run. The first places the run in a history: it is the commit's date, or
+/// else the run's start. The second is the run's start. An unknown time is `None`.
 fn sort_time_and_start(run: &Run) -> (Option<Timestamp>, Option<Timestamp>) {
     let start = run.started_at.parse().ok();
     let committed = run

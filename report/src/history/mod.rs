@@ -4,21 +4,24 @@
 //! A *run* is one saved result. A *case* is an array's layout with a store, a reader and a
 //! workload. A *series* is one case on one machine, and has a *point* for each run. A *level* is a
 //! stretch of points with similar values, so a step lies between two levels.
+//!
+//! A *figure* is one of those four measured quantities. A regression is *undone* if later runs went
+//! back to the old level, and otherwise it *stands*.
 
 mod digest;
 mod steps;
 
-use crate::rank::{group, names};
+use crate::rank::{group, label_arrays};
 use crate::summary::{listed, plural};
 use chunkbench_model::units::{count, duration, rounded, size};
 
 pub use digest::{CaseSummary, RunSummary};
 use steps::THRESHOLD;
 
-/// A quantity that is followed over time. Lower is better for each.
+/// A quantity that a history follows from run to run. Lower is better for each.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum HistoryFigure {
-    /// The ranked time.
+    /// The median time by which the case is ranked.
     #[default]
     Time,
     /// Reads from the store.
@@ -90,7 +93,9 @@ impl Step {
     /// Returns the size of the change in short: `+25%`, `-40%` or `3.10x`.
     pub fn change(&self) -> String {
         match self.ratio() {
+            // A rise that would round to +100% or more is shown as a factor.
             ratio @ 1.995.. => format!("{}x", rounded(ratio)),
+            // A fall to under a hundredth is shown as a fraction, such as `1/250`.
             ratio @ ..0.01 => format!("1/{}", rounded(ratio.recip())),
             ratio => format!("{:+.0}%", (ratio - 1.0) * 100.0),
         }
@@ -139,24 +144,27 @@ impl<'a> Series<'a> {
     }
 }
 
-/// Every case that more than one run measured on the same machine, with the same data and settings.
+/// The course of some runs over time. It has a series for every case that more than one run
+/// measured on the same machine, with the same data and settings.
 #[derive(Clone, Debug)]
 pub struct History<'a> {
     /// The runs, oldest first.
     pub runs: Vec<&'a RunSummary>,
-    /// The cases, in the order of the newest runs.
+    /// The series, with those of the newest run first.
     pub series: Vec<Series<'a>>,
     /// The names of the cases that failed in their machine's newest run.
     failing: Vec<String>,
 }
 
 impl<'a> History<'a> {
-    /// Orders runs by their commit's date, or else their start, and finds the steps.
+    /// Builds the history of these runs. It orders them by their commit's date, or else their
+    /// start, gathers each case's points into a series, and finds the steps. It also notes the
+    /// cases that failed in their machine's newest run.
     pub fn new(runs: impl IntoIterator<Item = &'a RunSummary>) -> Self {
         let mut runs: Vec<&RunSummary> = runs.into_iter().collect();
         runs.sort_by_key(|run| run.order);
         let arrays: Vec<_> = runs.iter().flat_map(|run| &run.arrays).collect();
-        let mut all_labels = names(&arrays).into_iter();
+        let mut all_labels = label_arrays(&arrays).into_iter();
         // For each run, the labels of its arrays. Two labels are equal if the data is the same.
         let mut labels_by_run: Vec<Vec<_>> = Vec::new();
         for run in &runs {
@@ -231,8 +239,8 @@ impl<'a> History<'a> {
         }
     }
 
-    /// Returns whether most cases recur, so that the runs are better seen over time than side by
-    /// side.
+    /// Returns whether over half of all measured cases belong to a series. If so, the runs repeat
+    /// one benchmark, and are better shown over time than side by side.
     pub fn recurs(&self) -> bool {
         let all: usize = self.runs.iter().map(|run| run.readings.len()).sum();
         let recurring: usize = self.series.iter().map(|series| series.points.len()).sum();
@@ -257,6 +265,9 @@ impl<'a> History<'a> {
     }
 
     /// Returns sentences that say which cases failed, and which regressions have not been undone.
+    ///
+    /// Further sentences say how much the history covers, and warn if there are too few results to
+    /// be sure.
     pub fn summary(&self) -> Vec<String> {
         let worse = true;
         let mut standing = self.changes(worse);
@@ -290,6 +301,7 @@ impl<'a> History<'a> {
         sentences.push(regressed);
         if let Some((at, step)) = standing.first()
             && step.figure == HistoryFigure::Time
+            // The new level starts at the series' last point.
             && step.to + 1 == self.series[*at].points.len()
         {
             let advice = "Only the newest result shows it: run again to rule out a busy machine.";
@@ -337,25 +349,28 @@ pub(crate) fn values(
 
 /// Finds the steps in one figure of a series.
 fn steps_of(points: &[(&RunSummary, &CaseSummary)], figure: HistoryFigure) -> Vec<Step> {
-    let (places, values): (Vec<usize>, Vec<f64>) = values(points, figure).into_iter().unzip();
+    // Points that lack the figure are skipped, so `point_indices` maps each value back to its
+    // point.
+    let (point_indices, values): (Vec<usize>, Vec<f64>) =
+        values(points, figure).into_iter().unzip();
     let levels = if figure == HistoryFigure::Time {
         steps::of_times(&values)
     } else {
         steps::of_counts(&values)
     };
-    let newest = levels.last().map_or(0.0, |level| level.value);
+    let newest_level = levels.last().map_or(0.0, |level| level.value);
     let step = |pair: &[steps::Level]| {
         let before = pair[0].value;
         let after = pair[1].value;
         let undone = if after > before {
-            newest < before * THRESHOLD
+            newest_level < before * THRESHOLD
         } else {
-            newest > before / THRESHOLD
+            newest_level > before / THRESHOLD
         };
         Step {
             figure,
-            from: places[pair[1].start - 1],
-            to: places[pair[1].start],
+            from: point_indices[pair[1].start - 1],
+            to: point_indices[pair[1].start],
             before,
             after,
             undone,

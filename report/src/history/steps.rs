@@ -1,5 +1,9 @@
 //! Change-point detection for a history: splits a series of positive values into *levels*, which
 //! are stretches of similar values. A *step* lies between two levels.
+//!
+//! A *history* follows one measurement, such as a layout's read time, across saved results. A
+//! series has one value for each result, oldest first. For example, the times 10, 11, 10, 20, 21,
+//! 20 have two levels, with a step before the fourth value.
 
 use crate::stats::median;
 
@@ -10,9 +14,11 @@ pub(super) const FEWEST_VALUES: usize = 6;
 /// A slowdown by this factor needs no later results to confirm it, since a busy machine seldom
 /// causes one.
 pub(super) const JUMP_FACTOR: f64 = 2.0;
-/// The least noise that is assumed, as a fraction. No time repeats better than this, however alike
-/// a few of them happen to be.
+/// The least noise that is assumed, as a fraction of a value. A few times may be nearly equal by
+/// luck, and without this floor any tiny change after them would look like a step.
 const LEAST_NOISE: f64 = 0.005;
+/// A value is an outlier if it is more than this many standard deviations from the values nearby.
+const OUTLIER_DEVIATIONS: f64 = 2.5;
 
 /// A stretch of values that are alike. It ends where the next one starts.
 #[derive(Clone, Copy, Debug)]
@@ -38,22 +44,26 @@ pub(super) fn of_counts(values: &[f64]) -> Vec<Level> {
     levels
 }
 
-/// Returns the levels of a series of times: those that last, and a large jump in the newest few
-/// results.
+/// Returns the levels of a series of times. These are the lasting levels that [`noisy`] finds, and
+/// one more if the newest few times are all at least [`JUMP_FACTOR`] times the level before them.
 pub(super) fn of_times(values: &[f64]) -> Vec<Level> {
     let mut levels = noisy(values);
-    let from = levels.last().map_or(0, |level| level.start);
-    for start in values.len().saturating_sub(FEWEST_VALUES).max(from + 1)..values.len() {
-        let before = median(values[from..start].iter().copied());
+    let last_level_start = levels.last().map_or(0, |level| level.start);
+    // Try each of the newest few values as the start of a jump. At least one value of the last
+    // level must stay before the jump, hence `+ 1`.
+    let newest_few_start = values.len().saturating_sub(FEWEST_VALUES);
+    for start in newest_few_start.max(last_level_start + 1)..values.len() {
+        let before = median(values[last_level_start..start].iter().copied());
         let after = median(values[start..].iter().copied());
         if let (Some(before), Some(after)) = (before, after)
             && values[start..]
                 .iter()
                 .all(|&value| value >= before * JUMP_FACTOR)
         {
+            // Split the last level in two at the jump.
             levels.pop();
             levels.push(Level {
-                start: from,
+                start: last_level_start,
                 value: before,
             });
             levels.push(Level {
@@ -66,9 +76,11 @@ pub(super) fn of_times(values: &[f64]) -> Vec<Level> {
     levels
 }
 
-/// Returns the lasting levels of noisy values, by a least-squares fit to their logarithms. Each
-/// step pays a penalty that grows with the noise. A level needs two values, so one slow run is no
-/// step.
+/// Returns the lasting levels of noisy values, or no level if there are under [`FEWEST_VALUES`].
+///
+/// The levels are a least-squares fit to the values' logarithms. More steps always fit better, so
+/// each level adds a penalty to the fit's cost, and the penalty grows with the noise. A level needs
+/// two values, so one slow run is no step.
 pub(super) fn noisy(values: &[f64]) -> Vec<Level> {
     let n = values.len();
     if n < FEWEST_VALUES {
@@ -77,9 +89,12 @@ pub(super) fn noisy(values: &[f64]) -> Vec<Level> {
     let mut logs: Vec<f64> = values.iter().map(|value| value.ln()).collect();
     let noise = noise(&logs);
     replace_outliers(&mut logs, noise);
-    // The second term allows for a short series, whose noise is itself only roughly known.
+    // The cost of one more level, in multiples of the noise's variance. The term `5 ln n` grows
+    // with the series, since a longer series has more places where noise can look like a step. The
+    // term `400 / n` allows for a short series, whose noise is itself only roughly known.
     let penalty = noise * noise * (5.0 * (n as f64).ln() + 400.0 / n as f64);
 
+    // `sums[i]` is the sum of the first `i` logarithms, each taken relative to the first one.
     let mut sums = vec![0.0; n + 1];
     for (at, log) in logs.iter().enumerate() {
         sums[at + 1] = sums[at] + log - logs[0];
@@ -92,6 +107,8 @@ pub(super) fn noisy(values: &[f64]) -> Vec<Level> {
     for end in 2..=n {
         for start in 0..=end - 2 {
             let sum = sums[end] - sums[start];
+            // A level's squared error is its sum of squares minus `sum * sum / length`. The sums of
+            // squares add up to the same constant in every fit, so they are left out.
             let cost = best_cost[start] + penalty - sum * sum / (end - start) as f64;
             if cost < best_cost[end] {
                 best_cost[end] = cost;
@@ -99,6 +116,7 @@ pub(super) fn noisy(values: &[f64]) -> Vec<Level> {
             }
         }
     }
+    // Walk back through the best fit, to list where each level starts and where the last one ends.
     let mut boundaries = vec![n];
     let mut end = n;
     while end > 0 {
@@ -136,14 +154,15 @@ fn noise(logs: &[f64]) -> f64 {
     (jumps[jumps.len() * 3 / 4] / 1.63).max(LEAST_NOISE)
 }
 
-/// Replaces each outlier, which is far above or far below both neighbours, by the median of the
-/// three.
+/// Replaces each outlier by the median of itself and its two neighbours, so that one stray result
+/// does not distort the fit. The first and the last value use the three values at their end of the
+/// series.
 fn replace_outliers(logs: &mut [f64], noise: f64) {
     let last = logs.len() - 1;
     for at in 0..=last {
         let centre = at.clamp(1, last - 1);
         let middle = median(logs[centre - 1..=centre + 1].iter().copied()).unwrap_or(logs[at]);
-        if (logs[at] - middle).abs() > 2.5 * noise {
+        if (logs[at] - middle).abs() > OUTLIER_DEVIATIONS * noise {
             logs[at] = middle;
         }
     }

@@ -14,8 +14,9 @@ const RELATIVE_ROUNDING: f64 = 1e-3;
 /// A spreadsheet may also have rounded a time by this many seconds.
 const ABSOLUTE_ROUNDING_S: f64 = 1e-6;
 
-/// Returns whether two runs are copies of one, even if one was saved earlier, went through a CSV or
-/// lost rows.
+/// Returns whether `a` and `b` are copies of the same run. A copy may have been saved earlier, have
+/// gone through a CSV or have lost rows. So the two need only agree on their id, start, commit and
+/// machine, and one must hold the other's samples unless either is unfinished.
 pub(crate) fn same_run(a: &Run, b: &Run) -> bool {
     /// Returns whether two runs have the same value, or one of them does not record it.
     fn agree_where_known<T: PartialEq>(
@@ -31,13 +32,16 @@ pub(crate) fn same_run(a: &Run, b: &Run) -> bool {
         && agree_where_known(a, b, |run| {
             Some(run.host.machine.clone()).filter(|name| !name.is_empty())
         });
-    // `tune` drops samples as it goes, so an earlier save may hold some that the last one lacks.
+    // `chunkbench tune` drops samples as it goes. A copy that was saved while the run was going may
+    // thus hold samples that the final copy lacks, so its samples are not compared.
     let is_early_save = a.state == State::Running || b.state == State::Running;
     is_same_start && (is_early_save || has_samples_of(a, b) || has_samples_of(b, a))
 }
 
 /// Returns whether `whole` has every sample of `part`, going by round and time, and allowing for
 /// rounding.
+///
+/// A round is one pass in which each case is timed once, and every sample has its round's number.
 fn has_samples_of(whole: &Run, part: &Run) -> bool {
     /// Returns the round and the seconds of each sample.
     fn samples(run: &Run) -> impl Iterator<Item = (u32, f64)> {
@@ -50,13 +54,16 @@ fn has_samples_of(whole: &Run, part: &Run) -> bool {
     known.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
     samples(part).all(|(round, time)| {
         let slack = time * RELATIVE_ROUNDING + ABSOLUTE_ROUNDING_S;
+        // Find the first sample at or above the lowest time that would match, by binary search. It
+        // matches if it is not above the highest such time.
         let nearest = known.get(known.partition_point(|&other| other < (round, time - slack)));
         nearest.is_some_and(|&other| other <= (round, time + slack))
     })
 }
 
-/// Returns a key that orders the copies of one run by how much they hold. Only JSON has the
-/// settings.
+/// Returns a key that is greater for the better copy of a run. The tuple compares from left to
+/// right: a copy is better if it lost no rows, then if it is finished, then if it has more samples,
+/// and last if it has the run's settings (`spec`), which JSON keeps and CSV does not.
 fn completeness(run: &Run) -> impl Ord + use<> {
     let samples: usize = run.cases.iter().map(|case| case.samples.len()).sum();
     (
@@ -71,6 +78,8 @@ fn completeness(run: &Run) -> impl Ord + use<> {
 /// copy of a run is the one that counts. The first such copy wins a tie.
 pub fn counted<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Vec<bool> {
     let mut is_counted = Vec::new();
+    // For each run id, the best copy so far of each distinct run with that id, and the copy's
+    // index.
     let mut by_id: HashMap<&str, Vec<(usize, &Run)>> = HashMap::new();
     for (place, run) in runs.into_iter().enumerate() {
         let kept = by_id.entry(&run.run_id).or_default();

@@ -8,7 +8,8 @@ use super::{FIX_DAMAGED, MAX_SAMPLES, check_version, not_a_result, too_many_samp
 use chunkbench_model::record::Run;
 use chunkbench_model::{Error, Result};
 
-/// Deserialises one run or an array of runs from `input`, which reads `text`.
+/// Deserialises one run or an array of runs. `input` is a deserialiser over `text`, and `text`
+/// itself is needed only to see whether the file starts with `[`.
 fn deserialize_runs<'de, D: Deserializer<'de>>(
     text: &str,
     input: D,
@@ -22,7 +23,8 @@ fn deserialize_runs<'de, D: Deserializer<'de>>(
 
 /// Parses the runs in a JSON file, with an error that says why if the file is not a result of ours.
 pub(super) fn parse(text: &str) -> Result<Vec<Run>> {
-    // Counted first, since an empty object takes far more memory than its two bytes.
+    // Check the size before parsing. Each `{}` is two bytes in the file but a whole struct in
+    // memory, so a small file could otherwise exhaust the memory.
     if max_objects(text) > MAX_SAMPLES {
         return Err(too_many_samples());
     }
@@ -42,6 +44,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<Run>> {
     for run in &runs {
         check_version(run.format_version.into())?;
     }
+    // Missing fields get defaults, so unrelated JSON may parse too. Its `format_version` is then 0.
     if runs.is_empty()
         || runs.iter().any(|run| run.format_version == 0)
         || !text.contains("\"cases\"")
@@ -58,6 +61,8 @@ pub(super) fn max_objects(text: &str) -> usize {
 }
 
 /// Returns whether the text begins exactly as we write a result, even if it is damaged further on.
+///
+/// This tells a damaged result, which may be overwritten, from a file of the user's.
 pub(super) fn begins_as_ours(text: &str) -> bool {
     text.trim_start_matches('[')
         .starts_with(r#"{"format_version":1,"run_id":""#)
@@ -67,6 +72,8 @@ pub(super) fn begins_as_ours(text: &str) -> bool {
 }
 
 /// Returns the path of the first key in a result that is not one of ours.
+///
+/// Such a key was added by the user, and would be lost if the file were read and saved again.
 pub(super) fn unknown_key(text: &str) -> Option<String> {
     let mut first = None;
     let mut note = |path: serde_ignored::Path| _ = first.get_or_insert_with(|| path.to_string());

@@ -57,7 +57,8 @@ pub fn parse_text(name: &str, text: &str) -> Result<Vec<Run>> {
     parse_lines(name, plain_lines(text))
 }
 
-/// Parses the outcome of decoding a file, and puts the file's name into any error.
+/// Parses the runs in a file, and puts the file's name into any error. `text` is the result of
+/// decoding the file's bytes, so an error there means that the file is not text.
 fn parse_lines(name: &str, text: Result<String>) -> Result<Vec<Run>> {
     let text = text.map_err(|_| not_a_result("it is binary data"));
     text.and_then(|text| runs_in(&text))
@@ -151,7 +152,10 @@ const FIX_DAMAGED: &str = "correct it, or use the file as it was first saved";
 
 /// Checks a case's numbers, sorts its samples by round, and drops repeated samples. Two samples may
 /// share a round only in an `unpaired` run, whose cases did not take turns.
+///
+/// The error is the bare cause, to which the caller adds the case's name and a fix.
 fn normalize_case(case: &mut Case, unpaired: bool) -> std::result::Result<(), String> {
+    // An amount must not be negative, NaN or absurdly large (1e15 or more).
     let check_amount = |name: &str, value: Option<f64>| match value {
         Some(value) if !(0.0..1e15).contains(&value) => Err(format!("{name} cannot be {value:?}")),
         _ => Ok(()),
@@ -183,7 +187,8 @@ fn normalize_case(case: &mut Case, unpaired: bool) -> std::result::Result<(), St
     Ok(())
 }
 
-/// Returns whether a run could have measured this many seconds.
+/// Returns whether a run could have measured this many seconds. The bounds are far beyond any real
+/// time, and reject zero, negative numbers, infinity and NaN.
 fn is_time(seconds: f64) -> bool {
     (1e-12..1e12).contains(&seconds)
 }

@@ -11,10 +11,11 @@ use chunkbench_model::Result;
 use chunkbench_model::record::Run;
 use chunkbench_model::text::decode;
 
-/// The fewest bytes that a sample takes in a file.
+/// The fewest bytes that a sample takes in a file, for estimating how much the file will grow.
 const SAMPLE_BYTES: u64 = 100;
 
-/// An existing result file that holds nothing but runs.
+/// The contents of a result file that is about to be saved to. The user has added nothing to the
+/// file, so writing its runs again loses nothing.
 #[derive(Debug)]
 pub struct ExistingResult {
     /// JSON or CSV.
@@ -37,6 +38,8 @@ pub fn existing_result(bytes: &[u8]) -> std::result::Result<ExistingResult, Stri
     // Anything in the file that the user added.
     let users_addition = if kind == ResultFormat::Json {
         let has_workload = |run: &Run| run.cases.iter().any(|case| !case.workload.is_empty());
+        // Other JSON may happen to parse as runs, so check that each run has a workload. A file
+        // that does not parse may be a damaged result, which is recognised by how it begins.
         let is_result = match &runs {
             Ok(runs) => runs.iter().all(has_workload),
             Err(_) => json::begins_as_ours(&text),
@@ -47,7 +50,10 @@ pub fn existing_result(bytes: &[u8]) -> std::result::Result<ExistingResult, Stri
         json::unknown_key(&text).map(|key| format!("a key of your own, `{key}`"))
     } else {
         let header = Header::find(&text).map_err(|_| not_a_result())?;
+        // Only our own CSV has the column `run_id`.
         of_the_script = !header.has(Column::run_id);
+        // A title is any text above the header, except empty cells and a line such as `sep=;`,
+        // which tells a spreadsheet the separator.
         let has_title = text[..header.offset]
             .lines()
             .map(|line| line.trim_matches([' ', ',', ';', '\t', '"']))
@@ -72,6 +78,7 @@ pub fn existing_result(bytes: &[u8]) -> std::result::Result<ExistingResult, Stri
 
 /// Fails if the result in `text` would be too large to read again once it has `more_samples` more.
 pub fn check_limits(text: &str, more_samples: u64) -> Result<()> {
+    // An upper bound is enough: the objects of a JSON file, or the lines of a CSV after its header.
     let samples = match ResultFormat::of(text) {
         ResultFormat::Json => json::max_objects(text),
         ResultFormat::Csv => text.lines().skip(1).count(),

@@ -57,24 +57,30 @@ const CASE_KEY: [C; 22] = [
     C::workload,
 ];
 
-/// A run whose rows are still being read.
+/// A run whose rows are still being read. Its cases are collected apart from the run, since their
+/// rows may come in any order.
 #[derive(Default)]
 struct PartialRun {
+    /// The run's own fields. Its list of cases stays empty until all rows are read.
     run: Run,
     /// Each case's index in `cases`, by its [`CASE_KEY`].
-    places: HashMap<String, usize>,
-    /// The values of the column `case` that have been seen.
+    index_by_key: HashMap<String, usize>,
+    /// The values of the column `case` that have been seen. Two different cases with one number
+    /// show that the file was edited.
     case_numbers: HashSet<u64>,
-    /// Each case, after its value in the column `case`, which gives its original order.
+    /// Each case with its number from the column `case`, which gives the cases' original order. The
+    /// number is `None` if the file lacks that column.
     cases: Vec<(Option<u64>, Case)>,
-    /// How many rows the run says that it has.
+    /// How many rows the run should have, from the column `run_rows`, if the file has that column.
     stated_rows: Option<u64>,
 }
 
 /// Parses the runs in a CSV file.
+///
+/// Each run is also checked for impossible numbers, and marked as truncated if it has lost rows.
 pub(super) fn parse(text: &str) -> Result<Vec<Run>> {
     let mut runs = Vec::new();
-    let mut places = HashMap::new();
+    let mut index_by_key = HashMap::new();
     let mut rows = 0;
     each_row(text, |row| {
         rows += 1;
@@ -89,7 +95,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<Run>> {
                 version.ok_or_else(|| row.invalid_cell(C::format_version, "a whole number"))?;
             check_version(version)?;
         }
-        let place = *places.entry(key(row, &RUN_KEY)).or_insert(runs.len());
+        let place = *index_by_key.entry(key(row, &RUN_KEY)).or_insert(runs.len());
         if place == runs.len() {
             runs.push(PartialRun {
                 run: run(row)?,
@@ -103,7 +109,8 @@ pub(super) fn parse(text: &str) -> Result<Vec<Run>> {
     }
     let mut finished = Vec::new();
     for mut partial in runs {
-        // The first layout is the baseline, so sorting the rows must not change the cases' order.
+        // Restore the cases' original order, in case the user sorted the rows. The order matters
+        // because reports compare the other layouts with the first one by default.
         partial.cases.sort_by_key(|(number, _)| *number);
         partial.run.cases = partial.cases.into_iter().map(|(_, case)| case).collect();
         let mut run = normalize_run(partial.run)?;
@@ -125,6 +132,9 @@ fn key(row: &Row, columns: &[C]) -> String {
 
 impl PartialRun {
     /// Adds a row's sample to its case, or else the reason why the case was skipped or failed.
+    ///
+    /// A case is created at its first row. A row may also update the run's state, notes, advice and
+    /// expected number of rows.
     fn add(&mut self, row: &Row) -> Result<()> {
         self.stated_rows = self.stated_rows.max(row.integer(C::run_rows)?);
         if self.run.state == State::Running {
@@ -142,7 +152,7 @@ impl PartialRun {
             self.run.advice = Some(advice);
         }
         let place = *self
-            .places
+            .index_by_key
             .entry(key(row, &CASE_KEY))
             .or_insert(self.cases.len());
         if place == self.cases.len() {
@@ -172,8 +182,9 @@ impl PartialRun {
     }
 }
 
-/// Returns whether a row is the script's, which has none of our columns. The script always reads
-/// generated float32 counts with Dask.
+/// Returns whether the Dask chunk grid script wrote a row, going by the lack of the columns
+/// `run_id` and `reader`. The script always reads generated float32 counts with Dask, so its files
+/// have no columns for those facts.
 fn is_from_script(row: &Row) -> bool {
     !row.has(C::run_id) && !row.has(C::reader)
 }
@@ -187,7 +198,7 @@ fn cell_or_script_value(row: &Row, column: C, script_value: &str) -> String {
     }
 }
 
-/// Returns the state of a row's run.
+/// Returns whether a row's run was still running, complete or interrupted when it was saved.
 fn state(row: &Row) -> Result<State> {
     Ok(row
         .parsed(
@@ -224,6 +235,8 @@ fn run(row: &Row) -> Result<Run> {
         label: row.text(C::label),
         started_at: row.text(C::run_started_at),
         state: state(row)?,
+        // A run is paired if its cases took turns. Without the column `paired`, our own files
+        // (which have `run_id`) are paired, and the script's are not.
         unpaired: !row.boolean(C::paired)?.unwrap_or(row.has(C::run_id)),
         counting: row.parsed(C::counting, "a whole number", |cell| cell.parse().ok())?,
         host: Host {
@@ -243,6 +256,7 @@ fn run(row: &Row) -> Result<Run> {
             input: row.text(C::input),
             array: row.text(C::array),
             generator: cell_or_script_value(row, C::generator, "poisson"),
+            // The shape of a 1-D array is a plain number, which a spreadsheet may have reformatted.
             shape: match row.integer(C::shape) {
                 Ok(length) => length.into_iter().collect(),
                 Err(_) => row
@@ -284,6 +298,7 @@ fn shape(row: &Row, column: C) -> Result<String> {
 
 /// Returns the layout that a row describes.
 fn layout(row: &Row) -> Result<LayoutText> {
+    // The script has no column `format`, so its format comes from `store_type` and `zarr_format`.
     let format = match (
         row.lowercase(C::format),
         row.lowercase(C::store_type).as_str(),
@@ -316,7 +331,7 @@ fn layout(row: &Row) -> Result<LayoutText> {
 }
 
 /// Returns the name of a reader, a network or a workload, in lower case. A name with `:` or `=`
-/// keeps its case, since it may hold the path of a user's file.
+/// keeps its capital letters, since it may hold the path of a user's file.
 fn name(row: &Row, column: C) -> String {
     if row.get(column).contains([':', '=']) {
         row.text(column)

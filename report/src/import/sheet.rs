@@ -9,6 +9,10 @@ use chunkbench_model::{Error, Result};
 
 /// How many lines may stand above the header.
 const TITLE_LINES: usize = 50;
+/// How many cells of a line are looked at, to decide whether the line is the header.
+const MOST_HEADER_CELLS: usize = 1000;
+/// A line is the header if it names at least this many of our columns.
+const FEWEST_KNOWN_COLUMNS: usize = 5;
 /// The columns that every results CSV must have.
 const REQUIRED_COLUMNS: [Column; 7] = [
     Column::elapsed_s,
@@ -22,11 +26,13 @@ const REQUIRED_COLUMNS: [Column; 7] = [
 
 /// The header line of a CSV, which says where each column is.
 pub(super) struct Header {
+    /// The character between cells: a comma, a semicolon, a tab or `|`.
     separator: u8,
     /// The byte offset at which the header line begins.
     pub(super) offset: usize,
-    /// For each of our columns, its index in a row, if the file has it.
-    places: Vec<Option<usize>>,
+    /// For each of our columns, in the order of [`Column`], the index of its cell in a row. It is
+    /// `None` if the file lacks the column.
+    cell_indices: Vec<Option<usize>>,
     /// The number of cells up to the last one with a name.
     width: usize,
     /// The names of the columns that are not ours.
@@ -43,6 +49,8 @@ fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
 }
 
 /// Returns the column that a header cell names, ignoring letter case, quotes, spaces and hyphens.
+///
+/// A byte order mark (U+FEFF), which a spreadsheet may put before the first cell, is ignored too.
 fn column_named(cell: &str) -> Option<Column> {
     let name = cell
         .trim_matches(|c: char| c.is_whitespace() || "\"\u{feff}".contains(c))
@@ -50,7 +58,7 @@ fn column_named(cell: &str) -> Option<Column> {
         .replace([' ', '-'], "_");
     COLUMNS
         .iter()
-        .find(|(_, own)| *own == name)
+        .find(|(_, known_name)| *known_name == name)
         .map(|&(column, _)| column)
 }
 
@@ -64,7 +72,9 @@ impl Header {
                 let Some(Ok(cells)) = reader(line, separator).into_records().next() else {
                     continue;
                 };
-                if cells.iter().take(1000).filter_map(column_named).count() >= 5 {
+                let first_cells = cells.iter().take(MOST_HEADER_CELLS);
+                let known_columns = first_cells.filter_map(column_named).count();
+                if known_columns >= FEWEST_KNOWN_COLUMNS {
                     return Self::new(&cells, separator, offset);
                 }
             }
@@ -80,7 +90,7 @@ impl Header {
         let mut header = Self {
             separator,
             offset,
-            places: vec![None; COLUMNS.len()],
+            cell_indices: vec![None; COLUMNS.len()],
             width: 0,
             unknown: Vec::new(),
         };
@@ -98,7 +108,7 @@ impl Header {
                 let cause = format!("it has two columns named {}", column.name());
                 return Err(Error::invalid(cause).with_fix("delete one"));
             }
-            header.places[column as usize] = Some(place);
+            header.cell_indices[column as usize] = Some(place);
         }
         match REQUIRED_COLUMNS.iter().find(|&&column| !header.has(column)) {
             Some(column) => Err(not_a_result(&format!("it has no column {}", column.name()))),
@@ -108,15 +118,18 @@ impl Header {
 
     /// Returns whether the file has this column.
     pub(super) fn has(&self, column: Column) -> bool {
-        self.places[column as usize].is_some()
+        self.cell_indices[column as usize].is_some()
     }
 }
 
 /// Calls `visit` with each row that holds data, and adds the line number to any error.
+///
+/// Empty rows and `#` comments are skipped, and a repeated header replaces the earlier header.
+/// Fails if the last line was cut short, or if a row has more cells than the header.
 pub(super) fn each_row(text: &str, mut visit: impl FnMut(&Row) -> Result<()>) -> Result<()> {
     let mut header = Header::find(text)?;
     let (above, body) = text.split_at(header.offset);
-    let skipped = above.matches('\n').count() as u64;
+    let lines_above = above.matches('\n').count() as u64;
     let decimal_comma = uses_decimal_comma(body, &header);
     let mut reader = reader(body, header.separator);
     let mut cells = StringRecord::new();
@@ -124,7 +137,7 @@ pub(super) fn each_row(text: &str, mut visit: impl FnMut(&Row) -> Result<()>) ->
         .read_record(&mut cells)
         .map_err(|error| Error::invalid(error).with_fix(FIX_DAMAGED))?
     {
-        let line = skipped + cells.position().map_or(0, csv::Position::line);
+        let line = lines_above + cells.position().map_or(0, csv::Position::line);
         let mut filled = cells.iter().map(str::trim).filter(|cell| !cell.is_empty());
         let Some(first) = filled.next() else { continue };
         let lacks_final_newline =
@@ -171,11 +184,13 @@ pub(super) fn each_row(text: &str, mut visit: impl FnMut(&Row) -> Result<()>) ->
     Ok(())
 }
 
-/// Returns whether the file writes `0,5`, going by its first time that has a fraction.
+/// Returns whether the file writes a half as `0,5`. The first cell of `elapsed_s` that has a comma
+/// or a point decides. If there is no such cell, a file that separates its cells by semicolons is
+/// taken to use decimal commas.
 fn uses_decimal_comma(body: &str, header: &Header) -> bool {
     let mark = |cells: StringRecord| {
         cells
-            .get(header.places[Column::elapsed_s as usize]?)?
+            .get(header.cell_indices[Column::elapsed_s as usize]?)?
             .chars()
             .rfind(|c| matches!(c, ',' | '.'))
     };
@@ -202,7 +217,7 @@ impl Row<'_> {
 
     /// Returns a cell's text, which is empty if the column is missing.
     pub(super) fn get(&self, column: Column) -> &str {
-        let place = self.header.places[column as usize];
+        let place = self.header.cell_indices[column as usize];
         let cell = place.and_then(|place| self.cells.get(place));
         unguard(cell.unwrap_or_default().trim())
     }
@@ -212,7 +227,8 @@ impl Row<'_> {
         self.get(column).to_owned()
     }
 
-    /// Returns a cell in lower case, for one of our own names, whose letter case does not matter.
+    /// Returns a cell in lower case. This is for fixed words such as `zarr` or `cold`, whose letter
+    /// case a spreadsheet may have changed.
     pub(super) fn lowercase(&self, column: Column) -> String {
         self.get(column).to_lowercase()
     }
@@ -234,6 +250,8 @@ impl Row<'_> {
 
     /// Parses a cell. Returns `None` if it is empty or marked as missing, and fails if `parse`
     /// refuses it.
+    ///
+    /// `wanted` describes a valid cell for the error, such as `a whole number`.
     pub(super) fn parsed<T>(
         &self,
         column: Column,
@@ -320,20 +338,26 @@ impl Row<'_> {
     }
 }
 
-/// Parses a number whose thousands may be separated, by any mark but the decimal one.
+/// Parses a number as a spreadsheet may write it, such as `1,234.5`, or `1.234,5` if
+/// `decimal_comma` is set. Returns `None` if the cell is no such number.
 fn number(cell: &str, decimal_comma: bool) -> Option<f64> {
     let point = if decimal_comma { ',' } else { '.' };
     let other = if decimal_comma { '.' } else { ',' };
     if !decimal_comma && let Ok(plain) = cell.parse() {
         return Some(plain);
     }
+    // U+2212 is the typographic minus sign.
     let cell = cell.replace('\u{2212}', "-");
     let (whole, fraction) = cell
         .split_once(point)
         .map_or((cell.as_str(), None), |(whole, rest)| (whole, Some(rest)));
+    // Thousands may be set apart by the mark that is not the decimal one, by a space (plain,
+    // no-break or narrow), or by an apostrophe (straight or curly).
     let groups: Vec<&str> = whole
         .split([other, ' ', '\u{a0}', '\u{202f}', '\'', '\u{2019}'])
         .collect();
+    // Accept only true groups of thousands: one to three digits with no leading zero, then threes.
+    // Otherwise `0,136` in a file with decimal points would silently become 136.
     let lead = groups[0].trim_start_matches(['-', '+']);
     let has_valid_groups = (1..=3).contains(&lead.len())
         && !lead.starts_with('0')

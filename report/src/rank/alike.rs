@@ -8,6 +8,14 @@
 //! A *run* is one saved result. A *case* is an array's layout with a store, a reader and a
 //! workload. INPUT is the dataset that the user gave to that run. A *version* is one content of a
 //! file that changed but kept its name.
+//!
+//! A *workload* is a pattern of reads, such as `sum_axis0`. Its *settings* are the flags that
+//! change what it reads, such as `--slice-obs 100`. A *traced* workload replays the reads that are
+//! listed in a trace file.
+//!
+//! The work has three stages. [`Identity`] collects the facts about one array of one run.
+//! [`label_arrays`] compares many identities, and gives each an [`ArrayLabels`]. [`Labels`] holds
+//! the `ArrayLabels` of all arrays of some runs, and looks up those of a given case.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ptr;
@@ -27,6 +35,9 @@ const OWN_TOLERANCE: f64 = 1e-6;
 const PYTHON_TOLERANCE: f64 = 1e-4;
 
 /// The facts that identify one array of a run, and the values that its workloads read.
+///
+/// Identities are compared to tell whether two runs measured the same data. An identity holds no
+/// timings, so a history can keep it in place of the whole run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Identity {
     /// The array's path in INPUT.
@@ -44,17 +55,21 @@ pub(crate) struct Identity {
 }
 
 /// A fingerprint of the values that one workload read.
+///
+/// If the same workload with the same settings has different fingerprints in two runs, then the
+/// data or the trace file changed between the runs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 struct Fingerprint {
     /// The flags that the workload depends on, such as `slice-obs 100`.
     settings: Vec<String>,
     /// Whether the selections come from a trace file, which may have changed and kept its name.
     traced: bool,
-    /// The size of the selected values.
+    /// The size in bytes of the values that the workload selects, if a case recorded it.
     selected_bytes: Option<u64>,
     /// A checksum of the values, or empty if none was computed.
     digest: String,
-    /// The sum of the workload's answer, as the bits of an `f64`, since JSON has no NaN.
+    /// The sum of all numbers in the workload's result, if a case recorded it. The sum is kept as
+    /// the bits of an `f64`, since it may be NaN and JSON has no NaN.
     sum: Option<u64>,
     /// Whether one of our own readers computed `sum`, rather than a Python library.
     own_reader: bool,
@@ -92,7 +107,8 @@ impl Fingerprint {
         let settings = workload
             .iter()
             .flat_map(|workload| workload.settings(&run.data.shape, &run.params));
-        // A scaled case read only a part of what the workload selects.
+        // A *scaled* case read only a part of what the workload selects, and its time was scaled
+        // up. Its checksum and sum do not cover all the values, so it is left out.
         let complete_cases = || {
             cases
                 .iter()
@@ -100,6 +116,7 @@ impl Fingerprint {
         };
         let sums = complete_cases()
             .filter_map(|case| Some((case.samples[0].answer_sum?, case.python.is_empty())));
+        // Prefer a sum from one of our own readers, which is more precise than Python's.
         let sum = sums.max_by_key(|&(_, own_reader)| own_reader);
         Self {
             settings: settings
@@ -119,6 +136,9 @@ impl Fingerprint {
 
     /// Returns whether the two fingerprints prove that different values were read. `same_path` says
     /// whether both runs had the same INPUT path.
+    ///
+    /// The best evidence that both have decides: the size of a trace's selections, then the
+    /// checksums, then the sums. With no evidence, the values are taken to be the same.
     fn differs_from(&self, other: &Self, same_path: bool) -> bool {
         if self.traced
             && let (Some(a), Some(b)) = (self.selected_bytes, other.selected_bytes)
@@ -137,22 +157,25 @@ impl Fingerprint {
         let tolerance = if self.own_reader && other.own_reader {
             OWN_TOLERANCE
         } else if same_path {
-            // In float32, a sum near zero is mostly rounding error. That is weaker evidence than an
-            // equal path.
+            // A Python reader may add in float32, where a sum near zero is mostly rounding error.
+            // Two such sums may differ for the same data, so trust the equal paths instead.
             return false;
         } else {
             PYTHON_TOLERANCE
         };
+        // The tolerance is relative to the larger sum, and absolute if both sums are below 1.
         a.is_nan() != b.is_nan() || (a - b).abs() > tolerance * a.abs().max(b.abs()).max(1.0)
     }
 }
 
-/// The labels of one array in one run.
+/// The labels of ONE array in ONE run: a label for its data, and a label for each workload that
+/// read it. [`Labels`] is a table of these, for all arrays of several runs.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ArrayLabels {
-    /// The label of the array's data.
+    /// The label of the array's data, such as `cells.h5ad X 700x765 float32 (version 2)`.
     pub(crate) data: String,
-    /// The label of each workload, by the workload's name.
+    /// The label of each workload, by the workload's name. A label is the name, with any settings
+    /// that differ between runs in brackets, such as `(slice-obs 100)`.
     workloads: HashMap<String, String>,
 }
 
@@ -165,21 +188,39 @@ impl ArrayLabels {
     }
 }
 
-/// Labels each of these arrays. Arrays of the same name are told apart by seed, then by the sampled
-/// part, and then by the values that were read.
-pub(crate) fn names(all: &[&Identity]) -> Vec<ArrayLabels> {
-    let mut names = vec![ArrayLabels::default(); all.len()];
-    for namesakes in group(0..all.len(), |&at| &all[at].name) {
-        let first = all[namesakes[0]];
-        let seeds_differ = namesakes.iter().any(|&at| all[at].seed != first.seed);
-        let parts_differ = namesakes.iter().any(|&at| all[at].sampled != first.sampled);
-        for same in group(namesakes, |&at| (all[at].seed, &all[at].sampled)) {
-            let generated = all[same[0]].seed.is_some();
-            let versions = split_by_values(all, same, |_, fingerprint| {
+/// Returns the labels of each of `arrays`, in the same order. Arrays that hold the same data get
+/// the same label, so a caller can tell which results are comparable by comparing labels.
+///
+/// An array's label is its name. If arrays of the same name hold different data, *qualifiers* in
+/// brackets tell them apart: the seed of generated data, the part that was sampled, and the path or
+/// version of a file whose values differ. A qualifier is added only where it is needed.
+///
+/// Each array's workloads are labelled too, by [`label_workloads`].
+pub(crate) fn label_arrays(arrays: &[&Identity]) -> Vec<ArrayLabels> {
+    let mut labels = vec![ArrayLabels::default(); arrays.len()];
+    // Each group below is a list of indices into `arrays`. First group by name, then by seed and
+    // sampled part, and last by the values that were read.
+    for namesakes in group(0..arrays.len(), |&index| &arrays[index].name) {
+        let first = arrays[namesakes[0]];
+        let seeds_differ = namesakes
+            .iter()
+            .any(|&index| arrays[index].seed != first.seed);
+        let parts_differ = namesakes
+            .iter()
+            .any(|&index| arrays[index].sampled != first.sampled);
+        for same_source in group(namesakes, |&index| {
+            (arrays[index].seed, &arrays[index].sampled)
+        }) {
+            let generated = arrays[same_source[0]].seed.is_some();
+            // The seed already identifies generated data. A traced workload is no evidence about
+            // the data either, since the trace file may be what changed.
+            let versions = split_by_values(arrays, same_source, |_, fingerprint| {
                 !generated && !fingerprint.traced
             });
+            // If each version has a path of its own, the path names the version better than a
+            // number does.
             let paths_differ =
-                group(&versions, |version| &all[version[0]].input).len() == versions.len();
+                group(&versions, |version| &arrays[version[0]].input).len() == versions.len();
             for (version, number) in versions.iter().zip(1..) {
                 let Identity {
                     name,
@@ -187,103 +228,118 @@ pub(crate) fn names(all: &[&Identity]) -> Vec<ArrayLabels> {
                     sampled,
                     seed,
                     ..
-                } = all[version[0]];
+                } = arrays[version[0]];
                 let origin = if paths_differ {
                     format!("from {input}")
                 } else {
                     format!("version {number}")
                 };
-                let mut marks = Vec::new();
+                let mut qualifiers = Vec::new();
                 if seeds_differ && let Some(seed) = seed {
-                    marks.push(format!("seed {seed}"));
+                    qualifiers.push(format!("seed {seed}"));
                 }
                 if parts_differ && let Some(part) = sampled {
-                    marks.push(format!("sampled: {part}"));
+                    qualifiers.push(format!("sampled: {part}"));
                 }
                 if versions.len() > 1 {
-                    marks.push(origin);
+                    qualifiers.push(origin);
                 }
-                let label = marked(name, &marks);
-                for &at in version {
-                    names[at].data.clone_from(&label);
+                let label = with_qualifiers(name, &qualifiers);
+                for &index in version {
+                    labels[index].data.clone_from(&label);
                 }
-                name_workloads(all, version, &mut names);
+                label_workloads(arrays, version, &mut labels);
             }
         }
     }
-    names
+    labels
 }
 
-/// Labels the workloads of the arrays at the indices `places` of `all`, which hold the same data.
-fn name_workloads(all: &[&Identity], places: &[usize], names: &mut [ArrayLabels]) {
-    let reads = places.iter().flat_map(|&at| {
-        all[at]
+/// Labels the workloads of some arrays that hold the same data, and stores the results in `labels`.
+/// `same_data` lists those arrays, as indices into both `arrays` and `labels`.
+///
+/// A workload's label is its name, followed by each setting whose value differs between the arrays'
+/// runs, such as `(slice-obs 100)`. If a trace file changed between the runs, the label also gets a
+/// version number. Runs that did different work under one workload name are thus never compared.
+fn label_workloads(arrays: &[&Identity], same_data: &[usize], labels: &mut [ArrayLabels]) {
+    let all_reads = same_data.iter().flat_map(|&index| {
+        arrays[index]
             .reads
             .iter()
-            .map(move |(workload, fingerprint)| (at, workload, fingerprint))
+            .map(move |(workload, fingerprint)| (index, workload, fingerprint))
     });
-    for reads in group(reads, |&(_, workload, _)| workload) {
-        let (_, workload, first) = reads[0];
-        let differs = |place: &usize| {
+    // Each pass handles one workload. `reads` has an item for each array that the workload read.
+    for reads in group(all_reads, |&(_, workload, _)| workload) {
+        let (_, workload, first_fingerprint) = reads[0];
+        // One workload always lists its settings in the same order, so compare them by position.
+        let differs = |setting: &usize| {
             reads.iter().any(|(.., fingerprint)| {
-                fingerprint.settings.get(*place) != first.settings.get(*place)
+                fingerprint.settings.get(*setting) != first_fingerprint.settings.get(*setting)
             })
         };
-        let differing: Vec<usize> = (0..first.settings.len()).filter(differs).collect();
-        let places = reads.iter().map(|&(at, ..)| at).collect();
-        let versions = if first.traced {
-            split_by_values(all, places, |name, _| name == workload)
+        let differing_settings: Vec<usize> = (0..first_fingerprint.settings.len())
+            .filter(differs)
+            .collect();
+        let array_indices = reads.iter().map(|&(index, ..)| index).collect();
+        // The data is the same, so if a trace read other values, the trace file has changed.
+        let versions = if first_fingerprint.traced {
+            split_by_values(arrays, array_indices, |name, _| name == workload)
         } else {
-            vec![places]
+            vec![array_indices]
         };
         for (version, number) in versions.iter().zip(1..) {
-            for &at in version {
-                let settings = differing
-                    .iter()
-                    .filter_map(|&place| all[at].reads[workload].settings.get(place).cloned());
-                let mut marks: Vec<String> = settings.collect();
+            for &index in version {
+                let settings = differing_settings.iter().filter_map(|&setting| {
+                    arrays[index].reads[workload].settings.get(setting).cloned()
+                });
+                let mut qualifiers: Vec<String> = settings.collect();
                 if versions.len() > 1 {
-                    marks.push(format!("version {number}"));
+                    qualifiers.push(format!("version {number}"));
                 }
-                names[at]
+                labels[index]
                     .workloads
-                    .insert(workload.clone(), marked(workload, &marks));
+                    .insert(workload.clone(), with_qualifiers(workload, &qualifiers));
             }
         }
     }
 }
 
-/// Splits the arrays at the indices `places` of `all` into groups that read the same values. Only
-/// the workloads for which `is_evidence` is true serve as evidence.
+/// Splits some arrays into groups that read the same values, so that each group is one version of a
+/// file. Both `indices` and the returned groups are lists of indices into `arrays`.
+///
+/// Each array joins the first group whose fingerprints do not contradict its own, or else starts a
+/// new group. `is_evidence` gets a workload's name and fingerprint, and says whether to use that
+/// fingerprint.
 fn split_by_values(
-    all: &[&Identity],
-    places: Vec<usize>,
+    arrays: &[&Identity],
+    indices: Vec<usize>,
     is_evidence: impl Fn(&str, &Fingerprint) -> bool,
 ) -> Vec<Vec<usize>> {
     // A group is a map of evidence and a list of members. The map's key is a workload with its
     // settings. Its value is the best fingerprint so far, with the INPUT path that it came from.
     let mut groups: Vec<(HashMap<_, (&Fingerprint, &String)>, _)> = Vec::new();
-    for at in places {
-        let input = &all[at].input;
-        let reads = all[at]
+    for index in indices {
+        let input = &arrays[index].input;
+        let reads = arrays[index]
             .reads
             .iter()
             .filter(|(workload, fingerprint)| is_evidence(workload, fingerprint));
         let reads: Vec<_> = reads
             .map(|(workload, fingerprint)| ((workload, &fingerprint.settings[..]), fingerprint))
             .collect();
-        let fitting = groups.iter().position(|(seen, _)| {
+        let matching_group = groups.iter().position(|(evidence, _)| {
             !reads.iter().any(|(key, fingerprint)| {
-                seen.get(key)
+                evidence
+                    .get(key)
                     .is_some_and(|(other, path)| fingerprint.differs_from(other, *path == input))
             })
         });
-        let place = fitting.unwrap_or(groups.len());
-        if fitting.is_none() {
+        let group_index = matching_group.unwrap_or(groups.len());
+        if matching_group.is_none() {
             groups.push((HashMap::new(), Vec::new()));
         }
-        let (seen, members) = &mut groups[place];
-        members.push(at);
+        let (evidence, members) = &mut groups[group_index];
+        members.push(index);
         for (key, fingerprint) in reads {
             // A checksum is better evidence than a sum, and our own sum is better than Python's.
             let strength = |fingerprint: &Fingerprint| {
@@ -293,35 +349,39 @@ fn split_by_values(
                     fingerprint.sum.is_some(),
                 )
             };
-            if seen
+            if evidence
                 .get(&key)
                 .is_none_or(|(other, _)| strength(fingerprint) > strength(other))
             {
-                seen.insert(key, (fingerprint, input));
+                evidence.insert(key, (fingerprint, input));
             }
         }
     }
     groups.into_iter().map(|(_, members)| members).collect()
 }
 
-/// Returns the name, followed by the marks in brackets if there are any.
-fn marked(name: &str, marks: &[String]) -> String {
-    if marks.is_empty() {
+/// Builds a label: the name, followed by any qualifiers in brackets, such as `X (seed 2)`.
+fn with_qualifiers(name: &str, qualifiers: &[String]) -> String {
+    if qualifiers.is_empty() {
         name.to_owned()
     } else {
-        format!("{name} ({})", marks.join(", "))
+        format!("{name} ({})", qualifiers.join(", "))
     }
 }
 
-/// Looks up the data label and the workload label of any case of some runs.
+/// A table that holds an [`ArrayLabels`] for every array of some runs. Rankings and comparisons ask
+/// the table for a case's data label and workload label, to decide which cases are comparable.
 pub(crate) struct Labels<'a> {
-    /// The labels, by the run's address and the array's path.
-    names: HashMap<(*const Run, &'a str), ArrayLabels>,
+    /// Each array's labels, by the run's address in memory and the array's path. The address only
+    /// tells runs apart, and is never dereferenced.
+    by_array: HashMap<(*const Run, &'a str), ArrayLabels>,
 }
 
 impl<'a> Labels<'a> {
     /// Labels the arrays and workloads of these runs.
     pub(crate) fn of(runs: impl IntoIterator<Item = &'a Run>) -> Self {
+        // `Identity::of` lists a run's arrays in the same order as the inner loop below, so `keys`
+        // and `identities` line up.
         let mut keys = Vec::new();
         let mut identities = Vec::new();
         for run in runs {
@@ -332,22 +392,22 @@ impl<'a> Labels<'a> {
         }
         let identities: Vec<&Identity> = identities.iter().collect();
         Self {
-            names: keys.into_iter().zip(names(&identities)).collect(),
+            by_array: keys.into_iter().zip(label_arrays(&identities)).collect(),
         }
     }
 
     /// Returns the labels of a case's array.
-    fn names(&self, at: CaseRef<'a>) -> &ArrayLabels {
-        &self.names[&(ptr::from_ref(at.run), at.run.array_of(at.case))]
+    fn array_labels(&self, at: CaseRef<'a>) -> &ArrayLabels {
+        &self.by_array[&(ptr::from_ref(at.run), at.run.array_of(at.case))]
     }
 
     /// Returns the label of a case's data. The case must be of one of the runs.
     pub(crate) fn data(&self, at: CaseRef<'a>) -> &str {
-        &self.names(at).data
+        &self.array_labels(at).data
     }
 
     /// Returns the label of a case's workload.
     pub(crate) fn workload(&self, at: CaseRef<'a>) -> &str {
-        self.names(at).workload(&at.case.workload)
+        self.array_labels(at).workload(&at.case.workload)
     }
 }

@@ -5,6 +5,12 @@
 //!
 //! A *ranking* orders layouts by time. A *case* is an array's layout with a store, a reader and a
 //! workload. A *round* times every case once. An *overall* ranking combines several workloads.
+//!
+//! A *choice* is what an entry stands for: a layout, with the way it is read. The *baseline* is the
+//! entry that the others are compared with, usually the dataset's current layout. A *tier* is a
+//! group of entries whose times are not clearly different, and tier 1 is the fastest. Wherever it
+//! appears, `includes_open` says whether the time to open the array is added to the time to read
+//! it.
 
 use super::CaseRef;
 use super::time::seconds;
@@ -24,7 +30,8 @@ pub struct Entry<'a> {
     pub times: Vec<(u32, f64)>,
     /// The median of `times`, in seconds.
     pub time: f64,
-    /// The median's 95% interval, which needs 6 rounds.
+    /// The 95% confidence interval of `time`, as (low, high). It is `None` with fewer than 6
+    /// rounds.
     pub interval: Option<(f64, f64)>,
     /// Whether the entry was dropped after screening.
     pub screened_out: bool,
@@ -33,14 +40,17 @@ pub struct Entry<'a> {
     pub tier: Option<u32>,
     /// Whether this entry is the baseline that the others are compared with.
     pub baseline: bool,
-    /// The baseline's time divided by this entry's: above 1 is faster.
+    /// The baseline's time divided by this entry's: above 1 is faster. It is `None` for the
+    /// baseline itself, and if the ranking has no baseline.
     pub speedup: Option<Ratio>,
-    /// The screening times, which are the only ones that can be paired with a dropped entry's.
+    /// Each screening round's number and seconds. A dropped entry ran in no later round, so a
+    /// comparison with a dropped entry needs these times.
     screening: Vec<(u32, f64)>,
 }
 
 impl<'a> Entry<'a> {
-    /// Returns an unlabelled entry for a single case, or `None` if the case has no sample.
+    /// Returns an unlabelled entry for a single case, for a caller that wants the case's ranked
+    /// times without a ranking. Returns `None` if the case has no sample.
     pub(crate) fn of(at: CaseRef<'a>, includes_open: bool) -> Option<Self> {
         Self::new(String::new(), &[(at, 1.0)], includes_open)
     }
@@ -77,13 +87,15 @@ impl<'a> Entry<'a> {
         })
     }
 
-    /// Returns the entry's first case, which has the layout and the role that all its cases share.
+    /// Returns the entry's first case. All its cases have the same layout, and agree on whether the
+    /// layout is the current or the recommended one, so any case answers for the entry.
     pub fn case(&self) -> &'a Case {
         self.cases[0].case
     }
 
-    /// Takes the median of a value over each case's samples, and sums those medians. Returns `None`
-    /// if a case did not measure the value.
+    /// Returns a measured quantity, such as peak memory, for the entry as a whole. `of` reads the
+    /// quantity from one sample. The result is the median over each case's samples, summed over the
+    /// cases. Returns `None` if a case did not measure the quantity.
     pub fn figure(&self, of: impl Fn(&Sample) -> Option<f64>) -> Option<f64> {
         self.cases
             .iter()
@@ -97,6 +109,10 @@ impl<'a> Entry<'a> {
     }
 
     /// Returns the logarithm of this entry's time divided by `other`'s, for each paired round.
+    ///
+    /// The statistical tests work on these values. If the entries share no confirming round, the
+    /// screening rounds are used. The list is empty if the entries are from different runs, or if
+    /// the run's cases did not take turns.
     pub(crate) fn log_ratios_to(&self, other: &Self) -> Vec<f64> {
         let run = self.cases[0].run;
         if !std::ptr::eq(run, other.cases[0].run) || run.unpaired {
@@ -118,15 +134,17 @@ impl<'a> Entry<'a> {
     }
 }
 
-/// Returns the weighted geometric mean of the cases' times, in each round of a phase that all of
-/// them ran.
+/// Combines several cases into one time for each round of a phase, as (round, seconds). The time is
+/// the weighted geometric mean of the cases' times. A round that some case did not run is left out.
 fn times(weighted: &[(CaseRef, f64)], phase: Phase, includes_open: bool) -> Vec<(u32, f64)> {
-    let total: f64 = weighted.iter().map(|(_, weight)| weight).sum();
+    let total_weight: f64 = weighted.iter().map(|(_, weight)| weight).sum();
+    // A weighted geometric mean is the product of each time to the power of its weight's fraction
+    // of the total. Collect those factors first, and then multiply the factors of each round.
     let mut factors: Vec<(u32, f64)> = Vec::new();
     for (at, weight) in weighted {
         for sample in &at.case.samples {
             if sample.phase == phase {
-                let factor = seconds(sample, includes_open).powf(weight / total);
+                let factor = seconds(sample, includes_open).powf(weight / total_weight);
                 factors.push((sample.round, factor));
             }
         }

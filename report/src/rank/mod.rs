@@ -10,6 +10,13 @@
 //! workload. Each row of a ranking is an *entry*. The *baseline* is the entry that the others are
 //! compared with. A *tier* is a group of entries whose times are not clearly different. *Screening*
 //! is the first few rounds of a run, after which slow cases are dropped.
+//!
+//! `--base AXIS=VALUE`, such as `--base reader=h5py`, names the cases that serve as the baseline.
+//! The *current layout* is the layout that the user's dataset already has. *Read chunks* are the
+//! blocks in which a reader such as Dask asks for the array. A *link* is a simulated network
+//! between the reader and the store, such as `--network cloud`. An *overall* ranking combines
+//! several workloads by a weighted geometric mean. A *label* is a name with whatever sets it apart
+//! from others of that name, such as `cells.h5ad X (seed 2)`.
 
 mod alike;
 mod entry;
@@ -24,7 +31,7 @@ use std::ptr;
 use chunkbench_model::axis::{Axis, Baseline};
 use chunkbench_model::record::{Case, Run, Status};
 
-pub(crate) use alike::{Identity, Labels, names};
+pub(crate) use alike::{Identity, Labels, label_arrays};
 pub use entry::Entry;
 pub(crate) use tiers::LEVEL;
 pub use tiers::{MARGIN, rounds_for_tiers};
@@ -38,7 +45,8 @@ const CHOICE_AXES: bool = true;
 /// Makes [`Ranker::key`] use the axes that make up the setting.
 const SETTING_AXES: bool = false;
 
-/// A case, and the run that it belongs to.
+/// A case, and the run that it belongs to. Code passes the two together because the run holds the
+/// facts about the data and the machine. A variable of this type is usually called `at`.
 #[derive(Clone, Copy, Debug)]
 pub struct CaseRef<'a> {
     /// The run.
@@ -70,7 +78,7 @@ pub fn outcome(case: &Case) -> (Status, &str) {
     }
 }
 
-/// The choices under one setting, best first.
+/// One table of results: the choices that were measured under one setting, best first.
 #[derive(Clone, Debug)]
 pub struct Ranking<'a> {
     /// The workload, or `None` for the overall ranking.
@@ -86,11 +94,13 @@ pub struct Ranking<'a> {
     pub setting: String,
     /// The axes that count as choices here. All others are the same for every entry.
     pub choices: Vec<Axis>,
-    /// Whether the ranked time is open plus read.
+    /// Whether each time is the time to open the array plus the time to read it.
     pub includes_open: bool,
-    /// Whether all entries took turns in one run.
+    /// Whether all entries took turns in the rounds of one run. Only then can their times be
+    /// compared round by round, and only then do they get tiers.
     pub paired: bool,
-    /// The confirmed entries by median time, then those dropped after screening. Never empty.
+    /// The entries that passed screening, by median time, then those that were dropped. Never
+    /// empty.
     pub entries: Vec<Entry<'a>>,
 }
 
@@ -122,13 +132,13 @@ impl<'a> Ranking<'a> {
         fastest.iter().chain(tied)
     }
 
-    /// Returns the baseline's entry, if the baseline has numbers here.
+    /// Returns the baseline's entry, or `None` if no entry of this ranking matches `--base`.
     pub fn baseline(&self) -> Option<&Entry<'a>> {
         self.entries.iter().find(|entry| entry.baseline)
     }
 }
 
-/// Ranks all cases of these runs, against each run's own baseline.
+/// Ranks all cases of these runs. The first `--base` that a run saved, if any, picks the baseline.
 pub fn rank(runs: &[Run]) -> Vec<Ranking<'_>> {
     rank_cases(cases(runs), None)
 }
@@ -140,10 +150,10 @@ pub fn rank_cases<'a>(
     base: Option<&Baseline>,
 ) -> Vec<Ranking<'a>> {
     let cases: Vec<CaseRef> = cases.into_iter().filter(|at| is_ranked(at.case)).collect();
-    let saved = cases
+    let saved_base = cases
         .iter()
         .find_map(|at| at.run.baseline.parse::<Baseline>().ok());
-    let ranker = Ranker::new(&cases, base.or(saved.as_ref()));
+    let ranker = Ranker::new(&cases, base.or(saved_base.as_ref()));
     let mut rankings = Vec::new();
     let setting_key =
         |&at: &CaseRef<'a>| (ranker.labels.data(at), ranker.key(at.case, SETTING_AXES));
@@ -151,6 +161,7 @@ pub fn rank_cases<'a>(
         let workloads = group(setting.iter().copied(), |&at| ranker.labels.workload(at));
         for cases in &workloads {
             let covers = vec![ranker.labels.workload(cases[0]).to_owned()];
+            // For a single workload, each choice consists of one case, with a weight of 1.
             let choices: Vec<_> = cases.iter().map(|&at| vec![(at, 1.0)]).collect();
             rankings.extend(ranker.ranking(Some(&cases[0].case.workload), covers, &choices));
         }
@@ -166,14 +177,14 @@ pub fn group<T, K: Eq + std::hash::Hash>(
     items: impl IntoIterator<Item = T>,
     key: impl Fn(&T) -> K,
 ) -> Vec<Vec<T>> {
-    let mut places = HashMap::new();
+    let mut index_by_key = HashMap::new();
     let mut groups: Vec<Vec<T>> = Vec::new();
     for item in items {
-        let place = *places.entry(key(&item)).or_insert(groups.len());
-        if place == groups.len() {
+        let index = *index_by_key.entry(key(&item)).or_insert(groups.len());
+        if index == groups.len() {
             groups.push(Vec::new());
         }
-        groups[place].push(item);
+        groups[index].push(item);
     }
     groups
 }
@@ -203,18 +214,25 @@ struct Ranker<'a, 'b> {
     choices: Vec<Axis>,
     /// The axes on which the cases differ.
     varying: Vec<Axis>,
+    /// Whether the cases read different data, so that a setting must name its data.
     several_arrays: bool,
+    /// The labels that say which cases read the same data with the same workload.
     labels: Labels<'a>,
+    /// The rule for whether opening the array counts towards the time.
     timing: Timing,
 }
 
 impl<'a, 'b> Ranker<'a, 'b> {
-    /// Decides which axes count as choices for these cases.
+    /// Prepares to rank these cases: decides which axes count as choices, and labels the cases'
+    /// data and workloads.
     fn new(cases: &[CaseRef<'a>], base: Option<&'b Baseline>) -> Self {
         let varying: Vec<Axis> = Axis::all()
             .filter(|axis| axis.values(cases.iter().map(|at| at.case)).len() > 1)
             .collect();
+        // Each workload has its own ranking, so a workload cannot be the baseline within a ranking.
         let base = base.filter(|base| base.axis != Axis::Workload);
+        // Axes are ordered: those of the layout, `ReadChunks`, those of the reader from `Workers`
+        // to `Reader`, and then the store, the link and the workload.
         let mut choices: Vec<Axis> = Axis::all()
             .filter(|&axis| axis <= Axis::ReadChunks)
             .collect();
@@ -223,6 +241,7 @@ impl<'a, 'b> Ranker<'a, 'b> {
         {
             choices.push(base.axis);
         }
+        // If all cases are alike on the choices so far, rank the ways of reading instead.
         if !choices.iter().any(|axis| varying.contains(axis)) {
             choices
                 .extend(Axis::all().filter(|axis| (Axis::Workers..=Axis::Reader).contains(axis)));
@@ -256,8 +275,9 @@ impl<'a, 'b> Ranker<'a, 'b> {
         }
     }
 
-    /// Returns a case's values on the choice axes if `choice` is true, and else on the setting's
-    /// axes.
+    /// Returns a key for grouping cases. With [`CHOICE_AXES`], the key is the case's values on the
+    /// choice axes, so cases of one entry have equal keys. With [`SETTING_AXES`], it is the values
+    /// on the other axes except the workload, so cases of one setting have equal keys.
     fn key(&self, case: &'a Case, choice: bool) -> Vec<Cow<'a, str>> {
         let axes = Axis::all()
             .filter(|axis| *axis != Axis::Workload && self.choices.contains(axis) == choice);
@@ -268,37 +288,39 @@ impl<'a, 'b> Ranker<'a, 'b> {
     fn setting(&self, at: CaseRef<'a>) -> String {
         let case = at.case;
         // A choice axis that varies is named in the entries' labels, and not here.
-        let always = |axis: Axis| {
+        let described = |axis: Axis| {
             if self.choices.contains(&axis) && self.varying.contains(&axis) {
                 return None;
             }
             describe(axis, case)
         };
-        let if_varying = |axis: Axis| always(axis).filter(|_| self.varying.contains(&axis));
-        let mut place = Vec::new();
-        place.extend(always(Axis::Store));
+        let if_varying = |axis: Axis| described(axis).filter(|_| self.varying.contains(&axis));
+        let mut store_and_link = Vec::new();
+        store_and_link.extend(described(Axis::Store));
         if case.simulated()
-            && let Some(link) = always(Axis::Network)
+            && let Some(link) = described(Axis::Network)
         {
-            place.push(format!("({link})"));
+            store_and_link.push(format!("({link})"));
         }
+        // A cold page cache is always worth naming, and a warm one only if the cases differ in
+        // that.
         let cache = if case.cache == "cold" {
-            always(Axis::Cache)
+            described(Axis::Cache)
         } else {
             if_varying(Axis::Cache)
         };
         let parts = [
-            (!place.is_empty()).then(|| place.join(" ")),
-            always(Axis::Reader),
+            (!store_and_link.is_empty()).then(|| store_and_link.join(" ")),
+            described(Axis::Reader),
             if_varying(Axis::Python),
-            always(Axis::Workers),
+            described(Axis::Workers),
             if_varying(Axis::ThreadsPerWorker),
             if_varying(Axis::InFlight),
             cache,
             self.several_arrays.then(|| self.labels.data(at).to_owned()),
         ];
         let text = parts.into_iter().flatten().collect::<Vec<_>>().join(", ");
-        if place.is_empty() && !text.is_empty() {
+        if store_and_link.is_empty() && !text.is_empty() {
             format!("with {text}")
         } else {
             text
@@ -306,6 +328,8 @@ impl<'a, 'b> Ranker<'a, 'b> {
     }
 
     /// Describes a case's choice: its layout, and its value on each other choice axis that varies.
+    ///
+    /// The text labels an entry. If the ranking mixes `several_runs`, the text names the run too.
     fn label(&self, CaseRef { run, case, .. }: CaseRef, several_runs: bool) -> String {
         let axes = self
             .choices
@@ -321,16 +345,19 @@ impl<'a, 'b> Ranker<'a, 'b> {
 
     /// Returns the overall ranking of a setting's cases, on the workloads that all of their runs
     /// measured.
+    ///
+    /// `workloads` holds the same cases as `cases`, grouped by workload. A choice that lacks a
+    /// shared workload is left out. Returns `None` if no choice is left.
     fn overall(
         &self,
         cases: &[CaseRef<'a>],
         workloads: &[Vec<CaseRef<'a>>],
     ) -> Option<Ranking<'a>> {
-        let runs = runs_of(cases).len();
+        let run_count = runs_of(cases).len();
         // The first run's weights hold for all, since means with different weights do not compare.
         let shared: Vec<(&str, f64)> = workloads
             .iter()
-            .filter(|cases| runs_of(cases).len() == runs)
+            .filter(|cases| runs_of(cases).len() == run_count)
             .map(|cases| {
                 (
                     self.labels.workload(cases[0]),
@@ -346,6 +373,7 @@ impl<'a, 'b> Ranker<'a, 'b> {
             (ptr::from_ref(at.run), self.key(at.case, CHOICE_AXES))
         });
         choices.retain(|cases| cases.len() == shared.len());
+        // A weight is shown as in `sum_axis0@2`, unless it is 1.
         let covers = shared
             .iter()
             .map(|(name, weight)| match format!("@{weight}").as_str() {
@@ -360,6 +388,10 @@ impl<'a, 'b> Ranker<'a, 'b> {
 
     /// Ranks choices, each of which has a case and a weight for each workload. Returns `None` if no
     /// choice has a time.
+    ///
+    /// This builds the entries, picks the baseline, works out each speed-up over the baseline,
+    /// sorts the entries and assigns tiers. `workload` and `covers` become the [`Ranking`]'s
+    /// fields.
     fn ranking(
         &self,
         workload: Option<&'a str>,
@@ -380,7 +412,8 @@ impl<'a, 'b> Ranker<'a, 'b> {
             return None;
         }
 
-        // A run that ended while it was screening has dropped nothing.
+        // An entry counts as dropped if it has screening rounds only. If that is true of every
+        // entry, the run ended during screening, and so dropped nothing.
         if entries.iter().all(|entry| entry.screened_out) {
             for entry in &mut entries {
                 entry.screened_out = false;

@@ -5,6 +5,8 @@
 //! workload. A *sample* is one timing of a case, and a *round* is one sample of every case.
 //! *Screening* is the first few rounds of a run, after which slow cases are dropped. The later
 //! rounds *confirm* the times of the rest.
+//!
+//! A *ranked* case is one that succeeded and has at least one sample.
 
 use crate::stats::median;
 use chunkbench_model::record::{Case, Phase, Run, Sample, Status};
@@ -17,12 +19,13 @@ pub fn is_ranked(case: &Case) -> bool {
 /// Decides, for the cases of some runs, whether opening the array counts towards their time.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Timing {
-    /// Whether the cases have different HDF5 page sizes.
+    /// Whether the cases have different HDF5 page sizes. The page size changes the time to open a
+    /// file, so a fair comparison must then include opening.
     page_sizes_vary: bool,
 }
 
 impl Timing {
-    /// Looks at the ranked cases of these runs.
+    /// Returns the rule for these runs, by checking whether their ranked cases differ in page size.
     pub(crate) fn of<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Self {
         let cases = runs
             .into_iter()

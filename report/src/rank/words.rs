@@ -2,6 +2,9 @@
 //!
 //! A *run* is one saved result. A *case* is an array's layout with a store, a reader and a
 //! workload. An *axis* is one respect in which cases differ, such as codec, store or reader.
+//!
+//! INPUT is the dataset that the user gave to a run. A *link* is a simulated network between the
+//! reader and the store, such as `--network cloud`.
 
 use chunkbench_model::axis::Axis;
 use chunkbench_model::record::{Case, Run};
@@ -15,6 +18,9 @@ pub fn data_name(run: &Run) -> String {
 }
 
 /// Returns the name of the array at the path `array` in a run's INPUT.
+///
+/// The name joins whichever of these are known: the file's name, the array's path, the generator of
+/// synthetic data, the shape and the data type.
 pub(super) fn array_name(run: &Run, array: &str) -> String {
     let data = &run.data;
     let file = data
@@ -37,7 +43,7 @@ pub(super) fn array_name(run: &Run, array: &str) -> String {
         .join(" ")
 }
 
-/// Returns the run's label, or else its id.
+/// Returns the name by which reports call a run: the label that the user gave it, or else its id.
 pub fn run_name(run: &Run) -> &str {
     if run.label.is_empty() {
         &run.run_id

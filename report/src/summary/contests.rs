@@ -8,6 +8,10 @@
 //! entry stands for: a layout, with the way it is read. A *setting* is the data, store and reader
 //! that the entries of a ranking share. An *overall* ranking combines several workloads. An *axis*
 //! is one respect in which cases differ, such as codec, store or reader.
+//!
+//! A *link* is a simulated network between the reader and the store, such as `--network cloud`. A
+//! *tier* is a group of entries whose times are not clearly different. A setting's *main* or
+//! *leading* ranking is its overall ranking, or each workload's ranking if there is no overall one.
 
 use std::collections::{HashMap, HashSet};
 
@@ -16,6 +20,13 @@ use crate::rank::{Entry, MARGIN, Ranking, describe, group};
 use chunkbench_model::axis::Axis;
 use chunkbench_model::record::Case;
 use chunkbench_model::units::duration;
+
+/// How many of the first axes in [`Across::axes`] are main axes.
+const MAIN_AXES: usize = 2;
+/// The most winners that one sentence names.
+const MOST_WINNERS: usize = 6;
+/// The most sides of one contest that are compared two at a time.
+const MOST_PAIRED_SIDES: usize = 8;
 
 /// What differs between the sides of a contest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,9 +40,10 @@ pub(crate) enum Across {
 }
 
 impl Across {
-    /// Returns the axes that may differ between sides. The first two are the *main axes*, and sides
-    /// must differ on one of them. The others may differ too, because they do not apply to every
-    /// store or reader.
+    /// Returns the axes that may differ between sides. The first [`MAIN_AXES`] are the *main axes*,
+    /// and sides must differ on one of them. The others may differ too, because they do not apply
+    /// to every store or reader. Sides that differ in workload agree on every other axis, so that
+    /// list is empty.
     fn axes(self) -> &'static [Axis] {
         match self {
             Self::Stores => &[Axis::Store, Axis::Network, Axis::Cache],
@@ -47,7 +59,8 @@ impl Across {
     }
 }
 
-/// Rankings that differ in one respect.
+/// Rankings that differ in one respect, such as the same layouts on a disk and on S3. A contest
+/// shows whether the best layout depends on that respect.
 #[derive(Clone, Debug)]
 pub(crate) struct Contest<'r, 'a> {
     /// The respect in which the rankings differ.
@@ -56,7 +69,8 @@ pub(crate) struct Contest<'r, 'a> {
     pub sides: Vec<(String, &'r Ranking<'a>)>,
     /// A description of what the sides share, such as `sum_axis0, native reader`.
     pub shared: String,
-    /// Whether these are their settings' main rankings, rather than one workload among several.
+    /// Whether the sides are main rankings. It is false for the contest of a single workload if a
+    /// contest of overall rankings already includes that workload.
     pub leading: bool,
 }
 
@@ -83,7 +97,9 @@ pub(crate) fn contests<'r, 'a>(
     };
     let settings =
         || Axis::all().filter(|axis| *axis != Axis::Workload && !first.choices.contains(axis));
-    let (side_axes, others): (Vec<Axis>, Vec<Axis>) =
+    // Split the setting's axes into those on which sides may differ, and those that they must
+    // share.
+    let (side_axes, shared_axes): (Vec<Axis>, Vec<Axis>) =
         settings().partition(|axis| across.axes().contains(axis));
     let varies = |axis: Axis, among: &[&Ranking<'a>]| {
         axis.values(among.iter().map(|ranking| case_of(ranking)))
@@ -91,20 +107,24 @@ pub(crate) fn contests<'r, 'a>(
             > 1
     };
     let all: Vec<&Ranking> = rankings.iter().collect();
-    let named_axes: Vec<Axis> = others
+    // The shared axes that a contest's description names: the reader, and any that tell contests
+    // apart.
+    let named_axes: Vec<Axis> = shared_axes
         .iter()
         .copied()
         .filter(|&axis| axis == Axis::Reader || varies(axis, &all))
         .collect();
     let several_arrays = rankings.iter().any(|ranking| ranking.data != first.data);
+    // For each setting that has an overall ranking, find the workloads which that ranking covers.
     let overall = rankings.iter().filter(|ranking| ranking.workload.is_none());
-    let overall: HashMap<_, _> = overall
+    let overall_covers: HashMap<_, _> = overall
         .map(|ranking| ((&ranking.data, &ranking.setting), sorted_covers(ranking)))
         .collect();
-    // If the sides' overall rankings cover different workloads, the single workloads are the main
-    // ones.
+    // A contest of overall rankings is a main contest. So is the contest of a single workload if
+    // the sides' overall rankings cannot be compared, because one is missing or covers other
+    // workloads.
     let is_leading = |sides: &[&'r Ranking<'a>]| {
-        let covers = |side: &'r Ranking<'a>| overall.get(&(&side.data, &side.setting));
+        let covers = |side: &'r Ranking<'a>| overall_covers.get(&(&side.data, &side.setting));
         sides[0].workload.is_none()
             || sides
                 .iter()
@@ -112,8 +132,10 @@ pub(crate) fn contests<'r, 'a>(
     };
 
     let by_workload = across == Across::Workloads;
+    // Rankings with equal keys are sides of one contest. The key is the data, the workloads (unless
+    // they are what differs), and the values on the shared axes.
     let key = |&ranking: &&'r Ranking<'a>| {
-        let values: Vec<_> = others
+        let values: Vec<_> = shared_axes
             .iter()
             .map(|axis| axis.of(case_of(ranking)))
             .collect();
@@ -130,12 +152,13 @@ pub(crate) fn contests<'r, 'a>(
     for sides in group(candidates, key) {
         let mut differing = side_axes.clone();
         differing.retain(|&axis| varies(axis, &sides));
-        let mut main_axes = across.axes().iter().take(2);
+        let mut main_axes = across.axes().iter().take(MAIN_AXES);
         let sides_differ = by_workload || main_axes.any(|axis| differing.contains(axis));
         if sides.len() < 2 || !sides_differ {
             continue;
         }
 
+        // Describe what the sides have in common.
         let mut shared = Vec::new();
         if !by_workload {
             let is_overall = sides[0].workload.is_none();
@@ -146,7 +169,7 @@ pub(crate) fn contests<'r, 'a>(
             }
         }
         let case = case_of(sides[0]);
-        for &axis in others.iter().rev() {
+        for &axis in shared_axes.iter().rev() {
             if named_axes.contains(&axis) || (axis == Axis::Network && case.simulated()) {
                 shared.extend(describe(axis, case));
             }
@@ -247,12 +270,15 @@ impl Contest<'_, '_> {
     }
 }
 
-/// One side's best choices among those that all sides have.
+/// One side's best choices, among the choices that all sides have. The winners of the sides are
+/// compared to see whether one choice suits them all.
 struct Winners<'c, 'a> {
     /// The side's name.
     name: &'c str,
+    /// The fastest shared entry, then the entries that are tied with it. Never empty.
     entries: Vec<&'c Entry<'a>>,
-    /// Whether the other shared choices are clearly slower.
+    /// Whether there were enough rounds to test the differences. If not, the winners were picked by
+    /// their medians alone.
     sure: bool,
 }
 
@@ -265,6 +291,7 @@ fn winners_by_side<'c, 'a>(sides: &[&'c (String, &Ranking<'a>)]) -> Option<Vec<W
             .map(|entry| entry.label.as_str())
             .collect::<HashSet<_>>()
     };
+    // The labels of the choices that every side has: `&` intersects two sets.
     let shared = sides
         .iter()
         .map(|side| labels(side.1))
@@ -278,6 +305,7 @@ fn winners_by_side<'c, 'a>(sides: &[&'c (String, &Ranking<'a>)]) -> Option<Vec<W
         let runner_up = entries[1];
         let has_tiers = fastest.tier.is_some();
         let sure = has_tiers && (runner_up.tier.is_some() || runner_up.screened_out);
+        // Keep the ties: the same tier, or without tiers a median within the margin of the fastest.
         if has_tiers {
             entries.retain(|entry| entry.tier == fastest.tier);
         } else {
@@ -318,7 +346,7 @@ fn compare_winners(contest: &Contest, winners: &[Winners]) -> Option<(bool, Stri
     }
     let mut phrases = Vec::new();
     let by_winner = group(winners, |best| &best.entries[0].label);
-    for sides in by_winner.iter().take(6) {
+    for sides in by_winner.iter().take(MOST_WINNERS) {
         let winner = sides[0].entries[0];
         let mut label = winner.label.clone();
         if contest.across == Across::Stores
@@ -358,6 +386,8 @@ pub(super) fn sentences(rankings: &[Ranking], across: Across) -> Vec<String> {
     let mut differ = Vec::new();
     let mut agree = Vec::new();
     for contest in contests(rankings, across) {
+        // Main contests come first. Once one of them has shown different winners, the contests of
+        // single workloads would only repeat the finding.
         if !contest.leading && differ.first().is_some_and(|(leading, _)| *leading) {
             break;
         }
@@ -368,11 +398,11 @@ pub(super) fn sentences(rankings: &[Ranking], across: Across) -> Vec<String> {
         } else {
             // h5py and zarr-python share no layout, but each shares some with a third reader. So
             // the sides are compared in pairs.
-            for (index, &second) in sides.iter().enumerate().take(8) {
+            for (index, &second) in sides.iter().enumerate().take(MOST_PAIRED_SIDES) {
                 for &first in &sides[..index] {
                     let differs =
                         |axis: &Axis| axis.of(case_of(first.1)) != axis.of(case_of(second.1));
-                    let mut main_axes = across.axes().iter().take(2);
+                    let mut main_axes = across.axes().iter().take(MAIN_AXES);
                     if across == Across::Workloads || main_axes.any(differs) {
                         comparisons.extend(winners_by_side(&[first, second]));
                     }
@@ -398,6 +428,7 @@ pub(super) fn sentences(rankings: &[Ranking], across: Across) -> Vec<String> {
     } else {
         differ.into_iter().map(|(_, text)| text).collect()
     };
+    // Keep the summary short: one sentence about workloads, or two about stores or readers.
     chosen.truncate(if across == Across::Workloads { 1 } else { 2 });
     chosen
 }

@@ -6,6 +6,13 @@
 //! A *ranking* orders layouts by time, and each of its rows is an *entry*. A *tier* is a group of
 //! entries whose times are not clearly different. An *overall* ranking combines several workloads.
 //! *Screening* is the first few rounds of a run, after which slow cases are dropped.
+//!
+//! A *choice* is what an entry stands for: a layout, with the way it is read. *Read chunks* are the
+//! blocks in which a reader such as Dask asks for the array. The *current layout* is the layout
+//! that the user's dataset already has. A *verdict* is the sentence that names a ranking's best
+//! choice. A *contest* is a set of rankings that differ only in store, reader or workload, and each
+//! of them is a *side*. A *round* times every entry once, and two times from the same round are
+//! *paired*.
 
 mod contests;
 mod read_chunks;
@@ -34,10 +41,11 @@ const MOST_SENTENCES: usize = 6;
 /// disagree, and which read chunks beat the default.
 pub fn sentences(rankings: &[Ranking]) -> Vec<String> {
     let leading = leading(rankings);
-    let mut readers = contests(rankings, Across::Readers);
-    readers.retain(|contest| contest.leading);
-    // A reader with only one layout gets no verdict of its own, only a comparison with the others.
-    let sides: HashSet<_> = readers
+    let mut reader_contests = contests(rankings, Across::Readers);
+    reader_contests.retain(|contest| contest.leading);
+    // A ranking with a single entry has no winner to name. If the ranking is a side in a contest of
+    // readers, the contest's sentence covers it, so the ranking gets no verdict.
+    let sides: HashSet<_> = reader_contests
         .iter()
         .flat_map(|contest| &contest.sides)
         .map(|side| ptr::from_ref(side.1))
@@ -45,36 +53,36 @@ pub fn sentences(rankings: &[Ranking]) -> Vec<String> {
     let mut with_verdict = leading.clone();
     with_verdict
         .retain(|&ranking| ranking.entries.len() > 1 || !sides.contains(&ptr::from_ref(ranking)));
-    let mut all: Vec<String> = with_verdict
+    let mut sentences: Vec<String> = with_verdict
         .iter()
         .take(MOST_SENTENCES)
         .map(|ranking| verdict(ranking))
         .collect();
     if with_verdict.len() > MOST_SENTENCES {
-        all.push(format!(
+        sentences.push(format!(
             "The rankings answer for {}.",
             plural(with_verdict.len() - MOST_SENTENCES, "more setting")
         ));
     }
-    all.extend(
-        readers
+    sentences.extend(
+        reader_contests
             .iter()
             .filter_map(Contest::fastest)
             .take(MOST_SENTENCES),
     );
     for across in [Across::Stores, Across::Readers, Across::Workloads] {
-        all.extend(contests::sentences(rankings, across));
+        sentences.extend(contests::sentences(rankings, across));
     }
-    all.extend(
+    sentences.extend(
         leading
             .iter()
             .filter_map(|ranking| read_chunks_sentence(ranking))
             .take(MOST_SENTENCES),
     );
-    all
+    sentences
 }
 
-/// Returns the rankings of each setting, with the overall one first.
+/// Groups the rankings by setting. Within each group, the overall ranking is first if there is one.
 pub fn settings<'r, 'a>(rankings: &'r [Ranking<'a>]) -> Vec<Vec<&'r Ranking<'a>>> {
     let mut settings = group(rankings, |ranking| (&ranking.data, &ranking.setting));
     for rankings in &mut settings {
@@ -83,8 +91,8 @@ pub fn settings<'r, 'a>(rankings: &'r [Ranking<'a>]) -> Vec<Vec<&'r Ranking<'a>>
     settings
 }
 
-/// Returns the main rankings of each setting: the overall one if it has one, and else each
-/// workload's.
+/// Returns the rankings that a short answer should show. For each setting, that is the overall
+/// ranking if there is one, and else the ranking of each workload.
 pub fn leading<'r, 'a>(rankings: &'r [Ranking<'a>]) -> Vec<&'r Ranking<'a>> {
     let main_rankings = |rankings: Vec<&'r Ranking<'a>>| {
         if rankings[0].workload.is_none() {
@@ -99,8 +107,8 @@ pub fn leading<'r, 'a>(rankings: &'r [Ranking<'a>]) -> Vec<&'r Ranking<'a>> {
         .collect()
 }
 
-/// Returns the word for a ranking's baseline: `current` if it is the one current layout, else
-/// `baseline`.
+/// Returns the word by which reports call a ranking's baseline. It is `current` if the baseline is
+/// the only entry with the current layout, and else `baseline`.
 pub(crate) fn baseline_name(ranking: &Ranking) -> &'static str {
     let only_current = ranking
         .entries
@@ -115,7 +123,7 @@ pub(crate) fn baseline_name(ranking: &Ranking) -> &'static str {
     }
 }
 
-/// Lists the workloads that a ranking covers.
+/// Lists the workloads that a ranking covers, as `a, b and c`. At most 12 are named.
 pub(crate) fn covered(ranking: &Ranking) -> String {
     listed(&ranking.covers, 12)
 }
@@ -144,6 +152,8 @@ pub fn scope(ranking: &Ranking) -> String {
 /// apart.
 fn clear_speedup(best: &Entry, other: &Entry) -> Option<Ratio> {
     let gain = other.ratio_to(best)?;
+    // The difference may be noise if the ratio's confidence interval reaches down to 1. If the
+    // ratio has no interval, check whether the intervals of the two times overlap instead.
     let overlap = match (gain.interval, best.interval, other.interval) {
         (Some((low, _)), ..) => low <= 1.0,
         (None, Some((_, high)), Some((low, _))) => low <= high,
@@ -161,6 +171,7 @@ pub fn verdict(ranking: &Ranking) -> String {
         _ => entry.label.clone(),
     };
     let best = &ranking.entries[0];
+    // A scaled case read only a part of its workload, and its time was extrapolated to the whole.
     let scaled = if best.cases.iter().any(|at| at.case.basis == Basis::Scaled) {
         ", scaled up from a part"
     } else {
@@ -170,11 +181,14 @@ pub fn verdict(ranking: &Ranking) -> String {
     let Some(next) = ranking.entries.get(1) else {
         return format!("{}: {} takes {time}.", scope(ranking), best.label);
     };
+    // The clause ", 2x as fast as ...", which is empty if the difference is not clear.
     let against = |other: &Entry| {
         let gain = clear_speedup(best, other);
         gain.map(|gain| format!(", {} as fast as {}", ratio(gain), name(other)))
             .unwrap_or_default()
     };
+    // Compare the best entry with the baseline, or with the runner-up if the best is the baseline
+    // or there is no baseline.
     let compared_with = ranking
         .baseline()
         .filter(|_| !best.baseline)
@@ -184,6 +198,7 @@ pub fn verdict(ranking: &Ranking) -> String {
         .iter()
         .filter(|entry| entry.tier == Some(1))
         .collect();
+    // Tiers say nothing if the best entry has none, or if the runner-up had too few rounds for one.
     let has_no_tiers =
         best.tier.is_none() || (tied.len() == 1 && next.tier.is_none() && !next.screened_out);
     let answer = if has_no_tiers {
@@ -244,7 +259,8 @@ pub fn verdict(ranking: &Ranking) -> String {
             best.label
         )
     };
-    // The fastest may be over one of `tune`'s limits.
+    // `chunkbench tune` may recommend a slower entry, since the fastest may break one of the user's
+    // limits. If so, name the recommended entry too.
     let advised = ranking.entries[1..]
         .iter()
         .find(|entry| entry.case().recommended);
@@ -263,6 +279,8 @@ pub fn cost_per_1000(entry: &Entry) -> Option<f64> {
     let prices = &entry.cases[0].run.prices;
     entry.figure(|sample| {
         let requests = sample.requests? as f64 + sample.open_requests.unwrap_or(0) as f64;
+        // The price of requests is already for 1,000. For the bytes, 1,000 runs divided by 1e9
+        // bytes in a GB gives the division by 1e6.
         Some(requests * prices.per_1000_requests + sample.bytes_read? as f64 / 1e6 * prices.per_gb)
     })
 }
@@ -274,5 +292,6 @@ pub fn dask_tasks(entry: &Entry) -> Option<u64> {
         .cases
         .iter()
         .map(|at| at.case.task_count.filter(|_| at.case.reader == "dask"));
+    // The sum is `None` if any case has no task count.
     tasks.reduce(|a, b| Some(a?.saturating_add(b?)))?
 }

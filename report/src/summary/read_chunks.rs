@@ -5,6 +5,10 @@
 //!
 //! A *ranking* orders layouts by time, and each of its rows is an *entry*. A *paired round* is a
 //! round of one run in which both entries were timed.
+//!
+//! A *disk layout* is how the array is stored: format, chunks, shards and codec. A *gain* is the
+//! speed-up of one choice of read chunks over `default` on one disk layout. A gain below 1 is a
+//! loss.
 
 use super::{factor, listed, scope};
 use crate::rank::{Entry, LEVEL, MARGIN, Ranking, describe, group};
@@ -14,11 +18,11 @@ use chunkbench_model::axis::Axis;
 /// The result of testing one choice of read chunks against `default`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Significance {
-    /// Faster by over 3%, by the test that tiers use.
+    /// Faster by over 3%, in so many paired rounds that a sign test rules out luck.
     Faster,
-    /// Slower by that test.
+    /// Slower by over 3%, by the same test.
     Slower,
-    /// Neither.
+    /// There were enough rounds for the test, and it found no difference.
     Alike,
     /// There are too few paired rounds for the test.
     Untested,
@@ -36,7 +40,8 @@ impl Significance {
     }
 }
 
-/// One choice of read chunks against `default` on the same disk layout.
+/// How much faster one choice of read chunks is than `default` on the same disk layout, and whether
+/// the difference is clear.
 #[derive(Clone, Debug)]
 pub(crate) struct ReadChunksGain {
     /// The disk layout, with whatever else both sides share.
@@ -60,6 +65,7 @@ pub(crate) fn gains(ranking: &Ranking) -> Vec<ReadChunksGain> {
     };
     let mut entries: Vec<&Entry> = ranking.entries.iter().collect();
     entries.sort_by_key(|entry| entry.cases[0].index);
+    // Entries with equal keys come from one run, and differ only in their read chunks.
     let key = |entry: &&Entry| {
         (
             std::ptr::from_ref(entry.cases[0].run),
@@ -78,7 +84,9 @@ pub(crate) fn gains(ranking: &Ranking) -> Vec<ReadChunksGain> {
         else {
             continue;
         };
-        let part = format!(
+        // The words `, read default`. Without them, the default entry's label names the disk
+        // layout.
+        let default_suffix = format!(
             ", {}",
             describe(Axis::ReadChunks, default.case()).unwrap_or_default()
         );
@@ -89,13 +97,14 @@ pub(crate) fn gains(ranking: &Ranking) -> Vec<ReadChunksGain> {
             let Some(speedup) = default.ratio_to(entry) else {
                 continue;
             };
-            // `tune` first times each candidate briefly, in rounds of its own. Those times cannot
-            // be compared with the later times of a candidate that it kept.
+            // `chunkbench tune` first times each layout briefly, in rounds of its own, and drops
+            // ("screens out") the slow ones. A dropped entry has only those brief times, which
+            // cannot be compared with the later times of an entry that was kept.
             if !speedup.paired && (default.screened_out || entry.screened_out) {
                 continue;
             }
             gains.push(ReadChunksGain {
-                layout: default.label.replacen(&part, "", 1),
+                layout: default.label.replacen(&default_suffix, "", 1),
                 read_chunks: entry.case().read_chunks.clone(),
                 speedup,
                 outcome: Significance::Untested,
@@ -103,7 +112,9 @@ pub(crate) fn gains(ranking: &Ranking) -> Vec<ReadChunksGain> {
             logs.push(default.log_ratios_to(entry));
         }
     }
-    // The direction is chosen after seeing the data, so the test is two-sided.
+    // Count the rounds that differ by more than the margin in the same direction as the median.
+    // That direction is chosen after seeing the data, so the test is two-sided: its p-value is
+    // doubled, and it counts as two tests in `needed`.
     let test = |(gain, logs): (&ReadChunksGain, &Vec<f64>)| {
         let beyond = logs
             .iter()

@@ -3,7 +3,7 @@
 use crate::stats::Ratio;
 use chunkbench_model::units::{count, rounded};
 
-/// Formats an amount in dollars, with more digits if it is small.
+/// Formats an amount in dollars, with four decimals if it is under 10 cents: `$1.25`, `$0.0040`.
 pub fn dollars(amount: f64) -> String {
     if amount > 0.0 && amount < 0.1 {
         format!("${amount:.4}")
@@ -12,9 +12,11 @@ pub fn dollars(amount: f64) -> String {
     }
 }
 
-/// Formats a factor with three significant digits, or two if it is small.
+/// Formats a factor, such as a speed-up, without its `x`: `3.10`. A factor under 0.095 gets two
+/// significant digits, such as `0.0042`, so that it does not show as zero.
 pub fn factor(value: f64) -> String {
     if value > 0.0 && value < 0.095 {
+        // Enough decimals to reach the first digit that is not zero, and one more, but at most 9.
         let decimals = (1.0 - value.log10().floor()).min(9.0) as usize;
         format!("{value:.decimals$}")
     } else {
@@ -50,7 +52,7 @@ pub fn listed(items: impl IntoIterator<Item = impl Into<String>>, most: usize) -
         items.push(format!("{} more", count(rest as u64)));
     }
     let last = items.pop().unwrap_or_default();
-    // Labels may hold commas themselves.
+    // If an item holds a comma itself, separate the items by semicolons.
     let comma = if items.iter().any(|item| item.contains(", ")) {
         "; "
     } else {
@@ -63,7 +65,8 @@ pub fn listed(items: impl IntoIterator<Item = impl Into<String>>, most: usize) -
     }
 }
 
-/// Returns the text, followed by its caveats if it has any: `zarr3 64x64 [sampled, retried]`.
+/// Returns the text, followed by any `marks`: `zarr3 64x64 [sampled, retried]`. A mark is a
+/// one-word caveat about how a measurement was taken.
 pub(crate) fn with_marks(text: &str, marks: &[&str]) -> String {
     if marks.is_empty() {
         text.to_owned()

@@ -2,6 +2,10 @@
 //!
 //! A *case* is an array's layout with a store, a reader and a workload. A *sample* is one timing of
 //! a case.
+//!
+//! A *workload* is a pattern of reads or writes, such as `sum_axis0`. A *box* is a rectangular
+//! selection, with a length along each axis. In an AnnData matrix, the axis `obs` has a row for
+//! each cell, and the axis `var` has a column for each gene.
 
 use chunkbench_model::record::{Case, Run};
 use chunkbench_model::shape::join;
@@ -38,6 +42,7 @@ impl Axes<'_> {
     /// Names a box of this size, such as `a time series`, if it is a whole line or plane of the
     /// array.
     fn name_of_box(&self, size: &[u64]) -> Option<String> {
+        // The axes along which the box extends. A line has one such axis, and a plane has two.
         let long_axes: Vec<usize> = (0..size.len()).filter(|&axis| size[axis] > 1).collect();
         let is_time = |axis: usize| self.name(axis).to_lowercase().contains("time");
         if long_axes.iter().any(|&axis| size[axis] < self.shape[axis]) {
@@ -45,6 +50,7 @@ impl Axes<'_> {
         }
         match long_axes[..] {
             [axis] if is_time(axis) => Some("a time series".into()),
+            // A line along one axis of a matrix is one index of the other axis, `1 - axis`.
             [axis] if size.len() == 2 => self.index_noun(1 - axis).map(|line| format!("a {line}")),
             [a, b] if (0..size.len()).any(is_time) && !is_time(a) && !is_time(b) => {
                 Some("a map".into())
@@ -69,6 +75,7 @@ pub(crate) fn in_words(run: &Run, case: &Case) -> Option<String> {
             names: &[],
         }
     };
+    // `boxes` is the number of boxes that a sample reads, or `None` for the default number.
     let reads = |boxes: Option<u64>, each: String| match boxes.unwrap_or(DEFAULT_WINDOWS) {
         1 => format!("one read of {each}"),
         boxes => format!("{} reads of {each}, all together", count(boxes)),
@@ -104,6 +111,9 @@ pub(crate) fn in_words(run: &Run, case: &Case) -> Option<String> {
             }
         }
         Workload::Sum(axis) => {
+            // Summing a matrix along one axis gives a sum for each index of the other axis,
+            // `1 - axis`. For an axis above 1 the subtraction wraps, and `index_noun` returns
+            // `None`.
             let sum = match axes.index_noun(1_usize.wrapping_sub(axis)) {
                 Some(line) => format!("the sum of each {line}"),
                 None => format!("the sum along {}", axes.name(axis)),
