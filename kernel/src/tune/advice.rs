@@ -1,5 +1,19 @@
-//! Gathers the results of all arrays into the advice that a result stores. The `report` crate
-//! words it.
+//! Gathers what the searches of a dataset's arrays have found into the `Advice` that a result file
+//! stores: the recommended layouts, the text to print, and the command or code that writes them.
+//! The `report` crate words the text.
+//!
+//! - **INPUT** is the dataset that the user names. Without one, the data is generated.
+//! - A **workload** is a pattern of reads or writes, such as a time series at 8 points.
+//! - The **baseline** is the layout to beat: INPUT's current layout, or else what h5py or
+//!   zarr-python writes by default.
+//! - A **gain** is the time before divided by the time after, so 2 means twice as fast.
+//! - Arrays with the same axes, such as temperature and pressure on one grid, form a **group**. Its
+//!   **leader** is searched first, and is normally the largest. The other arrays get the leader's
+//!   chunks and shards, and may differ only in their codec.
+//! - A **remark** is a note beside the recommendation, such as that its codec needs a plugin.
+//! - A **recorded program** is a program of the user whose reads were logged, so that they can
+//!   serve as the workloads.
+//! - A **link** is a simulated network between the reader and the store, such as `--network cloud`.
 
 use chunkbench_model::record::{Advice, AdvisedArray, Gain};
 use chunkbench_model::store_url::StoreUrl;
@@ -21,11 +35,14 @@ const MAX_LEFT_OUT: usize = 2;
 pub(super) struct DatasetResults {
     /// The arrays that were searched, the most important first.
     pub(super) timed: Vec<ArrayResult>,
-    /// The arrays that only get the layout of one with the same axes.
+    /// The arrays that got their leader's layout without a search, each with its layout and size
+    /// before and after.
     pub(super) untimed: Vec<ArrayChange>,
-    /// What the arrays that are not tuned take up.
+    /// The bytes, and the files or objects, of the arrays that are not tuned.
     pub(super) other_arrays: StoredSize,
-    /// What the first array was taken to be, if that chose the workloads.
+    /// If the user gave no workloads, we guess from the first array's axes what it is, and use the
+    /// usual workloads for such data. This is the guess, such as "an image". Otherwise it is
+    /// `None`.
     pub(super) assumed_purpose: Option<&'static str>,
     /// A remark for each group of arrays that could not be tuned.
     pub(super) left_out: Vec<Remark>,
@@ -35,6 +52,9 @@ impl DatasetResults {
     /// Returns the remarks on the whole dataset, followed by those on each array.
     fn remarks(&self, gains: &[Gain]) -> Vec<Remark> {
         let mut remarks = Vec::new();
+        // The last gain is that of all workloads together. If its interval reaches down to 1, the
+        // new layout may be no faster, and the user must be told that a flag or a limit forced the
+        // change.
         let overall_interval = gains.last().and_then(|overall| overall.interval);
         if self.timed[0].must_change && overall_interval.is_some_and(|(low, _)| low <= 1.0) {
             remarks.push(Remark::ChangeIsForced);
@@ -44,14 +64,16 @@ impl DatasetResults {
         remarks
     }
 
-    /// Returns the advice after a search that took `spent_s`. At least one array must have been
-    /// timed.
+    /// Returns the advice after a search that took `spent_s` seconds. `recorded` holds the reads of
+    /// a recorded program, whose new running time is then predicted too. At least one array must
+    /// have been timed.
     pub(super) fn advice(
         &self,
         spec: &Spec,
         recorded: Option<&InputReads>,
         spent_s: f64,
     ) -> Advice {
+        // The most important array supplies the reader, the link, the command and the code.
         let first = &self.timed[0];
         let mut arrays: Vec<ArrayChange> = self
             .timed
@@ -69,14 +91,18 @@ impl DatasetResults {
 
         let has_input = spec.data.input.is_some();
         let is_for_cost = spec.tuning.goal == Some(Goal::Cost);
+        // Prices in dollars are shown only if they are the goal, or if the store is remote.
         let is_paid = is_for_cost || spec.stores.stores.iter().any(StoreUrl::is_remote);
         let dollars_before: Option<f64> = times.iter().map(|times| times.old.dollars).sum();
         let dollars_after: Option<f64> = times.iter().map(|times| times.new.dollars).sum();
+        // The library that `--emit` names, or empty without that flag.
         let target = spec
             .tuning
             .emit
             .map(|target| target.to_string())
             .unwrap_or_default();
+        // The last remark says why `--emit` gave no code, or suggests that flag if there is no
+        // INPUT to rewrite.
         let closing = match &first.code {
             Err(error) => Some(Remark::NoCode {
                 target: target.clone(),
@@ -122,6 +148,8 @@ impl DatasetResults {
 
         let needs_rewriting =
             arrays.iter().any(|array| !array.is_kept) || spec.data.concat.is_some();
+        // The `apply` command to run next. It is empty if there is nothing to rewrite, or if the
+        // user asked for code instead.
         let command = if needs_rewriting && has_input && spec.tuning.emit.is_none() {
             let result = path_word(spec.run.output.as_deref().unwrap_or("result.json"));
             format!("{} --from {result}", first.command)

@@ -1,7 +1,11 @@
-//! The layouts that `apply --from` takes from a result.
+//! Finds the layouts that `apply --from RESULT` writes. A **result** is a JSON file with one or
+//! more **runs**, each the measurements of one `chunkbench tune` or `chunkbench run`. Only a run of
+//! `tune` has **advice**, which names a layout for each tuned array.
 //!
-//! A **case** is a layout with a store, a reader and a workload, and a **sample** is one timing of
-//! a case.
+//! - **INPUT** is the dataset that the user names, and **OUTPUT** is its copy in a new layout.
+//! - A **workload** is a pattern of reads or writes, such as a time series at 8 points.
+//! - A **case** is one row of a result: a layout with a store, a reader and a workload. A
+//!   **sample** is one timing of a case.
 
 use std::path::Path;
 
@@ -13,18 +17,25 @@ use chunkbench_report::{rank, summary};
 use crate::spec::Spec;
 use crate::{Error, Result};
 
-/// A run, and its cases in the layouts that it recommends or clearly found fastest.
+/// The layouts that a result recommends, or clearly found fastest. They tell `apply` what to write,
+/// and on which workloads OUTPUT is timed afterwards.
 pub struct AdvisedLayouts<'a> {
+    /// The last run of the result.
     pub(super) run: &'a Run,
+    /// The run's cases that have the advised layouts.
     pub(super) cases: Vec<&'a Case>,
-    /// The user's own settings. Only they choose the Python, the reader script or the cluster that
-    /// times OUTPUT, since a result may come from anyone.
+    /// The settings from the user's own command line. Timing OUTPUT may start a Python, a reader
+    /// script or a cluster. Those are taken only from here and never from the result, since a
+    /// result may come from anyone and must not choose what code runs.
     pub(super) flags: &'a Spec,
 }
 
 impl<'a> AdvisedLayouts<'a> {
-    /// Returns the advice of the last of `runs`, which are those of the result at `path`.
+    /// Returns the layouts that the last of `runs` recommends. If it recommends none, this returns
+    /// the one layout that was clearly fastest in every main ranking, and fails if there is no such
+    /// layout. `path` names the result in that error.
     pub fn of(runs: &'a [Run], path: &Path, flags: &'a Spec) -> Result<Self> {
+        // The last run as a slice, which is empty if there are no runs.
         let last = &runs[runs.len().saturating_sub(1)..];
         let recommended: Vec<&Case> = rank::cases(last)
             .map(|found| found.case)
@@ -39,7 +50,10 @@ impl<'a> AdvisedLayouts<'a> {
         }
 
         let rankings = rank::rank(last);
+        // The main rankings: the overall one for each setting, or else one for each workload.
         let leading = summary::leading(&rankings);
+        // A tier holds entries that are not clearly different. An entry has no tier if there were
+        // too few rounds to tell.
         let is_clear = leading
             .iter()
             .all(|ranking| ranking.entries.len() == 1 || ranking.entries[0].tier.is_some());
@@ -67,7 +81,8 @@ impl<'a> AdvisedLayouts<'a> {
             .with_fix("give the layout with flags, or let `chunkbench tune` choose"))
     }
 
-    /// Adds these layouts to a request. An array that is to keep its own layout is left out.
+    /// Returns `request`, the description of what `apply` is to write, with the advised layout of
+    /// each array filled in. An array that is to keep its current layout is left out.
     pub fn added_to(&self, mut request: ApplyRequest) -> ApplyRequest {
         let Some(advice) = self
             .run
@@ -75,6 +90,7 @@ impl<'a> AdvisedLayouts<'a> {
             .as_ref()
             .filter(|advice| !advice.arrays.is_empty())
         else {
+            // A run without advice has one fastest layout, for the one array that it measured.
             let case = self.cases[0];
             request.advice = vec![(self.run.array_of(case).to_owned(), case.layout.clone())];
             return request;

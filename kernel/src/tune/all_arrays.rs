@@ -1,8 +1,17 @@
-//! Tunes all chosen arrays of a dataset, and shares the budget among them.
+//! Tunes the arrays of a dataset one after another, and divides the budget among them. A group's
+//! leader gets a full search. The other arrays get a short search for their codec if there is time.
 //!
-//! Arrays with the same axes form a **group**. The group's largest array, its **leader**, gets a
-//! full search. The others get the leader's chunks and shards, and a short search for their own
-//! codec if there is time.
+//! - **INPUT** is the dataset that the user names. Without one, the data is generated.
+//! - The **tuned arrays** are those that get a search: the ones that `--array` names, or else the
+//!   dataset's main arrays. The **rest** is everything else, such as coordinates.
+//! - The **budget** is the time that the search may take, such as `--budget 60s`.
+//! - Arrays with the same axes, such as temperature and pressure on one grid, form a **group**. Its
+//!   **leader** is searched first, and is normally the largest. The other arrays get the leader's
+//!   chunks and shards, and may differ only in their codec.
+//! - A **candidate** is a layout (format, chunks, shards and codec) that may be recommended, with
+//!   its **read chunks**: the blocks that one task of a reader reads, such as Dask's chunks.
+//! - A **case** is one row of a result: a layout with a store, a reader and a workload. A
+//!   **sample** is one timing of a case.
 
 use std::time::Instant;
 
@@ -26,7 +35,8 @@ use crate::{Error, ErrorKind, Result};
 const LEADER_FRACTION: f64 = 0.7;
 /// The shortest search that is planned for an array. With under half of it left, none begins.
 const MIN_SEARCH_S: f64 = 1.5;
-/// An array that matters this many times less than its leader is not timed.
+/// An array is not timed if its leader is this many times as important. An array's importance is
+/// its size, or the time for which the user's recorded program read it.
 const NEGLIGIBLE: f64 = 50.0;
 
 /// Searches for the fastest layouts within the spec's `budget`. The report has the recommendation,
@@ -51,6 +61,7 @@ pub fn tune(spec: &Spec, mut on_event: impl FnMut(Event)) -> Result<Report> {
         on_event: &mut on_event,
     };
     let outcome = search.tune_groups();
+    // With no report, return the search's own error if it has one.
     let Some(mut report) = search.report else {
         return outcome.and(Err(Error::invalid("nothing was measured")));
     };
@@ -66,7 +77,8 @@ pub fn tune(spec: &Spec, mut on_event: impl FnMut(Event)) -> Result<Report> {
     Ok(report)
 }
 
-/// Returns what [`tune`] would search for the largest array, as JSON. It writes nothing.
+/// Returns the plan of [`tune`] as JSON, for a dry run: the arrays, and the first array's
+/// workloads, limits and number of candidates. It writes nothing.
 pub fn dry_tune(spec: &Spec) -> Result<serde_json::Value> {
     let started = Instant::now();
     let (spec, recorded) = &spec.resolved_for_tune()?;
@@ -106,7 +118,8 @@ fn is_about_one_array(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Unsupported)
 }
 
-/// The searches of a dataset's arrays, and what they have found so far.
+/// The state that is carried from one array's search to the next, and what the searches have found
+/// so far.
 struct DatasetSearch<'a> {
     /// A task with the whole budget, from which each array's task is derived.
     whole_task: ArrayTask<'a>,
@@ -115,14 +128,20 @@ struct DatasetSearch<'a> {
     dataset_layout: Option<Layout>,
     /// The readers stay running from one array to the next, since Python is slow to start.
     readers: RunningReaders,
-    /// The cases of all arrays so far.
+    /// The cases of all arrays so far, or `None` until the first array has been measured.
     report: Option<Report>,
+    /// The layout chosen for each array so far, from which the advice is made.
     results: DatasetResults,
+    /// Receives progress and warnings, to show to the user.
     on_event: &'a mut dyn FnMut(Event),
 }
 
 impl DatasetSearch<'_> {
-    /// Gives each group a share of the time that is left, by the square root of its importance.
+    /// Tunes each group in turn. A group gets a part of the remaining time, in proportion to the
+    /// square root of its importance: its size, or the time for which a recorded program read it.
+    ///
+    /// Among several groups, one that cannot be tuned, or for which no time is left, is left out
+    /// with a note in the advice. Its error is returned only if no array was timed at all.
     fn tune_groups(&mut self) -> Result<()> {
         let ArrayTask {
             survey,
@@ -148,6 +167,8 @@ impl DatasetSearch<'_> {
         let mut first_error = None;
         for (index, group) in groups.iter().enumerate() {
             let is_first = self.report.is_none();
+            // The first group's clock starts with the command, in `tune_group`, so the time spent
+            // so far must not be subtracted here as well.
             let spent_s = if is_first {
                 0.0
             } else {
@@ -187,7 +208,9 @@ impl DatasetSearch<'_> {
         }
     }
 
-    /// Tunes one group. An empty group stands for the one array that the settings describe.
+    /// Tunes one group within `budget_s` seconds: first its leader, then the other arrays. An array
+    /// that is not timed, or whose own search fails, gets the leader's layout with its codec. An
+    /// empty group stands for the one array that the settings describe, such as generated data.
     fn tune_group(&mut self, group: &[SelectedArray], budget_s: f64) -> Result<()> {
         let started = if self.report.is_none() {
             self.whole_task.started
@@ -200,6 +223,7 @@ impl DatasetSearch<'_> {
             .filter(|other| other.importance > group[0].importance / NEGLIGIBLE)
             .count();
         let affordable = (budget_s * (1.0 - LEADER_FRACTION) / MIN_SEARCH_S) as usize;
+        // How many of the other arrays get a search of their own.
         let worth_timing = significant.min(affordable);
 
         let dataset_layout = self.dataset_layout.clone();
@@ -226,6 +250,7 @@ impl DatasetSearch<'_> {
                 array: Some(other),
                 leader: Some(&leader),
                 started: Instant::now(),
+                // The time left is divided evenly among the arrays that are still to be timed.
                 budget_s: left_s / worth_timing.saturating_sub(index).max(1) as f64,
                 ..leader_task
             };
@@ -245,14 +270,17 @@ impl DatasetSearch<'_> {
         Ok(())
     }
 
-    /// Searches for one array's layout, and adds its cases to the report. Returns `None` if the
-    /// search ended early with something measured.
+    /// Opens one array, searches for its layout, and adds its cases to the report.
+    ///
+    /// Returns `None` if the search failed or was interrupted after it had measured something. The
+    /// report then records what happened. A failure before any measurement is returned as an error.
     fn tune_array(&mut self, task: &ArrayTask) -> Result<Option<ArrayResult>> {
         (self.on_event)(Event::Preparing("reading the array"));
         let opened = task.open()?;
         let is_first = self.report.is_none();
-        // A later array's result has only its own cases, and must not be saved in place of the
-        // first's.
+        // A `Round` event carries the result so far, for the caller to save. For a later array,
+        // that result has only this array's cases, and saving it would overwrite the first array's.
+        // So those events are dropped.
         let on_event = &mut |event: Event| {
             if is_first || !matches!(event, Event::Round(_)) {
                 (self.on_event)(event);

@@ -1,8 +1,21 @@
 //! What the search has found for one array: the winner, its times, and remarks on the choice.
 //!
-//! A **candidate** is a layout with its read chunks, and a **trial** is a candidate that is being
-//! timed. The **baseline** is the trial to beat: INPUT's layout, or else the writer's default. A
-//! layout is **held back** if it is faster but breaks a constraint.
+//! - **INPUT** is the dataset that the user names. Without one, the data is generated.
+//! - A **workload** is a pattern of reads or writes, such as a time series at 8 points.
+//! - A **candidate** is a layout (format, chunks, shards and codec) that may be recommended, with
+//!   its **read chunks**: the blocks that one task of a reader reads, such as Dask's chunks.
+//! - A **trial** is a candidate that is being timed, together with its times.
+//! - The **baseline** is the layout to beat: INPUT's current layout, or else what h5py or
+//!   zarr-python writes by default.
+//! - The **winner** is the candidate that is recommended. It may be the baseline.
+//! - A **gain** is the time before divided by the time after, so 2 means twice as fast.
+//! - A **constraint** is a reason not to recommend a layout: it exceeds a limit such as
+//!   `--max-size`, or it would break the user's programs, as a codec that needs a plugin does. A
+//!   faster layout that breaks a constraint is **held back**.
+//! - Arrays with the same axes, such as temperature and pressure on one grid, form a **group**. Its
+//!   **leader** is searched first, and is normally the largest. The other arrays get the leader's
+//!   chunks and shards, and may differ only in their codec.
+//! - A **remark** is a note beside the recommendation, such as that its codec needs a plugin.
 
 use chunkbench_dataset::layout::clip;
 use chunkbench_model::layout::Encoding;
@@ -21,14 +34,17 @@ use crate::measure::trials::{Candidate, TimingSetup, Trial};
 use crate::plan::ReadingSettings;
 use crate::reader::{ReadChunks, ReaderName};
 
-/// A layout that would break the user's programs is mentioned if it is this many times as fast.
+/// A layout that is held back only because it would break the user's programs is mentioned if it is
+/// this many times as fast as the best allowed layout.
 const WORTH_MENTIONING: f64 = 1.15;
-/// A second copy is mentioned if it makes a workload this many times as fast.
+/// Keeping a second copy of the array in another layout is suggested if that makes a workload this
+/// many times as fast.
 const WORTH_A_COPY: f64 = 2.0;
 /// The most held-back layouts that are mentioned, and the most second copies.
 const MAX_MENTIONED: usize = 3;
 
-/// The outcome of one array's search. It borrows nothing, so it outlives the array's session.
+/// The outcome of one array's search, from which the advice for the dataset is made. It borrows
+/// nothing, so it can be kept after the array is closed and its trials are removed.
 #[derive(Clone)]
 pub(super) struct ArrayResult {
     pub(super) winner: Candidate,
@@ -40,7 +56,8 @@ pub(super) struct ArrayResult {
     pub(super) must_change: bool,
     /// The baseline's and the winner's time for each workload.
     pub(super) times: Vec<WorkloadTimes>,
-    /// How those times were extrapolated, where they were.
+    /// A slow workload is timed only in part, and its whole time is extrapolated. This records the
+    /// parts and the error of each such time.
     pub(super) estimates: Vec<Estimate>,
     pub(super) remarks: Vec<Remark>,
     /// The workloads with their weights. The other arrays with the same axes get them too.
@@ -60,11 +77,14 @@ pub(super) struct ArrayResult {
 }
 
 impl ArrayResult {
+    /// Collects the outcome of a finished search. `standings` holds all trials, and `considered` is
+    /// the number of candidates that got a predicted time.
     pub(super) fn new(standings: &Standings, winner: &Trial, considered: usize) -> Self {
         let problem = standings.problem;
         let setup = &problem.setup;
         let baseline = &standings.trials[0];
         let mut old = state_of(baseline);
+        // Show INPUT's real size where it is known, and not the size of our copy of it.
         if let Some(input) = &setup.array.input
             && baseline.is_current
             && input.stored.bytes > 0
@@ -100,8 +120,9 @@ impl ArrayResult {
         }
     }
 
-    /// Returns the change to an untimed array with the same axes. It gets this array's new layout,
-    /// or keeps its own if this array does.
+    /// Returns the layout and size, before and after, of `other`: an array in this leader's group
+    /// that was not timed. It gets the leader's new layout, cut to its own shape, and its size is
+    /// assumed to change by the same factor. If the leader keeps its layout, so does `other`.
     pub(super) fn applied_to(&self, other: &SelectedArray) -> ArrayChange {
         let array = &other.array;
         let values = sparse_values(array);
@@ -164,6 +185,7 @@ fn extrapolations(setup: &TimingSetup, trial: &Trial) -> Vec<Estimate> {
                 written_whole: time.is_written_whole,
                 parts: time.parts.clone(),
                 seconds: time.seconds,
+                // The error is kept as a logarithm. This turns it into a fraction of the time.
                 error: time.extrapolation_error.exp_m1(),
             });
         }
@@ -184,6 +206,7 @@ fn remarks(standings: &Standings, winner: &Trial) -> Vec<Remark> {
             remarks.push(Remark::BecomesDense);
         }
     }
+    // The remaining remarks are about the chunks, and were already made for the leader.
     if problem.leader.is_some() {
         return remarks;
     }
@@ -218,11 +241,15 @@ fn remarks(standings: &Standings, winner: &Trial) -> Vec<Remark> {
     remarks
 }
 
-/// Returns remarks on faster layouts that break constraints. A layout is skipped if one that was
-/// already mentioned is nearly as fast, and breaks no other constraints.
+/// Returns remarks on the layouts that are held back, so that the user can decide to allow one.
+///
+/// Layouts that break fewer constraints come first. A layout is skipped if it adds nothing to an
+/// earlier remark: the earlier layout is nearly as fast, and breaks only constraints that this
+/// layout breaks too.
 fn held_back(standings: &Standings, winner: &Trial) -> Vec<Remark> {
-    // The machine's speed drifts between screening and confirming, so a layout must also beat the
-    // allowed ones that were only screened.
+    // The winner's time comes from the final rounds, and most other times from short, earlier ones.
+    // The machine's speed drifts in between, so a layout could beat the winner by drift alone. It
+    // must therefore beat every allowed trial, including those that were timed early.
     let allowed = standings.allowed();
     let best_s = allowed
         .iter()
@@ -232,6 +259,7 @@ fn held_back(standings: &Standings, winner: &Trial) -> Vec<Remark> {
     ranked.retain(|trial| !trial.is_baseline && trial.id != winner.id);
     ranked.sort_by_key(|trial| standings.violated(trial).len());
 
+    // The time and the broken constraints of each layout that has a remark.
     let mut mentioned: Vec<(f64, Vec<Constraint>)> = Vec::new();
     let mut remarks = Vec::new();
     for trial in ranked {
@@ -267,7 +295,9 @@ fn held_back(standings: &Standings, winner: &Trial) -> Vec<Remark> {
     remarks
 }
 
-/// Returns the offer of a copy in another layout, for each workload that the winner serves poorly.
+/// Returns a remark that suggests a second copy of the array, for each read workload that another
+/// layout serves much faster than the winner. For example, the winner may suit time series and the
+/// copy maps. Returns `None` if there is no such workload, or if the goal is cost.
 fn second_copies(standings: &Standings, winner: &Trial) -> Option<Remark> {
     let setup = &standings.problem.setup;
     if setup.workloads.len() == 1 || standings.problem.is_for_cost() {

@@ -1,8 +1,22 @@
 //! One array's search from start to end: predict every candidate's time, time the promising ones,
 //! and choose the winner.
 //!
-//! A **candidate** is a layout with its read chunks, and a **trial** is a candidate that is being
-//! timed. The **baseline** is the trial to beat.
+//! - **INPUT** is the dataset that the user names. Without one, the data is generated.
+//! - A `Problem` describes the search for one array's layout: the array, its workloads and reader,
+//!   and the user's flags.
+//! - A **workload** is a pattern of reads or writes, such as a time series at 8 points.
+//! - A **candidate** is a layout (format, chunks, shards and codec) that may be recommended, with
+//!   its **read chunks**: the blocks that one task of a reader reads, such as Dask's chunks.
+//! - A **trial** is a candidate that is being timed, together with its times.
+//! - The **baseline** is the layout to beat: INPUT's current layout, or else what h5py or
+//!   zarr-python writes by default.
+//! - The **winner** is the candidate that is recommended. It may be the baseline.
+//! - A **footprint** is what one array takes in a layout: stored bytes, files or objects, and
+//!   memory for reading.
+//! - A **session** is one run of measurements. It owns the scratch copies, the reader processes and
+//!   the result so far.
+//! - A **case** is one row of a result: a layout with a store, a reader and a workload. A
+//!   **sample** is one timing of a case.
 
 use chunkbench_model::format::FormatName;
 use chunkbench_storage::workspace::Workspace;
@@ -18,8 +32,9 @@ use crate::measure::trials::{Candidate, Footprint, SessionTimer, Trial};
 use crate::measure::{Event, Sampler, Session};
 use crate::{Error, Result, plan};
 
-/// Returns the limits, and the candidates with their predictions. Fails if none may be within the
-/// limits.
+/// Returns the limits on size, objects and memory, and all candidates with their predicted times,
+/// including those that exceed the limits. Fails if no candidate has a chance of being within the
+/// limits, so that the user learns it before anything is timed.
 pub(super) fn predict_candidates(
     problem: &Problem,
     model: &CostModel,
@@ -32,8 +47,8 @@ pub(super) fn predict_candidates(
     let mut footprints = Vec::new();
     for (candidate, _) in &predicted {
         let footprint = model.footprint(candidate);
-        // A codec's probe may be off by a little, so a size just over the limit gets its
-        // measurement.
+        // The predicted size comes from compressing a few small pieces, and may be too high. So a
+        // fifth is taken off, and a candidate that seems just over the limit still gets measured.
         let optimistic = Footprint {
             bytes: footprint.bytes - footprint.bytes / 5,
             ..footprint
@@ -49,7 +64,9 @@ pub(super) fn predict_candidates(
     Err(limits.explain(problem, &footprints))
 }
 
-/// Notes in the result where what was timed differs from what the user has.
+/// Adds notes to the result where what was timed differs from what the user has: our copy of INPUT
+/// may lack some of its features, and HDF5 files may have stayed on this machine. If the formats
+/// were read by different libraries, it also marks the baseline's reader in the result.
 fn note_differences(problem: &Problem, session: &mut Session, baseline: &Trial) {
     let setup = &problem.setup;
     let layout = &baseline.candidate.layout;
@@ -67,7 +84,9 @@ fn note_differences(problem: &Problem, session: &mut Session, baseline: &Trial) 
                 .into(),
         );
     }
-    // If each format has its own reader, all must still share one ranking.
+    // A result normally ranks each reader's cases apart. If h5py read the HDF5 candidates and
+    // zarr-python the Zarr ones, they must be ranked together, and naming one reader as the
+    // baseline does that.
     let reader = setup.reader(layout.format);
     if problem
         .formats
@@ -84,6 +103,7 @@ pub(super) fn search_array(problem: &Problem, session: &mut Session) -> Result<A
     let setup = &problem.setup;
     session.claim_stores()?;
     session.emit(Event::Preparing("pricing layouts"));
+    // The prices are the seconds that a request and a byte take on the store.
     let store_prices = match session.layouts.stores[0].scratch() {
         Some((store, prefix)) => StorePrices::measure(setup, store, prefix)?,
         None => StorePrices::assumed(setup),
@@ -114,7 +134,8 @@ pub(super) fn search_array(problem: &Problem, session: &mut Session) -> Result<A
     note_differences(problem, session, baseline);
     let Some(winner) = winner else {
         session.record.require_a_case()?;
-        // With no samples, the error ends the run and leaves no result.
+        // A session that has samples would save the error below in its result. Without samples, the
+        // error ends the run, and no result is left that lacks a recommendation.
         for case in &mut session.record.run_mut().cases {
             case.samples.clear();
         }

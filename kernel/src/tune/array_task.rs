@@ -1,5 +1,26 @@
-//! Gets one array ready for its search: opens it, settles its workloads, formats and reader, and
-//! starts a session to measure it in.
+//! Gets one array ready for the search for its best layout. [`ArrayTask::open`] opens the array and
+//! decides what is measured. [`ArrayTask::problem`] then sets up the measuring, and returns the
+//! `Problem`, which is all that the search needs to know about the array.
+//!
+//! - **INPUT** is the dataset that the user names. Without one, the data is generated.
+//! - A **workload** is a pattern of reads or writes, such as a time series at 8 points.
+//! - The **budget** is the time that the search may take, such as `--budget 60s`.
+//! - A **candidate** is a layout (format, chunks, shards and codec) that may be recommended, with
+//!   its **read chunks**: the blocks that one task of a reader reads, such as Dask's chunks.
+//! - Arrays with the same axes, such as temperature and pressure on one grid, form a **group**. Its
+//!   **leader** is searched first, and is normally the largest. The other arrays get the leader's
+//!   chunks and shards, and may differ only in their codec.
+//! - A **recorded program** is a program of the user whose reads were logged, so that they can
+//!   serve as the workloads.
+//! - A **session** is one run of measurements. It owns the scratch copies, the reader processes and
+//!   the result so far.
+//! - An array is **staged** when it is converted once into temporary files, such as a sparse matrix
+//!   by rows and by columns, from which the candidates are then written.
+//! - A part of an array is **held** when it is kept in memory, and repeated to fill the array's
+//!   shape. The candidates then have their true size, without reading all of INPUT.
+//! - A **link** is a simulated network between the reader and the store, such as `--network cloud`.
+//! - The **gateway** is our local HTTP server, through which a Python reader reads when its
+//!   requests must be counted or delayed.
 
 use std::time::Instant;
 
@@ -29,57 +50,73 @@ use crate::recording::InputReads;
 use crate::spec::{Emit, Spec};
 use crate::{Result, Stop};
 
-/// For each second of the budget, how much of a sparse matrix may be staged whole.
+/// For each second of the budget, how many bytes of a matrix may be staged.
 const STAGED_BYTES_PER_SECOND: f64 = 40.0 * MIB as f64;
-/// For each second of the budget, how much of a larger array is held in memory and repeated.
+/// For each second of the budget, how many bytes of an array may be held.
 const HELD_BYTES_PER_SECOND: f64 = 12.0 * MIB as f64;
+/// The most that is held, however long the budget and however large `--sample` is.
 const MAX_HELD_BYTES: u64 = 256 * MIB;
-/// However short the budget, an array of this size is used as it is.
+/// However short the budget, this much may be held, and a sparse matrix of this size is staged
+/// whole.
 const MIN_HELD_BYTES: u64 = 8 * MIB;
 /// The fraction of the budget that reading INPUT into the page cache may take, once.
 const WARMING_FRACTION: f64 = 0.15;
 /// The fraction of the budget that evicting INPUT from the page cache may take, each time.
 const EVICTING_FRACTION: f64 = 0.02;
 
-/// Which array to tune, for how long, and what earlier arrays have already decided.
+/// The order to tune one array: which array, for how long, and what the searches of earlier arrays
+/// have already decided.
 #[derive(Clone, Copy)]
 pub(super) struct ArrayTask<'a> {
     /// The user's settings.
     pub(super) spec: &'a Spec,
     /// What a recorded program read, if the workloads include a recording.
     pub(super) recorded: Option<&'a InputReads>,
+    /// The dataset's arrays to tune, in their groups, and the size of everything else in it.
     pub(super) survey: &'a Survey,
-    /// `None` stands for the one array that the settings describe.
+    /// The array to tune. It is `None` if the survey lists no arrays, as for generated data. The
+    /// one array that the user's settings describe is then opened.
     pub(super) array: Option<&'a SelectedArray>,
-    /// The result of the largest array with the same axes. This array is read in the same way, and
-    /// gets the same layout but for the codec.
+    /// The result of the leader of this array's group, or `None` if this array is the leader. This
+    /// array is read in the same way as its leader.
     pub(super) leader: Option<&'a ArrayResult>,
-    /// The layout of an array with other axes, whose format and page size this array must share.
+    /// The layout that was chosen for an earlier group, or `None` in the first group. This array
+    /// must get the same format and HDF5 page size, since a dataset has only one of each.
     pub(super) dataset_layout: Option<&'a Layout>,
     /// When this array's budget began.
     pub(super) started: Instant,
+    /// This array's part of the budget, in seconds.
     pub(super) budget_s: f64,
+    /// Whether the user only wants to see the plan, so that nothing is written or timed.
     pub(super) is_dry_run: bool,
 }
 
-/// An array that is open, and cut down to as much as is quick to get at.
+/// An open array, with all that [`ArrayTask::open`] has decided about measuring it. It owns the
+/// values that the `Problem` and the session borrow, so it must outlive both.
 pub(super) struct OpenedArray {
-    /// The settings that this array is measured with: the user's, with the workloads and the
-    /// reader filled in, and with positions for axis names.
+    /// The settings that this array is measured with. They are the user's, with the workloads and
+    /// the way of reading filled in, and with each axis name replaced by the axis's number.
     pub(super) settings: Spec,
+    /// The threads to work with, and the folder for temporary files.
     pub(super) workspace: Workspace,
-    /// What the array was taken to be, if that chose the workloads.
+    /// If the user gave no workloads, we guess from the axes what the array is, and use the usual
+    /// workloads for such data. This is the guess, such as "an image". Otherwise it is `None`.
     pub(super) assumed_purpose: Option<&'static str>,
+    /// The values that the candidates are written from: the whole array, a smaller cut of it, or a
+    /// held part that is repeated.
     array: MeasuredArray,
     /// The formats to search.
     formats: Vec<FormatName>,
-    /// How many values a sparse layout stores, or 0 if none is considered.
+    /// How many values the array has when stored as a sparse matrix, or 0 if the search will time
+    /// no sparse layout.
     stored_values: u64,
-    /// How many times larger INPUT is than `array`.
+    /// How many times more bytes the whole array has than the cut in `array`. It is 1 if the array
+    /// was not cut.
     growth: f64,
-    /// The memory that holds the array's values.
+    /// The size of the held part, or 0 if no part is held.
     held_bytes: u64,
-    /// Whether HDF5 candidates are too large to send to the bucket.
+    /// Whether HDF5 candidates are written to a local folder although the store is a bucket,
+    /// because uploading them would take too long. See [`is_too_large_to_send`].
     hdf5_stays_local: bool,
 }
 
@@ -104,8 +141,13 @@ impl<'a> ArrayTask<'a> {
         }
     }
 
-    /// Returns the settings for an array that will have this shape, and its assumed purpose if that
-    /// chose the workloads.
+    /// Returns a copy of the user's settings that is complete for one array: it has the array's
+    /// workloads and way of reading, and axis numbers in place of axis names. `shape` is the shape
+    /// to tune for, which `--shape` may make larger than the array is today.
+    ///
+    /// The workloads come from the first of these that exists: a recorded program, the leader,
+    /// `--workloads`, or a guess from the axes at what the array is. In the last case, the second
+    /// value returned is that guess, such as "an image". Otherwise it is `None`.
     fn settings_for(
         &self,
         array: &MeasuredArray,
@@ -120,13 +162,14 @@ impl<'a> ArrayTask<'a> {
         let mut assumed_purpose = None;
         if let Some(recorded) = self.recorded {
             let path = &array.record.array;
-            // Generated data stands for the array that was read most.
-            let stand_in = if array.input.is_none() {
+            // Generated data has no path that the program could have read. It gets the reads of the
+            // array that the program read most.
+            let most_read = if array.input.is_none() {
                 recorded.arrays.first()
             } else {
                 None
             };
-            let reads = recorded.array(path).or(stand_in);
+            let reads = recorded.array(path).or(most_read);
             let reads = reads.ok_or_else(|| recorded.lacks(format::shown(path)))?;
             workloads = program::workloads(reads, &workloads);
             reading = program::reading_like(recorded, reads, reading)?;
@@ -137,7 +180,9 @@ impl<'a> ArrayTask<'a> {
             workloads = usual.into_iter().map(|workload| (workload, 1.0)).collect();
             assumed_purpose = Some(purpose);
         }
-        // Among arrays with other axes, each is tuned for the workloads that fit it, if any do.
+        // In a dataset with several groups, a workload may name axes that only some groups have.
+        // Workloads that do not fit this array are dropped. If none fits, all stay, so that the
+        // user gets the error that says why.
         let fits = |(workload, _): &(Workload, f64)| {
             let positional = workload.by_position(&array.record.axes);
             positional.is_ok_and(|workload| spec.workloads.job(&workload, shape).is_ok())
@@ -151,14 +196,16 @@ impl<'a> ArrayTask<'a> {
         Ok((settings.by_position(&array.facts())?, assumed_purpose))
     }
 
-    /// Returns the formats to search: those that were given, or else the one that OUTPUT, a layout
-    /// flag, `--emit`, the reader or INPUT needs.
+    /// Returns the formats to search. After the first group, that is the format which the dataset
+    /// already got. Otherwise they are the values of `--format`, or else the format that OUTPUT's
+    /// name, a layout flag, `--emit` or the reader requires, or else INPUT's format. If nothing
+    /// decides, both Zarr and HDF5 are searched.
     fn formats(&self, spec: &Spec, array: &MeasuredArray) -> Vec<FormatName> {
         if let Some(layout) = self.dataset_layout {
             return vec![layout.format];
         }
-        let own = input_format(array);
-        let zarr = spec.layouts.first_request().zarr_version(own);
+        let current_format = input_format(array);
+        let zarr = spec.layouts.first_request().zarr_version(current_format);
         if !spec.layouts.formats.is_empty() {
             return spec
                 .layouts
@@ -168,7 +215,7 @@ impl<'a> ArrayTask<'a> {
                 .collect();
         }
         if let Some(output) = &spec.tuning.apply {
-            return Vec::from_iter(format::by_name(output.as_str(), zarr).or(own));
+            return Vec::from_iter(format::by_name(output.as_str(), zarr).or(current_format));
         }
         if spec.layouts.shards.iter().any(Option::is_some) {
             return vec![FormatName::Zarr3];
@@ -183,11 +230,18 @@ impl<'a> ArrayTask<'a> {
         } else if spec.tuning.emit == Some(Emit::Zarr) || !can_read(FormatName::Hdf5) {
             vec![zarr]
         } else {
-            own.map_or_else(|| vec![zarr, FormatName::Hdf5], |own| vec![own])
+            current_format.map_or_else(|| vec![zarr, FormatName::Hdf5], |format| vec![format])
         }
     }
 
-    /// Opens the array. A large one is cut short, or a part of it is held in memory and repeated.
+    /// Opens the array, and decides what is measured on it, in four steps.
+    ///
+    /// First it settles the workloads and the way of reading. Second, it makes a large array quick
+    /// to copy, either by cutting it to a smaller shape or by holding a part of it. Third, if a
+    /// sparse layout will be timed, it counts the values that are not zero. Last, it chooses the
+    /// formats to search, and whether HDF5 candidates stay on this machine.
+    ///
+    /// It fails if the reader that the user gave can read none of those formats.
     pub(super) fn open(&self) -> Result<OpenedArray> {
         let workspace = self.spec.stores.workspace(&self.spec.stop)?;
         let mut array = self.survey.open(self.spec, self.array, &workspace)?;
@@ -203,10 +257,14 @@ impl<'a> ArrayTask<'a> {
         let tries_sparse = space::encodings(&spec, &array)
             .iter()
             .any(|&encoding| encoding != Encoding::Dense);
+        // The shapes differ if `--shape` asks to tune for a larger array than INPUT has today.
         let will_grow = shape != array.whole;
         let whole_bytes = array.bytes(false);
+        // Staging is limited by the budget, and to a third of the scratch space.
         let max_staged =
             ((STAGED_BYTES_PER_SECOND * self.budget_s) as u64).min(spec.tune_scratch() / 3);
+        // Each candidate is a copy of the array. A dense INPUT would be read and decoded again for
+        // each copy, while a sparse matrix is staged once and is slow only if it is large.
         let is_slow_to_copy = if is_sparse {
             whole_bytes > max_staged.max(MIN_HELD_BYTES)
         } else {
@@ -217,7 +275,9 @@ impl<'a> ArrayTask<'a> {
         if spec.run.quick
             || (tries_sparse && !will_grow && (spec.data.sample.is_some() || !is_sparse))
         {
-            // A dense array that may become sparse is staged whole, in up to two encodings.
+            // Cut the array to a smaller shape. `--quick` always does so. A dense array that may
+            // become sparse is cut because all of it must be staged, in up to two encodings. A
+            // sparse matrix is cut only if `--sample` asks for it.
             let limit = if spec.run.quick {
                 MIB
             } else {
@@ -230,10 +290,12 @@ impl<'a> ArrayTask<'a> {
             )?;
             growth = whole_bytes.max(1) as f64 / array.bytes(false).max(1) as f64;
         } else if will_grow || is_slow_to_copy {
+            // Keep the full shape, and fill it by repeating a held part.
             let by_budget = ((HELD_BYTES_PER_SECOND * self.budget_s) as u64).max(MIN_HELD_BYTES);
             let limit = spec.data.sample.unwrap_or(by_budget).min(MAX_HELD_BYTES);
             held_bytes = array.repeat_to(&shape, limit, &workspace)?;
         }
+        // Only an array with two axes can be sparse, and neither may be too long for its indices.
         let is_matrix = array.whole.len() == 2
             && array
                 .data
@@ -255,7 +317,8 @@ impl<'a> ArrayTask<'a> {
         }
         let hdf5_stays_local =
             formats.contains(&FormatName::Hdf5) && is_too_large_to_send(&spec, &array);
-        // The gateway that counts requests is also what serves the local files.
+        // A Python reader gets local HDF5 candidates through the gateway, and counting requests is
+        // the setting that turns the gateway on.
         let mut settings = spec;
         settings.reading.python.count_requests |= hdf5_stays_local;
         Ok(OpenedArray {
@@ -271,8 +334,13 @@ impl<'a> ArrayTask<'a> {
         })
     }
 
-    /// Returns the problem to solve for the opened array, and a session that has written nothing
-    /// yet.
+    /// Sets up the measuring of an opened array. Returns the `Problem`, which tells the search what
+    /// to time and which flags narrow it, and the session to time it in. The session has written
+    /// nothing yet, and reports its progress to `on_event`.
+    ///
+    /// On the way, this opens the stores, chooses the reader, and decides whether INPUT itself is
+    /// timed, which may fill or empty the page cache. It fails if no workload applies to the array,
+    /// or if the library that `--emit` names could not write the result.
     pub(super) fn problem<'p>(
         &'p self,
         opened: &'p OpenedArray,
@@ -285,8 +353,9 @@ impl<'a> ArrayTask<'a> {
         } = opened;
         let mut stores = spec.open_stores(array)?;
         let times_input_itself =
-            !self.is_dry_run && can_time_input_itself(opened, &stores[0], self.budget_s);
+            !self.is_dry_run && try_preparing_input_for_timing(opened, &stores[0], self.budget_s);
         if times_input_itself && let Some(input) = &array.input {
+            // Trials take INPUT's layout from the last store, and other layouts from the first.
             stores.push(RunStore::holding(&stores[0].url, input));
         }
         let urls = stores.iter().map(|store| store.url.clone()).collect();
@@ -310,6 +379,9 @@ impl<'a> ArrayTask<'a> {
             budget_s: self.budget_s,
             ..defaults
         };
+        // An HDF5 candidate may be written only in part. Its writer must know how far the reader
+        // reads ahead, and whether the reader touches only the chunks that it selects, so that
+        // reading the part costs what it would in the whole file.
         if setup.reads_ahead(FormatName::Hdf5) {
             session.layouts.read_ahead = READ_AHEAD_BYTES;
         }
@@ -336,9 +408,13 @@ impl<'a> ArrayTask<'a> {
     }
 }
 
-/// Returns whether a Python reader would get HDF5 files that take too long to send to the bucket
-/// whole. Only our gateway can serve them from this machine, and a cluster's workers may not reach
-/// that.
+/// Returns whether HDF5 candidates should stay in a local folder, although the user's store is a
+/// bucket. An HDF5 file is one object, so each candidate would have to be uploaded whole. A local
+/// file is served by the gateway, which delays each request by as long as the bucket takes.
+///
+/// That is done if the array is too large to upload within the budget, and if the readers can use
+/// the gateway. So they must be Python readers, and must run on this machine: the workers of a Dask
+/// cluster may not reach the gateway.
 fn is_too_large_to_send(spec: &Spec, array: &MeasuredArray) -> bool {
     let scheduler = spec.reading.python.scheduler.as_deref();
     !spec.stores.are_folders()
@@ -347,10 +423,17 @@ fn is_too_large_to_send(spec: &Spec, array: &MeasuredArray) -> bool {
         && scheduler.is_none_or(|scheduler| scheduler == DASK_THREADS)
 }
 
-/// Returns whether the current layout can be timed on INPUT, in place of a copy. That is better,
-/// since another writer's gzip can take half as long again to decode as ours. INPUT must lie on the
-/// same disk as the candidates, and be just what a copy would stand for.
-fn can_time_input_itself(opened: &OpenedArray, scratch: &RunStore, budget_s: f64) -> bool {
+/// Returns whether INPUT's current layout can be timed by reading INPUT itself, in place of a copy
+/// that we write in the same layout. INPUT gives the truer time, since another writer's gzip can
+/// take half as long again to decode as ours.
+///
+/// The comparison with the candidates must stay fair. So INPUT must have the shape and the features
+/// that a copy would have, and lie on the same disk as `scratch`, the store for the candidates. No
+/// workload may write, since INPUT is never changed.
+///
+/// If all that is so, this reads INPUT into the page cache or evicts it, as each timing will, and
+/// returns whether that ended within a small fraction of `budget_s`.
+fn try_preparing_input_for_timing(opened: &OpenedArray, scratch: &RunStore, budget_s: f64) -> bool {
     let OpenedArray {
         settings: spec,
         array,
@@ -359,16 +442,20 @@ fn can_time_input_itself(opened: &OpenedArray, scratch: &RunStore, budget_s: f64
     let Some(input) = &array.input else {
         return false;
     };
-    // xarray needs named axes. Behind a link, opening INPUT's other variables would count against
-    // its layout.
+    // xarray cannot open INPUT unless its axes have names. xarray also opens every variable of a
+    // dataset. Through the gateway, those extra requests would add to INPUT's time, while a
+    // candidate has only the one array. INPUT's layout would then look worse than it is.
     let through_gateway =
         spec.reading.links.iter().any(Option::is_some) || spec.reading.python.count_requests;
     let is_unfit_for_xarray =
         spec.reading.has_xarray() && (!array.is_labelled() || through_gateway);
+    // The array that is timed must be neither cut, nor grown, nor joined from several files.
     let is_all_of_input = opened.growth <= 1.0
         && input.original.shape[..] == *array.data.shape()
         && spec.data.concat.is_none();
-    // A format or a codec that we only read has a stand-in that differs, so no library gets INPUT.
+    // `extras` are features of INPUT that our copies lack, such as another byte order. `stand_in`
+    // is the nearest layout to INPUT's that we can write. It differs from INPUT's layout if we can
+    // only read INPUT's format or codec, and such an INPUT is not handed to a reader.
     let is_like_a_copy = input.extras.is_empty()
         && plan::stand_in(&array.facts()).as_ref() == Some(&input.original.layout);
     let is_suitable =
@@ -377,8 +464,8 @@ fn can_time_input_itself(opened: &OpenedArray, scratch: &RunStore, budget_s: f64
         return false;
     }
 
-    // Each sample begins by bringing all of INPUT into the page cache or out of it, which must be
-    // quick.
+    // Each timing begins by bringing all of INPUT into the page cache or out of it. Try that once,
+    // to see whether it is quick enough. A budget under 5 seconds counts as 5.
     let cache = plan::first_case(&spec.for_planning(), &array.facts()).cache;
     let fraction = if cache == Cache::Warm {
         WARMING_FRACTION

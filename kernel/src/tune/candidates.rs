@@ -1,10 +1,16 @@
 //! Makes the candidates of a search, each with its predicted time: the promising chunk shapes,
-//! combined with shards, codecs, page sizes and read chunks. A layout flag narrows its part to the
-//! given values.
+//! combined with shards, codecs, HDF5 page sizes and read chunks. A flag such as `--codec` narrows
+//! its part of the layout to the given values.
 //!
-//! A **candidate** is a layout with its read chunks. **Read chunks** are the blocks that one task
-//! of a reader reads. To **price** a candidate is to predict its time. The **leader** is the winner
-//! for a larger array with the same axes.
+//! - A `Problem` describes the search for one array's layout: the array, its workloads and reader,
+//!   and the user's flags.
+//! - A **candidate** is a layout (format, chunks, shards and codec) that may be recommended, with
+//!   its **read chunks**: the blocks that one task of a reader reads, such as Dask's chunks.
+//! - To **price** a layout is to predict its time with the `CostModel`, without writing it.
+//! - Arrays with the same axes, such as temperature and pressure on one grid, form a **group**. Its
+//!   **leader** is searched first, and is normally the largest. The other arrays get the leader's
+//!   chunks and shards, and may differ only in their codec.
+//! - The **budget** is the time that the search may take, such as `--budget 60s`.
 
 use chunkbench_dataset::layout::clip;
 use chunkbench_model::grid::{Selection, balanced, grid_shape};
@@ -35,16 +41,20 @@ const PAGES: [u64; 2] = [128 * KIB, 2 * MIB];
 /// The usual size of a shard, and of a large read block. A shard is larger only if the limit on
 /// objects needs it.
 const SHARD_BYTES: u64 = 64 * MIB;
+/// The largest uncompressed size of a shard that the search proposes.
 const MAX_SHARD_BYTES: u64 = 5 * GIB;
 /// A shard of this many chunks is tried even if it is smaller than usual.
 const MANY_CHUNKS: u64 = 4096;
-/// Other read chunks must take less than this fraction of the time of the first ones.
+/// A layout gets a second candidate with other read chunks only if their predicted time is below
+/// this fraction of the time with its first read chunks, which are usually the reader's default.
 const CLEARLY_FASTER: f64 = 0.95;
 
 /// Returns two shapes that each hold about `count` whole chunks, for a shard or a read block. The
 /// first grows evenly on all axes. The second fills the last axis first.
 fn blocks_of_chunks(chunk: &[u64], shape: &[u64], count: u64) -> [Dims; 2] {
     let grid = grid_shape(shape, chunk);
+    // `in_order` becomes the second shape, counted in chunks. `left` is the factor by which it must
+    // still grow.
     let mut left = count.max(1);
     let mut in_order = grid.clone();
     for length in in_order.iter_mut().rev() {
@@ -61,8 +71,11 @@ fn blocks_of_chunks(chunk: &[u64], shape: &[u64], count: u64) -> [Dims; 2] {
 }
 
 /// Returns the layout once for each shard shape to try. These are the values of `--shards`, if it
-/// was given. Otherwise one has no shards, and up to two have the smallest usual shard that keeps
-/// the limit on objects.
+/// was given.
+///
+/// Otherwise the first layout has no shards, and each shape of [`blocks_of_chunks`] adds at most
+/// one more. Its shard is the smallest that has a usual size and keeps the dataset within the limit
+/// on files or objects. If no shard keeps that limit, the largest is taken.
 fn sharded(problem: &Problem, layout: &Layout, limits: &Limits) -> Result<Vec<Layout>> {
     let given = &problem.spec.layouts.shards;
     let can_shard = layout.format.features().shards;
@@ -77,7 +90,7 @@ fn sharded(problem: &Problem, layout: &Layout, limits: &Limits) -> Result<Vec<La
     }
     let shape = problem.setup.stored_shape(layout.encoding);
     let chunk_bytes = problem.setup.chunk_bytes(layout);
-    let with = |shard: &Dims| {
+    let with_shard = |shard: &Dims| {
         clip(
             Layout {
                 shards: Some(shard.clone()),
@@ -87,7 +100,8 @@ fn sharded(problem: &Problem, layout: &Layout, limits: &Limits) -> Result<Vec<La
         )
     };
     let fits = |shard: &&Dims| {
-        let candidate = Candidate::from(with(shard));
+        let candidate = Candidate::from(with_shard(shard));
+        // Compression does not change the number of objects, so any size ratio will do.
         let objects = footprint(&problem.setup, &candidate, 1.0).objects;
         limits.allow_objects(problem, &candidate.layout, objects)
     };
@@ -104,9 +118,9 @@ fn sharded(problem: &Problem, layout: &Layout, limits: &Limits) -> Result<Vec<La
             .collect();
         if let Some(shard) = shards.iter().find(fits).or(shards.last())
             && shard != chunk
-            && !layouts.contains(&with(shard))
+            && !layouts.contains(&with_shard(shard))
         {
-            layouts.push(with(shard));
+            layouts.push(with_shard(shard));
         }
     }
     Ok(layouts)
@@ -117,6 +131,8 @@ fn sharded(problem: &Problem, layout: &Layout, limits: &Limits) -> Result<Vec<La
 /// user asked for are never dropped.
 fn is_one_dask_chunk(problem: &Problem, candidate: &Candidate) -> bool {
     let bytes = problem.setup.bytes(candidate.layout.encoding) as f64 * problem.setup.growth;
+    // Whether the search chose the blocks, and no flag did. Default read chunks follow the stored
+    // chunks, and are a concern only for an array that is larger than a usual Dask block.
     let is_our_idea = match &candidate.read_chunks {
         Some(ReadChunks::Blocks(_)) => problem.spec.reading.read_chunks.is_empty(),
         None => bytes > DASK_BLOCK_BYTES as f64 && problem.spec.layouts.chunks.is_empty(),
@@ -128,7 +144,9 @@ fn is_one_dask_chunk(problem: &Problem, candidate: &Candidate) -> bool {
         && volume(&candidate.block(&problem.setup)) == volume(&problem.setup.shape)
 }
 
-/// Returns the read chunks to try on a layout. `None` is the reader's default.
+/// Returns the read chunks to try on a layout, where `None` is the reader's default. They are the
+/// leader's, or the values of `--read-chunks`. Failing both, they are the default, no Dask at all
+/// if xarray can do without it, and a few larger blocks if those could be faster.
 fn read_chunks(problem: &Problem, model: &CostModel, layout: &Layout) -> Vec<Option<ReadChunks>> {
     if let Some(leader) = problem.leader {
         return vec![leader.read_chunks.clone()];
@@ -162,6 +180,7 @@ fn read_chunks(problem: &Problem, model: &CostModel, layout: &Layout) -> Vec<Opt
     let default = layout.default_block(shape);
     let default_bytes =
         setup.bytes(layout.encoding) as f64 * volume(&default) as f64 / volume(shape) as f64;
+    // Try a small and a large block, each made of whole default blocks, and the shard itself.
     for bytes in [SHARD_BYTES / 8, SHARD_BYTES] {
         let mut blocks = blocks_of_chunks(
             &default,
@@ -197,27 +216,32 @@ fn read_chunks(problem: &Problem, model: &CostModel, layout: &Layout) -> Vec<Opt
     all
 }
 
-/// Returns the page sizes to try. They decide what opening an HDF5 file costs on a server.
+/// Returns the HDF5 page sizes to try, where `None` is a file without pages. Pages gather a file's
+/// metadata, so that opening it on a server takes fewer requests. Unless the size is already
+/// decided, INPUT's is tried, and [`PAGES`] too if the store is remote.
 fn pages(problem: &Problem, encoding: Encoding) -> Vec<Option<u64>> {
     if !problem.hdf5_pages.is_empty() {
         return problem.hdf5_pages.clone();
     }
     let setup = &problem.setup;
-    let own = setup
+    let current = setup
         .array
         .input
         .as_ref()
         .and_then(|input| input.original.layout.hdf5_page);
-    let mut pages = vec![own];
-    // A paged file can only be timed whole.
+    let mut pages = vec![current];
+    // Other candidates can be written in part, but a paged file must be written whole to be timed.
+    // So pages are tried only if the array is small enough for the budget.
     let is_quick = setup.bytes(encoding) as f64 <= WHOLE_BYTES_PER_SECOND * setup.budget_s;
     if setup.is_remote() && is_quick {
-        pages.extend(PAGES.map(Some).into_iter().filter(|&page| page != own));
+        pages.extend(PAGES.map(Some).into_iter().filter(|&page| page != current));
     }
     pages
 }
 
-/// Returns the layouts that the flags leave, the most promising chunks first.
+/// Returns every layout to price, those with the most promising chunks first. An array with a
+/// leader gets only the leader's layout, once with each codec. Fails if the flags allow no layout,
+/// or more than [`MAX_LAYOUTS`].
 fn layouts(problem: &Problem, model: &CostModel, limits: &Limits) -> Result<Vec<Layout>> {
     if let Some(leader) = problem.leader {
         let with = |codec| {
@@ -246,6 +270,7 @@ fn layouts(problem: &Problem, model: &CostModel, limits: &Limits) -> Result<Vec<
         }
     }
     let mut layouts = Vec::new();
+    // The first reason why a format refused a layout. It is the error if no layout is left.
     let mut refusal = None;
     for &(format, encoding) in &kinds {
         let pages = if format.features().pages {
@@ -255,6 +280,8 @@ fn layouts(problem: &Problem, model: &CostModel, limits: &Limits) -> Result<Vec<
         };
         let codecs = codecs(problem, format);
         let stored = problem.setup.stored_shape(encoding);
+        // Chunk shapes are compared on one plain layout: no shards, and the first codec that
+        // compresses.
         let codec = codecs
             .iter()
             .find(|codec| !codec.is_none())
@@ -310,13 +337,14 @@ fn layouts(problem: &Problem, model: &CostModel, limits: &Limits) -> Result<Vec<
     Ok(layouts.into_iter().map(|(_, layout)| layout).collect())
 }
 
-/// Returns the seconds that pricing may take.
+/// Returns the seconds that all pricing may take: a fraction of the budget, but at least 0.2.
 fn pricing_s(problem: &Problem) -> f64 {
     (PRICING_FRACTION * problem.setup.budget_s).max(0.2)
 }
 
-/// Returns every candidate with its prediction, or as many as there is time to price. Some may
-/// break the limits on size, objects and memory.
+/// Returns the candidates with their predictions, for the search to choose from. Some may break the
+/// limits on size, objects and memory. Pricing stops early once its time is up, but not before one
+/// candidate is within the limits.
 pub(super) fn predicted(
     problem: &Problem,
     model: &CostModel,
@@ -351,7 +379,8 @@ pub(super) fn with_read_chunks(
     model: &CostModel,
     layout: &Layout,
 ) -> Vec<(Candidate, Prediction)> {
-    // A block of a sparse matrix must hold whole lines: rows in CSR, and columns in CSC.
+    // A block of a sparse matrix must hold whole lines: rows in CSR, and columns in CSC. `major` is
+    // the axis that numbers the lines, so `1 - major` is the axis along a line.
     let splits_lines = |candidate: &Candidate| {
         layout.encoding.major().is_some_and(|major| {
             candidate.block(&problem.setup)[1 - major] < problem.setup.shape[1 - major]

@@ -1,10 +1,24 @@
-//! Ranks the trials of a search, and chooses the one to recommend. The **baseline** is the trial to
-//! beat: INPUT's layout, or else the writer's default.
+//! Ranks the trials of a search, and chooses the one to recommend.
 //!
-//! A **candidate** is a layout with its read chunks, and a **trial** is a candidate that is being
-//! timed. The **finalists** are the trials whose times were confirmed on fresh rounds. A **gain**
-//! is a time before divided by the time after. A layout is **held back** if it is faster but breaks
-//! a constraint.
+//! A trial's **overall time** combines its times for all workloads into one number. The
+//! **finalists** are the best few trials, which were timed again at the end of the search.
+//! `chunkbench inspect` is the command that warns of poor layouts, such as those with tiny chunks.
+//!
+//! - **INPUT** is the dataset that the user names. Without one, the data is generated.
+//! - A `Problem` describes the search for one array's layout: the array, its workloads and reader,
+//!   and the user's flags.
+//! - A **workload** is a pattern of reads or writes, such as a time series at 8 points.
+//! - A **candidate** is a layout (format, chunks, shards and codec) that may be recommended, with
+//!   its **read chunks**: the blocks that one task of a reader reads, such as Dask's chunks.
+//! - A **trial** is a candidate that is being timed, together with its times.
+//! - The **baseline** is the layout to beat: INPUT's current layout, or else what h5py or
+//!   zarr-python writes by default.
+//! - A **gain** is the time before divided by the time after, so 2 means twice as fast.
+//! - A **constraint** is a reason not to recommend a layout: it exceeds a limit such as
+//!   `--max-size`, or it would break the user's programs, as a codec that needs a plugin does. A
+//!   faster layout that breaks a constraint is **held back**.
+//! - A **footprint** is what one array takes in a layout: stored bytes, files or objects, and
+//!   memory for reading.
 
 use chunkbench_model::layout::Layout;
 use chunkbench_model::units;
@@ -20,19 +34,23 @@ use crate::Error;
 use crate::inspect::warning_about;
 use crate::measure::trials::{Footprint, Trial};
 
-/// The gain over the baseline for which the default size limit gives way.
+/// A layout may exceed the default size limit only if it is this many times as fast as the
+/// baseline.
 const LARGE_GAIN: f64 = 10.0;
-/// The gain that counts as much: for mentioning a layout that is held back, for stretching the size
-/// limit, and for preferring a layout that slows no workload down.
+/// How many times as fast one layout must be as another to count as much faster. That is required
+/// to mention a layout that is held back, to exceed the default size limit, and to prefer a layout
+/// for its time on its worst workload.
 pub(super) const MUCH_FASTER: f64 = 1.5;
-/// A layout that `inspect` would warn of gives way to one that is at most this much slower.
+/// If `inspect` would warn of the fastest layout, a layout without a warning is chosen instead,
+/// provided that it takes at most this many times as long.
 pub(super) const SLOWDOWN_TO_AVOID_WARNING: f64 = 1.1;
 /// With `--goal cost`, a layout may take this many times as long as the fastest.
 pub(super) const SLOWER_FOR_COST: f64 = 2.0;
 /// With `--goal cost`, the baseline must cost this many times as much to be replaced.
 const WORTH_SAVING: f64 = 1.1;
 
-/// Returns why `inspect` would warn of a layout.
+/// Returns the warning that `inspect` would give for the array in this layout, or `None` if it
+/// would give none.
 pub(super) fn inspect_warning(
     problem: &Problem,
     layout: &Layout,
@@ -46,11 +64,13 @@ pub(super) fn inspect_warning(
     )
 }
 
-/// The trials so far, of which the first is the baseline.
+/// A view of the trials so far that ranks them, and says which may be recommended.
 #[derive(Clone, Copy)]
 pub(super) struct Standings<'a> {
     pub(super) problem: &'a Problem<'a>,
+    /// The limits on size, objects and memory.
     pub(super) limits: &'a Limits,
+    /// All trials in the order in which they began. The first is the baseline.
     pub(super) trials: &'a [Trial],
 }
 
@@ -88,8 +108,10 @@ impl<'a> Standings<'a> {
             && self.violated(&self.trials[0]).is_empty()
     }
 
-    /// Returns whether the default size limit gives way to a layout of this size and time. `best`
-    /// is the fastest within it.
+    /// Returns whether a layout is so fast that it may exceed the default size limit. Its overall
+    /// `time` must be far below the baseline's, and well below `best`, the time of the fastest
+    /// trial within the limits. It must also keep the higher limit `stretched_size`, and break no
+    /// other constraint.
     pub(super) fn stretches_for(
         &self,
         layout: &Layout,
@@ -108,7 +130,8 @@ impl<'a> Standings<'a> {
                 .is_empty()
     }
 
-    /// Returns the trials that nothing speaks against, fastest first.
+    /// Returns the trials that break no constraint, fastest first. The baseline is among them only
+    /// if the layout flags allow it too.
     pub(super) fn within_limits(&self) -> Vec<&'a Trial> {
         let is_within = |trial: &&Trial| {
             if trial.is_baseline {
@@ -120,8 +143,8 @@ impl<'a> Standings<'a> {
         self.ranked().into_iter().filter(is_within).collect()
     }
 
-    /// Returns the trials that may be recommended: first those for which the size limit gives way,
-    /// and then those within the limits.
+    /// Returns the trials that may be recommended, fastest first: those that pass
+    /// [`Self::stretches_for`], and then those within the limits.
     pub(super) fn allowed(&self) -> Vec<&'a Trial> {
         let within = self.within_limits();
         let best = within.first().map_or(f64::INFINITY, |best| self.time(best));
@@ -146,8 +169,9 @@ impl<'a> Standings<'a> {
         inspect_warning(self.problem, &trial.candidate.layout, trial.footprint).is_some()
     }
 
-    /// Returns the cheapest trial that takes at most `slower` times as long as the fastest.
-    /// `trials` must be sorted fastest first.
+    /// Returns the trial whose requests and bytes cost the fewest dollars, among those that take at
+    /// most `slower` times as long as the fastest. `trials` must be sorted fastest first. Returns
+    /// `None` if none of them has a price.
     pub(super) fn cheapest(&self, trials: &[&'a Trial], slower: f64) -> Option<&'a Trial> {
         let quick = trials
             .iter()
@@ -168,8 +192,10 @@ impl<'a> Standings<'a> {
             .fold(1.0, f64::min)
     }
 
-    /// Returns the error for a search in which [`Self::choose`] found nothing. It blames a limit
-    /// only if there was time to try the candidates that might be within it.
+    /// Returns the error for a search in which [`Self::choose`] found nothing. If every trial
+    /// besides the baseline broke a constraint, the error names the limit to relax. But if the
+    /// search `was_cut_short`, an untried candidate might have kept the limits, so the error blames
+    /// the time.
     pub(super) fn why_no_winner(&self, was_cut_short: bool) -> Error {
         let tried = &self.trials[1..];
         if was_cut_short
@@ -189,8 +215,12 @@ impl<'a> Standings<'a> {
         self.limits.explain(self.problem, &footprints)
     }
 
-    /// Returns the trial to recommend, among the baseline and the finalists. There is none if
-    /// nothing within the limits was timed.
+    /// Returns the trial to recommend, or `None` if no allowed trial was timed. `finalists` holds
+    /// trial ids. If any finalist is allowed, only finalists can replace the baseline.
+    ///
+    /// With `--goal cost`, the cheapest of the reasonably fast trials wins. Otherwise the fastest
+    /// wins, unless a nearly as fast one avoids a warning or does better on its worst workload. In
+    /// both cases the baseline stays if it may, unless the winner is clearly better.
     pub(super) fn choose(&self, finalists: &[usize]) -> Option<&'a Trial> {
         let mut allowed = self.allowed();
         if allowed.iter().any(|trial| finalists.contains(&trial.id)) {
@@ -215,6 +245,7 @@ impl<'a> Standings<'a> {
                 cheapest
             });
         }
+        // The allowed trials that take at most `factor` times as long as `best`, fastest first.
         let near = |best: &Trial, factor: f64| {
             let most = self.time(best) * factor;
             allowed
@@ -225,14 +256,17 @@ impl<'a> Standings<'a> {
         let best = near(fastest, SLOWDOWN_TO_AVOID_WARNING)
             .find(|trial| !self.is_warned_of(trial))
             .unwrap_or(fastest);
-        // The overall mean trades a loss on one workload for a gain on another, so a tie goes to
-        // the safer layout.
+        // A good overall time can hide a large loss on one workload. So among trials whose overall
+        // times are tied, within `MARGIN`, prefer one whose worst workload fares much better. It
+        // must not bring a warning that `best` does not have (`false <= true`).
         let is_safer = |trial: &&Trial| {
             self.worst_gain(trial) > MUCH_FASTER * self.worst_gain(best)
                 && self.is_warned_of(trial) <= self.is_warned_of(best)
         };
         let best = near(best, MARGIN).find(is_safer).unwrap_or(best);
         let gains = gains(&paired_times(&self.problem.setup, baseline, best));
+        // The last gain is the overall one. It is clear if even the low end of its interval is
+        // above 1.
         let is_clear = gains
             .last()
             .is_some_and(|overall| overall.interval.map_or(overall.gain, |(low, _)| low) > 1.0);

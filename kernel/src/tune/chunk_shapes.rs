@@ -1,8 +1,15 @@
-//! Finds the chunk shapes that deserve a closer look.
+//! Finds the chunk shapes that are predicted to be fast, so that the search need combine only those
+//! with codecs and shards.
 //!
 //! Each axis has a short list of possible lengths. Shapes are drawn from those at random, and the
-//! best by predicted time are then improved by hill climbing. A shape is known by its **places**:
-//! for each axis, the index of its length in that list.
+//! best are then improved by hill climbing: trying similar shapes, and going on from the best
+//! again. A shape is known by its **places**: for each axis, the index of its length in that axis's
+//! list. If both lists are `[1, 2, 4, 8]`, the places `[3, 1]` mean a chunk of 8 by 2.
+//!
+//! - A `Problem` describes the search for one array's layout: the array, its workloads and reader,
+//!   and the user's flags.
+//! - A **workload** is a pattern of reads or writes, such as a time series at 8 points.
+//! - To **price** a layout is to predict its time with the `CostModel`, without writing it.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::RangeInclusive;
@@ -35,15 +42,19 @@ const CLIMBS: usize = 8;
 const CLIMBERS: usize = 4;
 /// How many of the overall best shapes are kept.
 const BEST: usize = 60;
-/// How many are kept of each size, for each workload alone, and for the cost.
+/// How many shapes are kept besides the overall best: for each chunk size between two powers of
+/// two, for each workload alone, and for the cost in dollars.
 const BEST_OF_EACH: usize = 2;
 /// An axis is searched for divisors up to this.
 const LARGEST_DIVISOR: u64 = 1 << 14;
-/// The cost model's lowest effort, which keeps thousands of predictions quick.
+/// The cost model's lowest effort. Effort is the number of chunks that it counts one by one before
+/// it extrapolates, and the lowest keeps thousands of predictions quick.
 const LEAST_EFFORT: u64 = 0;
 
-/// Returns the lengths that a chunk may have along an axis: powers of two, the whole axis and even
-/// parts of it, and what fits a window.
+/// Returns the lengths that a chunk may have along an axis of length `edge`, in ascending order.
+/// They are the powers of two, the axis divided into 1 to 4 parts, and some exact divisors of the
+/// axis. `windows` holds the lengths of the boxes that workloads read along this axis, and each
+/// adds its double, itself, its half and its quarter.
 fn possible_lengths(edge: u64, windows: impl Iterator<Item = u64>) -> Vec<u64> {
     let mut all: BTreeSet<u64> = (0..=edge.ilog2())
         .map(|power| 1 << power)
@@ -52,12 +63,14 @@ fn possible_lengths(edge: u64, windows: impl Iterator<Item = u64>) -> Vec<u64> {
     all.extend(
         windows.flat_map(|window| [2 * window, window, window.div_ceil(2), window.div_ceil(4)]),
     );
-    // Of the divisors between two powers of two, the one nearest to their middle.
+    // An axis can have many divisors. Of those between two powers of two, keep only the one nearest
+    // to the middle on a log scale.
     let divisors = (1..=LARGEST_DIVISOR.min(edge))
         .filter(|&small| edge.is_multiple_of(small))
         .flat_map(|small| [small, edge / small]);
     let mut by_power: HashMap<u32, u64> = HashMap::new();
     for divisor in divisors.filter(|divisor| !divisor.is_power_of_two()) {
+        // 0 halfway between two powers of two, and 1 at either of them.
         let distance = |length: u64| (length as f64).log2().fract().mul_add(2.0, -1.0).abs();
         let kept = by_power.entry(divisor.ilog2()).or_insert(divisor);
         *kept = if distance(divisor) < distance(*kept) {
@@ -74,7 +87,8 @@ fn possible_lengths(edge: u64, windows: impl Iterator<Item = u64>) -> Vec<u64> {
         .collect()
 }
 
-/// Returns the chunks that the flags give for an encoding, if they give any.
+/// Returns the chunks that the flags give for an encoding. The list is empty if they give none, and
+/// `None` in it is contiguous storage.
 fn given(problem: &Problem, format: FormatName, encoding: Encoding) -> Result<Vec<Option<Dims>>> {
     let flags = &problem.spec.layouts;
     if encoding != Encoding::Dense {
@@ -95,15 +109,19 @@ fn given(problem: &Problem, format: FormatName, encoding: Encoding) -> Result<Ve
         .collect()
 }
 
-/// The possible lengths of a chunk along each axis.
+/// All chunk shapes that the search may choose from for one array. It draws random ones, and finds
+/// the neighbours of a shape.
 struct Shapes<'a> {
     problem: &'a Problem<'a>,
+    /// For each axis, the possible lengths of a chunk in ascending order.
     lengths: Vec<Vec<u64>>,
     /// The smallest chunk size, which is smaller than usual only for a tiny array.
     least_bytes: u64,
 }
 
 impl<'a> Shapes<'a> {
+    /// Lists the possible lengths for the array in this encoding. A sparse matrix has one axis
+    /// here, since its chunks divide the list of its stored values.
     fn new(problem: &'a Problem, encoding: Encoding) -> Self {
         let setup = &problem.setup;
         let stored_shape = setup.stored_shape(encoding);
@@ -120,8 +138,8 @@ impl<'a> Shapes<'a> {
             if encoding == Encoding::Dense {
                 return possible_lengths(edge, windows.iter().map(|window| window[axis]));
             }
-            // The number of a sparse matrix's stored values has no meaning, so neither have its
-            // divisors.
+            // A sparse matrix's number of stored values is an accident of the data, and no read
+            // lines up with a divisor of it. So only powers of two and the whole length are kept.
             let mut all = possible_lengths(edge, std::iter::empty());
             all.retain(|&length| length.is_power_of_two() || length == edge);
             all
@@ -151,7 +169,8 @@ impl<'a> Shapes<'a> {
             .contains(&self.problem.setup.dtype.bytes(volume(&self.chunk(places))))
     }
 
-    /// Returns random shapes of an allowed size.
+    /// Returns the places of the shapes that the search starts from: up to [`DRAWN`] random ones of
+    /// an allowed size, after one that is built by filling the last axes first.
     fn drawn(&self) -> Vec<Dims> {
         let counts: Dims = self
             .lengths
@@ -159,6 +178,8 @@ impl<'a> Shapes<'a> {
             .map(|lengths| lengths.len() as u64)
             .collect();
         let mut random = Random::new(self.problem.spec.workloads.params.seed, "chunk shapes");
+        // Each number stands for one combination of lengths. Ten times as many are drawn as are
+        // wanted, since many have a size that is not allowed.
         let mut all = random.distinct(DRAWN as u64 * 10, volume(&counts));
         random.shuffle(&mut all);
         let fitting = all
@@ -175,8 +196,8 @@ impl<'a> Shapes<'a> {
         [in_order].into_iter().chain(fitting.take(DRAWN)).collect()
     }
 
-    /// Returns the shapes that are a step or two longer or shorter on one axis, or that trade one
-    /// axis against another.
+    /// Returns the places of the shapes that hill climbing tries next. They are one or two places
+    /// longer or shorter on one axis, or longer on one axis and as many places shorter on another.
     fn neighbours(&self, places: &Dims) -> Vec<Dims> {
         let moved = |places: &Dims, axis: usize, by: i64| {
             let mut moved = places.clone();
@@ -221,27 +242,30 @@ fn best_shapes<'p>(
     cheapest: usize,
     each: usize,
 ) -> Vec<&'p Dims> {
-    let mut leaders = best_by(priced, fastest, |predicted| predicted.overall);
+    let mut best = best_by(priced, fastest, |predicted| predicted.overall);
     if problem.is_for_cost() {
-        leaders.extend(best_by(priced, cheapest, |predicted| {
+        best.extend(best_by(priced, cheapest, |predicted| {
             predicted.overall * predicted.dollars
         }));
     }
     let workloads = problem.setup.workloads.len();
     if workloads > 1 {
         for workload in 0..workloads {
-            leaders.extend(best_by(priced, each, |predicted| {
+            best.extend(best_by(priced, each, |predicted| {
                 predicted.seconds[workload]
             }));
         }
     }
-    leaders
+    best
 }
 
-/// Returns the chunk shapes to look at closely, for layouts like `plain`. `None` is contiguous
-/// storage. Shapes that the flags give are returned as they are. Otherwise the search runs until
-/// the moment `until_s`. It also keeps the best few of every size, since the cost of a chunk in the
-/// reader is the least certain price.
+/// Returns the chunk shapes that are predicted to be fastest, with the format, encoding and codec
+/// of the layout `plain`. `None` is contiguous storage. Shapes that the flags give are returned as
+/// they are. Otherwise the search runs until about `until_s` seconds after the array's budget
+/// began.
+///
+/// The best few shapes of every chunk size are returned too. The time that a reader spends on each
+/// chunk is the model's least certain figure, so the model may favour the wrong size.
 pub(super) fn promising(
     problem: &Problem,
     model: &CostModel,
@@ -257,6 +281,8 @@ pub(super) fn promising(
     let shapes = Shapes::new(problem, plain.encoding);
     let stored_shape = setup.stored_shape(plain.encoding);
     let features = plain.format.features();
+    // The most chunks that the array may have. HDF5 is one file, so it gets a quarter of the most
+    // that any layout may have. In Zarr, each chunk or shard counts against the limit on objects.
     let max_chunks = if features.one_file {
         MAX_CHUNKS / 4
     } else if features.shards {
@@ -268,7 +294,8 @@ pub(super) fn promising(
         let chunk = shapes.chunk(places);
         let chunks = volume(&grid_shape(&stored_shape, &chunk));
         let predicted = if chunks > max_chunks {
-            // Shapes with too many chunks come last, the fewest first.
+            // A shape with too many chunks gets a huge time, so that it comes last. The time grows
+            // with the number of chunks, so that hill climbing moves towards fewer.
             Prediction {
                 seconds: vec![f64::MAX; setup.workloads.len()],
                 overall: 1e9 * chunks as f64,
@@ -288,6 +315,7 @@ pub(super) fn promising(
 
     let drawn = shapes.drawn();
     let mut priced: Vec<(Dims, Prediction)> = Vec::new();
+    // Random shapes get the first half of the time, and hill climbing gets the second.
     let halfway_s = setup.spent_s().midpoint(until_s);
     for some in drawn.chunks(PRICED_AT_ONCE) {
         setup.stop.check()?;
@@ -298,6 +326,7 @@ pub(super) fn promising(
     }
     let mut seen: HashSet<Dims> = priced.iter().map(|(places, _)| places.clone()).collect();
     for climb in 0..CLIMBS {
+        // The first two steps are taken even if the time is up.
         if climb >= 2 && setup.spent_s() >= until_s {
             break;
         }
@@ -312,6 +341,8 @@ pub(super) fn promising(
     }
 
     priced.sort_by(|(_, a), (_, b)| a.overall.total_cmp(&b.overall));
+    // The order matters, since the caller may have time only for the first shapes: the very best,
+    // then the best of each size, and then the other good ones.
     let mut kept = best_shapes(problem, &priced, BEST_OF_EACH, BEST_OF_EACH, BEST_OF_EACH);
     let mut kept_of_size: HashMap<u32, usize> = HashMap::new();
     for (places, _) in &priced {

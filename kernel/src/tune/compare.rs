@@ -1,7 +1,19 @@
-//! Checks a promised gain: times the real OUTPUT against INPUT, on the workloads of a result.
+//! Checks, after `apply`, the gain that a result file promised. The search timed scratch copies,
+//! often only in part. This file times the real OUTPUT against INPUT, on the same workloads.
 //!
-//! A **case** is a layout with a store, a reader and a workload, and a **sample** is one timing of
-//! a case. A **gain** is INPUT's time divided by OUTPUT's.
+//! - **INPUT** is the dataset that the user names, and **OUTPUT** is its copy in a new layout.
+//! - A **workload** is a pattern of reads or writes, such as a time series at 8 points.
+//! - A **case** is one row of a result: a layout with a store, a reader and a workload. A
+//!   **sample** is one timing of a case.
+//! - A **gain** is the time before divided by the time after, so 2 means twice as fast.
+//! - A **candidate** is a layout (format, chunks, shards and codec) that may be recommended, with
+//!   its **read chunks**: the blocks that one task of a reader reads, such as Dask's chunks.
+//! - A **trial** is a candidate that is being timed, together with its times.
+//! - The **budget** is the time that the search may take, such as `--budget 60s`.
+//! - A **session** is one run of measurements. It owns the scratch copies, the reader processes and
+//!   the result so far.
+//! - A **recorded program** is a program of the user whose reads were logged, so that they can
+//!   serve as the workloads.
 
 use chunkbench_dataset::apply::ApplyRequest;
 use chunkbench_model::record::{Case, Gain, Run};
@@ -28,7 +40,9 @@ use crate::{Error, Result};
 /// The comparison gets half of the search's budget, but at least this long.
 const MIN_BUDGET_S: f64 = 10.0;
 
-/// Times the OUTPUT that `request` has written against its INPUT.
+/// Times the OUTPUT that `apply` has written against its INPUT, and returns the measured gains
+/// beside the promised ones. `request` names both datasets, and `advised` holds the result's cases
+/// in the layouts that were written.
 pub(super) fn time_output(
     advised: &AdvisedLayouts,
     request: &ApplyRequest,
@@ -40,6 +54,7 @@ pub(super) fn time_output(
         .iter()
         .copied()
         .filter(|case| can_be_timed(case));
+    // One list of cases for each array.
     let arrays = group(cases, |case| run.array_of(case));
     let mut timing = OutputTiming {
         promised: promised_gains(advised),
@@ -50,7 +65,7 @@ pub(super) fn time_output(
     let mut readers = RunningReaders::default();
     let mut times = Vec::new();
     for cases in &arrays {
-        let (own_times, input_times) = time_array(
+        let (array_times, input_times) = time_array(
             advised,
             request,
             cases,
@@ -58,10 +73,12 @@ pub(super) fn time_output(
             &mut readers,
             on_event,
         )?;
-        times.extend(own_times);
+        times.extend(array_times);
         timing.input_times = input_times;
     }
-    // A recorded program's time for a workload is shared evenly among the arrays that have it.
+    // The overall gain weighs each workload by the seconds that a recorded program spent on it. The
+    // result has only each workload's total, so that is divided evenly among the arrays with the
+    // workload.
     for promised in run.advice.iter().flat_map(|advice| &advice.gains) {
         let same: Vec<_> = times
             .iter_mut()
@@ -79,13 +96,15 @@ pub(super) fn time_output(
     Ok(timing)
 }
 
-/// Returns whether a case's workload may run on the user's datasets. A write would change them, and
-/// a function that a result names is never called.
+/// Returns whether a case's workload may run on the user's datasets. A workload that writes may
+/// not, since it would change them. Nor may one that calls a Python function, since a result may
+/// come from anyone and must not choose what code runs.
 fn can_be_timed(case: &Case) -> bool {
     !case.workload.parse().as_ref().is_ok_and(Workload::writes) && !calls_a_function(case)
 }
 
-/// Returns the case in INPUT's layout that the result compared a case with.
+/// Returns the case that gives the time before the change: the one in INPUT's layout, with the same
+/// array, workload, store and network as `case`. Returns `None` if none was measured.
 fn baseline_of<'a>(run: &'a Run, case: &Case) -> Option<&'a Case> {
     run.cases.iter().find(|other| {
         other.current
@@ -97,8 +116,9 @@ fn baseline_of<'a>(run: &'a Run, case: &Case) -> Option<&'a Case> {
     })
 }
 
-/// Returns the gains that `tune` promised, and after them those that the cases' own times give. A
-/// result of `run` has only the latter.
+/// Returns the gains that the result led the user to expect. First come those in the advice of
+/// `chunkbench tune`. Then comes one for each case, computed from the times in the result. A result
+/// of `chunkbench run` has no advice, and so has only the second kind.
 fn promised_gains(advised: &AdvisedLayouts) -> Vec<Gain> {
     let run = advised.run;
     let mut promised: Vec<Gain> = run
@@ -106,6 +126,8 @@ fn promised_gains(advised: &AdvisedLayouts) -> Vec<Gain> {
         .iter()
         .flat_map(|advice| advice.gains.clone())
         .collect();
+    // If a workload cannot be timed again, the promised overall gain covers other workloads than
+    // the measured one, and the two cannot be compared.
     if !advised.cases.iter().all(|case| can_be_timed(case)) {
         promised.retain(|gain| gain.workload != "overall");
     }
@@ -122,8 +144,13 @@ fn promised_gains(advised: &AdvisedLayouts) -> Vec<Gain> {
     promised
 }
 
-/// Times the workloads of one array's `cases` on both datasets. The array gets an equal share of
-/// the budget among so many `arrays`.
+/// Times the workloads of one array's `cases` on INPUT and on OUTPUT. `arrays` is the number of
+/// arrays that share the budget equally. `readers` keeps the reader processes running from one
+/// array to the next.
+///
+/// Returns the times before and after for each workload, and where the times before come from.
+/// INPUT is not timed if it is several files joined by `--concat`, or has a format that we only
+/// read. The result's times for a copy of INPUT are then used.
 fn time_array(
     advised: &AdvisedLayouts,
     request: &ApplyRequest,
@@ -144,7 +171,8 @@ fn time_array(
     };
     // Every read is checked against this array's values.
     let reference = spec.open_array_at(reference_url, path, &workspace)?;
-    // A store that is one array has it under the name X in HDF5, where no path finds it too.
+    // If INPUT is a single array with no path, an HDF5 OUTPUT stores it under the name X. An empty
+    // path finds the array in both datasets.
     let path_in_output = if reference.record.array.is_empty() {
         ""
     } else {
@@ -162,7 +190,8 @@ fn time_array(
         InputTimes::OfConvertedCopy
     };
 
-    // The timer takes the current layout from the last store, and any other from the first.
+    // The timer reads the trial that is marked as current from the last store, and any other trial
+    // from the first. So OUTPUT's store comes first, and INPUT's last.
     let mut stores = vec![RunStore::holding(
         &StoreUrl::of_dataset(&request.output),
         new,
@@ -206,6 +235,7 @@ fn time_array(
     readers.take_from(&mut session.readers);
 
     let mut times = paired_times(&setup, &trials[0], &trials[trials.len() - 1]);
+    // A workload has no time because its case failed. The longest reason becomes the error.
     if times.len() < cases.len() {
         let reasons = session
             .record
@@ -232,8 +262,10 @@ fn time_array(
     Ok((times, input_times))
 }
 
-/// Times layouts that exist already, in the session's stores. One screening sample of each shows
-/// how much of the workloads the budget allows, and the confirming rounds give the times.
+/// Times datasets that exist already in the session's stores, and returns a trial for each of the
+/// `candidates`, in their order. First each dataset is timed once (screening), which shows how much
+/// of each workload fits in the budget. Then they are timed in turns (confirming), which gives the
+/// times.
 fn time_datasets(
     setup: &TimingSetup,
     session: &mut Session,
@@ -246,6 +278,8 @@ fn time_datasets(
         .collect();
     let model = CostModel::new(setup, StorePrices::assumed(setup), &codecs)?;
     let timer = &mut SessionTimer::new(setup, session);
+    // One read may take a third of the budget, and one round of all workloads is planned to take a
+    // fortieth. Nothing is written, so no bytes or chunks are allotted.
     let timeout_s = setup.budget_s / 3.0;
     let budget = TrialBudget {
         round_s: setup.budget_s / 40.0,
@@ -262,7 +296,8 @@ fn time_datasets(
         let is_baseline = true;
         timer.add_trial(&candidate, is_current, is_baseline)?;
         let mut trial = Trial::new(setup, id, candidate, expected_s, 1.0);
-        // A baseline goes on with its other workloads after one has timed out, as both sides must.
+        // An ordinary trial is given up once a workload times out, while a baseline goes on with
+        // its other workloads. Both datasets need all their times, so both count as baselines.
         trial.is_baseline = true;
         trial.use_existing_dataset();
         trial.prepare(setup, timer, budget)?;

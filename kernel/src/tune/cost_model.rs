@@ -1,11 +1,20 @@
-//! Predicts how long a workload takes on a layout, without writing it.
+//! Predicts how long a workload takes on a layout, without writing the layout.
 //!
 //! [`crate::cost`] counts the requests, bytes and chunks, and this file multiplies them by their
-//! prices in seconds. The prediction only chooses which candidates deserve a measurement: no number
-//! that the user sees comes from it.
+//! **prices**, which are in seconds unless they are called dollars. The prediction only chooses
+//! which candidates deserve a measurement: no number that the user sees comes from it. The
+//! constants and factors here are therefore rough.
 //!
-//! A **candidate** is a layout with its read chunks. **Read chunks** are the blocks that one task
-//! of a reader reads.
+//! A **job** is a workload made concrete for one array: a list of selections, called its **steps**.
+//! To **probe** a codec is to time it on small pieces of the array. The **native** reader is our
+//! own, and the others are libraries such as h5py.
+//!
+//! - A **workload** is a pattern of reads or writes, such as a time series at 8 points.
+//! - A **candidate** is a layout (format, chunks, shards and codec) that may be recommended, with
+//!   its **read chunks**: the blocks that one task of a reader reads, such as Dask's chunks.
+//! - A **link** is a simulated network between the reader and the store, such as `--network cloud`.
+//! - A **footprint** is what one array takes in a layout: stored bytes, files or objects, and
+//!   memory for reading.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -25,11 +34,12 @@ use crate::cost::{self, Cost, ModelledArray};
 use crate::measure::trials::{Candidate, Footprint, TimingSetup, first_positions, footprint};
 use crate::{Result, plan};
 
-/// The selections of a long workload that stand for all of them.
+/// Only this many selections of a job are priced, and their cost is scaled up to all.
 const PRICED_STEPS: usize = 16;
 /// How many chunks of a selection are counted one by one before the rest are extrapolated.
 pub(super) const PLANNED_CHUNKS: u64 = 48;
-/// The indices of a long list that stand for all of them.
+/// Only this many indices of a selection's list of indices are priced, and their cost is scaled up
+/// to all.
 const PRICED_INDICES: u64 = 4096;
 /// The block that fsspec fetches for h5py.
 pub(super) const READ_AHEAD_BYTES: u64 = 5 << 20;
@@ -37,9 +47,9 @@ pub(super) const READ_AHEAD_BYTES: u64 = 5 << 20;
 const BLOCKS_KEPT: f64 = 32.0;
 /// The seconds to make and to store one byte of a copy.
 const MAKING_BYTE_S: f64 = 3e-9;
-/// The seconds that each chunk adds to that.
+/// The seconds that each chunk adds to writing a copy.
 const WRITING_CHUNK_S: f64 = 2e-5;
-/// The seconds that each file or object adds.
+/// The seconds that each file or object adds to writing.
 const WRITING_OBJECT_S: f64 = 1.5e-4;
 /// The seconds for a library to copy or to store one byte.
 const STORING_BYTE_S: f64 = 5e-10;
@@ -67,14 +77,14 @@ const SMALL_CHUNK_BYTES: u64 = 64 << 10;
 pub(super) struct Prediction {
     /// The seconds of each workload.
     pub(super) seconds: Vec<f64>,
-    /// Those seconds combined into one time.
+    /// The workloads' seconds combined into one time, by which candidates are ranked.
     pub(super) overall: f64,
     /// What all workloads cost on S3, each times its weight.
     pub(super) dollars: f64,
 }
 
-/// Returns how much slower other libraries are at a layout's codec. They use zlib, and we use
-/// libdeflate.
+/// Returns how many times as long a library takes for a layout's codec as our probe did. Only gzip
+/// differs: libraries use zlib, and we use the faster libdeflate.
 fn slowdown(layout: &Layout) -> f64 {
     if layout.codec.stages == [CodecStage::Gzip] {
         4.0
@@ -102,22 +112,27 @@ fn start_of(job: &WorkloadJob) -> (WorkloadJob, f64) {
             .sum::<f64>()
             .max(1.0)
     };
+    // One factor makes up for the dropped selections, and one for the dropped indices.
     let times = job.steps.len() as f64 / first.len() as f64 * values(first) / values(&steps);
     (job.with_steps(steps), times)
 }
 
-/// The prices of one store and of some codecs, for the workloads on one array.
+/// Predicts the time and the size of any layout of one array. It holds the prices of the store and
+/// of the codecs, which are measured once, so that each prediction is only arithmetic.
 pub(super) struct CostModel<'a> {
     setup: &'a TimingSetup<'a>,
+    /// What a request and a byte take on the store.
     pub(super) store: StorePrices,
-    /// The prices at each probed size, by whether the layout is dense and by its codec.
+    /// Each codec's speed and compression at three chunk sizes. The key's `bool` is true for the
+    /// dense array, and false for the values that a sparse layout stores.
     codecs: HashMap<(bool, Codec), [CodecPrices; 3]>,
-    /// The start of each workload, and how many times as much the whole workload is.
+    /// For each workload, its shortened job and the factor that scales the cost up. See
+    /// [`start_of`].
     jobs: Vec<(WorkloadJob, f64)>,
 }
 
 impl<'a> CostModel<'a> {
-    /// Probes each of the `wanted` codecs on the array's values.
+    /// Builds the model, which includes probing each of the `wanted` codecs on the array's values.
     pub(super) fn new(
         setup: &'a TimingSetup<'a>,
         store: StorePrices,
@@ -148,7 +163,8 @@ impl<'a> CostModel<'a> {
         })
     }
 
-    /// Returns the prices of a layout's codec, at its chunk size.
+    /// Returns the speed and compression of a layout's codec, at the layout's chunk size. A codec
+    /// that was not probed counts as no codec.
     pub(super) fn codec(&self, layout: &Layout) -> CodecPrices {
         match self
             .codecs
@@ -168,19 +184,24 @@ impl<'a> CostModel<'a> {
         )
     }
 
-    /// Returns about the most seconds that making, writing and checking all of a layout takes.
+    /// Returns a high estimate of the seconds that we need to write the whole array in a layout and
+    /// to check the copy. The search uses it to decide whether a candidate is written whole or in
+    /// part.
     pub(super) fn writing_s(&self, layout: &Layout) -> f64 {
         let setup = self.setup;
         let codec = self.codec(layout);
         let bytes = setup.bytes(layout.encoding) as f64;
+        // A chunk counts as at least 1 KiB.
         let chunks = bytes / setup.chunk_bytes(layout).max(1024) as f64;
         let objects = layout.objects(&setup.shape, setup.stored_values) as f64;
         let is_only_dense = layout.encoding == Encoding::Dense && setup.stored_values == 0;
+        // A byte costs three times as much if the source or the copy may be sparse.
         let making_s = if is_only_dense {
             MAKING_BYTE_S
         } else {
             3.0 * MAKING_BYTE_S
         };
+        // Each byte is encoded, and decoded for the check, on all cores. Half is added on top.
         let coding_s =
             1.5 * (codec.decode_s + codec.encode_s) / chunkbench_storage::host::cores() as f64;
         let mut seconds =
@@ -194,7 +215,10 @@ impl<'a> CostModel<'a> {
         seconds
     }
 
-    /// Returns whether other read chunks than the default could pay on this layout.
+    /// Returns whether read chunks other than the default could be faster on this layout, and so
+    /// are worth pricing. For a library they always could, since each block has an overhead. The
+    /// native reader profits only by merging the requests for neighbouring chunks in one file or
+    /// shard, and only if requests are slow or chunks are small.
     pub(super) fn blocks_matter(&self, layout: &Layout) -> bool {
         let store = &self.store;
         // Whether a request waits for anything but the processor.
@@ -204,13 +228,14 @@ impl<'a> CostModel<'a> {
             || (merges && (waits || self.setup.chunk_bytes(layout) < SMALL_CHUNK_BYTES))
     }
 
-    /// Returns the seconds to read one selection, whose counts are `cost`.
+    /// Returns the seconds to read one selection, whose requests, bytes and chunks are counted in
+    /// `cost`. It adds up the processor's work and the wait for the store, less their overlap.
     fn selection_s(&self, candidate: &Candidate, cost: &Cost) -> f64 {
         let setup = self.setup;
         let store = &self.store;
         let layout = &candidate.layout;
         let reader = setup.reader(layout.format);
-        let habits = reader.profile(layout.format, candidate.read_chunks.as_ref());
+        let profile = reader.profile(layout.format, candidate.read_chunks.as_ref());
 
         // The processor's time, part of which the workers share.
         let mut decode_s = self.codec(layout).decode_s;
@@ -224,44 +249,50 @@ impl<'a> CostModel<'a> {
             + cost.bytes * store.byte
             + cost.decoded_bytes * decode_s
             + cost.wanted_bytes * SUMMING_BYTE_S;
-        // A reader that finishes one block before the next overlaps nothing across blocks.
-        let batches = if habits.block_by_block {
+        // A batch is work that can run at the same time. If a reader finishes one block before it
+        // starts the next, each block is a batch. Otherwise the whole selection is one.
+        let batches = if profile.block_by_block {
             cost.blocks.max(1.0)
         } else {
             1.0
         };
-        if habits.parallel {
+        if profile.parallel {
             let tasks = if candidate.uses_dask(setup) {
                 cost.blocks
             } else {
                 cost.chunks.max(cost.requests)
             };
             let tasks = (tasks / batches).max(1.0);
+            // The workers take the tasks in turns. With 10 tasks and 4 workers there are 3 turns,
+            // so the work takes 3/10 of its time on one thread.
             shared_s *= (tasks / setup.case.workers as f64).ceil() / tasks;
         }
         let block_s = if layout.shards.is_some() {
-            habits.sharded_block_s
+            profile.sharded_block_s
         } else {
-            habits.block_s
+            profile.block_s
         };
         let working_s = shared_s
             + copying_s
-            + cost.chunks * habits.chunk_s
+            + cost.chunks * profile.chunk_s
             + cost.blocks * block_s
             + SELECTION_OVERHEAD_S;
-        // The requests of such a reader are counted for the whole workload.
+        // A reader that reads ahead keeps blocks from one selection for the next. So its wait for
+        // the store is computed for the whole workload, from `blocks_ahead`, and not here.
         if setup.reads_ahead(layout.format) {
             return working_s;
         }
 
-        // The wait for the store. A wave is as many requests as are in flight at once.
+        // Returns the seconds of waiting for the store, and the number of waves. A wave is as many
+        // requests as are in flight at once. The wait is set either by the waves following each
+        // other, or by the store's total bandwidth, whichever is slower.
         let wait = |requests: f64, bytes: f64, in_flight: f64, batches: f64| {
             let waves = (requests / batches / in_flight).ceil() * batches;
             let by_latency = waves * (store.latency + bytes / requests.max(1.0) / store.bandwidth);
             let by_throughput = store.latency * waves.min(batches) + bytes / store.total;
             (by_latency.max(by_throughput), waves)
         };
-        let in_flight = setup.case.in_flight.min(habits.most_in_flight) as f64;
+        let in_flight = setup.case.in_flight.min(profile.most_in_flight) as f64;
         // libhdf5 walks its index one node after another.
         let index_in_flight = if layout.format.is_zarr() {
             in_flight
@@ -276,7 +307,8 @@ impl<'a> CostModel<'a> {
         if in_flight <= 1.0 {
             return index_s + waiting_s + working_s;
         }
-        // Waiting and working overlap, but for the first or the last wave of a batch.
+        // Waiting and working overlap, so the longer of the two counts in full. Of the shorter, one
+        // wave's part in each batch overlaps nothing, such as the wait for the first bytes.
         let waves_per_batch = (waves / batches).max(1.0);
         index_s + waiting_s.max(working_s) + waiting_s.min(working_s) / waves_per_batch
     }
@@ -300,7 +332,9 @@ impl<'a> CostModel<'a> {
         (linear(&last, &grid) - linear(&first, &grid) + 1) as f64 / volume(&grid) as f64
     }
 
-    /// Returns the requests and the bytes that open a layout.
+    /// Returns `[requests, bytes]` for opening an array in a layout, before any value is read. A
+    /// paged HDF5 file takes two requests and a page. An HDF5 file without pages has scattered
+    /// metadata and is taken to need seven. Zarr takes one, as does a reader that reads ahead.
     fn opening(&self, layout: &Layout) -> [f64; 2] {
         let requests = match (layout.format, layout.hdf5_page) {
             (format, _) if self.setup.reads_ahead(format) => 1.0,
@@ -317,8 +351,9 @@ impl<'a> CostModel<'a> {
         [requests * factor, 0.0]
     }
 
-    /// Returns the requests and the bytes of a reader that fetches whole blocks of a file, and
-    /// keeps some.
+    /// Returns `[requests, bytes]` for a whole workload, if the reader fetches the file in blocks
+    /// of [`READ_AHEAD_BYTES`] and caches them, as h5py does through fsspec. `costs` has the counts
+    /// of each selection of the shortened `job`, and `times` scales them up to the whole workload.
     fn blocks_ahead(
         &self,
         layout: &Layout,
@@ -331,11 +366,14 @@ impl<'a> CostModel<'a> {
         let steps = job.steps.iter().filter(|step| volume(&step.shape()) > 0);
         let mut touched = 0.0;
         for (step, cost) in steps.zip(costs) {
+            // A selection touches about one block for each request, and more for long requests. But
+            // it cannot touch more blocks than lie between its first chunk and its last.
             let spanned = self.spanned_fraction(layout, step) * file_bytes / block_bytes + 1.0;
             touched += (cost.requests + cost.bytes / block_bytes).min(spanned);
         }
         touched *= times;
-        // If all of the file fits in the cache, each block is fetched at most once.
+        // If all of the file fits in the cache, each block is fetched at most once. The formula is
+        // the expected number of different blocks among `touched` random ones.
         let blocks = (file_bytes / block_bytes).ceil();
         let fetched = if blocks <= BLOCKS_KEPT {
             blocks * (1.0 - (1.0 - 1.0 / blocks).powf(touched))
@@ -351,6 +389,8 @@ impl<'a> CostModel<'a> {
         let setup = self.setup;
         let codec = self.codec(layout);
         let (Ok(()), Some(chunk)) = (plan::can_write(job, layout), &layout.chunks) else {
+            // The layout is contiguous, or does not allow this write. All that is then possible is
+            // to write a whole dense array.
             let is_plain = layout.encoding == Encoding::Dense && job.op == Op::WriteAll;
             return if is_plain {
                 setup.bytes(Encoding::Dense) as f64 * STORING_BYTE_S
@@ -358,10 +398,10 @@ impl<'a> CostModel<'a> {
                 IMPOSSIBLE_S
             };
         };
-        let habits = setup.reader(layout.format).profile(layout.format, None);
-        // What is stored as a whole.
+        let profile = setup.reader(layout.format).profile(layout.format, None);
+        // The unit that is stored in one piece: a shard, or else a chunk.
         let unit = layout.shards.as_ref().unwrap_or(chunk);
-        let workers = if habits.parallel {
+        let workers = if profile.parallel {
             setup.case.workers as f64
         } else {
             1.0
@@ -375,10 +415,10 @@ impl<'a> CostModel<'a> {
         let per_object = if layout.format.features().one_file {
             0.0
         } else {
-            WRITING_OBJECT_S + habits.block_s
+            WRITING_OBJECT_S + profile.block_s
         };
         let per_chunk =
-            setup.chunk_bytes(layout) as f64 * (coding + STORING_BYTE_S) + 2.0 * habits.chunk_s;
+            setup.chunk_bytes(layout) as f64 * (coding + STORING_BYTE_S) + 2.0 * profile.chunk_s;
         let per_unit =
             setup.dtype.bytes(volume(unit)) as f64 * codec.size_ratio * STORING_BYTE_S + per_object;
         let price = |step: &Selection| {
@@ -389,8 +429,9 @@ impl<'a> CostModel<'a> {
         job.steps.iter().map(price).sum()
     }
 
-    /// Predicts a candidate's times. `effort` is how many chunks of a selection are counted one by
-    /// one.
+    /// Predicts a candidate's times, and its cost in dollars. `effort` is how many chunks of a
+    /// selection are counted one by one before the others are extrapolated, so a lower effort is
+    /// quicker and rougher.
     pub(super) fn predict(&self, candidate: &Candidate, effort: u64) -> Prediction {
         let setup = self.setup;
         let layout = &candidate.layout;
@@ -406,6 +447,7 @@ impl<'a> CostModel<'a> {
             effort,
             stop: setup.stop,
         };
+        // The seconds for requests that are made one after another.
         let one_by_one = |[requests, bytes]: [f64; 2]| {
             requests * store.latency + bytes / store.bandwidth.min(store.total)
         };
@@ -417,8 +459,9 @@ impl<'a> CostModel<'a> {
                 seconds.push(self.price_write(layout, job) * times);
                 continue;
             }
-            // Dask cuts even a batch into its blocks, and other libraries are left a selection
-            // whole unless blocks are given.
+            // Decide whether each selection is read in one call (`batch`), or block by block. Dask
+            // always reads block by block. Without Dask, it is one call if the job says so, or if a
+            // Python library reads a part of the array and the read chunks name no blocks.
             let reader = setup.reader(layout.format);
             let is_part = job.steps[0].shape() != setup.shape;
             let is_cut = candidate
@@ -427,6 +470,7 @@ impl<'a> CostModel<'a> {
                 .is_some_and(|asked| asked.shape().is_some());
             let is_one_read = reader.is_python() && job.op == Op::Total && is_part && !is_cut;
             let batch = !candidate.uses_dask(setup) && (job.batch || is_one_read);
+            // A copy of the job with that decision, or `None` if the job already has it.
             let as_read = (batch != job.batch).then(|| WorkloadJob {
                 batch,
                 ..job.clone()

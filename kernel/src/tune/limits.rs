@@ -1,7 +1,20 @@
 //! The constraints on a recommendation: limits on size, objects and memory, and changes that would
-//! break the user's programs. The limits apply to the whole dataset, not to one array.
+//! break the user's programs. An **object** is a file in a folder, or an object in a bucket.
 //!
-//! The **leader** is the largest array with the same axes, whose chunks the others get too.
+//! The limits on size and objects apply to the whole dataset, but a search looks at one array. So
+//! this file also estimates the dataset's totals from that array's figures.
+//!
+//! - **INPUT** is the dataset that the user names. Without one, the data is generated.
+//! - A `Problem` describes the search for one array's layout: the array, its workloads and reader,
+//!   and the user's flags.
+//! - The **tuned arrays** are those that get a search: the ones that `--array` names, or else the
+//!   dataset's main arrays. The **rest** is everything else, such as coordinates.
+//! - Arrays with the same axes, such as temperature and pressure on one grid, form a **group**. Its
+//!   **leader** is searched first, and is normally the largest. The other arrays get the leader's
+//!   chunks and shards, and may differ only in their codec.
+//! - A **footprint** is what one array takes in a layout: stored bytes, files or objects, and
+//!   memory for reading.
+//! - A **gain** is the time before divided by the time after, so 2 means twice as fast.
 
 use chunkbench_model::codec::CodecReader;
 use chunkbench_model::format::FormatName;
@@ -18,20 +31,25 @@ use crate::measure::trials::Footprint;
 
 /// The default of `--max-objects`.
 const DEFAULT_OBJECTS: u64 = 100_000;
-/// How much larger than today a dataset may be, or else a warm cache would always choose no
-/// compression.
+/// The default size limit, as a multiple of the dataset's size today. Without a limit, no
+/// compression would always win when the data is in the page cache.
 const GROWTH: f64 = 1.25;
-/// How much larger a dataset may be for a large gain.
+/// The multiple that replaces [`GROWTH`] for a much faster layout. See [`Limits::stretched_size`].
 const STRETCHED_GROWTH: f64 = 2.0;
 /// The growth that is always allowed, since metadata alone makes a tiny array's layouts differ.
 const SLACK_BYTES: u64 = 16 << 10;
+/// The size of the index that a sparse matrix stores with each value.
+const SPARSE_INDEX_BYTES: u64 = 4;
 
 /// A reason not to choose a layout unless a flag allows it. They are ordered from the easiest to
 /// live with to the hardest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Constraint {
+    /// The dataset would take more bytes than [`Limits::size`].
     Size,
+    /// The dataset would have more objects than [`Limits::objects`].
     Objects,
+    /// Reading the array would take more memory than [`Limits::memory`].
     Memory,
     /// Programs could not open the HDF5 file without a plugin.
     Plugin,
@@ -39,6 +57,7 @@ pub(super) enum Constraint {
     Dense,
 }
 
+/// Every constraint, from the easiest to live with to the hardest.
 pub(super) const CONSTRAINTS: [Constraint; 5] = [
     Constraint::Size,
     Constraint::Objects,
@@ -47,20 +66,31 @@ pub(super) const CONSTRAINTS: [Constraint; 5] = [
     Constraint::Dense,
 ];
 
-/// The most files or objects and stored bytes of the dataset, and the most memory for reading it.
+/// The upper bounds that a recommended layout must keep. Each is a flag's value or a default.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Limits {
+    /// The most objects that the whole dataset may have: `--max-objects`.
     pub(super) objects: u64,
+    /// The most bytes that the whole dataset may take in its store: `--max-size`.
     pub(super) size: u64,
-    /// The size that a large gain may take. It equals `size` if `--max-size` was given.
+    /// A higher size limit, in bytes, that replaces `size` for a layout with a very large gain. By
+    /// default a dataset may grow by a quarter, but such a layout may double it. `choice.rs` says
+    /// how large the gain must be.
+    ///
+    /// A limit that the user gave is never exceeded, so with `--max-size` this equals `size`.
     pub(super) stretched_size: u64,
+    /// The most bytes of memory that a reader's buffers may take at once: `--max-memory`.
     pub(super) memory: u64,
 }
 
-/// Returns whether a layout needs an HDF5 plugin that INPUT does not.
+/// Returns whether a layout needs an HDF5 filter plugin that INPUT does not, so that a program
+/// which opens INPUT might fail to open the new file.
 pub(super) fn adds_plugin(problem: &Problem, layout: &Layout) -> bool {
-    // The pairs compare in order, so a codec that only h5py opens ranks below one that neither
-    // does.
+    // `needs` returns `[plain libhdf5 needs a plugin, h5py needs a plugin]`. That gives three
+    // levels: `[false, false]` for gzip, `[true, false]` for LZF, which comes with h5py, and
+    // `[true, true]` for zstd. Rust compares arrays element by element, so the levels ascend in
+    // that order, and the layout adds a plugin if its level is above INPUT's. Generated data has
+    // the lowest level.
     let needs = |layout: &Layout| {
         [CodecReader::Libhdf5, CodecReader::H5py].map(|reader| {
             layout.format == FormatName::Hdf5 && !layout.codec.opens_in(reader, layout.format)
@@ -75,44 +105,65 @@ pub(super) fn adds_plugin(problem: &Problem, layout: &Layout) -> bool {
             .map_or([false; 2], |input| needs(&input.original.layout))
 }
 
-/// Returns the size of the whole dataset, if its other chosen arrays change as this one does.
+/// Estimates the stored size of the whole dataset, if the array that is being searched takes
+/// `bytes`. The estimate is what the size limit is compared with.
+///
+/// All tuned arrays are assumed to grow or shrink by the same factor, and the rest keeps its size.
+/// For example, if this array is a quarter of the tuned bytes today and will take 10 MB, then the
+/// tuned arrays will take 40 MB, and the rest is added to that.
 fn dataset_size(problem: &Problem, bytes: u64) -> u64 {
-    problem
-        .share
-        .rest
-        .bytes
-        .saturating_add((bytes as f64 / problem.share.of_size) as u64)
+    let fraction_of_tuned = problem.share.of_size;
+    let tuned_bytes = (bytes as f64 / fraction_of_tuned) as u64;
+    let rest_bytes = problem.share.rest.bytes;
+    rest_bytes.saturating_add(tuned_bytes)
 }
 
-/// Returns the objects of the whole dataset, if the arrays with the same axes get this layout too.
+/// Estimates how many objects the whole dataset has, if the array that is being searched gets
+/// `layout`, in which it has `objects` objects. The estimate is what the limit on objects is
+/// compared with.
+///
+/// The other arrays of the group, its siblings, will get the same chunks, so their objects are
+/// counted. Other groups are assumed to have as many objects for each byte as this group. The rest
+/// of the dataset keeps the objects that it has.
 fn dataset_objects(problem: &Problem, layout: &Layout, objects: u64) -> u64 {
     if layout.format.features().one_file {
         return 1;
     }
+    // Counts the objects of a sibling from its shape and uncompressed size. `Layout::objects`
+    // includes the metadata file of the dataset's root. `objects` has counted that file already, so
+    // 1 is subtracted for each sibling.
     let of_sibling = |(shape, bytes): &(Vec<u64>, u64)| match layout.encoding {
         Encoding::Dense => {
             chunkbench_dataset::layout::clip(layout.clone(), shape).objects(shape, volume(shape))
                 - 1
         }
-        _ => layout.objects(shape, bytes / (problem.setup.dtype.size() as u64 + 4)) - 1,
+        _ => {
+            let entry_bytes = problem.setup.dtype.size() as u64 + SPARSE_INDEX_BYTES;
+            let stored_values = bytes / entry_bytes;
+            layout.objects(shape, stored_values) - 1
+        }
     };
-    let group = problem
+    let group_objects = problem
         .share
         .siblings
         .iter()
         .map(of_sibling)
         .fold(objects, u64::saturating_add);
-    problem
-        .share
-        .rest
-        .objects
-        .saturating_add((group as f64 / problem.share.of_objects) as u64)
+    let groups_fraction_of_tuned = problem.share.of_objects;
+    let tuned_objects = (group_objects as f64 / groups_fraction_of_tuned) as u64;
+    let rest_objects = problem.share.rest.objects;
+    rest_objects.saturating_add(tuned_objects)
 }
 
 impl Limits {
-    /// Returns the limits that were given, and defaults for the others.
+    /// Returns the limits that the user gave, and defaults for the others. `model` predicts how
+    /// well each codec compresses the array.
+    ///
+    /// By default the size may grow by [`GROWTH`], and reading may take a quarter of this machine's
+    /// memory. The objects may number [`DEFAULT_OBJECTS`], or twice as many as the rest of the
+    /// dataset has if that is more.
     pub(super) fn new(problem: &Problem, model: &CostModel) -> Self {
-        // The array's size with a codec, in the chunks that zarr-python would choose.
+        // The sizes below are predicted for the chunks that zarr-python would choose.
         let usual_chunks = space::writers_default(problem, FormatName::Zarr3).chunks;
         let with_codec = |format: FormatName, codec| Layout {
             codec,
@@ -120,6 +171,8 @@ impl Limits {
             ..space::writers_default(problem, format)
         };
         let size_of = |layout: Layout| model.footprint(&layout.into()).bytes;
+        // The array's stored size in INPUT. If that is unknown, or the data is generated, it is the
+        // size with Zarr's default codec.
         let today = match &problem.setup.array.input {
             Some(input) if input.stored.bytes > 0 => input.stored.bytes,
             _ => size_of(with_codec(
@@ -127,7 +180,9 @@ impl Limits {
                 format::writer(FormatName::Zarr3).default_codec(),
             )),
         };
-        // A default limit must not rule out every codec that may be chosen.
+        // INPUT may be compressed better than any codec that may be chosen, and a limit based on
+        // its size would then rule them all out. So the limit is based on the smallest size that
+        // those codecs reach, if that is larger than today's.
         let mut sizes = Vec::new();
         for &format in problem.formats {
             for codec in space::codecs(problem, format) {
@@ -137,7 +192,8 @@ impl Limits {
                 }
             }
         }
-        let usual = dataset_size(problem, today.max(sizes.into_iter().min().unwrap_or(0)));
+        let smallest_reachable = sizes.into_iter().min().unwrap_or(0);
+        let usual = dataset_size(problem, today.max(smallest_reachable));
         let tuning = &problem.spec.tuning;
         let grown = |growth: f64| {
             tuning
@@ -156,8 +212,8 @@ impl Limits {
         }
     }
 
-    /// Returns only the limits that were given. Default limits are for what we propose, and not for
-    /// INPUT as it is.
+    /// Returns only the limits that the user gave, with `u64::MAX` for the others. INPUT's current
+    /// layout is judged by these, since our default limits are no reason to make a user change it.
     pub(super) fn given(problem: &Problem) -> Self {
         let tuning = &problem.spec.tuning;
         let [objects, size, memory] = [tuning.max_objects, tuning.max_size, tuning.max_memory]
@@ -170,13 +226,18 @@ impl Limits {
         }
     }
 
-    /// Returns whether the dataset keeps the limit on objects. An array with a leader was counted
-    /// with that one.
+    /// Returns whether the dataset stays within the limit on objects, if the array has `objects`
+    /// objects in `layout`.
+    ///
+    /// An array that follows a leader always passes. It gets the leader's chunks, and the leader's
+    /// search has already counted the objects of the whole group in those chunks.
     pub(super) fn allow_objects(&self, problem: &Problem, layout: &Layout, objects: u64) -> bool {
         problem.leader.is_some() || dataset_objects(problem, layout, objects) <= self.objects
     }
 
-    /// Returns the constraints that a layout breaks.
+    /// Returns the constraints that a layout breaks, the hardest last. An empty list means that the
+    /// layout may be recommended. A plugin is no obstacle if the user gave `--codec`, nor is a
+    /// dense layout if a flag chose the encoding.
     pub(super) fn violated(
         &self,
         problem: &Problem,
@@ -198,10 +259,12 @@ impl Limits {
         CONSTRAINTS.into_iter().filter(applies).collect()
     }
 
-    /// Returns the error for when none of these layouts is allowed. It says which limit to relax,
-    /// and how far.
+    /// Returns the error for when none of the layouts in `all` is allowed. It says which limit to
+    /// relax, and how far.
     pub(super) fn explain(&self, problem: &Problem, all: &[(&Layout, Footprint)]) -> Error {
-        // The nearest layout is the one whose hardest constraint is easiest, and broken by least.
+        // The error names the layout that is nearest to being allowed. Layouts are compared first
+        // by the hardest constraint that they break, and then by the figure which that constraint
+        // limits. The lowest is the nearest.
         let badness = |(layout, footprint): &&(&Layout, Footprint)| {
             let worst = self.violated(problem, layout, footprint).pop();
             let amount = match worst {

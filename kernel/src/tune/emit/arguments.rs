@@ -1,4 +1,5 @@
-//! Spells a layout as the keyword arguments of h5py, zarr-python and netCDF4.
+//! Spells a layout (format, chunks, shards and codec) as the keyword arguments of h5py, zarr-python
+//! and netCDF4, such as `chunks=(10, 20)`. They go into the Python code that `tune --emit` prints.
 
 use std::fmt::{Display, Write};
 
@@ -25,14 +26,15 @@ pub(super) fn literal(text: &str) -> String {
     out + "\""
 }
 
-/// Returns items as a Python tuple.
+/// Returns items as a Python tuple, such as `(10, 20)`, or `(10,)` for a single item.
 pub(super) fn tuple(items: impl IntoIterator<Item = impl Display>) -> String {
     let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
     let comma = if items.len() == 1 { "," } else { "" };
     format!("({}{comma})", items.join(", "))
 }
 
-/// Returns the module that the arguments of [`for_layout`] need besides h5py or zarr.
+/// Returns the Python module that must be imported for the arguments of [`for_layout`], or `None`
+/// if h5py or zarr is enough.
 pub(super) fn codec_module(layout: &Layout) -> Option<&'static str> {
     match layout.format {
         FormatName::Hdf5 if !layout.codec.opens_in(CodecReader::H5py, layout.format) => {
@@ -43,8 +45,9 @@ pub(super) fn codec_module(layout: &Layout) -> Option<&'static str> {
     }
 }
 
-/// Returns the arguments of h5py's `create_dataset` or zarr-python's `create_array`. It fails for a
-/// codec that INPUT has and that we cannot write.
+/// Returns the arguments that give an array this layout in h5py's `create_dataset` or zarr-python's
+/// `create_array`, each as `name=value`. It fails for a codec that we can only read, which a layout
+/// has if it was kept from the user's dataset.
 pub(super) fn for_layout(layout: &Layout, dtype: Dtype) -> Result<Vec<String>> {
     let pipeline = codec::pipeline(&layout.codec, dtype, layout.format)?;
     let mut stages: Vec<String> = pipeline
@@ -62,7 +65,8 @@ pub(super) fn for_layout(layout: &Layout, dtype: Dtype) -> Result<Vec<String>> {
     if let Some(shards) = &layout.shards {
         arguments.push(format!("shards={}", tuple(shards)));
     }
-    // Zarr v2 has one compressor, so every stage before the last is a filter. A shuffle always is.
+    // Zarr v2 has one compressor, so every stage of the codec before the last is a filter. A
+    // shuffle is a filter even if it is the only stage, so with a shuffle the count is at least 1.
     let filters = stages
         .len()
         .saturating_sub(1)
@@ -79,7 +83,8 @@ pub(super) fn for_layout(layout: &Layout, dtype: Dtype) -> Result<Vec<String>> {
     Ok(arguments)
 }
 
-/// Returns the encoding of one variable in xarray's `to_netcdf`, which has only gzip, and no pages.
+/// Returns the entries of one variable's `encoding` in xarray's `to_netcdf`, each as `name=value`.
+/// It fails for a layout with HDF5 pages or a compressor other than gzip, which that call lacks.
 pub(super) fn for_netcdf(layout: &Layout) -> Result<Vec<String>> {
     let mut arguments = vec![match &layout.chunks {
         Some(chunk) => format!("chunksizes={}", tuple(chunk)),

@@ -1,5 +1,13 @@
-//! The commands and the code that `tune` prints: the `apply` command, the call that `--emit` asks
-//! for, and how to read the result. Whatever writes goes to a new path, and never over a file.
+//! The commands and the code that `tune` prints for the user to run: the `apply` command that
+//! rewrites the dataset, the code that `--emit` asks for, and how to read the result. For example,
+//! `--emit h5py` prints the `create_dataset` call for the recommended layout. Whatever writes goes
+//! to a new path, and never over a file.
+//!
+//! - **INPUT** is the dataset that the user names. Without one, the data is generated.
+//! - A `Problem` describes the search for one array's layout: the array, its workloads and reader,
+//!   and the user's flags.
+//! - A **candidate** is a layout (format, chunks, shards and codec) that may be recommended, with
+//!   its **read chunks**: the blocks that one task of a reader reads, such as Dask's chunks.
 
 mod arguments;
 mod python;
@@ -21,7 +29,8 @@ use crate::{Error, Result};
 
 pub(super) use reading::{how_to_read, page_buffer};
 
-/// Fails before the search if the library that `--emit` names could not write its result.
+/// Fails if the library that `--emit` names could not write the formats or the `encodings` that
+/// will be searched. It is called before the search, so that the user does not wait in vain.
 pub(super) fn check(problem: &Problem, encodings: &[Encoding]) -> Result<()> {
     let Some(target) = problem.spec.tuning.emit else {
         return Ok(());
@@ -55,8 +64,9 @@ pub(super) fn check(problem: &Problem, encodings: &[Encoding]) -> Result<()> {
         .with_fix("choose another --emit or --format, or leave --emit out"))
 }
 
-/// Returns a new path in the current folder, named after INPUT. `target` is the library that writes
-/// there, or `None` for `apply`.
+/// Returns the file name that the printed command or code writes to, such as `era5.tuned.zarr` for
+/// the INPUT `data/era5.nc`. `target` is the library that writes there, or `None` for `apply`. If
+/// INPUT gives no usable name, as a pattern like `*.nc` does not, the name begins with `array`.
 fn new_path(problem: &Problem, format: FormatName, target: Option<Emit>) -> String {
     let data = &problem.spec.data;
     let address = data
@@ -70,27 +80,29 @@ fn new_path(problem: &Problem, format: FormatName, target: Option<Emit>) -> Stri
     } else {
         name.strip_suffix(".zip").unwrap_or(name)
     };
-    let (stem, own_extension) = match name.rsplit_once('.') {
+    let (stem, input_extension) = match name.rsplit_once('.') {
         Some((stem, extension)) if !stem.trim_matches('.').is_empty() => (stem, extension),
         _ => (name, ""),
     };
     let has_hdf5_extension = input_format(problem.setup.array) == Some(FormatName::Hdf5)
-        && !["", "zarr"].contains(&own_extension);
+        && !["", "zarr"].contains(&input_extension);
     let extension = match target {
         _ if format.is_zarr() => "zarr",
-        None | Some(Emit::H5repack) if has_hdf5_extension => own_extension,
+        None | Some(Emit::H5repack) if has_hdf5_extension => input_extension,
         None if problem.is_anndata => "h5ad",
         None if problem.has_named_axes => "nc",
         Some(Emit::Anndata) => "h5ad",
         Some(Emit::Xarray) => "nc",
         _ => "h5",
     };
+    // A leading `-` would look like a flag, and a leading `.` would hide the file.
     let stem = stem.trim_start_matches(['-', '.']);
     let stem = if stem.is_empty() { "array" } else { stem };
     format!("{stem}.tuned.{extension}")
 }
 
-/// Returns INPUT as an argument that no command takes for a flag.
+/// Returns INPUT's path for a command line. A path that begins with `-` gets `./` in front, so that
+/// it is not taken for a flag.
 fn input_argument(problem: &Problem) -> String {
     let input = problem
         .spec
@@ -106,7 +118,9 @@ fn input_argument(problem: &Problem) -> String {
     }
 }
 
-/// Returns the `apply` command that writes this format, without the `--from` that names the layout.
+/// Returns the `apply` command that rewrites INPUT in this format. The caller adds `--from` with
+/// the result file, which names the layout. Flags that a result may not supply, such as those for
+/// access to a store, are repeated from the user's settings.
 pub(super) fn apply_command(problem: &Problem, format: FormatName) -> String {
     let spec = problem.spec;
     let mut words = vec![
@@ -138,7 +152,7 @@ pub(super) fn code(problem: &Problem, candidate: &Candidate) -> Result<String> {
 }
 
 /// Returns the shell command with which h5repack copies INPUT to `new_path`, with the array in this
-/// layout.
+/// layout. The command does nothing if `new_path` exists. Fails if h5repack cannot do the job.
 fn h5repack_command(problem: &Problem, layout: &Layout, new_path: &str) -> Result<String> {
     if problem.spec.data.concat.is_some() {
         return Err(Error::invalid("only apply joins files"));
@@ -151,6 +165,8 @@ fn h5repack_command(problem: &Problem, layout: &Layout, new_path: &str) -> Resul
                 .with_fix("use --emit h5py"),
         );
     }
+    // The HDF5 datasets to change, as h5repack lists them. For a sparse matrix they are its values
+    // and its indices.
     let objects = match &array.input {
         Some(input) if layout.encoding != Encoding::Dense => {
             let [data, indices, _] = input.original.parts.names;
@@ -160,6 +176,8 @@ fn h5repack_command(problem: &Problem, layout: &Layout, new_path: &str) -> Resul
     };
 
     let codec = &layout.codec;
+    // h5repack's names: `SHUF` is the shuffle filter, `FLET` the Fletcher-32 checksum, and `NONE`
+    // removes all filters. `CONTI`, below, is contiguous storage.
     let mut filters = Vec::new();
     if codec.shuffle {
         filters.push("SHUF".to_owned());
@@ -196,7 +214,7 @@ fn h5repack_command(problem: &Problem, layout: &Layout, new_path: &str) -> Resul
     for filter in filters {
         words.extend(["-f".into(), format!("{objects}:{filter}")]);
     }
-    // Without this minimum size, small arrays are copied as they are.
+    // h5repack leaves arrays under a minimum size as they are, so `-m` lowers it to 1 byte.
     words.extend(["-m".into(), "1".into()]);
     if let Some(page) = layout.hdf5_page {
         words.extend(["-S".into(), "PAGE".into(), "-G".into(), page.to_string()]);

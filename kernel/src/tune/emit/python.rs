@@ -1,4 +1,9 @@
-//! The call that creates a new array in a layout, for anndata, xarray, h5py and zarr-python.
+//! Writes the Python code that `tune --emit` prints: the call that creates a new array in the
+//! recommended layout, with anndata, xarray, h5py or zarr-python.
+//!
+//! In this file, `array` is the array's path in its dataset, and `arguments` is the layout as
+//! Python keyword arguments, such as `chunks=(10, 20)`. In the printed code, `root` is the open
+//! HDF5 file or Zarr group.
 //!
 //! h5py and zarr-python create a dense array empty. Every other call needs the user's data, and a
 //! comment names the variable that must hold it.
@@ -14,8 +19,12 @@ use crate::Result;
 use crate::measure::trials::TimingSetup;
 use crate::spec::Emit;
 
-/// Returns the code that creates the array at `path` with the library `target`. It fails if `path`
-/// exists.
+/// Returns a Python script, with its imports, that creates a dataset at `path` with the library
+/// `target`. The dataset has the array that `setup` describes, in `layout`. An array without a name
+/// is called `X`.
+///
+/// The script raises an error if `path` exists. This function fails if the library cannot write the
+/// layout.
 pub(super) fn creating_call(
     setup: &TimingSetup,
     layout: &Layout,
@@ -44,7 +53,8 @@ pub(super) fn creating_call(
     let body = if target == Emit::Xarray {
         with_xarray(layout, array, &arguments, &path)
     } else {
-        // anndata would give chunks to the parts of a sparse matrix that is to have none.
+        // anndata always gives chunks to the three arrays of a sparse matrix. So a contiguous
+        // sparse matrix is written without anndata, even if `--emit` names it.
         let is_dense = layout.encoding == Encoding::Dense;
         let statements = if target == Emit::Anndata && (is_dense || layout.chunks.is_some()) {
             imports.insert("anndata");
@@ -79,6 +89,7 @@ pub(super) fn creating_call(
     Ok(code + &body + "\n")
 }
 
+/// Returns the value of zarr-python's `zarr_format` argument for a Zarr layout.
 fn zarr_version(layout: &Layout) -> u8 {
     if layout.format == FormatName::Zarr2 {
         2
@@ -87,7 +98,8 @@ fn zarr_version(layout: &Layout) -> u8 {
     }
 }
 
-/// Returns the statements that create the array in `root` with h5py or zarr-python alone.
+/// Returns the statements that create the array in `root` with h5py or zarr-python alone. A sparse
+/// matrix becomes a group of three arrays, with the attributes by which anndata recognises it.
 fn with_format_library(
     setup: &TimingSetup,
     layout: &Layout,
@@ -167,12 +179,15 @@ fn with_anndata(layout: &Layout, array: &str, arguments: &str) -> String {
 /// Returns the statements that write an xarray dataset to `path`, which is a Python literal.
 fn with_xarray(layout: &Layout, array: &str, arguments: &str, path: &str) -> String {
     let name = literal(split(array).1);
-    // An `encoding` replaces all of the variable's own, and so would unpack its values.
+    // An `encoding` argument replaces the variable's whole encoding. A variable that is packed into
+    // integers with `scale_factor` would then be written as floats. So the printed code copies the
+    // keys that describe the packing.
     let packing = format!(
         "keys = {{\"dtype\", \"scale_factor\", \"add_offset\", \"_FillValue\", \"missing_value\"}}\n\
          packing = {{key: value for key, value in dataset[{name}].encoding.items() if key in keys}}\n"
     );
-    // Dask must write whole objects of a Zarr store.
+    // Two Dask tasks must not write to the same Zarr shard or chunk. So the printed code gives a
+    // Dask variable blocks of that shape.
     let object = layout.shards.as_ref().or(layout.chunks.as_ref());
     let mut rechunking = String::new();
     if let Some(object) = object.filter(|_| layout.format.is_zarr()) {

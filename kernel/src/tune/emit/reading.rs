@@ -1,7 +1,11 @@
-//! Says how to read a recommended layout, with the calls of the reader that it was timed with.
+//! Words the sentence that tells the user how to read a recommended layout, such as "Open it with
+//! `xr.open_zarr(path, chunks={})`". The promised times hold only if the array is read as it was
+//! timed, so the sentence has the calls of the same reader.
 //!
-//! A **candidate** is a layout with its read chunks. **Read chunks** are the blocks that one task
-//! of a reader reads.
+//! - A `Problem` describes the search for one array's layout: the array, its workloads and reader,
+//!   and the user's flags.
+//! - A **candidate** is a layout (format, chunks, shards and codec) that may be recommended, with
+//!   its **read chunks**: the blocks that one task of a reader reads, such as Dask's chunks.
 
 use chunkbench_model::format::FormatName;
 use chunkbench_model::layout::Encoding;
@@ -17,13 +21,16 @@ use crate::tune::problem::Problem;
 /// The page buffer that our Python worker gives h5py, which is its `PAGE_BUFFER_BYTES`.
 const PAGE_BUFFER_MIB: u64 = 64;
 
-/// Returns the lengths of a read block, with -1 for a whole axis. If every axis is whole, one keeps
-/// its length, so that a grown array does not become one block.
+/// Returns the shape of the candidate's read chunks as Dask takes it, with -1 for a whole axis. If
+/// every axis is whole, one axis keeps its length as a number. Otherwise the array would remain a
+/// single block however much it grows.
 fn block_lengths(setup: &TimingSetup, candidate: &Candidate) -> Vec<i64> {
     let whole = &setup.array.whole;
     let block = candidate.block(setup);
     let encoding = candidate.layout.encoding;
-    // A default block follows the chunks, and may cover a sample of an axis but not all of it.
+    // The array may have been timed on a smaller cut, whose shape is `setup.shape`. A default block
+    // is one stored chunk, and may span an axis of the cut but not of the real array. So a default
+    // block counts as whole only if it spans the real axis too.
     let follows_chunks = candidate.read_chunks.is_none() && encoding == Encoding::Dense;
     let is_whole = |axis: usize| {
         block[axis] >= setup.shape[axis] && (!follows_chunks || block[axis] >= whole[axis])
@@ -44,7 +51,9 @@ fn block_lengths(setup: &TimingSetup, candidate: &Candidate) -> Vec<i64> {
     lengths
 }
 
-/// Returns a sentence with the call that opens the array in xarray.
+/// Returns a sentence with the call that opens the array in xarray, with the candidate's read
+/// chunks. In xarray, `chunks={}` gives Dask the stored chunks, and `chunks=None` reads without
+/// Dask.
 fn with_xarray(problem: &Problem, candidate: &Candidate) -> String {
     let setup = &problem.setup;
     let (group, name) = split(&setup.array.record.array);
@@ -86,7 +95,8 @@ fn with_xarray(problem: &Problem, candidate: &Candidate) -> String {
     format!("Open it with {call}.")
 }
 
-/// Returns a sentence with the page buffer that h5py needs to read a paged file as it was timed.
+/// Returns a sentence with the page buffer that h5py needs to read a paged HDF5 file as it was
+/// timed. Returns `None` if the layout has no pages, or if the reader was not h5py.
 pub(in crate::tune) fn page_buffer(problem: &Problem, candidate: &Candidate) -> Option<String> {
     let page = candidate.layout.hdf5_page?;
     if problem.setup.reader(FormatName::Hdf5) != usual_for(FormatName::Hdf5) {
