@@ -8,6 +8,9 @@
 //!
 //! An axis's *step* is how far the index into the sums moves for each position along that axis. For
 //! example, the steps `[1, 0]` give one sum for each row.
+//!
+//! A *position* counts the selected indices along an axis from 0. A *scan* is the reading of one
+//! selection. The *sums* are the workload's result, of which each worker thread has a copy.
 
 use chunkbench_model::dtype::with_type;
 use chunkbench_model::grid::{Region, Selection, overlap};
@@ -64,7 +67,10 @@ struct Band {
 }
 
 /// Scales each row to the total `target`, and adds `log1p` of its first `vars` values to `sums`.
-/// This goes band by band, so that the array is read only once.
+///
+/// This goes band by band, and keeps a band's first columns in memory until its row totals are
+/// known. So the array is read only once. If those columns would exceed [`BAND_BYTES`],
+/// [`normalize_in_two_passes`] does the work.
 pub(super) fn normalize(
     array: &Dense,
     scan: &SelectionScan,
@@ -109,6 +115,7 @@ pub(super) fn normalize(
         },
         take: &|band, fetched| {
             array.deliver(selection, &fetched, &|tile| {
+                // Adds the tile to the totals of its rows, which count from the band's first row.
                 add_tile(
                     tile,
                     &[1, 0],

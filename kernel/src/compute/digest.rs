@@ -8,6 +8,10 @@
 //!
 //! A *job* is a workload resolved on an array, with a list of selections to read. A *block* is the
 //! part of a selection that one task reads.
+//!
+//! A *pick* is the indices that a selection takes along one axis, and a *position* counts within a
+//! pick: in the pick `10..20`, the index 12 has the position 2. The *fetcher* has the worker
+//! threads, and runs the requests to the store on them. A *scan* is the reading of one selection.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -37,6 +41,8 @@ struct BitMasks {
 impl BitMasks {
     /// Returns the masks of a type. Those of an integer type find no NaN.
     fn of(dtype: Dtype) -> Self {
+        // These follow IEEE 754. Infinity has all bits of the exponent set, and the quiet bit is
+        // the highest bit of the fraction.
         let (magnitude, infinity, quiet) = match dtype {
             Dtype::F16 => (0x7FFF, 0x7C00, 1 << 9),
             Dtype::F32 => (0x7FFF_FFFF, 0x7F80_0000, 1 << 22),
@@ -50,7 +56,8 @@ impl BitMasks {
         }
     }
 
-    /// Returns one value's contribution to a digest.
+    /// Returns one value's contribution to a digest: 0 if all its bits are zero, and otherwise the
+    /// hash of its bits and its position. A NaN is made quiet first.
     #[expect(
         clippy::inline_always,
         reason = "it must be compiled for its caller's instruction set"
@@ -121,6 +128,8 @@ fn add_dense(array: &Dense, scan: &SelectionScan, steps: &[u64], digest: &Atomic
 
 vectorised! {
     /// Returns the digest of some rows of values that are each `SIZE` bytes long.
+    ///
+    /// `run` has the values, and the steps that give each value's position in the selection.
     fn digest_rows<const SIZE: usize>(run: &Rows, masks: BitMasks) -> u64 {
         let mut sum = 0u64;
         for row in 0..run.count {
@@ -201,7 +210,8 @@ fn digest_line(
         .fold(0, add)
 }
 
-/// Adds two values of a type, given and returned as bits. Integers wrap around.
+/// Adds two values of a type, given and returned as bits. Integers wrap around. This gives the
+/// value at an index that a sparse matrix stores more than once.
 fn plus(dtype: Dtype, a: u64, b: u64) -> u64 {
     let mut sum = a.wrapping_add(b).to_le_bytes();
     if dtype.kind() == 'f' {

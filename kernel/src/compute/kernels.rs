@@ -2,6 +2,9 @@
 //!
 //! The loops are shaped so that the compiler turns them into SIMD instructions, and `vectorised!`
 //! compiles each for several instruction sets.
+//!
+//! A *workload* is a pattern of reads with a computation on the values. `T::raw` views bytes as
+//! values of the array's type, and `T::widen` converts such a value to `f64`.
 
 use chunkbench_model::dtype::Element;
 use chunkbench_storage::array::Rows;
@@ -10,12 +13,15 @@ use chunkbench_storage::vectorised;
 /// How many independent partial sums [`sum_of`] keeps. The compiler may not reorder additions of
 /// floats, so it could not vectorise a single running sum.
 const LANES: usize = 32;
-/// How many rows share one logarithm in [`add_log1p`].
+/// How many rows share one logarithm in [`add_log1p`]. Their values are multiplied as the factors
+/// of one product, since a multiplication is much cheaper than a logarithm.
 const FACTORS: usize = 8;
-/// The largest total that rows may be scaled to. It keeps the product of [`FACTORS`] values finite.
+/// The largest total that the normalising workload may scale a row to. [`add_log1p`] multiplies
+/// [`FACTORS`] scaled values, and 1e30 to the power of 8 still fits in an `f64`.
 pub(crate) const MAX_TARGET_SUM: f64 = 1e30;
 
-/// Returns the sum of some values.
+/// Returns the sum of some values. It is inlined into the vectorised loops below, whereas [`sum`]
+/// is the entry point for other files.
 #[expect(
     clippy::inline_always,
     reason = "it must be compiled for its caller's instruction set"
@@ -31,6 +37,7 @@ fn sum_of<T: Element>(values: &[T::Raw]) -> f64 {
                 lanes[lane] += T::widen(group[lane]);
             }
         }
+        // The partial sums are added up four at a time.
         let quarter = LANES / 4;
         for lane in 0..quarter {
             total += (lanes[lane] + lanes[lane + quarter])
@@ -52,7 +59,9 @@ fn sum_of<T: Element>(values: &[T::Raw]) -> f64 {
     reason = "they are the names in the formulas"
 )]
 pub(super) fn log1p(x: f64) -> f64 {
-    // 1 + x = 2^k (1 + f), with 1 + f between the roots of 1/2 and 2.
+    // Write 1 + x as 2^k (1 + f), with 1 + f between the square roots of 1/2 and 2. Then ln(1 + x)
+    // = k ln(2) + ln(1 + f). The exponent of an `f64` starts at bit 52, so shifting by 52 extracts
+    // k, and subtracting `k << 52` divides by 2^k.
     let bits = (1.0 + x).to_bits();
     let k = bits.wrapping_sub(std::f64::consts::FRAC_1_SQRT_2.to_bits()) >> 52;
     let f = if k == 0 {
@@ -60,17 +69,20 @@ pub(super) fn log1p(x: f64) -> f64 {
     } else {
         f64::from_bits(bits.wrapping_sub(k << 52)) - 1.0
     };
-    // ln(1 + f) = 2 atanh(s), whose series has odd powers of s alone.
+    // With s = f / (2 + f), ln(1 + f) = 2 atanh(s) = s (2 + 2/3 s^2 + 2/5 s^4 + ...). `series` is
+    // the bracket, up to the term in s^12.
     let s = f / (2.0 + f);
     let z = s * s;
     let z2 = z * z;
     let series = (2.0 + z * (2.0 / 3.0))
         + z2 * ((0.4 + z * (2.0 / 7.0))
             + z2 * ((2.0 / 9.0 + z * (2.0 / 11.0)) + z2 * (2.0 / 13.0)));
-    // Not every instruction set converts 64-bit integers, but k fits in the low bits of 2^52.
+    // This converts k to a float, since not every instruction set has an instruction for 64-bit
+    // integers. Putting k into the low bits of the float 2^52 gives 2^52 + k, from which 2^52 is
+    // subtracted.
     let big = (1u64 << 52) as f64;
     let k = f64::from_bits(big.to_bits() | k) - big;
-    // The last term passes NaN on.
+    // `x * 0.0` is zero for any finite x, and makes the result NaN if x is NaN.
     k * std::f64::consts::LN_2 + s * series + x * 0.0
 }
 
@@ -148,11 +160,13 @@ vectorised! {
             let rows: [&[T::Raw]; FACTORS] = std::array::from_fn(|row| &rows[row * len..][..len]);
             for at in 0..len {
                 let x = |row: usize| T::widen(rows[row][at]) * scales[row];
+                // The eight rows of the group are combined in pairs, into one argument for `log1p`.
                 let first_half = combine(combine(x(0), x(1)), combine(x(2), x(3)));
                 let second_half = combine(combine(x(4), x(5)), combine(x(6), x(7)));
                 out[at] += log1p(combine(first_half, second_half));
             }
         }
+        // The rows that do not fill a group each take a logarithm of their own.
         for (row, &scale) in rows[groups.len() * FACTORS * len..].chunks_exact(len).zip(rest) {
             for (out, &raw) in out.iter_mut().zip(row) {
                 *out += log1p(T::widen(raw) * scale);

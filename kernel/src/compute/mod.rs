@@ -4,6 +4,12 @@
 //! them. Every result is a list of sums. Each decoded chunk is added to them straight from its
 //! buffer, with no copy. A *block* is the part of a selection that one task reads. A *scan* is the
 //! reading of one selection.
+//!
+//! A *workload* is a pattern of reads, such as a sum over the whole array. *Normalising* is the
+//! workload that scales each row to a target total, and then takes the mean of `log1p` in each of
+//! the first columns. A *batch job* reads each of its selections at once, so that each chunk of a
+//! selection is fetched only once. The *fetcher* has the worker threads, and runs the requests to
+//! the store on them.
 
 mod dense;
 mod digest;
@@ -26,6 +32,7 @@ pub(crate) use kernels::MAX_TARGET_SUM;
 /// Fails as unsupported if `copies` copies of a job's sums would not fit in memory. The sums are
 /// its result, and for normalising also the total of each row.
 pub(crate) fn check_memory(job: &WorkloadJob, copies: u64) -> Result<()> {
+    // Normalising has one selection, and its axis 0 has the rows.
     let rows = if let Op::Normalize { .. } = job.op {
         job.steps[0].0[0].count()
     } else {
@@ -45,7 +52,9 @@ pub(crate) fn check_memory(job: &WorkloadJob, copies: u64) -> Result<()> {
     .map_err(|error| Error::new(ErrorKind::Unsupported, error.cause()).with_fix(fix))
 }
 
-/// Calls `visit` with the index and the scan of each of a job's selections, on the worker threads.
+/// Calls `visit` with the index and the scan of each of a job's selections, one after another. The
+/// calls run inside the fetcher's thread pool, so that each scan can use all workers. Fails early
+/// if the user asks to stop.
 fn each_scan(
     job: &WorkloadJob,
     block: &[u64],
@@ -85,6 +94,7 @@ pub(crate) fn run(
         let mut steps = Dims::from_elem(0, block.len());
         let mut at = 0;
         match job.op {
+            // Each selection has one sum of its own.
             Op::Total => at = selection_index,
             Op::Sum { axis } => steps = steps_without(&scan.selection.shape(), axis),
             Op::Mean => steps = steps_without(&scan.selection.shape(), 0),
@@ -109,6 +119,7 @@ pub(crate) fn run(
         }
     })?;
     let mut answer = sums.total();
+    // These two results are means over the rows, so the sums are divided by the number of rows.
     if let Op::Mean | Op::Normalize { .. } = job.op {
         let rows = job.steps[0].0[0].count() as f64;
         for sum in &mut answer {
@@ -118,8 +129,9 @@ pub(crate) fn run(
     Ok(answer)
 }
 
-/// Returns the strides, in C order, of the result of summing along `axis`. That axis has the step
-/// 0.
+/// Returns how far the index into the result moves for each position along each axis, when an array
+/// of this shape is summed along `axis`. That axis gets the step 0, so that all its values go to
+/// the same sum. For example, the shape 2x3x4 summed along axis 1 gives `[4, 0, 1]`.
 fn steps_without(shape: &[u64], axis: usize) -> Dims {
     let mut shape = Dims::from(shape);
     shape[axis] = 1;
@@ -145,6 +157,7 @@ fn scale(total: f64, target: f64) -> f64 {
 /// A list of sums. Each worker adds to a copy of its own, so that workers never wait for each
 /// other.
 struct Sums {
+    /// How many sums there are.
     len: usize,
     workers: Vec<WorkerSums>,
 }
@@ -156,6 +169,7 @@ struct Sums {
 struct WorkerSums(Mutex<Vec<f64>>);
 
 impl Sums {
+    /// Creates `len` sums of zero, with a place for a copy for each of the fetcher's threads.
     fn new(len: u64, fetcher: &Fetcher) -> Self {
         Self {
             len: len as usize,

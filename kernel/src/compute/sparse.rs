@@ -7,6 +7,10 @@
 //!
 //! *Normalising* scales each row to a target total, and then sums `log1p` of the first `vars`
 //! columns.
+//!
+//! A *pick* is the indices that a selection takes along one axis, and a *position* counts within a
+//! pick: in the pick `10..20`, the index 12 has the position 2. A *scan* is the reading of one
+//! selection. The *sums* are the workload's result, of which each worker thread has a copy.
 
 use chunkbench_model::dtype::{Dtype, Element, with_type};
 use chunkbench_model::grid::{Pick, Selection};
@@ -34,8 +38,8 @@ fn each_line(
     )
 }
 
-/// Calls `visit` for each entry of a line that `minor` picks. It gets the entry's position within
-/// the pick, and its value.
+/// Calls `visit` for each entry of a line whose index is in `minor`, the selection's pick along the
+/// minor axis. `visit` gets the entry's position within the pick, and its value.
 #[inline]
 fn picked<T: Element>(
     minor: &Pick,
@@ -64,9 +68,12 @@ fn picked<T: Element>(
     }
 }
 
-/// Adds each value to `out` at its index. Returns `None` at an index that is out of bounds.
+/// Adds each value to `out` at its index, as `out[index] += value` would. Each index is a
+/// little-endian `u32`. Returns `None` at an index that is out of bounds.
 ///
-/// Loading many indices, two at a time, before storing any value keeps the processor busy.
+/// For speed, the entries are taken in groups of 16. A group's indices are loaded as 8 pairs, each
+/// a `u64` with the first index in its low half, before any sum is stored. So the processor need
+/// not wait between loads.
 fn scatter<T: Element>(indices: &[[u8; 4]], values: &[u8], out: &mut [f64]) -> Option<()> {
     let (indices, last_indices) = indices.as_chunks::<16>();
     let (values, last_values) = T::raw(values).as_chunks::<16>();
@@ -86,6 +93,8 @@ fn scatter<T: Element>(indices: &[[u8; 4]], values: &[u8], out: &mut [f64]) -> O
 
 /// Adds each selected value to `sums`. A value's index there is `at`, plus `position * step` for
 /// each axis. So an axis with the step 0 is summed over.
+///
+/// For example, the steps `[1, 0]` give a sum for each row, and `[0, 0]` give one total at `at`.
 pub(super) fn reduce(
     array: &Sparse,
     scan: &SelectionScan,
@@ -101,9 +110,10 @@ pub(super) fn reduce(
     let picks_whole_lines = minor.count() == array.shape[1 - array.major];
     // A sum comes out the same if a line arrives in pieces.
     let needs_whole_lines = false;
+    // This is the fast path for the column sums of CSR, or the row sums of CSC.
     if picks_whole_lines && minor_step == 1 {
-        // Every line adds to the same sums, so where one ends does not matter.
         let block = scan.block[array.major];
+        // Every line adds to the same sums, so where one ends does not matter.
         return array.scan(lines, block, needs_whole_lines, scan.fetcher, &|entries| {
             sums.add(|out| {
                 let out = &mut out[at..][..minor.count() as usize];

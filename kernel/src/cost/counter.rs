@@ -6,6 +6,9 @@
 //! limits how many units are planned. The other units are taken to merge equally well.
 //!
 //! A *block* is the part of a selection that one task reads.
+//!
+//! A selection's *positions* count its selected indices along each axis from 0. A *part* is a box
+//! of such positions.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -22,7 +25,8 @@ use smallvec::smallvec;
 use super::index::{ComputedIndex, IndexReads};
 use super::{Cost, ModelledArray};
 
-/// The totals of what the read path has planned.
+/// The running totals of the units whose requests the read path has planned exactly, and of those
+/// requests and their bytes. The cost of all other units is extrapolated from these.
 #[derive(Clone, Copy, Default)]
 struct Planned {
     units: f64,
@@ -30,7 +34,8 @@ struct Planned {
     bytes: f64,
 }
 
-/// Counts the reads of one dense array, selection after selection.
+/// Predicts the cost of reading one dense array, selection after selection. It remembers the
+/// earlier selections, since they have loaded some of the chunk index and spent some of the effort.
 pub(super) struct ReadCounter {
     /// An array with no data behind it, on which the read path plans requests.
     array: Dense,
@@ -38,8 +43,9 @@ pub(super) struct ReadCounter {
     index: IndexReads,
     /// The stored size of a chunk, if there are chunks.
     stored_chunk_bytes: Option<u64>,
-    /// Whether chunks can share a request.
+    /// Whether several chunks lie in one file or shard, so that they can share a request.
     merges: bool,
+    /// Byte ranges that are at most this far apart share a request.
     merge_gap: u64,
     /// How many more units may be planned.
     effort: u64,
@@ -115,6 +121,7 @@ impl ReadCounter {
                     lengths[axis] = selection.0[axis].cell_count(positions.clone(), chunk[axis]);
                 }
             }
+            // In contiguous data a unit is a whole row of the part, so the last axis has one.
             None => lengths[part.len() - 1] = 1,
         }
         lengths
@@ -144,7 +151,9 @@ impl ReadCounter {
             requests: self.planned.requests - before.requests,
             bytes: self.planned.bytes - before.bytes,
         };
-        // If nothing of this read was planned, the earlier reads are the example.
+        // `example` gives the requests and bytes for each unit, by which the unplanned units are
+        // extrapolated. It is the planned portion of this read, or if there is none, all that was
+        // planned before.
         let example = if own.units > 0.0 { own } else { self.planned };
         let extrapolate = |total: f64| (units - own.units) * total / example.units.max(1.0);
         let (requests, bytes) = match self.stored_chunk_bytes {
@@ -178,6 +187,8 @@ impl ReadCounter {
         first_axis: usize,
     ) -> Cost {
         let tasks = selection.cell_count(block);
+        // From here on, `block` is what is fetched at once. In a shard that may be several of the
+        // caller's blocks, whose number is `tasks`.
         let (block, merging) = &self.array.fetch_shape(block, first_axis, self.merge_gap);
         let before = self.planned;
         let blocks = selection.cell_count(block);
@@ -246,7 +257,8 @@ impl ReadCounter {
                 .count();
             touched - shared as u64
         });
-        // The block is planned whole or not at all, so it may exceed the remaining effort.
+        // The block is planned whole or not at all. So it may exceed the remaining effort, by a
+        // factor of up to 64.
         let is_affordable = self.effort > 0 && units <= self.effort.saturating_mul(64);
         if self.merges && (self.stored_chunk_bytes.is_none() || is_affordable) {
             let parts: Vec<Region> = ranges

@@ -4,6 +4,10 @@
 //! The index consists of *parts* that are read one by one: the nodes of a B-tree in HDF5, or the
 //! index of each shard in Zarr. A *cell* is the unit that is looked up: a shard if the array has
 //! shards, and otherwise a chunk.
+//!
+//! This serves to predict what reading a layout would cost without writing it. The *effort* is how
+//! many cells are looked up exactly before the rest is estimated, which bounds the time of a
+//! prediction.
 
 use std::collections::HashSet;
 
@@ -19,19 +23,24 @@ use crate::Result;
 /// A node of HDF5's B-tree has room for this many children.
 const NODE_CAPACITY: u64 = 64;
 
-/// A chunk index that computes each address. All chunks have the same stored size, and lie side by
-/// side in the order in which we write them.
+/// A chunk index for an array that does not exist, on which our reader can plan its requests. It
+/// computes each chunk's address, on the assumption that all chunks have the same stored size and
+/// lie side by side in the order in which we write them.
 pub(super) struct ComputedIndex {
     pub(super) layout: Layout,
     pub(super) shape: Dims,
+    /// The size of every chunk after compression.
     pub(super) stored_chunk_bytes: u64,
 }
 
 impl ChunkIndex for ComputedIndex {
+    /// Does nothing, since computed addresses need not be fetched.
     fn load(&self, _: &[Selection], _: &Fetcher) -> Result<()> {
         Ok(())
     }
 
+    /// Returns the object and the byte range of the chunk whose coordinates in the grid of chunks
+    /// are `cell`. Here a cell is always a chunk, even in a sharded array.
     fn locate(&self, cell: &[u64]) -> Result<Option<ChunkAddress>> {
         let chunk = self.layout.chunks.as_ref().unwrap_or(&self.shape);
         let grid = grid_shape(&self.shape, chunk);
@@ -58,7 +67,8 @@ impl ChunkIndex for ComputedIndex {
     }
 }
 
-/// Tracks which parts of a chunk index have been read. A reader caches them, so each counts once.
+/// Counts the requests and bytes that a reader spends on a chunk index. A reader caches each part
+/// of the index, so this remembers which parts were read, and counts each only once.
 pub(super) struct IndexReads {
     layout: Layout,
     shape: Dims,
@@ -104,9 +114,12 @@ impl IndexReads {
         if shards.is_some() {
             levels.push(volume(&grid));
             fan_out = 1;
-            // An offset and a length for each chunk, and a checksum.
+            // A shard's index has an offset and a length of 8 bytes each for every chunk, and a
+            // checksum of 4 bytes.
             part_bytes = 16 * volume(&grid_shape(cell, chunk)) + 4;
         } else if *format == FormatName::Hdf5 {
+            // How many nodes it takes to hold this many children. The last node may be full, and
+            // each of the others has the `NODE_KEPT` children that it kept when it split.
             let nodes =
                 |children: u64| 1 + children.saturating_sub(NODE_CAPACITY).div_ceil(NODE_KEPT);
             // Each level has a node for every group of nodes below it, up to a single root.
@@ -114,7 +127,9 @@ impl IndexReads {
             let leaves = nodes(volume(&grid));
             levels.extend(std::iter::successors(Some(leaves), level_above));
             fan_out = NODE_KEPT;
-            // A header, an address for each child, and one key more than there are children.
+            // A node has a header of 24 bytes, an address of 8 bytes for each child, and one key
+            // more than it has children. A key has 8 bytes for the chunk's size and filter mask, 8
+            // for its offset on each axis, and 8 for a last offset that is always zero.
             let key_bytes = 8 * (self.shape.len() as u64 + 2);
             part_bytes = 24 + 8 * NODE_CAPACITY + (NODE_CAPACITY + 1) * key_bytes;
         } else {
@@ -151,8 +166,10 @@ impl IndexReads {
             self.effort = effort;
             self.parts_read += (self.known.len() - known) as f64;
         } else {
-            // The effort is used up, so the parts are estimated. Neighbours along the last axis
-            // share a part. If a third of all parts is unread, a third of these is taken to be new.
+            // The effort is used up, so the new parts are estimated. Cells that are neighbours
+            // along the last axis share a part, so the wanted cells lie in about `parts` parts.
+            // Some of those were read before. For example, if a third of the whole index is still
+            // unread, a third of `parts` is counted as new.
             let last = cell.len() - 1;
             let neighbours = selections.first().map_or(1, |selection| {
                 let pick = &selection.0[last];

@@ -8,6 +8,11 @@
 //! of a selection that one task reads. A *line* is a row of a CSR matrix, or a column of a CSC
 //! matrix. *Normalising* is the workload that scales each row to a target total, and then sums
 //! `log1p` of the first columns.
+//!
+//! The *read path* is the code with which `native` fetches data. It *merges* byte ranges that lie
+//! close together into one request. A *layout* is the way an array is stored: its format, chunks,
+//! shards and codec. A *batch job* reads each of its selections at once, so that each chunk of a
+//! selection is fetched only once.
 
 mod counter;
 mod index;
@@ -35,7 +40,8 @@ pub(crate) struct ModelledArray<'a> {
     pub(crate) layout: &'a Layout,
     pub(crate) shape: &'a [u64],
     pub(crate) dtype: Dtype,
-    /// A chunk's stored size divided by its decoded size.
+    /// A chunk's stored size divided by its decoded size, such as 0.25 if compression saves three
+    /// quarters.
     pub(crate) share: f64,
     /// For a sparse layout, returns how many values are stored before a line, as `indptr` does.
     pub(crate) pointer: &'a (dyn Fn(u64) -> u64 + Sync),
@@ -46,8 +52,8 @@ pub(crate) struct ModelledArray<'a> {
     pub(crate) merges_in_shards: bool,
     /// For how many chunks the requests are really planned. The cost of the rest is extrapolated.
     pub(crate) effort: u64,
-    /// Once a stop is asked for, the remaining selections are left out, and the counts are of no
-    /// use.
+    /// The request to end early, as Ctrl-C makes it. After that request the remaining selections
+    /// are left out, so the caller must discard the counts.
     pub(crate) stop: &'a Stop,
 }
 
@@ -122,6 +128,9 @@ impl Cost {
 
 /// Returns the cost of each selection that a job reads in blocks of the shape `block`, in order.
 /// Empty selections are left out.
+///
+/// If normalising must read the first columns a second time, that pass adds a last entry. A chunk
+/// index, or `indptr`, counts only toward the first selection that needs it.
 pub(crate) fn steps(array: &ModelledArray, job: &WorkloadJob, block: &[u64]) -> Vec<Cost> {
     // In a batch job, each selection is read as one block.
     let one_block = Dims::from_elem(u64::MAX, block.len());
@@ -144,6 +153,7 @@ pub(crate) fn steps(array: &ModelledArray, job: &WorkloadJob, block: &[u64]) -> 
         .chain(&second_pass)
         .filter(|selection| volume(&selection.shape()) > 0);
     let selections = selections.take_while(|_| array.stop.check().is_ok());
+    // Only a sparse matrix has a major axis, which counts its lines. A dense array ends here.
     let Some(major) = array.layout.encoding.major() else {
         let mut counter = ReadCounter::new(array, array.layout.clone(), array.shape, array.dtype);
         // Normalising in one pass finishes some rows before it starts the next ones. So chunks are
@@ -180,6 +190,7 @@ pub(crate) fn steps(array: &ModelledArray, job: &WorkloadJob, block: &[u64]) -> 
             cost.index_bytes = pointers.all_bytes();
         }
         cost.blocks = pick.cell_count(0..pick.count(), block[major]) as f64;
+        // Lines are read whole, but only the selected fraction of each counts as wanted.
         let wanted_share_of_line =
             selection.0[1 - major].count() as f64 / array.shape[1 - major] as f64;
         // Normalising needs whole lines, except in the first pass over CSC, which only sums the
@@ -189,6 +200,8 @@ pub(crate) fn steps(array: &ModelledArray, job: &WorkloadJob, block: &[u64]) -> 
             .first()
             .is_some_and(|first| std::ptr::eq(selection, first));
         let whole_lines = normalizes && (major == 0 || !is_first_pass);
+        // Unless whole lines are needed, the read path cuts a large block at chunk boundaries.
+        // `None` leaves each block in one piece.
         let cut_at = (!whole_lines && array.effort >= LINE_BY_LINE_EFFORT).then_some(chunk_length);
         for batch in batches(pick, block[major], cut_at, array.pointer) {
             let elements = batch.ranges(pick, array.pointer);

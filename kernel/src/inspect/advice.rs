@@ -4,6 +4,9 @@
 //! - The chunks reach so far past the end of the array that they are mostly padding.
 //! - A *coordinate*, such as the array of times along an axis, lies in very many small chunks.
 //!   Programs read a coordinate whole.
+//!
+//! A *workload* is a pattern of reads, such as a sum over the whole array. A `Spec` holds the
+//! settings that the user gave.
 
 use chunkbench_dataset::convention::DatasetFile;
 use chunkbench_model::dtype::Dtype;
@@ -22,8 +25,9 @@ use crate::spec::Spec;
 
 /// The amplification that gets a warning. Reads that merely miss the edges of chunks stay under it.
 const HIGH_AMPLIFICATION: f64 = 10.0;
-/// The thresholds for a warning about padding. Each is a share of the chunks' bytes and a size. For
-/// example, padding gets a warning if it is over half of the chunks and at least 1 MiB.
+/// The two ways in which padding gets a warning. Each pair is a fraction of the chunks' bytes that
+/// the padding must exceed, and a size that it must reach. So padding gets a warning if it is over
+/// half of the chunks and at least 1 MiB, or over 90% and at least 32 KiB.
 const MUCH_PADDING: [(f64, u64); 2] = [(0.5, MIB), (0.9, 32 * KIB)];
 /// A coordinate with this many chunks is fragmented, if they are short.
 const MANY_COORDINATE_CHUNKS: u64 = 1000;
@@ -31,7 +35,9 @@ const MANY_COORDINATE_CHUNKS: u64 = 1000;
 /// only because it is long.
 const SHORT_CHUNK_VALUES: u64 = 2048;
 
-/// Returns all of this file's warnings. The other warnings must be in `inspection` already.
+/// Returns the warnings about amplification, padding and fragmented coordinates. `inspection` must
+/// already have the other warnings, since a coordinate that has one of those is not also reported
+/// as fragmented.
 pub(super) fn all(spec: &Spec, input: &DatasetFile, inspection: &Inspection) -> Vec<Warning> {
     let Inspection {
         arrays,
@@ -71,8 +77,12 @@ pub(super) fn all(spec: &Spec, input: &DatasetFile, inspection: &Inspection) -> 
     found
 }
 
-/// Returns the reason of the first warning that `inspect` would give for an array in this layout.
+/// Returns the reason of the first warning that `inspect` would give about the chunks, shards,
+/// objects or padding of an array in this layout, or `None` if there is none. `tune` asks this of
+/// layouts that it might recommend, so the array need not exist.
+///
 /// `extent` is the shape that the chunks divide, which for a sparse matrix is that of its `data`.
+/// `stored` is the array's size and its number of objects.
 pub(crate) fn warning_about(
     layout: &Layout,
     dtype: Dtype,

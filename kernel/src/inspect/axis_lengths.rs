@@ -1,5 +1,7 @@
 //! The warnings of `inspect` about arrays that share an axis but disagree on its length, as they do
 //! after an append that was cut off.
+//!
+//! For example, `temperature` may have 365 steps along `time`, while the array `time` has 366.
 
 use std::collections::BTreeMap;
 
@@ -23,7 +25,8 @@ struct AxisLength<'a> {
     length: u64,
 }
 
-/// Returns the name and the length of each axis of an array, if its axes have names.
+/// Returns the name and the length of each axis of an array. There are none if its axes have no
+/// names.
 fn named_axes(array: &InspectedItem) -> impl Iterator<Item = (&str, AxisLength<'_>)> {
     let axes = array
         .axes
@@ -51,7 +54,9 @@ pub(super) fn of_variables(input: &DatasetFile, inspection: &Inspection) -> Vec<
     }
     let mut found = Vec::new();
     for ((_, axis), mut lengths) in axes {
-        // The checks below read attributes, which may cost requests.
+        // Finding out which arrays are variables reads their attributes, which may cost requests.
+        // So the lengths of all arrays are compared first, and again once only the variables are
+        // left.
         if disagreement(axis, &lengths).is_none() {
             continue;
         }
@@ -117,7 +122,10 @@ pub(super) fn of_anndata(input: &DatasetFile, arrays: &[InspectedItem]) -> Vec<W
             let inside = array.path[object.len()..].trim_start_matches('/');
             // Of the data frames, only `obs`, `var` and `raw/var` define an axis.
             let is_element = array.kind != "dataframe" || inside == axis || inside == "raw/var";
+            // AnnData stores `obs` and `var` as groups. If the object has a plain array of that
+            // name instead, the axis is not checked.
             if is_element && input.container.shape(&child(object, axis)).is_none() {
+                // The genes of `raw` are compared only among themselves.
                 let is_raw = axis == "var" && inside.starts_with("raw");
                 axes.entry((object, axis, is_raw)).or_default().push(length);
             }

@@ -1,4 +1,8 @@
 //! The items that `inspect` lists: each is an array, a data frame, or something unreadable.
+//!
+//! INPUT is the dataset that the user names on the command line. A sparse matrix is stored as three
+//! arrays: its values in `data`, their columns or rows in `indices`, and where each row or column
+//! starts in `indptr`. It is listed as one item.
 
 use chunkbench_dataset::convention::anndata::frame_shape;
 use chunkbench_dataset::convention::{DatasetFile, DatasetItem, MatrixParts};
@@ -90,7 +94,9 @@ pub(super) fn all(
         };
         let described = match item {
             Ok(DatasetItem::Array(meta)) => {
-                // Only a single Zarr store has a listing that gives the size of each array.
+                // If INPUT is one Zarr store, `cache` has listed its objects and so knows each
+                // array's size. If INPUT is one file, or several joined files, the dataset must be
+                // asked.
                 let stored = if cache.file_size().is_some() || dataset.address.concat.is_some() {
                     dataset.array_size(input, path, meta, workspace).map(Some)
                 } else {
@@ -149,8 +155,10 @@ fn stored_values(input: &DatasetFile, path: &str, parts: MatrixParts, lines: u64
 }
 
 /// Describes a dense array or a sparse matrix. `stored` is its size in the store, or the error from
-/// finding that size. An error about a sparse matrix's own arrays is reported in preference to that
-/// one, since it explains more.
+/// looking for that size.
+///
+/// A sparse matrix whose `data`, `indices` and `indptr` do not fit together may also make its size
+/// fail. So those arrays are checked first, since their error tells the user more.
 fn describe_array(
     input: &DatasetFile,
     path: &str,

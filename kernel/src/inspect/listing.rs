@@ -30,7 +30,9 @@ fn below<'a>(key: &'a str, folder: &str) -> Option<&'a str> {
     }
 }
 
-/// The objects under one folder. Chunks are only counted, since there may be many millions.
+/// A summary of the objects under one folder of a store, which answers questions about sizes and
+/// subfolders without further requests. It keeps the keys of the documents. Chunks are only
+/// counted, since there may be many millions.
 pub(super) struct StoreListing {
     /// The folder that was listed.
     root: String,
@@ -79,7 +81,9 @@ impl StoreListing {
     /// Returns the total size of all objects under a folder, if sizes are known.
     pub(super) fn stored(&self, folder: &str) -> Option<StoredSize> {
         let sizes = self.sizes.as_ref()?;
-        // The keys under a folder are adjacent in sorted order, and none comes before `folder/\0`.
+        // The keys under a folder are adjacent in sorted order. The zero byte sorts before every
+        // other, so `folder/\0` is where they begin. Starting at `folder` itself would not do,
+        // since a sibling such as `folder-b` sorts in between.
         let nested = sizes
             .range(child(folder, "\0")..)
             .take_while(|(key, _)| below(key, folder).is_some());

@@ -6,6 +6,9 @@
 //!
 //! A store *waits* if its requests have a latency, as those of S3 do. Blocks and documents are
 //! fetched into the cache only from such a store.
+//!
+//! INPUT is the dataset that the user names on the command line. A *block* here is a range of 64
+//! KiB of a file.
 
 use std::collections::HashMap;
 use std::collections::hash_map;
@@ -83,6 +86,9 @@ fn unless_denied<T>(outcome: Result<T>) -> Result<Option<T>> {
 impl MetadataCache {
     /// Wraps a store in which `key` is a file or the root of a Zarr store. For a Zarr store, this
     /// lists the folder `path` under `key`, and fetches its documents.
+    ///
+    /// It also reads the consolidated metadata, and compares it with the listing to see whether it
+    /// is complete.
     pub(super) fn new(store: Arc<dyn Store>, key: &str, path: &str) -> Result<Self> {
         // Reading one byte shows whether `key` is a file, and how large it is.
         let probed =
@@ -99,6 +105,7 @@ impl MetadataCache {
                 consolidation: Consolidation::Missing,
             });
         }
+        // The documents in the consolidated metadata, or `None` if there is none.
         let known = consolidated(&*store, key)?;
         let root = child(key, path);
         let mut listing = unless_denied(StoreListing::of(&*store, &root))?;
@@ -164,6 +171,9 @@ impl MetadataCache {
 
     /// Counts the places in the file that were read so far. Reads that are close enough to share a
     /// request are one place.
+    ///
+    /// `inspect` reads only metadata, so this tells how scattered the file's metadata is. The count
+    /// is 0 for a Zarr store.
     pub(super) fn places_read(&self) -> u64 {
         let Content::File { reads, .. } = &self.content else {
             return 0;
@@ -183,6 +193,8 @@ impl MetadataCache {
     }
 
     /// Reads a short range of the file from the cached blocks, and fetches those that are missing.
+    ///
+    /// A full cache is emptied first.
     fn read_blocks(
         &self,
         key: &str,
@@ -218,6 +230,8 @@ fn cut<'a>(bytes: &'a [u8], span: &ByteSpan) -> &'a [u8] {
 }
 
 impl ReadableStore for MetadataCache {
+    /// Reads from the cache where it can, and otherwise from the store. In a single file, each read
+    /// is also logged for [`MetadataCache::places_read`].
     fn read(&self, key: &str, span: &ByteSpan, out: &mut Buffer) -> Result<Reply> {
         let size = match &self.content {
             Content::File {

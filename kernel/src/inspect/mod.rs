@@ -1,6 +1,9 @@
 //! The verb `inspect`: lists what a dataset holds, and warns of what is wrong with its layout.
 //!
 //! It reads only metadata and listings, and never the values of an array.
+//!
+//! INPUT is the dataset that the user names on the command line. A `Spec` holds the settings that
+//! the user gave. A *workload* is a pattern of reads, such as a sum over the whole array.
 
 mod advice;
 mod axis_lengths;
@@ -76,12 +79,14 @@ pub fn inspect(spec: &Spec) -> Result<Inspection> {
     inspect_input(address, spec).map_err(|error| error.within(address.safe_name("INPUT")))
 }
 
-/// Does the work of [`inspect`], which adds INPUT's name to any error.
+/// Opens INPUT at `address`, lists its items, predicts the reads of any workloads, and collects the
+/// warnings and notes. [`inspect`] calls this, and adds INPUT's name to any error.
 fn inspect_input(address: &StoreUrl, spec: &Spec) -> Result<Inspection> {
     let asked = spec.data.one_array()?.filter(|path| !path.is_empty());
     // Without `--array`, everything is listed, starting from the root, whose path is empty.
     let root = asked.unwrap_or_default();
-    // A Zarr root without metadata of its own is accepted if it contains this array.
+    // A Zarr root may lack metadata of its own. It is then accepted if it contains the array
+    // `wanted`, which by default is `X`, the main matrix of AnnData.
     let wanted = asked.unwrap_or("X");
     let dataset = Dataset::open(&spec.input_address().unwrap_or_default(), &spec.stop)?;
     let workspace = spec.stores.workspace(&spec.stop)?;
@@ -138,6 +143,7 @@ fn inspect_input(address: &StoreUrl, spec: &Spec) -> Result<Inspection> {
         notes: notes(&dataset, &input, &cache, asked),
         arrays,
     };
+    // Only a remote store has requests that wait for a network.
     let is_remote = cache.waits();
     let mut found = warnings::all(spec, &inspection, consolidation, is_remote);
     found.extend(axis_lengths::of_variables(&input, &inspection));

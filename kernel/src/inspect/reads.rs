@@ -1,5 +1,9 @@
 //! Predicts for `inspect --workloads` how much each workload would read, by arithmetic on the
 //! array's metadata.
+//!
+//! A *workload* is a pattern of reads, such as a sum over the whole array. A `Spec` holds the
+//! settings that the user gave. *Read chunks* are the parts of the array that single read calls ask
+//! for.
 
 use chunkbench_dataset::convention::DatasetFile;
 use chunkbench_model::grid::grid_shape;
@@ -15,7 +19,8 @@ use crate::cost::{self, Cost, ModelledArray};
 use crate::spec::Spec;
 use crate::{Error, ErrorKind, Result};
 
-/// How many chunks have their requests planned one by one. The rest are extrapolated.
+/// For how many chunks the prediction works out the exact requests. The requests for further chunks
+/// are extrapolated, so that a huge array does not take long.
 const EFFORT: u64 = 1 << 14;
 
 /// The predicted reads of one workload, by our own reader `native` with the default read chunks.
@@ -107,8 +112,9 @@ fn predict(spec: &Spec, array: Option<&InspectedItem>, workload: &Workload) -> R
         return skip("the sparse matrix is too long to be read");
     }
     let job = spec.workloads.job(workload, shape)?;
-    // We do not read a sparse matrix's `indptr`, so its values are taken to be spread evenly over
-    // its rows or columns.
+    // `pointer` imitates `indptr`: it returns how many values are stored before a row of CSR, or a
+    // column of CSC. `inspect` reads no values, so it assumes that all rows or columns are equally
+    // full.
     let pointer =
         |line: u64| (u128::from(line) * u128::from(numbers.extent[0]) / u128::from(lines)) as u64;
     let modelled = ModelledArray {
@@ -126,7 +132,8 @@ fn predict(spec: &Spec, array: Option<&InspectedItem>, workload: &Workload) -> R
     Ok(costs.into_iter().sum())
 }
 
-/// Returns a chunk's mean stored size divided by its decoded size, or 1 if that is not known.
+/// Returns a chunk's mean stored size divided by its decoded size, such as 0.25 if compression
+/// saves three quarters. Returns 1 if there is no codec, or if the size is not known.
 fn stored_share(array: &InspectedItem, numbers: &NumericArray) -> f64 {
     let NumericArray {
         layout,
@@ -139,7 +146,8 @@ fn stored_share(array: &InspectedItem, numbers: &NumericArray) -> f64 {
     let (Some(chunks), Some(stored)) = (&layout.chunks, array.stored_bytes) else {
         return 1.0;
     };
-    // A sparse matrix also stores an index with each value.
+    // The stored size of a sparse matrix includes an index for each value. An index is taken to
+    // have 4 bytes, or 8 if the number of values does not fit in an `i32`.
     let index_size = match array.stored_values {
         None => 0,
         Some(values) if i32::try_from(values).is_ok() => 4,

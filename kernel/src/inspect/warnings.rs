@@ -3,6 +3,10 @@
 //!
 //! An *object* is one file of a store, such as a chunk or a shard of Zarr. `--strict` fails a
 //! pipeline on any warning, so each is given only where it costs a reader much.
+//!
+//! INPUT is the dataset that the user names on the command line. A `Spec` holds the settings that
+//! the user gave. A *measurable* array is one that `run` can time: it holds numbers, and its shape
+//! is within our limits. HDF5 can gather its metadata in *pages* of a fixed size.
 
 use chunkbench_model::grid::grid_shape;
 use chunkbench_model::layout::MAX_CHUNK_BYTES;
@@ -18,8 +22,8 @@ use super::entry::{InspectedItem, NumericArray};
 use super::metadata_cache::Consolidation;
 use crate::spec::Spec;
 
-/// An array under this size is taken for an annotation and is not checked, unless it is the
-/// largest.
+/// An array under this size is taken for a small companion of the real data, such as a list of
+/// labels. Its chunks are not checked, unless it is the largest array.
 const MIN_CHECKED_BYTES: u64 = MIB;
 /// Chunks under this size get `tiny-chunks`, if there are at least [`MANY_CHUNKS`].
 const TINY_CHUNK_BYTES: u64 = 16 * KIB;
@@ -35,17 +39,17 @@ const MANY_SHARDS: u64 = 100;
 const HUGE_SHARD_BYTES: u64 = 512 * MIB;
 /// An array with this many small objects gets `too-many-objects`.
 const MANY_SMALL_OBJECTS: u64 = 10_000;
-/// The number of objects that gets `too-many-objects` in two further cases. One is that all of
-/// INPUT has this many small objects. The other is that one array would have more if it were fully
-/// written.
+/// The limit for `too-many-objects` in two further cases. One is that all arrays of INPUT together
+/// have this many small objects. The other is that one array would have more objects than this once
+/// all its chunks are written.
 const MANY_OBJECTS: u64 = 100_000;
 /// Objects of this size or more get no warning, since they are many only if the array is large.
 const LARGE_OBJECT_BYTES: u64 = 64 * MIB;
 /// The most separate places that a remote file's metadata may lie in without a warning. At 30 ms
 /// for each request, reading this many takes a second.
 const SCATTERED_ON_S3: u64 = 32;
-/// The same limit for a local file. A disk hardly minds, so only a file that would be very slow
-/// once published gets the warning.
+/// The most separate places that a local file's metadata may lie in without a warning. Scattered
+/// metadata costs little on a disk, so only a file that would be very slow on S3 gets the warning.
 const SCATTERED_ON_DISK: u64 = 200;
 
 /// The `flags` for a [`command`] that needs none.
@@ -109,7 +113,8 @@ pub(super) fn command(spec: &Spec, verb: &str, array: &InspectedItem, flags: &st
     words.join(" ")
 }
 
-/// Returns a `tune` command on generated values, for an array whose own values cannot be read.
+/// Returns a `tune` command that generates data with this array's shape, type and density. It is
+/// suggested where the array's chunks are too large for us to read its real values.
 fn tune_generated(array: &InspectedItem, numbers: &NumericArray) -> String {
     let NumericArray { layout, dtype, .. } = numbers;
     let shape = array.shape.as_deref().unwrap_or_default();
@@ -252,9 +257,12 @@ fn many_objects_reason(objects: u64, bytes: u64) -> String {
     )
 }
 
-/// Returns this file's warnings for each array, and then those for INPUT as a whole.
-/// `consolidation` is given for a Zarr group that is not zipped. `remote` says whether INPUT is in
-/// a remote store.
+/// Returns the warnings about the chunks, shards and objects of each array, then those about
+/// unreadable items, and then those about INPUT as a whole.
+///
+/// `consolidation` says whether Zarr's consolidated metadata is there and complete. It is `None`
+/// unless INPUT is a Zarr group that is not zipped. `remote` says whether INPUT is in a remote
+/// store.
 pub(super) fn all(
     spec: &Spec,
     inspection: &Inspection,
@@ -268,7 +276,8 @@ pub(super) fn all(
             .iter()
             .filter_map(|array| Some((array, array.numbers.as_ref()?)))
     };
-    // The commands for INPUT as a whole name the largest array, or the first among equals.
+    // A warning about INPUT as a whole suggests a command on the largest array. `max_by_key` takes
+    // the last among equals, so the order is reversed to get the first.
     let largest = measurable()
         .rev()
         .max_by_key(|(_, numbers)| bytes_of(numbers))

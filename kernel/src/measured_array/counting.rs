@@ -1,6 +1,9 @@
 //! Counts the values of the array that are not zero, which are those that a sparse layout stores.
 //!
 //! A sparse matrix knows that number. For a dense array it takes a *pass*: reading all of it.
+//!
+//! A *dry run* shows what would be measured, and measures nothing. It should be quick, so it avoids
+//! a long pass.
 
 use chunkbench_dataset::values;
 use chunkbench_model::dtype::{Element, with_type};
@@ -14,13 +17,15 @@ use crate::{Error, Result};
 
 /// A dry run makes no pass over more bytes than this, and estimates the count instead.
 pub(super) const DRY_PASS_BYTES: u64 = 256 * MIB;
-/// Before a pass over more bytes than this, an estimate must show that the matrix can be written at
-/// all.
+/// A pass over more bytes than this takes long. So before it starts, we check with an estimated
+/// count that there is enough disk space and memory to make the array sparse.
 const LONG_PASS_BYTES: u64 = 4 * GIB;
 
 impl MeasuredArray {
     /// Returns how many values are not zero, and counts them if that is not known yet. A dry run
     /// on a large array only estimates the number, and remembers the estimate.
+    ///
+    /// Before a long pass, this fails if the sparse matrix would not fit on the disk or in memory.
     pub(crate) fn count_stored(&mut self, dry: bool, workspace: &Workspace) -> Result<u64> {
         let as_dense = true;
         let bytes = self.bytes(as_dense);

@@ -1,5 +1,10 @@
 //! The facts about the measured array that planning needs. They are plain data, so that planning
 //! can do without the array's values.
+//!
+//! The *measured array* is the one that `run` and `tune` write and time in several layouts. A
+//! *layout* is the way an array is stored: its format, chunks, shards and codec. INPUT is the
+//! dataset that the user names on the command line. Without an INPUT, we *generate* the array's
+//! values. A *sample* of INPUT is a part of its array that is measured in place of the whole.
 
 use chunkbench_dataset::layout::ArrayToLayOut;
 use chunkbench_model::dtype::Dtype;
@@ -38,8 +43,8 @@ pub(crate) struct ArrayFacts {
 }
 
 impl ArrayFacts {
-    /// Returns the array in the form on which the layout flags are resolved. `layout` supplies the
-    /// settings for which no flag is given.
+    /// Returns the description of the array that is needed to turn flags, such as `--chunks
+    /// time=1`, into a full layout. `layout` supplies the settings for which no flag is given.
     pub(crate) fn to_lay_out(&self, layout: Layout) -> ArrayToLayOut {
         ArrayToLayOut {
             shape: self.shape.clone(),
@@ -58,7 +63,8 @@ impl ArrayFacts {
     /// Returns the memory for the list of slabs of an array of `bytes` bytes. A *slab* is one of
     /// the pieces in which an array is streamed.
     pub(crate) fn slab_list_bytes(bytes: u64) -> u64 {
-        // A slab has 16 MiB, and its entry about 100 bytes.
+        // A slab has 16 MiB, and its entry in the list about 100 bytes. So the list takes one byte
+        // for every 160 KiB of the array.
         bytes / (160 << 10)
     }
 
@@ -71,7 +77,9 @@ impl ArrayFacts {
         layout.chunks.as_deref()
     }
 
-    /// Returns the uncompressed size. With `as_dense`, a sparse matrix counts as a dense array.
+    /// Returns the uncompressed size of the measured shape. A sparse matrix counts its stored
+    /// values, each with an index of 4 bytes. With `as_dense`, it counts as a dense array with all
+    /// its zeros.
     pub(crate) fn bytes(&self, as_dense: bool) -> u64 {
         match self.stored_values {
             Some(stored) if !as_dense && self.encoding != Encoding::Dense => {

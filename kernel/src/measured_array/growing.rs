@@ -1,7 +1,10 @@
-//! Replaces the array by a stand-in that needs little memory. The stand-in has the array's true
-//! shape, or the larger one of `--shape`.
+//! Replaces the measured array by a *stand-in*, which keeps only a part of the real values in
+//! memory and repeats that part to fill its shape. So layouts can be tried on an array that is too
+//! large for memory.
 //!
-//! It holds a part of the real values in memory, and repeats them to fill the shape.
+//! The stand-in has the array's true shape, or the larger one of `--shape`. For example, ten years
+//! of data can be imitated from one year. INPUT is the dataset that the user names on the command
+//! line.
 
 use chunkbench_dataset::values::{ArrayValues, Bands, ValueSource, hold_box};
 use chunkbench_model::shape::{Dims, join, volume};
@@ -15,6 +18,9 @@ use crate::{Error, Result};
 impl MeasuredArray {
     /// Replaces the array by a stand-in of the given `shape`, which repeats at most `limit` bytes
     /// of the array's values. Returns how many bytes are held in memory.
+    ///
+    /// This also notes in the array's record that values were repeated, and scales INPUT's stored
+    /// size to the new shape. From then on, the new shape counts as that of the whole array.
     pub(crate) fn repeat_to(
         &mut self,
         shape: &[u64],
@@ -22,6 +28,8 @@ impl MeasuredArray {
         workspace: &Workspace,
     ) -> Result<u64> {
         check_shape(shape).map_err(|error| error.within("--shape"))?;
+        // `part` is the shape of the real values that are kept. Only a sparse matrix has a major
+        // axis, which counts the rows of CSR or the columns of CSC.
         let (data, part, held_bytes) = match self.encoding().major() {
             None => {
                 let (repeated, part) = hold_box(&*self.data.dense(), shape, limit)?;
@@ -38,7 +46,8 @@ impl MeasuredArray {
             Some(major) => {
                 let as_dense = false;
                 let sparse_bytes = self.bytes(as_dense);
-                // A sparse part is held twice: by rows and by columns.
+                // The fraction of the matrix to keep. A sparse part is in memory twice, by rows and
+                // by columns, so each copy gets half of the limit.
                 let share = (limit as f64 / 2.0 / sparse_bytes.max(1) as f64).min(1.0);
                 let mut part: Dims = self.whole.clone();
                 part[major] = ((part[major] as f64 * share) as u64).max(1);

@@ -2,6 +2,11 @@
 //!
 //! Its values are generated, or come from one array of INPUT. `sampling.rs` may cut a large array
 //! down to a part, and `growing.rs` may repeat a part to fill a larger shape.
+//!
+//! INPUT is the dataset that the user names on the command line. A *layout* is the way an array is
+//! stored: its format, chunks, shards and codec. A *workload* is a pattern of reads, such as a sum
+//! over the whole array. *Sampling* is cutting the array down to a part. A *dry run* shows what
+//! would be measured, and measures nothing.
 
 mod counting;
 mod facts;
@@ -78,6 +83,8 @@ impl MeasuredArray {
     }
 
     /// Generates data as the settings describe it.
+    ///
+    /// Fails if a flag that needs an INPUT was given, or if `--shape` is not valid or too large.
     pub(crate) fn generated(
         settings: &DataSettings,
         seed: u64,
@@ -233,8 +240,11 @@ impl MeasuredArray {
         Ok(job)
     }
 
-    /// Returns a text that tells this data from any other. The layouts in `--work-dir` are named
-    /// after it.
+    /// Returns a text that differs for different data. It has the data's origin, which is INPUT's
+    /// location or the generator's seed, and its path, shape, type and sampling.
+    ///
+    /// The copies that `--work-dir` keeps between runs are named after this text, so that a later
+    /// run does not take a copy of other data for its own.
     pub(crate) fn identity(&self, seed: u64) -> String {
         let record::Data {
             array,

@@ -2,6 +2,10 @@
 //! size.
 //!
 //! The part is chosen so that the workloads, and the chunks to be tried, still fit in it.
+//!
+//! INPUT is the dataset that the user names on the command line. A *workload* is a pattern of
+//! reads, such as a sum over the whole array. A *share* is a fraction from 0 to 1. With
+//! `--in-place`, INPUT itself is timed and no copy is written.
 
 use std::cmp::Reverse;
 
@@ -43,14 +47,17 @@ pub(crate) struct Sampling<'a> {
     pub(crate) stop: &'a Stop,
 }
 
-/// What the workloads ask of the part that is kept.
+/// The limits that the workloads put on the part that is kept: which axes should stay whole, how
+/// long the others must be, and where the part may lie.
 struct Demands {
     /// For each axis, whether a workload runs along all of it on purpose, as a time series does.
     /// Such an axis is cut last.
     spanned: Vec<bool>,
-    /// The least length of each axis that still contains the selections at fixed positions.
+    /// For each axis, the length that the part must have to contain the selections at fixed
+    /// positions. For example, the slice `100:200` needs the length 200.
     needed: Dims,
-    /// The length of each axis that the other selections should fit in.
+    /// For each axis, the length that the part should have to fit a selection that may lie
+    /// anywhere, such as a window. The part is cut shorter only if it would otherwise be too large.
     preferred: Dims,
     /// Whether the part must start at the array's origin, so that each value keeps its position.
     fixed_positions: bool,
@@ -59,7 +66,8 @@ struct Demands {
 }
 
 impl Sampling<'_> {
-    /// Works out what the workloads ask of a part of an array of this shape.
+    /// Works out which limits the workloads put on a part of an array of this shape. A workload
+    /// that does not fit the array is ignored.
     fn demands(&self, shape: &[u64]) -> Result<Demands> {
         let axes = shape.len();
         let mut demands = Demands {
@@ -90,6 +98,9 @@ impl Sampling<'_> {
             let normalizes = matches!(job.op, Op::Normalize { .. });
             demands.fixed_positions |= fixed;
             for (axis, pick) in job.steps.iter().flat_map(|step| step.0.iter().enumerate()) {
+                // A workload such as a sum covers whole axes, but works on a shorter array too. So
+                // an axis counts as spanned only if the workload names it, or if it normalises
+                // rows, which needs every column.
                 if pick.count() == shape[axis] {
                     demands.spanned[axis] |= fixed || sized || (axis == 1 && normalizes);
                 } else if fixed {
@@ -121,6 +132,7 @@ impl MeasuredArray {
             u64::MAX
         };
         self.cut_to(limit, sampling, as_dense)?;
+        // The sample may exceed `--sample` by an eighth before that is an error.
         if sampling.data.sample.is_some()
             && self.record.sampled.is_some()
             && self.bytes(as_dense) > limit.saturating_add(limit / 8)
@@ -161,6 +173,10 @@ impl MeasuredArray {
 
     /// Cuts the array down to about `limit` bytes. The axes that workloads run along are cut last.
     /// With `as_dense`, a sparse matrix counts with the size that it has as a dense array.
+    ///
+    /// This does nothing if the array is small enough. The part may stay over the limit if the
+    /// workloads need that. Fails if INPUT is hollow, as [`HOLLOW_BYTES`] defines it, unless
+    /// `--sample` was given.
     pub(crate) fn cut_to(&mut self, limit: u64, sampling: &Sampling, as_dense: bool) -> Result<()> {
         let shape = Dims::from(self.data.shape());
         let bytes = self.bytes(as_dense);
@@ -206,9 +222,11 @@ impl MeasuredArray {
         let source = self.data.source.clone();
         let mut share = limit as f64 / bytes as f64;
         // A sparse matrix's rows and columns are unevenly filled, so the first part may hold too
-        // much. It is then chosen again with a smaller share.
+        // much. The part is then chosen again with a smaller share, in at most four attempts in
+        // all.
         for _ in 0..4 {
-            // If the preferred lengths leave too much, the part is cut further, to the needed ones.
+            // The first cut keeps the preferred lengths. If that leaves too many values, the second
+            // cut shortens the part further, down to the needed lengths.
             let part = choose_part(&shape, share, &order, &preferred);
             let share_of_part = share * volume(&shape) as f64 / volume(&part) as f64;
             let part = choose_part(&part, share_of_part, &order, &needed);
@@ -256,7 +274,8 @@ impl MeasuredArray {
         self.input.as_ref()?.original.layout.chunks.as_ref()
     }
 
-    /// Fails if INPUT is hollow, so that a part of it would hold nothing but its fill value.
+    /// Fails if INPUT is hollow: it has a huge shape but stores almost nothing, so that a part of
+    /// it would hold only the fill value. See [`HOLLOW_BYTES`].
     fn check_not_hollow(&self) -> Result<()> {
         let Some(InputArray { stored, extras, .. }) = &self.input else {
             return Ok(());

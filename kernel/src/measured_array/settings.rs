@@ -2,6 +2,9 @@
 //!
 //! A *workload* is a pattern of reads, such as a sum over the whole array. Resolved on an array's
 //! shape it gives a *job*: the selections to read, and what to compute from them.
+//!
+//! INPUT is the dataset that the user names on the command line. Without an INPUT, we *generate*
+//! the array's values.
 
 use std::sync::Arc;
 
@@ -18,6 +21,7 @@ use crate::{Error, Result};
 /// that was not given.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct DataSettings {
+    /// The path or URL of INPUT.
     pub(crate) input: Option<StoreUrl>,
     /// The value of `--concat`: the axis along which the files at INPUT are joined into one
     /// dataset.
@@ -28,7 +32,9 @@ pub(crate) struct DataSettings {
     pub(crate) in_place: bool,
     /// The most bytes of the array to measure.
     pub(crate) sample: Option<u64>,
+    /// The shape of the data to generate.
     pub(crate) shape: Option<Shape>,
+    /// The type of the values to generate.
     pub(crate) dtype: Option<Dtype>,
     /// The kind of values to generate, from `--data`.
     pub(crate) pattern: Option<Pattern>,
@@ -78,8 +84,9 @@ pub(crate) struct WorkloadSettings {
     pub(crate) params: Params,
     /// Finds the files that workloads name.
     pub(crate) files: UserFiles,
-    /// Some of those files are recordings of a program's reads. This has the name of each, with the
-    /// array's reads in it as a *trace*: a text with one selection on each line.
+    /// The files named by workloads that are recordings of a program's reads. Each entry has the
+    /// file's name, and the recorded reads of the measured array as a *trace*: a text with one
+    /// selection on each line. [`Self::job`] uses the trace in place of the file's content.
     pub(crate) replayed: Vec<(String, Arc<str>)>,
 }
 
@@ -102,6 +109,8 @@ impl WorkloadSettings {
     }
 
     /// Returns a workload's job on an array of this shape.
+    ///
+    /// If the workload names a file, this reads the file, or takes its trace from `replayed`.
     pub(crate) fn job(&self, workload: &Workload, shape: &[u64]) -> Result<WorkloadJob> {
         let read_file = |file: &str| {
             let replayed = self.replayed.iter().find(|(name, _)| name == file);

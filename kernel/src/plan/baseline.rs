@@ -1,8 +1,14 @@
-//! Resolves the *baseline* of a plan: the value on one axis, such as `--base codec=none`, whose
-//! cases the other cases are compared with.
-//! A *case* is one thing to time: a layout in a store, with a reader and a workload. An *axis* of
-//! the plan is a setting that the cases differ in, such as the codec, the chunks or the reader. The
-//! array's own axes, such as `time`, appear here only inside shapes.
+//! Resolves the *baseline* of a plan, which says what the results are compared with. For example,
+//! with `--base codec=none` each compressed case is compared with its uncompressed counterpart.
+//!
+//! A *case* is one thing to time, such as h5py summing a local HDF5 file with chunks of 256x1024. A
+//! *plan* is the list of all cases of a run. An *axis* of the plan is a setting that the cases
+//! differ in, such as the codec, the chunks or the reader. The array's own axes, such as `time`,
+//! appear here only inside shapes.
+//!
+//! INPUT is the dataset that the user names on the command line. The *current* layout is the one
+//! that INPUT has. *Read chunks* are the parts of the array that single read calls ask for. An
+//! *environment* is a Python installation with its packages.
 
 use std::collections::BTreeSet;
 
@@ -16,8 +22,12 @@ use super::cases::{Plan, PlannedCase};
 use super::settings::PlanSettings;
 use crate::{Error, Result};
 
-/// Returns the baseline: `--base`, or else the first of several Python environments. Fails if it
-/// does not suit the cases that can run.
+/// Returns the baseline, with its value spelled as the cases spell it. The baseline is `--base`.
+/// Without that flag, it is the first Python environment if there are several, and otherwise
+/// `None`.
+///
+/// Fails if the baseline does not suit the cases that can run. Cases that will be skipped do not
+/// count.
 pub(super) fn baseline(settings: &PlanSettings, plan: &Plan) -> Result<Option<Baseline>> {
     let environments = &settings.reading.environments;
     let mut base = match settings.base {
@@ -46,6 +56,7 @@ pub(super) fn baseline(settings: &PlanSettings, plan: &Plan) -> Result<Option<Ba
 /// example, the user may give the chunks as `time=1`, whereas a case has them as `1x180x360`.
 fn canonical_value(base: &Baseline, plan: &Plan) -> Result<Option<String>> {
     let array = &plan.array;
+    // Only a shape that names the array's axes, such as `time=1`, contains `=`.
     let names_array_axes = base.value.contains('=');
     let parse_shape = || base.value.parse::<Shape>()?.by_position(&array.axes);
     match base.axis {
@@ -58,8 +69,9 @@ fn canonical_value(base: &Baseline, plan: &Plan) -> Result<Option<String>> {
             let current = choices.find(|choice| choice.current);
             let lengths = parse_shape().and_then(|asked| {
                 let asked = asked.or_unnamed(array.own_chunks().unwrap_or(&[]));
-                // Chunks are clipped to the array in every layout but the current one, which is
-                // INPUT's own.
+                // The user may ask for a chunk that is longer than the array. The current layout
+                // keeps such a length, but every other layout has it clipped to the array. So the
+                // value is clipped too, unless it is the current layout's chunk.
                 let unclipped = asked.resolve(&array.shape)?;
                 let is_current =
                     current.is_some_and(|own| own.layout.chunks.as_ref() == Some(&unclipped));
@@ -94,8 +106,11 @@ fn canonical_value(base: &Baseline, plan: &Plan) -> Result<Option<String>> {
     }
 }
 
-/// Returns a case's shards or read chunks as text, if they match the shape `asked`. An axis that
-/// `asked` does not name gets its length from the case's layout, so each case is tried by itself.
+/// Returns one case's shards or read chunks as text, if they are what the user means by the shape
+/// `asked`. `axis` says which of the two settings is compared.
+///
+/// `asked` may leave out axes of the array, as `time=10` does. Such an axis takes its length from
+/// the case's layout. So `asked` may mean other lengths in each case.
 fn matching_value(axis: Axis, asked: &Shape, case: &PlannedCase, plan: &Plan) -> Option<String> {
     let layout = &plan.layouts[case.layout].choice.layout;
     let shape = &plan.array.shape;
@@ -110,6 +125,7 @@ fn matching_value(axis: Axis, asked: &Shape, case: &PlannedCase, plan: &Plan) ->
     let chunks = layout.chunks.as_deref()?;
     let own = layout.shards.as_deref()?;
     let unclipped = asked.or_unnamed(chunks).resolve(shape).ok();
+    // A layout's shards may have been clipped to the array, so both forms count as a match.
     let with_asked = Layout {
         shards: unclipped.clone(),
         ..layout.clone()

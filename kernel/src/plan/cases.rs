@@ -5,6 +5,15 @@
 //! settings. A *job* is a workload resolved on the array: the selections to read, and what to
 //! compute from them. A *step* is one of those selections. A *block*, or read chunk, is the part of
 //! the array that one read call asks for.
+//!
+//! A *layout* is the way an array is stored: its format, chunks, shards and codec. A *workload* is
+//! a pattern of reads, such as a sum over the whole array. A *reader* is a library whose reading is
+//! timed, such as h5py, or our own code, `native`. A *batch job* reads each of its selections at
+//! once, so that each chunk of a selection is fetched only once.
+//!
+//! A *link* is a simulated network between the reader and the store, such as `--network cloud`. The
+//! *gateway* is our HTTP server on loopback. Python reads a store through the gateway when its
+//! requests must be counted or delayed, or when it cannot reach the store by itself.
 
 use chunkbench_dataset::python::Environment;
 use chunkbench_model::axis::Baseline;
@@ -36,9 +45,11 @@ pub(crate) struct PlannedCase {
     pub(crate) link: Option<Link>,
     /// The state of the page cache. [`Plan::cache`] says whether it applies.
     pub(crate) cache: Cache,
-    /// `None` is the reader's default.
+    /// The value of `--read-chunks`, which sets the blocks. `None` is the reader's default.
     pub(crate) read_chunks: Option<ReadChunks>,
+    /// How many threads, or Dask workers, read at once.
     pub(crate) workers: u64,
+    /// How many threads each worker of a Dask cluster has.
     pub(crate) threads_per_worker: u64,
     /// The most requests that may be under way at once.
     pub(crate) in_flight: u64,
@@ -47,7 +58,8 @@ pub(crate) struct PlannedCase {
     pub(crate) scaled: bool,
 }
 
-/// Checks that `job`, which writes, can be timed on this layout. Fails as unsupported otherwise.
+/// Checks that a job that writes can be timed on this layout. Fails with `ErrorKind::Unsupported`,
+/// which skips the case, for a sparse layout and for appending to a contiguous array.
 pub(crate) fn can_write(job: &WorkloadJob, layout: &Layout) -> Result<()> {
     let (cause, fix) = if layout.encoding != Encoding::Dense {
         (
@@ -62,19 +74,22 @@ pub(crate) fn can_write(job: &WorkloadJob, layout: &Layout) -> Result<()> {
     Err(Error::new(ErrorKind::Unsupported, cause).with_fix(fix))
 }
 
-/// The array in one layout in one store.
+/// One stored form of the array: a layout, and the store in which it lies. All cases that read this
+/// form share it.
 pub(crate) struct PlannedLayout {
     /// An index into [`Plan::stores`].
     pub(crate) store: usize,
+    /// The layout, with what planning found out about it, such as whether it can be written.
     pub(crate) choice: LayoutChoice,
 }
 
-/// A workload on the array.
+/// A workload with its job on the measured array. All cases that run the workload share it.
 pub(crate) struct PlannedWorkload {
+    /// The workload as `--workloads` spells it, such as `sum_axis0`.
     name: String,
     /// How much the workload's time counts when layouts are ranked.
     weight: f64,
-    /// `Err` if the workload does not fit this array.
+    /// The job, or the reason why the workload does not fit this array. Its cases are then skipped.
     pub(crate) job: Result<WorkloadJob>,
     /// How many values the job selects. This and `largest_step` are computed once, since every case
     /// needs them, and a job may have a million selections.
@@ -83,7 +98,8 @@ pub(crate) struct PlannedWorkload {
     largest_step: usize,
 }
 
-/// A reader, and for a Python reader its environment.
+/// A reader that cases use. A Python reader also has an environment, which is the Python
+/// installation that it runs in.
 #[derive(Clone, PartialEq)]
 pub(crate) struct PlannedReader {
     pub(crate) name: ReaderName,
@@ -93,7 +109,9 @@ pub(crate) struct PlannedReader {
 /// Everything that is to be measured. `run` plans all cases at once, and `tune` adds them as it
 /// searches.
 pub(crate) struct Plan {
+    /// The array that every case reads or writes.
     pub(crate) array: ArrayFacts,
+    /// The flags that say how the array is read.
     pub(crate) reading: ReadingSettings,
     pub(crate) stores: Vec<StoreUrl>,
     pub(crate) layouts: Vec<PlannedLayout>,
@@ -173,7 +191,7 @@ impl Plan {
         self.readers.len() - 1
     }
 
-    /// Returns the store of a case.
+    /// Returns the store that holds the layout which a case reads.
     pub(crate) fn store_of(&self, case: &PlannedCase) -> &StoreUrl {
         &self.stores[self.layouts[case.layout].store]
     }
@@ -189,7 +207,9 @@ impl Plan {
         )
     }
 
-    /// Returns the state of the page cache for a case, or `None` for a remote store.
+    /// Returns the state of the page cache in which a case is timed. Returns `None` for a remote
+    /// store, to which the page cache does not apply. The memory store is warm unless the user
+    /// asked for a state.
     pub(crate) fn cache(&self, case: &PlannedCase) -> Option<Cache> {
         match self.store_of(case).kind() {
             StoreKind::Memory if self.reading.caches.is_empty() => Some(Cache::Warm),
@@ -198,17 +218,19 @@ impl Plan {
         }
     }
 
-    /// Returns a case's settings as a result records them. A setting that does not apply to the
-    /// case is left empty.
+    /// Returns a case's settings as a result records them. They are called *axes*, since they are
+    /// what cases differ in. A setting that does not apply to the case is left empty.
     pub(super) fn axes(&self, case: &PlannedCase) -> Case {
         let choice = &self.layouts[case.layout].choice;
         let workload = &self.workloads[case.workload];
         let PlannedReader { name, environment } = &self.readers[case.reader];
         let python = &self.reading.python;
         let store = self.store_of(case);
-        // The gateway is our HTTP server on loopback, which can count and delay Python's requests.
+        // Python needs the gateway for a link, for counting requests, and for the memory store,
+        // which exists only inside this process.
         let through_gateway =
             case.link.is_some() || python.count_requests || *store.kind() == StoreKind::Memory;
+        // Only `native` and the gateway obey `--in-flight`.
         let limits_requests = name.is_native() || (name.is_python() && through_gateway);
         // Without `--scheduler`, we start the Dask cluster and so choose its size.
         let own_cluster = name.is_cluster() && python.scheduler.is_none();
@@ -242,8 +264,9 @@ impl Plan {
         }
     }
 
-    /// Returns the record of a case that has not been timed yet. If the case must be skipped, the
-    /// reason is returned with it.
+    /// Returns the record that a case has in the result before it is timed: its settings, how many
+    /// bytes it selects, and the shape of its result. If the case cannot run, the record is marked
+    /// as skipped, and the second value is the reason.
     pub(crate) fn describe(&self, planned: &PlannedCase) -> (Case, Option<Error>) {
         let mut case = self.axes(planned);
         let job = self.runnable_job(planned);
@@ -261,7 +284,11 @@ impl Plan {
         (case, job.err())
     }
 
-    /// Returns a case's job, or the reason why its settings cannot work together.
+    /// Returns a case's job, or the reason why the case must be skipped.
+    ///
+    /// The layout must be writable, and the workload must fit the array. A case that reads must
+    /// also have a cache state that its store allows, and blocks that suit the encoding, are not
+    /// too many, and fit in memory.
     pub(super) fn runnable_job(&self, case: &PlannedCase) -> Result<&WorkloadJob> {
         let choice = &self.layouts[case.layout].choice;
         if let Some(refusal) = &choice.refusal {
@@ -284,8 +311,8 @@ impl Plan {
         let block = self.block(case, shape);
         let asked = || ReadChunks::name(case.read_chunks.as_ref());
         let encoding = choice.layout.encoding;
-        // CSR is read in whole rows, and CSC in whole columns. So a block must span the minor axis,
-        // which runs along those.
+        // CSR is read in whole rows, and CSC in whole columns. The major axis counts those rows or
+        // columns, and the minor axis runs along each. So a block must span the minor axis.
         if let Some(major) = encoding.major() {
             let minor = 1 - major;
             if block[minor] < shape[minor] {
@@ -300,7 +327,9 @@ impl Plan {
         let Some(largest) = job.steps.get(workload.largest_step) else {
             return Ok(job);
         };
-        // This upper bound usually saves counting the blocks of every selection.
+        // No selection has more blocks than the largest selection has values, or than the whole
+        // array has blocks. If this bound is within the limit, we need not count the blocks of each
+        // selection.
         let most_blocks = volume(&largest.shape()).min(volume(&grid_shape(shape, &block)));
         let has_too_many = |step: &Selection| step.cell_count(&block) > MAX_CHUNKS;
         if !job.batch && most_blocks > MAX_CHUNKS && job.steps.iter().any(has_too_many) {
@@ -322,7 +351,8 @@ impl Plan {
             // The user's own cluster does the reading.
             return Ok(());
         }
-        // `native` fetches ahead of its workers if they would otherwise wait for requests.
+        // If its workers would otherwise wait for requests, `native` fetches chunks before the
+        // workers need them. Those chunks take memory too.
         let waits = case.link.is_some()
             || self.cache(case) != Some(Cache::Warm)
             || case.in_flight < case.workers;

@@ -3,6 +3,9 @@
 //! The *current* layout is the one that INPUT has, and other layouts are compared with it. It is
 //! timed on a copy that we write. If we cannot write INPUT's format or codec, the copy gets the
 //! most similar one that we can write. The layout of that copy is the *stand-in*.
+//!
+//! INPUT is the dataset that the user names on the command line. A *layout* is the way an array is
+//! stored: its format, chunks, shards and codec.
 
 use chunkbench_dataset::layout::{clip, nearest_writable};
 use chunkbench_model::layout::{Encoding, Layout};
@@ -10,7 +13,9 @@ use chunkbench_storage::{codec, format};
 
 use crate::measured_array::ArrayFacts;
 
-/// Returns INPUT's layout, or the nearest one that we can write. Generated data has none.
+/// Returns the layout in which to write the copy that represents INPUT: INPUT's own layout, with
+/// any format or codec that we cannot write replaced by the nearest one. Returns `None` for
+/// generated data, which has no INPUT.
 ///
 /// A chunk or shard that is longer than the array keeps its length, since its padding is part of
 /// what the file costs. It is clipped only on an axis that `--sample` has made shorter.
@@ -28,14 +33,16 @@ pub(crate) fn stand_in(array: &ArrayFacts) -> Option<Layout> {
             .map(|(&part, &whole)| limit(part, part < whole))
             .collect()
     } else {
+        // The chunks of a sparse matrix divide its list of stored values, which has one axis.
         let stored_values = array.stored_values.unwrap_or(0);
         vec![limit(stored_values, array.shape != array.whole)]
     };
     Some(clip(layout, &limits))
 }
 
-/// Returns a note for each way in which a copy in the layout `stand_in` differs from INPUT.
-/// `extras` are the features of INPUT that a copy lacks.
+/// Returns a note for each way in which a copy in the layout `stand_in` differs from INPUT, whose
+/// layout is `current`. The notes warn the user that the copy's times may not be INPUT's. `extras`
+/// are the features of INPUT that a copy lacks, each as a phrase.
 pub(crate) fn stand_in_notes(
     current: &Layout,
     extras: &[String],

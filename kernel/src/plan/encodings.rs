@@ -1,4 +1,7 @@
 //! Chooses the encodings that `run` measures: dense, or the sparse CSR and CSC.
+//!
+//! A *layout* is one way to store the array, and the encoding is a part of it. The *default
+//! layouts* are those that `run` tries if the user gives no layout flag.
 
 use chunkbench_model::layout::Encoding;
 use chunkbench_storage::array::MAX_LENGTH;
@@ -36,7 +39,8 @@ pub(crate) fn encodings(settings: &PlanSettings, array: &ArrayFacts) -> Vec<Enco
     given_or(&settings.layouts.encodings, implied)
 }
 
-/// Whether the array or one of its layouts is a sparse matrix.
+/// Whether the run involves a sparse matrix: the array has two axes, and it is either sparse
+/// already or will be measured in a sparse encoding.
 pub(super) fn has_sparse(settings: &PlanSettings, array: &ArrayFacts) -> bool {
     let encodings = encodings(settings, array);
     array.whole.len() == 2
@@ -46,8 +50,9 @@ pub(super) fn has_sparse(settings: &PlanSettings, array: &ArrayFacts) -> bool {
             .any(|&encoding| encoding != Encoding::Dense)
 }
 
-/// Whether planning needs [`ArrayFacts::stored_values`], the number of values that are not zero.
-/// Counting them means reading all of a dense array, so the caller asks first.
+/// Whether planning needs [`ArrayFacts::stored_values`], the number of values that are not zero. It
+/// does if a sparse layout may be written. Counting those values means reading all of a dense
+/// array, so the caller counts them only if this returns true.
 pub(crate) fn needs_stored_values(settings: &PlanSettings, array: &ArrayFacts) -> bool {
     // Counting is of no use if the shape alone rules out a sparse layout.
     let may_be_written = array.shape.iter().all(|&length| length <= MAX_LENGTH)

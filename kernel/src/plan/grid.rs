@@ -4,6 +4,13 @@
 //! A *case* is one thing to time: a layout in a store, with a reader, a workload and their
 //! settings. A *job* is a workload resolved on the array: the selections to read, and what to
 //! compute from them.
+//!
+//! A *layout* is the way an array is stored: its format, chunks, shards and codec. A *reader* is a
+//! library whose reading is timed, such as h5py, or our own code, `native`. A *link* is a simulated
+//! network between the reader and the store, such as `--network cloud`. An *environment* is a
+//! Python installation with its packages. The *Dask chunk grid script* is a benchmark script whose
+//! flags `run` also takes. A run that imitates that script gets the script's default read chunks
+//! and workers.
 
 use std::collections::HashSet;
 
@@ -30,6 +37,9 @@ const DEFAULT_IN_FLIGHT: u64 = 16;
 
 /// Returns the readers for one workload on one layout. A Python reader comes once for each
 /// environment.
+///
+/// Without `--reader`, the reader is `native`. But if the workload needs Python, or the user named
+/// a Python environment, it is the usual Python library for the layout's format.
 fn readers(settings: &PlanSettings, layout: &Layout, workload: &Workload) -> Vec<PlannedReader> {
     let given = &settings.reading.environments;
     let needs_python =
@@ -58,9 +68,12 @@ fn readers(settings: &PlanSettings, layout: &Layout, workload: &Workload) -> Vec
     readers
 }
 
-/// Returns the states of the page cache to measure in. The default is cold for an array that would
-/// fill over half of the memory before any sampling, and otherwise warm.
+/// Returns the states of the page cache to measure in: those that were given, or one default.
+///
+/// The default is cold if the whole array would fill over half of the memory, even if only a part
+/// of it is measured. Otherwise, and always under `--quick`, the default is warm.
 fn caches(settings: &PlanSettings, array: &ArrayFacts) -> Vec<Cache> {
+    // How many times as large the whole array is as the part that is measured.
     let growth: f64 = array
         .whole
         .iter()
@@ -114,6 +127,9 @@ fn identity(plan: &Plan, case: &PlannedCase) -> String {
 
 /// Combines each case with each value of one setting, which `set` puts into a case. A case whose
 /// reader or store ignores the setting gets only the first value.
+///
+/// The result is cut short once it has more than [`MAX_CASES`] cases. [`plan`] then refuses the
+/// grid.
 fn cross<T: Clone>(
     plan: &Plan,
     cases: &[PlannedCase],
@@ -127,6 +143,7 @@ fn cross<T: Clone>(
     };
     let mut crossed = Vec::new();
     for case in cases {
+        // The case ignores the setting if two different values of it give the same identity.
         let is_ignored = match values {
             [a, b, ..] => identity(plan, &with(case, a)) == identity(plan, &with(case, b)),
             _ => false,
@@ -143,8 +160,9 @@ fn cross<T: Clone>(
     crossed
 }
 
-/// Drops each value that is spelled like an earlier one. [`cross`] would mistake such a pair for a
-/// setting that is ignored.
+/// Drops each value that is spelled like an earlier one. [`cross`] takes a setting to be ignored if
+/// its first two values give the same case. With a repeated value, it would therefore wrongly drop
+/// all further values.
 fn distinct<T: ToString>(values: impl IntoIterator<Item = Option<T>>) -> Vec<Option<T>> {
     let mut seen = HashSet::new();
     values
@@ -153,7 +171,8 @@ fn distinct<T: ToString>(values: impl IntoIterator<Item = Option<T>>) -> Vec<Opt
         .collect()
 }
 
-/// Returns `case` with every combination of the settings for reading that apply to it.
+/// Returns a copy of `case` for each combination of the settings for reading: the link, the page
+/// cache, the read chunks, the workers, the requests in flight and the threads.
 fn variations(settings: &PlanSettings, plan: &Plan, case: PlannedCase) -> Vec<PlannedCase> {
     let reading = settings.reading;
     let array = &plan.array;
@@ -194,7 +213,12 @@ fn variations(settings: &PlanSettings, plan: &Plan, case: PlannedCase) -> Vec<Pl
     })
 }
 
-/// Builds the plan that these settings ask for. Each workload comes with its weight and its job.
+/// Builds the plan that these settings ask for: a case for each store, layout, workload, reader and
+/// way of reading, without duplicates. It also resolves `--base`, which names the cases that the
+/// others are compared with.
+///
+/// Each of `workloads` comes with its weight in the ranking, and with its job or the reason why it
+/// has none. Fails if a flag does not suit the array, or if there are too many cases.
 pub(crate) fn plan(
     settings: &PlanSettings,
     array: &ArrayFacts,
@@ -226,6 +250,8 @@ pub(crate) fn plan(
         let choice = plan.layouts[layout].choice.clone();
         for (index, workload) in &added_workloads {
             for reader in readers(settings, &choice.layout, workload) {
+                // A layout that `auto` gave is read only in the environments whose libraries chose
+                // it.
                 let is_for_other_environments = reader.environment.as_ref().is_some_and(|own| {
                     !choice.only_for.is_empty() && !choice.only_for.contains(&own.name)
                 });

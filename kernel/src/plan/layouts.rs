@@ -5,6 +5,10 @@
 //! is the set of all layouts to measure. A *request* has one value of each flag, and is *resolved*
 //! on the array to give a layout. The value `auto` of `--chunks` or `--shards` stands for what a
 //! Python library would choose, so it may resolve differently in each Python environment.
+//!
+//! INPUT is the dataset that the user names on the command line. Without an INPUT, we *generate*
+//! the array's values. The *Dask chunk grid script* is a benchmark script whose flags `run` also
+//! takes. A run that imitates that script gets the script's default chunks.
 
 use std::collections::HashMap;
 
@@ -34,7 +38,8 @@ const MAX_LAYOUTS: usize = 10_000;
 #[derive(Clone, Debug)]
 pub(crate) struct LayoutChoice {
     pub(crate) layout: Layout,
-    /// Whether the layout is INPUT's own, or stands in for it.
+    /// Whether this is INPUT's own layout. If we cannot write that layout, the most similar one
+    /// that we can write is marked in its place.
     pub(crate) current: bool,
     /// Why the layout cannot be written, if it cannot.
     pub(crate) refusal: Option<Error>,
@@ -47,6 +52,8 @@ pub(crate) struct LayoutChoice {
 
 /// Returns a chunk of about `values` values that is as long as possible along the first of `axes`,
 /// then along the next, and so on. A length short of the array's is a power of two.
+///
+/// For example, 1,000 values in the shape 500x300, along the axes 1 and then 0, give 2x300.
 fn chunk_along(shape: &[u64], mut values: u64, axes: impl Iterator<Item = usize>) -> Dims {
     let mut chunk = Dims::from_elem(1, shape.len());
     for axis in axes {
@@ -64,8 +71,9 @@ fn chunk_along(shape: &[u64], mut values: u64, axes: impl Iterator<Item = usize>
 struct LayoutGrid<'a> {
     settings: &'a PlanSettings<'a>,
     array: &'a ArrayFacts,
-    /// INPUT's layout as we can write it, if there is an INPUT.
+    /// INPUT's layout, or the most similar one that we can write. `None` for generated data.
     own: Option<Layout>,
+    /// The encodings to measure.
     encodings: Vec<Encoding>,
     /// How many values a sparse layout of the array stores.
     stored_values: u64,
@@ -81,6 +89,11 @@ impl LayoutGrid<'_> {
     }
 
     /// Returns the values of `--chunks`, or the chunks to try without it.
+    ///
+    /// If the user left all layouts to us, three chunks are tried. For an array with one axis, they
+    /// differ in size. Otherwise they differ in shape: one is balanced over all axes, one is long
+    /// on the last axis, and one is long on the first. If the user gave other layout flags, the
+    /// array keeps its own chunks, which `LayoutFlag::Absent` means.
     fn dense_chunks(&self) -> Vec<LayoutFlag<Shape>> {
         if !self.settings.layouts.chunks.is_empty() {
             return flag_values(&self.settings.layouts.chunks);
@@ -109,7 +122,8 @@ impl LayoutGrid<'_> {
             .collect()
     }
 
-    /// Returns the values of `--sparse-chunks`, or the chunks to try without it.
+    /// Returns the values of `--sparse-chunks`, each a number of stored values in a chunk. If the
+    /// user left all layouts to us, one chunk smaller than the default and one larger are tried.
     fn sparse_chunks(&self) -> Vec<LayoutFlag<u64>> {
         if self.settings.uses_default_grid(self.array) {
             return vec![
@@ -120,8 +134,11 @@ impl LayoutGrid<'_> {
         flag_values(&self.settings.layouts.sparse_chunks)
     }
 
-    /// Returns the values of `--shards` for an encoding. If the grid has sparse layouts, a shape
-    /// with a single length is meant only for those, and dense layouts get no shards from it.
+    /// Returns the values of `--shards` for an encoding.
+    ///
+    /// A sparse matrix is stored as lists, so its shards have a single length. If the grid has
+    /// sparse layouts, such a value is therefore meant for them, and for dense layouts it becomes
+    /// `none`.
     fn shards(&self, encoding: Encoding) -> Vec<LayoutFlag<Shape>> {
         let mut choices = flag_values(&self.settings.layouts.shards);
         if encoding == Encoding::Dense && has_sparse(self.settings, self.array) {
@@ -171,8 +188,9 @@ impl LayoutGrid<'_> {
         Ok(requests)
     }
 
-    /// Returns the array that requests are resolved on. Its layout supplies what a request leaves
-    /// out. Generated data has no layout of its own, so it gets a default one.
+    /// Returns the description of the array that requests are resolved on. It includes a layout,
+    /// which supplies every setting that a request leaves out. That is INPUT's layout, or for
+    /// generated data a default layout in this format and encoding.
     fn array_to_lay_out(&self, format: FormatName, encoding: Encoding) -> ArrayToLayOut {
         if let Some(own) = &self.own {
             return self.array.to_lay_out(own.clone());
@@ -291,8 +309,10 @@ impl LayoutGrid<'_> {
         Ok(layouts)
     }
 
-    /// Returns each distinct layout once. With `auto`, each environment reads only the layouts that
-    /// its own libraries choose.
+    /// Returns each distinct layout of the flags once, with any reason why it cannot be written.
+    ///
+    /// If a flag is `auto`, the flags are resolved once for each Python environment. Each layout
+    /// then records the environments that chose it, since only those will read it.
     fn choices(&self) -> Result<Vec<LayoutChoice>> {
         let mut environments: Vec<Option<&Environment>> = self
             .settings
@@ -384,7 +404,11 @@ fn unused_flag_notes(settings: &PlanSettings, choices: &[LayoutChoice]) -> Vec<S
     notes
 }
 
-/// Returns the layouts to measure, each once. Caveats about them are added to `notes`.
+/// Returns the layouts to measure, each once: those of the flags, and INPUT's own for comparison.
+/// With `--in-place`, INPUT's own is the only one. Caveats about the layouts are added to `notes`.
+///
+/// Fails if `--in-place` comes with a layout flag, if the grid is too large, or if none of the
+/// layouts that were asked for can be written.
 pub(super) fn choices(
     settings: &PlanSettings,
     array: &ArrayFacts,
@@ -421,8 +445,8 @@ pub(super) fn choices(
     let own = grid.own.as_ref();
     let mut choices = grid.choices()?;
     notes.extend(unused_flag_notes(settings, &choices));
-    // If no layout that was asked for can be written, the run fails. Adding INPUT's own would hide
-    // that.
+    // If no layout that was asked for can be written, the run must fail. This is checked before
+    // INPUT's own layout is added, since the run would otherwise succeed with that layout alone.
     let all_are_refused = choices.iter().all(|choice| choice.refusal.is_some());
     if all_are_refused
         && let Some(refusal) = choices.first().and_then(|first| first.refusal.clone())

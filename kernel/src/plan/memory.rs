@@ -3,6 +3,10 @@
 //!
 //! The estimates count only what grows with a setting. The read path has checks of its own for what
 //! depends on the data. A *line* is a row or a column of a sparse matrix.
+//!
+//! A *case* is one thing to time, such as h5py summing a local HDF5 file with chunks of 256x1024. A
+//! *plan* is the list of all cases. A *workload* is a pattern of reads, such as a sum over the
+//! whole array. The *read path* is the code of our own reader, `native`.
 
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{Pick, Selection};
@@ -25,7 +29,8 @@ fn chunk_bytes(layout: &Layout, dtype: Dtype) -> u64 {
         .map_or(0, |chunk| dtype.bytes(volume(chunk)))
 }
 
-/// Returns the memory for the list of a workload's selections.
+/// Returns the bytes of memory that it takes to list every selection of a workload, on an array of
+/// this shape. A workload of many windows has a selection for each.
 pub(super) fn selections_bytes(workload: &Workload, shape: &[u64]) -> u64 {
     let selection_bytes = (size_of::<Selection>() + shape.len() * size_of::<Pick>()) as u64;
     let one_copy = match *workload {
@@ -42,8 +47,8 @@ pub(super) fn selections_bytes(workload: &Workload, shape: &[u64]) -> u64 {
     3 * one_copy
 }
 
-/// Returns the memory for the offsets of a sparse matrix's lines, which does not depend on its
-/// chunks.
+/// Returns the bytes of memory for the lists that say where each line of a sparse matrix starts.
+/// Both the rows and the columns count. The layout's chunks make no difference.
 pub(super) fn line_offsets_bytes(shape: &[u64]) -> u64 {
     volume(&[BYTES_PER_LINE, shape.iter().sum()])
 }
@@ -58,6 +63,7 @@ pub(super) fn writing_bytes(layout: &Layout, array: &ArrayFacts) -> u64 {
     } else {
         line_offsets_bytes(&array.shape)
     };
+    // The array is streamed in pieces called slabs, and the list of those grows with the array.
     let slabs = ArrayFacts::slab_list_bytes(array.bytes(is_dense));
     chunks.saturating_add(lines).saturating_add(slabs)
 }
@@ -69,8 +75,9 @@ pub(super) struct SelectionRead<'a> {
     pub(super) selection: &'a Selection,
     /// The shape of a *block*, the part of the selection that one read call asks for.
     pub(super) block: &'a [u64],
+    /// How many threads read at once.
     pub(super) workers: u64,
-    /// How many requests are fetched ahead of the workers.
+    /// How many requests may be under way for chunks that no worker has started on yet.
     pub(super) requests_ahead: u64,
     /// Whether the reader allocates an array for each block. Libraries do, and our own reader
     /// `native` does not.
@@ -80,8 +87,11 @@ pub(super) struct SelectionRead<'a> {
 }
 
 impl SelectionRead<'_> {
-    /// Returns the bytes of memory that the read needs at its peak. `volume` is used here to
-    /// multiply numbers, since it saturates and cannot overflow.
+    /// Returns the bytes of memory that the read needs at its peak. For a dense array this is the
+    /// sum of the blocks being read, the chunks being decoded, and the chunks that wait to be
+    /// decoded.
+    ///
+    /// `volume` is used here to multiply numbers, since it saturates and cannot overflow.
     pub(super) fn bytes(&self) -> u64 {
         let selection = self.selection;
         let chunk = chunk_bytes(self.layout, self.dtype);
@@ -101,6 +111,7 @@ impl SelectionRead<'_> {
         } else {
             1
         };
+        // How many chunks are fetched in all. A chunk counts once for each block that touches it.
         let fetches = self
             .layout
             .chunks

@@ -3,6 +3,14 @@
 //!
 //! Nothing here reads or writes data, or looks at the machine. The one exception is that a Python
 //! library is asked which chunks `auto` stands for.
+//!
+//! A *layout* is the way an array is stored: its format, chunks, shards and codec. A *reader* is a
+//! library whose reading is timed, such as h5py, or our own code, `native`. A *workload* is a
+//! pattern of reads, such as a sum over the whole array.
+//!
+//! `grid.rs` builds the plan of `run`, and `cases.rs` has its types. `layouts.rs`, `encodings.rs`,
+//! `current.rs` and `workloads.rs` choose what to measure. `baseline.rs` finds what the results are
+//! compared with. `memory.rs` and `size.rs` estimate the memory and the storage that are needed.
 
 mod baseline;
 mod cases;

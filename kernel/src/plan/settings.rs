@@ -6,6 +6,12 @@
 //!
 //! The *Dask chunk grid script* is a benchmark script whose flags `run` also takes. Using them can
 //! select that script's defaults too. `docs/flags.md` describes this.
+//!
+//! A *case* is one thing to time, such as h5py summing a local HDF5 file with chunks of 256x1024. A
+//! *plan* is the list of all cases. INPUT is the dataset that the user names on the command line.
+//! An *environment* is a Python installation with its packages. A *layout request* has one value of
+//! each layout flag. The value `auto` stands for the chunks or shards that a Python library would
+//! choose.
 
 use chunkbench_dataset::layout::{self, ArrayToLayOut, LayoutFlag, LayoutRequest};
 use chunkbench_dataset::python::{Chooser, Environment};
@@ -24,14 +30,17 @@ use crate::{Result, Stop};
 /// The flags that say how the array is stored.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct LayoutSettings {
-    /// `None` is Zarr in the version of `zarr_format`.
+    /// The values of `--format`. `None` is Zarr in the version of `zarr_format`.
     pub(crate) formats: Vec<Option<FormatName>>,
+    /// The version of Zarr for a format that is given without one.
     pub(crate) zarr_format: Option<FormatName>,
     pub(crate) chunks: Vec<Option<Shape>>,
     pub(crate) shards: Vec<Option<Shape>>,
     pub(crate) codecs: Vec<Option<Codec>>,
     pub(crate) encodings: Vec<Encoding>,
+    /// The lengths of a sparse matrix's chunks, in stored values.
     pub(crate) sparse_chunks: Vec<Option<u64>>,
+    /// The page sizes of an HDF5 file, in bytes.
     pub(crate) hdf5_pages: Vec<Option<u64>>,
     /// Asks Python libraries which chunks and shards `auto` stands for.
     pub(crate) chooser: Chooser,
@@ -88,7 +97,8 @@ impl LayoutSettings {
         })
     }
 
-    /// Returns the first of [`Self::flags`] that was given.
+    /// Returns the name of the first of [`Self::flags`] that was given, or `None` if the user gave
+    /// no layout flag other than `--format`.
     pub(super) fn first_flag(&self) -> Option<&'static str> {
         self.flags()
             .into_iter()
@@ -106,8 +116,11 @@ pub(crate) struct ReadingSettings {
     /// The states of the page cache.
     pub(crate) caches: Vec<Cache>,
     pub(crate) readers: Vec<ReaderName>,
+    /// How much of the array each read call asks for.
     pub(crate) read_chunks: Vec<Option<ReadChunks>>,
+    /// The numbers of threads, or of Dask workers, that read at once.
     pub(crate) workers: Vec<u64>,
+    /// The numbers of threads in each worker of a Dask cluster.
     pub(crate) threads_per_worker: Vec<u64>,
     pub(crate) environments: Vec<Environment>,
     pub(crate) python: PythonSettings,
@@ -137,11 +150,15 @@ pub(crate) struct PlanSettings<'a> {
     pub(crate) memory: Option<u64>,
     /// The most bytes that writing a layout or reading it may allocate.
     pub(crate) memory_budget: u64,
+    /// The request to end the run early, as Ctrl-C makes it.
     pub(crate) stop: &'a Stop,
 }
 
 impl PlanSettings<'_> {
     /// Whether the user left the layouts to us, in which case a few default ones are measured.
+    ///
+    /// That is so if no layout flag was given. For generated data, which has no layout of its own,
+    /// it is also so if only `--format` was given.
     pub(super) fn uses_default_grid(&self, array: &ArrayFacts) -> bool {
         self.layouts.first_flag().is_none()
             && (self.layouts.formats.is_empty() || array.current.is_none())

@@ -2,6 +2,9 @@
 //! `--max-scratch`. One batch at a time is written, measured and removed.
 //!
 //! The *baseline* is the layout that the others are compared with. It is part of every batch.
+//!
+//! A *layout* is the way an array is stored: its format, chunks, shards and codec. `--max-scratch`
+//! is the most bytes that the copies of the array in those layouts may take at one time.
 
 use chunkbench_model::grid::grid_shape;
 use chunkbench_model::shape::{Dims, volume};
@@ -26,7 +29,8 @@ pub(crate) struct SizeEstimate {
     pub(crate) objects: u64,
 }
 
-/// Estimates a layout's size, if its codec compresses the values to `share` of their size.
+/// Estimates a layout's size before it is written. `share` is the compressed size divided by the
+/// uncompressed size, such as 0.25 for a codec that saves three quarters.
 pub(crate) fn estimate(array: &ArrayFacts, choice: &LayoutChoice, share: f64) -> SizeEstimate {
     let layout = &choice.layout;
     let dtype = array.dtype;
@@ -76,13 +80,14 @@ pub(crate) fn estimate(array: &ArrayFacts, choice: &LayoutChoice, share: f64) ->
     }
 }
 
-/// A layout to put into a batch.
+/// What [`batches`] needs to know of one layout in order to place it.
 #[derive(Clone, Copy)]
 pub(crate) struct BatchItem {
     /// The layout's index in the plan.
     pub(crate) layout: usize,
+    /// The layout's estimated size in its store.
     pub(crate) bytes: u64,
-    /// Whether the other layouts are compared with this one, which is then in every batch.
+    /// Whether this is a baseline, which must be in every batch for the others to be compared with.
     pub(crate) is_baseline: bool,
     /// Whether the layout is in `--work-dir`. It is then never removed, so its room is never free
     /// again.
@@ -91,6 +96,9 @@ pub(crate) struct BatchItem {
 
 /// Splits layouts into batches, so that at most `room` bytes are in the stores at any time. Returns
 /// the indexes of each batch's layouts.
+///
+/// Fails if the baseline, the layouts that `--work-dir` keeps and the largest other layout do not
+/// fit in `room` together.
 pub(crate) fn batches(items: &[BatchItem], room: u64) -> Result<Vec<Vec<usize>>> {
     let mut kept_bytes = 0u64;
     // The bytes of the layouts that stay in the store during all batches.

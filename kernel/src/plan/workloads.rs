@@ -3,6 +3,9 @@
 //! A *workload* is a pattern of reads, such as a sum over the whole array. Its *weight* says how
 //! much its time counts when layouts are ranked. A *window* is a box that is read at several
 //! places in the array.
+//!
+//! The *Dask chunk grid script* is a benchmark script whose flags `run` also takes. A run that
+//! imitates that script gets the script's default workloads.
 
 use chunkbench_model::shape::Shape;
 use chunkbench_model::units::MIB;
@@ -14,10 +17,11 @@ use super::settings::{PlanSettings, given_or};
 use crate::measured_array::ArrayFacts;
 use crate::{Error, Result};
 
-/// Returns the default workloads: `sum_axis0`, and windows along the last and along the first axis.
+/// Returns the workloads for a user who named none: a sum along axis 0, windows that span the last
+/// axis, and windows that span the first axis. For a matrix, the windows are rows and columns.
 fn default_workloads(array: &ArrayFacts) -> Vec<Workload> {
-    // A window that runs across the chunks reads much of the array, so a large array gets fewer.
-    // `None` is the workload's usual number.
+    // A window that crosses many chunks makes the reader fetch much of the array. So an array over
+    // 16 MiB is read in only 8 windows. `None` stands for the usual number of windows.
     let as_dense = false;
     let windows = (array.bytes(as_dense) > 16 * MIB).then_some(8);
     let axes = array.whole.len();
@@ -28,7 +32,8 @@ fn default_workloads(array: &ArrayFacts) -> Vec<Workload> {
             .collect();
         let shape = match lengths.join("x").parse() {
             Ok(shape) if axes > 1 => shape,
-            // With one axis, a window along all of it would be the whole array.
+            // With one axis, a window that spans it would be the whole array. So the window gets a
+            // hundredth of the array's length.
             _ => Shape::from(&[array.whole[0].div_ceil(100)][..]),
         };
         Workload::Window(shape, windows)
@@ -38,8 +43,11 @@ fn default_workloads(array: &ArrayFacts) -> Vec<Workload> {
     workloads
 }
 
-/// Returns each workload of the run with its weight. Fails if one is given twice, or if listing
-/// their selections would take too much memory.
+/// Returns each workload of the run with its weight. These are the workloads in `given`, or if that
+/// is empty the default ones, each with the weight 1.
+///
+/// Fails if a workload is given twice, or if the lists of the selections that the workloads read
+/// would take too much memory.
 pub(crate) fn workloads(
     given: &[(Workload, f64)],
     settings: &PlanSettings,

@@ -2,6 +2,11 @@
 //!
 //! A *block*, or read chunk, is the part of an array that one read call or one Dask task asks for.
 //! It need not match the stored chunks.
+//!
+//! A *reader* is a library whose reading is timed, such as h5py, or our own code, `native`. A
+//! *layout* is the way an array is stored: its format, chunks, shards and codec. A reader's
+//! *profile* is a rough model of its overheads, by which `tune` predicts times before it measures
+//! them.
 
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::format::FormatName;
@@ -24,8 +29,9 @@ const XARRAY_READ_S: f64 = 2e-4;
 /// The seconds that Dask's threaded scheduler adds to each block.
 const DASK_TASK_S: f64 = 2e-4;
 
-/// Returns a block of up to `bytes` bytes that consists of whole cells of the shape `cell`. It
-/// grows along the last axis first, and stays within `shape`.
+/// Returns a block of up to `bytes` bytes, to estimate how much a library reads at once. The block
+/// consists of whole cells of the shape `cell`, such as chunks, and has at least one. It grows
+/// along the last axis first, and stays within `shape`.
 fn grown_block(cell: &[u64], shape: &[u64], dtype: Dtype, bytes: u64) -> Dims {
     let mut block = Dims::from(cell);
     let cell_bytes = dtype.bytes(volume(cell)).max(1);
@@ -47,14 +53,17 @@ impl ReaderName {
         self.kind.name == ANNDATA.name
     }
 
-    /// Whether Dask cuts every read into blocks.
+    /// Whether the reader reads through Dask with this value of `--read-chunks`. The reader `dask`
+    /// always does, and xarray does unless the value is `none`.
     pub(crate) fn uses_dask(&self, read_chunks: Option<&ReadChunks>) -> bool {
         self.is_cluster() || (self.is_xarray() && read_chunks != Some(&ReadChunks::NoDask))
     }
 
-    /// Resolves a value of `--read-chunks` on one layout. An axis that the value does not name gets
-    /// its default length. Returns `None`, the default, for `auto` or `none` on a reader that has
-    /// no such choice.
+    /// Returns what a value of `--read-chunks` means for this reader on one layout. An axis that
+    /// the value does not name gets the length of the layout's default block.
+    ///
+    /// `auto` applies only to readers that use Dask, and `none` only to xarray. For another reader
+    /// this returns `None`, which stands for the reader's default blocks.
     pub(crate) fn read_chunks_on(
         &self,
         asked: &ReadChunks,
@@ -70,7 +79,9 @@ impl ReaderName {
         }
     }
 
-    /// Returns the shape of the blocks, clipped to the array. For `auto` it is an estimate.
+    /// Returns the shape of the blocks in which this reader reads an array of this shape, clipped
+    /// to the array. `read_chunks` is the value of `--read-chunks`, or `None` for the reader's
+    /// default. For `auto` the result is an estimate, since Dask chooses for itself.
     pub(crate) fn block(
         &self,
         read_chunks: Option<&ReadChunks>,

@@ -5,6 +5,12 @@
 //!
 //! A *sample* is one timing of a workload. A *digest* is a hash of the values in a selection, by
 //! which we check that they were read correctly.
+//!
+//! A *reader* is a library whose reading is timed, such as h5py, or our own code, `native`. A *job*
+//! is a workload resolved on an array: the selections to read, and what to compute from them. A
+//! *block*, or read chunk, is the part of an array that one read call asks for. A *batch job* reads
+//! each of its selections at once, so that each chunk of a selection is fetched only once. The
+//! *fetcher* has the worker threads, and runs the requests to the store on them.
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
@@ -30,9 +36,11 @@ use crate::{Error, ErrorKind, Result};
 /// where requests are counted.
 pub(super) type OpenArray = fn(&StoredArray, &Location) -> Result<Array>;
 
-/// A reader that runs inside this process.
+/// A reader that runs inside this process. It keeps its threads from one sample to the next, and
+/// opens the array afresh for each.
 pub(super) struct InProcessReader {
     name: ReaderName,
+    /// Opens an array with this reader's library.
     open: OpenArray,
     /// The library's settings that a result should record.
     versions: BTreeMap<String, String>,
@@ -59,8 +67,10 @@ impl InProcessReader {
         })
     }
 
-    /// Sets up one sample. Returns the store that counts its requests, the array's location in that
-    /// store, and the fetcher that runs the reads.
+    /// Sets up one sample, and starts the worker threads if this number of them is new.
+    ///
+    /// Returns three things: a wrapper of the store that counts requests, the array's location with
+    /// reads going through that wrapper, and the fetcher.
     fn connect(&mut self, request: &SampleRequest) -> Result<(Arc<Metered>, Location, Fetcher)> {
         let pool = match self.pools.entry(request.workers) {
             Entry::Occupied(kept) => kept.get().clone(),
@@ -73,12 +83,15 @@ impl InProcessReader {
         };
         let fetcher = Fetcher {
             pool,
-            // A library makes its own requests, on the workers.
+            // `native` obeys `--in-flight`. A library makes its requests on the worker threads, so
+            // it has one request under way for each worker.
             in_flight: if self.name.is_native() {
                 request.in_flight
             } else {
                 request.workers
             },
+            // If requests wait for a disk or a network, `native` fetches chunks before the workers
+            // need them.
             ahead: self.name.is_native() && (request.cold || meter.waits()),
             merge_gap: request.merge_gap,
             stop: request.stop.clone(),
@@ -88,6 +101,8 @@ impl InProcessReader {
 }
 
 impl Reader for InProcessReader {
+    /// Fails if the reader cannot open the format, the workload needs Python, or the workload's
+    /// sums would not fit in memory.
     fn admit(&self, request: &SampleRequest) -> Result<()> {
         let format = request.array.layout.format;
         let cause = if !self.name.can_open(format) {
@@ -98,12 +113,15 @@ impl Reader for InProcessReader {
         } else if request.job.op.writes() {
             "a workload that writes needs h5py, zarr-python, tensorstore or xarray".to_owned()
         } else {
-            // Each worker has sums of its own, and one more copy holds the rows' scales.
+            // Each worker has its own copy of the sums. One more copy is allowed for the factors by
+            // which normalising scales the rows.
             return compute::check_memory(request.job, request.workers as u64 + 1);
         };
         Err(Error::new(ErrorKind::Unsupported, cause).with_fix("choose another --reader"))
     }
 
+    /// Opens the array and runs the job, and times and counts the two apart. Afterwards it computes
+    /// the digests of the selections in `request.spot`, by which the caller checks the values.
     fn run(&mut self, request: &SampleRequest) -> Result<SampleOutcome> {
         let (meter, location, fetcher) = self.connect(request)?;
         // Buffers that an earlier sample left behind must not count toward this one's peak memory.
@@ -122,6 +140,7 @@ impl Reader for InProcessReader {
         let elapsed_s = start.elapsed().as_secs_f64();
         let reading = meter.take();
 
+        // If some reads bypassed our store, the counts would be too low, so none is reported.
         let is_counted = array.parts().iter().all(|part| part.counted);
         let counted = |count: u64| is_counted.then_some(count);
         let sample = Sample {
@@ -161,6 +180,8 @@ impl Reader for InProcessReader {
         })
     }
 
+    /// Returns the digests of all of the job's selections, without timing. Fails if the reader sees
+    /// another shape or type than the array has.
     fn digest(&mut self, request: &SampleRequest) -> Result<SampleOutcome> {
         let (_, location, fetcher) = self.connect(request)?;
         let array = (self.open)(request.array, &location)?;

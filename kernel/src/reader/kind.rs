@@ -5,6 +5,9 @@
 //! what to compute from them. A *digest* is a hash of the values in a selection, by which we check
 //! that they were read correctly. A *block* is the part of the array that one read call asks for. A
 //! *case* is one thing to time: a layout in a store, with a reader and a workload.
+//!
+//! A *link* is a simulated network between the reader and the store, such as `--network cloud`.
+//! INPUT is the dataset that the user names on the command line.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -31,6 +34,7 @@ pub(crate) struct SampleRequest<'a> {
     pub(crate) store_url: &'a StoreUrl,
     /// The simulated network link in front of the store, if there is one.
     pub(crate) link: Option<&'a Link>,
+    /// The array to read: where it lies in the store, and its layout.
     pub(crate) array: &'a StoredArray,
     pub(crate) job: &'a WorkloadJob,
     /// The selections of a *spot check*, which checks some of the values that were read. They are
@@ -42,9 +46,12 @@ pub(crate) struct SampleRequest<'a> {
     pub(crate) read_chunks: Option<&'a ReadChunks>,
     /// The shape of the blocks to read in: `read_chunks` as lengths, clipped to the array.
     pub(crate) block: Dims,
-    /// The attributes by which xarray decodes INPUT's values, so that a copy is decoded alike.
+    /// INPUT's attributes by which xarray decodes values, such as `scale_factor`. They are passed
+    /// on so that xarray does the same work on our copy of the array as on INPUT.
     pub(crate) decoding: &'a BTreeMap<&'static str, f64>,
+    /// How many threads, or Dask workers, read at once.
     pub(crate) workers: usize,
+    /// How many threads each worker of a Dask cluster has.
     pub(crate) threads_per_worker: usize,
     /// The most requests that may be under way at once.
     pub(crate) in_flight: usize,
@@ -57,6 +64,9 @@ pub(crate) struct SampleRequest<'a> {
 
 impl SampleRequest<'_> {
     /// Returns the store to read from, behind the simulated link if there is one.
+    ///
+    /// The returned store may keep files open to be faster. So it serves only one sample, and
+    /// nothing may be written while it is in use.
     pub(crate) fn linked_store(&self) -> Arc<dyn ReadableStore> {
         let store = self
             .store
@@ -77,10 +87,11 @@ pub(crate) struct SampleOutcome {
     pub(crate) sample: Sample,
     /// The job's result in C order: [`WorkloadJob::answer_len`] numbers.
     pub(crate) answer: Vec<f64>,
-    /// Whether the library computed in float32, which widens the tolerance.
+    /// Whether the library computed in float32. The check of `answer` then allows larger rounding
+    /// errors.
     pub(crate) single_precision: bool,
-    /// Whether the library masked or scaled the values, as xarray does. The answer then cannot be
-    /// checked, and only the digests can.
+    /// Whether the library masked or scaled the values, as xarray does. `answer` then differs from
+    /// the result on the stored values, so only the digests can be checked.
     pub(crate) decoded: bool,
     /// A digest for each selection that was checked.
     pub(crate) digests: Vec<u64>,
@@ -131,6 +142,7 @@ pub(crate) struct ReaderKind {
     pub(crate) formats: &'static [FormatName],
     /// Where the reader runs.
     pub(crate) runs: Runtime,
+    /// The reader's estimated overheads.
     pub(super) profile: ReaderProfile,
     /// Starts the reader, and fails if it lacks something that the run needs.
     pub(super) start: fn(&ReaderName, &Environment, &ReaderContext) -> Result<Box<dyn Reader>>,
@@ -208,7 +220,8 @@ impl ReaderProfile {
     }
 }
 
-/// A reader as `--reader` names it.
+/// A reader as `--reader` names it, such as `h5py` or `python:mine.py`. It says what the reader can
+/// do, and [`Self::start`] turns it into a running [`Reader`].
 #[derive(Clone, Debug)]
 pub(crate) struct ReaderName {
     pub(crate) kind: &'static ReaderKind,

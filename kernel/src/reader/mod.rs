@@ -2,6 +2,9 @@
 //!
 //! A reader runs a workload on a stored array and times itself. `kind.rs` has the interface, and
 //! each reader has one line in [`READERS`].
+//!
+//! A *workload* is a pattern of reads, such as a sum over the whole array. `python/` has the
+//! readers that run in Python, and `in_process.rs` has what the others share.
 
 mod blocks;
 mod in_process;
@@ -49,7 +52,8 @@ pub(crate) fn examples() -> Vec<&'static str> {
         .collect()
 }
 
-/// Parses a value of `--reader`.
+/// Parses a value of `--reader`: the name of a built-in reader, or `python:FILE.py` for the user's
+/// own. In a name, `_` counts as `-`.
 pub(crate) fn parse(text: &str) -> Result<ReaderName> {
     if let Some((prefix, file)) = text.split_once(':')
         && squeeze(prefix) == libraries::USER_FILE.name

@@ -2,6 +2,9 @@
 //! process, and they differ only in the engine that fetches and decodes chunks.
 //!
 //! The two numbers of a profile are the seconds of overhead for each chunk and for each read call.
+//!
+//! A *reader* is a library whose reading is timed. Its *profile* is a rough model of its overheads,
+//! by which `tune` predicts times before it measures them.
 
 use chunkbench_model::units::exact_size;
 use chunkbench_storage::format::{CHUNK_CACHE_BYTES, ChunkDecoder};

@@ -1,4 +1,7 @@
 //! The values of `--read-chunks`, which says how much of an array each read call asks for.
+//!
+//! Such a part is called a *block*. It need not match the stored chunks: with `--read-chunks
+//! 1024x-1`, each call asks for 1,024 whole rows.
 
 use std::fmt;
 use std::str::FromStr;
@@ -15,7 +18,7 @@ pub(crate) enum ReadChunks {
     Blocks(Shape),
     /// `auto`: Dask chooses the blocks.
     Auto,
-    /// `none`: xarray without Dask.
+    /// `none`: xarray reads without Dask, so Dask does not cut the reads into blocks.
     NoDask,
 }
 

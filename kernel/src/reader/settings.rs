@@ -1,5 +1,10 @@
 //! The settings that a reader is given when it starts. They apply to all *samples* of a run, each
 //! of which is one timing of a workload.
+//!
+//! A *reader* is a library whose reading is timed, such as h5py, or our own code, `native`. The
+//! *gateway* is our HTTP server on loopback. Python reads a store through the gateway when its
+//! requests must be counted or delayed, or when it cannot reach the store by itself. A *link* is a
+//! simulated network between the reader and the store, such as `--network cloud`.
 
 use chunkbench_dataset::user_files::UserFiles;
 use chunkbench_model::store_url::StoreUrl;
@@ -25,7 +30,8 @@ pub(crate) struct PythonSettings {
     pub(crate) memory_limit: Option<u64>,
 }
 
-/// What a reader is told of a run when it starts.
+/// The settings of a whole run that a reader gets when it starts. From them a Python reader learns,
+/// before the first sample, which packages and credentials it will need.
 #[derive(Clone, Default)]
 pub(crate) struct ReaderContext {
     pub(crate) python: PythonSettings,
@@ -41,6 +47,7 @@ pub(crate) struct ReaderContext {
     pub(crate) access: Access,
     /// Finds the files that the user named, such as Python scripts.
     pub(crate) files: UserFiles,
+    /// The request to end the run early, as Ctrl-C makes it.
     pub(crate) stop: Stop,
 }
 

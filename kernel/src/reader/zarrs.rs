@@ -2,6 +2,9 @@
 //! `retrieve_array_subset` for each block.
 //!
 //! zarrs reads through our store, so that its requests are counted and delayed like any others.
+//!
+//! A *reader* is a library whose reading is timed. A *block*, or read chunk, is the part of an
+//! array that one read call asks for.
 
 use std::sync::{Arc, OnceLock};
 
@@ -27,7 +30,8 @@ use super::in_process::InProcessReader;
 use super::kind::{ReaderKind, ReaderProfile, Runtime, ZARR};
 use crate::{Error, ErrorKind, Result};
 
-/// The reader's row in the table of readers.
+/// The reader's row in the table of readers. The two numbers of its profile are the estimated
+/// seconds of overhead for each chunk and for each read call.
 pub(super) const ZARRS: ReaderKind = ReaderKind {
     name: "zarrs",
     formats: ZARR,
@@ -50,6 +54,8 @@ struct StoreAdapter {
 impl StoreAdapter {
     /// Reads a span of an object. Returns the bytes and the whole object's size, or `None` if there
     /// is no such object.
+    ///
+    /// An error of the store is also saved in `failure`, for [`Self::convert_error`].
     fn read(
         &self,
         key: &StoreKey,
@@ -67,8 +73,8 @@ impl StoreAdapter {
         }
     }
 
-    /// Converts an error from zarrs. If the store failed, that failure is the cause and is
-    /// returned.
+    /// Turns an error from zarrs into one of ours, of this `kind`. If our store failed earlier,
+    /// zarrs is only passing on that failure, so the store's original error is returned.
     fn convert_error(&self, kind: ErrorKind, error: impl std::fmt::Display) -> Error {
         self.failure.get().cloned().unwrap_or_else(|| {
             Error::new(kind, format!("zarrs cannot read it: {error}"))
@@ -157,6 +163,7 @@ pub(crate) fn open(stored: &StoredArray, location: &Location) -> Result<Array> {
             adapter.convert_error(ErrorKind::Unsupported, format!("it holds {name}"))
         })?;
         let shape: Dims = array.shape().into();
+        // The chunks inside a shard if there are shards, and otherwise the array's first chunk.
         let inner = array
             .effective_subchunk_shape()
             .or_else(|| array.chunk_shape(&vec![0; shape.len()]).ok());
@@ -184,9 +191,10 @@ pub(crate) fn open(stored: &StoredArray, location: &Location) -> Result<Array> {
     })
 }
 
-/// A dense array that zarrs has opened.
+/// A dense array that zarrs has opened. Our workloads read it through [`LibraryReader`].
 struct ZarrsArray {
     array: zarrs::array::Array<StoreAdapter>,
+    /// The storage under `array`, which remembers the store's first error.
     adapter: Arc<StoreAdapter>,
     dtype: Dtype,
     /// The shape of the chunks, which in a sharded array are the inner ones.
@@ -206,6 +214,8 @@ impl ZarrsArray {
 }
 
 impl LibraryReader for ZarrsArray {
+    /// Returns the values of one part of a selection, in C order. `part` is a box of positions
+    /// within the selection, and not of indices in the array.
     fn read(&self, selection: &Selection, part: &Region) -> Result<Buffer> {
         // `bounds` is the smallest box around the values to read. It is larger than `part` if the
         // selection skips indices.
@@ -214,8 +224,10 @@ impl LibraryReader for ZarrsArray {
         if extent(&bounds) == extent(part) {
             return self.retrieve(&bounds).map(Buffer::from);
         }
-        // zarrs reads only boxes, so an axis with gaps is read one chunk at a time. The other axes
-        // get a step so long that they are not cut.
+        // zarrs reads only boxes, and one box around scattered indices could include many chunks
+        // that are not wanted. So the part is cut at every chunk boundary along each axis with
+        // gaps. The other axes get a step so long that they are not cut. The selected values are
+        // then copied out of each piece.
         let has_gaps = |axis: usize| extent(&bounds)[axis] != extent(part)[axis];
         let step: Dims = (0..part.len())
             .map(|axis| {

@@ -4,6 +4,9 @@
 //! present chunks. To judge another layout we need the *intended* read: what the program asked Dask
 //! for. The *recorder*, our Python code inside the program, logs both. This file puts the intended
 //! reads in place of the pieces.
+//!
+//! For example, `x[10:90]` on chunks of 50 values is one intended read. Its pieces are the reads of
+//! the two chunks. A *computation* is one run of a Dask graph, as `.compute()` starts it.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
@@ -43,6 +46,7 @@ fn joined_along(pieces: &[&RecordedRead], axis: usize) -> Option<Pick> {
     let count: u64 = picks.iter().map(|pick| pick.count()).sum();
     let first = picks.first()?.at(0);
     let last = picks.iter().map(|pick| pick.at(pick.count() - 1)).max()?;
+    // If there are as many indices as fit from the first to the last, they form a range.
     if count == last + 1 - first {
         return Some((first..last + 1).into());
     }
@@ -59,8 +63,9 @@ fn joined_along(pieces: &[&RecordedRead], axis: usize) -> Option<Pick> {
 /// Returns the reads that replace one array's pieces in one computation.
 ///
 /// These are normally the intended reads. But where the recorder cannot follow a graph, it logs the
-/// whole array as intended. So if the tasks read fewer values than that, their pieces are used
-/// instead, joined into one selection where possible.
+/// whole array as intended, which may be far too much. We notice this when an intended read has
+/// more values than all pieces together. The pieces are then returned, joined into one selection
+/// where possible.
 fn reads_of(intended: Vec<RecordedRead>, pieces: &[&RecordedRead]) -> Vec<RecordedRead> {
     let values_read = pieces
         .iter()
@@ -90,6 +95,9 @@ fn reads_of(intended: Vec<RecordedRead>, pieces: &[&RecordedRead]) -> Vec<Record
 
 /// Replaces the pieces of each computation by its intended reads, and sorts all reads by their
 /// start.
+///
+/// The time of a computation, including that of building its graph, is divided among the reads that
+/// replace its pieces. Those reads are laid end to end in time.
 pub(super) fn replace_pieces(recording: &mut Recording, computations: Vec<Computation>) {
     let Recording { sources, reads, .. } = recording;
     // A *source* is an array as one library read it, so an array may have several. `array_of` maps
@@ -145,6 +153,7 @@ pub(super) fn replace_pieces(recording: &mut Recording, computations: Vec<Comput
                 continue;
             }
             let found = reads_of(intended, own);
+            // The array's time is divided evenly among its reads. `1e-12` avoids dividing by zero.
             let seconds = total_s * weight(own) / total_weight.max(1e-12) / found.len() as f64;
             for read in found {
                 added.push(RecordedRead {

@@ -6,6 +6,9 @@
 //! - A listing of *nearby* files before and after the run, which also shows what compiled code
 //!   wrote. Those are the files in the working folder, and those that the arguments name.
 //! - The command itself: a program other than Python may write without our seeing it.
+//!
+//! `tune --apply` runs the user's program again to time it, and a program that writes its results
+//! would then write them twice.
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::ffi::OsString;
@@ -54,7 +57,8 @@ const CACHE_NAMES: [&str; 3] = ["__pycache__", "dask-scratch-space", "dask-worke
 /// least deeply nested ones are listed first.
 const MAX_WATCHED_FILES: usize = 20_000;
 
-/// Watches one run of a program for side effects.
+/// Watches one run of a program for side effects. Create it with [`Self::begin`] before the run,
+/// and ask [`Self::effect`] afterwards.
 pub(super) struct EffectWatcher {
     /// The program and its arguments.
     words: Vec<OsString>,
@@ -80,6 +84,8 @@ impl EffectWatcher {
         let mut caches: Vec<PathBuf> = folders.iter().map(|folder| real_path(folder)).collect();
         // Somebody who works inside a cache folder has their results there, so changes in it count.
         let working_folder = real_path(Path::new("."));
+        // If the working folder lies inside a cache folder, the program's real results may be
+        // written there too. So that folder is not treated as a cache.
         caches.retain(|folder| !working_folder.starts_with(folder));
         let mut watch = Self {
             words: words.to_vec(),
@@ -90,8 +96,12 @@ impl EffectWatcher {
         watch
     }
 
-    /// Returns the most serious side effect of the run that has just ended. `notes_file` is the
-    /// content of the file that its Python processes wrote.
+    /// Returns the most serious reason not to repeat the run that has just ended, or `None` if
+    /// there is none. `notes_file` has the notes that its Python processes wrote.
+    ///
+    /// The reasons, in order, are that the program read typed input, noted a change to a file, sent
+    /// a request that may change a server, changed a nearby file, did something that we cannot
+    /// watch, or is not Python. Finding the changed nearby files lists them again.
     pub(super) fn effect(&self, notes_file: &[u8]) -> Option<RerunObstacle> {
         let mut notes: Vec<(&[u8], OsString)> = Vec::new();
         for note in notes_file.split(|&byte| byte == 0) {
@@ -168,12 +178,15 @@ impl EffectWatcher {
             if kind == b"created" {
                 created.insert(path);
             }
+            // A path is new if the program created it, or a folder above it. A new path that is
+            // gone again was only temporary.
             let is_new = path.ancestors().any(|folder| created.contains(folder));
             let is_gone = path.symlink_metadata().is_err();
             let is_temporary =
                 (is_new && is_gone) || path.ancestors().any(|folder| temporary.contains(folder));
             let real = real_path(path);
-            // A library may have to create `~/.config` for its cache.
+            // Creating a folder above a cache does not count either. For example, Matplotlib may
+            // have to create `~/.config` for `~/.config/matplotlib`.
             let contains_a_cache = self.caches.iter().any(|cache| cache.starts_with(&real));
             let is_for_cache = self.is_cache(&real) || (is_new && contains_a_cache);
             if !is_temporary && !host::is_device(path) && !is_for_cache {
@@ -216,7 +229,9 @@ impl EffectWatcher {
                 let entries = fs::read_dir(&path).into_iter().flatten().flatten();
                 let entries: Vec<PathBuf> =
                     entries.take(room + 1).map(|entry| entry.path()).collect();
-                // A folder is taken whole or not at all, so that both listings have the same files.
+                // A folder is listed whole or not at all. With only some of its files, the listings
+                // before and after the run might differ although nothing changed. One entry more
+                // than `room` was taken, to see whether the folder fits.
                 if entries.len() <= room {
                     room -= entries.len();
                     waiting.extend(entries);
@@ -250,6 +265,7 @@ fn shown(path: &Path) -> String {
 /// Whether a command is Python or a Python script, perhaps behind a launcher. Anything else, such
 /// as a shell, may write without our seeing it.
 fn starts_python(words: &[OsString]) -> bool {
+    // The word after an option may be its value, as `science` is in `conda run -n science`.
     let mut follows_option = false;
     for word in words {
         let name = Path::new(word)
@@ -277,6 +293,8 @@ fn starts_python(words: &[OsString]) -> bool {
 }
 
 /// Whether a program's name ends in `.py`, or its `#!` line names Python.
+///
+/// This looks the program up, and reads its first 256 bytes to find that line.
 fn is_python_script(program: &Path) -> bool {
     let path =
         chunkbench_dataset::user_files::find_program(program).unwrap_or_else(|| program.to_owned());

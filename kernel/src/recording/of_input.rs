@@ -2,6 +2,9 @@
 //!
 //! A *source* is an array as one library read it. A *kind* is a group of similar reads of one
 //! array. The time for which reads *held up* the program is their part of its wall-clock time.
+//!
+//! INPUT is the dataset that the user wants to measure or tune. The program may have read other
+//! datasets too.
 
 use std::collections::BTreeMap;
 use std::io::Read as _;
@@ -53,12 +56,14 @@ pub(crate) fn load(path: &Path) -> Result<Option<Recording>> {
         .map_err(|error| error.within(path.display()))
 }
 
-/// The reads that a program made of one array.
+/// The reads that a program made of one array, grouped into the kinds that are timed on each
+/// layout.
 #[derive(Clone, Debug)]
 pub(crate) struct ArrayReads {
     /// The array's path in INPUT.
     pub(crate) path: String,
-    /// The source, and so the library, that took the most time.
+    /// The array as one library read it. If several libraries did, this is the source whose reads
+    /// took the most time.
     pub(crate) source: RecordedArray,
     /// The kinds of reads to time.
     pub(crate) kinds: Vec<ReadKind>,
@@ -68,15 +73,17 @@ pub(crate) struct ArrayReads {
     reads: Vec<usize>,
 }
 
-/// The reads that a program made of INPUT.
+/// The reads that a program made of INPUT. They tell `tune` which arrays matter, and how each is
+/// read.
 #[derive(Clone, Debug)]
 pub(crate) struct InputReads {
+    /// The facts about the program's whole run, such as how long it took.
     pub(crate) program: Program,
     /// The processor time of the program's main thread outside the reads, which no layout can save.
     pub(crate) working_s: f64,
     /// The arrays that were read, the most costly first.
     pub(crate) arrays: Vec<ArrayReads>,
-    /// The path or URL of the dataset whose source held up the program longest.
+    /// The path or URL of the dataset with the array whose reads held up the program longest.
     pub(crate) dataset: String,
 }
 
@@ -90,10 +97,12 @@ fn path_within(source: &RecordedArray, address: &str) -> Option<String> {
 }
 
 impl InputReads {
-    /// Finds the reads of `input`, which by default is the dataset that was read most.
+    /// Finds the reads of `input`, which by default is the dataset whose reads took longest. Fails
+    /// if the program read no array.
     ///
-    /// The recording may not name `input` at all. The program is then taken to have read a copy of
-    /// it, or the files that `--concat` joins into it, and all reads count.
+    /// If no read in the recording is of `input`, then all reads count, and arrays are matched by
+    /// their paths alone. The program is taken to have read a copy of `input`, or the files that
+    /// `--concat` joins into `input`.
     pub(crate) fn of(recording: &Recording, input: Option<&StoreUrl>) -> Result<Self> {
         let Recording {
             program,
@@ -120,6 +129,7 @@ impl InputReads {
             },
             None => sources[busiest].dataset.clone(),
         };
+        // For each source, its array's path in INPUT, or `None` if it lies in another dataset.
         let mut paths: Vec<Option<String>> = sources
             .iter()
             .map(|source| path_within(source, &address))
@@ -145,7 +155,8 @@ impl InputReads {
                 continue;
             };
             let source = sources[main_source].clone();
-            // Another dataset may have an array at the same path with another number of axes.
+            // If all reads count, two datasets may have different arrays at this path. Reads with
+            // another number of axes cannot be replayed on this array, so they are dropped.
             indexes.retain(|&index| shape_of(index).len() == source.shape.len());
             let timed: Vec<_> = indexes
                 .iter()
@@ -183,7 +194,8 @@ impl InputReads {
             .find(|array| array.path == path.trim_matches('/'))
     }
 
-    /// Returns the error for a recording that has no reads of `what`, the data to be measured.
+    /// Returns the error for a recording that has no reads of `what`, the data to be measured. The
+    /// message names up to three arrays that the program did read.
     pub(crate) fn lacks(&self, what: &str) -> Error {
         let name = |array: &ArrayReads| format!("{}/{}", array.source.dataset, array.source.array);
         Error::invalid(format!(

@@ -4,6 +4,8 @@
 //! `python/chunkbench/recording/log.py`. A part has a JSON object on each line, and its file name
 //! begins with the time at which the process started. A *source* is an array as one library read
 //! it. Each process numbers its own sources from 0.
+//!
+//! A *recording* lists every read that a user's program made, with its selection and its time.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -26,7 +28,7 @@ struct LoggedRead {
     /// When the read began and ended, in nanoseconds.
     start: u64,
     end: u64,
-    /// How many reads this one stands for.
+    /// How many reads this entry represents. It exceeds 1 only in [`LogLine::sums`].
     times: u64,
 }
 
@@ -71,6 +73,7 @@ impl<'de> Deserialize<'de> for FlatReads {
 /// One run of a Dask graph, as a process logged it.
 #[derive(Deserialize)]
 struct LoggedComputation {
+    /// When the run began and ended, in nanoseconds.
     start: u64,
     end: u64,
     /// The time spent beforehand on indexing its Dask arrays.
@@ -93,8 +96,8 @@ struct LogLine {
     /// The new sources, each with the fields of [`RecordedArray`] in their order.
     sources: Vec<(String, String, Vec<u64>, String, String)>,
     reads: FlatReads,
-    /// Once the log is full, the process logs these in place of `reads`. Each stands for all reads
-    /// of one source.
+    /// Once the log is full, the process stops logging single reads, and logs these summaries. Each
+    /// summary represents all reads of one source, and its `times` says how many there were.
     sums: Vec<LoggedRead>,
     /// The start and the end of each opening of a dataset.
     opens: Vec<(u64, u64)>,
@@ -104,12 +107,15 @@ struct LogLine {
     busy_ns: u64,
 }
 
-/// Collects the lines of all parts.
+/// Builds one recording from the lines of all parts. It gives the sources numbers that all
+/// processes share, and converts times into seconds from the start of the first process.
 #[derive(Default)]
 struct RecordingBuilder {
     recording: Recording,
     /// The index of each source in `recording.sources`.
     source_indexes: HashMap<RecordedArray, usize>,
+    /// The runs of Dask graphs. They are kept apart until all parts are in, since the tasks of a
+    /// graph may have run in other processes.
     computations: Vec<Computation>,
     /// The start and the end of each opening of a dataset, in seconds.
     opens: Vec<(f64, f64)>,
@@ -120,6 +126,9 @@ struct RecordingBuilder {
 impl RecordingBuilder {
     /// Adds a line of a process's part. `own_sources` maps the process's numbers for its sources to
     /// their indexes in the recording, and grows as lines name new ones.
+    ///
+    /// `process` numbers the processes in the order in which they started, so 0 is the program
+    /// itself.
     fn add(&mut self, line: LogLine, process: u32, own_sources: &mut Vec<usize>) {
         let Recording {
             program,
@@ -189,7 +198,7 @@ impl RecordingBuilder {
         for (start, end) in line.opens {
             self.opens.push((seconds_at(start), seconds_at(end)));
         }
-        // The program's Python is the first one that names a source.
+        // Several interpreters may have run. The recording names the first that read an array.
         if program.python.is_empty() && !own_sources.is_empty() {
             program.python = line.python;
         }
@@ -201,6 +210,9 @@ impl RecordingBuilder {
 
 /// Joins the parts in a folder into the recording of a program that ran for `seconds`. Returns
 /// `None` if no Python process wrote a part.
+///
+/// The reads of single Dask tasks are replaced by the selections that the program asked Dask for.
+/// This also works out how long the program spent on opening datasets.
 pub fn join_parts(folder: &Path, seconds: f64) -> Result<Option<Recording>> {
     let unreadable = |error| {
         Error::invalid(format!(

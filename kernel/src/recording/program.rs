@@ -2,6 +2,9 @@
 //!
 //! The *recorder* is our Python code that logs the program's reads. It is unpacked into a temporary
 //! folder, and Python loads it as `sitecustomize` through `PYTHONPATH`.
+//!
+//! The *placeholder* `{}` in the command stands for the dataset's path, as in `python analysis.py
+//! {}`. It lets us run the same program on the original dataset and on a rewritten one.
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Read, Seek};
@@ -72,7 +75,8 @@ pub struct ProgramRun {
 
 /// The facts from a program's first run that its later runs need.
 pub struct FirstRun {
-    /// Why the program should not simply run again, if there is a reason.
+    /// Why the program should not simply run again, such as that it changed a file. `None` if we
+    /// saw no such reason.
     pub effect: Option<RerunObstacle>,
     /// The standard input of the first run, to give to the later ones.
     input: StandardInput,
@@ -113,8 +117,9 @@ fn fill_placeholders(word: &OsStr, dataset: &str) -> OsString {
 impl UserProgram {
     /// Returns the indexes of the words in which `{}` stands for the dataset.
     ///
-    /// If some word is exactly `{}`, then words with whitespace are left alone. They may be code,
-    /// as in `python -c "d = {}" {}`.
+    /// In `python -c "d = {}" {}`, the first `{}` is Python code, and only the second is a
+    /// placeholder. So if some word is exactly `{}`, any word that contains whitespace is taken for
+    /// code and left out.
     fn placeholders(&self) -> Vec<usize> {
         let has_bare_placeholder = self
             .words
@@ -175,7 +180,9 @@ impl UserProgram {
         command
     }
 
-    /// Runs a command to its end. After a request to stop, it is sent SIGTERM and later SIGKILL.
+    /// Runs a command, and returns its wall-clock time and its exit code. A command that fails is
+    /// no error here. If we are asked to stop meanwhile, the command is sent SIGTERM and later
+    /// SIGKILL.
     fn run_to_end(&self, mut command: Command) -> Result<ProgramRun> {
         let cannot_run = |error: io::Error| {
             Error::invalid(format!("cannot run {}: {error}", self.words[0].display()))
@@ -184,6 +191,8 @@ impl UserProgram {
         let start = Instant::now();
         let mut child = command.spawn().map_err(cannot_run)?;
         let pid = child.id();
+        // Another thread waits for the program and takes the time, so that this thread can look for
+        // a request to stop without making the time less exact.
         let (sender, ended) = mpsc::channel();
         std::thread::spawn(move || {
             sender.send(child.wait().map(|status| (status, start.elapsed())))
@@ -273,8 +282,8 @@ impl UserProgram {
         Ok((ran, recording))
     }
 
-    /// Times the program on a dataset. It gets the standard input of its first run, and the end of
-    /// its output is kept.
+    /// Runs the program on a dataset without the recorder, to time it. The program gets the same
+    /// standard input as in its first run. Its output is not shown, and the end of it is returned.
     pub fn time(&self, dataset: &str, first: &FirstRun) -> Result<ProgramRun> {
         let failed = |error: io::Error| no_temporary_folder(&error);
         let mut command = self.command(Some(dataset));

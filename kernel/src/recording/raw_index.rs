@@ -11,14 +11,17 @@ use chunkbench_model::index::slice_pick;
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-/// A NumPy index, or one item of a tuple of them.
+/// A NumPy index as the program wrote it, or one item of a tuple of them. It is *raw* because it
+/// has not been resolved on an array's shape, so it may be negative or out of bounds.
 pub(super) enum RawIndex {
     Integer(i64),
     /// A slice's start, stop and step.
     Slice([Option<i64>; 3]),
     /// `...`, which stands for all of the axes that the other items leave.
     Ellipsis,
+    /// A list of indices along one axis, as in `array[[1, 5, 7]]`.
     List(Vec<i64>),
+    /// The items of an index over several axes, as in `array[3, 10:20]`.
     Tuple(Vec<RawIndex>),
     /// An index that we cannot interpret. Its read is left out of the recording.
     Unknown,
@@ -90,6 +93,8 @@ impl<'de> Deserialize<'de> for RawIndex {
 impl RawIndex {
     /// Returns the indices that this item picks along an axis of this length. Returns `None` if
     /// there are none, or if the item is not valid there.
+    ///
+    /// A list is sorted and loses its repeats.
     fn pick(&self, length: u64) -> Option<Pick> {
         let signed = length as i64;
         // A negative index counts from the end.

@@ -3,6 +3,8 @@
 //! The table has a row for each *kind* of read, which is a group of similar reads of one array. A
 //! *source* is an array as one library read it. The time for which a read *held up* the program is
 //! its part of the program's wall-clock time.
+//!
+//! A *share* is a fraction of the time for which the program ran.
 
 use std::path::Path;
 
@@ -17,8 +19,8 @@ use chunkbench_report::summary::plural;
 
 /// The most kinds of reads that get a row of their own. The rest share one.
 const MAX_ROWS: usize = 8;
-/// A kind that took a smaller share of the run gets no row of its own, unless it is the most
-/// costly.
+/// A kind of read that took less than this share of the run gets no row of its own. The kind that
+/// took longest always gets a row.
 const MIN_ROW_SHARE: f64 = 0.005;
 
 /// Returns a text that lists the arrays, the shapes of their reads, and the share of the run that
@@ -30,6 +32,7 @@ pub fn summarize(recording: &Recording) -> String {
         reads,
     } = recording;
     let held_up_s = recording.held_up_s();
+    // Shares are divided by this time, so it must not be zero.
     let run_s = program.seconds.max(1e-9);
     let reading_s: f64 = held_up_s.iter().sum();
     if reads.is_empty() {
@@ -43,6 +46,7 @@ pub fn summarize(recording: &Recording) -> String {
     for (read, held_up_s) in reads.iter().zip(held_up_s) {
         reads_by_source[read.source].push((read, &sources[read.source].shape[..], held_up_s));
     }
+    // Every kind of read with its source. The kinds that took longest will come first.
     let mut found = Vec::new();
     for (source, reads) in sources.iter().zip(&reads_by_source) {
         found.extend(kinds(reads).into_iter().map(|kind| (source, kind)));
@@ -55,6 +59,7 @@ pub fn summarize(recording: &Recording) -> String {
         .count();
     let (shown, others) = found.split_at(own_rows.max(1));
 
+    // Each row has a cell for each of the seven columns of `header`, below.
     let mut rows: Vec<[Option<String>; 7]> = Vec::new();
     for (source, kind) in shown {
         let file = Path::new(&source.dataset)

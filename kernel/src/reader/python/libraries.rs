@@ -4,6 +4,11 @@
 //! Its `route` says how Python reaches the store: by a path, directly, or through the *gateway*,
 //! our HTTP server on loopback. The two numbers of a profile are the seconds of overhead for each
 //! chunk and for each read call.
+//!
+//! A *reader* is a library whose reading is timed, such as h5py, or our own code, `native`. A
+//! *case* is one thing to time, such as h5py summing a local HDF5 file with chunks of 256x1024. A
+//! reader's *profile* is a rough model of its overheads, by which `tune` predicts times before it
+//! measures them.
 
 use chunkbench_model::codec::CodecReader;
 use chunkbench_model::format::FormatName;
@@ -30,7 +35,7 @@ const DEFAULTS: PythonLibrary = PythonLibrary {
     check: |_, _, _| Ok(()),
 };
 
-/// The overheads of zarr-python. They also stand in for those of a reader that has none of its own.
+/// The overheads of zarr-python. Readers that have no figures of their own use these too.
 const ZARR_PYTHON_PROFILE: ReaderProfile = ReaderProfile {
     sharded_block_s: 8e-4,
     most_in_flight: 10,
@@ -60,6 +65,7 @@ pub(in crate::reader) const DASK: ReaderKind = ReaderKind {
     },
 };
 
+/// h5py, the usual Python library for HDF5.
 pub(in crate::reader) const H5PY: ReaderKind = ReaderKind {
     name: "h5py",
     formats: HDF5,
@@ -74,6 +80,7 @@ pub(in crate::reader) const H5PY: ReaderKind = ReaderKind {
     },
 };
 
+/// zarr-python, the usual Python library for Zarr.
 pub(in crate::reader) const ZARR_PYTHON: ReaderKind = ReaderKind {
     name: "zarr-python",
     formats: ZARR,
@@ -110,6 +117,7 @@ pub(in crate::reader) const ZARRS_PYTHON: ReaderKind = ReaderKind {
     },
 };
 
+/// The `tensorstore` package, which reads Zarr and reaches stores without fsspec.
 pub(in crate::reader) const TENSORSTORE: ReaderKind = ReaderKind {
     name: "tensorstore",
     formats: ZARR,
@@ -126,6 +134,7 @@ pub(in crate::reader) const TENSORSTORE: ReaderKind = ReaderKind {
     },
 };
 
+/// xarray, which reads through Dask unless `--read-chunks` is `none`.
 pub(in crate::reader) const XARRAY: ReaderKind = ReaderKind {
     name: "xarray",
     formats: HDF5_AND_ZARR,
@@ -144,6 +153,7 @@ pub(in crate::reader) const XARRAY: ReaderKind = ReaderKind {
     },
 };
 
+/// anndata without Dask. It reads through h5py or zarr-python.
 pub(in crate::reader) const ANNDATA: ReaderKind = ReaderKind {
     name: "anndata",
     formats: HDF5_AND_ZARR,
@@ -212,6 +222,8 @@ fn skip(cause: impl std::fmt::Display, fix: &str) -> Result<()> {
     Err(Error::new(ErrorKind::Unsupported, cause).with_fix(fix))
 }
 
+/// Skips what zarr-python cannot read: a zip file that it does not reach by a path, and Zarr v3 if
+/// zarr-python has version 2. The readers that are built on zarr-python share this check.
 fn check_zarr_python(request: &SampleRequest, route: StoreRoute, zarr_version: &str) -> Result<()> {
     if request.array.zipped && route != StoreRoute::Folder {
         skip(
@@ -228,6 +240,7 @@ fn check_zarr_python(request: &SampleRequest, route: StoreRoute, zarr_version: &
     }
 }
 
+/// Skips any zip file, and whatever zarr-python cannot read.
 fn check_zarrs_python(
     request: &SampleRequest,
     route: StoreRoute,
@@ -242,6 +255,7 @@ fn check_zarrs_python(
     check_zarr_python(request, route, zarr_version)
 }
 
+/// Skips an HDF5 file that Dask does not reach by a path, and whatever zarr-python cannot read.
 fn check_dask(request: &SampleRequest, route: StoreRoute, zarr_version: &str) -> Result<()> {
     match (request.array.layout.format, route) {
         (FormatName::Hdf5, StoreRoute::Folder) => Ok(()),
@@ -254,6 +268,7 @@ fn check_dask(request: &SampleRequest, route: StoreRoute, zarr_version: &str) ->
     }
 }
 
+/// Skips a sparse matrix, and whatever zarr-python cannot read.
 fn check_xarray(request: &SampleRequest, route: StoreRoute, zarr_version: &str) -> Result<()> {
     if request.array.layout.encoding != Encoding::Dense {
         return skip("xarray has no sparse matrices", "use --reader anndata");
@@ -261,6 +276,7 @@ fn check_xarray(request: &SampleRequest, route: StoreRoute, zarr_version: &str) 
     check_zarr_python(request, route, zarr_version)
 }
 
+/// Skips a sparse matrix, and a codec that `tensorstore` lacks.
 fn check_tensorstore(request: &SampleRequest, _: StoreRoute, _: &str) -> Result<()> {
     let layout = &request.array.layout;
     if layout.encoding != Encoding::Dense {

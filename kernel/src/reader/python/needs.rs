@@ -1,5 +1,10 @@
 //! Describes what a Python library needs for a *sample*, which is one timing of a workload: its
 //! modules, and its way to the store.
+//!
+//! A *reader* is a library whose reading is timed, such as h5py, or our own code, `native`. The
+//! *gateway* is our HTTP server on loopback. Python reads a store through the gateway when its
+//! requests must be counted or delayed, or when it cannot reach the store by itself. A *batch job*
+//! reads each of its selections at once, so that each chunk of a selection is fetched only once.
 
 use std::collections::BTreeMap;
 
@@ -45,7 +50,9 @@ pub(super) enum StoreRoute {
 }
 
 impl StoreRoute {
-    /// Chooses the route to a store. `metered` says that requests must be delayed or counted.
+    /// Chooses the route to a store. `metered` says that requests must be delayed or counted, which
+    /// only the gateway can do. The gateway also serves the memory store, and any remote store for
+    /// which we use no fsspec package.
     pub(super) fn to(url: &StoreUrl, metered: bool) -> Self {
         match url.kind() {
             StoreKind::Folder if !metered => Self::Folder,
@@ -83,12 +90,14 @@ pub(super) struct PythonLibrary {
     pub(super) writes: bool,
     /// Whether the library reaches stores through fsspec, and not by itself.
     pub(super) uses_fsspec: bool,
-    /// Why the library reaches a server only through our gateway, if that is so.
+    /// `None` if the library can reach a server by itself. Otherwise the reason why it needs the
+    /// gateway, as a phrase for the user.
     pub(super) needs_gateway: Option<&'static str>,
     /// Whether the library sizes its thread pool once, so that each number of workers needs a
     /// process of its own.
     pub(super) fixed_threads: bool,
-    /// Fails as unsupported if the library reads the format but cannot take this sample. The last
+    /// Checks the limits of the library beyond its formats, such as that xarray has no sparse
+    /// matrices. Fails with `ErrorKind::Unsupported` if the sample must be skipped. The last
     /// argument is zarr-python's version.
     pub(super) check: fn(&SampleRequest, StoreRoute, &str) -> Result<()>,
 }

@@ -6,6 +6,14 @@
 //!
 //! A [`Worker`] is one Python process of the reader. The number `request.workers` is something
 //! else: how many threads or Dask workers read in that process.
+//!
+//! A *reader* is a library whose reading is timed, such as h5py, or our own code, `native`. A
+//! *case* is one thing to time, such as h5py summing a local HDF5 file with chunks of 256x1024. A
+//! *request*, as a parameter here, describes one sample: the array, the store and what to read. The
+//! *route* is the way by which Python reaches the store: by a path, directly, or through the
+//! gateway. A *link* is a simulated network between the reader and the store, such as `--network
+//! cloud`. INPUT is the dataset that the user names on the command line. The workload `call` times
+//! a Python function of the user's.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -32,11 +40,15 @@ use crate::{Error, ErrorKind, Result, Stop};
 /// The seconds that a sample may take without `--timeout`.
 const DEFAULT_TIMEOUT_S: f64 = 600.0;
 
-/// One Python reader in one environment.
+/// One Python reader, such as h5py, in one Python installation. It owns the processes that take its
+/// samples, and keeps them alive between samples.
 pub(super) struct PythonReader {
     pub(super) name: ReaderName,
+    /// What this reader's library needs, and what it can do.
     pub(super) library: PythonLibrary,
+    /// The settings of the whole run.
     pub(super) context: ReaderContext,
+    /// The Python in which new processes are started.
     pub(super) interpreter: Arc<Interpreter>,
     /// The settings that each new process is sent.
     pub(super) settings: WorkerSettings,
@@ -67,7 +79,7 @@ impl PythonReader {
 
     /// Returns the limits on time and memory for a sample that begins now.
     pub(super) fn sample_limits<'a>(&self, stop: &'a Stop) -> RequestLimits<'a> {
-        // Dask applies the memory limit itself, to each worker.
+        // A limit of 0 means none. On a cluster, Dask applies the limit itself to each worker.
         let memory = self
             .context
             .python
@@ -111,6 +123,9 @@ impl PythonReader {
     }
 
     /// Returns the way by which Python reaches the store in this sample.
+    ///
+    /// Some libraries cannot reach a server directly, and get the gateway. That does not apply to
+    /// the workload `call`, in which the user's function opens the dataset.
     pub(super) fn route(&self, request: &SampleRequest) -> StoreRoute {
         let route = StoreRoute::to(request.store_url, self.delays_or_counts(request));
         let is_call = matches!(request.job.op, Op::Call { .. });
@@ -123,8 +138,10 @@ impl PythonReader {
         route
     }
 
-    /// Returns the limit on requests in flight. There is one only if the store or the flags call
-    /// for the gateway. There is none if only the library needs the gateway.
+    /// Returns the most requests that the gateway lets through at once, or `None` for no limit.
+    ///
+    /// `--in-flight` applies if every Python reader would use the gateway for this sample, because
+    /// of the store or the flags. It does not apply if only this library needs the gateway.
     pub(super) fn in_flight(&self, request: &SampleRequest) -> Option<usize> {
         let asked = StoreRoute::to(request.store_url, self.delays_or_counts(request));
         (asked == StoreRoute::Gateway).then_some(request.in_flight)
@@ -223,6 +240,9 @@ impl PythonReader {
 
     /// Calls `work` with a process for the request, and with a lease if it reads through the
     /// gateway. Afterwards the process is idle again, if it is still healthy.
+    ///
+    /// If the sample went through the gateway although no flag asked for that, a note that says why
+    /// is added to the outcome.
     fn with_worker(
         &mut self,
         request: &SampleRequest,
@@ -275,6 +295,8 @@ impl PythonReader {
 }
 
 impl Reader for PythonReader {
+    /// Fails if the library cannot read the layout or run the workload, or if a package is missing.
+    /// With the user's own Dask cluster, this also asks the cluster whether it can reach the store.
     fn admit(&self, request: &SampleRequest) -> Result<()> {
         let route = self.route(request);
         if !matches!(request.job.op, Op::Call { .. }) {
@@ -339,7 +361,8 @@ impl Reader for PythonReader {
     }
 }
 
-/// Returns the key of a file that any reader of the array must open.
+/// Returns the key of a file that any reader of the array must open: the HDF5 or zip file, or the
+/// Zarr metadata. It serves to test whether a Dask cluster can reach the array.
 pub(super) fn first_file(array: &StoredArray) -> String {
     let layout = &array.layout;
     if array.zipped || layout.format.features().one_file {

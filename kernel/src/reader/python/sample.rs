@@ -6,6 +6,12 @@
 //!
 //! A *digest* is a hash of the values in a selection. A *spot check* digests some selections after
 //! the timing, so that the caller can check that the right values were read.
+//!
+//! The *gateway* is our HTTP server on loopback. Python reads a store through the gateway when its
+//! requests must be counted or delayed, or when it cannot reach the store by itself. A *block*, or
+//! read chunk, is the part of an array that one read call asks for. A *batch job* reads each of its
+//! selections at once, so that each chunk of a selection is fetched only once. A `Worker` is one
+//! Python process of the reader.
 
 use std::borrow::Cow;
 
@@ -33,7 +39,9 @@ const DIRECT_IN_FLIGHT: usize = 16;
 const DIGESTED_PER_SECOND: u64 = 10_000_000;
 
 impl PythonReader {
-    /// Does the untimed work before a sample, such as importing modules. Returns the job's slot.
+    /// Does the untimed work before a sample. It checks that the user's Dask cluster, if there is
+    /// one, can reach the array. It has the process import the modules, and sends it the job.
+    /// Returns the job's slot.
     pub(super) fn prepare(&self, worker: &mut Worker, request: &SampleRequest) -> Result<usize> {
         let limits = self.start_limits(request.stop);
         let modules = [self.modules.clone(), self.modules_of(request)].concat();
@@ -62,7 +70,9 @@ impl PythonReader {
         worker.send_job(&job, &limits)
     }
 
-    /// Opens the array for the job in a slot, and returns the seconds that this took.
+    /// Tells the process to open the array for the job in `slot`, and how it is to read: the
+    /// blocks, the workers and the requests in flight. Returns the seconds that opening took, if
+    /// the process reports them.
     fn open(
         &self,
         worker: &mut Worker,
@@ -118,6 +128,9 @@ impl PythonReader {
     }
 
     /// Opens the array, times the job, and then digests the selections of the spot check.
+    ///
+    /// With a lease, the requests of opening and of reading are counted apart. If the process
+    /// exceeded its memory limit, the sample fails and the process is not used again.
     pub(super) fn sample(
         &self,
         worker: &mut Worker,
@@ -128,9 +141,10 @@ impl PythonReader {
         let limits = self.sample_limits(request.stop);
         let open_s = self.open(worker, request, lease, slot, &limits)?;
 
-        // Our readers open HDF5 through fsspec's block cache. Its first block holds values too,
-        // which the workload would otherwise fetch. So that block counts as reading, and only the
-        // requests for the file's size count as opening.
+        // Our readers open HDF5 through fsspec, which fetches and caches the file in large pieces.
+        // The piece that is fetched on opening holds values as well as metadata, and saves the
+        // workload from fetching those values. So that piece counts as reading. Only the HEAD
+        // requests, which ask for the file's size, count as opening.
         let runs_user_code = self.name.is_script() || matches!(request.job.op, Op::Call { .. });
         let reads_ahead = request.array.layout.format == FormatName::Hdf5 && !runs_user_code;
         let opening = match lease {
@@ -143,6 +157,7 @@ impl PythonReader {
             None => None,
         };
         let read = WorkerRequest::Read {
+            // The array must stay open if a spot check follows.
             close: request.spot.is_none(),
         };
         let mut reply = worker.process.ask(&read, &limits)?;

@@ -1,5 +1,10 @@
 //! Starts a Python reader: finds the interpreter, checks that it has the packages, and loads the
 //! first process.
+//!
+//! A *Python reader* is a library whose reading is timed, such as h5py. An *environment* is a
+//! Python installation with its packages. The workload `call` times a Python function of the
+//! user's. A *route* is the way by which Python reaches a store: by a path, directly, or through
+//! our HTTP server on loopback.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,6 +26,9 @@ use crate::reader::kind::{Reader, ReaderName};
 use crate::reader::settings::{DASK_THREADS, ReaderContext};
 
 /// Starts a reader in an environment, and fails if Python or a package is missing.
+///
+/// This starts the reader's first process, asks it which packages are installed, and has it import
+/// the reader's modules. The process then waits for the first timing.
 pub(super) fn start(
     library: PythonLibrary,
     name: &ReaderName,
@@ -63,6 +71,7 @@ pub(super) fn start(
         launch.extra_packages.clear();
     }
     if settings.scheduler.as_deref() == Some(DASK_THREADS) {
+        // Dask's threaded scheduler works without the package `distributed`.
         modules.retain(|&module| module != "distributed");
     }
     let packages: Vec<&str> = modules
@@ -106,6 +115,8 @@ pub(super) fn start(
 
 /// Whether an environment has these top-level modules. This starts a Python process to look for
 /// them, but imports none of them.
+///
+/// Any failure counts as no, and so does a Python that does not answer within 30 seconds.
 pub(crate) fn can_import(environment: &Environment, modules: &[&str]) -> bool {
     let launch = LaunchSettings::default();
     let limits = RequestLimits {
@@ -135,7 +146,8 @@ pub(crate) fn launch_settings(context: &ReaderContext) -> LaunchSettings {
     let some_are_metered = context.python.count_requests || context.simulated;
     let mut packages = BTreeSet::from(["numpy"]);
     for store in &context.stores {
-        // Even then, other reads of the same store may not be metered.
+        // A run may read the same store both metered and not, so the packages of both routes are
+        // needed.
         for metered in [some_are_metered, false] {
             let route = StoreRoute::to(store, metered);
             packages.extend(route.fsspec_modules().into_iter().map(needs::package));

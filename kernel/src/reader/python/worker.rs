@@ -3,6 +3,8 @@
 //!
 //! A *job* is a workload resolved on an array: the selections to read, and what to compute from
 //! them.
+//!
+//! A *reader* is a library whose reading is timed, such as h5py.
 
 use std::collections::BTreeSet;
 
@@ -16,20 +18,22 @@ use crate::Result;
 /// again for each timing.
 const KEPT_JOBS: usize = 32;
 
-/// One Python process of a reader.
+/// One Python process of a reader, with what it has been sent so far. It is not one of the
+/// `--workers`, which are the threads or Dask workers that the process reads with.
 pub(super) struct Worker {
     pub(super) process: WorkerProcess,
-    /// The numbers of `--workers` and of threads in each that the process is tied to. `None` until
-    /// its first use.
+    /// The number of `--workers`, and of threads in each, that the process first ran with.
+    /// Libraries size their thread pools only once, so other numbers need another process. `None`
+    /// until the first use.
     pub(super) pool_size: Option<(usize, usize)>,
-    /// The lists of modules that the process has been prepared with.
+    /// Each list of modules that the process has already been told to import.
     pub(super) prepared: BTreeSet<Vec<&'static str>>,
     /// The locations that the user's cluster is known to reach, each with the modules that it used.
     reached: BTreeSet<(String, Vec<&'static str>)>,
     /// The jobs that the process holds. A job's index here is its *slot*, by which messages name
     /// it.
     jobs: Vec<WorkloadJob>,
-    /// How many jobs have been sent in all.
+    /// How many jobs have been sent in all. Slots are used in turn, so this gives the next slot.
     sent: usize,
 }
 
