@@ -1,4 +1,7 @@
 //! Opens a dataset of unknown format, by looking at what lies at its address.
+//!
+//! A store is the place that holds a dataset's bytes under keys: a folder, a bucket, a server or
+//! memory. A key is a name within the store, such as `data/in.h5`.
 
 use std::sync::Arc;
 
@@ -10,7 +13,7 @@ use crate::store::{self, ByteSpan, Store};
 use crate::{Error, Result};
 
 /// Recognises common files that we cannot open by their first bytes. Returns what the file is, and
-/// how the user can fix that.
+/// how the user can fix that. The result is `None` for any other bytes.
 fn recognise(head: &[u8]) -> Option<(&'static str, &'static str)> {
     let is_markup = head.trim_ascii_start().get(..5).is_some_and(|tag| {
         let starts = [b"<!doc", b"<html", b"<?xml"];
@@ -18,6 +21,7 @@ fn recognise(head: &[u8]) -> Option<(&'static str, &'static str)> {
     });
     Some(match head {
         [] => ("an empty file", "download or copy it again"),
+        // The fourth byte is netCDF-3's variant: classic, 64-bit offsets or 64-bit data.
         [b'C', b'D', b'F', 1 | 2 | 5, ..] => (
             "a netCDF-3 file, which is not HDF5 and has no chunks",
             "convert it: nccopy -k nc4 in.nc out.nc",
@@ -43,8 +47,12 @@ fn recognise(head: &[u8]) -> Option<(&'static str, &'static str)> {
     })
 }
 
-/// Opens the file or the Zarr root at a key. A Zarr root without metadata of its own is accepted if
-/// it holds an array at the path `array`.
+/// Opens the file or the Zarr root at a key, and returns where it lies and its reader. A file that
+/// no signature identifies is tried as HDF5. A zip file, and anything that is no file, is tried as
+/// Zarr.
+///
+/// `array` is the path of the array that the user wants, or empty. A Zarr root without metadata of
+/// its own is accepted if it has a node at that path.
 pub fn open_any(
     store: &Arc<dyn Store>,
     key: &str,
@@ -62,7 +70,8 @@ pub fn open_any(
                 .with_fix("save the data to a file first"));
         }
     }
-    // An empty key is the store's own root, which cannot be a file.
+    // The first 32 bytes of the file, by which its format is recognised. They stay empty if the key
+    // is no file. An empty key is the store's own root, which cannot be a file, so it is not read.
     let mut head = Buffer::default();
     // Without the right to list, S3 denies any key that is not an object, such as a Zarr root. So a
     // denial is reported only if no Zarr store is found either.
@@ -88,6 +97,7 @@ pub fn open_any(
     {
         return Err(error.clone());
     }
+    // Every zip file starts with `PK`.
     let location = Location {
         zipped: is_file && head.starts_with(b"PK"),
         ..Location::new(store, key)

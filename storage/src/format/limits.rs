@@ -1,4 +1,7 @@
 //! Checks that a shape or a layout is within the limits of what chunkbench can read and write.
+//!
+//! A layout is the way in which an array is stored: its format, chunks, shards and codec, and
+//! whether it is dense or a sparse matrix.
 
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::format::FormatName;
@@ -12,7 +15,8 @@ use crate::{Error, Result, codec};
 /// The most values in an array, which keeps all arithmetic on it inside 64 bits.
 const MAX_VALUES: u64 = 1 << 56;
 
-/// Fails unless an array of this shape can be measured.
+/// Fails unless a benchmark can time an array of this shape. It needs at least one axis and one
+/// value, and not too many of either.
 pub fn check_shape(shape: &[u64]) -> Result<()> {
     let cause = if shape.is_empty() {
         "it is a single value, not an array".to_owned()

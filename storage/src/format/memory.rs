@@ -1,4 +1,8 @@
 //! Divides `--max-memory` among the values, chunks and caches of an opened dataset.
+//!
+//! Data is usually in memory several times at once, such as before and after decoding. So the limit
+//! for one buffer is the memory divided by the number of such copies. A box is a rectangular part
+//! of an array.
 
 use chunkbench_model::data_type::{Value, Values};
 use chunkbench_model::dataset::ArrayMeta;
@@ -9,8 +13,8 @@ use chunkbench_model::units::{self, KIB, MIB};
 
 use crate::{Error, Result};
 
-/// Values and chunks may take this much beyond `--max-memory`. It comes out of the 100 MiB that the
-/// program is allowed on top of that limit.
+/// Values and chunks may take this much beyond `--max-memory`. The whole program may use 100 MiB
+/// more than `--max-memory`, and these bytes are a part of those 100 MiB.
 const HEADROOM_BYTES: u64 = 40 * MIB;
 /// A long value is in memory this many times at once. Most copies are libhdf5's, in its heap and
 /// its conversions.
@@ -76,6 +80,8 @@ impl MemoryLimit {
     }
 
     /// Fails unless one chunk of an array can be read or written, or one value if it has no chunks.
+    /// The index of one shard must fit too. An array of variable-length values always passes, since
+    /// their size is known only when they are read.
     pub fn check_chunk(self, array: &ArrayMeta) -> Result<()> {
         let Some(size) = array.data_type.packed_size() else {
             return Ok(());
@@ -99,7 +105,8 @@ impl MemoryLimit {
         )
     }
 
-    /// Returns the most bytes that the cache of an array's chunk addresses may take.
+    /// Returns the most bytes that the cache of an array's chunk addresses may take: an eighth of
+    /// the memory, and at least 1 MiB.
     pub(super) fn chunk_index(self) -> u64 {
         (self.0 / 8).max(MIB)
     }
@@ -125,13 +132,15 @@ impl MemoryLimit {
             .saturating_add(shard_index_bytes(array).saturating_mul(2))
     }
 
-    /// Returns the size of libhdf5's metadata cache. libhdf5 counts an entry by its size in the
-    /// file, though it takes over ten times that in memory.
+    /// Returns the size to set for libhdf5's metadata cache. It is only 1/512 of the memory, within
+    /// fixed bounds. libhdf5 counts an entry by its size in the file, but the entry takes over ten
+    /// times as much in memory.
     pub(super) fn hdf5_metadata_cache(self) -> u64 {
         (self.0 / 512).clamp(512 * KIB, 2 * MIB)
     }
 
-    /// Returns the most bytes that libhdf5's page buffer may take.
+    /// Returns the most bytes for libhdf5's cache of the pages of a paged file: a sixteenth of the
+    /// memory.
     pub(super) fn hdf5_page_buffer(self) -> u64 {
         self.0 / 16
     }

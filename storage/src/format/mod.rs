@@ -3,6 +3,9 @@
 //!
 //! To add a format that is only read, add its module here, a row to [`FORMATS`], and a variant to
 //! [`FormatName`]. The module implements [`FormatReader`], and defines the [`Format`] for its row.
+//!
+//! A dataset here is a whole HDF5 file or Zarr store, and not one array. Its nodes are the groups
+//! and arrays in it.
 
 mod detect;
 mod hdf5;
@@ -109,7 +112,8 @@ fn find(name: FormatName) -> &'static Format {
         .expect("every format has a row")
 }
 
-/// Opens a dataset that is known to have this format.
+/// Opens a dataset that is known to have this format. `engine` chooses whether our own code or
+/// libhdf5 decodes the chunks that a benchmark reads. Zarr ignores it.
 pub fn open(
     name: FormatName,
     location: &Location,

@@ -5,6 +5,10 @@
 //!
 //! A timed read is one that a benchmark measures. Consolidated metadata is one object with a copy
 //! of the metadata of all nodes in a Zarr group.
+//!
+//! A store is the place that holds a dataset's bytes under keys: a folder, a bucket, a server or
+//! memory. A workspace holds what a command may use: its threads, its `--max-memory` and a folder
+//! for temporary files.
 
 use std::any::Any;
 use std::ops::Range;
@@ -202,7 +206,8 @@ pub trait FormatReader: Any + Send + Sync {
     }
 }
 
-/// One thing in which consolidated metadata differs from a node's own.
+/// One difference between a node's own metadata and the copy of it in the consolidated metadata.
+/// For example, an array was resized, and the copy still has the old shape.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Stale {
     /// The node's path.

@@ -3,6 +3,10 @@
 //! A box, or region, is a rectangular part of an array: one range for each axis. A stage is one
 //! step of encoding a chunk, such as a shuffle or a compressor. A pipeline is a list of stages. The
 //! original is the dataset that is being copied.
+//!
+//! A store is the place that holds a dataset's bytes under keys: a folder, a bucket, a server or
+//! memory. A benchmark times reads on copies of an array in several layouts. To save time, such a
+//! copy may be partial: it then holds only the chunks that will be read.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -30,9 +34,11 @@ pub struct Destination<'a> {
     pub consolidated: bool,
 }
 
-/// The settings of a partial copy, which holds only the chunks that a benchmark will read. Each run
-/// of omitted chunks is replaced by a gap and some index entries. Reading the other chunks then
-/// costs what it would in a whole copy.
+/// The settings of a partial copy, which holds only the chunks that a benchmark will read.
+///
+/// Simply leaving the other chunks out would make reads too fast: the kept chunks would lie side by
+/// side, and the chunk index would be small. So each run of consecutive omitted chunks is replaced
+/// by a gap of unused bytes and by some entries in the index.
 #[derive(Clone, Copy)]
 pub struct Partial {
     /// The most bytes that are left unused in place of one run.

@@ -1,7 +1,13 @@
-//! An allocator for the variable-length texts and lists that libhdf5 reads. It makes a read fail
-//! when it would exceed the limit on memory.
+//! Supplies the memory for variable-length texts and lists while libhdf5 reads them, so that a read
+//! stays within the user's `--max-memory`.
 //!
-//! libhdf5 calls the allocator if it is named in the read's transfer property list.
+//! The size of such values is unknown before the read: libhdf5 allocates one block for each value
+//! as it goes. Normally it calls `malloc`. If the read is given a transfer property list (libhdf5's
+//! options for one read) that names other functions, it calls those instead.
+//!
+//! An arena is an allocator that keeps every block until the arena itself is dropped. To use one,
+//! pass [`Arena::transfer_list`] to `H5Dread`, call [`Arena::check`], and copy the values out
+//! before dropping the arena.
 
 use std::cell::{Cell, RefCell};
 use std::ffi::c_void;
@@ -15,18 +21,29 @@ use super::ffi::{Id, locked, make};
 use crate::Result;
 use crate::format::{MemoryLimit, VALUE_OVERHEAD_BYTES};
 
-/// Owns all memory that it gives to libhdf5, and frees it when dropped. libhdf5 must not free any
-/// of it, since a read that fails does not say what it has freed.
+/// Holds the blocks of memory that libhdf5 has asked for during reads, and counts their bytes
+/// against a limit.
+///
+/// The arena alone frees the blocks, all at once when it is dropped. The reason is a read that
+/// fails halfway. If libhdf5 could free blocks too, we would not know which blocks it had freed by
+/// then, and would either leak a block or free it twice.
 pub(super) struct Arena {
+    /// The user's `--max-memory`. Its method `values` gives the most bytes that the arena may hand
+    /// out.
     limit: MemoryLimit,
-    /// The bytes requested so far, counted as `size_in_memory` will count them.
+    /// The bytes that libhdf5 has asked for so far, including requests that were refused. Each
+    /// request counts [`VALUE_OVERHEAD_BYTES`] extra, which is the memory that the value will take
+    /// beside its bytes once it has been copied into a Rust value.
     asked_bytes: Cell<u64>,
-    /// The allocations. They are made of `u64`, so that they are aligned for any value.
+    /// Every block that was handed out. A block is a vector of `u64`, so that its address is
+    /// aligned for any value. Only the vector's capacity is used: its length stays 0.
     blocks: RefCell<Vec<Vec<u64>>>,
 }
 
-/// libhdf5's callback for allocating. It returns null, which fails the read, once the limit is
-/// exceeded.
+/// The function that libhdf5 calls in place of `malloc`. It returns a new block of at least `len`
+/// bytes. `arena` points to the [`Arena`] that will own the block.
+///
+/// If all requests together exceed the limit, it returns null, and libhdf5 then fails the read.
 unsafe extern "C" fn allocate(len: usize, arena: *mut c_void) -> *mut c_void {
     // SAFETY: the pointer is to the arena that made the transfer list, which outlives the read.
     let arena = unsafe { &*arena.cast::<Arena>() };
@@ -40,15 +57,18 @@ unsafe extern "C" fn allocate(len: usize, arena: *mut c_void) -> *mut c_void {
         return null_mut();
     }
     let mut block = Vec::<u64>::with_capacity(len.div_ceil(size_of::<u64>()));
+    // Moving the vector into the list does not move its heap memory, so the address stays valid.
     let address = block.as_mut_ptr().cast();
     arena.blocks.borrow_mut().push(block);
     address
 }
 
-/// libhdf5's callback for freeing. It does nothing, since the arena frees everything at once.
+/// The function that libhdf5 calls in place of `free`. It does nothing, since the [`Arena`] frees
+/// all blocks when it is dropped.
 extern "C" fn free_nothing(_: *mut c_void, _: *mut c_void) {}
 
 impl Arena {
+    /// Makes an empty arena, which refuses memory beyond what `limit` allows for values.
     pub(super) fn new(limit: MemoryLimit) -> Self {
         Self {
             limit,
@@ -73,7 +93,9 @@ impl Arena {
         Ok(list)
     }
 
-    /// Fails if a read was refused memory.
+    /// Fails if the arena has refused a request. Call this after a read, before looking at
+    /// libhdf5's status. libhdf5 reports only that an allocation failed, while this error tells the
+    /// user how much `--max-memory` to give.
     pub(super) fn check(&self) -> Result<()> {
         self.limit.check_values("a value", self.asked_bytes.get())
     }

@@ -2,6 +2,10 @@
 //! libhdf5, which also runs the filters.
 //!
 //! A box, or region, is a rectangular part of an array: one range for each axis.
+//!
+//! Our model is the description of datasets and values that all formats share, from the crate
+//! `chunkbench_model`. Unlike the timed reads of a benchmark, the reads here serve copying and
+//! verifying.
 
 use std::ops::Range;
 
@@ -25,13 +29,16 @@ const MOST_CHUNKS_AT_ONCE: u64 = 1024;
 
 /// An open array, with its type, shape and storage.
 pub(super) struct Hdf5Array {
+    /// libhdf5's identifier of the open array.
     pub(super) id: Id,
     /// The array's type, and the conversion of its values.
     pub(super) transfer: Transfer,
+    /// The array's chunks, filters and other creation properties.
     pub(super) storage: ArrayStorage,
     /// The length of each axis.
     pub(super) shape: Dims,
-    /// The length to which each axis may grow, as in [`ArrayMeta::max_shape`].
+    /// The length to which each axis may grow, or `None` if that is just `shape`. See
+    /// [`ArrayMeta::max_shape`].
     pub(super) max_shape: Option<Dims>,
 }
 
@@ -40,7 +47,8 @@ impl Hdf5Array {
     pub(super) fn new(id: Id) -> hdf5::Result<Self> {
         let (shape, max_shape) = match space::lengths(&make!(H5Dget_space(&id))?)? {
             Some((shape, most)) => (shape.clone(), Some(most).filter(|most| *most != shape)),
-            // The array has a null dataspace: see `ArrayMeta::is_null`.
+            // The array has a null dataspace, which holds no value at all. Our model writes that as
+            // one axis with a length of 0 and a limit of 0: see `ArrayMeta::is_null`.
             None => (Dims::from_elem(0, 1), Some(Dims::from_elem(0, 1))),
         };
         Ok(Self {
@@ -74,7 +82,9 @@ impl Hdf5Array {
         })
     }
 
-    /// Returns the array's metadata in our model. The names of its axes are left empty.
+    /// Returns the array's metadata in our model. The names of its axes are left empty. An array
+    /// that can grow, and whose values lie in other files, is reported with made-up chunks, which a
+    /// copy of it needs.
     pub(super) fn meta(&self, file: &Hdf5File) -> StepResult<ArrayMeta> {
         let mut meta = ArrayMeta {
             shape: self.shape.clone(),
@@ -88,6 +98,8 @@ impl Hdf5Array {
         // grow only if it has chunks, so give it chunks of about 1 MiB.
         if self.storage.in_other_files && meta.max_shape.is_some() && !meta.is_null() {
             let mut chunk = self.shape.clone();
+            // Fill the chunk from the last axis to the first. `room` is the factor by which the
+            // chunk's count of values may still grow.
             let mut room = MIB / self.transfer.element.size as u64;
             for length in chunk.iter_mut().rev() {
                 *length = (*length).min(room).max(1);
@@ -135,7 +147,9 @@ impl Hdf5Array {
         Ok(())
     }
 
-    /// Reads a box. The memory for its variable-length values comes from `arena`.
+    /// Reads a box. The memory for its variable-length values comes from `arena`. It fails if the
+    /// arena's limit is exceeded. `file` is the file that holds the array, in which references are
+    /// looked up.
     pub(super) fn read(
         &self,
         file: &Hdf5File,
@@ -172,7 +186,7 @@ impl Hdf5Array {
         }
     }
 
-    /// Writes a box.
+    /// Writes a box. `values` must hold one value for each position of the box, in C order.
     pub(super) fn write(&self, region: &[Range<u64>], values: &Values) -> StepResult<()> {
         let id = self.id.id();
         let file_type = self.transfer.id.id();

@@ -66,11 +66,13 @@ pub(super) fn read(file: &hdf5::File, path: &str, name: &str) -> hdf5::Result<Op
             .collect(),
         TypeDescriptor::VarLenUnicode => texts::<VarLenUnicode>(&attribute)?,
         TypeDescriptor::VarLenAscii => texts::<VarLenAscii>(&attribute)?,
+        // Fixed-size texts are read into 256 bytes each, so longer texts are cut.
         TypeDescriptor::FixedAscii(_) => texts::<FixedAscii<256>>(&attribute)?,
         TypeDescriptor::FixedUnicode(_) => texts::<FixedUnicode<256>>(&attribute)?,
         _ => return Ok(None),
     };
-    // R writes a single string as a list of one.
+    // A scalar is returned bare, and not as a list. So is a list of one text, since that is how the
+    // R language writes a single string.
     let single = values.len() == 1 && (attribute.is_scalar() || values[0].is_string());
     Ok(if single {
         values.pop()
@@ -79,8 +81,9 @@ pub(super) fn read(file: &hdf5::File, path: &str, name: &str) -> hdf5::Result<Op
     })
 }
 
-/// Returns the name of the dimension scale at `address`, to which `attribute` refers. The name is
-/// cached, since libhdf5 searches the whole file for it.
+/// Returns the name of a dimension scale, without the groups above it. `address` is the scale's
+/// address in the file, as a reference in `attribute` gives it. The name is cached in `file`, since
+/// libhdf5 searches the whole file to learn it.
 fn scale_name(file: &Hdf5File, attribute: &Id, address: hsize_t) -> hdf5::Result<String> {
     locked(|| {
         if let Some(name) = file.scale_names.lock().get(&address) {
@@ -105,13 +108,16 @@ fn scale_name(file: &Hdf5File, attribute: &Id, address: hsize_t) -> hdf5::Result
 }
 
 /// Returns the names of an array's axes: its labels, or else the names of its dimension scales, as
-/// in netCDF-4.
+/// in netCDF-4. An axis without a scale gets an empty name. It fails if the array has neither of
+/// the attributes `DIMENSION_LABELS` and `DIMENSION_LIST`.
 pub(super) fn axes(opened: &Hdf5File, path: &str) -> hdf5::Result<Vec<String>> {
     let file = &opened.handle;
     if let Ok(Some(labels)) = read(file, path, "DIMENSION_LABELS") {
         return Ok(serde_json::from_value(labels).unwrap_or_default());
     }
     let attribute = open(file, path, "DIMENSION_LIST")?;
+    // The attribute has one variable-length list for each axis, with references to the scales of
+    // that axis. Only the first scale of each axis is used.
     let mut lists: Vec<hvl_t> = (0..attribute.size().min(MAX_VALUES))
         .map(|_| hvl_t {
             len: 0,

@@ -1,6 +1,9 @@
 //! Names the axes of all arrays in a described HDF5 file, from the attributes that hold labels and
 //! dimension scales. A dimension scale is an array that is attached to an axis of others, as
 //! netCDF-4's coordinates are.
+//!
+//! A node is a group, an array, a link or a named type. The nodes here are descriptions that were
+//! already read, so nothing in this file touches libhdf5.
 
 use std::collections::HashMap;
 
@@ -10,7 +13,8 @@ use chunkbench_model::shared::Interner;
 
 use super::names;
 
-/// Returns the type and the values of a node's attribute.
+/// Returns the type and the values of a node's attribute. The result is `None` if the attribute is
+/// missing, or is JSON and so has no HDF5 type.
 fn values<'a>(node: &'a Node, name: &str) -> Option<(&'a DataType, &'a Values)> {
     match node.attribute(name)? {
         AttributeValue::Typed {
@@ -20,7 +24,8 @@ fn values<'a>(node: &'a Node, name: &str) -> Option<(&'a DataType, &'a Values)> 
     }
 }
 
-/// Returns the texts in a node's attribute, or none if it holds no texts.
+/// Returns the texts in a node's attribute, each cut at its first NUL. The list is empty if the
+/// attribute is missing or holds no texts.
 fn texts(node: &Node, name: &str) -> Vec<String> {
     let text =
         |bytes: &[u8]| names::spell(bytes.split(|&byte| byte == 0).next().unwrap_or_default());
@@ -76,15 +81,19 @@ fn scales(node: &Node, by_id: &HashMap<i64, String>) -> Vec<String> {
     if !is_scale(node) {
         return Vec::new();
     }
-    // A scale cannot have scales, so netCDF lists the further axes of a coordinate by number.
+    // A scale is the coordinate of its own first axis, so that axis gets the scale's name. HDF5
+    // lets no scale be attached to a scale. So netCDF lists the dimension numbers of all its axes
+    // in an attribute, from which we take those after the first.
     let further = integers(node, "_Netcdf4Coordinates").into_iter().skip(1);
     std::iter::once(last_part(&node.path))
         .chain(further.map(|id| by_id.get(&id).cloned().unwrap_or_default()))
         .collect()
 }
 
-/// Sets the axis names of every array that has labels or scales. `interner` makes arrays with equal
-/// metadata share one copy of it again.
+/// Sets the axis names of every array that has labels or scales. A label wins over a scale.
+///
+/// To save memory, arrays with equal metadata share one copy of it, which `interner` keeps. Setting
+/// the names gives an array a copy of its own, so the array is interned again afterwards.
 pub(super) fn name_all(nodes: &mut [Node], interner: &mut Interner<ArrayMeta>) {
     let id_of = |node: &Node| {
         let id = *integers(node, "_Netcdf4Dimid").first()?;

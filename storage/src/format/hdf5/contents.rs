@@ -4,6 +4,10 @@
 //! A node is a group, an array, a link or a named type. A box, or region, is a rectangular part of
 //! an array: one range for each axis. A cell is a chunk's index in the grid of chunks. Its place is
 //! its number in that grid, in C order.
+//!
+//! A backing is the object through which our file driver reads or writes one file's bytes for
+//! libhdf5. libhdf5's own driver, unlike ours, can follow links and virtual arrays into other
+//! files.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -28,12 +32,15 @@ use super::{Hdf5File, axes, filter, index, other_files, short_chunks, space, typ
 use crate::Result;
 use crate::format::MemoryLimit;
 
-/// Opens the array at a path, and returns it with the file through which its values can be read. If
-/// the values lie in other files, this checks those files and notes them in the cache. It then
-/// opens the file again with libhdf5's own driver, which can reach them.
+/// Opens the array at a path, and returns it with the file through which its values can be read.
+///
+/// If the values lie in other files, it does three more things. It opens the file again with
+/// libhdf5's own driver, which can reach those files. It fails if any of them is missing or too
+/// short. And it adds their paths to `file.source_files`.
 fn open<'a>(file: &'a Hdf5File, path: &str) -> Result<(Cow<'a, Hdf5File>, Hdf5Array)> {
     let open = |file: &Hdf5File| file.check(Hdf5Array::new(file.array(path)?));
-    // This must be the cache of the caller's file, since a file that is opened again has its own.
+    // Borrow the list of the caller's file now. Below, `file` may become a file that was opened
+    // again, whose own list the caller would never see.
     let source_files = &file.source_files;
     let mut file = file.reaching(path)?;
     let mut array = open(&file)?;
@@ -73,7 +80,8 @@ fn node(file: &Hdf5File, path: &str) -> StepResult<Node> {
     })
 }
 
-/// Reads the user block: the bytes that come before HDF5's own data.
+/// Reads the user block: the bytes that come before HDF5's own data. The result is empty if there
+/// is no such block, or if the file is not read through our driver.
 fn user_block(file: &Hdf5File) -> StepResult<Vec<u8>> {
     let creation = make!(H5Fget_create_plist(file.id()))?;
     let mut len = 0;
@@ -117,6 +125,7 @@ pub(super) fn describe(file: &Hdf5File) -> Result<DatasetMeta> {
 /// Reads a box of the array at a path. It also handles edge chunks that are too short for libhdf5.
 pub(super) fn values(file: &Hdf5File, path: &str, region: &[Range<u64>]) -> Result<Values> {
     let (file, array) = open(file, path)?;
+    // The 1 is the size of a value, which does not matter for this check.
     filter::check_decodable(&array.storage.pipeline(1))?;
     match (read(&file, &array, region), &array.storage.chunks) {
         (Err(fault), Some(chunk)) if short_chunks::is_the_cause(&fault) => {
@@ -167,7 +176,7 @@ fn read(file: &Hdf5File, array: &Hdf5Array, region: &[Range<u64>]) -> StepResult
 }
 
 /// Returns the runs of consecutive set bits in a sparse bit set. `words` maps each `k` to the 64
-/// bits that start at bit `64 * k`.
+/// bits that start at bit `64 * k`. For example, the bits 3, 4, 5 and 9 give `3..6` and `9..10`.
 fn runs(words: BTreeMap<u64, u64>) -> impl Iterator<Item = Range<u64>> {
     let places_in = |(key, word): (u64, u64)| {
         (0..64)
@@ -202,8 +211,9 @@ pub(super) fn each_written(
         None if ask!(H5Dget_storage_size(&array.id)) == 0 => {}
         None => visit(&whole(&array.shape)),
         Some(chunk) => {
-            // `visit` may wait for threads that need libhdf5, whose lock the listing holds. So
-            // first set a bit for each stored chunk, and visit the chunks afterwards.
+            // libhdf5's lock is held while chunks are listed, and `visit` may wait for threads that
+            // need that lock. Calling `visit` during the listing could therefore deadlock. So first
+            // set one bit for each stored chunk, 64 to a word, and visit the chunks afterwards.
             let mut bits = BTreeMap::<u64, u64>::new();
             index::each_chunk(&file, path, &array.shape, chunk, &mut |place, _| {
                 *bits.entry(place / 64).or_default() |= 1 << (place % 64);

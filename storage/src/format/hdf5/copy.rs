@@ -1,6 +1,11 @@
 //! Copies an array's stored bytes from one HDF5 file to another, without decoding them.
 //!
 //! The bytes move in batches. Each batch is fetched with several requests, and then written.
+//!
+//! The original is the file that is read. A request is one read of a byte range from the folder,
+//! bucket or server that holds the original. A backing is the object through which our file driver
+//! reads or writes one file's bytes for libhdf5. A workspace holds what a command may use: its
+//! threads, its `--max-memory` and a folder for temporary files.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -35,16 +40,19 @@ pub(super) struct RawCopier<'a> {
     pub(super) original: &'a Hdf5File,
     /// The new file's bytes, into which contiguous arrays are written directly.
     pub(super) new: &'a Backing,
+    /// Gives the limit on memory, the settings for requests, and the signal to stop.
     pub(super) workspace: &'a Workspace,
     /// A callback that gets the size of each piece that was copied.
     pub(super) progress: &'a (dyn Fn(u64) + Sync),
 }
 
-/// Returns whether the stored bytes of one array mean the same in the other.
+/// Returns whether the stored bytes of `from` would decode to the same values if they were put into
+/// `to` unchanged. That needs the same shape, type, chunks and filters.
 fn are_alike(from: &Hdf5Array, to: &Hdf5Array) -> hdf5::Result<bool> {
     let theirs = &from.storage;
     let ours = &to.storage;
-    // Types without a packed size hold addresses, which are valid only in their own file.
+    // A type has no packed size if it holds variable-length values or references. Those are stored
+    // as addresses, which are valid only in their own file.
     Ok(from.transfer.element.packed_size.is_some()
         && !theirs.in_other_files
         && from.shape == to.shape
@@ -56,8 +64,9 @@ fn are_alike(from: &Hdf5Array, to: &Hdf5Array) -> hdf5::Result<bool> {
 }
 
 impl RawCopier<'_> {
-    /// Returns the most bytes in a batch, which is a quarter of the memory. The rest is needed
-    /// because buffers have some slack, and the gaps between chunks may double the bytes fetched.
+    /// Returns the most bytes of chunks in a batch: a quarter of `--max-memory`, within fixed
+    /// bounds. A batch takes more memory than its chunks. Buffers are allocated with some slack,
+    /// and a request also fetches the gaps between its chunks, which may double its bytes.
     fn batch_bytes(&self) -> u64 {
         (self.workspace.memory / 4).clamp(KIB, MAX_BATCH_BYTES)
     }
@@ -81,6 +90,7 @@ impl RawCopier<'_> {
             // written.
             _ if len == 0 => {}
             Some(chunk) => self.chunks(path, chunk, &to)?,
+            // A compact array lies inside its own header, so only libhdf5 can copy its values.
             None if from.storage.class == H5D_layout_t::H5D_COMPACT => {
                 let region = whole(&from.shape);
                 let values = from.read(original, &region, &Arena::new(MemoryLimit::NONE));
@@ -168,6 +178,7 @@ impl RawCopier<'_> {
                 first_chunks.push(place);
             }
         }
+        // This last entry marks where the chunks of the last request end.
         first_chunks.push(chunks.len());
         self.fetch(&requests, &mut |request, bytes| {
             for (place, entry) in &chunks[first_chunks[request]..first_chunks[request + 1]] {
@@ -183,10 +194,11 @@ impl RawCopier<'_> {
     }
 
     /// Reads byte ranges of the original, and hands them to `on_bytes` in order, each with its
-    /// position in `ranges`.
+    /// position in `ranges`. The reads run in parallel only if the store has a network's latency.
     ///
-    /// This starts threads of its own, since the caller may hold libhdf5's lock, for which a worker
-    /// may be waiting.
+    /// It starts new threads for that, and does not use the workspace's pool. The caller may hold
+    /// libhdf5's lock, and a thread of the pool may be waiting for that lock, so the pool might
+    /// never run the reads.
     fn fetch(
         &self,
         ranges: &[Range<u64>],

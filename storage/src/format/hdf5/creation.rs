@@ -5,6 +5,11 @@
 //!
 //! libhdf5 takes the settings of a new object as a property list. In names here, `theirs` belongs
 //! to the original.
+//!
+//! Our model is the description of datasets and values that all formats share, from the crate
+//! `chunkbench_model`. A node is a group, an array, a link or a named type. The macros `ask!`,
+//! `call!` and `make!` call libhdf5 under its global lock. They return the raw result, a checked
+//! result and a new identifier, respectively.
 
 use chunkbench_model::codec::Codec;
 use chunkbench_model::data_type::Values;
@@ -44,11 +49,12 @@ use super::transfer::Transfer;
 use super::{Hdf5File, links};
 use crate::codec;
 
-/// The largest attribute in HDF5's oldest format. That has 64 KiB for it, of which the type and the
-/// shape take a little.
+/// The largest attribute in HDF5's oldest file format. That format allows 64 KiB, which must also
+/// hold the attribute's type and shape. We set 512 bytes aside for those.
 const SMALL_ATTRIBUTE_BYTES: u64 = 64 * KIB - 512;
 
-/// Returns whether a node has an attribute that is too large for the oldest format.
+/// Returns whether a node has an attribute that is too large for the oldest format. The new file
+/// then needs the format of HDF5 1.8.
 fn needs_large_attributes(node: &Node, original: Option<&Hdf5File>) -> bool {
     let is_large = |attribute: &Attribute| match &attribute.value {
         AttributeValue::Typed {
@@ -79,6 +85,8 @@ pub(super) fn file_access(dataset: &DatasetMeta, original: Option<&Hdf5File>) ->
     if let Some(original) = original {
         call!(H5Fget_info2(original.id(), &mut info))?;
     }
+    // The version of the original's superblock shows which format the original has: 3 came with
+    // HDF5 1.10, and 2 with HDF5 1.8. Without an original, the version here is 0.
     let oldest = match info.super_.version {
         3.. => H5F_libver_t::H5F_LIBVER_V110,
         2 => H5F_libver_t::H5F_LIBVER_V18,
@@ -92,8 +100,8 @@ pub(super) fn file_access(dataset: &DatasetMeta, original: Option<&Hdf5File>) ->
         // h5py's default, so that the chunk index is the kind that users' files have.
         _ => H5F_libver_t::H5F_LIBVER_EARLIEST,
     };
-    // libhdf5 uses a version past the oldest only where it must, as for some of the original's
-    // types.
+    // Allowing the latest format for a copy does no harm, since libhdf5 writes each object in the
+    // oldest allowed format that can hold it. Some of the original's types may need a newer format.
     let newest = if original.is_some() {
         H5F_LIBVER_LATEST
     } else {
@@ -114,7 +122,8 @@ pub(super) fn is_new_netcdf(dataset: &DatasetMeta, original: Option<&Hdf5File>) 
 }
 
 /// Makes an object keep the creation order of its attributes and members. netCDF refuses to write
-/// to a file whose groups do not keep it.
+/// to a file whose groups do not keep it. `list` is the creation property list of the object that
+/// will be made.
 pub(super) fn track_order(list: &Id, class: ObjectClass) -> hdf5::Result<()> {
     let order = H5P_CRT_ORDER_TRACKED | H5P_CRT_ORDER_INDEXED;
     call!(H5Pset_attr_creation_order(list, order))?;
@@ -124,7 +133,9 @@ pub(super) fn track_order(list: &Id, class: ObjectClass) -> hdf5::Result<()> {
     Ok(())
 }
 
-/// Returns the creation properties of the file, which include those of its root.
+/// Returns the creation properties of the file, which include those of its root. They set the size
+/// of the user block and of pages. If the page size is unchanged, the original's way of managing
+/// free space is kept too.
 pub(super) fn file(dataset: &DatasetMeta, original: Option<&Hdf5File>) -> hdf5::Result<Id> {
     let root = match original {
         Some(original) => Some(Object::open(&original.handle, "")?),
@@ -237,11 +248,14 @@ fn add_filters(
     original: Option<&ArrayStorage>,
 ) -> StepResult<()> {
     let size = stored_size(&meta.data_type);
+    // The filters need a type of numbers. For other values, take the unsigned integer of the same
+    // size, or else single bytes.
     let dtype = meta
         .data_type
         .number()
         .or(Dtype::new('u', size as usize))
         .unwrap_or(Dtype::U8);
+    // Leave the checksum out here. It is added below, as the last filter.
     let unchecked = Codec {
         checksum: None,
         ..meta.layout.codec.clone()

@@ -18,6 +18,8 @@ pub(super) fn creation_order(dataset: &DatasetMeta) -> Vec<&Node> {
     let mut made = HashSet::new();
     // The nodes that wait, by the path of the node that they wait for.
     let mut waiting = HashMap::<&str, Vec<&Node>>::new();
+    // A stack of the nodes that are still to be tried. It is reversed, so that the first node is on
+    // top.
     let mut left: Vec<&Node> = dataset.nodes.iter().rev().collect();
     while let Some(node) = left.pop() {
         if let Some(needed) = needs(node).into_iter().find(|path| !made.contains(path)) {

@@ -4,6 +4,9 @@
 //! A timed read is one that a benchmark measures. Our own path, called native, reads and decodes
 //! chunks without libhdf5's lock. A stage is one step of encoding a chunk, such as a shuffle or a
 //! compressor. A pipeline is a list of stages. A foreign stage is one that we have not implemented.
+//!
+//! An array is what libhdf5 calls a dataset. A file's `backing` is `Some` if the file is read
+//! through our file driver, which counts requests. It is `None` if libhdf5 reads the disk directly.
 
 use chunkbench_model::shape::{strides, volume};
 use hdf5_sys::h5d::{H5D_fill_time_t, H5D_layout_t};
@@ -23,14 +26,17 @@ use crate::format::{ArraySummary, ChunkDecoder, IN_OTHER_FILES, not_numbers, sho
 
 /// An open array, with all that is needed to choose how to read it.
 pub(super) struct DescribedArray {
+    /// The array's shape, type of numbers and layout.
     meta: ArraySummary,
     dataset: hdf5::Dataset,
+    /// The array's HDF5 filters, as our stages.
     filters: Pipeline,
     /// How the file's numbers differ from ours in memory.
     form: NumberForm,
     /// The fill value, as a little-endian number in the first bytes.
     fill: [u8; 8],
-    /// A feature of the array's storage that only libhdf5 can read, in words.
+    /// A feature of the array's storage that only libhdf5 can read, in words. An example is
+    /// "compact storage". It is `None` if there is no such feature.
     library_only_feature: Option<&'static str>,
     /// Whether its values lie in other files.
     pub(super) in_other_files: bool,
@@ -68,6 +74,8 @@ impl DescribedArray {
                 H5D_layout_t::H5D_COMPACT => Some("compact storage"),
                 _ => None,
             };
+            // An incidental stage, such as a checksum, is one that a copy made for a benchmark
+            // would lack. `extras` names all such properties for the user.
             let incidental = filters.0.iter().filter(|stage| stage.is_incidental());
             let mut extras: Vec<String> = incidental.map(|stage| stage.name().to_owned()).collect();
             if form == NumberForm::BigEndian {
@@ -108,7 +116,12 @@ impl DescribedArray {
         Ok(self.meta)
     }
 
-    /// Prepares the array for timed reads.
+    /// Prepares the array for timed reads, and chooses who reads it. Our own path does, unless the
+    /// file was opened for libhdf5's reader or the array has something that only libhdf5 can read.
+    /// In the second case, the result's `fallback` says why.
+    ///
+    /// It fails if the array holds no numbers, has a filter that nobody can undo, or has chunks
+    /// that are too large.
     pub(super) fn open(self, file: &Hdf5File, path: &str) -> Result<Dense> {
         if self.in_other_files && file.backing.is_some() {
             let direct = file.reopen_directly()?;
@@ -126,8 +139,9 @@ impl DescribedArray {
         if let Some(chunk) = &chunk {
             check_chunk(chunk, &shape, dtype)?;
         }
-        // The address of contiguous data. Behind a user block, libhdf5 gives one even for data that
-        // was never written.
+        // The address of contiguous data, or `None` if it was never written. We test the stored
+        // size first, since in a file with a user block libhdf5 reports an address even for
+        // unwritten data.
         let mut offset = None;
         if chunk.is_none() && self.dataset.storage_size() > 0 {
             let bytes = dtype.bytes(volume(&shape));
@@ -150,8 +164,9 @@ impl DescribedArray {
         };
         let is_native = fallback_reason.is_none() && file.engine == ChunkDecoder::Native;
 
-        // Swapping bytes is a stage for us, but no filter for HDF5. So the bits of a chunk's filter
-        // mask must be shifted past it.
+        // HDF5 stores a filter mask with each chunk: bit n is set if filter n was skipped. For
+        // big-endian numbers our pipeline starts with an extra stage that swaps bytes, so filter n
+        // is our stage n + 1. The mask must then be shifted by one bit.
         let swap = (self.form == NumberForm::BigEndian).then(|| codec::big_endian(dtype.size()));
         let shift = u32::from(swap.is_some());
         let stages = swap.into_iter().chain(self.filters.0.iter().cloned());

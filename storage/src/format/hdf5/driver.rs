@@ -3,6 +3,8 @@
 //!
 //! A store is a folder, a bucket, a server or memory. A backing is the source or destination of the
 //! bytes that our file driver gives to libhdf5.
+//!
+//! A key is a file's name within its store. A request is one read of a byte range from the store.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::fs::File;
@@ -20,7 +22,9 @@ use crate::host::PositionedIo;
 use crate::store::{ByteSpan, ReadableStore};
 use crate::{Error, Result};
 
-/// The name under which libhdf5 opens every file of this driver.
+/// The file name that we give to libhdf5 for every file of this driver. It is no real path, since
+/// the bytes come from the backing. `driver.c` refuses any other name, so that a link to another
+/// file does not get this file's bytes.
 pub(super) const NAME: &CStr = c"chunkbench:/store/file";
 /// The size of the first request, which learns the file's size and brings the superblock with it.
 const HEAD_BYTES: u64 = 96;
@@ -69,6 +73,7 @@ unsafe extern "C" {
 }
 
 impl Backing {
+    /// Makes a backing that has no error yet, and does not intercept reads.
     fn with(medium: Medium, size: u64) -> Arc<Self> {
         Arc::new(Self {
             medium,
@@ -101,7 +106,8 @@ impl Backing {
         Self::with(Medium::New(file, name), 0)
     }
 
-    /// Makes a file access property list use this backing, which must outlive the opening.
+    /// Makes a file access property list use this backing, which must outlive the opening. Returns
+    /// libhdf5's status, which is negative on failure.
     pub(super) fn install(self: &Arc<Self>, fapl: hid_t) -> c_int {
         let callbacks = Callbacks {
             backing: Arc::as_ptr(self),
@@ -121,9 +127,11 @@ impl Backing {
         self.error.lock().take()
     }
 
-    /// Turns the outcome of a libhdf5 call on a new file into our result. It also fails if a write
-    /// has failed since the last check. libhdf5 is never told of those, so the call may seem to
-    /// have succeeded.
+    /// Turns the outcome of a libhdf5 call on a new file into our result.
+    ///
+    /// It also fails if a write to the file has failed since the last check. Our callbacks hide
+    /// failed writes from libhdf5, which could not close the file otherwise. So libhdf5 may report
+    /// success for a call whose bytes never reached the disk.
     pub(super) fn check<T>(
         &self,
         outcome: std::result::Result<T, impl Into<StepError>>,
@@ -154,8 +162,12 @@ impl Backing {
         )
     }
 
-    /// Runs `call` without letting libhdf5 read an array's values. Returns its result, and the byte
-    /// range that it would have read.
+    /// Runs `call`, and skips any read of an array's values that libhdf5 makes during it. Returns
+    /// the result of `call`, and the byte range of the last skipped read, or `0..0` if there was
+    /// none.
+    ///
+    /// This is how we learn where a chunk lies without fetching it: `call` asks libhdf5 to read the
+    /// chunk.
     pub(super) fn intercept<T>(&self, call: impl FnOnce() -> T) -> (T, Range<u64>) {
         *self.intercepted.lock() = Some(0..0);
         let result = call();
@@ -210,7 +222,8 @@ impl Backing {
         Ok(bytes)
     }
 
-    /// Turns a result into a status for C, and keeps any error for [`Backing::take_error`].
+    /// Turns a result into a status for C: 0 for success and -1 for failure. It keeps the error for
+    /// [`Backing::take_error`].
     fn status(&self, outcome: Result<()>) -> c_int {
         match outcome {
             Ok(()) => 0,

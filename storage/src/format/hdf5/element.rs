@@ -3,6 +3,11 @@
 //!
 //! Values are read and written in the file's own type, so that libhdf5 changes no bit of them. We
 //! convert them to and from our packed form, which is little-endian and has no padding.
+//!
+//! "Our types" are [`DataType`] and [`Dtype`], which all formats share. To analyse a type is to
+//! return its [`DataType`] and its [`Representation`]. The macros `ask!`, `call!` and `make!` call
+//! libhdf5 under its global lock. They return the raw result, a checked result and a new
+//! identifier, respectively.
 
 use std::ffi::{CStr, c_char};
 
@@ -28,10 +33,12 @@ pub(super) const UNTAGGED: &str = "raw bytes";
 
 /// An HDF5 type, and how one of its values is laid out in libhdf5's memory.
 pub(super) struct ValueLayout {
+    /// The type in our terms.
     pub(super) data_type: DataType,
     /// The bytes of one value in libhdf5's memory.
     pub(super) size: usize,
-    /// The bytes of one value in `Values::Packed`, if the type has a fixed size.
+    /// The bytes of one value in our packed form. It is `None` if the type holds variable-length
+    /// values or references, which have no packed form.
     pub(super) packed_size: Option<usize>,
     /// How the value is represented, with the layouts of any values inside it.
     pub(super) parts: Representation,
@@ -43,7 +50,8 @@ pub(super) enum Representation {
     Plain,
     /// A number whose bytes must be reversed.
     BigEndian,
-    /// A number that only libhdf5 can convert. It holds the file's type, and our type of the same
+    /// A number with padding or non-standard bit fields, which only libhdf5 can convert. The first
+    /// identifier is the file's type. The second is the standard little-endian type of the same
     /// size.
     Unusual(Id, Id),
     /// A fixed-size text that is padded with spaces, where ours has zeros.
@@ -105,11 +113,14 @@ fn holds_all_values(id: &Id, ours: &Id) -> hdf5::Result<bool> {
         .all(|(&theirs, ours)| theirs <= ours))
 }
 
+/// Returns whether a type is big-endian. A type of one byte never counts as such.
 fn is_big_endian(id: &Id) -> bool {
     ask!(H5Tget_size(id)) > 1 && ask!(H5Tget_order(id)) == H5T_order_t::H5T_ORDER_BE
 }
 
-/// Treats a type as opaque bytes. Their meaning depends on the byte order, so the name states that.
+/// Treats a type that we cannot interpret as plain bytes, so that it can still be copied and
+/// compared. `name` describes the type to the user. "big-endian" is put before it where that
+/// applies, since the same bytes mean something else in the other byte order.
 fn opaque(id: &Id, name: &str) -> (DataType, Representation) {
     let name = if is_big_endian(id) {
         format!("big-endian {name}")
@@ -179,7 +190,9 @@ fn enumeration(id: &Id) -> hdf5::Result<(DataType, Representation)> {
             h5check(unsafe { H5Tget_member_value(id.id(), place, stored.as_mut_ptr().cast()) })
         })?;
         base.pack(&stored[..base.size], &mut bytes)?;
-        // Widen the little-endian integer to 128 bits, with its sign.
+        // Widen the little-endian integer to 128 bits. It is negative if it is signed and the top
+        // bit of its last byte is set. The fold then starts from -1, whose bits are all set, which
+        // extends the sign.
         let negative = dtype.kind() == 'i' && bytes[base.size - 1] >= 0x80;
         let value = bytes
             .iter()

@@ -45,7 +45,8 @@ impl From<Error> for StepError {
     }
 }
 
-/// A value that is safe to pass to a C function as a `T`. Raw pointers are not.
+/// A value that is safe to pass to a C function as a `T`. Raw pointers are not. The macros below
+/// pass every argument through this trait, so a call with a raw pointer does not compile.
 pub(super) trait Argument<T> {
     /// Returns the value as C takes it.
     fn raw(self) -> T;
@@ -116,7 +117,8 @@ impl<T> Argument<*mut T> for &mut T {
     }
 }
 
-/// Calls a libhdf5 function, and returns its result without checking it for failure.
+/// Calls a libhdf5 function under the lock, and returns its result without checking it for failure.
+/// An example is `ask!(H5Tget_size(&id))`.
 macro_rules! ask {
     ($function:ident($($argument:expr),*)) => {
         // SAFETY: the lock is held, libhdf5 checks identifiers, and each pointer is from a

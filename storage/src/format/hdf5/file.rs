@@ -8,6 +8,10 @@
 //! A paged file is one that HDF5 has divided into pages of equal size, which are fetched whole. A
 //! backing is the source or destination of the bytes that our file driver gives to libhdf5. A timed
 //! read is one that a benchmark measures.
+//!
+//! A store is the place that holds a dataset's bytes under keys: a folder, a bucket, a server or
+//! memory. A request is one read of a byte range from the store. An array is what libhdf5 calls a
+//! dataset.
 
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
@@ -42,13 +46,16 @@ use crate::{Error, Result};
 pub const CHUNK_CACHE_BYTES: u64 = 8 * MIB;
 /// The size of the chunk cache's hash table.
 const CHUNK_CACHE_SLOTS: usize = 8191;
-/// The size of the page buffer, without which paging saves no request. Only a paged file uses it.
+/// The size of the page buffer, which is libhdf5's cache of whole pages. Without it, libhdf5 would
+/// make as many small requests as for a file without pages. Only a paged file uses it.
 pub(super) const PAGE_BUFFER_BYTES: u64 = 64 * MIB;
 
 /// An HDF5 file that is open for reading. Its clones share the open file and the caches.
 #[derive(Clone)]
 pub(super) struct Hdf5File {
+    /// libhdf5's handle of the open file.
     pub(super) handle: hdf5::File,
+    /// The store that holds the file, and the file's key there.
     pub(super) location: Location,
     /// The bytes behind our driver. It is `None` if libhdf5 reads the disk directly.
     pub(super) backing: Option<Arc<Backing>>,
@@ -63,7 +70,8 @@ pub(super) struct Hdf5File {
     pub(super) scale_names: Arc<Mutex<HashMap<u64, String>>>,
     /// The other files that hold values of the arrays that were opened.
     pub(super) source_files: Arc<Mutex<BTreeSet<PathBuf>>>,
-    /// The limit on memory. Without one, the caches are as in h5py.
+    /// The user's `--max-memory`, which bounds the caches. It is `None` for timed reads, whose
+    /// caches must be as large as h5py's.
     pub(super) limit: Option<MemoryLimit>,
 }
 
@@ -80,6 +88,7 @@ pub(super) fn open_on_disk(path: &Path) -> hdf5::Result<hdf5::File> {
 fn open_through(backing: &Arc<Backing>, page_buffer_bytes: u64) -> hdf5::Result<hdf5::File> {
     let access = make!(H5Pcreate(*H5P_FILE_ACCESS))?;
     locked(|| h5check(backing.install(access.id())))?;
+    // The two zeros reserve no percentage of the buffer for metadata, and none for values.
     call!(H5Pset_page_buffer_size(
         &access,
         page_buffer_bytes as usize,
@@ -145,8 +154,9 @@ impl Hdf5File {
         Ok(file)
     }
 
-    /// Limits the metadata cache, with `room` bytes for large entries, if the file has a limit on
-    /// memory.
+    /// Limits the size of libhdf5's metadata cache, if the file has a limit on memory. The cache
+    /// may grow by `room` more bytes to hold a single large entry, such as the names of a large
+    /// group.
     pub(super) fn bound_cache(&self, room: u64) -> Result<()> {
         let Some(limit) = self.limit else {
             return Ok(());
@@ -220,7 +230,9 @@ impl Hdf5File {
         Ok(self.tree.get_or_init(|| tree))
     }
 
-    /// Walks the whole file for its paths, without caching them.
+    /// Walks the whole file for its paths, without caching them. It also resizes the metadata
+    /// cache. During the walk the cache may grow as far as libhdf5 allows, and afterwards only as
+    /// far as the names that were found need.
     pub(super) fn walk(&self) -> Result<LinkTree> {
         self.bound_cache(metadata_cache::LARGEST_BYTES)?;
         let mut tree = LinkTree::default();
@@ -255,9 +267,11 @@ impl Hdf5File {
         }
     }
 
-    /// Returns a file through which a path can be reached. That is this file, unless the path
-    /// crosses an external link. The file is then opened again with libhdf5's own driver. It fails
-    /// if a link on the path leads nowhere.
+    /// Returns a file through which a path can be reached. Usually that is `self`.
+    ///
+    /// To our driver, a link into another file looks like a link that leads nowhere. So if the path
+    /// has such a link and the file is on a local disk, the file is opened again with libhdf5's own
+    /// driver, and that file is returned. It fails if the link still leads nowhere.
     pub(super) fn reaching(&self, path: &str) -> Result<Cow<'_, Self>> {
         let Some((link, target)) = self.dead_link(path) else {
             return Ok(Cow::Borrowed(self));
@@ -297,6 +311,8 @@ impl Hdf5File {
         self.check(locked(|| {
             let path = c_path(path)?;
             let access = make!(H5Pcreate(*H5P_DATASET_ACCESS))?;
+            // 0.75 is libhdf5's default for how strongly it prefers to evict chunks that were read
+            // whole.
             call!(H5Pset_chunk_cache(
                 &access,
                 CHUNK_CACHE_SLOTS,

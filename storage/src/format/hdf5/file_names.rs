@@ -1,5 +1,8 @@
 //! Resolves the file names by which one HDF5 file points to another, in the way that libhdf5 does.
 //! The holder is the file that contains the name.
+//!
+//! For example, if `a.h5` has an external link to `../b.h5`, the holder is `a.h5` and the name is
+//! `../b.h5`. A real path is an absolute path without symbolic links.
 
 use std::path::{Path, PathBuf};
 
@@ -13,7 +16,8 @@ pub(super) fn path_of(name: &str) -> PathBuf {
 }
 
 /// Finds the file that libhdf5 would take for `name`. An absolute name is tried first, then each of
-/// `folders`, and last the real folder of `holder`.
+/// `folders`, and last the real folder of `holder`. In those folders, only the last part of an
+/// absolute name is looked for. The result is `None` if no such file exists.
 pub(super) fn find(name: &str, holder: &Path, folders: &[&Path]) -> Option<PathBuf> {
     let name = path_of(name);
     let mut places = Vec::new();
@@ -34,7 +38,8 @@ pub fn linked_file(name: &str, holder: &Path) -> Option<PathBuf> {
 }
 
 /// Returns the relative name by which an external link in `holder` leads to `file`, which must be a
-/// real path (one without symbolic links).
+/// real path (one without symbolic links). For example, `/data/b.h5` from the holder
+/// `/data/out/a.h5` is `../b.h5`.
 pub fn link_name(file: &Path, holder: &Path) -> String {
     let holder = real_path(holder);
     let mut name = PathBuf::new();

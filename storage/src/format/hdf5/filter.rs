@@ -20,8 +20,9 @@ use crate::buffer::Buffer;
 use crate::codec::{self, Pipeline, Role, SharedStage};
 use crate::{Error, Result};
 
-/// The size to which any chunk may inflate. Constant values shrink by more than any limit on the
-/// ratio would allow.
+/// Any chunk may decode to this size, however small it is in the file. [`decode`] otherwise limits
+/// the ratio of the two sizes, so that a damaged chunk cannot fill the memory. But a chunk of equal
+/// values can compress better than that ratio.
 const ALWAYS_ALLOWED_BYTES: u64 = 128 << 20;
 
 unsafe extern "C" {
@@ -37,6 +38,7 @@ pub(super) fn stage(id: c_int, values: &[c_uint], size: usize) -> SharedStage {
     let ours = codec::hdf5_filters()
         .find(|filter| filter.id == id)
         .and_then(|filter| (filter.stage)(values, size));
+    // The numbers are the filters' registered ids.
     ours.unwrap_or_else(|| match id {
         4 => codec::foreign("szip-with-unusual-blocks"),
         5 => codec::foreign("nbit"),
@@ -53,6 +55,7 @@ pub(super) fn check_decodable(pipeline: &Pipeline) -> Result<()> {
         .iter()
         .filter(|stage| stage.role() == Role::Foreign)
         .map(|stage| stage.name());
+    // Of the filters that we have not implemented, libhdf5 has these two built in.
     let Some(name) = foreign.find(|name| !matches!(*name, "nbit" | "scaleoffset")) else {
         return Ok(());
     };
@@ -71,7 +74,8 @@ pub(super) fn check_decodable(pipeline: &Pipeline) -> Result<()> {
 /// Registers our stages as filters, once. `H5Dread` can then decode what hdf5plugin can, and
 /// `H5Dwrite` can encode what we can.
 pub(super) fn register() {
-    // libhdf5 does not tell a function which filter it is called for, so each filter gets its own.
+    // libhdf5 does not tell a callback which filter it is called for. So `run_filter` is
+    // instantiated once for each position in `plugins()`, with room for 16 plugins.
     macro_rules! functions {
         ($($place:literal)+) => { [$(run_filter::<$place> as _),+] };
     }
@@ -130,6 +134,8 @@ fn allocate_and_fill(
 }
 
 /// Decodes a chunk into libhdf5's memory, and returns that memory and the decoded length.
+/// `parameters` are the filter's, as the file stores them. The result is `None` if the chunk cannot
+/// be decoded.
 fn decode(
     stage: &SharedStage,
     parameters: &[c_uint],
@@ -148,6 +154,8 @@ fn decode(
     let rooms = std::iter::successors(Some(claimed.unwrap_or(guess)), |room| {
         claimed.is_none().then_some(room * 2)
     });
+    // Give up once the room is over 40,000 times the stored length, unless the guess or
+    // `ALWAYS_ALLOWED_BYTES` is larger.
     let most = MAX_CHUNK_BYTES.min((len * 40_000).max(guess).max(ALWAYS_ALLOWED_BYTES));
     let mut rooms = rooms.take_while(|&room| room > 0 && room <= most);
     rooms.find_map(|room| allocate_and_fill(room as usize, |out| stage.undo(bytes, out)))

@@ -5,6 +5,10 @@
 //! the grid of chunks, and its place is its position in that grid in C order.
 //!
 //! A chunk's filter mask has a bit for each filter that the chunk was stored without.
+//!
+//! An array's chunk index is the structure in the file, such as a B-tree, that maps cells to
+//! addresses. A paged file is one that HDF5 has divided into pages of equal size. libhdf5 fetches
+//! such pages whole, and caches them in its page buffer.
 
 use std::collections::HashMap;
 use std::ffi::{c_int, c_uint, c_void};
@@ -25,9 +29,11 @@ use super::ffi::{Id, locked, message};
 use crate::Result;
 use crate::array::{ChunkAddress, ChunkIndex, Fetcher};
 
-/// Looking up one chunk costs about as much as listing this many.
+/// Looking up one chunk takes about as long as listing this many chunks. So listing all chunks is
+/// faster once a read needs one in this many.
 pub const LOOKUP_COST: u64 = 8;
-/// How many children a node of HDF5's B-tree of chunks keeps when it splits.
+/// How many children a node of HDF5's B-tree of chunks keeps when it splits. It is exported for
+/// estimates of how many nodes an array's index has.
 pub const NODE_KEPT: u64 = 57;
 /// `H5D_CHUNK_IDX_EARRAY`: the kind of chunk index that newer files use for an array with one
 /// unlimited axis.
@@ -42,8 +48,11 @@ pub(super) struct StoredChunk {
     pub(super) skipped: u32,
 }
 
-/// Returns whether an array's chunks can be listed, which needs `H5Dchunk_iter` to give true
-/// coordinates. For an extensible array it gives them as if the unlimited axis were the first.
+/// Returns whether `H5Dchunk_iter` lists an array's chunks with their true coordinates. If not,
+/// each chunk must be looked up.
+///
+/// When the chunk index is an extensible array, that function gives coordinates as if the unlimited
+/// axis were the first. They are then right only if the unlimited axis really is the first.
 pub(super) fn can_list(dataset: &hdf5::Dataset) -> hdf5::Result<bool> {
     let mut kind = 0;
     // SAFETY: a plain call with a live identifier and pointer.
@@ -90,7 +99,7 @@ pub(super) fn stored_len(array: &Id, origin: &[u64]) -> hdf5::Result<Option<usiz
 }
 
 /// Calls `visit` with the place and the address of each stored chunk of an array. libhdf5's lock
-/// may be held during the calls.
+/// may be held during the calls. `shape` is the array's shape, and `chunk` the shape of one chunk.
 pub(super) fn each_chunk(
     file: &Hdf5File,
     path: &str,
@@ -137,8 +146,9 @@ pub(super) struct Hdf5Index {
     /// How many stages of our pipeline come before HDF5's filters. A filter mask is shifted by
     /// this.
     mask_shift: u32,
-    /// The addresses that were found so far, by place, with `None` for a chunk that was never
-    /// written. Without this cache, a chunk is looked up whenever it is needed.
+    /// A cache of the addresses found so far, by place. An entry is `None` for a chunk that was
+    /// never written. The whole field is `None` if nothing is cached, and each chunk is then looked
+    /// up whenever it is needed.
     known: Option<RwLock<HashMap<u64, Option<StoredChunk>>>>,
     /// Whether every chunk was listed, so that one that is not in `known` was never written. It is
     /// used only under the lock of `known`.
@@ -146,6 +156,7 @@ pub(super) struct Hdf5Index {
 }
 
 impl Hdf5Index {
+    /// Makes an index that caches no addresses.
     fn new(
         file: Hdf5File,
         dataset: hdf5::Dataset,
@@ -266,9 +277,11 @@ impl Hdf5Index {
         Ok(())
     }
 
-    /// Looks up one chunk by a descent of HDF5's index. `H5Dget_chunk_info_by_coord` would walk the
-    /// whole index. So libhdf5 is asked to read the chunk, and our driver notes the address in
-    /// place of reading.
+    /// Returns where the chunk at a cell lies, or `None` if it was never written.
+    ///
+    /// The obvious call, `H5Dget_chunk_info_by_coord`, walks the whole chunk index, while reading a
+    /// chunk descends straight to it. So we ask libhdf5 to read the chunk. Our file driver skips
+    /// that read, and notes the byte range that libhdf5 asked for.
     fn look_up(&self, cell: &[u64]) -> hdf5::Result<Option<StoredChunk>> {
         let origin = chunk_origin(cell, &self.chunk);
         let Some(mut len) = stored_len(&self.dataset, &origin)? else {
@@ -307,6 +320,9 @@ impl Hdf5Index {
 }
 
 impl ChunkIndex for Hdf5Index {
+    /// Caches the addresses of the chunks that the selections touch. It looks up each of them if
+    /// they are few, and otherwise lists all chunks of the array. It does nothing if there is no
+    /// cache.
     fn load(&self, selections: &[Selection], _: &Fetcher) -> Result<()> {
         let Some(known) = &self.known else {
             return Ok(());
@@ -324,6 +340,7 @@ impl ChunkIndex for Hdf5Index {
             self.file.page.is_none() && wanted.saturating_mul(LOOKUP_COST) < volume(&self.grid);
         self.file.check(locked(|| {
             if !needs_few_chunks && can_list(&self.dataset)? {
+                // Reserve an entry for each chunk of the grid, up to about a million.
                 known.reserve(volume(&self.grid).min(1 << 20) as usize);
                 self.list(&mut |place, entry| {
                     known.insert(place, Some(entry));

@@ -3,6 +3,8 @@
 //!
 //! A timed read is one that a benchmark measures. `native` is the reader that uses chunkbench's own
 //! read path.
+//!
+//! A selection says which indices of each axis are read: either evenly spaced ones, or a list.
 
 use std::ptr::null;
 
@@ -32,6 +34,9 @@ pub(super) struct Libhdf5Reader {
 }
 
 impl LibraryReader for Libhdf5Reader {
+    /// Reads a part of a selection, and returns its values in C order. The ranges of `part` count
+    /// the selected indices, and are not coordinates of the array. For example, `0..2` of the
+    /// indices 10, 20 and 30 means 10 and 20.
     fn read(&self, selection: &Selection, part: &Region) -> Result<Buffer> {
         let lengths = extent(part);
         let mut out = Buffer::with_len(self.dtype.bytes(volume(&lengths)) as usize);

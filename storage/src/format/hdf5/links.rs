@@ -1,5 +1,9 @@
 //! Reads the links of an HDF5 file, which give objects their names, and records the tree that the
 //! links form.
+//!
+//! Paths have no leading `/`, and the root's path is empty. The macros `ask!`, `call!` and `make!`
+//! call libhdf5 under its global lock. They return the raw result, a checked result and a new
+//! identifier, respectively.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -26,11 +30,15 @@ use crate::store::child;
 #[repr(C)]
 #[derive(Default)]
 struct LinkInfo {
+    /// Hard, soft, external or user-defined, as a value of `H5L_type_t`.
     kind: c_int,
+    /// Whether `order`, the link's position in creation order, is valid.
     has_order: bool,
     order: i64,
+    /// The character set of the link's name, as a value of `H5T_cset_t`.
     charset: c_int,
-    /// A hard link's token, or the size of another link's value.
+    /// For a hard link, the token that identifies its object. For any other link, the first number
+    /// is the size in bytes of the link's value, which is the text that names its target.
     target: [u64; 2],
 }
 

@@ -2,6 +2,10 @@
 //!
 //! `file.rs` opens a file, `reader.rs` is the way in for reading it, and `write.rs` for writing
 //! one. Every raw call holds one global lock, since libhdf5 is not thread-safe: see `ffi.rs`.
+//!
+//! The file driver is the layer through which libhdf5 gets a file's bytes. Ours fetches them from a
+//! folder, a bucket, a server or memory, and lets us count the requests. A backing is the object
+//! through which our file driver reads or writes one file's bytes for libhdf5.
 #![expect(
     unsafe_code,
     reason = "the driver, the filters and chunk access need libhdf5's C interface"
@@ -68,14 +72,17 @@ pub fn library_version() -> String {
     format!("{major}.{minor}.{patch}")
 }
 
-/// The writer of HDF5.
+/// Implements [`FormatWriter`] for HDF5: it knows the format's defaults and limits, and creates new
+/// files. It holds no state.
 pub(super) struct Hdf5;
 
-/// HDF5's row in the table of formats.
+/// Tells the rest of the program how to recognise, open and write HDF5. It is an entry of `FORMATS`
+/// in the parent module.
 pub(super) const FORMAT: Format = Format {
     name: FormatName::Hdf5,
-    // A user block may come before HDF5's signature. So we list none, and libhdf5 is asked about
-    // every file that no other format claims.
+    // A signature is the bytes by which we recognise a format at the start of a file. HDF5's may
+    // come later, after a user block of arbitrary bytes. So we list none, and libhdf5 is asked to
+    // open every file that no other format claims.
     signature: None,
     open: |location, engine| {
         filter::register();
@@ -109,6 +116,8 @@ impl FormatWriter for Hdf5 {
         dataset: &'a DatasetMeta,
         original: Option<&'a dyn FormatReader>,
     ) -> Result<Box<dyn Writer + 'a>> {
+        // `original` is the dataset that is being copied. It is of use only if it is an HDF5 file
+        // too.
         let original = original.and_then(|original| (original as &dyn Any).downcast_ref());
         write::create(to, dataset, original)
     }

@@ -9,7 +9,9 @@ use std::fmt::Write;
 
 use hdf5_sys::h5i::hid_t;
 
-/// Decodes the escape at the start of `text`, such as `\xe9`. Returns `None` if there is none.
+/// Returns the byte that the escape at the start of `text` stands for, such as 0xe9 for `\xe9`. The
+/// result is `None` if there is no escape. Only what [`spell`] writes counts as one: lower-case
+/// digits, for a backslash or a byte that is not ASCII.
 fn leading_escape(text: &[u8]) -> Option<u8> {
     let [b'\\', b'x', high, low, ..] = *text else {
         return None;
@@ -44,6 +46,7 @@ pub(super) fn bytes(name: &str) -> Vec<u8> {
     let mut rest = name.as_bytes();
     let mut bytes = Vec::with_capacity(name.len());
     while let Some(&first) = rest.first() {
+        // An escape takes 4 bytes of the name, and anything else is copied byte by byte.
         let (byte, len) = leading_escape(rest).map_or((first, 1), |byte| (byte, 4));
         bytes.push(byte);
         rest = &rest[len..];

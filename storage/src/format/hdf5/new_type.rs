@@ -1,4 +1,9 @@
 //! Makes the HDF5 type for one of our types, as h5py would make it.
+//!
+//! "Our types" are the values of [`DataType`], which describes a type in the same way for all
+//! formats. A writer needs this file when there is no HDF5 original whose type it could copy. The
+//! macros `ask!`, `call!` and `make!` call libhdf5 under its global lock. They return the raw
+//! result, a checked result and a new identifier, respectively.
 
 use chunkbench_model::data_type::{ByteOrder, Charset, DataType};
 use chunkbench_model::dtype::Dtype;

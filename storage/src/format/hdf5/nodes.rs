@@ -2,6 +2,11 @@
 //!
 //! The original is the HDF5 file that is being copied, if there is one. Details that our model
 //! lacks, such as exact types and comments, are taken from the object at the same path there.
+//!
+//! A node is a group, an array, a link or a named type. Our model is the description of datasets
+//! and values that all formats share, from the crate `chunkbench_model`. In names here, `theirs`
+//! belongs to the original. The macros `ask!`, `call!` and `make!` call libhdf5 under its global
+//! lock. They return the raw result, a checked result and a new identifier, respectively.
 
 use std::collections::HashMap;
 use std::ffi::CString;
@@ -54,20 +59,24 @@ pub(super) fn points_to_others(node: &Node) -> bool {
         })
 }
 
-/// Access properties for an array without a chunk cache. A write then fails at once, rather than
-/// unnoticed when the array is closed.
+/// Returns access properties that turn off an array's chunk cache. With a cache, libhdf5 would put
+/// off writes until the array is closed, where a failure goes unnoticed. Without it, the write
+/// itself fails.
 fn uncached_access() -> hdf5::Result<Id> {
     let access = make!(H5Pcreate(*H5P_DATASET_ACCESS))?;
+    // No slots and no bytes. 0.75 is libhdf5's default eviction setting, which then has no effect.
     call!(H5Pset_chunk_cache(&access, 0, 0, 0.75))?;
     Ok(access)
 }
 
-/// Creates nodes in one new file.
+/// Creates nodes in one new file. It remembers the named types that it has made, so that arrays
+/// which share a type in the original share it in the copy too.
 pub(super) struct NodeWriter<'a> {
     /// Our copies of the original's committed (named) types, by their addresses in the original.
     committed: HashMap<u64, Id>,
     /// The new file.
     pub(super) file: Id,
+    /// The file that is being copied, or `None` if the dataset does not come from HDF5.
     pub(super) original: Option<&'a Hdf5File>,
     /// Whether every new object keeps the order of its attributes and members.
     tracks_order: bool,
@@ -101,9 +110,12 @@ impl<'a> NodeWriter<'a> {
         )
     }
 
-    /// Returns the HDF5 type for new values. It is a copy of the `original` type if that matches
-    /// `data_type`. If the original is committed (stored in its file as an object), this also
-    /// commits the copy, once.
+    /// Returns the HDF5 type with which to create an array or an attribute of `data_type`.
+    /// `original` is the type at the same place in the original file. If it matches `data_type`,
+    /// the result is a copy of it, and otherwise a new type.
+    ///
+    /// A committed type is one that is stored in its file as an object. If `original` is committed,
+    /// this also commits the copy to the new file, and returns that same copy on later calls.
     fn file_type(&mut self, data_type: &DataType, original: Option<&Id>) -> hdf5::Result<Id> {
         let theirs = match original {
             Some(theirs) if ValueLayout::of(theirs)?.data_type == *data_type => theirs,
@@ -290,7 +302,8 @@ impl<'a> NodeWriter<'a> {
         }
     }
 
-    /// Writes the attributes that [`NodeWriter::make`] left out.
+    /// Writes the attributes of a node that has references in them, which [`NodeWriter::make`] left
+    /// out. Call this once all nodes exist, since a reference needs its target.
     pub(super) fn complete(&mut self, node: &Node) -> StepResult<()> {
         let object = Object::open(&self.file, &node.path)?;
         let original = self.original_at(&node.path)?;

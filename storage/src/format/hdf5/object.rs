@@ -1,4 +1,7 @@
 //! Opens an HDF5 object of any kind: a group, an array or a named type.
+//!
+//! An array is what libhdf5 calls a dataset. A named type is a datatype that is stored in the file
+//! under a path. Paths have no leading `/`.
 
 use hdf5_sys::h5d::H5Dget_create_plist;
 use hdf5_sys::h5g::H5Gget_create_plist;
@@ -18,7 +21,8 @@ pub(super) enum ObjectClass {
     NamedType,
 }
 
-/// An open object.
+/// An open group, array or named type. It serves code that needs only what all three have, such as
+/// attributes, a comment and creation properties.
 pub(super) struct Object {
     pub(super) id: Id,
     pub(super) class: ObjectClass,

@@ -42,7 +42,8 @@ struct VirtualSource {
     /// The highest coordinate that is taken from the source along each axis. It is empty if the
     /// mapping does not say.
     last: Vec<u64>,
-    /// How many values are taken from the source if it is taken whole, and otherwise 0.
+    /// If the virtual dataset takes all of the source, how many values it expects the source to
+    /// have. It is 0 if only a part of the source is taken.
     whole_count: u64,
 }
 
@@ -108,6 +109,8 @@ struct ExternalFile {
 fn external_files(dataset: &hdf5::Dataset) -> hdf5::Result<Vec<ExternalFile>> {
     let creation = make!(H5Dget_create_plist(dataset.id()))?;
     let file = |place| {
+        // Room for the file's name. libhdf5 is given one byte less, so that a NUL always ends the
+        // name.
         let mut name = [0u8; 4096];
         let mut offset = 0;
         let mut size = 0;
@@ -193,6 +196,7 @@ fn unreadable(error: &hdf5::Error) -> Error {
 fn check_external(dataset: &hdf5::Dataset, holder: &Path, sources: &mut Sources) -> Result<()> {
     let files = external_files(dataset).map_err(|error| unreadable(&error))?;
     let size = dataset.dtype().map_err(|error| unreadable(&error))?.size();
+    // The bytes of the dataset that the files checked so far do not cover.
     let mut left = dataset.shape().iter().fold(size as u64, |bytes, &length| {
         bytes.saturating_mul(length as u64)
     });
@@ -234,8 +238,10 @@ fn check_external(dataset: &hdf5::Dataset, holder: &Path, sources: &mut Sources)
 /// The other files that have been found for a dataset so far.
 #[derive(Default)]
 struct Sources {
+    /// The path of every file that holds some of the values.
     files: HashSet<PathBuf>,
-    /// The file and the name of each source that was checked.
+    /// The file and the dataset name of each source that was checked, so that a source with many
+    /// mappings is descended into only once.
     checked: HashSet<(PathBuf, String)>,
 }
 
@@ -257,6 +263,7 @@ fn numbered_files(pattern: &str, holder: &Path) -> Vec<PathBuf> {
             .collect();
         parts.join("%")
     };
+    // A pattern without `%b` gives the same name for every number, so it stands for one file.
     let count = if name(0) == name(1) { 1 } else { u64::MAX };
     (0..count)
         .map_while(|number| find(&name(number), holder))
@@ -280,7 +287,8 @@ fn check_within(dataset: &hdf5::Dataset, depth: usize, sources: &mut Sources) ->
             last,
             whole_count,
         } = mapping;
-        // A pattern stands for as many sources as there are, and the shape follows them.
+        // A name with `%b` is a pattern for numbered sources. The virtual dataset is as large as
+        // the sources that exist, so none can be missing, and we only note their files.
         if [&file, &name]
             .iter()
             .any(|text| text.replace("%%", "").contains("%b"))

@@ -1,5 +1,10 @@
 //! An opened HDF5 file, behind the trait through which all formats are read. The work is done by
 //! the other files of this folder.
+//!
+//! [`FormatReader`] documents each method. Most start with `reaching(path)`, which returns this
+//! file, or the same file opened with libhdf5's own driver if the path crosses a link into another
+//! file. A backing is the object through which our file driver reads or writes one file's bytes for
+//! libhdf5. A file that is opened with libhdf5's own driver has no backing.
 
 use std::ops::Range;
 use std::path::PathBuf;
@@ -117,6 +122,8 @@ impl FormatReader for Hdf5File {
     fn check_decodable(&self, path: &str) -> Result<()> {
         let file = self.reaching(path)?;
         let storage = file.check(ArrayStorage::of(&file.array(path)?))?;
+        // The 1, here and in `has_checksum`, is the size of a value. It does not matter when the
+        // filters are only inspected.
         filter::check_decodable(&storage.pipeline(1))
     }
 

@@ -1,5 +1,7 @@
 //! Converts HDF5 references between libhdf5's form, which holds an address in a file, and ours,
 //! which holds a path.
+//!
+//! A copy needs paths, since its objects lie at other addresses than the original's.
 
 use chunkbench_model::data_type::Value;
 use hdf5::globals::{H5T_STD_REF, H5T_STD_REF_DSETREG, H5T_STD_REF_OBJ};
@@ -61,6 +63,7 @@ pub(super) unsafe fn read(
     file: &Id,
     tree: &LinkTree,
 ) -> StepResult<Value> {
+    // A reference of all zeros points to nothing.
     if memory.iter().all(|&byte| byte == 0) {
         return Ok(Value::Null);
     }
@@ -72,6 +75,8 @@ pub(super) unsafe fn read(
             .cast::<u8>()
             .copy_from_nonoverlapping(memory.as_ptr(), memory.len());
     }
+    // An old-style object reference is just the object's address, so `tree` can usually give the
+    // path without opening the object.
     if kind == ReferenceKind::Object
         && let Some(path) = memory
             .first_chunk()
@@ -107,6 +112,7 @@ pub(super) unsafe fn read(
     let root = links::object_info(file, c"/", H5O_INFO_BASIC)?;
     let path = match tree.path_of(links::address(&info)) {
         _ if info.fileno != root.fileno => return Err(cannot_copy("another file").into()),
+        // `rc` counts the hard links to the object. With none, the object was deleted.
         None if info.rc == 0 => return Ok(Value::Null),
         None => return Err(cannot_copy("an object that no path leads to").into()),
         Some(path) => path.to_owned(),
@@ -127,7 +133,9 @@ pub(super) unsafe fn read(
     Ok(Value::Reference(path, Some(space::encode(&selection)?)))
 }
 
-/// A reference that we made, which must outlive the write that takes it.
+/// A reference into a new file, in libhdf5's form, ready to be written. A reference of the kind
+/// `Any` owns resources in libhdf5, which are released when this is dropped. So it must be kept
+/// until its bytes have been written.
 pub(super) struct OwnedReference {
     reference: H5R_ref_t,
     kind: ReferenceKind,

@@ -21,6 +21,7 @@ pub(super) fn stored_size(data_type: &DataType) -> u64 {
     match data_type {
         DataType::Compound(fields) => fields.iter().map(|(_, field)| stored_size(field)).sum(),
         DataType::Array(item, shape) => stored_size(item).saturating_mul(volume(shape)),
+        // An object reference is a 64-bit address.
         DataType::Reference => 8,
         _ => data_type.packed_size().unwrap_or(POINTER_BYTES),
     }
@@ -41,8 +42,9 @@ fn unsupported_type(data_type: &DataType) -> Option<String> {
     }
 }
 
-/// Names the fault if a variable-length text among `values` holds a NUL, at which HDF5 would end
-/// it.
+/// Returns words for a message if a variable-length text among `values` holds a NUL character, and
+/// otherwise `None`. HDF5 stores such texts as C strings, so it would lose all that follows the
+/// NUL.
 fn unsupported_text(data_type: &DataType, values: &[Value]) -> Option<String> {
     let has_nul = |value: &Value| matches!(value, Value::Bytes(text) if text.contains(&0));
     (matches!(data_type, DataType::Text(_)) && values.iter().any(has_nul))

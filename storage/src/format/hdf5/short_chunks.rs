@@ -24,7 +24,9 @@ use crate::array::Decode;
 use crate::codec::{Decoded, Pipeline};
 use crate::format::MemoryLimit;
 
-/// Decodes chunks with an array's filters, and pads short chunks with zeros.
+/// Decodes chunks by undoing an array's filters, which the [`Pipeline`] holds in the form of our
+/// own codecs. Unlike libhdf5, it can also decode a short chunk. In its methods, `skipped` has a
+/// bit for each filter that the chunk was stored without, and `len` is the bytes of a full chunk.
 pub(super) struct FilterDecoder(pub(super) Pipeline);
 
 impl Decode for FilterDecoder {
@@ -32,6 +34,8 @@ impl Decode for FilterDecoder {
         self.0.decode(stored, skipped, len)
     }
 
+    /// Decodes a short chunk, and pads it with zeros to `len` bytes. Returns `None` if it cannot be
+    /// decoded, or ends before `needed` bytes, where its last value inside the array ends.
     fn decode_short(
         &self,
         stored: &[u8],
@@ -50,7 +54,8 @@ impl Decode for FilterDecoder {
     }
 }
 
-/// Returns whether libhdf5 failed because a chunk has the wrong length.
+/// Returns whether libhdf5 failed because a chunk has the wrong length. The chunk may then be a
+/// short one, so the caller should try [`read`].
 pub(super) fn is_the_cause(fault: &StepError) -> bool {
     matches!(fault, StepError::Library(error) if message(error).contains("chunk size is incorrect"))
 }
@@ -86,6 +91,7 @@ pub(super) fn read(
         let part_lengths = extent(&part);
         for place in 0..volume(&part_lengths) {
             let step = unravel(place, &part_lengths);
+            // Returns the byte offset of the current value in a buffer that holds the box `around`.
             let offset_in = |around: &[Range<u64>]| {
                 let at: Dims = (0..step.len())
                     .map(|axis| wanted[axis].start + step[axis] - around[axis].start)
@@ -126,6 +132,7 @@ fn decode_chunk(array: &Hdf5Array, chunk: &[u64], cell: &[u64]) -> StepResult<Op
     })?;
 
     let element = &array.transfer.element;
+    // The chunk must reach at least to the end of its last value that lies inside the array.
     let last: Dims = extent(&inside).iter().map(|length| length - 1).collect();
     let needed = (linear(&last, chunk) as usize + 1) * element.size;
     let filters = FilterDecoder(array.storage.pipeline(element.size));

@@ -5,6 +5,9 @@
 //! the grid of chunks. A stage is one step of encoding a chunk, such as a shuffle or a compressor.
 //! A pipeline is a list of stages. A chunk's filter mask has a bit for each filter that the chunk
 //! was stored without.
+//!
+//! A backing is the object through which our file driver reads or writes one file's bytes for
+//! libhdf5.
 
 use chunkbench_model::data_type::Values;
 use chunkbench_model::dtype::Dtype;
@@ -51,10 +54,12 @@ pub(super) fn write_chunk(
     Ok(())
 }
 
-/// Returns the address of a contiguous array of fixed-size values, and first allocates its space if
-/// it has none.
+/// Returns the address of a contiguous array of fixed-size values, so that the caller can write the
+/// values straight into the file. If the array has no space yet, one zero is written to make
+/// libhdf5 allocate it.
 ///
-/// This closes the array, since libhdf5 would later write its buffer over what we write there.
+/// The array is closed here. libhdf5 buffers small writes until then, and a later flush would
+/// overwrite the caller's values.
 pub(super) fn allocate(array: Hdf5Array) -> StepResult<u64> {
     if ask!(H5Dget_storage_size(&array.id)) == 0 && !array.shape.contains(&0) {
         let zero = vec![0; array.transfer.element.packed_size.unwrap_or_default()];
@@ -87,6 +92,7 @@ pub(super) enum ChunkSink {
         unmasked_stages: u32,
     },
     /// Runs of values are written straight into the file, from the array's address on.
+    /// `value_bytes` is the size of one value.
     Contiguous { address: u64, value_bytes: u64 },
     /// Only libhdf5 can encode the array, so its values come unencoded and go through `H5Dwrite`.
     Library(Hdf5Array, Dtype),
@@ -94,6 +100,8 @@ pub(super) enum ChunkSink {
 
 impl ChunkSink {
     /// Chooses the sink for an array, and returns it with the pipeline that must encode its chunks.
+    /// The array must hold numbers. For a contiguous array, this also allocates its space in the
+    /// file.
     pub(super) fn new(array: Hdf5Array) -> StepResult<(Self, Pipeline)> {
         let dtype = array.data_type().number().expect("it holds numbers");
         let storage = &array.storage;
@@ -124,7 +132,9 @@ impl ChunkSink {
         Ok((sink, pipeline))
     }
 
-    /// Writes one chunk, or one run of contiguous values.
+    /// Writes one chunk, or one run of contiguous values. If `encoded` asks for a gap, that many
+    /// bytes are left unused before the chunk. A copy that omits chunks uses gaps to keep the
+    /// others as far apart as in a whole copy.
     pub(super) fn put(&self, file: &Id, backing: &Backing, encoded: &Encoded) -> StepResult<()> {
         let Encoded {
             cell,
@@ -132,6 +142,8 @@ impl ChunkSink {
             skipped,
             gap,
         } = encoded;
+        // For an array without chunks, `cell` holds just the position of the run's first value in C
+        // order.
         let start = cell.first().copied().unwrap_or_default();
         match self {
             Self::Chunks {

@@ -96,7 +96,7 @@ fn plain_copy(space: &Id) -> hdf5::Result<Id> {
 }
 
 /// Serialises a dataspace with its selection. Equal selections give equal bytes, whatever file they
-/// come from.
+/// come from. This is how we keep and compare the selection of a region reference.
 pub(super) fn encode(space: &Id) -> hdf5::Result<Vec<u8>> {
     let space = plain_copy(space)?;
     let mut len = 0;
@@ -127,7 +127,9 @@ pub(super) unsafe fn decode(bytes: &[u8]) -> hdf5::Result<Id> {
 }
 
 /// Splits a run of consecutive positions in C order into a few boxes, in that order. `shape` must
-/// have at least one axis.
+/// have at least one axis. For example, in the shape 3 x 4, the run `2..9` gives the last two
+/// values of row 0, all of row 1, and the first value of row 2. libhdf5 selects boxes, and cannot
+/// select such a run directly.
 pub fn boxes_of_run(mut run: Range<u64>, shape: &[u64]) -> impl Iterator<Item = Region> {
     let steps = strides(shape, 1);
     std::iter::from_fn(move || {

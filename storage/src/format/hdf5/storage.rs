@@ -29,11 +29,14 @@ const MAX_PARAMETERS: usize = 256;
 /// One filter of an array, as the file names it.
 #[derive(PartialEq, Eq)]
 pub(super) struct StoredFilter {
+    /// The filter's registered number, such as 1 for gzip.
     pub(super) id: i32,
+    /// The filter's settings (`cd_values` in libhdf5), such as gzip's level.
     pub(super) parameters: Vec<u32>,
 }
 
-/// How an array is stored.
+/// The creation properties of an array, read once into plain fields. Readers use them to decode the
+/// array, and writers to create a copy that is stored alike.
 pub(super) struct ArrayStorage {
     /// The creation property list.
     pub(super) list: Id,
@@ -41,6 +44,7 @@ pub(super) struct ArrayStorage {
     pub(super) class: H5D_layout_t,
     /// The shape of a chunk, if the array is chunked.
     pub(super) chunks: Option<Dims>,
+    /// The filters, in the order in which they encode a chunk.
     pub(super) filters: Vec<StoredFilter>,
     /// Whether chunks that reach past the edge are stored without the filters.
     pub(super) unfiltered_edges: bool,

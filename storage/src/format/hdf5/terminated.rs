@@ -1,5 +1,9 @@
 //! Finds the fixed-size texts whose HDF5 type says that a NUL ends them, as C programs write them.
 //! The bytes after that NUL mean nothing.
+//!
+//! Two such texts are equal even if those bytes differ, so a comparison of datasets must know where
+//! the texts are. The answer is a [`Terminated`]: `None` for a type without such texts, `Text` for
+//! such a text, and `Fields` with one answer for each field of a compound.
 
 use hdf5_sys::h5a::H5Aget_type;
 use hdf5_sys::h5d::H5Dget_type;

@@ -4,6 +4,10 @@
 //! there, and references hold addresses.
 //!
 //! Packed values have a fixed size, and lie side by side as little-endian bytes with no padding.
+//!
+//! Our model is the description of datasets and values that all formats share, from the crate
+//! `chunkbench_model`. There, a [`Values`] is either `Packed`, or `Each` with one [`Value`] for
+//! each element of a type that has no fixed size.
 
 use std::ffi::{CStr, CString, c_void};
 
@@ -19,7 +23,8 @@ use super::references::{self, OwnedReference};
 use super::{Hdf5File, space};
 use crate::Error;
 
-/// An HDF5 type, with the analysis that is needed to convert its values.
+/// The converter for the values of one HDF5 type. It makes the buffer for a read or a write, lets
+/// the caller run the libhdf5 call on that buffer, and converts the values from or to our model.
 pub(super) struct Transfer {
     /// The HDF5 type.
     pub(super) id: Id,
@@ -28,6 +33,7 @@ pub(super) struct Transfer {
 }
 
 impl Transfer {
+    /// Takes over the identifier of an HDF5 type, and works out how its values are laid out.
     pub(super) fn new(id: Id) -> hdf5::Result<Self> {
         Ok(Self {
             element: ValueLayout::of(&id)?,
@@ -235,7 +241,9 @@ unsafe fn convert_one(element: &ValueLayout, memory: &[u8], file: &Hdf5File) -> 
 /// so it must outlive the write.
 #[derive(Default)]
 struct WriteBuffers {
+    /// The bytes of each variable-length text and list.
     buffers: Vec<Vec<u8>>,
+    /// The references, which stay valid only while they are kept here.
     references: Vec<OwnedReference>,
 }
 
@@ -285,6 +293,7 @@ impl WriteBuffers {
                 })?;
                 memory.copy_from_slice(&self.keep(text.into_bytes_with_nul()));
             }
+            // A list of packed items. libhdf5 takes a list as an `hvl_t`: a length, then a pointer.
             (Value::Bytes(bytes), Representation::List(item)) => {
                 let size = item
                     .packed_size

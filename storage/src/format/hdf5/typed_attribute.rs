@@ -1,5 +1,9 @@
 //! Reads and writes HDF5 attributes with their exact types and shapes, as a copy of a file needs
 //! them.
+//!
+//! An object is a group, an array or a named type. The macros `ask!`, `call!` and `make!` call
+//! libhdf5 under its global lock. They return the raw result, a checked result and a new
+//! identifier, respectively.
 
 use std::ptr::null_mut;
 
@@ -60,6 +64,7 @@ pub(super) fn read(file: &Hdf5File, object: &Id, name: &str) -> StepResult<Attri
     let attribute = open(object, name)?;
     let transfer = Transfer::new(make!(H5Aget_type(&attribute))?)?;
     let shape = space::lengths(&make!(H5Aget_space(&attribute))?)?.map(|(shape, _)| shape);
+    // `shape` is `None` for a null dataspace, which holds no value. An empty shape is a scalar.
     let count = shape.as_deref().map_or(0, volume);
     // SAFETY: the attribute has `count` values, which are read in their own type.
     let values = unsafe {

@@ -27,6 +27,7 @@ pub(super) enum NumberForm {
 pub(super) fn to_hdf5(dtype: Dtype) -> hdf5::Result<hdf5::Object> {
     // SAFETY: plain calls with live identifiers.
     locked(|| unsafe {
+        // Start from a standard type of the same kind, and narrow it to the right size below.
         let wide = match (dtype.kind(), dtype.size()) {
             ('i', _) => *H5T_STD_I64LE,
             ('u', _) => *H5T_STD_U64LE,

@@ -7,6 +7,10 @@
 //! A node is a group, an array, a link or a named type. A box, or region, is a rectangular part of
 //! an array: one range for each axis. The original is the HDF5 file that is being copied, if there
 //! is one.
+//!
+//! To stage the file is to write it to a temporary local file first. A store is the place that
+//! holds a dataset's bytes under keys: a folder, a bucket, a server or memory. A backing is the
+//! object through which our file driver reads or writes one file's bytes for libhdf5.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -33,6 +37,7 @@ use crate::{Error, Result};
 
 /// The array that is being written.
 enum CurrentArray {
+    /// No array is open.
     Nothing,
     /// An array of numbers, which is given encoded chunks.
     Numbers(ChunkSink),
@@ -45,13 +50,17 @@ struct Hdf5Writer<'a> {
     current: CurrentArray,
     /// The path of the `current` array.
     current_path: String,
+    /// Creates the nodes, and holds the identifier of the new file.
     nodes: NodeWriter<'a>,
     /// The arrays that will be created when their values come, by path.
     waiting: HashMap<&'a str, &'a Node>,
+    /// The new file's bytes. It also keeps the error of a write that failed.
     backing: Arc<Backing>,
+    /// The store and the key that get the file.
     to: &'a Destination<'a>,
     dataset: &'a DatasetMeta,
-    /// The temporary file that is written, if the store needs an upload.
+    /// The temporary file that is uploaded at the end. It is `None` if the store is a local folder,
+    /// where the file is written in place.
     staged: Option<std::fs::File>,
 }
 
@@ -99,9 +108,10 @@ pub(super) fn create<'a>(
         MemoryLimit(to.workspace.memory),
         room,
     ))?;
-    // Where the order does not matter, an array is made when its values come. Its header then lies
-    // just before them, as in a file that h5py writes.
-    // The order matters in a copy, and if a node has a link or a reference to another.
+    // `in_order` means that all nodes are created now. A copy needs that to keep the original's
+    // order, and links and references need it so that their targets exist. Otherwise an array is
+    // created only when its values come. Its header then lies just before them, as in a file that
+    // h5py writes.
     let in_order = original.is_some()
         || dataset.nodes.iter().any(|node| {
             matches!(node.kind, NodeKind::Link(_))

@@ -8,6 +8,8 @@
 //! A timed read is one that a benchmark measures. A box, or region, is a rectangular part of an
 //! array: one range for each axis. A stage is one step of encoding a chunk, such as a shuffle or a
 //! compressor. A pipeline is a list of stages.
+//!
+//! zarrs is the Rust library for Zarr. It decodes the pieces whose codecs we have not implemented.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -39,7 +41,9 @@ const INDEXES_AT_ONCE: u64 = 32;
 
 /// An array in a store, with its parsed metadata.
 pub(super) struct ZarrArray<'a> {
+    /// Lists and reads the objects of the whole store.
     pub(super) objects: &'a StoreObjects,
+    /// The array's path from the store's root.
     pub(super) path: &'a str,
     pub(super) metadata: ZarrMetadata,
 }
@@ -47,7 +51,8 @@ pub(super) struct ZarrArray<'a> {
 /// The decoder for the pieces of an array whose values have a fixed size.
 pub(super) struct PieceDecoder {
     pub(super) decoder: Box<dyn Decode>,
-    /// The array's axes, in the order in which the decoded values have them.
+    /// The array's axes, in the order in which the decoded values have them. For example, `[1, 0]`
+    /// is a matrix in Fortran order.
     pub(super) order: Vec<usize>,
     /// The name of the codec that we lack, if zarrs decodes the pieces for that reason.
     pub(super) foreign: Option<String>,
@@ -78,6 +83,8 @@ impl ZarrArray<'_> {
         let Some(size) = self.metadata.data_type.packed_size() else {
             return MAX_TEXT_BYTES;
         };
+        // Round a value's size up to a multiple of 8 bytes, and allow 10 bytes for each 8. Then add
+        // 1 MiB for the whole box.
         volume(shape)
             .saturating_mul(size.div_ceil(8) * 10)
             .saturating_add(1 << 20)
@@ -171,11 +178,12 @@ impl ZarrArray<'_> {
         })
     }
 
-    /// Calls `visit` with the cell and the size of each stored object. If listing is denied, it
-    /// asks for each possible object instead. It fails if there are objects that a read would miss.
+    /// Calls `visit` with the cell and the size of each stored object. If the store refuses to be
+    /// listed, it asks for each possible key instead. It fails if chunks are stored under wrong
+    /// names, since a read would take those chunks for unwritten.
     pub(super) fn each_object(&self, visit: &mut dyn FnMut(Dims, u64) -> Result<()>) -> Result<()> {
-        // A denial may also come from a write in `visit`. Only one before the first visit means
-        // that listing is denied.
+        // `visit` may write to another store, which can also answer "access denied". So a denial
+        // means that listing is forbidden only if it comes before the first call of `visit`.
         let mut has_visited = false;
         let listed = self.each_listed(&mut |cell, size| {
             has_visited = true;
@@ -194,6 +202,8 @@ impl ZarrArray<'_> {
 
     /// Like [`ZarrArray::each_object`], but fails if the store cannot be listed.
     pub(super) fn each_listed(&self, visit: &mut dyn FnMut(Dims, u64) -> Result<()>) -> Result<()> {
+        // The census tells chunks from other files by their names, and remembers misnamed chunks
+        // for the check at the end.
         let mut census = self.metadata.census();
         self.objects.survey(
             self.path,
@@ -210,7 +220,8 @@ impl ZarrArray<'_> {
         self.metadata.keys.key(&self.objects.key(self.path), cell)
     }
 
-    /// Reads and decodes the index of the shard at each of these cells.
+    /// Reads and decodes the index of the shard at each of these cells. The index of a shard that
+    /// was never written is empty.
     pub(super) fn indexes(
         &self,
         shards: &ShardGrid,

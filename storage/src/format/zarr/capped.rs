@@ -12,9 +12,12 @@ use crate::store::{ByteSpan, ReadableStore, Reply, check_size};
 
 /// Read access that refuses to hold an object of over `most` bytes in memory.
 pub(super) struct CappedReads {
+    /// The folder, bucket or server that is read.
     pub(super) store: Arc<dyn ReadableStore>,
     /// The zip file in `store` that holds the objects, if the Zarr store is zipped.
     pub(super) zip: Option<Arc<ZipStore>>,
+    /// The most bytes that an object may have if it is read whole. A read of a byte range is not
+    /// limited, unless a compressed zip entry must be unpacked whole for it.
     pub(super) most: u64,
 }
 

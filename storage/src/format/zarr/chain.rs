@@ -39,25 +39,28 @@ pub(super) struct ShardingCodec {
     pub(super) index: Pipeline,
 }
 
-/// The codecs of an array, in the form in which we run them.
+/// The codecs of an array, in the form in which we run them. It is built by adding the codecs of
+/// the metadata one after another.
 #[derive(Default)]
 pub(super) struct CodecChain {
     /// The array's axes in the order in which a chunk stores them.
     pub(super) order: Vec<usize>,
+    /// The sharding codec, or `None` if the array has no shards.
     pub(super) shard: Option<ShardingCodec>,
     /// The stages of a chunk, inside the shard if there is one.
     pub(super) pipeline: Pipeline,
     /// For v3, the codecs that encode the smallest piece that we can fetch. zarrs is given these.
     pub(super) chunk_codecs: Vec<MetadataV3>,
-    /// The settings of each stage that cannot be undone without them, as JSON with sorted keys. An
-    /// array that cannot be decoded is compared by a digest, which includes these.
+    /// The settings of each filter, shuffle and foreign stage, as JSON with sorted keys. Two arrays
+    /// that we cannot decode are compared by a hash of their stored bytes. Equal bytes mean equal
+    /// values only if these settings are equal too, so the hash includes them.
     pub(super) filter_settings: Vec<String>,
     /// Whether a filter stores the values in a larger type than it is given.
     pub(super) widens: bool,
     /// The name of a codec whose position in the list our pipeline cannot handle, such as a
     /// transpose after a filter. zarrs must then decode the array.
     pub(super) misplaced: Option<String>,
-    /// The bytes of a value after the last stage.
+    /// The bytes of one value after the stages added so far. The next stage is built for this size.
     size: usize,
 }
 
@@ -151,6 +154,8 @@ impl CodecChain {
             self.filter_settings.push(Value::Object(sorted).to_string());
         }
         self.pipeline.0.push(stage);
+        // A numcodecs filter with the setting `astype` stores its output in that type. A leading
+        // `>` gives only the byte order.
         let astype = settings["astype"]
             .as_str()
             .and_then(|name| name.trim_start_matches('>').parse::<Dtype>().ok());
@@ -182,6 +187,8 @@ impl CodecChain {
                     {
                         return Err(malformed("order"));
                     }
+                    // We treat a transpose as if it came before all stages. That gives the same
+                    // bytes only if the earlier stages merely round each value.
                     let stages = &self.pipeline.0;
                     if stages.iter().any(|stage| stage.role() != Role::Rounding) {
                         self.misplaced = Some(name.to_owned());
@@ -228,6 +235,8 @@ impl CodecChain {
         let index = index.filter(|index| {
             index.shard.is_none() && index.pipeline.0.iter().all(|stage| stage.is_incidental())
         });
+        // The index gives ranges of the stored object only if no codec encodes the shard
+        // afterwards. We also need all stages to lie inside the shard, so none may come before it.
         let indexed = index.is_some() && last && self.pipeline.0.is_empty();
         if indexed {
             self.chunk_codecs = [before, &inner].concat();

@@ -33,7 +33,8 @@ pub(super) fn repeated(value: &[u8], data_type: &DataType, count: u64) -> Values
 }
 
 /// Returns the distance between neighbours along each axis of a chunk that stores its axes in this
-/// order. `item` is the size of one value.
+/// order. `item` is the size of one value. For example, a 2 x 3 chunk of 4-byte values has the
+/// strides `[12, 4]` in the order `[0, 1]`, and `[4, 8]` in the order `[1, 0]`.
 pub(super) fn stored_strides(chunk: &[u64], order: &[usize], item: u64) -> Dims {
     let stored_shape: Dims = order.iter().map(|&axis| chunk[axis]).collect();
     let stored = strides(&stored_shape, item);
@@ -102,8 +103,12 @@ pub(super) fn copy(
     });
 }
 
-/// Converts a chunk's values to the bytes that its first stage takes. Texts get numcodecs' `vlen`
-/// framing. Numbers are left as they are, since a stage gives them their byte order.
+/// Converts a chunk's values to the bytes that its first stage takes.
+///
+/// Variable-length texts get numcodecs' `vlen` form: a 32-bit count, and then each text after its
+/// 32-bit length. Plain numbers are left as they are, since a stage gives them their byte order.
+/// Other packed values, such as compounds, get their stored byte order here. It fails on text that
+/// should be UTF-8 and is not.
 pub(super) fn to_bytes(values: Values, data_type: &DataType) -> Result<Vec<u8>> {
     let texts = match values {
         Values::Packed(mut bytes) => {
@@ -167,7 +172,8 @@ impl TextChunk {
                 return Ok(Err(claimed));
             }
             // Not every compressor states its length, and then only trying shows how much room it
-            // needs.
+            // needs. Start with 8 times the input plus 64 KiB, and take 8 times more after each
+            // failure.
             let mut room = claimed
                 .unwrap_or(8 * bytes.len() as u64 + (1 << 16))
                 .min(most_room);
@@ -179,6 +185,8 @@ impl TextChunk {
                     Err(_) if claimed.is_none() && room < most_room => {
                         room = (8 * room).min(most_room);
                     }
+                    // All allowed room was too little, but a sound chunk could need more. Report it
+                    // as too large, with twice the room as a guess of its size.
                     Err(_) if claimed.is_none() && room < most_inflated => {
                         return Ok(Err(2 * room));
                     }
@@ -192,7 +200,8 @@ impl TextChunk {
         Ok(Ok(Self { bytes, starts }))
     }
 
-    /// Walks the lengths of the texts. Returns `None` unless the bytes hold `count` whole texts.
+    /// Returns the offsets for [`TextChunk::starts`]. The result is `None` unless the bytes hold
+    /// `count` whole texts. Each 4 below is the size of the count or of one length.
     fn find_starts(bytes: &[u8], count: u64) -> Option<Vec<u32>> {
         let number_at = |at: u32| {
             Some(u32::from_le_bytes(
@@ -213,6 +222,7 @@ impl TextChunk {
 
     /// Returns the text at a position in the chunk.
     pub(super) fn get(&self, place: usize) -> &[u8] {
+        // Skip the 4 bytes of the text's length.
         &self.bytes[self.starts[place] as usize + 4..self.starts[place + 1] as usize]
     }
 }

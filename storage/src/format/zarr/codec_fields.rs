@@ -4,6 +4,9 @@
 //!
 //! The framing of texts is the codec that turns variable-length texts into bytes, such as
 //! `vlen-utf8`.
+//!
+//! To spell a codec is to write it as the JSON of one version. A layout is the chunks, shards and
+//! codec that were chosen for the new array.
 
 use chunkbench_model::codec::BloscShuffle;
 use chunkbench_model::data_type::{ByteOrder, DataType};
@@ -70,13 +73,15 @@ fn codec_to_v2(codec: &Value) -> Value {
         let code = shuffle.unwrap_or(BloscShuffle::Bytes) as u32;
         settings.insert("shuffle".into(), code.into());
     }
-    // Older versions of numcodecs refuse this setting of zstd.
+    // Drop `"checksum": false`, which is zstd's default. Older versions of numcodecs refuse that
+    // setting.
     settings.retain(|key, value| key != "checksum" || *value != false);
     settings.insert("id".into(), name.trim_start_matches("numcodecs.").into());
     settings.into()
 }
 
-/// Spells a v2 codec as v3 does, for values of `size` bytes.
+/// Spells a v2 codec as v3 does, for values of `size` bytes. The result is `None` if the JSON is no
+/// codec, or we cannot translate its settings.
 fn codec_to_v3(codec: &Value, size: usize) -> Option<Value> {
     let id = codec["id"].as_str()?;
     let mut settings = codec.as_object()?.clone();
@@ -176,6 +181,8 @@ impl PortableCodecs {
         if version == FormatName::Zarr2 {
             let mut filters: Vec<Value> = text.map(|id| json!({"id": id})).into_iter().collect();
             filters.extend(on_values.iter().chain(&on_bytes).map(codec_to_v2));
+            // v2 has a list of filters and one compressor. The last codec becomes the compressor if
+            // it works on bytes and is no shuffle.
             let compressor = filters.pop_if(|last| !on_bytes.is_empty() && last["id"] != "shuffle");
             let order = if is_reversed(&order) { "F" } else { "C" };
             let filters = if filters.is_empty() {
@@ -214,8 +221,8 @@ pub(super) fn are_in_both_versions(array: &ZarrMetadata) -> bool {
     array.summary.layout.shards.is_none() && PortableCodecs::of(array).is_some()
 }
 
-/// Returns the fields that give an array exactly the codecs of its original, if `version` can spell
-/// them.
+/// Returns the fields that give a new array exactly the codecs of its original, so that the stored
+/// chunks can be copied unchanged. The result is `None` if `version` cannot spell those codecs.
 pub(super) fn kept(
     array: &ArrayMeta,
     original: &ZarrMetadata,
@@ -242,9 +249,12 @@ pub(super) fn can_be_written(array: &ZarrMetadata) -> bool {
     stages.0.iter().all(|stage| stage.encoder().is_some()) && PortableCodecs::of(array).is_some()
 }
 
-/// Returns the fields with the original's own codecs, if the new layout names the same codec.
-/// Building them from the name alone would lose details, such as zlib's frame, zstd's checksum and
-/// the order of the stages.
+/// Returns the fields with the original's own codecs, for an array whose chunks change while its
+/// codec stays. The result is `None` if the version, the type or the codec changes, or if we cannot
+/// encode with the original's codecs.
+///
+/// A layout knows a codec only by a short name, such as `zstd:3`. Building the fields from that
+/// name would lose details, such as zlib's frame, zstd's checksum and the order of the codecs.
 fn same_codec(array: &ArrayMeta, original: &ZarrMetadata, version: FormatName) -> Option<Value> {
     let is_same = original.summary.layout.format == version
         && original.data_type == array.data_type

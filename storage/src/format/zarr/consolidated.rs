@@ -1,5 +1,8 @@
 //! Parses consolidated metadata: one object that holds a copy of the metadata of every node in a
 //! group. In v2 that object is `.zmetadata`, and in v3 it is the group's own `zarr.json`.
+//!
+//! A node is a group or an array. A metadata object is a file such as `.zarray`, `.zattrs` or
+//! `zarr.json`.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -10,7 +13,8 @@ use serde_json::Value;
 use super::json::{parse_as, print};
 use crate::store::child;
 
-/// A metadata object as text. Parsed, the objects of a large store would take ten times the memory.
+/// One metadata object, kept as JSON text. Each is turned back into text as soon as it is read,
+/// since the parsed objects of a large store would take ten times the memory.
 #[derive(Deserialize)]
 #[serde(from = "Value")]
 struct JsonText(String);
@@ -25,6 +29,8 @@ impl From<Value> for JsonText {
 /// The contents of v2's `.zmetadata`, or of the field `consolidated_metadata` of a v3 group.
 #[derive(Deserialize)]
 struct Consolidated {
+    /// The copies, by their paths from the group. In v2 a path names a metadata object, and in v3 a
+    /// node.
     metadata: BTreeMap<String, JsonText>,
 }
 

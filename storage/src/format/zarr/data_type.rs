@@ -2,6 +2,9 @@
 //! in v2 and v3. It also swaps the bytes of big-endian values.
 //!
 //! A type is packed if all its values have the same size.
+//!
+//! To spell a type is to write it as the JSON of one version, such as `"<f4"` in v2 and `"float32"`
+//! in v3.
 
 use std::ops::Range;
 
@@ -82,6 +85,8 @@ fn packed_v2(dtype: &Value) -> Option<DataType> {
         ByteOrder::Little
     };
     let bare = text.trim_start_matches(['<', '>', '|', '=']);
+    // A NumPy type string is a letter for the kind and then a size, as in `c16`. The size is in
+    // bytes, except that `U` counts characters of 4 bytes each.
     let data_type = match bare.split_at_checked(1)? {
         ("b", "1") => DataType::Bool,
         ("c", "8") => DataType::Complex(Dtype::F32, order),
@@ -146,6 +151,7 @@ fn packed_v3(data_type: &Value, order: ByteOrder) -> Option<DataType> {
             let fields = settings["fields"].as_array()?.iter().map(field);
             DataType::Compound(fields.collect::<Option<_>>()?)
         }
+        // `r16` is v3's name for 16 raw bits. Any other name must be a number, such as `int32`.
         _ => match name
             .strip_prefix('r')
             .and_then(|bits| bits.parse::<u64>().ok())
@@ -206,6 +212,7 @@ pub(super) fn to_v3(data_type: &DataType) -> Option<Value> {
             format!("complex{}", part.bytes(2) * 8).into()
         }
         DataType::Time(name, _) => {
+            // The name is NumPy's, such as `M8[10s]`, which has the scale 10 and the unit `s`.
             let step = name.split(['[', ']']).nth(1).unwrap_or("generic");
             let (scale, unit) = step.split_at(step.find(|c: char| !c.is_ascii_digit())?);
             let name = if name.starts_with('M') {
@@ -254,7 +261,9 @@ pub(super) fn unit(data_type: &DataType) -> Dtype {
 }
 
 /// Finds the parts of a packed value that have this byte order. Returns the byte range of each
-/// part, with the size of the numbers in it.
+/// part, with the size of the numbers in it. For example, a compound of a little-endian `i2` and a
+/// big-endian `f4` has one big-endian part, `(2..6, 4)`. An empty list means that nothing in the
+/// type has this byte order.
 pub(super) fn parts_in(order: ByteOrder, data_type: &DataType) -> Vec<(Range<usize>, usize)> {
     let size = |data_type: &DataType| data_type.packed_size().unwrap_or(0) as usize;
     let items: Vec<&DataType> = match data_type {

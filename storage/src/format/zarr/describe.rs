@@ -35,6 +35,7 @@ pub(super) fn describe(documents: &Documents) -> Result<DatasetMeta> {
         .chain([""])
         .collect();
     let mut folders = Vec::from_iter(folders);
+    // Compare name by name, so that each group is followed directly by all that is inside it.
     folders.sort_unstable_by(|a, b| a.split('/').cmp(b.split('/')));
 
     let mut nodes = Vec::new();
@@ -52,6 +53,7 @@ pub(super) fn describe(documents: &Documents) -> Result<DatasetMeta> {
         }
     }
     let has = |node: &Node, name| all.texts.contains_key(&child(&node.path, name));
+    // The store has the version of its first node that has metadata of its own.
     let first = nodes
         .iter()
         .find(|node| NODE_DOCUMENTS.iter().any(|name| has(node, name)));
@@ -60,6 +62,7 @@ pub(super) fn describe(documents: &Documents) -> Result<DatasetMeta> {
     } else {
         FormatName::Zarr2
     };
+    // `is_unlisted` means that the server forbids listing, so other files cannot be found.
     let other_files = if all.is_unlisted {
         Vec::new()
     } else {
@@ -160,7 +163,8 @@ fn other_files(
                 .map_err(|error| error.within(node_name(&node.path)))?;
         }
     }
-    // Some tools mark each folder on S3 with an empty object.
+    // Some tools mark each folder on S3 with an empty object. Such a marker is no file of the
+    // user's, so drop every empty object that has the path of a folder.
     let folders: HashSet<String> = files
         .iter()
         .flat_map(|file| ancestors(&file.path))

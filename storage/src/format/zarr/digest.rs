@@ -1,5 +1,8 @@
 //! A digest of a Zarr array's stored bytes. Arrays that we can copy but not decode are compared by
 //! this digest, in place of their values.
+//!
+//! A digest is a 64-bit hash. An object is what one key holds: a chunk or a shard. A cell is an
+//! object's index in the array's grid of them.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::atomic::{AtomicU64, Ordering};

@@ -6,6 +6,9 @@
 //!
 //! Consolidated metadata is one object with a copy of the metadata of all nodes in a Zarr group. A
 //! node is a group or an array. The root's path is empty.
+//!
+//! OME-Zarr is a convention for microscopy images, whose attributes name the arrays and groups
+//! below them.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::OnceLock;
@@ -30,6 +33,7 @@ use crate::{Error, Result};
 /// The metadata objects of an opened store, with caches of what was fetched. `root.rs` makes this
 /// the store's [`FormatReader`](crate::format::FormatReader).
 pub(super) struct Documents {
+    /// Lists and reads the store's files.
     pub(super) objects: StoreObjects,
     /// The store's version. If it is `None`, the documents of both versions are tried.
     format: Option<FormatName>,
@@ -38,14 +42,17 @@ pub(super) struct Documents {
     /// The paths of the nodes that consolidated or OME-Zarr metadata names. They replace the
     /// listing of a store that cannot be listed. The inner `None` means that no node is named.
     named_nodes: OnceLock<Option<BTreeSet<String>>>,
-    /// The copies in the root's consolidated metadata, by the path of each original. They are read
-    /// only to replace a document that we cannot get.
+    /// The copies of documents in the root's consolidated metadata, each under the path of the
+    /// document that it copies. They are read only to replace a document that we cannot get. The
+    /// inner `None` means that the root has no consolidated metadata.
     copies: OnceLock<Option<HashMap<String, Vec<u8>>>>,
 }
 
 /// The store's answer to a request for a document.
 enum FetchedDocument {
+    /// The document's contents.
     Text(Vec<u8>),
+    /// The store says that there is no such document.
     Absent,
     /// The server refuses it, so it may or may not exist.
     Withheld,
@@ -120,7 +127,9 @@ impl Documents {
         })
     }
 
-    /// Fetches one document. If the server withholds it, this returns the consolidated copy.
+    /// Fetches one document, and returns `None` if it is absent. If the server withholds it, this
+    /// returns the consolidated copy. If there is no consolidated metadata, a withheld document
+    /// counts as absent, except that the `.zattrs` of an existing node gives an error.
     fn fetch(&self, path: &str) -> Result<Option<Vec<u8>>> {
         match self.request(path)? {
             FetchedDocument::Text(text) => return Ok(Some(text)),
@@ -192,7 +201,8 @@ impl Documents {
     }
 
     /// Lists the store, and reads all its documents in parallel. Later calls for a document then
-    /// take no request.
+    /// take no request. If the server forbids listing, it reads the documents of
+    /// [`Documents::named_nodes`] instead.
     pub(super) fn all(&self) -> Result<&AllDocuments> {
         if let Some(all) = self.all.get() {
             return Ok(all);
@@ -358,8 +368,9 @@ impl Documents {
         if let ArrayMetadata::V3(array) = &metadata.parsed {
             check_fields(&array.additional_fields)?;
         }
-        // Early writers of nested keys did not say so, and then every chunk would seem to be
-        // missing.
+        // Early v2 writers stored chunks under nested keys, such as `0/0`, without saying so in the
+        // metadata. We would look for `0.0` and find no chunk. A folder named `0` gives such an
+        // array away.
         if metadata.omits_separator() && self.objects.has_folder(&child(path, "0")) {
             metadata.keys.separator = '/';
         }

@@ -42,7 +42,9 @@ pub(super) fn lacking(why: impl std::fmt::Display) -> Error {
     .with_fix("make a copy with another codec, such as zstd")
 }
 
-/// Makes a decoder for an array's chunks, none of which may take over `room` bytes at any step.
+/// Makes a decoder for an array's chunks, none of which may take over `room` bytes at any step. It
+/// gives zarrs a changed copy of the metadata, which lacks the last codecs if we can undo those
+/// ourselves. It fails if zarrs does not know one of the remaining codecs.
 pub(super) fn decoder(metadata: &ZarrMetadata, room: usize) -> Result<Box<dyn Decode>> {
     // Returns our own stage for a codec, if we have one and it works on bytes.
     let own_stage = |name: &str, configuration: Option<&Configuration>| {
@@ -101,6 +103,7 @@ impl Decode for ZarrsDecoder {
             room,
         } = self;
         let stored = outer.decode_within(stored, 0, *room)?;
+        // Decode on this thread alone. Callers run the chunks in parallel themselves.
         let options = CodecOptions::default().with_concurrent_target(1);
         let values = array
             .codecs()

@@ -1,5 +1,8 @@
 //! Converts fill values between Zarr's JSON, as zarr-python spells them, and our form: the bytes of
 //! a little-endian value or of a text.
+//!
+//! To spell a value is to write it as JSON. For example, a float may be spelled `1.5`, `"NaN"`, or
+//! in v3 by its bits, as `"0x7fc00001"`.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -23,6 +26,7 @@ pub(super) fn parse_number(json: &Value, dtype: Dtype) -> Option<[u8; 8]> {
     let bits = json
         .as_str()
         .and_then(|text| u64::from_str_radix(text.strip_prefix("0x")?, 16).ok());
+    // `word` gives the text of a value such as `NaN` or `"Infinity"`. A null leaves the zeros.
     match (integer.or(bits), word(json)) {
         (Some(bits), _) => bytes = bits.to_le_bytes(),
         (None, Some(text)) => dtype.set(text.parse().ok()?, &mut bytes),
@@ -56,6 +60,7 @@ pub(super) fn parse(json: &Value, data_type: &DataType) -> Option<Vec<u8>> {
         (DataType::Text(Charset::Utf8), _) => word(json)
             .map_or_else(|| json.to_string(), String::from)
             .into_bytes(),
+        // The number 0 stands for zeros in any other type. The padding at the end adds them.
         (_, Value::Number(_)) if json == 0 => Vec::new(),
         (DataType::FixedText(Charset::Utf32(_), _), _) => json
             .as_str()?
@@ -101,6 +106,8 @@ fn spell_number(bytes: &[u8], dtype: Dtype, version: FormatName) -> Option<Value
         (_, f64::INFINITY) => "Infinity".into(),
         (_, f64::NEG_INFINITY) => "-Infinity".into(),
         (_, number) if !number.is_nan() => number.into(),
+        // Many bit patterns are NaN, and the word stands for just one. Only v3 can spell the
+        // others.
         _ if parse_number(&json!("NaN"), dtype) == Some(wide) => "NaN".into(),
         _ if version == FormatName::Zarr3 => format!("0x{bits:x}").into(),
         _ => return None,

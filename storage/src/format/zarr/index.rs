@@ -5,6 +5,9 @@
 //!
 //! An object is what one key holds. A shard is an object with many chunks, and an index of their
 //! byte ranges.
+//!
+//! A workspace holds what a command may use: its threads, its `--max-memory` and a folder for
+//! temporary files.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -81,7 +84,8 @@ impl ShardGrid {
 
     /// Returns the bytes of a shard that hold its index.
     pub(super) fn index_span(&self) -> ByteSpan {
-        // Every stage of an index but the byte order is a checksum of 4 bytes.
+        // The index is stored with its codecs applied. Each of them either sets the byte order,
+        // which adds no bytes, or appends a checksum of 4 bytes.
         let stages = self.shard.index.0.iter();
         let checksums = stages
             .filter(|stage| stage.role() != Role::ByteOrder)
@@ -143,6 +147,8 @@ impl ShardGrid {
         let len = (both >> 64) as u64;
         match (start, len) {
             (u64::MAX, u64::MAX) => Ok(None),
+            // Larger numbers can only come from damage. These bounds also keep the sum from
+            // overflowing.
             _ if start < 1 << 62 && len < 1 << 33 => Ok(Some(start..start + len)),
             _ => Err(corrupt(
                 key,
@@ -178,6 +184,7 @@ struct ZarrIndex {
     keys: KeyEncoding,
     /// `None` if each chunk is an object of its own.
     shards: Option<ShardGrid>,
+    /// The shard indexes that were read so far.
     indexes: RwLock<IndexCache>,
 }
 
@@ -186,7 +193,8 @@ impl ChunkIndex for ZarrIndex {
         let Some(shards) = &self.shards else {
             return Ok(());
         };
-        // Unless several indexes fit in memory, each is read only when a chunk needs it.
+        // Fetching ahead pays only if the indexes stay in the cache. So unless at least 8 fit,
+        // `locate` reads each index when a chunk needs it.
         if shards.index_len() > self.indexes.read().most_bytes() / 8 {
             return Ok(());
         }
@@ -231,6 +239,7 @@ impl ChunkIndex for ZarrIndex {
                 skipped: 0,
             }));
         };
+        // The cell of the shard that holds the chunk.
         let shard = nest(cell, &shards.grid).0;
         let place = shards.place(cell);
         let mut found = self.indexes.read().get(&shard, place)?;

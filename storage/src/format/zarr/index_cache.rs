@@ -3,6 +3,10 @@
 //! When the memory is full, adding a small index empties the cache, since reading such an index
 //! again costs little. A large index goes to a temporary file instead. Otherwise a read that
 //! crosses many shards would fetch it again for every few chunks.
+//!
+//! A shard is one stored object with many chunks, and its index gives the byte range of each. A
+//! workspace holds what a command may use: its threads, its `--max-memory` and a folder for
+//! temporary files.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -37,10 +41,13 @@ pub(super) struct IndexCache {
     workspace: Option<Workspace>,
     /// Each shard's key and decoded index.
     in_memory: HashMap<Dims, (Arc<str>, Vec<u8>)>,
+    /// The bytes that `in_memory` takes, with [`OVERHEAD_BYTES`] for each shard.
     memory_bytes: u64,
     /// For each shard whose index is in `file`: its key, and the offset of that index.
     in_file: HashMap<Dims, (Arc<str>, u64)>,
+    /// The temporary file, which is created when the first index goes there.
     file: Option<File>,
+    /// The length of `file`, which is the offset of the next index.
     file_bytes: u64,
 }
 
@@ -56,6 +63,7 @@ impl IndexCache {
         }
     }
 
+    /// Returns whether a shard's index is cached, in memory or in the file.
     pub(super) fn has(&self, shard: &Dims) -> bool {
         self.in_memory.contains_key(shard) || self.in_file.contains_key(shard)
     }
@@ -67,8 +75,9 @@ impl IndexCache {
         })
     }
 
-    /// Adds an index, and may evict others to make room. The new index stays at least until the
-    /// next is added.
+    /// Adds the index of the shard that has this cell and key. If the memory is full, a large index
+    /// goes to the file, and a small one replaces all indexes in memory. Either way,
+    /// [`IndexCache::get`] finds the new index at least until the next is added.
     pub(super) fn insert(&mut self, shard: Dims, key: Arc<str>, index: Vec<u8>) -> Result<()> {
         let bytes = index.len() as u64 + OVERHEAD_BYTES;
         if self.memory_bytes + bytes > self.most_bytes() {

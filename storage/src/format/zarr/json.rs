@@ -1,6 +1,9 @@
 //! Parses and prints JSON as Python does. Python has more numbers than `serde_json`: bare `NaN` and
 //! `Infinity`, and integers of any size. In a [`Value`], each of those bare words is an object
 //! whose only key is [`BARE_WORD`].
+//!
+//! For example, `[NaN]` is parsed as if it were `[{"\u0000bare": "NaN"}]`, and is printed as
+//! `[NaN]` again.
 
 use std::fmt::Write;
 
@@ -42,6 +45,8 @@ pub(super) fn parse_as<T: DeserializeOwned>(bytes: &[u8]) -> serde_json::Result<
     // A token is a string, a word or number, or a run of other characters.
     while let Some(&first) = rest.as_bytes().first() {
         let mut after = rest.bytes().skip(1);
+        // How many bytes the token has after its first, or `None` if it runs to the end of the
+        // text. A string includes its closing quote.
         let more = if first == b'"' {
             let mut is_escaped = false;
             let closing_quote = after.position(|byte| {
@@ -93,6 +98,7 @@ pub(super) fn print(json: &Value, indented: bool) -> String {
     if out.is_ascii() {
         return out;
     }
+    // Write each character beyond ASCII as JSON's escapes, which count in UTF-16 units.
     let mut ascii = String::with_capacity(out.len());
     for unit in out.encode_utf16() {
         if unit < 0x80 {

@@ -16,6 +16,7 @@ use crate::{Error, Result};
 pub(super) struct KeyEncoding {
     /// Whether a key starts with `c`, as by default in v3.
     pub(super) lettered: bool,
+    /// The character between the indices: `/` or `.`.
     pub(super) separator: char,
 }
 
@@ -23,6 +24,7 @@ impl KeyEncoding {
     /// Returns the key of a cell, inside the folder `prefix`.
     pub(super) fn key(self, prefix: &str, cell: &[u64]) -> String {
         use std::fmt::Write;
+        // The 24 bytes are a guess at the length of the indices, to save growing the string.
         let mut key = String::with_capacity(prefix.len() + 24);
         key.push_str(prefix);
         if !prefix.is_empty() {
@@ -37,13 +39,17 @@ impl KeyEncoding {
             }
             let _ = write!(key, "{index}");
         }
+        // The only chunk of an array without axes is named `0`, or `c` if keys start with that
+        // letter.
         if cell.is_empty() && !self.lettered {
             key.push('0');
         }
         key
     }
 
-    /// Returns the indices in a name that is spelled like a key, however many there are.
+    /// Returns the indices in a name that is spelled like a key, however many there are. For
+    /// example, `c/0/3` gives `[0, 3]`. The result is `None` for any other name, also one with `03`
+    /// or `+3`, which no reader would ask for.
     fn indices(self, name: &str) -> Option<Dims> {
         let mut parts = name.split(self.separator);
         if self.lettered && parts.next() != Some("c") {
@@ -128,6 +134,7 @@ impl FolderCensus {
                 .with_fix("restore the array from a good copy"))
         };
         let cell = keys.cell(name, axes);
+        // Whether the name is the start of a nested key, such as `c/0` in an array with two axes.
         let is_chunk_folder = cell.is_none()
             && keys.separator == '/'
             && keys.indices(name).is_some_and(|start| start.len() < axes);

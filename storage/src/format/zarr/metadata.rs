@@ -6,6 +6,10 @@
 //!
 //! zarrs is the Rust library for Zarr. A stage is one step of encoding a chunk, such as a shuffle
 //! or a compressor. A census sorts the names in an array's folder, to notice misnamed chunks.
+//!
+//! An object is what one key of the store holds. A document is an object with metadata, such as
+//! `.zarray`. Our model is the description of datasets and values that all formats share, from the
+//! crate `chunkbench_model`.
 
 use chunkbench_model::data_type::{self as model, ByteOrder, DataType};
 use chunkbench_model::dataset::ArrayMeta;
@@ -35,6 +39,7 @@ pub(super) struct ZarrMetadata {
     pub(super) parsed: ArrayMetadata,
     /// The array's shape, type of numbers and layout.
     pub(super) summary: ArraySummary,
+    /// The type of its values, which need not be numbers.
     pub(super) data_type: DataType,
     /// How the keys of its chunks or shards are spelled.
     pub(super) keys: KeyEncoding,
@@ -71,6 +76,8 @@ fn normalize_for_zarrs(json: &Value) -> Value {
         return normalized;
     }
     normalized["order"] = if json["order"] == "F" { "F" } else { "C" }.into();
+    // Drop a null codec. A codec without a name gets an empty name, so that the metadata still
+    // parses and only decoding fails.
     let codec = |codec: &Value| {
         if codec.is_null() {
             None
@@ -249,6 +256,8 @@ impl ZarrMetadata {
         {
             return Err(malformed("fill value"));
         }
+        // An incidental stage, such as a checksum or a byte order, is one that a copy made for a
+        // benchmark would lack. `extras` names all such properties for the user.
         let incidental = chain
             .pipeline
             .0

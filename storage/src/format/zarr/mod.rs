@@ -2,6 +2,9 @@
 //!
 //! `root.rs` is the way in for reading, and `write/` for writing. We parse metadata with the zarrs
 //! library, and decode with it only the codecs that we lack.
+//!
+//! A node is a group or an array. An object is what one key holds, such as a file in a folder.
+//! Consolidated metadata is one object with a copy of the metadata of all nodes in a group.
 
 mod array;
 mod capped;
@@ -81,7 +84,8 @@ pub(super) const V3: Format = Format {
     writer: &Zarr(FormatName::Zarr3),
 };
 
-/// The writer of one version of Zarr.
+/// Implements [`FormatWriter`] for the version of Zarr that it holds: it knows that version's
+/// defaults and limits, and creates new stores.
 struct Zarr(FormatName);
 
 impl FormatWriter for Zarr {
@@ -90,6 +94,7 @@ impl FormatWriter for Zarr {
     }
 
     fn default_codec(&self) -> Codec {
+        // The numbers are compression levels.
         if self.0 == FormatName::Zarr2 {
             Codec::new(
                 CodecStage::Blosc(Some((BloscCompressor::Lz4, BloscShuffle::Bytes))),

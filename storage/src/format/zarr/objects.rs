@@ -2,6 +2,9 @@
 //!
 //! A path starts at the root of the Zarr store. A key starts at the root of the underlying store or
 //! zip file.
+//!
+//! For example, in the bucket folder `runs/a.zarr`, the path `t/.zarray` has the key
+//! `runs/a.zarr/t/.zarray`. To survey a folder is to list all that is under it, at any depth.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -26,12 +29,14 @@ pub(super) const PIECE_BYTES: u64 = if cfg!(test) { 100 } else { 4 << 20 };
 
 /// The objects of one Zarr store.
 pub(super) struct StoreObjects {
+    /// The underlying folder, bucket or server, and the Zarr store's key there.
     location: Location,
+    /// The opened zip file, or `None` if the store is not zipped.
     zip: Option<Arc<ZipStore>>,
     /// The cached listing of the whole store, sorted by path.
     listing: OnceLock<Vec<(Box<str>, ListingEntry)>>,
-    /// The objects that `probe.rs` found, by the array's path. They are cached, since each took a
-    /// request.
+    /// For a store that cannot be listed: the chunks that were found by asking for each possible
+    /// key, by the array's path. `probe.rs` caches them here, since each took a request.
     pub(super) probed: Mutex<HashMap<String, ProbedObjects>>,
     /// The memory and the temporary files that reads may use, if they are limited.
     pub(super) workspace: Option<Workspace>,
@@ -84,6 +89,7 @@ impl StoreObjects {
         }
     }
 
+    /// Returns the user's `--max-memory`, or no limit if no workspace was set.
     pub(super) fn memory_limit(&self) -> MemoryLimit {
         self.workspace
             .as_ref()
@@ -211,7 +217,9 @@ impl StoreObjects {
                 &ByteSpan::Range(start..start + PIECE_BYTES),
                 &mut piece,
             )?;
-            // A listing gives the size of an object as the server has compressed it.
+            // A server may keep an object compressed (`Content-Encoding`). The listing then gave
+            // the compressed size, while we receive the unpacked bytes. So take the size from the
+            // first reply.
             if start == 0 && reply.encoding.is_some() {
                 size = reply.size.unwrap_or(size);
             }

@@ -2,6 +2,8 @@
 //!
 //! A cell is a chunk's index in the grid of chunks. A census sorts the names in an array's folder,
 //! to notice chunks that are stored under wrong names.
+//!
+//! An object is what one key holds: a chunk or a shard. `path` is the array's path in the store.
 
 use chunkbench_model::grid::unravel;
 use chunkbench_model::shape::volume;
@@ -19,6 +21,7 @@ use crate::{Error, Result, parallel};
 const MOST_OBJECTS: u64 = 20_000_000;
 
 /// Returns the size of the object at one cell of an array's grid, or `None` if it does not exist.
+/// It asks for an empty byte range, so no data is fetched.
 fn size_of(
     objects: &StoreObjects,
     path: &str,
@@ -54,7 +57,9 @@ pub(super) fn check_keys(
     census.check()
 }
 
-/// Asks for every object that an array could have, and returns those that exist, sorted.
+/// Asks for every object that an array could have, and returns those that exist, sorted. Each comes
+/// as its cell and its size. The result is cached in `objects`. It fails if the keys have the wrong
+/// separator, or if there are too many to ask for.
 pub(super) fn all(
     objects: &StoreObjects,
     path: &str,

@@ -1,5 +1,9 @@
 //! An opened Zarr store, behind the trait through which all formats are read. The work is done by
 //! the other files of this folder.
+//!
+//! [`FormatReader`] documents each method. [`Documents`] is the opened store: it fetches and caches
+//! the metadata files, such as `zarr.json` and `.zarray`. Its field `objects` lists and reads any
+//! file of the store.
 
 use std::ops::Range;
 
@@ -62,6 +66,8 @@ impl FormatReader for Documents {
 
     fn members(&self, path: &str) -> Result<Vec<String>> {
         match self.objects.folders(path) {
+            // The server forbids listing. Use the nodes that consolidated or OME-Zarr metadata
+            // names, and keep those directly inside the group.
             Err(denial) if denial.is_denied() => {
                 let inside = self
                     .named_nodes(&denial)?
@@ -89,6 +95,7 @@ impl FormatReader for Documents {
 
     fn axes(&self, path: &str) -> Vec<String> {
         let json = self.document(path).ok().flatten();
+        // v3 has a field for the names. In v2, xarray keeps them in an attribute.
         let own = json.and_then(|json| names(&json["dimension_names"]));
         own.or_else(|| names(&self.attribute(path, "_ARRAY_DIMENSIONS")?))
             .unwrap_or_default()
@@ -165,6 +172,9 @@ impl FormatReader for Documents {
             .ok_or_else(|| Error::invalid(format!("there is no file {path}")))
     }
 
+    /// Fails if a read of the array could give wrong values without an error. That is so if a group
+    /// above it has an extension that readers must understand, or if its chunks are stored under
+    /// wrong names and so would seem unwritten.
     fn check_sources(&self, path: &str) -> Result<()> {
         for group in ancestors(path) {
             // An array can be read though the metadata of a group above it is damaged.

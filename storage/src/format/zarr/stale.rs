@@ -4,6 +4,9 @@
 //! Consolidated metadata is one object with a copy of the metadata of all nodes in a Zarr group. A
 //! node is a group or an array. A fact is one property of a node, such as its shape, and a topic is
 //! that property's name.
+//!
+//! In names here, `own` is what a node's own metadata files say, and `copy` is what the
+//! consolidated metadata says about that node.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -70,8 +73,9 @@ fn copies_in(documents: &Documents, key: &str) -> Result<Option<HashMap<String, 
         return Ok(None);
     };
     let copies = consolidated::copies(&text, group, version);
-    // zarr-python leaves an empty list in a group that it changes through the consolidated metadata
-    // of the root.
+    // When zarr-python changes a group through the root's consolidated metadata, it leaves an empty
+    // list of copies in that group. The empty list does not mean that the group has no members, so
+    // it is ignored in every group but the root.
     Ok(copies.filter(|copies| !copies.is_empty() || group.is_empty()))
 }
 
@@ -95,6 +99,8 @@ fn compare(
     let own = facts(own);
     let copy = facts(copy);
     let mut topics: BTreeSet<&String> = own.keys().chain(copy.keys()).collect();
+    // If the node is missing or of another kind on one side, all its facts differ. Report only that
+    // cause.
     if own.get(Stale::NODE) != copy.get(Stale::NODE) {
         topics.retain(|topic| *topic == Stale::NODE);
     }

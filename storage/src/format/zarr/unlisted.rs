@@ -3,6 +3,9 @@
 //!
 //! A node is a group or an array. Consolidated metadata is one object with a copy of the metadata
 //! of all nodes in a Zarr group.
+//!
+//! OME-Zarr is a convention for microscopy images. An image is a group with one array for each
+//! resolution level, and the group's attributes name those arrays.
 
 use std::collections::BTreeSet;
 
@@ -60,13 +63,16 @@ pub(super) fn nodes(
     Ok(Some(paths))
 }
 
-/// Returns the nodes that OME-Zarr's attributes name below a group.
+/// Returns the nodes that OME-Zarr's attributes name below a group. It descends into the groups
+/// that it finds. `depth` counts the groups that led here.
 fn image_nodes(
     attributes: &dyn Fn(&str) -> Result<Map<String, Value>>,
     group: &str,
     depth: usize,
 ) -> Result<Vec<String>> {
     let mut all = attributes(group)?;
+    // Newer versions of OME-Zarr keep their attributes under the key `ome`, and older ones at the
+    // top.
     let own = all
         .remove("ome")
         .and_then(|ome| ome.as_object().cloned())

@@ -77,7 +77,8 @@ impl ZarrArray<'_> {
         Ok(())
     }
 
-    /// Reads a box of the array, in C order.
+    /// Reads a box of the array, in C order. Its pieces are read in parallel, and unwritten ones
+    /// give the fill value. It fails if texts need more memory than `--max-memory` allows.
     pub(super) fn values(&self, region: &[Range<u64>]) -> Result<Values> {
         self.check_readable()?;
         let metadata = &self.metadata;
@@ -125,8 +126,9 @@ impl ZarrArray<'_> {
             text_bytes: AtomicU64::new(0),
         };
 
-        // The threads share the memory for chunks. Texts that need more than a share are read
-        // afterwards, alone.
+        // Each thread may use an equal part of the memory for chunks. The size of a piece of texts
+        // is unknown until it is read. If such a piece needs more than a thread's part, it is put
+        // in `large`, and read again afterwards with all of that memory.
         let limit = self.objects.memory_limit();
         let pieces = cells(metadata.piece());
         let pieces_in_memory =
@@ -213,6 +215,9 @@ impl BoxRead<'_> {
         let size = data_type.packed_size().unwrap_or(0) as usize;
         let len = volume(self.array.metadata.piece()) as usize * size;
         let decoded = packed.decoder.decode(stored, 0, len)?;
+        // Big-endian parts must become little-endian. zarrs has done that if it decoded the piece
+        // (`foreign`), and a stage has done it for plain numbers. For other types, such as
+        // compounds, it is done here.
         let needs_swap = packed.foreign.is_none() && data_type.number().is_none();
         let Values::Packed(all) = &mut *self.values.lock() else {
             unreachable!("its type is packed")

@@ -1,5 +1,9 @@
 //! Reads the entries of a zip file as if they were the objects of a store. The zip file is never
 //! unpacked: each entry is fetched by its byte range.
+//!
+//! A store is a folder, a bucket or a server, and an object is what one of its keys holds. A zip
+//! file ends with a directory of all its entries. Each entry also has a local header, just before
+//! its data. A span is the part of an object that a read asks for.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufReader, Read as _, Seek, SeekFrom};
@@ -30,7 +34,9 @@ struct ZipEntry {
     stored_len: u64,
     /// The entry's size once it is unpacked.
     len: u64,
+    /// The CRC-32 checksum of the unpacked bytes.
     crc: u32,
+    /// How the entry is compressed. We read only uncompressed and deflated entries.
     method: zip::CompressionMethod,
 }
 
@@ -39,6 +45,7 @@ pub(super) struct ZipStore {
     store: Arc<dyn ReadableStore>,
     /// The zip file's key in `store`.
     key: String,
+    /// The files, by their paths from the top of the zip file.
     entries: BTreeMap<String, ZipEntry>,
     /// The folder inside the zip file that holds the Zarr store.
     pub(super) root: String,
@@ -111,6 +118,7 @@ fn shared_folder<'a>(a: &'a str, b: &'a str) -> &'a str {
 impl ZipStore {
     /// Opens the zip file at a key, and reads its directory.
     pub(super) fn open(store: Arc<dyn ReadableStore>, key: &str) -> Result<Self> {
+        // Read one byte, only to learn the file's size from the reply.
         let size = store
             .read(key, &ByteSpan::Range(0..1), &mut Buffer::default())?
             .size
@@ -282,8 +290,9 @@ impl ZipStore {
     /// in `entry` where the data starts.
     fn stored(&self, name: &str, entry: &ZipEntry, range: std::ops::Range<u64>) -> Result<Buffer> {
         let mut bytes = Buffer::default();
-        // A range from the start always fetches the header too. Otherwise the counts of bytes read
-        // would depend on which worker came first.
+        // Find where the entry's data starts, from the cache or else from the local header. A range
+        // that starts at 0 fetches the header even if the answer is cached. Otherwise the bytes
+        // that a benchmark counts would depend on which thread had come first.
         let start = if range.start > 0
             && let Some(&start) = entry.data.get()
         {
@@ -297,6 +306,7 @@ impl ZipStore {
                 &ByteSpan::Range(entry.header..entry.header + reach),
                 &mut bytes,
             )?;
+            // A local header starts with a signature of 4 bytes, and ends with two 16-bit lengths.
             let Some(&[b'P', b'K', 3, 4, .., a, b, c, d]) = bytes.get(..HEADER_BYTES as usize)
             else {
                 return Err(damaged(format!("{name} has no header")));
@@ -337,6 +347,8 @@ impl ReadableStore for ZipStore {
         } else {
             let mut whole = self.stored(name, entry, 0..entry.stored_len)?;
             if entry.method == zip::CompressionMethod::DEFLATE {
+                // Refuse a size that deflate cannot reach, with 64 bytes of slack, before
+                // allocating it.
                 if entry.len > entry.stored_len * MOST_DEFLATED + 64 {
                     return Err(damaged(format!("{name} claims an impossible size")));
                 }

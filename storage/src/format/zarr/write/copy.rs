@@ -2,6 +2,8 @@
 //!
 //! The original is the store that is read. A piece is the part of an object that is in memory at
 //! one time.
+//!
+//! An object is what one key holds, such as a chunk, a shard or any other file.
 
 use crate::Result;
 use crate::format::Destination;
@@ -18,6 +20,7 @@ pub(super) struct ObjectCopy {
     pub(super) from: String,
     /// The object's path in the copy.
     pub(super) to: String,
+    /// The object's size, as the listing of the original gave it.
     pub(super) bytes: u64,
 }
 
@@ -30,6 +33,7 @@ pub(super) fn copy(
 ) -> Result<()> {
     let largest = objects.iter().map(|object| object.bytes).max().unwrap_or(0);
     let bytes_per_copy = largest.min(PIECE_BYTES);
+    // `waits` says that a store has a network's latency, which many requests at once can hide.
     let threads = if from.waits() || to.store.waits() {
         parallel::IN_FLIGHT
     } else {

@@ -3,6 +3,9 @@
 //!
 //! A node is a group or an array. Consolidated metadata is one object with a copy of the metadata
 //! of all nodes in a Zarr group. The original is the dataset that is being copied.
+//!
+//! A [`MetadataPlan`] gives the JSON of each node, and knows the new store's version and the
+//! original.
 
 use chunkbench_model::dataset::Node;
 use chunkbench_model::format::FormatName;
@@ -107,8 +110,12 @@ fn consolidate(
     Ok(Some(text + after))
 }
 
-/// Returns the names under which a node gets consolidated metadata. The root gets it if that was
-/// asked for, and other groups if their original had it.
+/// Returns the v2 file names under which a node gets consolidated metadata, such as `.zmetadata`.
+/// An empty list means that it gets none. In v3 the consolidated metadata lies inside `zarr.json`,
+/// so only whether the list is empty matters.
+///
+/// The root gets consolidated metadata if the user asked for it, and other groups if their original
+/// had it. A group whose original had `zmetadata`, without the dot, gets that file again.
 fn consolidated_names(
     plan: &MetadataPlan,
     to: &Destination,
@@ -151,6 +158,8 @@ fn write_node(plan: &MetadataPlan, to: &Destination, node: &Node, nodes: &[&Node
         to.store
             .put(&child(&child(to.key, &node.path), name), text.as_bytes())
     };
+    // `own` is the object that makes the folder a node: `zarr.json`, `.zarray` or `.zgroup`. It is
+    // written last.
     let (own_name, mut own) = texts.pop().expect("a node has metadata");
     for (name, text) in &texts {
         put(name, text)?;
@@ -166,6 +175,7 @@ fn write_node(plan: &MetadataPlan, to: &Destination, node: &Node, nodes: &[&Node
             }
         }
     } else {
+        // Reopen the group's JSON by cutting off its closing brace, and add the consolidated field.
         let before = format!(
             "{},\n  \"consolidated_metadata\": {{\"kind\": \"inline\", \"must_understand\": false, \"metadata\": {{",
             own.strip_suffix("\n}").unwrap_or_default()

@@ -4,6 +4,9 @@
 //!
 //! The original is the dataset that is being copied. A cell is a chunk's index in the grid of
 //! chunks.
+//!
+//! An object is what one key holds, such as a chunk or a shard. A stage is one step of encoding a
+//! chunk, such as a shuffle or a compressor. A pipeline is a list of stages.
 
 mod copy;
 mod finish;
@@ -42,10 +45,12 @@ const ENCODE_BATCH: usize = if cfg!(test) { 3 } else { 2048 };
 /// A Zarr store that is being written.
 struct ZarrWriter<'a> {
     to: &'a Destination<'a>,
+    /// Decides the metadata of each array and group.
     plan: MetadataPlan<'a>,
-    /// The array that is being written.
+    /// The array that is being written, or `None` before the first.
     target: Option<ArrayWriter<'a>>,
-    /// That array's last shard, for which more chunks may come.
+    /// The shard of `target` that got the latest chunks. Its upload stays open, since more chunks
+    /// may come for it.
     open: Option<OpenShard<'a>>,
 }
 
@@ -94,8 +99,9 @@ pub(super) fn create<'a>(
     }))
 }
 
-/// Calls `write` for each object in parallel: on the workers, or on more threads if the store has a
-/// latency.
+/// Calls `write` for each object in parallel, until the work is told to stop. It uses the
+/// workspace's pool of threads. If the store has a network's latency, it uses more threads, so that
+/// many requests wait at once.
 fn each<T: Send>(
     to: &Destination,
     objects: Vec<T>,
@@ -183,6 +189,7 @@ impl Writer for ZarrWriter<'_> {
             let chunks = target.encode(&batch, region, values)?;
             self.put_chunks(chunks)?;
         }
+        // Let each thread of the pool free the large buffers that it has kept for reuse.
         self.to
             .workspace
             .pool

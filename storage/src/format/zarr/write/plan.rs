@@ -6,6 +6,9 @@
 //!
 //! A node is a group or an array. The original is the Zarr store that is being copied, if there is
 //! one.
+//!
+//! To spell a type or a value is to write it as the JSON of one version. zarrs is the Rust library
+//! for Zarr.
 
 use std::collections::HashMap;
 
@@ -47,7 +50,9 @@ const DEFINED: [&str; 17] = [
 
 /// The inputs from which the metadata of a new store is derived.
 pub(super) struct MetadataPlan<'a> {
+    /// The description of all that the new store will hold.
     pub(super) dataset: &'a DatasetMeta,
+    /// The new store's version of Zarr.
     pub(super) version: FormatName,
     /// The Zarr store that is being copied, if there is one.
     pub(super) original: Option<&'a Documents>,
@@ -85,6 +90,8 @@ pub(super) fn attributes(node: &Node) -> Map<String, Value> {
 }
 
 impl<'a> MetadataPlan<'a> {
+    /// Makes the plan. This lists the original and fetches all its metadata, so that planning a
+    /// node later takes no request.
     pub(super) fn new(
         dataset: &'a DatasetMeta,
         version: FormatName,
@@ -214,7 +221,10 @@ impl<'a> MetadataPlan<'a> {
         })
     }
 
-    /// Plans the array at a path.
+    /// Builds the metadata of the array at a path, and decides whether the original's stored chunks
+    /// can be copied into it unchanged. They can if the shape, type, chunks, shards and codec stay
+    /// the same, and the new version can spell the original's codecs. It fails for a type that we
+    /// cannot read, unless the chunks can be copied.
     pub(super) fn array(&self, path: &str) -> Result<PlannedArray> {
         let version = self.version;
         let Some(array) = self.nodes.get(path).and_then(|node| node.array()) else {

@@ -3,6 +3,9 @@
 //!
 //! A node is a group, an array, a link or a named type. The user block is the bytes that come
 //! before HDF5's own data in a file.
+//!
+//! A key is the name under which a store keeps a file, such as `a/zarr.json`. To spell a type or a
+//! value is to write it as the JSON of one version of Zarr.
 
 use std::collections::HashMap;
 
@@ -136,7 +139,8 @@ fn array_refusals(node: &Node, array: &ArrayMeta, version: FormatName) -> Vec<St
     let mut found = Vec::new();
     let spell = if v2 { to_v2 } else { to_v3 };
     if let DataType::Unknown(name) = data_type {
-        // Whether it can be copied depends on the original, which is known only later.
+        // An unknown type from a Zarr store can still be copied if its chunks stay unchanged, which
+        // `plan.rs` decides later. An unknown type from HDF5 can never be copied.
         if layout.format == FormatName::Hdf5 {
             found.push(format!(
                 "holds values of the type {name}, which chunkbench cannot read"

@@ -25,7 +25,7 @@ use crate::format::{Destination, Encoded};
 use crate::store::{Upload, child};
 use crate::{Error, Result};
 
-/// The array that is being written.
+/// Holds what is needed to encode the chunks of one new array, and to put them in the store.
 pub(super) struct ArrayWriter<'a> {
     to: &'a Destination<'a>,
     pub(super) path: String,
@@ -34,11 +34,13 @@ pub(super) struct ArrayWriter<'a> {
     /// The metadata that the store will get. The chunks are encoded by it, so the two cannot
     /// disagree.
     metadata: ZarrMetadata,
+    /// How a shard is divided into chunks, or `None` if each chunk is an object of its own.
     pub(super) shards: Option<ShardGrid>,
 }
 
 /// A shard on its way to the store. Only its index stays in memory.
 pub(super) struct OpenShard<'a> {
+    /// The shard's index in the grid of shards.
     pub(super) cell: Dims,
     /// The upload, which takes each chunk as it comes.
     upload: Box<dyn Upload + 'a>,
@@ -60,6 +62,8 @@ impl OpenShard<'_> {
             self.upload.append(&vec![0; *gap as usize])?;
             self.len += gap;
         }
+        // An entry is the chunk's offset and then its length, as little-endian numbers of 8 bytes
+        // each.
         let entry = &mut self.index[shards.place(cell) * ENTRY_BYTES as usize..];
         entry[..8].copy_from_slice(&self.len.to_le_bytes());
         entry[8..16].copy_from_slice(&(bytes.len() as u64).to_le_bytes());
@@ -134,8 +138,10 @@ impl<'a> ArrayWriter<'a> {
     /// Starts the upload of the shard at a cell.
     pub(super) fn open_shard(&self, shards: &ShardGrid, cell: Dims) -> Result<OpenShard<'a>> {
         let mut index = Buffer::with_len(shards.index_len() as usize);
+        // An entry with all bits set marks a chunk that was never written.
         index.fill(0xFF);
         let key = self.metadata.keys.key(&self.prefix, &cell);
+        // Tell the store roughly how large the shard will be, if its values have a fixed size.
         let upload = match self.metadata.data_type.packed_size() {
             Some(size) => self
                 .to
