@@ -4,6 +4,10 @@
 //! A *ranking* orders layouts by time, and each of its rows is an *entry*. The *baseline* is the
 //! entry that the others are compared with. A *metric* is the quantity that a chart shows, such as
 //! time or requests. A *case* is an array's layout with a store, a reader and a workload.
+//!
+//! A *run* is one saved result. The *advice* is the layout that `tune` recommends, and a *card* is
+//! the box on the page that shows it. A *verdict* is a sentence that names a ranking's best layout.
+//! A *tier* is a group of entries whose times are not clearly different, and tier 1 is the fastest.
 
 use chunkbench_model::axis::Axis;
 use chunkbench_model::record::{Run, Status};
@@ -41,6 +45,8 @@ fn verdict(ranking: &Ranking, metric: Metric) -> (String, String) {
         };
         return (sentence, emphasised);
     }
+    // Only times have tiers. For other metrics, an entry within 3% of the best value is tied with
+    // it.
     let is_tied = |entry: &&Entry| {
         metric
             .of(entry)
@@ -76,21 +82,27 @@ fn verdict(ranking: &Ranking, metric: Metric) -> (String, String) {
     (sentence, emphasised)
 }
 
-/// Returns the verdict on the chosen ranking, `focus`, and then one for each other store.
+/// Returns the verdict on the chosen ranking, `focus`, and then one verdict for each other store,
+/// since the best layout may differ by store. Each is a pair as [`verdict`] returns it. There are
+/// at most [`MOST_ANSWERS`].
 fn verdicts(rankings: &[Ranking], focus: &Ranking, metric: Metric) -> Vec<(String, String)> {
+    // The key that groups rankings: their store and simulated network. Either is `None` if the
+    // ranking's own entries are compared on it, since the ranking then has no single value.
     let store = |ranking: &&Ranking| {
-        let own = |axis: Axis| {
+        let fixed_value = |axis: Axis| {
             (!ranking.choices.contains(&axis))
                 .then(|| axis.of(ranking.entries[0].case()).into_owned())
         };
-        [Axis::Store, Axis::Network].map(own)
+        [Axis::Store, Axis::Network].map(fixed_value)
     };
-    let alike = rankings
+    let same_workload = rankings
         .iter()
         .filter(|ranking| ranking.workload == focus.workload && ranking.data == focus.data);
+    // The first ranking of each group gets the verdict. So the order is one of preference: the
+    // focus, rankings of the same workload and array, and then each store's main rankings.
     let stores = group(
         std::iter::once(focus)
-            .chain(alike)
+            .chain(same_workload)
             .chain(summary::leading(rankings)),
         store,
     );
@@ -101,8 +113,12 @@ fn verdicts(rankings: &[Ranking], focus: &Ranking, metric: Metric) -> Vec<(Strin
         .collect()
 }
 
-/// Fills in the page's headline and summary. The advice of `tune` comes first if there is any,
-/// since the fastest layout may break one of its limits.
+/// Sets `page.answers`, the headlines, and `page.sentences`, the summary below them. `focus` is the
+/// ranking that the user has chosen.
+///
+/// Without advice, the headlines are the verdicts. With advice, the headline is the advice's first
+/// line, since the fastest layout may break a limit that the user gave `tune`. That line is also
+/// removed from its card, so `page.advice` must be filled before this is called.
 pub(crate) fn fill(page: &mut Page, rankings: &[Ranking], focus: &Ranking, metric: Metric) {
     let advised = focus
         .entries
@@ -111,6 +127,7 @@ pub(crate) fn fill(page: &mut Page, rankings: &[Ranking], focus: &Ranking, metri
     let Some((run, advice)) = advised else {
         page.answers = verdicts(rankings, focus, metric);
         page.sentences = summary::sentences(rankings);
+        // Do not repeat in the summary what a headline says.
         page.sentences.retain(|sentence| {
             page.answers
                 .iter()
@@ -169,7 +186,8 @@ pub(crate) fn advice(runs: &[Run]) -> Vec<Advice> {
     runs.iter().filter_map(card).collect()
 }
 
-/// Returns a sentence for each reason why cases failed.
+/// Returns a sentence for each reason why cases failed. After [`MOST_REASONS`] reasons, one last
+/// sentence counts the remaining cases.
 pub(crate) fn failures<'a>(cases: impl Iterator<Item = CaseRef<'a>>) -> Vec<String> {
     let reasons = group(cases.filter(|at| at.case.status == Status::Failed), |at| {
         &at.case.reason

@@ -3,6 +3,10 @@
 //! A *ranking* orders layouts by time, and each of its rows is an *entry*. The *baseline* is the
 //! entry that the others are compared with. A *setting* is the data, store and reader that the
 //! entries of a ranking share.
+//!
+//! A *gain* is how many times as fast the better layout is. The *advice* is what `tune` recommends
+//! for each array, and it may cover arrays that were not timed. A *run* is one saved result, and a
+//! *case* is a layout timed with one store, reader and workload.
 
 use chunkbench_model::units::{duration, size};
 use chunkbench_report::plot::speedup;
@@ -46,6 +50,7 @@ fn row(ranking: &Ranking) -> Row {
         old_size,
         new_size,
     ];
+    // A click on the row selects this ranking's setting, which brings up the array's charts.
     let leads = [("setting", ranking.setting.clone())];
     Row {
         cells: cells.map(Option::unwrap_or_default).into(),
@@ -60,8 +65,9 @@ pub(crate) fn table(rankings: &[Ranking], focus: &Ranking) -> Option<Table> {
     let at = focus.entries[0].cases[0];
     let mut same_dataset = summary::leading(rankings);
     same_dataset.retain(|ranking| ranking.entries[0].cases[0].run.data.input == at.run.data.input);
-    // Each array is shown under the setting in which it has its advice, or else with the chosen
-    // store and reader.
+    // An array may have rankings under several settings, and its row shows the first of them.
+    // `false` sorts before `true`. So a ranking with a recommended layout comes first, and then a
+    // ranking with the same store, network and reader as `focus`.
     same_dataset.sort_by_key(|ranking| {
         let case = ranking.entries[0].case();
         let is_elsewhere = (&case.store, &case.network, &case.reader)
@@ -85,6 +91,7 @@ pub(crate) fn table(rankings: &[Ranking], focus: &Ranking) -> Option<Table> {
             untimed.layout.to_string(),
             "not timed".to_owned(),
         ];
+        // The table has 8 columns. The times and the sizes stay blank.
         cells.resize(8, String::new());
         rows.push(Row {
             cells,
@@ -104,6 +111,7 @@ pub(crate) fn table(rankings: &[Ranking], focus: &Ranking) -> Option<Table> {
     if rows.len() < 2 {
         return None;
     }
+    // The columns after the first three hold numbers.
     let column = |(place, name)| Column::plain(name, place > 2);
     let note = "Each array's baseline against its recommended layout, or else its fastest. Times \
                 are medians of whole workloads, and geometric means of several. Choose an array \

@@ -4,6 +4,10 @@
 //! a case. A *ranking* orders layouts by time, and each of its rows is an *entry*. A *tier* is a
 //! group of entries whose times are not clearly different. An *axis* is one respect in which cases
 //! differ, such as codec, store or reader.
+//!
+//! A *run* is one saved result. The *baseline* is the entry that the others are compared with. A
+//! *metric* is a quantity such as time or requests. A *choice* is a named value in the page's
+//! controls: the choice `sort` holds a column's name, with a leading `-` for descending order.
 
 use std::cmp::Ordering;
 use std::collections::HashMap;
@@ -23,7 +27,9 @@ const ROWS: usize = 50;
 
 /// The data of one row: a case, with its workload's ranking and its entry there, if it has a time.
 struct CaseRow<'r, 'a> {
+    /// The case, and the run that it belongs to.
     at: CaseRef<'a>,
+    /// `None` for a case that failed or was skipped.
     ranked: Option<(&'r Ranking<'a>, &'r Entry<'a>)>,
 }
 
@@ -38,12 +44,15 @@ enum Field {
     Run,
     Tier,
     Metric(Metric),
+    /// How many times as fast as the baseline the case is.
     Speedup,
     /// The layout's size in the store.
     Stored,
     /// The bytes that the workload wrote.
     Written,
+    /// The number of tasks that Dask ran.
     Tasks,
+    /// The price on S3 of running the workload 1,000 times.
     Cost,
 }
 
@@ -178,7 +187,9 @@ pub(crate) fn varies<'a>(axis: Axis, mut cases: impl Iterator<Item = CaseRef<'a>
 }
 
 /// Returns a key for natural sorting, which puts `256x64` before `1024x64`: a shorter number comes
-/// first.
+/// first. The text is split into pieces that are all digits or have none. Each piece's key is its
+/// number of digits, and then its bytes. Other text gets the highest count, and so sorts after
+/// numbers.
 fn natural_sort_key(text: &str) -> Vec<(usize, Vec<u8>)> {
     let pieces = text
         .as_bytes()
@@ -194,6 +205,8 @@ fn natural_sort_key(text: &str) -> Vec<(usize, Vec<u8>)> {
 
 /// Sorts the rows by one column. Rows with no value come last in either direction.
 fn sort(case_rows: &mut Vec<CaseRow>, field: Field, descending: bool) {
+    // One type of key serves both kinds of column: a number with an empty text, or 0 with a text. A
+    // blank cell has the key `None`.
     let key = |case_row: &CaseRow| {
         if field.numeric() {
             field.number(case_row).map(|number| (number, Vec::new()))
@@ -215,16 +228,21 @@ fn sort(case_rows: &mut Vec<CaseRow>, field: Field, descending: bool) {
     case_rows.extend(keyed.into_iter().map(|(_, case_row)| case_row));
 }
 
-/// Returns one page of the table of the `shown` cases. Failed cases come first and then ranking by
-/// ranking, unless the user has chosen an order. `runs` are all the runs on the page.
+/// Returns one page of the table of cases. `shown` are the cases that pass the user's filters, and
+/// `rankings` are their rankings. `runs` are all the runs on the page, since a row names its run by
+/// an index into them.
+///
+/// Failed cases come first, and then the cases of each ranking in turn, unless the user has sorted
+/// by a column. A column is left out if it is blank, and most are if all cases agree on them.
 pub(crate) fn table(
     runs: &[Run],
     shown: &[CaseRef],
     rankings: &[Ranking],
     controls: &Controls,
 ) -> Table {
-    let single = rankings.iter().filter(|ranking| ranking.workload.is_some());
-    let ranked = single.flat_map(|r| {
+    // A ranking with no workload combines the others, and would list their cases a second time.
+    let workload_rankings = rankings.iter().filter(|ranking| ranking.workload.is_some());
+    let ranked = workload_rankings.flat_map(|r| {
         r.entries.iter().map(move |entry| CaseRow {
             at: entry.cases[0],
             ranked: Some((r, entry)),
@@ -291,10 +309,10 @@ pub(crate) fn table(
             sorted,
         }
     };
-    let places: HashMap<*const Run, usize> = runs.iter().map(ptr::from_ref).zip(0..).collect();
+    let run_indices: HashMap<*const Run, usize> = runs.iter().map(ptr::from_ref).zip(0..).collect();
     let row = |case_row: &CaseRow| Row {
         cells: fields.iter().map(|field| field.text(case_row)).collect(),
-        opens: places
+        opens: run_indices
             .get(&ptr::from_ref(case_row.at.run))
             .map(|&run| (run, case_row.at.index)),
         leads: None,
@@ -321,7 +339,8 @@ pub(crate) fn table(
     }
 }
 
-/// Returns the facts about a case, and a table of its samples.
+/// Returns the facts about a case, and a table of its samples. The page shows both when the user
+/// clicks the case's row. Empty facts and columns are left out.
 pub(crate) fn samples(run: &Run, case: &Case) -> Samples {
     /// Formats one cell of a sample's row.
     type FormatCell = fn(&Sample) -> Option<String>;
@@ -363,7 +382,7 @@ pub(crate) fn samples(run: &Run, case: &Case) -> Samples {
                 .map(|mib| size((mib * MIB as f64) as u64))
         }),
         ("cache", |sample| {
-            Some(sample.cache_reached.clone()).filter(|controls| !controls.is_empty())
+            Some(sample.cache_reached.clone()).filter(|state| !state.is_empty())
         }),
     ];
     columns.retain(|(_, cell)| case.samples.iter().any(|sample| cell(sample).is_some()));

@@ -1,5 +1,5 @@
-//! Decodes a dropped file's bytes as text. The browser does the decoding, so that the page need not
-//! carry tables of encodings.
+//! Decodes the bytes of a result file that the user has added to the page, which may not be UTF-8.
+//! The browser does the decoding, so that the page need not carry tables of encodings.
 
 use std::borrow::Cow;
 

@@ -2,6 +2,10 @@
 //! rewritten dataset.
 //!
 //! A *gain* is how many times as fast a workload runs on the new layout.
+//!
+//! `tune` recommends a layout, and *promises* a gain from its own timings. When it also rewrites
+//! the dataset, it *measures* the gain on the result. Both are saved in the *advice* of its *run*,
+//! the saved result. The *recorded program* is the user's own program, whose reads `tune` logged.
 
 use chunkbench_model::record::{Gain, Run};
 use chunkbench_model::units::duration;
@@ -36,6 +40,8 @@ fn format_gain(gain: &Gain) -> String {
 pub(crate) fn table(run: &Run) -> Option<Table> {
     let advice = run.advice.as_ref()?;
     let measured = advice.measured.as_ref()?;
+    // Each row has five cells: what is read, the promised gain, the measured gain, and the time of
+    // one read before and after. The program's row has no such times.
     let program = advice.program.iter().map(|promised| {
         let found = measured.program.map_or("not run again".to_owned(), |gain| {
             format_speedup(gain, None)
@@ -53,6 +59,7 @@ pub(crate) fn table(run: &Run) -> Option<Table> {
             .gains
             .iter()
             .find(|gain| gain.workload == found.workload);
+        // `words` describes one of the workload's reads. Without it, no time for one read is shown.
         let time_per_read = |seconds: f64| {
             if found.words.is_empty() {
                 String::new()
@@ -63,6 +70,7 @@ pub(crate) fn table(run: &Run) -> Option<Table> {
         let name = format!("{}\n{}", found.words, found.workload)
             .trim_start()
             .to_owned();
+        // `at_least` means that the old layout was stopped early, so its true time is longer.
         let is_lower_bound = found.at_least && !found.words.is_empty();
         let over = if is_lower_bound { "over " } else { "" };
         let old = format!("{over}{}", time_per_read(found.old_s));

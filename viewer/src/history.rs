@@ -4,6 +4,10 @@
 //! A *run* is one saved result. A *case* is an array's layout with a store, a reader and a
 //! workload. A *series* is one case on one machine, across runs. A *choice* is a drop-down list on
 //! the page.
+//!
+//! A *figure* is a measured quantity, such as time or requests, which the page calls a metric. A
+//! *digest* is a run's summary, without its raw timings. A *regression* is a step for the worse.
+//! `page.offer` shows a choice, and returns the index of the selected option.
 
 use chunkbench_report::export;
 use chunkbench_report::history::{History, HistoryFigure, Series, Step};
@@ -25,7 +29,8 @@ fn id(series: &Series) -> String {
 }
 
 /// Fills the page with the history of the branch, machine, metric and case that the user has
-/// chosen.
+/// chosen. It adds those four choices, the summary, notices about the newest run, the tables of
+/// steps and one page of charts.
 pub(crate) fn fill(page: &mut Page, library: &Library, controls: &Controls) {
     let mut branches = distinct(
         library
@@ -33,6 +38,7 @@ pub(crate) fn fill(page: &mut Page, library: &Library, controls: &Controls) {
             .map(|run| run.branch.as_str())
             .filter(|name| !name.is_empty()),
     );
+    // With a single branch there is nothing to choose, and a list of one option is not shown.
     if branches.len() < 2 {
         branches.clear();
     }
@@ -89,13 +95,15 @@ pub(crate) fn fill(page: &mut Page, library: &Library, controls: &Controls) {
             .any(|(_, case)| figure.of(case).is_some())
     };
     let figures: Vec<HistoryFigure> = HistoryFigure::ALL.into_iter().filter(measured).collect();
-    let largest = regressions
+    // The default figure is that of the machine's largest regression.
+    let largest_regression = regressions
         .iter()
         .find(|(at, _)| history.series[*at].machine() == *machine);
-    let first =
-        largest.and_then(|(_, step)| figures.iter().position(|figure| *figure == step.figure));
+    let default_figure = largest_regression
+        .and_then(|(_, step)| figures.iter().position(|figure| *figure == step.figure));
     let options = figures.iter().map(|figure| (figure.name(), figure.name()));
-    let chosen = page.offer(controls.choice("figure", "Metric", options, first.unwrap_or(0)));
+    let chosen =
+        page.offer(controls.choice("figure", "Metric", options, default_figure.unwrap_or(0)));
     let figure = figures.get(chosen);
 
     let options = [(String::new(), "all cases".to_owned())]
@@ -156,6 +164,7 @@ fn changes(history: &History, worse: bool, controls: &Controls) -> Option<Table>
             series.machine().to_owned(),
             if step.undone { "undone" } else { "stands" }.to_owned(),
         ];
+        // A click on the row sets these choices, which brings up the step's chart.
         let leads = [
             ("machine", series.machine().to_owned()),
             ("figure", figure.name().to_owned()),

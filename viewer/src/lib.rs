@@ -4,6 +4,10 @@
 //!
 //! A *run* is one saved result. A *case* is an array's layout with a store, a reader and a
 //! workload. A *sample* is one timing of a case.
+//!
+//! The *controls* are the page's drop-down lists and its *filters*, the checkboxes that hide cases.
+//! A *history* is a set of runs that repeat the same measurements. The page has a Results view, and
+//! a History view if there is a history.
 
 mod answer;
 mod arrays;
@@ -30,7 +34,8 @@ pub struct Viewer {
 
 #[cfg_attr(target_arch = "wasm32", wasm_bindgen)]
 impl Viewer {
-    /// Starts with the results that `chunkbench view` put into the page.
+    /// Starts with the results that `chunkbench view` put into the page. `embedded` is their JSON:
+    /// a list of files, each with its runs.
     pub fn open(embedded: &[u8]) -> Result<Viewer, String> {
         let files: Vec<ResultFile> = serde_json::from_slice(embedded)
             .map_err(|error| format!("this page is damaged: {error}"))?;
@@ -41,7 +46,9 @@ impl Viewer {
         Ok(Self { library })
     }
 
-    /// Fails if a file is too large to be a result, so that it need not be read.
+    /// Fails if a file of this many `bytes` is too large to be a result. The script calls this
+    /// before it reads a file that the user adds. The size is an `f64` because it is a JavaScript
+    /// number.
     pub fn check(name: &str, bytes: f64) -> Result<(), String> {
         import::check_size(bytes as u64).map_err(|error| error.within(name).one_line())
     }

@@ -3,6 +3,10 @@
 //!
 //! A *run* is one saved result, and a file may hold several. A *history* is a set of runs that
 //! repeat the same measurements, which the page shows over time.
+//!
+//! A *case* is a layout timed with one store, reader and workload, and a *sample* is one such
+//! timing. A *digest* is a run's summary, without its samples. A run's *label* is the name by which
+//! charts and tables call it.
 
 use std::cell::OnceCell;
 use std::collections::HashSet;
@@ -40,8 +44,11 @@ pub(crate) struct Library {
 /// A cache of values that depend on the files alone, and so outlast a change of the controls.
 #[derive(Default)]
 struct Cache {
+    /// The summary of each run in [`Library::runs`].
     digests: OnceCell<Vec<RunSummary>>,
+    /// Whether some case occurs in several runs.
     has_history: OnceCell<bool>,
+    /// The warnings about all runs together.
     warnings: OnceCell<Vec<String>>,
 }
 
@@ -49,6 +56,9 @@ impl Library {
     /// Adds a file's runs. If a run is on the page already, only its more complete copy stays.
     /// Fails, and changes nothing, if the file has nothing new.
     pub(crate) fn add(&mut self, name: &str, mut runs: Vec<Run>) -> Result<(), String> {
+        // One flag for each run on the page, and then for each new run. A flag is false if the run
+        // is a copy to drop. After the split, `counted` has the flags of the page's runs, and
+        // `added` has those of the new runs.
         let mut counted = import::counted(self.runs.iter().chain(&runs));
         let mut added = counted.split_off(self.runs.len()).into_iter();
         runs.retain(|_| added.next() == Some(true));
@@ -79,11 +89,14 @@ impl Library {
         Ok(())
     }
 
-    /// Appends a file, and labels its runs with the file's name.
+    /// Appends a file, and labels its runs with the file's name. Unlike [`Self::add`], it does not
+    /// look for runs that are on the page already.
     pub(crate) fn push(&mut self, mut file: ResultFile) {
         let count = file.runs.len();
         for run in &mut file.runs {
             self.labels.push(run.label.clone());
+            // A file's only run takes the file's name, if it has no label and the name is free. The
+            // runs of a history of several keep their labels. Any other run becomes `NAME in FILE`.
             if count == 1
                 && run.label.is_empty()
                 && self.runs.iter().all(|other| other.label != file.name)

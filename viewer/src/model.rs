@@ -3,6 +3,10 @@
 //!
 //! A *run* is one saved result. A *case* is an array's layout with a store, a reader and a
 //! workload. A *sample* is one timing of a case.
+//!
+//! The script sends [`Controls`], and gets back a [`Page`]. A *choice* is a drop-down list, and a
+//! *filter* is a set of checkboxes that hide cases. The *advice* is the layout that `tune`
+//! recommends. A *history* is a set of runs that repeat the same measurements.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -33,7 +37,8 @@ impl Controls {
     }
 
     /// Builds a drop-down list from each option's value and text. The user's value is selected if
-    /// it is among them, and else the option at the index `default`.
+    /// it is among them, and else the option at the index `default`. `name` is the list's key in
+    /// [`Self::chosen`], and `label` is the caption that the user sees.
     pub(crate) fn choice(
         &self,
         name: &'static str,
@@ -67,8 +72,8 @@ impl Controls {
         self.choice(name, label, texts.into_iter().map(|text| (text, text)), 0)
     }
 
-    /// Splits items into pages of `length`. Returns the list of pages, and the selected page's
-    /// items.
+    /// Splits `items` into pages of `length` items. Returns a drop-down list of the pages, with
+    /// options such as `51 to 100 of 240`, and the items of the page that the user has selected.
     pub(crate) fn page<'i, T>(
         &self,
         name: &'static str,
@@ -106,9 +111,12 @@ pub(crate) struct Page {
     pub sentences: Vec<String>,
     /// A sentence that says how many cases the filters leave, or empty if they leave all.
     pub scope: String,
+    /// A card for each run of `tune`.
     pub advice: Vec<Advice>,
+    /// Caveats on how far the numbers can be trusted.
     pub warnings: Vec<String>,
     pub filters: Vec<Filter>,
+    /// The drop-down lists to show, in order.
     pub choices: Vec<Choice>,
     /// Tables that stand before the charts.
     pub lists: Vec<Table>,
@@ -144,6 +152,7 @@ pub(crate) struct Choice {
 #[derive(Serialize)]
 pub(crate) struct Filter {
     pub name: &'static str,
+    /// The values that the cases have on the axis, one for each checkbox.
     pub values: Vec<String>,
 }
 
@@ -151,7 +160,8 @@ pub(crate) struct Filter {
 #[derive(Serialize)]
 pub(crate) struct Advice {
     pub title: String,
-    /// Sentences, and tables, which begin with a space.
+    /// The card's text. Each block is a sentence, or the lines of a table. The script knows a table
+    /// by its leading space.
     pub blocks: Vec<String>,
     /// The command or code for the next step.
     pub code: String,
@@ -182,6 +192,7 @@ pub(crate) struct Table {
     /// A name by which the script tells tables apart.
     pub name: &'static str,
     pub title: String,
+    /// A sentence or two that explain the table.
     pub note: String,
     pub columns: Vec<Column>,
     pub rows: Vec<Row>,
@@ -193,8 +204,10 @@ pub(crate) struct Table {
 #[derive(Default, Serialize)]
 pub(crate) struct Column {
     pub name: &'static str,
+    /// Whether the cells are numbers, which are aligned to the right.
     pub numeric: bool,
-    /// The value of the choice `sort` that a click on the heading sets.
+    /// The value of the choice `sort` that a click on the heading sets. It is the column's name,
+    /// after a `-` for descending order. `None` means that the column cannot be sorted.
     pub sort: Option<String>,
     /// The value of `aria-sort`, if the table is sorted by this column.
     pub sorted: Option<&'static str>,
@@ -217,7 +230,8 @@ pub(crate) struct Row {
     pub cells: Vec<String>,
     /// The indices of the run and the case whose samples a click on the row opens.
     pub opens: Option<(usize, usize)>,
-    /// The choices that a click on the row sets, to bring up its chart.
+    /// The choices that a click on the row sets, to bring up its chart. Each is a choice's name and
+    /// its new value.
     pub leads: Option<BTreeMap<&'static str, String>>,
 }
 
@@ -226,5 +240,6 @@ pub(crate) struct Row {
 pub(crate) struct Samples {
     /// Each fact's name and text.
     pub facts: Vec<(&'static str, String)>,
+    /// The case's samples, one in each row.
     pub table: Table,
 }

@@ -6,6 +6,12 @@
 //! *ranking* orders layouts by time, and each of its rows is an *entry*. The *baseline* is the
 //! entry that the others are compared with. A *setting* is the data, store and reader that the
 //! entries of a ranking share.
+//!
+//! The *controls* hold what the user has selected. A *choice* is a drop-down list, and `page.offer`
+//! shows a choice and returns the index of its selected option. A *filter* is the checkboxes that
+//! hide cases by their value on one axis. A *history* is a set of runs that repeat the same
+//! measurements. The *answer* is the sentences that name the best layouts, and the *advice* is the
+//! layout that `tune` recommends.
 
 use chunkbench_model::axis::{Axis, Baseline};
 use chunkbench_model::record::{Case, Run, Status};
@@ -85,8 +91,10 @@ fn filters<'s>(
     })
 }
 
-/// Returns the list of baselines to choose from, and the chosen one. `None` stands for the runs'
-/// own.
+/// Returns the drop-down list of baselines, and the baseline that the user has chosen. A
+/// [`Baseline`] is a value on an axis, such as `codec=zstd:3`, and each value that tells `cases`
+/// apart is offered. `None` means the list's first option: the baseline saved in the runs, or else
+/// the current layout, or else the first layout.
 fn baseline(cases: &[CaseRef], controls: &Controls) -> (Choice, Option<Baseline>) {
     let mut bases = vec![None];
     for axis in Axis::all()
@@ -151,6 +159,7 @@ pub(crate) fn fill(page: &mut Page, library: &Library, controls: &Controls) {
         .chain(answer::failures(shown.iter().copied()))
         .collect();
     let all: usize = runs.iter().map(|run| run.cases.len()).sum();
+    // The filters hide some of the cases, but not all.
     if (1..all).contains(&shown.len()) {
         page.scope = format!(
             "The filters leave {} of {}.",
@@ -176,7 +185,8 @@ pub(crate) fn fill(page: &mut Page, library: &Library, controls: &Controls) {
 }
 
 /// Offers the choices of setting, workload, metric, baseline and rows. Then adds the answer, the
-/// tables and the charts of the chosen ranking.
+/// tables and the charts of the chosen ranking. `baselines` is the list from [`baseline`], which is
+/// passed in so that it appears among the other choices. Adds nothing if there are no rankings.
 fn fill_chosen_ranking(
     page: &mut Page,
     rankings: &[Ranking],
@@ -213,6 +223,7 @@ fn fill_chosen_ranking(
         metrics.iter().map(|metric| metric.name()),
     ));
     page.offer(baselines);
+    // Offer the row limits only up to the first that shows every entry.
     let mut limits = vec![20, 100, 1000];
     let exceeded = limits
         .iter()
@@ -244,6 +255,8 @@ fn fill_chosen_ranking(
 pub(crate) fn csv(library: &Library, controls: &Controls) -> String {
     let (choice, runs) = runs(library, controls);
     let mut runs = runs.to_vec();
+    // The page relabelled the runs with their files' names, so restore the original labels. Option
+    // 0 is all runs, whose labels start at index 0. Option `n` is the run at index `n - 1`.
     for (run, label) in runs
         .iter_mut()
         .zip(&library.labels[choice.selected.saturating_sub(1)..])

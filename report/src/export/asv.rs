@@ -2,6 +2,10 @@
 //!
 //! A *run* is one saved result. A *case* is an array's layout with a store, a reader and a
 //! workload. Each measured quantity (*figure*) of a case becomes one asv benchmark.
+//!
+//! asv tracks benchmarks across the commits of a project. Its results folder has three kinds of
+//! file. `benchmarks.json` lists the benchmarks. `MACHINE/machine.json` describes a machine.
+//! `MACHINE/COMMIT-ENVIRONMENT.json` has a row of results for each benchmark at one commit.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -34,7 +38,8 @@ const COLUMNS: [&str; 12] = [
     "samples",
 ];
 
-/// The results folder while it is being added to.
+/// The files of asv's results folder that the export changes, held in memory. The caller of [`asv`]
+/// does the reading and the writing, since this crate does no I/O.
 struct Folder<R> {
     /// Reads a file that is in the folder already, or returns `None` if there is none.
     read_existing: R,
@@ -43,8 +48,10 @@ struct Folder<R> {
 }
 
 impl<R: Fn(&str) -> Result<Option<Vec<u8>>>> Folder<R> {
-    /// Returns the file at `path` for editing, starting from `new` if it does not exist. Fails if
-    /// an existing file has another version than `new`, or does not pass `is_compatible`.
+    /// Returns the JSON of the file at `path` for editing, and adds the file to those that will be
+    /// written. On first use, the JSON is read from the folder, or is `new` if the folder has no
+    /// such file. Fails if an existing file is not JSON, has another version than `new`, or does
+    /// not pass `is_compatible`.
     fn file(
         &mut self,
         path: String,
@@ -75,7 +82,8 @@ impl<R: Fn(&str) -> Result<Option<Vec<u8>>>> Folder<R> {
 
 /// Returns the files to write into asv's results folder, each as its path in the folder and its
 /// text. `read_existing` returns a file that is there already, so that its results are kept. A run
-/// with no commit is left out.
+/// with no commit is left out. Fails if that leaves nothing to export, or if an existing file
+/// cannot be added to.
 pub fn asv(
     runs: &[Run],
     read_existing: impl Fn(&str) -> Result<Option<Vec<u8>>>,
@@ -102,6 +110,7 @@ pub fn asv(
             "version": 1, "machine": machine, "os": os, "arch": arch, "cpu": host.cpu,
             "num_cpu": number(host.cores), "ram": number(host.memory_bytes),
         });
+        // Each commit's file repeats the machine's description as `params`, without the version.
         let mut params = folder
             .file(format!("{machine}/machine.json"), machine_file, |found| {
                 found["machine"] == machine
@@ -134,6 +143,8 @@ pub fn asv(
             let mut rows = vec![(Figure::Time, time_row(named_case, started))];
             if is_ranked(named_case.case) {
                 for (figure, value) in named_case.counts() {
+                    // A count fills only the first four of `COLUMNS`. It has no parameters, and "1"
+                    // is the benchmark's version.
                     rows.push((figure, json!([[value], [], "1", started])));
                 }
             }
@@ -167,7 +178,8 @@ pub fn asv(
 }
 
 /// Makes text safe as a file name and as a Python name. Letters, digits and the characters in
-/// `also` are kept.
+/// `also` are kept. Each stretch of other characters between them becomes one `_`, and the name is
+/// cut at 80 characters.
 fn safe_name(text: &str, also: &str) -> String {
     let words = text
         .split(|c: char| !c.is_ascii_alphanumeric() && !also.contains(c))
@@ -183,12 +195,15 @@ fn safe_name(text: &str, also: &str) -> String {
 /// Returns the name of the asv benchmark for one figure of a case, and its entry in
 /// `benchmarks.json`.
 fn benchmark(named_case: &NamedCase, figure: Figure) -> (String, Value) {
+    // asv has `time` benchmarks for durations, and `track` benchmarks for any other number.
     let (kind, prefix) = match figure {
         Figure::Time => ("time", "time".to_owned()),
         count => ("track", format!("track_{}", safe_name(count.name(), ""))),
     };
     let workload = safe_name(&named_case.case.workload, "");
     let layout = safe_name(&named_case.case.layout.to_string(), "");
+    // The workload and the layout do not tell all cases apart, so the name ends in 32 bits of a
+    // hash of the case's full name.
     let name = format!(
         "chunkbench.{workload}.{prefix}_{layout}_{:08x}",
         digest(&named_case.name) >> 32
@@ -203,7 +218,9 @@ fn benchmark(named_case: &NamedCase, figure: Figure) -> (String, Value) {
     (name, benchmark)
 }
 
-/// Returns a case's time as a row of [`COLUMNS`]. asv takes a missing result for a failure.
+/// Returns a case's time as a row whose items follow [`COLUMNS`]. `started` is the run's start, in
+/// milliseconds since 1970. A failed case gets a null result, which asv shows as a failure. If
+/// there are too few times for a 99% interval, the row ends after its fourth column.
 fn time_row(named_case: &NamedCase, started: Option<i64>) -> Value {
     let mut times = named_case.seconds.clone();
     times.sort_by(f64::total_cmp);

@@ -3,6 +3,10 @@
 //! A *ranking* orders layouts by time, and each of its rows is an *entry*. A *setting* is the data,
 //! store and reader that the entries of a ranking share. The *verdict* is the sentence that names a
 //! ranking's best layout.
+//!
+//! A *case* is a layout timed with one store, reader and workload. A setting's *main* (or
+//! *leading*) ranking is the one that combines all its workloads, if it has such a ranking. `tune`
+//! is the command that recommends a layout.
 
 use super::document::{Document, Style, Tone};
 use super::{rankings, sections};
@@ -13,6 +17,7 @@ use chunkbench_model::record::Run;
 /// The most that is shown of each part of the report.
 #[derive(Clone, Copy)]
 struct Limits {
+    /// The sentences of the answer at the top, such as the verdicts.
     sentences: usize,
     /// The number of rankings.
     tables: usize,
@@ -77,8 +82,10 @@ const LIMITS: [Limits; 7] = [
     },
 ];
 
-/// Builds the report, cut to `limits`.
+/// Builds one version of the short report, cut to `limits`. `ranked` is all the rankings of `runs`,
+/// and `sentences` is the whole answer, with the most important sentence first.
 fn document(runs: &[Run], ranked: &[Ranking], sentences: &[String], limits: Limits) -> Document {
+    // Any limit but the full report's makes the heading list every run.
     let mut document = sections::heading(runs, 1);
     sections::answer(
         &mut document,

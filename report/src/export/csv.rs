@@ -2,6 +2,10 @@
 //!
 //! A *run* is one saved result. A *case* is an array's layout with a store, a reader and a
 //! workload. A *sample* is one timing of a case.
+//!
+//! A run is *truncated* if it was itself read from a CSV that lacked some rows. Its *advice* is the
+//! layout that `tune` recommends. Text goes through `guard`, which escapes what a spreadsheet would
+//! take for a formula.
 
 use std::borrow::Cow;
 
@@ -17,7 +21,9 @@ pub fn csv<'a>(runs: impl IntoIterator<Item = &'a Run>) -> String {
     let _ = writer.write_record(COLUMNS.iter().map(|(_, name)| name));
     for run in runs {
         let mut is_first_row = true;
-        // A truncated run's true number of rows is unknown. Stating one too many keeps it marked.
+        // Each row states how many rows its run has, and a reader that finds fewer marks the run as
+        // truncated. A truncated run's true number is unknown. So state one more than is written,
+        // and the run is marked as truncated again when this CSV is read.
         let run_rows = row_count(run) + u64::from(run.truncated);
         for (index, case) in run.cases.iter().enumerate() {
             let mut samples: Vec<Option<&Sample>> = case.samples.iter().map(Some).collect();
@@ -59,7 +65,8 @@ struct CsvRow<'a> {
     run_rows: u64,
 }
 
-/// Returns a cell for a number, which is empty for `None`.
+/// Returns a cell with the value's text, unescaped, or an empty cell for `None`. It serves for
+/// numbers, and for JSON.
 fn number<'a>(value: Option<impl ToString>) -> Cow<'a, str> {
     value.map_or("".into(), |value| value.to_string().into())
 }
@@ -71,8 +78,9 @@ fn boolean<'a>(value: Option<bool>) -> Cow<'a, str> {
         .into()
 }
 
-/// Returns a cell for a shape. One such as `-1x64` is not escaped, so that it stays a valid flag
-/// value.
+/// Returns a cell for a shape, such as `256x64`. A shape such as `-1x64` starts like a formula, so
+/// `guard` would put a quote before it. Such a shape is left unescaped, so that the user can paste
+/// it into a flag such as `--read-chunks`.
 fn shape(text: &str) -> Cow<'_, str> {
     if text.starts_with('-') && text.parse::<Shape>().is_ok() {
         text.into()
@@ -93,6 +101,8 @@ impl<'a> CsvRow<'a> {
         let git = run.git.as_ref();
         let version = |key: &str| guard(case.versions.get(key).map_or("", String::as_str));
         match column {
+            // The first columns keep the names and the spellings of an earlier benchmark, the Dask
+            // chunk grid script. There, HDF5 is `h5ad` and no shards is `default`.
             C::run_started_at => guard(&run.started_at),
             C::platform => guard(&run.host.platform),
             C::python_version

@@ -3,6 +3,10 @@
 //!
 //! A *run* is one saved result. A *case* is an array's layout with a store, a reader and a
 //! workload. A *round* times every case once.
+//!
+//! A *figure* is a measured quantity, such as time or requests. An *axis* is one respect in which
+//! cases differ, such as codec, store or reader. A case's *basis* says whether all of the work was
+//! measured, or only a part.
 
 use serde_json::{Map, Value, json};
 
@@ -13,7 +17,8 @@ use crate::summary::plural;
 use chunkbench_model::axis::Axis;
 use chunkbench_model::record::{Basis, Case, Run};
 
-/// A case under a name that it keeps from run to run.
+/// A case with its times and a name. A dashboard follows a benchmark over time by its name, so the
+/// same case must get the same name in every run.
 pub(super) struct NamedCase<'a> {
     pub(super) name: String,
     pub(super) case: &'a Case,
@@ -31,8 +36,9 @@ impl NamedCase<'_> {
     }
 }
 
-/// Names each case of a run. A name does not depend on the run's other cases. It leaves out the
-/// store's path, unless two cases would then have the same name.
+/// Names each case of a run by its workload, layout, reader's options, array and kind of store. The
+/// store's path is left out. The run's other cases affect a name in one way only: if two cases
+/// would have the same name, each gets its store appended.
 pub(super) fn named_cases(run: &Run) -> Vec<NamedCase<'_>> {
     /// The default values, which a name leaves out.
     const DEFAULTS: [(Axis, &str); 5] = [
@@ -79,8 +85,8 @@ pub(super) fn named_cases(run: &Run) -> Vec<NamedCase<'_>> {
     named
 }
 
-/// Returns the cases that have times. A dashboard holds one value for each name, so the last run
-/// wins.
+/// Returns the cases that have times, one for each name. A dashboard takes one value for each name,
+/// so if several runs have a case, the case from the last of `runs` is returned.
 fn latest_cases(runs: &[Run]) -> impl Iterator<Item = NamedCase<'_>> {
     let all = runs
         .iter()
@@ -127,6 +133,7 @@ pub fn github_action_benchmark(runs: &[Run]) -> String {
         let middle = median(milliseconds.iter().copied());
         let mut time = json!({"name": named.name, "unit": "ms", "value": middle, "extra": extra});
         if let Some((low, high)) = median_interval(milliseconds) {
+            // The format has only a symmetric range, so give half the width of the 95% interval.
             time["range"] = format!("± {:.6}", (high - low) / 2.0).into();
         }
         entries.push(time);

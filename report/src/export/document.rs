@@ -33,6 +33,7 @@ pub(crate) enum Tone {
 /// One column of a table, with its heading.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Column {
+    /// The text of the heading.
     head: String,
     cells: Vec<String>,
     /// Whether the cells are numbers, which are aligned to the right and never wrapped.
@@ -87,7 +88,8 @@ pub(crate) struct Table {
     /// The tone of each row. If this is empty, all rows are plain.
     pub(crate) tones: Vec<Tone>,
     /// The column that names the rows. If it is given, the columns that do not fit the terminal go
-    /// into a second table, which starts with this column. Otherwise they are hidden.
+    /// into a second table, which starts with this column. Otherwise they are hidden. To *spill* is
+    /// to move columns into that second table.
     pub(crate) spill: Option<Column>,
 }
 

@@ -46,7 +46,8 @@ pub fn json_all<'a>(runs: impl IntoIterator<Item = &'a Run>) -> String {
     text.unwrap_or_default() + "\n"
 }
 
-/// Returns the answer and the rankings for a terminal. For a result of `tune`, only the advice.
+/// Returns the report for a terminal: the answer and the rankings, with long tables cut. For a
+/// result of `tune`, the report has the advice in their place.
 pub fn table(runs: &[Run], style: Style) -> String {
     let show_all = false;
     sections::report(runs, show_all).terminal(style)
@@ -58,9 +59,10 @@ pub fn whole_table(runs: &[Run], style: Style) -> String {
     sections::report(runs, show_all).terminal(style)
 }
 
-/// Draws any table for a terminal, without its empty columns. The columns from index
-/// `first_numeric` on are aligned to the right. Columns that do not fit go into a second table,
-/// which repeats the first column.
+/// Draws a table of the caller's own for a terminal. `heads` are the headings, and `None` in `rows`
+/// is a blank cell. A column that is all blank is left out. The columns from index `first_numeric`
+/// on are aligned to the right. Columns that do not fit go into a second table, which repeats the
+/// first column.
 pub fn columns<const N: usize>(
     heads: [&str; N],
     first_numeric: usize,

@@ -4,6 +4,11 @@
 //! entries whose times are not clearly different. A *setting* is the data, store and reader that
 //! the entries of a ranking share. An *overall* ranking combines several workloads. An *axis* is
 //! one respect in which cases differ, such as codec, store or reader.
+//!
+//! A *run* is one saved result. A *case* is a layout timed with one store, reader and workload, and
+//! a *sample* is one such timing. A *ratio* is an entry's speed-up over the *baseline*, the entry
+//! that the others are compared with. The *answer* is the sentences that name the best layouts, and
+//! the *advice* is the layout that `tune` recommends.
 
 use serde_json::{Map, Value, json};
 
@@ -17,8 +22,9 @@ use chunkbench_model::record::Run;
 /// The first characters of the JSON of [`rankings`], which tell such a file from a result.
 pub const RANKINGS_MARK: &str = "{\n  \"chunkbench_rankings\": ";
 
-/// Returns JSON fields for a case's array, and for its store, reader, layout and every other axis
-/// but the workload. An axis that does not apply is null.
+/// Returns the JSON fields that say which case a row is about: `array`, and one field for each axis
+/// except the workload, such as `codec` or `store`. An axis that does not apply to the case is
+/// null.
 pub(crate) fn axes(CaseRef { run, case, .. }: CaseRef) -> Map<String, Value> {
     let field = |axis: Axis| {
         let text = axis.of(case);
@@ -70,7 +76,8 @@ fn row(entry: &Entry) -> Value {
 }
 
 /// Writes the answer, the last advice, every ranking and the warnings as JSON. Each setting's
-/// overall ranking comes before those of its workloads.
+/// overall ranking comes before those of its workloads. If several runs have advice, the last run's
+/// is written, and its summary is the answer.
 pub fn rankings(runs: &[Run]) -> String {
     let ranked = rank::rank(runs);
     let advice = runs.iter().rev().find_map(|run| run.advice.as_ref());

@@ -5,6 +5,12 @@
 //! entries whose times are not clearly different. The *baseline* is the entry that the others are
 //! compared with. *Read chunks* are the blocks in which a reader such as Dask asks for the array. A
 //! *mark* is a word in brackets that qualifies a number, such as `[sampled]`.
+//!
+//! A *case* is a layout timed with one store, reader and workload. The *current* layout is the one
+//! that the user's data has now, and the *recommended* layout is the one that `tune` advises. An
+//! entry is *screened out* if it was dropped as slow after the first few rounds. Times are *paired*
+//! if the entries took turns in one run. A *gain* is a speed-up: 2x is twice as fast. A *contest*
+//! is a set of rankings that differ only in store, or only in reader, and each of them is a *side*.
 
 use std::collections::HashMap;
 
@@ -44,16 +50,18 @@ pub(super) fn marks(entry: &Entry) -> Vec<&'static str> {
 /// layout. If `may_spill` is set and a store is remote, the columns that do not fit go into a
 /// second table.
 pub(super) fn ranking(document: &mut Document, ranking: &Ranking, may_spill: bool, most: usize) {
-    let mut shared = marks(&ranking.entries[0]);
-    shared.retain(|mark| {
+    // A mark that every entry has is shown once, in the heading, and not in each row.
+    let mut shared_marks = marks(&ranking.entries[0]);
+    shared_marks.retain(|mark| {
         ranking
             .entries
             .iter()
             .all(|entry| marks(entry).contains(mark))
     });
-    // A single hidden entry would take as much room as the line that says so.
-    let is_shown = |(place, entry): &(usize, &Entry)| {
-        *place < most
+    // If only one entry is beyond `most`, show it too. The line that says that one entry is hidden
+    // would take as much room.
+    let is_shown = |(index, entry): &(usize, &Entry)| {
+        *index < most
             || ranking.entries.len() - 1 == most
             || entry.baseline
             || entry.case().recommended
@@ -68,16 +76,18 @@ pub(super) fn ranking(document: &mut Document, ranking: &Ranking, may_spill: boo
     let has_one_entry = ranking.entries.len() == 1;
     let baseline = summary::baseline_name(ranking);
     let label = |entry: &&Entry| {
-        let mut own = marks(entry);
-        own.retain(|mark| !shared.contains(mark) && *mark != "screening only");
+        let mut row_marks = marks(entry);
+        // The tier column already says `out` for an entry that was only screened.
+        row_marks.retain(|mark| !shared_marks.contains(mark) && *mark != "screening only");
         if entry.case().recommended {
-            own.push("recommended");
+            row_marks.push("recommended");
         }
+        // If the baseline is called `current`, its cell in the `vs` column already has that word.
         let is_named_current = entry.baseline && !has_one_entry && baseline == "current";
         if entry.case().current && !is_named_current {
-            own.push("current");
+            row_marks.push("current");
         }
-        with_marks(&entry.label, &own)
+        with_marks(&entry.label, &row_marks)
     };
     let tier = |entry: &&Entry| match entry.tier {
         Some(tier) => tier.to_string(),
@@ -118,9 +128,9 @@ pub(super) fn ranking(document: &mut Document, ranking: &Ranking, may_spill: boo
         _ => Tone::Plain,
     };
     if !ranking.paired && !has_one_entry {
-        shared.push("unpaired");
+        shared_marks.push("unpaired");
     }
-    let mut heading = with_marks(&ranking.title(), &shared);
+    let mut heading = with_marks(&ranking.title(), &shared_marks);
     if ranking.workload.is_none() {
         heading = format!("{heading}: {}", summary::covered(ranking));
     }
@@ -134,7 +144,8 @@ pub(super) fn ranking(document: &mut Document, ranking: &Ranking, may_spill: boo
 }
 
 /// Returns the columns that follow the time: tasks, requests and sizes. `with_store_costs` adds the
-/// time to open and to write, the number of objects and the price.
+/// time to open and to write, the number of objects and the price. The number given to `droppable`
+/// says when a narrow terminal drops the column: the highest goes first.
 fn cost_columns(rows: &[&Entry], with_store_costs: bool) -> Vec<Column> {
     let figures = |head: &str, of: &dyn Fn(&Entry) -> Option<String>| {
         Column::figures(head, rows.iter().map(|entry| of(entry)))
@@ -154,6 +165,7 @@ fn cost_columns(rows: &[&Entry], with_store_costs: bool) -> Vec<Column> {
         figures("stored", &|entry| entry.case().stored_bytes.map(size)).droppable(4),
     ];
     if with_store_costs {
+        // `figure` sums over the entry's workloads, so divide to get the mean time of one opening.
         let open = |entry: &Entry| {
             let total = entry.figure(|sample| sample.open_s)?;
             Some(duration(total / entry.cases.len() as f64))
@@ -200,12 +212,14 @@ fn add_omitted_count(document: &mut Document, hidden: usize, what: &str) {
 /// has a ranking for each store or reader, and each ranking becomes a column. Unless `all` is set,
 /// only the best rows are shown.
 pub(super) fn side_by_side(document: &mut Document, contest: &Contest, all: bool) {
+    // Each group in `choices` is one row of the table. It has one layout's entry from each side,
+    // with the entry's index in that side's ranking.
     let placed = contest
         .sides
         .iter()
         .flat_map(|(_, ranking)| ranking.entries.iter().enumerate());
     let mut choices = group(placed, |(_, entry)| entry.label.clone());
-    // The best of every side come first, so that a cut keeps each winner.
+    // Sort the rows by their best index on any side, so that every side's winner is near the top.
     choices.sort_by_key(|places| places.iter().map(|(place, _)| *place).min());
     let total = choices.len();
     choices.truncate(if all { total } else { ROWS });
@@ -214,10 +228,12 @@ pub(super) fn side_by_side(document: &mut Document, contest: &Contest, all: bool
     let names = Column::text("layout", labels().cloned());
     let mut columns = vec![names.clone()];
     let mut legend = Vec::new();
-    // Names such as `on s3://bench (simulated cloud link)` are too long for more than two columns.
+    // Headings such as `on s3://bench (simulated cloud link)` would make the table too wide. Above
+    // 44 characters in all, the columns get numbers, which lines above the table explain.
     let names_width: usize = contest.sides.iter().map(|(name, _)| name.width()).sum();
     let uses_numbers = names_width > 44;
     for ((name, ranking), number) in contest.sides.iter().zip(1..) {
+        // The entries are reversed, so that the better entry is kept if two have the same label.
         let entries: HashMap<&String, &Entry> = ranking
             .entries
             .iter()
@@ -244,6 +260,7 @@ pub(super) fn side_by_side(document: &mut Document, contest: &Contest, all: bool
         } else {
             name.clone()
         };
+        // The first side's column gets 0 and always stays. The others are dropped from the right.
         columns.push(
             Column::figures(head, labels().map(cell))
                 .droppable(u8::try_from(number - 1).unwrap_or(u8::MAX)),
@@ -265,7 +282,9 @@ pub(super) fn side_by_side(document: &mut Document, contest: &Contest, all: bool
     add_omitted_count(document, total - choices.len(), "slower one");
 }
 
-/// Adds a table of each choice of read chunks against `default` on the same disk layout.
+/// Adds a table that says whether other read chunks beat the reader's default. Each row compares
+/// one choice of read chunks with `default` on the same stored layout. Adds nothing if the ranking
+/// has no such pair. With `all`, no row is cut.
 pub(super) fn read_chunks(document: &mut Document, ranking: &Ranking, all: bool) {
     let mut gains = summary::gains(ranking);
     let total = gains.len();

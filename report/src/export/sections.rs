@@ -5,6 +5,12 @@
 //! workload. A *ranking* orders layouts by time, and each of its rows is an *entry*. A *setting* is
 //! the data, store and reader that the entries of a ranking share. The *answer* is the sentences
 //! that name the best layouts.
+//!
+//! The *advice* is the layout that `tune` recommends. A *contest* is a set of rankings that differ
+//! only in store, or only in reader, and each of them is a *side*. A *tier* is a group of entries
+//! whose times are not clearly different. An *axis* is one respect in which cases differ, such as
+//! codec. A *fallback* is other code that did the reading in place of the reader that was asked
+//! for.
 
 use super::document::{Document, Tone};
 use super::rankings;
@@ -28,16 +34,20 @@ pub(super) fn report(runs: &[Run], all: bool) -> Document {
             .as_ref()
             .is_some_and(|advice| !advice.arrays.is_empty())
     };
-    // Advice that lists no arrays is from an older release, whose summary needs the tables.
+    // Advice that lists its arrays is a whole report in itself, so stop here. Advice that lists no
+    // arrays was saved by an older release, and its summary needs the tables below.
     if !all && runs.iter().all(lists_arrays) {
         return document;
     }
     let ranked = rank::rank(runs);
-    // After `tune`, the advice is the answer. The fastest layout may break one of its limits.
+    // The answer names the fastest layout. After `tune` that could mislead, since the fastest
+    // layout may break a limit that the user set. So the advice stands in place of the answer.
     if !is_advice || ranked.is_empty() {
         answer(&mut document, summary::sentences(&ranked));
     }
 
+    // The side-by-side tables put a star on the entries of the first tier, which the legend
+    // explains.
     let mut has_stars = false;
     for across in [Across::Stores, Across::Readers] {
         for contest in summary::contests(&ranked, across)
@@ -130,8 +140,11 @@ pub(crate) fn origin(run: &Run) -> String {
         .join(", ")
 }
 
-/// Starts a report with the arrays' names, the runs' origins, and any sampling or interruption. If
-/// `limit` is [`MOST_SHOWN`], a long list of runs is summed up in one line.
+/// Starts a report. The title names the arrays. Below it is a line for each run's [`origin`], and a
+/// line if a run measured only a part of its array or did not finish.
+///
+/// `limit` only decides how more than four runs are shown. If it equals [`MOST_SHOWN`], they are
+/// summed up in one line. With any other value, each run gets its own line.
 pub(super) fn heading<'a>(runs: &'a [Run], limit: usize) -> Document {
     let labels = Labels::of(runs);
     let data_name = |run: &'a Run| {
@@ -151,6 +164,7 @@ pub(super) fn heading<'a>(runs: &'a [Run], limit: usize) -> Document {
             .iter()
             .filter_map(|case| case.layout.typed())
             .any(|layout| layout.encoding.major().is_some());
+        // The size is that of all the values, zeros included, so a sparse matrix takes less.
         let form = if sparse { " if dense" } else { "" };
         let bytes = data
             .nbytes
@@ -235,6 +249,7 @@ pub(super) fn reasons(document: &mut Document, runs: &[Run], limit: usize) {
         parts.extend(shared.filter_map(|&axis| describe(axis, cases[0].case)));
         format!("{} ({})", plural(cases.len(), "case"), parts.join("; "))
     };
+    // Adds one list. `reason` gives a case's reason, or `None` if the case is not for this list.
     let mut add_section = |heading: &str, reason: &dyn Fn(&CaseRef) -> Option<String>| {
         let groups = group(rank::cases(runs).filter(|at| reason(at).is_some()), reason);
         let item = |cases: &Vec<CaseRef>| {
@@ -245,12 +260,12 @@ pub(super) fn reasons(document: &mut Document, runs: &[Run], limit: usize) {
             )
         };
         let mut items: Vec<String> = groups.iter().take(limit).map(item).collect();
-        let rest = groups.iter().skip(limit).map(Vec::len).sum();
-        if rest > 0 {
+        let omitted_cases = groups.iter().skip(limit).map(Vec::len).sum();
+        if omitted_cases > 0 {
             let cases = if limit > 0 {
-                format!("and {}", plural(rest, "more case"))
+                format!("and {}", plural(omitted_cases, "more case"))
             } else {
-                plural(rest, "case")
+                plural(omitted_cases, "case")
             };
             items.push(format!("{cases}, which report --all shows"));
         }
@@ -258,8 +273,8 @@ pub(super) fn reasons(document: &mut Document, runs: &[Run], limit: usize) {
     };
     let reason_for = |status: Status| {
         move |at: &CaseRef| {
-            let (own, reason) = rank::outcome(at.case);
-            (own == status).then(|| on_one_line(reason))
+            let (case_status, reason) = rank::outcome(at.case);
+            (case_status == status).then(|| on_one_line(reason))
         }
     };
     add_section("Failed", &reason_for(Status::Failed));
@@ -269,7 +284,9 @@ pub(super) fn reasons(document: &mut Document, runs: &[Run], limit: usize) {
     });
 }
 
-/// Adds the advice of `tune`. Indented lines of its summary are a table's rows, and stay unwrapped.
+/// Adds the advice of each run of `tune`: its summary, the first failure if cases failed, and the
+/// command or code for the next step. Indented lines of the summary are a table's rows, so they are
+/// kept together and never wrapped.
 fn advice(document: &mut Document, runs: &[Run]) {
     for (run, advice) in runs
         .iter()

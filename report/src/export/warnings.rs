@@ -3,6 +3,10 @@
 //! A *run* is one saved result. A *case* is an array's layout with a store, a reader and a
 //! workload. The *native reader* is chunkbench's own, in Rust. The functions here return the text
 //! of a warning, and print nothing.
+//!
+//! A *sample* is one timing of a case. A case is *unchecked* if some of what it read was not
+//! verified. The *regression gate* is `chunkbench compare`, which fails if a case got worse. INPUT
+//! is the dataset that the user names on the command line.
 
 use crate::rank::{Timing, distinct, group, is_ranked, run_name};
 use crate::stats::median;
@@ -36,7 +40,9 @@ fn ranked(run: &Run) -> Vec<&Case> {
     run.cases.iter().filter(|case| is_ranked(case)).collect()
 }
 
-/// Returns the warnings about how a run was measured, which matter to the regression gate too.
+/// Returns the warnings about how one run was measured: its saved notes, missing rows, very short
+/// times, a wrong cache state, retries and unchecked cases. The regression gate shows these too.
+/// [`warnings`] adds those about what the user chose to compare.
 pub(crate) fn warnings_of(run: &Run) -> Vec<String> {
     let cases = ranked(run);
     let mut warnings = run.notes.clone();
@@ -75,7 +81,8 @@ pub(crate) fn machines<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Option<St
     })
 }
 
-/// Returns a warning if formats, codecs or shards were ranked by our native reader only.
+/// Returns a warning if formats, codecs or shards were ranked by our native reader only. The
+/// warning names the Python readers to try, since their libraries may rank the layouts differently.
 fn native_reader_only(cases: &[&Case]) -> Option<String> {
     let values = |axis: Axis| axis.values(cases.iter().copied());
     let axes = [
@@ -119,11 +126,11 @@ fn mixed_codecs(cases: &[&Case]) -> Option<String> {
             )
         })
         .collect();
-    let (_, first) = codecs.first()?;
-    let shared = first
+    let (_, first_format_codecs) = codecs.first()?;
+    let has_common_codec = first_format_codecs
         .iter()
         .any(|codec| codecs.iter().all(|(_, others)| others.contains(codec)));
-    if shared || codecs.iter().any(|(_, codecs)| codecs.is_empty()) {
+    if has_common_codec || codecs.iter().any(|(_, codecs)| codecs.is_empty()) {
         return None;
     }
     let each: Vec<String> = codecs
@@ -163,7 +170,8 @@ fn too_short(run: &Run, cases: &[&Case]) -> Option<String> {
     })
 }
 
-/// Returns a warning if the page cache was not cold or warm as `--cache` asked.
+/// Returns a warning if the page cache was not cold or warm as `--cache` asked. If both states were
+/// missed, the warning covers only the state of the first such case.
 fn wrong_cache_state(cases: &[&Case]) -> Option<String> {
     let missed = |case: &&&Case| {
         case.samples

@@ -31,13 +31,16 @@ pub(super) struct Canvas {
     /// The SVG elements so far.
     body: String,
     title: String,
+    /// The width of the whole chart in pixels, with its margins.
     pub width: f64,
     /// How far down the content reaches so far, in pixels.
     pub y: f64,
 }
 
 impl Canvas {
-    /// Starts a chart with its title, and under that the setting that its numbers hold for.
+    /// Starts a chart, and draws its title and the subtitle `setting`. The subtitle says where the
+    /// numbers were measured, such as on which store and with which reader. `width` is brought into
+    /// the range of 280 to 4,000 pixels.
     pub(super) fn new(width: u32, title: &str, setting: &str) -> Self {
         let width = f64::from(width.clamp(280, 4000));
         let mut canvas = Self {
@@ -76,7 +79,9 @@ impl Canvas {
         }
     }
 
-    /// Lets plotters draw, and keeps what it wrote inside its `<svg>` element.
+    /// Runs `draw` on a scratch SVG document of the plotters crate, and appends the elements that
+    /// were drawn to this chart. The scratch document's height is 0, which single marks do not
+    /// depend on.
     fn paint<E>(&mut self, draw: impl FnOnce(&mut SVGBackend) -> Result<(), E>) {
         self.paint_down_to(0.0, |mut svg| draw(&mut svg));
     }
@@ -93,6 +98,7 @@ impl Canvas {
             &mut document,
             (self.width as u32, bottom as u32),
         ));
+        // Drop the first line, which is the opening `<svg>` tag, and then the closing tag.
         let marks = document.split_once('\n').map_or("", |(_, rest)| rest);
         self.body
             .push_str(marks.trim_end().trim_end_matches("</svg>"));
@@ -134,13 +140,15 @@ impl Canvas {
 
     /// Draws several lines of text, centred vertically on the given point.
     pub(super) fn lines(&mut self, (x, y): Point, lines: &[String], font: Font, anchor: HPos) {
-        for (place, line) in lines.iter().enumerate() {
-            let offset = place as f64 - (lines.len() - 1) as f64 / 2.0;
+        for (index, line) in lines.iter().enumerate() {
+            // The distance from the middle of the block, in lines. Lines are 2 pixels apart.
+            let offset = index as f64 - (lines.len() - 1) as f64 / 2.0;
             self.text((x, y + offset * (font.size + 2.0)), line, font, anchor);
         }
     }
 
-    /// Adds text across the whole width, below the content so far.
+    /// Adds text across the whole width, below the content so far, and moves `y` below the text.
+    /// The text is cut after 12 lines, which are 4 pixels apart.
     pub(super) fn paragraph(&mut self, text: &str, font: Font) {
         for line in font.wrap(text, self.inner_width(), 12) {
             let at = (MARGIN, self.y + font.size / 2.0 + 2.0);
@@ -160,16 +168,19 @@ impl Canvas {
         let mut entries = Vec::new();
         for (symbol, text) in items {
             let mut symbol = Some(symbol);
+            // The symbol takes 20 pixels of the width, and a text is cut after 3 lines.
             for line in Font::BODY.wrap(text.as_ref(), self.inner_width() - 20.0, 3) {
                 entries.push((symbol.take(), line));
             }
         }
         let top = self.y + 2.0;
+        // The distance from one line of the legend to the next, as plotters spaces them.
         let pitch = Font::BODY.style().font.get_size() * 1.25;
         if !entries.is_empty() {
             self.y += entries.len() as f64 * pitch + 6.0;
         }
         self.paint_down_to(self.y + MARGIN, |svg| {
+            // plotters draws a legend only for a chart's series, so make a chart of empty series.
             let area = svg.into_drawing_area();
             let mut chart = ChartBuilder::on(&area).build_cartesian_2d(0..1, 0..1)?;
             for ((symbol, text), place) in entries.into_iter().zip(0..) {
@@ -239,6 +250,7 @@ impl Canvas {
 
     /// Draws an error bar: a horizontal or vertical line with a cap at each end.
     pub(super) fn whisker(&mut self, from: Point, to: Point, colour: RGBColor) {
+        // The caps lie across the line, and reach 3 pixels to each side.
         let (dx, dy) = if pixel(from).1 == pixel(to).1 {
             (0.0, 3.0)
         } else {

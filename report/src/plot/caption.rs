@@ -4,6 +4,12 @@
 //! entry that the others are compared with. An *overall* ranking combines several workloads. A
 //! *metric* is the quantity that a chart shows, such as time or requests. *Screening* is the first
 //! few rounds of a run, after which slow cases are dropped.
+//!
+//! A *run* is one saved result. A *case* is a layout timed with one store, reader and workload, and
+//! a *round* times every case once. Times are *paired* if the cases took turns in the rounds of one
+//! run, so that a slow spell of the machine hit them alike. A *tier* is a group of entries whose
+//! times are not clearly different. The *current* layout is the one that the user's data has now,
+//! and the *recommended* layout is the one that `tune` advises.
 
 use super::Metric;
 use super::canvas::Canvas;
@@ -15,8 +21,10 @@ use chunkbench_model::units::{count, size};
 
 /// Describes a ranking's store, reader and array, for the line under a chart's title.
 pub(super) fn setting(ranking: &Ranking) -> String {
-    let data = Some(ranking.data.as_str()).filter(|data| !ranking.setting.contains(data));
-    capital(&joined([Some(ranking.setting.as_str()), data], ", "))
+    // The setting names the array already if several arrays were ranked. Do not name it twice.
+    let array_name =
+        Some(ranking.data.as_str()).filter(|array_name| !ranking.setting.contains(array_name));
+    capital(&joined([Some(ranking.setting.as_str()), array_name], ", "))
 }
 
 /// Returns the name of a ranking's workload, or words such as `all workloads` for an overall
@@ -87,10 +95,13 @@ pub(super) fn priority(entry: &Entry) -> u8 {
     }
 }
 
-/// The priority of an entry that is the best of its column, store or reader.
+/// The [`priority`] that a chart gives to an entry that is the best of its column, store or reader.
+/// Such an entry comes before the current layout, and after the baseline and the recommended
+/// layout.
 pub(super) const WINNER: u8 = 2;
 
-/// Returns whether an entry's label is drawn in bold.
+/// Returns whether an entry is the baseline, the current layout or the recommended layout. The
+/// labels of these entries are drawn in bold.
 pub(super) fn is_notable(entry: &Entry) -> bool {
     priority(entry) > 0
 }
@@ -100,7 +111,9 @@ fn is_scaled(entry: &Entry) -> bool {
     entry.cases.iter().any(|at| at.case.basis == Basis::Scaled)
 }
 
-/// Formats a value with its unit, and with the marks `≈` and `*` that [`write_caveats`] explains.
+/// Formats an entry's value with its unit. A leading `≈` marks a value that was scaled up from a
+/// part of the workload. A trailing `*` marks a time from the screening rounds only.
+/// [`write_caveats`] explains both marks under the chart.
 pub(super) fn value(entry: &Entry, metric: Metric, value: f64) -> String {
     let about = if is_scaled(entry) { "≈" } else { "" };
     let early = if entry.screened_out && metric.follows_time() {
@@ -136,6 +149,8 @@ pub(super) fn hover(entry: &Entry, ranking: &Ranking) -> String {
     if let Some(ratio) = entry.speedup {
         lines.push(format!("speed against the baseline: {}", speedup(ratio)));
     }
+    // A case's basis says how much of the real work was measured. Name the weakest basis of the
+    // entry's cases, unless all were measured in full.
     let facts = [
         entry.tier.map(|tier| format!("tier {tier}")),
         Some(plural(entry.times.len(), "round")),
@@ -155,8 +170,9 @@ pub(super) fn hover(entry: &Entry, ranking: &Ranking) -> String {
     lines.join("\n")
 }
 
-/// Writes under a chart the caveats on the entries that were `drawn`, after the chart's own notes
-/// in `more`.
+/// Writes the paragraph under a chart that says how far its numbers can be trusted. The paragraph
+/// starts with the chart's own notes in `more`, of which any `None` is skipped. Then comes each
+/// caveat that applies to the entries in `drawn`, each of which is given with its ranking.
 pub(super) fn write_caveats<'e, 'a: 'e>(
     canvas: &mut Canvas,
     metric: Metric,
@@ -165,12 +181,14 @@ pub(super) fn write_caveats<'e, 'a: 'e>(
 ) {
     let drawn: Vec<_> = drawn.into_iter().collect();
     let cases = || drawn.iter().flat_map(|(_, entry)| &entry.cases);
+    // One group for each distinct run. A group only repeats its run, so `run[0]` is the run itself.
     let runs = group(cases().map(|at| at.run), |run| std::ptr::from_ref(*run));
     let shows_time = metric.follows_time();
     let with_open_count = drawn
         .iter()
         .filter(|(ranking, _)| ranking.includes_open)
         .count();
+    // The words for the part of the array that was measured, if a run did not measure all of it.
     let part = runs.iter().find_map(|run| run[0].data.sampled.as_deref());
     let sampled = part.is_some() || cases().any(|at| at.case.basis == Basis::Sampled);
     let overall = drawn.iter().find(|(ranking, _)| ranking.workload.is_none());

@@ -7,6 +7,11 @@
 //! ranking that the user chose to look at. An *axis* is one respect in which cases differ, such as
 //! codec, store or reader. A *choice* is what a ranking compares: a layout, with any other axes
 //! that vary between its entries.
+//!
+//! For example, the chart of stores has the store as its facet, and may have the sides "local disk"
+//! and "S3". Each layout then has a row with two *dots*, one value for each side. A *case* is a
+//! layout timed with one store, reader and workload. A *run* is one saved result. A *metric* is the
+//! quantity that is shown, such as time.
 
 use crate::rank::{Entry, Ranking, describe, group};
 use chunkbench_model::axis::Axis;
@@ -29,8 +34,10 @@ pub(super) struct Facet {
 pub(super) struct Dot<'e, 'a> {
     /// The index of the dot's side in [`FacetValues::sides`].
     pub side: usize,
+    /// The ranking that `entry` belongs to.
     pub ranking: &'e Ranking<'a>,
     pub entry: &'e Entry<'a>,
+    /// The entry's value of the chart's metric.
     pub value: f64,
 }
 
@@ -49,7 +56,8 @@ fn key(axes: &[Axis], case: &Case) -> Vec<String> {
     axes.iter().map(|axis| axis.of(case).into_owned()).collect()
 }
 
-/// Describes a case's values on these axes.
+/// Describes a case's values on these axes in words, such as `native reader, 2 workers`. The
+/// network is named only if it is simulated.
 fn describe_axes(axes: impl IntoIterator<Item = Axis>, case: &Case) -> String {
     let described = axes
         .into_iter()
@@ -58,15 +66,18 @@ fn describe_axes(axes: impl IntoIterator<Item = Axis>, case: &Case) -> String {
 }
 
 impl Facet {
-    /// Gathers the values of the focus's workload on each side. Returns `None` unless there are two
-    /// sides.
+    /// Gathers all that a chart of this facet shows. It finds the rankings that have the focus's
+    /// workload and array, and that differ from the focus only in this facet. It splits their
+    /// entries into sides, groups them into a row for each choice, and words the setting that all
+    /// of them share. Returns `None` if there are fewer than two sides, since there is then nothing
+    /// to compare.
     pub(super) fn values_by_side<'e, 'a>(
         self,
         rankings: &'e [Ranking<'a>],
         focus: &Ranking<'a>,
         metric: Metric,
     ) -> Option<FacetValues<'e, 'a>> {
-        let at = focus.entries[0].cases[0];
+        let focus_case = focus.entries[0].cases[0];
         let mut cases = rankings
             .iter()
             .flat_map(|ranking| &ranking.entries)
@@ -75,26 +86,29 @@ impl Facet {
         let facet_varies = cases.any(|case| {
             self.axes
                 .iter()
-                .any(|axis| axis.of(case) != axis.of(at.case))
+                .any(|axis| axis.of(case) != axis.of(focus_case.case))
         });
         if !facet_varies {
             return None;
         }
-        let others = Axis::all()
+        // Every axis outside the facet either tells the rows apart (`choices`), or must have the
+        // same value as in the focus (`fixed`).
+        let other_axes = Axis::all()
             .filter(|a| *a != Axis::Workload && !self.axes.contains(a) && !self.loose.contains(a));
         let (choices, fixed): (Vec<Axis>, Vec<Axis>) =
-            others.partition(|axis| focus.choices.contains(axis));
-        let alike = rankings.iter().filter(|ranking| {
-            let first = ranking.entries[0].cases[0];
+            other_axes.partition(|axis| focus.choices.contains(axis));
+        let comparable = rankings.iter().filter(|ranking| {
+            let ranking_case = ranking.entries[0].cases[0];
             (ranking.workload, &ranking.covers, &ranking.data)
                 == (focus.workload, &focus.covers, &focus.data)
                 && fixed
                     .iter()
-                    .all(|axis| axis.of(first.case) == axis.of(at.case))
+                    .all(|axis| axis.of(ranking_case.case) == axis.of(focus_case.case))
         });
-        let dots = alike.flat_map(|ranking| {
+        let dots = comparable.flat_map(|ranking| {
             ranking.entries.iter().filter_map(move |entry| {
                 Some(Dot {
+                    // The true index is set below, once the sides are known.
                     side: 0,
                     ranking,
                     entry,
@@ -106,9 +120,10 @@ impl Facet {
         if sides.len() < 2 {
             return None;
         }
-        for (place, side) in sides.iter_mut().enumerate() {
-            // Where a side was measured with several values on the loose axes, keep those closest
-            // to the focus's.
+        for (index, side) in sides.iter_mut().enumerate() {
+            // A side may have been measured several times, such as with 2 and with 8 workers. Keep
+            // only the dots whose values on the loose axes are closest to those of the focus. The
+            // distance between two cases is the number of loose axes on which they differ.
             let distance = |a: &Case, b: &Case| {
                 self.loose
                     .iter()
@@ -116,12 +131,14 @@ impl Facet {
                     .count()
             };
             let cases = side.iter().map(|dot| dot.entry.case());
-            let nearest = cases.min_by_key(|case| distance(case, at.case))?;
+            let nearest = cases.min_by_key(|case| distance(case, focus_case.case))?;
             side.retain(|dot| distance(dot.entry.case(), nearest) == 0);
             for dot in side {
-                dot.side = place;
+                dot.side = index;
             }
         }
+        // A loose axis that differs between the sides goes into each side's name. A loose axis that
+        // the sides share goes into the setting.
         let cases: Vec<&Case> = sides.iter().map(|side| side[0].entry.case()).collect();
         let (differing, shared): (Vec<Axis>, Vec<Axis>) = self
             .loose
@@ -130,7 +147,7 @@ impl Facet {
         let side_name = |case| describe_axes(self.axes.iter().chain(&differing).copied(), case);
 
         let dots: Vec<Dot> = sides.into_iter().flatten().collect();
-        let rows = rows(&dots, &choices, at.run, metric);
+        let rows = rows(&dots, &choices, focus_case.run, metric);
         let setting_axes = [
             Axis::Store,
             Axis::Network,
@@ -175,7 +192,9 @@ fn rows<'e, 'a>(
     let in_label: Vec<Axis> = choices.iter().copied().filter(varies).collect();
     let mut rows = Vec::new();
     for mut row in group(dots.iter().copied(), |dot| key(choices, dot.entry.case())) {
-        // If several runs measured a case, the focus's own run stands for it, or else the last one.
+        // Several runs may have measured this choice on the same side, but a row has one dot for
+        // each side. Keep the dot from `focus_run`, or else the last dot. The reversal and the
+        // stable sort put that dot first on its side, and `dedup_by_key` keeps the first.
         row.reverse();
         row.sort_by_key(|dot| (dot.side, !std::ptr::eq(dot.entry.cases[0].run, focus_run)));
         row.dedup_by_key(|dot| dot.side);
@@ -190,6 +209,7 @@ fn rows<'e, 'a>(
         }
         rows.push((label, row));
     }
+    // The mean of the logarithms, which sorts in the same order as the geometric mean.
     let mean = |dots: &[Dot]| {
         let logs = dots.iter().map(|dot| metric.cost(dot.value).ln());
         logs.sum::<f64>() / dots.len() as f64

@@ -4,6 +4,10 @@
 //! store and reader that the entries of a ranking share. The *focus* is the ranking that the user
 //! chose to look at. A *metric* is the quantity that a chart shows, such as time or requests. *Read
 //! chunks* are the blocks in which a reader such as Dask asks for the array.
+//!
+//! An *overall* ranking combines several workloads. A *run* is one saved result. A metric's *cost*
+//! is its value turned so that less is better: throughput is inverted, and the others stay as they
+//! are.
 
 use std::collections::HashMap;
 
@@ -37,6 +41,7 @@ struct HeatCell<'e, 'a> {
     row: String,
     ranking: &'e Ranking<'a>,
     entry: &'e Entry<'a>,
+    /// The entry's value of the metric, which is written in the cell.
     value: f64,
     /// How many times worse this cell is than the best one that it is compared with.
     times_worse: f64,
@@ -44,6 +49,7 @@ struct HeatCell<'e, 'a> {
 
 /// The cells of one workload, or of one choice of read chunks.
 struct HeatColumn<'e, 'a> {
+    /// The column's heading.
     name: String,
     cells: Vec<HeatCell<'e, 'a>>,
 }
@@ -73,6 +79,7 @@ fn set_times_worse(mut cells: Vec<&mut HeatCell>, metric: Metric) {
     for cell in &mut cells {
         let cost = metric.cost(cell.value);
         cell.times_worse = if cost > least {
+            // The cap keeps the ratio finite when the best cost is zero.
             (cost / least).min(1e9)
         } else {
             1.0
@@ -80,7 +87,9 @@ fn set_times_worse(mut cells: Vec<&mut HeatCell>, metric: Metric) {
     }
 }
 
-/// Draws each layout under each workload of the focus's setting, if it has several.
+/// Draws a heat map with a row for each layout and a column for each workload that was measured in
+/// the focus's setting. Each cell is compared with the best of its column. Returns `None` if there
+/// are fewer than two columns.
 pub(super) fn workloads(rankings: &[Ranking], focus: &Ranking, options: Options) -> Option<Chart> {
     let mut same_setting: Vec<&Ranking> = rankings
         .iter()
@@ -89,14 +98,16 @@ pub(super) fn workloads(rankings: &[Ranking], focus: &Ranking, options: Options)
     if same_setting.len() < 2 {
         return None;
     }
+    // The overall ranking has no workload, and so becomes the first column.
     same_setting.sort_by_key(|ranking| ranking.workload.is_some());
-    // A ranking's labels name the run only if it spans several, so they may not match the next
-    // ranking's. Naming the run in every label makes the rows line up.
-    let first = focus.entries[0].cases[0].run;
+    // Cells are put into rows by their labels, so a layout needs the same label in every column.
+    // But a ranking adds the run's name to its labels only if that ranking spans several runs. So
+    // if any entry is from another run, add the run's name to every label that lacks it.
+    let focus_run = focus.entries[0].cases[0].run;
     let several_runs = same_setting
         .iter()
         .flat_map(|r| &r.entries)
-        .any(|entry| !std::ptr::eq(entry.cases[0].run, first));
+        .any(|entry| !std::ptr::eq(entry.cases[0].run, focus_run));
     let row = |entry: &Entry| {
         let label = caption::label(entry);
         let run = format!(", run {}", run_name(entry.cases[0].run));
@@ -127,7 +138,9 @@ pub(super) fn workloads(rankings: &[Ranking], focus: &Ranking, options: Options)
     Some(canvas.finish("workloads"))
 }
 
-/// Draws each layout under each choice of read chunks, if there are several.
+/// Draws a heat map with a row for each layout and a column for each choice of read chunks. Each
+/// cell is compared with the best of the whole map. Returns `None` if there are fewer than two
+/// columns.
 pub(super) fn read_chunks(focus: &Ranking, options: Options) -> Option<Chart> {
     let first = &focus.entries[0].case().read_chunks;
     if focus
@@ -142,6 +155,7 @@ pub(super) fn read_chunks(focus: &Ranking, options: Options) -> Option<Chart> {
         let Some(name) = describe(Axis::ReadChunks, entries[0].case()) else {
             continue;
         };
+        // The column names the read chunks, so take them out of the row's label.
         let row = |entry: &Entry| caption::label(entry).replacen(&format!(", {name}"), "", 1);
         let cells = entries
             .into_iter()
@@ -149,6 +163,7 @@ pub(super) fn read_chunks(focus: &Ranking, options: Options) -> Option<Chart> {
             .collect();
         columns.push(HeatColumn { name, cells });
     }
+    // Put the columns in the order in which the run lists their cases.
     columns.sort_by_key(|column| {
         column
             .cells
@@ -172,8 +187,8 @@ pub(super) fn read_chunks(focus: &Ranking, options: Options) -> Option<Chart> {
     Some(canvas.finish("read-chunks"))
 }
 
-/// Regroups the columns' cells into rows, with the best row first. Each cell comes after the
-/// index of its column. There must be at least two columns.
+/// Regroups the columns' cells into rows, with the best row first. A row is a list of pairs: the
+/// index of a column, and the row's cell in that column. There must be at least two columns.
 fn sorted_rows<'c, 'e, 'a>(
     columns: &'c [HeatColumn<'e, 'a>],
 ) -> Vec<Vec<(usize, &'c HeatCell<'e, 'a>)>> {
@@ -185,6 +200,7 @@ fn sorted_rows<'c, 'e, 'a>(
     // The overall column decides the order where there is one, and else each row's best cell.
     let overall = |column: &HeatColumn| column.cells[0].ranking.workload.is_none();
     let has_overall_column = overall(&columns[0]) && !overall(&columns[1]);
+    // The sort key. `false` sorts first, so rows with an overall cell come before those without.
     let order = |line: &[(usize, &HeatCell)]| match line[0] {
         (0, cell) if has_overall_column => (false, cell.times_worse),
         _ => (
@@ -203,7 +219,9 @@ fn sorted_rows<'c, 'e, 'a>(
 }
 
 /// Draws a heat map, unless it would have only one column. `against` names what the colours are
-/// relative to. Columns that do not fit side by side continue in another block below.
+/// relative to. Columns that do not fit side by side continue in another block below. Only the best
+/// rows and the first [`MOST_COLUMNS`] columns are drawn. The caller still has to finish the
+/// canvas, which gives the chart its name.
 fn draw(
     mut columns: Vec<HeatColumn>,
     title: &str,
@@ -221,13 +239,15 @@ fn draw(
     let lines = sorted_rows(&columns);
     let all_lines = lines.len();
     let priority = |cell: &HeatCell| {
-        let own = caption::priority(cell.entry);
+        let role_priority = caption::priority(cell.entry);
         if cell.times_worse <= 1.0 {
-            own.max(caption::WINNER)
+            role_priority.max(caption::WINNER)
         } else {
-            own
+            role_priority
         }
     };
+    // Beyond the best rows, keep up to 8 that have a role, such as the baseline, or that win a
+    // column.
     let lines = best(lines, options.rows, 8, |line| {
         line.iter()
             .map(|(_, cell)| priority(cell))
@@ -244,36 +264,42 @@ fn draw(
         (line[0].1.row.clone(), is_bold)
     };
     let frame = Frame::new(&canvas, lines.iter().map(label), 0.0);
-    let least = Font::BODY
+    // A column fits the widest value, or 60 pixels if that is more, plus 12 pixels of padding. The
+    // columns are spread evenly over the fewest blocks that fit, and are at most 240 pixels wide.
+    let least_width = Font::BODY
         .widest(drawn().map(|cell| caption::value(cell.entry, metric, cell.value)))
         .max(60.0)
         + 12.0;
     let room = canvas.right() - frame.left;
-    let blocks = columns.len().div_ceil(((room / least) as usize).max(1));
+    let blocks = columns
+        .len()
+        .div_ceil(((room / least_width) as usize).max(1));
     let per_block = columns.len().div_ceil(blocks);
     let width = (room / per_block as f64).min(240.0).floor();
 
     for (block, names) in columns.chunks(per_block).enumerate() {
+        // A heading has at most 4 lines of 14 pixels. Its last line ends 3 pixels above the cells.
         let names: Vec<Vec<String>> = names
             .iter()
             .map(|c| Font::BODY.wrap(&c.name, width - 6.0, 4))
             .collect();
         let height = names.iter().map(Vec::len).max().unwrap_or(1) as f64 * 14.0 + 6.0;
-        for (place, name) in names.iter().enumerate() {
+        for (index, name) in names.iter().enumerate() {
             let y = canvas.y + height - 3.0 - name.len() as f64 * 7.0;
-            let x = frame.left + (place as f64 + 0.5) * width;
+            let x = frame.left + (index as f64 + 0.5) * width;
             canvas.lines((x, y), name, Font::BODY, HPos::Center);
         }
         canvas.y += height;
         for (row, line) in frame.place(&mut canvas, 24.0).iter().zip(&lines) {
             row.draw_label(&mut canvas);
             let cells: HashMap<usize, &HeatCell> = line.iter().copied().collect();
-            for place in 0..names.len() {
-                let x = frame.left + place as f64 * width;
+            for index in 0..names.len() {
+                let x = frame.left + index as f64 * width;
+                // Leave 2 pixels between neighbouring cells, both down and across.
                 let from = (x, row.marks.start + 1.0);
                 let to = (x + width - 2.0, row.marks.end - 1.0);
                 let centre = (x + width / 2.0 - 1.0, row.middle());
-                match cells.get(&(block * per_block + place)) {
+                match cells.get(&(block * per_block + index)) {
                     Some(cell) => draw_cell(&mut canvas, cell, metric, worst, [from, to], centre),
                     None => canvas.rect(from, to, BAND),
                 }
@@ -307,7 +333,9 @@ fn draw_cell(
     centre: Point,
 ) {
     let depth = cell.times_worse.log(worst);
-    // The dark theme swaps neither of these colours, since it leaves the cells as they are.
+    // The text is white on a dark cell and black on a light cell. The page's dark theme replaces
+    // the palette's colours, but leaves the cells' colours alone. So the text must stay as it is
+    // too, and uses a white and a black that are not in the palette.
     let colour = if depth > 0.7 {
         RGBColor(254, 254, 254)
     } else {
@@ -328,17 +356,19 @@ fn draw_cell(
 
 /// Returns the colour for a `depth` from 0 (best) to 1 (worst), interpolated along [`RAMP`].
 fn shade(depth: f64) -> RGBColor {
-    let place = depth.clamp(0.0, 1.0) * 3.0;
-    let lower = (place as usize).min(2);
+    // The four colours of the ramp have three gaps. `lower` is the colour at the start of the gap.
+    let position = depth.clamp(0.0, 1.0) * 3.0;
+    let lower = (position as usize).min(2);
     let mix = |channel: usize| {
         let from = RAMP[lower][channel];
         let to = RAMP[lower + 1][channel];
-        (from + (to - from) * (place - lower as f64)) as u8
+        (from + (to - from) * (position - lower as f64)) as u8
     };
     RGBColor(mix(0), mix(1), mix(2))
 }
 
-/// Draws the colour bar that explains the shades.
+/// Draws the colour bar that explains the shades. The bar is 24 boxes of 5 pixels, from the best
+/// colour to the worst. `worst` is how many times worse than the best the darkest colour is.
 fn colour_bar(canvas: &mut Canvas, worst: f64) {
     let left = MARGIN + 30.0;
     let y = canvas.y + 6.0;

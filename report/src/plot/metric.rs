@@ -3,6 +3,9 @@
 //! A *ranking* orders layouts by time, and each of its rows is an *entry*. An *overall* ranking
 //! combines several workloads. The *ranked time* is the median time by which the entries are
 //! ordered.
+//!
+//! A *case* is a layout timed with one store, reader and workload. An entry has one case for each
+//! workload that its ranking covers. A *request* is one read from the store, such as an HTTP GET.
 
 use crate::rank::{Entry, Ranking};
 use crate::stats::median;
@@ -29,22 +32,24 @@ impl Unit {
         }
     }
 
-    /// Returns the largest multiple of the unit that is not above the value, and its name, such as
-    /// `KiB`.
+    /// Returns the multiple of the unit in which to write `value`, as its size and its name. That
+    /// is the largest multiple not above the value: 5,000 bytes give `(1024.0, "KiB")`. A value
+    /// below every multiple gets the smallest.
     pub(super) fn step(self, value: f64) -> (f64, &'static str) {
-        let (first, factor, names): (f64, f64, &[&str]) = match self {
+        let (smallest, factor, names): (f64, f64, &[&str]) = match self {
             Self::Seconds => (1e-6, 1000.0, &["µs", "ms", "s"]),
             Self::Bytes => (1.0, 1024.0, &["B", "KiB", "MiB", "GiB", "TiB"]),
             Self::Rate => (1.0, 1024.0, &["B/s", "KiB/s", "MiB/s", "GiB/s", "TiB/s"]),
             Self::Count => (1.0, 1.0, &[""]),
         };
+        // The factor 1.000001 below keeps a rounding error from writing 1 ms as 1000 µs.
         let steps = (0..)
             .zip(names)
-            .map(|(power, name)| (first * factor.powi(power), *name));
+            .map(|(power, name)| (smallest * factor.powi(power), *name));
         steps
             .filter(|(step, _)| *step <= value * 1.000_001)
             .last()
-            .unwrap_or((first, names[0]))
+            .unwrap_or((smallest, names[0]))
     }
 }
 
@@ -100,7 +105,8 @@ impl Metric {
         self.unit().show(value)
     }
 
-    /// Returns an entry's value, if it was measured.
+    /// Returns an entry's value, if it was measured. For an entry with several workloads,
+    /// the axis title says how their values are combined.
     pub fn of(self, entry: &Entry) -> Option<f64> {
         let value = match self {
             Self::Time => Some(entry.time),
@@ -149,6 +155,7 @@ impl Metric {
             .iter()
             .filter_map(|entry| Some((entry, self.of(entry)?)));
         if self.follows_time() {
+            // The ranking is already in order of time.
             measured.next()
         } else {
             measured.min_by(|a, b| a.1.total_cmp(&b.1))
@@ -183,8 +190,9 @@ impl Metric {
     }
 }
 
-/// Returns the size of the selected values, as a weighted geometric mean of the workloads, like the
-/// time.
+/// Returns the bytes that an entry's workload selects, from which throughput is computed. Several
+/// workloads are combined by a weighted geometric mean, because their times are combined that way
+/// too. Returns `None` if a case did not save its selected size.
 fn selected(entry: &Entry) -> Option<f64> {
     let mut logs = 0.0;
     let mut weights = 0.0;

@@ -6,6 +6,10 @@
 //! A *ranking* orders layouts by time, and each of its rows is an *entry*. The *baseline* is the
 //! entry that the others are compared with. A *history* follows the same measurements across many
 //! results.
+//!
+//! A *run* is one saved result. A setting has a ranking for each workload. Its *main* ranking is
+//! the overall one, which combines the workloads, or else its first. The *viewer* is the page that
+//! `chunkbench view` writes.
 
 mod canvas;
 mod caption;
@@ -36,7 +40,8 @@ pub use metric::Metric;
 pub use timeline::timeline;
 pub use words::escape;
 
-/// The most rankings in a [`gallery`], whose reader has no controls to choose among them.
+/// Roughly the most rankings that a [`gallery`] draws. A gallery is one long page, with no controls
+/// by which to choose a ranking.
 const MOST_RANKINGS: usize = 24;
 /// The most settings in a [`gallery`].
 const MOST_SETTINGS: usize = 6;
@@ -113,7 +118,8 @@ pub fn charts<'a>(rankings: &[Ranking<'a>], focus: &Ranking<'a>, options: Option
 }
 
 /// Returns the charts for a static page or file: all charts of each setting's main ranking, and the
-/// ranking of each workload.
+/// ranking of each workload. If some rankings are left out, or there are none, the last chart is a
+/// note that says so.
 pub fn gallery(rankings: &[Ranking], options: Options) -> Vec<Chart> {
     let settings = summary::settings(rankings);
     let mut gallery = Vec::new();
@@ -134,7 +140,8 @@ pub fn gallery(rankings: &[Ranking], options: Options) -> Vec<Chart> {
         );
         gallery.extend(charts);
     }
-    // A chart that spans settings comes up once for each of them.
+    // A chart that compares settings, such as two stores, was drawn once for each of those
+    // settings. Keep only its first copy.
     let mut seen = HashSet::new();
     gallery.retain(|chart| seen.insert(chunkbench_model::random::digest(&chart.body)));
     let all = rankings.len();
@@ -161,6 +168,7 @@ pub fn svg(runs: &[Run]) -> String {
             "<g data-chart=\"{}\" transform=\"translate(0 {height})\">\n{}</g>\n",
             chart.name, chart.body
         );
+        // Leave 12 pixels between charts.
         height += chart.height + 12;
     }
     Chart {

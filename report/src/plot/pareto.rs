@@ -4,6 +4,9 @@
 //! A *ranking* orders layouts by time, and each of its rows is an *entry*. A *metric* is the
 //! quantity that a chart shows, such as time or requests. The *baseline* is the entry that the
 //! others are compared with.
+//!
+//! The *current* layout is the one that the user's data has now, and the *recommended* layout is
+//! the one that `tune` advises. A metric's *cost* is its value turned so that less is better.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -33,8 +36,9 @@ struct Dot<'e, 'a> {
     front: bool,
 }
 
-/// Returns the dots of a ranking, sorted by size. Returns `None` if the sizes are all alike, since
-/// the ranking then says it all.
+/// Returns the dots of a ranking, sorted by size, with those on the Pareto front marked. Returns
+/// `None` if all sizes are within 1% of each other, since the chart would then add nothing to the
+/// ranking's bar chart.
 fn dots<'e, 'a>(ranking: &'e Ranking<'a>, metric: Metric) -> Option<Vec<Dot<'e, 'a>>> {
     let dot = |entry| {
         Some(Dot {
@@ -53,6 +57,7 @@ fn dots<'e, 'a>(ranking: &'e Ranking<'a>, metric: Metric) -> Option<Vec<Dot<'e, 
     if dots.last()?.size <= dots[0].size * 1.01 {
         return None;
     }
+    // Going from small to large, a dot is on the front if it is better than every dot before it.
     let mut least = f64::INFINITY;
     for dot in &mut dots {
         dot.front = metric.cost(dot.value) < least;
@@ -80,15 +85,18 @@ pub(super) fn draw(ranking: &Ranking, options: Options) -> Option<Chart> {
         legend.push(((Outline::Ring, ORANGE), "baseline"));
     }
     canvas.legend(legend);
+    // `0.0..1.0` is a placeholder for the pixels, which `vertical_axis` sets, 260 pixels high.
     let values = Scale::around(dots.iter().map(|dot| dot.value), metric.unit(), 0.0..1.0);
     let axis_title = metric.title(ranking.workload.is_none());
     let (values, across) = vertical_axis(&mut canvas, values, &axis_title, 260.0);
+    // The area in which labels may lie. It reaches 6 pixels above the top of the axis.
     let plot = (across.clone(), values.pixels.end - 6.0..values.pixels.start);
     let sizes = Scale::around(dots.iter().map(|dot| dot.size), Unit::Bytes, across);
     axes(&mut canvas, &sizes, "Stored size", Above::Plot(&values));
     let point = |dot: &Dot| (sizes.at(dot.size), values.at(dot.value));
 
     let front: Vec<Point> = dots.iter().filter(|dot| dot.front).map(point).collect();
+    // Join the dots of the front by steps: across to the next size, then to the next value.
     let stairs: Vec<Point> = front
         .windows(2)
         .flat_map(|pair| [pair[0], (pair[1].0, pair[0].1), pair[1]])
@@ -98,12 +106,14 @@ pub(super) fn draw(ranking: &Ranking, options: Options) -> Option<Chart> {
         .baseline()
         .filter(|entry| entry.case().current)
         .or(ranking.entries.iter().find(|entry| entry.case().current));
+    // Only the baseline and the recommended layout have a priority above `WINNER`.
     let needs_label = |dot: &Dot| {
         dot.front
             || caption::priority(dot.entry) > caption::WINNER
             || current.is_some_and(|entry| std::ptr::eq(entry, dot.entry))
     };
-    // Dots that lie on top of each other are drawn once, which bounds the chart's size.
+    // Of the unlabelled dots in each square of 5 pixels, only one is drawn. That bounds the SVG's
+    // size.
     let mut taken = HashSet::new();
     let mut drawn: Vec<&Dot> = dots.iter().collect();
     drawn.retain(|dot| {
@@ -114,6 +124,7 @@ pub(super) fn draw(ranking: &Ranking, options: Options) -> Option<Chart> {
         let square = ((x / 5.0) as i32, (y / 5.0) as i32);
         taken.insert(square)
     });
+    // Dots with a label are drawn last, and so on top.
     drawn.sort_by_key(|dot| needs_label(dot));
     for dot in &drawn {
         let colour = if dot.front { BLUE } else { QUIET };
@@ -127,6 +138,7 @@ pub(super) fn draw(ranking: &Ranking, options: Options) -> Option<Chart> {
         });
     }
 
+    // A chart of up to 6 dots has room to label them all.
     let mut to_label: Vec<&Dot> = drawn
         .iter()
         .copied()
@@ -140,6 +152,7 @@ pub(super) fn draw(ranking: &Ranking, options: Options) -> Option<Chart> {
     });
     to_label.truncate(MOST_NAMED);
     to_label.sort_by(|a, b| a.size.total_cmp(&b.size));
+    // Labels must keep clear of the dots, and of the steps of the front.
     let mut occupied: Vec<Area> = drawn.iter().map(|dot| around(point(dot), 4.0)).collect();
     for line in stairs.windows(2) {
         let (x1, y1) = line[0];
@@ -159,7 +172,7 @@ fn around((x, y): Point, radius: f64) -> Area {
 
 /// Writes the names of the `to_label` dots beside them, inside `plot` and clear of the marks in
 /// `occupied`. If a name does not fit, all dots get numbers instead, which are listed below the
-/// plot.
+/// plot. `point` gives a dot's position in pixels.
 fn draw_labels(
     canvas: &mut Canvas,
     to_label: &[&Dot],
@@ -168,7 +181,9 @@ fn draw_labels(
     plot: &Area,
     metric: Metric,
 ) {
-    // A number that finds no clear room may cover other marks, but never these obstacles.
+    // There are two lists of areas to avoid. `occupied` has every mark. `obstacles` has only the
+    // labelled dots and the numbers placed so far. A number first looks for room clear of
+    // `occupied`. Failing that, it only keeps clear of `obstacles`, and may cover lesser marks.
     let mut obstacles: Vec<Area> = to_label.iter().map(|dot| around(point(dot), 7.0)).collect();
     occupied.extend(obstacles.clone());
 
@@ -176,6 +191,7 @@ fn draw_labels(
         .iter()
         .map(|dot| caption::label(dot.entry))
         .collect();
+    // Try the names on a copy, so that a failed attempt reserves nothing.
     let mut taken = occupied.clone();
     let places: Option<Vec<Point>> = to_label
         .iter()
@@ -193,6 +209,7 @@ fn draw_labels(
         let number = format!("{number}");
         let centre = point(dot);
         let width = Font::BOLD.width(&number);
+        // A reservation is pushed onto one list only, so each is then copied to the other list.
         let clear = reserve_label_area(centre, width, plot, &mut occupied);
         if clear.is_some() {
             obstacles.extend(occupied.last().cloned());
@@ -211,7 +228,8 @@ fn draw_labels(
 }
 
 /// Writes a dot's label over a blank box that hides the grid lines. A line ties the label to the
-/// dot, unless they are level.
+/// dot, unless they are level. `centre` is the dot's position, and `(x, y)` is the label's left
+/// edge and vertical centre.
 fn draw_label(canvas: &mut Canvas, centre: Point, (x, y): Point, text: &str, font: Font) {
     let end = x + font.width(text);
     if (y - centre.1).abs() > 1.0 {
@@ -230,7 +248,8 @@ fn draw_label(canvas: &mut Canvas, centre: Point, (x, y): Point, text: &str, fon
 type Area = (Range<f64>, Range<f64>);
 
 /// Finds room for a label of this width next to a point, inside `plot`, and adds that room to
-/// `taken`. Returns the label's left edge and vertical centre.
+/// `taken`. Returns the label's left edge and vertical centre. Returns `None` if no position next
+/// to the point is free.
 fn reserve_label_area(
     (x, y): Point,
     width: f64,
@@ -240,6 +259,9 @@ fn reserve_label_area(
     let right = x + 11.0;
     let left = x - 11.0 - width;
     let middle = x - width / 2.0;
+    // Each candidate is the label's left edge and its offset downwards, in pixels. In order of
+    // preference they lie beside the point, at its four corners, above it and below it. A label
+    // reaches 7 pixels above and below its centre.
     let candidates = [
         (right, 0.0),
         (left, 0.0),

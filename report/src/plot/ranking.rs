@@ -4,6 +4,10 @@
 //! A *ranking* orders layouts by time, and each of its rows is an *entry*. The *baseline* is the
 //! entry that the others are compared with. A *metric* is the quantity that a chart shows, such as
 //! time or requests.
+//!
+//! A *tier* is a numbered group of entries, and tier 1 is the fastest. Tiers need *paired* times,
+//! which come from entries that took turns in the rounds of one run. The *current* layout is the
+//! one that the user's data has now.
 
 use plotters::style::text_anchor::HPos;
 
@@ -29,6 +33,7 @@ pub(super) fn draw(ranking: &Ranking, options: Options) -> Option<Chart> {
         all.sort_by(|a, b| a.1.total_cmp(&b.1));
     }
     let measured_count = all.len();
+    // Beyond the best rows, keep up to 4 with a role: baseline, recommended or current.
     let shown = best(all, options.rows, 4, |(entry, _)| caption::priority(entry));
     if shown.is_empty() {
         return None;
@@ -93,8 +98,9 @@ fn draw_rows(
     let labels = shown
         .iter()
         .map(|(entry, _)| (caption::label(entry), caption::is_notable(entry)));
+    // The labels are indented by 32 pixels if the tier's number stands before them.
     let frame = Frame::new(canvas, labels, if has_tiers { 32.0 } else { 4.0 });
-    let base = ranking.baseline().and_then(|entry| metric.of(entry));
+    let baseline_value = ranking.baseline().and_then(|entry| metric.of(entry));
     let mut values = Vec::new();
     let mut ratios = Vec::new();
     for &(entry, value) in shown {
@@ -103,7 +109,7 @@ fn draw_rows(
             entry,
             metric,
             value,
-            base,
+            baseline_value,
             frame.narrow,
         ));
     }
@@ -114,10 +120,12 @@ fn draw_rows(
     } else {
         "speed vs baseline"
     };
+    // Lay out the columns from the right: the comparison with the baseline, the value, and then the
+    // end of the bars, with 14 pixels between them.
     let ratio_width = Font::BODY.widest(&ratios).max(Font::BODY.width(heading));
     let ratio_x = canvas.right() - 4.0 - ratio_width;
     let value_x = ratio_x - 14.0;
-    let end = value_x - Font::BODY.widest(&values) - 14.0;
+    let bars_end = value_x - Font::BODY.widest(&values) - 14.0;
     let y = canvas.y + 6.0;
     if has_tiers {
         canvas.text((MARGIN + 4.0, y), "tier", Font::SMALL, HPos::Left);
@@ -126,6 +134,7 @@ fn draw_rows(
     canvas.text((ratio_x, y), heading, Font::SMALL, HPos::Left);
     canvas.y += 16.0;
 
+    // Place the rows, and shade those of every other tier so that the tiers stand apart.
     let right = canvas.right();
     let rows = frame.place(canvas, if frame.narrow { 20.0 } else { 24.0 });
     for (row, (entry, _)) in rows.iter().zip(shown) {
@@ -133,10 +142,15 @@ fn draw_rows(
             canvas.rect((MARGIN, row.whole.start), (right, row.whole.end), BAND);
         }
     }
+    // The axis must reach both ends of every interval, and is at least 20 pixels long.
     let ends = shown.iter().flat_map(|&(entry, value)| {
         <[f64; 2]>::from(metric.interval(entry).unwrap_or((value, value)))
     });
-    let scale = Scale::from_zero(ends, metric.unit(), frame.left..end.max(frame.left + 20.0));
+    let scale = Scale::from_zero(
+        ends,
+        metric.unit(),
+        frame.left..bars_end.max(frame.left + 20.0),
+    );
     let axis_title = metric.title(ranking.workload.is_none());
     axes(canvas, &scale, &axis_title, frame.above(&rows));
 
@@ -146,7 +160,7 @@ fn draw_rows(
     {
         canvas.dashed((MARGIN, row.whole.start), (right, row.whole.start), QUIET);
     }
-    for (place, (row, &(entry, value))) in rows.iter().zip(shown).enumerate() {
+    for (index, (row, &(entry, value))) in rows.iter().zip(shown).enumerate() {
         let x = scale.at(value);
         let y = row.middle();
         let tier = tier(entry).map(|tier| tier.to_string()).unwrap_or_default();
@@ -165,14 +179,16 @@ fn draw_rows(
             if let Some((low, high)) = metric.interval(entry) {
                 canvas.whisker((scale.at(low), y), (scale.at(high), y), INK);
             }
-            canvas.text((value_x, y), &values[place], Font::BODY, HPos::Right);
-            canvas.text((ratio_x, y), &ratios[place], Font::NOTE, HPos::Left);
+            canvas.text((value_x, y), &values[index], Font::BODY, HPos::Right);
+            canvas.text((ratio_x, y), &ratios[index], Font::NOTE, HPos::Left);
         });
     }
 }
 
-/// Returns the text that compares an entry's `value` with the baseline's, `base`. With `brief`, a
-/// speed-up has no interval.
+/// Returns the text that compares an entry's `value` with `base`, the baseline's value. For time
+/// and throughput, the text is the speed-up, where above 1x is better, and `brief` leaves out its
+/// interval. For other metrics, it is `value` divided by `base`, where below 1x is better. The text
+/// is empty if there is nothing to compare with.
 fn baseline_comparison(
     entry: &Entry,
     metric: Metric,

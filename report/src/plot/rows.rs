@@ -1,5 +1,8 @@
 //! Lays out a chart that has one labelled row for each layout. Labels stand beside their rows, or
 //! above them on a narrow page.
+//!
+//! A *mark* is what shows a row's value: a bar, a dot or a coloured cell. A chart first makes a
+//! [`Frame`] from its labels, and then calls [`Frame::place`] to get the position of each [`Row`].
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -34,6 +37,7 @@ impl Row {
         self.marks.start.midpoint(self.marks.end)
     }
 
+    /// Draws the row's label at its position.
     pub(super) fn draw_label(&self, canvas: &mut Canvas) {
         canvas.lines(self.label_at, &self.lines, self.font, HPos::Left);
     }
@@ -41,6 +45,7 @@ impl Row {
 
 /// The wrapped labels of all rows, and the room that they leave for marks.
 pub(super) struct Frame {
+    /// The lines of each row's label, and its font.
     labels: Vec<(Vec<String>, Font)>,
     indent: f64,
     /// Whether labels stand above their rows.
@@ -58,6 +63,7 @@ impl Frame {
         indent: f64,
     ) -> Self {
         let narrow = canvas.width < NARROW;
+        // Labels beside their rows may take 42% of the width. A label has at most 4 lines.
         let room = canvas.inner_width() * if narrow { 1.0 } else { 0.42 } - indent;
         let wrap = |(label, bold): (String, bool)| {
             let font = if bold { Font::BOLD } else { Font::BODY };
@@ -72,40 +78,44 @@ impl Frame {
             labels,
             indent,
             narrow,
+            // Beside the labels, the marks start 14 pixels after the widest label.
             left: MARGIN + indent + if narrow { 0.0 } else { widest + 14.0 },
         }
     }
 
     /// Places the rows below the content so far, each with at least `height` pixels for its marks.
+    /// Moves `canvas.y` below the last row, and draws nothing.
     pub(super) fn place(&self, canvas: &mut Canvas, height: f64) -> Vec<Row> {
         let mut rows = Vec::new();
         for (lines, font) in &self.labels {
             let top = canvas.y;
-            let text = lines.len() as f64 * LINE_HEIGHT + 6.0;
-            let above = if self.narrow { text } else { 0.0 };
+            let label_height = lines.len() as f64 * LINE_HEIGHT + 6.0;
+            let height_above_marks = if self.narrow { label_height } else { 0.0 };
             let marks_height = if self.narrow {
                 height
             } else {
-                height.max(text)
+                height.max(label_height)
             };
             let label_down = if self.narrow {
-                text / 2.0 + 2.0
+                label_height / 2.0 + 2.0
             } else {
                 marks_height / 2.0
             };
-            canvas.y += above + marks_height;
+            canvas.y += height_above_marks + marks_height;
             rows.push(Row {
                 lines: lines.clone(),
                 font: *font,
                 label_at: (MARGIN + self.indent, top + label_down),
                 whole: top..canvas.y,
-                marks: top + above..canvas.y,
+                marks: top + height_above_marks..canvas.y,
             });
         }
         rows
     }
 
-    /// Says how far up grid lines may run. They stay short where they would cross the labels.
+    /// Returns the height up to which the horizontal axis draws its vertical grid lines. The lines
+    /// run through all `rows` if the labels stand beside the rows. Labels above the rows would be
+    /// crossed by the lines, so in that case the lines are only 1 pixel long.
     pub(super) fn above(&self, rows: &[Row]) -> Above<'static> {
         let top = if self.narrow {
             rows.last().map(|row| row.whole.end - 1.0)
@@ -116,9 +126,10 @@ impl Frame {
     }
 }
 
-/// Chooses the rows to draw. It keeps the first `most` items. Of the rest, it keeps up to `more`
-/// items, by highest priority. An item with priority 0 is never among those. The order stays as it
-/// is.
+/// Chooses the rows to draw from `items`, which are sorted with the best first. It keeps the first
+/// `most` items. It also keeps up to `more` later items that matter for another reason, such as the
+/// layout that the others are compared with. Those are the later items with the highest `priority`,
+/// where 0 means never. The order stays as it is.
 pub(super) fn best<T>(
     items: Vec<T>,
     most: usize,

@@ -19,7 +19,9 @@ const MOST_LINEAR_RATIO: f64 = 50.0;
 /// One axis: a range of values, and the pixels that it is drawn over.
 #[derive(Clone)]
 pub(super) struct Scale {
+    /// The value at the start of the axis.
     low: f64,
+    /// The value at the end of the axis.
     high: f64,
     /// Whether the axis is logarithmic.
     pub log: bool,
@@ -30,7 +32,8 @@ pub(super) struct Scale {
     labels: Vec<(f64, String)>,
 }
 
-/// Returns the lowest and the highest finite value, or 0 and 1 if no value is above zero.
+/// Returns the lowest and the highest finite value, or 0 and 1 if no value is above zero. Values
+/// are clamped to between 0 and 1e30. Here and below, a value up to 1e-30 counts as zero.
 fn extremes(values: impl IntoIterator<Item = f64>) -> (f64, f64) {
     let mut low = f64::INFINITY;
     let mut high = 0.0;
@@ -60,6 +63,7 @@ impl Scale {
         }
         Self {
             low: 0.0,
+            // Leave 4% of room after the highest value.
             high: high * 1.04,
             log: false,
             unit,
@@ -75,6 +79,7 @@ impl Scale {
         pixels: Range<f64>,
     ) -> Self {
         let (low, high) = extremes(values);
+        // A log scale is used above a ratio of 6, with 7% of its length added at each end.
         if low > 1e-30 && high / low > 6.0 {
             let padding = (high / low).powf(0.07);
             return Self {
@@ -86,6 +91,7 @@ impl Scale {
                 labels: Vec::new(),
             };
         }
+        // Add a tenth of the range at each end, and at least 5% of the highest value.
         let padding = ((high - low) * 0.1).max(high * 0.05);
         Self {
             low: (low - padding).max(0.0),
@@ -148,6 +154,7 @@ impl Scale {
             } else {
                 let (factor, _) = self.unit.step(self.high);
                 let range = RangedCoordf64::from(self.low / factor..self.high / factor);
+                // Ask for at most 8 ticks, and one fewer at each level, down to 2.
                 for point in range.key_points(8 - level.min(6)) {
                     let is_whole = point.fract().abs() < 1e-9;
                     if is_whole || self.unit != Unit::Count {
@@ -187,6 +194,9 @@ impl Scale {
 
     /// Returns the ticks of a log scale, which get fewer with each `level`.
     fn log_ticks(&self, level: usize) -> Vec<f64> {
+        // The ticks are each of `multiples` times every `power_step`th power of `base`. Sizes get
+        // powers of 2. Other units get 1, 2, 5, 10, then 1, 3, 10, and then ever fewer powers of
+        // 10.
         let (base, multiples, power_step): (f64, &[f64], usize) = match (self.unit, level) {
             (Unit::Bytes | Unit::Rate, _) => (2.0, &[1.0], level + 1),
             (_, 0) => (10.0, &[1.0, 2.0, 5.0], 1),
@@ -205,6 +215,8 @@ impl Scale {
     }
 
     /// Returns a copy for use as the horizontal axis, with only those labels that fit side by side.
+    /// `width` is the chart's width in pixels. Labels are at least 10 pixels apart, and round ticks
+    /// are chosen to leave 18.
     fn horizontal(&self, width: f64) -> Self {
         let mut labels = if self.labels.is_empty() {
             self.round_labels(|text| Font::SMALL.width(text) + 18.0)
@@ -261,13 +273,15 @@ impl ValueFormatter<f64> for Scale {
         let label = self
             .labels
             .iter()
-            .find(|(own, _)| own.total_cmp(value).is_eq());
+            .find(|(tick, _)| tick.total_cmp(value).is_eq());
         label.map(|(_, text)| text.clone()).unwrap_or_default()
     }
 }
 
 /// Makes room for a plot with a vertical axis: writes that axis's title, and moves to the bottom of
 /// the plot. Returns the axis with its pixels set, and the pixels left for the horizontal axis.
+/// `name` is the title, and `height` is the plot's height in pixels. The axis itself is drawn
+/// later, by [`axes`].
 pub(super) fn vertical_axis(
     canvas: &mut Canvas,
     mut scale: Scale,
@@ -278,6 +292,8 @@ pub(super) fn vertical_axis(
     let top = canvas.y + 10.0;
     canvas.y = top + height;
     scale.pixels = canvas.y..top;
+    // Ticks are at least 30 pixels apart. The gutter is the room for their labels, left of the
+    // plot.
     scale.labels = scale.round_labels(|_| 30.0);
     let gutter = Font::SMALL.widest(scale.labels.iter().map(|(_, text)| text)) + 10.0;
     (scale, MARGIN + gutter..canvas.right())
@@ -310,6 +326,7 @@ pub(super) fn axes(canvas: &mut Canvas, across: &Scale, name: &str, above: Above
     let middle = across.pixels.start.midpoint(across.pixels.end);
     let fits = Font::BODY.width(&title) / 2.0 <= middle.min(canvas.width - middle) - 4.0;
     let width = canvas.width;
+    // The pixels below the axis: for the tick labels, and for the title too if it fits there.
     let below = if fits { 42 } else { 24 };
     canvas.y += f64::from(below);
     canvas.paint_down_to(canvas.y + 1.0, |svg| {

@@ -3,6 +3,11 @@
 //!
 //! A *ranking* orders layouts by time, on one store and with one reader. The *focus* is the ranking
 //! that the user chose to look at. A [`Facet`] says in which respect the sides differ.
+//!
+//! A *link* is a simulated network between the reader and the store, such as `--network cloud`. A
+//! facet's *loose* axes may differ between sides too, because they do not apply to every side: a
+//! server has no page cache. A *metric* is the quantity that is shown, such as time, and its *cost*
+//! is its value turned so that less is better.
 
 use plotters::style::text_anchor::HPos;
 
@@ -38,7 +43,9 @@ pub(super) fn readers(rankings: &[Ranking], focus: &Ranking, options: Options) -
     draw(facet, "reader", rankings, focus, options).map(|canvas| canvas.finish("readers"))
 }
 
-/// Draws the chart for one facet. `what` is the noun for a side, such as `store`.
+/// Draws the chart that compares the sides of `facet`. `what` is the noun for a side, such as
+/// `store`. Returns `None` if there are fewer than two sides. The caller still has to finish the
+/// canvas, which gives the chart its name.
 fn draw(
     facet: Facet,
     what: &str,
@@ -48,6 +55,7 @@ fn draw(
 ) -> Option<Canvas> {
     let metric = options.metric;
     let mut facet_values = facet.values_by_side(rankings, focus, metric)?;
+    // Each side needs a symbol of its own, so sides beyond the last symbol are left out.
     let sides = facet_values.sides.len().min(SERIES.len());
     for (_, dots) in &mut facet_values.rows {
         dots.retain(|dot| dot.side < sides);
@@ -62,6 +70,8 @@ fn draw(
     let wins = |dot: &Dot| metric.cost(dot.value) <= best_cost[dot.side];
     let priority =
         |dot: &Dot| caption::priority(dot.entry).max(if wins(dot) { caption::WINNER } else { 0 });
+    // A row grows with its number of sides, so fewer rows are shown, but at least 4. Beyond those,
+    // there is room for each side's winner and for 2 rows with a role, such as the baseline.
     let most = (options.rows / sides).max(4);
     let shown = best(facet_values.rows, most, sides + 2, |(_, dots)| {
         dots.iter().map(priority).max().unwrap_or(0)
@@ -71,6 +81,7 @@ fn draw(
     let subject = caption::capital(metric.name());
     let title = format!("{subject} by {what}: {}", caption::workload(focus));
     let mut canvas = Canvas::new(options.width, &title, &facet_values.setting);
+    // A store is described as `on s3://bench`, and the legend drops the `on`.
     let names = facet_values
         .sides
         .iter()
@@ -91,6 +102,7 @@ fn draw(
         size: Font::SMALL.size,
         ..Font::BOLD
     };
+    // The axis ends early enough for a value to be written after the last dot.
     let end = right - winner_font.widest(dots().map(text)) - 10.0;
     let values = dots().flat_map(|dot| <[f64; 2]>::from(ends(dot)));
     let scale = Scale::from_zero(values, metric.unit(), frame.left..end);
@@ -100,6 +112,7 @@ fn draw(
     for (row, (label, dots)) in rows.iter().zip(&shown) {
         row.draw_label(&mut canvas);
         for dot in dots {
+            // The dots of a row are stacked in the order of the sides, around the row's middle.
             let y = row.middle() + (dot.side as f64 - (sides - 1) as f64 / 2.0) * DOT_SPACING;
             let low = scale.at(ends(dot).0);
             let high = scale.at(ends(dot).1);

@@ -42,6 +42,8 @@ impl Mark {
         } = *self;
         let filled = &colour.filled();
         let stroke = &colour.stroke_width(2);
+        // A diamond and a triangle reach 1 pixel beyond the radius. A bar and a dash ignore the
+        // radius, and are 13 pixels long.
         match shape {
             Outline::Circle => surface.draw_circle(self.at, r.unsigned_abs(), filled, true),
             Outline::Ring => surface.draw_circle(self.at, r.unsigned_abs(), stroke, false),
@@ -68,6 +70,7 @@ impl Mark {
     }
 }
 
+/// Tells plotters the one position of a mark, which plotters converts to pixels.
 impl<'a> PointCollection<'a, (i32, i32)> for &'a Mark {
     type Point = &'a (i32, i32);
     type IntoIter = std::iter::Once<Self::Point>;
@@ -77,6 +80,7 @@ impl<'a> PointCollection<'a, (i32, i32)> for &'a Mark {
     }
 }
 
+/// Lets plotters draw a mark at the position that it has converted.
 impl<B: DrawingBackend> Drawable<B> for Mark {
     fn draw<I: Iterator<Item = (i32, i32)>>(
         &self,

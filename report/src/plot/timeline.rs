@@ -18,6 +18,8 @@ use crate::history::{HistoryFigure, RunSummary, Series, values};
 
 /// Draws one figure of a series, such as its time, if any run measured it.
 pub fn timeline(series: &Series, figure: HistoryFigure, width: u32) -> Option<Chart> {
+    // Each value comes with the index of its run in `series.points`. A point is a run and the
+    // case's numbers in that run.
     let values = values(&series.points, figure);
     if values.is_empty() {
         return None;
@@ -32,6 +34,8 @@ pub fn timeline(series: &Series, figure: HistoryFigure, width: u32) -> Option<Ch
             (Unit::Bytes, caption::capital(figure.name()))
         }
     };
+    // A linear axis gets 20% of room above the values. A log axis is fitted to the true values
+    // instead. `0.0..1.0` is a placeholder for the pixels, which `vertical_axis` sets.
     let scale = Scale::from_zero(values.iter().map(|&(_, value)| value * 1.2), unit, 0.0..1.0);
     let scale = if scale.log {
         Scale::around(values.iter().map(|&(_, value)| value), unit, 0.0..1.0)
@@ -40,6 +44,7 @@ pub fn timeline(series: &Series, figure: HistoryFigure, width: u32) -> Option<Ch
     };
     let (scale, across) = vertical_axis(&mut canvas, scale, &name, 170.0);
     let n = series.points.len();
+    // Each run gets a slot that is `pitch` pixels wide, and `x` gives the centre of a run's slot.
     let pitch = (across.end - across.start) / n as f64;
     let x = |at: usize| across.start + (at as f64 + 0.5) * pitch;
 
@@ -52,6 +57,7 @@ pub fn timeline(series: &Series, figure: HistoryFigure, width: u32) -> Option<Ch
             Font::SMALL.wrap(&run.name(), 120.0, 1).concat()
         }
     };
+    // Label only so many runs that the labels are at least 110 pixels apart.
     let ticks: Vec<_> = (0..n)
         .step_by((110.0 / pitch).ceil() as usize)
         .map(|at| (at as f64 + 0.5, label(series.points[at].0)))
@@ -67,6 +73,7 @@ pub fn timeline(series: &Series, figure: HistoryFigure, width: u32) -> Option<Ch
             .interval
             .filter(|_| figure == HistoryFigure::Time)
     };
+    // One edge of the band of 95% intervals. `pick` takes an interval's lower or upper end.
     let edge = |pick: fn((f64, f64)) -> f64| -> Vec<Point> {
         values
             .iter()
@@ -142,6 +149,7 @@ fn draw_runs(
         canvas.data_point(&run.name(), value.unwrap_or(f64::NAN), &hover, |canvas| {
             canvas.hover_area((x(at) - pitch / 2.0, top), (x(at) + pitch / 2.0, bottom));
             match value {
+                // Runs that are under 5 pixels apart get no dots, and only the line shows them.
                 Some(value) if pitch >= 5.0 => {
                     let radius = (pitch / 3.0).clamp(2.0, 3.0);
                     canvas.symbol((x(at), scale.at(value)), (Outline::Circle, BLUE), radius);
@@ -153,8 +161,8 @@ fn draw_runs(
     }
 }
 
-/// Draws a vertical line for each step, with its size where there is room. `x` gives the pixel
-/// of a run's index.
+/// Draws a vertical line for each step, with its size where there is room. `x` gives the pixel of a
+/// run's index. A step up is a regression, and is red. A step down is green.
 fn draw_steps(
     canvas: &mut Canvas,
     series: &Series,
@@ -177,6 +185,8 @@ fn draw_steps(
         canvas.data_point(&label, step.ratio(), &hover, |canvas| {
             canvas.line((middle, top), (middle, bottom), colour, 2);
             let width = Font::BOLD.width(&change);
+            // The label stands 5 pixels right of the line, or left of it if it would pass the
+            // margin.
             let left = if middle + 5.0 + width > right {
                 middle - 5.0 - width
             } else {

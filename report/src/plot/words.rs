@@ -55,6 +55,8 @@ impl Font {
 
     /// Returns an upper bound on a character's width in pixels.
     fn char_width(self, c: char) -> f64 {
+        // Widths are in ems, which are multiples of the font's size. The wide scripts of East Asia
+        // start at U+2E80.
         let ems = match c {
             'i' | 'j' | 'l' | '\'' => 0.23,
             ' ' | '\u{a0}' | ',' | '.' | ':' | ';' | '/' | '!' | '|' | '[' | ']' | '\\' | 'f'
@@ -69,6 +71,7 @@ impl Font {
             _ if c < '\u{2e80}' => 1.0,
             _ => 1.3,
         };
+        // Add 2% to stay above the true width, or 12% for bold text.
         ems * self.size * if self.bold { 1.12 } else { 1.02 }
     }
 
@@ -118,8 +121,9 @@ impl Font {
         lines
     }
 
-    /// Returns the byte offset of the first character that does not fit. The very first one always
-    /// fits.
+    /// Returns the byte offset of the first character of `text` that does not fit in `width`
+    /// pixels, or `None` if all of it fits. The text's first character always counts as fitting, so
+    /// that wrapping makes progress.
     fn overflow(self, text: &str, width: f64) -> Option<usize> {
         let mut used = 0.0;
         text.char_indices().find_map(|(at, c)| {

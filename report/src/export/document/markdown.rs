@@ -31,6 +31,7 @@ impl Document {
                 }
             };
             let is_item = matches!(block, Block::Item(_));
+            // An empty line separates blocks, except the items of one list.
             let gap = if out.is_empty() || (in_list && is_item) {
                 ""
             } else {
@@ -45,12 +46,14 @@ impl Document {
 
 /// Writes a table in GitHub's Markdown.
 fn markdown_table(table: &Table) -> String {
+    // Builds one line of the table from the text that `cell` gives for each column.
     let line = |cell: &dyn Fn(&Column) -> String| {
         let cells: Vec<String> = table.columns.iter().map(cell).collect();
         format!("| {} |", cells.join(" | "))
     };
     let mut lines = vec![
         line(&|column| escape(&column.head)),
+        // The second line aligns each column: `--:` to the right, and `:--` to the left.
         line(&|column| if column.numeric { "--:" } else { ":--" }.into()),
     ];
     let rows = table.columns.first().map_or(0, |column| column.cells.len());
@@ -61,6 +64,7 @@ fn markdown_table(table: &Table) -> String {
 /// Escapes text so that GitHub shows it as it is: no markup, no HTML, and no mention of a user.
 fn escape(text: &str) -> String {
     let chars: Vec<char> = printable(text.trim()).chars().collect();
+    // Whether there is a letter or a digit at an index. `None` is the place before the text.
     let in_word = |place: Option<usize>| {
         place
             .and_then(|at| chars.get(at))
@@ -70,8 +74,11 @@ fn escape(text: &str) -> String {
     for (at, &c) in chars.iter().enumerate() {
         match c {
             '<' => out.push_str("&lt;"),
+            // An underscore inside a word is not markup.
             '_' if in_word(at.checked_sub(1)) && in_word(Some(at + 1)) => out.push(c),
+            // A zero-width space after `@` keeps GitHub from notifying a user of that name.
             '@' if !in_word(at.checked_sub(1)) => out.push_str("@&#8203;"),
+            // At the start of a line, these would begin a quote, a heading or a list.
             '>' | '#' | '+' | '-' if at == 0 && chars.len() > 1 => out.extend(['\\', c]),
             '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '&' | '$' => out.extend(['\\', c]),
             _ => out.push(c),

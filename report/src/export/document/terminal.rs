@@ -1,4 +1,8 @@
 //! Draws a report's headings, sentences and tables for a terminal, wrapped to its width.
+//!
+//! A table that is too wide first loses its optional columns, and then has its text wrapped. The
+//! lost columns either *spill* into a second table below, or are *hidden* and named in a hint at
+//! the end. A *tone* is a line's emphasis: bold, dim, green or red.
 
 use std::fmt::Write;
 
@@ -39,6 +43,7 @@ impl Document {
                 Block::Space => screen.out.push('\n'),
             }
         }
+        // The hint need not name a column that one table hid, if another table showed it.
         screen.hidden.retain(|head| !screen.spilled.contains(head));
         if !screen.hidden.is_empty() {
             let hint = format!("A wider terminal also shows: {}.", screen.hidden.join(", "));
@@ -50,6 +55,7 @@ impl Document {
 
 /// The terminal text of a document, while it is being written.
 struct TerminalText {
+    /// The text so far.
     out: String,
     style: Style,
     /// The headings of the columns that did not fit.
@@ -86,11 +92,14 @@ impl TerminalText {
             - bullet.len();
         for (place, line) in wrap(&printable(text), width).iter().enumerate() {
             let lead = if place == 0 { bullet } else { "" };
+            // `0$` pads `lead` with spaces to the length of the bullet.
             self.line(&format!("{lead:0$}{line}", bullet.len()), tone);
         }
     }
 
-    /// Writes a table, dropping optional columns until it fits the terminal's width.
+    /// Writes a table, dropping optional columns until it fits the terminal's width. If the table
+    /// has a `spill` column, which names its rows, the dropped columns follow in a second table.
+    /// Otherwise their headings are recorded in `self.hidden`.
     fn table(&mut self, table: &Table) {
         let max_width = self.style.width.unwrap_or(usize::MAX);
         let needed = |columns: &[Column]| {
@@ -100,6 +109,7 @@ impl TerminalText {
                 .sum::<usize>()
         };
         let mut columns = table.columns.clone();
+        // Each dropped column comes with its index in the table, by which their order is restored.
         let mut left_out: Vec<(usize, Column)> = Vec::new();
         while needed(&columns) > max_width {
             let droppable = columns
@@ -126,7 +136,8 @@ impl TerminalText {
                     .extend(left_out.iter().map(|column| column.head.clone()));
                 let mut columns: Vec<Column> =
                     std::iter::once(names.clone()).chain(left_out).collect();
-                // One of the columns must stay, or the recursion would never end.
+                // Column 0 names the rows, so column 1 is the first spilled column. It must stay in
+                // the second table, or a column that never fits would spill for ever.
                 columns[1].drop_order = 0;
                 self.table(&Table {
                     columns,
@@ -150,6 +161,7 @@ impl TerminalText {
             .iter()
             .map(|column| column.width().min(max_width))
             .collect();
+        // Narrow the widest column of text by one character at a time, until the table fits.
         while widths.iter().map(|width| width + GAP).sum::<usize>() > max_width {
             let texts = widths
                 .iter_mut()
@@ -160,6 +172,7 @@ impl TerminalText {
             };
             *widest -= 1;
         }
+        // Row 0 is the headings, so row `n` shows the cells at index `n - 1`.
         for row in 0..=columns.first().map_or(0, |column| column.cells.len()) {
             let cell = |(column, &width): (&Column, &usize)| {
                 let text = if row == 0 {

@@ -4,6 +4,10 @@
 //! A *selection* is the part of the array that one read asks for. A *cell* is one box of a grid: a
 //! chunk, a shard or a read chunk. *Read chunks* are the blocks in which a reader such as Dask asks
 //! for the array.
+//!
+//! A *workload* is a pattern of reads, such as time series. A *result*, or *run*, holds the saved
+//! measurements of one benchmark. A *case* is one layout timed with one workload, and an *entry* is
+//! a layout's row in a ranking. A *pick* is the indices that a selection takes along one axis.
 
 use std::ops::Range;
 
@@ -39,22 +43,28 @@ pub(super) struct Viewport {
 
 /// One layout's grid, with one selection on it.
 pub(super) struct Picture<'e, 'a> {
+    /// The ranking's row for the layout, which gives the picture its label.
     pub entry: &'e Entry<'a>,
+    /// The entry's case for the pictured workload, with the run that holds the array's shape.
     pub at: CaseRef<'a>,
+    /// The part of the array that the workload's first read asks for.
     pub selection: Selection,
     /// Whether the selection is the first of several that the workload makes.
     pub is_first_of_several: bool,
     /// The shape and the name of the unit that is read whole: a `chunk`, or a sparse array's `row`
     /// or `column`. Contiguous data has none.
     pub read_unit: Option<(Dims, &'static str)>,
+    /// The shape of the shards, or `None` if the layout has no shards.
     pub shards: Option<Dims>,
-    /// The shape of the read chunks, if they cut across the chunks on disk.
+    /// The shape of the read chunks, if their edges split stored chunks so that some chunk is
+    /// fetched more than once. Otherwise `None`, and the read chunks are not drawn.
     pub read_chunks: Option<Dims>,
 }
 
 impl<'e, 'a> Picture<'e, 'a> {
     /// Works out the picture of one of an entry's cases. Returns `None` for a workload that writes,
-    /// or whose selection is unknown or too large.
+    /// or whose selection is unknown or too large. It also returns `None` if the case's layout
+    /// cannot be parsed, or the run did not save the shape of the case's array.
     pub(super) fn new(entry: &'e Entry<'a>, at: CaseRef<'a>) -> Option<Self> {
         let shape = &at.run.data.shape[..];
         let layout = at.case.layout.typed()?;
@@ -62,11 +72,14 @@ impl<'e, 'a> Picture<'e, 'a> {
         if at.run.array_of(at.case) != at.run.data.array {
             return None;
         }
+        // The shape comes from a file, so refuse an empty axis, and an axis of 2^48 indices or
+        // more.
         if !(1..=MAX_AXES).contains(&shape.len())
             || shape.iter().any(|length| !(1..1 << 48).contains(length))
         {
             return None;
         }
+        // Only the first selection is drawn, so cut a workload of many boxes down to one box.
         let (workload, several) = match at.case.workload.parse().ok()? {
             Workload::Window(size, boxes) => (Workload::Window(size, Some(1)), boxes != Some(1)),
             Workload::Tile(size, boxes) => (Workload::Tile(size, Some(1)), boxes != Some(1)),
@@ -75,6 +88,7 @@ impl<'e, 'a> Picture<'e, 'a> {
             Workload::Take(_, indices) if indices > MOST_CELLS => return None,
             workload => (workload, false),
         };
+        // A workload that replays a recorded trace needs the trace's file, and so gets no picture.
         let no_trace = |_: &_| Err(Error::invalid("a result holds no trace"));
         let job = workload.job(shape, &at.run.params, &no_trace).ok()?;
         let selection = job
@@ -82,6 +96,7 @@ impl<'e, 'a> Picture<'e, 'a> {
             .into_iter()
             .next()
             .filter(|step| volume(&step.shape()) > 0)?;
+        // Cuts the shape of a chunk or a shard down to the array's shape.
         let clipped = |lengths: &Dims| shape::Shape::from(&lengths[..]).clip(shape).ok();
         let unit = match (layout.encoding, shape, &layout.chunks) {
             (Encoding::Csr, &[_, columns], _) => Some((Dims::from_slice(&[1, columns]), "row")),
@@ -104,6 +119,8 @@ impl<'e, 'a> Picture<'e, 'a> {
                 _ => false,
             }
         };
+        // A batch fetches each chunk once whatever the read chunks are, so they do not matter to
+        // it.
         let mut blocks = None;
         if !job.batch
             && let Ok(requested) = at.case.read_chunksize.parse::<shape::Shape>()
@@ -164,6 +181,8 @@ impl<'e, 'a> Picture<'e, 'a> {
             let shards = counted(self.selection.cell_count(shards), "shard");
             parts.push(format!(" in {shards}"));
         }
+        // Under 1.005, the amplification would round to 1. From 1,000 on, it is shown as a whole
+        // number.
         parts.push(match self.amplification() {
             ..1.005 => ", and needs all of their values.".to_owned(),
             amplification @ ..1000.0 => {
@@ -190,29 +209,33 @@ impl<'e, 'a> Picture<'e, 'a> {
         parts.concat()
     }
 
-    /// Draws the grid into `area`, which is the pixels down and then across.
+    /// Draws the picture: the grid lines, the selection in blue, and in orange what is read without
+    /// being selected. `area` holds the range of pixels down, and then the range of pixels across.
     pub(super) fn draw(&self, canvas: &mut Canvas, viewport: &Viewport, area: &[Range<f64>; 2]) {
         let Viewport { axes, views } = viewport;
         let [ys, xs] = area;
         // The pixel of an index. Here and below, `side` is `DOWN` or `ACROSS`.
         let pixel_of = |side: usize, coordinate: u64| {
             let view = &views[side];
-            let share = (coordinate.clamp(view.start, view.end) - view.start) as f64
+            let fraction = (coordinate.clamp(view.start, view.end) - view.start) as f64
                 / (view.end - view.start) as f64;
-            area[side].start + share * (area[side].end - area[side].start)
+            area[side].start + fraction * (area[side].end - area[side].start)
         };
-        // The stretches of pixels that the selection covers, in whole cells of a grid.
+        // The ranges of pixels that the selection covers in one direction. With a `size`, the
+        // selection is first widened to whole cells of that shape. Ranges that touch are joined.
         let stretches = |side: usize, size: Option<&Dims>| {
             let Some(axis) = axes[side] else {
                 return vec![area[side].clone()];
             };
-            // Cells that are much smaller than a pixel are merged, which bounds the work.
+            // Tiny cells are merged so that about 400 at most are in view, which bounds the work.
             let smallest_cell = (views[side].end - views[side].start).div_ceil(400);
             let cell = size.map_or(1, |size| size[axis]).max(smallest_cell);
             let pick: &Pick = &self.selection.0[axis];
             let mut stretches: Vec<Range<f64>> = Vec::new();
             for positions in pick.cells(pick.within(&views[side]), cell) {
                 let start = pick.at(positions.start) / cell * cell;
+                // Start at least 2 pixels before the far edge, so that the last index stays
+                // visible.
                 let from = pixel_of(side, start).min(area[side].end - 2.0);
                 let to = pixel_of(side, start + cell);
                 match stretches.last_mut() {
@@ -226,6 +249,8 @@ impl<'e, 'a> Picture<'e, 'a> {
         let fill = |canvas: &mut Canvas, size: Option<&Dims>, colour: RGBAColor| {
             let downs = stretches(DOWN, size);
             let acrosses = stretches(ACROSS, size);
+            // A box is at least 2 pixels each way, or 1 where there are many. At most 10,000 are
+            // drawn.
             let is_crowded = downs.len() + acrosses.len() > 40;
             let least = if is_crowded { 1.0 } else { 2.0 };
             let boxes = downs
@@ -278,6 +303,7 @@ impl<'e, 'a> Picture<'e, 'a> {
             fill(canvas, None, BLUE.mix(0.8));
         }
         let lines = grid_lines(unit);
+        // Many lines get the lighter grey.
         let colour = if lines.len() > 40 { RULE } else { QUIET };
         for (from, to) in lines {
             canvas.line(from, to, colour, 1);
