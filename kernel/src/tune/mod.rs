@@ -1,9 +1,15 @@
-//! `tune`: searches for the fastest layout of a dataset within a time budget.
+//! `tune`: searches for the fastest layout of a dataset within a time limit.
 //!
-//! `survey` finds the arrays, and groups those with the same axes. `all_arrays` shares the budget
-//! among them. For each array, `cost_model` predicts the times of many `candidates`, `search` has
-//! the promising ones timed by [`crate::measure::trials`], and `choice` picks the winner.
-//! `workflow` strings that together with recording a program, rewriting INPUT and timing OUTPUT.
+//! `survey` finds the arrays, and groups those with the same axes. `all_arrays` divides the time
+//! among the arrays. For each array, `cost_model` predicts the times of many `candidates`, `search`
+//! has the promising candidates timed by [`crate::measure::trials`], and `choice` picks the winner.
+//! `workflow` strings the search together with logging the reads of a user's program, rewriting
+//! INPUT and timing OUTPUT.
+//!
+//! - INPUT is the user's dataset, and OUTPUT is the copy in a new layout that `apply` writes.
+//! - A **layout** is how an array is stored: its format, chunks, shards and codec.
+//! - A **candidate** is a layout with its read chunks, which are the blocks that one task of the
+//!   reading library reads. A **trial** is a candidate that is being written and timed.
 
 mod advice;
 mod advised;

@@ -1,5 +1,12 @@
-//! Quick measurements that the cost model needs: what a request to the real store takes, and what
-//! each codec does to the real data. A **price** here is in seconds, not in money.
+//! Quick measurements of what a read from the real store takes, and of what each codec does to the
+//! real data. From these figures, `tune`'s cost model predicts the time of a layout without writing
+//! it.
+//!
+//! - A **price** here is in seconds, not in money.
+//! - A **store** is where the layouts are written: a folder or a bucket. A **request** is one read
+//!   of a range of bytes from it.
+//! - A **link** is a simulated network between the reader and the store, such as `--network cloud`.
+//! - To **probe** is to take one of these quick measurements.
 
 use std::time::Instant;
 
@@ -14,7 +21,8 @@ use chunkbench_storage::store::{ByteSpan, Store, child};
 use crate::Result;
 use crate::measure::trials::TimingSetup;
 
-/// Returns the seconds of the quickest of so many runs of `work`.
+/// Runs `work` `times` times, and returns the seconds of the quickest run, which is the run that
+/// other activity disturbed least.
 fn fastest(times: usize, mut work: impl FnMut() -> Result<()>) -> Result<f64> {
     (0..times).try_fold(f64::INFINITY, |best, _| {
         let start = Instant::now();
@@ -22,14 +30,14 @@ fn fastest(times: usize, mut work: impl FnMut() -> Result<()>) -> Result<f64> {
     })
 }
 
-/// What reading a store takes, in seconds and bytes.
+/// The speed of a store, from which the cost model works out how long a layout's requests take.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct StorePrices {
-    /// The processor time of one request.
+    /// The processor seconds that each request takes, whatever its size.
     pub(super) request: f64,
-    /// The processor time of one byte.
+    /// The processor seconds that each byte of a request adds.
     pub(super) byte: f64,
-    /// The wait for a request's first byte.
+    /// The seconds of waiting for a request's first byte.
     pub(super) latency: f64,
     /// The bytes per second of one request.
     pub(super) bandwidth: f64,
@@ -38,8 +46,11 @@ pub(super) struct StorePrices {
 }
 
 impl StorePrices {
-    /// Returns the prices of a typical disk, behind the simulated link if there is one.
+    /// Returns the prices of a typical local disk, slowed down by the simulated link if there is
+    /// one. They serve where the store is not probed, as in a dry run.
     pub(super) fn assumed(setup: &TimingSetup) -> Self {
+        // A read from the page cache waits for nothing. It takes 4 microseconds, and copies 10
+        // GB/s.
         let warm = Self {
             request: 4e-6,
             byte: 1e-10,
@@ -47,6 +58,7 @@ impl StorePrices {
             bandwidth: f64::INFINITY,
             total: f64::INFINITY,
         };
+        // With a cold page cache, a read also waits 0.2 ms for a disk that delivers 1 GB/s.
         if setup.case.cache == Cache::Cold {
             Self {
                 latency: 2e-4,
@@ -59,10 +71,12 @@ impl StorePrices {
         .behind_link(setup)
     }
 
-    /// Returns these prices, made no better than the simulated link allows.
+    /// Returns these prices with the latency raised and the bandwidths lowered to those of the
+    /// simulated link. Without a link they are unchanged.
     fn behind_link(self, setup: &TimingSetup) -> Self {
         setup.case.link.as_ref().map_or(self, |link| Self {
-            // Handing a request from a fetching thread to a worker takes time too.
+            // Behind a link, one thread fetches and hands the bytes to a worker thread, so a
+            // request is taken to need at least 20 microseconds.
             request: self.request.max(2e-5),
             latency: self.latency.max(link.latency),
             bandwidth: self.bandwidth.min(link.bandwidth),
@@ -71,9 +85,12 @@ impl StorePrices {
         })
     }
 
-    /// Times a short and a long read of a probe object, which is written under `prefix`.
+    /// Measures the prices of a store. It writes a temporary object under `prefix`, times a read of
+    /// one byte and a read of the whole object, and deletes the object.
     pub(super) fn measure(setup: &TimingSetup, store: &dyn Store, prefix: &str) -> Result<Self> {
         let key = child(prefix, "probe");
+        // The object has 1 MiB, or a quarter of the scratch space if that is less, but at least 1
+        // KiB.
         let len = MIB.min(setup.scratch / 4).max(KIB);
         let mut out = Buffer::default();
         store.put(&key, &vec![1; len as usize])?;
@@ -84,15 +101,20 @@ impl StorePrices {
                     .map(drop)
             })
         };
-        let small = read(1)?;
-        let large = read(len)?;
+        let one_byte_s = read(1)?;
+        let whole_object_s = read(len)?;
         store.delete(&key)?;
-        let byte = (large - small).max(1e-6) / len as f64;
+        // The seconds for each further byte. Noise could make the difference zero or negative, so
+        // it counts as at least a microsecond.
+        let byte = (whole_object_s - one_byte_s).max(1e-6) / len as f64;
+        // On a store across a network, the measured times are waiting: they give the latency and
+        // the bandwidth. The processor times are then assumed, as is a total of at least 1 GB/s. On
+        // a local disk, the measured times are processor time.
         Ok(if store.waits() {
             Self {
                 request: 1e-4,
                 byte: 3e-10,
-                latency: small,
+                latency: one_byte_s,
                 bandwidth: 1.0 / byte,
                 total: (1.0 / byte).max(1e9),
             }
@@ -100,7 +122,7 @@ impl StorePrices {
         } else {
             let assumed = Self::assumed(setup);
             Self {
-                request: small.max(assumed.request),
+                request: one_byte_s.max(assumed.request),
                 byte,
                 ..assumed
             }
@@ -108,30 +130,33 @@ impl StorePrices {
     }
 }
 
-/// The chunk sizes at which a codec is probed, each 8 times the last. Small chunks compress worse,
-/// and cost more for each byte.
+/// The chunk sizes at which a codec is probed: 4, 32 and 256 KiB, each 8 times the last. Several
+/// are needed because small chunks compress worse, and take longer for each byte.
 const PROBED_SIZES: [usize; 3] = [4 << 10, 32 << 10, 256 << 10];
 
-/// What a codec does to chunks of one size.
+/// How well and how quickly a codec compresses chunks of one size. The cost model predicts a
+/// layout's size and decoding time from it.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct CodecPrices {
     /// The compressed size over the uncompressed size.
     pub(super) size_ratio: f64,
     /// The seconds to decode one uncompressed byte.
     pub(super) decode_s: f64,
-    /// The seconds to encode one.
+    /// The seconds to encode one uncompressed byte.
     pub(super) encode_s: f64,
 }
 
 impl CodecPrices {
-    /// The prices of no codec.
+    /// The prices of uncompressed chunks, which keep their size and take no time to decode.
     pub(super) const FREE: Self = Self {
         size_ratio: 1.0,
         decode_s: 0.0,
         encode_s: 0.0,
     };
 
-    /// Encodes and decodes samples of the array's values, at each of [`PROBED_SIZES`].
+    /// Returns a codec's prices at each of [`PROBED_SIZES`], by encoding and decoding chunks cut
+    /// from `samples`. Each sample is a stretch of the array's real values, with their type.
+    /// Without a codec or without samples, all prices are [`Self::FREE`].
     pub(super) fn measure(codec: &Codec, samples: &[(Dtype, Buffer)]) -> Result<[Self; 3]> {
         let mut all = [Self::FREE; 3];
         if codec.is_none() || samples.is_empty() {
@@ -147,12 +172,14 @@ impl CodecPrices {
                 let size = size.min(values.len());
                 let start = Instant::now();
                 let mut encoded = Vec::new();
-                // Several different chunks, since the processor learns a single one by heart.
+                // Up to 8 different chunks are used. If one chunk were repeated, the processor's
+                // caches and branch predictor would make the codec look too fast.
                 for chunk in values.chunks_exact(size).take(8) {
                     encoded.push(pipeline.encode(Buffer::copy_of(chunk))?);
                 }
                 encode_s += start.elapsed().as_secs_f64();
                 decode_s += fastest(2, || {
+                    // `skipped` says which of the codec's filters the encoder left out.
                     for (bytes, skipped) in &encoded {
                         pipeline.decode(bytes, *skipped, size)?;
                     }
@@ -170,12 +197,16 @@ impl CodecPrices {
         Ok(all)
     }
 
-    /// Returns the prices for chunks of any size, interpolated between those that [`Self::measure`]
-    /// gave.
+    /// Returns the prices for chunks of `chunk_bytes`, interpolated on a logarithmic scale between
+    /// the `probed` prices from [`Self::measure`]. A size outside the probed range gets the prices
+    /// of the nearest probed size.
     pub(super) fn interpolate(probed: &[Self; 3], chunk_bytes: u64) -> Self {
+        // The size as a fractional index into `PROBED_SIZES`: 0 is 4 KiB, 1 is 32 KiB and 2 is 256
+        // KiB.
         let position = (chunk_bytes as f64 / PROBED_SIZES[0] as f64)
             .log(8.0)
             .clamp(0.0, 2.0);
+        // The index of the probed size below. It is at most 1, so that there is a size above it.
         let index = position.min(1.0).floor();
         let below = probed[index as usize];
         let above = probed[index as usize + 1];

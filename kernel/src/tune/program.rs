@@ -1,8 +1,15 @@
-//! Tuning for a recorded program: its reads become workloads in its own reader, and their gains
-//! predict the gain of the whole program.
+//! Tuning for a user's own program. The reads that it made become the workloads to time, with the
+//! library that it used. The workloads' gains then predict the gain of the whole program.
 //!
-//! A **kind** is a group of similar reads of one array. A **gain** is a time before divided by the
-//! time after.
+//! - A **recorded program** is a program of the user whose reads were logged, as by
+//!   `chunkbench tune FILE -- python analysis.py {}`.
+//! - A **workload** is a pattern of reads or writes to time, such as `window:64x64`.
+//! - A **kind** is a group of the program's reads of one array that have about the same shape, such
+//!   as all of its time series. One workload imitates each kind.
+//! - A kind's `held_up_s` is the seconds for which the program waited for those reads.
+//! - A **reader** is the library that makes the timed reads, such as h5py.
+//! - **Read chunks** are the blocks that one task of a reader reads, such as Dask's chunks.
+//! - A **gain** is a time before divided by the time after: from 6 s to 2 s is a gain of 3.
 
 use chunkbench_model::record::{Gain, ProgramGain};
 use chunkbench_model::recording::RecordedArray;
@@ -14,17 +21,20 @@ use crate::plan::ReadingSettings;
 use crate::reader::{self, DASK_THREADS, ReadChunks, can_import};
 use crate::recording::{ArrayReads, InputReads};
 
-/// Recorded reads may take this many times as long as ours by chance. Beyond that, their time holds
-/// something other than reading.
+/// The program's reads may by chance take this many times as long as our timing of the same reads.
+/// Time beyond that is taken to be other work, which no layout speeds up.
 const SLOWER_BY_CHANCE: f64 = 1.5;
-/// How far one run of a program differs from the next, as a natural logarithm.
+/// How far the time of one run of a program differs from the next, as a natural logarithm: about
+/// 12%.
 const ERROR_BETWEEN_RUNS: f64 = 0.12;
 
-/// Returns a workload for each kind of recorded read, weighted by its seconds. The other `given`
-/// workloads follow.
+/// Returns the workloads to tune one array for, each with its weight. There is one for each kind of
+/// recorded read, weighted by the seconds that the program waited for it. The `given` workloads,
+/// from `--workloads`, follow unless they are in the list already.
 pub(super) fn workloads(reads: &ArrayReads, given: &[(Workload, f64)]) -> Vec<(Workload, f64)> {
     let mut workloads = Vec::new();
     for kind in &reads.kinds {
+        // The weight is rounded up to whole milliseconds, and is never zero.
         let milliseconds = (kind.held_up_s * 1e3).ceil().max(1.0);
         workloads.push((kind.workload.clone(), milliseconds / 1e3));
     }
@@ -36,18 +46,23 @@ pub(super) fn workloads(reads: &ArrayReads, given: &[(Workload, f64)]) -> Vec<(W
     workloads
 }
 
-/// Returns the name of the reader that reads as the program did, and its read chunks.
+/// Returns the values of `--reader` and `--read-chunks` that best imitate how the program read the
+/// array `source`. For read chunks, `none` means without Dask, and `default` leaves them to the
+/// reader. It may start Python, to see which packages are installed.
 fn reader_like<'a>(
     source: &'a RecordedArray,
     reading: &ReadingSettings,
 ) -> (&'static str, &'a str) {
     let environment = reading.environments.first().cloned().unwrap_or_default();
     let has = |module: &str| can_import(&environment, &[module]);
+    // `dask_chunks` is empty if the program did not use Dask.
     match (source.library.as_str(), source.dask_chunks.as_str()) {
         ("xarray", "") => ("xarray", "none"),
         ("xarray", blocks) => ("xarray", blocks),
         ("anndata", "") => ("anndata", "default"),
-        // Without Dask, xarray adds little to netCDF4, whose chunk cache differs from h5py's.
+        // There is no netCDF4 reader. xarray without Dask is the closest, since it calls netCDF4
+        // and adds little. h5py is less close, since its chunk cache differs. If neither is
+        // installed, our own `native` reader is used.
         ("netCDF4", "") if has("xarray") => ("xarray", "none"),
         ("netCDF4", "") if !has("h5py") => ("native", "default"),
         (_, blocks) if !blocks.is_empty() && has("anndata") => ("dask", blocks),
@@ -56,14 +71,16 @@ fn reader_like<'a>(
     }
 }
 
-/// Completes `reading` with the reader and the read chunks that the program used on an array.
-/// Whatever `reading` already names wins.
+/// Returns the settings `reading`, completed with the reader and the read chunks that the program
+/// used on the array of `reads`. If the program used Dask without a cluster, the `dask` reader gets
+/// local threads as its scheduler. A setting that the user gave is never replaced.
 pub(super) fn reading_like(
     recorded: &InputReads,
     reads: &ArrayReads,
     mut reading: ReadingSettings,
 ) -> Result<ReadingSettings> {
-    // The program stays as it is, so other read chunks are never searched.
+    // The read chunks are always set, which keeps the search from trying others. Others would be no
+    // use, since the user's program is not going to change.
     let mut read_chunks = "default";
     if reading.readers.is_empty() {
         let (name, blocks) = reader_like(&reads.source, &reading);
@@ -84,8 +101,12 @@ pub(super) fn reading_like(
     Ok(reading)
 }
 
-/// Predicts the whole program's gain from the `gains` of its workloads. The `untimed` arrays that
-/// change are taken to gain as the timed ones do overall.
+/// Predicts how much faster the whole program runs on the recommended layouts. Only its reads get
+/// faster, so this is Amdahl's law: the seconds saved on reads come off the recorded run's time.
+///
+/// `times` has the old and the new time of each workload on each timed array. `gains` has the gain
+/// of each workload, and the overall gain last. The `untimed` arrays were not timed, but may get a
+/// new layout too. Those that do are assumed to have the overall gain.
 pub(super) fn predict(
     reads: &InputReads,
     times: &[WorkloadTimes],
@@ -98,10 +119,12 @@ pub(super) fn predict(
         .filter(|change| !change.is_kept)
         .filter_map(|change| Some(reads.array(&change.array)?.held_up_s))
         .sum();
-    // The program's gain if each workload gains `ratio`. `is_doubted` is told whether a read's
-    // recorded time includes arithmetic. Of a doubted time, only what our own timing explains
-    // gains.
+    // Returns the program's gain under two assumptions. `ratio` picks the figure to use from a
+    // workload's gain: the gain itself, or an end of its interval. `is_doubted` says whether to
+    // suspect that a kind's recorded time holds work other than reading. Its argument is whether
+    // that time is known to include Dask's computation.
     let program_gain = |ratio: fn(&Gain) -> f64, is_doubted: fn(bool) -> bool| {
+        // Reads that get r times as fast save the fraction 1 - 1/r of their time.
         let mut saved_s = gains
             .last()
             .map_or(0.0, |overall| untimed_s * (1.0 - 1.0 / ratio(overall)));
@@ -110,15 +133,22 @@ pub(super) fn predict(
             let (Some(kind), Some(gain)) = (&workload.recorded, gain) else {
                 continue;
             };
+            // `starting_s` is the extra time of the first read, mostly for importing a library,
+            // which no layout saves.
             let mut reading_s = kind.held_up_s - kind.starting_s;
+            // Of a doubted time, only the part that our own timing explains counts as reading. The
+            // program's reads amount to `kind.times` runs of the workload, and took `kind.seconds`.
             if is_doubted(kind.computed) && !workload.old.timed_out {
                 reading_s *=
                     (SLOWER_BY_CHANCE * workload.old.seconds * kind.times / kind.seconds).min(1.0);
             }
             saved_s += reading_s * (1.0 - 1.0 / ratio(gain));
         }
+        // The program cannot get faster than its own computation, `working_s`.
         seconds / (seconds - saved_s).max(reads.working_s.min(seconds))
     };
+    // The best guess doubts only times that include computation. The low guess takes each
+    // workload's lowest gain, and doubts every time. The high guess does the opposite.
     let gain = program_gain(|gain| gain.gain, |computed| computed);
     let low = program_gain(
         |gain| gain.interval.map_or(gain.gain, |(low, _)| low),
@@ -128,6 +158,8 @@ pub(super) fn predict(
         |gain| gain.interval.map_or(f64::INFINITY, |(_, high)| high),
         |_| false,
     );
+    // The factor from the best guess to an end of its interval: the distance to `bound`, combined
+    // with the variation between runs as an independent error.
     let spread = |bound: f64| (bound / gain).ln().hypot(ERROR_BETWEEN_RUNS).exp();
     ProgramGain {
         seconds,

@@ -1,5 +1,12 @@
-//! Guesses what an array is read for from its axes, and names a workload's reads in the user's
-//! words.
+//! Guesses from an array's axes how it is usually read, for when the user gives no `--workloads`.
+//! An array with the axes time, lat and lon, for example, is read as maps and as time series. This
+//! file also describes a workload's reads in such everyday words, for the advice that `tune`
+//! prints.
+//!
+//! - A **workload** is a pattern of reads or writes to time, such as `window:64x64`.
+//! - A **window** is a box at a random place. A **tile** is a box that starts at a multiple of its
+//!   own shape, as an image viewer reads. A **take** is a batch of random indices along one axis.
+//! - In AnnData, the axis `obs` counts **cells**, and the axis `var` counts **genes**.
 
 use chunkbench_model::grid::balanced;
 use chunkbench_model::layout::Encoding;
@@ -10,26 +17,28 @@ use chunkbench_model::workload::Workload;
 use crate::measure::trials::{TimedWorkload, TimingSetup};
 use crate::measured_array::MeasuredArray;
 
-/// The cells in a batch for training.
+/// The rows of a matrix that are read as one batch, as when a model is trained.
 const BATCH: u64 = 256;
-/// The reads of each kind. Few enough that a slow layout can be timed whole, and enough to average
-/// their places.
+/// The windows in a guessed workload. They are few enough that even a slow layout can be timed on
+/// all of them, and enough to average out where they happen to fall.
 const READS: u64 = 8;
 /// The tiles of an image, or the boxes of an unknown array, that are read.
 const TILES: u64 = 16;
-/// The side of a viewer's tile.
+/// The side of an image viewer's tile, in pixels.
 const TILE: u64 = 512;
-/// The side of a crop for training.
+/// The side of a cube that is cut from a 3D image, as when a model is trained.
 const CROP: u64 = 64;
-/// The values in a box of an array of unknown purpose.
+/// The most values in one window of an array whose purpose cannot be guessed.
 const BOX_VALUES: u64 = 1 << 18;
 
-/// Returns the first axis with one of these names, in any letter case.
+/// Returns the index of the first of `axes` that has one of these names, in any letter case.
 fn axis_named(axes: &[String], names: &[&str]) -> Option<usize> {
     axes.iter()
         .position(|axis| names.iter().any(|name| axis.eq_ignore_ascii_case(name)))
 }
 
+/// Returns the index of the time axis: the first with a usual name for time, or else the first
+/// whose name contains `time`.
 fn time_axis(axes: &[String]) -> Option<usize> {
     axis_named(axes, &["time", "t", "valid_time", "date", "day"]).or_else(|| {
         axes.iter()
@@ -37,14 +46,16 @@ fn time_axis(axes: &[String]) -> Option<usize> {
     })
 }
 
-/// Returns the y and x axes, if the array is an image. A field that xarray reads over time is none.
+/// Returns the indices of the axes named y and x, if the array is an image. An xarray variable that
+/// also has a time axis does not count as an image, since it is read as maps and time series.
 fn image_plane(array: &MeasuredArray) -> Option<[usize; 2]> {
     let axes = &array.record.axes;
     let plane = [axis_named(axes, &["y"])?, axis_named(axes, &["x"])?];
     Some(plane).filter(|_| !array.is_labelled() || time_axis(axes).is_none())
 }
 
-/// Returns the two last axes but time, which is what a map spans.
+/// Returns the indices of the axes that a map spans, such as lon and lat. They are the last two
+/// axes other than the axis `time`, in reverse order.
 fn map_axes(array: &MeasuredArray, time: usize) -> Vec<usize> {
     (0..array.whole.len())
         .rev()
@@ -53,11 +64,14 @@ fn map_axes(array: &MeasuredArray, time: usize) -> Vec<usize> {
         .collect()
 }
 
-/// Returns the workloads for an array if none is given, and what it was taken to be.
+/// Returns the workloads to tune for if the user gives none. With them comes the guess at what the
+/// array is, such as `an image`, which the advice shows to the user.
 pub(super) fn usual_workloads(array: &MeasuredArray) -> (Vec<Workload>, &'static str) {
     let shape = &array.whole;
     let axes = &array.record.axes;
-    // A whole axis is -1, so that the same workload fits a longer array with the same axes.
+    // Returns the shape of a read that has `length` on the axes `along`, and 1 on the others. A
+    // `length` of `None` is the whole axis. It is spelled -1, so that the same workload fits a
+    // longer array with the same axes.
     let sized = |along: &[usize], length: Option<u64>| -> Shape {
         let text = |axis: usize| {
             if along.contains(&axis) {
@@ -74,6 +88,7 @@ pub(super) fn usual_workloads(array: &MeasuredArray) -> (Vec<Workload>, &'static
             .expect("these are lengths")
     };
     let window = |along: &[usize], length| Workload::Window(sized(along, length), Some(READS));
+    // A matrix is read in batches of random rows, and in whole columns.
     let has_cells = axis_named(axes, &["obs"]) == Some(0) && shape.len() == 2;
     if has_cells && axis_named(axes, &["var"]).is_some() {
         (
@@ -102,6 +117,7 @@ pub(super) fn usual_workloads(array: &MeasuredArray) -> (Vec<Workload>, &'static
             "a field with a time axis",
         )
     } else {
+        // A small array gets smaller boxes, so that all of them together are about its size.
         let size: Dims = balanced(
             shape,
             BOX_VALUES.min(chunkbench_model::shape::volume(shape).div_ceil(TILES)),
@@ -113,7 +129,8 @@ pub(super) fn usual_workloads(array: &MeasuredArray) -> (Vec<Workload>, &'static
     }
 }
 
-/// Returns one of a workload's reads, such as `a time series`.
+/// Describes one read of the workload `read` in everyday words, such as `a time series` or
+/// `a batch of 256 cells`. The advice labels its times with these words.
 pub(super) fn in_words(setup: &TimingSetup, read: &TimedWorkload) -> String {
     let array = setup.array;
     let shape = &setup.shape;
@@ -124,6 +141,7 @@ pub(super) fn in_words(setup: &TimingSetup, read: &TimedWorkload) -> String {
             .cloned()
             .unwrap_or_else(|| format!("axis {axis}"))
     };
+    // The word for all values at one index of an axis, if there is such a word.
     let line = |axis: usize| match (name(axis).as_str(), shape.len()) {
         ("obs", _) => Some("cell"),
         ("var", _) => Some("gene"),
@@ -133,6 +151,7 @@ pub(super) fn in_words(setup: &TimingSetup, read: &TimedWorkload) -> String {
     match &read.workload {
         Workload::Window(size, _) | Workload::Tile(size, _) | Workload::Sweep(_, size, _) => {
             let size = size.clip(shape).unwrap_or_default();
+            // Whether the read covers all of the axes `along`, and one index of every other axis.
             let spans = |along: &[usize]| {
                 (0..size.len()).all(|axis| {
                     size[axis]
@@ -144,10 +163,12 @@ pub(super) fn in_words(setup: &TimingSetup, read: &TimedWorkload) -> String {
                 })
             };
             let time = time_axis(axes).filter(|_| image_plane(array).is_none());
-            let across = (0..size.len())
+            // In a matrix, the word for a read of exactly one row or one column. `1 - axis` is the
+            // other of the two axes.
+            let line_word = (0..size.len())
                 .find(|&axis| size.len() == 2 && spans(&[1 - axis]))
                 .and_then(line);
-            match (time, across, &read.workload) {
+            match (time, line_word, &read.workload) {
                 (Some(time), ..) if spans(&[time]) => "a time series".into(),
                 (Some(time), ..) if size.len() > 2 && spans(&map_axes(array, time)) => {
                     "a map".into()

@@ -1,15 +1,30 @@
-//! Chooses which of an array's candidates are timed, and when.
+//! Chooses which of an array's candidates are timed, and when. There are far too many to time them
+//! all.
 //!
-//! The search has four stages. It times the candidates that are predicted to be fastest, and each
-//! measurement corrects the predictions of similar ones. It times a few others that the advice
-//! should mention. Successive halving then gives the best few more rounds. Last, the finalists and
-//! the baseline are confirmed on fresh rounds.
+//! The search has four stages. First it times the candidates that are predicted to be fastest, and
+//! each measurement corrects the predictions of similar candidates. Second it times a few others
+//! that the advice should mention, such as a faster layout that is too large. Third comes the
+//! **halving**, which gives the best few trials more rounds, and then the best of those still more.
+//! Last, the baseline and the very best trials, the **finalists**, are confirmed.
 //!
-//! A **candidate** is a layout with its read chunks, and a **trial** is a candidate that is being
-//! timed. The **baseline** is the trial to beat. A trial is **allowed** if it breaks none of the
-//! limits on size, objects and memory, and no constraint that protects the user's programs. A
-//! **round** times each workload once. To **screen** a trial is to give it a few short rounds. The
-//! **leader** is the winner for a larger array with the same axes.
+//! - A **candidate** is a layout with its read chunks, which are the blocks that one task of the
+//!   reading library reads. A **trial** is a candidate that is being written and timed.
+//! - The **baseline** is the trial to beat: the layout of INPUT, the user's dataset, or else the
+//!   default layout of h5py or zarr-python.
+//! - The **problem** is the array that is tuned, with its workloads and the user's flags.
+//! - A **workload** is a pattern of reads or writes to time, such as `window:64x64`.
+//! - The **cost model** predicts a candidate's time without writing or reading it.
+//! - A trial is **allowed** if it breaks no **constraint**. The constraints are the limits on size,
+//!   objects and memory, and the rules against a new HDF5 plugin and against making a sparse matrix
+//!   dense. For a very large speed-up, a trial may exceed the default size limit.
+//! - A **round** times each workload once on each trial that takes part. To **screen** a trial is
+//!   to give it a few short rounds. To **confirm** a trial is to time it afresh and at more length.
+//!   A trial is timed **whole** if all of its chunks are written and all of each workload is run,
+//!   so that nothing is extrapolated.
+//! - The **budget** is the time limit of the search, from `--budget`.
+//! - The **scratch space** is the room in the store for the trials' files, from `--max-scratch`.
+//! - The **leader** is the candidate that won for a larger array with the same axes. If `t2m` was
+//!   tuned first, then `u10` gets the chunks of `t2m`, and only its codec is searched.
 
 mod exploring;
 mod finalists;
@@ -28,9 +43,11 @@ use crate::measure::trials::{
 };
 use crate::{Error, Result};
 
-// The deadlines of the first three stages, as fractions of the time.
+/// When the first stage ends, as a fraction of the search's time.
 const FASTEST_DEADLINE: f64 = 0.4;
+/// When the second stage ends, as a fraction of the search's time.
 const OTHERS_DEADLINE: f64 = 0.5;
+/// When the halving ends, as a fraction of the search's time. The rest is for confirming.
 const HALVING_DEADLINE: f64 = 0.56;
 /// The fraction of the budget that is planned. The rest is for removing what was written.
 const PLANNED_FRACTION: f64 = 0.96;
@@ -38,30 +55,35 @@ const PLANNED_FRACTION: f64 = 0.96;
 const MIN_SEARCH_S: f64 = 1.2;
 /// The most trials in the first stage.
 const MAX_TRIALS: usize = 80;
-/// Up to this many trials, the first stage may pass its deadline while none is within the limits.
+/// While no trial but the baseline is allowed, the first stage may run past its deadline until
+/// there are this many trials.
 const MAX_OVERDUE_TRIALS: usize = 12;
-/// How many trials stay in the store, and go on to the halving.
+/// How many of the fastest allowed trials keep their files in the store, and go on to the halving.
 const HALVING_TRIALS: usize = 8;
 /// The most rounds that a new trial gets.
 const FIRST_ROUNDS: u64 = 4;
-/// With `--goal cost`, the slowdown within which the cheapest is sought. It lies well within the
-/// allowed one, or the confirming rounds could leave no cheap finalist.
+/// With `--goal cost`, the search looks for the cheapest trial that takes at most this many times
+/// as long as the fastest. The final choice permits `SLOWER_FOR_COST`. The search stays 10% below
+/// that, so that a cheap finalist still qualifies if confirming finds it a little slower.
 const SAFE_SLOWDOWN_FOR_COST: f64 = 0.9 * SLOWER_FOR_COST;
 /// The fraction of the budget that one screening round of a trial may take.
 const SCREENING_FRACTION: f64 = 0.004;
-/// On a slow store, such a round may take as long as this many requests in a row.
+/// On a slow store, a screening round may instead take as long as this many reads from the store,
+/// one after another.
 const SCREENING_REQUESTS: f64 = 10.0;
 /// The time kept for confirming, as a multiple of what timing the baseline's whole workloads takes.
 const CONFIRMATION_MARGIN: f64 = 1.4;
-/// A trial grows with the budget only up to a budget of this many seconds.
+/// A larger budget lets each new trial write and read more, but only up to a budget of this many
+/// seconds.
 const MAX_SCALING_BUDGET_S: f64 = 120.0;
-/// A new trial gets further rounds only for the search's time divided by this.
+/// After its first round, a new trial gets more rounds only while they fit in the search's time
+/// divided by this number.
 const SCREENINGS_PER_SEARCH: f64 = 200.0;
 
-/// The trials that a search has run.
+/// The trials that a search has run, from which the caller chooses the layout to recommend.
 #[derive(Default)]
 pub(super) struct SearchOutcome {
-    /// The baseline comes first.
+    /// All trials in the order in which they were run, so the baseline comes first.
     pub(super) trials: Vec<Trial>,
     /// The ids of the trials that got the confirming rounds.
     pub(super) finalists: Vec<usize>,
@@ -70,13 +92,18 @@ pub(super) struct SearchOutcome {
     pub(super) was_cut_short: bool,
 }
 
-/// A search while it runs. Moments are seconds since the array's budget began.
+/// The state of a search while it runs. Each stage is a method, in `exploring` or `finalists`. A
+/// **moment** is a point in time, in seconds since the array's budget began.
 struct Search<'a> {
     problem: &'a Problem<'a>,
     model: &'a CostModel<'a>,
+    /// The most bytes, objects and memory that a recommended layout may take.
     limits: &'a Limits,
+    /// Writes and times the trials, and tells the present moment.
     timer: &'a mut dyn Timer,
+    /// The candidates without a trial, and the times that are expected of them.
     untried: UntriedCandidates<'a>,
+    /// The trials so far, of which the first is the baseline.
     trials: Vec<Trial>,
     /// The id of the next trial. Candidates that the reader refuses use up an id too.
     next_id: usize,
@@ -84,15 +111,18 @@ struct Search<'a> {
     start_s: f64,
     /// When the confirming rounds must end.
     end_s: f64,
-    /// A moving average of what a new trial takes.
+    /// A moving average of the seconds that writing and screening a new trial takes.
     trial_s: f64,
 }
 
-/// The candidate to try next, its prediction, and the factor that corrects the predicted times.
+/// The candidate to try next, the cost model's prediction for it, and the factor by which earlier
+/// trials suggest multiplying the predicted times.
 type NextTrial = (Candidate, Prediction, f64);
 
-/// Times the baseline and the most promising of the candidates. There are no trials if the reader
-/// can read no baseline.
+/// Runs all stages of the search. `predicted` holds the candidates, each with its prediction.
+///
+/// The outcome has no trials if the reader can read neither INPUT's layout nor the default layout.
+/// Fails if not even a part of the baseline fits in the scratch space.
 pub(super) fn search<'a>(
     problem: &'a Problem,
     model: &'a CostModel,
@@ -101,7 +131,8 @@ pub(super) fn search<'a>(
     timer: &'a mut dyn Timer,
 ) -> Result<SearchOutcome> {
     let baselines = space::baselines(problem);
-    // INPUT's layout may be fine, and only want other read chunks.
+    // If there are two baselines, the first is INPUT's layout. That layout may be fine, and only
+    // need other read chunks. So if the flags allow it, it becomes a candidate with those too.
     if let [current, _] = &baselines[..]
         && space::is_asked_for(problem, &current.layout)
     {
@@ -121,9 +152,11 @@ pub(super) fn search<'a>(
         end_s: 0.0,
         trial_s: 0.0,
     };
+    // The first baseline that the reader can read gets a trial.
     for (index, baseline) in baselines.iter().enumerate() {
         if search.trials.is_empty() {
-            // The last baseline is the writer's default. One before it is INPUT's layout.
+            // The last baseline is the default layout. A baseline before it is INPUT's layout. The
+            // factor of 1 leaves the prediction uncorrected.
             let is_current = index + 1 < baselines.len();
             search.run_trial(
                 (
@@ -138,6 +171,7 @@ pub(super) fn search<'a>(
     let Some(baseline) = search.trials.first() else {
         return Ok(SearchOutcome::default());
     };
+    // A writing speed of zero means that nothing at all could be written.
     if !baseline.is_written_whole() && baseline.write_s_per_byte == 0.0 {
         return Err(Error::invalid(format!(
             "even a few chunks of the baseline, {}, do not fit in {} of scratch",
@@ -149,6 +183,7 @@ pub(super) fn search<'a>(
     search.look_for_the_fastest()?;
     let was_cut_short =
         search.trials.len() < MAX_OVERDUE_TRIALS && search.allowed_forecasts().next().is_some();
+    // An array with a leader only has its codec chosen, so it needs no alternatives.
     if problem.leader.is_none() {
         search.look_for_the_cheapest()?;
         search.look_at_the_others()?;
@@ -163,6 +198,7 @@ pub(super) fn search<'a>(
 }
 
 impl Search<'_> {
+    /// Returns a view of the trials so far that ranks them, and knows which are allowed.
     fn standings(&self) -> Standings<'_> {
         Standings {
             problem: self.problem,
@@ -171,7 +207,8 @@ impl Search<'_> {
         }
     }
 
-    /// Returns the overall time of the fastest allowed trial.
+    /// Returns the time of the best allowed trial, combined over all workloads. It is infinite
+    /// while no trial is allowed.
     fn best_time(&self) -> f64 {
         let standings = self.standings();
         standings
@@ -188,13 +225,18 @@ impl Search<'_> {
             .all(|trial| trial.is_baseline)
     }
 
-    /// Returns the moment of a stage's deadline. It comes sooner if the baseline can then be timed
-    /// whole.
+    /// Returns the moment at which a stage ends. `deadline` is a fraction of the search's time,
+    /// such as [`FASTEST_DEADLINE`].
+    ///
+    /// All deadlines are brought forward if that leaves enough time to confirm the baseline whole.
+    /// They stay as they are if the stages would lose half of their time or more.
     fn moment_of(&self, deadline: f64) -> f64 {
         let all_s = self.end_s - self.start_s;
+        // The fraction of the search's time that is left if the baseline is to be confirmed whole.
         let spare = 1.0
             - CONFIRMATION_MARGIN * whole_confirmation_s(&self.problem.setup, &self.trials[0])
                 / all_s;
+        // The factor that makes the halving end within that fraction.
         let squeeze = if spare > HALVING_DEADLINE / 2.0 {
             (spare / HALVING_DEADLINE).min(1.0)
         } else {
@@ -203,46 +245,56 @@ impl Search<'_> {
         self.start_s + deadline * all_s * squeeze
     }
 
-    /// Returns whether another trial fits before a stage's deadline.
+    /// Returns whether a stage may start another trial. At least half of a typical trial must fit
+    /// before the stage's `deadline`, and the stage must not have used up its number of trials.
     fn has_time(&self, deadline: f64) -> bool {
-        // Each stage has its share of the trials too, or quick ones would leave none for later
-        // stages.
+        // The limit on the number of trials grows with the deadline. With one fixed limit, quick
+        // trials in the first stage could use it up, and leave none for the later stages.
         let max_trials = MAX_TRIALS as f64 * deadline / FASTEST_DEADLINE;
         self.timer.now() + self.trial_s / 2.0 < self.moment_of(deadline)
             && (self.trials.len() as f64) < max_trials
     }
 
-    /// Returns what the next trial may take, and the timeout of each of its reads.
+    /// Returns how much time and space the next trial may use, and the timeout in seconds for each
+    /// timing of one of its workloads.
     fn next_budget(&self) -> (TrialBudget, f64) {
         let setup = &self.problem.setup;
         let is_baseline = self.trials.is_empty();
         let all_s = self.end_s - self.start_s;
-        // `--repeats` overrides the budget, so there is then no reason to end without an answer.
+        // `--repeats` lets the search overrun its budget. So there is then no reason to cut a slow
+        // trial short and end with nothing to recommend, and the timeout is at least 10 s.
         let min_timeout_s = if self.problem.spec.run.repeats.is_some() && !is_baseline {
             10.0
         } else {
             0.5
         };
+        // A step may take a quarter of the search's time while there is nothing to recommend yet,
+        // and a tenth afterwards.
         let timeout_s = if self.lacks_an_answer() {
             (all_s / 4.0).max(min_timeout_s)
         } else {
             all_s / 10.0
         };
+        // The baseline goes on with its other workloads after one times out, so its workloads
+        // divide the timeout among them.
         let read_timeout_s = if is_baseline {
             (timeout_s / setup.workloads.len() as f64).max(0.5)
         } else {
             timeout_s
         };
+        // The store holds the trials for the halving, the baseline and the new trial. Together they
+        // are planned to fill half of the scratch space.
         let trials_in_store = if is_baseline { 1 } else { HALVING_TRIALS + 2 };
         let budget_s = setup.budget_s.min(MAX_SCALING_BUDGET_S);
         let budget = TrialBudget {
             round_s: (SCREENING_FRACTION * budget_s)
                 .max(SCREENING_REQUESTS * self.model.store.latency),
+            // For each second of the budget, a trial may write 1 MiB and 100 chunks.
             bytes: budget_s * MIB as f64,
             chunks: (budget_s * 100.0).max(200.0),
             room: setup.scratch as f64 / (2.0 * trials_in_store as f64),
             first_read_timeout_s: Some(read_timeout_s),
-            // Without the baseline there is no gain to promise.
+            // Writing the baseline has no timeout, since no speed-up can be stated without it.
             timeout_s: if is_baseline {
                 f64::INFINITY
             } else {
@@ -252,8 +304,14 @@ impl Search<'_> {
         (budget, read_timeout_s)
     }
 
-    /// Writes and screens a candidate. The first one becomes the baseline. If the reader refuses a
-    /// candidate, all with its format, encoding, codec and sharding are dropped.
+    /// Writes and screens a candidate, and adds it to the trials. `is_current` says that it has
+    /// INPUT's layout. The first trial becomes the baseline, and starts the search's clock.
+    ///
+    /// Afterwards the expected times of the untried candidates are corrected, and the files of
+    /// trials that are out of the running are deleted.
+    ///
+    /// If the reader cannot read the candidate, there is no trial. All untried candidates with the
+    /// same format, encoding, codec and use of shards are then dropped too.
     fn run_trial(
         &mut self,
         (candidate, predicted, correction): NextTrial,
@@ -294,6 +352,7 @@ impl Search<'_> {
         trial.is_current = is_current;
         trial.is_baseline = is_baseline;
         trial.whole_write_s = self.model.writing_s(&trial.candidate.layout);
+        // If INPUT's layout is timed on INPUT itself, nothing is written, and its size is known.
         if is_current
             && self.problem.times_input_itself
             && let Some(input) = &setup.array.input
@@ -318,6 +377,7 @@ impl Search<'_> {
         if !is_baseline {
             self.trial_s = self.trial_s.midpoint(self.timer.now() - start_s);
         }
+        // Only trials that may still get more rounds keep their files.
         let mut kept = self.finalists();
         kept.extend(
             self.standings()

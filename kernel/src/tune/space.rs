@@ -1,7 +1,17 @@
-//! The encodings and codecs that the search may choose from, the baseline that it must beat, and
-//! whether the flags allow a layout.
+//! The search space of one array: the encodings and codecs that the search may choose from, the
+//! baseline that it must beat, and whether the user's flags allow a layout.
 //!
-//! The **leader** is the winner for a larger array with the same axes.
+//! - A **layout** is how an array is stored: its format, chunks, shards and codec.
+//! - An **encoding** is dense, CSR or CSC.
+//! - A **candidate** is a layout with its read chunks, which are the blocks that one task of the
+//!   reading library reads. A **trial** is a candidate that is being written and timed.
+//! - The **baseline** is the trial to beat: the layout of INPUT, the user's dataset, or else the
+//!   default layout of h5py or zarr-python.
+//! - The **problem** is the array that is tuned, with its workloads and the user's flags.
+//! - A **spec** holds the user's settings, from flags and config files.
+//! - The **leader** is the candidate that won for a larger array with the same axes. If `t2m` was
+//!   tuned first, then `u10` gets the chunks of `t2m`, and only its codec is searched.
+//! - The **budget** is the time limit of the search, from `--budget`.
 
 use chunkbench_model::codec::Codec;
 use chunkbench_model::format::FormatName;
@@ -18,17 +28,21 @@ use crate::spec::{Emit, Spec};
 
 /// The most chunks in a shard.
 pub(super) const MAX_SHARD_CHUNKS: u64 = 1 << 18;
-/// For each second of the budget, the size up to which every candidate can be written whole.
+/// The array size, for each second of the budget, up to which there is time to write all chunks of
+/// every candidate. At 4 MiB, a budget of 30 s allows 120 MiB.
 pub(super) const WHOLE_BYTES_PER_SECOND: f64 = (4 << 20) as f64;
 
-/// Returns whether the array is sparse, and no flag says which encoding it gets.
+/// Returns whether the search is free to choose the array's encoding. That is so if the array is
+/// sparse, and neither `--encoding` nor `--chunks`, which is for dense layouts, was given.
 pub(super) fn is_encoding_open(spec: &Spec, array: &MeasuredArray) -> bool {
     array.encoding() != Encoding::Dense
         && spec.layouts.encodings.is_empty()
         && spec.layouts.chunks.is_empty()
 }
 
-/// Returns the encodings to search. A sparse matrix is tried in all, unless a flag narrows them.
+/// Returns the encodings to search. If the flags or a dense array settle them, they are those that
+/// `run` would use. Otherwise a sparse matrix is tried as CSR, as CSC and dense. `--sparse-chunks`
+/// rules out dense, and `--emit h5repack` keeps the encoding, which h5repack cannot change.
 pub(super) fn encodings(spec: &Spec, array: &MeasuredArray) -> Vec<Encoding> {
     match spec.tuning.emit {
         _ if !is_encoding_open(spec, array) => {
@@ -42,7 +56,8 @@ pub(super) fn encodings(spec: &Spec, array: &MeasuredArray) -> Vec<Encoding> {
     }
 }
 
-/// Returns the codecs to search in a format: those that were given, or else a few usual ones.
+/// Returns the codecs to search in a format: the values of `--codec` that we can write in that
+/// format, or without that flag a few usual codecs.
 pub(super) fn codecs(problem: &Problem, format: FormatName) -> Vec<Codec> {
     let flags = &problem.spec.layouts;
     if !flags.codecs.is_empty() {
@@ -54,7 +69,9 @@ pub(super) fn codecs(problem: &Problem, format: FormatName) -> Vec<Codec> {
             .filter(|codec| codec::can_write(codec, format))
             .collect();
     }
-    // netCDF and h5repack have no filter but gzip, unless plugins are set up.
+    // netCDF and h5repack have no compression but gzip, unless plugins are set up. So HDF5 is
+    // limited to gzip if `--emit` asks for code for one of them (xarray writes through netCDF), or
+    // if INPUT looks like netCDF: dense, with named axes, and not AnnData.
     let has_only_gzip = if let Some(target) = problem.spec.tuning.emit {
         matches!(target, Emit::H5repack | Emit::Xarray)
     } else {
@@ -66,7 +83,7 @@ pub(super) fn codecs(problem: &Problem, format: FormatName) -> Vec<Codec> {
                 .all(|&encoding| encoding == Encoding::Dense);
         problem.has_named_axes && !problem.is_anndata && is_dense
     };
-    let names: &[&str] = if format.is_zarr() {
+    let codec_names: &[&str] = if format.is_zarr() {
         &[
             "none",
             "zstd:3",
@@ -90,14 +107,15 @@ pub(super) fn codecs(problem: &Problem, format: FormatName) -> Vec<Codec> {
             "blosc-zstd:3",
         ]
     };
-    names
+    codec_names
         .iter()
         .filter_map(|name| codec::parse(name).ok())
         .collect()
 }
 
-/// Returns every codec whose speed or compression the search needs to know: the candidates', the
-/// baselines', and the one that the default size limit is reckoned with.
+/// Returns every codec whose speed and compression must be measured before the search, possibly
+/// with repeats. They are the codecs of the candidates and of the baselines, and Zarr 3's default
+/// codec, with which the default size limit is worked out if INPUT's size is unknown.
 pub(super) fn all_codecs(problem: &Problem) -> Vec<Codec> {
     let mut all: Vec<Codec> = problem
         .formats
@@ -113,9 +131,12 @@ pub(super) fn all_codecs(problem: &Problem) -> Vec<Codec> {
     all
 }
 
-/// Returns the chunks that h5py and zarr-python guess for values of `item` bytes. Both halve each
-/// axis in turn until a target size is reached. The target doubles when the array grows tenfold.
+/// Returns the chunks that h5py (for HDF5) or zarr-python (for Zarr) picks when it is given none.
+/// `item` is the bytes of one value. Both libraries halve each axis in turn until the chunk is near
+/// a target size, and the numbers below are theirs.
 fn guessed_chunks(shape: &[u64], item: u64, format: FormatName) -> Dims {
+    // `base` is the target size for an array of 1 MiB. The target doubles when the array grows
+    // tenfold, but stays between `least` and `most`.
     let [base, least, most] = if format == FormatName::Hdf5 {
         [16 * KIB, 8 * KIB, MIB]
     } else {
@@ -134,7 +155,8 @@ fn guessed_chunks(shape: &[u64], item: u64, format: FormatName) -> Dims {
     chunk
 }
 
-/// Returns what the usual writer makes when it is told nothing.
+/// Returns the layout that h5py or zarr-python gives the array when it is told nothing. A dense
+/// HDF5 array is contiguous. A sparse matrix and any Zarr array get guessed chunks.
 pub(super) fn writers_default(problem: &Problem, format: FormatName) -> Layout {
     let encoding = problem.setup.array.encoding();
     let chunked = !format.features().contiguous || encoding != Encoding::Dense;
@@ -155,12 +177,16 @@ pub(super) fn writers_default(problem: &Problem, format: FormatName) -> Layout {
     }
 }
 
-/// Returns what a recommendation must beat: INPUT's layout, or if the reader cannot read that, the
-/// writer's default.
+/// Returns the candidates that may serve as the baseline, in order of preference. The search uses
+/// the first that the reading library can read.
+///
+/// The first is INPUT's layout, or the nearest layout that we can write. Generated data lacks this
+/// entry. The last is [`writers_default`]. Each gets the first value of `--read-chunks`, if any.
 pub(super) fn baselines(problem: &Problem) -> Vec<Candidate> {
-    let own = stand_in(&problem.setup.array.facts()).into_iter();
+    let input_layout = stand_in(&problem.setup.array.facts()).into_iter();
     let read_chunks = problem.spec.reading.read_chunks.first().cloned().flatten();
-    own.chain([writers_default(problem, problem.formats[0])])
+    input_layout
+        .chain([writers_default(problem, problem.formats[0])])
         .map(|layout| Candidate {
             read_chunks: read_chunks.as_ref().and_then(|asked| {
                 problem.setup.reader(layout.format).read_chunks_on(
@@ -174,13 +200,19 @@ pub(super) fn baselines(problem: &Problem) -> Vec<Candidate> {
         .collect()
 }
 
-/// Returns whether a layout is among those that the flags narrow the search to.
+/// Returns whether a layout agrees with every layout flag, and with the leader if there is one. The
+/// search asks this of the baseline: INPUT's layout cannot be recommended if, say, it has gzip and
+/// the user gave `--codec zstd:3`.
 pub(super) fn is_asked_for(problem: &Problem, layout: &Layout) -> bool {
+    /// Returns whether one of a flag's `given` values fits. A flag that was not given has no
+    /// values, and allows anything.
     fn among<T>(given: &[T], fits: impl Fn(&T) -> bool) -> bool {
         given.is_empty() || given.iter().any(fits)
     }
     let spec = problem.spec;
     let shape = &problem.setup.stored_shape(layout.encoding);
+    // With a leader, the layout must be the leader's, cut down to this array's shape. Only the
+    // codec may differ.
     if let Some(leader) = problem.leader {
         return chunkbench_dataset::layout::clip(
             Layout {
@@ -201,6 +233,7 @@ pub(super) fn is_asked_for(problem: &Problem, layout: &Layout) -> bool {
             asked.is_ok_and(|asked| asked == layout.codec)
         })
         && among(&spec.layouts.chunks, |chunks| {
+            // `None` is `--chunks contiguous`.
             let Some(chunks) = chunks else {
                 return layout.chunks.is_none();
             };

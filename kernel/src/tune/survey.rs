@@ -1,8 +1,18 @@
-//! Surveys a dataset before the search: which of its arrays are tuned, which of them have the same
-//! axes and so get the same chunks, and what everything else in it takes up.
+//! Surveys a dataset before `tune` searches for layouts: which of its arrays are tuned, which of
+//! them have the same axes and so get the same chunks, and how much room everything else in it
+//! takes.
 //!
-//! Arrays with the same axes form a **group**. A **recorded program** is a program of the user
-//! whose reads were logged. A dataset is **joined** if `--concat` makes it of several files.
+//! - INPUT is the user's dataset.
+//! - A **spec** holds the user's settings, from flags and config files.
+//! - A **selected** array is one that is tuned. Selected arrays with the same axes form a
+//!   **group**, such as all variables over time, lat and lon.
+//! - An **object** is one file of a store, or one key in a bucket.
+//! - The **budget** is the time limit of the search, from `--budget`.
+//! - A **recorded program** is a program of the user whose reads were logged, as by
+//!   `chunkbench tune FILE -- python analysis.py {}`.
+//! - A dataset is **joined** if `--concat` makes it of several files.
+//! - `--shape` asks to tune for the size that INPUT will **grow** to, such as ten years of data
+//!   where it now has one.
 
 use std::sync::Arc;
 
@@ -23,58 +33,67 @@ use crate::recording::InputReads;
 use crate::spec::Spec;
 use crate::{Error, ErrorKind, Result, Stop};
 
-/// If `--array` names one array, the fraction of the budget for looking at the others.
+/// If `--array` names one array, the fraction of the budget that the survey may take. After that,
+/// the array is tuned without knowing the rest of its dataset.
 const SURVEY_FRACTION: f64 = 0.1;
-/// An array that a recorded program reads is tuned if it takes this fraction of the time of the one
-/// that is read most.
+/// An array is tuned for a recorded program only if the program waited for it at least this
+/// fraction as long as for the array that it waited for longest.
 const WORTH_TUNING: f64 = 0.03;
-/// Such an array must also be at least this large.
+/// An array is tuned for a recorded program only if it also has this many uncompressed bytes.
 const LEAST_TUNED_BYTES: u64 = 256 << 10;
 
-/// How one array relates to its whole dataset, which the limits apply to.
+/// How large one selected array is compared with its dataset. The limits on size and objects apply
+/// to the whole dataset, but a search sees one array. With these figures, it scales the array's
+/// size and objects up to an estimate for the dataset.
 #[derive(Clone, Debug)]
 pub(super) struct DatasetShare {
-    /// The size of everything that is not tuned. Its objects are counted as in Zarr.
+    /// The bytes and objects of everything that is not tuned. If INPUT is one file, the objects are
+    /// those that it would have as Zarr.
     pub(super) rest: StoredSize,
-    /// The array's fraction of the size of all tuned arrays.
+    /// The array's stored bytes divided by those of all selected arrays.
     pub(super) of_size: f64,
-    /// The fraction of the size of all tuned arrays that the array's group has. It stands in for
-    /// the group's fraction of the objects.
+    /// The stored bytes of the array's group divided by those of all selected arrays. It serves as
+    /// an estimate of the group's fraction of the objects.
     pub(super) of_objects: f64,
-    /// The shape and the uncompressed size of each other array with its axes.
+    /// The shape and the uncompressed bytes of each other array in the array's group.
     pub(super) siblings: Vec<(Vec<u64>, u64)>,
 }
 
-/// An array that is tuned.
+/// An array that is to be tuned, as the dataset's metadata describes it. No values are read yet.
 pub(super) struct SelectedArray {
     /// The array, grown to `--shape`.
     pub(super) array: LogicalArray,
-    /// What it takes up, grown likewise.
+    /// The array's bytes and objects in the store. The bytes are scaled up to `--shape`.
     pub(super) stored: StoredSize,
-    /// What decides its share of the budget: the time that a recorded program read it, or else its
-    /// size.
+    /// A weight that decides how much of the budget the array gets: the seconds that a recorded
+    /// program waited for it, or else its uncompressed bytes. It is never zero.
     pub(super) importance: f64,
 }
 
 /// The arrays to tune, and the rest of their dataset.
 #[derive(Default)]
 pub(super) struct Survey {
-    /// The arrays with the same axes, each largest first. There are none for generated data, or
-    /// where the dataset cannot be described and the one array is found as `run` finds it.
+    /// The groups of selected arrays, each with its most important array first. The list is empty
+    /// for generated data, and where the survey failed or found no array. One array is then tuned,
+    /// which is opened just as `run` would open it.
     pub(super) groups: Vec<Vec<SelectedArray>>,
     /// What everything else in the dataset takes up.
     pub(super) other_arrays: StoredSize,
-    /// INPUT, if there are groups.
+    /// INPUT, kept open so that its arrays can be opened later. It is `None` if there are no
+    /// groups.
     dataset: Option<Arc<Dataset>>,
 }
 
-/// Returns how many values an array stores if it is sparse, where each comes with a 4-byte index.
+/// Returns how many values a sparse array stores. Its uncompressed bytes count each value together
+/// with a 4-byte index, so they are divided by the size of such a pair.
 pub(super) fn sparse_values(array: &LogicalArray) -> u64 {
     array.bytes / (array.data_type.packed_size().unwrap_or(0) + 4)
 }
 
-/// Returns the arrays that `--array` names, or else the default ones.
-fn chosen<'a>(
+/// Returns the arrays to tune, largest first and each once. `asked` holds the values of `--array`.
+/// If it is empty, the dataset's main arrays are taken, or else its large ones. Fails if an array
+/// does not hold numbers, or if `--array` selects nothing.
+fn arrays_by_flag<'a>(
     asked: &[String],
     dataset: &DatasetMeta,
     arrays: &'a [LogicalArray],
@@ -101,8 +120,10 @@ fn chosen<'a>(
     Ok(found)
 }
 
-/// Returns the arrays that a recorded program spends its time on, the most costly first. `--array`
-/// narrows them.
+/// Returns the arrays to tune for a recorded program, starting with the array that it waited for
+/// longest. If `--array` was given (`asked`), they are all named arrays that the program read.
+/// Otherwise further arrays are left out if they are small or took little time. Fails if the
+/// program read none of the arrays.
 fn arrays_read_by<'a>(
     reads: &InputReads,
     asked: &[String],
@@ -112,7 +133,7 @@ fn arrays_read_by<'a>(
     let allowed = if asked.is_empty() {
         arrays.iter().collect()
     } else {
-        chosen(asked, dataset, arrays)?
+        arrays_by_flag(asked, dataset, arrays)?
     };
     // Each array comes with the seconds for which the program waited for its reads.
     let mut found: Vec<(&LogicalArray, f64)> = Vec::new();
@@ -143,8 +164,9 @@ fn arrays_read_by<'a>(
     Ok(worth_tuning)
 }
 
-/// Gives the arrays the lengths that `--shape` asks of the largest. The others grow as much along
-/// the same axes.
+/// Enlarges the shapes and sizes in `selected_arrays` for `--shape`, if it was given. No data
+/// changes. The first array, which matters most, gets the lengths of `--shape`. The others grow by
+/// the same factor along the axes that they share with it. Fails if `--shape` would shrink an axis.
 fn grow(spec: &Spec, selected_arrays: &mut [SelectedArray]) -> Result<()> {
     let Some(asked) = &spec.data.shape else {
         return Ok(());
@@ -175,6 +197,8 @@ fn grow(spec: &Spec, selected_arrays: &mut [SelectedArray]) -> Result<()> {
             Some(name) => first.axes.iter().position(|own| own == name),
             None => (array.shape == first.shape).then_some(axis),
         };
+        // An axis's new length is its own length times the growth of the same axis in the first
+        // array, rounded up. An axis that the first array lacks keeps its length.
         let length = |(axis, &own): (usize, &u64)| {
             in_first(axis).map_or(own, |at| {
                 (u128::from(own) * u128::from(grown[at])).div_ceil(first.shape[at].into()) as u64
@@ -190,7 +214,10 @@ fn grow(spec: &Spec, selected_arrays: &mut [SelectedArray]) -> Result<()> {
 }
 
 impl Survey {
-    /// Finds the arrays to tune. `recorded` holds the reads of a recorded program.
+    /// Surveys INPUT to find the arrays to tune. `recorded` holds the reads of a recorded program.
+    ///
+    /// The survey is empty for generated data. It is also empty if only one array is wanted, and
+    /// the dataset is too slow to survey or cannot be surveyed.
     pub(super) fn of(spec: &Spec, recorded: Option<&InputReads>) -> Result<Self> {
         let workspace = spec.stores.workspace(&spec.stop)?;
         let Some(input) = &spec.data.input else {
@@ -212,11 +239,12 @@ impl Survey {
                 },
             )
         };
-        // Without these three, one array can be opened without a survey, so the survey may give up.
-        let is_plain =
+        // `--concat`, `--shape` and a recorded program each need the survey. Without them, one
+        // array can be opened directly, so the survey may time out or fail without harm.
+        let is_optional =
             spec.data.concat.is_none() && spec.data.shape.is_none() && recorded.is_none();
         let outcome = match &spec.data.arrays[..] {
-            [one] if is_plain && one != "all" => workspace
+            [one] if is_optional && one != "all" => workspace
                 .stop
                 .with_timeout((SURVEY_FRACTION * spec.budget_s()).max(0.5), survey),
             _ => survey(&workspace.stop).map(Some),
@@ -224,7 +252,9 @@ impl Survey {
         let wants_one_array = spec.data.arrays.len() < 2 && spec.data.arrays != ["all"];
         match outcome {
             // One array can be measured even where the rest of its dataset cannot be read.
-            Err(error) if is_plain && wants_one_array && error.kind() != ErrorKind::Interrupted => {
+            Err(error)
+                if is_optional && wants_one_array && error.kind() != ErrorKind::Interrupted =>
+            {
                 Ok(Self::default())
             }
             outcome => outcome
@@ -233,7 +263,9 @@ impl Survey {
         }
     }
 
-    /// Opens the dataset, and measures and groups its arrays.
+    /// Does the work of [`Self::of`]: opens the dataset, selects the arrays to tune, finds their
+    /// stored sizes and the size of the rest, grows them to `--shape`, and groups them. `program`
+    /// holds the reads of a recorded program.
     fn read(
         spec: &Spec,
         program: Option<&InputReads>,
@@ -262,7 +294,7 @@ impl Survey {
         };
         let chosen = match program {
             Some(reads) => arrays_read_by(reads, &spec.data.arrays, &dataset, &arrays)?,
-            None => chosen(&spec.data.arrays, &dataset, &arrays)?,
+            None => arrays_by_flag(&spec.data.arrays, &dataset, &arrays)?,
         };
         let mut selected_arrays = chosen
             .into_iter()
@@ -286,13 +318,13 @@ impl Survey {
             .iter()
             .map(|selected| selected.stored.objects)
             .sum();
-        // The root's metadata is counted with the tuned arrays.
+        // The 1 is the object with the root's metadata, which is counted with the tuned arrays.
         let mut rest = StoredSize {
             bytes: size.bytes.saturating_sub(selected_bytes),
             objects: size.objects.saturating_sub(1 + selected_objects),
         };
-        // Where INPUT's own objects say nothing, count those that the other arrays would have in
-        // Zarr.
+        // An HDF5 file, a zip file or joined files do not show how many objects a Zarr copy would
+        // have. So count the objects that the other arrays would have in Zarr.
         if dataset.format.features().one_file || input.zipped || is_joined {
             rest.objects = 0;
             for array in &arrays {
@@ -305,20 +337,21 @@ impl Survey {
                         ..array.layout.clone()
                     };
                     let objects = in_zarr.objects(&array.shape, sparse_values(array));
+                    // `objects` includes the root's metadata, which must not count each time.
                     rest.objects = rest.objects.saturating_add(objects - 1);
                 }
             }
         }
         grow(spec, &mut selected_arrays)?;
 
-        // Arrays belong to one group if all of this is equal.
-        let kind = |SelectedArray { array, .. }: &SelectedArray| {
-            // Without axis names, only equal shapes show equal axes. The levels of an image differ
-            // in shape.
+        // Two arrays belong to the same group if this key is equal for both.
+        let group_key = |SelectedArray { array, .. }: &SelectedArray| {
+            // Without axis names, only equal shapes show equal axes. The resolution levels of an
+            // image are exempt, since they have the same axes but differ in shape.
             let goes_by_shape = array.axes.iter().all(String::is_empty) && !array.is_level;
             let shape = goes_by_shape.then(|| array.shape.clone());
             // Arrays that a program reads in different ways need chunks of their own.
-            let way = recorded(array).map(|reads| {
+            let how_read = recorded(array).map(|reads| {
                 (
                     &reads.source.library,
                     &reads.source.dask_chunks,
@@ -326,10 +359,16 @@ impl Survey {
                 )
             });
             let is_dense = array.layout.encoding == Encoding::Dense;
-            (array.axes.clone(), shape, array.shape.len(), is_dense, way)
+            (
+                array.axes.clone(),
+                shape,
+                array.shape.len(),
+                is_dense,
+                how_read,
+            )
         };
         Ok(Self {
-            groups: group(selected_arrays, kind),
+            groups: group(selected_arrays, group_key),
             other_arrays: rest,
             dataset: Some(opened),
         })
@@ -340,8 +379,8 @@ impl Survey {
         self.groups.iter().flatten()
     }
 
-    /// Returns how a selected array relates to its dataset. `None` stands for an array that is the
-    /// only one to be tuned.
+    /// Returns how large the array `selected` is compared with its dataset. Pass `None` if the
+    /// survey has no groups: the one array that is tuned then counts as all of the selected bytes.
     pub(super) fn share_of(&self, selected: Option<&SelectedArray>) -> DatasetShare {
         let mut share = DatasetShare {
             rest: self.other_arrays,
@@ -370,7 +409,9 @@ impl Survey {
         share
     }
 
-    /// Opens a selected array, or else the one array that the settings describe.
+    /// Opens `selected_array` so that its values can be read. With `None`, it opens or generates
+    /// the one array that the spec describes. Fails if INPUT comes with a flag that describes
+    /// generated data.
     pub(super) fn open(
         &self,
         spec: &Spec,
@@ -379,8 +420,8 @@ impl Survey {
     ) -> Result<MeasuredArray> {
         match (selected_array, &self.dataset, &spec.data.input) {
             (Some(selected_array), Some(dataset), Some(name)) => {
-                // `--shape` is the shape that INPUT will grow to, and no flag for generated data
-                // here.
+                // `--shape` usually describes generated data, and would fail this check. Here it is
+                // the shape that INPUT will grow to, so the check must not see it.
                 DataSettings {
                     shape: None,
                     ..spec.data.clone()

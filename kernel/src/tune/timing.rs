@@ -1,8 +1,17 @@
-//! What a search and the check of OUTPUT share: setting up the timing of one array, and pairing the
-//! times of two trials.
+//! Sets up the timing of one array, and pairs the times of an old and a new layout. Both `tune`'s
+//! search and the later timing of OUTPUT against INPUT use these functions.
 //!
-//! A **candidate** is a layout with its read chunks, and a **trial** is a candidate that is being
-//! timed.
+//! - INPUT is the user's dataset, and OUTPUT is the copy in a new layout that `apply` writes.
+//! - A **workload** is a pattern of reads or writes to time, such as `window:64x64`.
+//! - A **reader** is the library that makes the timed reads, such as h5py.
+//! - A **candidate** is a layout with its read chunks, which are the blocks that one task of the
+//!   reading library reads. A **trial** is a candidate that is being written and timed.
+//! - A **spec** holds the user's settings, from flags and config files.
+//! - The **budget** is the time limit of the search, from `--budget`.
+//! - A **link** is a simulated network between the reader and the store, such as `--network cloud`.
+//! - The **gateway** is our local HTTP server between a Python reader and the store. It simulates a
+//!   link, counts requests, and serves stores that Python cannot open itself.
+//! - A **session** holds the stores and readers of one measurement, and the result that it builds.
 
 use std::time::Instant;
 
@@ -20,14 +29,20 @@ use crate::reader::{self, ReaderName, can_import};
 use crate::spec::Spec;
 use crate::{Error, ErrorKind, Result, plan};
 
-/// Returns INPUT's format, or the one that stands in for a format that we only read.
+/// Returns INPUT's format, or `None` for generated data. For a format that we can read but not
+/// write, it returns the format that we write in its place.
 pub(super) fn input_format(array: &MeasuredArray) -> Option<FormatName> {
     let input = array.input.as_ref()?;
     Some(format::writer(input.original.layout.format).name())
 }
 
-/// Returns the reader that was given. Otherwise it returns `None`, which means the usual Python
-/// library of each format. If Python lacks a needed module, it returns `native`.
+/// Returns the reader with which to time layouts in `formats`. `None` means the usual Python
+/// library of each format: h5py or zarr-python.
+///
+/// A `--reader` always wins. Otherwise this starts the default Python to see whether it has the
+/// needed modules, and returns our built-in reader `native` if not. There is no such fallback if
+/// the user chose a Python, or if a workload writes. `is_sparse` says that sparse layouts will be
+/// timed, which needs anndata.
 pub(super) fn choose_reader(
     spec: &Spec,
     array: &MeasuredArray,
@@ -49,6 +64,7 @@ pub(super) fn choose_reader(
         modules.push("anndata");
     }
     let stores = &spec.stores.stores;
+    // Python reads from the gateway over HTTP, through fsspec and aiohttp.
     let needs_gateway = reading.python.count_requests
         || reading.links.iter().any(Option::is_some)
         || stores
@@ -65,10 +81,14 @@ pub(super) fn choose_reader(
     }
 }
 
-/// Returns the setup for timing all of a dense array as the settings say, with the whole budget
-/// from now on. `recorded` holds the reads of a program that some workloads stand for.
+/// Returns the conditions for timing an array, as the spec sets them. They assume that the array is
+/// dense and is timed at its full size, with the usual readers, and that the whole budget starts
+/// now. A caller overrides the fields for which that is not so.
 ///
-/// Among several workloads, one that does not apply to the array is left out with a note.
+/// `recorded` holds the logged reads of a user's program, if the workloads imitate them.
+///
+/// If one of several workloads does not apply to the array, it is left out and the session's result
+/// gets a note. Fails if no workload is left.
 pub(super) fn timing_setup<'a>(
     spec: &'a Spec,
     array: &'a MeasuredArray,
@@ -101,6 +121,7 @@ pub(super) fn timing_setup<'a>(
                 .with_fix("choose other --workloads"),
         );
     }
+    // The trials may fill at most half of the store's free space, if that is known.
     let half_of_free_space = session.layouts.stores[0]
         .room()
         .map_or(u64::MAX, |(free, _)| free / 2);
@@ -109,6 +130,7 @@ pub(super) fn timing_setup<'a>(
         shape: array.data.shape().into(),
         dtype: array.data.dtype(),
         stored_values: 0,
+        // A dry run only estimates a sparse matrix, so its `indptr` as CSR and as CSC is unknown.
         pointers: if array.is_estimated() {
             [None; 2]
         } else {
@@ -133,7 +155,8 @@ pub(super) fn timing_setup<'a>(
     })
 }
 
-/// Returns the times of each workload that both trials have a time for.
+/// Returns each workload's time on the `old` trial beside its time on the `new` trial, from which
+/// the advice works out the speed-ups. A workload is left out if either trial has no time for it.
 pub(super) fn paired_times(setup: &TimingSetup, old: &Trial, new: &Trial) -> Vec<WorkloadTimes> {
     let mut pairs = Vec::new();
     for (index, workload) in setup.workloads.iter().enumerate() {

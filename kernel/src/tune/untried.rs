@@ -1,65 +1,84 @@
-//! The candidates that have not been timed yet, and what is expected of them.
+//! The candidates that have not been timed yet, and what is expected of them. The search picks its
+//! next trial from these expectations.
 //!
-//! The cost model may misjudge a reader badly. So each trial's ratio of measured to predicted time
-//! corrects the predictions of the untried candidates, the more so the more alike they are.
+//! The cost model may misjudge a reading library badly. So each trial's ratio of measured to
+//! predicted time corrects the predictions of the untried candidates, the more so the more alike
+//! they are. If a trial took twice its predicted time, a candidate that differs only slightly is
+//! expected to take nearly twice its own predicted time. Sizes are corrected likewise.
 //!
-//! A **candidate** is a layout with its read chunks, and a **trial** is a candidate that is being
-//! timed.
+//! - A **candidate** is a layout with its read chunks, which are the blocks that one task of the
+//!   reading library reads. A **trial** is a candidate that is being written and timed.
+//! - The **cost model** predicts a candidate's time without writing or reading it.
+//! - The **problem** is the array that is tuned, with its workloads and the user's flags.
+//! - A candidate's **overall time** combines the times of all its workloads, the patterns of reads
+//!   that are timed.
+//! - An **error** is the natural logarithm of a measured value over the predicted value.
 
 use super::cost_model::{CostModel, Prediction};
 use super::limits::{Constraint, Limits};
 use super::problem::Problem;
 use crate::measure::trials::{Candidate, Footprint, Trial, footprint};
 
-/// The weight of what is assumed without a similar trial, where a trial of an equal candidate
-/// weighs 1.
+/// The weight of the prior, which is the error that is assumed before any similar trial. A trial of
+/// an identical candidate weighs 1, so a similar trial soon outweighs the prior.
 const PRIOR_WEIGHT: f64 = 0.05;
-/// The squared doublings of the chunk size that make two candidates as unlike as another codec
-/// does.
+/// Scales a difference in chunk size to a distance in [`similarity`]. Chunks whose bytes differ by
+/// n doublings are n * n / `SIZE_SCALE` apart. For comparison, another codec is 1 apart.
 const SIZE_SCALE: f64 = 8.0;
-/// The squared doublings of a chunk's length on one axis that count as much.
+/// The same scale as [`SIZE_SCALE`], for the doublings of a chunk's length on each axis.
 const LENGTH_SCALE: f64 = 24.0;
 
-/// A weighted geometric mean of measured over predicted values, while it is added up.
+/// The running sums for one untried candidate's correction factor. The factor is the weighted
+/// geometric mean of the trials' measured over predicted values.
 #[derive(Clone, Copy, Default)]
 struct Correction {
+    /// The sum of the trials' errors, each times its weight.
     weighted_logs: f64,
+    /// The sum of the weights.
     weight: f64,
 }
 
 impl Correction {
+    /// Counts one trial, whose error is `log`.
     fn add(&mut self, log: f64, weight: f64) {
         self.weighted_logs += log * weight;
         self.weight += weight;
     }
 
-    /// Returns the factor to multiply a prediction by. With little weight, its logarithm stays near
-    /// `prior`.
+    /// Returns the factor to multiply a prediction by. `prior` is the error to assume without
+    /// evidence: the less the trials weigh, the nearer the factor is to `exp(prior)`.
     fn factor(self, prior: f64) -> f64 {
         ((self.weighted_logs + prior * PRIOR_WEIGHT) / (self.weight + PRIOR_WEIGHT)).exp()
     }
 }
 
-/// One candidate, and what similar trials have shown.
+/// A candidate that has no trial yet, with the corrections that similar trials have given it.
 struct Untried {
     candidate: Candidate,
+    /// What the cost model predicted, without any correction.
     predicted: Prediction,
+    /// The correction of its predicted times.
     time: Correction,
+    /// The correction of its predicted compressed size, from trials with the same codec.
     size: Correction,
     /// The sum of its similarities to all trials.
     similarity: f64,
 }
 
-/// What is expected of a candidate, given the trials so far.
+/// What is expected of an untried candidate, given the trials so far. The search compares forecasts
+/// to pick its next trial.
 pub(super) struct Forecast<'p> {
     pub(super) candidate: &'p Candidate,
+    /// What the cost model predicted, without any correction.
     pub(super) predicted: &'p Prediction,
     /// The factor to multiply the predicted times by.
     pub(super) correction: f64,
-    /// From 1 if nothing similar was measured, down to 0.
+    /// How little is known of such candidates: 1 if nothing similar was timed, and nearer to 0 with
+    /// each similar trial.
     pub(super) novelty: f64,
+    /// The expected stored bytes, number of objects, and memory for reading.
     pub(super) footprint: Footprint,
-    /// The constraints that the candidate would break.
+    /// The constraints that the candidate would break, such as `--max-size`.
     pub(super) violated: Vec<Constraint>,
 }
 
@@ -75,12 +94,13 @@ pub(super) struct UntriedCandidates<'a> {
     problem: &'a Problem<'a>,
     model: &'a CostModel<'a>,
     untried: Vec<Untried>,
-    /// The logarithm of each trial's measured over its predicted time.
+    /// The error of the overall time of each trial that could be timed.
     errors: Vec<f64>,
 }
 
-/// Returns how much one candidate's measurement says about another: from 1 if they are equal, down
-/// to 0.
+/// Returns how much a measurement of one candidate says about the other: 1 if they are alike, and
+/// towards 0 as they differ. Each difference adds to a distance, and the similarity is
+/// `exp(-distance)`.
 fn similarity(problem: &Problem, a: &Candidate, b: &Candidate) -> f64 {
     let squared_doublings = |a: u64, b: u64| (a as f64 / b as f64).log2().powi(2);
     let setup = &problem.setup;
@@ -95,6 +115,7 @@ fn similarity(problem: &Problem, a: &Candidate, b: &Candidate) -> f64 {
     {
         distance += squared_doublings(a, b) / LENGTH_SCALE;
     }
+    // Each pair is whether the candidates differ in one respect, and the distance that this adds.
     let differences = [
         (a.layout.format != b.layout.format, 2.0),
         (a.layout.encoding != b.layout.encoding, 4.0),
@@ -112,6 +133,7 @@ fn similarity(problem: &Problem, a: &Candidate, b: &Candidate) -> f64 {
 }
 
 impl<'a> UntriedCandidates<'a> {
+    /// Starts with all `candidates` untried, and their predictions uncorrected.
     pub(super) fn new(
         problem: &'a Problem,
         model: &'a CostModel,
@@ -138,7 +160,8 @@ impl<'a> UntriedCandidates<'a> {
             .retain(|untried| !is_removed(&untried.candidate));
     }
 
-    /// Corrects the forecasts with a trial, whose overall time the model put at `predicted_s`.
+    /// Corrects the expected time and size of every untried candidate with what a trial measured.
+    /// `predicted_s` is the overall time that the cost model predicted for that trial.
     pub(super) fn learn(&mut self, trial: &Trial, predicted_s: f64) {
         let layout = &trial.candidate.layout;
         let time_error = if !trial.timed_out()
@@ -148,13 +171,15 @@ impl<'a> UntriedCandidates<'a> {
             self.errors.push(error);
             error
         } else {
-            // A trial that could not be timed is at least much slower than was expected.
+            // A trial that failed or timed out has no time to learn from. It counts as e times, or
+            // about 2.7 times, as slow as the usual error would make it.
             self.usual_error() + 1.0
         };
         let size_error = (trial.size_ratio / self.model.codec(layout).size_ratio).ln();
         for untried in &mut self.untried {
             let weight = similarity(self.problem, &untried.candidate, &trial.candidate);
             untried.similarity += weight;
+            // Squaring the weight confines the correction of times to closer candidates.
             untried.time.add(time_error, weight * weight);
             if untried.candidate.layout.codec == layout.codec {
                 untried.size.add(size_error, weight);
@@ -162,7 +187,8 @@ impl<'a> UntriedCandidates<'a> {
         }
     }
 
-    /// Returns the median error of the predicted times so far, as a logarithm.
+    /// Returns the median error of the trials' times, or 0 before any trial. It is the prior for a
+    /// candidate that is unlike every trial.
     fn usual_error(&self) -> f64 {
         chunkbench_report::stats::median(self.errors.iter().copied()).unwrap_or(0.0)
     }
@@ -176,7 +202,9 @@ impl<'a> UntriedCandidates<'a> {
         self.untried.iter().map(move |untried| {
             let layout = &untried.candidate.layout;
             let mut size_ratio = self.model.codec(layout).size_ratio * untried.size.factor(0.0);
-            // The less is known about its codec, the more its size gets the benefit of the doubt.
+            // Assume a somewhat smaller size while little is known of the codec, so that a
+            // candidate near the size limit is not ruled out untried. The size is cut by 20% with
+            // no similar trial, and by about 1% after a trial of weight 1.
             if !layout.codec.is_none() {
                 size_ratio *= 1.0 - 0.01 / (untried.size.weight + PRIOR_WEIGHT);
             }
@@ -185,6 +213,7 @@ impl<'a> UntriedCandidates<'a> {
                 candidate: &untried.candidate,
                 predicted: &untried.predicted,
                 correction: untried.time.factor(usual_error),
+                // One trial of a nearly identical candidate brings the novelty down to a third.
                 novelty: 1.0 / (1.0 + 2.0 * untried.similarity),
                 footprint,
                 violated: limits.violated(self.problem, layout, &footprint),

@@ -1,7 +1,18 @@
-//! The whole way of `tune --apply -- COMMAND`: record the program, search, rewrite INPUT, and
-//! measure the gain. `apply` takes the last two steps alone.
+//! All steps of `tune --apply OUTPUT -- COMMAND`: run the user's program and log its reads, search
+//! for the best layouts, rewrite INPUT, and measure the gain. `apply` takes the last two steps
+//! alone.
 //!
-//! Nothing here prints or saves. Each step is handed to a [`Frontend`], which does.
+//! Nothing here prints, or saves a result. Each step is handed to a [`Frontend`], which does.
+//!
+//! - INPUT is the user's dataset, and OUTPUT is the copy in a new layout that `apply` writes.
+//! - A **spec** holds the user's settings, from flags and config files.
+//! - A **recording** is the log of the reads that the user's program made. The search turns it into
+//!   **workloads**, which are the patterns of reads that it times.
+//! - The **advice** is the layouts that the search recommends. It is part of a `Run`, the record of
+//!   the search that is saved as the **result** file.
+//! - A **request** says what `apply` is to write: from which INPUT, to which OUTPUT, in which
+//!   layouts.
+//! - A **gain** is a time before divided by the time after: from 6 s to 2 s is a gain of 3.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -25,7 +36,8 @@ use crate::recording::UserProgram;
 use crate::spec::Spec;
 use crate::{Error, ErrorKind, Result};
 
-/// A step of the workflow that is about to begin, or has ended.
+/// A step of the workflow that is about to begin, or has ended. It carries what a [`Frontend`]
+/// needs to tell the user of that step.
 #[derive(Clone, Copy)]
 pub enum Step<'a> {
     /// The user's program is about to run, and its reads to be recorded.
@@ -37,7 +49,7 @@ pub enum Step<'a> {
     },
     /// The search is about to begin, with these settings.
     Searching(&'a Spec),
-    /// The search has ended.
+    /// The search has ended. It holds the search's settings and its report.
     Searched(&'a Spec, &'a Report),
     /// OUTPUT would be the same as INPUT, so it is not written.
     NothingToWrite,
@@ -60,21 +72,23 @@ pub enum Step<'a> {
     OutputTimed(&'a OutputTiming),
     /// OUTPUT is complete, but could not be timed.
     TimingFailed(&'a Error),
-    /// The user's program was run on both datasets, or could not be. It comes with the prediction.
+    /// The user's program was run on both datasets, or could not be. The second value is the gain
+    /// that the search had predicted for the program.
     ProgramTimed(&'a ProgramTiming, Option<&'a ProgramGain>),
-    /// Gains were measured, and this run is the search's result with them added.
+    /// Gains were measured on OUTPUT. It holds the search's result with those gains added, to be
+    /// saved in place of the earlier result.
     GainsMeasured(&'a Run),
 }
 
 /// Shows the workflow to the user, and saves its files.
 pub trait Frontend: Sync {
-    /// Takes a step. An error ends the workflow.
+    /// Is called at each step, to show it or to save what it carries. An error ends the workflow.
     fn on_step(&mut self, step: Step) -> Result<()>;
 
-    /// Takes the progress of measuring.
+    /// Is called with progress while layouts or the user's program are being timed.
     fn on_event(&mut self, event: Event);
 
-    /// Takes the progress of writing OUTPUT, on any thread.
+    /// Is called with progress while OUTPUT is being written, from any thread.
     fn on_writing(&self, progress: ApplyProgress);
 
     /// Saves what the program read, and returns the file's path. There is no recording if the
@@ -82,8 +96,11 @@ pub trait Frontend: Sync {
     fn save_recording(&mut self, recording: Option<&Recording>) -> Result<PathBuf>;
 }
 
-/// Tunes for a spec, and for the reads of `command` unless that is empty. With `--apply`, it then
-/// writes OUTPUT, and measures the gain of the workloads and of the command.
+/// Carries out the `tune` command. `command` is the user's program with its arguments, or is empty.
+/// If there is a program, it is run first, and the search is for the reads that it made.
+///
+/// With `--apply`, this then writes OUTPUT, unless OUTPUT would be the same as INPUT. Last, it
+/// measures the gain of the workloads and of the program. All outcomes go to `frontend`.
 pub fn tune_and_apply(
     spec: &Spec,
     command: &[OsString],
@@ -109,6 +126,8 @@ pub fn tune_and_apply(
     // OUTPUT is not written if it would be the same as INPUT, and in the same kind of place.
     let input = StoreUrl::of_dataset(&request.input.url);
     let output = StoreUrl::of_dataset(&request.output);
+    // Two addresses are in the same kind of place if both are local, or both are in one remote
+    // store.
     let is_same_store = input.is_remote() == output.is_remote()
         && (!input.is_remote() || input.split().0 == output.split().0);
     let keeps_layouts = advice.arrays.iter().all(|array| array.kept);
@@ -116,6 +135,7 @@ pub fn tune_and_apply(
         return frontend.on_step(Step::NothingToWrite);
     }
 
+    // The path only names the result in an error message.
     let result_path = Path::new(spec.run.output.as_deref().unwrap_or("the result"));
     let advised = AdvisedLayouts::of(std::slice::from_ref(run), result_path, spec)?;
     let request = ApplyRequest {
@@ -143,6 +163,7 @@ pub fn tune_and_apply(
             measured.program = Some(input_s / output_s);
         }
     }
+    // If nothing could be measured, the saved result needs no update.
     if measured == Measured::default() {
         return Ok(());
     }
@@ -156,10 +177,12 @@ pub fn tune_and_apply(
     }))
 }
 
-/// Writes OUTPUT, and times it against INPUT if its layouts come from a result.
+/// Writes OUTPUT, and times it against INPUT. `advised` is the result that the layouts come from,
+/// whose workloads are timed. Nothing is timed without it, or with `--no-verify`.
 ///
-/// Returns the measured gains, or `None` if writing failed or the user interrupted. An error means
-/// that the request was refused before anything was written.
+/// Returns the measured gains, which are empty if OUTPUT was written but not timed. Returns `None`
+/// if writing failed or the user interrupted, which `frontend` has then been told. An error means
+/// that the request was refused before anything was written, or that `frontend` failed.
 pub fn apply_and_time(
     request: &ApplyRequest,
     advised: Option<&AdvisedLayouts>,
@@ -195,8 +218,9 @@ pub fn apply_and_time(
     }
 }
 
-/// Builds the request for `--apply`, before any layout is known. If `apply` would refuse it, this
-/// fails now and not after the search.
+/// Builds the request for `--apply`, still without layouts, or returns `None` without `--apply` or
+/// INPUT. It also checks the request in a dry run. If `apply` would refuse it, the user thus learns
+/// so now, and not after the search.
 fn request_to_apply(spec: &Spec) -> Result<Option<ApplyRequest>> {
     let (Some(input), Some(output)) = (spec.input_address(), &spec.tuning.apply) else {
         return Ok(None);
@@ -213,8 +237,12 @@ fn request_to_apply(spec: &Spec) -> Result<Option<ApplyRequest>> {
     Ok(Some(request))
 }
 
-/// Runs the command once, and has its reads saved. Returns the program, and the settings with the
-/// recording among their workloads. `request` is what will be applied afterwards.
+/// Runs the user's program once, logs its reads, and has `frontend` save the recording. Fails if
+/// the program fails.
+///
+/// Returns what is needed to run the program again, and a copy of `spec` with the recording among
+/// its workloads. `request` is the rewrite that will follow the search, or `None` without
+/// `--apply`.
 fn record(
     spec: &Spec,
     command: &[OsString],
@@ -237,6 +265,8 @@ fn record(
         will_rerun,
         may_write: spec.tuning.rerun,
     })?;
+    // If the program is to run again, note INPUT's version and watch for side effects of this run.
+    // They decide later whether another run is safe.
     let mut version = None;
     let (ran, recording, first_run) = if will_rerun && let Some(request) = request {
         version = input_version(request)?;

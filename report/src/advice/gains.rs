@@ -1,15 +1,25 @@
-//! Turns the times of two layouts into gains, each with the interval in which another measurement
-//! should lie.
+//! Turns the times of an old and a new layout into gains, each with the interval in which another
+//! measurement should lie.
 //!
-//! Errors are relative, and are kept as natural logarithms: 0.1 means about 10%.
+//! - A **gain** is a time before divided by the time after: from 6 s to 2 s is a gain of 3.
+//! - A **layout** is how an array is stored: its format, chunks, shards and codec.
+//! - A **workload** is a pattern of reads or writes to time, such as `window:64x64`.
+//! - A **sample** is one timing of a workload. If a workload is too slow, only **parts** of it are
+//!   timed, and the time of the whole is extrapolated.
+//! - A **recorded program** is a program of the user whose reads were logged, as by
+//!   `chunkbench tune FILE -- python analysis.py {}`.
+//! - An **error** is the relative uncertainty of a time or a gain, as a natural logarithm: 0.1
+//!   means about 10%. Independent errors are combined as the root of the sum of their squares,
+//!   which is what `hypot` computes.
 
 use chunkbench_model::record::Gain;
 use chunkbench_model::recording::ReadKind;
 
 use crate::rank::group;
 
-/// How far a gain differs from one run to the next, whatever the number of samples. The next run
-/// has another process, another copy of the file, and a machine whose speed drifts.
+/// The error by which a gain differs from one run of chunkbench to the next, whatever the number of
+/// samples. The next run has another process, another copy of the file, and a machine whose speed
+/// drifts.
 const ERROR_BETWEEN_RUNS: f64 = 0.17;
 
 /// The time of one workload on one layout, and how sure that time is.
@@ -23,7 +33,8 @@ pub struct TimeEstimate {
     pub extrapolation_error: f64,
     /// Whether the workload was stopped after `seconds`, which is then a lower bound.
     pub timed_out: bool,
-    /// Whether `seconds` was extrapolated, and not measured on all of the real thing.
+    /// Whether `seconds` was extrapolated, because only parts of the workload were timed or only
+    /// some chunks of the layout were written.
     pub is_extrapolated: bool,
     /// Whether every chunk of the layout was written.
     pub is_written_whole: bool,
@@ -48,21 +59,26 @@ pub struct WorkloadTimes {
     pub old: TimeEstimate,
     /// The time in the new layout.
     pub new: TimeEstimate,
-    /// The reads of a recorded program that the workload stands for.
+    /// The reads of a recorded program that the workload imitates. It is `None` for a workload that
+    /// does not come from a program.
     pub recorded: Option<ReadKind>,
-    /// The seconds for which those reads held the program up.
+    /// The seconds for which the recorded program waited for those reads.
     pub program_s: Option<f64>,
 }
 
-/// A gain whose ratio and interval are not filled in yet.
+/// A gain while it is being worked out, with what is needed to combine it with other gains.
 struct WeightedGain {
+    /// The old and the new time. Its ratio and its interval are not filled in until the end of
+    /// [`gains`].
     gain: Gain,
+    /// How much the workload counts in the overall gain.
     weight: f64,
     /// The combined error of the old time and the new time.
     error: f64,
 }
 
-/// Returns the sum of some times, and the error of that sum.
+/// Returns the sum of some times in seconds, and the error of that sum. The error is the mean of
+/// the times' errors, weighted by their seconds.
 fn total<'a>(times: impl Iterator<Item = &'a TimeEstimate>) -> (f64, f64) {
     let mut seconds = 0.0;
     let mut weighted_error = 0.0;
@@ -73,7 +89,8 @@ fn total<'a>(times: impl Iterator<Item = &'a TimeEstimate>) -> (f64, f64) {
     (seconds, weighted_error / seconds)
 }
 
-/// Returns the gain of one workload, whose times on several arrays are added up.
+/// Returns the gain of one workload. `arrays` has that workload's times on each array, and must not
+/// be empty. The old times are added up, and so are the new times.
 fn of_workload(arrays: &[&WorkloadTimes]) -> WeightedGain {
     let (old_s, old_error) = total(arrays.iter().map(|times| &times.old));
     let (new_s, new_error) = total(arrays.iter().map(|times| &times.new));
@@ -101,8 +118,12 @@ fn of_workload(arrays: &[&WorkloadTimes]) -> WeightedGain {
 /// their times add up. Other workloads are combined by their weighted geometric mean.
 fn overall(workloads: &[WeightedGain]) -> WeightedGain {
     let is_program = workloads.iter().any(|each| each.gain.program_s.is_some());
+    // For a program: the seconds that it spent on a workload's reads. A workload that was given
+    // beside the program counts with its own time, times its weight.
     let before_s =
         |each: &WeightedGain| each.gain.program_s.unwrap_or(each.gain.old_s * each.weight);
+    // For a program, a workload's weight is the seconds that its reads should take in the new
+    // layout. The sum of the weights is then the new time of all reads.
     let weight = |each: &WeightedGain| {
         if is_program {
             before_s(each) * each.gain.new_s / each.gain.old_s
@@ -112,6 +133,7 @@ fn overall(workloads: &[WeightedGain]) -> WeightedGain {
     };
     let total_weight: f64 = workloads.iter().map(weight).sum();
 
+    // The times start at 1, since a geometric mean is built up by multiplying.
     let mut gain = Gain {
         workload: "overall".into(),
         reads: 1,
@@ -130,6 +152,7 @@ fn overall(workloads: &[WeightedGain]) -> WeightedGain {
             gain.new_s *= each.gain.new_s.powf(each.weight / total_weight);
         }
     }
+    // Each workload's error counts by the workload's fraction of the total weight.
     let variance: f64 = workloads
         .iter()
         .map(|each| (each.error * weight(each) / total_weight).powi(2))
@@ -157,7 +180,10 @@ pub fn gains(times: &[WorkloadTimes]) -> Vec<Gain> {
     } in weighted
     {
         let ratio = gain.old_s / gain.new_s;
+        // The factor by which another measurement may be higher or lower.
         let spread = error.hypot(ERROR_BETWEEN_RUNS).exp();
+        // If the old layout timed out, its true time is unknown and the gain has no upper end. Only
+        // the lower end is then reported.
         if gain.at_least {
             gain.gain = ratio / spread;
         } else {

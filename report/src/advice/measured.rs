@@ -1,6 +1,12 @@
-//! Words the gains that were measured on the real OUTPUT, beside those that were promised.
+//! The text that reports the gains which were measured on the real OUTPUT, beside the gains that
+//! were promised.
 //!
-//! A **gain** is INPUT's time divided by OUTPUT's.
+//! - INPUT is the user's dataset, and OUTPUT is the copy in a new layout that `apply` writes.
+//! - A **gain** is INPUT's time divided by OUTPUT's: from 6 s to 2 s is a gain of 3.
+//! - A **workload** is a pattern of reads or writes to time, such as `window:64x64`.
+//! - The **result** is the saved file of the earlier `tune` or `run` that chose OUTPUT's layout.
+//!   The gains in it are the **promised** gains.
+//! - The **budget** is the time limit for measuring.
 
 use std::fmt;
 
@@ -9,15 +15,17 @@ use chunkbench_model::record::Gain;
 use super::text::{SLOWER_BELOW, gain_text, read_cells, reads_heading, table};
 use crate::summary::factor;
 
-/// Where INPUT's times come from.
+/// Where INPUT's times come from. If INPUT itself could not be timed, the text says so.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum InputTimes {
-    /// INPUT was timed in the same rounds as OUTPUT.
+    /// INPUT itself was timed, in turns with OUTPUT.
     #[default]
     Measured,
-    /// INPUT is several files, so the result's times for a joined copy are used.
+    /// INPUT is several files that `--concat` joins. Its times are taken from the result, where
+    /// they were measured on a copy that holds the files' values together.
     OfJoinedCopy,
-    /// INPUT's format is one that we only read, so the result's times for a copy are used.
+    /// INPUT has a format that we can read but not write. Its times are taken from the result,
+    /// where they were measured on a copy in another format.
     OfConvertedCopy,
 }
 
@@ -27,20 +35,23 @@ pub enum InputTimes {
 pub struct OutputTiming {
     /// The measured gain of each workload, and last the overall gain if there are several.
     pub gains: Vec<Gain>,
-    /// The gains that the result promised, where it did.
+    /// The promised gains. A workload for which the result has no gain is missing.
     pub promised: Vec<Gain>,
     /// How many arrays were timed.
     pub arrays: usize,
-    /// Whether a workload on OUTPUT had to be stopped.
+    /// Whether a workload on OUTPUT was stopped because it took too long.
     pub output_timed_out: bool,
-    /// Whether the promise was for a larger shape than OUTPUT has now.
+    /// Whether the promised gains are for a larger shape than OUTPUT has now, as with
+    /// `tune --shape`. The measured gains may then differ from them.
     pub will_grow: bool,
     /// Where INPUT's times come from.
     pub input_times: InputTimes,
 }
 
 impl OutputTiming {
-    /// Returns the sentence that says whether OUTPUT is faster than INPUT.
+    /// Returns the sentence that says whether OUTPUT is faster than INPUT. `overall` is the gain of
+    /// all workloads together. OUTPUT counts as faster only if the whole interval of that gain is
+    /// above 1.
     fn headline(&self, overall: &Gain) -> String {
         if self.output_timed_out {
             "OUTPUT is too slow to time within the budget.".into()

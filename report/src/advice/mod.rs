@@ -1,7 +1,11 @@
-//! The words in which `tune` gives its advice, and the gains that were measured afterwards.
+//! The text in which `tune` recommends layouts, and reports the gains that were measured after the
+//! dataset was rewritten.
 //!
-//! The kernel measures and decides. This module turns its times into gains, and its decisions into
-//! sentences and tables. A **gain** is a time before divided by the time after.
+//! The `kernel` crate measures and decides. This module turns the kernel's times into gains, and
+//! its decisions into sentences and tables.
+//!
+//! - A **layout** is how an array is stored: its format, chunks, shards and codec.
+//! - A **gain** is a time before divided by the time after: from 6 s to 2 s is a gain of 3.
 
 mod gains;
 mod measured;

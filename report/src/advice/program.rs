@@ -1,4 +1,13 @@
-//! Words what the user's own program gains: as `tune` predicts it, and as it was then measured.
+//! The text that says how much faster the user's own program gets: as `tune` predicts it, and as it
+//! was then measured.
+//!
+//! With `chunkbench tune FILE --apply OUTPUT -- python analysis.py {}`, `tune` runs the program
+//! once to record its reads, and tunes the layout for them. It then runs the program again on both
+//! datasets, with each dataset's path in place of `{}`.
+//!
+//! - INPUT is the user's dataset, and OUTPUT is the copy in a new layout that `apply` writes.
+//! - A **layout** is how an array is stored: its format, chunks, shards and codec.
+//! - A **gain** is a time before divided by the time after: from 6 s to 2 s is a gain of 3.
 
 use chunkbench_model::record::ProgramGain;
 use chunkbench_model::text::printable;
@@ -7,17 +16,20 @@ use chunkbench_model::units::duration;
 use super::text::{SLOWER_BELOW, percent};
 use crate::summary::factor;
 
-/// A program that spends less than this fraction of its time on reads has another problem than
-/// layout.
+/// If a program spends less than this fraction of its time on reads, the user is told that a better
+/// layout cannot help much.
 const WORTH_TUNING: f64 = 0.15;
 /// How many of the last lines of a failed run's standard error are shown.
 const SHOWN_LINES: usize = 12;
 
-/// Returns the predicted gain as a sentence. `changes` says whether another layout is recommended.
+/// Returns a sentence on what the program should gain, or on why a new layout would not help it.
+/// `changes` says whether `tune` recommends a change.
 pub(super) fn prediction(program: &ProgramGain, changes: bool) -> String {
     let fraction = program.reading_s / program.seconds;
     let percent = percent(fraction);
     let took = duration(program.seconds);
+    // Even if reads took no time, the fraction `1 - fraction` of the program would remain. That
+    // gives the highest possible gain.
     if fraction < WORTH_TUNING {
         format!(
             "Layout is not the problem: reading this dataset took {percent} of the program's {took}, \
@@ -45,11 +57,13 @@ pub(super) fn prediction(program: &ProgramGain, changes: bool) -> String {
 pub enum RerunObstacle {
     /// INPUT changed while the program ran.
     WroteToInput,
-    /// No second run could get the same input.
+    /// The program read from the terminal, so a second run could not be given the same input.
     ReadTerminal,
-    /// The program changed something. The words follow "it".
+    /// The program changed something, such as a file. The text says what it did, and completes a
+    /// sentence that begins with "it".
     HadEffect(String),
-    /// The program did something whose writes we cannot see. The words follow "it".
+    /// The program did something whose writes we cannot see. The text says what it did, and
+    /// completes a sentence that begins with "it".
     MayHaveWritten(String),
     /// INPUT's store cannot be listed, so a change to INPUT would go unnoticed.
     InputNotListable,
@@ -94,7 +108,8 @@ pub enum ProgramTiming {
 }
 
 impl ProgramTiming {
-    /// Returns the outcome as a paragraph, which mentions the predicted gain if there is one.
+    /// Returns the outcome as a paragraph for the user. `predicted` is the gain that `tune`
+    /// expected for the program, which the paragraph mentions unless a run failed.
     pub fn text(&self, predicted: Option<&ProgramGain>) -> String {
         let predicted = predicted.map(|program| factor(program.gain));
         let not_run_again = |reason: &str| {
@@ -178,7 +193,8 @@ impl ProgramTiming {
 }
 
 impl RerunObstacle {
-    /// Returns the words that follow "since", and a line on what would have allowed another run.
+    /// Returns two texts. The reason completes "The program was not run again, since". The remedy
+    /// is a line on what would have allowed another run, and is empty if nothing would have.
     fn reason_and_remedy(&self) -> (String, &'static str) {
         const RERUN: &str = "With --rerun, tune would have done that.\n";
         match self {
@@ -200,8 +216,9 @@ impl RerunObstacle {
     }
 }
 
-/// Returns a line on whether the program printed the same on both datasets, unless it printed
-/// nothing.
+/// Returns a line on whether the program printed the same on both datasets, as a check that it
+/// still computes the same. Each slice has the standard output of every run on one dataset, and
+/// `on_input` must not be empty. The line is empty if the program printed nothing.
 fn compare_printed(on_input: &[String], on_output: &[String]) -> &'static str {
     let first = &on_input[0];
     let is_repeatable = on_input.iter().all(|printed| printed == first);

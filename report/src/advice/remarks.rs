@@ -1,4 +1,16 @@
-//! The sentences below the advice's tables, which say what else the user should know of the choice.
+//! The sentences that `tune` prints below its recommended layout and its tables. They say what else
+//! the user should know of the choice.
+//!
+//! - INPUT is the user's dataset.
+//! - A **layout** is how an array is stored: its format, chunks, shards and codec.
+//! - A **workload** is a pattern of reads or writes to time, such as `window:64x64`.
+//! - A **gain** is a time before divided by the time after: from 6 s to 2 s is a gain of 3.
+//! - A **constraint** is a rule that a recommended layout must keep unless a flag lifts it, such as
+//!   a limit on the dataset's size. [`Violation`] lists them.
+//! - **Read chunks** are the blocks that one task of the reading library reads, such as Dask's
+//!   chunks.
+//! - `chunkbench inspect` warns of layouts with known drawbacks, such as tiny chunks.
+//! - `--emit` asks for the code that writes the recommended layout with a library such as h5py.
 
 use std::fmt;
 
@@ -9,7 +21,8 @@ use chunkbench_model::units::{count, duration, size};
 
 use crate::summary::{factor, listed};
 
-/// How a layout breaks one of the constraints on a recommendation.
+/// How a layout breaks one constraint. It holds the figure or the codec that is needed to tell the
+/// user what is wrong, and which flag would allow the layout.
 #[derive(Clone, Debug)]
 pub enum Violation {
     /// The dataset would take this many bytes.
@@ -25,7 +38,8 @@ pub enum Violation {
 }
 
 impl Violation {
-    /// Returns what the layout does, as words that follow "it".
+    /// Returns the layout's drawback as words that complete a sentence beginning with "it", such as
+    /// `takes 2 GiB`.
     pub fn effect(&self) -> String {
         match self {
             Self::Size(bytes) => format!("takes {}", size(*bytes)),
@@ -41,8 +55,8 @@ impl Violation {
         }
     }
 
-    /// Returns the flag that allows the layout. A size gets a tenth to spare, since it may be an
-    /// estimate.
+    /// Returns the flag that would allow the layout, such as `--encoding dense`. A limit in bytes
+    /// is set a tenth higher than the layout needs, since the figure may be an estimate.
     pub fn flag(&self) -> String {
         let with_margin = |bytes: u64| size(bytes.saturating_add(bytes / 10)).replace(' ', "");
         match self {
@@ -58,9 +72,10 @@ impl Violation {
 /// One thing to know beside the recommendation. It prints as one or two sentences.
 #[derive(Clone, Debug)]
 pub enum Remark {
-    /// The layout changes only because the current one is not allowed.
+    /// The recommended layout is not clearly faster. It is recommended only because the flags or
+    /// the limits rule out the current layout.
     ChangeIsForced,
-    /// A group of arrays could not be tuned.
+    /// Some arrays with the same axes could not be tuned, and keep their layout.
     LeftOut {
         /// Their names.
         arrays: Vec<String>,
@@ -71,7 +86,8 @@ pub enum Remark {
     NeedsPlugin(Codec),
     /// The recommendation makes a sparse matrix dense.
     BecomesDense,
-    /// The recommendation goes over the default size limit, of this many bytes, for a large gain.
+    /// The recommended layout exceeds the default size limit, which is this many bytes. That is
+    /// permitted because its gain is very large, and `--max-size` was not given.
     OverDefaultSize(u64),
     /// `inspect` will warn of the recommended layout.
     InspectWarns {
@@ -79,22 +95,26 @@ pub enum Remark {
         reason: String,
         /// The fastest layout without a warning, and how many times as long it took.
         alternative: Option<(Layout, f64)>,
-        /// Whether that layout would have been preferred, had there been time to confirm it.
+        /// Whether the alternative was nearly as fast. It would then have been recommended, had
+        /// there been time to measure it thoroughly.
         is_close: bool,
     },
     /// A faster layout is not recommended, because it breaks constraints.
     HeldBack {
-        /// The layout, with its read chunks.
+        /// The faster layout and its read chunks, in words.
         name: String,
-        /// Its gain over the recommendation.
+        /// How many times as fast as the recommended layout it is.
         gain: f64,
         /// The constraints that it breaks.
         violations: Vec<Violation>,
     },
-    /// Some workloads would be much faster on a copy in another layout. Each entry has that layout,
-    /// a read in words, the seconds of one such read, and the gain.
+    /// Some workloads would be much faster on a second copy of the data in another layout. There is
+    /// one entry for each such workload. It holds the copy's layout, one of the workload's reads in
+    /// words (`a map`), the seconds of that read on the copy, and the copy's gain over the
+    /// recommended layout.
     SecondCopies(Vec<(Layout, String, f64, f64)>),
-    /// A sentence with the library call that reads the layout as it was timed.
+    /// A finished sentence that gives the library call with which the layout was timed. The user
+    /// must read in the same way to get the same speed.
     HowToRead(String),
     /// The library that `--emit` names cannot write the layout.
     NoCode {
@@ -103,7 +123,8 @@ pub enum Remark {
         /// Why it cannot.
         reason: String,
     },
-    /// There is no INPUT to rewrite, and `--emit` was not given.
+    /// Points the user to `--emit`. It is for generated data, where there is no INPUT to rewrite
+    /// and so no other next step.
     SuggestEmit,
 }
 

@@ -1,7 +1,18 @@
-//! Words `tune`'s answer for a whole dataset: what to do, what each read gains, and what it costs.
+//! The text of `tune`'s answer for a whole dataset: which layout to use, how much faster each read
+//! gets, and what that does to the size and the price.
 //!
-//! A **gain** is a time before divided by the time after. **Read chunks** are the blocks that one
-//! task of a reader reads.
+//! - INPUT is the user's dataset. Without one, `tune` works on generated data.
+//! - A **layout** is how an array is stored: its format, chunks, shards and codec.
+//! - The **baseline** is the layout that the recommendation is compared with: INPUT's layout, or
+//!   else the **writer's default**, which is what h5py or zarr-python makes when it is told
+//!   nothing.
+//! - A **workload** is a pattern of reads or writes to time, such as `window:64x64`.
+//! - A **gain** is a time before divided by the time after: from 6 s to 2 s is a gain of 3.
+//! - A **reader** is the library that makes the timed reads, such as h5py.
+//! - **Read chunks** are the blocks that one task of a reader reads, such as Dask's chunks.
+//! - A **link** is a simulated network between the reader and the store, such as `--network cloud`.
+//! - A **recorded program** is a program of the user whose reads were logged, as by
+//!   `chunkbench tune FILE -- python analysis.py {}`.
 
 use std::fmt;
 
@@ -15,9 +26,11 @@ use super::text::{gain_text, read_cells, reads_heading, table};
 use crate::rank::group;
 use crate::summary::{factor, listed, plural};
 
-// These three limits keep the answer on one screen.
+/// The most rows of layouts. This limit and the next two keep the answer on one screen.
 const MAX_LAYOUT_ROWS: usize = 4;
+/// The most workloads whose times are shown.
 const MAX_WORKLOAD_ROWS: usize = 6;
+/// The most remarks below the tables.
 const MAX_REMARKS: usize = 5;
 
 /// An array before or after the change. It prints as its layout and its read chunks.
@@ -25,11 +38,13 @@ const MAX_REMARKS: usize = 5;
 pub struct ArrayState {
     /// How the array is stored.
     pub layout: Layout,
-    /// The read chunks as words that follow "read it", unless they are the default.
+    /// The read chunks as words that follow "read it", such as `without Dask`. `None` means the
+    /// reader's default.
     pub read_chunks: Option<String>,
-    /// The array's stored size.
+    /// The array's stored size in bytes, after compression.
     pub bytes: u64,
-    /// The array's files or objects, with the root's metadata.
+    /// How many files or objects the array has, counting one for the metadata of the dataset's
+    /// root.
     pub objects: u64,
 }
 
@@ -42,7 +57,8 @@ impl fmt::Display for ArrayState {
     }
 }
 
-/// What is recommended for one array.
+/// What is recommended for one array: its state before and after, and how much of that was
+/// measured.
 #[derive(Clone, Debug)]
 pub struct ArrayChange {
     /// The array's path, which is empty for generated data and for a store that is one array.
@@ -53,15 +69,18 @@ pub struct ArrayChange {
     pub new: ArrayState,
     /// Whether `new` has INPUT's layout, so that the array needs no rewriting.
     pub is_kept: bool,
-    /// Whether the array was timed. Otherwise it only gets the layout of one with the same axes.
+    /// Whether the array was timed. An untimed array just gets the layout that was chosen for
+    /// another array with the same axes.
     pub is_timed: bool,
     /// Whether the size of `new` was measured, and not estimated.
     pub is_size_known: bool,
 }
 
-/// Everything that `tune`'s answer says.
+/// All the facts that go into `tune`'s answer. The caller fills them in after the search, and
+/// [`Self::lines`] turns them into text.
 pub struct Recommendation<'a> {
-    /// The arrays. The first is the one that matters most, and was timed.
+    /// The tuned arrays, of which there must be at least one. The first is the array that matters
+    /// most, and was timed.
     pub arrays: &'a [ArrayChange],
     /// The stored size of everything else in the dataset.
     pub other_bytes: u64,
@@ -71,7 +90,8 @@ pub struct Recommendation<'a> {
     pub gains: &'a [Gain],
     /// The predicted gain of a recorded program.
     pub program: Option<&'a ProgramGain>,
-    /// What one run of the workloads costs before and after, if the store charges for requests.
+    /// The dollars that an object store charges for one run of the workloads, before and after. It
+    /// is `None` if no price applies, as on a local disk.
     pub dollars: Option<(f64, f64)>,
     /// Whether there is an INPUT. Otherwise the data was generated.
     pub has_input: bool,
@@ -81,13 +101,16 @@ pub struct Recommendation<'a> {
     pub is_for_cost: bool,
     /// The reader that the layouts were timed with.
     pub reader: &'a str,
-    /// The simulated link that they were timed behind.
+    /// The name of the link that the layouts were timed behind, if there was one.
     pub link: Option<&'a str>,
-    /// What the array was taken to be, such as `an image`, if that chose the workloads.
+    /// If the user gave no workloads, `tune` guessed from the array's axes what it is, and timed
+    /// the usual reads of such an array. This is the guess, such as `an image`. It is `None` if the
+    /// user chose the workloads.
     pub assumed_purpose: Option<&'a str>,
     /// The remarks on the choice, the most important first.
     pub remarks: Vec<Remark>,
-    /// A last remark, on the code that is not printed.
+    /// A remark for the very end, where code to write the layout would follow. It says why `--emit`
+    /// gave no code, or suggests that flag.
     pub closing: Option<Remark>,
     /// How many layouts got a predicted time.
     pub considered: usize,
@@ -97,7 +120,9 @@ pub struct Recommendation<'a> {
     pub spent_s: f64,
 }
 
-/// Returns a workload's gain as part of the headline, such as `3.0x faster for a map`.
+/// Returns a workload's gain as part of the headline, such as `3.0x faster for a map`. A read is
+/// called faster or slower only if the whole interval of its gain lies on one side of 1. A gain
+/// without an interval is a lower bound, since the old layout timed out.
 fn change_text(gain: &Gain) -> String {
     let about = if gain.estimate { "about " } else { "" };
     let read = &gain.words;
@@ -129,6 +154,7 @@ impl Recommendation<'_> {
         lines.extend(self.gains_table());
         lines.push(String::new());
 
+        // Several arrays may have the same remark, which is shown once.
         let remarks = group(self.remarks.iter().map(Remark::to_string), Clone::clone);
         lines.extend(remarks.iter().take(MAX_REMARKS).map(|same| same[0].clone()));
         if self.gains.iter().any(|gain| gain.estimate || gain.at_least) {
@@ -205,6 +231,7 @@ impl Recommendation<'_> {
         } else {
             format!("Rewrite {} as below", plural(rewritten, "array"))
         };
+        // The overall gain has no read in words, and is left out. At most 3 workloads are named.
         let workloads = self.gains.iter().filter(|gain| !gain.words.is_empty());
         format!(
             "{action}: {} ({conditions}).",
@@ -212,7 +239,8 @@ impl Recommendation<'_> {
         )
     }
 
-    /// Returns the old and the new layouts, with one row for the arrays that share both.
+    /// Returns the lines of the table of old and new layouts. Arrays with the same old and the same
+    /// new layout share a row.
     fn layouts_table(&self) -> Vec<String> {
         let groups = group(self.arrays, |array| {
             (array.old.to_string(), array.new.to_string())
@@ -232,7 +260,8 @@ impl Recommendation<'_> {
         table(["array", "now", "then"], &rows)
     }
 
-    /// Returns the size of the whole dataset, where `state` picks each array's old or new state.
+    /// Returns the size of the whole dataset as text, with its number of objects unless it is one
+    /// file. `state` picks each array's old or new state, and so gives the size before or after.
     fn dataset_size(&self, state: fn(&ArrayChange) -> &ArrayState) -> String {
         let mut bytes = self.other_bytes;
         // Each array's objects include the root's metadata, which the dataset has once.
@@ -248,8 +277,9 @@ impl Recommendation<'_> {
         }
     }
 
-    /// Returns the times, the size and the price before and after. If nothing changes, there is no
-    /// "after".
+    /// Returns the lines of the table that compares before and after: the time of each read, the
+    /// dataset's size, and the price if there is one. If nothing changes, only the present figures
+    /// are shown.
     fn gains_table(&self) -> Vec<String> {
         let changes = self.changes();
         let mut rows = Vec::new();
@@ -283,6 +313,7 @@ impl Recommendation<'_> {
             ]);
         }
         if !changes {
+            // Empty the columns "then" and "gain". An empty column is not drawn.
             for row in &mut rows {
                 row[2..].fill(None);
             }

@@ -1,9 +1,21 @@
-//! The first stages of a search: picks the untried candidates that get a trial.
+//! The first stages of the search for an array's layout: picks the untried candidates that get a
+//! trial.
 //!
-//! A **candidate** is a layout with its read chunks, and a **trial** is a candidate that is being
-//! timed. The **baseline** is the trial to beat. A trial is **allowed** if it breaks none of the
-//! limits on size, objects and memory, and no constraint that protects the user's programs. A
-//! **forecast** is an untried candidate's predicted time, corrected by the trials so far.
+//! - A **candidate** is a layout with its read chunks, which are the blocks that one task of the
+//!   reading library reads. A **trial** is a candidate that is being written and timed.
+//! - The **baseline** is the trial to beat: the layout of INPUT, the user's dataset, or else the
+//!   default layout of h5py or zarr-python.
+//! - A **workload** is a pattern of reads or writes to time, such as `window:64x64`.
+//! - A trial is **allowed** if it breaks no **constraint**. The constraints are the limits on size,
+//!   objects and memory, and the rules against a new HDF5 plugin and against making a sparse matrix
+//!   dense. For a very large speed-up, a trial may exceed the default size limit.
+//! - A candidate is **held back** if it is fast but breaks a constraint. The advice that `tune`
+//!   prints mentions it, with the flag that would allow it.
+//! - A **forecast** is an untried candidate's predicted time and size, corrected by the trials so
+//!   far.
+//! - A **deadline** is a fraction of the search's time, after which a stage starts no more trials.
+//! - `chunkbench inspect` **warns** of layouts with known drawbacks, such as tiny chunks. The
+//!   search prefers a layout without a warning, if it is nearly as fast.
 
 use super::{
     FASTEST_DEADLINE, HALVING_DEADLINE, MAX_OVERDUE_TRIALS, NextTrial, OTHERS_DEADLINE,
@@ -14,25 +26,28 @@ use crate::tune::choice::{MUCH_FASTER, SLOWDOWN_TO_AVOID_WARNING, inspect_warnin
 use crate::tune::limits::CONSTRAINTS;
 use crate::tune::untried::Forecast;
 
-/// Up to this many trials, a candidate is tried even if it looks unpromising.
+/// Until there are this many trials, [`EARLY_TOLERANCE`] applies, and then [`LATE_TOLERANCE`].
 const EARLY_TRIALS: usize = 20;
 
 /// Among the early trials, a candidate is tried if its predicted time is below this many times the
 /// best time.
 const EARLY_TOLERANCE: f64 = 2.7;
 
-/// The tolerance after the early trials. A corrected prediction is still off by about a fifth.
+/// After the early trials, a candidate is tried if its predicted time is below this many times the
+/// best time. It is above 1, since a corrected prediction is still off by about a fifth.
 const LATE_TOLERANCE: f64 = 1.2;
 
-/// How much faster than predicted a candidate unlike any measured one is taken to be, as a
-/// logarithm. It makes the search explore.
+/// A candidate that is unlike every trial is treated as faster than predicted, so that the search
+/// tries new kinds of layouts. This is the natural logarithm of the factor: about 1.6.
 const EXPLORATION_BONUS: f64 = 0.5;
-/// The fraction of the time after which a search without an answer stops adding trials.
+/// The deadline for extra trials, which are run while no trial but the baseline is allowed.
 const OVERDUE_DEADLINE: f64 = 0.9;
-/// A candidate is tried for its cost only if the cheapest trial costs this many times as much.
+/// With `--goal cost`, a candidate is tried only if the cheapest trial so far costs more than this
+/// many times the candidate's predicted price.
 const WORTH_TRYING_FOR_COST: f64 = 1.02;
 
-/// Returns the candidate with the lowest score.
+/// Returns the candidate whose forecast has the lowest `score`, ready to get a trial. Returns
+/// `None` if there are no forecasts.
 fn lowest<'p>(
     forecasts: impl Iterator<Item = Forecast<'p>>,
     score: impl Fn(&Forecast<'p>) -> f64,
@@ -46,16 +61,20 @@ fn lowest<'p>(
 }
 
 impl Search<'_> {
-    /// Runs a trial of the next candidate. Returns whether there was one.
+    /// Runs a trial of the candidate `next`. Returns false if `next` is `None`, so that the caller
+    /// knows that nothing was left to try.
     fn try_next(&mut self, next: Option<NextTrial>) -> Result<bool> {
         let Some(next) = next else { return Ok(false) };
         let baseline = &self.trials[0];
+        // A candidate may have INPUT's own layout, and differ only in its read chunks.
         let is_current = baseline.is_current && next.0.layout == baseline.candidate.layout;
         self.run_trial(next, is_current)?;
         Ok(true)
     }
 
-    /// Returns the untried candidates that would be allowed if they were as fast as is expected.
+    /// Returns the forecasts of the untried candidates that would be allowed if the forecasts came
+    /// true. That includes candidates which are so fast that they may exceed the default size
+    /// limit.
     pub(super) fn allowed_forecasts(&self) -> impl Iterator<Item = Forecast<'_>> {
         let standings = self.standings();
         let best_s = standings
@@ -69,8 +88,11 @@ impl Search<'_> {
         })
     }
 
-    /// Tries the candidates that are expected to be fastest, while any may beat the best trial.
+    /// Tries the candidates that are expected to be fastest, one at a time, until none may beat the
+    /// best trial or the deadline has passed. While no trial but the baseline is allowed, it also
+    /// tries unpromising candidates, and goes on past the deadline.
     pub(super) fn look_for_the_fastest(&mut self) -> Result<()> {
+        // With `--goal cost`, half of this stage's time is left for `look_for_the_cheapest`.
         let deadline = if self.problem.is_for_cost() {
             FASTEST_DEADLINE / 2.0
         } else {
@@ -79,6 +101,7 @@ impl Search<'_> {
         let optimistic_s =
             |forecast: &Forecast| forecast.time() * (-EXPLORATION_BONUS * forecast.novelty).exp();
         loop {
+            // However late it is, there must be 2 trials: the baseline and one other.
             let max_overdue = if self.has_time(OVERDUE_DEADLINE) {
                 MAX_OVERDUE_TRIALS
             } else {
@@ -104,8 +127,9 @@ impl Search<'_> {
         }
     }
 
-    /// With `--goal cost`, tries the candidates that should be quick enough, and cheaper than any
-    /// so far.
+    /// With `--goal cost`, tries the candidates for which an object store should charge less than
+    /// for any trial so far, if they should also be quick enough. Without that flag it does
+    /// nothing.
     pub(super) fn look_for_the_cheapest(&mut self) -> Result<()> {
         while self.problem.is_for_cost() && self.has_time(FASTEST_DEADLINE) {
             let standings = self.standings();
@@ -116,7 +140,8 @@ impl Search<'_> {
                 forecast.time() < max_s
                     && Some(forecast.predicted.dollars * WORTH_TRYING_FOR_COST) < dollars
             });
-            // The small power of the time picks the fastest of those that cost the same.
+            // The score is the price. The time enters with so small a power that it only breaks
+            // ties, in favour of the faster candidate.
             let next = lowest(cheaper, |forecast| {
                 forecast.predicted.dollars * forecast.time().powf(0.02)
             });
@@ -128,10 +153,12 @@ impl Search<'_> {
         Ok(())
     }
 
-    /// Tries the fastest candidate that `is_meant` accepts, if it may be much faster than the best
-    /// trial. It is for candidates that are held back, which means that they break a constraint.
-    /// Returns whether there was one.
+    /// Tries one held-back candidate: the fastest of those whose forecast `is_meant` accepts. The
+    /// caller uses `is_meant` to say which constraints the candidate breaks. Returns false if no
+    /// such candidate is expected to be clearly faster than the best allowed trial.
     fn try_held_back(&mut self, is_meant: impl Fn(&Forecast) -> bool) -> Result<bool> {
+        // A forecast may be too slow, so the square root asks for only a part of the speed-up
+        // `MUCH_FASTER`.
         let max_s = self.best_time() / MUCH_FASTER.sqrt();
         let faster = self
             .untried
@@ -140,26 +167,32 @@ impl Search<'_> {
         self.try_next(lowest(faster, Forecast::time))
     }
 
-    /// Tries what the advice should mention: the best that each constraint holds back, the best
-    /// that `inspect` would not warn of, and the best for each workload alone.
+    /// Tries the alternatives that the advice should mention, as far as time permits: the fastest
+    /// held-back candidates, the fastest candidate that `inspect` would not warn of, and the
+    /// fastest candidate for each workload alone.
     pub(super) fn look_at_the_others(&mut self) -> Result<()> {
         let problem = self.problem;
+        // The fastest candidate that breaks any constraints. It gets a later deadline than the
+        // rest.
         if self.has_time(HALVING_DEADLINE) {
             self.try_held_back(|forecast| !forecast.violated.is_empty())?;
         }
+        // For each constraint, the fastest candidate that breaks no other.
         for constraint in CONSTRAINTS {
             if self.has_time(OTHERS_DEADLINE) {
                 self.try_held_back(|forecast| forecast.violated == [constraint])?;
             }
         }
+        // Up to two attempts to find a trial that is nearly as fast as the best, and has no
+        // warning.
         for _ in 0..2 {
             let standings = self.standings();
             let max_s = self.best_time() * SLOWDOWN_TO_AVOID_WARNING;
             let allowed = standings.allowed();
-            let has_one = allowed
+            let has_unwarned_trial = allowed
                 .iter()
                 .any(|trial| standings.time(trial) <= max_s && !standings.is_warned_of(trial));
-            if !has_one && self.has_time(OTHERS_DEADLINE) {
+            if !has_unwarned_trial && self.has_time(OTHERS_DEADLINE) {
                 let unwarned = self.allowed_forecasts().filter(|forecast| {
                     forecast.time() < LATE_TOLERANCE * max_s
                         && inspect_warning(problem, &forecast.candidate.layout, forecast.footprint)
@@ -168,6 +201,8 @@ impl Search<'_> {
                 self.try_next(lowest(unwarned, Forecast::time))?;
             }
         }
+        // For each of several workloads, a candidate that should be much faster on that workload
+        // than every allowed trial. The advice may suggest it for a second copy of the data.
         let workloads = problem.setup.workloads.len();
         for workload in 0..workloads {
             if workloads > 1 && self.has_time(OTHERS_DEADLINE) {

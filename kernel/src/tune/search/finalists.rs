@@ -1,9 +1,22 @@
-//! The last stages of a search: narrows the trials down to a few **finalists**, and confirms their
-//! times on fresh rounds.
+//! The last stages of the search for an array's layout. The **halving** narrows the trials down by
+//! timing the best ones further. A few **finalists** are then confirmed, and the recommendation is
+//! chosen from them.
 //!
-//! A **candidate** is a layout with its read chunks, and a **trial** is a candidate that is being
-//! timed. The **baseline** is the trial to beat. A trial is **allowed** if it breaks none of the
-//! limits on size, objects and memory, and no constraint that protects the user's programs.
+//! - A **candidate** is a layout with its read chunks, which are the blocks that one task of the
+//!   reading library reads. A **trial** is a candidate that is being written and timed.
+//! - The **baseline** is the trial to beat: the layout of INPUT, the user's dataset, or else the
+//!   default layout of h5py or zarr-python.
+//! - A **workload** is a pattern of reads or writes to time, such as `window:64x64`.
+//! - A trial is **allowed** if it breaks no **constraint**. The constraints are the limits on size,
+//!   objects and memory, and the rules against a new HDF5 plugin and against making a sparse matrix
+//!   dense. For a very large speed-up, a trial may exceed the default size limit.
+//! - A **round** times each workload once on each trial that takes part. To **screen** a trial is
+//!   to give it a few short rounds. To **confirm** a trial is to time it afresh and at more length.
+//!   A trial is timed **whole** if all of its chunks are written and all of each workload is run,
+//!   so that nothing is extrapolated.
+//! - The **budget** is the time limit of the search, from `--budget`.
+//! - `chunkbench inspect` **warns** of layouts with known drawbacks, such as tiny chunks. An
+//!   **unwarned** trial has none of them.
 
 use super::{HALVING_DEADLINE, HALVING_TRIALS, SAFE_SLOWDOWN_FOR_COST, Search};
 use crate::Result;
@@ -17,18 +30,22 @@ const FINALISTS: usize = 3;
 const HALVING_ROUNDS: u64 = 8;
 /// How many trials take part in the second step of the halving.
 const SECOND_HALVING_TRIALS: usize = 5;
-/// Finalists are dropped until they need at most this fraction of the time that is left.
+/// The least deserving finalists are dropped until confirming needs at most this fraction of the
+/// time that is left.
 const CONFIRMING_FRACTION: f64 = 0.7;
 
 impl Search<'_> {
-    /// Returns the allowed trials that can still be sampled, fastest first, without the baseline.
+    /// Returns the trials that may still replace the baseline, fastest first. They are allowed, and
+    /// their files are still in the store, so that they can be timed again.
     fn contenders(&self) -> Vec<&Trial> {
         let mut allowed = self.standings().allowed();
         allowed.retain(|trial| trial.is_ready() && !trial.is_baseline);
         allowed
     }
 
-    /// Gives the best few trials more rounds, and then the best of those.
+    /// Gives the best few trials more rounds, and then the best of those still more, so that luck
+    /// in the first few rounds does not pick the finalists. A step is skipped if there are no more
+    /// trials than [`FINALISTS`].
     pub(super) fn halve(&mut self) -> Result<()> {
         let setup = &self.problem.setup;
         for count in [HALVING_TRIALS, SECOND_HALVING_TRIALS] {
@@ -42,6 +59,8 @@ impl Search<'_> {
             let limits = ScreeningLimits {
                 min_rounds: 0,
                 max_rounds: HALVING_ROUNDS,
+                // A step may take half of the time until the halving's deadline, and at most a 25th
+                // of the budget.
                 until_s: now_s
                     .midpoint(self.moment_of(HALVING_DEADLINE))
                     .min(now_s + setup.budget_s / 25.0),
@@ -61,18 +80,22 @@ impl Search<'_> {
     }
 
     /// Returns the ids of the trials that deserve the confirming rounds, the most deserving first.
+    /// The baseline is always first. The order matters, because the last ids are dropped if time is
+    /// short.
     pub(super) fn finalists(&self) -> Vec<usize> {
         let standings = self.standings();
         let contenders = self.contenders();
         let best_s = self.best_time();
+        // The contenders that are not much slower than the best trial.
         let near = contenders
             .iter()
             .copied()
             .filter(|trial| standings.time(trial) < best_s * MUCH_FASTER);
         let unwarned = near.clone().find(|trial| !standings.is_warned_of(trial));
 
-        // If only one can be confirmed beside the baseline, it must be the one that would be
-        // chosen.
+        // There may be time to confirm only one trial beside the baseline. So the trial that would
+        // be recommended must come second: the cheapest with `--goal cost`, or else an unwarned
+        // trial that is nearly the fastest, or else the fastest.
         let mut finalists = vec![&self.trials[0]];
         if self.problem.is_for_cost() {
             finalists.extend(standings.cheapest(&contenders, SAFE_SLOWDOWN_FOR_COST));
@@ -83,10 +106,13 @@ impl Search<'_> {
         finalists.extend(contenders.first());
         finalists.extend(unwarned);
         finalists.extend(near.take(FINALISTS));
+        // A trial that is much faster than the best allowed trial must itself break a constraint.
+        // The advice mentions such a trial, so its time is worth confirming too.
         let is_held_back =
             |trial: &&Trial| trial.is_ready() && standings.time(trial) * MUCH_FASTER < best_s;
         finalists.extend(standings.ranked().into_iter().find(is_held_back));
 
+        // A trial may have been added for several reasons. It keeps its first place.
         let mut ids = Vec::new();
         for trial in finalists {
             if !ids.contains(&trial.id) {
@@ -96,11 +122,13 @@ impl Search<'_> {
         ids
     }
 
-    /// Confirms as many finalists as the time allows, and returns their ids.
+    /// Confirms as many finalists as the time allows, and returns their ids. The first two are
+    /// never dropped. The files of all other trials are deleted beforehand, to make room.
     pub(super) fn confirm_finalists(&mut self) -> Result<Vec<usize>> {
         let setup = &self.problem.setup;
         let mut ids = self.finalists();
         let left_s = self.end_s - self.timer.now();
+        // Adds up `seconds` over the trials with these ids.
         let total_s = |ids: &[usize], seconds: &dyn Fn(&Trial) -> f64| -> f64 {
             self.trials
                 .iter()
@@ -109,10 +137,14 @@ impl Search<'_> {
                 .sum()
         };
         let whole_s = |trial: &Trial| whole_confirmation_s(setup, trial);
-        // Timing the baseline and the best whole matters more than which of two close ones is the
-        // best. If that is out of reach anyway, the others need only room for their rounds.
+        // The first two ids are the baseline and the likely winner. Timing those two whole matters
+        // more than finding out which of two close trials is the best. It counts as in reach if its
+        // estimated time is under 4 times the time that is left.
         let is_whole_in_reach = total_s(&ids[..ids.len().min(2)], &whole_s) < 4.0 * left_s;
         while ids.len() > 2 {
+            // If whole timing is in reach, every finalist is charged for it, which drops the
+            // further finalists sooner. Otherwise only the further finalists are charged, each for
+            // 80 of its present rounds.
             let need_s = if is_whole_in_reach {
                 total_s(&ids, &whole_s)
             } else {
