@@ -5,6 +5,9 @@
 //!
 //! Joining puts several files end to end along one named axis, such as `time`, which is called the
 //! joined axis.
+//!
+//! CF and ACDD are conventions for the metadata of netCDF files, and CMIP is a family of climate
+//! datasets.
 
 use chunkbench_model::dataset::{AttributeValue, Node};
 use serde_json::Value as Json;
@@ -30,8 +33,8 @@ const DESCRIPTIVE_NAMES: &str = "\
     experiment experiment_id sub_experiment sub_experiment_id activity_id parent_experiment \
     parent_experiment_id parent_activity_id parent_time_units branch_time branch_time_in_child \
     branch_time_in_parent product_name dataset_name localgranuleid inputpointer";
-/// A name with one of these words tells how, when or by whom a file was made, or sums up what it
-/// holds.
+/// A name with one of these words tells how, when or by whom a file was made, or sums up what the
+/// file holds. Digits are dropped from names, so `md` and `sha` match `md5` and `sha256`.
 const DESCRIPTIVE_WORDS: &str = "\
     history comment comments note notes provenance command software version created creation \
     creator modified modification issued production produced processed generated generation \
@@ -53,8 +56,9 @@ const SPAN_WORDS: &str = "\
 
 /// Returns whether an attribute only describes a file, so that it may differ without harm.
 ///
-/// `axis_has_dates` says whether the joined axis counts from a date of its own. Otherwise an
-/// attribute such as `start_time` may be that date, and is not descriptive.
+/// `axis_has_dates` says whether the joined axis holds full dates, as with the units
+/// `days since 2000-01-01`. If so, an attribute such as `start_time` only repeats what the axis
+/// says. If not, the axis may count from `start_time`, and so that attribute must not differ.
 pub(super) fn is_descriptive(name: &str, axis_has_dates: bool) -> bool {
     let is_in = |list: &str, word: &str| list.split_whitespace().any(|listed| listed == word);
     if is_in(DESCRIPTIVE_NAMES, &name.to_lowercase()) {
@@ -135,8 +139,8 @@ fn means_the_same(name: &str, first: &AttributeValue, second: &AttributeValue) -
     first == second
 }
 
-/// Returns an attribute's value as JSON. A list of one becomes its item, since netCDF stores a
-/// single number so.
+/// Returns an attribute's value as JSON, or `None` if JSON cannot hold it. A list of one becomes
+/// its item, since netCDF stores a single number as a list of one.
 pub(super) fn plain(value: &AttributeValue) -> Option<Json> {
     match to_json(value).ok()? {
         Json::Array(mut one) if one.len() == 1 => one.pop(),

@@ -5,6 +5,9 @@
 //! Joining puts several files end to end along one named axis, such as `time`, which is called the
 //! joined axis. The times of all files then get the same units. The array of times that some bounds
 //! belong to is called their owner. CF is the Climate and Forecast conventions.
+//!
+//! For example, `time_bnds` of the shape 365 x 2 holds the bounds of `time` of the shape 365. A
+//! `tree` is an index of a dataset's groups and arrays by path.
 
 use std::collections::HashMap;
 
@@ -14,8 +17,8 @@ use chunkbench_storage::store::{child, split};
 use crate::convention::{NodeIndex, Tree, ancestors, netcdf};
 use crate::times::split_units;
 
-/// The attributes by which a coordinate names its bounds: the two of the CF conventions, and
-/// Ferret's.
+/// The attributes by which an array of times names its bounds. The first two are from the CF
+/// conventions, and `edges` is from the program Ferret.
 const BOUNDS_ATTRIBUTES: [&str; 3] = ["bounds", "climatology", "edges"];
 /// The words that mark an array's name as that of bounds, as in `time_bnds`.
 const BOUNDS_WORDS: [&str; 5] = ["bnds", "bnd", "bounds", "bound", "edges"];
@@ -36,6 +39,7 @@ pub(super) enum Evidence {
 pub(super) struct Bounds {
     /// The path of the times that the bounds belong to.
     pub(super) owner: String,
+    /// Why the array is taken for bounds.
     pub(super) evidence: Evidence,
 }
 
@@ -44,6 +48,7 @@ pub(super) struct Bounds {
 pub(super) fn find(tree: &NodeIndex, dataset: &DatasetMeta, axis: &str) -> HashMap<String, Bounds> {
     let mut found = HashMap::new();
     let mut times = Vec::new();
+    // First find the bounds that an attribute names, and list the arrays of times along the axis.
     for (path, array) in dataset.arrays() {
         for bounds in BOUNDS_ATTRIBUTES
             .iter()
@@ -63,6 +68,9 @@ pub(super) fn find(tree: &NodeIndex, dataset: &DatasetMeta, axis: &str) -> HashM
             times.push(path);
         }
     }
+    // Then look at the other arrays with two numbers for each step along the axis. One that is
+    // named after some times is their bounds by its name. One that lacks units of its own may be
+    // the bounds of the axis's coordinate, by its shape.
     for (path, array) in dataset.arrays() {
         if array.shape.len() != 2
             || array.data_type.number().is_none()
@@ -101,6 +109,8 @@ pub(super) fn find(tree: &NodeIndex, dataset: &DatasetMeta, axis: &str) -> HashM
             nearby_times().find(|owner| split(owner).1 == axis && lacks_units(tree, path, owner))
         {
             let name = split(path).1.to_lowercase();
+            // A name such as `climatology_bounds` marks bounds too, though it does not name the
+            // times.
             let is_climatology =
                 name.starts_with("clim") && BOUNDS_WORDS.iter().any(|part| name.ends_with(part));
             let evidence = if is_climatology {

@@ -7,6 +7,8 @@
 //! Bounds hold the start and the end of each time step, and the array of times is their owner.
 //! Usually an attribute of the times names the bounds. Otherwise each time must lie between its
 //! start and its end.
+//!
+//! A *joined* array is one that has the joined axis. A *box* is a range of indices along each axis.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -46,7 +48,8 @@ impl BoundsCheck<'_> {
                 owners.insert(path, bounds.owner);
             }
         }
-        // Bounds of bounds are converted by themselves.
+        // If an owner is itself the bounds of some times, its own bounds are dropped from the map.
+        // They are then treated like any other array.
         let bounds_paths: HashSet<String> = owners.keys().cloned().collect();
         owners.retain(|_, owner| !bounds_paths.contains(owner));
         Ok(owners)
@@ -54,8 +57,13 @@ impl BoundsCheck<'_> {
 
     /// Returns whether the array at `path` is to be converted as bounds.
     ///
-    /// Fails if the times need converting and the evidence conflicts. An example is an array named
-    /// `time_bnds` whose values do not enclose the times.
+    /// It is if an attribute names it as bounds, or if it has units of time itself. Otherwise the
+    /// question matters only if the times' units differ between the files. Then the values of all
+    /// files are read, and the array counts as bounds if it is named like bounds and also encloses
+    /// the times.
+    ///
+    /// Fails if only one of those two holds. An example is an array named `time_bnds` whose values
+    /// do not enclose the times.
     fn are_bounds(&self, path: &str, bounds: &Bounds) -> Result<bool> {
         if bounds.evidence == Evidence::Attribute || bounds::has_dates(self.tree, path) {
             return Ok(true);
@@ -93,6 +101,8 @@ impl BoundsCheck<'_> {
             let part = &survey.parts[path];
             for block in blocks(&[part.length], None) {
                 let middles = self.read_floats(file, times, &block)?;
+                // The bounds have two axes: the joined one, and one of length 2. Read the starts
+                // (side 0) and the ends (side 1) of this block of steps.
                 let mut ends = Vec::new();
                 for side in 0..2 {
                     let mut region = whole(&[2, 2]);
@@ -100,7 +110,9 @@ impl BoundsCheck<'_> {
                     region[1 - part.axis] = side..side + 1;
                     ends.push(self.read_floats(file, path, &region)?);
                 }
-                // A missing value is NaN, which lies on neither side.
+                // A time is outside if its start and its end lie on the same side of it, which
+                // makes this product positive. A missing value is NaN, so it never counts as
+                // outside.
                 let is_outside = |step: usize| {
                     (ends[0][step] - middles[step]) * (ends[1][step] - middles[step]) > 0.0
                 };

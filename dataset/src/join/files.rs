@@ -25,6 +25,7 @@ const MOST_OPEN: usize = 32;
 
 /// A file in the cache.
 struct OpenFile {
+    /// The opened file or store.
     input: DatasetFile,
     /// The arrays of numbers that were opened so far, by their paths.
     numbers: Mutex<HashMap<String, Arc<dyn DenseSource>>>,
@@ -40,6 +41,7 @@ pub(super) struct MemberFiles {
 }
 
 impl MemberFiles {
+    /// Lists the files, and opens none yet.
     pub(super) fn new(members: Vec<Location>, workspace: &Workspace) -> Self {
         Self {
             members,
@@ -53,7 +55,9 @@ impl MemberFiles {
         &self.members[file].key
     }
 
-    /// Returns how many files to work on at once.
+    /// Returns how many files to work on at once: as many as the requests that a server may get at
+    /// a time, or else the number of worker threads. It is at most half of [`MOST_OPEN`], so that
+    /// the files in use fit in the cache.
     pub(super) fn threads(&self) -> usize {
         let fetcher = self.workspace.fetcher(&*self.members[0].store);
         let wanted = if fetcher.ahead {
@@ -103,7 +107,8 @@ impl MemberFiles {
         Ok(opened)
     }
 
-    /// Runs `work` on an open file. An error gets the file's name and the array's `path`.
+    /// Runs `work` on a file, which is opened first unless it is in the cache. An error gets the
+    /// file's name, and an error from `work` also gets the array's `path`.
     fn with_file<T>(
         &self,
         file: usize,

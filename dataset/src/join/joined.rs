@@ -3,6 +3,10 @@
 //!
 //! Joining puts several files end to end along one named axis, such as `time`, which is called the
 //! joined axis. A box is a range of indices along each axis.
+//!
+//! For example, if two files hold 31 and 28 days, the days 30..33 are the pieces 30..31 of the
+//! first file and 0..2 of the second. To *rebase* times is to convert them to units that all files
+//! share.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -30,7 +34,7 @@ pub(super) struct JoinedArray {
     pub(super) axis: usize,
     /// The index of each file that holds values, with its range along the joined axis, in order.
     pub(super) spans: Vec<(usize, Range<u64>)>,
-    /// The longest chunks of any file along each axis.
+    /// The longest chunk length of any file along each axis, or `None` if no file has chunks.
     pub(super) chunks: Option<Dims>,
     /// How the values are converted, if they are times whose units differ between the files.
     pub(super) rebase: Option<Rebase>,
@@ -39,6 +43,7 @@ pub(super) struct JoinedArray {
 
 /// The part of a box that lies in one file.
 struct FilePiece {
+    /// The file's index among the files as they were given.
     file: usize,
     /// The piece in the file's own coordinates.
     region: Region,
@@ -75,7 +80,8 @@ impl JoinedArray {
     /// piece's values, and `all` is that buffer. If `T` is a byte, one value takes several items.
     fn place<T: Clone>(&self, piece: &FilePiece, part: &[T], region: &[Range<u64>], all: &mut [T]) {
         let lengths = extent(region);
-        // A row is all values that share their indices on the axes before the joined one.
+        // A row is all values that share their indices on the axes before the joined one. The piece
+        // fills one stretch of each row of the box: `own_row` items, from the item `start` on.
         let rows = volume(&lengths[..self.axis]) as usize;
         let row = all.len() / rows;
         let own_row = part.len() / rows;
@@ -132,7 +138,9 @@ impl JoinedArray {
 
     /// Calls `visit` with boxes that cover all written values.
     pub(super) fn each_written(&self, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()> {
-        // Converting changes a fill value that does not mean "missing".
+        // An unwritten time reads as the fill value. Unless that value means "missing", it is
+        // converted like any other time, and no longer equals the fill value. So all of a converted
+        // array counts as written.
         if self.rebase.is_some() {
             visit(&whole(&self.array.shape));
             return Ok(());

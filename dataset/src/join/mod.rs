@@ -9,6 +9,10 @@
 //! array that labels the positions along it. A survey holds what was read of one file beforehand,
 //! such as its units and its length along that axis. To rebase times is to convert them to the
 //! shared units.
+//!
+//! The *reference* file is the first by name. The *first* file is the first along the joined axis,
+//! which may be another one, and it gives the result its metadata. A file's *span* is its range
+//! along the joined axis of the result.
 
 mod attributes;
 mod bounds;
@@ -57,6 +61,8 @@ pub(crate) struct JoinedFiles {
     first: StoredContents,
     /// The place of that first file among the files as they were given.
     pub(crate) first_index: usize,
+    /// The metadata of the result: that of the first file, with the full lengths along the joined
+    /// axis and the shared units of time.
     dataset: DatasetMeta,
     /// The arrays that have the axis, by their paths.
     arrays: HashMap<String, Arc<JoinedArray>>,
@@ -64,20 +70,25 @@ pub(crate) struct JoinedFiles {
     notes: Vec<String>,
     /// The other files that hold some of the values, such as the sources of virtual datasets.
     source_files: Vec<PathBuf>,
+    /// All files, of which only the recently used ones are open.
     files: Arc<MemberFiles>,
     /// The stored size of each of `arrays` in all files together, measured on first use.
     sizes: OnceLock<Result<HashMap<String, StoredSize>>>,
 }
 
 impl JoinedFiles {
-    /// Joins files along an axis, in the order of its coordinate. [`DatasetContents::notes`] says
-    /// what that leaves out.
+    /// Joins files along an axis, in the order of its coordinate. [`DatasetContents::notes`] then
+    /// lists the metadata that was left out or changed.
+    ///
+    /// This opens every file, and reads its coordinate and its arrays that lack the axis. It fails
+    /// if the files differ in a way that would change the meaning of a value, or if they overlap.
     pub(crate) fn new(files: Vec<Location>, axis: &str, workspace: &Workspace) -> Result<Self> {
         let files = Arc::new(MemberFiles::new(files, workspace));
         let (reference, surveys) = survey_all(&files, axis)?;
         let tree = NodeIndex::new(&reference);
         let mut coordinates: Vec<&str> = reference.arrays().map(|(path, _)| path).collect();
         coordinates.retain(|path| is_coordinate(&tree, path, axis));
+        // Each group may have its own coordinate. The one nearest to the root decides the order.
         coordinates.sort_by_key(|path| path.matches('/').count());
         let order = order::order(&coordinates, &tree, &surveys, &files)?;
 
@@ -96,6 +107,8 @@ impl JoinedFiles {
         let mut dataset = first.meta().clone();
         let mut arrays = HashMap::new();
         let mut notes = notes_on_left_out(&dataset, &surveys, files.name(order[0]));
+        // Give each array that has the joined axis its full length, and note which file holds which
+        // span. In this loop, `axis` is the index of that axis in the array.
         for node in &mut dataset.nodes {
             let Some(&survey::FilePart { axis, .. }) = surveys[0].parts.get(&node.path) else {
                 continue;
@@ -208,8 +221,9 @@ fn survey_all(files: &MemberFiles, axis: &str) -> Result<(DatasetMeta, Vec<FileS
         .and_then(|input| ReferenceFile::new(files.name(0), &input, axis, &files.workspace.stop));
     let reference = reference.map_err(|error| error.within(files.name(0)))?;
     let surveys = Mutex::new(Vec::new());
-    // The result of `each` is ignored, since it has whichever error came first in time. The user
-    // gets the error of the first file by name instead, from `surveys`.
+    // Several files may fail. `each` returns whichever error happened first, which varies from run
+    // to run, so its result is ignored. All results are sorted by file instead, and the user gets
+    // the error of the first file by name.
     let _ = parallel::each(files.threads(), 0..files.members.len(), |file| {
         let survey = open(file)
             .and_then(|input| reference.survey(&input))

@@ -4,6 +4,9 @@
 //! Joining puts several files end to end along one named axis, such as `time`, which is called the
 //! joined axis. The coordinate is the array that labels the positions along it. A survey holds what
 //! was read of one file beforehand, such as its units and its length along that axis.
+//!
+//! A `tree` is an index of the groups and arrays of one file, by path. A file is known by its index
+//! among the files as they were given.
 
 use super::files::MemberFiles;
 use super::survey::FileSurvey;
@@ -11,7 +14,9 @@ use crate::convention::{NodeIndex, Tree};
 use crate::times::{Calendar, Number, TimeUnits};
 use crate::{Error, Result};
 
-/// Parses each file's time units for an array. Returns `None` if all files spell them alike.
+/// Returns each file's time units for the array at `path`, or `None` if all files spell the units
+/// alike, so that nothing needs converting. Fails if the units differ and one file's cannot be
+/// parsed.
 pub(super) fn differing_units(
     path: &str,
     calendar: Option<&str>,
@@ -57,8 +62,11 @@ pub(super) fn parse_units(
     Err(Error::invalid(cause).with_fix(fix))
 }
 
-/// Returns the indices of the files in the order of the coordinate at `path`. A file in which it is
-/// empty is left out.
+/// Returns the indices of the files in the order of the coordinate at `path`. A file in which the
+/// coordinate is empty is left out. If the coordinate falls within the files, the files are in
+/// falling order too.
+///
+/// Fails if the coordinate rises in one file and falls in another, or if two files overlap.
 fn by_coordinate(
     path: &str,
     tree: &NodeIndex,
@@ -66,6 +74,7 @@ fn by_coordinate(
     files: &MemberFiles,
 ) -> Result<Vec<usize>> {
     let units = differing_units(path, tree.text(path, "calendar").as_deref(), surveys, files)?;
+    // Times in different units are compared as instants. A value that gives no instant sorts last.
     let comparable = |file: usize, number: Number| match &units {
         Some(units) => Number::Whole(number.instant(units[file]).unwrap_or(i128::MAX)),
         None => number,
@@ -93,6 +102,8 @@ fn by_coordinate(
             Error::invalid(cause).with_fix(format!("sort all files the same way along {path}"))
         );
     }
+    // Put each file's lower end first, so that rising and falling files are sorted and checked
+    // alike.
     if falling.is_some() {
         for (_, ends) in &mut spans {
             ends.reverse();
@@ -123,6 +134,8 @@ fn by_coordinate(
 ///
 /// Each group may have its own coordinate, and `coordinates` are their paths. The first one
 /// decides, and a file in which it is empty comes last. Fails if another gives a different order.
+///
+/// `coordinates` must not be empty.
 pub(super) fn order(
     coordinates: &[&str],
     tree: &NodeIndex,

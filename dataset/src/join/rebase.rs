@@ -8,6 +8,11 @@
 //! length along that axis. In the units `days since 2000-01-01`, the step is a day. Bounds are an
 //! array with the start and the end of each time step. netCDF's classic model is its older subset,
 //! which has no groups, no strings and few types of integers.
+//!
+//! For example, a file in `days since 2000-02-01` has 31 added to its times if the first file is in
+//! `days since 2000-01-01`. The *first* file is the first along the joined axis. The *owner* of
+//! some bounds is their array of times, and a *family* is an array of times together with its
+//! bounds.
 
 use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
@@ -38,8 +43,11 @@ const IN_OWN_UNITS: [&str; 5] = [
     "valid_range",
 ];
 
-/// Returns the types to try, narrowest first, for times of the type `own` in steps of `step`
-/// nanoseconds. netCDF's classic model has no `int64`.
+/// Returns the types to try for converted times, narrowest first: the times' present type `own`,
+/// and then wider ones. `step` is the length of the new unit in nanoseconds.
+///
+/// netCDF's classic model has no `int64`, so with `is_classic` the wider types are `int32` and
+/// `float64`.
 fn types_for(own: Dtype, step: i128, is_classic: bool) -> Vec<Dtype> {
     let is_float = own.kind() == 'f';
     let mut types = vec![own];
@@ -62,7 +70,9 @@ fn types_for(own: Dtype, step: i128, is_classic: bool) -> Vec<Dtype> {
 pub(super) struct Rebase {
     /// The units and the type in each file.
     from: Vec<TimeEncoding>,
+    /// The units and the type in the result.
     to: TimeEncoding,
+    /// The values that stand for "missing", and so are no times.
     missing: MissingValues,
     /// The text of the new units.
     units: String,
@@ -81,8 +91,11 @@ impl Rebase {
         Some(converted)
     }
 
-    /// Gives the node of the file `first` the new units and type. Returns a note for the user if
-    /// either changes.
+    /// Gives an array's `node` the new units and type. The node comes from the file with the index
+    /// `first`. If the units change, the attribute `actual_range` is removed, since it is stated in
+    /// the old units.
+    ///
+    /// Returns a note for the user if the units or the type change.
     pub(super) fn update_metadata(&self, node: &mut Node, first: usize) -> Option<String> {
         let from = self.from[first];
         if from == self.to {
@@ -191,6 +204,8 @@ impl RebasePlanner<'_> {
         let text = self.surveys[self.first].parts[family[0]].units.as_deref();
         let own = parse_units(family[0], text, calendar, self.files.name(self.first))?;
         let date = text.and_then(split_units).map_or("", |(_, date)| date);
+        // The units to try, each with its text: the first file's own, and then each shorter step
+        // since the same date.
         let mut choices = vec![(own, text.unwrap_or_default().to_owned())];
         for (step, names) in STEPS {
             if step < own.step {
@@ -230,8 +245,11 @@ impl RebasePlanner<'_> {
             .collect())
     }
 
-    /// Tries each of the `choices` of units, each with its text, on all values of an array. Returns
-    /// the conversions that keep every value, with narrower types first.
+    /// Reads all values of an array in every file, and tries to convert them to each of the
+    /// `choices` of units, in each type from [`types_for`]. A choice is the units with their text.
+    ///
+    /// Returns the conversions that keep every value exactly, with narrower types first. Fails if
+    /// the array holds no numbers, or has an attribute in [`IN_OWN_UNITS`].
     fn exact_conversions(
         &self,
         path: &str,

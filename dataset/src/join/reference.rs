@@ -6,6 +6,10 @@
 //! joined axis. The coordinate is the array that labels the positions along it. A survey holds what
 //! was read of one file beforehand, such as its units and its length along that axis. A descriptive
 //! attribute, such as `history`, does not affect what the numbers mean, and so may differ.
+//!
+//! The *surveyed* file is the one that is being checked. A *tree* is an index of a file's groups
+//! and arrays by path. An array is *packed* if it stores small integers that readers scale to
+//! floats. A *bare dimension* is netCDF's placeholder for an axis without a coordinate.
 
 use std::collections::{BTreeSet, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -42,11 +46,14 @@ const UNPACK: &str = "unpack each file by itself with \
 
 /// The file that all others must be like.
 pub(super) struct ReferenceFile<'a> {
+    /// The file's name, for messages.
     name: &'a str,
     /// The name of the joined axis.
     axis: &'a str,
+    /// The file's metadata.
     pub(super) dataset: DatasetMeta,
-    /// A hash of the values of each array that does not have the axis.
+    /// A hash of the values of each array that lacks the joined axis, by path. The result has only
+    /// one copy of such an array, so every file must have the same values in it.
     hashes: HashMap<String, u64>,
     /// Whether the coordinate of the joined axis holds dates.
     axis_has_dates: bool,
@@ -141,6 +148,10 @@ impl<'a> ReferenceFile<'a> {
 
     /// Surveys a file. Fails if joining it with the reference file would change what some value
     /// means.
+    ///
+    /// This reads the file's coordinate, and all values of its arrays that lack the joined axis. It
+    /// also fails if the file's consolidated metadata is out of date, or if a joined array cannot
+    /// be read.
     pub(super) fn survey(&self, input: &DatasetFile) -> Result<FileSurvey> {
         let dataset = input.container.describe()?;
         if dataset.format != self.dataset.format {
@@ -187,6 +198,8 @@ impl<'a> ReferenceFile<'a> {
                         .container
                         .check_sources(path)
                         .map_err(|error| error.within(path))?;
+                    // A codec that chunkbench cannot write may be one that it cannot decode either.
+                    // That is checked now, before any work is done.
                     if !array.shape.contains(&0)
                         && !codec::can_write(&array.layout.codec, dataset.format)
                     {
@@ -255,6 +268,7 @@ impl<'a> ReferenceFile<'a> {
             ))
             .with_fix("remove it from the files"));
         }
+        // For each file, the index and the length of every axis but the joined one.
         let others = arrays.map(|array| {
             (0..)
                 .zip(&array.shape)
@@ -304,6 +318,9 @@ impl<'a> ReferenceFile<'a> {
             .map(|tree| Calendar::named(tree.text(path, "calendar").as_deref()));
         let mut descriptive = Vec::new();
         for name in attributes::differing(nodes[0], nodes[1]) {
+            // An arm that continues allows the difference. Any other arm gives the fix for the
+            // error below. Different units of time are allowed because the times are converted
+            // later, and different calendar names if they mean the same calendar.
             let fix = match name {
                 "units" if is_joined && trees.iter().all(|tree| has_dates(tree, path)) => continue,
                 "calendar" if calendars[0].is_some() && calendars[0] == calendars[1] => continue,
@@ -344,7 +361,10 @@ impl<'a> ReferenceFile<'a> {
         Ok(descriptive)
     }
 
-    /// Describes one file's part of an array whose axis number `axis` is the joined one.
+    /// Describes one file's part of an array whose axis number `axis` is the joined one. If the
+    /// array is the coordinate, its values are read to find the first and the last.
+    ///
+    /// Fails if the array's length along the joined axis differs from the coordinate's.
     fn survey_part(
         &self,
         input: &DatasetFile,
@@ -356,7 +376,9 @@ impl<'a> ReferenceFile<'a> {
     ) -> Result<FilePart> {
         let path = &node.path;
         let length = array.shape[axis];
-        // In netCDF, a variable may have fewer records than its unlimited axis.
+        // In netCDF, a variable may be shorter than its axis if the axis can grow. Joining it would
+        // put the later files' values at the wrong positions, so its length is compared with that
+        // of the nearest coordinate.
         let dimension = ancestors(path)
             .map(|group| child(group, self.axis))
             .find(|dimension| tree.has(dimension));

@@ -5,6 +5,10 @@
 //! Joining puts several files end to end along one named axis, such as `time`, which is called the
 //! joined axis. The coordinate is the array that labels the positions along it. The reference file
 //! is the first by name, with which all others are compared.
+//!
+//! A *joined array* is one that has the joined axis. *Bounds* are an array with the start and the
+//! end of each step of a coordinate. A *descriptive* attribute, such as `history`, does not affect
+//! what the numbers mean.
 
 use std::cmp::Ordering;
 use std::collections::{BTreeSet, HashMap};
@@ -40,18 +44,21 @@ pub(super) struct FilePart {
 
 /// What joining needs to know of one file.
 pub(super) struct FileSurvey {
-    /// The other files that hold some of this file's values.
+    /// The other files that hold some of this file's values, such as the sources of HDF5's virtual
+    /// datasets.
     pub(super) source_files: Vec<std::path::PathBuf>,
     /// The file's part of each array that has the joined axis, by the array's path.
     pub(super) parts: HashMap<String, FilePart>,
     /// The descriptive attributes in which the file differs from the reference file, as
     /// `PATH:NAME`.
     pub(super) other_attributes: BTreeSet<String>,
-    /// Whether the file has an HDF5 user block, or files that are no part of Zarr.
+    /// Whether the file has an HDF5 user block (free bytes at its start), or is a Zarr store with
+    /// files that are no part of Zarr. Only the first file's are kept, and the user is told.
     pub(super) has_extras: bool,
 }
 
-/// Returns whether an array is the coordinate of the axis.
+/// Returns whether the array at `path` is the coordinate of `axis`: it has the axis's name, and no
+/// other axis. netCDF's placeholder for an axis without values does not count.
 pub(super) fn is_coordinate(tree: &NodeIndex, path: &str, axis: &str) -> bool {
     split(path).1 == axis
         && netcdf::axes(tree, path).is_some_and(|axes| axes == [axis])
@@ -60,6 +67,9 @@ pub(super) fn is_coordinate(tree: &NodeIndex, path: &str, axis: &str) -> bool {
 
 /// Cuts an array into blocks that are small enough to read at once. Each block is a range of
 /// indices along each axis.
+///
+/// No block splits a chunk. The blocks are sized as if each value took 8 bytes, whatever the
+/// array's type.
 pub(super) fn blocks(shape: &[u64], chunks: Option<&Dims>) -> Vec<Region> {
     let single = Dims::from_elem(1, shape.len());
     if shape.contains(&0) {
@@ -69,7 +79,9 @@ pub(super) fn blocks(shape: &[u64], chunks: Option<&Dims>) -> Vec<Region> {
     }
 }
 
-/// Reads the first and the last value of a coordinate. Fails unless it rises or falls throughout.
+/// Reads a whole coordinate, and returns its first and its last value, or `None` if it is empty.
+/// Fails unless it holds numbers or times that rise or fall throughout, with none missing or
+/// repeated.
 pub(super) fn coordinate_ends(
     input: &DatasetFile,
     node: &Node,
@@ -87,8 +99,9 @@ pub(super) fn coordinate_ends(
         ))
         .with_fix("join along an axis whose coordinate holds numbers or times")
     })?;
-    // zarr-python gives a coordinate the fill value 0 by default, and many start with 0. By the
-    // rule of Zarr v3, that fill value does not mean "missing".
+    // In Zarr v2, any fill value means "missing". But zarr-python gives an array the fill value 0
+    // by default, and many coordinates start with 0, which would then be refused. So the rule of
+    // Zarr v3 is used for every format: a fill value of 0 does not mean "missing".
     let missing = MissingValues::of(node, dtype, FormatName::Zarr3);
     let mut ends: Option<[Number; 2]> = None;
     let mut direction = None;

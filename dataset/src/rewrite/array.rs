@@ -1,11 +1,12 @@
-//! Writing a dense array of numbers from a source, a block at a time.
+//! Writing a dense array of numbers in a new layout, a block at a time.
 //!
-//! A block is a piece of the array that fits in memory, and a cell is a chunk's coordinates in the
-//! grid of chunks. If the old and the new chunks overlap too much for the memory, a first pass
-//! spills the source's blocks: it copies them to scratch.
+//! The *source* is the reader that gives the values. Its *read unit* is the smallest region that is
+//! worth reading from it, which is usually one of its chunks. A *block* is a piece of the array
+//! that fits in memory, and a *cell* is a chunk's coordinates in the grid of chunks.
 //!
-//! The *source* gives the values. Its read unit is the smallest region that is worth reading from
-//! it, which is usually one of its chunks.
+//! If each new chunk needs values from very many old ones, the work takes two *passes*. The first
+//! *spills* the source's blocks: it copies them to temporary storage, called scratch. The second
+//! reads blocks of new chunks from there. INPUT is the user's dataset.
 
 use std::ops::Range;
 use std::time::Instant;
@@ -25,8 +26,9 @@ use super::written_chunks::WrittenChunks;
 use crate::Result;
 use crate::values::{BlockStream, DenseSource, Passes, Rechunking, ScratchPlace, cells_in, pieces};
 
-/// If a chunk is larger than this, the workers free their buffers between reading a block and
-/// encoding it.
+/// If an old or a new chunk is larger than this, the worker threads free their cached buffers after
+/// reading a block and after encoding it. Otherwise the buffers of both steps would take memory at
+/// once.
 const LARGE_BYTES: u64 = 2 * MIB;
 
 /// Returns the metadata of a new array of numbers, which has no original in INPUT. Its unwritten
@@ -81,8 +83,10 @@ pub(crate) trait Watcher {
     }
 }
 
-/// An array to write, and which part of the work this process does.
+/// An array to write, and which part of the work this process does. One process may do all of it,
+/// or several workers of a cluster may each do some blocks.
 pub(crate) struct ArrayWriting<'a> {
+    /// The array's path in the new dataset.
     pub(crate) path: &'a str,
     /// The new array's metadata.
     pub(crate) array: &'a ArrayMeta,
@@ -132,6 +136,10 @@ impl<'a> ArrayWriting<'a> {
     }
 
     /// Spills the blocks `to_spill`, and then encodes and stores the blocks `to_write`.
+    ///
+    /// Chunks before `resume_at`, and those that `only_chunks` lacks, are skipped. `watcher` is
+    /// told of each read and each store. Returns the time spent on encoding and storing, and the
+    /// encoded size.
     pub(crate) fn run(
         self,
         to: &Destination,

@@ -1,5 +1,9 @@
-//! How `--max-memory` is shared between the worker threads, the requests to a server, and the
-//! block: the piece of an array that is in memory while it is rewritten.
+//! How `--max-memory` is divided while `apply` rewrites one array from INPUT to OUTPUT.
+//!
+//! Three things need memory. The *workers* are the threads that decode old chunks and encode new
+//! ones. The *requests* are the downloads and uploads that are under way, if a dataset is on a
+//! server. The *block* is the piece of the array that is in memory between being read and being
+//! written, and gets what the other two leave.
 
 use chunkbench_model::units::MIB;
 
@@ -45,7 +49,8 @@ impl MemoryNeeds {
         self.old_chunk.max(self.new_chunk)
     }
 
-    /// Returns the memory that this many workers take, without the block.
+    /// Returns the memory that this many workers take, together with `fixed`, less the
+    /// [`FREE_BYTES`] that are not counted. The block and the requests are not included.
     fn overhead(&self, workers: u64) -> u64 {
         let chunks =
             (self.old_chunk * COPIES_WHILE_READING).max(self.new_chunk * COPIES_WHILE_WRITING);
@@ -64,6 +69,9 @@ impl MemoryNeeds {
 
     /// Returns how much of `memory` goes to requests to a server. It is at most half of what the
     /// workers leave.
+    ///
+    /// It is also at most [`NETWORK_BYTES`], or one chunk if that is larger. Without a server it is
+    /// 0.
     fn network(&self, memory: u64, workers: u64) -> u64 {
         if self.remote {
             (memory.saturating_sub(self.overhead(workers)) / 2)
@@ -82,7 +90,8 @@ impl MemoryNeeds {
                 && self.block_memory(memory, *workers) >= self.largest_chunk()
         };
         let workers = (2..=asked.workers).rev().find(fits).unwrap_or(1);
-        // Each request holds one chunk. They get half of their memory, and half of `FREE_BYTES`.
+        // Each request that is under way holds one chunk. Those chunks may take half of the memory
+        // for requests plus half of `FREE_BYTES`, which is the midpoint of the two.
         let requests =
             self.network(memory, workers).midpoint(FREE_BYTES) / self.largest_chunk().max(1);
         Concurrency {

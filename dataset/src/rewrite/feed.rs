@@ -6,6 +6,9 @@
 //!
 //! A *task* is a group of chunks that one worker thread encodes. A chunk's *place* is its index in
 //! the order of the file.
+//!
+//! A *contiguous* array has no chunks. A *partial copy* is a copy for a benchmark that holds only
+//! the chunks which the benchmark will read.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -64,8 +67,9 @@ fn placeholders(
     let entries = count.min(partial.entries);
     let gap = |chunks: u64| chunks.saturating_mul(chunk_bytes).min(partial.gap);
     // The dummy entries fill a node of the chunk index. In a whole file, that node would lie about
-    // halfway through their chunks. So the gap is split: `before` chunks' worth of it comes before
-    // the entries, and the rest after them.
+    // halfway through the chunks that it lists. So the gap is split in two. Before the entries
+    // comes the room for half of their chunks, and for all chunks that get no entry. The rest comes
+    // after the entries. Each left-out chunk is taken to be as large as `next`.
     let before = entries.div_ceil(2) + if entries > 0 { count - entries } else { 0 };
     next.gap = gap(count - before);
     let grid = grid_shape(
@@ -73,6 +77,7 @@ fn placeholders(
         array.layout.chunks.as_deref().unwrap_or_default(),
     );
     let first = left_out.end - entries;
+    // The last `entries` of the left-out chunks get an entry, which points at one dummy byte.
     let entry = |place: u64| {
         let gap = if place == first { gap(before) } else { 0 };
         Encoded {
@@ -127,6 +132,7 @@ impl ChunkEncoder<'_> {
 /// Takes the blocks of one array, and passes their chunks to a writer.
 pub(super) struct Feed<'a> {
     encoder: ChunkEncoder<'a>,
+    /// The store that is written to, with the threads and the memory for the work.
     to: &'a Destination<'a>,
     sink: Sink<'a>,
 }
@@ -136,7 +142,8 @@ struct Sink<'a> {
     writer: &'a mut dyn Writer,
     /// Chunks that are encoded, and not yet stored.
     waiting: Vec<Encoded>,
-    /// The index in the file that the next chunk has, unless some are left out.
+    /// The place after that of the last stored chunk. In a partial copy, the chunks from here to
+    /// the next stored one were left out.
     next_place: u64,
     /// The first cell of the object that was begun last. All objects before it are complete.
     object_start: Option<Dims>,
@@ -185,6 +192,8 @@ impl<'a> Feed<'a> {
         ) {
             self.to.workspace.stop.check()?;
             let corner: Dims = run.iter().map(|range| range.start).collect();
+            // A contiguous array has no cells. The writer takes the position of the run's first
+            // value in C order instead.
             let start = linear(&corner, &array.shape);
             let (bytes, skipped) = pipeline.encode(block.slab(run).bytes)?;
             self.sink.encoded_bytes += bytes.len() as u64;
@@ -215,14 +224,16 @@ impl<'a> Feed<'a> {
         let workers = pool.current_num_threads();
         let chunks_per_task = (TASK_BYTES / chunk_bytes).clamp(1, TASK_CHUNKS);
         let has_large_chunks = chunk_bytes > LARGE_CHUNK_BYTES;
-        // The number of tasks that are encoded ahead of the store. On a disk, working just ahead
-        // reuses a few buffers.
+        // How many tasks may be started before their chunks are stored. On a disk, one or two for
+        // each worker keep the workers busy, and reuse a few buffers.
         let mut ahead = if has_large_chunks {
             workers
         } else {
             2 * workers
         };
         let is_on_server = to.store.waits();
+        // A server needs more chunks at once, to upload them together. They may take an eighth of
+        // the memory.
         if is_on_server {
             let upload_bytes = UPLOAD_BYTES.min(to.workspace.memory / 8);
             let task_bytes = chunks_per_task * (chunk_bytes + WAITING_CHUNK_BYTES);
@@ -247,8 +258,9 @@ impl<'a> Feed<'a> {
                     scope.spawn_fifo(move |_| drop(sender.send(encode())));
                     running.push_back(receiver);
                 }
-                // No task is left. The chunks that are still waiting are stored during the next
-                // call, while the workers encode the next block.
+                // If no task is left, the loop ends. Small chunks that are still waiting are stored
+                // during the next call, while the workers encode the next block, or else by
+                // `finish`.
                 let Some(next) = running.pop_front() else {
                     break;
                 };
@@ -283,7 +295,11 @@ impl<'a> Feed<'a> {
 }
 
 impl Sink<'_> {
-    /// Stores the waiting chunks, and reports them to `on_stored`.
+    /// Stores the waiting chunks. In a partial copy, it first adds the gaps and the dummy index
+    /// entries for the chunks that were left out, unless the file is paged HDF5.
+    ///
+    /// Then it calls `on_stored` with the number of chunks, and the first cell of the object that
+    /// may still be incomplete. An interrupted writing can resume from that cell.
     fn flush(
         &mut self,
         array: &ArrayMeta,

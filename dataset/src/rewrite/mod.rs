@@ -1,5 +1,10 @@
-//! Writing values in a layout. The copies that `run` times and the datasets that `apply` delivers
-//! both come from here.
+//! Writing an array's values in a layout, which is a choice of format, chunks, shards and codec.
+//! The copies that `chunkbench run` times and the datasets that `chunkbench apply` delivers both
+//! come from here.
+//!
+//! `array` writes one array block by block, and `feed` encodes and stores its chunks. `budget`
+//! divides the memory, `written_chunks` tracks which chunks can stay unwritten, and `timed_copy`
+//! writes and checks the copies for benchmarks.
 
 mod array;
 mod budget;

@@ -7,6 +7,9 @@
 //! A copy's *members* are its stored arrays: one for a dense array, and `data`, `indices` and
 //! `indptr` for a sparse matrix. A *slab* is a region with its values in memory. An array's read
 //! unit is the smallest region that is worth reading from it, which is usually a chunk.
+//!
+//! The *source* is the reader of the values that are copied, such as the user's array or a
+//! generator. A *selection* is the set of indices that one read of the benchmark asks for.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -49,7 +52,8 @@ struct CopyMember {
     path: String,
     source: Arc<dyn DenseSource>,
     array: ArrayMeta,
-    /// In a partial copy, the regions of the chunks to write, in the order of the file.
+    /// In a partial copy, the regions of the chunks to write, in the order of the file. `None`
+    /// means that the whole array is written.
     only: Option<Vec<Region>>,
 }
 
@@ -140,7 +144,9 @@ impl CopyMember {
         Ok(tally.digest)
     }
 
-    /// Writes the array, and adds the values that it reads to `tally`.
+    /// Writes the array, and returns the time that encoding and storing took, with the encoded
+    /// size. The values are added to `tally` as they are read, so that the later check need not
+    /// read the source again.
     fn write(
         &self,
         to: &Destination,
@@ -154,6 +160,8 @@ impl CopyMember {
             only,
         } = self;
         let dtype = source.dtype();
+        // A whole array is written block by block, in blocks of up to half of the memory. The rest
+        // of this function writes the chunks of a partial copy.
         let (Some(regions), Some(chunk)) = (only, &array.layout.chunks) else {
             let passes = rechunking(&array.shape, dtype, &source.read_unit(), &array.layout)
                 .plan(to.workspace.memory / 2);
@@ -207,7 +215,8 @@ impl Watcher for Tally<'_> {
     fn on_read(&mut self, region: &[Range<u64>], bytes: &[u8]) {
         let CopyMember { array, source, .. } = self.member;
         let digest = || Digest::of_box(&array.shape, source.dtype(), region, bytes);
-        // Waking a worker costs more than the digest of a small region does.
+        // A region of over 1 MiB is hashed on the worker threads. For a smaller one, waking a
+        // worker costs more than the digest does.
         self.digest += if bytes.len() > 1 << 20 {
             self.workspace.pool.install(digest)
         } else {
@@ -266,6 +275,7 @@ fn plan_members(
     Ok(vec![
         member("data", values, only.as_deref()),
         member("indices", indices, only.as_deref()),
+        // `indptr` is written whole, even in a partial copy.
         member("indptr", indptr, None),
     ])
 }
@@ -288,7 +298,9 @@ fn name_axes(node: &mut Node) {
     }
 }
 
-/// Writes a copy, and checks it against the source.
+/// Writes the values `data` as a new dataset at `to`, with the path and the layout of `copy`. Then
+/// reads the copy back, and fails unless it matches the source. The time that is returned leaves
+/// out that check.
 ///
 /// With `only`, the copy gets just the chunks that those selections touch, with unused bytes in
 /// place of the others.

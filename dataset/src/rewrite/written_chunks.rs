@@ -2,6 +2,8 @@
 //!
 //! An array in INPUT may have chunks that were never written, and that read as the fill value. A
 //! new chunk that overlaps only those can stay unwritten too, so a mostly empty array stays small.
+//!
+//! INPUT is the user's dataset, which `apply` rewrites. The *new* chunks are those of the result.
 
 use std::ops::Range;
 
@@ -18,7 +20,8 @@ pub(crate) struct WrittenChunks {
     chunk: Dims,
     /// The number of chunks along each axis.
     grid: Dims,
-    /// One bit for each chunk, in C order.
+    /// One bit for each chunk, which is set if the chunk must be written. The chunk with the index
+    /// `i` in C order has bit `i % 64` of word `i / 64`.
     bits: Vec<u64>,
     /// The number of bits that are set.
     count: u64,

@@ -4,6 +4,11 @@
 //! A draft is a copy of a node, which each step of the translation edits. An element is a group or
 //! an array that anndata wrote. Version numbers such as 0.7 are anndata's. A user block is free
 //! space at the start of an HDF5 file.
+//!
+//! A *node* is a group or an array, and the *source* is the dataset that is translated. A draft's
+//! *origin* says from which of the source's arrays its values are read, and how they are reshaped.
+//! anndata states the kind of each element in the attribute `encoding-type` (`KIND`), and its
+//! version in `encoding-version` (`VERSION`). MuData is a file of several AnnData objects.
 
 use chunkbench_model::data_type::{Charset, DataType, Value, Values};
 use chunkbench_model::dataset::{ArrayMeta, AttributeValue, Node, NodeKind};
@@ -52,7 +57,11 @@ pub(super) fn to_zarr(drafts: &mut Vec<Draft>, translation: &Translation) {
     }
 }
 
-/// Turns lists of one into single values, and a reference to categories into their relative path.
+/// Gives a node's attributes the form that anndata reads from Zarr.
+///
+/// An attribute that should be a single value, and is a list of one, becomes that value. The
+/// attribute `categories`, which is an HDF5 reference to an array, becomes that array's path
+/// relative to the node's group, since Zarr has no references.
 fn attributes_to_zarr(node: &mut Node) {
     let group = split(&node.path).0;
     let group_prefix = if group.is_empty() {
@@ -88,6 +97,7 @@ fn array_to_zarr(draft: &mut Draft, kind: Option<&str>) {
         return;
     };
     match kind {
+        // In Zarr, anndata stores `None` as a boolean scalar that is never written.
         Some("null") => {
             array.shape = Dims::new();
             array.data_type = DataType::Bool;
@@ -96,8 +106,8 @@ fn array_to_zarr(draft: &mut Draft, kind: Option<&str>) {
             origin.reshape = Reshape::NoValues;
         }
         Some("string" | "string-array") if is_text(&array.data_type) => array.data_type = UTF8,
-        // Before version 0.7 a single text was a list of one, and only the reader of HDF5 unpacks
-        // it.
+        // Before version 0.7, a single text was stored as a list of one. anndata unpacks such a
+        // list when it reads HDF5, but not when it reads Zarr, so the list becomes a scalar here.
         None if matches!(array.data_type, DataType::FixedText(..))
             && (array.shape.is_empty() || array.shape[..] == [1]) =>
         {
@@ -110,10 +120,13 @@ fn array_to_zarr(draft: &mut Draft, kind: Option<&str>) {
     }
 }
 
-/// Turns a compound array into a group, and returns an array for each field.
+/// Turns a compound array into a group, and returns a new array for each of its fields. Returns no
+/// arrays, and leaves the draft alone, if the node is no compound array of a fixed size or a
+/// field's name has a `/`.
 ///
-/// Before version 0.7, `obsm` was one compound array whose fields are rows of the matrices. Zarr's
-/// readers know no such type.
+/// Before version 0.7, `obsm` was one compound array with a record for each observation. Each field
+/// held that observation's row of one matrix, such as 50 values of `X_pca`. Zarr's readers know no
+/// such type, so each field becomes a matrix of its own.
 fn split_fields(draft: &mut Draft) -> Vec<Draft> {
     let Some(whole) = draft
         .node
@@ -169,6 +182,10 @@ fn split_fields(draft: &mut Draft) -> Vec<Draft> {
 }
 
 /// Gives the elements of a Zarr store the form that anndata writes in HDF5.
+///
+/// It drops the placeholder that stands for a missing `raw`, turns the path in `categories` into an
+/// HDF5 reference, and gives strings and `None` their HDF5 types. It also lets the arrays of sparse
+/// matrices grow.
 pub(super) fn to_hdf5(drafts: &mut Vec<Draft>, translation: &Translation) {
     let is_anndata = is_anndata(drafts, translation);
     drafts.retain(|draft| !is_absent_raw(&translation.tree, &draft.node.path));
@@ -203,6 +220,8 @@ pub(super) fn to_hdf5(drafts: &mut Vec<Draft>, translation: &Translation) {
             continue;
         };
         match kind.as_deref() {
+            // In HDF5, anndata stores `None` as a float32 dataset with no shape and no value. A
+            // shape and a maximum shape of `[0]` stand for such a dataset.
             Some("null") => {
                 array.shape = smallvec![0];
                 array.max_shape = Some(smallvec![0]);
@@ -210,7 +229,8 @@ pub(super) fn to_hdf5(drafts: &mut Vec<Draft>, translation: &Translation) {
                 array.fill = None;
                 origin.reshape = Reshape::NoValues;
             }
-            // anndata appends to a sparse matrix in place.
+            // anndata appends to a sparse matrix in place, so its arrays must be able to grow.
+            // `u64::MAX` stands for "no limit".
             _ if in_matrix && array.shape.len() == 1 => array.max_shape = Some(smallvec![u64::MAX]),
             Some("string" | "string-array") if is_text(&array.data_type) => array.data_type = UTF8,
             None if is_anndata && matches!(array.data_type, DataType::FixedText(..)) => {

@@ -3,6 +3,9 @@
 //!
 //! A draft is a copy of a node, which each step of the translation edits. To refuse something is to
 //! record that it has no translation, which makes the translation fail at its end.
+//!
+//! A *node* is a group or an array, and the *target* is the format that the dataset is translated
+//! to.
 
 use chunkbench_model::data_type::{Charset, DataType, Value, Values};
 use chunkbench_model::dataset::AttributeValue;
@@ -15,6 +18,8 @@ use super::draft::{Draft, Translation};
 use crate::convention::attribute;
 
 /// Converts every attribute of every node to the target's kind: typed for HDF5, and JSON for Zarr.
+///
+/// An attribute that cannot be converted exactly is refused, and removed from its draft.
 pub(super) fn translate(drafts: &mut [Draft], translation: &mut Translation) {
     let to = translation.to;
     for Draft { node, .. } in drafts {
@@ -43,7 +48,9 @@ pub(super) fn translate(drafts: &mut [Draft], translation: &mut Translation) {
     }
 }
 
-/// Returns the items of nested lists in C order, and the lists' lengths.
+/// Returns the items of nested lists in C order, and the lists' lengths as a shape. For example,
+/// `[[1, 2], [3, 4]]` gives the four numbers and the shape `[2, 2]`. A single value has the empty
+/// shape. Fails if the lists of one level differ in length.
 fn flatten(json: &Json) -> Result<(Vec<&Json>, Dims), &'static str> {
     let mut items = vec![json];
     let mut shape = Dims::new();
@@ -72,6 +79,8 @@ fn exact_float(json: &Json) -> Option<f64> {
 /// error names the content that HDF5 cannot hold.
 pub(super) fn typed(json: &Json) -> Result<AttributeValue, &'static str> {
     let (items, shape) = flatten(json)?;
+    // Each of these closures converts all items to one type, and gives `None` if any item does not
+    // fit that type.
     let numbers = |dtype: Dtype, bytes: &dyn Fn(&Json) -> Option<[u8; 8]>| {
         let bytes: Vec<[u8; 8]> = items
             .iter()
@@ -107,7 +116,8 @@ pub(super) fn typed(json: &Json) -> Result<AttributeValue, &'static str> {
             values,
         });
     }
-    // NaN and the infinities are JSON objects too.
+    // No type fits, so find the reason. Our JSON spells NaN and the infinities as objects, and
+    // those are numbers that must not be reported as objects.
     let is_object = |item: &&Json| item.is_object() && json::as_f64(item).is_none();
     if items.iter().any(|item| item.is_null()) {
         Err("a null")

@@ -3,6 +3,10 @@
 //!
 //! To refuse something is to record that it has no translation, which makes the translation fail at
 //! its end. A variable is an array with named axes, as xarray reads it.
+//!
+//! A *node* is a group, an array or a link, and a *draft* is an editable copy of one. The *source*
+//! is the dataset that is translated. A *step* is a function that handles one concern, such as
+//! attributes or texts, for example when netCDF becomes Zarr.
 
 use std::fmt::Display;
 
@@ -20,7 +24,9 @@ pub(super) struct Translation<'a> {
     pub(super) source: &'a dyn DatasetContents,
     /// The source's nodes, as they were before any step.
     pub(super) tree: NodeIndex<'a>,
+    /// The source's format.
     pub(super) from: FormatName,
+    /// The format of the result.
     pub(super) to: FormatName,
     /// A line for each thing that has no translation. They are all reported together at the end.
     pub(super) refusals: Vec<String>,
@@ -45,7 +51,8 @@ pub(super) struct Draft {
     /// The value that stands for "missing" in a variable, which is its `_FillValue`: a number, the
     /// two parts of a complex number, a boolean or a text.
     pub(super) mask: Option<Json>,
-    /// Whether the source's fill value is that mask, as it is for xarray in Zarr v2.
+    /// Whether the source array's fill value also serves as its `mask`. xarray reads Zarr v2 that
+    /// way. In the other formats, the mask is only in the attribute `_FillValue`.
     pub(super) fill_is_mask: bool,
 }
 
@@ -85,7 +92,8 @@ impl Draft {
         }
     }
 
-    /// Returns the value of an attribute, if that is JSON already.
+    /// Returns the value of an attribute. Returns `None` if the node lacks the attribute, or if the
+    /// value still has an HDF5 type and is not JSON.
     pub(super) fn json(&self, name: &str) -> Option<&Json> {
         if let AttributeValue::Json(json) = self.node.attribute(name)? {
             Some(json)

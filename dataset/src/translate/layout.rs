@@ -4,6 +4,9 @@
 //! A draft is a copy of a node, which each step of the translation edits. A variable is an array
 //! with named axes, as xarray reads it. To refuse something is to record that it has no
 //! translation, which makes the translation fail at its end.
+//!
+//! The *source* is the dataset that is translated, and an array's *origin* is the source's array
+//! from which its values are read.
 
 use chunkbench_model::data_type::DataType;
 use chunkbench_model::format::FormatName;
@@ -12,7 +15,10 @@ use super::draft::{Draft, Translation};
 use super::recode::zero;
 use crate::layout::in_format;
 
-/// Translates one array's layout and fill value, and refuses the HDF5 arrays that Zarr cannot hold.
+/// Gives one array its layout and its fill value in the new format. Other nodes are left alone.
+///
+/// An array from HDF5 also loses its maximum shape, which Zarr does not have. It is refused if it
+/// has no shape, or an opaque type.
 pub(super) fn translate(draft: &mut Draft, translation: &mut Translation) {
     let to = translation.to;
     let is_variable = draft.is_variable;
@@ -36,8 +42,8 @@ pub(super) fn translate(draft: &mut Draft, translation: &mut Translation) {
     }
     let has_checksum = translation.source.has_checksum(&origin.path);
     let mut layout = in_format(array, translation.from, to, is_variable, has_checksum);
-    // The other version of Zarr takes most chunks as they are, even with a codec that we cannot
-    // write.
+    // Between Zarr v2 and v3, most chunks can be copied without being decoded. Such an array keeps
+    // its codec, even one that chunkbench cannot encode itself.
     if to.is_zarr()
         && let Some(original) = translation.source.original()
         && original.fits_other_version(&path)
@@ -45,8 +51,10 @@ pub(super) fn translate(draft: &mut Draft, translation: &mut Translation) {
         layout.codec = array.layout.codec.clone();
     }
     array.layout = layout;
-    // Each format states a fill value of zero in its own way. In Zarr v2, xarray would take it for
-    // "missing".
+    // HDF5 reads unwritten values as zero if an array has no fill value, so a plain array's fill
+    // value of zero is dropped. Zarr needs the zero to be stated, so it is added. The exception is
+    // a variable in Zarr v2: xarray would take a fill value of zero to mean that all zeros are
+    // missing.
     let zero = zero(&array.data_type);
     if to == FormatName::Hdf5 {
         if !is_variable && array.fill == Some(zero) {

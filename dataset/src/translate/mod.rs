@@ -1,11 +1,15 @@
 //! Translates a dataset between HDF5, Zarr v2 and Zarr v3, so that xarray, anndata and other
 //! readers see the same data. `docs/translations.md` lists the rules for users.
 //!
-//! Each node becomes a draft, which a series of steps edits. The first steps read the source's
-//! conventions into the drafts' own fields, and the later steps write those in the target's terms.
+//! The *source* is the dataset that is translated, and the *target* is the new format. Each node (a
+//! group, an array or a link) is copied into a *draft*, which a series of steps edits. The first
+//! steps read the source's conventions into the drafts' own fields, and the later steps write those
+//! in the target's terms. For example, netCDF's dimension scales become names of axes, and those
+//! become the attribute `_ARRAY_DIMENSIONS` of Zarr v2.
 //!
-//! A refusal is a line of text that names something which the target format cannot hold. A user
-//! block is free space at the start of an HDF5 file.
+//! A *mask* is the value that stands for "missing". A *refusal* is a line of text that names
+//! something which the target cannot hold. A *user block* is free space at the start of an HDF5
+//! file.
 
 mod anndata;
 mod attributes;
@@ -74,11 +78,14 @@ pub fn translate(
         refusals: Vec::new(),
     };
     let mut drafts: Vec<Draft> = original.nodes.iter().map(Draft::new).collect();
+    // A user block that only says what kind of file this is, as MuData's does, holds no data and is
+    // dropped. Any other is kept, so that it is not lost in silence.
     let mut user_block = if is_signature(&original.user_block) {
         Vec::new()
     } else {
         original.user_block.clone()
     };
+    // First, read the source's conventions.
     if from == FormatName::Hdf5 {
         let is_netcdf = netcdf_in::translate(&mut drafts, translation);
         texts::end_at_terminators(&mut drafts, is_netcdf, translation)?;
@@ -89,6 +96,7 @@ pub fn translate(
         xarray::find_variables(&mut drafts, translation);
     }
     xarray::take_masks(&mut drafts, translation);
+    // Then write what concerns the whole dataset in the target's terms.
     if to == FormatName::Hdf5 {
         draft::put_in_a_group(&mut drafts);
         anndata::to_hdf5(&mut drafts, translation);
@@ -98,6 +106,8 @@ pub fn translate(
     } else if from != FormatName::Hdf5 {
         ome::translate(&mut drafts, translation);
     }
+    // Last come the steps for one node at a time. The interner lets nodes with equal metadata share
+    // its memory.
     let mut interner = Interner::default();
     for draft in &mut drafts {
         texts::translate(draft, translation)?;
@@ -109,6 +119,8 @@ pub fn translate(
     }
 
     let translated = Translated::new(&contents, drafts, to, user_block);
+    // The translation fails. The target's writer is asked what else it cannot hold, so that the
+    // user learns of everything at once.
     if !translation.refusals.is_empty() {
         let writer = format::writer(to);
         translation

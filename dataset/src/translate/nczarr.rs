@@ -4,6 +4,9 @@
 //! A draft is a copy of a node, which each step of the translation edits. A mask is the value that
 //! stands for "missing". The details are netCDF's facts that Zarr has no place for, which are kept
 //! in an attribute of the root.
+//!
+//! An *unlimited* dimension is one that can grow. An array's *origin* says from which stored array
+//! its values are read, and how they are reshaped.
 
 use chunkbench_model::data_type::{Charset, DataType};
 use chunkbench_model::dataset::{Attribute, AttributeValue};
@@ -39,8 +42,11 @@ fn own_attribute(draft: &Draft, name: &str) -> Json {
         .unwrap_or_default()
 }
 
-/// Rewrites the metadata as xarray would have written it, and keeps the rest as [`NetcdfDetails`].
-/// Other stores, and other targets than HDF5, are left alone.
+/// Rewrites an NCZarr store's metadata as xarray would have written it, so that the later steps
+/// need not know NCZarr. The dimensions and the attributes' types go into [`NetcdfDetails`], and
+/// NCZarr's own attributes are removed.
+///
+/// It does nothing if the store is not NCZarr, or if the new format is not HDF5.
 pub(super) fn translate(drafts: &mut [Draft], translation: &Translation) {
     let is_nczarr = drafts
         .iter()
@@ -82,6 +88,7 @@ fn translate_variable(draft: &mut Draft) {
     if let DataType::FixedText(Charset::Bytes, 2..) = array.data_type {
         array.data_type = DataType::Text(Charset::Utf8);
     }
+    // NCZarr stores a scalar as an array of one value, and marks it in one of two ways.
     if (facts["scalar"] == 1 || facts["storage"] == "scalar") && array.shape[..] == [1] {
         array.shape = Dims::new();
         array.axes.clear();
@@ -90,6 +97,8 @@ fn translate_variable(draft: &mut Draft) {
     }
     // For netCDF, only the attribute `_FillValue` is a mask.
     draft.fill_is_mask = false;
+    // NCZarr lists the full path of each axis's dimension, such as `/group/time`. xarray's
+    // attribute gets the last part of each path.
     if let Some(references) = references {
         let names = references
             .iter()
@@ -104,8 +113,9 @@ fn translate_variable(draft: &mut Draft) {
     }
 }
 
-/// Gives the attributes the values that netCDF reads. `types` has NumPy's name for the type of
-/// each.
+/// Gives a node's attributes the values that netCDF reads, and records the types of the numeric
+/// ones in `details`. `types` maps each attribute's name to NumPy's name for its type, such as
+/// `<f4`.
 fn translate_attributes(draft: &mut Draft, types: &Json, details: &mut NetcdfDetails) {
     for attribute in &mut draft.node.attributes {
         let AttributeValue::Json(value) = &mut attribute.value else {
@@ -126,13 +136,15 @@ fn translate_attributes(draft: &mut Draft, types: &Json, details: &mut NetcdfDet
                 .or_default();
             of_node.insert(attribute.name.clone(), dtype.to_string());
         } else if ["S1", "U1", "J0"].contains(&name) && !value.is_string() {
-            // NCZarr stores a text that is valid JSON without the quotes.
+            // `S1`, `U1` and `J0` are NCZarr's types of text. A text that is valid JSON, such as
+            // `42`, is stored without quotes, so it is turned back into a text.
             *value = value.to_string().into();
         }
     }
 }
 
-/// Rounds a float to its type. NCZarr prints only a few digits, and puts NaN in quotes.
+/// Replaces a float by the nearest value of the type `dtype`, which is what netCDF reads. NCZarr
+/// prints only a few digits, and puts NaN in quotes. Values of an integer type are left alone.
 fn round(value: &mut Json, dtype: Dtype) {
     let float = json::as_f64(value).or_else(|| value.as_str()?.parse().ok());
     if let Some(float) = float

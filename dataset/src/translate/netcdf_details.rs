@@ -26,10 +26,12 @@ pub(super) struct NetcdfDetails {
     /// Whether the file keeps to the classic model.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) classic: bool,
-    /// Whether the file is netCDF though no variable has a dimension, whose name would show that.
+    /// Whether the file is netCDF and has only scalars. A store is usually known to be netCDF by
+    /// the names of its axes, and such a file has no axes.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) no_dimensions: bool,
-    /// The paths of the unlimited dimensions, if those are not the axes of time.
+    /// The paths of the unlimited dimensions. It is empty if those are exactly the axes of time,
+    /// which is the default. An empty set is also stored for a file with no unlimited dimension.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) unlimited: BTreeSet<String>,
     /// The paths of the dimensions, if the store says in which groups they lie, as NCZarr does.
@@ -75,7 +77,8 @@ impl NetcdfDetails {
     }
 }
 
-/// Returns whether an array is a coordinate of times, or a dimension that is named `time`.
+/// Returns whether the dimension at `path` is one of time: it is named `time`, or its coordinate
+/// has `units` such as `days since 2000-01-01`. Such dimensions become unlimited by default.
 pub(super) fn is_time_axis(path: &str, units: Option<&str>) -> bool {
     split(path).1.eq_ignore_ascii_case("time")
         || units.is_some_and(|units| units.contains(" since "))

@@ -8,6 +8,9 @@
 //! A draft is a copy of a node, which each step of the translation edits. The details are netCDF's
 //! facts that Zarr has no place for, which are kept in an attribute of the root. A record is one
 //! step along an unlimited dimension.
+//!
+//! A *coordinate* is an array that labels the positions along one axis, and has that axis's name. A
+//! *mask* is the value that stands for "missing".
 
 use std::collections::{HashMap, HashSet};
 
@@ -31,7 +34,7 @@ use crate::convention::netcdf::{
 };
 use crate::convention::{Tree, ancestors};
 
-/// One of netCDF's dimensions.
+/// One of netCDF's dimensions: a named axis with a length, which several arrays may share.
 pub(super) struct Dimension {
     length: u64,
     /// The path of each array that has the dimension, with the index of that axis.
@@ -47,8 +50,13 @@ fn list(data_type: DataType, values: Vec<Value>) -> AttributeValue {
     }
 }
 
-/// Finds the dimension of each axis, and lists those in each variable's `DIMENSION_LIST`. Returns
-/// the dimensions by the paths of their scales.
+/// Finds the dimension of each axis of each array, and returns the dimensions by the paths of their
+/// scales.
+///
+/// It also edits the drafts. Each variable gets the attribute `DIMENSION_LIST`, which refers to the
+/// scales of its axes. An array that has the name of a dimension, and is not its coordinate, is
+/// renamed as netCDF does it. A group with such a name is refused, which makes the translation fail
+/// at its end.
 pub(super) fn find_dimensions(
     drafts: &mut [Draft],
     details: &NetcdfDetails,
@@ -73,7 +81,8 @@ pub(super) fn find_dimensions(
             others.push(draft);
         }
     }
-    // A group shares the dimensions of the groups above it, so those come first.
+    // An array may use the dimensions of the groups above its own. So the arrays nearest to the
+    // root go first, and their dimensions are known when the deeper arrays look for them.
     others.sort_by_key(|draft| draft.node.path.matches('/').count());
     let scales: Vec<Vec<String>> = others
         .iter()
@@ -115,6 +124,9 @@ pub(super) fn find_dimensions(
 ///
 /// An axis uses the nearest dimension of its name, if that has the same length. Otherwise a new
 /// dimension in the node's own group is added to `dimensions`.
+///
+/// "Nearest" means in the node's own group, or else in the closest group above. The node is refused
+/// if its own group already has the name with another length, or if the name has a `/`.
 fn choose_scales(
     node: &Node,
     dimensions: &mut HashMap<String, Dimension>,
@@ -155,6 +167,8 @@ fn choose_scales(
 }
 
 /// Adds an array without values for each dimension that has no coordinate.
+///
+/// As in netCDF's own files, the array has the type big-endian float32, and is never written.
 pub(super) fn add_bare_dimensions(
     drafts: &mut Vec<Draft>,
     dimensions: &HashMap<String, Dimension>,
@@ -196,8 +210,9 @@ pub(super) fn add_bare_dimensions(
     }
 }
 
-/// Returns the paths of the dimensions that become unlimited: those that were so in netCDF, or else
-/// those of time. In netCDF, an empty dimension is always unlimited.
+/// Returns the sorted paths of the dimensions that become unlimited. Those are the ones that
+/// `details` lists or, if it lists none, the dimensions of time. A dimension of length 0 is always
+/// chosen, since netCDF has no empty dimension of a fixed length.
 pub(super) fn choose_unlimited(
     dimensions: &HashMap<String, Dimension>,
     details: &NetcdfDetails,
@@ -207,7 +222,9 @@ pub(super) fn choose_unlimited(
         if details.unlimited.is_empty() {
             is_time_axis(path, translation.tree.text(path, "units").as_deref())
         } else {
-            // A dimension without a coordinate may have moved down to the group that uses it.
+            // Zarr does not record in which group a dimension without a coordinate lay. It is made
+            // again in the group that uses it, which may be deeper. So its name is also looked for
+            // in the groups above.
             ancestors(path).any(|group| details.unlimited.contains(&child(group, split(path).1)))
         }
     };
@@ -219,7 +236,11 @@ pub(super) fn choose_unlimited(
     paths
 }
 
-/// Lets the `unlimited` dimensions grow, and all variables along them.
+/// Lets the `unlimited` dimensions grow, and all variables along them, by setting their maximum
+/// length to `u64::MAX`.
+///
+/// Such an array also gets chunks if it had none. An array of numbers with no mask and a fill value
+/// of zero gets netCDF's default fill value instead.
 pub(super) fn make_unlimited(
     drafts: &mut [Draft],
     dimensions: &HashMap<String, Dimension>,
@@ -263,6 +284,9 @@ pub(super) fn make_unlimited(
 }
 
 /// Gives the array of each dimension the attributes that make it a dimension scale.
+///
+/// The dimensions are numbered in the order of the drafts. `REFERENCE_LIST` refers back to each
+/// array and axis that uses the scale.
 pub(super) fn make_scales(
     drafts: &mut [Draft],
     mut dimensions: HashMap<String, Dimension>,
@@ -273,6 +297,8 @@ pub(super) fn make_scales(
         let Some(Dimension { length, users }) = dimensions.remove(&draft.node.path) else {
             continue;
         };
+        // netCDF knows a bare dimension by this exact text, which ends with the length in 10
+        // columns.
         let name = if draft.origin.as_ref().is_some_and(ArrayOrigin::has_values) {
             split(&draft.node.path).1.to_owned()
         } else {

@@ -8,6 +8,10 @@
 //! with named axes, as xarray reads it. The details are netCDF's facts that Zarr has no place for,
 //! which are kept in an attribute of the root. A bare dimension is a scale with a length and no
 //! values.
+//!
+//! An array's *origin* says from which stored array its values are read, and how they are reshaped
+//! or padded. To *refuse* something is to record that it has no translation, which makes the
+//! translation fail at its end.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -35,10 +39,15 @@ const HIDDEN: [&str; 4] = [
     "_Netcdf4Coordinates",
     netcdf::CLASSIC,
 ];
-/// An array's attribute that xarray hides too, since it takes it for a setting of the writer.
+/// An attribute of arrays that xarray does not show among the attributes, because xarray takes it
+/// for a setting of the writer.
 const WRITER_SETTING: &str = "least_significant_digit";
 
-/// Finds the path of the dimension scale of each of a node's axes. Only an array has axes.
+/// Returns the path of the dimension scale of each of a node's axes, with `None` for an axis that
+/// has no scale. The list is empty unless the node is an array.
+///
+/// An axis is refused if it has several scales, or a scale outside the array's own group and the
+/// groups above. A name in Zarr could not stand for those.
 fn scales_of(node: &Node, translation: &mut Translation) -> Vec<Option<String>> {
     let Some(array) = node.array() else {
         return Vec::new();
@@ -48,8 +57,9 @@ fn scales_of(node: &Node, translation: &mut Translation) -> Vec<Option<String>> 
         ..
     }) = node.attribute(DIMENSION_LIST)
     else {
-        // A scale cannot have scales. It is its own first one, and its other axes are found by
-        // name.
+        // The array lists no scales. HDF5 forbids that list on an array that is itself a scale.
+        // Such an array is the scale of its own first axis, and the scales of any further axes are
+        // found by their names.
         let mut scales = vec![None; array.shape.len()];
         if !is_scale(&translation.tree, &node.path) {
             return scales;
@@ -82,8 +92,12 @@ fn scales_of(node: &Node, translation: &mut Translation) -> Vec<Option<String>> 
     (0..array.shape.len()).map(of_axis).collect()
 }
 
-/// Turns dimension scales into names of axes, and a netCDF file's arrays into the variables that
-/// xarray sees. Returns whether the file is netCDF.
+/// Turns dimension scales into names of axes, and returns whether the file is netCDF. It counts as
+/// netCDF if every axis has a scale, or if any node has one of netCDF's hidden attributes.
+///
+/// A netCDF file's arrays also become the variables that xarray sees: short ones are padded, types
+/// and attributes are converted, and characters are joined into texts. The details are stored in
+/// the root. Bare dimensions are dropped, and so are the named types that arrays use.
 pub(super) fn translate(drafts: &mut Vec<Draft>, translation: &mut Translation) -> bool {
     drafts.retain(|draft| !netcdf::is_bare_dimension(&translation.tree, &draft.node.path));
     let scales: Vec<_> = drafts
@@ -122,12 +136,16 @@ pub(super) fn translate(drafts: &mut Vec<Draft>, translation: &mut Translation) 
     let times = dimensions
         .iter()
         .filter(|path| is_time_axis(path, translation.tree.text(path, "units").as_deref()));
+    // On the way back to netCDF, the axes of time become unlimited by default. So the unlimited
+    // axes are recorded only if they are different ones.
     if !times.eq(&unlimited) {
         details.unlimited = unlimited.iter().map(|&path| path.clone()).collect();
     }
     pad_records(drafts, &scales, &unlimited);
     name_other_axes(drafts);
     for (draft, scales) in drafts.iter_mut().zip(&scales) {
+        // If the file has no unlimited axis, it does not show along which axis values might be
+        // appended, so every variable counts as one that can grow.
         let can_grow = unlimited.is_empty()
             || scales
                 .iter()
@@ -143,7 +161,9 @@ pub(super) fn translate(drafts: &mut Vec<Draft>, translation: &mut Translation) 
     }
     details.store(drafts);
     join_characters(drafts);
-    // A type that an array has is spelled out in the array's own metadata.
+    // Zarr has no named types. One that an array uses can be dropped, since the array's own
+    // metadata spells the type out. One that is unused, or has attributes, would be lost, so it is
+    // kept.
     let used: Vec<&DataType> = translation
         .source
         .meta()
@@ -169,8 +189,9 @@ fn named_enum(variable: &Node, translation: &Translation) -> Option<String> {
     Some(named.path.clone())
 }
 
-/// Names an array's axes, and removes the attributes that the names replace. `scales` has the path
-/// of each axis's dimension scale.
+/// Names an array's axes after their scales, and marks the array as a variable if the file is
+/// netCDF or all its axes have names. It also removes the HDF5 attributes that the names replace.
+/// `scales` has the path of each axis's dimension scale.
 fn name_axes(
     draft: &mut Draft,
     scales: &[Option<String>],
@@ -274,6 +295,10 @@ fn name_other_axes(drafts: &mut [Draft]) {
 }
 
 /// Gives a node's attributes the form in which xarray gets them from netCDF.
+///
+/// Hidden attributes are removed, an enum becomes its integer, and a list of one becomes a single
+/// value. An attribute with no value becomes an empty list if its type is a number, and otherwise
+/// an empty text.
 fn convert_attributes(node: &mut Node) {
     let is_array = node.array().is_some();
     let is_hidden = |name: &str| HIDDEN.contains(&name) || (is_array && name == WRITER_SETTING);
@@ -325,7 +350,8 @@ fn convert_array(draft: &mut Draft, can_grow: bool, translation: &mut Translatio
             let names = names.into_iter().map(|(name, value)| (name, number(value)));
             draft.add_json(ENUM_NAMES, Json::Object(names.collect()), translation);
         }
-        // A fixed size would cut longer strings that are appended.
+        // Strings that may be appended to get a variable size, since a fixed size would cut longer
+        // ones. A fixed text of 1 byte is a character and no string, hence `2..`.
         DataType::Text(_) | DataType::FixedText(_, 2..) if can_grow => {
             array.data_type = DataType::Text(Charset::Utf8);
         }
@@ -335,6 +361,8 @@ fn convert_array(draft: &mut Draft, can_grow: bool, translation: &mut Translatio
         _ => {}
     }
     let (group, name) = split(&draft.node.path);
+    // netCDF stores a variable under this prefix if it has a dimension's name and is not that
+    // dimension's coordinate. Readers see the name without the prefix.
     if let Some(name) = name.strip_prefix(NOT_A_COORDINATE) {
         draft.node.path = child(group, name);
     }
@@ -349,6 +377,8 @@ fn join_characters(drafts: &mut [Draft]) {
             DataType::FixedText(Charset::Bytes | Charset::Utf8, 1)
         )
     };
+    // The paths of the axes that must stay: those with the name of a node, such as a coordinate,
+    // and those that any array uses other than as the last axis of characters.
     let mut used_otherwise: HashSet<String> =
         drafts.iter().map(|draft| draft.node.path.clone()).collect();
     for Draft { node, .. } in drafts.iter() {
@@ -367,8 +397,8 @@ fn join_characters(drafts: &mut [Draft]) {
         else {
             continue;
         };
-        // Texts of one character would be joined again, along the next axis, when xarray reads
-        // them.
+        // A last axis of length 1 is not joined. The result would again be an array of single
+        // characters, which xarray would join a second time, along the next axis.
         let Some((&length @ 2.., name)) = array.shape.last().zip(array.axes.last()) else {
             continue;
         };

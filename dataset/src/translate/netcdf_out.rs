@@ -6,6 +6,11 @@
 //! are netCDF's facts that Zarr has no place for, which are kept in an attribute of the root.
 //! netCDF's classic model is its older subset, which has no groups, no strings and few types of
 //! integers.
+//!
+//! netCDF stores each dimension as an array called a *scale*. A *bare* dimension has no coordinate
+//! values, and an *unlimited* one can grow. An array's *origin* says from which stored array its
+//! values are read, and how they are reshaped. To *refuse* something is to record that it has no
+//! translation, which makes the translation fail at its end.
 
 use chunkbench_model::data_type::{Charset, DataType, Value, Values};
 use chunkbench_model::dataset::{AttributeValue, Node};
@@ -32,6 +37,8 @@ use crate::convention::netcdf::{CLASSIC, DIMENSION_LABELS, FILL_VALUE, PROPERTIE
 const PROVENANCE: &str = "version=2,writer=chunkbench";
 
 /// Turns the dataset into netCDF-4 if it has variables, and otherwise only labels its axes.
+///
+/// The first draft is the root group, which gets the attributes that mark a netCDF file.
 pub(super) fn translate(drafts: &mut Vec<Draft>, translation: &mut Translation) {
     let details = NetcdfDetails::take(drafts);
     let has_axes = drafts.iter().any(|draft| {
@@ -40,6 +47,8 @@ pub(super) fn translate(drafts: &mut Vec<Draft>, translation: &mut Translation) 
             .array()
             .is_some_and(|array| !array.shape.is_empty())
     });
+    // A netCDF file of only scalars has no axis names by which to know it, so the details record
+    // it.
     let was_netcdf = details.no_dimensions && !has_axes;
     if !was_netcdf && !drafts.iter().any(|draft| draft.is_variable) {
         return label_plain_arrays(drafts, translation);
@@ -66,7 +75,10 @@ pub(super) fn translate(drafts: &mut Vec<Draft>, translation: &mut Translation) 
     drafts[0].add(PROPERTIES, characters(PROVENANCE), translation);
 }
 
-/// Labels the axes of arrays that are no variables, and lets the arrays grow as they could in Zarr.
+/// Stores the axis names of a dataset that is not netCDF as HDF5's dimension labels.
+///
+/// Any Zarr array can be resized, so each array also gets an unlimited maximum shape, which
+/// `u64::MAX` stands for. The arrays of an AnnData object do not.
 fn label_plain_arrays(drafts: &mut [Draft], translation: &mut Translation) {
     let is_anndata = anndata::is_object(&translation.tree, "");
     for draft in drafts {
@@ -83,7 +95,11 @@ fn label_plain_arrays(drafts: &mut [Draft], translation: &mut Translation) {
     }
 }
 
-/// Gives a variable one of netCDF's types, and its `_FillValue`.
+/// Gives a variable one of netCDF's types, and writes its mask as the attribute `_FillValue`.
+///
+/// Byte strings of a fixed size become characters along a new last axis, and booleans become int8
+/// with the attribute `dtype`, as xarray writes them. A type that netCDF lacks, such as float16, is
+/// refused.
 fn translate_variable(draft: &mut Draft, translation: &mut Translation) {
     let mask = draft.mask.take();
     let path = draft.node.path.clone();
@@ -125,7 +141,8 @@ fn translate_variable(draft: &mut Draft, translation: &mut Translation) {
     }
     let data_type = array.data_type.clone();
     if let Some(value) = value {
-        // netCDF expects HDF5's fill value to be the same as `_FillValue`.
+        // netCDF expects HDF5's fill value to be the same as `_FillValue`. An array that was split
+        // into characters gets none, since the mask is a whole text.
         array.fill = (origin.reshape == Reshape::SameAxes).then(|| value.clone());
         let values = match recode::value(value, &origin.array.data_type, &data_type) {
             Value::Bytes(bytes) if data_type.packed_size().is_some() => Values::Packed(bytes),

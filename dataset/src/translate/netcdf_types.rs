@@ -4,6 +4,10 @@
 //! A draft is a copy of a node, which each step of the translation edits. The details are netCDF's
 //! facts that Zarr has no place for, which are kept in an attribute of the root. netCDF's classic
 //! model is its older subset, which has no groups, no strings and few types of integers.
+//!
+//! A *variable* is an array as netCDF sees it. An *enum* is an integer type with a name for each
+//! value, and netCDF stores each enum as a *named type*, which is a node of its own. CF is the
+//! Climate and Forecast conventions.
 
 use std::collections::{HashMap, HashSet};
 
@@ -22,8 +26,8 @@ use super::xarray::number_bytes;
 use crate::convention::netcdf::FILL_VALUE;
 use crate::convention::{ancestors, attribute};
 
-/// The attributes to which the CF conventions give the type of their variable. netCDF4 ignores some
-/// of another type.
+/// The attributes that, by the CF conventions, have the same type as their variable. The netCDF4
+/// library ignores some of these attributes if their type is a different one.
 const LIKE_THEIR_VARIABLE: [&str; 7] = [
     "missing_value",
     "valid_range",
@@ -91,12 +95,19 @@ fn exact_attribute(json: &Json, dtype: Dtype) -> Option<AttributeValue> {
 }
 
 /// Returns the default type of an attribute of numbers, for when the [`NetcdfDetails`] do not name
-/// one. `variable` is the type of the attribute's variable.
+/// one. `variable` is the type of the attribute's variable, and `is_classic` says whether the file
+/// keeps to the classic model.
+///
+/// The default is the first of these that holds every number exactly: the variable's type, for the
+/// attributes in [`LIKE_THEIR_VARIABLE`]; an integer type, for whole numbers; and float64. `None`
+/// means that no type fits.
 fn usual_type(name: &str, json: &Json, variable: Option<Dtype>, is_classic: bool) -> Option<Dtype> {
     let items = items_of(json);
     let is_integer = |item: &Json| item.is_i64() || item.is_u64();
     let is_whole = !items.is_empty() && items.iter().all(is_integer);
-    // A float on a variable of integers may be meant for its unpacked values.
+    // A variable of integers may be packed, which means that readers scale it to floats. An
+    // attribute with floats may then be meant for the scaled values, so it does not get the
+    // variable's type.
     let like_variable = variable
         .filter(|dtype| LIKE_THEIR_VARIABLE.contains(&name) && (is_whole || dtype.kind() == 'f'));
     let others: &[Dtype] = if is_whole && is_classic {
@@ -116,8 +127,9 @@ fn usual_type(name: &str, json: &Json, variable: Option<Dtype>, is_classic: bool
         .find(|&dtype| exact_attribute(json, dtype).is_some())
 }
 
-/// Records in `details` the types of a node's attributes, so that [`type_attributes`] can restore
-/// them. A type is left out if that function would choose it anyway.
+/// Records in `details` the types of a node's numeric attributes, so that [`type_attributes`] can
+/// restore them on the way back to netCDF. A type is left out if it is the default from
+/// [`usual_type`]. `_FillValue` is left out, since it always has its variable's type.
 pub(super) fn note_attribute_types(node: &Node, details: &mut NetcdfDetails) {
     let variable = node.array().and_then(|array| array.data_type.number());
     for attribute in &node.attributes {
@@ -193,6 +205,9 @@ pub(super) fn restore_enums(drafts: &mut Vec<Draft>, details: &NetcdfDetails) {
         let variable = &draft.node.path;
         let is_in_scope = |path: &&String| ancestors(variable).any(|group| group == split(path).0);
         let noted = details.enum_types.get(variable).filter(is_in_scope);
+        // The named type gets its original path if the details have one that the variable can see,
+        // and otherwise the variable's path plus `_t`. Underscores are added while the path belongs
+        // to another node or to a different type.
         let mut path = noted.cloned().unwrap_or_else(|| format!("{variable}_t"));
         while taken.contains(&path) && types.get(&path) != Some(&data_type) {
             path.push('_');
@@ -211,7 +226,8 @@ pub(super) fn restore_enums(drafts: &mut Vec<Draft>, details: &NetcdfDetails) {
             array.data_type = data_type;
         }
     }
-    // netCDF must meet a type before the variables that have it.
+    // netCDF must meet a type before the variables that have it, so each group's new types are put
+    // right after the group.
     for draft in std::mem::take(drafts) {
         let types = by_group.remove(&draft.node.path).unwrap_or_default();
         drafts.push(draft);

@@ -3,6 +3,9 @@
 //!
 //! A variable is an array with named axes, as xarray reads it. Bounds are an array with the start
 //! and the end of each time step. CF is the Climate and Forecast conventions.
+//!
+//! For example, `days since 2000-01-01T00:00:00` and `days since 2000-01-01` are the same units,
+//! and have one normal form. A *level* is one resolution of an OME-Zarr image.
 
 use std::collections::HashMap;
 
@@ -33,6 +36,8 @@ pub(crate) fn normal_form(dataset: &DatasetMeta) -> DatasetMeta {
     normal
         .nodes
         .retain(|node| !anndata::is_absent_raw(&tree, &node.path));
+    // Maps the path of each array of bounds to the path of its times, which name the bounds in
+    // their attribute `bounds`.
     let bounds = |path| Some((child(split(path).0, &tree.text(path, "bounds")?), path));
     let times_of_bounds: HashMap<String, &str> = dataset
         .arrays()
@@ -67,6 +72,9 @@ pub(crate) fn normal_form(dataset: &DatasetMeta) -> DatasetMeta {
                     (Value::Bytes(bytes), Some(dtype)) => dtype.get(bytes).is_nan(),
                     _ => false,
                 };
+                // xarray takes the fill value to mean "missing" only in Zarr v2, so elsewhere it
+                // makes no difference. Nor does a fill value of NaN, since NaN counts as missing
+                // anyway.
                 if dataset.format != FormatName::Zarr2 || array.fill.as_ref().is_some_and(is_nan) {
                     array.fill = None;
                 }
@@ -76,6 +84,8 @@ pub(crate) fn normal_form(dataset: &DatasetMeta) -> DatasetMeta {
             } else if is_anndata {
                 array.fill = None;
                 array.max_shape = None;
+                // The arrays inside a sparse matrix may or may not carry anndata's `encoding-type`
+                // and `encoding-version`, and the matrix reads the same.
                 let group_kind = tree.text(split(&node.path).0, KIND);
                 if group_kind.is_some_and(|kind| kind.ends_with("_matrix")) {
                     node.attributes
@@ -93,8 +103,11 @@ pub(crate) fn normal_form(dataset: &DatasetMeta) -> DatasetMeta {
     normal
 }
 
-/// Rewrites one of the CF conventions' attributes in a single standard spelling. Returns whether to
-/// keep the attribute: a `_FillValue` of NaN is the same as none.
+/// Rewrites one of the CF conventions' attributes in a single standard spelling: `coordinates` are
+/// sorted, and the date in `units` loses its `T` and a time of midnight.
+///
+/// Returns whether to keep the attribute. Only a `_FillValue` of NaN is not kept, since it means
+/// the same as no `_FillValue`.
 fn normalise(name: &str, json: &mut Json) -> bool {
     match (name, &mut *json) {
         (FILL_VALUE, _) => {

@@ -5,6 +5,9 @@
 //!
 //! A draft is a copy of a node, which each step of the translation edits. To refuse something is to
 //! record that it has no translation, which makes the translation fail at its end.
+//!
+//! A *level* is one of an image's arrays, which holds the image at one resolution. The *target* is
+//! the format that the dataset is translated to.
 
 use chunkbench_model::format::FormatName;
 use chunkbench_storage::store::split;
@@ -22,6 +25,9 @@ const VERSIONED: [&str; 4] = ["multiscales", "image-label", "plate", "well"];
 
 /// Translates the attributes of all groups, and the axis names of all levels, to the target's
 /// version.
+///
+/// A level gets its image's axis names in 0.5, and loses them in 0.4. A level with other names than
+/// its image is refused in 0.5. A dataset that is not OME-Zarr is left alone.
 pub(super) fn translate(drafts: &mut [Draft], translation: &mut Translation) {
     let is_old = |draft: &Draft| {
         VERSIONED
@@ -59,8 +65,8 @@ pub(super) fn translate(drafts: &mut [Draft], translation: &mut Translation) {
     }
 }
 
-/// Returns whether an attribute is one of OME-Zarr 0.4. Other conventions use some of the same
-/// names, so the content decides.
+/// Returns whether an attribute is one of those that mark OME-Zarr 0.4. Other conventions use some
+/// of the same names, such as `multiscales`, so the attribute's content decides.
 fn is_ome(name: &str, json: &Json) -> bool {
     match name {
         "multiscales" => {
@@ -86,6 +92,8 @@ fn versioned<'a>(name: &str, json: &'a mut Json) -> Vec<&'a mut Map<String, Json
 }
 
 /// Moves a group's attributes of version 0.4 into the attribute `ome` of version 0.5.
+///
+/// An image of a version other than 0.4 is refused.
 fn nest(group: &mut Draft, translation: &mut Translation) {
     let folder = split(&group.node.path).1;
     let belongs = |name: &&String| match name.as_str() {
@@ -107,7 +115,8 @@ fn nest(group: &mut Draft, translation: &mut Translation) {
         let mut json = group.take_json(&name).unwrap_or_default();
         for part in versioned(&name, &mut json) {
             let version = part.shift_remove(VERSION);
-            // Images lacked what 0.5 requires before 0.4. The other parts did not change.
+            // Images of versions before 0.4 lack metadata that 0.5 requires, so they are refused.
+            // Labels, plates and wells did not change, so their versions do not matter.
             if let Some(version) = version
                 && name == "multiscales"
                 && version != "0.4"
@@ -125,12 +134,15 @@ fn nest(group: &mut Draft, translation: &mut Translation) {
         }
         nested.insert(name, json);
     }
+    // If `nested` holds only its version, the group has no OME-Zarr attributes.
     if nested.len() > 1 {
         group.add_json(OME, nested, translation);
     }
 }
 
 /// Moves the contents of a group's attribute `ome` out into the attributes of version 0.4.
+///
+/// A group without `ome` is left alone, and one of a version other than 0.5 is refused.
 fn unnest(group: &mut Draft, translation: &mut Translation) {
     let Some(version) = group.json(OME).and_then(|nested| nested[VERSION].as_str()) else {
         return;

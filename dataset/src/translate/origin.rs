@@ -1,5 +1,10 @@
 //! Reads the values of a translated array from its origin, which is an array of the source dataset.
 //! The two may differ in type and in shape. A box is a range of indices along each axis.
+//!
+//! A *translated* array is one that is viewed in another format, such as a netCDF variable as a
+//! Zarr array. The *source* is the dataset in its stored format. *Packed* values have a fixed size,
+//! and lie one after another as plain bytes. The *fill value* is what an array reads as where
+//! nothing was written.
 
 use std::ops::Range;
 
@@ -29,7 +34,8 @@ pub(super) enum Reshape {
     Inside(usize),
     /// The array is a scalar with the source's only value.
     Scalar,
-    /// The array only marks a place, and is never written.
+    /// The array has no values to read or write. An example is a netCDF dimension without a
+    /// coordinate, which is stored as an array only for its name and length.
     NoValues,
 }
 
@@ -40,9 +46,11 @@ pub(super) struct ArrayOrigin {
     pub(super) path: String,
     /// The metadata in the source dataset.
     pub(super) array: Shared<ArrayMeta>,
+    /// How the translated array's shape follows from that of `array`.
     pub(super) reshape: Reshape,
-    /// The value past the end of the source's array, if the new array is longer. `None` is the fill
-    /// value.
+    /// The value past the end of the source's array, if the translated array is longer. That
+    /// happens to a netCDF variable that is shorter than its unlimited dimension. `None` means the
+    /// source's fill value.
     pub(super) padding: Option<Value>,
     /// Which of the source's texts end at their first NUL.
     pub(super) terminated: Terminated,
@@ -79,8 +87,10 @@ impl ArrayOrigin {
     /// Returns whether the writer may skip the chunks that the source never wrote. It may if a
     /// missing chunk reads as the same values in the translated `array`.
     pub(super) fn keeps_gaps(&self, array: &ArrayMeta) -> bool {
-        // With no fill value, Zarr v2 does not say what a missing chunk holds. libhdf5 reads the
-        // fill value of texts by writing it, which fails in a file that is open for reading.
+        // Whether the new format gives a missing chunk a value that can be read. Zarr v2 does so
+        // only if the array has a fill value. In HDF5, the exception is a fill value of no fixed
+        // size, such as a text: libhdf5 writes to the file in order to read it, which fails if the
+        // file is open only for reading.
         let is_defined = match array.layout.format {
             FormatName::Zarr2 => array.fill.is_some(),
             FormatName::Zarr3 => true,
@@ -115,6 +125,9 @@ impl ArrayOrigin {
                 self.read_padded(source, &characters)?
             }
             Reshape::Inside(offset) => {
+                // The box's leading axes (`outer`) choose values of the source, and its added axes
+                // (`inner`) choose bytes within each of those values. `rows` has the ranges of
+                // those bytes, counted from `offset`.
                 let axes = self.array.shape.len();
                 let (outer, inner) = region.split_at(axes);
                 let Values::Packed(bytes) = self.read_padded(source, outer)? else {
@@ -184,7 +197,8 @@ fn rows(
         .map(|(part, around)| part.start - around.start)
         .collect();
     let around = extent(around);
-    // The shape of the box of the rows' first values.
+    // `firsts` is the shape of `part` with its last axis set to 1, so it has one position for each
+    // row. `length` is the number of values in a row.
     let mut firsts = extent(part);
     let length = firsts
         .last_mut()

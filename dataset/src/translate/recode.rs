@@ -3,6 +3,8 @@
 //!
 //! A box is a range of indices along each axis. Packed values have a fixed size, and lie one after
 //! another as plain bytes.
+//!
+//! A *compound* is a record with named fields, like a NumPy structured type.
 
 use chunkbench_model::data_type::{Charset, DataType, Value, Values};
 use chunkbench_model::dataset::ArrayMeta;
@@ -99,8 +101,12 @@ fn packed(values: impl Iterator<Item = Value>) -> Vec<u8> {
         .collect()
 }
 
-/// Converts one value from the type `old` to the type `new`. Its texts were checked before, and are
-/// known to fit.
+/// Converts one value from the type `old` to the type `new`. Texts are encoded anew, compounds are
+/// converted field by field, and a number that becomes a boolean is true unless it is zero. Any
+/// other value keeps its bytes.
+///
+/// A text that is too long for `new` would be cut, so the caller must have checked that all texts
+/// fit.
 pub(super) fn value(value: Value, old: &DataType, new: &DataType) -> Value {
     match (old, new) {
         _ if is_text(old) && is_text(new) => {
@@ -135,6 +141,8 @@ pub(super) fn value(value: Value, old: &DataType, new: &DataType) -> Value {
 
 /// Converts the values of a box from the type `old` to the type `new`.
 pub(super) fn values(values: Values, old: &DataType, new: &DataType) -> Values {
+    // Numbers and enums have the same bytes in memory in every format, and so do packed values
+    // whose type stays the same.
     let same_bytes = matches!(new, DataType::Number(..) | DataType::Enum(..))
         || (old == new && matches!(values, Values::Packed(_)));
     if same_bytes {

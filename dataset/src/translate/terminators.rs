@@ -1,9 +1,10 @@
-//! Clears the bytes after the NUL that ends an HDF5 text of a fixed size. C programs leave old
-//! bytes there, which h5py hides and Zarr would show.
+//! Clears the bytes after the NUL that ends an HDF5 text of a fixed size. That NUL is called the
+//! *terminator*. C programs leave old bytes after it, which h5py hides and Zarr would show. For
+//! example, `ab\0xy` becomes `ab\0\0\0`.
 //!
-//! In each function, `terminated` says which texts of `data_type` end at a NUL.
-//!
-//! That NUL is called the terminator. A box is a range of indices along each axis.
+//! Not every HDF5 text ends at a NUL, since its type may say that it is only padded. So in each
+//! function, `terminated` says which texts of `data_type` do: none, the text itself, or some fields
+//! of a compound. A *box* is a range of indices along each axis.
 
 use chunkbench_model::data_type::{DataType, Value, Values};
 use chunkbench_storage::format::Terminated;

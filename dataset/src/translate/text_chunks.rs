@@ -16,8 +16,12 @@ use crate::layout::chunks_in;
 /// depend on `--max-memory`.
 const PLANNED_MEMORY: MemoryLimit = MemoryLimit(64 << 20);
 
-/// A histogram of the lengths of an array's texts. There is one bin for each power of two, which
-/// holds the number of its texts and the length of the longest.
+/// A histogram of the lengths of an array's texts, from which the worst size of a chunk is
+/// estimated.
+///
+/// Bin `n` has the texts whose length in bytes takes `n` bits: bin 0 has the empty ones, bin 1 the
+/// length 1, bin 2 the lengths 2 and 3, and so on up to bin 64. Each bin holds the number of its
+/// texts and the length of the longest.
 pub(super) struct TextLengths([(u64, u64); 65]);
 
 impl Default for TextLengths {
@@ -42,6 +46,8 @@ impl TextLengths {
     /// Returns how many texts fit in `bytes` of memory, even if the longest all come together.
     fn count_fitting(&self, mut bytes: u64) -> u64 {
         let mut fitting = 0;
+        // Take the texts from the longest to the shortest, until the memory is used up. Each counts
+        // as the longest of its bin, plus the overhead of a value in memory, plus one byte.
         for &(count, longest) in self.0.iter().rev() {
             let each = longest + VALUE_OVERHEAD_BYTES + 1;
             if count > bytes / each {
@@ -50,7 +56,8 @@ impl TextLengths {
             fitting += count;
             bytes -= count * each;
         }
-        // The rest was never written, or lies past the edge.
+        // All counted texts fit. Any further values in a chunk were never written, or lie past the
+        // array's edge, and so cost only the overhead.
         fitting + bytes / VALUE_OVERHEAD_BYTES
     }
 
@@ -65,6 +72,7 @@ impl TextLengths {
             }
             _ => self.count_fitting(room),
         };
+        // A chunk that could hold too much is shrunk to half of the values that fit.
         if let Some(chunk) = chunks_in(FormatName::Zarr3, array)
             && volume(&chunk) > fitting
         {

@@ -3,6 +3,11 @@
 //!
 //! A draft is a copy of a node, which each step of the translation edits. An array's origin is the
 //! source's array from which its values are read. A mask is the value that stands for "missing".
+//!
+//! The *source* is the dataset that is translated, and the *target* is the new format. A *compound*
+//! is a record with named fields. A *terminator* is the NUL that ends an HDF5 text of a fixed size.
+//! To *refuse* something is to record that it has no translation, which makes the translation fail
+//! at its end.
 
 use chunkbench_model::data_type::{ByteOrder, Charset, DataType, Value, Values};
 use chunkbench_model::dataset::AttributeValue;
@@ -21,7 +26,8 @@ use crate::convention::attribute::unpadded;
 /// [`TextCheck`] raises to fit the longest text.
 pub(super) const UNMEASURED: DataType = DataType::FixedText(Charset::Utf32(ByteOrder::Little), 0);
 
-/// Makes a compound's numbers little-endian, as zarr-python 3.1 takes them to be in v3.
+/// Makes all fields of a compound type little-endian. zarr-python 3.1 reads the fields of a
+/// compound in Zarr v3 as little-endian, whatever they were written as.
 fn make_little_endian(data_type: &mut DataType) {
     match data_type {
         DataType::Compound(fields) => {
@@ -39,6 +45,9 @@ fn make_little_endian(data_type: &mut DataType) {
 
 /// Replaces the types of text that the format `to` lacks. `is_field` says whether the type lies
 /// inside a compound or an array type.
+///
+/// HDF5 lacks UTF-32, which becomes UTF-8 of any length. Zarr lacks fields of any length, which
+/// become UTF-32 of a fixed size, and UTF-8 of a fixed size, which becomes plain bytes.
 fn replace_text_types(data_type: &mut DataType, to: FormatName, is_field: bool) {
     let inner_is_field = true;
     match data_type {
@@ -70,8 +79,10 @@ fn needs_text_check(data_type: &DataType, to: FormatName) -> bool {
     }
 }
 
-/// Checks the texts of one array against its new type.
+/// Checks that each text of one array can be stored in the array's new type, and measures the size
+/// that a type of a fixed size needs.
 struct TextCheck {
+    /// The target format.
     to: FormatName,
     /// Whether to make room for a text's characters, as xarray does, or for its bytes, as anndata
     /// does.
@@ -82,6 +93,8 @@ struct TextCheck {
 
 impl TextCheck {
     /// Checks the texts in one value, and lengthens the new type to hold them.
+    ///
+    /// A text that cannot be translated is recorded in `self.fault`.
     fn check_and_widen(&mut self, value: Value, old: &DataType, new: &mut DataType) {
         if let (DataType::Compound(old), DataType::Compound(new)) = (old, &mut *new) {
             for (item, ((_, old), (_, new))) in
@@ -114,7 +127,7 @@ impl TextCheck {
             } else {
                 text.len()
             };
-            // UTF-32 takes four bytes for each.
+            // UTF-32 takes 4 bytes for each character, and the type holds at least one.
             *size = (*size).max(4 * length.max(1) as u64);
         }
     }
@@ -155,8 +168,9 @@ pub(super) fn end_at_terminators(
                 continue;
             }
             if is_netcdf {
-                // netCDF4 reads all characters of an attribute, and leaves out the NULs. A stable
-                // sort moves those to the end.
+                // The netCDF4 library does not stop at a NUL: it reads all characters of an
+                // attribute, and leaves out the NULs. A stable sort does the same, by moving the
+                // NULs to the end.
                 for text in bytes.chunks_mut(size as usize) {
                     text.sort_by_key(|&byte| byte == 0);
                 }
@@ -182,7 +196,11 @@ pub(super) fn end_at_terminators(
     Ok(())
 }
 
-/// Gives an array's texts a type that the target has, and its fill value the array's new type.
+/// Gives an array's texts a type that the target has, and converts its fill value to the array's
+/// new type. A compound type also becomes little-endian for Zarr v3.
+///
+/// Between HDF5 and Zarr, this may read every text of the array. That sizes a type of a fixed size,
+/// shrinks chunks that would hold too much text, and refuses the array if a text cannot be stored.
 pub(super) fn translate(draft: &mut Draft, translation: &mut Translation) -> Result<()> {
     let mut check = TextCheck {
         to: translation.to,
@@ -206,7 +224,8 @@ pub(super) fn translate(draft: &mut Draft, translation: &mut Translation) -> Res
     }
     let old = &origin.array.data_type;
     let new = &mut array.data_type;
-    // HDF5 keeps such texts outside the chunks, so their lengths decide the new chunks.
+    // HDF5 keeps texts of any length outside the chunks, and Zarr keeps them inside. So the texts'
+    // lengths decide how large the new chunks may be.
     let needs_lengths = translation.from == FormatName::Hdf5 && matches!(new, DataType::Text(_));
     let needs_check = [translation.from, translation.to].contains(&FormatName::Hdf5)
         && needs_text_check(new, translation.to);

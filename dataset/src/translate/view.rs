@@ -4,6 +4,9 @@
 //! A draft is a copy of a node, which each step of the translation edits. An array's origin is the
 //! source's array from which its values are read. An array's read unit is the smallest block of it
 //! that can be read without decoding more.
+//!
+//! The *source* is the dataset in its stored format. Nothing is written here: a writer copies from
+//! this view as it would from any dataset.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -26,6 +29,7 @@ use crate::{Error, Result};
 /// A view of the dataset `source` in another format.
 pub(super) struct Translated {
     source: Arc<dyn DatasetContents>,
+    /// The metadata in the new format.
     dataset: DatasetMeta,
     /// Each array's index among the nodes, with the origin of its values. The list is sorted by
     /// path.
@@ -115,6 +119,8 @@ impl DatasetContents for Translated {
 
     fn each_written(&self, path: &str, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()> {
         let (origin, array) = self.array(path)?;
+        // If unwritten chunks read the same in both formats, only the source's written parts need
+        // to be written. Otherwise the whole array counts as written.
         if origin.keeps_gaps(array) {
             return self.source.each_written(&origin.path, visit);
         }
@@ -129,6 +135,8 @@ impl DatasetContents for Translated {
     }
 
     fn original(&self) -> Option<&dyn FormatReader> {
+        // The stored chunks can be copied as they are only between the two versions of Zarr, so
+        // only then is the source's own reader offered.
         let both_zarr = self.dataset.format.is_zarr() && self.source.meta().format.is_zarr();
         self.source.original().filter(|_| both_zarr)
     }
@@ -148,7 +156,9 @@ impl DatasetContents for Translated {
     }
 }
 
-/// An array of numbers that the source holds in another shape or type.
+/// Reads an array of numbers that the source holds in another shape or type, such as a netCDF
+/// variable that is padded to the length of its dimension. `array` and `dtype` describe the
+/// translated array.
 struct ConvertedNumbers {
     source: Arc<dyn DatasetContents>,
     origin: ArrayOrigin,

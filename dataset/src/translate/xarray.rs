@@ -7,6 +7,9 @@
 //! A draft is a copy of a node, which each step of the translation edits. A variable is an array
 //! with named axes, as xarray reads it. To refuse something is to record that it has no
 //! translation, which makes the translation fail at its end.
+//!
+//! The *target* is the format that the dataset is translated to. A *level* is one resolution of an
+//! OME-Zarr image, and an *element* is a group or an array that anndata wrote.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -27,6 +30,9 @@ const MISSING_VALUE: &str = "missing_value";
 
 /// Moves the names of each Zarr array's axes into its metadata, and marks the arrays that xarray
 /// reads as variables.
+///
+/// If the target is HDF5 and any array is no variable, then no array is marked, since an HDF5 file
+/// is netCDF as a whole or not at all.
 pub(super) fn find_variables(drafts: &mut [Draft], translation: &Translation) {
     let mut scalars = Vec::new();
     for (place, draft) in drafts.iter_mut().enumerate() {
@@ -58,7 +64,8 @@ pub(super) fn find_variables(drafts: &mut [Draft], translation: &Translation) {
             draft.take(ARRAY_DIMENSIONS);
         }
     }
-    // In v3 a scalar has no axis names to show what it is, so the other arrays decide.
+    // In v3 a scalar has no axis names to show whether xarray wrote it. It counts as a variable if
+    // the dataset has other variables, or if it has a `_FillValue`.
     let has_variables = drafts.iter().any(|draft| draft.is_variable);
     for place in scalars {
         drafts[place].is_variable = has_variables || drafts[place].json(FILL_VALUE).is_some();
@@ -105,6 +112,7 @@ pub(super) fn number_bytes(json: &Json, dtype: Dtype) -> Option<Vec<u8>> {
             Some(whole) => whole,
             None => number.as_f64().filter(|float| float.fract() == 0.0)? as i128,
         };
+        // The integer fits if its low bytes, read back as `dtype`, give the same integer.
         bytes = whole.to_le_bytes();
         if integer(dtype, &bytes) != whole {
             return None;
@@ -161,7 +169,11 @@ fn to_base64(float: &Json) -> Option<Json> {
     Some(BASE64.encode(json::as_f64(float)?.to_le_bytes()).into())
 }
 
-/// Finds each variable's mask, in its fill value or its `_FillValue`, and removes that attribute.
+/// Finds each variable's mask, and puts it in the draft's field `mask`. The attribute `_FillValue`
+/// is removed, since a later step writes the mask in the target's way.
+///
+/// The mask is the fill value where that means "missing", as in Zarr v2, and otherwise the
+/// attribute. A mask that the array's type cannot hold is refused.
 pub(super) fn take_masks(drafts: &mut [Draft], translation: &mut Translation) {
     for draft in drafts.iter_mut().filter(|draft| draft.is_variable) {
         let Some(array) = draft.node.array().cloned() else {
@@ -203,8 +215,9 @@ pub(super) fn write_axes_and_mask(draft: &mut Draft, translation: &mut Translati
         }
     } else if let Some(mask) = value.and_then(|value| mask_of(&value, &array.data_type)) {
         let encoded = each_float(mask, &array.data_type, to_base64);
-        // xarray cannot append to strings of any length that have a `_FillValue` in v3. It masks
-        // both names alike.
+        // In v3, xarray cannot append to an array of strings of any length if it has a
+        // `_FillValue`. xarray masks the value of `missing_value` in the same way, so strings from
+        // HDF5 get that attribute instead, unless they have one already.
         let is_string = matches!(array.data_type, DataType::Text(_));
         let is_renamed = is_string
             && translation.from == FormatName::Hdf5

@@ -1,7 +1,14 @@
-//! Gives one array's values as dense, CSR or CSC, whichever encoding they come in.
+//! Gives one array's values as dense, CSR or CSC, whichever encoding they come in. A benchmark
+//! needs that to write the same array in many layouts.
 //!
-//! A sparse form is staged: converted once into temporary files, from which every layout is then
-//! written. A line is a row of CSR or a column of CSC, and `major` is 0 for CSR and 1 for CSC.
+//! CSR stores the nonzero values of a matrix row by row, and CSC column by column. A *line* is a
+//! row of CSR or a column of CSC, and `major` is 0 for CSR and 1 for CSC. `indptr`, also called the
+//! pointers, has the number of stored values before each line.
+//!
+//! A *source* is a reader of the values, such as the user's file or a generator. To *stage* a
+//! matrix is to convert it once to CSR or CSC in uncompressed temporary files, from which every
+//! sparse layout is then written. A *repeated* matrix is a small one in memory, tiled to fill a
+//! larger shape.
 
 use std::sync::Arc;
 
@@ -24,6 +31,7 @@ pub struct ArrayValues {
     /// The CSR and CSC forms, if this matrix was made by repeating a smaller one in memory. Such a
     /// matrix needs no staging.
     repeated: Option<[Arc<dyn SparseSource>; 2]>,
+    /// The signal to stop early, as on Ctrl-C.
     stop: Stop,
 }
 
@@ -56,9 +64,11 @@ impl ArrayValues {
         })
     }
 
-    /// Returns the source that is quickest for the reads of `job`. A job is the list of selections,
-    /// called steps, that one timing reads. A repeated matrix gives its CSR or its CSC form, and
-    /// any other array has only one source.
+    /// Returns the source from which the values that `job` selects are quickest to read. A job is
+    /// the list of selections, called steps, that one timing reads.
+    ///
+    /// A repeated matrix has two sources: CSR suits a job that reads few rows, and CSC a job that
+    /// reads few columns. Any other array has only one source.
     pub fn source_for(&self, job: &WorkloadJob) -> ValueSource {
         let Some(csr_and_csc) = &self.repeated else {
             return self.source.clone();
@@ -81,6 +91,8 @@ impl ArrayValues {
 
     /// Returns the `indptr` of the CSR form and of the CSC form, where it is known without reading
     /// the values.
+    ///
+    /// The result is indexed by `major`, and has `None` for a form whose `indptr` is not known.
     pub fn known_pointers(&self) -> [Option<&[u64]>; 2] {
         [0, 1].map(|major| match (&self.repeated, &self.source) {
             (Some(csr_and_csc), _) => Some(csr_and_csc[major].pointers()),
@@ -156,6 +168,8 @@ impl ArrayValues {
 
     /// Returns the CSR or CSC form in temporary files. The first call for each form writes the
     /// files.
+    ///
+    /// A dense source becomes CSC by way of CSR, so asking for its CSC form stages both forms.
     fn staged(&self, major: usize, workspace: &Workspace) -> Result<Arc<StagedMatrix>> {
         if let Some(staged) = self.staged.lock()[major].clone() {
             return Ok(staged);

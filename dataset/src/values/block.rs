@@ -3,6 +3,8 @@
 //!
 //! A block is read in smaller boxes, called tiles. A tile is a multiple of the source's read unit:
 //! the smallest box that the source can read without reading more, usually a chunk.
+//!
+//! A *source* is the reader of the array's values, such as the user's file.
 
 use std::ops::Range;
 
@@ -42,7 +44,9 @@ impl ValueBlock {
         }
     }
 
-    /// Turns a slab, which is a box in plain C order, into a block of one tile.
+    /// Turns a slab, which is a box in plain C order, into a block without copying the values.
+    ///
+    /// The block has one tile, which reaches from the array's origin to the end of the box.
     pub(crate) fn from_slab(Slab { region, bytes }: Slab, dtype: Dtype) -> Self {
         Self {
             tile: region.iter().map(|range| range.end).collect(),
@@ -96,9 +100,11 @@ impl ValueBlock {
         }
         let lengths = extent(region);
         let must_divide = false;
+        // Start from one chunk, and enlarge it by whole chunks towards the shape of the box.
         let mut tile = grow(&chunk, &lengths, &lengths, max_tile_values, must_divide);
-        // The grid starts at the array's origin, so a tile that spans the box must reach the box's
-        // end.
+        // The grid of tiles starts at the array's origin, and not at the box. For the box 90..110,
+        // a tile length of 20 would cut at 100. So where one tile is meant to span the box, its
+        // length becomes the box's end, here 110.
         for (axis, length) in tile.iter_mut().enumerate() {
             if *length >= lengths[axis] {
                 *length = region[axis].end;

@@ -3,6 +3,10 @@
 //!
 //! A box is a range of indices along each axis. A source's *read unit* is the smallest box that it
 //! can read without reading more.
+//!
+//! `major` is the axis along which the lines are numbered: 0 for CSR, and 1 for CSC. So `1 - major`
+//! is the axis along a line. `indptr` has the number of stored values before each line. A *staged*
+//! matrix is one in uncompressed temporary files.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -23,8 +27,11 @@ use crate::{Result, Stop};
 /// How many values of a dense matrix are searched for nonzeros at once.
 const BAND_VALUES: u64 = 1 << 18;
 
-/// Chooses whether to read a box of these `lengths` by rows (0) or by columns (1). Lines are read
-/// whole, so the better axis is the one along which the box covers the smaller share of the matrix.
+/// Chooses whether to read a box of these `lengths` by rows (0) or by columns (1), from a sparse
+/// matrix of this `shape`.
+///
+/// A row or a column is always read whole. So rows are less work if the box covers a smaller
+/// fraction of all rows than of all columns. A tie goes to the rows.
 pub(super) fn narrower_axis(lengths: [u64; 2], shape: &[u64]) -> usize {
     // Both shares are multiplied by the size of the matrix, to compare them exactly.
     let row_share = u128::from(lengths[0]) * u128::from(shape[1]);
@@ -71,6 +78,9 @@ impl DenseSource for Densified {
         let wanted = &region[1 - major];
         let steps = strides(&lengths, size as u64);
         out.fill(0);
+        // Copies the stored values of a batch of lines to their positions in `out`. `first` is the
+        // number of the batch's first line, and `from..to` are the values of one line that lie
+        // inside the box.
         let mut scatter = |first: u64, batch: Lines| {
             for (line, (indices, values)) in (first - lines.start..).zip(batch.iter(self.dtype())) {
                 let from = indices.partition_point(|&index| u64::from(index) < wanted.start);
@@ -113,6 +123,7 @@ pub(super) fn sparsify(source: &dyn DenseSource, workspace: &Workspace) -> Resul
     let mut staged = StagedMatrix::new(shape, dtype, 0, workspace)?;
     let shared_scratch = None;
     let mut stream = BlockStream::new(source, &passes, &|_| true, shared_scratch, workspace)?;
+    // A band is a group of whole rows that is converted at once.
     let band_rows = (BAND_VALUES / shape[1]).max(1);
     // If the plan has two passes, the first copies the matrix to a temporary file.
     let first_block = 0;

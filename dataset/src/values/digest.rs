@@ -7,6 +7,9 @@
 //!
 //! A *box* is a range of indices along each axis. A value's *key* is a 64-bit number that is made
 //! from its position, and is hashed with the value.
+//!
+//! The checksum is called a *digest*. It lets two copies of an array be compared though each is
+//! read in its own chunks.
 
 use std::ops::{AddAssign, Range};
 
@@ -18,8 +21,9 @@ use rayon::iter::{IndexedParallelIterator, IntoParallelIterator, ParallelIterato
 
 use super::Lines;
 
-/// A value's key is its position in C order times this odd number, which spreads neighbours over
-/// all 64 bits.
+/// A value's key is its position in C order times this number, which spreads neighbouring positions
+/// over all 64 bits. The number is 2^64 divided by the golden ratio. It is odd, so no two positions
+/// get the same key.
 const KEY_STEP: u64 = 0x9E37_79B9_7F4A_7C15;
 /// The most values in a tile, which is one run of the inner loop. Their keys fit in the first-level
 /// cache.
@@ -176,7 +180,9 @@ impl Tiles {
         let axis = (0..shape.len() - 1).find(|axis| volume(&lengths[axis + 1..]) <= TILE_VALUES);
         let axis = axis.unwrap_or(shape.len() - 1);
         let thickness = (TILE_VALUES / volume(&lengths[axis + 1..])).min(lengths[axis]);
-        // Each axis, from the last on, repeats the table so far with its own step added.
+        // The table starts with one value, and grows from the last axis to `axis`. For each axis,
+        // the table so far is repeated once for each index, and each repeat adds that axis's step
+        // to the keys.
         let mut keys = vec![0_u64];
         for later in (axis..shape.len()).rev() {
             let inner = keys.len();
@@ -215,6 +221,8 @@ impl Tiles {
         let mut key = self
             .first_key
             .wrapping_add(start.wrapping_mul(self.steps[self.axis]));
+        // Split `outer` into an index along each earlier axis, and add what each index adds to the
+        // key.
         let mut rest = outer;
         for axis in (0..self.axis).rev() {
             key = key.wrapping_add((rest % self.lengths[axis]).wrapping_mul(self.steps[axis]));
@@ -239,8 +247,11 @@ fn hash<const SIZE: usize>(key: u64, raw: [u8; SIZE], background: u64) -> u64 {
     let mut wide = [0; 8];
     wide[..SIZE].copy_from_slice(&raw);
     let bits = u64::from_le_bytes(wide) ^ background;
-    // The constant keeps small values at the first positions from cancelling their keys.
+    // The key and the value's bits are combined by XOR, so equal ones would cancel. Adding a
+    // constant to every key keeps that from happening to small values at the first positions.
     let mut mixed = key.wrapping_add(0x6A09_E667_F3BC_C908) ^ bits;
+    // These steps scramble the bits, with the multipliers of SplitMix64. Each step can be undone,
+    // so different inputs stay different.
     mixed = (mixed ^ (mixed >> 32)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
     mixed = (mixed ^ (mixed >> 29)).wrapping_mul(0x94D0_49BB_1331_11EB);
     if bits == 0 { 0 } else { mixed ^ (mixed >> 32) }

@@ -1,5 +1,8 @@
 //! Generates synthetic values, dense or sparse, for benchmarks without an input file. Each value is
 //! a function of the seed and its position, so any part can be made alone.
+//!
+//! A *source* is a reader of an array's values, and a *box* is a range of indices along each axis.
+//! A sparse matrix is made as CSR, whose *lines* are its rows.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -25,7 +28,9 @@ const TASK_VALUES: usize = 1 << 15;
 /// lengths.
 const ROW_SPREAD: f64 = 0.5;
 
-/// The chances of a Poisson count with mean 1 being at most 0, 1, 2, ..., in units of 2^-32.
+/// The cumulative distribution of a Poisson count with mean 1: entry `n` is the chance of a count
+/// of at most `n`. Each chance is multiplied by 2^32, so that it can be compared with 32 random
+/// bits.
 const POISSON: [u32; 12] = {
     let mut table = [0; 12];
     let mut term = 1.0 / std::f64::consts::E;
@@ -85,14 +90,17 @@ pub fn generate(
         ))
         .with_fix("change --shape, or leave out --density"));
     };
-    // The number of values in a row is log-normal around the mean. The spread is less at a high
-    // density, since a row cannot have more values than columns.
+    // The number of values in a row is log-normal around the mean. A row cannot have more values
+    // than columns, so the spread is limited: a row must be at least 3 standard deviations above
+    // the median to be full.
     let spread = ROW_SPREAD.min(-density.ln() / 3.0);
     let mut random = Random::new(seed, "rows");
     let mut pointers = vec![0];
     for row in 0..rows as usize {
-        // The sum of four uniform numbers is close to normal.
+        // The sum of four uniform numbers is close to normal. Its variance is 1/3, so the square
+        // root of 3 scales it to a variance of 1.
         let normal = (0..4).map(|_| unit(random.bits()) - 0.5).sum::<f64>() * 3f64.sqrt();
+        // Subtracting half the variance gives the factor a mean of 1.
         let factor = (spread * normal - spread * spread / 2.0).exp();
         // The added fraction rounds the length up or down at random.
         let length = density * columns as f64 * factor + unit(random.bits());
@@ -104,7 +112,8 @@ pub fn generate(
     })))
 }
 
-/// Turns random bits into a Poisson count with mean 1.
+/// Turns random bits into a Poisson count with mean 1. The count is how many entries of [`POISSON`]
+/// the high 32 bits reach.
 #[inline]
 fn poisson(bits: u64) -> u32 {
     POISSON
@@ -138,7 +147,8 @@ vectorised! {
             Pattern::Random => slots.for_each(|(out, bits)| {
                 *out = T::from_f64(unit(bits) * random_limit).to_raw();
             }),
-            // Like a measured field, this has few digits, with noise in the last ones.
+            // Like a measured field, a smooth value has few digits, with noise in the last ones. It
+            // is a multiple of 1/64, and the top 3 random bits add 0 to 7 such steps.
             Pattern::Smooth => slots.zip(waves).for_each(|((out, bits), wave)| {
                 let sixty_fourths = ((level + wave) * 64.0) as i32 + (bits >> 61) as i32;
                 *out = T::from_f64(f64::from(sixty_fourths) / 64.0).to_raw();
@@ -148,7 +158,8 @@ vectorised! {
 }
 
 impl Generator {
-    /// Returns the upper bound of the values of [`Pattern::Random`].
+    /// Returns the upper bound of the values of [`Pattern::Random`]: 1 for floats, and otherwise
+    /// the type's largest integer. Values are computed as `f64`, so at most 53 bits are used.
     fn random_limit(&self) -> f64 {
         let bits = 8 * self.dtype.size() as i32 - i32::from(self.dtype.kind() == 'i');
         if self.dtype.kind() == 'f' {
@@ -160,6 +171,9 @@ impl Generator {
 
     /// Returns what one axis adds to a smooth value at this coordinate. The sum over all axes lies
     /// between 10 and 110.
+    ///
+    /// The wave is a constant 60, plus a slow sine of height 40 and a fast sine of height 10.
+    /// Dividing by 211 and by 23 sets their wavelengths, and the seed sets their phase.
     fn wave(&self, axis: usize, coordinate: u64) -> f64 {
         let x = coordinate as f64;
         let phase = unit(hash(!self.seed, axis as u64)) * std::f64::consts::TAU;
@@ -217,8 +231,10 @@ impl DenseSource for Generator {
     }
 }
 
-/// A CSR matrix whose rows are computed as they are read.
+/// A CSR matrix whose rows are computed as they are read. Only the lengths of the rows are drawn
+/// beforehand.
 struct SparseGenerator {
+    /// The matrix's shape, type, pattern and seed.
     generator: Generator,
     /// The number of stored values before each row, and after the last.
     pointers: Vec<u64>,
@@ -243,6 +259,8 @@ impl SparseGenerator {
             // The low 32 bits choose one of the stratum's columns.
             let choices = edge(stratum + 1) - edge(stratum);
             let column = edge(stratum) + (((bits & 0xFFFF_FFFF) * choices) >> 32);
+            // A stored value should not be zero, so counts start at 1 and the uniform noise
+            // excludes 0. Smooth values are rounded to multiples of 1/64.
             let value = match generator.pattern {
                 Pattern::Poisson => f64::from(1 + poisson(bits)),
                 Pattern::Random => (1.0 - unit(bits)) * random_limit,

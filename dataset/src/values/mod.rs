@@ -1,9 +1,10 @@
-//! The values of one array, read in blocks of bounded size. They come from a generator or from the
-//! user's array, and nothing here holds a whole array in memory.
+//! Reads the values of one array in pieces of bounded size, so that an array may be larger than
+//! memory. The values come from a generator or from the user's array. This file has the two traits
+//! through which they are read, and a reader that has either trait is called a *source*.
 //!
-//! A dense array is read in boxes, which are a range of indices along each axis. A sparse matrix is
-//! read in lines, which are the rows of CSR or the columns of CSC. Scratch is temporary storage for
-//! values that do not fit in memory.
+//! A dense array is read in *boxes*, which are a range of indices along each axis. A sparse matrix
+//! is read in *lines*, which are the rows of CSR or the columns of CSC. A *batch* is as many
+//! consecutive lines as are held in memory at once.
 
 mod array_values;
 mod block;
@@ -53,8 +54,10 @@ pub use stream::scattered;
 pub(crate) use tiling::cells_in;
 pub use tiling::{grow, pieces};
 
-/// Reads any box of a dense array. Call it from outside the thread pool, since it hands its own
-/// work to that pool.
+/// Reads any box of a dense array.
+///
+/// A source hands its decoding to the workspace's pool of worker threads, and waits for the result.
+/// So call it from a thread that is not one of those workers.
 pub trait DenseSource: Send + Sync {
     /// Returns the length of each axis.
     fn shape(&self) -> &[u64];
@@ -147,7 +150,7 @@ impl Lines {
         start..self.ends[line]
     }
 
-    /// Adds other lines after these.
+    /// Adds the lines of `other` after the lines of `self`.
     fn append(&mut self, other: Self) {
         if self.ends.is_empty() {
             *self = other;
@@ -174,6 +177,9 @@ pub fn batches(
 ) -> impl Iterator<Item = Range<u64>> + '_ {
     chunkbench_model::grid::split(lines, move |rest| {
         let limit = pointers[rest.start as usize] + max_values;
+        // The end of the longest range of lines that stays within the limit. `partition_point`
+        // finds the first pointer above the limit, so the pointer before that is the last that
+        // fits.
         let fitting = pointers.partition_point(|&pointer| pointer <= limit) as u64 - 1;
         fitting
             .clamp(rest.start + 1, rest.end)

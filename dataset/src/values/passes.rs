@@ -4,6 +4,13 @@
 //! A block is a box of values that is in memory at once. Where possible, one pass reads and writes
 //! the same blocks, and decodes some old chunks twice. Otherwise a first pass spills blocks of old
 //! chunks to temporary storage (scratch), and a second reads blocks of new chunks from there.
+//!
+//! For example, maps of a whole globe that become time series need two passes if the array does not
+//! fit in memory: each new chunk needs a little of every old one.
+//!
+//! A *box* is a range of indices along each axis. A *shard* is a Zarr object that holds several
+//! chunks, and an *object* is a shard, or a chunk where there are no shards. The *source* is the
+//! reader of the old chunks.
 
 use std::ops::Range;
 
@@ -20,13 +27,17 @@ use super::tiling::{grow, values_in};
 /// The usual size of a block. A larger one gains nothing, unless the chunks need it. Unit tests use
 /// a low limit, to reach it with small arrays.
 pub(super) const USUAL_BLOCK_BYTES: u64 = if cfg!(test) { MIB / 1024 } else { 16 * MIB };
-/// The wanted size of a piece in scratch, which is the overlap of a block that is read and one that
-/// is written. With smaller pieces, seeks would take the time.
+/// The wanted size of a piece in scratch. A piece is the overlap of a block of the first pass with
+/// a block of the second, and is read back with one seek. With smaller pieces, the seeks would take
+/// most of the time.
 const PIECE_BYTES: u64 = if cfg!(test) { 64 } else { MIB };
 /// The most times that a value may be decoded. Beyond that, a pass through scratch is cheaper.
 const MOST_DECODES: u64 = 2;
 
-/// An array cut into equal blocks. They are numbered shard by shard, and otherwise in C order.
+/// An array cut into equal blocks, each with a number that gives the order of the work.
+///
+/// The blocks are numbered in C order. If a shard is cut into several blocks, those have
+/// consecutive numbers, so that one shard is finished before the next is begun.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct BlockGrid {
     /// The shape of the array.
@@ -99,8 +110,10 @@ impl BlockGrid {
             let block = self.size[axis];
             let edge = self.shape[axis];
             let cell = chunk[axis].min(edge).max(1);
-            // A chunk lies in one block if the blocks are multiples of it. If neither length is a
-            // multiple of the other, the worst offset counts.
+            // How many blocks one chunk overlaps along this axis. If the block's length is a
+            // multiple of the chunk's, that is one. If the chunk's is a multiple of the block's, it
+            // is their ratio. Otherwise the worst case counts: the chunk's first value lies at the
+            // end of one block, and the other `cell - 1` values fill further blocks.
             let reach = match (block % cell, cell % block) {
                 (0, _) => 1,
                 (_, 0) => cell / block,
@@ -147,6 +160,8 @@ impl Passes {
     }
 }
 
+/// Returns the shortest length that is a multiple of both `a` and `b`, or `u64::MAX` if that
+/// overflows.
 fn least_common_multiple(a: u64, b: u64) -> u64 {
     // Euclid's algorithm leaves the greatest common divisor in `x`.
     let mut x = a;
@@ -179,7 +194,9 @@ impl Rechunking<'_> {
                 decodes,
             };
         }
-        // With blocks of this size in both passes, their overlaps have about `PIECE_BYTES`.
+        // An array of `A` bytes has `A / B` blocks of `B` bytes. At worst each block of the second
+        // pass overlaps every block of the first, in pieces of `B * B / A` bytes. Setting that to
+        // `PIECE_BYTES` and solving for `B` gives this square root.
         let wanted = (self.dtype.bytes(volume(shape)) as f64 * PIECE_BYTES as f64).sqrt() as u64;
         let max_values = wanted.max(USUAL_BLOCK_BYTES).min(room) / value_bytes;
         let must_divide = false;
@@ -201,7 +218,8 @@ impl Rechunking<'_> {
             object,
             ..
         } = *self;
-        // The blocks that a shard is cut into must fill it exactly.
+        // `cuts_shard` is also passed to `grow` as `must_divide`, since the blocks that a shard is
+        // cut into must fill the shard exactly.
         let cuts_shard = values_in(object, shape) > max_values;
         if !cuts_shard {
             return BlockGrid::new(shape, &grow(object, shape, shape, wanted, cuts_shard));
@@ -228,6 +246,7 @@ impl Rechunking<'_> {
         let mut aligned: Dims = (0..shape.len())
             .map(|axis| least_common_multiple(object[axis], read_unit[axis]).min(edge(axis)))
             .collect();
+        // The axes along which the aligned block may be shortened if it is too large.
         let mut may_shrink = 0..shape.len();
         // To keep C order, a block with several chunks along one axis must span all later axes.
         let first_with_several = (0..shape.len()).find(|&axis| aligned[axis] > object[axis]);
@@ -239,6 +258,8 @@ impl Rechunking<'_> {
             }
             may_shrink = first..first + 1;
         }
+        // First, blocks of the usual size that ignore the old chunks. Then the aligned block, if it
+        // fits, enlarged towards the usual size.
         let mut candidates = vec![self.blocks_of(usual, usual)];
         if values_in(&aligned, shape) <= max_values {
             let must_divide = false;
@@ -257,6 +278,7 @@ impl Rechunking<'_> {
                 candidates.push(BlockGrid::new(shape, &size));
             }
         }
+        // Last, the largest blocks that fit, again ignoring the old chunks.
         candidates.push(self.blocks_of(max_values, max_values));
         candidates
     }

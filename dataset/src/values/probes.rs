@@ -1,5 +1,8 @@
 //! Estimates how well a codec compresses an array, from a few small pieces of its real values,
 //! called probes.
+//!
+//! A *box* is a range of indices along each axis. A sparse matrix is stored as CSR or CSC, whose
+//! `pointers` give the number of stored values before each row or column.
 
 use chunkbench_model::codec::Codec;
 use chunkbench_model::dtype::Dtype;
@@ -19,9 +22,12 @@ const PROBE_BYTES: u64 = 256 * KIB;
 /// The number of probes, which are evenly spaced.
 const PROBES: u64 = 3;
 
-/// Reads the probes, each with the type of its numbers. With `dense`, a probe is a box of values.
-/// Otherwise a probe of a sparse matrix is some rows or columns, and gives two buffers: their
-/// values and their indices.
+/// Reads the probes of an array, and returns the bytes of each with the type of its numbers. Empty
+/// probes are left out.
+///
+/// `dense` says whether the values are to be stored as a dense array. If so, or if `data` is dense,
+/// a probe is a box of values. Otherwise a probe is some whole rows or columns of the sparse
+/// matrix, and gives two buffers: their values and their indices.
 pub fn probes(data: &ArrayValues, dense: bool) -> Result<Vec<(Dtype, Buffer)>> {
     let shape = data.shape();
     let dtype = data.dtype();
@@ -33,8 +39,10 @@ pub fn probes(data: &ArrayValues, dense: bool) -> Result<Vec<(Dtype, Buffer)>> {
         if !dense && let ValueSource::Sparse(source) = &data.source {
             let pointers = source.pointers();
             let from = middle_of_part(probe, pointers[pointers.len() - 1]);
-            // These are the numbers of the rows or columns after those that hold the probe's first
-            // and last value. An index takes 4 bytes.
+            // The probe starts at the stored value `from`, and has as many values as their 4-byte
+            // indices need to fill `PROBE_BYTES`. For the probe's first and last value, find the
+            // row or column that follows the one holding the value. So the rows or columns to read
+            // are `first - 1..last`.
             let [first, last] = [from, from + PROBE_BYTES / 4].map(|at| {
                 pointers
                     .partition_point(|&start| start <= at)

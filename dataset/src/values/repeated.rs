@@ -3,6 +3,10 @@
 //! reading the rest.
 //!
 //! A box is a range of indices along each axis. Each copy of the box is called a *repeat*.
+//!
+//! Each repeat but the first is *rolled*: its values are shifted along each axis, and those that
+//! fall off one end come back at the other, as with `numpy.roll`. A *source* is a reader of an
+//! array's values.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -26,8 +30,8 @@ struct RepeatedBox {
     values: Vec<u8>,
 }
 
-/// Reads a box of at most `limit` bytes from a source, and repeats it to make an array of the shape
-/// `filled`. Returns that array and the shape of the box.
+/// Reads a box of at most `limit` bytes from the middle of a source, and keeps it in memory.
+/// Returns an array of the shape `filled` that repeats the box, and the shape of the box.
 pub fn hold_box(
     source: &dyn DenseSource,
     filled: &[u64],
@@ -40,6 +44,7 @@ pub fn hold_box(
     // The longest axis is halved until the box fits. Axes that span several read units go first,
     // and are cut between units.
     let mut size = shape.clone();
+    // The box may always have 8 bytes, which hold one value of any type, so the loop ends.
     while dtype.bytes(volume(&size)) > limit.max(8) {
         let axis = (0..size.len())
             .max_by_key(|&axis| (size[axis] > unit[axis], size[axis]))
@@ -50,7 +55,8 @@ pub fn hold_box(
             size[axis] / 2
         };
     }
-    // The middle is more typical than a corner, which is often empty.
+    // The box is centred, since the middle is more typical than a corner, which is often empty. Its
+    // start is rounded down to a whole read unit.
     let start = |axis: usize| (shape[axis] - size[axis]) / 2 / unit[axis] * unit[axis];
     let region: Region = (0..shape.len())
         .map(|axis| start(axis)..start(axis) + size[axis])
@@ -84,8 +90,9 @@ impl DenseSource for RepeatedBox {
             .collect();
         let selection = Selection::from(&shifted[..]);
         for (cell, part) in selection.cells(&selection.positions(), &self.size).iter() {
-            // Each copy is rolled by its own amount, as by `numpy.roll`. Otherwise a long thin
-            // chunk would hold the same values again and again, and compress far too well.
+            // `cell` is the repeat's position in the grid of repeats, and `- 1` undoes the shift
+            // above. The repeat's number then decides how far it is rolled. Without rolling, a long
+            // thin chunk would hold the same values again and again, and compress far too well.
             let unshifted: Dims = cell.iter().map(|index| index - 1).collect();
             let repeat = linear(&unshifted, &grid_shape(&self.shape, &self.size));
             // Rolling wraps the box around, so a repeat has a seam along each axis, where the box's

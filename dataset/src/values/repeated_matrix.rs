@@ -5,6 +5,9 @@
 //! A line is a row or a column. `major` is 0 for CSR, whose lines are rows, and 1 for CSC.
 //!
 //! A *repeat* is one copy of the small matrix along an axis.
+//!
+//! The *small* matrix is the one in memory, and the *large* matrix is the result. `indptr`, or the
+//! pointers, has the number of stored values before each line.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -23,14 +26,16 @@ use crate::Result;
 struct Repeats {
     /// The length of the large matrix along this axis.
     length: u64,
-    /// A shuffle of the small matrix's lines.
+    /// For each line of the small matrix, after the rotation, its position within a repeat. The
+    /// order is random, unless the axis is not repeated.
     shuffled: Vec<u32>,
     /// The inverse of that shuffle.
     unshuffled: Vec<u32>,
 }
 
 impl Repeats {
-    /// Repeats this many `lines` to fill `length`.
+    /// Repeats this many `lines` to fill `length`. The shuffle has a fixed seed, so every run makes
+    /// the same matrix.
     fn new(lines: u64, length: u64) -> Self {
         let mut shuffled: Vec<u32> = (0..lines as u32).collect();
         if length > lines {
@@ -68,6 +73,8 @@ impl Repeats {
     }
 
     /// Returns the small matrix's line that lies at a position.
+    ///
+    /// This is the inverse of [`Self::positions`]: it undoes the shuffle, and then the rotation.
     fn line_at(&self, position: u64) -> usize {
         let repeat = position / self.lines();
         let place = position % self.lines();
@@ -117,7 +124,9 @@ pub(super) fn repeat(small: [Lines; 2], shape: &[u64], dtype: Dtype) -> [Arc<dyn
     let build = |major: usize, small: Lines| {
         let across = &axes[1 - major];
         let last = across.count() - 1;
-        // A line has all its values in each repeat but the last.
+        // Counts the values of a line of the large matrix, from the `indices` of the small matrix's
+        // line. Each of the `last` whole repeats has all of them. The final repeat may be cut
+        // short, so its values are counted.
         let length = |indices: &[u32]| {
             last * indices.len() as u64 + across.positions(indices, last).count() as u64
         };
@@ -160,6 +169,8 @@ impl SparseSource for RepeatedLines {
             let stored = self.small.range_of(line);
             let values = &self.small.data[stored.start * size..stored.end * size];
             let indices = &self.small.indices[stored];
+            // If the matrix is not repeated along the line, the line is copied as it is. Otherwise
+            // each repeat moves the indices, which must then be sorted again.
             if across.length == across.lines() {
                 out.indices.extend(indices);
                 out.data.extend(values);

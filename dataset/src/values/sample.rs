@@ -1,5 +1,11 @@
-//! Cuts a large array down to a part that stands in for it in a benchmark, as `--sample` asks. The
-//! part is made of bands: evenly spaced ranges along one axis.
+//! Cuts a large array down to a *part* that is timed in its place, as `--sample` asks.
+//!
+//! The part is made of *bands*: evenly spaced ranges along one axis, which are put end to end. For
+//! example, 80 of 800 rows are the rows 0..10, 100..110 and so on.
+//!
+//! A *source* is a reader of an array's values. A *line* is a row of a CSR matrix or a column of a
+//! CSC matrix, and `major` is the axis along which the lines are numbered. `indptr` has the number
+//! of stored values before each line.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -28,8 +34,10 @@ pub struct Bands {
     ranges: Vec<Range<u64>>,
 }
 
-/// Chooses the shape of a part with about `share` of an array's values. Axes are cut in the order
-/// `axes`, each no shorter than its length in `least`.
+/// Chooses the shape of a part that holds about the fraction `share` of an array's values.
+///
+/// The axes are shortened in the order `axes`, until the part is small enough. `least` has the
+/// minimum length of each axis, so the part may stay larger than was asked.
 pub fn choose_part(shape: &[u64], share: f64, axes: &[usize], least: &[u64]) -> Dims {
     let mut part = Dims::from(shape);
     let most = volume(shape) as f64 * share;
@@ -206,6 +214,7 @@ impl SparseSource for SparsePart {
             let whole_lines = self.inner.lines(start + shift..end + shift)?;
             for (indices, values) in whole_lines.iter(self.dtype()) {
                 for (kept, shift) in &across {
+                    // The line's values `from..to` are those whose indices lie in this band.
                     let [from, to] = [kept.start, kept.end].map(|edge| {
                         indices.partition_point(|&index| u64::from(index) < edge + shift)
                     });

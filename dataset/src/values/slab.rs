@@ -49,14 +49,17 @@ pub(crate) fn slabs_of(
     unit: &[u64],
 ) -> impl Iterator<Item = Region> + use<> {
     let mut size = Dims::from(unit);
+    // A unit of one value means that the array has no chunks, so the limit on chunks does not
+    // apply.
     let max_units = if volume(unit) == 1 {
         u64::MAX
     } else {
         SLAB_CHUNKS
     };
     let mut units = (max_values / volume(unit).max(1)).clamp(1, max_units);
-    // The slab grows from the last axis to the first. It spans `region` along each axis for which
-    // enough units are left, which the length `u64::MAX` stands for.
+    // `size` starts as one chunk, and grows from the last axis to the first. `needed` is how many
+    // chunks `region` touches along an axis, and `units` is how many the slab may still take. If
+    // there are enough, the length becomes `u64::MAX`, so that the axis is not cut at all.
     for (size, range) in size.iter_mut().zip(region).rev() {
         let needed = (range.end.div_ceil(*size) - range.start / *size).max(1);
         *size = if units >= needed {

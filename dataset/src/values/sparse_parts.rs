@@ -2,6 +2,9 @@
 //!
 //! CSR stores a matrix row by row, and CSC column by column. A *line* is such a row or column. A
 //! *place* is the position of a value in a part. A *staged* matrix is one in temporary files.
+//!
+//! A writer stores only dense arrays. So this file presents each part as one, and a sparse matrix
+//! is written like any three arrays.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -129,6 +132,8 @@ impl DenseSource for MatrixPart {
         if let Some(staged) = &self.staged {
             return self.read_staged(staged, places, out);
         }
+        // The lines `first..end` hold the wanted places. The first is the line before the first one
+        // that starts after `places.start`.
         let first = pointers.partition_point(|&start| start <= places.start) as u64 - 1;
         let end = pointers.partition_point(|&start| start < places.end) as u64;
         let (cached_range, lines) = &mut *self.cache.lock();
@@ -136,6 +141,7 @@ impl DenseSource for MatrixPart {
             *lines = self.matrix.lines(first..end)?;
             *cached_range = first..end;
         }
+        // The number of cached values that come before the first wanted one.
         let skipped = (places.start - pointers[cached_range.start as usize]) as usize;
         if self.kind == PartKind::Data {
             out.copy_from_slice(&lines.data[skipped * size..][..out.len()]);

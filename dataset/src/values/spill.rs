@@ -4,6 +4,10 @@
 //! A *block* is a box of values that is in memory at once. Each block that was read is stored as
 //! *pieces*, which are its overlaps with the blocks to be written. A piece's offset is computed, so
 //! no index of the pieces is kept.
+//!
+//! A *box* is a range of indices along each axis. In scratch, the blocks lie in C order, the pieces
+//! of a block lie in C order, and so do the values of a piece. So each piece can be read back as
+//! one range of bytes. The *source* is the reader of the original array.
 
 use std::fs::File;
 use std::ops::Range;
@@ -42,6 +46,7 @@ pub(crate) enum ScratchPlace {
 
 /// The scratch copy of one array.
 pub(crate) struct Spill<'a> {
+    /// The file or the store that holds the copy.
     medium: ScratchPlace,
     /// The box of the whole array.
     array: Region,
@@ -94,7 +99,9 @@ impl<'a> Spill<'a> {
         })
     }
 
-    /// Writes a block that was read to scratch. Only the pieces in `wanted` are sure to be stored.
+    /// Writes a block that was read from the source to scratch. `wanted` lists the pieces that will
+    /// be read back. A file gets only those, and has holes in place of the others. An object gets
+    /// every piece.
     pub(super) fn put(
         &self,
         block: &ValueBlock,

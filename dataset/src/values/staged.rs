@@ -1,10 +1,14 @@
 //! Stages a sparse matrix: copies it uncompressed to temporary files, from which every sparse
-//! layout is written. A line is a row of CSR, or a column of CSC.
+//! layout is then written. That way the *source*, which is the reader of the original matrix, is
+//! decoded only once.
 //!
-//! To turn CSR into CSC or back, each batch of lines is transposed in memory and stored as a run. A
-//! new line is then its part of each run, in order. So the source is decoded only once.
+//! A *line* is a row of CSR, or a column of CSC. A *batch* is as many consecutive lines as are in
+//! memory at once. A *place* is the position of a stored value, counted in values. `indptr`, or the
+//! pointers, has the place at which each line starts.
 //!
-//! A *place* is the position of a stored value, counted in values.
+//! To turn CSR into CSC, each batch of rows is transposed in memory, and appended to the files as a
+//! *run*. A run thus has a piece of every column. To read a column is to gather its piece from each
+//! run, in order. CSC becomes CSR in the same way.
 
 use std::fs::File;
 use std::ops::Range;
@@ -45,11 +49,12 @@ const BYTES_PER_VALUE: u64 = 48;
 /// The memory that a line takes, in the pointers of the source, of the result and of a run.
 const BYTES_PER_LINE: u64 = 40;
 
-/// Returns how many stored values to put in a batch, given the `memory` in bytes.
+/// Returns how many stored values to put in a batch, so that it takes half of `memory` bytes.
 ///
-/// Two minimums come before the memory limit. A batch holds two of the source's chunks of `chunk`
-/// values, or each chunk would be decoded many times. It also has at least `lines` values, since
-/// each run stores a pointer for that many lines.
+/// Two minimums override the memory limit. A batch holds two of the source's chunks of `chunk`
+/// values, or each chunk would be decoded many times. A batch also has at least `lines` values,
+/// because each run stores one pointer for each of the `lines` new lines, and those pointers should
+/// not outnumber its values.
 fn values_per_batch(memory: u64, chunk: u64, lines: u64) -> u64 {
     let least = if cfg!(test) {
         1
@@ -78,6 +83,7 @@ pub(super) struct ValueFile {
 }
 
 impl ValueFile {
+    /// Creates an empty temporary file for values of `size` bytes.
     fn new(size: usize, workspace: &Workspace) -> Result<Self> {
         Ok(Self {
             file: workspace.temporary()?,
@@ -110,6 +116,7 @@ impl StagedMatrix {
         workspace: &Workspace,
     ) -> Result<Self> {
         let data = ValueFile::new(dtype.size(), workspace)?;
+        // An index is a `u32` of 4 bytes, and a start is a `u64` of 8.
         let indices = ValueFile::new(4, workspace)?;
         Ok(Self {
             shape: shape.into(),
@@ -182,7 +189,9 @@ impl StagedMatrix {
     /// Transposes a batch of the source's lines, and appends it to the files as a run. `first` is
     /// the number of the batch's first line in the source.
     fn add_run<T: Element>(&mut self, first: u32, lines: &Lines) -> Result<()> {
-        // This is a counting sort by the new line.
+        // This is a counting sort by the new line, which is the index of a value in its old line.
+        // First count the values of each new line, one slot further on. The running sum of the
+        // counts then gives the start of each new line within the run.
         let mut starts = vec![0usize; self.pointers.len()];
         for &line in &lines.indices {
             starts[line as usize + 1] += 1;
@@ -191,6 +200,9 @@ impl StagedMatrix {
             starts[line] += starts[line - 1];
         }
         let before = self.stored();
+        // The indices and the values are sorted at the same time, on two threads. In each, `next`
+        // has the next free slot of every new line. A value's new index is the number of its old
+        // line.
         let write_indices = || {
             let mut next = starts.clone();
             let mut out = Buffer::with_len(4 * lines.indices.len());
@@ -222,6 +234,7 @@ impl StagedMatrix {
             .collect();
         self.starts
             .write(self.runs * places.len() as u64, places.as_flattened())?;
+        // The values before a line in the finished matrix are those before it in all runs together.
         for (pointer, start) in self.pointers.iter_mut().zip(starts) {
             *pointer += start as u64;
         }
@@ -236,6 +249,8 @@ impl StagedMatrix {
         if self.runs < 2 || places.is_empty() {
             return file.read_into(places.start, out);
         }
+        // The lines `first..end` hold the wanted places. The first is the line before the first one
+        // that starts after `places.start`.
         let first = self
             .pointers
             .partition_point(|&start| start <= places.start)
@@ -247,12 +262,16 @@ impl StagedMatrix {
         let mut part = Buffer::default();
         let mut starts = vec![0; (end - first + 1) * self.starts.size];
         for run in 0..self.runs {
+            // Read where these lines start in this run, and then the run's values of all of them
+            // into `part`.
             let at = run * self.pointers.len() as u64;
             self.starts.read_into(at + first as u64, &mut starts)?;
             let start = |line: usize| u64::from_le_bytes(u64::raw(&starts)[line]);
             let part_bytes = (start(next.len()) - start(0)) as usize * size;
             file.read_into(start(0), part.reset(part_bytes))?;
             for (line, next) in next.iter_mut().enumerate() {
+                // `own` has the places, in the finished matrix, of this run's piece of the line.
+                // `from..to` are the wanted ones among them.
                 let own = *next..*next + start(line + 1) - start(line);
                 let from = own.start.max(places.start);
                 let to = own.end.min(places.end);

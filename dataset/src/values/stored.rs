@@ -2,6 +2,10 @@
 //!
 //! A source's *read unit* is the least that it can read without reading more, which is usually a
 //! chunk. A *line* is a row of CSR, or a column of CSC.
+//!
+//! A *source* is a reader of an array's values. `indptr` has the number of stored values before
+//! each line. A `Fetcher` has the threads and the settings with which chunks are requested and
+//! decoded.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -18,7 +22,8 @@ use crate::{Error, Result};
 /// A stored dense array.
 struct StoredDense {
     array: Box<Dense>,
-    /// The chunk shape, which `array` does not know if libhdf5 reads for it.
+    /// The chunk shape, or `None` if the array is contiguous. It is kept here because `array` does
+    /// not know its chunks when it is read through libhdf5.
     chunks: Option<Dims>,
     fetcher: Fetcher,
 }
@@ -76,7 +81,8 @@ impl DenseSource for StoredDense {
                 .collect();
         }
         // The array is contiguous. Reads that are up to `merge_gap` bytes apart are merged, so a
-        // read unit of fewer bytes would save nothing.
+        // read unit of fewer bytes would save nothing. The unit is thus a run of about that many
+        // bytes in C order, filled from the last axis to the first.
         let mut room = (self.fetcher.merge_gap / self.dtype().size() as u64).max(1);
         let mut unit = Dims::from(self.shape());
         for length in unit.iter_mut().rev() {
@@ -174,8 +180,9 @@ fn add_line(out: &mut Lines, dtype: Dtype, indices: &[[u8; 4]], values: &[u8]) -
     Some(())
 }
 
-/// Adds up values in their own type, and returns the sum's bytes at the start of the array.
-/// Integers are added exactly, and give `None` if the sum overflows.
+/// Adds up values of the type `dtype`, for the entries of a sparse matrix that share an index. The
+/// sum is in the first `dtype.size()` bytes of the result. Integers are added exactly, and give
+/// `None` if the sum overflows the type.
 pub(super) fn sum<'a>(dtype: Dtype, values: impl Iterator<Item = &'a [u8]>) -> Option<[u8; 16]> {
     let mut bytes = [0; 16];
     if dtype.kind() == 'f' {

@@ -3,6 +3,10 @@
 //!
 //! A *box* is a range of indices along each axis, and a *block* is a box that is in memory at once.
 //! The *old* chunks are the source's own.
+//!
+//! The *source* is the reader of the array. A plan has one pass if each block to be written is read
+//! straight from the source. With two passes, the first copies the source to scratch, and the
+//! second reads the blocks from there. A *slab* is a box with its values in plain C order.
 
 use std::ops::Range;
 
@@ -131,6 +135,10 @@ impl<'a> BlockStream<'a> {
 
 /// Reads some chunks of a new layout from anywhere in the source. `regions` are their boxes, and
 /// `chunk` is their shape. `visit` gets their values in the same order, a few chunks at a time.
+///
+/// A benchmark uses this to write only the chunks that it will read. If reading each region by
+/// itself would decode the source more than [`MAX_PASSES`] times over, the wanted values are first
+/// copied to a temporary file, in one pass over the source.
 pub fn scattered(
     source: &dyn DenseSource,
     regions: &[Region],
@@ -143,6 +151,7 @@ pub fn scattered(
     // The read unit is the smallest box that the source can read, usually one of its own chunks.
     let unit = source.read_unit();
     let count_units = |region: &Region| Selection::from(&region[..]).cell_count(&unit);
+    // How many read units are decoded if each region is read by itself.
     let units_if_direct = regions.iter().fold(0, |sum: u64, region| {
         sum.saturating_add(count_units(region))
     });
@@ -167,6 +176,7 @@ pub fn scattered(
         }
         spilled = Some(spill);
     }
+    // A batch has as many chunks as fill a quarter of a usual block.
     let per_batch = (USUAL_BLOCK_BYTES / 4 / dtype.bytes(volume(chunk))).clamp(1, SLAB_CHUNKS);
     for batch in regions.chunks(per_batch as usize) {
         let read_slab = |region: &Region| {

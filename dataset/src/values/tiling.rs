@@ -40,6 +40,11 @@ pub fn pieces(region: &[Range<u64>], size: &[u64]) -> impl Iterator<Item = Regio
 
 /// Returns the offset of `piece` in values, if all [`pieces`] of the box `region` are stored one
 /// after another.
+///
+/// The pieces are in C order. So an earlier piece is level with `piece` on some leading axes, and
+/// lies before it on the next axis. The sum has one term for each such axis: the piece's lengths on
+/// the leading axes, times its distance from the box's start on that axis, times the box's lengths
+/// on the later axes.
 pub(super) fn values_before(region: &[Range<u64>], piece: &[Range<u64>]) -> u64 {
     let values = |ranges: &[Range<u64>]| {
         ranges

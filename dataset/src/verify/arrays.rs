@@ -3,6 +3,9 @@
 //!
 //! In every pair `[T; 2]`, OLD's item comes first and NEW's second. A `side` is an index into such
 //! a pair.
+//!
+//! A *scanner* is the reader of one side's array. A *fingerprint* is a 64-bit hash that stands for
+//! a value which is no plain number, such as a text or a reference to another node.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -76,8 +79,10 @@ impl<'a> DatasetPair<'a> {
         scanner.map_err(|error| error.within(SIDES[side]))
     }
 
-    /// Reads two arrays, and returns the first difference in their values, if any. `matrices` is as
-    /// in [`Self::scanner`]. The progress that is reported adds up to `bytes`.
+    /// Reads two arrays, and returns the first difference in their values, if any.
+    ///
+    /// `matrices` describes both sides if either is a sparse matrix, and is otherwise
+    /// `[None, None]`. The progress that is reported adds up to `bytes`.
     fn compare_values(
         &self,
         paths: [&'a str; 2],
@@ -99,11 +104,14 @@ impl<'a> DatasetPair<'a> {
             (self.progress)(more);
         };
         let found = values::compare(&arrays, paths[0], known, &report)?;
+        // Report the bytes that rounding, or a read that ended early, has left out.
         (self.progress)(bytes.saturating_sub(reported.into_inner()));
         Ok(found)
     }
 
-    /// Compares two dense arrays of the same shape.
+    /// Compares the values of two dense arrays of the same shape, and returns the first difference,
+    /// if any. Arrays with a codec that chunkbench cannot decode are compared by their stored
+    /// bytes.
     pub(super) fn compare_arrays(&self, paths: [&'a str; 2]) -> Result<Option<Difference>> {
         let array = self.meta(1, paths[1]);
         if array.shape.contains(&0) {
@@ -131,7 +139,9 @@ impl<'a> DatasetPair<'a> {
         self.compare_values(paths, no_matrices, uncompressed_bytes(array))
     }
 
-    /// Compares two matrices, at least one of which is sparse.
+    /// Compares the values of two matrices, at least one of which is sparse. If a matrix is damaged
+    /// and both are stored alike, their stored arrays are compared instead, and each may give a
+    /// difference.
     pub(super) fn compare_matrices(
         &self,
         [old, new]: &'a [LogicalArray; 2],

@@ -50,8 +50,12 @@ pub struct Verdict {
     pub opinion: Option<Opinion>,
 }
 
-/// Compares two datasets, and changes neither. `progress` is called with two numbers: about how
-/// many bytes have been compared, and how many there are in all.
+/// Opens two datasets and compares them, without changing either. If the second judge is needed,
+/// this also starts a Python process, and waits for its opinion unless chunkbench finds a
+/// difference first.
+///
+/// `progress` is called with two numbers: about how many bytes have been compared, and how many
+/// there are in all.
 pub fn verify(request: &VerifyRequest, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<Verdict> {
     let workspace = Workspace::within(&request.resources, &std::env::temp_dir(), &request.stop)?;
     // Returns a dataset's files and its contents. An error calls the dataset by its address, or by
@@ -72,7 +76,9 @@ pub fn verify(request: &VerifyRequest, progress: &(dyn Fn(u64, u64) + Sync)) -> 
     // The second judge works in another process, while we do our own comparison.
     let join_axis = request.old.concat.as_deref();
     let mut judge = None;
-    // The libraries open only the formats that we write, and would take any other NEW for damaged.
+    // The judge's libraries open only HDF5 and Zarr, which are the formats that chunkbench can
+    // write. If NEW had a read-only format, the libraries would fail to open it, and report it as
+    // damaged.
     let can_be_judged = new.meta().format.features().writable;
     if can_be_judged && SecondJudge::is_needed(old.meta(), new.meta(), join_axis) {
         let python = request.python.as_ref();

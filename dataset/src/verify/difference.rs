@@ -34,6 +34,7 @@ impl Difference {
                 .count(),
             _ => 0,
         };
+        // Skip so much that the first character which differs lies in the middle of what is shown.
         let skipped = common_prefix.saturating_sub(MOST_CHARACTERS / 2);
         Self {
             node: node.to_owned(),

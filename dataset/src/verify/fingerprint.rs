@@ -1,5 +1,8 @@
 //! Fingerprints: one 64-bit number for each value of any type, such as a text or a compound. Equal
 //! values get equal fingerprints, so every array can be compared as if it held integers.
+//!
+//! A *digest* is a checksum of an array's values with their positions. A *reference* is an HDF5
+//! value that points to a node, such as another array.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -20,9 +23,10 @@ pub(super) fn bits(bytes: &[u8]) -> u64 {
         .fold(0, |bits, &byte| bits << 8 | u64::from(byte))
 }
 
-/// Returns the digest (a checksum) of the values in one region of an array that does not hold plain
-/// numbers. Returns `None` if the type may hold references to other nodes. Their fingerprints
-/// cannot be taken until we know the dataset to compare with.
+/// Returns the digest of the values in one region of an array that does not hold plain numbers.
+///
+/// Returns `None` if the type may hold references. A reference's fingerprint depends on the path
+/// that its target has in the other dataset of the comparison, and that dataset is not known yet.
 pub(crate) fn digest_of_values(
     array: &ArrayMeta,
     region: &[Range<u64>],
@@ -34,6 +38,7 @@ pub(crate) fn digest_of_values(
     } else {
         data_type
     };
+    // Types of a fixed size and texts never hold references. Any other type might.
     if item.packed_size().is_none() && !matches!(item, DataType::Text(_)) {
         return None;
     }
@@ -124,6 +129,8 @@ impl Fingerprinter<'_> {
             }
             DataType::List(_) if bytes.is_empty() => 0,
             DataType::List(_) => hash(&bytes),
+            // A value of up to 8 bytes is its own fingerprint. A longer one of all zeros gives 0 in
+            // the same way.
             _ if bytes.len() <= 8 || bytes.iter().all(|&byte| byte == 0) => bits(bytes),
             _ => hash(&bytes),
         }

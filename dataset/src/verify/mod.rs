@@ -3,6 +3,10 @@
 //! [`compare`] brings both into one format, and compares their metadata (`metadata/`), the values
 //! of their arrays (`arrays.rs`), and any other files (`other_files.rs`). In every pair `[T; 2]`,
 //! OLD's item comes first and NEW's second.
+//!
+//! To *translate* a dataset is to view it in another format, such as an HDF5 file as Zarr. Its
+//! *normal form* is its metadata without the choices that make no difference to xarray or anndata.
+//! A *digest* is a checksum of an array's values.
 
 mod arrays;
 mod command;
@@ -63,7 +67,9 @@ pub(crate) fn compare(
         renamed,
         calendars,
     } = findings;
-    // The known digests do not apply if NEW was translated instead of OLD.
+    // The known digests are of OLD's values as they look in NEW's format. If NEW was translated
+    // into OLD's format instead, the values are compared in another form, and the digests cannot be
+    // used.
     let is_in_new_format = sides[0].meta().format == stored[1].meta().format;
     let sides = DatasetPair {
         contents: [&*sides[0], &*sides[1]],
@@ -120,7 +126,8 @@ fn in_one_format(
         let is_translated = true;
         Ok((sides, metadata::compare([&old, &new], is_translated)))
     };
-    // An `Invalid` error means that a translation is impossible, which leaves the other one.
+    // An `Invalid` error means that OLD cannot be translated into NEW's format. Translating NEW may
+    // still work, so only other errors end the comparison.
     let forward = match with_translated(0) {
         Ok((sides, findings)) if findings.differences.is_empty() => return Ok((sides, findings)),
         Err(error) if error.kind() != ErrorKind::Invalid => return Err(error),

@@ -30,6 +30,8 @@ pub(super) fn compare(
             differences.push(Difference::new(&file.path, "file", sizes));
             continue;
         }
+        // Both files have the same size. Compare them piece by piece, and report the first byte
+        // that differs.
         for part in split(0..file.bytes, |rest| {
             rest.end.min(rest.start + FILE_PART_BYTES)
         }) {

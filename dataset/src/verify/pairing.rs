@@ -2,6 +2,10 @@
 //!
 //! In every pair `[T; 2]`, OLD's item comes first and NEW's second. A `side` is an index into such
 //! a pair.
+//!
+//! Two nodes that are matched with each other are *partners*. A *hard link* is a further name for a
+//! node in an HDF5 file. A sparse matrix is a group whose *parts* are the arrays `data`, `indices`
+//! and `indptr`.
 
 use std::collections::{HashMap, HashSet};
 
@@ -15,6 +19,7 @@ use crate::convention::{self, LogicalArray, NodeIndex};
 /// Reads two nodes as matrices of numbers. Returns `None` unless both are such matrices, and at
 /// least one is sparse.
 pub(super) fn as_matrices(trees: &[NodeIndex; 2], nodes: [&Node; 2]) -> Option<[LogicalArray; 2]> {
+    // A sparse matrix is a group, so two arrays are both dense.
     if nodes.iter().all(|node| node.array().is_some()) {
         return None;
     }
@@ -58,6 +63,7 @@ pub(super) fn pair_nodes<'a>(
             |node: &&Node| node.path.is_empty() || trees[side].node(split(&node.path).0).is_none();
         datasets[side].nodes.iter().filter(is_top).collect()
     });
+    // Pairs are pushed in reverse, so that they are popped in OLD's order.
     let mut stack: Vec<_> = by_name(tops, |node| &node.path).into_iter().rev().collect();
     let mut paired = Vec::new();
     // NEW's path for each paired node of OLD, and the set of those paths.

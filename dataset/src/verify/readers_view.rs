@@ -5,6 +5,9 @@
 //!
 //! Consolidated metadata is a copy of the metadata of all nodes in one file, which readers use in
 //! place of the nodes' own. It is *stale* if a node has changed since the copy was made.
+//!
+//! OLD and NEW are the two datasets that are compared. An *external link* is a node of an HDF5 file
+//! that stands for a node in another file, which is the link's *target*.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -49,7 +52,9 @@ fn compare_with_links(
     compared: &mut HashMap<[PathBuf; 2], Vec<Difference>>,
 ) -> Result<Vec<Difference>> {
     let links = match_links(&*old, &*new);
-    // OLD's links get NEW's file names, so that another spelling alone is no difference.
+    // A link may name its file differently in the two datasets, as `a.h5` and `../a.h5`. That alone
+    // is no difference, so OLD is viewed with NEW's file names. The files' contents are compared
+    // below.
     let old = relink(old, &links.file_names);
     let no_digests = HashMap::new();
     let mut differences = compare(old, new, &no_digests, workspace, progress)?;
@@ -168,8 +173,10 @@ fn match_links(old: &dyn DatasetContents, new: &dyn DatasetContents) -> MatchedL
                     });
                 }
             }
+            // The link is broken in both datasets.
             [None, None] => {}
-            // The comparison of the nodes reports different file names.
+            // Only one side's file exists. If the links also name different files, the comparison
+            // of the nodes reports that, so nothing is added here.
             _ if old.file_name != new.file_name => {}
             files => {
                 let files = files.map(|file| match file {

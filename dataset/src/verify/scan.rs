@@ -1,16 +1,18 @@
 //! Reading one array in its own order, each chunk once, to take digests of its values.
 //!
-//! A digest is a sum of a hash of each value with its position, so it does not depend on the order
-//! of reading. Two arrays with different chunks can thus each be read in the way that suits it. A
-//! box is a rectangular region of an array, and a line is a row of a CSR matrix or a column of a
-//! CSC one.
+//! A *digest* is a sum of a hash of each value with its position, so it does not depend on the
+//! order of reading. Two arrays with different chunks can thus each be read in the way that suits
+//! it. The *background* is one value that the digests leave out, such as the fill value, so that a
+//! region with nothing else need not be read. A *fingerprint* is a 64-bit hash that stands for a
+//! value which is no plain number, such as a text.
 //!
-//! The read unit is the smallest box that is worth reading from an array, which is usually a chunk.
-//! A
-//! *block* is a box of whole read units that one thread reads at once. *Slices* cut a box into layers,
-//! each of which gets its own digest. A *fingerprint* is a 64-bit hash that stands for a value that
-//! is no plain number. The *background* is one value that the digests leave out, so that a region
-//! with nothing else need not be read.
+//! A *box* is a rectangular region of an array. The *read unit* is the smallest box that is worth
+//! reading, which is usually a chunk. A *block* is a box of whole read units that one thread reads
+//! at once. *Slices* cut a box into layers, each of which gets its own digest, to narrow down where
+//! two arrays differ.
+//!
+//! A *line* is a row of a CSR matrix or a column of a CSC matrix, and `major` is the axis along
+//! which the lines are numbered: 0 for CSR, and 1 for CSC.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -66,6 +68,7 @@ enum ScannedValues<'a> {
 
 /// Reads one of the two arrays that are compared.
 pub(super) struct Scanner<'a> {
+    /// The dataset that holds the array.
     contents: &'a dyn DatasetContents,
     path: &'a str,
     pub(super) shape: Dims,
@@ -84,7 +87,8 @@ pub(super) struct Scanner<'a> {
 }
 
 impl<'a> Scanner<'a> {
-    /// Opens a dense array. It fails if one chunk does not fit in memory.
+    /// Opens a dense array. For a large one, it also counts the values that were ever written,
+    /// which may list the array's chunks. It fails if one chunk does not fit in memory.
     pub(super) fn of_array(
         contents: &'a dyn DatasetContents,
         path: &'a str,
@@ -175,6 +179,7 @@ impl<'a> Scanner<'a> {
         })
     }
 
+    /// Returns whether the array is a CSR or CSC matrix.
     pub(super) fn is_sparse(&self) -> bool {
         matches!(
             self.source,
@@ -227,6 +232,8 @@ impl<'a> Scanner<'a> {
                 Ok(())
             })
         };
+        // Unwritten parts read as the fill value, and may be skipped only if the digests leave that
+        // value out. Otherwise, and for an array that is mostly written, the whole region is read.
         if !self.is_hollow || self.fill != background {
             add_boxes(
                 std::slice::from_ref(&slices.region),
@@ -238,6 +245,8 @@ impl<'a> Scanner<'a> {
         // What was never written reads as the background, so only the written boxes are read.
         let threads = threads.max(SCATTERED_THREADS);
         let mut boxes = Vec::new();
+        // The callback cannot return an error, so the first one is kept here, and later boxes are
+        // ignored.
         let mut outcome = Ok(());
         self.contents.each_written(self.path, &mut |region| {
             if outcome.is_ok() {
@@ -281,6 +290,9 @@ impl<'a> Scanner<'a> {
     /// These are new threads, since a source decodes on the workspace's thread pool and must be
     /// called from outside it. With only one such caller, cores would be idle whenever a block has
     /// few chunks.
+    ///
+    /// The new threads only ask for blocks and wait, while the pool decodes the blocks of all of
+    /// them.
     fn in_parallel<T: Send>(
         &self,
         jobs: impl Iterator<Item = T> + Send,
@@ -317,6 +329,8 @@ impl<'a> Scanner<'a> {
         sums: &Mutex<Vec<Digest>>,
     ) -> Result<()> {
         let (dtype, bytes) = self.read(block)?;
+        // The indices of the first and the last slice that the block overlaps. An array without
+        // axes has only slice 0.
         let indices = block.get(slices.axis).map_or(0..=0, |along| {
             slices.index_of(along.start)..=slices.index_of(along.end - 1)
         });
@@ -347,6 +361,8 @@ impl<'a> Scanner<'a> {
         let lines = source.lines(batch)?;
         let dtype = source.dtype();
         let major = source.major();
+        // If the whole matrix is one slice, whole lines are hashed at once. Otherwise each value
+        // must be assigned to its slice.
         if slices.count() == 1 && slices.region == whole(&self.shape) {
             let digest = self
                 .workspace

@@ -33,8 +33,10 @@ pub struct Opinion {
 
 /// A second judge that is at work in a Python process.
 pub(crate) struct SecondJudge {
-    /// The rules by which it reads the datasets, which decide its library.
+    /// The kind of dataset, which decides the library that judges it: xarray, anndata, or plain
+    /// h5py and zarr-python.
     convention: Convention,
+    /// The Python process. The caller gives it the new dataset once that is ready to be read.
     pub(crate) running: RunningJudge,
 }
 
@@ -77,6 +79,9 @@ impl SecondJudge {
     }
 
     /// Waits until the judge has read the new dataset, and words its verdict.
+    ///
+    /// If the library could not judge, as when it is not installed, that is no error: the opinion's
+    /// summary says why.
     pub(crate) fn wait_for_opinion(&self, stop: &Stop) -> Result<Opinion> {
         let findings = self.running.wait_for_findings(stop)?;
         if let Some(why) = findings.unable {

@@ -1,5 +1,8 @@
 //! Cutting a box (a rectangular region of an array) into slices. Comparing one checksum for each
 //! slice narrows down where two arrays differ.
+//!
+//! For example, the box `[3..4, 10..20]`, cut along axis 1 with a thickness of 4, has the slices
+//! 10..14, 14..18 and 18..20 along that axis.
 
 use chunkbench_model::grid::{Region, extent};
 

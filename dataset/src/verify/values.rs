@@ -42,7 +42,9 @@ pub(super) fn compare(
             [old, new].map(|array| Some(join(&array.shape))),
         )));
     }
-    // A sparse matrix can leave out only zeros.
+    // The background is the fill value of a hollow array, if there is one. But a sparse matrix does
+    // not store its zeros, so its digest always leaves them out. If either side is sparse, the
+    // background must thus be zero.
     let mut background = 0;
     if !old.is_sparse()
         && !new.is_sparse()
@@ -56,7 +58,9 @@ pub(super) fn compare(
         axis: 0,
         thickness: u64::MAX,
     };
-    // A known digest was taken with a background of zero.
+    // The known digest of OLD was taken with a background of zero. If that is the background here
+    // too, only NEW (side 1) must be read. Otherwise both are read, and each is half of the
+    // progress.
     let is_same = if let Some(known) = known
         && background == 0
     {
@@ -107,6 +111,8 @@ fn find_first_difference(
         .any(|array| volume(&extent(&region)) > array.block_values())
     {
         let lengths = extent(&region);
+        // Cut along the first axis that is longer than 1. The first slice that differs then holds
+        // the first different value in C order.
         let axis = lengths.iter().take_while(|&&length| length == 1).count();
         let slices = Slices {
             region,
@@ -138,6 +144,8 @@ fn find_first_difference(
         .zip(&region)
         .map(|(index, range)| range.start + index)
         .collect();
+    // The first different value, the others in this region, and at least one in each slice that was
+    // not searched.
     let different_count = 1 + differing.count() + other_slices;
     let what = if position.is_empty() {
         "value".to_owned()

@@ -1,5 +1,8 @@
 //! Reads single values of a long one-dimensional array, mostly in order, through a window of it
 //! that is held in memory.
+//!
+//! The arrays are `data`, `indices` and `indptr` of a CSR or CSC matrix that is too large for
+//! memory. A *source* is the reader of such an array.
 
 use std::ops::Range;
 
@@ -25,6 +28,8 @@ pub(super) struct WindowReader<'a> {
 }
 
 /// Returns a number's bytes, padded with zeros.
+///
+/// The bytes are little-endian, so a number of any type can then be carried as 8 bytes.
 pub(super) fn padded(bytes: &[u8]) -> [u8; 8] {
     match *bytes {
         [a] => [a, 0, 0, 0, 0, 0, 0, 0],
@@ -35,6 +40,7 @@ pub(super) fn padded(bytes: &[u8]) -> [u8; 8] {
 }
 
 impl<'a> WindowReader<'a> {
+    /// Makes a reader with an empty window, so that the first value asked for loads one.
     pub(super) fn new(source: &'a dyn DenseSource, stop: &'a Stop) -> Self {
         let dtype = source.dtype();
         Self {
@@ -73,6 +79,7 @@ impl<'a> WindowReader<'a> {
     /// which fails every range check.
     pub(super) fn index(&mut self, place: u64) -> Result<u64> {
         let bytes = self.value(place)?;
+        // The sign is the top bit of the last byte.
         let is_negative = self.is_signed && bytes[self.size - 1] >= 0x80;
         Ok(if is_negative {
             u64::MAX

@@ -6,6 +6,10 @@
 //!
 //! The matrix's *parts* are its stored arrays `data`, `indices` and `indptr`. A *place* is an index
 //! into `data` and `indices`.
+//!
+//! `indptr`, also called the pointers, has the place at which each line starts. `major` is the axis
+//! along which the lines are numbered, so `1 - major` is the axis along a line. *Staging* is the
+//! usual way to convert a smaller matrix: it is copied to temporary files by whole lines.
 
 mod cursor;
 mod reencode;
@@ -35,8 +39,8 @@ const BATCH_ENTRIES: usize = 1 << 18;
 /// An estimate of the memory that each row or column costs when a matrix is read by whole lines. It
 /// covers the pointers, and the values of one line.
 const BYTES_PER_LINE: u64 = 128;
-/// The memory that reading by whole lines may take beyond `--max-memory`. A worker that rewrites an
-/// array has the same allowance.
+/// By how much reading by whole lines may exceed `--max-memory` before a matrix counts as large. A
+/// worker that rewrites an array has the same allowance.
 pub(crate) const FREE_STAGING_BYTES: u64 = 32 * MIB;
 /// The index of `data` among a matrix's three stored arrays, which are called its parts.
 const DATA: usize = 0;
@@ -56,6 +60,8 @@ pub(crate) fn is_large_matrix(matrix: &LogicalArray, memory: u64) -> bool {
     {
         return false;
     }
+    // The number of values in a chunk of `data`. A chunk may be declared longer than its array, so
+    // the matrix's size in bytes serves as an upper bound. 0 means that there are no such chunks.
     let chunk_length = match &matrix.layout.chunks {
         Some(chunk) if !is_dense => chunk[0].min(matrix.bytes),
         _ => 0,
@@ -123,6 +129,8 @@ impl LargeMatrix {
     /// Checks that the three parts have the lengths and the types that the matrix needs.
     fn check_parts(&self) -> Result<()> {
         let stored = self.parts[DATA].shape().first().copied().unwrap_or(0);
+        // `data` and `indices` have one item for each stored value. `indptr` has the start of each
+        // line, and the end of the last.
         let lengths = [stored, stored, self.shape[self.major] + 1];
         for (part, length) in lengths.into_iter().enumerate() {
             let source = &self.parts[part];
@@ -167,6 +175,8 @@ impl LargeMatrix {
         };
         scan.visit_all(&mut |entries| {
             for entry in entries {
+                // The key is `line * length + index`. Both coordinates start as the index, and the
+                // one along `major` is then set to the line.
                 let mut position = [entry.key % length; 2];
                 position[self.major] = entry.key / length;
                 visit(position, entry.value)?;
@@ -175,7 +185,9 @@ impl LargeMatrix {
         })
     }
 
-    /// Sums the sorted `entries` that have the same key, and calls `visit` with the result.
+    /// Merges each run of `entries` with the same key into one entry with the sum of their values,
+    /// as SciPy reads them. Then calls `visit` with the result. `entries` must be sorted by key.
+    /// Fails if a sum overflows the type.
     fn visit_summed(
         &self,
         entries: &[MatrixEntry],

@@ -4,6 +4,9 @@
 //!
 //! Each stored value is sorted as an *entry*: its bytes with a key, which is its position in the
 //! new order.
+//!
+//! `major` is the axis along which the new lines are numbered: 0 for CSR, and 1 for CSC. A *box* is
+//! a range of indices along each axis, and a *slab* is a box with its values in memory.
 
 use std::fs::File;
 use std::io::{BufWriter, Seek, SeekFrom, Write};
@@ -43,6 +46,7 @@ pub(crate) fn scratch_read_unit(shape: &[u64]) -> Dims {
 /// Estimates the bytes of scratch that [`reencode`] takes for a sparse matrix of `stored_bytes`.
 /// Scratch holds the sorted entries and the new arrays.
 pub(crate) fn scratch_bytes(stored_bytes: u64, dtype: Dtype) -> u64 {
+    // The number of stored values, taking each to come with a 32-bit index.
     let stored = stored_bytes / (dtype.bytes(1) + Dtype::I32.bytes(1));
     stored
         .saturating_mul(ENTRY_BYTES)
@@ -57,6 +61,7 @@ pub(crate) fn reencode(
     encoding: Encoding,
     workspace: &Workspace,
 ) -> Result<Vec<Arc<dyn DenseSource>>> {
+    // A dense array is written row by row, which is the order of CSR.
     let major = encoding.major().unwrap_or(0);
     let line_length = matrix.shape[1 - major];
     let mut sorter = Sorter::new(workspace)?;
@@ -139,6 +144,8 @@ fn write_sparse_arrays(
         }
         Ok(())
     })?;
+    // The empty lines at the end start after all values. One more pointer marks the end of the last
+    // line.
     while pointers.len <= lines {
         pointers.push(stored.to_le_bytes())?;
     }
@@ -159,6 +166,7 @@ struct ValueWriter<'a> {
 }
 
 impl<'a> ValueWriter<'a> {
+    /// Creates an empty temporary file for values of this type.
     fn new(dtype: Dtype, workspace: &'a Workspace) -> Result<Self> {
         Ok(Self {
             file: BufWriter::with_capacity(BUFFER_BYTES, workspace.temporary()?),
@@ -176,7 +184,8 @@ impl<'a> ValueWriter<'a> {
             .map_err(|error| self.workspace.temporary_file_error(&error))
     }
 
-    /// Appends zeros until there are `position` values.
+    /// Appends zeros until there are `position` values. A long run of zeros is not written: seeking
+    /// past it leaves a hole in the file, which reads as zeros.
     fn skip_to(&mut self, position: u64) -> Result<()> {
         let gap = self.dtype.bytes(position - self.len);
         self.len = position;

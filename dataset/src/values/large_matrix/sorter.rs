@@ -32,7 +32,8 @@ pub(super) struct Sorter<'a> {
     capacity: usize,
     /// The range of each sorted run in the file, counted in entries.
     runs: Vec<Range<u64>>,
-    /// The key of the last entry in the file.
+    /// The key of the last entry in the file. If the next entries to be written start at or above
+    /// this key, they extend the last run, and the merge has one run fewer.
     last_key: u64,
 }
 
@@ -45,7 +46,8 @@ struct RunReader {
 }
 
 impl<'a> Sorter<'a> {
-    /// Makes a sorter that takes a share of the workspace's memory.
+    /// Makes a sorter that holds entries in a sixth of the workspace's memory, but in at least 4
+    /// MiB and at most 256 MiB.
     pub(super) fn new(workspace: &'a Workspace) -> Result<Self> {
         // The share is small for two reasons. Sorting needs half as much memory again, and two
         // sorters may be in use at once.
@@ -140,6 +142,7 @@ impl<'a> Sorter<'a> {
     ) -> Result<()> {
         self.write_run()?;
         self.waiting = Vec::new();
+        // The runs share the memory that `waiting` has just freed.
         let entries_per_read =
             (self.capacity / self.runs.len().max(1)).clamp(1, PIECE_ENTRIES) as u64;
         let mut runs: Vec<RunReader> = self
@@ -161,6 +164,8 @@ impl<'a> Sorter<'a> {
         let mut batch: Vec<MatrixEntry> = Vec::new();
         while let Some(mut head) = heads.peek_mut() {
             let Reverse((key, number)) = *head;
+            // A full batch is passed on only where the key changes, so that the caller can sum the
+            // entries with one key.
             if batch.len() >= BATCH_ENTRIES.min(self.capacity)
                 && batch.last().is_some_and(|last| last.key != key)
             {

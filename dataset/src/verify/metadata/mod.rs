@@ -7,6 +7,10 @@
 //! OLD and NEW are the two datasets that are compared. If their formats differed, one of them has
 //! been *translated* into the other's format. A *fingerprint* is a 64-bit hash that stands for a
 //! value of any type.
+//!
+//! A *node* is a group, an array or a link. A sparse matrix is a group whose *parts* are the arrays
+//! `data`, `indices` and `indptr`, and a `LogicalArray` describes such a group, or a dense array,
+//! as one array.
 
 use std::collections::HashMap;
 
@@ -126,7 +130,8 @@ impl MetadataComparer<'_> {
         }
     }
 
-    /// Compares two nodes that are not sparse matrices.
+    /// Compares the metadata of two nodes that are not sparse matrices. Two arrays whose shapes and
+    /// types agree are also listed for a comparison of their values.
     fn compare_nodes(&mut self, nodes: [&Node; 2]) {
         let path = &nodes[0].path;
         if let [Some(old), Some(new)] = nodes.map(Node::array) {
@@ -153,6 +158,9 @@ impl MetadataComparer<'_> {
             arrays.map(|array| &array.shape[..]),
             describe_shape,
         );
+        // An array without a maximum shape counts as having its shape as the maximum. If the shapes
+        // differ, that would only repeat the difference above, so both arrays must then state a
+        // maximum.
         if has_same_shape || arrays.iter().all(|array| array.max_shape.is_some()) {
             let most = arrays.map(|array| &array.max_shape.as_ref().unwrap_or(&array.shape)[..]);
             self.record_if_different(path, "maximum shape", most, describe_shape);
@@ -167,6 +175,7 @@ impl MetadataComparer<'_> {
         if !has_comparable_type {
             return false;
         }
+        // The fingerprint of each side's fill value.
         let fills = [0, 1].map(|side| {
             let array = arrays[side];
             match &array.fill {
@@ -185,7 +194,9 @@ impl MetadataComparer<'_> {
         has_same_shape
     }
 
-    /// Compares two types, and returns whether their values can be compared.
+    /// Records a difference if two types differ, and returns whether their values can be compared.
+    /// They can if Python reads both types alike, as it does numbers in either byte order. After a
+    /// translation, two such types also count as equal.
     fn compare_types(&mut self, path: &str, types: [&DataType; 2]) -> bool {
         let is_comparable = in_memory(types[0]) == in_memory(types[1]);
         if !(is_comparable && self.is_translated) {
@@ -195,6 +206,8 @@ impl MetadataComparer<'_> {
     }
 
     /// Compares the metadata of two matrices, whose encodings (dense, CSR or CSC) may differ.
+    ///
+    /// If their shapes and types agree, the pair is also listed for a comparison of its values.
     fn compare_matrices(&mut self, nodes: [&Node; 2], both: [&LogicalArray; 2]) {
         let path = &nodes[0].path;
         let has_same_shape = self.record_if_different(
@@ -225,6 +238,8 @@ impl MetadataComparer<'_> {
                 }
                 self.trees[side].node(both[side].parts.iter().nth_back(from_last)?)
             });
+            // anndata may mark a part as a dense array in its own right, or not. Those attributes
+            // are left out.
             let own = parts.map(|part| {
                 part.map(|part| own_attributes(part, Some(Encoding::Dense)))
                     .unwrap_or_default()
@@ -250,7 +265,11 @@ impl MetadataComparer<'_> {
         true
     }
 
-    /// Compares the attributes of two nodes by name.
+    /// Matches the attributes of two nodes by name, and records each that is missing or has another
+    /// type, shape or value.
+    ///
+    /// After a translation, `units` that spell the same units of time count as equal, and different
+    /// `calendar` names are left for the caller to check.
     fn compare_attributes(&mut self, path: &str, sides: [Vec<&Attribute>; 2]) {
         for both in by_name(sides, |attribute| &attribute.name) {
             let name = both[0].or(both[1]).map_or("", |attribute| &attribute.name);
