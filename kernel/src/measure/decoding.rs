@@ -1,7 +1,8 @@
-//! The attributes by which xarray masks and scales INPUT's values. A copy is timed with them too,
-//! or it would seem faster than it will be.
+//! Finds the attributes by which xarray masks and scales the values of INPUT, the user's dataset.
 //!
-//! INPUT is the user's dataset. A **copy** holds its values in a layout that is being timed.
+//! We time xarray on **copies**, which hold INPUT's values in other layouts. Masking and scaling
+//! take time, so xarray is given the same attributes when it reads a copy. Otherwise the copy's
+//! layout would seem faster than it will be for the user.
 
 use std::collections::BTreeMap;
 
@@ -12,14 +13,16 @@ use chunkbench_model::data_type::Value;
 use chunkbench_model::format::FormatName;
 use chunkbench_model::json::as_f64;
 
-/// The array's masking and scaling attributes that are finite numbers. A mask that is NaN costs
-/// nothing.
+/// Returns the array's `_FillValue`, `missing_value`, `scale_factor` and `add_offset`, by name. An
+/// attribute that is missing or is not a finite number is left out: masking NaN, for example, costs
+/// xarray nothing.
 pub(super) fn attributes(input: &InputArray) -> BTreeMap<&'static str, f64> {
     let container = &input.file.container;
     let array = &input.original;
     let attribute = |name: &str| {
         let json = container.attribute(&array.path, name)?;
-        // netCDF stores a number as a list of one.
+        // xarray may store a float in Zarr as base64 text, and netCDF stores a number as a list
+        // with one item. Anything else is taken as it is.
         as_f64(&float_from_base64(&json).unwrap_or_else(|| json.get(0).unwrap_or(&json).clone()))
     };
     let array_fill_value = || match container

@@ -4,6 +4,9 @@
 //!
 //! A **job** is a workload's list of selections, with the arithmetic to do on them. The **source**
 //! holds the values from which every layout is written.
+//!
+//! A **workload** is a pattern of reads, such as `sum_axis0`. A **reader** is the library whose
+//! reads are timed, such as h5py. A job's selections are also called its **steps**.
 
 use std::time::{Duration, Instant};
 
@@ -19,27 +22,33 @@ use super::expected::Expected;
 use super::oracle::{of_selections, part_of};
 use crate::{Error, Result};
 
-/// How long a failed case may go on reading to say more closely where it is wrong.
+/// How long we go on halving a wrong selection, to tell the user more closely where it is wrong.
 const SEARCH_TIME: Duration = Duration::from_secs(5);
 
-/// The source's values, which a reader of one layout must find.
+/// The values that a reader must find in one layout, and the means to compute their digests.
 pub(crate) struct Truth<'a> {
     pub(crate) source: &'a ValueSource,
+    /// The threads that compute digests, and the signal that stops the run.
     pub(crate) workspace: &'a Workspace,
-    /// Whether the layout is sparse, so that it need not keep the sign of a zero.
+    /// Whether the layout is a sparse matrix. Such a layout leaves out zeros, so a -0.0 of the
+    /// source may be read back as 0.0, which does not count as wrong.
     pub(crate) sparse_layout: bool,
 }
 
 /// A selection on which the reader and the source differ, and their digests of it.
 struct Difference {
     selection: Selection,
+    /// The reader's digest.
     found: u64,
+    /// The source's digest.
     right: u64,
 }
 
 impl Truth<'_> {
-    /// Fails unless `found`, a reader's digests of a job, are the source's. To say where they
-    /// differ, it asks `read_digests` for the digests of smaller selections.
+    /// Fails unless a reader's digests of a job (`found`) equal the source's (in `expected`).
+    ///
+    /// If a digest differs, the error says where. To narrow the place down, this calls
+    /// `read_digests`, which has the reader read smaller and smaller selections.
     pub(crate) fn check(
         &self,
         job: &WorkloadJob,
@@ -64,8 +73,8 @@ impl Truth<'_> {
             right: right(step),
         };
         let start = Instant::now();
-        // A reader may fail on the smaller selections, or be right on them. What is known by then
-        // still stands.
+        // Halving also ends if the reader fails on a half, or reads both halves right. The error
+        // then describes the smallest selection that was found to be wrong.
         while start.elapsed() < SEARCH_TIME
             && let Ok(Some(half)) = self.wrong_half(job, &difference.selection, read_digests)
         {
@@ -109,9 +118,10 @@ impl Truth<'_> {
 }
 
 impl Difference {
-    /// Says which values are wrong, and for a single value what it should be.
+    /// Returns the text for the error: which selection is wrong and, if the selection is a single
+    /// value, what was read and what should have been.
     fn describe(&self, dtype: Dtype) -> String {
-        let axis = |pick: &Pick| match pick.bounds(&(0..pick.count())) {
+        let as_slice_text = |pick: &Pick| match pick.bounds(&(0..pick.count())) {
             bounds if pick.count() == 1 => bounds.start.to_string(),
             bounds => format!("{}:{}", bounds.start, bounds.end),
         };
@@ -119,7 +129,7 @@ impl Difference {
             .selection
             .0
             .iter()
-            .map(axis)
+            .map(as_slice_text)
             .collect::<Vec<_>>()
             .join(", ");
         if volume(&self.selection.shape()) != 1 {
@@ -134,8 +144,12 @@ impl Difference {
 }
 
 /// Recovers the bits of a value from the digest of a selection that holds only that value.
+///
+/// Such a digest is `hash(bits, 0)`, or 0 if all bits are zero. `hash` adds a constant to the bits
+/// and then mixes them, and both steps can be undone.
 fn value_from_digest(digest: u64) -> u64 {
-    // The steps of `hash` backwards. Each factor is the inverse of one there.
+    // Undoes the mixing in `hash`, last step first. Each factor is the inverse, modulo 2^64, of a
+    // factor in `hash`, and each pair of shifts undoes one shift.
     let unmix = |z: u64| {
         let z = (z ^ (z >> 31) ^ (z >> 62)).wrapping_mul(0x3196_42B2_D24D_8EC3);
         let z = (z ^ (z >> 27) ^ (z >> 54)).wrapping_mul(0x96DE_1B17_3F11_9089);
@@ -144,6 +158,7 @@ fn value_from_digest(digest: u64) -> u64 {
     if digest == 0 {
         0
     } else {
+        // `unmix(hash(0, 0))` is the constant that `hash` added.
         unmix(digest).wrapping_sub(unmix(hash(0, 0)))
     }
 }
@@ -155,10 +170,12 @@ pub(super) fn show_bytes(dtype: Dtype, bytes: &[u8]) -> String {
         .iter()
         .rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
     let value = dtype.get(&bits.to_le_bytes());
-    let unused = 64 - 8 * dtype.size();
+    let unused_bits = 64 - 8 * dtype.size();
     match dtype.kind() {
         'u' => bits.to_string(),
-        'i' => ((bits << unused).cast_signed() >> unused).to_string(),
+        // Shifting up and back down extends the sign to 64 bits.
+        'i' => ((bits << unused_bits).cast_signed() >> unused_bits).to_string(),
+        // NaNs differ only in their bits, so the bits are shown too.
         _ if value.is_nan() => format!("NaN ({bits:#x})"),
         _ if dtype == Dtype::F64 => format!("{value:?}"),
         _ => format!("{:?}", value as f32),

@@ -7,6 +7,11 @@
 //! holds the values from which every layout is written.
 //!
 //! A **normalising** job scales each row so that it adds up to a target sum.
+//!
+//! A **workload** is a pattern of reads, such as `sum_axis0`. A **reader** is the library whose
+//! reads are timed, such as h5py. A job's **answer** is the list of numbers that its arithmetic
+//! gives, such as one sum for each column. The exact check runs once, untimed, while the cheap
+//! check follows every timed read.
 
 use chunkbench_model::random::hash;
 use chunkbench_model::workload::WorkloadJob;
@@ -14,16 +19,19 @@ use chunkbench_model::workload::WorkloadJob;
 use crate::{Error, Result};
 
 /// How far a result in single precision may be off, as a fraction of the sum of its terms' absolute
-/// values. Dask adds up to 8,192 float32 values one after another, which can be off by half of
-/// this.
+/// values. Dask adds up to 8,192 float32 values one after another, and the rounding error of such a
+/// sum can reach half of this tolerance.
 const SINGLE_TOLERANCE: f64 = 1e-3;
 /// The tolerance for a result in double precision.
 const DOUBLE_TOLERANCE: f64 = 1e-6;
 
-/// A sum, and the sum of the absolute values of its finite terms, which scales its tolerance.
+/// One number of a right answer, while its terms are added up.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Sum {
+    /// The sum of the terms so far.
     value: f64,
+    /// The sum of the absolute values of the finite terms. Rounding errors grow with it, so the
+    /// tolerance is a fraction of it.
     magnitude: f64,
 }
 
@@ -35,16 +43,18 @@ impl Sum {
     }
 }
 
-/// The digest of one selection, and the part of it that comes from its negative zeros.
+/// The source's digest of one selection, in two parts so that it serves dense and sparse layouts.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Digest {
+    /// The wrapping sum of one hash for each value. A value whose bits are all zero adds nothing.
     pub(super) all: u64,
+    /// What the values that are -0.0 have added to `all`.
     pub(super) negative_zeros: u64,
 }
 
 impl Digest {
-    /// The digest that a reader of a layout must find. A sparse layout need not keep the sign of a
-    /// zero.
+    /// Returns the digest that a reader must find in a dense or a `sparse` layout. A sparse layout
+    /// leaves out zeros, so a -0.0 may be read back as 0.0, and negative zeros do not count there.
     pub(super) fn in_layout(self, sparse: bool) -> u64 {
         self.all
             .wrapping_sub(if sparse { self.negative_zeros } else { 0 })
@@ -58,20 +68,23 @@ pub(crate) struct Expected {
     pub(super) sums: Vec<Sum>,
     /// What each sum is divided by, such as the number of terms for a mean.
     pub(super) divisor: f64,
-    /// For a normalising job, the largest total or scale factor of a row.
+    /// For a normalising job, the largest total or scale factor of a row. If this number may
+    /// overflow in the reader's precision, any answer is accepted.
     pub(super) largest_factor: f64,
     /// For a normalising job, whether some row's total is NaN.
     pub(super) nan_total: bool,
     /// The digest of each of the job's selections.
     pub(super) digests: Vec<Digest>,
-    /// A spot check: a job that reads a few values again after each timed read, and its right
-    /// answer. It exists only if a result such as NaN would pass without any reading.
+    /// A spot check: a small job that reads a few values after each timed read, with the right
+    /// digests for it. It is `None` unless the answer proves nothing. For example, if the right sum
+    /// is NaN, a reader could return NaN without reading anything.
     pub(super) spot: Option<(WorkloadJob, Box<Self>)>,
 }
 
 impl Expected {
-    /// Returns one digest of all that the job selects. Results save it, to show whether they read
-    /// the same data. If its formula changed, no new result would match a saved one.
+    /// Returns one digest, in hexadecimal, of all that the job selects. A result file saves it, so
+    /// that two result files can show whether their runs read the same data. The formula must stay
+    /// as it is, or no new digest would match a saved one.
     pub(super) fn saved_digest(&self) -> String {
         format!(
             "{:016x}",
@@ -81,7 +94,8 @@ impl Expected {
         )
     }
 
-    /// Fails unless every number of a result could have come from the right values.
+    /// The cheap check: fails unless every number of a reader's `answer` could have come from the
+    /// right values. `single_precision` says that the reader computed in float32.
     pub(crate) fn check(&self, answer: &[f64], single_precision: bool) -> Result<()> {
         if answer.len() != self.sums.len() {
             let found = answer.len();
@@ -120,7 +134,8 @@ impl Expected {
                 .any(passes)
     }
 
-    /// Whether `found` could be the result of adding up the terms of `sum`.
+    /// Whether a reader could have got `found` by adding up the terms of `sum` in some order and
+    /// dividing by the divisor. Rounding and overflow are both allowed for.
     fn allows(&self, sum: &Sum, found: f64, single_precision: bool) -> bool {
         let (tolerance, smallest_normal, largest_finite) = if single_precision {
             (SINGLE_TOLERANCE, f32::MIN_POSITIVE.into(), f32::MAX.into())
@@ -136,7 +151,8 @@ impl Expected {
         if found.is_finite() {
             (found - right).abs() <= tolerance * sum.magnitude / self.divisor + smallest_normal
         } else {
-            // NumPy spreads a row's NaN to its zeros, and Scanpy on a sparse matrix does not.
+            // If a row's total is NaN, NumPy turns the row's zeros into NaN too, while Scanpy on a
+            // sparse matrix does not. So with such a row, NaN is accepted in any column.
             let nan = found.is_nan() && (right.is_nan() || self.nan_total);
             nan || found.to_bits() == right.to_bits() || may_overflow(sum.magnitude)
         }

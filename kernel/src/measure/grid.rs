@@ -6,6 +6,11 @@
 //!
 //! A **plan** lists the layouts and the cases to measure. A **session** holds the plan, the written
 //! layouts, the running readers and the result. A case is **live** until it is skipped or fails.
+//!
+//! A **reader** is the library whose reads are timed, such as h5py. A **workload** is a pattern of
+//! reads, such as `sum_axis0`. A **round** is one sample of every case. The **right answers** are
+//! what the readers' results are checked against. **Scratch** data is what the run writes and
+//! removes again, while a work folder (`--work-dir`) **keeps** its layouts for later runs.
 
 use std::collections::HashSet;
 
@@ -29,15 +34,18 @@ pub(crate) fn batches(session: &mut Session, max_scratch: u64) -> Result<Vec<Vec
     } = session;
     let live = record.live();
     let cases = &record.run().cases;
+    // `--base` names the baseline layouts only if it is about the layout, as `chunks=10x10` is and
+    // `python=old` is not.
     let base = plan.baseline.as_ref().filter(|base| base.axis.is_layout());
-    let first = live
+    // Otherwise the baseline is the layout that the user's dataset has now, or else the first one.
+    let default_baseline = live
         .iter()
         .map(|&case| &cases[case])
         .find(|case| case.current)
         .or(live.first().map(|&case| &cases[case]));
     let is_baseline = |case: usize| match base {
         Some(base) => base.holds(&cases[case]),
-        None => first.is_some_and(|first| first.layout == cases[case].layout),
+        None => default_baseline.is_some_and(|baseline| baseline.layout == cases[case].layout),
     };
     let baselines: HashSet<usize> = live
         .iter()
@@ -47,6 +55,7 @@ pub(crate) fn batches(session: &mut Session, max_scratch: u64) -> Result<Vec<Vec
     let mut wanted: Vec<usize> = live.iter().map(|&case| plan.cases[case].layout).collect();
     wanted.dedup();
     let batch_item = |layout| {
+        // A layout that an earlier run left in the work folder needs no new room.
         let is_reused = !layouts.force && layouts.is_in_work_dir(plan, layout);
         let bytes = if is_reused {
             0
@@ -70,7 +79,9 @@ pub(crate) fn batches(session: &mut Session, max_scratch: u64) -> Result<Vec<Vec
     )
 }
 
-/// Writes the plan's layouts and takes its samples.
+/// Carries out the whole plan: checks that there is room, starts the readers, reserves a place in
+/// each store and computes the right answers. Then it writes, times and removes one batch after
+/// another. `policy` decides how many rounds each case gets.
 pub(crate) fn measure(session: &mut Session, policy: Policy, max_scratch: u64) -> Result<()> {
     // Room is checked before the readers start, which may take minutes. The readers may rule
     // out some layouts, so the batches are made again below.
@@ -102,6 +113,7 @@ pub(crate) fn measure(session: &mut Session, policy: Policy, max_scratch: u64) -
         cases_by_layout[planned.layout].push(case);
     }
     for (number, batch) in batches.iter().enumerate() {
+        // There is a second batch, so the result gets a note, once.
         if number == 1 {
             session.record.note(format!(
                 "the layouts ran in {} batches to fit --max-scratch, so only the baseline took turns with all of them",
@@ -110,7 +122,8 @@ pub(crate) fn measure(session: &mut Session, policy: Policy, max_scratch: u64) -
         }
         let is_first = number == 0;
         write_batch(session, batch, is_first)?;
-        // Sampling the load sleeps, which is not worth it for one round, since that ranks nothing.
+        // Finding out whether other programs keep the machine busy takes a short wait. A run of
+        // only one round ranks nothing, so it is spared the wait.
         let watch_load = is_first && policy != Policy::Exactly(1);
         if watch_load && let Some(cores) = host::busy_cores() {
             session.record.note(format!(
@@ -125,7 +138,8 @@ pub(crate) fn measure(session: &mut Session, policy: Policy, max_scratch: u64) -
         cases.retain(|&case| session.record.is_live(case));
         cases.sort_unstable();
         measure_cases(session, &cases, policy)?;
-        // What the last batch leaves is removed with all scratch data.
+        // Make room for the next batch. The layouts of the last batch are removed when the session
+        // ends.
         if let Some(next) = batches.get(number + 1) {
             let next: HashSet<&usize> = next.iter().collect();
             for &layout in batch.iter().filter(|layout| !next.contains(layout)) {
@@ -136,14 +150,14 @@ pub(crate) fn measure(session: &mut Session, policy: Policy, max_scratch: u64) -
     Ok(())
 }
 
-/// Writes a batch's layouts. After the first batch there are samples to keep, so a layout that
-/// cannot be written fails only its own cases.
+/// Writes a batch's layouts. In the first batch, a layout that cannot be written ends the run. In a
+/// later batch it fails only its own cases, so that the samples of earlier batches are not lost.
 fn write_batch(session: &mut Session, batch: &[usize], is_first: bool) -> Result<()> {
-    for (place, &layout) in batch.iter().enumerate() {
+    for (position, &layout) in batch.iter().enumerate() {
         let name = &session.plan.layouts[layout].choice.layout;
         session.emit(Event::Preparing(&format!(
             "writing layout {} of {}: {name}",
-            place + 1,
+            position + 1,
             batch.len()
         )));
         match session.write(layout, None) {

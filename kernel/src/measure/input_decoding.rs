@@ -3,6 +3,9 @@
 //!
 //! INPUT is the user's dataset. The **right answers** are what each timed read is checked against,
 //! and the **native reader** is chunkbench's own. A **box** is one range of indices on each axis.
+//!
+//! Throughout, **ours** is an array as chunkbench's decoder reads it, and **theirs** is the same
+//! array as the library reads it: libhdf5 for HDF5, and zarrs for Zarr.
 
 use chunkbench_dataset::convention::StoredArray;
 use chunkbench_model::codec::CodecReader;
@@ -20,7 +23,7 @@ use crate::{Error, ErrorKind, Result, reader};
 
 /// How many random chunks are compared besides the first and the last.
 const RANDOM_CHUNKS: u64 = 3;
-/// The most bytes that those random chunks may have together.
+/// The most uncompressed bytes that the random chunks may have together.
 const RANDOM_BYTES: u64 = 16 * MIB;
 /// The most values that are compared of one chunk.
 const CHUNK_VALUES: u64 = 1 << 22;
@@ -35,6 +38,7 @@ pub(super) fn check(
     seed: u64,
     workspace: &Workspace,
 ) -> Result<String> {
+    // We have a library to compare with only for the formats that we can write: HDF5 and Zarr.
     if !input.layout.format.features().writable {
         return Ok(format!(
             "INPUT's decoding was not checked, since chunkbench has no second reader of {}",
@@ -43,6 +47,8 @@ pub(super) fn check(
     }
     let is_hdf5 = input.layout.format == FormatName::Hdf5;
     let library = if is_hdf5 { "libhdf5" } else { "zarrs" };
+    // If the library cannot read INPUT, the run goes on with a note. Only an interruption, or an
+    // error of the store itself, ends the run.
     let note_or_fail = |error: Error| match error.kind() {
         ErrorKind::Interrupted | ErrorKind::Store => Err(error),
         _ => Ok(format!(
@@ -57,7 +63,8 @@ pub(super) fn check(
         )));
     }
     let ours = input.open(location, ChunkDecoder::Native)?;
-    // Where libhdf5 reads in our place, nothing of ours is left to check.
+    // If our own reading hands every part of the array to libhdf5, our decoder is not used, and
+    // there is nothing to compare. A dense array is one part, and a sparse matrix has several.
     if ours
         .parts()
         .iter()
@@ -105,21 +112,22 @@ pub(super) fn check(
     )
 }
 
-/// Returns the last corner of a box, with at most `most` values. The last axes stay whole where
-/// they can, so that the values lie together in the file.
-fn last_corner(region: &Region, most: u64) -> Region {
+/// Shrinks a box to at most `max_values` values, keeping its end on every axis. The last axes stay
+/// whole where they can, so that the values lie together in the file. For example, `[0..10, 0..4]`
+/// with at most 8 values becomes `[8..10, 0..4]`.
+fn last_corner(region: &Region, max_values: u64) -> Region {
     let mut region = region.clone();
-    let mut room = most;
+    let mut values_left = max_values;
     for range in region.iter_mut().rev() {
-        let length = (range.end - range.start).min(room);
+        let length = (range.end - range.start).min(values_left);
         range.start = range.end - length;
-        room /= length;
+        values_left /= length;
     }
     region
 }
 
-/// Picks the first chunk, the last one, which lies on every edge, and a few random ones. Of a large
-/// chunk, only the last corner is returned.
+/// Returns the boxes to compare: the first chunk, a few random chunks, and the last chunk, which
+/// lies on the array's far edge along every axis. A large chunk is cut down to its last corner.
 fn chunks_to_compare(array: &Dense, random: &mut Random) -> Vec<Region> {
     let all = whole(&array.shape);
     if volume(&array.shape) == 0 {
@@ -130,6 +138,7 @@ fn chunks_to_compare(array: &Dense, random: &mut Random) -> Vec<Region> {
         .cloned()
         .unwrap_or_else(|| extent(&last_corner(&all, CONTIGUOUS_VALUES)));
     let grid = grid_shape(&array.shape, &chunk);
+    // A cell is a chunk's position in the grid of chunks. These two are the first and the last.
     let mut cells = vec![
         unravel(0, &grid),
         grid.iter().map(|count| count - 1).collect(),
@@ -147,8 +156,10 @@ fn chunks_to_compare(array: &Dense, random: &mut Random) -> Vec<Region> {
         .collect()
 }
 
-/// Describes how the two readings of a box differ, if they do. Fails if only the library cannot
-/// read the box.
+/// Reads a box with both decoders, and describes the first difference for an error message.
+///
+/// Returns `None` if they agree, and also if our decoder finds the data damaged. Fails if our
+/// decoder can read the box and the library cannot.
 fn difference(
     ours: &Dense,
     theirs: &Dense,

@@ -8,6 +8,10 @@
 //! A **plan** lists the layouts and the cases to measure. A **case** is a layout with a store, a
 //! reader and a workload. The **source** holds the values from which every layout is written. INPUT
 //! is the user's dataset.
+//!
+//! A **reader** is the library whose reads are timed, such as h5py. The **selections** of a
+//! workload are the pieces of the array that it reads. With `--in-place`, nothing is written, and
+//! INPUT itself is the one layout.
 
 use std::collections::HashMap;
 
@@ -36,19 +40,21 @@ use crate::{Error, Result};
 /// What a file takes on a disk beyond its bytes, on average.
 const FILE_OVERHEAD: u64 = 3 * KIB;
 
-/// What is known about a layout that is in its store.
+/// What is known about a layout that is in its store: where it is, its size and its writing time.
 struct WrittenLayout {
     array: StoredArray,
     /// What the layout takes up, unless it is only partly written.
     stored: Option<StoredSize>,
-    /// Our writer's time, unless the layout is only partly written, or was reused.
+    /// The seconds that writing took. `None` if the layout is only partly written, or if this run
+    /// did not write it.
     write_s: Option<f64>,
     /// Its files, once the page cache has been prepared for it.
     files: Option<CachedFiles>,
 }
 
-/// Whether a layout's copy needs the metadata that xarray reads. Copies for other readers stay
-/// without it, so that their sizes and counts are those of earlier results.
+/// Whether a layout's copy must be written with the extra Zarr metadata that xarray needs. The
+/// metadata is added only if xarray is among the readers, so that other runs report the same sizes
+/// and numbers of objects as saved results do.
 fn is_for_xarray(plan: &Plan, layout: &Layout) -> bool {
     layout.format.is_zarr() && layout.encoding == Encoding::Dense && plan.reading.has_xarray()
 }
@@ -56,25 +62,31 @@ fn is_for_xarray(plan: &Plan, layout: &Layout) -> bool {
 /// The stores of a run, and the copies of the source array in them.
 pub(crate) struct WrittenLayouts<'a> {
     pub(super) source: &'a MeasuredArray,
+    /// The threads, the memory limit and the stop signal with which layouts are written.
     pub(crate) workspace: Workspace,
     pub(crate) stores: Vec<RunStore>,
     /// The bytes that a reader of HDF5 reads ahead. A partly written file leaves at least this gap
     /// between its chunks, so that reading one chunk does not fetch the next.
     pub(crate) read_ahead: u64,
-    /// Whether a reader of HDF5 touches no chunk outside its selections. The chunks of a partly
-    /// written file then lie in different nodes of its index, as those of the whole file would.
+    /// Whether the reader of HDF5 touches no chunk outside its selections. If so, a partly written
+    /// file may list unreadable chunks in its chunk index. Those entries spread the real chunks
+    /// over the index's nodes as in the whole file, so that looking a chunk up costs as much.
     pub(crate) reads_exactly: bool,
-    /// Text that tells this data from any other in a work folder.
+    /// Text that identifies the source's values, so that a work folder's copy of other data is not
+    /// taken for a copy of the source.
     identity: String,
     /// Whether layouts that a work folder has kept are written again.
     pub(super) force: bool,
     /// The layouts that are in their stores now.
     written: HashMap<usize, WrittenLayout>,
-    /// The compressed over the uncompressed size, by whether the layout is dense and by its codec.
+    /// A cache of compression ratios: compressed size over uncompressed size. The key is whether
+    /// the layout is dense, and its codec.
     size_ratios: HashMap<(bool, Codec), f64>,
 }
 
 impl<'a> WrittenLayouts<'a> {
+    /// Starts with no layout written. `seed` is part of the identity of generated data, and `force`
+    /// is the flag `--force`.
     pub(crate) fn new(
         source: &'a MeasuredArray,
         stores: Vec<RunStore>,
@@ -95,6 +107,7 @@ impl<'a> WrittenLayouts<'a> {
         }
     }
 
+    /// Returns the store to which the plan assigns a layout.
     pub(super) fn store_of(&self, plan: &Plan, layout: usize) -> &RunStore {
         &self.stores[plan.layouts[layout].store]
     }
@@ -117,7 +130,9 @@ impl<'a> WrittenLayouts<'a> {
             && WorkDir::holds(&**store, &self.work_dir_name(plan, layout))
     }
 
-    /// Where a layout is, or will be once it is written.
+    /// Returns the description that a reader needs to open a layout: its key in the store, its
+    /// shape and its type. For a layout that is not written yet, it is the description that the
+    /// layout will have.
     pub(super) fn array(&self, plan: &Plan, layout: usize) -> StoredArray {
         if let Some(written) = self.written.get(&layout) {
             return written.array.clone();
@@ -164,7 +179,8 @@ impl<'a> WrittenLayouts<'a> {
         case.objects = stored.map(|stored| stored.objects);
     }
 
-    /// Estimates what a layout will take up. INPUT itself takes nothing more.
+    /// Estimates the bytes and objects that a layout will add to its store. INPUT in place adds
+    /// none. The first call for a codec compresses some of the source's values, to learn the ratio.
     pub(crate) fn estimate(&mut self, plan: &Plan, layout: usize) -> Result<SizeEstimate> {
         if matches!(self.store_of(plan, layout).usage, Usage::InPlace(..)) {
             return Ok(SizeEstimate::default());
@@ -176,7 +192,8 @@ impl<'a> WrittenLayouts<'a> {
         let codec = &choice.layout.codec;
         let size_ratio = match self.size_ratios.get(&(dense, codec.clone())) {
             Some(&known) => known,
-            // Probes of a dense source hold its zeros, which says nothing about a sparse layout.
+            // Test pieces of a dense source include its zeros, which a sparse layout leaves out.
+            // Their ratio would mislead, so no compression is assumed.
             None if !dense && data.stored_values().is_none() => 1.0,
             None => values::compression(data, dense, codec, choice.layout.format)?,
         };
@@ -186,6 +203,7 @@ impl<'a> WrittenLayouts<'a> {
 
     /// Fails unless these layouts fit in their stores together.
     pub(super) fn check_room(&mut self, plan: &Plan, layouts: &[usize]) -> Result<()> {
+        // For each store, the bytes and the objects that it must take.
         let mut needs = vec![(0u64, 0u64); self.stores.len()];
         for &layout in layouts {
             if !self.is_in_work_dir(plan, layout) {
@@ -221,8 +239,9 @@ impl<'a> WrittenLayouts<'a> {
         Ok(())
     }
 
-    /// Writes a layout, unless it is in its store already. With `only`, just the chunks of those
-    /// selections are written.
+    /// Writes a layout, and returns its size and writing time. With `only`, just the chunks of
+    /// those selections are written. A layout that is in its store already is left alone, and the
+    /// returned figures are then zero.
     pub(super) fn write(
         &mut self,
         plan: &Plan,
@@ -252,6 +271,9 @@ impl<'a> WrittenLayouts<'a> {
             )
         });
         let data = leading_rows.as_ref().unwrap_or(whole);
+        // A reader merges byte ranges that are at most `merge_gap` apart into one request. In a
+        // partly written file, a gap one byte wider keeps chunks from being merged that would lie
+        // far apart in the whole file. The gap is capped at about 1 MiB.
         let gap = self.workspace.merge_gap.min(MIB) + 1;
         let to = Destination {
             store,
@@ -278,7 +300,8 @@ impl<'a> WrittenLayouts<'a> {
             _ => rewrite::write(data, &array, &to, only).map(|written| (written, false)),
         }
         .map_err(|error| error.within(format!("writing {}", array.layout)))?;
-        // The size and the time of a part would be taken for those of the whole layout.
+        // The size and time of a partly written layout are not kept, since the result would show
+        // them as the whole layout's.
         let stored = only.is_none().then_some(written.stored);
         let write_s = (only.is_none() && !reused).then_some(written.seconds);
         self.written.insert(
@@ -293,8 +316,8 @@ impl<'a> WrittenLayouts<'a> {
         Ok(written)
     }
 
-    /// Deletes a layout from scratch, even if it was only begun. INPUT, and a work folder's
-    /// layouts, stay.
+    /// Deletes a layout from a scratch store, even if writing it was cut short. Does nothing to
+    /// INPUT or to a work folder's layouts.
     pub(crate) fn remove(&mut self, plan: &Plan, layout: usize) -> Result<()> {
         if let RunStore {
             store,
@@ -326,7 +349,8 @@ impl<'a> WrittenLayouts<'a> {
         match url.kind() {
             StoreKind::Memory => return Ok("warm"),
             StoreKind::Remote(_) => return Ok(""),
-            // Values in other files are beyond what we evict, and beyond what we can see.
+            // INPUT's values lie in other files than INPUT itself. We neither evict nor inspect
+            // those files, so their state is unknown.
             StoreKind::Folder
                 if !array.ours
                     && plan
@@ -337,12 +361,14 @@ impl<'a> WrittenLayouts<'a> {
             {
                 return Ok("");
             }
-            // It was just written, and warming it would fill the cache with its gaps.
+            // A partly written file has only just been written, so it needs no warming. Reading
+            // all of it would fill the page cache with the empty gaps between its chunks.
             StoreKind::Folder if cache == Cache::Warm && self.read_ahead > 0 && is_partial => {
                 return Ok("");
             }
             StoreKind::Folder => {}
         }
+        // INPUT in place was never written, so it gets its entry here, to remember its files.
         let written = self.written.entry(layout).or_insert(WrittenLayout {
             array,
             stored: None,

@@ -8,6 +8,10 @@
 //! A **session** holds the written layouts, the running readers and the result. The **source**
 //! holds the values from which every layout is written. A **job** is a workload's list of
 //! selections, with the arithmetic to do on them.
+//!
+//! A **reader** is the library whose reads are timed, such as h5py. A **link** is a simulated
+//! network between the reader and the store, such as `--network cloud`. To **end** a case is to
+//! mark it as skipped or failed, after which it gets no more samples.
 
 use chunkbench_model::record::{Phase, Sample};
 use chunkbench_model::units;
@@ -23,6 +27,8 @@ impl Session<'_> {
         seconds: f64,
         work: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<Option<T>> {
+        // All work watches the workspace's stop signal. For the time of `work`, that signal is
+        // replaced by one that also fires at the timeout.
         let outer = self.layouts.workspace.stop.clone();
         let outcome = outer.with_timeout(seconds, |inner| {
             self.layouts.workspace.stop = inner.clone();
@@ -32,7 +38,8 @@ impl Session<'_> {
         outcome
     }
 
-    /// Starts the processes that a case needs, so that no time limit counts that.
+    /// Starts the processes that a case needs, such as a Dask cluster, so that starting them does
+    /// not count against a later timeout. An error ends the case.
     pub(crate) fn start_reader(&mut self, case: usize) -> Result<()> {
         let started = self.with_reader(case, |reader, request| reader.get_ready(request));
         self.or_end_case(case, started).map(drop)
@@ -52,12 +59,14 @@ impl Session<'_> {
         self.or_end_case(case, outcome).map(drop)
     }
 
-    /// Reads a case once, and keeps no sample.
+    /// Reads a case once without the link's delays, and keeps no sample. Later samples then do not
+    /// pay for what happens only on a first read.
     pub(crate) fn warm_up(&mut self, case: usize) -> Result<()> {
         self.without_waiting(case, |session| session.time_case(case))
     }
 
-    /// Compares every value that a case reads with the source.
+    /// Compares every value that a case reads with the source, without the link's delays. A wrong
+    /// value ends the case. Does nothing if the case has no right answer to compare with.
     pub(crate) fn check(&mut self, case: usize) -> Result<()> {
         self.without_waiting(case, |session| {
             session
@@ -67,9 +76,13 @@ impl Session<'_> {
         })
     }
 
-    /// Times the parts of a workload, and records one sample for the whole workload. The case's own
-    /// job is the large part, and `small_part` is the index of the small one in the plan's
-    /// workloads. `extrapolate` turns the two parts' times or counts into the whole workload's.
+    /// Times the parts of a workload, and records one sample for the whole workload.
+    ///
+    /// The case's own job is the large part. `small_part` is the index of the small part among the
+    /// plan's workloads; with `None`, the large part's figures stand for both. `extrapolate` turns
+    /// a time or a count of `[small, large]` into the whole workload's. `phase` says whether the
+    /// sample is from the quick first rounds or from the final ones.
+    ///
     /// Returns the seconds of the small and the large part, or `None` if the case has failed.
     pub(crate) fn sample_parts(
         &mut self,
@@ -80,6 +93,7 @@ impl Session<'_> {
     ) -> Result<Option<[f64; 2]>> {
         let mut small = None;
         if let Some(small_part) = small_part {
+            // Point the case at the small part for one timing, and then back at the large part.
             let large_part = std::mem::replace(&mut self.plan.cases[case].workload, small_part);
             let timed = self.time_case(case);
             self.plan.cases[case].workload = large_part;

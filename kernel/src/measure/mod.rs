@@ -8,6 +8,9 @@
 //! A **plan** lists the layouts and the cases to measure. A **case** is a layout with a store, a
 //! reader and a workload. A **reader** is the library whose reads are timed, and a **sample** is
 //! one timing of a case.
+//!
+//! A **workload** is a pattern of reads, such as `sum_axis0`. A **budget** is a time limit, such as
+//! `--budget 60s`.
 
 mod decoding;
 pub(crate) mod exact;

@@ -8,6 +8,10 @@
 //! A **normalising** job scales each row to a target sum, so it needs a second pass. A **spot
 //! check** reads a few values again after a timed read whose result, such as NaN, could be right by
 //! accident.
+//!
+//! A **workload** is a pattern of reads, such as `sum_axis0`. A job's selections are also called
+//! its **steps**. A **position** counts within a selection: in the rows 10, 20 and 30, row 20 has
+//! position 1.
 
 use chunkbench_dataset::values::ValueSource;
 use chunkbench_model::grid::{Pick, Region, Selection};
@@ -21,11 +25,13 @@ use super::walk::walk;
 use crate::compute::check_memory;
 use crate::{Error, ErrorKind, Result};
 
-/// The values along the last axis that are read again after a sample whose result proves nothing.
+/// How many neighbouring values, along the last axis, a spot check reads.
 const SPOT_VALUES: u64 = 8;
 
 impl Tally<'_> {
-    /// The selection that a normalising job reads again, once the rows' totals are known.
+    /// Returns what a normalising job reads in its second pass, once the rows' totals are known:
+    /// the same rows, but only the first `vars` columns, which make up its answer. Returns `None`
+    /// for any other job, and if a negative value has ruled normalising out.
     fn second_selection(&self) -> Option<Selection> {
         let Op::Normalize { vars, .. } = self.job.op else {
             return None;
@@ -33,8 +39,9 @@ impl Tally<'_> {
         (!self.negative).then(|| Selection(vec![self.job.steps[0].0[0].clone(), (0..vars).into()]))
     }
 
-    /// The job of a spot check: a few neighbouring values, with an ordinary one among them if there
-    /// is any.
+    /// Returns the job of a spot check, which reads a few neighbouring values. They include an
+    /// ordinary value (finite and not zero) if the tally met one, and otherwise start the first
+    /// selection that is not empty. Returns `None` if the job selects nothing.
     fn spot(&self) -> Option<WorkloadJob> {
         let (step, positions) = self.ordinary.clone().or_else(|| {
             let step = self
@@ -45,13 +52,13 @@ impl Tally<'_> {
             Some((step, Dims::from_elem(0, self.job.steps[step].0.len())))
         })?;
         let step = &self.job.steps[step];
-        let last = positions.len() - 1;
+        let last_axis = positions.len() - 1;
         let mut part: Region = positions
             .iter()
             .map(|&position| position..position + 1)
             .collect();
-        let end = (positions[last] + SPOT_VALUES).min(step.0[last].count());
-        part[last] = end.saturating_sub(SPOT_VALUES)..end;
+        let end = (positions[last_axis] + SPOT_VALUES).min(step.0[last_axis].count());
+        part[last_axis] = end.saturating_sub(SPOT_VALUES)..end;
         Some(WorkloadJob {
             op: Op::Total,
             steps: vec![part_of(step, &part)],
@@ -60,7 +67,9 @@ impl Tally<'_> {
         })
     }
 
-    /// The answer, once all values have been added.
+    /// Turns the tally into the right answer, once all values have been added. If the answer could
+    /// be right by accident, this also reads `source` for the digests of a spot check. Fails as
+    /// unsupported if a normalising job has met a negative value.
     fn finish(mut self, source: &ValueSource, workspace: &Workspace) -> Result<Expected> {
         if self.negative {
             let cause = "the array has negative values, which cannot be normalised";
@@ -103,7 +112,7 @@ pub(super) fn part_of(selection: &Selection, part: &Region) -> Selection {
     Selection(picks.collect())
 }
 
-/// The totals and digests of some selections.
+/// Reads these selections from the source, and returns the sum and the digest of each.
 pub(super) fn of_selections(
     source: &ValueSource,
     steps: &[Selection],
@@ -129,7 +138,7 @@ pub(crate) fn answers(
     jobs: &[&WorkloadJob],
     workspace: &Workspace,
 ) -> Result<Vec<Result<Expected>>> {
-    // A sum and its magnitude take the room of two copies of the result.
+    // For each number of an answer, a tally holds two: the sum, and the sum of absolute values.
     let memory_checks: Vec<Result<()>> = jobs.iter().map(|job| check_memory(job, 2)).collect();
     let fitting = jobs
         .iter()
@@ -156,6 +165,8 @@ pub(crate) fn answers(
         workspace,
     )?;
 
+    // Only the jobs that fit in memory have a tally. Put the other jobs' errors back between the
+    // answers, so that the list matches `jobs` index by index.
     let mut finished = tallies
         .into_iter()
         .map(|tally| tally.finish(source, workspace));

@@ -16,23 +16,25 @@ pub(crate) struct RunningReaders {
 }
 
 impl RunningReaders {
-    /// A running reader, which is started if this is its first use.
+    /// Returns a running reader, and starts it if this is its first use. A reader that has failed
+    /// to start is not tried again: the same error is returned each time.
     pub(super) fn get(&mut self, reader: &PlannedReader) -> Result<&mut dyn Reader> {
         let known = self.started.iter().position(|(known, _)| known == reader);
-        let place = known.unwrap_or(self.started.len());
+        let index = known.unwrap_or(self.started.len());
         if known.is_none() {
             let running = reader
                 .name
                 .start(reader.environment.as_ref(), &self.context);
             self.started.push((reader.clone(), running));
         }
-        match &mut self.started[place].1 {
+        match &mut self.started[index].1 {
             Ok(reader) => Ok(&mut **reader),
             Err(error) => Err(error.clone()),
         }
     }
 
-    /// Takes over the readers that another session has started.
+    /// Moves all started readers out of `other` and into `self`. `tune` times one array after
+    /// another, and passes the readers on so that their processes need not start again.
     pub(crate) fn take_from(&mut self, other: &mut Self) {
         self.started.append(&mut other.started);
     }

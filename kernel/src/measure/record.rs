@@ -3,6 +3,10 @@
 //!
 //! A **case** is a layout with a store, a reader and a workload, and a **sample** is one timing of
 //! a case.
+//!
+//! The **result** is what a run saves as JSON: the machine, the settings, and every case with its
+//! samples. A case is **skipped** if it cannot work, as with a codec that its reader lacks, and it
+//! **fails** on any other error, such as a wrong answer. Cases are known by their indices.
 
 use chunkbench_model::random::hash;
 use chunkbench_model::record::{COUNTING, Case, Data, FORMAT_VERSION, Prices, Run, State, Status};
@@ -12,27 +16,32 @@ use chunkbench_storage::{format, host};
 use super::report::Report;
 use crate::{Error, ErrorKind, Result};
 
-/// The settings that only describe a run in its result.
+/// The settings that are copied into the result, and change nothing about the measuring.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct RecordSettings {
+    /// The run's name in reports (`--label`).
     pub(crate) label: String,
+    /// This machine's name (`--machine`), or `None` to derive one from its processor.
     pub(crate) machine: Option<String>,
+    /// What a remote store charges for requests and bytes.
     pub(crate) prices: Prices,
 }
 
 /// The result so far, with the state of each case.
 pub(crate) struct Record {
     pub(super) report: Report,
-    /// For each case, the error that skipped or failed it.
+    /// For each case, the error that skipped or failed it, or `None` while it is live.
     ended: Vec<Option<Error>>,
     /// How many rounds have ended. A round is one sample of every case.
     pub(super) round: u32,
 }
 
 impl Record {
-    /// A result with no cases yet, which describes this machine and the data.
+    /// Starts a result that has no cases yet, and describes this machine, the versions of our
+    /// libraries, the workloads' parameters (`params`) and the measured array (`data`).
     pub(crate) fn start(settings: &RecordSettings, params: &Params, data: &Data) -> Self {
         let now = jiff::Timestamp::now();
+        // Tells apart the IDs of runs that start within the same second.
         let unique = hash(std::process::id().into(), now.as_nanosecond() as u64) as u32;
         let versions = [
             ("chunkbench", env!("CARGO_PKG_VERSION").to_owned()),
@@ -65,10 +74,12 @@ impl Record {
         }
     }
 
+    /// Returns the result so far.
     pub(crate) fn run(&self) -> &Run {
         &self.report.0
     }
 
+    /// Returns the result so far, for changing it.
     pub(crate) fn run_mut(&mut self) -> &mut Run {
         &mut self.report.0
     }
@@ -80,18 +91,18 @@ impl Record {
         }
     }
 
-    /// Replaces the case at index `place`, or appends it if `place` is one past the end. `skipped`
+    /// Replaces the case at `index`, or appends it if `index` is one past the end. `skipped`
     /// is the reason why the case cannot be measured, if there is one.
-    pub(super) fn put(&mut self, place: usize, mut case: Case, skipped: Option<Error>) {
+    pub(super) fn put(&mut self, index: usize, mut case: Case, skipped: Option<Error>) {
         if case.array.is_empty() {
             case.array.clone_from(&self.run().data.array);
         }
-        if place == self.ended.len() {
+        if index == self.ended.len() {
             self.run_mut().cases.push(case);
             self.ended.push(skipped);
         } else {
-            self.report.0.cases[place] = case;
-            self.ended[place] = skipped;
+            self.report.0.cases[index] = case;
+            self.ended[index] = skipped;
         }
     }
 
@@ -130,6 +141,7 @@ impl Record {
     /// Fails if no case is live. The error gives the reason of the first failed case, or else of
     /// the first skipped one.
     pub(crate) fn require_a_case(&self) -> Result<()> {
+        // Collecting gives `None` as soon as one case has no error, and so is live.
         let Some(errors) = self
             .ended
             .iter()
@@ -174,6 +186,7 @@ impl Record {
                 );
                 self.end_cases(&error, |case| unmeasured[case]);
             }
+            // Every case has samples, so the error belongs to no case, and becomes a note.
             Err(error) if !unmeasured.contains(&true) => {
                 self.run_mut()
                     .notes

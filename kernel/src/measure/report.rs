@@ -8,16 +8,17 @@ use std::fmt;
 use chunkbench_model::record::{Run, State, Status};
 use chunkbench_report::{export, rank, summary};
 
-/// What a run is doing. The kernel never prints.
+/// A message about a run's progress, sent to the caller's callback. This crate never prints, so the
+/// caller decides what to show.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Event<'a> {
-    /// It has begun a step that is not timed, such as writing a layout.
+    /// The run has begun a step that is not timed, such as writing a layout.
     Preparing(&'a str),
-    /// It is about to take a sample.
+    /// The run is about to take a sample.
     #[non_exhaustive]
     Measuring {
-        /// The round, in words.
+        /// Which round this is, such as `round 3 of 20`.
         doing: &'a str,
         /// The seconds spent measuring so far.
         done_s: f64,
@@ -37,19 +38,21 @@ pub enum Event<'a> {
 pub struct Report(pub(crate) Run);
 
 impl Report {
-    /// The result file, with every sample.
+    /// Returns the text of the result file, which holds every sample.
     pub fn to_json(&self) -> String {
         export::json(&self.0)
     }
 
-    /// One row for each sample.
+    /// Returns the result as CSV, with one row for each sample.
     pub fn to_csv(&self) -> String {
         export::csv(std::slice::from_ref(&self.0))
     }
 
     /// Returns the labels of the fastest choice and of those that are not measurably slower,
-    /// fastest first. Several workloads are ranked together, and only the first store and reader
-    /// count. With too few rounds to tell, only the choice with the lowest median is returned.
+    /// fastest first. A choice is one of the things that the run compared, usually a layout.
+    ///
+    /// Several workloads are ranked together, and only the first store and reader count. With too
+    /// few rounds to tell the choices apart, only the choice with the lowest median is returned.
     pub fn best(&self) -> Vec<String> {
         let rankings = rank::rank(std::slice::from_ref(&self.0));
         let leading = summary::leading(&rankings);
@@ -74,7 +77,7 @@ impl Report {
         self.0.state == State::Interrupted
     }
 
-    /// The record behind it, which is not part of the stable API.
+    /// Returns the data of the result, whose type is not part of the stable API.
     #[doc(hidden)]
     pub fn record(&self) -> &Run {
         &self.0

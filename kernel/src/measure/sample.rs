@@ -10,6 +10,12 @@
 //! The **source** holds the values from which every layout is written. INPUT is the user's dataset.
 //! A **job** is a workload's list of selections, with the arithmetic to do on them. A `call`
 //! workload runs a function of the user's.
+//!
+//! A **reader** is the library whose reads are timed, such as h5py. A case's **right answer** is
+//! computed from the source beforehand. A **spot check** reads a few values again after a timed
+//! read whose result, such as NaN, could be right by accident. A case is **only timed** if checking
+//! it would take too much of `tune`'s time limit, the **budget**. A sample's **phase** says whether
+//! it is from the quick first rounds or from the final ones.
 
 use std::rc::Rc;
 use std::time::Instant;
@@ -33,7 +39,8 @@ const ONLY_TIMED: &str =
 /// The reason that a result gives for a `call` workload.
 const CALL_IS_UNCHECKED: &str = "nothing checks what a `call` workload reads or returns";
 
-/// Fails unless the digests that a reader found for a request's job are the source's.
+/// Fails unless the digests that a reader `found` for a request's job are the `expected` ones. If
+/// one differs, the reader is asked for smaller selections, so that the error can say where.
 fn check_digests(
     truth: &Truth,
     expected: &Expected,
@@ -53,8 +60,8 @@ fn check_digests(
 }
 
 impl Session<'_> {
-    /// A case's right answer. There is none for a `call`, for a write, and for a case that is only
-    /// timed.
+    /// Returns a case's right answer, or `None` for a `call`, a write, and a case that is only
+    /// timed. Fails if the answer is needed and has not been computed.
     pub(super) fn expected(&self, case: usize) -> Result<Option<Rc<Expected>>> {
         let workload = self.plan.cases[case].workload;
         let job = &self.plan.workloads[workload].job;
@@ -76,8 +83,9 @@ impl Session<'_> {
             .ok_or_else(|| Error::invalid("its right answer is not known"))
     }
 
-    /// Brings the page cache to its state, and calls `read` with a case's reader. Also returns the
-    /// state that the cache reached.
+    /// Warms or empties the page cache as the case asks, and then calls `read` with the case's
+    /// reader, the description of its read, and the source's values to compare with. Returns what
+    /// `read` gave, and the state that the cache reached, such as `warm`.
     fn read_case(
         &mut self,
         case: usize,
@@ -104,7 +112,8 @@ impl Session<'_> {
         Ok((outcome, cache_reached))
     }
 
-    /// Compares all that a case reads with the source, and gives the seconds that went into
+    /// The exact check: has the reader read the case once, compares its digests with the source's,
+    /// and marks the case as checked. Returns the seconds that the reader spent on computing
     /// digests.
     pub(super) fn check_exactly(&mut self, case: usize, expected: &Expected) -> Result<f64> {
         let (outcome, _) = self.read_case(case, |reader, request, truth| {
@@ -123,9 +132,9 @@ impl Session<'_> {
         let mut one_off_s = 0.0;
         if let Some(expected) = expected.as_ref().filter(|_| !self.checked.contains(&case)) {
             let digest_s = self.check_exactly(case, expected)?;
-            // The exact check reads as a sample does, so it serves as the warm-up. On a cluster
-            // that holds only for a plain total: other arithmetic must still be loaded and compiled
-            // there.
+            // The exact check reads as a sample does, so it serves as the warm-up. The exception is
+            // a Dask cluster with a job that does more than add up a total: the workers must still
+            // load and compile that arithmetic, so a real warm-up follows.
             let planned = &self.plan.cases[case];
             let is_cluster = self.plan.readers[planned.reader].name.is_cluster();
             let job = &self.plan.workloads[planned.workload].job;
@@ -142,8 +151,9 @@ impl Session<'_> {
         Ok(one_off_s)
     }
 
-    /// Times a case, with the cheap check of its result. Also returns the state that the cache
-    /// reached.
+    /// Times a case once, and checks what it did: a read gets the cheap check and any spot check,
+    /// and a write is read back. Records no sample. Returns the reader's outcome, and the state
+    /// that the page cache reached, which is empty for a write.
     pub(super) fn time_case(&mut self, case: usize) -> Result<(SampleOutcome, &'static str)> {
         if self.plan.workloads[self.plan.cases[case].workload]
             .job
@@ -168,6 +178,8 @@ impl Session<'_> {
                 spot: spot.map(|(job, _)| job),
                 ..request.clone()
             })?;
+            // Values that the library has masked or scaled, as xarray does, no longer add up to the
+            // source's sums.
             if !outcome.decoded {
                 expected.check(&outcome.answer, outcome.single_precision)?;
             }
@@ -187,8 +199,9 @@ impl Session<'_> {
         })
     }
 
-    /// Returns the value of `outcome`. On an error, it ends the case and returns `None`. An error
-    /// of the store ends all cases on that store. This fails only if the run was asked to stop.
+    /// Keeps one case's error from ending the whole run. Returns the value of `outcome`, or on an
+    /// error marks the case as skipped or failed and returns `None`. An error of the store marks
+    /// all cases on that store. This function itself fails only if the run was asked to stop.
     pub(super) fn or_end_case<T>(&mut self, case: usize, outcome: Result<T>) -> Result<Option<T>> {
         if let Err(error) = &outcome {
             self.layouts.workspace.stop.check()?;
@@ -203,14 +216,17 @@ impl Session<'_> {
         Ok(outcome.ok())
     }
 
-    /// A note on what could not be checked of a case and why. It is empty if all was.
+    /// Returns a note for the result on what could not be checked of a case, and why. The note is
+    /// empty if everything was checked.
     fn unchecked_note(&self, case: usize) -> String {
         let planned = &self.plan.cases[case];
         let in_place = || !self.layouts.array(&self.plan, planned.layout).ours;
         match &self.unchecked_input {
             _ if self.only_timed.contains(&case) => ONLY_TIMED.to_owned(),
             _ if !self.checked.contains(&case) => CALL_IS_UNCHECKED.to_owned(),
-            // A Python library has then decoded INPUT itself, and agreed with us.
+            // `why` says why our decoding of INPUT was not compared with a library's. That does not
+            // matter if a Python library has read INPUT itself in this case: the library has then
+            // passed the exact check, and so agrees with our decoding.
             Some(why)
                 if why.is_empty()
                     || (self.plan.readers[planned.reader].name.is_python() && in_place()) =>
@@ -221,7 +237,9 @@ impl Session<'_> {
         }
     }
 
-    /// Adds a reader's outcome to the case with this index, as a sample of the current round.
+    /// Adds a reader's outcome to the case with this index, as a sample of the current round. Also
+    /// updates what the result says of the case as a whole, such as the libraries' versions and the
+    /// digest of what was read.
     pub(super) fn record_sample(
         &mut self,
         index: usize,
@@ -235,6 +253,8 @@ impl Session<'_> {
         let case = &mut self.record.report.0.cases[index];
         case.task_count = outcome.task_count;
         case.read_chunksize = outcome.read_chunksize;
+        // A `scaled` case ran only a part of its workload or layout, so figures about its answer
+        // would not be the whole workload's.
         case.result_nbytes = outcome.result_nbytes.filter(|_| !planned.scaled);
         case.fallback = outcome.fallback;
         case.versions = outcome.versions;
@@ -246,6 +266,8 @@ impl Session<'_> {
         {
             case.digest = expected.saved_digest();
         }
+        // A reader that is not in Python runs in this process, whose peak memory includes the
+        // source's values. They are subtracted, since they are not the reader's.
         let source_mb = if self.plan.readers[planned.reader].name.is_python() {
             0.0
         } else {

@@ -10,6 +10,10 @@
 //! A **grid** is all combinations of the given settings. A **ranking** orders comparable cases by
 //! their times, and sorts them into **tiers** whose members cannot be told apart. A **regression
 //! gate** checks whether a case is slower than its **baseline**, and the two form a **pair**.
+//!
+//! The **finalists** are the fastest cases of the screening rounds. An **entry** is one row of a
+//! ranking, which may stand for several cases, such as one layout on several workloads. A **batch**
+//! is as many layouts as fit in the store at once.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -28,21 +32,24 @@ const FINALISTS: usize = 8;
 const CONFIRM_ROUNDS: u64 = 20;
 /// The rounds of every case in a regression gate.
 const GATE_ROUNDS: u64 = 30;
-/// The further rounds of a pair that looks slower, where the gate's rounds could not tell.
+/// The further rounds for a pair whose case looks slower than its baseline, when the gate's rounds
+/// were too few to be sure.
 const DECIDING_ROUNDS: u64 = 60;
 
-/// Takes the samples of a grid's cases: a session, or a fake in the tests.
+/// Takes the samples of a grid's cases. The real one runs the readers, and the tests use a fake.
 pub(crate) trait Sampler {
     /// The result so far.
     fn result(&self) -> &Run;
 
-    /// Adds a sample of a case to the result, or warms the case up if there is no phase. Returns
-    /// the seconds that this took in all.
+    /// Adds a sample of a case to the result, or warms the case up if `phase` is `None`. Returns
+    /// the seconds that a further sample can be expected to take, with all work around the timed
+    /// read.
     fn sample(&mut self, case: usize, phase: Option<Phase>) -> Result<f64>;
 
     /// Tells the user how far the rounds have got.
     fn emit(&mut self, event: Event);
 
+    /// Marks the end of a round, so that later samples get the next round's number.
     fn end_round(&mut self);
 }
 
@@ -51,8 +58,8 @@ pub(crate) trait Sampler {
 pub(crate) enum Policy {
     /// Screen, then confirm the best, with fewer rounds for slow cases.
     Rank,
-    /// For a regression gate. Screen nothing, since a regressed case is the one that would be
-    /// dropped, and give more rounds to pairs that are still undecided.
+    /// For a regression gate. There is no screening: it drops slow cases, and those are what a gate
+    /// looks for. Pairs that are still undecided at the end get more rounds.
     Gate,
     /// This many rounds for every case.
     Exactly(u64),
@@ -74,9 +81,12 @@ fn screen_rounds(seconds: f64) -> u64 {
     if seconds < 0.1 { 5 } else { 3 }
 }
 
-/// The confirming rounds for a case whose sample takes `seconds`. A fast case gets about ten
-/// seconds' worth, and at least `min_for_tiers`, which sorting into tiers needs. A slower case gets at
-/// least the 6 that a confidence interval needs, and the slowest get 3.
+/// Returns the number of confirming rounds for a case whose sample takes `seconds`. `min_for_tiers`
+/// is the number of rounds that sorting into tiers needs.
+///
+/// - Under 3 s: as many as fit in ten seconds, from 8 to 20, but at least `min_for_tiers`.
+/// - Under 20 s: the 6 that a confidence interval needs, or up to 8 if that allows tiers.
+/// - Slower: 3.
 fn confirm_rounds(seconds: f64, min_for_tiers: u64) -> u64 {
     match seconds {
         ..3.0 => ((10.0 / seconds) as u64)
@@ -88,17 +98,20 @@ fn confirm_rounds(seconds: f64, min_for_tiers: u64) -> u64 {
     }
 }
 
-/// Warms up, screens and confirms these cases.
+/// Takes all samples of these cases: the warm-up, screening if `policy` and their number call for
+/// it, the confirming rounds, and in a gate the further rounds of undecided pairs.
 pub(super) fn measure_cases(
     sampler: &mut dyn Sampler,
     cases: &[usize],
     policy: Policy,
 ) -> Result<()> {
     let result = sampler.result();
+    // The count goes into the seed, so that each batch gets its own random order.
     let samples_so_far: usize = result.cases.iter().map(|case| case.samples.len()).sum();
     let mut order = Random::new(result.params.seed, &format!("order after {samples_so_far}"));
 
-    // With one made-up sample for each case, ranking shows how long the longest ranking will be.
+    // Screening depends on how many entries the longest ranking will have. Nothing is timed yet, so
+    // to find that out, the cases are ranked with one placeholder sample each.
     let rankings = [run_of_cases(result, cases, |_| vec![Sample::default()])];
     let rankings = rank::rank(&rankings);
     let entries = rankings
@@ -112,6 +125,7 @@ pub(super) fn measure_cases(
         Policy::Rank => confirm_rounds(seconds, min_for_tiers),
         _ => policy.planned_rounds(),
     };
+    // A rough guess at a case's chance to be confirmed. It serves only to estimate the time left.
     let finalist_share = (FINALISTS as f64 / cases.len() as f64).sqrt();
     let expected_confirming = |seconds| (confirming(seconds) as f64 * finalist_share) as u64;
 
@@ -128,7 +142,9 @@ pub(super) fn measure_cases(
         sampled_in_round: 0,
     };
     let mut cases = cases.to_vec();
+    // The warm-up is one round.
     schedule.run_phase(&cases, None, &|_| 1, &mut order)?;
+    // Screening pays only if it can drop something: the finalists and the baseline always stay.
     if policy == Policy::Rank && entries > FINALISTS + 1 {
         schedule.later_rounds = &expected_confirming;
         schedule.run_phase(&cases, Some(Phase::Screen), &screen_rounds, &mut order)?;
@@ -165,13 +181,16 @@ struct GridSchedule<'a> {
     phase: Option<Phase>,
     /// Each case of this phase, with its number of rounds.
     planned: Vec<(usize, u64)>,
-    /// The rounds expected after this phase, for a case whose sample takes so many seconds.
+    /// Maps the seconds of a case's sample to the rounds that the case is expected to get after
+    /// this phase. It serves only to estimate the time left.
     later_rounds: &'a dyn Fn(f64) -> u64,
-    /// The current round in words.
+    /// The current round for the progress line, such as `round 3 of 20`.
     doing: String,
     /// An estimate of the seconds to come.
     left_s: f64,
+    /// How many cases the current round has.
     round_size: usize,
+    /// How many of the current round's cases have had their turn.
     sampled_in_round: usize,
 }
 
@@ -237,7 +256,8 @@ impl Schedule for GridSchedule<'_> {
 
     fn sample(&mut self, case: usize) -> Result<()> {
         let mut left_s = self.left_s;
-        // While warming up, the cases so far stand for those to come.
+        // During the warm-up, only the cases that have run have a known time. The estimate is
+        // scaled up as if the others took as long.
         if self.phase.is_none() && self.sampled_in_round > 0 {
             left_s *= self.round_size as f64 / self.sampled_in_round as f64;
         }
@@ -287,8 +307,8 @@ fn run_of_cases(run: &Run, cases: &[usize], samples: impl Fn(&Vec<Sample>) -> Ve
     }
 }
 
-/// The screened cases that are among the best of a ranking, and the cases that those are compared
-/// with.
+/// Returns the cases that go on to the confirming rounds: the fastest of each ranking by their
+/// screening samples, and the cases that the report compares those with, such as the baseline.
 fn finalists(run: &Run, cases: &[usize]) -> Vec<usize> {
     // An earlier batch may have confirmed the baseline, but only screening rounds compare here.
     let screening = |samples: &Vec<Sample>| {
@@ -302,7 +322,9 @@ fn finalists(run: &Run, cases: &[usize]) -> Vec<usize> {
     let mut kept = BTreeSet::new();
     for ranking in rank::rank(&runs) {
         let best = &ranking.entries[..FINALISTS.min(ranking.entries.len())];
-        // Other read chunks are judged against the default ones on the same layout.
+        // Read chunks are the blocks that one task of a reader reads. The report compares a
+        // finalist's read chunks with the default read chunks on the same layout, so the case with
+        // the defaults must be confirmed too.
         let is_reference = |case: &Case| {
             case.read_chunks == "default"
                 && best.iter().any(|entry| entry.case().layout == case.layout)

@@ -7,6 +7,11 @@
 //!
 //! The **source** holds the values from which every layout is written. INPUT is the user's dataset.
 //! The **exact check** compares every value that a case reads with the source.
+//!
+//! A **reader** is the library whose reads are timed, such as h5py. A **workload** is a pattern of
+//! reads, such as `sum_axis0`. Its **job** is its list of selections on this array, with the
+//! arithmetic to do on them, and its **right answer** is what that arithmetic gives on the source.
+//! To **end** a case is to mark it as skipped or failed.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
@@ -31,8 +36,9 @@ use crate::{Error, ErrorKind, Result};
 
 /// Everything that is needed to take samples of a plan's cases.
 pub(crate) struct Session<'a> {
-    /// The plan's cases are those of the record, index by index.
+    /// What to measure. A case has the same index in the plan and in `record`.
     pub(crate) plan: Plan,
+    /// The result so far.
     pub(crate) record: Record,
     // The readers are dropped before the layouts, so that no process still reads what is being
     // removed.
@@ -42,16 +48,18 @@ pub(crate) struct Session<'a> {
     pub(super) answers: HashMap<usize, Rc<Expected>>,
     /// The cases that have passed the exact check.
     pub(super) checked: HashSet<usize>,
-    /// The cases whose answers are not known, and so not checked.
+    /// The cases whose right answers are not computed, to save time. What they read is not checked.
     pub(super) only_timed: HashSet<usize>,
     /// `None` until our decoding of INPUT has been compared with a library's. Then it is a note on
     /// what could not be compared, which is empty if everything was.
     pub(super) unchecked_input: Option<String>,
-    /// How xarray decodes INPUT's values, if it is among the readers.
+    /// The attributes by which xarray masks and scales INPUT's values, such as `scale_factor`.
+    /// Empty unless xarray is among the readers.
     decoding: BTreeMap<&'static str, f64>,
-    /// The memory that the source's values take. It is subtracted from the peak memory of readers
-    /// that run in this process.
+    /// The MiB of memory in which this process holds the source's values. They are subtracted from
+    /// the peak memory of readers that run in this process.
     pub(crate) held_mb: f64,
+    /// Receives the messages about progress.
     pub(super) on_event: &'a mut dyn FnMut(Event),
 }
 
@@ -70,6 +78,8 @@ impl<'a> Session<'a> {
             .as_ref()
             .map(ToString::to_string)
             .unwrap_or_default();
+        // The cases are taken out and added again below, so that each also gets its entry in the
+        // result.
         let cases = std::mem::take(&mut plan.cases);
         let input = layouts
             .source
@@ -99,25 +109,28 @@ impl<'a> Session<'a> {
         session
     }
 
-    /// Adds a case, which is skipped if it cannot work.
+    /// Adds a case to the plan and to the result, and returns its index. A case that cannot work is
+    /// added as skipped.
     pub(crate) fn add_case(&mut self, case: PlannedCase) -> usize {
         self.plan.cases.push(case.clone());
         self.replace_case(self.plan.cases.len() - 1, case);
         self.plan.cases.len() - 1
     }
 
-    /// Gives a case another copy of its layout, or another part of its workload. Its samples are
-    /// dropped, since they measured something else.
-    pub(crate) fn replace_case(&mut self, place: usize, planned: PlannedCase) {
+    /// Replaces the case at `index` in the plan and in the result, as when `tune` goes on to time a
+    /// larger part of a workload. The case's samples and its exact check are forgotten, since they
+    /// were of something else.
+    pub(crate) fn replace_case(&mut self, index: usize, planned: PlannedCase) {
         let (mut case, skipped) = self.plan.describe(&planned);
         self.layouts.fill_in(&self.plan, planned.layout, &mut case);
-        self.record.put(place, case, skipped);
-        self.plan.cases[place] = planned;
-        self.checked.remove(&place);
-        self.only_timed.remove(&place);
+        self.record.put(index, case, skipped);
+        self.plan.cases[index] = planned;
+        self.checked.remove(&index);
+        self.only_timed.remove(&index);
     }
 
-    /// Takes a part of each store for this run, so that layouts can be written.
+    /// Reserves a place in each store for this run's layouts, which must happen before any is
+    /// written. If a store makes the times misleading, as a tmpfs does, the result gets a note.
     pub(crate) fn claim_stores(&mut self) -> Result<()> {
         for store in &mut self.layouts.stores {
             store.claim(
@@ -132,8 +145,8 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// Writes a layout, unless it is there. With `only`, it gets just the chunks of those
-    /// selections.
+    /// Writes a layout unless it is in its store already, and enters its location, size and writing
+    /// time in its cases. With `only`, just the chunks of those selections are written.
     pub(crate) fn write(
         &mut self,
         layout: usize,
@@ -149,7 +162,11 @@ impl<'a> Session<'a> {
         Ok(written)
     }
 
-    /// Computes the right answers of these workloads from the source. They are indices in the plan.
+    /// Computes the right answers that are still missing of these workloads, which are indices in
+    /// the plan. A workload whose answer cannot be computed has its cases ended.
+    ///
+    /// The answers rest on our own decoding of INPUT, so the first call also compares that decoding
+    /// with a library's, and fails if they differ.
     pub(crate) fn find_answers(&mut self, mut workloads: Vec<usize>) -> Result<()> {
         if let (Some(input), None) = (&self.layouts.source.input, &self.unchecked_input) {
             let array = &input.original;
@@ -194,7 +211,8 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// Calls `action` on a case's reader and on the request that describes the case's read.
+    /// Calls `action` with a case's reader, which is started if need be, and with a request: all
+    /// that the reader must know to run the case, such as the store, the array and the job.
     pub(super) fn with_reader<T>(
         &mut self,
         case: usize,
@@ -229,9 +247,11 @@ impl<'a> Session<'a> {
         action(self.readers.get(&plan.readers[case.reader])?, &request)
     }
 
-    /// Starts the readers of these cases, and skips each case that its reader does not support. Any
-    /// other error is returned. But if we built the reader's Python environment, such an error only
-    /// fails the case.
+    /// Starts the readers of these cases, and asks each reader whether it can run its case. A case
+    /// that its reader does not support is skipped.
+    ///
+    /// Any other error, such as a missing Python package, is returned. The exception is a Python
+    /// environment that we built from a list of requirements: there the error fails only the case.
     pub(crate) fn admit(&mut self, cases: &[usize]) -> Result<()> {
         for &case in cases {
             let reader @ PlannedReader { name, environment } =
@@ -267,7 +287,8 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// Skips those of these cases that their reader cannot run, for whatever reason.
+    /// Like [`Self::admit`], but also skips a case on an error of the kind `Invalid`, such as a
+    /// missing Python package, where `admit` would fail.
     pub(crate) fn admit_or_skip(&mut self, cases: &[usize]) -> Result<()> {
         for &case in cases {
             match self.admit(&[case]) {
@@ -282,7 +303,9 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// Ends the readers, removes the scratch data, and gives the result.
+    /// Ends the readers, removes the layouts that were written only for this run, and returns the
+    /// result. `outcome` is how the measuring ended. Its error is returned if no sample was taken,
+    /// and is otherwise saved in the result.
     pub(crate) fn finish(mut self, outcome: Result<()>) -> Result<Report> {
         self.readers.started.clear();
         for store in &mut self.layouts.stores {

@@ -6,6 +6,8 @@
 //!
 //! To claim a store is to create the scratch prefix in it, or to lock it if it is a **work folder**
 //! (`--work-dir`), which keeps layouts for later runs. INPUT is the user's dataset.
+//!
+//! A **store** is a place for layouts: a folder, a bucket or memory.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -32,15 +34,17 @@ const WRITING_MEMORY: u64 = 256 << 20;
 /// The settings that say where layouts are written.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct StoreSettings {
+    /// The stores of `--store`. With none, and no work folder, the current folder is used.
     pub(crate) stores: Vec<StoreUrl>,
-    /// A store whose layouts are kept.
+    /// The work folder, if there is one.
     pub(crate) work_dir: Option<StoreUrl>,
-    /// Whether kept layouts are written again.
+    /// Whether layouts that the work folder holds already are written again.
     pub(crate) force: bool,
     /// The most bytes of layouts that may be in the stores at once.
     pub(crate) max_scratch: Option<u64>,
-    /// Byte ranges this close become one request.
+    /// Byte ranges at most this many bytes apart are fetched in one request. `None` is the default.
     pub(crate) merge_gap: Option<u64>,
+    /// How to sign in to cloud stores, such as with `--anonymous`.
     pub(crate) access: Access,
 }
 
@@ -50,8 +54,8 @@ impl StoreSettings {
         self.stores.iter().all(|store| store.path().is_some())
     }
 
-    /// The threads and the folder to work with. Temporary files go to the first local store, since
-    /// that is where the user has room.
+    /// Returns the threads, the memory limit and the temporary folder for writing and reading
+    /// layouts. Temporary files go to the first local store, since that is where the user has room.
     pub(crate) fn workspace(&self, stop: &Stop) -> Result<Workspace> {
         let folder = self
             .work_dir
@@ -59,7 +63,8 @@ impl StoreSettings {
             .chain(&self.stores)
             .find_map(StoreUrl::path)
             .unwrap_or(Path::new("."));
-        // No request is long enough to span a wider gap, and buffers are sized by it.
+        // A merged request is at most `MAX_MERGED_BYTES` long, so a wider gap would merge nothing
+        // more. It would only enlarge the buffers whose size depends on the gap.
         let merge_gap = self
             .merge_gap
             .unwrap_or(DEFAULT_MERGE_GAP)
@@ -74,7 +79,7 @@ impl StoreSettings {
 
 /// What a run does with a store. Each `Option` is filled once the store is claimed.
 pub(super) enum Usage {
-    /// The store of an array that is there already, and is only read.
+    /// The store of an array that is there already and is only read, with that array and its size.
     InPlace(Box<StoredArray>, StoredSize),
     /// A store in which the run has a scratch prefix, which is removed at its end.
     Scratch(Option<Box<Scratch>>),
@@ -87,12 +92,13 @@ pub(crate) struct RunStore {
     pub(crate) url: StoreUrl,
     pub(super) store: Arc<dyn Store>,
     pub(super) usage: Usage,
-    /// The scratch on this machine that holds a bucket's HDF5 files, if they are not sent there.
+    /// The scratch prefix in a local folder that holds the HDF5 files in place of a bucket. `None`
+    /// unless [`Self::keep_hdf5_in`] has been called.
     local_scratch: Option<Scratch>,
 }
 
 impl RunStore {
-    /// INPUT's own store, for `--in-place`.
+    /// Returns INPUT's own store, for `--in-place`. Fails if another flag contradicts `--in-place`.
     pub(crate) fn in_place(
         address: &StoreUrl,
         input: &InputArray,
@@ -128,7 +134,9 @@ impl RunStore {
         }
     }
 
-    /// Opens each store once, and writes nothing yet.
+    /// Opens the work folder and the stores of `settings`, and writes nothing yet. A store that is
+    /// named twice is opened once. Fails if a store lies inside INPUT or is a file, or if the work
+    /// folder is not local.
     pub(crate) fn open_all(
         settings: &StoreSettings,
         input: Option<&InputArray>,
@@ -204,8 +212,10 @@ impl RunStore {
         Some((&*self.store, scratch.key()))
     }
 
-    /// Redirects this scratch store's HDF5 files to a local folder, so that they need no upload.
-    /// `block_bytes` is the size of the blocks that their reader fetches. See [`StandIn`].
+    /// Redirects this scratch store's HDF5 files to a local folder, so that they need no upload to
+    /// the bucket. Each read of such a file also fetches as many bytes from the bucket, and so
+    /// takes the bucket's time: see [`StandIn`]. `block_bytes` is the size of the blocks that the
+    /// reader of HDF5 fetches. Does nothing unless the store has been claimed as scratch.
     pub(crate) fn keep_hdf5_in(&mut self, folder: &Path, block_bytes: u64) -> Result<()> {
         let Usage::Scratch(Some(scratch)) = &self.usage else {
             return Ok(());
@@ -236,12 +246,14 @@ impl RunStore {
     /// The bytes and the files that still fit in the store, if that is known.
     pub(crate) fn room(&self) -> Option<(u64, u64)> {
         match self.url.kind() {
+            // A store in memory may fill three quarters of the memory, with any number of objects.
             StoreKind::Memory => host::memory().map(|memory| (memory / 4 * 3, u64::MAX)),
             _ => host::free_space(&self.store.path("")?),
         }
     }
 
-    /// Takes a part of the store for this run, which also shows that it can be written to.
+    /// Creates the scratch prefix, or locks the work folder, which also shows that the store can be
+    /// written to. If the store is the current folder, the user is told so.
     pub(super) fn claim(
         &mut self,
         run_id: &str,

@@ -9,6 +9,8 @@
 //! The **source** holds the values from which every layout is written. A **job** is a workload's
 //! list of selections, with the arithmetic to do on them. The **oracle** is the code that computes
 //! what readers must return. A **position** counts within a selection, not within the array.
+//!
+//! A **row** here is a run of selected values along any one axis.
 
 use std::ops::Range;
 
@@ -22,33 +24,42 @@ use rayon::iter::{IndexedParallelIterator, IntoParallelRefMutIterator, ParallelI
 use super::tally::{Row, Tally};
 use crate::Result;
 
-/// The most values in a dense row, which bounds the memory and the time between looks at `Stop`.
+/// The most values in one row of a dense source. It bounds the buffers' memory, and the time until
+/// a request to stop is noticed. Tests use a small number, so that their small arrays are split
+/// too.
 const ROW_VALUES: u64 = if cfg!(test) { 16 } else { 1 << 13 };
 
-/// One selection of one tally.
+/// One selection, with the tally that is to get its values.
 #[derive(Clone, Copy)]
 struct Step<'a> {
     /// The index of the tally.
     tally: usize,
     /// The index of the selection among the tally's.
-    place: usize,
+    index_in_job: usize,
     selection: &'a Selection,
 }
 
-/// Shows each tally the values of its own list of selections.
+/// Reads the selected values from the source, and adds them to the tallies. `selections[i]` lists
+/// the selections of `tallies[i]`.
 pub(super) fn walk(
     source: &ValueSource,
     selections: &[&[Selection]],
     tallies: &mut [Tally],
     workspace: &Workspace,
 ) -> Result<()> {
-    let all = selections.iter().enumerate().flat_map(|(tally, own)| {
-        own.iter().enumerate().map(move |(place, selection)| Step {
-            tally,
-            place,
-            selection,
-        })
-    });
+    let all = selections
+        .iter()
+        .enumerate()
+        .flat_map(|(tally, job_selections)| {
+            job_selections
+                .iter()
+                .enumerate()
+                .map(move |(index_in_job, selection)| Step {
+                    tally,
+                    index_in_job,
+                    selection,
+                })
+        });
     let steps: Vec<Step> = all
         .filter(|step| volume(&step.selection.shape()) > 0)
         .collect();
@@ -60,17 +71,18 @@ pub(super) fn walk(
     }
 }
 
-/// Calls `show` for each step. The tallies work side by side.
+/// Calls `show` for each step, with the step's tally. Different tallies run in parallel, and the
+/// steps of one tally run in order.
 fn each_step(
     steps: &[Step],
     tallies: &mut [Tally],
     workspace: &Workspace,
     show: &(dyn Fn(&mut Tally, Step) -> Result<()> + Sync),
 ) -> Result<()> {
-    let show_own = |(place, tally): (usize, &mut Tally)| {
+    let show_own = |(tally_index, tally): (usize, &mut Tally)| {
         steps
             .iter()
-            .filter(|step| step.tally == place)
+            .filter(|step| step.tally == tally_index)
             .try_for_each(|&step| show(tally, step))
     };
     match steps {
@@ -84,12 +96,15 @@ fn each_step(
 /// Buffers for the values of a row, which are reused from row to row.
 #[derive(Default)]
 struct RowBuffers {
+    /// The values as float64.
     values: Vec<f64>,
+    /// Each value's bits as they are stored, padded with zeros.
     bits: Vec<u64>,
 }
 
 impl RowBuffers {
-    /// Takes the values at these indices of `bytes`.
+    /// Replaces the buffers' content with some of the values in `bytes`, which are of type `dtype`.
+    /// `places` are the indices of those values, counted in values and not in bytes.
     fn fill(&mut self, dtype: Dtype, bytes: &[u8], places: &[usize]) {
         self.values.clear();
         self.bits.clear();
@@ -124,7 +139,9 @@ fn walk_dense(
             tally_slab(tally, step, &slab, dtype, workspace)
         })
     };
+    // How many read units a box touches, which is what reading it costs.
     let unit_count = |region: &Region| Selection::from(&region[..]).cell_count(&read_unit);
+    // The smallest box around what a step selects within a region, or `None` if that is nothing.
     let bounds = |step: &Step, region: &Region| {
         step.selection
             .within(region)
@@ -139,14 +156,17 @@ fn walk_dense(
                 .iter()
                 .filter_map(|step| Some((step, bounds(step, &region)?)))
         };
-        // Small selections are read each on its own. Otherwise one read serves them all.
-        if boxes().fold(0, |sum: u64, (_, own)| sum.saturating_add(unit_count(&own)))
-            < unit_count(&region)
+        // If the steps' boxes together cost less than the region, each step is read on its own.
+        // Otherwise one read of the region serves all steps, once halving has made the region small
+        // enough to be one slab.
+        if boxes().fold(0, |sum: u64, (_, step_box)| {
+            sum.saturating_add(unit_count(&step_box))
+        }) < unit_count(&region)
             || steps.len() == 1
         {
-            for (&step, own) in boxes() {
+            for (&step, step_box) in boxes() {
                 let mut parts =
-                    slabs(&own, &read_unit, dtype).filter_map(|slab| bounds(&step, &slab));
+                    slabs(&step_box, &read_unit, dtype).filter_map(|slab| bounds(&step, &slab));
                 parts.try_for_each(|part| read_and_tally(part, &[step]))?;
             }
         } else if let Some(halves) = halves(&region, &read_unit)
@@ -160,7 +180,8 @@ fn walk_dense(
     Ok(())
 }
 
-/// Cuts a box between two read units, on the first axis that has several.
+/// Cuts a box in two at a border between read units, on the first axis along which the box spans
+/// several. Returns `None` if the box lies within one read unit.
 fn halves(region: &Region, read_unit: &[u64]) -> Option<[Region; 2]> {
     let read_units = |axis: usize| {
         region[axis].start / read_unit[axis]..region[axis].end.div_ceil(read_unit[axis])
@@ -187,10 +208,13 @@ fn tally_slab(
     };
     let mut lengths = extent(&part);
     let strides = strides(&extent(&slab.region), 1);
+    // Rows run along the last axis that has more than one value. With that axis's length set to 1,
+    // `lengths` counts the rows.
     let axis = (0..lengths.len())
         .rfind(|&axis| lengths[axis] > 1)
         .unwrap_or(0);
     lengths[axis] = 1;
+    // What a position along one axis adds to a value's index in the slab.
     let offset = |axis: usize, position| {
         ((step.selection.0[axis].at(position) - slab.region[axis].start) * strides[axis]) as usize
     };
@@ -217,7 +241,7 @@ fn tally_slab(
             buffers.fill(dtype, &slab.bytes[start * dtype.size()..], &offsets);
             let RowBuffers { values, bits } = &buffers;
             tally.add(&Row {
-                step: step.place,
+                step: step.index_in_job,
                 positions: &positions,
                 axis,
                 along: &along,
@@ -238,36 +262,40 @@ fn walk_sparse(
     workspace: &Workspace,
 ) -> Result<()> {
     let dtype = source.dtype();
+    // The axis that numbers the lines: 0 for CSR, and 1 for CSC. `1 - major` is the other axis.
     let major = source.major();
     let span = |step: &Step| step.selection.0[major].bounds(&(0..step.selection.0[major].count()));
     steps.sort_by_key(|step| span(step).start);
+    // Merge the steps' ranges of lines where they overlap or touch, so that no line is read twice.
     let mut runs: Vec<Range<u64>> = Vec::new();
-    for own in steps.iter().map(span) {
+    for step_lines in steps.iter().map(span) {
         match runs.last_mut() {
-            Some(run) if own.start <= run.end => run.end = run.end.max(own.end),
-            _ => runs.push(own),
+            Some(run) if step_lines.start <= run.end => run.end = run.end.max(step_lines.end),
+            _ => runs.push(step_lines),
         }
     }
     let mut later_steps = steps.into_iter().peekable();
     let mut active_steps = Vec::new();
     for run in runs {
-        each_batch(source, run, &workspace.stop, &mut |first, batch| {
+        each_batch(source, run, &workspace.stop, &mut |first_line, batch| {
             let lines: Vec<(&[u32], &[u8])> = batch.iter(dtype).collect();
-            let batch_lines = first..first + lines.len() as u64;
+            let batch_lines = first_line..first_line + lines.len() as u64;
             active_steps.retain(|step| span(step).end > batch_lines.start);
             active_steps.extend(std::iter::from_fn(|| {
                 later_steps.next_if(|step| span(step).start < batch_lines.end)
             }));
             each_step(&active_steps, tallies, workspace, &|tally, step| {
-                let own = &step.selection.0[major];
+                let picked_lines = &step.selection.0[major];
                 let across = &step.selection.0[1 - major];
                 let bounds = across.bounds(&(0..across.count()));
                 let mut along = Vec::new();
                 let mut places = Vec::new();
                 let mut buffers = RowBuffers::default();
-                for position in own.within(&batch_lines) {
+                for position in picked_lines.within(&batch_lines) {
                     workspace.stop.check()?;
-                    let (indices, data) = lines[(own.at(position) - first) as usize];
+                    let (indices, data) = lines[(picked_lines.at(position) - first_line) as usize];
+                    // A line's indices are sorted, so a binary search finds the stored values that
+                    // lie within the selection's bounds.
                     let [from, to] = [bounds.start, bounds.end]
                         .map(|edge| indices.partition_point(|&index| u64::from(index) < edge));
                     along.clear();
@@ -280,9 +308,10 @@ fn walk_sparse(
                     }
                     buffers.fill(dtype, data, &places);
                     let RowBuffers { values, bits } = &buffers;
+                    // Only the entry for the `major` axis is used.
                     let positions = &[position; 2];
                     tally.add(&Row {
-                        step: step.place,
+                        step: step.index_in_job,
                         positions,
                         axis: 1 - major,
                         along: &along,

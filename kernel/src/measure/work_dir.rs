@@ -1,5 +1,9 @@
-//! `--work-dir`: a folder whose layouts are kept between runs. Each layout has a subfolder that is
-//! named after its data and itself, with a marker file that shows it to be ours.
+//! `--work-dir`: a folder whose layouts are kept between runs, so that a later run need not write
+//! them again.
+//!
+//! Each layout has a subfolder, whose name depends on the layout and on the array's values. A
+//! **marker** file in the subfolder shows that chunkbench wrote it, and says whether the layout is
+//! complete. A subfolder that has files and no marker is never overwritten.
 
 use std::fs::{self, File, TryLockError};
 use std::path::PathBuf;
@@ -22,9 +26,12 @@ use crate::{Error, ErrorKind, Result, Stop};
 /// The file that marks a layout's folder as ours, and says whether the layout is complete.
 const MARKER: &str = "chunkbench-layout.json";
 
-/// The lock on a work folder, which lasts until it is dropped or the process ends.
+/// The lock on a work folder, which lasts until it is dropped or the process ends. The type also
+/// has the functions that name, find and write the folder's layouts, which take no `self`.
 pub(super) struct WorkDir {
+    /// The path of the lock file.
     path: PathBuf,
+    /// The open lock file. Closing it releases the lock.
     _file: File,
 }
 
@@ -36,8 +43,8 @@ impl Drop for WorkDir {
 }
 
 impl WorkDir {
-    /// Locks the folder, after waiting for any other run in it. That run could rewrite what we
-    /// read, and would disturb our times.
+    /// Creates the folder if need be, and locks it. If another run holds the lock, this tells the
+    /// user and waits, since the other run could rewrite what we read, and would disturb our times.
     pub(super) fn lock(
         store: &dyn Store,
         stop: &Stop,
@@ -59,11 +66,12 @@ impl WorkDir {
                     )));
                 }
                 Err(TryLockError::WouldBlock) => {}
-                // The run before us removed this file after we had opened it.
+                // We got the lock, but the run before us removed the file after we had opened it. A
+                // lock on a removed file keeps nobody out, so we try again.
                 Ok(())
                     if file.metadata().ok().as_ref().map(host::FileId::of)
                         != host::FileId::at(&path) => {}
-                // A file system without locks is used without one.
+                // Either we have the lock, or the file system has no locks and is used without one.
                 _ => return Ok(Self { path, _file: file }),
             }
             stop.check()?;
@@ -71,8 +79,9 @@ impl WorkDir {
         }
     }
 
-    /// Returns the name of a layout's subfolder. `data` is a text that identifies the array's
-    /// values.
+    /// Returns the name of a layout's subfolder: up to 80 characters of the layout's description,
+    /// for people to read, and a hash that makes the name unique. `data` is a text that identifies
+    /// the array's values.
     pub(super) fn name(data: &str, layout: &Layout) -> String {
         let words: String = layout
             .to_string()
@@ -83,7 +92,7 @@ impl WorkDir {
         format!("{words}-{:016x}", digest(&format!("{data} {layout}")))
     }
 
-    /// Whether a layout of this name was written to its end.
+    /// Whether the subfolder `name` has a marker that says that its layout is complete.
     pub(super) fn holds(store: &dyn Store, name: &str) -> bool {
         let marker = store.get(&child(name, MARKER)).ok().flatten();
         marker
@@ -115,6 +124,7 @@ impl WorkDir {
                     ));
                 }
                 Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
+                // The kept copy is damaged or has other values, so it is written again below.
                 Err(_) => {}
             }
         }
@@ -127,7 +137,7 @@ impl WorkDir {
             .with_fix("move it, or choose another --work-dir"));
         }
         if let Some(folder) = store.path(name).filter(|folder| !folder.exists()) {
-            // It holds a copy of the user's data.
+            // The subfolder will hold a copy of the user's data, so other users must not read it.
             host::create_private_folder(&folder)
                 .map_err(|error| host::file_error("write", &folder, &error))?;
         }
@@ -140,6 +150,8 @@ impl WorkDir {
             });
             store.put(&marker, format!("{json:#}\n").as_bytes())
         };
+        // The marker comes first, so that a run that is killed leaves a subfolder that is known to
+        // be ours and incomplete.
         let written = write_marker(false)
             .and_then(|()| store.delete(to.key))
             .and_then(|()| rewrite::write(data, array, to, only));

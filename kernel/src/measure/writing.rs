@@ -6,6 +6,9 @@
 //!
 //! A **sample** is one timing. A **scratch copy** is the source in one layout, which we wrote for
 //! this run. The library must write the same layout.
+//!
+//! The library is called the **reader**, as in all other workloads, although here it writes. A
+//! **request** tells it the store, the scratch copy and the job.
 
 use chunkbench_dataset::convention::{DatasetFile, StoredArray};
 use chunkbench_dataset::python::protocol::WriteFiles;
@@ -21,11 +24,13 @@ use super::exact::show_bytes;
 use crate::reader::{Reader, SampleOutcome, SampleRequest};
 use crate::{Error, ErrorKind, Result};
 
-/// How often the values are in memory at once: ours, those that the library gets, those that it
-/// encodes, and those that we read back.
+/// How many copies of the values are in memory at once: ours, the one that the library gets, the
+/// one that it encodes, and the one that we read back.
 const COPIES_IN_MEMORY: u64 = 4;
 
-/// Times a job that writes, checks every value, and removes what was written.
+/// Times a job that writes, checks every value, and removes what was written. The library gets the
+/// values to write through a temporary file in the store. Fails as unsupported if the values do not
+/// fit in memory.
 pub(super) fn sample(
     reader: &mut dyn Reader,
     request: &SampleRequest,
@@ -41,12 +46,13 @@ pub(super) fn sample(
     // The job needs the values that it writes. An append also needs those that are already in the
     // chunks or shards that it adds to.
     let job = request.job;
-    let last = &job.steps[job.steps.len() - 1];
-    let mut region = last.bounds(&last.positions());
+    let last_step = &job.steps[job.steps.len() - 1];
+    let mut region = last_step.bounds(&last_step.positions());
     let shard_or_chunk = copy.layout.shards.as_ref().or(copy.layout.chunks.as_ref());
     if let (&Op::Append { axis }, Some(unit)) = (&job.op, shard_or_chunk) {
-        let first = job.steps[0].0[axis].at(0);
-        region[axis].start = first - first % unit[axis];
+        let first_appended = job.steps[0].0[axis].at(0);
+        // Round down to the start of the shard or chunk.
+        region[axis].start = first_appended - first_appended % unit[axis];
     }
 
     let needed = copy
@@ -78,6 +84,8 @@ pub(super) fn sample(
         target: store.location(&target),
         values: store.location(&values_key),
         shape: extent(&values.region).to_vec(),
+        // The region starts at 0 on every axis but the one that grows, so the largest start is the
+        // start along the growing axis.
         start: values
             .region
             .iter()
@@ -85,7 +93,7 @@ pub(super) fn sample(
             .max()
             .unwrap_or(0),
     };
-    // A run that was killed may have left one in a work folder.
+    // A run that was killed may have left a dataset under this name in `--work-dir`.
     store.delete(&target)?;
     let outcome = store
         .put(&values_key, &values.bytes)
@@ -102,8 +110,9 @@ pub(super) fn sample(
     outcome.and_then(|outcome| removed.map(|()| outcome))
 }
 
-/// Fails unless the written dataset at `key` has the copy's layout, ends where `values` do, and
-/// holds exactly those.
+/// Fails unless the library wrote the right dataset at `key`. The dataset must have the scratch
+/// copy's layout and type, its shape must end where the region of `values` ends, and that region
+/// must hold exactly `values`.
 fn check_written(
     request: &SampleRequest,
     key: &str,

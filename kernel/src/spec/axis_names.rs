@@ -13,10 +13,16 @@ use crate::measured_array::ArrayFacts;
 use crate::reader::ReadChunks;
 
 impl Spec {
-    /// Returns these settings with positions in place of axis names. In shards and read chunks (the
-    /// blocks that one task reads), an axis that was not named gets no length yet. Its length
-    /// follows from each layout's chunks.
+    /// Returns these settings with positions in place of axis names, and without the values that
+    /// turn out to be repeats. It also sets up the chooser, which asks a Python library for `auto`
+    /// chunks.
+    ///
+    /// In `--chunks`, an axis that was not named keeps the chunk length that the array has now, if
+    /// it has chunks. In shards and read chunks (the blocks that one task reads), such an axis gets
+    /// no length yet, since its length follows from each layout's chunks.
     pub(crate) fn by_position(&self, array: &ArrayFacts) -> Result<Self> {
+        // Resolves all values of one flag. `unnamed` has the lengths for the axes that are not
+        // named.
         let resolve_all = |shapes: &[Option<Shape>], flag: &str, unnamed: Option<&[u64]>| {
             let resolve = |shape: &Shape| {
                 let shape = shape
@@ -40,8 +46,8 @@ impl Spec {
             }
         }
         spec.reading.read_chunks = without_repeats(spec.reading.read_chunks);
-        // The chooser asks a Python library for its `auto` chunks. It is launched as the readers
-        // are, so that it shares any environment that we build for them.
+        // The chooser's Python is launched with the same settings as the Python that is timed, so
+        // that both share any environment that we build.
         let stores = if self.stores.stores.is_empty() {
             vec![".".into()]
         } else {

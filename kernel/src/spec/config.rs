@@ -1,4 +1,8 @@
-//! Config files: the flags as TOML keys, and a table for each Python environment.
+//! Reads a config file into a spec, which holds the settings of one command.
+//!
+//! The file is TOML, and its keys are the names of the flags: `chunks = ["256x1024"]` means
+//! `--chunks 256x1024`. A table such as `[python.old]` describes a **Python environment** to read
+//! with, by the path of an interpreter or by requirements to install.
 
 use chunkbench_dataset::python::Environment;
 use chunkbench_dataset::python::EnvironmentSource;
@@ -8,7 +12,7 @@ use toml::de::{DeString, DeTable, DeValue};
 use super::{Arity, Setting, Spec};
 use crate::{Error, Result};
 
-/// Sets the settings in a config file's text. An error names the line.
+/// Parses a config file's text, and sets each of its settings in `spec`. An error names the line.
 pub(super) fn apply(spec: &mut Spec, text: &str) -> Result<()> {
     let line_at = |offset: usize| {
         format!(
@@ -27,11 +31,13 @@ pub(super) fn apply(spec: &mut Spec, text: &str) -> Result<()> {
                 "write TOML, with text in straight quotes: chunks = [\"256x1024\", \"1024x1024\"]",
             )
     })?;
-    // A file that was cut short would otherwise run the default grid as if it were the user's.
+    // An empty file may have been cut short. If it were accepted, the default layouts would be
+    // timed as if the user had asked for them.
     if table.get_ref().is_empty() {
         return Err(Error::invalid("it holds no setting")
             .with_fix("add a line such as chunks = [\"256x1024\"]"));
     }
+    // Go through the keys in the order of the file.
     let mut entries: Vec<_> = table.get_ref().iter().collect();
     entries.sort_by_key(|(key, _)| key.span().start);
     let mut seen = Vec::new();
@@ -45,6 +51,8 @@ pub(super) fn apply(spec: &mut Spec, text: &str) -> Result<()> {
             ));
         }
         seen.push(setting.name);
+        // A key from the Dask chunk grid script, such as `on-disk-chunks`, selects that script's
+        // defaults.
         spec.layouts.uses_script_flag |= super::table::is_script_flag(key.get_ref());
         if let ("python", DeValue::Table(table)) = (setting.name, value.get_ref()) {
             let mut named: Vec<_> = table.iter().collect();
@@ -72,6 +80,8 @@ pub(super) fn apply(spec: &mut Spec, text: &str) -> Result<()> {
 /// example, `chunks = [[5, -1], "2x2"]` gives `5x-1` and `2x2`.
 fn flag_values(setting: &Setting, value: &DeValue) -> Result<Vec<String>> {
     let is_shape = setting.value == "SHAPE";
+    // `setting.value` is what the help calls a value. These kinds are names, paths and other text,
+    // which must be in quotes.
     let takes_numbers = ![
         "INPUT",
         "PATH",
@@ -84,6 +94,7 @@ fn flag_values(setting: &Setting, value: &DeValue) -> Result<Vec<String>> {
         "NAME=PATH",
     ]
     .contains(&setting.value);
+    // One TOML value as one word, or `None` if the setting cannot take a value of that type.
     let word = |value: &DeValue| match value {
         DeValue::Boolean(on) if setting.arity == Arity::Switch => Some(on.to_string()),
         _ if setting.arity == Arity::Switch => None,

@@ -3,6 +3,10 @@
 //! A **spec** holds the settings of one command, from its flags and its config file. `tune`
 //! searches for the best layout within a **budget** of time, while `run` times a **grid**: every
 //! combination of the settings. A **recording** is a file of the reads that a user's program made.
+//!
+//! OUTPUT is where `--apply` writes the user's dataset in the best layout. A **candidate** is a
+//! layout that `tune` tries. A **link** is a simulated network between the reader and the store,
+//! such as `--network cloud`.
 
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::units::GIB;
@@ -13,6 +17,7 @@ use super::{Goal, Spec};
 use crate::recording::InputReads;
 use crate::{Error, Result};
 
+/// The default of `--budget`, in seconds.
 const DEFAULT_BUDGET_S: f64 = 60.0;
 /// The budget with `--quick`.
 const QUICK_BUDGET_S: f64 = 2.0;
@@ -34,19 +39,24 @@ impl Spec {
         self.stores.max_scratch.unwrap_or(DEFAULT_SCRATCH)
     }
 
-    /// Returns the settings with `tune`'s defaults filled in. Recordings are taken out of the
-    /// workloads, and their reads of the user's dataset are returned separately.
+    /// Checks the settings, and returns them with `tune`'s defaults filled in. Recordings are taken
+    /// out of the workloads, and their reads of the user's dataset are returned separately, or
+    /// `None` if there is no recording.
     pub(crate) fn resolved_for_tune(&self) -> Result<(Self, Option<InputReads>)> {
         self.check_for_tune()?;
         let (mut spec, recorded) = self.without_recordings()?;
-        // Candidates are written in part and are of no use to a later run, so none is kept.
+        // Candidates are only partly written, and so of no use to a later run. `--work-dir`
+        // therefore keeps nothing here. Without `--store`, the candidates are written in that
+        // folder, or else beside OUTPUT.
         let work_dir = spec.stores.work_dir.take();
         if spec.stores.stores.is_empty() {
             let beside_output = spec.tuning.apply.as_ref().map(|output| output.split().0);
             spec.stores.stores.extend(work_dir.or(beside_output));
         }
+        // A cost is computed from requests, so they must be counted.
         spec.reading.python.count_requests |= spec.tuning.goal == Some(Goal::Cost);
-        // Behind a simulated link, this machine's page cache says nothing about the real store.
+        // With a link in front of a local store, the local disk only stands for a remote store. Its
+        // speed should not count, so the page cache is warm unless `--cache` says otherwise.
         let is_simulated = spec.reading.links.iter().any(Option::is_some)
             && !spec.stores.stores.iter().any(StoreUrl::is_remote);
         if spec.reading.caches.is_empty() && is_simulated {
@@ -55,7 +65,8 @@ impl Spec {
         Ok((spec, recorded))
     }
 
-    /// Refuses the settings that make sense only for a grid.
+    /// Refuses what `tune` cannot do: several values of a flag that is not about the layout,
+    /// `--in-place`, `--base`, a `call` workload, and writes anywhere but on a local disk.
     fn check_for_tune(&self) -> Result<()> {
         let reading = &self.reading;
         let value_counts = [

@@ -3,6 +3,11 @@
 //! INPUT is the user's dataset, and OUTPUT is its copy in a new layout. A **round** times
 //! everything that is compared once. A **regression gate** checks whether anything is slower than a
 //! baseline.
+//!
+//! A **spec** holds the settings of one command. `run` times every combination of the given
+//! settings, and `tune` searches for the best layout. The **baseline** is what the others are
+//! compared with, such as `--base python=old`. The **kernel** is this crate, which the command line
+//! calls.
 
 mod axis_names;
 mod config;
@@ -59,11 +64,17 @@ enum_of_words! {
 #[derive(Clone, Debug, Default)]
 pub struct Spec {
     // Each layer of the kernel gets only its own part.
+    /// Which array is measured, or how it is generated.
     pub(crate) data: DataSettings,
+    /// The formats, chunks, shards and codecs to try.
     pub(crate) layouts: LayoutSettings,
+    /// Where the layouts are written.
     pub(crate) stores: StoreSettings,
+    /// The libraries that read, and the conditions under which they do.
     pub(crate) reading: ReadingSettings,
+    /// The patterns of reads that are timed.
     pub(crate) workloads: WorkloadSettings,
+    /// What only describes the run in its result, such as its label.
     pub(crate) record: RecordSettings,
     pub(crate) run: RunSettings,
     pub(crate) tuning: TuneSettings,
@@ -82,17 +93,18 @@ pub struct RunSettings {
     pub repeats: Option<u64>,
     /// Whether to run one round on tiny data, and save nothing.
     pub quick: bool,
-    /// Where the command saves the result. The kernel only keeps that out of INPUT.
+    /// The file in which the command line saves the result. The kernel does not write the file, and
+    /// only checks that it lies outside INPUT.
     pub output: Option<String>,
     /// Whether the run is added to the result in `output`.
     pub append: bool,
     /// Whether every table is printed.
     pub print_all: bool,
-    /// Whether only the plan is printed.
+    /// Whether to print what would be measured, and measure nothing.
     pub dry_run: bool,
 }
 
-/// The settings that only `tune` has. A `None` was not given.
+/// The settings that only `tune` has. `None` means that the flag was not given.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct TuneSettings {
     /// The seconds that the search may take.
@@ -101,12 +113,14 @@ pub(crate) struct TuneSettings {
     pub(crate) max_objects: Option<u64>,
     /// The most bytes that the recommended layout may take in its store.
     pub(crate) max_size: Option<u64>,
+    /// The most bytes of memory that reading the recommended layout, or writing OUTPUT, may take.
     pub(crate) max_memory: Option<u64>,
     pub(crate) emit: Option<Emit>,
     pub(crate) goal: Option<Goal>,
     /// Where INPUT is written in the recommended layout.
     pub(crate) apply: Option<StoreUrl>,
-    /// Whether the user's program may run again, whatever it writes.
+    /// Whether `tune` may run the user's program again to time it on OUTPUT, even if the program
+    /// writes files.
     pub(crate) rerun: bool,
 }
 
@@ -119,6 +133,8 @@ impl Spec {
         values: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<&mut Self> {
         let setting = Setting::find(name)?;
+        // A flag from the Dask chunk grid script, such as `--on-disk-chunks`, selects that script's
+        // defaults.
         self.layouts.uses_script_flag |= table::is_script_flag(name);
         let values: Vec<String> = values
             .into_iter()
@@ -152,7 +168,8 @@ impl Spec {
         self.stop.clone()
     }
 
-    /// The values that a setting was given, as text.
+    /// Returns the values that the user gave for a setting, as text. It is empty if none were
+    /// given.
     pub(crate) fn given(&self, name: &str) -> &[String] {
         self.given
             .iter()
@@ -188,7 +205,8 @@ impl Spec {
         }
     }
 
-    /// The path of the first Python environment, unless there is none or uv builds it.
+    /// Returns the path of the first interpreter of `--python`. Returns `None` if none was given,
+    /// or if the first environment is a list of requirements that uv has to install.
     pub(crate) fn python_path(&self) -> Option<String> {
         match &self.reading.environments.first()?.origin {
             EnvironmentSource::Path(path) => Some(

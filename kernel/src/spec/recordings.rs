@@ -32,15 +32,16 @@ impl Spec {
         Ok(found)
     }
 
-    /// Those of a recording's reads that are of INPUT.
+    /// Picks the reads of INPUT out of a recording, which may also hold reads of other datasets.
     fn reads_in(&self, recording: &Recording) -> Result<InputReads> {
         let located = |input: &StoreUrl| {
             let path = self.workloads.files.locate(input.as_str());
             StoreUrl::of_dataset(&path.to_string_lossy())
         };
-        // With --concat, the files lie inside INPUT, but their names are no part of an array's
-        // path. No dataset has the address "\0", so `InputReads::of` then goes by the arrays' own
-        // paths.
+        // `InputReads::of` finds an array's path by taking INPUT's address off the front of the
+        // recorded address. With `--concat`, INPUT is a folder of files, so a file's name would end
+        // up in the path. We pass the address "\0" instead, which no dataset has, and
+        // `InputReads::of` then goes by the arrays' own paths.
         let input = if self.data.concat.is_some() {
             Some("\0".into())
         } else {
@@ -58,7 +59,8 @@ impl Spec {
         Ok(())
     }
 
-    /// The settings for `run`, which replays each recording's exact reads of one array.
+    /// Returns the settings for `run`, which replays each recording's exact reads of one array. If
+    /// the flags name no INPUT or no array, those are taken from the recording.
     pub(crate) fn with_recordings_replayed(&self) -> Result<Self> {
         let mut spec = self.clone();
         for (file, _, recording) in self.recordings()? {
@@ -88,7 +90,8 @@ impl Spec {
     }
 
     /// Takes the recordings out of the workloads, for `tune`. Returns the remaining settings, and
-    /// the reads of all recordings as those of one program.
+    /// the reads of all recordings as those of one program, or `None` if there is no recording. If
+    /// the flags name no INPUT, it is taken from the recordings.
     pub(super) fn without_recordings(&self) -> Result<(Self, Option<InputReads>)> {
         let mut spec = self.clone();
         let mut joined: Option<Recording> = None;
@@ -107,14 +110,17 @@ impl Spec {
         Ok((spec, Some(reads)))
     }
 
-    /// The settings with a recording that `tune` has just made among the workloads. Both it and
-    /// `python` are added as flags, so that the result says how to repeat the search.
+    /// Returns these settings with one more workload: the recording at `path`, which `tune` has
+    /// just made of the user's program. `python` is the interpreter that ran the program, and is
+    /// used for reading unless `--python` was given. Both are added as flags, so that the result
+    /// says how to repeat the search.
     pub(crate) fn with_own_recording(&self, path: &Path, python: &str) -> Result<Self> {
         let mut spec = self.clone();
         let trace = format!("trace:{}@1", path.display());
         spec.set("workloads", self.given("workloads").iter().chain([&trace]))?;
-        // This Python can be trusted, since the user's own command has just started it. One that
-        // a recording's file names could come from anyone.
+        // This interpreter can be trusted, since the user's own command has just started it. An
+        // interpreter that is only named in a recording's file is not trusted, since the file could
+        // come from anyone.
         if self.reading.environments.is_empty() && Path::new(python).is_file() {
             spec.set("python", [format!("program={python}")])?;
         }

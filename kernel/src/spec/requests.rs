@@ -4,6 +4,8 @@
 //! are for `apply` and `verify`.
 //!
 //! INPUT is the user's dataset, which `apply` rewrites and `verify` compares with a copy.
+//!
+//! A **request** is a struct with all that one such command needs, and has nothing to do with HTTP.
 
 use std::path::Path;
 
@@ -17,7 +19,9 @@ use crate::{Error, Result};
 
 #[doc(hidden)]
 impl Spec {
-    /// Where INPUT is, if there is one.
+    /// Returns what is needed to open INPUT: its path or URL, the axis of `--concat`, and how to
+    /// sign in. Returns `None` if no INPUT was given. The URL keeps any secrets, so it must not be
+    /// shown.
     pub fn input_address(&self) -> Option<DatasetAddress> {
         let url = self
             .workloads

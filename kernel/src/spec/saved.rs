@@ -6,6 +6,10 @@
 //! a case.
 //!
 //! OUTPUT is the copy of the user's dataset, INPUT, that `apply` writes in a new layout.
+//!
+//! A **result** is the JSON file that `run` or `tune` saved. A **reader** is the library whose
+//! reads are timed, such as h5py. A reader script, a Python interpreter and a Dask cluster all run
+//! code, which is why they come only from the user's flags.
 
 use chunkbench_dataset::apply::ApplyRequest;
 use chunkbench_model::record::{Case, Run};
@@ -29,7 +33,8 @@ const SAVED_AS_TEXT: [&str; 8] = [
     "price-gb",
 ];
 
-/// The values that a result holds for a setting.
+/// Returns the values that a result holds for a setting, as they would follow its flag. The list is
+/// empty if the result lacks the setting.
 pub(crate) fn saved_values(run: &Run, name: &str) -> Vec<String> {
     match run.spec.get(name) {
         None => Vec::new(),
@@ -72,7 +77,10 @@ impl Spec {
         spec.workloads.params = run.params.clone();
         spec.workloads.files = flags.workloads.files.clone();
 
+        // The first case gives the conditions of reading.
         let case = cases[0];
+        // Checks a saved count, and turns it into a flag's list of values, which is empty for
+        // `None`.
         let threads = |number: Option<u64>| match number {
             Some(number) if !(1..=MAX_THREADS).contains(&number) => Err(Error::invalid(format!(
                 "the result asks for {number} threads or requests at once"
@@ -86,6 +94,7 @@ impl Spec {
         if !case.cache.is_empty() {
             reading.caches = vec![case.cache.parse()?];
         }
+        // The number of requests in flight is taken over only if the whole run had one such number.
         if saved_values(run, "in-flight").len() == 1 {
             reading.in_flight = threads(case.in_flight)?;
         }
@@ -93,12 +102,16 @@ impl Spec {
         reading.threads_per_worker = threads(case.threads_per_worker)?;
 
         reading.environments.clone_from(&flags.reading.environments);
+        // Only the scheduler `threads` is taken from the result, since any other is a cluster's
+        // address.
         let saved_scheduler = saved_values(run, "scheduler")
             .into_iter()
             .find(|name| name == DASK_THREADS);
         reading.python.scheduler = flags.reading.python.scheduler.clone().or(saved_scheduler);
         reading.readers.clone_from(&flags.reading.readers);
-        // Where `tune` timed each format in its usual library, no reader is named here either.
+        // `tune` may have timed each format with its usual library, such as h5py for HDF5 and
+        // zarr-python for Zarr. Such a result has advice, and a reader as its baseline. The reader
+        // is then left unset, so that each format gets its usual library again.
         let has_reader_per_format = run.baseline.starts_with("reader=") && run.advice.is_some();
         if reading.readers.is_empty() && !has_reader_per_format {
             let reader = reader::parse(&case.reader)?;

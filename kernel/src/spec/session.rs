@@ -6,6 +6,9 @@
 //!
 //! INPUT is the user's dataset. A **plan** lists the layouts and the reads to time. A dataset's
 //! **main array** is the one that is used when the user names none.
+//!
+//! A **reader** is the library whose reads are timed, such as h5py. A **workspace** holds the
+//! threads, the temporary folder and the stop signal to work with.
 
 use std::sync::Arc;
 
@@ -28,7 +31,7 @@ use crate::measured_array::{MeasuredArray, Sampling};
 use crate::plan::{Plan, PlanSettings};
 use crate::reader::ReaderContext;
 
-/// Finds a dataset's files. An error calls it `name`.
+/// Opens the dataset at `address`. An error begins with `name`, less any secrets in it.
 fn open_dataset(
     address: &DatasetAddress,
     name: &StoreUrl,
@@ -88,7 +91,9 @@ impl Spec {
         }
     }
 
-    /// The settings for cutting a large array down to a sample.
+    /// Returns the settings for cutting a large array down to the piece that is timed (`--sample`).
+    /// `workloads` come with their weights. `dry` is for `--dry-run`, which estimates what would
+    /// take long to count.
     pub(crate) fn for_sampling<'a>(
         &'a self,
         workloads: &'a [(Workload, f64)],
@@ -107,7 +112,8 @@ impl Spec {
         }
     }
 
-    /// Opens the stores, and writes nothing yet.
+    /// Opens the stores in which layouts are timed, and writes nothing yet. With `--in-place`, that
+    /// is INPUT's own store. Also fails if the result file (`--output`) would lie inside INPUT.
     pub(crate) fn open_stores(&self, array: &MeasuredArray) -> Result<Vec<RunStore>> {
         if let (Some(output), Some(input)) = (&self.run.output, &array.input) {
             input
@@ -163,10 +169,11 @@ impl Spec {
         Session::new(plan, record, layouts, readers, on_event)
     }
 
-    /// Saves the settings in `run`, without secrets. For a setting that was not given and that a
-    /// run can vary, such as `--chunks`, it saves the values that were measured.
+    /// Saves the settings in the result `run`, without secrets. For a setting that was not given
+    /// and that a run can vary, such as `--chunks`, it saves the values that were measured.
     pub(crate) fn record_in(&self, run: &mut Run) {
         for setting in SETTINGS {
+            // An axis is a setting whose value can differ from one timing of a run to another.
             let axis = setting
                 .name
                 .parse::<Axis>()
@@ -184,7 +191,8 @@ impl Spec {
                 run.spec.insert(setting.name.into(), value);
             }
         }
-        // A recording may have chosen the scheduler, which no case names.
+        // Dask's scheduler may have been taken from a recording of the user's program and not from
+        // a flag, in which case the loop above has missed it.
         if let Some(scheduler) = &self.reading.python.scheduler {
             run.spec
                 .insert("scheduler".into(), without_secrets(scheduler).into());

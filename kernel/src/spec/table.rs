@@ -22,6 +22,7 @@ use super::values::{
 use super::{Emit, Goal, Spec};
 use crate::{Error, Result, reader};
 
+/// The most rounds that `--repeats` may ask for.
 const MAX_REPEATS: u64 = 100_000;
 
 /// The flags that only the Dask chunk grid script has. With one of them, a grid gets that script's
@@ -42,13 +43,13 @@ pub(super) fn is_script_flag(name: &str) -> bool {
 /// How many values a setting takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arity {
-    /// None: it is on or off.
+    /// No value: the setting is on or off, as with `--quick`.
     Switch,
-    /// One.
+    /// Exactly one value, as with `--seed 1`.
     One,
-    /// One each time that its flag is given.
+    /// One value each time that the flag is given, as with `--array a --array b`.
     Repeated,
-    /// Any number: it is an axis of the grid.
+    /// Any number of values, each of which the grid tries, as with `--chunks 10x10 20x20`.
     Many,
 }
 
@@ -63,9 +64,9 @@ pub struct Setting {
     pub aliases: &'static [&'static str],
     /// How many values it takes.
     pub arity: Arity,
-    /// What the help calls a value.
+    /// What the help calls a value, such as `SHAPE`. It is empty for a switch.
     pub value: &'static str,
-    /// What it does. `{codecs}`, `{readers}` and `{stores}` stand for the lists of those.
+    /// The help text. `{codecs}`, `{readers}` and `{stores}` stand for lists of examples.
     help: &'static str,
     /// Parses values into the field of a spec.
     parse: fn(&mut Spec, &[String]) -> Result<()>,
@@ -110,7 +111,8 @@ impl Setting {
         matches!(self.arity, Arity::Repeated | Arity::Many)
     }
 
-    /// Parses the values, and puts them into the setting's field of `spec`.
+    /// Parses the values, and puts them into the setting's field of `spec`. Also fails if their
+    /// number is wrong, or if two Python environments of `spec` now have the same name.
     pub(super) fn apply(&self, spec: &mut Spec, values: &[String]) -> Result<()> {
         if values.is_empty() || (!self.takes_several() && values.len() > 1) {
             let wanted = if self.takes_several() {
@@ -122,8 +124,9 @@ impl Setting {
                 .with_fix(format!("give it {wanted}")));
         }
         (self.parse)(spec, values).map_err(|error| {
-            // A parser's error may quote a piece of a URL. That piece would no longer look like a
-            // URL, so its secrets would not be hidden.
+            // A flag with several values swallows an INPUT that follows it, and INPUT may be a URL
+            // with a secret. The parser's error might quote a piece of the URL, which would no
+            // longer be recognised as a URL and have its secret hidden. So the error is replaced.
             let takes_a_url = ["input", "store", "apply"].contains(&self.name);
             if !takes_a_url && values.iter().any(|value| StoreUrl::may_be_secret(value)) {
                 return Error::invalid("a URL is among its values")
@@ -135,7 +138,12 @@ impl Setting {
     }
 }
 
-/// One row of [`SETTINGS`]: `section name [aliases] arity VALUE => field = parser, "help"`.
+/// Builds [`SETTINGS`] from rows that are grouped under the help's headings. A row reads
+/// `"name" | "alias" Arity "VALUE" => field = parser, "help";`.
+///
+/// `field` is the path of a field in [`Spec`], and `parser` turns one value's text into its type.
+/// The `@parse` rules make the function that fills the field: with a list for `Many` and
+/// `Repeated`, and otherwise with the one value.
 #[rustfmt::skip]
 macro_rules! settings {
     ($($section:literal { $($name:literal $(| $alias:literal)* $arity:ident $value:literal

@@ -2,6 +2,8 @@
 //! flag.
 //!
 //! INPUT is the user's dataset, and OUTPUT is its copy in a new layout.
+//!
+//! Most parsers first call `squeeze`, which drops spaces and turns the text to lower case.
 
 use std::collections::HashSet;
 use std::str::FromStr;
@@ -22,7 +24,7 @@ use crate::{Error, Result};
 /// The most threads, workers or requests in flight.
 pub(super) const MAX_THREADS: u64 = 1024;
 
-/// The address of INPUT or OUTPUT.
+/// Parses the address of INPUT or OUTPUT: a path or a URL.
 pub(super) fn dataset(address: &str) -> Result<StoreUrl> {
     text(address).map(|address| StoreUrl::of_dataset(&address))
 }
@@ -47,7 +49,7 @@ pub(super) fn label(text: &str) -> Result<String> {
     any_text(&without_secrets(text))
 }
 
-/// Parses each value, and drops repeats.
+/// Parses each value of a flag that takes several, and drops repeats. Fails on more than 1,000.
 pub(super) fn each<T: PartialEq>(
     values: &[String],
     parse: impl Fn(&str) -> Result<T>,
@@ -129,6 +131,7 @@ pub(super) fn integer(text: &str, least: u64, most: u64) -> Result<u64> {
         .ok()
         .filter(|n| (least..=most).contains(n))
         .ok_or_else(|| {
+            // A limit this large only keeps the number in range, and is not worth telling the user.
             let range = if most > 1 << 60 {
                 format!("of at least {least}")
             } else {
@@ -171,7 +174,7 @@ pub(super) fn density(text: &str) -> Result<f64> {
     )
 }
 
-/// Parses a price in dollars.
+/// Parses a price in dollars, with or without `$`, from 0 to below a billion.
 pub(super) fn price(text: &str) -> Result<f64> {
     real(
         text.trim_start_matches('$'),
@@ -205,7 +208,7 @@ pub(super) fn size_or_none(text: &str) -> Result<u64> {
     }
 }
 
-/// A limit in bytes, 0 for no limit, or `None` for `auto`.
+/// Parses `--memory-limit` into bytes. `none` means no limit and gives 0, and `auto` gives `None`.
 pub(super) fn memory_limit(text: &str) -> Result<Option<u64>> {
     match squeeze(text).as_str() {
         "auto" => Ok(None),
@@ -256,7 +259,7 @@ pub(super) fn sparse_chunks(text: &str) -> Result<Option<u64>> {
     }
 }
 
-/// HDF5's page size, or `None` for no pages.
+/// Parses HDF5's page size, from 512 bytes to 1 GiB. `none` means no pages, and gives `None`.
 pub(super) fn page(text: &str) -> Result<Option<u64>> {
     if squeeze(text) == "none" {
         return Ok(None);
@@ -281,7 +284,8 @@ pub(super) fn environment(value: &str) -> Result<Environment> {
     })
 }
 
-/// Fails if two interpreters have one name, since their times would be reported as one's.
+/// Fails if two Python environments have the same name. Reports tell environments apart by name, so
+/// the times of the two would be mixed.
 pub(super) fn check_environment_names(environments: &[Environment]) -> Result<()> {
     let mut names = HashSet::new();
     environments

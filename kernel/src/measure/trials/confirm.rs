@@ -10,6 +10,12 @@
 //! A **sample** is one timing. A workload is timed **whole** if it is not cut into parts.
 //! **Screening** is the quick timing that picked these trials. The **budget** is the time limit of
 //! the whole search.
+//!
+//! The **gain** is how many times faster the recommended layout is than the one that the user has.
+//! A trial's **share** is the seconds that it may spend. A **workload** is a pattern of reads, such
+//! as `sum_axis0`. **Read chunks** are the blocks that one task of a reader reads. To **check** a
+//! workload is to compare the values that it reads with the right ones. Names that end in `_s` are
+//! seconds.
 
 use chunkbench_model::random::Random;
 use chunkbench_model::record::Phase;
@@ -20,23 +26,28 @@ use super::trial::{Trial, TrialBudget, fair_shares};
 use crate::Result;
 use crate::measure::rounds::{Schedule, run_rounds};
 
-/// Each trial reserves time for the rounds that fit in this many seconds, but for one to three of
-/// them. So few suffice, since a few timings of a whole workload say more than many of its parts.
+/// Each trial reserves time for as many rounds as fit in this many seconds, but for at least one
+/// round and at most three. So few suffice, since a few timings of a whole workload say more than
+/// many timings of its parts.
 const RESERVED_ROUNDS_S: f64 = 2.0;
-/// The rounds end after this many, if no time has more noise than [`LOW_NOISE`].
+/// Confirming ends early once every trial has had this many rounds, provided that every time's
+/// noise is below [`LOW_NOISE`].
 const ENOUGH_ROUNDS: u64 = 20;
 /// The relative error below which a time is precise enough, as a natural logarithm: about 4%.
 const LOW_NOISE: f64 = 0.04;
+/// The most rounds, however noisy the times are, unless `--repeats` sets the number.
 const MAX_ROUNDS: u64 = 80;
 /// The fraction of the time that is shared out. The rest is for steps that take longer than
 /// expected.
 const PLANNED_FRACTION: f64 = 0.85;
-/// A trial that cannot be timed whole is still written whole, if that takes at most this fraction
-/// of its time.
+/// If a trial's workloads cannot be timed whole, all of its layout is still written as long as
+/// writing takes at most this fraction of the trial's share.
 const WRITING_FRACTION: f64 = 0.3;
-/// A sample of both parts takes this many times as long as the large part alone.
+/// A sample of both parts takes this many times as long as the large part alone, since the small
+/// part is a third of the large one.
 const WITH_SMALL_PART: f64 = 4.0 / 3.0;
-/// A trial's first round may end this long after the deadline.
+/// A trial's first round may end this many seconds after the deadline, so that the trial gets at
+/// least one confirming sample.
 const GRACE_S: f64 = 1.0;
 
 /// The seconds to reserve for the rounds of a trial whose round takes `round_s`.
@@ -58,12 +69,17 @@ pub(crate) fn whole_confirmation_s(setup: &TimingSetup, trial: &Trial) -> f64 {
 /// Returns how large a trial can be if confirming it may take about `share_s` seconds: the
 /// uncompressed bytes to write, and the seconds of one round. Infinity means no limit.
 fn affordable_size(setup: &TimingSetup, trial: &Trial, share_s: f64) -> (f64, f64) {
+    // There is time for everything.
     if share_s >= whole_confirmation_s(setup, trial) {
         return (f64::INFINITY, f64::INFINITY);
     }
     let round_s = trial.whole_round_s();
     let reading_s = whole_reading_s(setup, trial);
+    // The check, and two rounds of both parts, if the large part were all of the workload. Smaller
+    // parts take a fraction of this time.
     let reading_in_parts_s = trial.whole_check_s(setup) + 2.0 * WITH_SMALL_PART * round_s;
+    // Writing is cheap and reading is not: write the whole layout, and shrink the parts to fit the
+    // time that is left.
     if trial.whole_write_s <= WRITING_FRACTION * share_s && reading_s > share_s {
         return (
             f64::INFINITY,
@@ -71,13 +87,17 @@ fn affordable_size(setup: &TimingSetup, trial: &Trial, share_s: f64) -> (f64, f6
         );
     }
 
-    // Only the chunks that are read are written. Each workload may need most of those.
+    // Otherwise only the chunks that are read are written.
     let all_bytes = setup.bytes(trial.candidate.layout.encoding) as f64;
     let read_bytes = trial.whole_read_bytes().min(all_bytes);
     let writing_s = (read_bytes * trial.write_s_per_byte).min(trial.whole_write_s);
+    // The limit on bytes is later divided evenly among the workloads, and any one workload may need
+    // most of the chunks. So the limit is multiplied by their number, with 20% to spare. It stays
+    // just under the array's size, which would mean writing the whole layout.
     let bytes_for = |fraction: f64| {
         (fraction * read_bytes * setup.workloads.len() as f64 * 1.2).min(0.99 * all_bytes)
     };
+    // A trial that is timed whole already has all the chunks that it reads.
     let more_writing_s = if trial.is_timed_whole() {
         0.0
     } else {
@@ -90,16 +110,18 @@ fn affordable_size(setup: &TimingSetup, trial: &Trial, share_s: f64) -> (f64, f6
     (bytes_for(fraction), fraction * round_s)
 }
 
-/// Prepares each trial anew, with as much to read as its share of the time until `deadline_s`
-/// allows.
+/// Prepares each trial anew, with as much to write and read as its share of the time until
+/// `deadline_s` allows. A trial whose share would allow only shorter rounds than it has now is left
+/// as it is. Also sorts `trials` by the time that they need, least first.
 fn enlarge_trials(
     setup: &TimingSetup,
     timer: &mut dyn Timer,
     trials: &mut [&mut Trial],
     deadline_s: f64,
 ) -> Result<()> {
+    // The stored bytes that each trial may take up, with half a trial's worth left over.
     let room = setup.scratch as f64 / (trials.len() as f64 + 0.5);
-    // A trial that cannot have all that it needs comes last, and gets what the others have left.
+    // The trial that needs most comes last, and so gets the time that the others have not used.
     let least_need_s = |trial: &Trial| {
         if trial.is_timed_whole() {
             whole_reading_s(setup, trial)
@@ -134,8 +156,8 @@ fn enlarge_trials(
     Ok(())
 }
 
-/// The confirming rounds. If a trial is too slow for as many rounds as the others, its rounds are
-/// spread evenly among theirs.
+/// The schedule of the confirming rounds. If a trial is too slow to take part in every round, the
+/// rounds that it can afford are spread evenly among all rounds.
 struct Confirming<'a, 't> {
     setup: &'a TimingSetup<'a>,
     timer: &'a mut dyn Timer,
@@ -145,7 +167,7 @@ struct Confirming<'a, 't> {
     round: u64,
     /// For each trial, how many rounds it has taken part in.
     rounds_taken: Vec<u64>,
-    /// For each trial, whether the current round is one of its own.
+    /// For each trial, whether it is to be timed in the current round.
     is_due: Vec<bool>,
 }
 
@@ -170,12 +192,15 @@ impl Schedule for Confirming<'_, '_> {
         let shares_s = fair_shares(&needs_s, self.deadline_s - self.timer.now());
         for (index, trial) in self.trials.iter().enumerate() {
             let taken = self.rounds_taken[index];
+            // How many more rounds the trial's share pays for. The `max` avoids dividing by zero.
             let affordable = (shares_s[index] / trial.round_s().max(1e-9)).min(rounds_left) as u64;
-            // The trial is behind if it has taken a smaller fraction of its own rounds than the
-            // fraction of all rounds that will have passed after this one.
+            // The trial will get `taken + affordable` rounds in all. It is behind if `taken /
+            // (taken + affordable)` is less than `(round + 1) / rounds`, the fraction of all rounds
+            // that will have passed after this one. Both sides are multiplied out here.
             let is_behind = taken * rounds < (round + 1) * (taken + affordable);
             self.is_due[index] = shares_s[index] >= needs_s[index] || is_behind;
         }
+        // All trials are listed, and `sample` passes over those that are not due.
         (0..self.trials.len()).collect()
     }
 
@@ -191,6 +216,8 @@ impl Schedule for Confirming<'_, '_> {
             self.is_due[index] && trial.round_s() < left_s
         };
         if fits {
+            // A sample that was expected to fit is stopped only a while after the grace has run
+            // out.
             let timeout_s = left_s.max(0.0) + 1.5 * GRACE_S;
             trial.sample(self.setup, self.timer, Phase::Confirm, timeout_s)?;
             self.rounds_taken[index] += 1;
@@ -203,7 +230,9 @@ impl Schedule for Confirming<'_, '_> {
     }
 }
 
-/// Times these screened trials until `deadline_s`, which is in seconds since the budget began.
+/// Enlarges these screened trials as far as the time allows, and then times them in rounds until
+/// their times are precise enough or `deadline_s` has come. The deadline is in seconds since the
+/// budget began. The order of `trials` changes.
 pub(crate) fn confirm(
     setup: &TimingSetup,
     timer: &mut dyn Timer,

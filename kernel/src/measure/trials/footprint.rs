@@ -2,6 +2,10 @@
 //!
 //! A **candidate** is a layout with its read chunks. **Read chunks** are the blocks that one task
 //! of a reader reads.
+//!
+//! A **reader** is the library whose reads are timed, such as h5py. `tune` may time only a piece of
+//! the user's array, but holds a layout's footprint for the whole array against limits such as
+//! `--max-size`.
 
 use chunkbench_model::grid::grid_shape;
 use chunkbench_model::layout::Encoding;
@@ -17,18 +21,21 @@ const SHARD_INDEX_BYTES: u64 = 16;
 /// The storage and memory that the whole array takes in a layout, even if only a piece is timed.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Footprint {
-    /// The stored size.
+    /// The stored size in bytes.
     pub(crate) bytes: u64,
-    /// The files or objects.
+    /// The number of files or objects.
     pub(crate) objects: u64,
-    /// The buffers that the reader holds at once.
+    /// The bytes of the buffers that the reader holds at once.
     pub(crate) memory: u64,
 }
 
-/// The footprint of a candidate whose codec leaves `size_ratio` of the uncompressed size.
+/// Estimates a candidate's footprint. `size_ratio` is the compressed size over the uncompressed
+/// size, such as 0.25 for a codec that shrinks the data to a quarter.
 pub(crate) fn footprint(setup: &TimingSetup, candidate: &Candidate, size_ratio: f64) -> Footprint {
     let layout = &candidate.layout;
     let is_dense = layout.encoding == Encoding::Dense;
+    // The shape that the chunks divide. For a sparse matrix it has one axis: the stored values.
+    // `growth` is how many times larger the whole array is than the piece that is timed.
     let stored_shape = if is_dense {
         setup.array.whole.clone()
     } else {
@@ -40,6 +47,7 @@ pub(crate) fn footprint(setup: &TimingSetup, candidate: &Candidate, size_ratio: 
         setup.bytes(layout.encoding) as f64 * setup.growth
     };
     let mut chunks = 1;
+    // The factor by which chunks that reach past the array's edges enlarge the data.
     let mut padding = 1.0;
     if let Some(chunk) = &layout.chunks {
         chunks = volume(&grid_shape(&stored_shape, chunk));
@@ -75,12 +83,15 @@ fn reading_memory(setup: &TimingSetup, candidate: &Candidate, size_ratio: f64) -
     let block_values = volume(&candidate.block(setup)) as f64;
     let block_bytes =
         (setup.bytes(layout.encoding) as f64 * block_values / volume(&setup.shape) as f64) as u64;
+    // With a remote store, each request under way holds one compressed chunk.
     let in_flight = if setup.is_remote() {
         setup.case.in_flight * (chunk_bytes as f64 * size_ratio) as u64
     } else {
         0
     };
-    // Python's libraries hold a whole block, and may hold a whole shard.
+    // Our native reader is counted with two chunks for each worker. Python's libraries hold a whole
+    // block of read chunks, and may hold a whole shard. With Dask each worker has its own block,
+    // and without Dask the workers share one.
     let decoding = if setup.reader(layout.format).is_native() {
         workers * 2 * chunk_bytes
     } else if candidate.uses_dask(setup) {

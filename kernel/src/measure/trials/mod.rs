@@ -5,6 +5,9 @@
 //! the whole workload's time is extrapolated. Which candidates get a trial is the caller's choice.
 //!
 //! OUTPUT is the copy of the user's dataset that `apply` writes.
+//!
+//! A **workload** is a pattern of reads, such as `sum_axis0`. Trials are first **screened**, with a
+//! few quick timings each, and the best are then **confirmed** with more and longer timings.
 
 mod confirm;
 mod footprint;

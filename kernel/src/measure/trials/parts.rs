@@ -9,6 +9,11 @@
 //! A **job** is a workload's list of selections, with the arithmetic to do on them. A **pick** is
 //! the indices that a selection takes on one axis. A **candidate** is a layout with the blocks that
 //! it is read in.
+//!
+//! A **workload** is a pattern of reads, such as `sum_axis0`. A job's selections are also called
+//! its **steps**. The **lines** of a sparse matrix are its rows if it is CSR and its columns if it
+//! is CSC, and its **major** axis is the one that numbers the lines. A **block** is what one task
+//! of a reader reads. Errors are relative, and given as natural logarithms: 0.04 is about 4%.
 
 use chunkbench_model::grid::{Pick, Selection};
 use chunkbench_model::layout::Encoding;
@@ -19,22 +24,27 @@ use super::setup::{Candidate, TimingSetup};
 
 /// The large part has about this many times the work of the small one.
 const LARGE_OVER_SMALL: f64 = 3.0;
-/// A workload is timed whole if its two parts together would be this fraction of it.
+/// A workload is timed whole if its two parts together would be at least this fraction of its work.
 const NEARLY_WHOLE: f64 = 0.7;
-// Noise can give the line any slope, so it is kept between these multiples of the large part's
-// average time for a unit of work.
+/// The least slope of the line through the two times, as a multiple of the large part's average
+/// time for a unit of work. Without bounds, noise could give the line any slope.
 const MIN_SLOPE: f64 = 0.05;
+/// The greatest slope of the line, in the same unit as [`MIN_SLOPE`].
 const MAX_SLOPE: f64 = 1.5;
 /// The error, as a logarithm, that each doubling of the work beyond the large part adds.
 const ERROR_PER_DOUBLING: f64 = 0.012;
 /// The error, as a logarithm, of extrapolating from one part alone.
 const ERROR_OF_ONE_PART: f64 = 0.25;
-/// The fraction of the gap between the fitted line and a line through zero that counts as error.
+/// The line through the two times says that some time is fixed, and so predicts another total than
+/// simply scaling up the large part would. This fraction of the gap between the two predictions
+/// counts as error.
 const DOUBT_IN_FIXED_TIME: f64 = 0.15;
 
-/// What is timed of one workload on one layout.
+/// The one or two jobs that are timed in place of a workload on one layout, and what is needed to
+/// extrapolate from their times.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct WorkloadParts {
+    /// The large part, which may be the whole workload.
     pub(crate) large: WorkloadJob,
     /// There is no small part if `large` is all of the work, or cannot be divided.
     pub(crate) small: Option<WorkloadJob>,
@@ -42,28 +52,32 @@ pub(crate) struct WorkloadParts {
     pub(super) large_fraction: f64,
     /// The small part's fraction of the whole work, or 0 if there is none.
     pub(super) small_fraction: f64,
-    /// If the parts lie within one selection, how many selections the workload has. Otherwise 1.
+    /// How many times the whole workload may pay a fixed cost that the parts pay once. If the parts
+    /// lie within one selection, it is the workload's number of selections. Otherwise it is 1.
     selections: f64,
     /// Whether `large` is the workload itself.
     pub(super) is_whole: bool,
     /// At most this many uncompressed bytes must be written for the parts.
     pub(super) bytes: f64,
-    /// Whether the values that the parts read are not checked.
+    /// Whether comparing the values that the parts read with the right ones is skipped, to save
+    /// time.
     pub(super) are_unchecked: bool,
 }
 
 /// How large the large part may be.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct PartSize {
-    /// Its fraction of the work, unless it would then span too few chunks.
+    /// The wanted fraction of the work. The part gets more if it would otherwise span too few
+    /// chunks.
     pub(super) fraction: f64,
-    /// The uncompressed bytes that should be written for it, with the same exception.
+    /// The wanted limit on the uncompressed bytes to write for the part. This limit too gives way
+    /// if the part would span too few chunks.
     pub(super) bytes: f64,
-    /// The uncompressed bytes that may be written for it at most.
+    /// The hard limit on the uncompressed bytes to write for the part.
     pub(super) max_bytes: f64,
 }
 
-/// The first `count` positions of a pick.
+/// Shortens a pick to its first `count` indices.
 pub(crate) fn first_positions(pick: &Pick, count: u64) -> Pick {
     match pick {
         &Pick::Stride { start, step, .. } => Pick::Stride {
@@ -80,6 +94,8 @@ pub(crate) fn first_positions(pick: &Pick, count: u64) -> Pick {
 fn moved_below(pick: &Pick, end: u64) -> Pick {
     let first = pick.at(0);
     let pick = first_positions(pick, pick.below(first + end));
+    // The first index can move to anywhere below `end` less the pick's span. The remainder chooses
+    // such a place, so that different picks do not all move to 0.
     let shift = first - first % (end - (pick.at(pick.count() - 1) - first));
     match pick {
         Pick::Stride { start, step, len } => Pick::Stride {
@@ -98,6 +114,7 @@ struct Cutter<'a> {
 }
 
 impl Cutter<'_> {
+    /// Returns the shape of a chunk, or `None` if the layout is contiguous or sparse.
     fn dense_chunk(&self) -> Option<&[u64]> {
         let layout = &self.candidate.layout;
         layout
@@ -116,6 +133,7 @@ impl Cutter<'_> {
         work as f64
     }
 
+    /// The work of all selections of a job.
     fn work(&self, job: &WorkloadJob) -> f64 {
         job.steps.iter().map(|step| self.work_of(step)).sum()
     }
@@ -136,7 +154,8 @@ impl Cutter<'_> {
         for Selection(picks) in &job.steps {
             let lines = &picks[major];
             let span = lines.bounds(&(0..lines.count()));
-            // Each chunk of values has one of indices beside it.
+            // The lines are covered either as one range or each on its own, whichever is less. Each
+            // range is counted with two more chunks: one of values, and one of indices beside it.
             let as_one_range = (span.end - span.start) as f64 * line_bytes + 2.0 * chunk_bytes;
             let line_by_line = lines.count() as f64 * (line_bytes + 2.0 * chunk_bytes);
             bytes += as_one_range.min(line_by_line);
@@ -147,7 +166,8 @@ impl Cutter<'_> {
     /// About the most work of a job for which no more than `limit` bytes must be written.
     fn work_within(&self, job: &WorkloadJob, limit: f64) -> f64 {
         let mut work = self.work(job);
-        // Selections that share chunks need less than their sum, so one guess may not do.
+        // Bytes are not proportional to work, since selections may share chunks. So the work is cut
+        // again and again, by at least 30% each time, until the bytes fit.
         while work > 1.0 {
             let bytes = self.bytes(&self.cut(job, work));
             if bytes <= limit {
@@ -176,6 +196,7 @@ impl Cutter<'_> {
         } else {
             1
         };
+        // How many requests or workers the reader keeps busy, counted as at least two.
         let at_once = in_flight.max(workers).max(2) as f64;
 
         let block = self.candidate.block(setup);
@@ -190,12 +211,15 @@ impl Cutter<'_> {
         } else if let Some(chunk) = self.dense_chunk() {
             work_per_block = (volume(&block) / volume(chunk)).max(1) as f64;
         }
+        // With Dask, a part needs a block for each of those, and at least two chunks. Without Dask,
+        // it needs a chunk for each.
         let least = if self.candidate.uses_dask(setup) {
             (2.0 * work_per_chunk).max(at_once * work_per_block)
         } else {
             at_once * work_per_chunk
         };
-        // Selections are read one after another, so one of several is as wide as the work gets.
+        // Selections are read one after another, so the whole workload never has more than one
+        // selection's work under way. A part then needs no more than that either.
         if job.steps.len() > 1 {
             least.min(self.work_of(&job.steps[0]))
         } else {
@@ -203,8 +227,9 @@ impl Cutter<'_> {
         }
     }
 
-    /// A job with about this much work: fewer selections, or else fewer chunks of one. The first
-    /// axes are cut first, which keeps neighbours in the file together.
+    /// Returns the beginning of a job, with about this much work: its first selections, or else the
+    /// first chunks of its first selection. The first axes are cut first, which keeps neighbours in
+    /// the file together.
     fn cut(&self, job: &WorkloadJob, work: f64) -> WorkloadJob {
         let mut sum = 0.0;
         let fitting = job.steps.iter().take_while(|step| {
@@ -220,24 +245,30 @@ impl Cutter<'_> {
                 && major.is_none_or(|major| major == axis)
         };
         for axis in (0..block.len()).filter(may_cut) {
-            let share = work / self.work_of(&steps[0]);
-            if steps.len() > 1 || share >= 1.0 {
+            let kept_fraction = work / self.work_of(&steps[0]);
+            if steps.len() > 1 || kept_fraction >= 1.0 {
                 break;
             }
             let pick = &mut steps[0].0[axis];
-            let kept = |size: u64| (pick.cell_count(0..pick.count(), size) as f64 * share) as usize;
-            // Whole read blocks, as long as one is left.
-            let size = if kept(block[axis]) >= 1 {
+            // How many cells of this size (blocks or chunks) to keep along the axis.
+            let cells_kept = |size: u64| {
+                (pick.cell_count(0..pick.count(), size) as f64 * kept_fraction) as usize
+            };
+            // Cut between blocks if at least one whole block stays, and otherwise between chunks.
+            let size = if cells_kept(block[axis]) >= 1 {
                 block[axis]
             } else {
                 self.dense_chunk().map_or(1, |chunk| chunk[axis])
             };
+            // The number of picked indices up to the end of the last cell that is kept.
             let count = pick
                 .cells(0..pick.count(), size)
-                .nth(kept(size).max(1) - 1)
+                .nth(cells_kept(size).max(1) - 1)
                 .map_or(1, |cell| cell.end);
             *pick = first_positions(pick, count);
         }
+        // Tell the reader if the part begins a read of the whole array, so that it reads the part
+        // as it would read a smaller array.
         let starts_a_scan = job.starts_a_scan || job.steps == [Selection::all(&self.setup.shape)];
         WorkloadJob {
             starts_a_scan,
@@ -247,7 +278,8 @@ impl Cutter<'_> {
 }
 
 impl WorkloadParts {
-    /// The parts of a workload's `whole` job, on a candidate's layout.
+    /// Cuts the parts out of a workload's `whole` job, for a candidate's layout and within `size`.
+    /// If the parts would be nearly all of the job, the job is timed whole.
     pub(super) fn of(
         setup: &TimingSetup,
         candidate: &Candidate,
@@ -277,6 +309,7 @@ impl WorkloadParts {
             }
             contiguous_bytes = all_bytes * rows as f64 / setup.shape[0] as f64;
         }
+        // Even the small part must have the least work, so the large part needs a multiple of it.
         wanted_work = wanted_work.max(cutter.least_work(&job) * LARGE_OVER_SMALL);
         if wanted_work * (1.0 + 1.0 / LARGE_OVER_SMALL) >= NEARLY_WHOLE * all_work {
             wanted_work = all_work;
@@ -324,6 +357,9 @@ impl WorkloadParts {
     /// Returns a low and a high extrapolation from the two parts' times or counts. They differ in
     /// the fixed cost, which does not grow with the work. The low one pays it once, and the high
     /// one pays it for each selection.
+    ///
+    /// Work is counted as a fraction of the whole here, so the line's slope is the cost of all
+    /// work.
     fn extrapolation_range(&self, [small, large]: [f64; 2]) -> [f64; 2] {
         let average = large / self.large_fraction;
         if self.small.is_none() {
@@ -335,7 +371,8 @@ impl WorkloadParts {
         [slope + fixed, slope + fixed.max(fixed * self.selections)]
     }
 
-    /// A time or a count of the whole workload, from those of the small part and the large part.
+    /// Returns a time or a count of the whole workload, from those of the small part and the large
+    /// part. It is the geometric mean of the low and the high extrapolation.
     pub(crate) fn extrapolate(&self, [small, large]: [f64; 2]) -> f64 {
         if self.large_fraction >= 1.0 {
             return large;
@@ -355,6 +392,8 @@ impl WorkloadParts {
             Some(_) => DOUBT_IN_FIXED_TIME * (self.extrapolate(seconds) / through_zero).ln(),
             None => ERROR_OF_ONE_PART,
         };
+        // Three errors add up in quadrature: how far we extrapolate, the doubt in the fit, and half
+        // the range between the low and the high extrapolation.
         (ERROR_PER_DOUBLING * self.large_fraction.log2())
             .hypot(error_of_fit)
             .hypot((high / low).ln() / 2.0)

@@ -19,6 +19,7 @@ use crate::measure::rounds::{Schedule, run_rounds};
 pub(crate) struct ScreeningLimits {
     /// The rounds that are run whatever the time.
     pub(crate) min_rounds: u64,
+    /// The most rounds, however much time is left.
     pub(crate) max_rounds: u64,
     /// A further round begins only if it should end by this moment.
     pub(crate) until_s: f64,
@@ -61,7 +62,8 @@ impl Schedule for Screening<'_, '_> {
     }
 }
 
-/// Gives these prepared trials as many screening rounds as the limits allow.
+/// Gives these trials as many screening rounds as the limits allow. Their layouts must have been
+/// written. Each trial keeps its own times, from which the caller then picks the best.
 pub(crate) fn screen(
     setup: &TimingSetup,
     timer: &mut dyn Timer,

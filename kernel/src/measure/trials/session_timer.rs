@@ -7,6 +7,10 @@
 //! INPUT is the user's dataset. The **current** layout is the one that it has. A slow workload is
 //! timed on a small and a large **part**. The **confirming** rounds time the best trials again,
 //! after a quick **screening** of all.
+//!
+//! **Read chunks** are the blocks that one task of a reader reads. A **workload** is a pattern of
+//! reads, such as `sum_axis0`. The session's **plan** lists its layouts, workloads and cases, which
+//! are known by their indices there. A **warm-up** is a read that is not recorded.
 
 use std::collections::HashMap;
 
@@ -28,9 +32,10 @@ use crate::plan::{LayoutChoice, PlannedCase, PlannedReader};
 
 /// A read that takes less than this is warmed up again whenever another trial has run in between.
 const QUICK_READ_S: f64 = 0.02;
-/// In the confirming rounds, that warm-up is repeated for this long. A read of a tenth of a
-/// millisecond needs several to become as quick as it is in a loop.
+/// In the confirming rounds, the warm-up of a quick read is repeated for about this many seconds. A
+/// read of a tenth of a millisecond needs several warm-ups to become as quick as it is in a loop.
 const WARMING_S: f64 = 0.004;
+/// The most warm-ups before one confirming sample.
 const MAX_WARM_UPS: f64 = 8.0;
 
 /// Where a trial is in the session's plan.
@@ -41,21 +46,25 @@ struct PlannedTrial {
     cases: Vec<usize>,
     /// For each workload, the index of the planned workload that is its small part, if it has one.
     small_parts: Vec<Option<usize>>,
+    /// Whether every chunk of the layout is in the real store. If not, the result marks the trial's
+    /// times as extrapolated.
     is_written_whole: bool,
 }
 
-/// Times trials with the session's readers. If the session has a second store, that holds INPUT,
-/// and serves the trials in the current layout.
+/// Writes and times trials with the session's stores and readers. The session's first store is for
+/// our copies. If it has a second store, that one holds INPUT, and a trial in the current layout
+/// reads INPUT itself.
 pub(crate) struct SessionTimer<'s, 'a> {
     setup: &'s TimingSetup<'s>,
     session: &'s mut Session<'a>,
     trials: Vec<PlannedTrial>,
-    /// Whether a reader timed out, which ends its process.
+    /// Whether the last step timed out. A timeout ends the reader's process, so the reader must be
+    /// started again before the next step's time begins to count.
     must_restart: bool,
     /// The trial that took the last sample.
     last_trial: Option<usize>,
-    /// A copy of each case from before it got larger parts and lost its samples. The copy is put
-    /// back if no time is left for a new sample.
+    /// By a case's index, a copy of the case from before it got larger parts and so lost its
+    /// samples. The copy is put back if no time is left for a new sample.
     earlier_cases: HashMap<usize, Case>,
 }
 
@@ -71,7 +80,9 @@ impl<'s, 'a> SessionTimer<'s, 'a> {
         }
     }
 
-    /// Does one step of a case with a timeout. `doing` names the step in the reason for a skip.
+    /// Does one step of a case, such as a check or a sample, with a timeout. Restarts the reader
+    /// first if the last step timed out. On a timeout, a case without samples is marked as skipped,
+    /// and `doing` names the step in the reason, as in `checking it took over 5 s`.
     fn run_step<T>(
         &mut self,
         case: usize,
@@ -117,6 +128,7 @@ impl<'s, 'a> SessionTimer<'s, 'a> {
                 case.recommended = recommended == Some(trial.id);
                 case.selected_bytes = Some(self.setup.dtype.bytes(workload.job.values()));
                 case.result_shape = join(&workload.job.result_shape());
+                // A partly written layout has no measured size, so it gets the trial's estimates.
                 if case.basis == Basis::Scaled && case.stored_bytes.is_none() {
                     case.stored_bytes = Some(trial.footprint.bytes);
                     case.objects = Some(trial.footprint.objects);
@@ -238,6 +250,8 @@ impl Timer for SessionTimer<'_, '_> {
             return Ok(StepResult::Failed);
         }
         let whole = &self.setup.workloads[workload];
+        // Each part becomes a workload of its own in the plan, and the case points at the large
+        // one.
         let large =
             session
                 .plan
@@ -256,6 +270,7 @@ impl Timer for SessionTimer<'_, '_> {
         if !so_far.samples.is_empty() {
             self.earlier_cases.insert(case, so_far.clone());
         }
+        // Whether the case's figures will be extrapolated.
         let scaled = !(parts.is_whole && planned.is_written_whole);
         session.replace_case(
             case,

@@ -6,6 +6,11 @@
 //! **Read chunks** are the blocks that one task of a reader reads. The **budget** is the time limit
 //! of the whole search. INPUT is the user's dataset. A **link** is a simulated network. A
 //! **recorded program** is a user's program whose reads serve as the workloads.
+//!
+//! A **reader** is the library whose reads are timed, such as h5py. A **workload** is a pattern of
+//! reads, such as `sum_axis0`. The **bucket** is a remote store, such as `--store s3://bucket`. A
+//! sparse matrix's **stored values** are the entries that it holds, as opposed to the zeros that it
+//! leaves out.
 
 use std::time::Instant;
 
@@ -53,6 +58,7 @@ impl Candidate {
         )
     }
 
+    /// Whether the reader reads this candidate through Dask.
     pub(crate) fn uses_dask(&self, setup: &TimingSetup) -> bool {
         setup
             .reader(self.layout.format)
@@ -63,14 +69,18 @@ impl Candidate {
 /// A workload, with the selections that it makes on the array.
 pub(crate) struct TimedWorkload {
     pub(crate) workload: Workload,
+    /// How much the workload counts beside the others: 3 for `sum_axis0@3`.
     pub(crate) weight: f64,
+    /// The workload's selections on this array, with the arithmetic to do on them.
     pub(crate) job: WorkloadJob,
-    /// The reads of a recorded program that the workload stands for.
+    /// The reads of a recorded program that the workload stands for, or `None` if it is not from
+    /// one.
     pub(crate) recorded: Option<ReadKind>,
 }
 
 impl TimedWorkload {
-    /// How often the workload counts in a sum of times or prices.
+    /// How often the workload counts in a sum of times or prices: as often as a recorded program
+    /// ran such reads, or else its weight.
     pub(crate) fn times(&self) -> f64 {
         self.recorded
             .as_ref()
@@ -84,7 +94,7 @@ pub(crate) struct TimingSetup<'a> {
     /// The shape that is timed, which `--sample` may have made smaller than INPUT's.
     pub(crate) shape: Dims,
     pub(crate) dtype: Dtype,
-    /// How many values a sparse layout stores, or 0 if none is considered.
+    /// How many values the array stores as a sparse matrix, or 0 if no sparse layout is tried.
     pub(crate) stored_values: u64,
     /// The `indptr` of the array as CSR and as CSC, where that is known.
     pub(crate) pointers: [Option<&'a [u64]>; 2],
@@ -95,18 +105,22 @@ pub(crate) struct TimingSetup<'a> {
     pub(crate) is_program: bool,
     /// The reader for all formats, or `None` for the usual Python library of each.
     pub(crate) reader: Option<ReaderName>,
-    /// A template for every read: its link, its state of the page cache and its concurrency.
+    /// The settings that all timed reads share: the link, the state of the page cache, and the
+    /// numbers of workers and requests. Each trial copies it, and fills in its own layout and
+    /// reader.
     pub(crate) case: PlannedCase,
     pub(crate) reading: &'a ReadingSettings,
     pub(crate) stores: &'a StoreSettings,
-    /// Whether HDF5 candidates are too large to send to the bucket, and stay on this machine.
+    /// Whether HDF5 candidates are too large to upload to the bucket, and so are written to a local
+    /// folder. See [`Self::stays_local`].
     pub(crate) hdf5_stays_local: bool,
-    /// Byte ranges this close become one request.
+    /// Byte ranges at most this many bytes apart are fetched in one request.
     pub(crate) merge_gap: u64,
     pub(crate) prices: &'a Prices,
     /// Seeds the order of the rounds.
     pub(crate) seed: u64,
-    /// The number of confirming rounds, if a flag sets it. It overrides the budget.
+    /// The number of final rounds, in which the best trials are timed again, if `--repeats` or
+    /// `--quick` sets it. These rounds then run even past the budget.
     pub(crate) exact_rounds: Option<u64>,
     /// When the budget began.
     pub(crate) started: Instant,
@@ -129,14 +143,17 @@ impl TimingSetup<'_> {
         self.case.link.is_some() || self.stores.stores.iter().any(StoreUrl::is_remote)
     }
 
-    /// Whether this format's reader fetches whole blocks of the file, as h5py does through fsspec.
+    /// Whether this format's reader fetches more of a file than it is asked for. h5py does so when
+    /// it reads through fsspec, which fetches large blocks. It uses fsspec for a remote store,
+    /// behind a link, and when its requests are counted.
     pub(crate) fn reads_ahead(&self, format: FormatName) -> bool {
         let through_fsspec = self.is_remote() || self.reading.python.count_requests;
         format.features().one_file && self.reader(format).is_python() && through_fsspec
     }
 
-    /// Whether layouts of this format are written to a folder in place of the bucket. The bucket
-    /// then only gives the time of each request.
+    /// Whether layouts of this format are written to a local folder in place of the bucket. Each
+    /// read of such a file also fetches as many bytes from the bucket, so that it takes the
+    /// bucket's time.
     pub(crate) fn stays_local(&self, format: FormatName) -> bool {
         self.reads_ahead(format) && self.hdf5_stays_local
     }
@@ -150,7 +167,8 @@ impl TimingSetup<'_> {
         }
     }
 
-    /// The uncompressed size of one of a layout's chunks.
+    /// The uncompressed size of one of a layout's chunks, or of one value if the layout is
+    /// contiguous.
     pub(crate) fn chunk_bytes(&self, layout: &Layout) -> u64 {
         self.dtype.bytes(layout.chunks.as_deref().map_or(1, volume))
     }
@@ -164,8 +182,9 @@ impl TimingSetup<'_> {
         }
     }
 
-    /// How many values are stored before a row (`major` 0) or a column (`major` 1). Where that is
-    /// not known, all rows or columns are taken to be equally full.
+    /// Returns `indptr[line]`: how many values are stored before the row `line` (`major` 0) or the
+    /// column `line` (`major` 1). Where `indptr` is not known, all rows or columns are taken to be
+    /// equally full.
     pub(crate) fn pointer(&self, major: usize, line: u64) -> u64 {
         if let Some(pointers) = self.pointers[major] {
             return pointers[line as usize];
@@ -178,8 +197,9 @@ impl TimingSetup<'_> {
         self.started.elapsed().as_secs_f64()
     }
 
-    /// Combines one time for each workload by their weighted geometric mean. A recorded program
-    /// waits for all of its reads, so its times are added up instead.
+    /// Combines one time for each workload into the one time by which trials are compared: their
+    /// weighted geometric mean. A recorded program waits for all of its reads, so its times are
+    /// added up instead.
     pub(crate) fn overall(&self, seconds: impl IntoIterator<Item = f64>) -> f64 {
         let each = seconds.into_iter().zip(&self.workloads);
         if self.is_program {

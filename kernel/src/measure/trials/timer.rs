@@ -8,6 +8,10 @@
 //! A **sample** is one timing. A **round** is one sample of each trial. The **budget** is the time
 //! limit of the whole search. INPUT is the user's dataset. The **source** holds the values from
 //! which every layout is written.
+//!
+//! **Read chunks** are the blocks that one task of a reader reads. A **workload** is a pattern of
+//! reads, such as `sum_axis0`. A **link** is a simulated network between the reader and the store,
+//! such as `--network cloud`.
 
 use chunkbench_dataset::rewrite::WrittenCopy;
 use chunkbench_model::grid::Selection;
@@ -29,7 +33,8 @@ pub(crate) enum StepResult<T> {
 pub(crate) struct PartSample {
     /// The seconds of the small part and of the large part.
     pub(crate) parts_s: [f64; 2],
-    /// The whole workload's seconds in every round that counts so far.
+    /// The whole workload's seconds, extrapolated from the parts, in each of the rounds so far by
+    /// which the trial is ranked.
     pub(crate) times: Vec<f64>,
     /// The whole workload's requests and bytes, if they were counted.
     pub(crate) counts: Option<[f64; 2]>,
@@ -41,9 +46,9 @@ pub(crate) trait Timer {
     /// The seconds since the budget began.
     fn now(&self) -> f64;
 
-    /// Adds a trial, and starts its reader. Returns false if the reader cannot read the candidate.
-    /// `is_current` says that it has INPUT's layout. With `strict`, a reader that lacks a package
-    /// is an error.
+    /// Adds a trial, and starts its reader. Returns false if the reader can run no workload on the
+    /// candidate. `is_current` says that the candidate has INPUT's layout. If the reader lacks a
+    /// Python package, that is an error with `strict`, and otherwise only rules the candidate out.
     fn add_trial(&mut self, candidate: &Candidate, is_current: bool, strict: bool) -> Result<bool>;
 
     /// Writes a trial's layout anew, and returns `None` after a timeout. With `only`, just the
@@ -58,8 +63,9 @@ pub(crate) trait Timer {
     /// Deletes what was written of a trial.
     fn remove(&mut self, trial: usize) -> Result<()>;
 
-    /// Sets the parts of a workload that are timed, and forgets its samples. Given a timeout, it
-    /// then reads the large part once, with no simulated link.
+    /// Sets the parts of a workload that are timed from now on, forgets the workload's samples, and
+    /// computes the right answers for the parts. Given a timeout, it then reads the large part
+    /// once, without a link's delays. With `None`, the reader does not run.
     fn warm_up(
         &mut self,
         trial: usize,
@@ -71,7 +77,8 @@ pub(crate) trait Timer {
     /// Compares all that the large part reads with the source.
     fn check(&mut self, trial: usize, workload: usize, timeout_s: f64) -> Result<StepResult<()>>;
 
-    /// Times both parts once.
+    /// Times both parts once, and records the extrapolated time as a sample. `phase` says whether
+    /// the sample is from the quick first rounds or from the final ones.
     fn sample(
         &mut self,
         trial: usize,
@@ -81,6 +88,6 @@ pub(crate) trait Timer {
         timeout_s: f64,
     ) -> Result<StepResult<PartSample>>;
 
-    /// Ends a round. Only samples of the same round are compared as pairs.
+    /// Ends a round. Two trials are compared by pairing their samples from the same round.
     fn end_round(&mut self);
 }

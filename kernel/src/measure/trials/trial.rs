@@ -8,6 +8,11 @@
 //! A **sample** is one timing. The **budget** is the time limit of the whole search. INPUT is the
 //! user's dataset. A **check** compares the values that a reader read with the right ones, by their
 //! **digest**, a hash. A name with `whole` means all of a workload or of a layout, and not a part.
+//!
+//! **Read chunks** are the blocks that one task of a reader reads. A **workload** is a pattern of
+//! reads, such as `sum_axis0`. The **baseline** is the trial that the others must beat. The
+//! **timer** does the writing and timing for all trials. Names that end in `_s` are seconds. Errors
+//! are relative, and given as natural logarithms: 0.04 is about 4%.
 
 mod preparing;
 
@@ -21,14 +26,16 @@ use super::setup::{Candidate, TimingSetup};
 use super::timer::{StepResult, Timer};
 use crate::Result;
 
-/// The error, as a logarithm, that comes from a partly written layout having a smaller index.
+/// The error of a time that was taken on a layout of which only some chunks were written. Such a
+/// layout has a smaller chunk index than the whole one would.
 const ERROR_OF_PARTIAL_LAYOUT: f64 = 0.04;
 /// About what computing the right answer and the reader's digest take together, for one value.
 const CHECK_S_PER_VALUE: f64 = 1.5e-8;
-/// A user's dataset is checked whole if that takes at most this fraction of the budget.
+/// When a trial reads a user's dataset, whole workloads are checked only if that takes at most this
+/// fraction of the budget.
 const CHECK_FRACTION: f64 = 0.05;
-/// A sample that has been this many times quicker than its timeout gets none, since the thread
-/// that enforces a timeout would disturb it.
+/// If a workload's last sample took less than the timeout divided by this number, its next sample
+/// runs without a timeout. The thread that enforces a timeout would disturb so short a timing.
 const SURELY_IN_TIME: f64 = 100.0;
 
 /// What a trial knows of one workload.
@@ -38,19 +45,21 @@ struct WorkloadState {
     parts: Option<WorkloadParts>,
     /// Whether the reader cannot run the workload, or gave a wrong answer.
     has_failed: bool,
+    /// The whole workload's time, or `None` before the first sample or timeout.
     estimate: Option<TimeEstimate>,
     /// For each sample of these parts, the seconds of the small part and of the large part.
     parts_s: Vec<[f64; 2]>,
-    /// What one sample takes in all.
+    /// The seconds that one sample takes, with both parts and all untimed work around them.
     sample_s: f64,
     /// What the warm-up and the check took.
     warm_up_s: f64,
 }
 
-/// What preparing a trial may take.
+/// The limits within which a trial is prepared: how much may be written, and how long its parts may
+/// take. Infinity means no limit.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct TrialBudget {
-    /// The seconds of one sample of each workload, together.
+    /// The seconds that one round may take, which decides how large the parts are.
     pub(crate) round_s: f64,
     /// The uncompressed bytes to write.
     pub(crate) bytes: f64,
@@ -58,8 +67,8 @@ pub(crate) struct TrialBudget {
     pub(crate) chunks: f64,
     /// The stored bytes that the trial may take up.
     pub(crate) room: f64,
-    /// The timeout of a first read that shows whether a workload is quick enough at all, if there
-    /// is to be such a read.
+    /// The timeout of a first, unrecorded read that shows whether a workload is quick enough to
+    /// time at all. With `None`, there is no such read.
     pub(crate) first_read_timeout_s: Option<f64>,
     /// The timeout of every other step.
     pub(crate) timeout_s: f64,
@@ -76,6 +85,7 @@ pub(crate) struct Trial {
     pub(crate) is_current: bool,
     /// The seconds that each workload was predicted to take.
     expected_s: Vec<f64>,
+    /// The state of each workload, in the setup's order.
     workloads: Vec<WorkloadState>,
     /// `None` if the layout is not in the store, and otherwise whether every chunk was written.
     written: Option<bool>,
@@ -83,12 +93,15 @@ pub(crate) struct Trial {
     is_users_dataset: bool,
     /// The compressed size over the uncompressed size.
     pub(crate) size_ratio: f64,
+    /// The storage and memory that all of INPUT would take in this layout.
     pub(crate) footprint: Footprint,
     /// The seconds that an uncompressed byte took to make, write and check.
     pub(crate) write_s_per_byte: f64,
-    /// The seconds that our writer alone would take for all of INPUT.
+    /// The seconds that writing all of INPUT in this layout would take, without making or checking
+    /// the values.
     pub(super) write_s: f64,
-    /// The seconds that making, writing and checking every chunk would still take.
+    /// The seconds that making, writing and checking every chunk would still take. It is 0 once the
+    /// layout is written whole, and infinite before anything has been written.
     pub(crate) whole_write_s: f64,
 }
 
@@ -141,6 +154,7 @@ impl Trial {
         self.whole_write_s = 0.0;
     }
 
+    /// Whether every chunk of the layout is in the store.
     pub(crate) fn is_written_whole(&self) -> bool {
         self.written == Some(true)
     }
@@ -202,13 +216,15 @@ impl Trial {
         self.live_workloads().map(whole_s).sum()
     }
 
+    /// Whether every workload that can still be sampled is timed whole.
     pub(super) fn is_timed_whole(&self) -> bool {
         self.live_workloads().all(|(_, parts)| parts.is_whole)
     }
 
-    /// Whether reads go unchecked from now on. A user's dataset holds the right values by
-    /// definition, and a part has shown that the reader reads them. The time is better spent on
-    /// timing it whole.
+    /// Whether reads go unchecked from now on, which happens only when the trial reads a user's
+    /// dataset. Such a dataset holds the right values by definition, so a check tests only the
+    /// reader. Checks are skipped if they would take too much of the budget, or if the right values
+    /// at hand are only a piece of the array (`--sample`).
     fn skips_checks(&self, setup: &TimingSetup) -> bool {
         self.is_users_dataset
             && (setup.array.record.sampled.is_some()
@@ -231,8 +247,9 @@ impl Trial {
             if let (Some(parts), Some(time)) = (&state.parts, &state.estimate)
                 && !parts.is_whole
             {
-                // Scaling up a part's check overestimates, if most of it did not grow with the
-                // part.
+                // There are two estimates, and the lower one counts. The first scales up the time
+                // of the part's check, which is too high if most of that time was fixed. The second
+                // is one read, with 20% to spare, plus a cost for each value.
                 let scaled_s = state.warm_up_s / parts.large_fraction;
                 seconds += scaled_s
                     .min(1.2 * time.seconds + CHECK_S_PER_VALUE * workload.job.values() as f64);
@@ -248,7 +265,8 @@ impl Trial {
             .sum()
     }
 
-    /// The largest noise among the workloads' times, as a logarithm.
+    /// The largest noise among the workloads' times. A time's noise is the error of the median of
+    /// its samples.
     pub(super) fn noise(&self) -> f64 {
         self.workloads
             .iter()
@@ -290,9 +308,11 @@ impl Trial {
                         ..estimate_from(parts, &state.parts_s, &sample.times, is_whole_in_store)
                     });
                 }
-                // The end of the budget says nothing about a workload that has been timed before.
+                // The workload has finished in time before, so this timeout means only that the
+                // budget is running out. The estimate stays, and no more samples are taken.
                 StepResult::TimedOut if has_samples => state.parts = None,
-                // The timeout was for both parts together.
+                // The timeout was for both parts together, so only the large part's fraction of it
+                // counts as a lower bound on the workload's time.
                 StepResult::TimedOut => {
                     state.time_out(
                         timeout_s * parts.large_fraction
@@ -316,6 +336,7 @@ impl Trial {
 }
 
 impl WorkloadState {
+    /// Marks the workload as failed, and forgets its parts and times.
     fn fail(&mut self) {
         *self = Self {
             has_failed: true,
@@ -323,7 +344,8 @@ impl WorkloadState {
         };
     }
 
-    /// Notes that the workload was stopped after `seconds`. An earlier, longer estimate stands.
+    /// Notes that the workload was stopped after `seconds`, and gets no more samples. `seconds`
+    /// becomes its estimate, as a lower bound, unless an earlier estimate is longer.
     fn time_out(&mut self, seconds: f64) {
         self.parts = None;
         if self
@@ -340,7 +362,9 @@ impl WorkloadState {
     }
 }
 
-/// A workload's time, from the samples of its parts and the whole `times` that they extrapolate to.
+/// Builds the estimate of a workload's time, with its errors. `parts_s` has the seconds of the
+/// small and the large part for each sample, and `times` has the whole workload's seconds as
+/// extrapolated from them.
 fn estimate_from(
     parts: &WorkloadParts,
     parts_s: &[[f64; 2]],

@@ -4,6 +4,12 @@
 //! A **trial** is a candidate that is being timed. A **candidate** is a layout with its read
 //! chunks. A slow workload is timed on a small and a large **part**, from which its whole time is
 //! extrapolated.
+//!
+//! **Read chunks** are the blocks that one task of a reader reads. A **workload** is a pattern of
+//! reads, such as `sum_axis0`. The **budget** here is a `TrialBudget`: the limits on what one trial
+//! may write and on how long its parts may take. To write a layout **whole** is to write every
+//! chunk. The **baseline** is the trial that the others must beat. Names that end in `_s` are
+//! seconds.
 
 use chunkbench_model::grid::{Selection, grid_shape};
 use chunkbench_model::shape::volume;
@@ -20,7 +26,8 @@ use crate::measure::trials::timer::{StepResult, Timer};
 const SMALL_BYTES: u64 = 8 * MIB;
 
 impl Trial {
-    /// The parts of each workload that a budget allows, and whether every chunk is to be written.
+    /// Returns the parts of each workload that a budget allows, and whether every chunk is to be
+    /// written. Nothing is changed or written yet.
     fn plan_parts(&self, setup: &TimingSetup, budget: TrialBudget) -> (Vec<WorkloadParts>, bool) {
         let layout = &self.candidate.layout;
         let all_bytes = setup.bytes(layout.encoding) as f64;
@@ -29,28 +36,36 @@ impl Trial {
             .chunks
             .as_ref()
             .map_or(1, |chunk| volume(&grid_shape(&stored_shape, chunk)));
+        // The most uncompressed bytes that fit in the trial's room once compressed, with 20% of the
+        // room to spare. The compression is taken to be at most 1,000-fold.
         let max_bytes = budget.room / self.size_ratio.max(1e-3) * 0.8;
+        // The uncompressed bytes that we aim to write: the tightest of the budget's limits.
         let bytes = budget
             .bytes
             .min(max_bytes)
             .min(all_bytes * budget.chunks / chunks as f64);
         let is_small = all_bytes <= max_bytes.min(SMALL_BYTES as f64);
 
-        // A reader that reads ahead would fetch a partly written file in one block, unless the file
-        // has gaps. Only a folder can hold those.
+        // Some readers fetch a large block of the file for each read. In a partly written file, one
+        // block would hold many of the chunks, and make the layout look too fast, unless the file
+        // has gaps in place of the missing chunks. Only a local folder stores gaps for free, so
+        // elsewhere the layout is written whole if it fits at all.
         let lacks_gaps = setup.reads_ahead(layout.format)
             && !setup.stays_local(layout.format)
             && !setup.stores.are_folders();
         let whole_up_to = if lacks_gaps {
             max_bytes
         } else if layout.hdf5_page.is_some() {
-            // The chunks of a paged file lie side by side, however many are left out.
+            // A file with HDF5 pages has no gaps either: its chunks lie side by side, however many
+            // are left out. It is written whole up to four times the usual size.
             max_bytes.min(4.0 * bytes)
         } else {
             bytes
         };
         let write_whole = self.is_written_whole() || is_small || all_bytes <= whole_up_to;
 
+        // Each workload's time, as measured or else as predicted. The seconds of a round are
+        // divided among the workloads by these needs.
         let needs_s: Vec<f64> = (0..self.workloads.len())
             .map(|index| {
                 self.estimate(index)
@@ -58,6 +73,7 @@ impl Trial {
             })
             .collect();
         let shares_s = fair_shares(&needs_s, budget.round_s);
+        // The limits on bytes are divided evenly. They do not matter if every chunk is written.
         let per_workload = |bytes: f64| {
             if write_whole {
                 f64::INFINITY
@@ -78,7 +94,8 @@ impl Trial {
             };
             let mut parts = WorkloadParts::of(setup, &self.candidate, &workload.job, size);
             parts.are_unchecked = self.skips_checks(setup);
-            // Slightly larger parts are not worth writing anew.
+            // Keep the old parts if they are all of the workload already, or are the same. Keep
+            // them too if the new parts would need writing and are less than 1.5 times as large.
             if let Some(old) = &self.workloads[index].parts
                 && (old.is_whole
                     || old.large == parts.large
@@ -91,8 +108,9 @@ impl Trial {
         (all_parts, write_whole)
     }
 
-    /// Writes what the workloads need, and gets them ready to be timed. What is ready already
-    /// stays. If the budget is too small for anything, the trial is left as it was.
+    /// Chooses each workload's parts, writes the chunks that they read, and checks the reader's
+    /// values. A written copy and checked parts that still serve are kept. If the parts do not fit
+    /// in the budget's room, the trial is left as it was.
     pub(crate) fn prepare(
         &mut self,
         setup: &TimingSetup,
@@ -132,6 +150,7 @@ impl Trial {
             let has_ended =
                 state.has_failed || state.estimate.as_ref().is_some_and(|time| time.timed_out);
             let is_ready = keeps_copy && state.parts.as_ref() == Some(&parts);
+            // Once one workload has timed out, only the baseline goes on with the others.
             if !has_ended && !is_ready && (self.is_baseline || !self.timed_out()) {
                 self.warm_up_and_check(timer, index, parts, budget)?;
             }
@@ -139,7 +158,9 @@ impl Trial {
         Ok(())
     }
 
-    /// Writes the layout, and learns its size and its writing speed. Returns false after a timeout.
+    /// Writes the layout, and updates the trial's compression ratio, size and writing speed from
+    /// what was written. With `only`, just the chunks of those selections are written. Returns
+    /// false after a timeout.
     fn write(
         &mut self,
         setup: &TimingSetup,
@@ -158,6 +179,7 @@ impl Trial {
         let written_bytes = written.value_bytes.max(1) as f64;
         self.written = Some(is_whole);
         self.write_s_per_byte = (timer.now() - start_s) / written_bytes;
+        // Scale up from what was written to the timed array, and by `growth` to all of the user's.
         self.write_s = written.seconds * all_bytes / written_bytes * setup.growth;
         self.whole_write_s = if is_whole {
             0.0
@@ -168,6 +190,7 @@ impl Trial {
             self.size_ratio = written.encoded_bytes as f64 / written_bytes;
         }
         self.footprint = footprint(setup, &self.candidate, self.size_ratio);
+        // All of the user's array was written, so the measured size replaces the estimate.
         if is_whole && setup.growth <= 1.0 {
             self.footprint.bytes = written.stored.bytes;
             self.footprint.objects = written.stored.objects;
@@ -175,7 +198,9 @@ impl Trial {
         Ok(true)
     }
 
-    /// Gives a workload new parts to time.
+    /// Gives a workload new parts, reads them once if the budget asks for a first read, and checks
+    /// their values. If any of that times out or fails, the workload is left without parts, and so
+    /// gets no more samples.
     fn warm_up_and_check(
         &mut self,
         timer: &mut dyn Timer,
@@ -185,7 +210,8 @@ impl Trial {
     ) -> Result<()> {
         let start_s = timer.now();
         let state = &mut self.workloads[workload];
-        // Only a sample's reading grows with its parts. Opening and checking it do not.
+        // Estimate how much longer a sample will take with the new parts. Only the reading grows
+        // with the parts, while opening the array and checking the answer do not.
         let mut added_s = 0.0;
         if let (Some(old), Some(time)) = (state.parts.take(), &state.estimate) {
             let added = parts.small_fraction + parts.large_fraction
