@@ -85,6 +85,9 @@ pub(crate) struct InputReads {
     pub(crate) arrays: Vec<ArrayReads>,
     /// The path or URL of the dataset with the array whose reads held up the program longest.
     pub(crate) dataset: String,
+    /// About how many bytes of INPUT the program read in ways that were not recorded. It is `None`
+    /// unless that is much of its reading, in which case the recorded reads cannot clear a layout.
+    pub(crate) unexplained_bytes: Option<u64>,
 }
 
 /// Returns the path of a source's array within the dataset at `address`, or `None` if it lies
@@ -184,6 +187,7 @@ impl InputReads {
             working_s,
             arrays,
             dataset: sources[busiest].dataset.clone(),
+            unexplained_bytes: None,
         })
     }
 
