@@ -1,186 +1,251 @@
-"""Takes four unchanged programs through `tune --apply`, and measures how much recording slows a fifth.
+"""Takes unchanged programs through `tune INPUT --apply OUTPUT -- COMMAND {}`, and judges the advice with a stopwatch.
 
-Each dataset has the layout that its library or its usual producer writes by default. The gain is measured here, apart
-from the one that the command prints: the program runs on both datasets in turns.
+The programs are listed in `program_list.py`. Each runs on INPUT and on OUTPUT in turns, timed here and not by
+chunkbench. If `tune` keeps the layout, or says that layout is not the problem, the program also runs on layouts that
+were chosen by hand, to see whether that was true.
 """
 
 from __future__ import annotations
 
 import json
+import os
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-import warnings
-from collections.abc import Callable
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-import anndata
 import common
-import h5py
-import numpy as np
-import xarray
-import zarr
-from common import Chunkbench
-from matrices import counts
+import program_environments
+import targets
+from kept_inputs import write_once
+from program_list import SETS, Program
+from targets import MeasuredGain, Prediction, Verdicts
 
-# The measured gain may differ from the predicted one by this factor.
-MOST_OFF = 1.25
-# Recording may slow a program by this factor.
-MOST_SLOWED = 1.15
+BENCHES = common.ROOT / "benches"
+# The measured gain may differ from the predicted one by this fraction of the prediction.
+MOST_OFF = 0.15
+# A layout was wrongly cleared if one that was chosen by hand gains this much.
+CLEAR_GAIN = 1.5
+# How many lines of a command's output are shown. `tune` passes on all that the program prints, before its own answer.
+SHOWN_LINES = 40
 
-GENES = """
-import sys, anndata
-cells = anndata.read_h5ad(sys.argv[1], backed="r")
-for gene in cells.var_names[100::500]:
-    print(gene, cells[:, gene].X.sum())
-"""
-MINIBATCHES = """
-import sys, anndata, numpy as np
-cells, total = anndata.read_h5ad(sys.argv[1], backed="r"), 0
-for batch in np.random.default_rng(0).permutation(cells.n_obs)[: 100 * 128].reshape(100, 128):
-    total += np.log1p(cells[np.sort(batch)].X.toarray()).sum()
-print(total)
-"""
-TIME_SERIES = """
-import sys, numpy as np, xarray
-field = xarray.open_dataset(sys.argv[1], chunks={})
-for lat, lon in np.random.default_rng(0).uniform(-80, 80, (8, 2)):
-    series = field.t2m.sel(lat=lat, lon=lon + 180, method="nearest").values
-    print(series.mean(), series.max())
-"""
-CROPS = """
-import sys, numpy as np, zarr
-image, total = zarr.open(sys.argv[1], mode="r")["0"], 0
-for z, y, x in np.random.default_rng(0).integers(0, np.array(image.shape) - 64, (400, 3)):
-    total += int(image[z : z + 64, y : y + 64, x : x + 64].sum())
-print(total)
-"""
-SMALL_READS = """
-import sys, numpy as np, {library}
-table, total = {opened}, 0
-for row in np.random.default_rng(0).integers(0, 10_000, {reads}).tolist():
-    total += table[row, 10:20][0]
-print(total)
-"""
+RAN = "ran without an error"
+NOT_SLOWER = "not slower"
+SAME_OUTPUT = "same output"
+CLOSE = "within 15% of the prediction"
+INSIDE = "inside the interval"
+RIGHTLY_CLEARED = "not wrongly cleared"
+# The fraction of the programs that must meet each target.
+NEEDED = {RAN: 1, NOT_SLOWER: 1, SAME_OUTPUT: 1, CLOSE: 0.9, INSIDE: 1, RIGHTLY_CLEARED: 1}
+
+# Python that writes one dataset. It runs in the program's environment, which has the library to write it with.
+WRITE_INPUT = "import pathlib, sys, program_inputs; program_inputs.WRITERS[sys.argv[1]](pathlib.Path(sys.argv[2]))"
 
 
-def field(path: Path) -> None:
-    """Writes two years of daily maps as netCDF, which with an unlimited time axis puts one map in each chunk."""
-    axes = {"time": np.arange(730), "lat": np.linspace(-90, 90, 181), "lon": np.arange(360.0)}
-    values = (280 + np.random.default_rng(0).normal(0, 5, (730, 181, 360))).round(1).astype("f4")
-    data = xarray.Dataset({"t2m": (list(axes), values)}, axes)
-    data.to_netcdf(path, unlimited_dims=["time"], encoding={"t2m": {"zlib": True}})
+def last_lines(text: str) -> str:
+    return "\n".join(text.splitlines()[-SHOWN_LINES:])
 
 
-def image(path: Path) -> None:
-    """Writes a 3-D image with zarr-python's default layout."""
-    zarr.create_array(path, name="0", data=np.random.default_rng(0).poisson(20, (128, 1024, 1024)).astype("u2"))
+@dataclass
+class Settings:
+    """What is the same for all programs."""
+
+    binary: Path
+    budget: str
+    turns: int
+    # Holds the datasets in `inputs/`, and a working folder for each program in `runs/`.
+    folder: Path
+    # Holds the environments that some programs need.
+    tools: Path
 
 
-# Each program with its dataset, what writes that, and the gain that it must reach.
-PROGRAMS: dict[str, tuple[str, str, Callable[[Path], None], float]] = {
-    "genes": (GENES, "cells.h5ad", lambda path: anndata.AnnData(counts(60_000)).write_h5ad(path), 3),
-    "minibatches": (
-        MINIBATCHES,
-        "packed.h5ad",
-        lambda path: anndata.AnnData(counts(30_000)).write_h5ad(path, compression="gzip"),
-        1,
-    ),
-    "time series": (TIME_SERIES, "field.nc", field, 3),
-    "crops": (CROPS, "image.zarr", image, 1),
-}
+class Trial:
+    """One program with its dataset, its environment and a fresh working folder."""
 
+    def __init__(self, program: Program, settings: Settings) -> None:
+        self.program = program
+        self.settings = settings
+        self.folder = settings.folder / "runs" / program.name
+        shutil.rmtree(self.folder, ignore_errors=True)
+        # The rewritten datasets have a folder of their own, which is removed after the trial.
+        self.outputs = self.folder / "outputs"
+        self.outputs.mkdir(parents=True)
 
-def running(folder: Path, command: list[object], printed: set[str]) -> common.Side:
-    """Returns a side that times a command, and adds its output to `printed`."""
+        search_path = [str(Path(sys.executable).parent), os.environ["PATH"]]
+        if program.environment:
+            search_path.insert(0, str(program_environments.install(program.environment, settings.tools)))
+        self.variables = os.environ | {"PATH": os.pathsep.join(search_path)}
+        interpreter = "python" if program.script.endswith(".py") else "sh"
+        self.command = [interpreter, str(BENCHES / "user_programs" / program.script)]
 
-    def turn() -> float:
-        started = time.perf_counter()
-        done = subprocess.run(list(map(str, command)), cwd=folder, check=True, capture_output=True, text=True)
-        printed.add(done.stdout)
-        return time.perf_counter() - started
+        dataset = settings.folder / "inputs" / program.input
+        write_once(dataset, self.write_input)
+        self.input = dataset / "*.nc" if program.concat else dataset
+        self.concat_flags = ["--concat", program.concat] if program.concat else []
+        # What the program printed on each dataset. It is one text for each, unless runs differ.
+        self.printed: dict[Path, set[str]] = {}
 
-    return turn
+    def write_input(self, path: Path) -> None:
+        common.say(f"writing {path.name}")
+        command = ["python", "-c", WRITE_INPUT, path.name, str(path)]
+        subprocess.run(command, cwd=BENCHES, env=self.variables, check=True, capture_output=True, text=True)
 
+    def execute(self, command: Sequence[object]) -> subprocess.CompletedProcess[str]:
+        """Runs a command in the working folder, without a shell. Raises `CalledProcessError` if it fails."""
+        return subprocess.run(
+            list(map(str, command)),
+            cwd=self.folder,
+            env=self.variables,
+            stdin=subprocess.DEVNULL,
+            check=True,
+            capture_output=True,
+            text=True,
+        )
 
-def try_out(chunkbench: Chunkbench, name: str, budget: str, turns: int) -> None:
-    """Tunes one program's dataset, times the program before and after, and prints a row."""
-    program, dataset, write, least = PROGRAMS[name]
-    folder = chunkbench.folder
-    write(folder / dataset)
-    (folder / "program.py").write_text(program)
-    command = [sys.executable, "program.py"]
-    output = f"fast-{dataset}"
-    printed = set[str]()
-    # Run the program once beforehand, as its user has, so that Python's libraries are in the page cache.
-    running(folder, [*command, dataset], printed)()
-    flags = ["--apply", output, "--budget", budget, "--output", "tuned.json"]
-    common.say(chunkbench("tune", dataset, *flags, "--", *command, "{}").stdout)
-    advice = json.loads((folder / "tuned.json").read_text())["advice"]
-    new = output if (folder / output).exists() else dataset
-    sides = {"old": running(folder, [*command, dataset], printed), "new": running(folder, [*command, new], printed)}
-    before, after = common.take_turns(sides, turns).values()
-    gain = statistics.median(old / new for old, new in zip(before, after))
-    predicted = advice["program"]["gain"]
-    met = {
-        "prints the same": len(printed) == 1,
-        f"at least {least}x": gain >= least or (new == dataset and least == 1),
-        "within 25%": predicted / MOST_OFF <= gain <= predicted * MOST_OFF,
-    }
-    common.print_row(
-        name,
-        *(f"{statistics.median(times):.2f} s" for times in (before, after)),
-        f"{predicted:.2f}x",
-        f"{gain:.2f}x",
-        ", ".join(f"MISSED: {target}" for target, is_met in met.items() if not is_met),
-    )
+    def stopwatch(self, dataset: Path) -> common.Side:
+        """Returns a side that times the program on a dataset, and notes what it prints."""
 
-
-def recording_cost(chunkbench: Chunkbench, reads: int, turns: int) -> None:
-    """Prints how much longer a program of small reads takes when it is recorded, with and without the summary."""
-    folder = chunkbench.folder
-    values = np.random.default_rng(0).random((10_000, 100), "f4")
-    with h5py.File(folder / "small.h5", "w") as file:
-        file.create_dataset("table", data=values, chunks=(100, 100))
-    forms = {"h5py": "h5py.File('small.h5')['table']", "netCDF4": "netCDF4.Dataset('small.h5')['table']"}
-    common.print_header(f"{reads:,} small reads in", "Alone", "Recorded", "The whole command")
-    for library, opened in forms.items():
-        (folder / "program.py").write_text(SMALL_READS.format(library=library, opened=opened, reads=reads))
-        command: list[object] = [sys.executable, "program.py"]
-        recorded: list[object] = [chunkbench.binary.resolve(), "record", "--", *command]
-        inner: list[float] = []
-
-        def record(recorded: list[object] = recorded, inner: list[float] = inner) -> float:
-            seconds = running(folder, recorded, set())()
-            with open(folder / "reads.jsonl") as recording:
-                inner.append(json.loads(recording.readline())["seconds"])
+        def turn() -> float:
+            started = time.perf_counter()
+            finished = self.execute([*self.command, dataset])
+            seconds = time.perf_counter() - started
+            self.printed.setdefault(dataset, set()).add(finished.stdout)
             return seconds
 
-        alone, whole = common.take_turns({"alone": running(folder, command, set()), "whole": record}, turns).values()
-        ratios = (statistics.median(b / a for a, b in zip(alone, times)) for times in (inner, whole))
-        verdicts = (common.verdict(f"{ratio:.2f}x, at most 15% more", ratio <= MOST_SLOWED) for ratio in ratios)
-        common.print_row(library, common.milliseconds(statistics.median(alone)), *verdicts)
+        return turn
+
+    def tune(self, output: Path) -> tuple[str, Prediction | None]:
+        """Runs the one command, and returns its answer and its prediction for the whole program, if it made one."""
+        flags = [*self.concat_flags, "--apply", output, "--budget", self.settings.budget, "--output", "result.json"]
+        if self.program.needs_rerun:
+            flags.append("--rerun")
+        finished = self.execute([self.settings.binary, "tune", self.input, *flags, "--", *self.command, "{}"])
+        (self.folder / "answer.txt").write_text(finished.stdout)
+        (self.folder / "stderr.txt").write_text(finished.stderr)
+        common.say(last_lines(finished.stdout))
+        advice = json.loads((self.folder / "result.json").read_text()).get("advice") or {}
+        predicted = advice.get("program")
+        return finished.stdout, Prediction.parse(predicted) if predicted else None
+
+    def apply_by_hand(self) -> dict[str, Path]:
+        """Writes each layout that was chosen by hand, and returns the datasets by their flags."""
+        datasets = {}
+        for number, flags in enumerate(self.program.by_hand):
+            datasets[flags] = self.outputs / f"by-hand-{number}{self.input.suffix}"
+            arguments = [self.input, datasets[flags], *self.concat_flags, *flags.split(), "--no-verify"]
+            self.execute([self.settings.binary, "apply", *arguments])
+        return datasets
+
+
+def judge_rewrite(measured: MeasuredGain, prediction: Prediction | None) -> Verdicts:
+    """Returns the verdicts on a rewrite's gain. A lower bound is no figure that the gain could be close to."""
+    verdicts = {NOT_SLOWER: measured.gain >= 1}
+    if prediction:
+        verdicts[INSIDE] = prediction.contains(measured.gain)
+        if not prediction.is_bound:
+            verdicts[CLOSE] = abs(measured.gain / prediction.gain - 1) <= MOST_OFF
+    return verdicts
+
+
+def tune_and_time(trial: Trial) -> Verdicts:
+    """Tunes one program's dataset, times the program before and after, and prints a row."""
+    # Run the program once beforehand, as its user has, so that its libraries are in the page cache.
+    trial.stopwatch(trial.input)()
+    output = trial.outputs / f"tuned{trial.input.suffix}"
+    answer, prediction = trial.tune(output)
+    is_rewritten = output.exists()
+    is_cleared = not is_rewritten or "not the problem" in answer
+
+    by_hand = trial.apply_by_hand() if is_cleared else {}
+    datasets = {"INPUT": trial.input, **by_hand}
+    if is_rewritten:
+        datasets["OUTPUT"] = output
+    sides = {name: trial.stopwatch(dataset) for name, dataset in datasets.items()}
+    times = common.take_turns(sides, trial.settings.turns)
+
+    verdicts = {RAN: True}
+    after_cell = "kept"
+    measured_cell = ""
+    if is_rewritten:
+        measured = MeasuredGain(times["INPUT"], times["OUTPUT"])
+        verdicts |= judge_rewrite(measured, prediction)
+        verdicts[SAME_OUTPUT] = len(trial.printed[trial.input] | trial.printed[output]) == 1
+        after_cell = f"{statistics.median(times['OUTPUT']):.2f} s"
+        measured_cell = str(measured)
+    by_hand_cell = ""
+    if is_cleared:
+        gains = {flags: MeasuredGain(times["INPUT"], times[flags]).gain for flags in by_hand}
+        best = max(gains, key=gains.__getitem__)
+        verdicts[RIGHTLY_CLEARED] = gains[best] < CLEAR_GAIN
+        by_hand_cell = f"{gains[best]:.3g}x with `{best}`"
+
+    before_cell = f"{statistics.median(times['INPUT']):.2f} s"
+    cells = [before_cell, after_cell, prediction or "none", measured_cell, by_hand_cell]
+    common.print_row(trial.program.name, *cells, targets.missed(verdicts))
+    return verdicts
+
+
+def try_out(program: Program, settings: Settings) -> Verdicts:
+    """Prints one program's row, and returns its verdicts. If a command fails, the row says so."""
+    folder = settings.folder / "runs" / program.name
+    try:
+        return tune_and_time(Trial(program, settings))
+    except subprocess.CalledProcessError as error:
+        said = f"{' '.join(map(str, error.cmd))}\n{error.stdout or ''}{error.stderr or ''}"
+        (folder / "failure.txt").write_text(said)
+        common.say(last_lines(said))
+        failed = " ".join(Path(word).name for word in error.cmd[:2])
+        common.print_row(program.name, *[""] * 5, f"FAILED: `{failed}` exited with {error.returncode}")
+        return {RAN: False}
+    finally:
+        shutil.rmtree(folder / "outputs", ignore_errors=True)
+
+
+def report(title: str, programs: list[Program], settings: Settings) -> None:
+    """Prints the table of one set of programs, and then counts the targets."""
+    print(f"{title}:\n")
+    common.print_header("Program", "Before", "After", "Predicted", "Measured (range over turns)", "By hand", "")
+    rows = [try_out(program, settings) for program in programs]
+    rewritten = [row for row in rows if NOT_SLOWER in row]
+    with_figure = sum(CLOSE in row for row in rewritten)
+    print(
+        f"\nOf {len(rows)} programs, {len(rewritten)} got a new layout, and {with_figure} of those a predicted gain.\n"
+    )
+    targets.print_counts(rows, NEEDED)
+    print()
 
 
 def main() -> None:
+    names = [program.name for programs in SETS.values() for program in programs]
     parser = common.parser(__doc__)
-    parser.add_argument("--programs", nargs="*", choices=PROGRAMS, default=list(PROGRAMS))
+    parser.add_argument("--programs", nargs="+", choices=names, default=names, metavar="NAME", help=", ".join(names))
     parser.add_argument("--budget", default="20s")
-    parser.add_argument("--turns", type=int, default=3)
-    parser.add_argument("--reads", type=int, default=100_000, help="for the cost of recording; 0 leaves that out")
+    parser.add_argument("--turns", type=int, default=3, help="how often the program is timed on each dataset")
+    parser.add_argument(
+        "--keep",
+        type=Path,
+        metavar="DIR",
+        help="keep the inputs, the environments, and tune's answers and results here",
+    )
     options = parser.parse_args()
-    warnings.simplefilter("ignore")
     common.pin_cores()
-    with tempfile.TemporaryDirectory(dir=".") as folder:
-        chunkbench = Chunkbench(options.binary, Path(folder).resolve())
-        common.print_header("Program", "Before", "After", "Predicted", "Measured", "")
-        for name in options.programs:
-            try_out(chunkbench, name, options.budget, options.turns)
-        if options.reads:
-            print()
-            recording_cost(chunkbench, options.reads, 3 * options.turns)
+    with tempfile.TemporaryDirectory(dir=".") as temporary:
+        settings = Settings(
+            binary=options.binary.resolve(),
+            budget=options.budget,
+            turns=options.turns,
+            folder=(options.keep or Path(temporary)).resolve(),
+            tools=(options.keep or program_environments.TOOLS).resolve(),
+        )
+        for title, programs in SETS.items():
+            chosen = [program for program in programs if program.name in options.programs]
+            if chosen:
+                report(title, chosen, settings)
 
 
 if __name__ == "__main__":

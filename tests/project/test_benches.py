@@ -29,21 +29,24 @@ TOYS = {
     "memory": ("--rows ragged uploads --scales 0.01", "", "in one shard, to MinIO"),
     "peers": ("--rows gzip sharded window write-zstd --length 256 --turns 1", "common.REPEATS = 1", "Writing"),
     "programs": (
-        "--programs crops --budget 3s --turns 1 --reads 0",
+        "--programs zarr_crops --budget 3s --turns 1 --keep .",
         (
-            "write = lambda path: zarr.create_array(path, name='0', data=np.ones((70, 80, 80), 'u2'));"
-            "PROGRAMS['crops'] = (CROPS.replace('400', '5'), 'image.zarr', write, 1)"
+            "import numpy, zarr; zarr.create_array('inputs/image.zarr', name='0', data=numpy.ones((70, 80, 80), 'u2'));"
+            "script = 'user_programs/zarr_crops.py'; code = (BENCHES / script).read_text().replace('300', '5');"
+            "BENCHES = Path.cwd(); Path(script).parent.mkdir(); Path(script).write_text(code)"
         ),
-        "crops",
+        "ran without an error: 1 of 1",
     ),
     "promises": (
         "--scenarios 0 --seeds 0 --turns 1",
         (
-            "INPUTS['movie.h5'] = movie((20, 32, 32)); SCENARIOS[0] = Scenario('movie.h5', 'native', 'read_all', budget_s=3);"
+            "from promise_scenarios import movie; INPUTS['movie.h5'] = movie((20, 32, 32));"
+            "SCENARIOS[0] = Scenario('movie.h5', 'native', 'read_all', budget_s=3);"
             "SLOW_WITHOUT_INPUT = '--shape 100x100 --reader native --budget 3s'"
         ),
-        "in time",
+        "ran without an error: 1 of 1",
     ),
+    "recording_cost": ("--reads 10 --turns 1", "del OPENED['netCDF4']", "h5py"),
     "s3": ("--rounds 1 --rows 256", "", "4096x3072"),
     "scale": ("--rows length --length 20 --repeats 1", "", "200"),
     "sparse_reads": ("--length 1024 --turns 1", "common.REPEATS = 1", "sum_axis0"),
@@ -75,4 +78,4 @@ def test_it_runs(chunkbench, name):
     env = chunkbench.env | {"PYTHONPATH": str(ROOT / "benches")}
     done = subprocess.run(command, cwd=chunkbench.folder, env=env, check=False, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert words in done.stdout
+    assert words in done.stdout, done.stdout + done.stderr
