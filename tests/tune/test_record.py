@@ -1,11 +1,9 @@
 """`record` saves the selections that a program asked for, and leaves the program alone."""
 
-import json
 import os
 import signal
 import subprocess
 import sys
-import textwrap
 
 import anndata
 import h5py
@@ -15,6 +13,7 @@ import scipy.sparse
 import xarray
 import zarr
 from support.binary import HANG_TIMEOUT_S, ROOT, older_python
+from support.recording import record, selections
 
 
 @pytest.fixture(scope="module")
@@ -32,18 +31,6 @@ def data(tmp_path_factory):
     cells.write_h5ad(folder / "c.h5ad")
     cells.write_zarr(folder / "c.zarr")
     return folder.resolve()
-
-
-def record(chunkbench, data, program, *, python=sys.executable, **options):
-    """The reads of a program that starts in the data's folder, and how the command ended."""
-    (chunkbench.folder / "program.py").write_text(f"import os\nos.chdir({str(data)!r})\n{textwrap.dedent(program)}")
-    ended = chunkbench("record", "--", python, "program.py", **options)
-    _, *reads = map(json.loads, (chunkbench.folder / "reads.jsonl").read_text().splitlines())
-    return reads, ended
-
-
-def selections(reads, dataset, array):
-    return [read["selection"] for read in reads if (read["dataset"], read["array"]) == (str(dataset), array)]
 
 
 def test_h5py_zarr_python_and_netcdf4(chunkbench, data):
@@ -145,8 +132,8 @@ def test_dask_in_worker_processes(chunkbench, data):
             x[:, 11].compute(scheduler="processes", num_workers=1)
             with distributed.Client(n_workers=1, host="127.0.0.1", dashboard_address=None):
                 x[3:30, 2:4].sum().compute()
-                # The graph hides that only some chunks are needed, so the tasks' reads are joined.
-                x.sum(axis=0)[:8].compute()
+                # This is not followed through the graph, so the tasks' reads are joined.
+                x.blocks[:, 0].compute()
                 dask.delayed(row)(17).compute()
         """,
     )

@@ -7,12 +7,15 @@
 
 mod dask;
 mod effects;
+mod gaps;
+mod joined;
 mod of_input;
 mod parts;
 mod program;
 mod raw_index;
 mod summary;
 
+pub(crate) use joined::Join;
 pub(crate) use of_input::{ArrayReads, InputReads, load};
 pub use parts::join_parts;
 pub use program::{FirstRun, ProgramRun, UserProgram};

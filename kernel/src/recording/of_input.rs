@@ -11,11 +11,14 @@ use std::io::Read as _;
 use std::path::Path;
 
 use chunkbench_model::grid::{Pick, Selection};
-use chunkbench_model::recording::{Program, ReadKind, RecordedArray, Recording, kinds, spell};
+use chunkbench_model::recording::{
+    LIBRARIES, Program, ReadKind, RecordedArray, Recording, kinds, spell,
+};
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_report::summary::listed;
 use chunkbench_storage::store::real_path;
 
+use super::joined::{Join, JoinedArray};
 use crate::{Error, Result};
 
 /// The size of the largest recording that is loaded, since all of it is kept in memory.
@@ -71,6 +74,8 @@ pub(crate) struct ArrayReads {
     pub(crate) held_up_s: f64,
     /// The indexes of the array's reads in the recording.
     reads: Vec<usize>,
+    /// With `--concat`, those reads as selections of the joined array. Otherwise it is empty.
+    joined: Vec<Selection>,
 }
 
 /// The reads that a program made of INPUT. They tell `tune` which arrays matter, and how each is
@@ -85,7 +90,7 @@ pub(crate) struct InputReads {
     pub(crate) arrays: Vec<ArrayReads>,
     /// The path or URL of the dataset with the array whose reads held up the program longest.
     pub(crate) dataset: String,
-    /// About how many bytes of INPUT the program read in ways that were not recorded. It is `None`
+    /// About how many bytes the program read in ways that were not recorded. It is `None`
     /// unless that is much of its reading, in which case the recorded reads cannot clear a layout.
     pub(crate) unexplained_bytes: Option<u64>,
 }
@@ -99,14 +104,48 @@ fn path_within(source: &RecordedArray, address: &str) -> Option<String> {
     Some(path.trim_matches('/').to_owned())
 }
 
+/// Returns, for each source, its array's path in the INPUT at `address`, or `None` if it lies in
+/// another dataset. `located` is the result of [`Join::locate`], and is empty without `--concat`.
+/// If no source lies in INPUT, each gets the path that it has in its own dataset.
+fn paths_in_input(
+    sources: &[RecordedArray],
+    address: &str,
+    located: &[Option<(usize, String)>],
+) -> Vec<Option<String>> {
+    let paths: Vec<Option<String>> = if located.is_empty() {
+        sources
+            .iter()
+            .map(|source| path_within(source, address))
+            .collect()
+    } else {
+        located
+            .iter()
+            .map(|found| Some(found.as_ref()?.1.clone()))
+            .collect()
+    };
+    if paths.iter().any(Option::is_some) {
+        return paths;
+    }
+    sources
+        .iter()
+        .map(|source| Some(source.array.clone()))
+        .collect()
+}
+
 impl InputReads {
     /// Finds the reads of `input`, which by default is the dataset whose reads took longest. Fails
     /// if the program read no array.
     ///
     /// If no read in the recording is of `input`, then all reads count, and arrays are matched by
-    /// their paths alone. The program is taken to have read a copy of `input`, or the files that
-    /// `--concat` joins into `input`.
-    pub(crate) fn of(recording: &Recording, input: Option<&StoreUrl>) -> Result<Self> {
+    /// their paths alone. The program is taken to have read a copy of `input`.
+    ///
+    /// With `join`, INPUT is files that `--concat` joins, and the reads of those files become reads
+    /// of the joined arrays.
+    pub(crate) fn of(
+        recording: &Recording,
+        input: Option<&StoreUrl>,
+        join: Option<&Join>,
+    ) -> Result<Self> {
         let Recording {
             program,
             sources,
@@ -120,10 +159,10 @@ impl InputReads {
         let by_time =
             |&a: &usize, &b: &usize| f64::total_cmp(&seconds_by_source[a], &seconds_by_source[b]);
         let Some(busiest) = (0..sources.len()).max_by(by_time) else {
-            return Err(Error::invalid(
-                "the program read no array through h5py, zarr-python, netCDF4, xarray or anndata",
-            )
-            .with_fix("describe its reads with --workloads"));
+            return Err(
+                Error::invalid(format!("the program read no array through {LIBRARIES}"))
+                    .with_fix("describe its reads with --workloads"),
+            );
         };
         let address = match input {
             Some(input) => match input.path() {
@@ -132,17 +171,10 @@ impl InputReads {
             },
             None => sources[busiest].dataset.clone(),
         };
-        // For each source, its array's path in INPUT, or `None` if it lies in another dataset.
-        let mut paths: Vec<Option<String>> = sources
-            .iter()
-            .map(|source| path_within(source, &address))
-            .collect();
-        if paths.iter().all(Option::is_none) {
-            paths = sources
-                .iter()
-                .map(|source| Some(source.array.clone()))
-                .collect();
-        }
+        let located = join.map(|join| join.locate(sources)).unwrap_or_default();
+        let paths = paths_in_input(sources, &address, &located);
+        // Reads of other files than the joined ones have no place along the joined axis.
+        let join = join.filter(|_| located.iter().any(Option::is_some));
 
         let mut by_path = BTreeMap::<&str, Vec<usize>>::new();
         for (index, read) in reads.iter().enumerate() {
@@ -157,21 +189,44 @@ impl InputReads {
             let Some(main_source) = own_sources.max_by(by_time) else {
                 continue;
             };
-            let source = sources[main_source].clone();
+            let mut source = sources[main_source].clone();
             // If all reads count, two datasets may have different arrays at this path. Reads with
             // another number of axes cannot be replayed on this array, so they are dropped.
             indexes.retain(|&index| shape_of(index).len() == source.shape.len());
-            let timed: Vec<_> = indexes
-                .iter()
-                .map(|&index| (&reads[index], shape_of(index), held_up_s[index]))
-                .collect();
-            let kinds: Vec<ReadKind> = kinds(&timed).into_iter().take(MAX_KINDS).collect();
+            let mut merged = Vec::new();
+            let mut kinds = if let Some(join) = join
+                && let Some((shape, axis)) = join.array(path)
+                && shape.len() == source.shape.len()
+            {
+                source.shape = shape.to_vec();
+                let member_count = join.members.len();
+                let joined = JoinedArray {
+                    shape,
+                    axis,
+                    member_count,
+                    located: &located,
+                };
+                merged = joined.reads(recording, &indexes, &held_up_s);
+                let timed: Vec<_> = merged
+                    .iter()
+                    .map(|(read, seconds)| (read, shape, *seconds))
+                    .collect();
+                kinds(&timed)
+            } else {
+                let timed: Vec<_> = indexes
+                    .iter()
+                    .map(|&index| (&reads[index], shape_of(index), held_up_s[index]))
+                    .collect();
+                kinds(&timed)
+            };
+            kinds.truncate(MAX_KINDS);
             arrays.push(ArrayReads {
                 path: path.to_owned(),
                 source,
                 held_up_s: kinds.iter().map(|kind| kind.held_up_s).sum(),
                 kinds,
                 reads: indexes,
+                joined: merged.into_iter().map(|(read, _)| read.selection).collect(),
             });
         }
         arrays.sort_by(|a, b| b.held_up_s.total_cmp(&a.held_up_s));
@@ -187,7 +242,7 @@ impl InputReads {
             working_s,
             arrays,
             dataset: sources[busiest].dataset.clone(),
-            unexplained_bytes: None,
+            unexplained_bytes: program.much_unexplained(),
         })
     }
 
@@ -216,16 +271,26 @@ impl ArrayReads {
     /// spans.
     pub(crate) fn trace(&self, recording: &Recording) -> String {
         let mut text = String::new();
-        for &index in &self.reads {
+        let as_recorded = |&index: &usize| {
             let read = &recording.reads[index];
-            let mut picks = read.selection.0.clone();
+            (&read.selection, &recording.sources[read.source].shape)
+        };
+        let selections: Vec<_> = if self.joined.is_empty() {
+            self.reads.iter().map(as_recorded).collect()
+        } else {
+            self.joined
+                .iter()
+                .map(|selection| (selection, &self.source.shape))
+                .collect()
+        };
+        for (selection, shape) in selections {
+            let mut picks = selection.0.clone();
             let lists = picks
                 .iter_mut()
                 .filter(|pick| matches!(pick, Pick::List(_)));
             for list in lists.skip(1) {
                 *list = list.bounds(&(0..list.count())).into();
             }
-            let shape = &recording.sources[read.source].shape;
             spell(&Selection(picks), shape, &mut text);
             text.push('\n');
         }

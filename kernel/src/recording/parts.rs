@@ -16,6 +16,7 @@ use serde::de::{SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::dask::{self, Computation};
+use super::gaps::{self, Gap};
 use super::raw_index::RawIndex;
 use crate::{Error, Result};
 
@@ -105,6 +106,39 @@ struct LogLine {
     computes: Vec<LoggedComputation>,
     /// The processor time of the main thread. Only the last line has it.
     busy_ns: u64,
+    /// Reading rows of a sparse matrix takes two reads, and only the first is in `reads`. For each
+    /// second one, this has the start of the first, and the nanoseconds that it added.
+    second_halves: Vec<(u64, u64)>,
+    /// The kernel's count of the bytes that the process read, less those that are no dataset's.
+    read_bytes: u64,
+    /// The times between reads in which the process read bytes all the same.
+    gaps: Vec<Gap>,
+}
+
+/// Makes each read of a sparse matrix in a process's lines last as long as its two halves together.
+fn add_second_halves(lines: &mut [LogLine]) {
+    let added_ns: HashMap<u64, u64> = lines
+        .iter()
+        .flat_map(|line| line.second_halves.iter().copied())
+        .collect();
+    if added_ns.is_empty() {
+        return;
+    }
+    for read in lines.iter_mut().flat_map(|line| &mut line.reads.0) {
+        read.end += added_ns.get(&read.start).unwrap_or(&0);
+    }
+}
+
+/// Takes the gaps out of a process's lines, and returns the bytes in them that no read explains.
+fn take_unexplained_bytes(lines: &mut [LogLine]) -> u64 {
+    let mut all_gaps = Vec::new();
+    let mut busy = Vec::new();
+    for line in lines {
+        all_gaps.append(&mut line.gaps);
+        busy.extend(line.reads.0.iter().map(|read| (read.start, read.end)));
+        busy.extend(&line.opens);
+    }
+    gaps::unexplained_bytes(all_gaps, &busy)
 }
 
 /// Builds one recording from the lines of all parts. It gives the sources numbers that all
@@ -202,6 +236,7 @@ impl RecordingBuilder {
         if program.python.is_empty() && !own_sources.is_empty() {
             program.python = line.python;
         }
+        program.read_bytes += line.read_bytes;
         if process == 0 && line.busy_ns > 0 {
             program.busy_s = line.busy_ns as f64 / 1e9;
         }
@@ -242,12 +277,15 @@ pub fn join_parts(folder: &Path, seconds: f64) -> Result<Option<Recording>> {
     };
     for (process, (_, path)) in parts.iter().enumerate() {
         let bytes = std::fs::read(path).map_err(unreadable)?;
+        // A process that was killed may have left half a line.
+        let mut lines: Vec<LogLine> = serde_json::Deserializer::from_slice(&bytes)
+            .into_iter()
+            .map_while(std::result::Result::ok)
+            .collect();
+        add_second_halves(&mut lines);
+        builder.recording.program.unexplained_bytes += take_unexplained_bytes(&mut lines);
         let mut own_sources = Vec::new();
-        for line in serde_json::Deserializer::from_slice(&bytes).into_iter() {
-            // A process that was killed may have left half a line.
-            let Ok(line) = line else {
-                break;
-            };
+        for line in lines {
             builder.add(line, process as u32, &mut own_sources);
         }
     }
@@ -257,6 +295,12 @@ pub fn join_parts(folder: &Path, seconds: f64) -> Result<Option<Recording>> {
         mut opens,
         ..
     } = builder;
+    // The kernel's count leaves out the network, so it says nothing about datasets on servers. It
+    // would only show the certificates that each of their clients loads.
+    let is_remote = |source: &RecordedArray| source.dataset.contains("://");
+    if !recording.sources.is_empty() && recording.sources.iter().all(is_remote) {
+        recording.program.unexplained_bytes = 0;
+    }
     dask::replace_pieces(&mut recording, computations);
     // Time counts as opening only while no read was under way. So it is the time that opens and
     // reads cover together, less the time that reads cover.

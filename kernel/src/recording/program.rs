@@ -32,16 +32,21 @@ macro_rules! embed {
 }
 
 /// The name and the text of each file of the recorder.
-const RECORDER_FILES: [(&str, &str); 9] = embed![
+const RECORDER_FILES: [(&str, &str); 14] = embed![
     "startup/sitecustomize.py",
+    "asynchronous.py",
     "effects.py",
     "graphs.py",
     "hooks.py",
     "indices.py",
     "libraries.py",
     "log.py",
+    "meter.py",
+    "operations.py",
     "patching.py",
     "places.py",
+    "sparse.py",
+    "timer.py",
 ];
 
 /// The placeholder for the dataset's path in a command.

@@ -8,10 +8,10 @@
 
 use std::path::Path;
 
-use chunkbench_model::recording::{Recording, kinds};
+use chunkbench_model::recording::{LIBRARIES, RecordedArray, Recording, kinds};
 use chunkbench_model::shape::join;
 use chunkbench_model::text::printable;
-use chunkbench_model::units::{count, duration};
+use chunkbench_model::units::{count, duration, size};
 use chunkbench_report::advice::percent;
 use chunkbench_report::export::{Style, columns};
 use chunkbench_report::rank::group;
@@ -22,10 +22,66 @@ const MAX_ROWS: usize = 8;
 /// A kind of read that took less than this share of the run gets no row of its own. The kind that
 /// took longest always gets a row.
 const MIN_ROW_SHARE: f64 = 0.005;
+/// An array that was read in at least this many files of one folder is listed once for all of them.
+const MANY_FILES: usize = 3;
 
 /// Returns a text that lists the arrays, the shapes of their reads, and the share of the run that
-/// those took.
+/// those took. It ends with a warning if much of the program's reading was not recorded.
 pub fn summarize(recording: &Recording) -> String {
+    let reads = describe_reads(recording);
+    let Some(bytes) = recording.program.much_unexplained() else {
+        return reads;
+    };
+    format!(
+        "{reads}\nIt read about {} in ways that were not recorded, so its layout may matter more than \
+         this shows.\nTime the program itself on a few layouts with: chunkbench tune INPUT --rerun \
+         -- COMMAND {{}}\n",
+        size(bytes)
+    )
+}
+
+/// Which sources share their rows. The same array in many files of one folder is listed once.
+struct SharedRows {
+    /// For each source, the source under which its reads are listed.
+    shown_as: Vec<usize>,
+    /// For each source, how many files its rows stand for.
+    file_counts: Vec<usize>,
+}
+
+impl SharedRows {
+    /// Finds the sources that differ only in their file, and lists them under the first.
+    fn of(sources: &[RecordedArray]) -> Self {
+        let alike = group(0..sources.len(), |&index| {
+            let source = &sources[index];
+            let folder = Path::new(&source.dataset).parent();
+            (
+                folder,
+                &source.array,
+                &source.library,
+                &source.dask_chunks,
+                source.shape.len(),
+            )
+        });
+        let mut shown_as: Vec<usize> = (0..sources.len()).collect();
+        let mut file_counts = vec![1; sources.len()];
+        for indexes in alike {
+            let files = group(&indexes, |&&index| &sources[index].dataset).len();
+            if files >= MANY_FILES {
+                file_counts[indexes[0]] = files;
+                for &index in &indexes {
+                    shown_as[index] = indexes[0];
+                }
+            }
+        }
+        Self {
+            shown_as,
+            file_counts,
+        }
+    }
+}
+
+/// Returns a sentence on the program's run, and a table of its recorded reads.
+fn describe_reads(recording: &Recording) -> String {
     let Recording {
         program,
         sources,
@@ -37,19 +93,26 @@ pub fn summarize(recording: &Recording) -> String {
     let reading_s: f64 = held_up_s.iter().sum();
     if reads.is_empty() {
         return format!(
-            "The program ran for {}, and read no array through h5py, zarr-python, netCDF4, \
-             xarray or anndata.\n",
+            "The program ran for {}, and read no array through {LIBRARIES}.\n",
             duration(run_s)
         );
     }
+    let SharedRows {
+        shown_as,
+        file_counts,
+    } = SharedRows::of(sources);
     let mut reads_by_source = vec![Vec::new(); sources.len()];
     for (read, held_up_s) in reads.iter().zip(held_up_s) {
-        reads_by_source[read.source].push((read, &sources[read.source].shape[..], held_up_s));
+        reads_by_source[shown_as[read.source]].push((
+            read,
+            &sources[read.source].shape[..],
+            held_up_s,
+        ));
     }
     // Every kind of read with its source. The kinds that took longest will come first.
     let mut found = Vec::new();
-    for (source, reads) in sources.iter().zip(&reads_by_source) {
-        found.extend(kinds(reads).into_iter().map(|kind| (source, kind)));
+    for (index, reads) in reads_by_source.iter().enumerate() {
+        found.extend(kinds(reads).into_iter().map(|kind| (index, kind)));
     }
     found.sort_by(|(_, a), (_, b)| b.held_up_s.total_cmp(&a.held_up_s));
     let own_rows = found
@@ -61,11 +124,14 @@ pub fn summarize(recording: &Recording) -> String {
 
     // Each row has a cell for each of the seven columns of `header`, below.
     let mut rows: Vec<[Option<String>; 7]> = Vec::new();
-    for (source, kind) in shown {
-        let file = Path::new(&source.dataset)
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy();
+    for (index, kind) in shown {
+        let source = &sources[*index];
+        let file = if file_counts[*index] > 1 {
+            format!("{} files:", file_counts[*index])
+        } else {
+            let name = Path::new(&source.dataset).file_name().unwrap_or_default();
+            name.to_string_lossy().into_owned()
+        };
         let mut library = source.library.clone();
         if !source.dask_chunks.is_empty() {
             library.push_str(" with Dask");
@@ -95,7 +161,10 @@ pub fn summarize(recording: &Recording) -> String {
         rows.push(cells.map(Some));
     };
     if !others.is_empty() {
-        let arrays = group(others, |(source, _)| (&source.dataset, &source.array)).len();
+        let arrays = group(others, |(index, _)| {
+            (&sources[*index].dataset, &sources[*index].array)
+        })
+        .len();
         let label = format!("other reads, of {}", plural(arrays, "array"));
         let reads = others.iter().map(|(_, kind)| kind.reads).sum();
         let seconds = others.iter().map(|(_, kind)| kind.held_up_s).sum();

@@ -8,13 +8,15 @@
 
 use std::path::Path;
 
+use chunkbench_dataset::convention;
+use chunkbench_dataset::open::Dataset;
 use chunkbench_model::recording::Recording;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::workload::Workload;
 use chunkbench_storage::format::shown;
 
 use super::Spec;
-use crate::recording::{self, InputReads};
+use crate::recording::{self, InputReads, Join};
 use crate::{Error, Result};
 
 impl Spec {
@@ -38,16 +40,24 @@ impl Spec {
             let path = self.workloads.files.locate(input.as_str());
             StoreUrl::of_dataset(&path.to_string_lossy())
         };
-        // `InputReads::of` finds an array's path by taking INPUT's address off the front of the
-        // recorded address. With `--concat`, INPUT is a folder of files, so a file's name would end
-        // up in the path. We pass the address "\0" instead, which no dataset has, and
-        // `InputReads::of` then goes by the arrays' own paths.
-        let input = if self.data.concat.is_some() {
-            Some("\0".into())
-        } else {
-            self.data.input.as_ref().map(located)
+        let input = self.data.input.as_ref().map(located);
+        InputReads::of(recording, input.as_ref(), self.join()?.as_ref())
+    }
+
+    /// Describes the files that `--concat` joins, or returns `None` without that flag. This reads
+    /// the metadata of every file.
+    fn join(&self) -> Result<Option<Join>> {
+        let (Some(axis), Some(address)) = (&self.data.concat, self.input_address()) else {
+            return Ok(None);
         };
-        InputReads::of(recording, input.as_ref())
+        let workspace = self.stores.workspace(&self.stop)?;
+        let dataset = Dataset::open(&address, &self.stop)?;
+        let meta = dataset.describe(&dataset.first_file("", &workspace)?, &workspace)?;
+        Ok(Some(Join {
+            axis: axis.clone(),
+            members: dataset.files.iter().map(|file| file.key.clone()).collect(),
+            arrays: convention::arrays(&meta),
+        }))
     }
 
     /// Sets INPUT to the dataset that the program read most. Does nothing if the flags name an

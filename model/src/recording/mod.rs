@@ -21,6 +21,13 @@ pub use time::covered_s;
 const VERSION: u32 = 1;
 /// The field by which the first line of a recording is recognised.
 const MARK: &str = "chunkbench_recording";
+/// Fewer unexplained bytes than this are normal. Compiled libraries read small files of their own,
+/// such as those in `/proc`.
+const MIN_UNEXPLAINED_BYTES: u64 = 2 << 20;
+/// Unexplained bytes matter if they are at least this share of all that the program read.
+const MIN_UNEXPLAINED_SHARE: f64 = 0.2;
+/// The libraries whose reads are recorded, for messages.
+pub const LIBRARIES: &str = "h5py, zarr-python, netCDF4, xarray, anndata or TensorStore";
 
 /// Facts about the recorded run of a program.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -36,6 +43,32 @@ pub struct Program {
     pub python: String,
     /// Whether Dask computed on a cluster, and not on its own threads.
     pub has_cluster: bool,
+    /// The kernel's count of the bytes that the program read, less those that are known to be no
+    /// dataset's, such as its modules. It is 0 if the system has no such count.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub read_bytes: u64,
+    /// How many of those bytes were read while no recorded read was under way.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub unexplained_bytes: u64,
+}
+
+/// Returns whether a count is 0, and so is left out of the file.
+#[expect(
+    clippy::trivially_copy_pass_by_ref,
+    reason = "serde passes a reference"
+)]
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
+impl Program {
+    /// Returns the unexplained bytes if they are so many that the recorded reads may not be the
+    /// ones that matter.
+    pub fn much_unexplained(&self) -> Option<u64> {
+        let is_much = self.unexplained_bytes >= MIN_UNEXPLAINED_BYTES
+            && self.unexplained_bytes as f64 >= MIN_UNEXPLAINED_SHARE * self.read_bytes as f64;
+        is_much.then_some(self.unexplained_bytes)
+    }
 }
 
 /// An array that the program read, and the library that it read it with.
@@ -47,7 +80,7 @@ pub struct RecordedArray {
     pub array: String,
     /// The array's shape.
     pub shape: Vec<u64>,
-    /// `h5py`, `zarr-python`, `netCDF4`, `xarray` or `anndata`.
+    /// One of the [`LIBRARIES`].
     pub library: String,
     /// Dask's blocks, spelled as for `--read-chunks`. It is empty without Dask.
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -249,6 +282,13 @@ impl Recording {
         self.program.seconds += other.program.seconds * weight;
         self.program.opening_s += other.program.opening_s * weight;
         self.program.busy_s += other.program.busy_s * weight;
+        let add_weighted =
+            |own: u64, added: u64| own.saturating_add((added as f64 * weight) as u64);
+        self.program.read_bytes = add_weighted(self.program.read_bytes, other.program.read_bytes);
+        self.program.unexplained_bytes = add_weighted(
+            self.program.unexplained_bytes,
+            other.program.unexplained_bytes,
+        );
         self.program.has_cluster |= other.program.has_cluster;
         if self.program.python.is_empty() {
             self.program.python = other.program.python;

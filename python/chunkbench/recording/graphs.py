@@ -1,136 +1,33 @@
 """Patches Dask, to log which parts of which stored arrays a computation asks for. `hooks.py` applies the patches.
 
-The reads that Dask's tasks make follow the current chunks, so they do not show what the program wants. Instead, each
-indexing of a Dask array is noted while the graph is built. At `compute`, those notes are followed from each result
-back to the stored arrays.
+The reads that Dask's tasks make follow the current chunks, so they do not show what the program wants. Instead,
+`operations.py` notes how each Dask array is made from others. At `compute`, this file follows those notes from each
+result back to the stored arrays.
 """
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, Optional
+from typing import Any
 
 import numpy as np
 
-from . import indices, libraries, log, places
+from . import indices, libraries, log, operations, places
 from .log import now
-from .patching import Decorator, Function, hide_our_frame, replace_function, replace_method
+from .operations import Selection
+from .patching import Function, hide_our_frame, replace_function, replace_method
 
-# The axis's length, and the positions that are selected along it, as a range or a tuple. `None` selects all.
-AxisSelection = Optional[tuple[int, Any]]
-# What is selected along each axis. An empty tuple selects the whole array.
-Selection = tuple[AxisSelection, ...]
-
-# Beyond this many indexings, the oldest is forgotten.
-MAX_INDEXINGS = 100_000
-
-
-@dataclass
-class Indexing:
-    """A note that one Dask array is the result of indexing another, its parent."""
-
-    parent_name: str
-    parent_shape: tuple[int, ...]
-    # One index, or one for each point. An index has an integer, a range or a tuple for every axis of the parent.
-    picks: list[list[Any]]
-    is_pointwise: bool
-    # How long Dask took to add the indexing to its graph. This becomes 0 once a computation has counted it.
-    building_ns: int
-
-    def in_parent(self, selection: Selection) -> Iterator[Selection]:
-        """Translates a selection of the result into selections of the parent, one for each index."""
-        for picks in self.picks:
-            # An integer drops its axis from the result.
-            result_axes = sum(not isinstance(pick, int) for pick in picks)
-            axes_match = len(selection) == result_axes and not self.is_pointwise
-            of_result = iter(selection if axes_match else [None] * result_axes)
-            of_parent = []
-            for length, pick in zip(self.parent_shape, picks):
-                positions = range(pick, pick + 1) if isinstance(pick, int) else _narrow(pick, next(of_result))
-                of_parent.append((length, positions))
-            yield tuple(of_parent)
-
-
-# Each indexing, by the name of the Dask array that it gave.
-_indexings: dict[str, Indexing] = {}
-
-
-def _as_slice(positions: range) -> slice:
-    """Returns the slice for a range that is not empty.
-
-    A range that runs down to 0 has the stop -1, which in a slice would mean the last position.
-    """
-    return slice(positions.start, positions.stop if positions.stop >= 0 else None, positions.step)
-
-
-def _narrow(pick: Any, selected: AxisSelection) -> Any:
-    """Returns those of the positions in `pick` that a later selection along the same axis keeps."""
-    if selected is None:
-        return pick
-    length, positions = selected
-    if length != len(pick):
-        return pick
-    if isinstance(positions, range):
-        return pick[_as_slice(positions)] if positions else range(0)
-    return tuple(pick[position] for position in positions)
-
-
-def _positions(parts: tuple[Any, ...], shape: tuple[int, ...]) -> list[Any]:
-    """Resolves an index against a shape. Each axis gets an integer, a range or a tuple, with no negative position."""
-    ellipsis_at = next((axis for axis, part in enumerate(parts) if part is Ellipsis), len(parts))
-    before = parts[:ellipsis_at]
-    after = parts[ellipsis_at + 1 :]
-    whole_axes = [slice(None)] * (len(shape) - len(before) - len(after))
-    return [
-        tuple((part.ravel() % length).tolist()) if isinstance(part, np.ndarray) else range(length)[part]
-        for part, length in zip((*before, *whole_axes, *after), shape)
-    ]
-
-
-def _noting_indexing(is_pointwise: bool) -> Decorator:
-    """Returns a decorator for an indexing method of Dask's arrays, which adds each call to `_indexings`."""
-
-    def wrap(original: Function) -> Function:
-        def index(self: Any, key: Any) -> Any:
-            start = now()
-            try:
-                result = original(self, key)
-            except BaseException as error:
-                hide_our_frame(error)
-                raise
-            with suppress(Exception):
-                key_parts = key if isinstance(key, tuple) else (key,)
-                # Looking at the values of a lazy index would compute it.
-                if result.name != self.name and not any(map(_is_lazy, key_parts)):
-                    reads = indices.split_points(key) if is_pointwise else [indices.parts(key)]
-                    picks = [_positions(parts, self.shape) for parts in reads]
-                    _indexings[result.name] = Indexing(self.name, self.shape, picks, is_pointwise, now() - start)
-                    if len(_indexings) > MAX_INDEXINGS:
-                        del _indexings[next(iter(_indexings))]
-            return result
-
-        return index
-
-    return wrap
-
-
-def _is_lazy(value: Any) -> bool:
-    """Returns whether a part of an index is a Dask collection, or a list that holds one."""
-    return any(map(_is_lazy, value)) if isinstance(value, list) else hasattr(value, "__dask_graph__")
+# A graph that takes more steps to follow would slow the program. The reads of its tasks are then logged as they are.
+MAX_STEPS = 300_000
 
 
 def _stored_source(name: str, graph: Any) -> tuple[int, Any] | None:
-    """If the graph's layer of this name reads a stored array, returns the array's id in the log and its shape.
-
-    The shape is `None` for an array that anndata opened.
-    """
+    """If the graph's layer of this name reads a stored array, returns the array's id in the log and its shape."""
     layer = graph.layers[name]
     dask_chunks = next((dependency.chunks for dependency in getattr(layer, "io_deps", {}).values()), None)
     if name in libraries.lazy_sources:
-        return libraries.lazy_sources[name], None
+        return libraries.lazy_sources[name]
     if dask_chunks is None or not hasattr(layer, "indices"):
         return None
     # `from_array` keeps the stored array in a layer of its own, or else as the first argument of this layer.
@@ -173,21 +70,54 @@ def _needed_from(dependency: str, layer: Any, selection: Selection) -> list[Sele
     return needed or [()]
 
 
-def _saved_index(selection: Selection, shape: Any) -> Any:
-    """Returns a selection of a stored array as an index for the log. Where it does not fit the shape, all is read."""
-    stored_lengths = [None] * len(selection) if shape is None else shape
-    if len(stored_lengths) != len(selection):
-        return ()
-    index: list[Any] = []
-    for selected, stored_length in zip(selection, stored_lengths):
-        length, positions = selected or (None, None)
-        if positions is None or stored_length not in (None, length):
-            index.append(slice(None))
-        elif isinstance(positions, range):
-            index.append(_as_slice(positions) if positions else slice(0))
+def _positions(selection: Selection, shape: tuple[int, ...]) -> tuple[Any, ...]:
+    """Returns the positions that a selection has along each axis of a stored array. Where it does not fit, all do."""
+    if len(selection) != len(shape):
+        return tuple(map(range, shape))
+    return tuple(axis[1] if axis and axis[0] == length else range(length) for axis, length in zip(selection, shape))
+
+
+def _gapless_union(picks: list[Any]) -> range | None:
+    """Returns the range that some positions along one axis fill together, or `None` if they leave a gap."""
+    spans = []
+    for pick in picks:
+        if isinstance(pick, range) and pick.step == 1:
+            spans.append((pick.start, pick.stop))
         else:
-            index.append(np.array(positions))
-    return indices.outer(tuple(index))[0]
+            spans.extend((position, position + 1) for position in pick)
+    spans.sort()
+    first, reached = spans[0]
+    for start, stop in spans:
+        if start > reached:
+            return None
+        reached = max(reached, stop)
+    return range(first, reached)
+
+
+def _merged(reads: list[tuple[Any, ...]], shape: tuple[int, ...]) -> list[tuple[Any, ...]]:
+    """Merges the reads of one array in one computation that differ along one axis only, and leave no gap there.
+
+    Dask reads each block once for all of them. So the twelve months of a `groupby` are one read, and not twelve.
+    """
+    whole = tuple(map(range, shape))
+    if whole in reads:
+        return [whole]
+    for axis in range(len(shape)):
+        by_other_axes: dict[tuple[Any, ...], list[Any]] = {}
+        for read in reads:
+            by_other_axes.setdefault(read[:axis] + read[axis + 1 :], []).append(read[axis])
+        reads = []
+        for others, picks in by_other_axes.items():
+            union = _gapless_union(picks)
+            for pick in [union] if union else dict.fromkeys(picks):
+                reads.append((*others[:axis], pick, *others[axis:]))
+    return reads
+
+
+def _saved_index(read: tuple[Any, ...]) -> Any:
+    """Returns the positions along each axis as an index for the log."""
+    parts = [operations.as_slice(pick) if isinstance(pick, range) else np.array(pick) for pick in read]
+    return indices.outer(tuple(parts))[0]
 
 
 def _trace_reads(collections: list[Any]) -> dict[str, Any]:
@@ -196,7 +126,9 @@ def _trace_reads(collections: list[Any]) -> dict[str, Any]:
     `reads` has a source's id and an index for each selection. `is_computed` says that the graphs do more than select.
     `building_ns` is the time that Dask took to add the indexings to the graphs.
     """
-    reads = []
+    # For each stored array, as its id and its shape, the positions of each of its reads.
+    found: dict[tuple[int, Any], list[tuple[Any, ...]]] = {}
+    sources: dict[str, tuple[int, Any] | None] = {}
     is_computed = False
     building_ns = 0
     seen: set[tuple[str, Selection]] = set()
@@ -208,20 +140,26 @@ def _trace_reads(collections: list[Any]) -> dict[str, Any]:
             if (name, selection) in seen or name not in graph.layers:
                 continue
             seen.add((name, selection))
-            if name in _indexings:
-                indexing = _indexings[name]
-                building_ns += indexing.building_ns
-                indexing.building_ns = 0
-                in_parent = list(indexing.in_parent(selection))
-                stack.extend((indexing.parent_name, part) for part in reversed(in_parent))
-            elif stored := _stored_source(name, graph):
-                source, shape = stored
-                reads.append((source, _saved_index(selection, shape)))
-            else:
-                is_computed = True
-                for dependency in graph.dependencies[name]:
-                    needed = _needed_from(dependency, graph.layers[name], selection)
-                    stack.extend((dependency, part) for part in needed)
+            if len(seen) > MAX_STEPS:
+                return {"reads": []}
+            if note := operations.notes.get(name):
+                is_computed |= note.is_computed
+                building_ns += note.building_ns
+                note.building_ns = 0
+                stack.extend(reversed(list(note.needs(selection))))
+                continue
+            if name not in sources:
+                sources[name] = _stored_source(name, graph)
+            if stored := sources[name]:
+                read = _positions(selection, shape=stored[1])
+                if all(read):
+                    found.setdefault(stored, []).append(read)
+                continue
+            is_computed = True
+            for dependency in graph.dependencies[name]:
+                needed = _needed_from(dependency, graph.layers[name], selection)
+                stack.extend((dependency, part) for part in needed)
+    reads = [(source, _saved_index(read)) for (source, shape), own in found.items() for read in _merged(own, shape)]
     return {"reads": reads, "is_computed": is_computed, "building_ns": building_ns}
 
 
@@ -232,8 +170,35 @@ def _has_cluster() -> bool:
     return False
 
 
+def _log_computation(arguments: Any, results: Any, start: int) -> None:
+    """Logs a call that computed the collections in `arguments`, if it read stored arrays.
+
+    On a cluster, the `results` may be futures. The computation is then logged once they are done.
+    """
+    end = now()
+    collections, _ = sys.modules["dask.base"].unpack_collections(*arguments)
+    traced = _trace_reads([one for one in collections if hasattr(one, "__dask_layers__")])
+    if not traced["reads"]:
+        return
+    event = {**traced, "start": start, "end": end, "has_cluster": _has_cluster()}
+    futures = sys.modules["distributed"].futures_of(results) if event["has_cluster"] else []
+    if not futures:
+        log.add("computes", event)
+        return
+    # Holding the futures themselves would keep their values on the cluster.
+    states = futures[0].client.futures
+    keys = [future.key for future in futures]
+
+    def event_if_done() -> Any:
+        while keys and getattr(states.get(keys[-1]), "status", None) != "pending":
+            keys.pop()
+        return None if keys else {**event, "end": now()}
+
+    log.add_when_done("computes", event_if_done)
+
+
 def _logging_computes(original: Function) -> Function:
-    """Wraps `dask.compute` or `dask.persist`, so that each call that reads stored arrays is logged."""
+    """Wraps the `compute` or `persist` of Dask or of a `Client`, so that each call that reads stored arrays is logged."""
 
     def compute(*arguments: Any, **options: Any) -> Any:
         start = now()
@@ -242,12 +207,11 @@ def _logging_computes(original: Function) -> Function:
         except BaseException as error:
             hide_our_frame(error)
             raise
-        end = now()
-        with suppress(Exception):
-            collections, _ = sys.modules["dask.base"].unpack_collections(*arguments)
-            traced = _trace_reads([one for one in collections if hasattr(one, "__dask_layers__")])
-            if traced["reads"]:
-                log.add("computes", {**traced, "start": start, "end": end, "has_cluster": _has_cluster()})
+        # `dask.persist` only passes its work on to a client, whose own call has been logged.
+        is_passed_on = original.__qualname__ == "persist" and _has_cluster() and not options.get("scheduler")
+        if not is_passed_on:
+            with suppress(Exception):
+                _log_computation(arguments, results, start)
         return results
 
     return compute
@@ -259,7 +223,7 @@ def patch_dask(dask: Any) -> None:
         replace_function(dask, name, _logging_computes)
 
 
-def patch_dask_array(array: Any) -> None:
-    """Notes each indexing of a Dask array."""
-    replace_method(array.Array, "__getitem__", _noting_indexing(is_pointwise=False))
-    replace_method(array.Array, "_vindex", _noting_indexing(is_pointwise=True))
+def patch_distributed(distributed: Any) -> None:
+    """Logs each computation that is given straight to a client."""
+    for name in ("compute", "persist"):
+        replace_method(distributed.Client, name, _logging_computes)

@@ -8,7 +8,7 @@ import os
 from functools import partial
 from typing import Any
 
-from . import log, patching
+from . import log, meter, patching
 from .patching import Patch
 
 # For each library's module: our file and function that patch it. Our files import NumPy, so each is loaded only once
@@ -21,7 +21,12 @@ PATCHES = {
     "anndata": ("libraries", "patch_anndata"),
     "anndata.experimental": ("libraries", "patch_anndata_lazy"),
     "dask": ("graphs", "patch_dask"),
-    "dask.array": ("graphs", "patch_dask_array"),
+    "dask.array": ("operations", "patch_dask_array"),
+    "flox": ("operations", "patch_flox"),
+    "distributed": ("graphs", "patch_distributed"),
+    "zarr.core.array": ("asynchronous", "patch_async_zarr"),
+    "zarr.core.group": ("asynchronous", "patch_zarr_groups"),
+    "tensorstore": ("asynchronous", "patch_tensorstore"),
 }
 
 
@@ -31,23 +36,52 @@ def _load_and_patch(file: str, function: str, module: Any) -> None:
     patch(module)
 
 
-_saving_first = patching.run_before(lambda *_, **__: log.save())
+def _save_before_possible_end(*_: Any, **__: Any) -> None:
+    """Saves the log, with the bytes that were read since the last logged read."""
+    if log.now() > meter.next_gap_ns:
+        meter.end_gap()
+        meter.begin_gap()
+    log.save()
+
+
+_saving_first = patching.run_before(_save_before_possible_end)
 
 
 def _patch_connection(module: Any) -> None:
-    """Makes a multiprocessing worker save its log before it sends a result, since its pool may then kill it."""
+    """Patches the pipes of multiprocessing.
+
+    A worker saves its log before it sends a result, since its pool may then kill it. What a process receives is no
+    read of a dataset.
+    """
     patching.replace_method(module.Connection, "_send_bytes", _saving_first)
+    patching.replace_method(module.Connection, "_recv", patching.run_before(lambda _, size, *__: meter.excuse(size)))
+
+
+def _start_in_forked_child() -> None:
+    """Gives a forked process a log and a count of bytes of its own."""
+    log.reset()
+    if log.is_on():
+        meter.start()
+
+
+def _end_log() -> None:
+    """Writes the rest of the log."""
+    meter.end_gap()
+    meter.stop()
+    log.stop()
 
 
 def start(folder: str) -> None:
     """Patches the libraries that read arrays, and logs their reads to a new file in `folder`."""
     log.start(folder)
+    log.on_idle = meter.ensure_gap
+    meter.start()
     # A forked worker ends with `os._exit`, which runs no exit handler.
     patching.replace_method(os, "_exit", _saving_first)
     patches: dict[str, Patch] = {
         name: partial(_load_and_patch, file, function) for name, (file, function) in PATCHES.items()
     }
-    # Only `tune --apply` asks for side effects, since an audit hook slows a program a little and cannot be removed.
+    # Only `tune --apply` asks for side effects, since watching for them slows a program a little.
     if notes_file := os.environ.get("CHUNKBENCH_EFFECTS"):
         from . import effects
 
@@ -59,8 +93,8 @@ def start(folder: str) -> None:
 def stop() -> None:
     """Undoes the patches, and writes the rest of the log."""
     patching.restore()
-    log.stop()
+    _end_log()
 
 
-atexit.register(log.stop)
-os.register_at_fork(after_in_child=log.reset)
+atexit.register(_end_log)
+os.register_at_fork(before=log.stop_timer, after_in_child=_start_in_forked_child)

@@ -83,3 +83,19 @@ def split_points(index: Any) -> list[tuple[Any, ...]]:
 def pointwise(index: Any) -> list[Any]:
     """Returns the saved form of a pointwise index, as a list of one read for each point."""
     return [tuple(map(_saved_part, point)) for point in split_points(index)]
+
+
+def join_ranges(starts: Any, stops: Any) -> Any:
+    """Returns an array of all positions in some ranges."""
+    lengths = stops - starts
+    starts_in_result = np.cumsum(lengths) - lengths
+    return np.repeat(starts - starts_in_result, lengths) + np.arange(lengths.sum())
+
+
+def join_runs_of_rows(reads: list[Any]) -> list[Any]:
+    """Joins saved indices into one if they differ only in a plain range of rows. Otherwise returns them as they are."""
+    for read in reads:
+        if not isinstance(read[0], slice) or read[0].step != 1 or read[1:] != reads[0][1:]:
+            return reads
+    starts, stops = np.array([(read[0].start, read[0].stop) for read in reads]).T
+    return [(_saved_part(join_ranges(starts, stops)), *reads[0][1:])]

@@ -7,40 +7,42 @@ as xarray does through netCDF4. Only the outermost read is logged, since that is
 from __future__ import annotations
 
 import sys
-from _thread import get_ident
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any, Callable
 
-from . import indices, log, places
+from . import indices, log, meter, places, sparse
 from .indices import IMMUTABLE_TYPES
 from .log import now
 from .patching import Decorator, Function, hide_our_frame, replace_function, replace_method, run_before
 from .places import Place
 
-# The ids of the threads that are inside a patched read. Any further read on such a thread is an inner one.
-_reading_threads: set[int] = set()
+# Whether this thread or task is inside a patched read. Any further read is then an inner one. A context variable also
+# reaches the thread on which zarr-python runs its coroutines.
+is_reading = ContextVar("is_reading", default=False)
 
-# `graphs.py` looks up a Dask array's name in these two. For an array that anndata opened, this has its source's id.
-lazy_sources: dict[str, int] = {}
+# `graphs.py` looks up a Dask array's name in these two. For an array that anndata opened, this has its id and shape.
+lazy_sources: dict[str, tuple[int, tuple[int, ...]]] = {}
 # For an array that xarray opened, this has the `chunks` that the program asked for, spelled as `--read-chunks`.
 lazy_chunks: dict[str, str] = {}
 
 
 def _source_finder(library: str, place: Callable[[Any], Place]) -> Callable[[Any], int]:
     """Returns a function that gives the log's id for an array of this library. `place` locates the array."""
-    return lambda array: log.source_id(*place(array), library)
+    return lambda array: sparse.source_id(place(array), library)
 
 
-def _log_reads(source: int, read_indices: list[Any], start: int, end: int) -> None:
-    """Logs the reads of one call, each with an equal share of the call's time."""
-    duration = (end - start) // len(read_indices)
-    for number, index in enumerate(read_indices):
-        log.reads.extend((source, index, start + number * duration, start + (number + 1) * duration))
-    if end > log.next_save_ns:
-        log.save()
+def log_reads(source: int, read_indices: list[Any], values: Any, start: int, end: int) -> None:
+    """Logs the reads of one call, which returned `values`."""
+    if source in sparse.arrays:
+        sparse.arrays[source].log_read(read_indices, values, start, end)
+    elif read_indices:
+        log.add_reads(source, read_indices, start, end)
+    if end > meter.next_gap_ns:
+        meter.begin_gap()
 
 
-def _logging_reads(source_of: Callable[[Any], int], reads_of: Function) -> Decorator:
+def logging_reads(source_of: Callable[[Any], int], reads_of: Function) -> Decorator:
     """Returns a decorator that logs the reads of an array's method.
 
     `source_of` takes the array, and returns its id in the log. `reads_of` takes the array and the method's arguments,
@@ -49,10 +51,12 @@ def _logging_reads(source_of: Callable[[Any], int], reads_of: Function) -> Decor
 
     def wrap(original: Function) -> Function:
         def read(self: Any, *arguments: Any, **options: Any) -> Any:
-            thread = get_ident()
-            is_outermost = thread not in _reading_threads
+            is_outermost = not is_reading.get()
+            if is_outermost:
+                if meter.is_in_gap:
+                    meter.end_gap()
+                is_reading.set(True)
             start = now()
-            _reading_threads.add(thread)
             try:
                 values = original(self, *arguments, **options)
             except BaseException as error:
@@ -60,11 +64,11 @@ def _logging_reads(source_of: Callable[[Any], int], reads_of: Function) -> Decor
                 raise
             finally:
                 if is_outermost:
-                    _reading_threads.discard(thread)
+                    is_reading.set(False)
             if is_outermost:
                 end = now()
                 with suppress(Exception):
-                    _log_reads(source_of(self), reads_of(self, *arguments, **options), start, end)
+                    log_reads(source_of(self), reads_of(self, *arguments, **options), values, start, end)
             return values
 
         return read
@@ -80,6 +84,7 @@ def _logging_opens(after_open: Function | None = None) -> Decorator:
 
     def wrap(original: Function) -> Function:
         def call(*arguments: Any, **options: Any) -> Any:
+            meter.end_gap()
             start = now()
             try:
                 opened = original(*arguments, **options)
@@ -87,6 +92,7 @@ def _logging_opens(after_open: Function | None = None) -> Decorator:
                 hide_our_frame(error)
                 raise
             log.add("opens", (start, now()))
+            meter.begin_gap()
             if after_open:
                 with suppress(Exception):
                     after_open(opened, *arguments, **options)
@@ -97,24 +103,38 @@ def _logging_opens(after_open: Function | None = None) -> Decorator:
     return wrap
 
 
-def _outer_reads(_: Any, selection: Any = ..., *__: Any, **___: Any) -> list[Any]:
+def outer_reads(_: Any, selection: Any = ..., *__: Any, **___: Any) -> list[Any]:
     """Returns the reads of a method call whose first argument is an outer index."""
     return indices.outer(selection)
 
 
-def _pointwise_reads(_: Any, selection: Any, *__: Any, **___: Any) -> list[Any]:
+def pointwise_reads(_: Any, selection: Any, *__: Any, **___: Any) -> list[Any]:
     """Returns the reads of a method call whose first argument is a pointwise index."""
     return indices.pointwise(selection)
+
+
+def mask_reads(_: Any, mask: Any = None, *__: Any, selection: Any = None, **___: Any) -> list[Any]:
+    """Returns the reads of zarr-python's `get_mask_selection`, whose argument has had two names."""
+    return indices.pointwise(selection if mask is None else mask)
+
+
+def _h5py_source(dataset: Any) -> int:
+    """Returns the log's id for an h5py dataset."""
+    return sparse.source_id(places.of_element(dataset), "h5py", dataset)
 
 
 def _h5py_getitem(original: Function) -> Function:
     """Wraps h5py's `Dataset.__getitem__`, so that its reads are logged.
 
-    This does the work of `_logging_reads` inline, since h5py can read in a few microseconds and each call would show.
+    This does the work of `logging_reads` inline, since h5py can read in a few microseconds and each call would show.
     """
     extend = log.reads.extend
+    is_inner = is_reading.get
+    sparse_arrays = sparse.arrays
 
     def __getitem__(self: Any, args: Any, new_dtype: Any = None) -> Any:
+        if meter.is_in_gap:
+            meter.end_gap()
         start = now()
         try:
             values = original(self, args) if new_dtype is None else original(self, args, new_dtype)
@@ -122,7 +142,7 @@ def _h5py_getitem(original: Function) -> Function:
             hide_our_frame(error)
             raise
         end = now()
-        if _reading_threads and get_ident() in _reading_threads:
+        if is_inner():
             return values
         try:
             for part in args if type(args) is tuple else (args,):
@@ -132,12 +152,17 @@ def _h5py_getitem(original: Function) -> Function:
             try:
                 source = self._chunkbench_source
             except AttributeError:
-                source = self._chunkbench_source = log.source_id(*places.of_element(self), "h5py")
+                source = self._chunkbench_source = _h5py_source(self)
+            if source in sparse_arrays:
+                log_reads(source, [args], values, start, end)
+                return values
             extend((source, args, start, end))
         except Exception:  # noqa: BLE001 - an index that we do not understand must not stop the program
             return values
         if end > log.next_save_ns:
             log.save()
+        if end > meter.next_gap_ns:
+            meter.begin_gap()
         return values
 
     return __getitem__
@@ -154,7 +179,7 @@ def patch_h5py(h5py: Any) -> None:
         return indices.outer(source_sel)
 
     replace_method(h5py.Dataset, "__getitem__", _h5py_getitem)
-    replace_method(h5py.Dataset, "read_direct", _logging_reads(_source_finder("h5py", places.of_element), direct_reads))
+    replace_method(h5py.Dataset, "read_direct", logging_reads(_h5py_source, direct_reads))
     replace_method(h5py.File, "__init__", _logging_opens(remember_address))
 
 
@@ -172,19 +197,16 @@ def _block_reads(array: Any, selection: Any, *_: Any, **__: Any) -> list[Any]:
 def patch_zarr(zarr: Any) -> None:
     """Logs the reads of zarr-python's arrays, and the opening of its arrays and groups."""
 
-    def mask_reads(_: Any, mask: Any = None, *__: Any, selection: Any = None, **___: Any) -> list[Any]:
-        return indices.pointwise(selection if mask is None else mask)
-
     kinds: dict[str, Function] = {
-        "basic": _outer_reads,
-        "orthogonal": _outer_reads,
-        "coordinate": _pointwise_reads,
+        "basic": outer_reads,
+        "orthogonal": outer_reads,
+        "coordinate": pointwise_reads,
         "mask": mask_reads,
         "block": _block_reads,
     }
     source_of = _source_finder("zarr-python", places.of_element)
     for kind, reads_of in kinds.items():
-        replace_method(zarr.Array, f"get_{kind}_selection", _logging_reads(source_of, reads_of))
+        replace_method(zarr.Array, f"get_{kind}_selection", logging_reads(source_of, reads_of))
     for name in ("open", "open_array", "open_group", "open_consolidated"):
         replace_function(zarr, name, _logging_opens())
 
@@ -206,7 +228,7 @@ def patch_netcdf4(netcdf: Any) -> None:
     def clear_cache(*_: Any, **__: Any) -> None:
         cached_sources.clear()
 
-    replace_method(netcdf.Variable, "__getitem__", _logging_reads(source_of, _outer_reads))
+    replace_method(netcdf.Variable, "__getitem__", logging_reads(source_of, outer_reads))
     replace_method(netcdf.Variable, "__setitem__", run_before(clear_cache))
     replace_method(netcdf.Dataset, "__init__", _logging_opens(clear_cache))
 
@@ -227,20 +249,26 @@ def patch_xarray(xarray: Any) -> None:
                 # Along an axis that `chunks` does not name, Dask's blocks follow the chunks on disk.
                 axes = zip(variable.dims, variable.chunks)
                 named = [f"{axis}={max(lengths)}" for axis, lengths in axes if axis in chunks]
-                lazy_chunks[variable.data.name] = ",".join(named) or "default"
+                # The variable of `open_mfdataset` has a layer for each file, which another process may have opened.
+                for layer in variable.data.dask.layers:
+                    lazy_chunks.setdefault(layer, ",".join(named) or "default")
+
+    def remember_chunks_of_files(dataset: Any, *_: Any, chunks: Any = None, **__: Any) -> None:
+        remember_chunks(dataset, chunks=chunks or {})
 
     wrappers = {"netCDF4_": "NetCDF4ArrayWrapper", "h5netcdf_": "H5NetCDFArrayWrapper", "zarr": "ZarrArrayWrapper"}
     for module, name in wrappers.items():
         wrapper = getattr(sys.modules.get(f"xarray.backends.{module}"), name, None)
-        replace_method(wrapper, "__getitem__", _logging_reads(_source_finder("xarray", places.of_backend), reads_of))
+        replace_method(wrapper, "__getitem__", logging_reads(_source_finder("xarray", places.of_backend), reads_of))
     replace_function(xarray, "open_dataset", _logging_opens(remember_chunks))
-    for name in ("open_zarr", "open_mfdataset", "open_datatree"):
+    replace_function(xarray, "open_mfdataset", _logging_opens(remember_chunks_of_files))
+    for name in ("open_zarr", "open_datatree"):
         replace_function(xarray, name, _logging_opens())
 
 
 def _is_sparse(element: Any) -> bool:
     """Returns whether an h5py or zarr-python object is a sparse matrix in AnnData's encoding."""
-    return element.attrs.get("encoding-type") in ("csr_matrix", "csc_matrix")
+    return sparse.is_matrix(element.attrs)
 
 
 def _anndata_place(element: Any) -> Place:
@@ -252,11 +280,11 @@ def _logging_sparse_loads(original: Function) -> Function:
     """Wraps anndata's `read_elem`, so that loading a sparse matrix is logged as one read and not as three arrays."""
 
     def read_elem(self: Any, elem: Any, *arguments: Any, **options: Any) -> Any:
-        thread = get_ident()
-        start = now()
-        is_matrix = thread not in _reading_threads and hasattr(elem, "attrs") and _is_sparse(elem)
+        is_matrix = not is_reading.get() and hasattr(elem, "attrs") and _is_sparse(elem)
         if is_matrix:
-            _reading_threads.add(thread)
+            meter.end_gap()
+            is_reading.set(True)
+        start = now()
         try:
             element = original(self, elem, *arguments, **options)
         except BaseException as error:
@@ -264,11 +292,11 @@ def _logging_sparse_loads(original: Function) -> Function:
             raise
         finally:
             if is_matrix:
-                _reading_threads.discard(thread)
+                is_reading.set(False)
         # anndata also comes here to open a matrix lazily. Only a matrix that was loaded has `nnz`.
         if is_matrix and hasattr(element, "nnz"):
             with suppress(Exception):
-                _log_reads(log.source_id(*_anndata_place(elem), "anndata"), [()], start, now())
+                log_reads(log.source_id(*_anndata_place(elem), "anndata"), [()], element, start, now())
         return element
 
     return read_elem
@@ -280,11 +308,11 @@ def patch_anndata(anndata: Any) -> None:
     def remember_source(lazy: Any, _: Any, elem: Any, chunks: Any = None, **__: Any) -> None:
         if hasattr(lazy, "dask"):
             blocks = "x".join(map(str, lazy.chunksize)) if chunks else "default"
-            lazy_sources[lazy.name] = log.source_id(*_anndata_place(elem), "anndata", blocks)
+            lazy_sources[lazy.name] = log.source_id(*_anndata_place(elem), "anndata", blocks), lazy.shape
 
-    sparse = sys.modules["anndata._core.sparse_dataset"].BaseCompressedSparseDataset
+    on_disk = sys.modules["anndata._core.sparse_dataset"].BaseCompressedSparseDataset
     for name in ("__getitem__", "to_memory"):
-        replace_method(sparse, name, _logging_reads(_source_finder("anndata", places.of_sparse), _outer_reads))
+        replace_method(on_disk, name, logging_reads(_source_finder("anndata", places.of_sparse), outer_reads))
     registry = sys.modules["anndata._io.specs.registry"]
     replace_method(registry.Reader, "read_elem", _logging_sparse_loads)
     for name in ("LazyReader", "DaskReader"):

@@ -11,7 +11,9 @@ import sys
 import time
 from _thread import RLock
 from contextlib import suppress
-from typing import Any
+from typing import Any, Callable
+
+from .timer import Timer
 
 # How often the log is written. A process that is killed loses the reads since then.
 SAVE_INTERVAL_NS = 20_000_000
@@ -26,7 +28,16 @@ reads: list[Any] = []
 # The other unsaved events, each with its kind.
 events: list[tuple[str, Any]] = []
 next_save_ns = 0
+# How many bytes the process has read since the last line, as `meter.py` counts them.
+read_bytes = 0
+# Is called in the background once no read has ended for a while.
+on_idle: Callable[[], None] | None = None
 
+# The events that have not ended yet. Each has its kind, and a function that returns the event once it has ended.
+_unfinished: list[tuple[str, Callable[[], Any]]] = []
+# The latest thread that saves in the background, and whether it is still at work.
+_timer: Timer | None = None
+_is_timer_on = False
 _folder: str | None = None
 _source_ids: dict[tuple[Any, ...], int] = {}
 _sources: list[tuple[Any, ...]] = []
@@ -49,10 +60,74 @@ def source_id(dataset: str, array: str, shape: Any, library: str, dask_chunks: s
 
 
 def add(kind: str, event: Any) -> None:
-    """Logs an event other than a read. `kind` is the key that it is saved under, `opens` or `computes`."""
+    """Logs an event other than a read. `kind` is the key that it is saved under, such as `opens`."""
     events.append((kind, event))
     if now() > next_save_ns:
         save()
+
+
+def add_when_done(kind: str, event_if_done: Callable[[], Any]) -> None:
+    """Logs an event that has not ended yet. The function is asked now and then, and returns `None` until it has."""
+    with _lock:
+        _unfinished.append((kind, event_if_done))
+        _start_timer()
+
+
+def add_reads(source: int, read_indices: list[Any], start: int, end: int) -> None:
+    """Logs the reads of one call, each with an equal share of the call's time."""
+    duration = (end - start) // len(read_indices)
+    for number, index in enumerate(read_indices):
+        reads.extend((source, index, start + number * duration, start + (number + 1) * duration))
+    if end > next_save_ns:
+        save()
+
+
+def _collect_finished() -> None:
+    """Moves the events that have ended from `_unfinished` to `events`."""
+    for kind, event_if_done in _drain(_unfinished):
+        with suppress(Exception):
+            if event := event_if_done():
+                events.append((kind, event))
+            else:
+                _unfinished.append((kind, event_if_done))
+
+
+def _start_timer() -> None:
+    """Makes sure that what is logged from now on gets saved, even if the program reads no more and is then killed."""
+    global _timer, _is_timer_on
+    if not _is_timer_on and _folder is not None:
+        _timer = Timer(SAVE_INTERVAL_NS / 1e9, _save_in_background)
+        _is_timer_on = True
+
+
+def _save_in_background() -> bool:
+    """Saves the log if that is due. Returns whether the timer is still needed."""
+    global _is_timer_on, next_save_ns
+    with _lock:
+        _collect_finished()
+        if _saved_reads >= MAX_READS and now() < next_save_ns:
+            return True
+        if on_idle:
+            on_idle()
+        # If there is nothing to save, the next read saves itself, and starts a new timer.
+        next_save_ns = 0
+        if reads or events:
+            save()
+        elif not _unfinished:
+            _is_timer_on = False
+        return _is_timer_on
+
+
+def stop_timer() -> None:
+    """Saves the log, and ends the background thread. The next read starts another."""
+    global _timer, _is_timer_on, next_save_ns
+    save()
+    timer = _timer
+    _timer = None
+    if timer:
+        timer.stop()
+    _is_timer_on = False
+    next_save_ns = 0
 
 
 def is_on() -> bool:
@@ -74,19 +149,25 @@ def start(folder: str) -> None:
 def stop() -> None:
     """Writes the log's last line, and ends the log."""
     global _folder
+    _collect_finished()
     save(is_last=True)
     _folder = None
+    stop_timer()
 
 
 def reset() -> None:
     """Begins a new file, and drops the unsaved entries, which after a fork are the parent's."""
-    global _saved_sources, _saved_reads, _started, _lock, next_save_ns
+    global _saved_sources, _saved_reads, _started, _lock, _timer, _is_timer_on, next_save_ns, read_bytes
     _saved_sources = 0
     _saved_reads = 0
     _started = now()
     # At a fork, another thread of the parent may have held the lock.
     _lock = RLock()
     next_save_ns = 0
+    read_bytes = 0
+    _timer = None
+    _is_timer_on = False
+    _unfinished.clear()
     reads.clear()
     events.clear()
 
@@ -128,7 +209,7 @@ def _summarize(new_reads: list[Any]) -> list[list[Any]]:
 
 def save(is_last: bool = False) -> None:
     """Appends the unsaved entries to the file as one JSON line. Errors are ignored, so that the program goes on."""
-    global _saved_sources, _saved_reads, next_save_ns
+    global _saved_sources, _saved_reads, next_save_ns, read_bytes
     if not (reads or events or is_last):
         return
     with suppress(Exception), _lock:
@@ -147,6 +228,8 @@ def save(is_last: bool = False) -> None:
             line["sums"] = _summarize(new_reads)
         else:
             line["reads"] = new_reads
+        line["read_bytes"] = read_bytes
+        read_bytes = 0
         if is_last:
             line["busy_ns"] = max(0, time.thread_time_ns() - _cpu_ns_at_start)
         for kind, event in new_events:
@@ -156,3 +239,5 @@ def save(is_last: bool = False) -> None:
             file.write(text.encode() + b"\n")
         _saved_sources += len(new_sources)
         _saved_reads += len(new_reads) // 4
+        if not is_last:
+            _start_timer()

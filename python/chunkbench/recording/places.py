@@ -1,4 +1,4 @@
-"""Finds the dataset and the array behind an object of h5py, zarr-python, netCDF4, xarray or anndata.
+"""Finds the dataset and the array behind an object of h5py, zarr-python, netCDF4, xarray, anndata or TensorStore.
 
 The recorder's patches call these functions to say in the log what was read. An address is an absolute path, a URL, or a
 type's name in angle brackets where neither is known.
@@ -22,6 +22,11 @@ class Place(NamedTuple):
     path: str
     shape: Any
 
+
+# For each of obstore's cloud stores: the scheme of its URLs, and the key of the bucket's name in its configuration.
+OBSTORE_BUCKETS = {"S3Store": ("s3", "bucket"), "GCSStore": ("gs", "bucket"), "AzureStore": ("az", "container_name")}
+# The scheme of the URLs of each of TensorStore's cloud drivers.
+TENSORSTORE_SCHEMES = {"s3": "s3", "gcs": "gs"}
 
 # The address of each HDF5 file at the time that it was opened, by the name that libhdf5 knows it under.
 hdf5_files: dict[str, str] = {}
@@ -66,10 +71,25 @@ def _of_hdf5_name(name: str) -> str:
     return hdf5_files.get(name) or ("<file>" if name.startswith("<") else address(name))
 
 
+def _of_obstore(store: Any) -> str:
+    """Returns the address of one of obstore's stores. Of its configuration, only the bucket's name is looked at."""
+    kind = type(store).__name__
+    if kind == "HTTPStore":
+        return address(store.url)
+    if kind == "LocalStore":
+        return address(store.prefix or "/")
+    if kind not in OBSTORE_BUCKETS:
+        return f"<{kind}>"
+    scheme, bucket_key = OBSTORE_BUCKETS[kind]
+    return address(f"{scheme}://{store.config[bucket_key]}/{store.prefix or ''}")
+
+
 def _of_store(store: Any) -> str:
     """Returns the address of a zarr-python store, looking through stores that only wrap another."""
     while hasattr(store, "_store") and not hasattr(store, "path"):
         store = store._store
+    if type(getattr(store, "store", None)).__module__.startswith("obstore"):
+        return _of_obstore(store.store)
     if hasattr(store, "fs"):
         return address(store.fs.unstrip_protocol(store.path))
     path = getattr(store, "root", None) or getattr(store, "path", None)
@@ -108,3 +128,24 @@ def of_backend(array: Any) -> Place:
 def of_sparse(matrix: Any) -> Place:
     """Returns the place of a sparse matrix that anndata reads from disk."""
     return of_element(matrix.group, matrix.shape)
+
+
+def of_tensorstore(view: Any) -> Place:
+    """Returns the place of the Zarr array behind a TensorStore view. Raises `ValueError` for any other driver."""
+    spec = view.spec().to_json()
+    # `astype` wraps the array in this driver, and keeps its axes.
+    if spec["driver"] == "cast":
+        spec = spec["base"]
+    if spec["driver"] not in ("zarr", "zarr2", "zarr3"):
+        raise ValueError("not a Zarr array")
+    kvstore = spec["kvstore"]
+    if kvstore["driver"] == "file":
+        dataset = address(kvstore["path"])
+    elif kvstore["driver"] in TENSORSTORE_SCHEMES:
+        dataset = address(f"{TENSORSTORE_SCHEMES[kvstore['driver']]}://{kvstore['bucket']}/{kvstore.get('path', '')}")
+    elif kvstore["driver"] == "http":
+        dataset = address(view.kvstore.url)
+    else:
+        dataset = f"<{kvstore['driver']}>"
+    # TensorStore opens an array by its own address, and knows of no group around it.
+    return Place(dataset, "", spec["metadata"]["shape"])
