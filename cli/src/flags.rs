@@ -28,7 +28,7 @@ impl<const TUNING: bool> Flags<TUNING> {
 
     /// Builds the settings from the config file, if any, and then from the flags, which override
     /// it.
-    pub(crate) fn spec(&self) -> Result<Spec> {
+    fn spec(&self) -> Result<Spec> {
         let mut spec = self
             .config
             .as_ref()
@@ -50,6 +50,22 @@ impl<const TUNING: bool> Flags<TUNING> {
             }
         }
         Ok(spec)
+    }
+
+    /// Returns the settings and the user's command. `last_words` are those after `--`. One such word
+    /// is INPUT if there is no other, since `--` also lets INPUT begin with a dash.
+    pub(crate) fn spec_and_command<'w>(
+        &self,
+        last_words: &'w [OsString],
+    ) -> Result<(Spec, &'w [OsString])> {
+        let mut spec = self.spec()?;
+        if let [input] = last_words
+            && spec.input_address().is_none()
+        {
+            spec.set("input", [input.to_string_lossy()])?;
+            return Ok((spec, &[]));
+        }
+        Ok((spec, last_words))
     }
 
     /// Returns the value of a flag that was probably meant as INPUT, if INPUT is missing. In

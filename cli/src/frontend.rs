@@ -8,14 +8,14 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use chunkbench::internal::{Frontend, RERUNS, Step};
+use chunkbench::internal::{Frontend, Step};
 use chunkbench::{Error, ErrorKind, Event, Report, Result, Spec};
 use chunkbench_dataset::apply::{Applied, ApplyProgress};
 use chunkbench_model::recording::Recording;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::text::printable;
 use chunkbench_model::units::{duration, size};
-use chunkbench_report::advice::ProgramTiming;
+use chunkbench_report::advice::{Outcome, ProgramTiming};
 use chunkbench_report::export::{self, columns};
 use chunkbench_report::summary::plural;
 
@@ -57,6 +57,10 @@ pub(crate) struct Console {
     file: Option<ResultFile>,
     pace: Pace,
     has_warned_of_saving: bool,
+    /// Why the finished result could not be saved, if it could not.
+    save_error: Option<Error>,
+    /// Whether the search will be followed by the one answer of `tune --apply`.
+    pub(crate) will_apply: bool,
 }
 
 impl Console {
@@ -115,24 +119,19 @@ impl Console {
             .save(run)
     }
 
-    /// Saves the finished result, and prints its tables and warnings.
-    pub(crate) fn show_result(&mut self, spec: &Spec, report: &Report) -> Result<()> {
-        self.bar = None;
-        let save_outcome = if self.should_save {
-            self.save(report)
-        } else {
-            Ok(())
-        };
+    /// Saves the finished result. [`Self::show_result`] says how that went.
+    pub(crate) fn save_result(&mut self, report: &Report) {
+        if self.should_save {
+            self.save_error = self.save(report).err();
+        }
         // The rounds that time OUTPUT must not be saved over this result.
         self.should_save = false;
-        let mut runs = [report.record().clone()];
-        // With --apply, the next step is taken and not printed.
-        if spec.will_apply()
-            && let Some(advice) = &mut runs[0].advice
-        {
-            advice.command.clear();
-            advice.code.clear();
-        }
+    }
+
+    /// Prints the tables and warnings of the result, once it has been saved.
+    pub(crate) fn show_result(&mut self, spec: &Spec, report: &Report) -> Result<()> {
+        self.bar = None;
+        let runs = [report.record().clone()];
         let style = terminal::style();
         let warnings = export::warnings(&runs);
         let printed = terminal::print(&if spec.run_settings().print_all {
@@ -144,22 +143,51 @@ impl Console {
         if !report.was_interrupted() {
             printed?;
         }
-        for warning in warnings {
-            terminal::warning(&warning);
+        self.end_answer(report);
+        Ok(())
+    }
+
+    /// Prints the one answer of `tune --apply`. With `--all`, the search's tables come before it.
+    fn show_outcome(
+        &mut self,
+        spec: &Spec,
+        report: &Report,
+        outcome: &Outcome,
+        applied: &Applied,
+    ) -> Result<()> {
+        let style = terminal::style();
+        let mut text = String::new();
+        if spec.run_settings().print_all {
+            text = export::whole_table(std::slice::from_ref(report.record()), style) + "\n";
         }
-        match (&save_outcome, &self.file) {
-            (Err(error), _) => terminal::error(error),
-            (Ok(()), Some(file)) => terminal::saved(&file.path),
-            (Ok(()), None) => terminal::note(
-                "--quick only checks the machinery: these times mean little, and nothing was saved",
-            ),
-        }
-        if report.was_interrupted() {
-            self.exit = Exit::Interrupted;
-        } else if report.has_failures() || save_outcome.is_err() {
+        text += &export::answer(&outcome.lines(), style);
+        tell_of_output(applied);
+        terminal::print(&(text + &verdict_of(applied)))?;
+        self.end_answer(report);
+        if matches!(outcome.program, Some(ProgramTiming::Failed { .. })) {
             self.exit = Exit::Failed;
         }
         Ok(())
+    }
+
+    /// Prints the result's warnings and where it was saved, and sets the exit code.
+    fn end_answer(&mut self, report: &Report) {
+        for warning in export::warnings(std::slice::from_ref(report.record())) {
+            terminal::warning(&warning);
+        }
+        match (&self.save_error, &self.file) {
+            (Some(error), _) => terminal::error(error),
+            (None, Some(file)) => terminal::saved(&file.path),
+            (None, None) => terminal::note(
+                "--quick only checks the machinery: these times mean little, and nothing was saved",
+            ),
+        }
+        let has_failed = report.has_failures() || self.save_error.is_some();
+        if report.was_interrupted() {
+            self.exit = Exit::Interrupted;
+        } else if has_failed && !matches!(self.exit, Exit::Interrupted) {
+            self.exit = Exit::Failed;
+        }
     }
 }
 
@@ -172,28 +200,24 @@ impl Frontend for Console {
                 may_write,
             } => {
                 recordings::check_output(&self.result_path.with_extension(RECORDING_EXTENSION))?;
-                let condition = if may_write {
-                    ""
-                } else {
-                    ", unless it writes files,"
-                };
-                terminal::note(&if will_rerun {
-                    format!(
-                        "the program runs once now, to record its reads. After the rewrite{condition} it runs \
-                         {RERUNS} times on each dataset, or once on each if it takes over a minute: at most {} \
-                         runs in all",
-                        1 + 2 * RERUNS
-                    )
-                } else {
-                    "the program runs once, to record its reads".into()
+                terminal::note(match (will_rerun, may_write) {
+                    (false, _) => "the program runs once, to record its reads",
+                    (true, false) => {
+                        "the program runs once now, to record its reads. Unless it writes files, it \
+                         then runs up to 20 more times, to be timed"
+                    }
+                    (true, true) => {
+                        "the program runs once now, to record its reads, and then up to 20 more \
+                         times, to be timed"
+                    }
                 });
             }
             Step::Searching(spec) => self.prepare_result(spec, || SEARCH_SAMPLES)?,
-            Step::Searched(spec, report) => self.show_result(spec, report)?,
+            Step::Searched(report) => self.save_result(report),
+            Step::Advised(spec, report) => self.show_result(spec, report)?,
             Step::NothingToWrite => terminal::print(
                 "\nThe layout, the format and the store all stay, so nothing was written.\n",
             )?,
-            Step::Applying => terminal::print("\n")?,
             Step::Writing(notes) => {
                 for note in notes {
                     terminal::note(note);
@@ -205,12 +229,7 @@ impl Frontend for Console {
                 applied,
                 took,
             } => {
-                for note in &applied.notes {
-                    terminal::note(note);
-                }
-                if applied.verified {
-                    terminal::send_judges(applied.opinion.as_ref());
-                }
+                tell_of_output(applied);
                 terminal::print(&written_summary(output, applied, took))?;
             }
             Step::WritingFailed(error) => {
@@ -233,12 +252,12 @@ impl Frontend for Console {
                     error.one_line()
                 ));
             }
-            Step::ProgramTimed(timing, predicted) => {
-                terminal::print(&timing.text(predicted))?;
-                if matches!(timing, ProgramTiming::Failed { .. }) {
-                    self.exit = Exit::Failed;
-                }
-            }
+            Step::Finished {
+                spec,
+                report,
+                outcome,
+                applied,
+            } => self.show_outcome(spec, report, outcome, applied)?,
             Step::GainsMeasured(run) => {
                 if let Err(error) = ResultFile::amend(&self.result_path, run) {
                     terminal::warning(&format!(
@@ -301,11 +320,10 @@ impl Frontend for Console {
         }
     }
 
-    fn save_recording(&mut self, recording: Option<&Recording>) -> Result<PathBuf> {
-        recordings::save(
-            recording,
-            &self.result_path.with_extension(RECORDING_EXTENSION),
-        )
+    fn save_recording(&mut self, recording: &Recording) -> Result<PathBuf> {
+        let path = self.result_path.with_extension(RECORDING_EXTENSION);
+        let with_summary = !self.will_apply;
+        recordings::save(Some(recording), &path, with_summary)
     }
 }
 
@@ -328,8 +346,6 @@ fn written_summary(output: &str, applied: &Applied, took: Duration) -> String {
         others,
         bytes,
         objects,
-        verified,
-        only_arrays,
         ..
     } = applied;
     let files = if *objects > 1 {
@@ -369,7 +385,25 @@ fn written_summary(output: &str, applied: &Applied, took: Duration) -> String {
         }
         text.push('\n');
     }
-    text += match (verified, only_arrays) {
+    text + &verdict_of(applied)
+}
+
+/// Passes on what else there is to know of a finished OUTPUT: notes for the user, and the names of
+/// its judges for the Python package.
+fn tell_of_output(applied: &Applied) {
+    for note in &applied.notes {
+        terminal::note(note);
+    }
+    if applied.verified {
+        terminal::send_judges(applied.opinion.as_ref());
+    }
+}
+
+/// Returns the lines that say whether OUTPUT was verified, and by what.
+fn verdict_of(applied: &Applied) -> String {
+    let only_arrays = &applied.only_arrays;
+    let mut text = String::new();
+    text += match (applied.verified, only_arrays) {
         (true, None) => "Verified: it holds the same as INPUT.\n",
         (true, Some(_)) => "Verified for the arrays that were found.\n",
         (false, _) => "Not verified; `chunkbench verify` can do that later.\n",

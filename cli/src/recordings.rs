@@ -31,11 +31,18 @@ fn choose_path(path: &Path) -> PathBuf {
     }
 }
 
-/// Saves a recording, says what it holds on standard error, and gives the path that it got.
-pub(crate) fn save(recording: Option<&Recording>, path: &Path) -> Result<PathBuf> {
+/// Saves a recording, and gives the path that it got. `with_summary`, it also says what the
+/// recording holds, on standard error.
+pub(crate) fn save(
+    recording: Option<&Recording>,
+    path: &Path,
+    with_summary: bool,
+) -> Result<PathBuf> {
     let recording = recording.ok_or_else(|| {
-        Error::invalid("the command started no Python that could be recorded")
-            .with_fix("it needs Python 3.9 or later on this machine, run without -I, -E or -S")
+        Error::invalid("the command started no Python that could be recorded").with_fix(
+            "it needs Python 3.9 or later on this machine, run without -I, -E or -S. Any other \
+                 program is timed whole by: chunkbench tune INPUT --rerun -- COMMAND {}",
+        )
     })?;
     recording
         .sources
@@ -44,10 +51,12 @@ pub(crate) fn save(recording: Option<&Recording>, path: &Path) -> Result<PathBuf
     let path = &choose_path(path);
     let (written, summary) = std::thread::scope(|scope| {
         let written = scope.spawn(|| output::write_with(path, |file| write!(file, "{recording}")));
-        let summary = summarize(recording);
+        let summary = with_summary.then(|| summarize(recording));
         (written.join(), summary)
     });
-    terminal::note(&format!("\n{summary}"));
+    if let Some(summary) = summary {
+        terminal::note(&format!("\n{summary}"));
+    }
     written.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
     terminal::note(&format!("saved {}", path.display()));
     Ok(path.clone())

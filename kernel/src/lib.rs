@@ -16,6 +16,7 @@ mod plan;
 mod reader;
 mod recording;
 mod run;
+mod run_command;
 mod spec;
 #[cfg(test)]
 mod tests;
@@ -36,9 +37,10 @@ pub mod internal {
     pub use crate::inspect::*;
     pub use crate::recording::{FirstRun, ProgramRun, UserProgram, join_parts, summarize};
     pub use crate::run::dry_run;
+    pub use crate::run_command::run_command;
     pub use crate::spec::{Arity, RunSettings, SCRIPT_FLAGS, SETTINGS, Setting};
     pub use crate::tune::{
-        AdvisedLayouts, Frontend, RERUNS, Step, apply_and_time, dry_tune, tune_and_apply,
+        AdvisedLayouts, Frontend, Step, apply_and_time, dry_tune, tune_and_apply,
     };
 }
 

@@ -10,10 +10,10 @@ use chunkbench_model::layout::Encoding;
 use chunkbench_model::record::Status;
 use serde_json::{Value, json};
 
+use crate::Result;
 use crate::measure::{self, Event, Policy, Report, Session};
 use crate::plan::{self, Plan};
-use crate::spec::{SETTINGS, Spec};
-use crate::{Error, Result};
+use crate::spec::Spec;
 
 /// Opens the array, plans the grid, and hands a session that has written nothing to `action`. With
 /// `dry`, slow counts are estimated.
@@ -23,15 +23,7 @@ fn with_session<T>(
     on_event: &mut dyn FnMut(Event),
     action: impl FnOnce(Session) -> Result<T>,
 ) -> Result<T> {
-    if let Some(setting) = SETTINGS
-        .iter()
-        .find(|setting| setting.section == "Tuning" && !spec.given(setting.name).is_empty())
-    {
-        return Err(
-            Error::invalid(format!("--{} is a setting of `tune`", setting.name))
-                .with_fix("leave it out, or use `chunkbench tune`"),
-        );
-    }
+    spec.check_not_for_tune()?;
     let spec = &spec.with_recordings_replayed()?;
     let workspace = spec.stores.workspace(&spec.stop)?;
     let mut array = spec.open_array(&workspace)?;

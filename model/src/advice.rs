@@ -29,13 +29,17 @@ pub struct Advice {
     /// The predicted gain of each workload. If there are several, their overall gain comes last.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gains: Vec<Gain>,
-    /// How the times behind those gains were extrapolated, where they were not measured whole.
+    /// The gains of the dataset's usual reads that were not among the workloads. They had no say
+    /// in the choice, and show what else gets faster or slower.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub usual_gains: Vec<Gain>,
+    /// How the times behind the gains were extrapolated, where they were not measured whole.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub estimates: Vec<Estimate>,
     /// Whether the advice is for a larger shape than INPUT has now.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub will_grow: bool,
-    /// The predicted gain of the whole program, if the workloads came from a recording.
+    /// The gain to expect of the user's whole program, if there is one and its gain is known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub program: Option<ProgramGain>,
     /// The gains that `tune --apply` then measured on the real OUTPUT.
@@ -53,18 +57,23 @@ pub struct Measured {
     pub program: Option<f64>,
 }
 
-/// How much faster a recorded program is predicted to get.
+/// How much faster the user's program is expected to get.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ProgramGain {
-    /// The time of the recorded run.
+    /// The program's time on INPUT.
     pub seconds: f64,
-    /// How much of that time went into reading the dataset.
+    /// How much of that time went into opening and reading the dataset. It is 0 if the reads were
+    /// not seen.
     pub reading_s: f64,
     /// `seconds` divided by the predicted time.
     pub gain: f64,
     /// The lowest and the highest gain that a measurement should show.
     pub interval: (f64, f64),
+    /// Whether the gain was measured by running the program on whole copies. Otherwise it was
+    /// predicted from the times of its reads.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub was_run: bool,
 }
 
 impl Advice {
@@ -111,6 +120,10 @@ pub struct AdvisedArray {
     pub layout: SavedLayout,
     /// Whether the array already has that layout.
     pub kept: bool,
+    /// The read chunks with which the old layout was timed for the gains, spelled as for
+    /// `--read-chunks`. It is empty for the reader's default.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub old_read_chunks: String,
 }
 
 /// How much faster a workload gets. With several arrays, its times are the sums of theirs.
@@ -131,10 +144,13 @@ pub struct Gain {
     /// `old_s` divided by `new_s`.
     pub gain: f64,
     /// The lowest and the highest gain that another measurement should show. It is `None` if the
-    /// gain is only a lower bound.
+    /// gain is only a bound.
     pub interval: Option<(f64, f64)>,
     /// Whether the old layout was stopped after `old_s`, so that the gain is a lower bound.
     pub at_least: bool,
+    /// Whether the new layout was stopped after `new_s`, so that the gain is an upper bound.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub at_most: bool,
     /// Whether either time is an estimate.
     pub estimate: bool,
     /// The seconds that a recorded program spent on such reads.

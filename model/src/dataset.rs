@@ -116,6 +116,24 @@ pub enum AttributeValue {
 }
 
 impl DatasetMeta {
+    /// Returns how many files or objects the dataset would have in a format, if each array were one
+    /// chunk.
+    pub fn least_objects_as(&self, format: FormatName) -> u64 {
+        if format.features().one_file {
+            return 1;
+        }
+        let is_v2 = format == FormatName::Zarr2;
+        // Zarr v2 keeps consolidated metadata in an object of its own.
+        let mut objects = self.other_files.len() as u64 + u64::from(is_v2);
+        for node in &self.nodes {
+            let has_axis_names = node.array().is_some_and(|array| !array.axes.is_empty());
+            // Zarr v2 keeps a node's attributes, among them its axis names, apart as well.
+            let has_attribute_file = is_v2 && (has_axis_names || !node.attributes.is_empty());
+            objects += 1 + u64::from(has_attribute_file) + u64::from(node.array().is_some());
+        }
+        objects
+    }
+
     /// Returns the node at a path. This searches all nodes, so build a map for many lookups.
     pub fn node(&self, path: &str) -> Option<&Node> {
         self.nodes.iter().find(|node| node.path == path)

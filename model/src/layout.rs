@@ -18,6 +18,9 @@ pub const MAX_CHUNK_BYTES: u64 = 4 * GIB - 1;
 pub const MAX_CHUNKS: u64 = 20_000_000;
 /// The length of a read block along an axis that has no chunks, as in AnnData's `read_elem_lazy`.
 const DEFAULT_BLOCK: u64 = 1000;
+/// What a user must know before a matrix becomes CSC.
+pub const CSC_DRAWBACKS: &str = "In CSC, reading cells (rows) is slow, since it goes through the whole \
+    matrix. anndata's concat_on_disk and Scanpy's PCA on Dask refuse CSC.";
 
 enum_of_words! {
     /// Whether an array stores all its values, or is a sparse matrix compressed by row or by
@@ -112,6 +115,18 @@ impl Layout {
                 ..self.clone()
             }
         }
+    }
+
+    /// Returns how many more files or objects an array of this shape has than it would have in one
+    /// chunk. `values` is the number of values that a sparse layout stores.
+    pub fn extra_objects(&self, shape: &[u64], values: u64) -> u64 {
+        let in_one_piece = Self {
+            chunks: None,
+            shards: None,
+            ..self.clone()
+        };
+        let least = in_one_piece.objects(shape, values);
+        self.objects(shape, values).saturating_sub(least)
     }
 
     /// Returns how many files or objects we write for an array of this shape. `values` is the

@@ -29,6 +29,8 @@ pub const COUNTING: u32 = 2;
 /// The words with which a case's `reason` begins if its Python environment could not be built.
 /// Nothing else in a result says so, which makes these words a part of the format.
 pub const UNBUILT_ENVIRONMENT: &str = "cannot build the environment";
+/// The reader and the workload of a case in which the user's own command was timed.
+pub const COMMAND: &str = "command";
 
 /// Defines an enum that is saved, shown and parsed by one name per variant.
 macro_rules! named {

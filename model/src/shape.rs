@@ -25,6 +25,19 @@ pub fn join(dims: &[u64]) -> String {
         .join("x")
 }
 
+/// Spells lengths with the names of their axes, as in `time=1,lat=91`. Unless every axis has a name,
+/// they are spelled as by [`join`].
+pub fn join_named(lengths: &[u64], axes: &[String]) -> String {
+    if axes.len() != lengths.len() || axes.iter().any(String::is_empty) {
+        return join(lengths);
+    }
+    let pairs = axes.iter().zip(lengths);
+    let named: Vec<String> = pairs
+        .map(|(axis, length)| format!("{axis}={length}"))
+        .collect();
+    named.join(",")
+}
+
 /// Returns the product of the lengths. It saturates at `u64::MAX`.
 pub fn volume(dims: &[u64]) -> u64 {
     dims.iter()

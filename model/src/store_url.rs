@@ -78,6 +78,13 @@ impl StoreUrl {
         self.scheme().is_some()
     }
 
+    /// Returns whether reading from here is like reading from `other`: both are on this machine, or
+    /// both are in one bucket or on one web server.
+    pub fn is_in_store_like(&self, other: &Self) -> bool {
+        self.is_remote() == other.is_remote()
+            && (!self.is_remote() || self.origin() == other.origin())
+    }
+
     /// Returns the address as a path, if it is on a file system.
     pub fn path(&self) -> Option<&Path> {
         (self.kind == StoreKind::Folder).then(|| Path::new(&self.text))

@@ -27,8 +27,12 @@ def _load_json(arguments: Sequence[str]) -> bytes:
     return call(["report", *arguments, "--format=json"]).stdout.encode()
 
 
-def _measure(verb: str, input: Input | None, flags: dict[str, Any], last_arguments: Sequence[str] = ()) -> Any:
+def _measure(verb: str, input: Input | None, flags: dict[str, Any]) -> Any:
     """Runs the verb `run` or `tune`. Returns a `Result`, or the plan of a dry run."""
+    command = flags.pop("command", None)
+    if isinstance(command, str):
+        raise Error("command is one string", "give a list of words, such as ['python', 'analysis.py', '{}']")
+    last_arguments = ["--", *map(str, command)] if command else []
     dataset = None if input is None else Dataset(input)
     positional = [dataset.address] if dataset else []
     with tempfile.TemporaryDirectory(prefix="chunkbench-result-") as folder:
@@ -58,10 +62,7 @@ def tune(input: Input | None = None, *, dry_run: Literal[True], **flags: Any) ->
 def tune(input: Input | None = None, **flags: Any) -> Result: ...
 def tune(input: Input | None = None, **flags: Any) -> Any:
     """Searches for the best layout. `workloads` may hold a recording, and `command` is a program to record."""
-    command = flags.pop("command", None)
-    if isinstance(command, str):
-        raise Error("command is one string", "give a list of words, such as ['python', 'analysis.py', '{}']")
-    return _measure("tune", input, flags, ["--", *map(str, command)] if command else [])
+    return _measure("tune", input, flags)
 
 
 def load(*results: str | os.PathLike[str], base: str | None = None) -> Result:

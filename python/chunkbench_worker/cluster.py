@@ -1,4 +1,7 @@
-"""The dask.distributed cluster on which `serve.py` times the reader `dask`: a local one, or the user's."""
+"""The dask.distributed cluster on which `serve.py` times the reader `dask`: a local one, or the user's.
+
+A sample is one timing of a read. A trial is the array and the read that a sample is taken of.
+"""
 
 from __future__ import annotations
 

@@ -105,7 +105,7 @@ impl Workspace {
         Fetcher {
             pool: self.pool.clone(),
             in_flight: self.most_in_flight(),
-            ahead: store.waits(),
+            ahead: store.waits_for_network(),
             merge_gap: self.merge_gap,
             stop: self.stop.clone(),
         }

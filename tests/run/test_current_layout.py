@@ -37,7 +37,7 @@ def test_chunks_longer_than_an_unlimited_axis(chunkbench, padded, flags):
 
 
 def test_only_the_chunks_of_input_escape_clipping(chunkbench, padded):
-    flags = ["--chunks", "128x25x25", "99x50x50", "--codec", "none", "--base", "chunks=128x25x25", "--dry-run"]
+    flags = ["--chunks", "128x25x25", "1x99x50", "--codec", "none", "--base", "chunks=128x25x25", "--dry-run"]
     own, other = json.loads(chunkbench("run", *padded, *flags).stdout)["layouts"]
     assert (own["chunks"], own["role"], other["chunks"]) == ("128x25x25", "current", "1x50x50")
     assert own["expected_bytes"] == pytest.approx(PADDED_BYTES, rel=0.02)

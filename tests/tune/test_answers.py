@@ -42,7 +42,8 @@ def test_columns_of_a_file_in_row_chunks_get_tall_chunks(chunkbench):
     for case in (best, current):
         assert sum(sample["phase"] == "confirm" for sample in case["samples"]) == 8
     summary = "\n".join(result["advice"]["summary"])
-    assert summary.startswith("Rewrite X as hdf5") and "faster for a column" in summary and " to " in summary
+    assert summary.startswith("Rewrite X as hdf5") and "faster for a column" in summary
+    assert result["advice"]["gains"][0]["interval"][0] > 1
 
     table = list(csv.DictReader(chunkbench("report", "result.json", "--format", "csv").stdout.splitlines()))
     assert {row["on_disk_chunks"] for row in table if row["role"] == "recommended"} == {best["layout"]["chunks"]}

@@ -88,10 +88,10 @@ def test_arrays_with_the_same_axes_get_the_same_chunks_and_apply_keeps_the_promi
     root = zarr.open_group(tmp_path / "out.zarr")
     assert root["rain"].chunks == root["snow"].chunks and root["rain"].chunks[0] >= 16
     assert sum(path.is_file() for path in (tmp_path / "out.zarr").rglob("*")) <= 60
-    measured, promised = map(
-        float, re.search(r"a time series .* ([\d.]+)x +([\d.]+)x \(", said.split("Verified")[1]).groups()
-    )
-    assert measured > 3 and promised > 3 and "as fast as INPUT" in said
+    advice = json.loads((tmp_path / "result.json").read_text())["advice"]
+    [printed] = re.findall(r"Measured: ([\d.]+)x faster for a time series", said)
+    assert advice["measured"]["gains"][0]["gain"] == pytest.approx(float(printed), rel=0.06)
+    assert float(printed) > 3 and advice["gains"][0]["gain"] > 3
     assert names(tmp_path) == ["in.nc", "out.zarr", "result.json"]
 
 
@@ -130,7 +130,7 @@ def test_a_folder_is_tuned_as_the_dataset_that_it_joins_to(chunkbench, tmp_path)
         write_maps(tmp_path / f"days/{part}.nc", whole.isel(time=slice(20 * part, 20 * part + 20)))
     flags = ["--concat", "time", "--array", "rain", "--array", "snow", *BY_REQUESTS, "--workloads", "window:time=-1:1"]
     said = chunkbench("tune", "days", *flags, *SHORT_SEARCH, "--apply", "all.zarr", "--output", "result.json").stdout
-    assert json.loads((tmp_path / "result.json").read_text())["data"]["shape"] == [60, 40, 48] and "promised" in said
+    assert json.loads((tmp_path / "result.json").read_text())["data"]["shape"] == [60, 40, 48] and "joined copy" in said
     assert "NaN" not in said
     assert_holds(tmp_path / "all.zarr", whole)
     assert xr.open_zarr(tmp_path / "all.zarr").snow.encoding["chunks"][0] > 20
@@ -174,9 +174,13 @@ def test_a_large_sparse_matrix_keeps_its_shape_and_its_encoding_under_a_limit_on
 SLOW_ON_ROWS = """
 import time, h5py
 
+opened = []
+
 def open_array(location, array):
     dataset = h5py.File(location)[array]
-    time.sleep(600 * (dataset.chunks[0] == 1))
+    # The first read warms the reader up.
+    time.sleep(600 * (dataset.chunks[0] == 1 and len(opened) > 0))
+    opened.append(location)
     return dataset
 """
 

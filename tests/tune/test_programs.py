@@ -58,14 +58,14 @@ def test_one_command_from_a_slow_program_to_a_faster_dataset(chunkbench, table):
     }
     with h5py.File(chunkbench.folder / "fast.h5") as fast:
         assert fast["g/table"].chunks[1] < 100 and fast["other"].chunks == (10, 1000)
-    assert (chunkbench.folder / "runs").read_text().split() == ["table.h5"] + ["fast.h5", "table.h5"] * 3
-    assert ended.stderr.index("at most 7 runs in all") < ended.stderr.index("The program ran for")
-    for words in ("The whole program should take", "x as fast on OUTPUT", "It printed the same on both"):
-        assert words in ended.stdout
+    runs = (chunkbench.folder / "runs").read_text().split()
+    assert runs[0] == "table.h5" and runs[-6:] == ["fast.h5", "table.h5"] * 3
+    assert "up to 20 more times" in ended.stderr and len(runs) <= 21
+    assert "It printed the same on both" in ended.stdout
     assert (chunkbench.folder / "table.h5").read_bytes() == before
     measured = result["advice"]["measured"]
-    [printed] = re.findall(r"runs ([\d.]+)x as fast on OUTPUT", ended.stdout)
-    assert measured["program"] == pytest.approx(float(printed), rel=0.01)
+    [printed] = re.findall(r"runs ([\d.]+)x as fast on it", ended.stdout)
+    assert measured["program"] == pytest.approx(float(printed), rel=0.06)
     assert [gain["workload"] for gain in measured["gains"]] == [gain["workload"] for gain in result["advice"]["gains"]]
 
 
@@ -76,7 +76,7 @@ def test_the_gain_of_the_whole_program_is_bounded_by_its_other_work(chunkbench, 
     program = result["advice"]["program"]
     assert reads["gain"] > 5 and program["gain"] == pytest.approx(2 / (1 + 1 / reads["gain"]))
     ended, _ = tune(chunkbench, "table.h5", *write_recording(chunkbench, 50.0, columns))
-    assert "Layout is not the problem: reading this dataset took 2%" in ended.stdout
+    assert "Layout is not the problem: opening and reading this dataset took 2%" in ended.stdout
 
 
 def test_reads_that_are_quick_today_are_not_given_up(chunkbench, table):

@@ -33,12 +33,13 @@ def tune(chunkbench, tmp_path, elsewhere):
         file.create_dataset("X", data=np.arange(40_000.0).reshape(200, 200), chunks=(10, 200))
     (tmp_path / "old.txt").write_text("old")
 
-    def run(source, *flags, command=(sys.executable, "program.py", "{}"), **options):
+    def run(source, *flags, command=(sys.executable, "program.py", "{}"), budget="1ms", **options):
         """Tunes for a program that reads INPUT and then runs `source`, and returns what `tune` printed."""
         (tmp_path / "program.py").write_text(READS + source)
+        # The default budget leaves no time to run the program on copies before the rewrite.
         # The only candidate has a new codec, so OUTPUT is written whatever the search finds.
         search = ["--apply", "fast.h5", "--chunks", "200x10", "--codec", "gzip:1", "--read-chunks", "default"]
-        search += ["--reader", "native", "--workers", 1, "--repeats", 8]
+        search += ["--reader", "native", "--workers", 1, "--repeats", 8, "--budget", budget]
         env = {"AWAY": str(elsewhere), "XDG_CACHE_HOME": str(elsewhere / "cache")} | options.pop("env", {})
         return chunkbench("tune", "in.h5", *search, *flags, "--", *command, env=env, **options).stdout
 
@@ -66,13 +67,15 @@ def tune(chunkbench, tmp_path, elsewhere):
     ],
 )
 def test_a_program_with_effects_runs_once(tune, code, why):
-    printed = tune(code)
+    printed = tune(code, budget="2min")
     assert why in printed.partition("not run again")[2].splitlines()[0]
-    assert "It should run" in printed and f"time {sys.executable} program.py fast.h5" in printed
+    assert "Your program" in printed and f"time {sys.executable} program.py fast.h5" in printed
 
 
 def test_a_program_that_wrote_to_input_is_not_run_again(tune, tmp_path):
-    assert "not run again, since it wrote to INPUT" in tune("h5py.File(sys.argv[1], 'r+')['X'][0, 0] += 100")
+    assert "not run again, since it wrote to INPUT" in tune(
+        "h5py.File(sys.argv[1], 'r+')['X'][0, 0] += 100", budget="2min"
+    )
     for name in ("in.h5", "fast.h5"):
         with h5py.File(tmp_path / name) as file:
             assert file["X"][0, 0] == 100

@@ -27,6 +27,8 @@ fn format_speedup(value: f64, interval: Option<(f64, f64)>) -> String {
 fn format_gain(gain: &Gain) -> String {
     let qualifier = if gain.at_least {
         "at least "
+    } else if gain.at_most {
+        "at most "
     } else if gain.estimate {
         "about "
     } else {

@@ -19,13 +19,10 @@ use chunkbench::Result;
 use clap::Subcommand;
 
 use crate::exit::Exit;
-use crate::flags::Flags;
 
 #[derive(Subcommand)]
 pub(crate) enum Verb {
-    /// Measure a grid of layouts, and print a ranking
-    #[command(after_help = run::AFTER_HELP)]
-    Run(Flags<false>),
+    Run(run::Args),
     Tune(tune::Args),
     Record(record::Args),
     /// Saves what the Python package has recorded in its own process, and prints where.
@@ -50,7 +47,7 @@ pub(crate) enum Verb {
 impl Verb {
     pub(crate) fn execute(self) -> Result<Exit> {
         match self {
-            Self::Run(flags) => run::execute(&flags),
+            Self::Run(args) => run::execute(&args),
             Self::Tune(args) => tune::execute(&args),
             Self::Record(args) => record::execute(&args),
             Self::RecordParts {

@@ -41,7 +41,7 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         stop,
     }
     .record(None)?;
-    match recordings::save(recording.as_ref(), &args.output) {
+    match recordings::save(recording.as_ref(), &args.output, true) {
         Ok(path) if recording.is_some_and(|recording| !recording.reads.is_empty()) => {
             let workload = shell_word(&format!("trace:{}", path.display()));
             terminal::note(&format!(
@@ -58,7 +58,7 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
 pub(super) fn join(folder: &Path, seconds: f64, output: &Path) -> Result<Exit> {
     let recording =
         join_parts(folder, seconds)?.ok_or_else(|| Error::invalid("nothing was recorded"))?;
-    let path = recordings::save(Some(&recording), output)?;
+    let path = recordings::save(Some(&recording), output, true)?;
     terminal::print(&format!("{}\n", path.display()))?;
     Ok(Exit::Done)
 }

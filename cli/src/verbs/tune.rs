@@ -19,28 +19,21 @@ timed with h5py or zarr-python if python3 has them, and otherwise with the nativ
 
 Examples:
   chunkbench tune cells.h5ad --apply fast.h5ad -- python analysis.py {}
+  chunkbench tune field.nc --apply fast.nc --rerun -- Rscript analysis.R {}
   chunkbench tune cells.h5ad --apply fast.h5ad
   chunkbench tune era5.zarr --array all --workloads window:lat=-1,lon=-1 window:time=-1@3 --network cloud --max-objects 10000
   chunkbench tune --shape 20000x20000 --dtype uint16 --data smooth --workloads tile:256x256 --emit zarr")]
 pub(crate) struct Args {
     #[command(flatten)]
     flags: Flags<true>,
-    /// A Python program whose reads are the workloads. {} stands for the dataset's path; with it
-    /// and --apply, the program is timed on both datasets, unless it writes files
+    /// The program to tune for. {} stands for the dataset's path; with it, the program is timed on
+    /// copies in the best layouts, unless it writes files. One that is not Python needs --rerun
     #[arg(last = true)]
     command: Vec<OsString>,
 }
 
 pub(super) fn execute(args: &Args) -> Result<Exit> {
-    let mut spec = args.flags.spec()?;
-    let mut command = &args.command[..];
-    // `--` also lets INPUT begin with a dash.
-    if let [input] = command
-        && spec.input_address().is_none()
-    {
-        spec.set("input", [input.to_string_lossy()])?;
-        command = &[];
-    }
+    let (mut spec, command) = args.flags.spec_and_command(&args.command)?;
     let settings = spec.run_settings();
     if settings.dry_run {
         if !command.is_empty() {
@@ -71,6 +64,7 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     signals::stop_on_signals(spec.stop());
     let mut console = Console::default();
     console.result_path = output.into();
+    console.will_apply = spec.will_apply();
     tune_and_apply(&spec, command, &mut console)?;
     Ok(console.exit)
 }

@@ -168,8 +168,8 @@ impl ReadableStore for HeldBackStore {
         self.store_for(key).read(key, span, out)
     }
 
-    fn waits(&self) -> bool {
-        self.server.waits()
+    fn waits_for_network(&self) -> bool {
+        self.server.waits_for_network()
     }
 }
 

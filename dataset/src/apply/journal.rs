@@ -91,7 +91,7 @@ impl Journal {
         let Some(mut entry) = latest.filter(|entry| entry.job == job) else {
             return Ok(None);
         };
-        let is_on_disk = !store.waits();
+        let is_on_disk = !store.waits_for_network();
         if is_on_disk && entry.boot != host::boot_id() {
             entry.latest = entry.synced.clone();
         }
@@ -142,7 +142,7 @@ impl Journal {
     /// Changes the position, and saves it if the last save was long enough ago.
     pub(super) fn advance(&mut self, change: impl FnOnce(&mut Position)) -> Result<()> {
         change(&mut self.entry.latest);
-        let is_on_server = self.store.waits();
+        let is_on_server = self.store.waits_for_network();
         let every = if is_on_server {
             ON_SERVER_EVERY
         } else {

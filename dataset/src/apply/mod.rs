@@ -33,7 +33,8 @@ mod task;
 mod worker;
 mod write;
 
-use crate::Result;
+use crate::open::{Dataset, DatasetAddress};
+use crate::{Result, Stop};
 use job::ApplyJob;
 
 pub use applied::{Applied, ArrayChange};
@@ -51,9 +52,20 @@ pub fn dry_apply(request: &ApplyRequest) -> Result<serde_json::Value> {
     preview::describe(&job)
 }
 
+/// Plans an `apply`, and returns the most files or objects that OUTPUT will have. Fails if `apply`
+/// would refuse the layouts. It writes nothing.
+pub fn planned_objects(request: &ApplyRequest) -> Result<u64> {
+    let output = ApplyJob::plan(request)?.target.dataset;
+    let mut objects = output.least_objects_as(output.format);
+    for (_, array) in output.arrays() {
+        objects = objects.saturating_add(array.layout.extra_objects(&array.shape, 0));
+    }
+    Ok(objects)
+}
+
 /// Returns a number that changes whenever one of INPUT's files does, or `None` if we may not list
 /// its store.
-pub fn input_version(request: &ApplyRequest) -> Result<Option<u64>> {
-    let dataset = crate::open::Dataset::open(&request.input, &request.stop)?;
+pub fn input_version(input: &DatasetAddress, stop: &Stop) -> Result<Option<u64>> {
+    let dataset = Dataset::open(input, stop)?;
     Ok(snapshot::Snapshot::of(&dataset)?.version)
 }

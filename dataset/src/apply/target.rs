@@ -10,7 +10,7 @@
 use std::collections::{HashMap, HashSet};
 
 use chunkbench_model::dataset::{ArrayMeta, DatasetMeta, NodeKind};
-use chunkbench_model::layout::{Encoding, Layout};
+use chunkbench_model::layout::{CSC_DRAWBACKS, Encoding, Layout};
 use chunkbench_model::shape::volume;
 use chunkbench_model::shared::Interner;
 use chunkbench_storage::codec;
@@ -133,6 +133,11 @@ impl TargetDataset {
                 .plan_parts(&mut dataset, stored_values, &translated, &mut new_layouts)
                 .map_err(name_array)?;
             changes.push(change);
+        }
+        let becomes_csc =
+            |change: &LayoutChange| change.reencodes() && change.new.encoding == Encoding::Csc;
+        if changes.iter().any(becomes_csc) {
+            notes.push(CSC_DRAWBACKS.to_owned());
         }
         let reencoded: HashSet<&String> = changes
             .iter()

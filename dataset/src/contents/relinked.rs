@@ -127,18 +127,22 @@ impl DatasetContents for Relinked {
         &self.dataset
     }
 
+    /// Opens an array of integers or floats, for reading straight into a buffer.
     fn numbers(&self, path: &str) -> Result<Arc<dyn DenseSource>> {
         self.source.numbers(path)
     }
 
+    /// Opens the sparse matrix that a group stands for.
     fn matrix(&self, path: &str) -> Result<Arc<dyn SparseSource>> {
         self.source.matrix(path)
     }
 
+    /// Reads a box of an array of any type.
     fn values(&self, path: &str, region: &[Range<u64>]) -> Result<Values> {
         self.source.values(path, region)
     }
 
+    /// Calls `visit` with boxes that cover all written values of an array.
     fn each_written(&self, path: &str, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()> {
         self.source.each_written(path, visit)
     }
@@ -147,14 +151,18 @@ impl DatasetContents for Relinked {
         self.source.memory_limit()
     }
 
+    /// Returns the reader of the stored dataset behind this one.
     fn original(&self) -> Option<&dyn FormatReader> {
         self.source.original()
     }
 
+    /// Returns whether an array has the same values as in the stored dataset behind this one.
     fn is_original(&self, path: &str) -> bool {
         self.source.is_original(path)
     }
 
+    /// Returns messages for the user about how this view was made, such as which attributes were
+    /// left out.
     fn notes(&self) -> &[String] {
         &self.notes
     }

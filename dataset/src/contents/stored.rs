@@ -49,6 +49,7 @@ impl DatasetContents for StoredContents {
         &self.dataset
     }
 
+    /// Opens an array of integers or floats, for reading straight into a buffer.
     fn numbers(&self, path: &str) -> Result<Arc<dyn DenseSource>> {
         let container = &self.input.container;
         let array = container
@@ -65,6 +66,7 @@ impl DatasetContents for StoredContents {
         Ok(stored_dense(array, chunks, self.fetcher.clone()))
     }
 
+    /// Opens the sparse matrix that a group stands for.
     fn matrix(&self, path: &str) -> Result<Arc<dyn SparseSource>> {
         let open_part = |path: &str| {
             self.input
@@ -83,6 +85,7 @@ impl DatasetContents for StoredContents {
         }
     }
 
+    /// Reads a box of an array of any type.
     fn values(&self, path: &str, region: &[Range<u64>]) -> Result<Values> {
         self.input
             .container
@@ -90,6 +93,7 @@ impl DatasetContents for StoredContents {
             .map_err(|error| error.within(shown(path)))
     }
 
+    /// Calls `visit` with boxes that cover all written values of an array.
     fn each_written(&self, path: &str, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()> {
         self.input.container.each_written(path, visit)
     }
@@ -98,14 +102,18 @@ impl DatasetContents for StoredContents {
         self.memory_limit
     }
 
+    /// Returns the reader of the stored dataset behind this one.
     fn original(&self) -> Option<&dyn FormatReader> {
         Some(&*self.input.container)
     }
 
+    /// Returns whether an array has the same values as in the stored dataset behind this one.
     fn is_original(&self, _: &str) -> bool {
         true
     }
 
+    /// Returns messages for the user about how this view was made, such as which attributes were
+    /// left out.
     fn notes(&self) -> &[String] {
         &self.notes
     }

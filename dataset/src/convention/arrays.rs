@@ -41,9 +41,9 @@ pub struct LogicalArray {
     pub(crate) encoding_fixed_by: Option<&'static str>,
     /// The name of a library, such as `PyTables`, that keeps the array for its own bookkeeping.
     /// Such a private array is chosen only by name. `None` for an ordinary array.
-    pub(crate) private_to: Option<&'static str>,
+    pub private_to: Option<&'static str>,
     /// Whether the array only says where the values of other arrays lie, as `time` or `lat` do.
-    pub(crate) is_coordinate: bool,
+    pub is_coordinate: bool,
     /// Whether the array is one resolution level of an OME-Zarr image.
     pub is_level: bool,
 }

@@ -72,10 +72,12 @@ impl Tree for Box<dyn FormatReader> {
             .collect()
     }
 
+    /// Returns the value of a node's attribute, if JSON can hold it.
     fn json(&self, path: &str, name: &str) -> Option<Value> {
         self.attribute(path, name)
     }
 
+    /// Returns the names that the format itself gives to an array's axes, or none.
     fn own_axes(&self, path: &str) -> Vec<String> {
         self.axes(path)
     }
@@ -149,6 +151,7 @@ impl Tree for NodeIndex<'_> {
             .collect()
     }
 
+    /// Returns the value of a node's attribute, if JSON can hold it.
     fn json(&self, path: &str, name: &str) -> Option<Value> {
         let value = self.node(path)?.attribute(name)?;
         let mut json = to_json(value).ok()?;
@@ -162,6 +165,7 @@ impl Tree for NodeIndex<'_> {
         Some(json)
     }
 
+    /// Returns the names that the format itself gives to an array's axes, or none.
     fn own_axes(&self, path: &str) -> Vec<String> {
         self.node(path)
             .and_then(Node::array)

@@ -196,6 +196,7 @@ impl DenseSource for JoinedNumbers {
         self.dtype
     }
 
+    /// Returns the smallest box that can be read without reading more, such as a chunk.
     fn read_unit(&self) -> Dims {
         self.read_unit.clone()
     }

@@ -269,6 +269,7 @@ impl DatasetContents for JoinedFiles {
         &self.dataset
     }
 
+    /// Opens an array of integers or floats, for reading straight into a buffer.
     fn numbers(&self, path: &str) -> Result<Arc<dyn DenseSource>> {
         match self.arrays.get(path) {
             Some(array) => array.numbers(),
@@ -276,10 +277,12 @@ impl DatasetContents for JoinedFiles {
         }
     }
 
+    /// Opens the sparse matrix that a group stands for.
     fn matrix(&self, path: &str) -> Result<Arc<dyn SparseSource>> {
         self.first.matrix(path)
     }
 
+    /// Reads a box of an array of any type.
     fn values(&self, path: &str, region: &[Range<u64>]) -> Result<Values> {
         match self.arrays.get(path) {
             Some(array) => array.values(region),
@@ -287,6 +290,7 @@ impl DatasetContents for JoinedFiles {
         }
     }
 
+    /// Calls `visit` with boxes that cover all written values of an array.
     fn each_written(&self, path: &str, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()> {
         match self.arrays.get(path) {
             Some(array) => array.each_written(visit),
@@ -298,10 +302,12 @@ impl DatasetContents for JoinedFiles {
         self.first.memory_limit()
     }
 
+    /// Returns the reader of the stored dataset behind this one.
     fn original(&self) -> Option<&dyn FormatReader> {
         self.first.original()
     }
 
+    /// Returns whether an array has the same values as in the stored dataset behind this one.
     fn is_original(&self, path: &str) -> bool {
         !self.arrays.contains_key(path)
     }
@@ -310,6 +316,8 @@ impl DatasetContents for JoinedFiles {
         self.source_files.clone()
     }
 
+    /// Returns messages for the user about how this view was made, such as which attributes were
+    /// left out.
     fn notes(&self) -> &[String] {
         &self.notes
     }

@@ -5,6 +5,7 @@
 
 mod files;
 
+use chunkbench_storage::host::page_cache::CachedFiles;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -175,6 +176,19 @@ impl Dataset {
                 StoredSize::of(&*file.store, &file.key).or_else(StoredSize::unknown_if_denied)?;
         }
         Ok(total)
+    }
+
+    /// Lists all of the dataset's files on this machine, for controlling the page cache.
+    pub fn cached_files(&self) -> Result<CachedFiles> {
+        let mut paths = Vec::new();
+        let mut bytes = 0;
+        for file in &self.files {
+            file.store.walk(&file.key, &mut |key, size| {
+                paths.extend(file.store.path(key));
+                bytes += size;
+            })?;
+        }
+        Ok(CachedFiles::new(paths, bytes))
     }
 
     /// Returns the stored size of one array. `summary` describes the array in `file`, the dataset's

@@ -205,13 +205,13 @@ impl WorkerProcess {
     /// takes CPU time.
     pub fn suspend(&mut self) {
         self.has_cluster = true;
-        signal_group(&self.child, Signal::STOP);
+        signal_group(self.child.id(), Signal::STOP);
     }
 
     /// Sends a request, and waits for the reply. An error in the reply becomes an `Err`.
     pub fn ask(&mut self, request: &WorkerRequest, limits: &RequestLimits) -> Result<WorkerReply> {
         if self.has_cluster {
-            signal_group(&self.child, Signal::CONT);
+            signal_group(self.child.id(), Signal::CONT);
         }
         let mut line = serde_json::to_vec(request).map_err(Error::invalid)?;
         line.push(b'\n');
@@ -291,8 +291,8 @@ impl WorkerProcess {
 impl Drop for WorkerProcess {
     fn drop(&mut self) {
         if self.has_cluster {
-            signal_group(&self.child, Signal::TERM);
-            signal_group(&self.child, Signal::CONT);
+            signal_group(self.child.id(), Signal::TERM);
+            signal_group(self.child.id(), Signal::CONT);
             let asked = Instant::now();
             while asked.elapsed() < GRACE
                 && (matches!(self.child.try_wait(), Ok(None)) || group_is_alive(&self.child))
@@ -300,7 +300,7 @@ impl Drop for WorkerProcess {
                 thread::sleep(POLL / 5);
             }
         }
-        signal_group(&self.child, Signal::KILL);
+        signal_group(self.child.id(), Signal::KILL);
         for process in [&mut self.guard, &mut self.child] {
             let _ = process.kill();
             let _ = process.wait();

@@ -196,7 +196,8 @@ pub struct ArrayToOpen<'a> {
     /// The attributes by which xarray decodes the user's array, such as `scale_factor`. Our copy of
     /// the array is decoded in the same way.
     pub decoding: &'a BTreeMap<&'static str, f64>,
-    /// The modules that were imported for this array, where the reader has a choice.
+    /// The modules that were imported for this array, where the reader can use one of several
+    /// libraries to open it.
     pub modules: Vec<&'static str>,
     /// The files to use, if the job writes.
     pub writing: Option<&'a WriteFiles>,

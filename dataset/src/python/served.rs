@@ -53,7 +53,7 @@ impl ReadableStore for ServedDatasets {
         }
     }
 
-    fn waits(&self) -> bool {
+    fn waits_for_network(&self) -> bool {
         true
     }
 }

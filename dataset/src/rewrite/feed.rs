@@ -231,7 +231,7 @@ impl<'a> Feed<'a> {
         } else {
             2 * workers
         };
-        let is_on_server = to.store.waits();
+        let is_on_server = to.store.waits_for_network();
         // A server needs more chunks at once, to upload them together. They may take an eighth of
         // the memory.
         if is_on_server {

@@ -91,6 +91,7 @@ impl DatasetContents for Translated {
         &self.dataset
     }
 
+    /// Opens an array of integers or floats, for reading straight into a buffer.
     fn numbers(&self, path: &str) -> Result<Arc<dyn DenseSource>> {
         let (origin, array) = self.array(path)?;
         if origin.has_same_values(array) {
@@ -108,15 +109,18 @@ impl DatasetContents for Translated {
         }))
     }
 
+    /// Opens the sparse matrix that a group stands for.
     fn matrix(&self, path: &str) -> Result<Arc<dyn SparseSource>> {
         self.source.matrix(path)
     }
 
+    /// Reads a box of an array of any type.
     fn values(&self, path: &str, region: &[Range<u64>]) -> Result<Values> {
         let (origin, array) = self.array(path)?;
         origin.read(&*self.source, array, region)
     }
 
+    /// Calls `visit` with boxes that cover all written values of an array.
     fn each_written(&self, path: &str, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()> {
         let (origin, array) = self.array(path)?;
         // If unwritten chunks read the same in both formats, only the source's written parts need
@@ -134,6 +138,7 @@ impl DatasetContents for Translated {
         self.source.memory_limit()
     }
 
+    /// Returns the reader of the stored dataset behind this one.
     fn original(&self) -> Option<&dyn FormatReader> {
         // The stored chunks can be copied as they are only between the two versions of Zarr, so
         // only then is the source's own reader offered.
@@ -146,6 +151,7 @@ impl DatasetContents for Translated {
             .is_ok_and(|(origin, _)| self.source.has_checksum(&origin.path))
     }
 
+    /// Returns whether an array has the same values as in the stored dataset behind this one.
     fn is_original(&self, path: &str) -> bool {
         let is_same = |(origin, array): (&ArrayOrigin, &Shared<ArrayMeta>)| {
             origin.has_same_values(array) && origin.keeps_gaps(array)
@@ -175,6 +181,7 @@ impl DenseSource for ConvertedNumbers {
         self.dtype
     }
 
+    /// Returns the smallest box that can be read without reading more, such as a chunk.
     fn read_unit(&self) -> Dims {
         let shape = &self.array.shape;
         match &self.array.layout.chunks {

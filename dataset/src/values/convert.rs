@@ -57,6 +57,7 @@ impl DenseSource for Densified {
         self.matrix.dtype()
     }
 
+    /// Returns the smallest box that can be read without reading more, such as a chunk.
     fn read_unit(&self) -> Dims {
         if self.as_csc.is_some() {
             return Dims::from_elem(1, self.shape().len());
@@ -197,6 +198,7 @@ impl CountedMatrix {
 }
 
 impl SparseSource for CountedMatrix {
+    /// Returns the matrix's shape, type, major axis and `indptr` together.
     fn outline(&self) -> SparseOutline<'_> {
         SparseOutline {
             pointers: &self.pointers,
@@ -204,6 +206,7 @@ impl SparseSource for CountedMatrix {
         }
     }
 
+    /// Reads a range of lines.
     fn lines(&self, lines: Range<u64>) -> Result<Lines> {
         // The inner source may read far more values than it gives, so it is read in batches.
         let mut all = Lines::default();

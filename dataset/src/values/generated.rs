@@ -276,6 +276,7 @@ impl SparseGenerator {
 }
 
 impl SparseSource for SparseGenerator {
+    /// Returns the matrix's shape, type, major axis and `indptr` together.
     fn outline(&self) -> SparseOutline<'_> {
         SparseOutline {
             shape: &self.generator.shape,
@@ -285,6 +286,7 @@ impl SparseSource for SparseGenerator {
         }
     }
 
+    /// Reads a range of lines.
     fn lines(&self, rows: Range<u64>) -> Result<Lines> {
         let parts = rows.into_par_iter().fold(Lines::default, |mut lines, row| {
             with_type!(self.dtype(), T => self.add_row::<T>(row, &mut lines));

@@ -152,6 +152,7 @@ pub(super) fn repeat(small: [Lines; 2], shape: &[u64], dtype: Dtype) -> [Arc<dyn
 }
 
 impl SparseSource for RepeatedLines {
+    /// Returns the matrix's shape, type, major axis and `indptr` together.
     fn outline(&self) -> SparseOutline<'_> {
         SparseOutline {
             shape: &self.shape,
@@ -161,6 +162,7 @@ impl SparseSource for RepeatedLines {
         }
     }
 
+    /// Reads a range of lines.
     fn lines(&self, lines: Range<u64>) -> Result<Lines> {
         let across = &self.axes[1 - self.major];
         let size = self.dtype.size();

@@ -156,6 +156,7 @@ impl DenseSource for DensePart {
         self.inner.dtype()
     }
 
+    /// Returns the smallest box that can be read without reading more, such as a chunk.
     fn read_unit(&self) -> Dims {
         self.inner
             .read_unit()
@@ -193,6 +194,7 @@ struct SparsePart {
 }
 
 impl SparseSource for SparsePart {
+    /// Returns the matrix's shape, type, major axis and `indptr` together.
     fn outline(&self) -> SparseOutline<'_> {
         SparseOutline {
             shape: &self.bands.shape,
@@ -201,6 +203,7 @@ impl SparseSource for SparsePart {
         }
     }
 
+    /// Reads a range of lines.
     fn lines(&self, lines: Range<u64>) -> Result<Lines> {
         let size = self.dtype().size();
         let across = self.bands.along(1 - self.major());

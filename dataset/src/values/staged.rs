@@ -318,6 +318,7 @@ impl StagedMatrix {
 }
 
 impl SparseSource for StagedMatrix {
+    /// Returns the matrix's shape, type, major axis and `indptr` together.
     fn outline(&self) -> SparseOutline<'_> {
         SparseOutline {
             shape: &self.shape,
@@ -327,6 +328,7 @@ impl SparseSource for StagedMatrix {
         }
     }
 
+    /// Reads a range of lines.
     fn lines(&self, lines: Range<u64>) -> Result<Lines> {
         let pointers = &self.pointers[lines.start as usize..=lines.end as usize];
         let places = pointers[0]..pointers[pointers.len() - 1];

@@ -72,6 +72,7 @@ impl DenseSource for StoredDense {
         self.array.dtype
     }
 
+    /// Returns the smallest box that can be read without reading more, such as a chunk.
     fn read_unit(&self) -> Dims {
         if let Some(chunks) = &self.chunks {
             return chunks
@@ -99,6 +100,7 @@ impl DenseSource for StoredDense {
 }
 
 impl SparseSource for StoredSparse {
+    /// Returns the matrix's shape, type, major axis and `indptr` together.
     fn outline(&self) -> SparseOutline<'_> {
         SparseOutline {
             shape: &self.array.shape,
@@ -108,6 +110,7 @@ impl SparseSource for StoredSparse {
         }
     }
 
+    /// Returns the read unit: how many stored values may have to be decoded to read a single one.
     fn read_unit(&self) -> u64 {
         [&self.array.data, &self.array.indices]
             .iter()
@@ -116,6 +119,7 @@ impl SparseSource for StoredSparse {
             .unwrap_or(1)
     }
 
+    /// Reads a range of lines.
     fn lines(&self, lines: Range<u64>) -> Result<Lines> {
         let dtype = self.dtype();
         // This becomes `None` once a sum overflows.

@@ -132,7 +132,7 @@ impl MetadataCache {
             .flatten()
             .map(|(key, bytes)| (key, Some(bytes)))
             .collect();
-        if store.waits() {
+        if store.waits_for_network() {
             let fetch = |key: &&String| {
                 let document = store.get(key)?.map(|bytes| bytes.to_vec());
                 Ok(((*key).clone(), document))
@@ -241,7 +241,7 @@ impl ReadableStore for MetadataCache {
             } => {
                 let range = span.clip(*size);
                 reads.lock().push(range.clone());
-                if !self.waits() || range.end - range.start > BLOCK_BYTES {
+                if !self.waits_for_network() || range.end - range.start > BLOCK_BYTES {
                     return self.store.read(key, span, out);
                 }
                 let bytes = self.read_blocks(key, &range, &mut blocks.lock())?;
@@ -260,7 +260,7 @@ impl ReadableStore for MetadataCache {
                 }
                 let mut documents = documents.lock();
                 if !documents.contains_key(key) {
-                    if !self.waits() {
+                    if !self.waits_for_network() {
                         return self.store.read(key, span, out);
                     }
                     let fetched = self.store.get(key)?.map(|bytes| bytes.to_vec());
@@ -278,8 +278,8 @@ impl ReadableStore for MetadataCache {
         })
     }
 
-    fn waits(&self) -> bool {
-        self.store.waits()
+    fn waits_for_network(&self) -> bool {
+        self.store.waits_for_network()
     }
 }
 
@@ -292,10 +292,13 @@ impl Store for MetadataCache {
         Err(Error::invalid(READ_ONLY))
     }
 
+    /// Calls `visit` with the key and size of the object `key`, or else of each object under
+    /// `key/`.
     fn walk(&self, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
         self.store.walk(key, visit)
     }
 
+    /// Visits every object under `key`, and also folders and anything that cannot be read.
     fn survey(&self, key: &str, visit: &mut dyn FnMut(&str, store::ListingEntry)) -> Result<()> {
         self.store.survey(key, visit)
     }

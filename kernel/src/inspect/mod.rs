@@ -144,7 +144,7 @@ fn inspect_input(address: &StoreUrl, spec: &Spec) -> Result<Inspection> {
         arrays,
     };
     // Only a remote store has requests that wait for a network.
-    let is_remote = cache.waits();
+    let is_remote = cache.waits_for_network();
     let mut found = warnings::all(spec, &inspection, consolidation, is_remote);
     found.extend(axis_lengths::of_variables(&input, &inspection));
     found.extend(axis_lengths::of_anndata(&input, &inspection.arrays));

@@ -13,11 +13,15 @@
 //! network between the reader and the store, such as `--network cloud`. To **end** a case is to
 //! mark it as skipped or failed, after which it gets no more samples.
 
+use chunkbench_model::grid::Selection;
 use chunkbench_model::record::{Phase, Sample};
+use chunkbench_model::shape::volume;
 use chunkbench_model::units;
+use chunkbench_model::workload::{Op, WorkloadJob};
 use chunkbench_storage::store::Link;
 
 use super::session::Session;
+use crate::reader::SampleRequest;
 use crate::{Error, ErrorKind, Result};
 
 impl Session<'_> {
@@ -63,6 +67,32 @@ impl Session<'_> {
     /// pay for what happens only on a first read.
     pub(crate) fn warm_up(&mut self, case: usize) -> Result<()> {
         self.without_waiting(case, |session| session.time_case(case))
+    }
+
+    /// Reads the first value that a case selects, without the link's delays. The reader has then
+    /// imported and set up all that it needs for such a case, and does not do so in a later timing.
+    pub(crate) fn read_one_value(&mut self, case: usize) -> Result<()> {
+        self.without_waiting(case, |session| {
+            session.with_reader(case, |reader, request| {
+                let mut steps = request.job.steps.iter();
+                let Some(first) = steps.find(|step| volume(&step.shape()) > 0) else {
+                    return Ok(());
+                };
+                let picks = first
+                    .0
+                    .iter()
+                    .map(|pick| (pick.at(0)..pick.at(0) + 1).into());
+                let job = &WorkloadJob {
+                    op: Op::Total,
+                    ..request.job.with_steps(vec![Selection(picks.collect())])
+                };
+                let one_value = SampleRequest {
+                    job,
+                    ..request.clone()
+                };
+                reader.run(&one_value).map(drop)
+            })
+        })
     }
 
     /// Compares every value that a case reads with the source, without the link's delays. A wrong
@@ -133,8 +163,8 @@ impl Session<'_> {
                 "{doing} took over {}, and was stopped",
                 units::duration(seconds)
             );
-            self.record
-                .end_case(case, &Error::new(ErrorKind::Unsupported, cause));
+            let error = Error::new(ErrorKind::Unsupported, cause).with_fix("raise --budget");
+            self.record.end_case(case, &error);
         }
     }
 }

@@ -12,6 +12,7 @@
 //! A **workload** is a pattern of reads, such as `sum_axis0`. A **budget** is a time limit, such as
 //! `--budget 60s`.
 
+pub(crate) mod command;
 mod decoding;
 pub(crate) mod exact;
 mod expected;

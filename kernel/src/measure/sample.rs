@@ -34,8 +34,7 @@ use crate::reader::{Reader, SampleOutcome, SampleRequest};
 use crate::{Error, ErrorKind, Result};
 
 /// The reason that a result gives for a case whose values were not checked, to save time.
-const ONLY_TIMED: &str =
-    "a dataset was timed where it lies, and checking all that was read would not fit the budget";
+const ONLY_TIMED: &str = "the values read from your own dataset were not checked, to save time";
 /// The reason that a result gives for a `call` workload.
 const CALL_IS_UNCHECKED: &str = "nothing checks what a `call` workload reads or returns";
 
@@ -305,6 +304,7 @@ impl Sampler for Session<'_> {
         Ok((start.elapsed().as_secs_f64() - one_off_s).max(0.0))
     }
 
+    /// Tells the user how far the rounds have got.
     fn emit(&mut self, event: Event) {
         (self.on_event)(event);
     }

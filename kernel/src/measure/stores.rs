@@ -261,7 +261,7 @@ impl RunStore {
         on_event: &mut dyn FnMut(Event),
     ) -> Result<()> {
         match &mut self.usage {
-            Usage::InPlace(..) => {}
+            Usage::InPlace(..) => return Ok(()),
             Usage::Scratch(scratch) => {
                 *scratch = Some(Box::new(Scratch::create(self.store.clone(), run_id)?));
             }

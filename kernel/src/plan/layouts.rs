@@ -79,7 +79,17 @@ struct LayoutGrid<'a> {
     stored_values: u64,
 }
 
-impl LayoutGrid<'_> {
+impl<'a> LayoutGrid<'a> {
+    fn new(settings: &'a PlanSettings<'a>, array: &'a ArrayFacts) -> Self {
+        Self {
+            settings,
+            array,
+            own: stand_in(array),
+            encodings: encodings(settings, array),
+            stored_values: array.stored_values.unwrap_or(0),
+        }
+    }
+
     /// Returns how many values a default dense chunk has: a sixteenth of the array, but from 16 KiB
     /// to 1 MiB.
     fn default_chunk_values(&self) -> u64 {
@@ -289,9 +299,9 @@ impl LayoutGrid<'_> {
         }
     }
 
-    /// Returns the layout of each combination of the flags. `auto` stands for what the libraries of
-    /// this Python environment choose.
-    fn layouts(&self, environment: Option<&Environment>) -> Result<Vec<Layout>> {
+    /// Returns each combination of the flags, with the layout that it gives. `auto` stands for what
+    /// the libraries of this Python environment choose.
+    fn layouts(&self, environment: Option<&Environment>) -> Result<Vec<(LayoutRequest, Layout)>> {
         let mut layouts = Vec::new();
         for format in self.formats() {
             for &encoding in &self.encodings {
@@ -301,7 +311,7 @@ impl LayoutGrid<'_> {
                         .settings
                         .layouts
                         .resolve(&request, &array, environment)?;
-                    layouts.push(layout);
+                    layouts.push((request, layout));
                 }
                 check_count(layouts.len())?;
             }
@@ -328,7 +338,7 @@ impl LayoutGrid<'_> {
         let mut choices: Vec<LayoutChoice> = Vec::new();
         let mut indexes = HashMap::new();
         for environment in environments {
-            for layout in self.layouts(environment)? {
+            for (_, layout) in self.layouts(environment)? {
                 let index = *indexes.entry(layout.clone()).or_insert(choices.len());
                 let is_new = index == choices.len();
                 if is_new {
@@ -404,6 +414,15 @@ fn unused_flag_notes(settings: &PlanSettings, choices: &[LayoutChoice]) -> Vec<S
     notes
 }
 
+/// Returns each combination of the layout flags as a request for `apply`, with the layout that it
+/// gives to `array`.
+pub(crate) fn layout_requests(
+    settings: &PlanSettings,
+    array: &ArrayFacts,
+) -> Result<Vec<(LayoutRequest, Layout)>> {
+    LayoutGrid::new(settings, array).layouts(settings.reading.environments.first())
+}
+
 /// Returns the layouts to measure, each once: those of the flags, and INPUT's own for comparison.
 /// With `--in-place`, INPUT's own is the only one. Caveats about the layouts are added to `notes`.
 ///
@@ -435,13 +454,7 @@ pub(super) fn choices(
             only_for: Vec::new(),
         }]);
     }
-    let grid = LayoutGrid {
-        settings,
-        array,
-        own: stand_in(array),
-        encodings: encodings(settings, array),
-        stored_values: array.stored_values.unwrap_or(0),
-    };
+    let grid = LayoutGrid::new(settings, array);
     let own = grid.own.as_ref();
     let mut choices = grid.choices()?;
     notes.extend(unused_flag_notes(settings, &choices));

@@ -27,7 +27,7 @@ pub(crate) use cases::{Plan, PlannedCase, PlannedReader, can_write};
 pub(crate) use current::{stand_in, stand_in_notes};
 pub(crate) use encodings::{encodings, needs_stored_values};
 pub(crate) use grid::{first_case, plan};
-pub(crate) use layouts::LayoutChoice;
+pub(crate) use layouts::{LayoutChoice, layout_requests};
 pub(crate) use settings::{LayoutSettings, PlanSettings, ReadingSettings};
 pub(crate) use size::{BatchItem, SizeEstimate, batches, estimate};
 pub(crate) use workloads::workloads;

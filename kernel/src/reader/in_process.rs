@@ -92,7 +92,7 @@ impl InProcessReader {
             },
             // If requests wait for a disk or a network, `native` fetches chunks before the workers
             // need them.
-            ahead: self.name.is_native() && (request.cold || meter.waits()),
+            ahead: self.name.is_native() && (request.cold || meter.waits_for_network()),
             merge_gap: request.merge_gap,
             stop: request.stop.clone(),
         };

@@ -91,7 +91,8 @@ pub(crate) struct InputReads {
     /// The path or URL of the dataset with the array whose reads held up the program longest.
     pub(crate) dataset: String,
     /// About how many bytes the program read in ways that were not recorded. It is `None`
-    /// unless that is much of its reading, in which case the recorded reads cannot clear a layout.
+    /// unless that is much of its reading, in which case the recorded reads cannot show that a
+    /// layout is good enough.
     pub(crate) unexplained_bytes: Option<u64>,
 }
 
@@ -105,7 +106,8 @@ fn path_within(source: &RecordedArray, address: &str) -> Option<String> {
 }
 
 /// Returns, for each source, its array's path in the INPUT at `address`, or `None` if it lies in
-/// another dataset. `located` is the result of [`Join::locate`], and is empty without `--concat`.
+/// another dataset. `located` says which sources belong to the files that `--concat` joins, and is
+/// empty without that flag.
 /// If no source lies in INPUT, each gets the path that it has in its own dataset.
 fn paths_in_input(
     sources: &[RecordedArray],

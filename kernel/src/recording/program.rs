@@ -8,7 +8,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Read, Seek};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -186,13 +186,22 @@ impl UserProgram {
     }
 
     /// Runs a command, and returns its wall-clock time and its exit code. A command that fails is
-    /// no error here. If we are asked to stop meanwhile, the command is sent SIGTERM and later
-    /// SIGKILL.
-    fn run_to_end(&self, mut command: Command) -> Result<ProgramRun> {
+    /// no error here. If `stop` is requested meanwhile, the command is sent SIGTERM and later
+    /// SIGKILL. With `in_own_group`, it runs apart from the terminal, and those signals also reach
+    /// the processes that it started.
+    fn run_to_end(
+        &self,
+        mut command: Command,
+        stop: &Stop,
+        in_own_group: bool,
+    ) -> Result<ProgramRun> {
         let cannot_run = |error: io::Error| {
             Error::invalid(format!("cannot run {}: {error}", self.words[0].display()))
                 .with_fix("give the command as you would type it, such as: -- python analysis.py")
         };
+        if in_own_group {
+            host::process::in_own_group(&mut command);
+        }
         let start = Instant::now();
         let mut child = command.spawn().map_err(cannot_run)?;
         let pid = child.id();
@@ -205,12 +214,15 @@ impl UserProgram {
         let mut since_stop = Duration::ZERO;
         // Each signal, with the time after the request to stop at which it is due. A program may
         // save its work on SIGTERM, so it gets much longer before it is killed.
-        let mut signals = [
-            (GRACE_PERIOD, Signal::TERM),
-            (15 * GRACE_PERIOD, Signal::KILL),
-        ]
-        .into_iter()
-        .peekable();
+        // Ctrl-C does not reach a group of its own, so there is nothing to wait for.
+        let grace = if in_own_group {
+            Duration::ZERO
+        } else {
+            GRACE_PERIOD
+        };
+        let mut signals = [(grace, Signal::TERM), (15 * GRACE_PERIOD, Signal::KILL)]
+            .into_iter()
+            .peekable();
         loop {
             match ended.recv_timeout(POLL_INTERVAL) {
                 Ok(outcome) => {
@@ -222,7 +234,7 @@ impl UserProgram {
                         printed: Default::default(),
                     });
                 }
-                Err(RecvTimeoutError::Timeout) if self.stop.check().is_err() => {
+                Err(RecvTimeoutError::Timeout) if stop.check().is_err() => {
                     since_stop += POLL_INTERVAL;
                 }
                 Err(RecvTimeoutError::Timeout) => {}
@@ -231,8 +243,10 @@ impl UserProgram {
                 }
             }
             let due_signal = signals.next_if(|&(due, _)| since_stop > due);
-            if let Some((_, signal)) = due_signal {
-                host::process::signal(pid, signal);
+            match due_signal {
+                Some((_, signal)) if in_own_group => host::process::signal_group(pid, signal),
+                Some((_, signal)) => host::process::signal(pid, signal),
+                None => {}
             }
         }
     }
@@ -282,23 +296,61 @@ impl UserProgram {
         command
             .env("PYTHONPATH", path)
             .env("CHUNKBENCH_RECORDING", &parts);
-        let ran = self.run_to_end(command)?;
+        let in_own_group = false;
+        let ran = self.run_to_end(command, &self.stop, in_own_group)?;
         let recording = join_parts(&parts, ran.seconds)?;
         Ok((ran, recording))
     }
 
+    /// Runs the program on a dataset for the first time, without the recorder, and keeps its
+    /// standard input for the later runs. Its output is not shown, and the end of it is returned.
+    pub(crate) fn time_first_run(&self, dataset: &str) -> Result<(ProgramRun, FirstRun)> {
+        let failed = |error: io::Error| no_temporary_folder(&error);
+        let (first_input, stdin) = FirstInput::begin().map_err(failed)?;
+        // The program may read from the terminal, which only our own group can.
+        let in_own_group = false;
+        let ran = self.run_unseen(dataset, stdin, &self.stop, in_own_group);
+        let input = first_input.end().map_err(failed)?;
+        let effect = None;
+        Ok((ran?, FirstRun { effect, input }))
+    }
+
     /// Runs the program on a dataset without the recorder, to time it. The program gets the same
     /// standard input as in its first run. Its output is not shown, and the end of it is returned.
-    pub fn time(&self, dataset: &str, first: &FirstRun) -> Result<ProgramRun> {
+    /// Returns `None` if it was stopped after `timeout_s` seconds.
+    pub(crate) fn time(
+        &self,
+        dataset: &str,
+        first: &FirstRun,
+        timeout_s: f64,
+    ) -> Result<Option<ProgramRun>> {
+        let stdin = first
+            .input
+            .again()
+            .map_err(|error| no_temporary_folder(&error))?;
+        let in_own_group = true;
+        self.stop.with_timeout(timeout_s, |stop| {
+            self.run_unseen(dataset, stdin, stop, in_own_group)
+        })
+    }
+
+    /// Runs the program on a dataset with its output captured. Fails if `stop` ended it.
+    fn run_unseen(
+        &self,
+        dataset: &str,
+        stdin: Stdio,
+        stop: &Stop,
+        in_own_group: bool,
+    ) -> Result<ProgramRun> {
         let failed = |error: io::Error| no_temporary_folder(&error);
         let mut command = self.command(Some(dataset));
         let stdout = tempfile::tempfile().map_err(failed)?;
         let stderr = tempfile::tempfile().map_err(failed)?;
         command
-            .stdin(first.input.again().map_err(failed)?)
+            .stdin(stdin)
             .stdout(stdout.try_clone().map_err(failed)?)
             .stderr(stderr.try_clone().map_err(failed)?);
-        let mut ran = self.run_to_end(command)?;
+        let mut ran = self.run_to_end(command, stop, in_own_group)?;
         for (mut file, text) in [stdout, stderr].into_iter().zip(&mut ran.printed) {
             let length = file.metadata().map_err(failed)?.len();
             let start = io::SeekFrom::Start(length.saturating_sub(KEPT_OUTPUT_BYTES));
@@ -309,7 +361,7 @@ impl UserProgram {
                 .map_err(failed)?;
             *text = String::from_utf8_lossy(&bytes).into_owned();
         }
-        self.stop.check()?;
+        stop.check()?;
         Ok(ran)
     }
 }

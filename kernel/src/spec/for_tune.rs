@@ -13,7 +13,7 @@ use chunkbench_model::units::GIB;
 use chunkbench_model::workload::Workload;
 use chunkbench_storage::host::page_cache::Cache;
 
-use super::{Goal, Spec};
+use super::{Goal, SETTINGS, Spec};
 use crate::recording::InputReads;
 use crate::{Error, Result};
 
@@ -37,6 +37,35 @@ impl Spec {
     /// The most bytes that the search may have written at once.
     pub(crate) fn tune_scratch(&self) -> u64 {
         self.stores.max_scratch.unwrap_or(DEFAULT_SCRATCH)
+    }
+
+    /// Fails if a setting was given that only `tune` has.
+    pub(crate) fn check_not_for_tune(&self) -> Result<()> {
+        let for_tune = SETTINGS
+            .iter()
+            .filter(|setting| setting.section == "Tuning");
+        for setting in for_tune {
+            if !self.given(setting.name).is_empty() {
+                return Err(
+                    Error::invalid(format!("--{} is a setting of `tune`", setting.name))
+                        .with_fix("leave it out, or use `chunkbench tune`"),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the settings for tuning a program whose reads are unknown. The search then only
+    /// proposes layouts for the program to run on, so it uses our own reader, which times the most.
+    pub(crate) fn for_unknown_reads(&self) -> Result<Self> {
+        let mut spec = self.clone();
+        if self.reading.readers.is_empty() {
+            spec.set("reader", ["native"])?;
+        }
+        if self.reading.read_chunks.is_empty() {
+            spec.set("read-chunks", ["default"])?;
+        }
+        Ok(spec)
     }
 
     /// Checks the settings, and returns them with `tune`'s defaults filled in. Recordings are taken

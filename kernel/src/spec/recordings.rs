@@ -35,7 +35,7 @@ impl Spec {
     }
 
     /// Picks the reads of INPUT out of a recording, which may also hold reads of other datasets.
-    fn reads_in(&self, recording: &Recording) -> Result<InputReads> {
+    pub(crate) fn reads_in(&self, recording: &Recording) -> Result<InputReads> {
         let located = |input: &StoreUrl| {
             let path = self.workloads.files.locate(input.as_str());
             StoreUrl::of_dataset(&path.to_string_lossy())

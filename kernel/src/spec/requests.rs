@@ -7,6 +7,8 @@
 //!
 //! A **request** is a struct with all that one such command needs, and has nothing to do with HTTP.
 
+use chunkbench_model::format::FormatName;
+use chunkbench_storage::format;
 use std::path::Path;
 
 use chunkbench_dataset::apply::ApplyRequest;
@@ -62,6 +64,22 @@ impl Spec {
             python: self.reading.environments.first().cloned(),
             stop: self.stop(),
         })
+    }
+
+    /// Returns the file name for a scratch copy of INPUT in a format. A program may choose how to
+    /// open a dataset by its name's ending. So the name is OUTPUT's if there is one, or else
+    /// INPUT's as far as that suits the format.
+    pub(crate) fn name_of_copy(&self, format: FormatName) -> String {
+        let model = self.tuning.apply.as_ref().or(self.data.input.as_ref());
+        let name = model.map_or("", |dataset| dataset.split().1);
+        let name = name.replace(['*', '?', '[', ']'], "_");
+        let name = name.strip_suffix(".zip").unwrap_or(&name);
+        let ending = format::writer(format).extension();
+        match format::by_name(name, FormatName::Zarr3) {
+            Some(named) if named.is_zarr() == format.is_zarr() => name.to_owned(),
+            Some(_) => Path::new(name).with_extension(ending).display().to_string(),
+            None => format!("{name}.{ending}"),
+        }
     }
 
     /// Returns the memory, folder and threads to work with. Fails unless `--work-dir` is local.

@@ -240,7 +240,7 @@ settings! {
         "budget" One "DURATION" => tuning.budget_s = seconds, "How long to search [default: 60s]";
         "goal" One "GOAL" => tuning.goal = Goal::from_str, "time, or cost: the cheapest requests and bytes among layouts within 2x of the fastest [default: time]";
         "apply" One "OUTPUT" => tuning.apply = dataset, "Write INPUT there in the recommended layout, and time that. It sets the default format and store";
-        "rerun" Switch "" => tuning.rerun = switch, "With --apply, time the program on both datasets though it writes files, or though that cannot be seen";
+        "rerun" Switch "" => tuning.rerun = switch, "Run the program again to time it, though it writes files or though that cannot be seen";
         "max-objects" One "N" => tuning.max_objects = positive, "The most files or objects that the dataset may have [default: 100,000]";
         "max-size" One "SIZE" => tuning.max_size = parse_size, "The dataset's largest stored size [default: 1.25 times INPUT's, or the size with zstd]";
         "max-memory" One "SIZE" => tuning.max_memory = parse_size, "The most memory that reading may take [default: a quarter of this machine's]";

@@ -4,6 +4,7 @@
 //!
 //! - **INPUT** is the dataset that the user names. Without one, the data is generated.
 //! - A **workload** is a pattern of reads or writes, such as a time series at 8 points.
+//! - A **proposal** gives a layout to every array of the dataset.
 //! - The **baseline** is the layout to beat: INPUT's current layout, or else what h5py or
 //!   zarr-python writes by default.
 //! - A **gain** is the time before divided by the time after, so 2 means twice as fast.
@@ -15,79 +16,144 @@
 //!   serve as the workloads.
 //! - A **link** is a simulated network between the reader and the store, such as `--network cloud`.
 
-use chunkbench_model::record::{Advice, AdvisedArray, Gain};
+use chunkbench_model::record::{Advice, Gain, ProgramGain};
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::text::path_word;
-use chunkbench_report::advice::{ArrayChange, Recommendation, Remark, WorkloadTimes, gains};
-use chunkbench_storage::store::StoredSize;
+use chunkbench_report::advice::{DatasetSize, Recommendation, Remark, WorkloadTimes, gains};
 
-use super::array_result::ArrayResult;
+use super::other_arrays::OtherChange;
 use super::program;
+use super::proposal::Proposal;
+use super::survey::Survey;
 use crate::reader;
 use crate::recording::InputReads;
 use crate::spec::{Goal, Spec};
 
-/// The most groups of arrays for which the advice says why they could not be tuned.
-const MAX_LEFT_OUT: usize = 2;
-
-/// All that the searches of a dataset's arrays have found.
+/// The proposal that is recommended, with all else that has been found out about it.
 #[derive(Default)]
-pub(super) struct DatasetResults {
-    /// The arrays that were searched, the most important first.
-    pub(super) timed: Vec<ArrayResult>,
-    /// The arrays that got their leader's layout without a search, each with its layout and size
-    /// before and after.
-    pub(super) untimed: Vec<ArrayChange>,
-    /// The bytes, and the files or objects, of the arrays that are not tuned.
-    pub(super) other_arrays: StoredSize,
+pub(super) struct Decision {
+    pub(super) proposal: Proposal,
+    /// The gain of the user's program on a whole copy, if it was run on copies.
+    pub(super) program_gain: Option<ProgramGain>,
+    /// The size of a whole copy, if one was written.
+    pub(super) size: Option<DatasetSize>,
+    /// The objects that `apply` plans to write, if it was asked.
+    pub(super) objects: Option<u64>,
+    /// The gains of the dataset's usual reads that were not among the workloads.
+    pub(super) usual_gains: Vec<Gain>,
     /// If the user gave no workloads, we guess from the first array's axes what it is, and use the
     /// usual workloads for such data. This is the guess, such as "an image". Otherwise it is
     /// `None`.
     pub(super) assumed_purpose: Option<&'static str>,
-    /// A remark for each group of arrays that could not be tuned.
-    pub(super) left_out: Vec<Remark>,
+    /// Remarks on the whole dataset, such as on arrays that could not be tuned.
+    pub(super) remarks: Vec<Remark>,
+    /// Whether the budget ran out while promising layouts were still untimed.
+    pub(super) is_unsettled: bool,
+    /// How many candidates got a predicted time.
+    pub(super) considered: usize,
+    /// How many candidates were timed.
+    pub(super) timed: usize,
 }
 
-impl DatasetResults {
+impl Decision {
     /// Returns the remarks on the whole dataset, followed by those on each array.
-    fn remarks(&self, gains: &[Gain]) -> Vec<Remark> {
+    fn all_remarks(&self, survey: &Survey, gains: &[Gain]) -> Vec<Remark> {
+        let Proposal { timed, others, .. } = &self.proposal;
         let mut remarks = Vec::new();
         // The last gain is that of all workloads together. If its interval reaches down to 1, the
         // new layout may be no faster, and the user must be told that a flag or a limit forced the
         // change.
-        let overall_interval = gains.last().and_then(|overall| overall.interval);
-        if self.timed[0].must_change && overall_interval.is_some_and(|(low, _)| low <= 1.0) {
+        let interval = match &self.program_gain {
+            Some(program) => Some(program.interval),
+            None => gains.last().and_then(|overall| overall.interval),
+        };
+        if timed[0].must_change && interval.is_some_and(|(low, _)| low <= 1.0) {
             remarks.push(Remark::ChangeIsForced);
         }
-        remarks.extend(self.left_out.iter().take(MAX_LEFT_OUT).cloned());
-        remarks.extend(self.timed.iter().flat_map(|result| result.remarks.clone()));
+        remarks.extend(self.remarks.iter().cloned());
+        let reencodes_x = self.proposal.arrays().any(|array| {
+            array.array == "X" && array.old.layout.encoding != array.new.layout.encoding
+        });
+        if reencodes_x && survey.others.has_raw {
+            remarks.push(Remark::RawIsUnchanged);
+        }
+        remarks.extend(timed[0].remarks.iter().cloned());
+        // How to read is said once, for the array that matters most.
+        let is_on_reading =
+            |remark: &Remark| matches!(remark, Remark::SettingAlone { .. } | Remark::HowToRead(_));
+        let on_others = timed[1..].iter().flat_map(|result| &result.remarks);
+        remarks.extend(on_others.filter(|remark| !is_on_reading(remark)).cloned());
+        let paths = |is_for_limit: bool| {
+            let is_meant = |change: &&OtherChange| change.is_for_limit == is_for_limit;
+            let meant = others.iter().filter(is_meant);
+            let paths: Vec<String> = meant.map(|change| change.path.clone()).collect();
+            (!paths.is_empty()).then_some(paths)
+        };
+        remarks.extend(paths(true).map(Remark::FewerObjects));
+        remarks.extend(paths(false).map(Remark::FewChunks));
         remarks
     }
 
-    /// Returns the advice after a search that took `spent_s` seconds. `recorded` holds the reads of
-    /// a recorded program, whose new running time is then predicted too. At least one array must
-    /// have been timed.
-    pub(super) fn advice(
+    /// Returns the size of the whole dataset before and after.
+    fn sizes(&self, survey: &Survey) -> [DatasetSize; 2] {
+        let first = &self.proposal.timed[0].change;
+        let mut old = DatasetSize {
+            bytes: survey.rest_bytes,
+            // Without a survey, the one array is all that there is.
+            objects: if survey.groups.is_empty() {
+                first.old.objects
+            } else {
+                survey.size.objects
+            },
+            is_estimate: false,
+        };
+        let mut new = DatasetSize {
+            objects: self.objects.unwrap_or(first.new.objects),
+            ..old
+        };
+        for array in self.proposal.arrays() {
+            old.bytes = old.bytes.saturating_add(array.old.bytes);
+            new.bytes = new.bytes.saturating_add(array.new.bytes);
+            new.is_estimate |= !array.is_size_known && !array.is_kept;
+        }
+        // The arrays that could not be tuned stay as they are.
+        let is_left_out = |path: &str| self.proposal.arrays().all(|array| array.array != path);
+        for selected in survey.arrays().filter(|each| is_left_out(&each.array.path)) {
+            old.bytes += selected.stored.bytes;
+            new.bytes += selected.stored.bytes;
+        }
+        [old, self.size.unwrap_or(new)]
+    }
+
+    /// Returns all facts of the answer after a search that took `spent_s` seconds. `recorded` holds
+    /// the reads of a recorded program.
+    pub(super) fn recommendation(
         &self,
         spec: &Spec,
+        survey: &Survey,
         recorded: Option<&InputReads>,
         spent_s: f64,
-    ) -> Advice {
-        // The most important array supplies the reader, the link, the command and the code.
-        let first = &self.timed[0];
-        let mut arrays: Vec<ArrayChange> = self
-            .timed
-            .iter()
-            .map(|result| result.change.clone())
-            .collect();
-        arrays.extend_from_slice(&self.untimed);
-        let times: Vec<WorkloadTimes> = self
+    ) -> Recommendation {
+        let proposal = &self.proposal;
+        // The most important array supplies the reader and the link.
+        let first = &proposal.timed[0];
+        let times: Vec<WorkloadTimes> = proposal
             .timed
             .iter()
             .flat_map(|result| result.times.clone())
             .collect();
         let gains = gains(&times);
-        let program = recorded.map(|reads| program::predict(reads, &times, &gains, &self.untimed));
+        let program = match (self.program_gain.clone(), recorded) {
+            (Some(measured), _) => Some(ProgramGain {
+                reading_s: recorded.map_or(0.0, program::reading_s),
+                ..measured
+            }),
+            // Nothing can be predicted from a recording that lacks much of the reading.
+            (None, Some(reads)) if reads.unexplained_bytes.is_none() => {
+                Some(program::predict(reads, &times, &gains, &proposal.untimed))
+            }
+            (None, _) => None,
+        };
 
         let has_input = spec.data.input.is_some();
         let is_for_cost = spec.tuning.goal == Some(Goal::Cost);
@@ -95,87 +161,81 @@ impl DatasetResults {
         let is_paid = is_for_cost || spec.stores.stores.iter().any(StoreUrl::is_remote);
         let dollars_before: Option<f64> = times.iter().map(|times| times.old.dollars).sum();
         let dollars_after: Option<f64> = times.iter().map(|times| times.new.dollars).sum();
-        // The library that `--emit` names, or empty without that flag.
-        let target = spec
-            .tuning
-            .emit
-            .map(|target| target.to_string())
-            .unwrap_or_default();
         // The last remark says why `--emit` gave no code, or suggests that flag if there is no
         // INPUT to rewrite.
-        let closing = match &first.code {
-            Err(error) => Some(Remark::NoCode {
-                target: target.clone(),
+        let closing = match (&first.code, spec.tuning.emit) {
+            (Err(error), Some(target)) => Some(Remark::NoCode {
+                target: target.to_string(),
                 reason: error.one_line(),
             }),
-            Ok(_) if !has_input && spec.tuning.emit.is_none() => Some(Remark::SuggestEmit),
-            Ok(_) => None,
+            (_, None) if !has_input => Some(Remark::SuggestEmit),
+            _ => None,
         };
-        let reader = first
-            .reader
-            .clone()
-            .unwrap_or_else(|| reader::usual_for(first.winner.layout.format));
-        let link = first
-            .reading
-            .links
-            .first()
-            .and_then(Option::as_ref)
-            .map(ToString::to_string);
-        let summary = Recommendation {
-            arrays: &arrays,
-            other_bytes: self.other_arrays.bytes,
-            other_objects: self.other_arrays.objects,
-            gains: &gains,
-            program: program.as_ref(),
-            dollars: if is_paid {
-                dollars_before.zip(dollars_after)
-            } else {
-                None
-            },
+        let reader = first.reader.clone();
+        let reader = reader.unwrap_or_else(|| reader::usual_for(proposal.format()));
+        let link = first.reading.links.first().and_then(Option::as_ref);
+        let [old_size, new_size] = self.sizes(survey);
+        Recommendation {
+            arrays: proposal.arrays().cloned().collect(),
+            other_changes: proposal
+                .others
+                .iter()
+                .map(|other| other.path.clone())
+                .collect(),
+            old_size,
+            new_size,
+            remarks: self.all_remarks(survey, &gains),
+            gains,
+            usual_gains: self.usual_gains.clone(),
+            program,
+            dollars: dollars_before.zip(dollars_after).filter(|_| is_paid),
             has_input,
             baseline_is_current: first.baseline_is_current,
             is_for_cost,
-            reader: &reader.to_string(),
-            link: link.as_deref(),
-            assumed_purpose: self.assumed_purpose,
-            remarks: self.remarks(&gains),
+            is_unsettled: self.is_unsettled,
+            reader: reader.to_string(),
+            link: link.map(ToString::to_string),
+            assumed_purpose: self.assumed_purpose.map(str::to_owned),
             closing,
-            considered: self.timed.iter().map(|result| result.considered).sum(),
-            timed: self.timed.iter().map(|result| result.timed).sum(),
+            considered: self.considered,
+            timed: self.timed,
             spent_s,
         }
-        .lines();
+    }
 
-        let needs_rewriting =
-            arrays.iter().any(|array| !array.is_kept) || spec.data.concat.is_some();
+    /// Returns the advice that a result stores.
+    pub(super) fn advice(&self, spec: &Spec, recommendation: &Recommendation) -> Advice {
+        let proposal = &self.proposal;
+        let first = &proposal.timed[0];
+        let has_input = spec.data.input.is_some();
+        let needs_rewriting = proposal.changes_dataset() || spec.data.concat.is_some();
+        let is_refused = |remark: &Remark| matches!(remark, Remark::ApplyRefuses(_));
+        let can_apply = has_input && !self.remarks.iter().any(is_refused);
         // The `apply` command to run next. It is empty if there is nothing to rewrite, or if the
         // user asked for code instead.
-        let command = if needs_rewriting && has_input && spec.tuning.emit.is_none() {
+        let command = if needs_rewriting && can_apply && spec.tuning.emit.is_none() {
             let result = path_word(spec.run.output.as_deref().unwrap_or("result.json"));
             format!("{} --from {result}", first.command)
         } else {
             String::new()
         };
-        let advised = |change: ArrayChange| AdvisedArray {
-            layout: change.new.layout.saved(),
-            kept: change.is_kept,
-            array: change.array,
-        };
+        let target = spec.tuning.emit.map(|target| target.to_string());
         Advice {
-            summary,
-            target,
+            summary: recommendation.lines(),
+            target: target.unwrap_or_default(),
             code: first.code.clone().unwrap_or_default(),
             command,
-            arrays: arrays.into_iter().map(advised).collect(),
-            gains,
-            estimates: self
+            arrays: proposal.advised_arrays(),
+            gains: recommendation.gains.clone(),
+            usual_gains: self.usual_gains.clone(),
+            estimates: proposal
                 .timed
                 .iter()
                 .flat_map(|result| result.estimates.clone())
                 .collect(),
             measured: None,
             will_grow: has_input && spec.data.shape.is_some(),
-            program,
+            program: recommendation.program.clone(),
         }
     }
 }

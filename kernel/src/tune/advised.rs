@@ -11,10 +11,10 @@ use std::path::Path;
 
 use chunkbench_dataset::apply::ApplyRequest;
 use chunkbench_dataset::layout::LayoutFlag;
-use chunkbench_model::record::{Case, Run};
+use chunkbench_model::record::{AdvisedArray, COMMAND, Case, Run};
 use chunkbench_report::{rank, summary};
 
-use crate::spec::Spec;
+use crate::spec::{Spec, saved_values};
 use crate::{Error, Result};
 
 /// The layouts that a result recommends, or clearly found fastest. They tell `apply` what to write,
@@ -84,29 +84,43 @@ impl<'a> AdvisedLayouts<'a> {
     /// Returns `request`, the description of what `apply` is to write, with the advised layout of
     /// each array filled in. An array that is to keep its current layout is left out.
     pub fn added_to(&self, mut request: ApplyRequest) -> ApplyRequest {
-        let Some(advice) = self
-            .run
-            .advice
-            .as_ref()
-            .filter(|advice| !advice.arrays.is_empty())
-        else {
-            // A run without advice has one fastest layout, for the one array that it measured.
-            let case = self.cases[0];
-            request.advice = vec![(self.run.array_of(case).to_owned(), case.layout.clone())];
-            return request;
-        };
-        let changed = advice.arrays.iter().filter(|array| !array.kept);
-        request.advice = changed
-            .map(|array| (array.array.clone(), array.layout.clone()))
-            .collect();
-        request.will_grow = advice.will_grow;
-        // With no array to change, the advice still names the format.
-        if request.advice.is_empty() && !request.layout.format.is_given() {
-            let layout = advice.arrays[0].layout.typed();
-            request.layout.format = layout.map_or(LayoutFlag::Absent, |layout| {
-                LayoutFlag::Value(layout.format)
-            });
+        let advice = self.run.advice.as_ref();
+        if let Some(advice) = advice.filter(|advice| !advice.arrays.is_empty()) {
+            return with_advice(request, &advice.arrays, advice.will_grow);
         }
+        // A run without advice has one fastest layout. It is for the one array that the run
+        // measured, or for all arrays that had it in the copies on which a command was timed.
+        let case = self.cases[0];
+        let mut arrays = vec![self.run.array_of(case).to_owned()];
+        if case.workload == COMMAND {
+            arrays.extend(saved_values(self.run, "array"));
+        }
+        request.advice = arrays
+            .into_iter()
+            .map(|array| (array, case.layout.clone()))
+            .collect();
         request
     }
+}
+
+/// Returns `request` with the layouts of `arrays` filled in, leaving out those that are kept. There
+/// must be at least one array. `will_grow` says that they were tuned for a larger shape.
+pub(super) fn with_advice(
+    mut request: ApplyRequest,
+    arrays: &[AdvisedArray],
+    will_grow: bool,
+) -> ApplyRequest {
+    let changed = arrays.iter().filter(|array| !array.kept);
+    request.advice = changed
+        .map(|array| (array.array.clone(), array.layout.clone()))
+        .collect();
+    request.will_grow = will_grow;
+    // With no array to change, the advice still names the format.
+    if request.advice.is_empty() && !request.layout.format.is_given() {
+        let layout = arrays[0].layout.typed();
+        request.layout.format = layout.map_or(LayoutFlag::Absent, |layout| {
+            LayoutFlag::Value(layout.format)
+        });
+    }
+    request
 }

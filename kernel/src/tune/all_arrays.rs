@@ -16,21 +16,20 @@
 use std::time::Instant;
 
 use chunkbench_model::layout::Layout;
-use chunkbench_model::record::State;
 use chunkbench_report::advice::Remark;
 use chunkbench_storage::format::shown;
 
-use super::advice::DatasetResults;
-use super::array_result::ArrayResult;
+use super::array_result::ArrayOutcome;
+use super::array_search;
 use super::array_task::ArrayTask;
-use super::cost_model::CostModel;
-use super::probe::StorePrices;
-use super::survey::{SelectedArray, Survey};
-use super::{array_search, named_programs, space};
+use super::other_arrays::sparse_values;
+use super::proposal::GroupOutcome;
+use super::survey::SelectedArray;
 use crate::measure::{Event, Report, RunningReaders};
-use crate::spec::Spec;
 use crate::{Error, ErrorKind, Result};
 
+/// The most groups of arrays for which the advice says why they could not be tuned.
+const MAX_LEFT_OUT: usize = 2;
 /// The fraction of a group's time that its leader gets, if other arrays are to be timed too.
 const LEADER_FRACTION: f64 = 0.7;
 /// The shortest search that is planned for an array. With under half of it left, none begins.
@@ -39,110 +38,55 @@ const MIN_SEARCH_S: f64 = 1.5;
 /// its size, or the time for which the user's recorded program read it.
 const NEGLIGIBLE: f64 = 50.0;
 
-/// Searches for the fastest layouts within the spec's `budget`. The report has the recommendation,
-/// and the command or the code that writes it. Errors are as for [`run`](crate::run).
-pub fn tune(spec: &Spec, mut on_event: impl FnMut(Event)) -> Result<Report> {
-    let started = Instant::now();
-    let (spec, recorded) = &spec.resolved_for_tune()?;
-    if let Some(note) = named_programs::unused_by_tune(spec, recorded.as_ref()) {
-        on_event(Event::Notice(&note));
-    }
-    on_event(Event::Preparing("reading the dataset"));
-    let survey = &Survey::of(spec, recorded.as_ref())?;
-    let mut search = DatasetSearch {
-        whole_task: ArrayTask::new(spec, recorded.as_ref(), survey, started),
-        dataset_layout: None,
-        readers: RunningReaders::default(),
-        report: None,
-        results: DatasetResults {
-            other_arrays: survey.other_arrays,
-            ..DatasetResults::default()
-        },
-        on_event: &mut on_event,
-    };
-    let outcome = search.tune_groups();
-    // With no report, return the search's own error if it has one.
-    let Some(mut report) = search.report else {
-        return outcome.and(Err(Error::invalid("nothing was measured")));
-    };
-    match outcome {
-        Err(error) if error.kind() == ErrorKind::Interrupted => report.0.state = State::Interrupted,
-        Err(error) => return Err(error),
-        Ok(()) if search.results.timed.is_empty() => {}
-        Ok(()) => {
-            let spent_s = started.elapsed().as_secs_f64();
-            report.0.advice = Some(search.results.advice(spec, recorded.as_ref(), spent_s));
-        }
-    }
-    Ok(report)
-}
-
-/// Returns the plan of [`tune`] as JSON, for a dry run: the arrays, and the first array's
-/// workloads, limits and number of candidates. It writes nothing.
-pub fn dry_tune(spec: &Spec) -> Result<serde_json::Value> {
-    let started = Instant::now();
-    let (spec, recorded) = &spec.resolved_for_tune()?;
-    let survey = &Survey::of(spec, recorded.as_ref())?;
-    let task = ArrayTask {
-        array: survey.arrays().next(),
-        is_dry_run: true,
-        ..ArrayTask::new(spec, recorded.as_ref(), survey, started)
-    };
-    let opened = task.open()?;
-    let ignore_events = &mut |_: Event| {};
-    let (problem, session) = task.problem(&opened, ignore_events)?;
-    let setup = &problem.setup;
-    let model = CostModel::new(
-        setup,
-        StorePrices::assumed(setup),
-        &space::all_codecs(&problem),
-    )?;
-    let (limits, candidates) =
-        array_search::predict_candidates(&problem, &model, &opened.workspace)?;
-    Ok(serde_json::json!({
-        "data": session.record.run().data,
-        "arrays": survey.arrays().map(|selected| &selected.array.path).collect::<Vec<_>>(),
-        "workloads": setup.workloads.iter().map(|each| each.workload.to_string()).collect::<Vec<_>>(),
-        "budget_s": setup.budget_s,
-        "expected_bytes": setup.scratch,
-        "max_objects": limits.objects,
-        "max_size": limits.size,
-        "candidates": candidates.len(),
-        "result_rows": null,
-    }))
-}
-
 /// Returns whether an error concerns only the array at hand, so that the other arrays can still be
 /// tuned.
-fn is_about_one_array(error: &Error) -> bool {
+pub(super) fn is_about_one_array(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Unsupported)
 }
 
 /// The state that is carried from one array's search to the next, and what the searches have found
 /// so far.
-struct DatasetSearch<'a> {
+pub(super) struct DatasetSearch<'a> {
     /// A task with the whole budget, from which each array's task is derived.
-    whole_task: ArrayTask<'a>,
+    pub(super) whole_task: ArrayTask<'a>,
     /// The layout that an earlier group's leader got. Later groups must have its format and page
     /// size, since a dataset has only one of each.
     dataset_layout: Option<Layout>,
     /// The readers stay running from one array to the next, since Python is slow to start.
-    readers: RunningReaders,
+    pub(super) readers: RunningReaders,
     /// The cases of all arrays so far, or `None` until the first array has been measured.
-    report: Option<Report>,
-    /// The layout chosen for each array so far, from which the advice is made.
-    results: DatasetResults,
+    pub(super) report: Option<Report>,
+    /// What was found for each group so far.
+    pub(super) groups: Vec<GroupOutcome<'a>>,
+    /// A remark for each of the first few groups that could not be tuned.
+    pub(super) left_out: Vec<Remark>,
+    /// What the first array was taken to be, such as "an image", if that chose its workloads.
+    pub(super) assumed_purpose: Option<&'static str>,
     /// Receives progress and warnings, to show to the user.
-    on_event: &'a mut dyn FnMut(Event),
+    pub(super) on_event: &'a mut dyn FnMut(Event),
 }
 
-impl DatasetSearch<'_> {
+impl<'a> DatasetSearch<'a> {
+    /// Starts a search in which no array has been timed.
+    pub(super) fn new(whole_task: ArrayTask<'a>, on_event: &'a mut dyn FnMut(Event)) -> Self {
+        Self {
+            whole_task,
+            dataset_layout: None,
+            readers: RunningReaders::default(),
+            report: None,
+            groups: Vec::new(),
+            left_out: Vec::new(),
+            assumed_purpose: None,
+            on_event,
+        }
+    }
+
     /// Tunes each group in turn. A group gets a part of the remaining time, in proportion to the
     /// square root of its importance: its size, or the time for which a recorded program read it.
     ///
     /// Among several groups, one that cannot be tuned, or for which no time is left, is left out
     /// with a note in the advice. Its error is returned only if no array was timed at all.
-    fn tune_groups(&mut self) -> Result<()> {
+    pub(super) fn tune_groups(&mut self) -> Result<()> {
         let ArrayTask {
             survey,
             budget_s,
@@ -185,17 +129,15 @@ impl DatasetSearch<'_> {
             };
             match outcome {
                 Err(error) if groups.len() > 1 && is_about_one_array(&error) => {
-                    self.results.left_out.push(Remark::LeftOut {
+                    self.left_out.push(Remark::LeftOut {
                         arrays: group
                             .iter()
                             .map(|each| shown(&each.array.path).to_owned())
                             .collect(),
                         reason: error.one_line(),
                     });
-                    for array in group {
-                        self.results.other_arrays.bytes += array.stored.bytes;
-                        self.results.other_arrays.objects += array.stored.objects;
-                    }
+                    self.left_out.truncate(MAX_LEFT_OUT);
+                    self.count_objects(group, None);
                     first_error.get_or_insert(error);
                 }
                 outcome => outcome?,
@@ -203,7 +145,7 @@ impl DatasetSearch<'_> {
             spec.stop.check()?;
         }
         match first_error {
-            Some(error) if self.results.timed.is_empty() => Err(error),
+            Some(error) if self.groups.is_empty() => Err(error),
             _ => Ok(()),
         }
     }
@@ -211,7 +153,7 @@ impl DatasetSearch<'_> {
     /// Tunes one group within `budget_s` seconds: first its leader, then the other arrays. An array
     /// that is not timed, or whose own search fails, gets the leader's layout with its codec. An
     /// empty group stands for the one array that the settings describe, such as generated data.
-    fn tune_group(&mut self, group: &[SelectedArray], budget_s: f64) -> Result<()> {
+    fn tune_group(&mut self, group: &'a [SelectedArray], budget_s: f64) -> Result<()> {
         let started = if self.report.is_none() {
             self.whole_task.started
         } else {
@@ -238,17 +180,18 @@ impl DatasetSearch<'_> {
             },
             ..self.whole_task
         };
-        let Some(leader) = self.tune_array(&leader_task)? else {
+        let Some(outcome) = self.tune_array(&leader_task)? else {
             return Ok(());
         };
+        let leader = &outcome.chosen;
         self.dataset_layout = Some(leader.winner.layout.clone());
-        self.results.timed.push(leader.clone());
 
+        let mut followers = Vec::new();
         for (index, other) in others.iter().enumerate() {
             let left_s = budget_s - started.elapsed().as_secs_f64();
             let task = ArrayTask {
                 array: Some(other),
-                leader: Some(&leader),
+                leader: Some(leader),
                 started: Instant::now(),
                 // The time left is divided evenly among the arrays that are still to be timed.
                 budget_s: left_s / worth_timing.saturating_sub(index).max(1) as f64,
@@ -261,20 +204,37 @@ impl DatasetSearch<'_> {
                 Ok(None)
             };
             match outcome {
-                Ok(Some(result)) => self.results.timed.push(result),
                 Err(error) if !is_about_one_array(&error) => return Err(error),
-                _ => self.results.untimed.push(leader.applied_to(other)),
+                outcome => followers.push((other, outcome.unwrap_or_default())),
             }
             task.spec.stop.check()?;
         }
+        let is_kept = leader.change.is_kept;
+        self.count_objects(group, (!is_kept).then_some(&leader.winner.layout));
+        self.groups.push(GroupOutcome {
+            leader: outcome,
+            array: group.first(),
+            followers,
+        });
         Ok(())
+    }
+
+    /// Takes note of the objects that a group gets in `layout`, so that later groups know how many
+    /// are left. With `None`, its arrays keep their own layouts.
+    fn count_objects(&mut self, group: &[SelectedArray], layout: Option<&Layout>) {
+        for SelectedArray { array, .. } in group {
+            let layout = layout.unwrap_or(&array.layout);
+            let objects = layout.extra_objects(&array.shape, sparse_values(array));
+            let decided = &mut self.whole_task.decided_objects;
+            *decided = decided.saturating_add(objects);
+        }
     }
 
     /// Opens one array, searches for its layout, and adds its cases to the report.
     ///
     /// Returns `None` if the search failed or was interrupted after it had measured something. The
     /// report then records what happened. A failure before any measurement is returned as an error.
-    fn tune_array(&mut self, task: &ArrayTask) -> Result<Option<ArrayResult>> {
+    fn tune_array(&mut self, task: &ArrayTask) -> Result<Option<ArrayOutcome>> {
         (self.on_event)(Event::Preparing("reading the array"));
         let opened = task.open()?;
         let is_first = self.report.is_none();
@@ -302,7 +262,7 @@ impl DatasetSearch<'_> {
             }
         } else {
             self.report = Some(Report(new));
-            self.results.assumed_purpose = opened.assumed_purpose;
+            self.assumed_purpose = opened.assumed_purpose;
         }
         Ok(outcome.ok())
     }

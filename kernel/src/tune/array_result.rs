@@ -26,7 +26,8 @@ use chunkbench_report::advice::{ArrayChange, ArrayState, Remark, WorkloadTimes};
 
 use super::choice::{MUCH_FASTER, SLOWDOWN_TO_AVOID_WARNING, Standings, inspect_warning};
 use super::limits::{Constraint, adds_plugin};
-use super::survey::{SelectedArray, sparse_values};
+use super::other_arrays::sparse_values;
+use super::survey::SelectedArray;
 use super::timing::paired_times;
 use super::{emit, purpose};
 use crate::Result;
@@ -70,19 +71,61 @@ pub(super) struct ArrayResult {
     pub(super) command: String,
     /// The code that `--emit` asks for, or why there is none. It is empty without that flag.
     pub(super) code: Result<String>,
+    /// The array's usual reads that are not among the workloads.
+    pub(super) other_usual_reads: Vec<Workload>,
+    /// INPUT's layout, with the read chunks of the times before.
+    pub(super) compared_with: Candidate,
+}
+
+/// All that one array's search has to offer.
+pub(super) struct ArrayOutcome {
+    /// The result with the trial that the search has chosen.
+    pub(super) chosen: ArrayResult,
+    /// The results with other trials that the user's program may prefer.
+    pub(super) runners_up: Vec<ArrayResult>,
+    /// The result of keeping INPUT's layout, unless the flags or the limits rule that out.
+    pub(super) unchanged: Option<ArrayResult>,
     /// How many candidates got a predicted time.
     pub(super) considered: usize,
     /// How many candidates were timed.
     pub(super) timed: usize,
+    /// Whether the budget ran out while promising candidates were still untimed.
+    pub(super) is_unsettled: bool,
 }
 
-impl ArrayResult {
+impl ArrayOutcome {
     /// Collects the outcome of a finished search. `standings` holds all trials, and `considered` is
     /// the number of candidates that got a predicted time.
     pub(super) fn new(standings: &Standings, winner: &Trial, considered: usize) -> Self {
+        let result = |trial: &Trial| ArrayResult::new(standings, trial);
+        let baseline = &standings.trials[0];
+        let may_stay = baseline.is_current && standings.baseline_may_stay();
+        Self {
+            chosen: result(winner),
+            runners_up: standings
+                .runners_up(winner)
+                .into_iter()
+                .map(result)
+                .collect(),
+            unchanged: may_stay.then(|| result(baseline)),
+            considered,
+            timed: standings.trials.len(),
+            is_unsettled: false,
+        }
+    }
+}
+
+impl ArrayResult {
+    /// Describes the choice of `winner` among the trials in `standings`.
+    fn new(standings: &Standings, winner: &Trial) -> Self {
         let problem = standings.problem;
         let setup = &problem.setup;
-        let baseline = &standings.trials[0];
+        // Other read chunks alone are compared with the default ones.
+        let baseline = if winner.is_current {
+            &standings.trials[0]
+        } else {
+            standings.reference()
+        };
         let mut old = state_of(baseline);
         // Show INPUT's real size where it is known, and not the size of our copy of it.
         if let Some(input) = &setup.array.input
@@ -99,8 +142,16 @@ impl ArrayResult {
             winner: winner.candidate.clone(),
             change: ArrayChange {
                 array: setup.array.record.array.clone(),
+                axes: setup.array.record.axes.clone(),
+                new: if winner.is_current {
+                    ArrayState {
+                        bytes: old.bytes,
+                        ..state_of(winner)
+                    }
+                } else {
+                    state_of(winner)
+                },
                 old,
-                new: state_of(winner),
                 is_kept: winner.is_current,
                 is_timed: true,
                 is_size_known: winner.is_written_whole() && setup.growth <= 1.0,
@@ -115,8 +166,8 @@ impl ArrayResult {
             reader: setup.reader.clone(),
             command: emit::apply_command(problem, winner.candidate.layout.format),
             code: emit::code(problem, &winner.candidate),
-            considered,
-            timed: standings.trials.len(),
+            other_usual_reads: purpose::other_usual_workloads(setup),
+            compared_with: baseline.candidate.clone(),
         }
     }
 
@@ -146,6 +197,7 @@ impl ArrayResult {
         }
         ArrayChange {
             array: array.path.clone(),
+            axes: array.axes.clone(),
             is_kept: old.layout == new.layout,
             old,
             new,
@@ -205,13 +257,24 @@ fn remarks(standings: &Standings, winner: &Trial) -> Vec<Remark> {
         if layout.encoding == Encoding::Dense && problem.setup.array.encoding() != Encoding::Dense {
             remarks.push(Remark::BecomesDense);
         }
+        let has_input = problem.setup.array.input.is_some();
+        let is_csc_now = problem.setup.array.encoding() == Encoding::Csc;
+        if layout.encoding == Encoding::Csc && has_input && !is_csc_now {
+            remarks.push(Remark::BecomesCsc);
+        }
     }
     // The remaining remarks are about the chunks, and were already made for the leader.
     if problem.leader.is_some() {
         return remarks;
     }
-    if standings.violated(winner).contains(&Constraint::Size) {
-        remarks.push(Remark::OverDefaultSize(standings.limits.size));
+    let baseline = &standings.trials[0];
+    let reference = standings.reference();
+    if !winner.is_current && standings.is_clearly_faster(baseline, reference) {
+        let how = state_of(reference).read_chunks;
+        remarks.push(Remark::SettingAlone {
+            how: how.unwrap_or_else(|| "in blocks of the default size".into()),
+            gain: standings.time(baseline) / standings.time(reference),
+        });
     }
     if !winner.is_current
         && let Some(reason) = inspect_warning(problem, layout, winner.footprint)
@@ -232,7 +295,8 @@ fn remarks(standings: &Standings, winner: &Trial) -> Vec<Remark> {
     remarks.extend(emit::page_buffer(problem, &winner.candidate).map(Remark::HowToRead));
     // A reader without Dask needs no instructions for its default blocks.
     let uses_dask = problem.setup.reader(layout.format).uses_dask(None);
-    if uses_dask || winner.candidate.read_chunks.is_some() {
+    // Nor does a program, which was tuned for in the way that it reads.
+    if !problem.setup.is_program && (uses_dask || winner.candidate.read_chunks.is_some()) {
         remarks.push(Remark::HowToRead(emit::how_to_read(
             problem,
             &winner.candidate,
@@ -297,10 +361,11 @@ fn held_back(standings: &Standings, winner: &Trial) -> Vec<Remark> {
 
 /// Returns a remark that suggests a second copy of the array, for each read workload that another
 /// layout serves much faster than the winner. For example, the winner may suit time series and the
-/// copy maps. Returns `None` if there is no such workload, or if the goal is cost.
+/// copy maps. Returns `None` if there is no such workload, if the goal is cost, or for a program,
+/// which reads one dataset.
 fn second_copies(standings: &Standings, winner: &Trial) -> Option<Remark> {
     let setup = &standings.problem.setup;
-    if setup.workloads.len() == 1 || standings.problem.is_for_cost() {
+    if setup.workloads.len() == 1 || setup.is_program || standings.problem.is_for_cost() {
         return None;
     }
     let mut alternatives = standings.allowed();
@@ -320,7 +385,7 @@ fn second_copies(standings: &Standings, winner: &Trial) -> Option<Remark> {
             let read_s = time.seconds / workload.job.steps.len() as f64;
             copies.push((
                 trial.candidate.layout.clone(),
-                purpose::in_words(setup, workload),
+                purpose::in_words(setup, &workload.workload),
                 read_s,
                 gain,
             ));

@@ -21,14 +21,14 @@
 use chunkbench_model::format::FormatName;
 use chunkbench_storage::workspace::Workspace;
 
-use super::array_result::ArrayResult;
+use super::array_result::ArrayOutcome;
 use super::choice::Standings;
 use super::cost_model::{CostModel, Prediction, READ_AHEAD_BYTES};
 use super::limits::Limits;
 use super::probe::StorePrices;
 use super::problem::Problem;
 use super::{candidates, search, space};
-use crate::measure::trials::{Candidate, Footprint, SessionTimer, Trial};
+use crate::measure::trials::{Candidate, Footprint, SessionTimer, TimingSetup, Trial};
 use crate::measure::{Event, Sampler, Session};
 use crate::{Error, Result, plan};
 
@@ -97,13 +97,10 @@ fn note_differences(problem: &Problem, session: &mut Session, baseline: &Trial) 
     }
 }
 
-/// Searches for the array's best layout. The session's result gets a case for each trial and
-/// workload.
-pub(super) fn search_array(problem: &Problem, session: &mut Session) -> Result<ArrayResult> {
-    let setup = &problem.setup;
+/// Claims the session's stores for writing trials, and returns the seconds that a request and a
+/// byte take there.
+pub(super) fn prepare_store(setup: &TimingSetup, session: &mut Session) -> Result<StorePrices> {
     session.claim_stores()?;
-    session.emit(Event::Preparing("pricing layouts"));
-    // The prices are the seconds that a request and a byte take on the store.
     let store_prices = match session.layouts.stores[0].scratch() {
         Some((store, prefix)) => StorePrices::measure(setup, store, prefix)?,
         None => StorePrices::assumed(setup),
@@ -112,6 +109,15 @@ pub(super) fn search_array(problem: &Problem, session: &mut Session) -> Result<A
         session.layouts.stores[0]
             .keep_hdf5_in(&session.layouts.workspace.folder, READ_AHEAD_BYTES)?;
     }
+    Ok(store_prices)
+}
+
+/// Searches for the array's best layout. The session's result gets a case for each trial and
+/// workload.
+pub(super) fn search_array(problem: &Problem, session: &mut Session) -> Result<ArrayOutcome> {
+    let setup = &problem.setup;
+    let store_prices = prepare_store(setup, session)?;
+    session.emit(Event::Preparing("pricing layouts"));
     let model = CostModel::new(setup, store_prices, &space::all_codecs(problem))?;
     let (limits, predicted) = predict_candidates(problem, &model, &session.layouts.workspace)?;
     let considered = predicted.len();
@@ -130,7 +136,7 @@ pub(super) fn search_array(problem: &Problem, session: &mut Session) -> Result<A
         trials: &searched.trials,
     };
     let winner = standings.choose(&searched.finalists);
-    timer.complete_cases(&searched.trials, winner.map(|winner| winner.id));
+    timer.complete_cases(&searched.trials);
     note_differences(problem, session, baseline);
     let Some(winner) = winner else {
         session.record.require_a_case()?;
@@ -141,5 +147,8 @@ pub(super) fn search_array(problem: &Problem, session: &mut Session) -> Result<A
         }
         return Err(standings.why_no_winner(searched.was_cut_short));
     };
-    Ok(ArrayResult::new(&standings, winner, considered))
+    Ok(ArrayOutcome {
+        is_unsettled: searched.is_unsettled,
+        ..ArrayOutcome::new(&standings, winner, considered)
+    })
 }

@@ -83,6 +83,10 @@ pub(super) struct ArrayTask<'a> {
     /// The layout that was chosen for an earlier group, or `None` in the first group. This array
     /// must get the same format and HDF5 page size, since a dataset has only one of each.
     pub(super) dataset_layout: Option<&'a Layout>,
+    /// How many objects the earlier groups have got, beyond one chunk for each array.
+    pub(super) decided_objects: u64,
+    /// Whether the search is for a program whose reads could not be recorded.
+    pub(super) reads_are_unknown: bool,
     /// When this array's budget began.
     pub(super) started: Instant,
     /// This array's part of the budget, in seconds.
@@ -135,6 +139,8 @@ impl<'a> ArrayTask<'a> {
             array: None,
             leader: None,
             dataset_layout: None,
+            decided_objects: 0,
+            reads_are_unknown: false,
             started,
             budget_s: spec.budget_s(),
             is_dry_run: false,
@@ -176,7 +182,11 @@ impl<'a> ArrayTask<'a> {
         } else if let Some(leader) = self.leader {
             workloads.clone_from(&leader.workloads);
         } else if workloads.is_empty() {
-            let (usual, purpose) = purpose::usual_workloads(array);
+            let (usual, purpose) = if self.reads_are_unknown {
+                purpose::possible_workloads(array)
+            } else {
+                purpose::usual_workloads(array)
+            };
             workloads = usual.into_iter().map(|workload| (workload, 1.0)).collect();
             assumed_purpose = Some(purpose);
         }
@@ -389,10 +399,15 @@ impl<'a> ArrayTask<'a> {
         session.layouts.reads_exactly =
             hdf5_reader.is_native() || hdf5_reader == reader::usual_for(FormatName::Hdf5);
 
+        // Only Zarr has more than one object.
+        let mut formats = opened.formats.iter().copied();
+        let zarr = formats
+            .find(|format| format.is_zarr())
+            .unwrap_or(FormatName::Zarr3);
         let problem = Problem {
             setup,
             spec,
-            share: self.survey.share_of(self.array),
+            share: self.survey.share_of(self.array, zarr, self.decided_objects),
             leader: self.leader.map(|leader| &leader.winner),
             formats: &opened.formats,
             hdf5_pages: match self.dataset_layout {
@@ -458,8 +473,13 @@ fn try_preparing_input_for_timing(opened: &OpenedArray, scratch: &RunStore, budg
     // only read INPUT's format or codec, and such an INPUT is not handed to a reader.
     let is_like_a_copy = input.extras.is_empty()
         && plan::stand_in(&array.facts()).as_ref() == Some(&input.original.layout);
-    let is_suitable =
-        is_all_of_input && is_like_a_copy && !is_unfit_for_xarray && !spec.workloads.writes();
+    // Python readers open a sparse matrix through anndata, which needs AnnData's attributes. Our
+    // copies have those, and a matrix from Cell Ranger or MATLAB does not.
+    let may_use_python = spec.reading.readers.iter().all(ReaderName::is_python);
+    let is_unfit_for_anndata =
+        may_use_python && array.encoding() != Encoding::Dense && !array.is_annotated();
+    let can_be_read = !is_unfit_for_xarray && !is_unfit_for_anndata;
+    let is_suitable = is_all_of_input && is_like_a_copy && can_be_read && !spec.workloads.writes();
     if !is_suitable || !scratch.shares_a_disk_with(input) {
         return false;
     }

@@ -21,11 +21,14 @@ use chunkbench_storage::array::MAX_LENGTH;
 use chunkbench_storage::format;
 use rayon::iter::{IntoParallelRefIterator, ParallelExtend, ParallelIterator};
 
+use super::choice::MUCH_FASTER;
 use super::chunk_shapes;
 use super::cost_model::{CostModel, PLANNED_CHUNKS, Prediction};
 use super::limits::Limits;
 use super::problem::Problem;
-use super::space::{MAX_SHARD_CHUNKS, WHOLE_BYTES_PER_SECOND, codecs, encodings, writers_default};
+use super::space::{
+    MAX_SHARD_CHUNKS, WHOLE_BYTES_PER_SECOND, codecs, encodings, is_encoding_open, writers_default,
+};
 use crate::measure::trials::{Candidate, footprint};
 use crate::reader::{DASK_BLOCK_BYTES, ONE_READ_BYTES, ReadChunks};
 use crate::{Error, Result};
@@ -369,7 +372,37 @@ pub(super) fn predicted(
         }
     }
     problem.spec.stop.check()?;
+    drop_needless_encodings(problem, &mut all);
     Ok(all)
+}
+
+/// Drops the candidates of each other encoding than the matrix has, unless that encoding is
+/// predicted to be much faster. Noise in the timing then cannot change an encoding for no gain.
+fn drop_needless_encodings(problem: &Problem, candidates: &mut Vec<(Candidate, Prediction)>) {
+    let array = problem.setup.array;
+    if problem.leader.is_some() || !is_encoding_open(problem.spec, array) {
+        return;
+    }
+    let best_s = |encoding: Encoding| {
+        candidates
+            .iter()
+            .filter(|(candidate, _)| candidate.layout.encoding == encoding)
+            .map(|(_, prediction)| prediction.overall)
+            .fold(f64::INFINITY, f64::min)
+    };
+    let own = array.encoding();
+    let mut kept = encodings(problem.spec, array);
+    kept.retain(|&encoding| encoding == own || best_s(encoding) * MUCH_FASTER < best_s(own));
+    candidates.retain(|(candidate, _)| kept.contains(&candidate.layout.encoding));
+}
+
+/// Returns whether a candidate's blocks cut the lines of a sparse matrix, which no reader can do.
+/// A line is a row in CSR, and a column in CSC.
+pub(super) fn splits_lines(problem: &Problem, candidate: &Candidate) -> bool {
+    // `major` is the axis that numbers the lines, so `1 - major` is the axis along a line.
+    candidate.layout.encoding.major().is_some_and(|major| {
+        candidate.block(&problem.setup)[1 - major] < problem.setup.shape[1 - major]
+    })
 }
 
 /// Prices a layout, and returns up to two candidates. The first has the first usable read chunks,
@@ -379,20 +412,13 @@ pub(super) fn with_read_chunks(
     model: &CostModel,
     layout: &Layout,
 ) -> Vec<(Candidate, Prediction)> {
-    // A block of a sparse matrix must hold whole lines: rows in CSR, and columns in CSC. `major` is
-    // the axis that numbers the lines, so `1 - major` is the axis along a line.
-    let splits_lines = |candidate: &Candidate| {
-        layout.encoding.major().is_some_and(|major| {
-            candidate.block(&problem.setup)[1 - major] < problem.setup.shape[1 - major]
-        })
-    };
     let mut priced = Vec::new();
     for read_chunks in read_chunks(problem, model, layout) {
         let candidate = Candidate {
             layout: layout.clone(),
             read_chunks,
         };
-        if !splits_lines(&candidate) && !is_one_dask_chunk(problem, &candidate) {
+        if !splits_lines(problem, &candidate) && !is_one_dask_chunk(problem, &candidate) {
             let prediction = model.predict(&candidate, PLANNED_CHUNKS);
             priced.push((candidate, prediction));
         }

@@ -34,16 +34,16 @@ use crate::Error;
 use crate::inspect::warning_about;
 use crate::measure::trials::{Footprint, Trial};
 
-/// A layout may exceed the default size limit only if it is this many times as fast as the
-/// baseline.
-const LARGE_GAIN: f64 = 10.0;
 /// How many times as fast one layout must be as another to count as much faster. That is required
-/// to mention a layout that is held back, to exceed the default size limit, and to prefer a layout
-/// for its time on its worst workload.
+/// to mention a layout that is held back, to change a matrix's encoding, to give an array another
+/// codec than its leader's, and to prefer a layout for its time on its worst workload.
 pub(super) const MUCH_FASTER: f64 = 1.5;
 /// If `inspect` would warn of the fastest layout, a layout without a warning is chosen instead,
 /// provided that it takes at most this many times as long.
 pub(super) const SLOWDOWN_TO_AVOID_WARNING: f64 = 1.1;
+/// A layout with larger chunks is worth a real run of the user's program if our reads take at most
+/// this many times as long on it as on the best.
+const NEAR_FOR_REAL_RUNS: f64 = 3.0;
 /// With `--goal cost`, a layout may take this many times as long as the fastest.
 pub(super) const SLOWER_FOR_COST: f64 = 2.0;
 /// With `--goal cost`, the baseline must cost this many times as much to be replaced.
@@ -80,14 +80,38 @@ impl<'a> Standings<'a> {
         trial.time(&self.problem.setup).unwrap_or(f64::INFINITY)
     }
 
-    /// Returns the trials that were timed, fastest first.
+    /// Returns how many times as fast as the others a trial must be to rank before them. A change
+    /// of encoding makes other reads slow, and like arrays are easier to handle with one codec.
+    fn handicap(&self, trial: &Trial) -> f64 {
+        let problem = self.problem;
+        let layout = &trial.candidate.layout;
+        let array = problem.setup.array;
+        let is_unlike = match problem.leader {
+            Some(leader) => layout.codec != leader.layout.codec,
+            None => {
+                space::is_encoding_open(problem.spec, array) && layout.encoding != array.encoding()
+            }
+        };
+        if is_unlike && !trial.is_current {
+            MUCH_FASTER
+        } else {
+            1.0
+        }
+    }
+
+    /// Returns the time by which a trial is ranked: its overall time with its handicap.
+    fn ranking_time(&self, trial: &Trial) -> f64 {
+        self.time(trial) * self.handicap(trial)
+    }
+
+    /// Returns the trials that were timed, the best first.
     pub(super) fn ranked(&self) -> Vec<&'a Trial> {
         let mut all: Vec<&Trial> = self
             .trials
             .iter()
             .filter(|trial| self.time(trial).is_finite() && !trial.timed_out())
             .collect();
-        all.sort_by(|a, b| self.time(a).total_cmp(&self.time(b)));
+        all.sort_by(|a, b| self.ranking_time(a).total_cmp(&self.ranking_time(b)));
         all
     }
 
@@ -108,60 +132,36 @@ impl<'a> Standings<'a> {
             && self.violated(&self.trials[0]).is_empty()
     }
 
-    /// Returns whether a layout is so fast that it may exceed the default size limit. Its overall
-    /// `time` must be far below the baseline's, and well below `best`, the time of the fastest
-    /// trial within the limits. It must also keep the higher limit `stretched_size`, and break no
-    /// other constraint.
-    pub(super) fn stretches_for(
-        &self,
-        layout: &Layout,
-        footprint: &Footprint,
-        time: f64,
-        best: f64,
-    ) -> bool {
-        let stretched = Limits {
-            size: self.limits.stretched_size,
-            ..*self.limits
-        };
-        time * LARGE_GAIN < self.time(&self.trials[0])
-            && time * MUCH_FASTER < best
-            && stretched
-                .violated(self.problem, layout, footprint)
-                .is_empty()
-    }
-
-    /// Returns the trials that break no constraint, fastest first. The baseline is among them only
-    /// if the layout flags allow it too.
-    pub(super) fn within_limits(&self) -> Vec<&'a Trial> {
-        let is_within = |trial: &&Trial| {
-            if trial.is_baseline {
-                self.baseline_may_stay()
-            } else {
-                self.violated(trial).is_empty()
-            }
-        };
-        self.ranked().into_iter().filter(is_within).collect()
-    }
-
-    /// Returns the trials that may be recommended, fastest first: those that pass
-    /// [`Self::stretches_for`], and then those within the limits.
+    /// Returns the trials that may be recommended, the best first. They break no constraint. One
+    /// with the baseline's layout is among them only if the layout flags allow it too.
     pub(super) fn allowed(&self) -> Vec<&'a Trial> {
-        let within = self.within_limits();
-        let best = within.first().map_or(f64::INFINITY, |best| self.time(best));
-        let stretches = |trial: &&Trial| {
-            self.stretches_for(
-                &trial.candidate.layout,
-                &trial.footprint,
-                self.time(trial),
-                best,
-            )
+        let is_allowed = |trial: &&Trial| {
+            let is_given = trial.is_baseline || trial.is_current;
+            self.violated(trial).is_empty()
+                && (!is_given || space::is_asked_for(self.problem, &trial.candidate.layout))
         };
-        self.ranked()
-            .into_iter()
-            .filter(|trial| !trial.is_baseline)
-            .filter(stretches)
-            .chain(within)
-            .collect()
+        self.ranked().into_iter().filter(is_allowed).collect()
+    }
+
+    /// Returns the trial that a new layout must beat: INPUT's layout, with the fastest of the read
+    /// chunks that it was timed with. A gain over any other would count what needs no rewrite.
+    pub(super) fn reference(&self) -> &'a Trial {
+        let ranked = self.ranked();
+        let fastest = ranked.into_iter().find(|trial| trial.is_current);
+        let baseline = &self.trials[0];
+        fastest
+            .filter(|trial| self.time(trial) < self.time(baseline))
+            .unwrap_or(baseline)
+    }
+
+    /// Returns whether `new` is clearly faster than `old`: even the low end of the overall gain's
+    /// interval is above 1, and the gain makes up for any handicap of `new`.
+    pub(super) fn is_clearly_faster(&self, old: &Trial, new: &Trial) -> bool {
+        let gains = gains(&paired_times(&self.problem.setup, old, new));
+        gains.last().is_some_and(|overall| {
+            let low = overall.interval.map_or(overall.gain, |(low, _)| low);
+            low > 1.0 && overall.gain > self.handicap(new)
+        })
     }
 
     /// Returns whether `inspect` would warn of a trial's layout.
@@ -220,7 +220,8 @@ impl<'a> Standings<'a> {
     ///
     /// With `--goal cost`, the cheapest of the reasonably fast trials wins. Otherwise the fastest
     /// wins, unless a nearly as fast one avoids a warning or does better on its worst workload. In
-    /// both cases the baseline stays if it may, unless the winner is clearly better.
+    /// both cases the baseline stays if it may, unless the winner is clearly better. A new layout
+    /// must also beat INPUT's layout with other read chunks.
     pub(super) fn choose(&self, finalists: &[usize]) -> Option<&'a Trial> {
         let mut allowed = self.allowed();
         if allowed.iter().any(|trial| finalists.contains(&trial.id)) {
@@ -247,11 +248,11 @@ impl<'a> Standings<'a> {
         }
         // The allowed trials that take at most `factor` times as long as `best`, fastest first.
         let near = |best: &Trial, factor: f64| {
-            let most = self.time(best) * factor;
+            let most = self.ranking_time(best) * factor;
             allowed
                 .iter()
                 .copied()
-                .filter(move |trial| self.time(trial) <= most)
+                .filter(move |trial| self.ranking_time(trial) <= most)
         };
         let best = near(fastest, SLOWDOWN_TO_AVOID_WARNING)
             .find(|trial| !self.is_warned_of(trial))
@@ -264,16 +265,56 @@ impl<'a> Standings<'a> {
                 && self.is_warned_of(trial) <= self.is_warned_of(best)
         };
         let best = near(best, MARGIN).find(is_safer).unwrap_or(best);
-        let gains = gains(&paired_times(&self.problem.setup, baseline, best));
-        // The last gain is the overall one. It is clear if even the low end of its interval is
-        // above 1.
-        let is_clear = gains
-            .last()
-            .is_some_and(|overall| overall.interval.map_or(overall.gain, |(low, _)| low) > 1.0);
-        Some(if may_stay && !is_clear {
-            baseline
-        } else {
+        let reference = self.reference();
+        Some(if !may_stay || self.is_clearly_faster(reference, best) {
             best
+        } else if self.violated(reference).is_empty() && self.is_clearly_faster(baseline, reference)
+        {
+            reference
+        } else {
+            baseline
         })
+    }
+
+    /// Returns other new layouts than `winner` that the user's program may prefer, the most
+    /// promising first. They differ from each other in kind, since timing our imitation of the
+    /// program's reads has already found the best of each kind.
+    pub(super) fn runners_up(&self, winner: &Trial) -> Vec<&'a Trial> {
+        let setup = &self.problem.setup;
+        let won = &winner.candidate.layout;
+        let mut allowed = self.allowed();
+        // Later groups of arrays are tuned for the winner's format and page size.
+        allowed.retain(|trial| {
+            let layout = &trial.candidate.layout;
+            !trial.is_current && (layout.format, layout.hdf5_page) == (won.format, won.hdf5_page)
+        });
+        let all = || allowed.iter().copied();
+        let Some(best) = all().next() else {
+            return Vec::new();
+        };
+        let mut found = vec![best];
+        // A program may not work with another encoding.
+        found.extend(all().find(|trial| trial.candidate.layout.encoding == setup.array.encoding()));
+        // It may do more of one kind of read than we took it to.
+        for workload in 0..setup.workloads.len() {
+            let seconds = |trial: &Trial| trial.estimate(workload).map_or(0.0, |time| time.seconds);
+            found.extend(all().min_by(|a, b| seconds(a).total_cmp(&seconds(b))));
+        }
+        // It may spend time on each chunk that our reads do not, as Dask's computations do.
+        let chunk_bytes = |trial: &&Trial| setup.chunk_bytes(&trial.candidate.layout);
+        let near = all().filter(|trial| self.time(trial) < NEAR_FOR_REAL_RUNS * self.time(best));
+        found.extend(near.rev().max_by_key(chunk_bytes));
+        // Its own libraries may decode at other speeds than our reader's.
+        found.extend(
+            all().find(|trial| trial.candidate.layout.codec != best.candidate.layout.codec),
+        );
+
+        let mut distinct: Vec<&Trial> = Vec::new();
+        for trial in found {
+            if trial.id != winner.id && distinct.iter().all(|known| known.id != trial.id) {
+                distinct.push(trial);
+            }
+        }
+        distinct
     }
 }

@@ -356,8 +356,10 @@ pub(super) fn promising(
     }
     kept.extend(best_shapes(problem, &priced, BEST, BEST, 0));
 
-    // A dense array may also be contiguous.
-    let mut chunks = if plain.encoding == Encoding::Dense {
+    // A dense array may also be contiguous, unless it has an axis that must be able to grow.
+    let input = setup.array.input.as_ref();
+    let may_grow = input.is_some_and(|input| input.unlimited_axes.contains(&true));
+    let mut chunks = if plain.encoding == Encoding::Dense && !may_grow {
         vec![None]
     } else {
         Vec::new()

@@ -16,28 +16,27 @@
 //!   serve as the workloads.
 
 use chunkbench_dataset::apply::ApplyRequest;
-use chunkbench_model::record::{Case, Gain, Run};
+use chunkbench_model::format::FormatName;
+use chunkbench_model::record::{COMMAND, Case, Gain, Run};
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::workload::Workload;
 use chunkbench_report::advice::{InputTimes, OutputTiming, TimeEstimate, WorkloadTimes, gains};
 use chunkbench_report::rank::{case_time, group};
 
 use super::advised::AdvisedLayouts;
-use super::cost_model::{CostModel, PLANNED_CHUNKS};
 use super::named_programs::calls_a_function;
+use super::pair::{Side, time_sides};
 use super::probe::StorePrices;
 use super::timing::{choose_reader, paired_times, timing_setup};
-use crate::measure::trials::{
-    Candidate, ScreeningLimits, SessionTimer, Timer, TimingSetup, Trial, TrialBudget, confirm,
-    screen,
-};
-use crate::measure::{Event, RunStore, RunningReaders, Session};
+use crate::measure::trials::{Candidate, TimingSetup};
+use crate::measure::{Event, RunStore, RunningReaders};
 use crate::plan::Plan;
 use crate::reader::ReadChunks;
 use crate::spec::Spec;
 use crate::{Error, Result};
 
-/// The comparison gets half of the search's budget, but at least this long.
+/// The comparison gets half of the search's budget, but at least this long. For a program, whose
+/// own time matters more than that of its reads, it gets just this long.
 const MIN_BUDGET_S: f64 = 10.0;
 
 /// Times the OUTPUT that `apply` has written against its INPUT, and returns the measured gains
@@ -92,22 +91,27 @@ pub(super) fn time_output(
         }
     }
     timing.gains = gains(&times);
-    timing.output_timed_out = times.iter().any(|times| times.new.timed_out);
     Ok(timing)
 }
 
 /// Returns whether a case's workload may run on the user's datasets. A workload that writes may
-/// not, since it would change them. Nor may one that calls a Python function, since a result may
-/// come from anyone and must not choose what code runs.
+/// not, since it would change them. Nor may one that calls a Python function or runs a command,
+/// since a result may come from anyone and must not choose what code runs.
 fn can_be_timed(case: &Case) -> bool {
-    !case.workload.parse().as_ref().is_ok_and(Workload::writes) && !calls_a_function(case)
+    let writes = case.workload.parse().as_ref().is_ok_and(Workload::writes);
+    !writes && !calls_a_function(case) && case.workload != COMMAND
 }
 
 /// Returns the case that gives the time before the change: the one in INPUT's layout, with the same
-/// array, workload, store and network as `case`. Returns `None` if none was measured.
+/// array, workload, store and network as `case`, and with the read chunks that the advice compared
+/// with. Returns `None` if none was measured.
 fn baseline_of<'a>(run: &'a Run, case: &Case) -> Option<&'a Case> {
+    let mut advised = run.advice.iter().flat_map(|advice| &advice.arrays);
+    let advised = advised.find(|advised| advised.array == run.array_of(case));
+    let read_chunks = advised.map_or("", |advised| &advised.old_read_chunks);
     run.cases.iter().find(|other| {
         other.current
+            && (read_chunks.is_empty() || other.read_chunks == read_chunks)
             && !other.samples.is_empty()
             && other.array == case.array
             && other.workload == case.workload
@@ -144,13 +148,37 @@ fn promised_gains(advised: &AdvisedLayouts) -> Vec<Gain> {
     promised
 }
 
+/// Decides where the times before come from, for one array's `cases`. `format` is INPUT's.
+///
+/// INPUT is not timed if it is several files joined by `--concat`, or has a format that we only
+/// read. Nor is it if it lies in another kind of store than OUTPUT, and the result was measured in
+/// OUTPUT's kind. The result's times for a copy of INPUT are then used.
+fn source_of_old_times(
+    run: &Run,
+    request: &ApplyRequest,
+    cases: &[&Case],
+    format: FormatName,
+) -> InputTimes {
+    let output = StoreUrl::of_dataset(&request.output);
+    let has_old_times = cases.iter().all(|case| baseline_of(run, case).is_some());
+    if request.input.concat.is_some() {
+        InputTimes::OfJoinedCopy
+    } else if !format.features().writable {
+        InputTimes::OfConvertedCopy
+    } else if output.is_in_store_like(&StoreUrl::of_dataset(&request.input.url)) {
+        InputTimes::Measured
+    } else if output.is_in_store_like(&cases[0].store) && has_old_times {
+        InputTimes::OfCopyBesideOutput
+    } else {
+        InputTimes::InAnotherStore
+    }
+}
+
 /// Times the workloads of one array's `cases` on INPUT and on OUTPUT. `arrays` is the number of
 /// arrays that share the budget equally. `readers` keeps the reader processes running from one
 /// array to the next.
 ///
 /// Returns the times before and after for each workload, and where the times before come from.
-/// INPUT is not timed if it is several files joined by `--concat`, or has a format that we only
-/// read. The result's times for a copy of INPUT are then used.
 fn time_array(
     advised: &AdvisedLayouts,
     request: &ApplyRequest,
@@ -182,23 +210,15 @@ fn time_array(
     let (Some(old), Some(new)) = (&reference.input, &output.input) else {
         return Err(Error::invalid("it has no stored array to time"));
     };
-    let input_times = if is_joined {
-        InputTimes::OfJoinedCopy
-    } else if old.original.layout.format.features().writable {
-        InputTimes::Measured
-    } else {
-        InputTimes::OfConvertedCopy
-    };
+    let output_url = StoreUrl::of_dataset(&request.output);
+    let input_times = source_of_old_times(run, request, cases, old.original.layout.format);
 
     // The timer reads the trial that is marked as current from the last store, and any other trial
     // from the first. So OUTPUT's store comes first, and INPUT's last.
-    let mut stores = vec![RunStore::holding(
-        &StoreUrl::of_dataset(&request.output),
-        new,
-    )];
+    let mut stores = vec![RunStore::holding(&output_url, new)];
     let read_chunks_of = |case: &Case| ReadChunks::parse(&case.read_chunks).ok().flatten();
     let mut candidates = Vec::new();
-    if input_times == InputTimes::Measured {
+    if input_times.is_of_input_itself() {
         stores.push(RunStore::holding(&StoreUrl::of_dataset(reference_url), old));
         candidates.push(Candidate {
             layout: old.original.layout.clone(),
@@ -218,6 +238,11 @@ fn time_array(
         .stored_values()
         .or(output.data.stored_values())
         .unwrap_or(0);
+    let is_for_program = run
+        .advice
+        .as_ref()
+        .is_some_and(|advice| advice.program.is_some());
+    let budget_fraction = if is_for_program { 0.0 } else { 0.5 };
     let defaults = timing_setup(&spec, &reference, None, &mut session)?;
     let setup = TimingSetup {
         stored_values,
@@ -227,11 +252,20 @@ fn time_array(
             &[new.original.layout.format],
             stored_values > 0,
         ),
-        budget_s: (spec.budget_s() / 2.0).max(MIN_BUDGET_S) / arrays as f64,
+        budget_s: (spec.budget_s() * budget_fraction).max(MIN_BUDGET_S) / arrays as f64,
         ..defaults
     };
     session.readers.take_from(readers);
-    let trials = time_datasets(&setup, &mut session, candidates)?;
+    let sides = candidates.into_iter().map(|candidate| Side {
+        candidate,
+        exists: true,
+    });
+    let trials = time_sides(
+        &setup,
+        &mut session,
+        StorePrices::assumed(&setup),
+        sides.collect(),
+    )?;
     readers.take_from(&mut session.readers);
 
     let mut times = paired_times(&setup, &trials[0], &trials[trials.len() - 1]);
@@ -247,7 +281,7 @@ fn time_array(
             reasons.max_by_key(String::len).unwrap_or_default(),
         ));
     }
-    if input_times != InputTimes::Measured {
+    if !input_times.is_of_input_itself() {
         for (times, case) in times.iter_mut().zip(cases) {
             let seconds = baseline_of(run, case).and_then(|baseline| case_time(run, baseline));
             let seconds = seconds
@@ -260,58 +294,4 @@ fn time_array(
         }
     }
     Ok((times, input_times))
-}
-
-/// Times datasets that exist already in the session's stores, and returns a trial for each of the
-/// `candidates`, in their order. First each dataset is timed once (screening), which shows how much
-/// of each workload fits in the budget. Then they are timed in turns (confirming), which gives the
-/// times.
-fn time_datasets(
-    setup: &TimingSetup,
-    session: &mut Session,
-    candidates: Vec<Candidate>,
-) -> Result<Vec<Trial>> {
-    // Predicted times only set the size of the first sample.
-    let codecs: Vec<_> = candidates
-        .iter()
-        .map(|candidate| candidate.layout.codec.clone())
-        .collect();
-    let model = CostModel::new(setup, StorePrices::assumed(setup), &codecs)?;
-    let timer = &mut SessionTimer::new(setup, session);
-    // One read may take a third of the budget, and one round of all workloads is planned to take a
-    // fortieth. Nothing is written, so no bytes or chunks are allotted.
-    let timeout_s = setup.budget_s / 3.0;
-    let budget = TrialBudget {
-        round_s: setup.budget_s / 40.0,
-        bytes: 0.0,
-        chunks: 0.0,
-        room: f64::INFINITY,
-        first_read_timeout_s: Some(timeout_s),
-        timeout_s: f64::INFINITY,
-    };
-    let mut trials = Vec::new();
-    for (id, candidate) in candidates.into_iter().enumerate() {
-        let expected_s = model.predict(&candidate, PLANNED_CHUNKS).seconds;
-        let is_current = id == 0;
-        let is_baseline = true;
-        timer.add_trial(&candidate, is_current, is_baseline)?;
-        let mut trial = Trial::new(setup, id, candidate, expected_s, 1.0);
-        // An ordinary trial is given up once a workload times out, while a baseline goes on with
-        // its other workloads. Both datasets need all their times, so both count as baselines.
-        trial.is_baseline = true;
-        trial.use_existing_dataset();
-        trial.prepare(setup, timer, budget)?;
-        let one_round = ScreeningLimits {
-            min_rounds: 1,
-            max_rounds: 1,
-            until_s: 0.0,
-            timeout_s,
-            deadline_s: f64::INFINITY,
-        };
-        screen(setup, timer, &mut [&mut trial], one_round)?;
-        trials.push(trial);
-    }
-    let deadline_s = setup.budget_s.max(timer.now());
-    confirm(setup, timer, &mut Vec::from_iter(&mut trials), deadline_s)?;
-    Ok(trials)
 }

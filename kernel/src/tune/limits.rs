@@ -19,7 +19,6 @@
 use chunkbench_model::codec::CodecReader;
 use chunkbench_model::format::FormatName;
 use chunkbench_model::layout::{Encoding, Layout};
-use chunkbench_model::shape::volume;
 use chunkbench_report::advice::Violation;
 use chunkbench_storage::{format, host};
 
@@ -34,8 +33,6 @@ const DEFAULT_OBJECTS: u64 = 100_000;
 /// The default size limit, as a multiple of the dataset's size today. Without a limit, no
 /// compression would always win when the data is in the page cache.
 const GROWTH: f64 = 1.25;
-/// The multiple that replaces [`GROWTH`] for a much faster layout. See [`Limits::stretched_size`].
-const STRETCHED_GROWTH: f64 = 2.0;
 /// The growth that is always allowed, since metadata alone makes a tiny array's layouts differ.
 const SLACK_BYTES: u64 = 16 << 10;
 /// The size of the index that a sparse matrix stores with each value.
@@ -73,12 +70,6 @@ pub(super) struct Limits {
     pub(super) objects: u64,
     /// The most bytes that the whole dataset may take in its store: `--max-size`.
     pub(super) size: u64,
-    /// A higher size limit, in bytes, that replaces `size` for a layout with a very large gain. By
-    /// default a dataset may grow by a quarter, but such a layout may double it. `choice.rs` says
-    /// how large the gain must be.
-    ///
-    /// A limit that the user gave is never exceeded, so with `--max-size` this equals `size`.
-    pub(super) stretched_size: u64,
     /// The most bytes of memory that a reader's buffers may take at once: `--max-memory`.
     pub(super) memory: u64,
 }
@@ -114,7 +105,7 @@ pub(super) fn adds_plugin(problem: &Problem, layout: &Layout) -> bool {
 fn dataset_size(problem: &Problem, bytes: u64) -> u64 {
     let fraction_of_tuned = problem.share.of_size;
     let tuned_bytes = (bytes as f64 / fraction_of_tuned) as u64;
-    let rest_bytes = problem.share.rest.bytes;
+    let rest_bytes = problem.share.rest_bytes;
     rest_bytes.saturating_add(tuned_bytes)
 }
 
@@ -122,37 +113,24 @@ fn dataset_size(problem: &Problem, bytes: u64) -> u64 {
 /// `layout`, in which it has `objects` objects. The estimate is what the limit on objects is
 /// compared with.
 ///
-/// The other arrays of the group, its siblings, will get the same chunks, so their objects are
-/// counted. Other groups are assumed to have as many objects for each byte as this group. The rest
-/// of the dataset keeps the objects that it has.
+/// An array's **extra** objects are those beyond what it would have in one chunk. The other arrays
+/// of the group, its siblings, will get the same chunks, so their extra objects are counted. Groups
+/// that are still to be tuned are left room for as many extra objects for each byte.
 fn dataset_objects(problem: &Problem, layout: &Layout, objects: u64) -> u64 {
+    let share = &problem.share;
     if layout.format.features().one_file {
         return 1;
     }
-    // Counts the objects of a sibling from its shape and uncompressed size. `Layout::objects`
-    // includes the metadata file of the dataset's root. `objects` has counted that file already, so
-    // 1 is subtracted for each sibling.
-    let of_sibling = |(shape, bytes): &(Vec<u64>, u64)| match layout.encoding {
-        Encoding::Dense => {
-            chunkbench_dataset::layout::clip(layout.clone(), shape).objects(shape, volume(shape))
-                - 1
-        }
-        _ => {
-            let entry_bytes = problem.setup.dtype.size() as u64 + SPARSE_INDEX_BYTES;
-            let stored_values = bytes / entry_bytes;
-            layout.objects(shape, stored_values) - 1
-        }
+    let Some(settled) = share.settled_objects else {
+        return objects;
     };
-    let group_objects = problem
-        .share
-        .siblings
-        .iter()
-        .map(of_sibling)
-        .fold(objects, u64::saturating_add);
-    let groups_fraction_of_tuned = problem.share.of_objects;
-    let tuned_objects = (group_objects as f64 / groups_fraction_of_tuned) as u64;
-    let rest_objects = problem.share.rest.objects;
-    rest_objects.saturating_add(tuned_objects)
+    let setup = &problem.setup;
+    let mut extra = layout.extra_objects(&setup.array.whole, setup.stored_values);
+    for (shape, bytes) in &share.siblings {
+        let stored_values = bytes / (setup.dtype.size() as u64 + SPARSE_INDEX_BYTES);
+        extra = extra.saturating_add(layout.extra_objects(shape, stored_values));
+    }
+    settled.saturating_add((extra as f64 / share.of_objects).ceil() as u64)
 }
 
 impl Limits {
@@ -195,17 +173,13 @@ impl Limits {
         let smallest_reachable = sizes.into_iter().min().unwrap_or(0);
         let usual = dataset_size(problem, today.max(smallest_reachable));
         let tuning = &problem.spec.tuning;
-        let grown = |growth: f64| {
-            tuning
-                .max_size
-                .unwrap_or(((usual as f64 * growth) as u64).max(usual.saturating_add(SLACK_BYTES)))
-        };
+        let grown = ((usual as f64 * GROWTH) as u64).max(usual.saturating_add(SLACK_BYTES));
+        let settled_objects = problem.share.settled_objects.unwrap_or(0);
         Self {
             objects: tuning
                 .max_objects
-                .unwrap_or(DEFAULT_OBJECTS.max(problem.share.rest.objects.saturating_mul(2))),
-            size: grown(GROWTH),
-            stretched_size: grown(STRETCHED_GROWTH),
+                .unwrap_or(DEFAULT_OBJECTS.max(settled_objects.saturating_mul(2))),
+            size: tuning.max_size.unwrap_or(grown),
             memory: tuning
                 .max_memory
                 .unwrap_or_else(|| host::memory().map_or(u64::MAX, |memory| memory / 4)),
@@ -221,7 +195,6 @@ impl Limits {
         Self {
             objects,
             size,
-            stretched_size: size,
             memory,
         }
     }

@@ -1,9 +1,11 @@
 //! `tune`: searches for the fastest layout of a dataset within a time limit.
 //!
+//! Start reading at `whole_dataset`, which runs the steps in order.
 //! `survey` finds the arrays, and groups those with the same axes. `all_arrays` divides the time
 //! among the arrays. For each array, `cost_model` predicts the times of many `candidates`, `search`
 //! has the promising candidates timed by [`crate::measure::trials`], and `choice` picks the winner.
-//! `workflow` strings the search together with logging the reads of a user's program, rewriting
+//! The winners and their runners-up become a few `proposal`s for the whole dataset, among which
+//! `real_runs` of the user's program choose if there is one. `workflow` strings the search together with logging the reads of a user's program, rewriting
 //! INPUT and timing OUTPUT.
 //!
 //! - INPUT is the user's dataset, and OUTPUT is the copy in a new layout that `apply` writes.
@@ -25,10 +27,14 @@ mod cost_model;
 mod emit;
 mod limits;
 mod named_programs;
+mod other_arrays;
+mod pair;
 mod probe;
 mod problem;
 mod program;
+mod proposal;
 mod purpose;
+mod real_runs;
 mod rerun;
 mod search;
 mod space;
@@ -37,9 +43,10 @@ mod survey;
 mod tests;
 mod timing;
 mod untried;
+mod usual_reads;
+mod whole_dataset;
 mod workflow;
 
 pub use advised::AdvisedLayouts;
-pub use all_arrays::{dry_tune, tune};
-pub use rerun::RERUNS;
+pub use whole_dataset::{dry_tune, tune};
 pub use workflow::{Frontend, Step, apply_and_time, tune_and_apply};

@@ -110,7 +110,7 @@ impl StorePrices {
         // On a store across a network, the measured times are waiting: they give the latency and
         // the bandwidth. The processor times are then assumed, as is a total of at least 1 GB/s. On
         // a local disk, the measured times are processor time.
-        Ok(if store.waits() {
+        Ok(if store.waits_for_network() {
             Self {
                 request: 1e-4,
                 byte: 3e-10,

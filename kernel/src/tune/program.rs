@@ -65,6 +65,7 @@ fn reader_like<'a>(
         // installed, our own `native` reader is used.
         ("netCDF4", "") if has("xarray") => ("xarray", "none"),
         ("netCDF4", "") if !has("h5py") => ("native", "default"),
+        ("TensorStore", _) if has("tensorstore") => ("tensorstore", "default"),
         (_, blocks) if !blocks.is_empty() && has("anndata") => ("dask", blocks),
         ("zarr-python", _) => ("zarr-python", "default"),
         _ => ("h5py", "default"),
@@ -101,6 +102,12 @@ pub(super) fn reading_like(
     Ok(reading)
 }
 
+/// Returns the seconds for which opening and reading INPUT held up the program.
+pub(super) fn reading_s(reads: &InputReads) -> f64 {
+    let reading_s: f64 = reads.arrays.iter().map(|array| array.held_up_s).sum();
+    reading_s + reads.program.opening_s
+}
+
 /// Predicts how much faster the whole program runs on the recommended layouts. Only its reads get
 /// faster, so this is Amdahl's law: the seconds saved on reads come off the recorded run's time.
 ///
@@ -120,10 +127,10 @@ pub(super) fn predict(
         .filter_map(|change| Some(reads.array(&change.array)?.held_up_s))
         .sum();
     // Returns the program's gain under two assumptions. `ratio` picks the figure to use from a
-    // workload's gain: the gain itself, or an end of its interval. `is_doubted` says whether to
-    // suspect that a kind's recorded time holds work other than reading. Its argument is whether
-    // that time is known to include Dask's computation.
-    let program_gain = |ratio: fn(&Gain) -> f64, is_doubted: fn(bool) -> bool| {
+    // workload's gain: the gain itself, or an end of its interval. `reading_share` says how much of
+    // a kind's recorded time is reading. It is given whether that time includes Dask's computation,
+    // and the share of it that our own timing of such reads explains.
+    let program_gain = |ratio: fn(&Gain) -> f64, reading_share: fn(bool, f64) -> f64| {
         // Reads that get r times as fast save the fraction 1 - 1/r of their time.
         let mut saved_s = gains
             .last()
@@ -135,35 +142,42 @@ pub(super) fn predict(
             };
             // `starting_s` is the extra time of the first read, mostly for importing a library,
             // which no layout saves.
-            let mut reading_s = kind.held_up_s - kind.starting_s;
-            // Of a doubted time, only the part that our own timing explains counts as reading. The
-            // program's reads amount to `kind.times` runs of the workload, and took `kind.seconds`.
-            if is_doubted(kind.computed) && !workload.old.timed_out {
-                reading_s *=
-                    (SLOWER_BY_CHANCE * workload.old.seconds * kind.times / kind.seconds).min(1.0);
-            }
+            let recorded_s = kind.held_up_s - kind.starting_s;
+            // The program's reads amount to `kind.times` runs of the workload, and took
+            // `kind.seconds`.
+            let explained = if workload.old.timed_out {
+                1.0
+            } else {
+                (SLOWER_BY_CHANCE * workload.old.seconds * kind.times / kind.seconds).min(1.0)
+            };
+            let reading_s = recorded_s * reading_share(kind.computed, explained);
             saved_s += reading_s * (1.0 - 1.0 / ratio(gain));
         }
         // The program cannot get faster than its own computation, `working_s`.
         seconds / (seconds - saved_s).max(reads.working_s.min(seconds))
     };
     // The best guess doubts only times that include computation. The low guess takes each
-    // workload's lowest gain, and doubts every time. The high guess does the opposite.
-    let gain = program_gain(|gain| gain.gain, |computed| computed);
+    // workload's lowest gain and doubts every time. It expects nothing of a computation, whose own
+    // cost may grow with the new chunks by all that reading saves. The high guess doubts nothing.
+    let gain = program_gain(
+        |gain| gain.gain,
+        |computed, explained| if computed { explained } else { 1.0 },
+    );
     let low = program_gain(
         |gain| gain.interval.map_or(gain.gain, |(low, _)| low),
-        |_| true,
+        |computed, explained| if computed { 0.0 } else { explained },
     );
     let high = program_gain(
         |gain| gain.interval.map_or(f64::INFINITY, |(_, high)| high),
-        |_| false,
+        |_, _| 1.0,
     );
     // The factor from the best guess to an end of its interval: the distance to `bound`, combined
     // with the variation between runs as an independent error.
     let spread = |bound: f64| (bound / gain).ln().hypot(ERROR_BETWEEN_RUNS).exp();
     ProgramGain {
         seconds,
-        reading_s: reads.arrays.iter().map(|array| array.held_up_s).sum(),
+        reading_s: reading_s(reads),
+        was_run: false,
         gain,
         interval: (gain / spread(low), gain * spread(high)),
     }

@@ -10,11 +10,11 @@
 
 use chunkbench_model::grid::balanced;
 use chunkbench_model::layout::Encoding;
-use chunkbench_model::shape::{Dims, Shape, join};
+use chunkbench_model::shape::{Dims, Shape, join, join_named};
 use chunkbench_model::units::count;
 use chunkbench_model::workload::Workload;
 
-use crate::measure::trials::{TimedWorkload, TimingSetup};
+use crate::measure::trials::TimingSetup;
 use crate::measured_array::MeasuredArray;
 
 /// The rows of a matrix that are read as one batch, as when a model is trained.
@@ -30,6 +30,8 @@ const TILE: u64 = 512;
 const CROP: u64 = 64;
 /// The most values in one window of an array whose purpose cannot be guessed.
 const BOX_VALUES: u64 = 1 << 18;
+/// What an array is called if its axes do not say what it is.
+const UNKNOWN_PURPOSE: &str = "an array of unknown purpose";
 
 /// Returns the index of the first of `axes` that has one of these names, in any letter case.
 fn axis_named(axes: &[String], names: &[&str]) -> Option<usize> {
@@ -124,14 +126,42 @@ pub(super) fn usual_workloads(array: &MeasuredArray) -> (Vec<Workload>, &'static
         );
         (
             vec![Workload::Window(Shape::from(&size[..]), Some(TILES))],
-            "an array of unknown purpose",
+            UNKNOWN_PURPOSE,
         )
     }
 }
 
-/// Describes one read of the workload `read` in everyday words, such as `a time series` or
+/// Returns workloads that between them resemble what any program may do with the array, for a
+/// program whose reads could not be recorded. They are the usual ones. If the array's purpose is
+/// unknown, reads along its first axis and across it join them.
+pub(super) fn possible_workloads(array: &MeasuredArray) -> (Vec<Workload>, &'static str) {
+    let (mut workloads, purpose) = usual_workloads(array);
+    let other_axes = array.whole.len() - 1;
+    if purpose == UNKNOWN_PURPOSE && other_axes > 0 {
+        for (first, others) in [("-1", "x1"), ("1", "x-1")] {
+            let size = format!("{first}{}", others.repeat(other_axes));
+            workloads.extend(size.parse().map(|size| Workload::Window(size, Some(READS))));
+        }
+    }
+    (workloads, purpose)
+}
+
+/// Returns the usual workloads of INPUT's array whose reads the timed workloads do not make. There
+/// are none if the array's purpose is unknown.
+pub(super) fn other_usual_workloads(setup: &TimingSetup) -> Vec<Workload> {
+    let (mut usual, purpose) = usual_workloads(setup.array);
+    if purpose == UNKNOWN_PURPOSE || setup.array.input.is_none() {
+        return Vec::new();
+    }
+    let timed = setup.workloads.iter();
+    let timed: Vec<String> = timed.map(|each| in_words(setup, &each.workload)).collect();
+    usual.retain(|workload| !timed.contains(&in_words(setup, workload)));
+    usual
+}
+
+/// Describes one read of a workload in everyday words, such as `a time series` or
 /// `a batch of 256 cells`. The advice labels its times with these words.
-pub(super) fn in_words(setup: &TimingSetup, read: &TimedWorkload) -> String {
+pub(super) fn in_words(setup: &TimingSetup, workload: &Workload) -> String {
     let array = setup.array;
     let shape = &setup.shape;
     let axes = &array.record.axes;
@@ -148,7 +178,7 @@ pub(super) fn in_words(setup: &TimingSetup, read: &TimedWorkload) -> String {
         (_, 2) => Some(["row", "column"][axis]),
         _ => None,
     };
-    match &read.workload {
+    match workload {
         Workload::Window(size, _) | Workload::Tile(size, _) | Workload::Sweep(_, size, _) => {
             let size = size.clip(shape).unwrap_or_default();
             // Whether the read covers all of the axes `along`, and one index of every other axis.
@@ -168,7 +198,11 @@ pub(super) fn in_words(setup: &TimingSetup, read: &TimedWorkload) -> String {
             let line_word = (0..size.len())
                 .find(|&axis| size.len() == 2 && spans(&[1 - axis]))
                 .and_then(line);
-            match (time, line_word, &read.workload) {
+            // In a matrix, the words for a read of several whole rows or columns.
+            let lines = (0..size.len())
+                .find(|&axis| size.len() == 2 && size[1 - axis] == shape[1 - axis])
+                .and_then(|axis| Some(format!("a run of {} {}s", count(size[axis]), line(axis)?)));
+            match (time, line_word, workload) {
                 (Some(time), ..) if spans(&[time]) => "a time series".into(),
                 (Some(time), ..) if size.len() > 2 && spans(&map_axes(array, time)) => {
                     "a map".into()
@@ -176,7 +210,7 @@ pub(super) fn in_words(setup: &TimingSetup, read: &TimedWorkload) -> String {
                 (_, Some(line), _) => format!("a {line}"),
                 (.., Workload::Tile(..)) => format!("a tile of {}", join(&size)),
                 _ if image_plane(array).is_some() => format!("a crop of {}", join(&size)),
-                _ => format!("a box of {}", join(&size)),
+                _ => lines.unwrap_or_else(|| format!("a box of {}", join_named(&size, axes))),
             }
         }
         &Workload::Take(axis, indices) => match (line(axis), indices.min(shape[axis])) {

@@ -1,5 +1,5 @@
-//! Measures how much faster the user's program has really become, by running it on INPUT and on
-//! OUTPUT in turn. A program that changes files or has other effects is not run again unless
+//! Decides whether the user's program may run again, and measures how much faster it has really
+//! become, by running it on INPUT and on OUTPUT in turn. A program that changes files or has other effects is not run again unless
 //! `--rerun` allows it.
 //!
 //! - INPUT is the user's dataset, and OUTPUT is the copy in a new layout that `apply` writes.
@@ -10,16 +10,18 @@
 //! - An `ApplyRequest` describes the rewrite. Here it supplies the addresses of INPUT and OUTPUT.
 
 use chunkbench_dataset::apply::{ApplyRequest, input_version};
+use chunkbench_dataset::open::DatasetAddress;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_report::advice::{ProgramTiming, RerunObstacle};
-use chunkbench_report::stats::median;
+use chunkbench_storage::host::page_cache::Cache;
 
-use crate::Result;
 use crate::measure::Event;
+use crate::measure::command::{DatasetRuns, RunEnd};
 use crate::recording::{FirstRun, UserProgram};
+use crate::{Error, Result};
 
 /// How often the program runs on each dataset, unless it is slow.
-pub const RERUNS: usize = 3;
+pub(super) const RERUNS: usize = 3;
 /// A program whose recorded run took more seconds than this runs only once on each dataset.
 const SLOW_RUN_S: f64 = 60.0;
 
@@ -27,6 +29,8 @@ const SLOW_RUN_S: f64 = 60.0;
 pub(super) struct RecordedProgram {
     /// The command to run.
     pub(super) program: UserProgram,
+    /// Where INPUT is.
+    pub(super) input: DatasetAddress,
     /// A number that changes whenever one of INPUT's files does, taken before the recorded run. It
     /// is `None` if INPUT's store cannot be listed, or if no further run is planned.
     pub(super) input_version: Option<u64>,
@@ -40,17 +44,41 @@ pub(super) struct RecordedProgram {
     pub(super) may_write: bool,
 }
 
+/// A recorded program that may run again.
+pub(super) struct RepeatableProgram<'a> {
+    recorded: &'a RecordedProgram,
+    first_run: &'a FirstRun,
+}
+
+impl RepeatableProgram<'_> {
+    /// Returns how long the recorded run took.
+    pub(super) fn seconds(&self) -> f64 {
+        self.recorded.seconds
+    }
+
+    /// Runs the program once more on the dataset of `runs`. Fails if that has changed INPUT, so that
+    /// the program is not run yet again.
+    pub(super) fn run(&self, runs: &mut DatasetRuns, timeout_s: f64) -> Result<RunEnd> {
+        let end = runs.run(&self.recorded.program, self.first_run, timeout_s)?;
+        if self.recorded.obstacle(self.first_run)? == Some(RerunObstacle::WroteToInput) {
+            return Err(
+                Error::invalid("INPUT changed while the program ran again").with_fix(
+                    "record it once with `chunkbench record`, and tune for trace:reads.jsonl",
+                ),
+            );
+        }
+        Ok(end)
+    }
+}
+
 impl RecordedProgram {
     /// Returns why the program must not run again, or `None` if it may. Each call lists INPUT's
     /// files anew, to see whether a run has changed them. `--rerun` overrides every obstacle except
     /// a change to INPUT and reading from the terminal.
-    fn obstacle(
-        &self,
-        first_run: &FirstRun,
-        request: &ApplyRequest,
-    ) -> Result<Option<RerunObstacle>> {
+    pub(super) fn obstacle(&self, first_run: &FirstRun) -> Result<Option<RerunObstacle>> {
         // INPUT's version before the recorded run and now, or `None` if either is unknown.
-        let versions = self.input_version.zip(input_version(request)?);
+        let now = input_version(&self.input, &self.program.stop)?;
+        let versions = self.input_version.zip(now);
         if versions.is_some_and(|(before, now)| before != now) {
             return Ok(Some(RerunObstacle::WroteToInput));
         }
@@ -62,73 +90,75 @@ impl RecordedProgram {
         })
     }
 
+    /// Returns the program as one that may run again, or `None` if it may not.
+    pub(super) fn repeatable(&self) -> Result<Option<RepeatableProgram<'_>>> {
+        let Some(first_run) = &self.first_run else {
+            return Ok(None);
+        };
+        let may_run = self.obstacle(first_run)?.is_none();
+        Ok(may_run.then_some(RepeatableProgram {
+            recorded: self,
+            first_run,
+        }))
+    }
+
     /// Runs the program on the OUTPUT and the INPUT of `request` in turn, and returns the median
-    /// times and what it printed. It stops early, and returns the reason, if a run fails or another
-    /// run would not be safe. `on_event` is told before each run.
+    /// times and how its outputs compare. It stops early, and returns the reason, if a run fails or
+    /// another run would not be safe. `on_event` is told before each run.
     pub(super) fn time(
         &self,
         request: &ApplyRequest,
+        cache: Option<Cache>,
         on_event: &mut dyn FnMut(Event),
     ) -> Result<ProgramTiming> {
         let Some(first_run) = &self.first_run else {
             return Ok(ProgramTiming::NoPlaceholder);
         };
-        // The number of runs on both datasets together.
-        let runs = if self.seconds > SLOW_RUN_S {
-            2
-        } else {
-            2 * RERUNS
+        let runs = if self.seconds > SLOW_RUN_S { 1 } else { RERUNS };
+        let output = DatasetAddress {
+            url: request.output.clone(),
+            concat: None,
+            access: request.input.access,
         };
-        let mut input_s = Vec::new();
-        let mut output_s = Vec::new();
-        let mut input_printed = Vec::new();
-        let mut output_printed = Vec::new();
+        // OUTPUT comes first, so that a program that cannot read it is not run on INPUT in vain.
+        let mut sides = [
+            ("OUTPUT", DatasetRuns::new(&output, cache, &request.stop)?),
+            (
+                "INPUT",
+                DatasetRuns::new(&request.input, cache, &request.stop)?,
+            ),
+        ];
         for number in 1..=runs {
-            if let Some(obstacle) = self.obstacle(first_run, request)? {
-                return Ok(ProgramTiming::NotRunAgain {
-                    obstacle,
-                    input_command: self.program.spelled_for(&request.input.url),
-                    output_command: self.program.spelled_for(&request.output),
-                });
-            }
-            // OUTPUT comes first, so that a program that cannot read it is not run on INPUT in
-            // vain.
-            let on_output = number % 2 == 1;
-            let name = if on_output { "OUTPUT" } else { "INPUT" };
-            let dataset = if on_output {
-                &request.output
-            } else {
-                &request.input.url
-            };
-            on_event(Event::Preparing(&format!(
-                "running the program on {name}, {number} of {runs}"
-            )));
-            let ran = self.program.time(dataset, first_run)?;
-            let [stdout, stderr] = ran.printed;
-            if ran.exit_code != 0 {
-                return Ok(ProgramTiming::Failed {
-                    on_output,
-                    dataset: StoreUrl::of_dataset(dataset).safe_name(name).to_owned(),
-                    exit_code: ran.exit_code,
-                    stderr,
-                });
-            }
-            // A program may print its dataset's path. That must not count as a difference between
-            // what it prints on INPUT and on OUTPUT.
-            let printed = stdout.replace(dataset.as_str(), "{}");
-            if on_output {
-                output_s.push(ran.seconds);
-                output_printed.push(printed);
-            } else {
-                input_s.push(ran.seconds);
-                input_printed.push(printed);
+            for (name, side) in &mut sides {
+                if let Some(obstacle) = self.obstacle(first_run)? {
+                    return Ok(ProgramTiming::NotRunAgain {
+                        obstacle,
+                        input_command: self.program.spelled_for(&request.input.url),
+                        output_command: self.program.spelled_for(&request.output),
+                    });
+                }
+                on_event(Event::Preparing(&format!(
+                    "running the program on {name}, {number} of {runs}"
+                )));
+                let end = side.run(&self.program, first_run, f64::INFINITY)?;
+                if let RunEnd::Failed { exit_code, stderr } = end {
+                    return Ok(ProgramTiming::Failed {
+                        on_output: side.address == request.output,
+                        dataset: StoreUrl::of_dataset(&side.address)
+                            .safe_name(name)
+                            .to_owned(),
+                        exit_code,
+                        stderr,
+                    });
+                }
             }
         }
+        let [(_, on_output), (_, on_input)] = sides;
         Ok(ProgramTiming::Timed {
-            input_s: median(input_s).unwrap_or_default(),
-            output_s: median(output_s).unwrap_or_default(),
-            input_printed,
-            output_printed,
+            input_s: on_input.median_s(),
+            output_s: on_output.median_s(),
+            runs,
+            printed: on_output.printed_against(&on_input),
         })
     }
 }

@@ -16,7 +16,7 @@
 //! - The **cost model** predicts a candidate's time without writing or reading it.
 //! - A trial is **allowed** if it breaks no **constraint**. The constraints are the limits on size,
 //!   objects and memory, and the rules against a new HDF5 plugin and against making a sparse matrix
-//!   dense. For a very large speed-up, a trial may exceed the default size limit.
+//!   dense.
 //! - A **round** times each workload once on each trial that takes part. To **screen** a trial is
 //!   to give it a few short rounds. To **confirm** a trial is to time it afresh and at more length.
 //!   A trial is timed **whole** if all of its chunks are written and all of each workload is run,
@@ -36,8 +36,8 @@ use super::choice::{SLOWER_FOR_COST, Standings};
 use super::cost_model::{CostModel, PLANNED_CHUNKS, Prediction};
 use super::limits::Limits;
 use super::problem::Problem;
+use super::space;
 use super::untried::UntriedCandidates;
-use super::{candidates, space};
 use crate::measure::trials::{
     Candidate, ScreeningLimits, Timer, Trial, TrialBudget, screen, whole_confirmation_s,
 };
@@ -55,6 +55,9 @@ const PLANNED_FRACTION: f64 = 0.96;
 const MIN_SEARCH_S: f64 = 1.2;
 /// The most trials in the first stage.
 const MAX_TRIALS: usize = 80;
+/// With fewer trials than this, the predictions are still rough. The search then also tries
+/// candidates that look slower than the best, and cannot claim that none is faster.
+const EARLY_TRIALS: usize = 20;
 /// While no trial but the baseline is allowed, the first stage may run past its deadline until
 /// there are this many trials.
 const MAX_OVERDUE_TRIALS: usize = 12;
@@ -90,6 +93,9 @@ pub(super) struct SearchOutcome {
     /// Whether the time ran out while untried candidates were still expected to be within the
     /// limits.
     pub(super) was_cut_short: bool,
+    /// Whether the time ran out so early that finding nothing faster than the baseline proves
+    /// little.
+    pub(super) is_unsettled: bool,
 }
 
 /// The state of a search while it runs. Each stage is a method, in `exploring` or `finalists`. A
@@ -127,19 +133,10 @@ pub(super) fn search<'a>(
     problem: &'a Problem,
     model: &'a CostModel,
     limits: &'a Limits,
-    mut predicted: Vec<(Candidate, Prediction)>,
+    predicted: Vec<(Candidate, Prediction)>,
     timer: &'a mut dyn Timer,
 ) -> Result<SearchOutcome> {
     let baselines = space::baselines(problem);
-    // If there are two baselines, the first is INPUT's layout. That layout may be fine, and only
-    // need other read chunks. So if the flags allow it, it becomes a candidate with those too.
-    if let [current, _] = &baselines[..]
-        && space::is_asked_for(problem, &current.layout)
-    {
-        let mut others = candidates::with_read_chunks(problem, model, &current.layout);
-        others.retain(|(other, _)| predicted.iter().all(|(known, _)| known != other));
-        predicted.extend(others);
-    }
     let mut search = Search {
         problem,
         model,
@@ -180,7 +177,9 @@ pub(super) fn search<'a>(
         ))
         .with_fix("raise --max-scratch"));
     }
-    search.look_for_the_fastest()?;
+    search.try_what_is_required()?;
+    let is_exhausted = search.look_for_the_fastest()?;
+    let is_unsettled = !is_exhausted && search.new_layouts() < EARLY_TRIALS;
     let was_cut_short =
         search.trials.len() < MAX_OVERDUE_TRIALS && search.allowed_forecasts().next().is_some();
     // An array with a leader only has its codec chosen, so it needs no alternatives.
@@ -189,11 +188,13 @@ pub(super) fn search<'a>(
         search.look_at_the_others()?;
     }
     search.halve()?;
+    search.try_winners_read_chunks()?;
     let finalists = search.confirm_finalists()?;
     Ok(SearchOutcome {
         trials: search.trials,
         finalists,
         was_cut_short,
+        is_unsettled,
     })
 }
 
@@ -217,12 +218,18 @@ impl Search<'_> {
             .map_or(f64::INFINITY, |best| standings.time(best))
     }
 
-    /// Returns whether no trial but the baseline is allowed so far.
+    /// Returns whether no trial with another layout than the baseline's is allowed so far.
     fn lacks_an_answer(&self) -> bool {
         self.standings()
             .allowed()
             .iter()
-            .all(|trial| trial.is_baseline)
+            .all(|trial| trial.is_baseline || trial.is_current)
+    }
+
+    /// Returns how many trials have another layout than the baseline's.
+    fn new_layouts(&self) -> usize {
+        let is_new = |trial: &&Trial| !trial.is_baseline && !trial.is_current;
+        self.trials.iter().filter(is_new).count()
     }
 
     /// Returns the moment at which a stage ends. `deadline` is a fraction of the search's time,
@@ -232,10 +239,10 @@ impl Search<'_> {
     /// They stay as they are if the stages would lose half of their time or more.
     fn moment_of(&self, deadline: f64) -> f64 {
         let all_s = self.end_s - self.start_s;
+        let reference = self.standings().reference();
         // The fraction of the search's time that is left if the baseline is to be confirmed whole.
         let spare = 1.0
-            - CONFIRMATION_MARGIN * whole_confirmation_s(&self.problem.setup, &self.trials[0])
-                / all_s;
+            - CONFIRMATION_MARGIN * whole_confirmation_s(&self.problem.setup, reference) / all_s;
         // The factor that makes the halving end within that fraction.
         let squeeze = if spare > HALVING_DEADLINE / 2.0 {
             (spare / HALVING_DEADLINE).min(1.0)

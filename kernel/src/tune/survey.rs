@@ -20,13 +20,14 @@ use chunkbench_dataset::convention::{self, LogicalArray};
 use chunkbench_dataset::open::{Dataset, DatasetAddress};
 use chunkbench_model::dataset::DatasetMeta;
 use chunkbench_model::format::FormatName;
-use chunkbench_model::layout::{Encoding, Layout};
+use chunkbench_model::layout::Encoding;
 use chunkbench_model::shape::{Dims, join, volume};
 use chunkbench_report::rank::group;
 use chunkbench_storage::format::shown;
 use chunkbench_storage::store::StoredSize;
 use chunkbench_storage::workspace::Workspace;
 
+use super::other_arrays::{OtherArrays, RAW};
 use crate::measured_array::DataSettings;
 use crate::measured_array::MeasuredArray;
 use crate::recording::InputReads;
@@ -47,13 +48,16 @@ const LEAST_TUNED_BYTES: u64 = 256 << 10;
 /// size and objects up to an estimate for the dataset.
 #[derive(Clone, Debug)]
 pub(super) struct DatasetShare {
-    /// The bytes and objects of everything that is not tuned. If INPUT is one file, the objects are
-    /// those that it would have as Zarr.
-    pub(super) rest: StoredSize,
+    /// The stored bytes of everything that is not tuned.
+    pub(super) rest_bytes: u64,
+    /// The objects that the dataset has as Zarr whatever the search chooses: its metadata, one
+    /// chunk of every array, and the further chunks of the arrays that are not tuned or are decided
+    /// already. It is `None` if there is no survey, so that only the one array counts.
+    pub(super) settled_objects: Option<u64>,
     /// The array's stored bytes divided by those of all selected arrays.
     pub(super) of_size: f64,
-    /// The stored bytes of the array's group divided by those of all selected arrays. It serves as
-    /// an estimate of the group's fraction of the objects.
+    /// The stored bytes of the array's group divided by those of this group and all later ones. The
+    /// group may use this fraction of the objects that the limit leaves.
     pub(super) of_objects: f64,
     /// The shape and the uncompressed bytes of each other array in the array's group.
     pub(super) siblings: Vec<(Vec<u64>, u64)>,
@@ -77,17 +81,15 @@ pub(super) struct Survey {
     /// for generated data, and where the survey failed or found no array. One array is then tuned,
     /// which is opened just as `run` would open it.
     pub(super) groups: Vec<Vec<SelectedArray>>,
-    /// What everything else in the dataset takes up.
-    pub(super) other_arrays: StoredSize,
+    /// What all of INPUT takes up.
+    pub(super) size: StoredSize,
+    /// The stored bytes of everything that is not selected.
+    pub(super) rest_bytes: u64,
+    /// The arrays that are not selected.
+    pub(super) others: OtherArrays,
     /// INPUT, kept open so that its arrays can be opened later. It is `None` if there are no
     /// groups.
     dataset: Option<Arc<Dataset>>,
-}
-
-/// Returns how many values a sparse array stores. Its uncompressed bytes count each value together
-/// with a 4-byte index, so they are divided by the size of such a pair.
-pub(super) fn sparse_values(array: &LogicalArray) -> u64 {
-    array.bytes / (array.data_type.packed_size().unwrap_or(0) + 4)
 }
 
 /// Returns the arrays to tune, largest first and each once. `asked` holds the values of `--array`.
@@ -115,6 +117,15 @@ fn arrays_by_flag<'a>(
     if found.is_empty() && !asked.is_empty() {
         return Err(Error::invalid("it has no array of numbers over 1 MiB")
             .with_fix("`chunkbench inspect` lists its arrays"));
+    }
+    // Scanpy reads genes from `raw/X` in place of `X`, so a faster `X` alone may not help.
+    if asked.is_empty() && found.iter().map(|array| &array.path).eq(["X"]) {
+        found.extend(
+            arrays
+                .iter()
+                .find(|array| array.path == RAW && array.is_numbers()),
+        );
+        return Ok(found);
     }
     found.sort_by_key(|array| std::cmp::Reverse(array.bytes));
     Ok(found)
@@ -314,34 +325,13 @@ impl Survey {
             .iter()
             .map(|selected| selected.stored.bytes)
             .sum();
-        let selected_objects: u64 = selected_arrays
-            .iter()
-            .map(|selected| selected.stored.objects)
-            .sum();
-        // The 1 is the object with the root's metadata, which is counted with the tuned arrays.
-        let mut rest = StoredSize {
-            bytes: size.bytes.saturating_sub(selected_bytes),
-            objects: size.objects.saturating_sub(1 + selected_objects),
+        let is_selected = |array: &LogicalArray| {
+            selected_arrays
+                .iter()
+                .any(|selected| selected.array.path == array.path)
         };
-        // An HDF5 file, a zip file or joined files do not show how many objects a Zarr copy would
-        // have. So count the objects that the other arrays would have in Zarr.
-        if dataset.format.features().one_file || input.zipped || is_joined {
-            rest.objects = 0;
-            for array in &arrays {
-                if selected_arrays
-                    .iter()
-                    .all(|selected| selected.array.path != array.path)
-                {
-                    let in_zarr = Layout {
-                        format: FormatName::Zarr3,
-                        ..array.layout.clone()
-                    };
-                    let objects = in_zarr.objects(&array.shape, sparse_values(array));
-                    // `objects` includes the root's metadata, which must not count each time.
-                    rest.objects = rest.objects.saturating_add(objects - 1);
-                }
-            }
-        }
+        let others = arrays.iter().filter(|array| !is_selected(array));
+        let others = OtherArrays::new(&dataset, others, spec.tuning.max_objects);
         grow(spec, &mut selected_arrays)?;
 
         // Two arrays belong to the same group if this key is equal for both.
@@ -369,7 +359,9 @@ impl Survey {
         };
         Ok(Self {
             groups: group(selected_arrays, group_key),
-            other_arrays: rest,
+            size,
+            rest_bytes: size.bytes.saturating_sub(selected_bytes),
+            others,
             dataset: Some(opened),
         })
     }
@@ -381,9 +373,18 @@ impl Survey {
 
     /// Returns how large the array `selected` is compared with its dataset. Pass `None` if the
     /// survey has no groups: the one array that is tuned then counts as all of the selected bytes.
-    pub(super) fn share_of(&self, selected: Option<&SelectedArray>) -> DatasetShare {
+    ///
+    /// Objects are counted for `format`. `decided_objects` is how many objects the earlier groups
+    /// have got, beyond one chunk for each array.
+    pub(super) fn share_of(
+        &self,
+        selected: Option<&SelectedArray>,
+        format: FormatName,
+        decided_objects: u64,
+    ) -> DatasetShare {
         let mut share = DatasetShare {
-            rest: self.other_arrays,
+            rest_bytes: self.rest_bytes,
+            settled_objects: None,
             of_size: 1.0,
             of_objects: 1.0,
             siblings: Vec::new(),
@@ -392,15 +393,17 @@ impl Survey {
             return share;
         };
         let is_selected = |other: &SelectedArray| other.array.path == selected.array.path;
-        let group = self
+        let earlier = self
             .groups
             .iter()
-            .filter(|group| group.iter().any(is_selected))
-            .flatten();
+            .take_while(|group| !group.iter().any(is_selected));
+        let undecided = &self.groups[earlier.count()..];
+        let group = undecided[0].iter();
         let size = |array: &SelectedArray| array.stored.bytes.max(1) as f64;
-        let total: f64 = self.arrays().map(size).sum();
-        share.of_size = size(selected) / total;
-        share.of_objects = group.clone().map(size).sum::<f64>() / total;
+        let undecided_size: f64 = undecided.iter().flatten().map(size).sum();
+        share.of_size = size(selected) / self.arrays().map(size).sum::<f64>();
+        share.of_objects = group.clone().map(size).sum::<f64>() / undecided_size;
+        share.settled_objects = Some(self.others.objects(format).saturating_add(decided_objects));
         for other in group.filter(|other| !is_selected(other)) {
             share
                 .siblings

@@ -14,7 +14,7 @@ use chunkbench_model::workload::WorkloadJob;
 use chunkbench_report::advice::gains;
 use chunkbench_storage::store::StoredSize;
 
-use super::array_result::ArrayResult;
+use super::array_result::{ArrayOutcome, ArrayResult};
 use super::array_search::predict_candidates;
 use super::array_task::ArrayTask;
 use super::choice::Standings;
@@ -250,11 +250,12 @@ fn try_to_tune(flags: &str, budget_s: f64, reader: Reader) -> Result<Outcome> {
         trials: &searched.trials,
     };
     let chosen = standings.choose(&searched.finalists);
-    let found = ArrayResult::new(
+    let found = ArrayOutcome::new(
         &standings,
         chosen.ok_or_else(|| standings.why_no_winner(searched.was_cut_short))?,
         0,
-    );
+    )
+    .chosen;
     let old = time(&found.change.old.layout);
     let new = time(&found.change.new.layout);
     let promised = gains(&found.times).pop().unwrap();

@@ -165,7 +165,7 @@ pub(super) fn paired_times(setup: &TimingSetup, old: &Trial, new: &Trial) -> Vec
         };
         pairs.push(WorkloadTimes {
             workload: workload.workload.to_string(),
-            words: purpose::in_words(setup, workload),
+            words: purpose::in_words(setup, &workload.workload),
             reads: workload.job.steps.len() as u64,
             weight: workload.weight,
             old: old.clone(),

@@ -189,7 +189,7 @@ impl<'a> UntriedCandidates<'a> {
 
     /// Returns the median error of the trials' times, or 0 before any trial. It is the prior for a
     /// candidate that is unlike every trial.
-    fn usual_error(&self) -> f64 {
+    pub(super) fn usual_error(&self) -> f64 {
         chunkbench_report::stats::median(self.errors.iter().copied()).unwrap_or(0.0)
     }
 

@@ -22,19 +22,22 @@ use chunkbench_dataset::apply::{
     Applied, ApplyAttempt, ApplyProgress, ApplyRequest, dry_apply, input_version,
 };
 use chunkbench_dataset::python::{Environment, EnvironmentSource};
-use chunkbench_model::record::{Advice, Gain, Measured, ProgramGain, Run};
+use chunkbench_model::record::{Advice, Measured, Run};
 use chunkbench_model::recording::Recording;
 use chunkbench_model::store_url::StoreUrl;
-use chunkbench_report::advice::{OutputTiming, ProgramTiming};
+use chunkbench_model::units::size;
+use chunkbench_report::advice::{
+    DatasetSize, Outcome, OutputTiming, ProgramTiming, Recommendation,
+};
 
 use super::advised::AdvisedLayouts;
-use super::all_arrays::tune;
 use super::compare::time_output;
 use super::rerun::RecordedProgram;
+use super::whole_dataset::tune_for_program;
 use crate::measure::{Event, Report};
 use crate::recording::UserProgram;
 use crate::spec::Spec;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// A step of the workflow that is about to begin, or has ended. It carries what a [`Frontend`]
 /// needs to tell the user of that step.
@@ -42,22 +45,23 @@ use crate::{Error, ErrorKind, Result};
 pub enum Step<'a> {
     /// The user's program is about to run, and its reads to be recorded.
     Recording {
-        /// Whether it may run again after the rewrite.
+        /// Whether it may run again, to be timed.
         will_rerun: bool,
         /// Whether `--rerun` allows that even if it writes files.
         may_write: bool,
     },
     /// The search is about to begin, with these settings.
     Searching(&'a Spec),
-    /// The search has ended. It holds the search's settings and its report.
-    Searched(&'a Spec, &'a Report),
+    /// The search has ended, with this report.
+    Searched(&'a Report),
+    /// The search's own answer is the last word, since no OUTPUT is written. It holds the search's
+    /// settings and its report.
+    Advised(&'a Spec, &'a Report),
     /// OUTPUT would be the same as INPUT, so it is not written.
     NothingToWrite,
-    /// The advice is about to be applied.
-    Applying,
     /// Writing OUTPUT has begun, with these notes for the user.
     Writing(&'a [String]),
-    /// OUTPUT is complete.
+    /// `apply` has completed OUTPUT.
     Written {
         /// Its address.
         output: &'a str,
@@ -72,9 +76,17 @@ pub enum Step<'a> {
     OutputTimed(&'a OutputTiming),
     /// OUTPUT is complete, but could not be timed.
     TimingFailed(&'a Error),
-    /// The user's program was run on both datasets, or could not be. The second value is the gain
-    /// that the search had predicted for the program.
-    ProgramTimed(&'a ProgramTiming, Option<&'a ProgramGain>),
+    /// `tune --apply` has written OUTPUT, and has timed all that it could.
+    Finished {
+        /// The settings of the search.
+        spec: &'a Spec,
+        /// The report of the search.
+        report: &'a Report,
+        /// What to tell the user.
+        outcome: &'a Outcome<'a>,
+        /// What was written and verified.
+        applied: &'a Applied,
+    },
     /// Gains were measured on OUTPUT. It holds the search's result with those gains added, to be
     /// saved in place of the earlier result.
     GainsMeasured(&'a Run),
@@ -91,9 +103,8 @@ pub trait Frontend: Sync {
     /// Is called with progress while OUTPUT is being written, from any thread.
     fn on_writing(&self, progress: ApplyProgress);
 
-    /// Saves what the program read, and returns the file's path. There is no recording if the
-    /// command started no Python.
-    fn save_recording(&mut self, recording: Option<&Recording>) -> Result<PathBuf>;
+    /// Saves what the program read, and returns the file's path.
+    fn save_recording(&mut self, recording: &Recording) -> Result<PathBuf>;
 }
 
 /// Carries out the `tune` command. `command` is the user's program with its arguments, or is empty.
@@ -107,96 +118,167 @@ pub fn tune_and_apply(
     frontend: &mut dyn Frontend,
 ) -> Result<()> {
     let request = request_to_apply(spec)?;
-    let recorded = if command.is_empty() {
-        None
+    let (program, spec) = if command.is_empty() {
+        (None, spec.clone())
     } else {
-        Some(record(spec, command, request.as_ref(), frontend)?)
+        let (program, spec) = record(spec, command, frontend)?;
+        (Some(program), spec)
     };
-    let spec = recorded
-        .as_ref()
-        .map_or(spec, |(_, with_recording)| with_recording);
+    let spec = &spec;
 
     frontend.on_step(Step::Searching(spec))?;
-    let report = tune(spec, |event| frontend.on_event(event))?;
-    frontend.on_step(Step::Searched(spec, &report))?;
-    let run = report.record();
-    let (Some(request), Some(advice)) = (request, &run.advice) else {
-        return Ok(());
+    let repeatable = match &program {
+        Some(program) => program.repeatable()?,
+        None => None,
     };
-    // OUTPUT is not written if it would be the same as INPUT, and in the same kind of place.
+    let on_event = &mut |event: Event| frontend.on_event(event);
+    let (report, recommendation) = tune_for_program(spec, repeatable.as_ref(), on_event)?;
+    frontend.on_step(Step::Searched(&report))?;
+    let advice = &report.record().advice;
+    let (Some(request), Some(recommendation), Some(advice)) = (request, recommendation, advice)
+    else {
+        return frontend.on_step(Step::Advised(spec, &report));
+    };
+    // OUTPUT is not written if it would be the same as INPUT, and in the same kind of store.
     let input = StoreUrl::of_dataset(&request.input.url);
-    let output = StoreUrl::of_dataset(&request.output);
-    // Two addresses are in the same kind of place if both are local, or both are in one remote
-    // store.
-    let is_same_store = input.is_remote() == output.is_remote()
-        && (!input.is_remote() || input.split().0 == output.split().0);
+    let is_same_store = input.is_in_store_like(&StoreUrl::of_dataset(&request.output));
     let keeps_layouts = advice.arrays.iter().all(|array| array.kept);
     if is_same_store && keeps_layouts && request.input.concat.is_none() {
+        frontend.on_step(Step::Advised(spec, &report))?;
         return frontend.on_step(Step::NothingToWrite);
     }
-
-    // The path only names the result in an error message.
-    let result_path = Path::new(spec.run.output.as_deref().unwrap_or("the result"));
-    let advised = AdvisedLayouts::of(std::slice::from_ref(run), result_path, spec)?;
-    let request = ApplyRequest {
-        python: spec.python_path().map(|path| Environment {
-            name: path.clone(),
-            origin: EnvironmentSource::Path(path),
-        }),
-        ..advised.added_to(request)
+    let tuned = Tuned {
+        spec,
+        report: &report,
+        advice,
+        recommendation: &recommendation,
+        program: program.as_ref(),
     };
-    frontend.on_step(Step::Applying)?;
-    let Some(gains) = apply_and_time(&request, Some(&advised), frontend)? else {
-        return Ok(());
-    };
-    let mut measured = Measured {
-        gains,
-        program: None,
-    };
-    if let Some((program, _)) = &recorded {
-        let timing = program.time(&request, &mut |event| frontend.on_event(event))?;
-        frontend.on_step(Step::ProgramTimed(&timing, advice.program.as_ref()))?;
-        if let ProgramTiming::Timed {
-            input_s, output_s, ..
-        } = timing
-        {
-            measured.program = Some(input_s / output_s);
-        }
-    }
-    // If nothing could be measured, the saved result needs no update.
-    if measured == Measured::default() {
-        return Ok(());
-    }
-    let advice = Advice {
-        measured: Some(measured),
-        ..advice.clone()
-    };
-    frontend.on_step(Step::GainsMeasured(&Run {
-        advice: Some(advice),
-        ..run.clone()
-    }))
+    tuned.apply(request, frontend)
 }
 
-/// Writes OUTPUT, and times it against INPUT. `advised` is the result that the layouts come from,
-/// whose workloads are timed. Nothing is timed without it, or with `--no-verify`.
+/// A finished search whose advice is to be applied.
+struct Tuned<'a> {
+    spec: &'a Spec,
+    report: &'a Report,
+    /// The advice, as the report stores it.
+    advice: &'a Advice,
+    /// The facts behind the advice.
+    recommendation: &'a Recommendation,
+    /// The user's program, if there is one.
+    program: Option<&'a RecordedProgram>,
+}
+
+impl Tuned<'_> {
+    /// Writes OUTPUT in the advised layouts, times it, and has `frontend` give the answer. If
+    /// OUTPUT cannot be written, the answer is the search's own.
+    fn apply(&self, request: ApplyRequest, frontend: &mut dyn Frontend) -> Result<()> {
+        let Self { spec, report, .. } = *self;
+        let run = report.record();
+        // The path only names the result in an error message.
+        let result_path = Path::new(spec.run.output.as_deref().unwrap_or("the result"));
+        let advised = AdvisedLayouts::of(std::slice::from_ref(run), result_path, spec)?;
+        let request = ApplyRequest {
+            python: spec.python_path().map(|path| Environment {
+                name: path.clone(),
+                origin: EnvironmentSource::Path(path),
+            }),
+            ..advised.added_to(request)
+        };
+        let applied = match write_output(&request, frontend) {
+            Ok(Some(applied)) => applied,
+            not_written => {
+                frontend.on_step(Step::Advised(spec, report))?;
+                return not_written.map(drop);
+            }
+        };
+
+        let reads = time_output(&advised, &request, &mut |event| frontend.on_event(event));
+        let reads = or_tell(reads, frontend)?;
+        let mut program = None;
+        if let Some(recorded) = self.program.filter(|_| spec.stop.check().is_ok()) {
+            let cache = spec.reading.caches.first().copied();
+            let timing = recorded.time(&request, cache, &mut |event| frontend.on_event(event));
+            program = or_tell(timing, frontend)?;
+        }
+        let outcome = Outcome {
+            recommendation: self.recommendation,
+            output: StoreUrl::of_dataset(&request.output).as_str().to_owned(),
+            size: DatasetSize {
+                bytes: applied.bytes,
+                objects: applied.objects,
+                is_estimate: false,
+            },
+            reads: reads.as_ref(),
+            program: program.as_ref(),
+        };
+        frontend.on_step(Step::Finished {
+            spec,
+            report,
+            outcome: &outcome,
+            applied: &applied,
+        })?;
+
+        let measured = Measured {
+            gains: reads.map(|timing| timing.gains).unwrap_or_default(),
+            program: match program {
+                Some(ProgramTiming::Timed {
+                    input_s, output_s, ..
+                }) => Some(input_s / output_s),
+                _ => None,
+            },
+        };
+        // If nothing could be measured, the saved result needs no update.
+        if measured == Measured::default() {
+            return Ok(());
+        }
+        let advice = Advice {
+            measured: Some(measured),
+            ..self.advice.clone()
+        };
+        frontend.on_step(Step::GainsMeasured(&Run {
+            advice: Some(advice),
+            ..run.clone()
+        }))
+    }
+}
+
+/// Returns what timing OUTPUT has found. If it failed, `frontend` is told and there is nothing to
+/// return, since OUTPUT is complete all the same.
+fn or_tell<T>(timing: Result<T>, frontend: &mut dyn Frontend) -> Result<Option<T>> {
+    if let Err(error) = &timing {
+        frontend.on_step(Step::TimingFailed(error))?;
+    }
+    Ok(timing.ok())
+}
+
+/// Writes and verifies OUTPUT. Returns `None` if writing failed or the user interrupted, which
+/// `frontend` has then been told. An error means that the request was refused before anything was
+/// written, or that `frontend` failed.
+fn write_output(request: &ApplyRequest, frontend: &mut dyn Frontend) -> Result<Option<Applied>> {
+    let attempt = ApplyAttempt::begin(request)?;
+    frontend.on_step(Step::Writing(attempt.notes()))?;
+    let applied = attempt.finish(&|progress| frontend.on_writing(progress));
+    if let Err(error) = &applied {
+        frontend.on_step(Step::WritingFailed(error))?;
+    }
+    Ok(applied.ok())
+}
+
+/// Carries out the `apply` command: writes OUTPUT, and times it against INPUT. `advised` is the
+/// result that the layouts come from, whose workloads are timed. Nothing is timed without it, or
+/// with `--no-verify`.
 ///
-/// Returns the measured gains, which are empty if OUTPUT was written but not timed. Returns `None`
-/// if writing failed or the user interrupted, which `frontend` has then been told. An error means
-/// that the request was refused before anything was written, or that `frontend` failed.
+/// An error means that the request was refused before anything was written, or that `frontend`
+/// failed. All other outcomes go to `frontend`.
 pub fn apply_and_time(
     request: &ApplyRequest,
     advised: Option<&AdvisedLayouts>,
     frontend: &mut dyn Frontend,
-) -> Result<Option<Vec<Gain>>> {
+) -> Result<()> {
     let started = Instant::now();
-    let attempt = ApplyAttempt::begin(request)?;
-    frontend.on_step(Step::Writing(attempt.notes()))?;
-    let applied = match attempt.finish(&|progress| frontend.on_writing(progress)) {
-        Ok(applied) => applied,
-        Err(error) => {
-            frontend.on_step(Step::WritingFailed(&error))?;
-            return Ok(None);
-        }
+    let Some(applied) = write_output(request, frontend)? else {
+        return Ok(());
     };
     frontend.on_step(Step::Written {
         output: &request.output,
@@ -204,17 +286,12 @@ pub fn apply_and_time(
         took: started.elapsed(),
     })?;
     let Some(advised) = advised.filter(|_| !request.no_verify) else {
-        return Ok(Some(Vec::new()));
+        return Ok(());
     };
-    match time_output(advised, request, &mut |event| frontend.on_event(event)) {
-        Ok(timing) => {
-            frontend.on_step(Step::OutputTimed(&timing))?;
-            Ok(Some(timing.gains))
-        }
-        Err(error) => {
-            frontend.on_step(Step::TimingFailed(&error))?;
-            Ok((error.kind() != ErrorKind::Interrupted).then(Vec::new))
-        }
+    let timing = time_output(advised, request, &mut |event| frontend.on_event(event));
+    match or_tell(timing, frontend)? {
+        Some(timing) => frontend.on_step(Step::OutputTimed(&timing)),
+        None => Ok(()),
     }
 }
 
@@ -240,27 +317,27 @@ fn request_to_apply(spec: &Spec) -> Result<Option<ApplyRequest>> {
 /// Runs the user's program once, logs its reads, and has `frontend` save the recording. Fails if
 /// the program fails.
 ///
-/// Returns what is needed to run the program again, and a copy of `spec` with the recording among
-/// its workloads. `request` is the rewrite that will follow the search, or `None` without
-/// `--apply`.
+/// Returns what is needed to run the program again, and the settings for the search. They have the
+/// recording among their workloads, unless it lacks much of the reading and the program itself can
+/// be timed instead.
 fn record(
     spec: &Spec,
     command: &[OsString],
-    request: Option<&ApplyRequest>,
     frontend: &mut dyn Frontend,
 ) -> Result<(RecordedProgram, Spec)> {
     let program = UserProgram {
         words: command.to_vec(),
         stop: spec.stop(),
     };
-    let input = spec.input_address().map(|address| address.url);
-    if input.is_none() && program.takes_a_dataset() {
+    let input = spec.input_address();
+    let will_rerun = program.takes_a_dataset();
+    if input.is_none() && will_rerun {
         return Err(
             Error::invalid("both `{}` in the command and --apply need an INPUT")
                 .with_fix("name it first: chunkbench tune FILE -- python analysis.py {}"),
         );
     }
-    let will_rerun = request.is_some() && program.takes_a_dataset();
+    let input = input.unwrap_or_default();
     frontend.on_step(Step::Recording {
         will_rerun,
         may_write: spec.tuning.rerun,
@@ -268,12 +345,12 @@ fn record(
     // If the program is to run again, note INPUT's version and watch for side effects of this run.
     // They decide later whether another run is safe.
     let mut version = None;
-    let (ran, recording, first_run) = if will_rerun && let Some(request) = request {
-        version = input_version(request)?;
-        let (ran, recording, first_run) = program.record_first_run(input.as_deref())?;
+    let (ran, recording, first_run) = if will_rerun {
+        version = input_version(&input, &spec.stop)?;
+        let (ran, recording, first_run) = program.record_first_run(Some(&input.url))?;
         (ran, recording, Some(first_run))
     } else {
-        let (ran, recording) = program.record(input.as_deref())?;
+        let (ran, recording) = program.record(None)?;
         (ran, recording, None)
     };
     spec.stop.check()?;
@@ -284,16 +361,51 @@ fn record(
         );
         return Err(Error::invalid(cause).with_fix("make it run by itself first"));
     }
-    let path = frontend.save_recording(recording.as_ref())?;
-    let python = recording
-        .map(|recording| recording.program.python)
-        .unwrap_or_default();
     let recorded = RecordedProgram {
         program,
+        input,
         input_version: version,
         seconds: ran.seconds,
         first_run,
         may_write: spec.tuning.rerun,
     };
-    Ok((recorded, spec.with_own_recording(&path, &python)?))
+
+    let Some(recording) = recording.filter(|recording| !recording.reads.is_empty()) else {
+        check_can_be_timed(&recorded)?;
+        return Ok((recorded, spec.for_unknown_reads()?));
+    };
+    let path = frontend.save_recording(&recording)?;
+    if let Some(bytes) = spec.reads_in(&recording)?.unexplained_bytes
+        && recorded.repeatable()?.is_some()
+    {
+        frontend.on_event(Event::Notice(&format!(
+            "the program read about {} that the recording does not show, so only real runs of it count",
+            size(bytes)
+        )));
+        return Ok((recorded, spec.for_unknown_reads()?));
+    }
+    let spec = spec.with_own_recording(&path, &recording.program.python)?;
+    Ok((recorded, spec))
+}
+
+/// Fails unless a program whose reads were not seen may run again, which is then the only way to
+/// tune for it.
+fn check_can_be_timed(recorded: &RecordedProgram) -> Result<()> {
+    let unseen = "the program read no array through a Python library that can be recorded";
+    let Some(first_run) = &recorded.first_run else {
+        return Err(Error::invalid(unseen).with_fix(
+            "to time the program itself on a few layouts, put {} for the dataset's path: \
+             chunkbench tune INPUT --rerun -- COMMAND {}",
+        ));
+    };
+    let Some(obstacle) = recorded.obstacle(first_run)? else {
+        return Ok(());
+    };
+    let (reason, remedy) = obstacle.reason_and_remedy();
+    Err(Error::invalid(format!(
+        "{unseen}, and it may not run again to be timed, since {reason}"
+    ))
+    .with_fix(format!(
+        "{remedy}Otherwise, describe its reads with --workloads"
+    )))
 }

@@ -103,6 +103,7 @@ fn of_workload(arrays: &[&WorkloadTimes]) -> WeightedGain {
             old_s,
             new_s,
             at_least: arrays.iter().any(|times| times.old.timed_out),
+            at_most: arrays.iter().any(|times| times.new.timed_out),
             estimate: arrays
                 .iter()
                 .any(|times| times.old.is_extrapolated || times.new.is_extrapolated),
@@ -140,6 +141,7 @@ fn overall(workloads: &[WeightedGain]) -> WeightedGain {
         old_s: 1.0,
         new_s: 1.0,
         at_least: workloads.iter().any(|each| each.gain.at_least),
+        at_most: workloads.iter().any(|each| each.gain.at_most),
         estimate: workloads.iter().any(|each| each.gain.estimate),
         ..Gain::default()
     };
@@ -183,9 +185,11 @@ pub fn gains(times: &[WorkloadTimes]) -> Vec<Gain> {
         // The factor by which another measurement may be higher or lower.
         let spread = error.hypot(ERROR_BETWEEN_RUNS).exp();
         // If the old layout timed out, its true time is unknown and the gain has no upper end. Only
-        // the lower end is then reported.
+        // the lower end is then reported. If the new layout timed out, it is the other way round.
         if gain.at_least {
             gain.gain = ratio / spread;
+        } else if gain.at_most {
+            gain.gain = ratio * spread;
         } else {
             gain.gain = ratio;
             gain.interval = Some((ratio / spread, ratio * spread));

@@ -12,8 +12,9 @@ use std::fmt;
 
 use chunkbench_model::record::Gain;
 
-use super::text::{SLOWER_BELOW, gain_text, read_cells, reads_heading, table};
-use crate::summary::factor;
+use super::text::{
+    SLOWER_BELOW, change, change_with_interval, read_cells, reads_heading, rough, table,
+};
 
 /// Where INPUT's times come from. If INPUT itself could not be timed, the text says so.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -27,6 +28,38 @@ pub enum InputTimes {
     /// INPUT has a format that we can read but not write. Its times are taken from the result,
     /// where they were measured on a copy in another format.
     OfConvertedCopy,
+    /// INPUT and OUTPUT lie in different kinds of store, such as a disk and a bucket. INPUT's times
+    /// are taken from the result, where they were measured on a copy in OUTPUT's kind of store.
+    OfCopyBesideOutput,
+    /// INPUT itself was timed, though it lies in another kind of store than OUTPUT.
+    InAnotherStore,
+}
+
+impl InputTimes {
+    /// Returns whether INPUT itself is timed.
+    pub fn is_of_input_itself(self) -> bool {
+        matches!(self, Self::Measured | Self::InAnotherStore)
+    }
+
+    /// Returns the sentence that qualifies INPUT's times, if they need one.
+    pub(super) fn caveat(self) -> Option<&'static str> {
+        match self {
+            Self::Measured => None,
+            Self::OfJoinedCopy => Some(
+                "INPUT is several files, so its reads were timed on a joined copy in their layout.",
+            ),
+            Self::OfConvertedCopy => {
+                Some("INPUT's format cannot be timed, so its reads were timed on a copy.")
+            }
+            Self::OfCopyBesideOutput => Some(
+                "INPUT lies in another store, so its reads were timed on a copy in OUTPUT's store.",
+            ),
+            Self::InAnotherStore => Some(
+                "INPUT and OUTPUT lie in different stores, so this compares the stores as well as \
+                 the layouts.",
+            ),
+        }
+    }
 }
 
 /// The outcome of timing OUTPUT against INPUT. It prints as a sentence and a table, or as nothing
@@ -39,8 +72,6 @@ pub struct OutputTiming {
     pub promised: Vec<Gain>,
     /// How many arrays were timed.
     pub arrays: usize,
-    /// Whether a workload on OUTPUT was stopped because it took too long.
-    pub output_timed_out: bool,
     /// Whether the promised gains are for a larger shape than OUTPUT has now, as with
     /// `tune --shape`. The measured gains may then differ from them.
     pub will_grow: bool,
@@ -52,19 +83,19 @@ impl OutputTiming {
     /// Returns the sentence that says whether OUTPUT is faster than INPUT. `overall` is the gain of
     /// all workloads together. OUTPUT counts as faster only if the whole interval of that gain is
     /// above 1.
-    fn headline(&self, overall: &Gain) -> String {
-        if self.output_timed_out {
+    fn headline(overall: &Gain) -> String {
+        if overall.at_most {
             "OUTPUT is too slow to time within the budget.".into()
         } else if overall.gain < SLOWER_BELOW && !overall.at_least {
-            let slowdown = factor(overall.gain.recip());
+            let slowdown = rough(overall.gain.recip());
             format!("OUTPUT is slower than INPUT: it takes {slowdown}x as long.")
-        } else if overall.interval.is_some_and(|(low, _)| low <= 1.0) {
+        } else if overall.interval.map_or(overall.gain, |(low, _)| low) <= 1.0 {
             "OUTPUT is not clearly faster than INPUT.".into()
         } else {
             let at_least = if overall.at_least { "at least " } else { "" };
             format!(
                 "OUTPUT is {at_least}{}x as fast as INPUT.",
-                factor(overall.gain)
+                rough(overall.gain)
             )
         }
     }
@@ -77,13 +108,7 @@ impl fmt::Display for OutputTiming {
         };
         let mut rows = Vec::new();
         for gain in &self.gains {
-            let [name, before, after] = read_cells(gain);
-            let measured = if gain.at_least {
-                gain_text(gain)
-            } else {
-                let about = if gain.estimate { "about " } else { "" };
-                format!("{about}{}x", factor(gain.gain))
-            };
+            let [name, before, after] = read_cells(gain, &gain.workload);
             let promised = self
                 .promised
                 .iter()
@@ -92,11 +117,11 @@ impl fmt::Display for OutputTiming {
                 Some(name),
                 Some(before),
                 Some(after),
-                Some(measured),
-                promised.map(gain_text),
+                Some(change(gain)),
+                promised.map(change_with_interval),
             ]);
         }
-        writeln!(f, "\n{}", self.headline(overall))?;
+        writeln!(f, "\n{}", Self::headline(overall))?;
         let reads = reads_heading(self.arrays);
         for line in table([&reads, "INPUT", "OUTPUT", "measured", "promised"], &rows) {
             writeln!(f, "{line}")?;
@@ -107,14 +132,9 @@ impl fmt::Display for OutputTiming {
                 "\nThe promise is for the larger shape that it will grow to."
             )?;
         }
-        f.write_str(match self.input_times {
-            InputTimes::Measured => "",
-            InputTimes::OfJoinedCopy => {
-                "\nINPUT is several files, so its times are those that tune found for them joined.\n"
-            }
-            InputTimes::OfConvertedCopy => {
-                "\nINPUT's format cannot be timed, so its times are those that were found for a copy.\n"
-            }
-        })
+        match self.input_times.caveat() {
+            Some(caveat) => writeln!(f, "\n{caveat}"),
+            None => Ok(()),
+        }
     }
 }

@@ -9,14 +9,20 @@
 
 mod gains;
 mod measured;
+mod outcome;
+mod printed;
 mod program;
+mod recommendation;
 mod remarks;
 mod summary;
+mod tables;
 mod text;
 
 pub use gains::{TimeEstimate, WorkloadTimes, gains};
 pub use measured::{InputTimes, OutputTiming};
+pub use outcome::Outcome;
+pub use printed::PrintedOutput;
 pub use program::{ProgramTiming, RerunObstacle};
+pub use recommendation::{ArrayChange, ArrayState, DatasetSize, Recommendation};
 pub use remarks::{Remark, Violation};
-pub use summary::{ArrayChange, ArrayState, Recommendation};
 pub use text::percent;

@@ -13,14 +13,50 @@ use chunkbench_model::record::ProgramGain;
 use chunkbench_model::text::printable;
 use chunkbench_model::units::duration;
 
-use super::text::{SLOWER_BELOW, percent};
-use crate::summary::factor;
+use super::printed::PrintedOutput;
+use super::text::{SLOWER_BELOW, is_too_wide, percent, rough};
 
 /// If a program spends less than this fraction of its time on reads, the user is told that a better
 /// layout cannot help much.
 const WORTH_TUNING: f64 = 0.15;
 /// How many of the last lines of a failed run's standard error are shown.
-const SHOWN_LINES: usize = 12;
+const SHOWN_LINES: usize = 6;
+
+/// Returns a sentence on the gain to expect of the program, with a bound in place of a figure if
+/// its interval is wide.
+pub(super) fn expectation(program: &ProgramGain) -> String {
+    let (low, high) = program.interval;
+    if low <= 1.0 {
+        format!(
+            "Your program may run up to {}x as fast, or no faster: only running it can tell.",
+            rough(high)
+        )
+    } else if is_too_wide(program.interval) {
+        format!("Your program should run at least {}x as fast.", rough(low))
+    } else {
+        format!(
+            "Your program should run {}x as fast ({} to {}): {} instead of {}.",
+            rough(program.gain),
+            rough(low),
+            rough(high),
+            duration(program.seconds / program.gain),
+            duration(program.seconds)
+        )
+    }
+}
+
+/// Returns the end of a sentence on the gain that the program had on a whole copy of the dataset.
+pub(super) fn gain_on_copies(program: &ProgramGain) -> String {
+    let (low, high) = program.interval;
+    format!(
+        "on such a copy, your program ran {}x as fast ({} to {}), in {} instead of {}",
+        rough(program.gain),
+        rough(low),
+        rough(high),
+        duration(program.seconds / program.gain),
+        duration(program.seconds)
+    )
+}
 
 /// Returns a sentence on what the program should gain, or on why a new layout would not help it.
 /// `changes` says whether `tune` recommends a change.
@@ -32,23 +68,14 @@ pub(super) fn prediction(program: &ProgramGain, changes: bool) -> String {
     // gives the highest possible gain.
     if fraction < WORTH_TUNING {
         format!(
-            "Layout is not the problem: reading this dataset took {percent} of the program's {took}, \
-             so no layout can make it over {}x faster.",
-            factor(1.0 / (1.0 - fraction))
+            "Layout is not the problem: opening and reading this dataset took {percent} of the \
+             program's {took}, so faster reads cannot make it over {:.2}x as fast.",
+            1.0 / (1.0 - fraction)
         )
     } else if changes {
-        let (low, high) = program.interval;
-        format!(
-            "The whole program should take {} instead of {took}: {}x as fast ({} to {}).",
-            duration(program.seconds / program.gain),
-            factor(program.gain),
-            factor(low),
-            factor(high)
-        )
+        expectation(program)
     } else {
-        format!(
-            "Reading took {percent} of the program's {took}, but its layout is not the problem."
-        )
+        format!("Opening and reading took {percent} of the program's {took}.")
     }
 }
 
@@ -100,108 +127,139 @@ pub enum ProgramTiming {
         input_s: f64,
         /// The median time on OUTPUT.
         output_s: f64,
-        /// The standard output of each run on INPUT, with `{}` in place of the dataset's path.
-        input_printed: Vec<String>,
-        /// The standard output of each run on OUTPUT, likewise.
-        output_printed: Vec<String>,
+        /// How often the program ran on each.
+        runs: usize,
+        /// How what it printed on OUTPUT compares with what it printed on INPUT.
+        printed: PrintedOutput,
     },
 }
 
 impl ProgramTiming {
-    /// Returns the outcome as a paragraph for the user. `predicted` is the gain that `tune`
-    /// expected for the program, which the paragraph mentions unless a run failed.
-    pub fn text(&self, predicted: Option<&ProgramGain>) -> String {
-        let predicted = predicted.map(|program| factor(program.gain));
+    /// Returns the sentence that follows "Wrote OUTPUT." It is `None` if the program did not run
+    /// again, so that there is only a prediction to give.
+    pub(super) fn verdict(&self) -> Option<String> {
+        match self {
+            Self::NoPlaceholder | Self::NotRunAgain { .. } => None,
+            Self::Failed {
+                on_output,
+                dataset,
+                exit_code,
+                ..
+            } => {
+                let name = if *on_output { "OUTPUT" } else { "INPUT" };
+                Some(format!(
+                    "The program fails on {name}, {}, with exit code {exit_code}.",
+                    printable(dataset)
+                ))
+            }
+            Self::Timed {
+                input_s,
+                output_s,
+                runs,
+                printed,
+            } => {
+                let gain = input_s / output_s;
+                let change = if gain < SLOWER_BELOW {
+                    format!(
+                        "is slower on it, and takes {}x as long",
+                        rough(gain.recip())
+                    )
+                } else {
+                    format!("runs {}x as fast on it", rough(gain))
+                };
+                let runs = match runs {
+                    1 => "one run each".into(),
+                    runs => format!("medians of {runs} runs"),
+                };
+                let output = match printed {
+                    PrintedOutput::Same => " It printed the same on both.",
+                    PrintedOutput::SameButForRounding => {
+                        " It printed the same on both, but for rounding in the last digits."
+                    }
+                    _ => "",
+                };
+                Some(format!(
+                    "Your program {change}: {} instead of {} ({runs}).{output}",
+                    duration(*output_s),
+                    duration(*input_s),
+                ))
+            }
+        }
+    }
+
+    /// Returns the lines that follow the tables: why the program did not run again, how it failed,
+    /// or what is wrong with its output.
+    pub(super) fn details(&self) -> Vec<String> {
         let not_run_again = |reason: &str| {
-            let expectation = predicted
-                .as_ref()
-                .map(|gain| format!(" It should run {gain}x as fast on OUTPUT."));
             format!(
-                "\nThe program was not run again, since {}.{}\n",
-                printable(reason),
-                expectation.unwrap_or_default()
+                "The program was not run again, since {}.",
+                printable(reason)
             )
         };
         match self {
-            Self::NoPlaceholder => not_run_again("the command has no {} for the dataset's path"),
+            Self::NoPlaceholder => {
+                vec![not_run_again(
+                    "the command has no {} for the dataset's path",
+                )]
+            }
             Self::NotRunAgain {
                 obstacle,
                 input_command,
                 output_command,
             } => {
                 let (reason, remedy) = obstacle.reason_and_remedy();
-                format!(
-                    "{}To measure its gain:\n  time {}\n  time {}\n{remedy}",
-                    not_run_again(&reason),
-                    printable(output_command),
-                    printable(input_command)
-                )
+                vec![
+                    format!("{} {remedy}To measure its gain:", not_run_again(&reason)),
+                    format!("  time {}", printable(output_command)),
+                    format!("  time {}", printable(input_command)),
+                ]
             }
             Self::Failed {
-                on_output,
-                dataset,
-                exit_code,
-                stderr,
+                on_output, stderr, ..
             } => {
-                let lines: Vec<&str> = stderr.lines().collect();
-                let mut last_lines = String::new();
-                for line in &lines[lines.len().saturating_sub(SHOWN_LINES)..] {
-                    last_lines.extend(["  ", &printable(line), "\n"]);
-                }
-                let name = if *on_output { "OUTPUT" } else { "INPUT" };
+                let all: Vec<&str> = stderr.lines().collect();
+                let last = &all[all.len().saturating_sub(SHOWN_LINES)..];
+                let mut lines: Vec<String> = last
+                    .iter()
+                    .map(|line| format!("  {}", printable(line)))
+                    .collect();
                 let hint = if *on_output {
                     "OUTPUT holds the same values, so the program depends on INPUT's format, encoding \
                      or codec. Keep that one with its flag."
                 } else {
                     "It ran on INPUT before, so it may not be able to run twice."
                 };
-                format!(
-                    "\nThe program fails on {name}, {}, with exit code {exit_code}:\n{last_lines}{hint}\n",
-                    printable(dataset)
-                )
+                lines.push(hint.into());
+                lines
             }
             Self::Timed {
-                input_s,
-                output_s,
-                input_printed,
-                output_printed,
-            } => {
-                let gain = input_s / output_s;
-                let change = if gain < SLOWER_BELOW {
-                    format!(
-                        "is slower on OUTPUT: it takes {}x as long",
-                        factor(gain.recip())
-                    )
-                } else {
-                    format!("runs {}x as fast on OUTPUT", factor(gain))
-                };
-                let runs = match input_printed.len() {
-                    1 => "one run each".into(),
-                    runs => format!("the medians of {runs} runs"),
-                };
-                let prediction = predicted.map(|gain| format!(" The prediction was {gain}x."));
+                printed: PrintedOutput::Unrepeatable,
+                ..
+            } => vec![
+                "The program prints something else each time, so its outputs were not compared."
+                    .into(),
+            ],
+            Self::Timed { printed, .. } => Vec::from_iter(printed.difference().map(|difference| {
                 format!(
-                    "\nThe program {change}, {} against {} ({runs}).{}\n{}",
-                    duration(*output_s),
-                    duration(*input_s),
-                    prediction.unwrap_or_default(),
-                    compare_printed(input_printed, output_printed)
+                    "The program printed something else on OUTPUT: {difference}. Unless that is a \
+                     time or the layout, look at why."
                 )
-            }
+            })),
         }
     }
 }
 
 impl RerunObstacle {
     /// Returns two texts. The reason completes "The program was not run again, since". The remedy
-    /// is a line on what would have allowed another run, and is empty if nothing would have.
-    fn reason_and_remedy(&self) -> (String, &'static str) {
-        const RERUN: &str = "With --rerun, tune would have done that.\n";
+    /// is a sentence on what would allow another run, followed by a space. It is empty if nothing
+    /// would.
+    pub fn reason_and_remedy(&self) -> (String, &'static str) {
+        const RERUN: &str = "--rerun allows it. ";
         match self {
             Self::WroteToInput => ("it wrote to INPUT".into(), ""),
             Self::ReadTerminal => (
                 "it read from the terminal".into(),
-                "With its input in a file or a pipe, tune could have done that.\n",
+                "With its input in a file or a pipe, it could be. ",
             ),
             Self::HadEffect(action) => (format!("it {action}"), RERUN),
             Self::MayHaveWritten(action) => (
@@ -213,23 +271,5 @@ impl RerunObstacle {
                 RERUN,
             ),
         }
-    }
-}
-
-/// Returns a line on whether the program printed the same on both datasets, as a check that it
-/// still computes the same. Each slice has the standard output of every run on one dataset, and
-/// `on_input` must not be empty. The line is empty if the program printed nothing.
-fn compare_printed(on_input: &[String], on_output: &[String]) -> &'static str {
-    let first = &on_input[0];
-    let is_repeatable = on_input.iter().all(|printed| printed == first);
-    let is_same = on_output.iter().all(|printed| printed == first);
-    if first.is_empty() && is_same {
-        ""
-    } else if !is_repeatable {
-        "It prints something else each time, so its outputs were not compared.\n"
-    } else if is_same {
-        "It printed the same on both.\n"
-    } else {
-        "It printed something else on OUTPUT. Unless it prints times or the layout, look at why.\n"
     }
 }

@@ -16,10 +16,11 @@ use std::fmt;
 
 use chunkbench_model::codec::{Codec, CodecReader};
 use chunkbench_model::format::FormatName;
-use chunkbench_model::layout::Layout;
+use chunkbench_model::layout::{CSC_DRAWBACKS, Encoding, Layout};
 use chunkbench_model::units::{count, duration, size};
 
-use crate::summary::{factor, listed};
+use super::text::rough;
+use crate::summary::listed;
 
 /// How a layout breaks one constraint. It holds the figure or the codec that is needed to tell the
 /// user what is wrong, and which flag would allow the layout.
@@ -86,9 +87,43 @@ pub enum Remark {
     NeedsPlugin(Codec),
     /// The recommendation makes a sparse matrix dense.
     BecomesDense,
-    /// The recommended layout exceeds the default size limit, which is this many bytes. That is
-    /// permitted because its gain is very large, and `--max-size` was not given.
-    OverDefaultSize(u64),
+    /// The recommendation turns a matrix into CSC.
+    BecomesCsc,
+    /// `X` gets another encoding, and `raw/X` was not tuned.
+    RawIsUnchanged,
+    /// Another way of reading is faster by itself, on the layout that INPUT has.
+    SettingAlone {
+        /// The way of reading, in words that follow "reading it", such as `without Dask`.
+        how: String,
+        /// What that alone gains.
+        gain: f64,
+    },
+    /// These coordinates get few chunks.
+    FewChunks(Vec<String>),
+    /// These arrays were not tuned, but get fewer objects to meet `--max-objects`.
+    FewerObjects(Vec<String>),
+    /// The user's program read this many bytes of INPUT that its recording does not explain.
+    UnseenReads(u64),
+    /// The user's program was run on a copy in this layout, which is ruled out by what happened.
+    RuledOutByProgram {
+        /// The layout of the array that matters most.
+        layout: Layout,
+        /// What happened, in words that follow "your program".
+        reason: String,
+    },
+    /// The user's program was not clearly faster on any copy. It did best on this one.
+    BestCopy {
+        /// The layout of the array that matters most.
+        layout: Layout,
+        /// The program's gain on that copy.
+        gain: f64,
+    },
+    /// The user's program printed this difference on a copy in the recommended layout.
+    PrintsOtherwise(String),
+    /// The user's program was not run on copies, for this reason.
+    NoRealRuns(String),
+    /// `apply` cannot write the recommended layout, for this reason.
+    ApplyRefuses(String),
     /// `inspect` will warn of the recommended layout.
     InspectWarns {
         /// The warning.
@@ -142,11 +177,52 @@ impl fmt::Display for Remark {
                 write!(f, "With {codec}, the file {}.", Violation::Plugin(codec.clone()).effect())
             }
             Self::BecomesDense => write!(f, "This {}.", Violation::Dense.effect()),
-            Self::OverDefaultSize(limit) => write!(
-                f,
-                "For so large a gain, it goes over the default size limit of {}. --max-size sets a firm one.",
-                size(*limit)
+            Self::BecomesCsc => f.write_str(CSC_DRAWBACKS),
+            Self::RawIsUnchanged => f.write_str(
+                "raw/X keeps its encoding, and Scanpy reads genes from there by default. To tune it \
+                 too, add --array X --array raw/X.",
             ),
+            Self::SettingAlone { how, gain } => write!(
+                f,
+                "With no rewrite, reading it {how} is about {}x faster than by default. The times \
+                 before include that.",
+                rough(*gain)
+            ),
+            Self::FewChunks(arrays) => write!(
+                f,
+                "Fewer chunks for {} make the dataset quicker to open.",
+                listed(arrays.iter().cloned(), 3)
+            ),
+            Self::FewerObjects(arrays) => write!(
+                f,
+                "To meet --max-objects, fewer objects also hold {}.",
+                listed(arrays.iter().cloned(), 3)
+            ),
+            Self::UnseenReads(bytes) => write!(
+                f,
+                "The program read about {} that the recording does not show, so this advice may miss \
+                 what is slow. To time the program itself: chunkbench tune INPUT --rerun -- COMMAND {{}}",
+                size(*bytes)
+            ),
+            Self::RuledOutByProgram { layout, reason } => {
+                write!(f, "{layout} is ruled out, since on it your program {reason}.")
+            }
+            Self::BestCopy { layout, gain } => {
+                write!(f, "On the best, {layout}, it ran {}x as fast.", rough(*gain))?;
+                if layout.encoding == Encoding::Csc {
+                    write!(f, " {CSC_DRAWBACKS}")?;
+                }
+                Ok(())
+            }
+            Self::PrintsOtherwise(difference) => write!(
+                f,
+                "On the copy, your program printed {difference}. The values are the same, so unless \
+                 that shows the layout, look at why."
+            ),
+            Self::NoRealRuns(reason) => {
+                write!(f, "The program itself did not choose the layout: {reason}.")
+            }
+            Self::ApplyRefuses(reason) => write!(f, "`apply` cannot write it: {reason}."),
             Self::InspectWarns { reason, alternative, is_close } => {
                 write!(f, "`inspect` will warn that {reason}. ")?;
                 match alternative {
@@ -158,7 +234,7 @@ impl fmt::Display for Remark {
                     Some((layout, slowdown)) => write!(
                         f,
                         "The best layout without a warning, {layout}, took {}x as long.",
-                        factor(*slowdown)
+                        rough(*slowdown)
                     ),
                 }
             }
@@ -166,8 +242,8 @@ impl fmt::Display for Remark {
                 let flags: Vec<String> = violations.iter().map(Violation::flag).collect();
                 write!(
                     f,
-                    "{name} would be {}x faster still, but it {}. To allow it, add {}.",
-                    factor(*gain),
+                    "{name} would read {}x faster still, but it {}. To allow it, add {}.",
+                    rough(*gain),
                     listed(violations.iter().map(Violation::effect), 5),
                     flags.join(" ")
                 )
@@ -178,7 +254,7 @@ impl fmt::Display for Remark {
                     offers.push(format!(
                         "in {layout} would read {read} in about {}, {}x faster",
                         duration(*seconds),
-                        factor(*gain)
+                        rough(*gain)
                     ));
                 }
                 write!(f, "No one layout is best for all reads. A second copy {}.", offers.join("; one "))

@@ -59,6 +59,13 @@ pub fn whole_table(runs: &[Run], style: Style) -> String {
     sections::report(runs, show_all).terminal(style)
 }
 
+/// Draws the lines of an answer of `tune` for a terminal.
+pub fn answer(lines: &[String], style: Style) -> String {
+    let mut document = Document::default();
+    sections::answer_lines(&mut document, lines);
+    document.terminal(style)
+}
+
 /// Draws a table of the caller's own for a terminal. `heads` are the headings, and `None` in `rows`
 /// is a blank cell. A column that is all blank is left out. The columns from index `first_numeric`
 /// on are aligned to the right. Columns that do not fit go into a second table, which repeats the

@@ -284,9 +284,20 @@ pub(super) fn reasons(document: &mut Document, runs: &[Run], limit: usize) {
     });
 }
 
+/// Adds the lines of an answer of `tune`. Indented lines are a table's rows, so they are kept
+/// together and never wrapped.
+pub(super) fn answer_lines(document: &mut Document, lines: &[String]) {
+    for lines in lines.chunk_by(|a, b| a.starts_with(' ') && b.starts_with(' ')) {
+        match lines[0].chars().next() {
+            None => document.space(),
+            Some(' ') => document.code("text", &lines.join("\n")),
+            Some(_) => document.text(&lines[0], Tone::Plain),
+        }
+    }
+}
+
 /// Adds the advice of each run of `tune`: its summary, the first failure if cases failed, and the
-/// command or code for the next step. Indented lines of the summary are a table's rows, so they are
-/// kept together and never wrapped.
+/// command or code for the next step.
 fn advice(document: &mut Document, runs: &[Run]) {
     for (run, advice) in runs
         .iter()
@@ -296,16 +307,7 @@ fn advice(document: &mut Document, runs: &[Run]) {
         if runs.len() > 1 {
             document.heading(format!("Advice from run {}", rank::run_name(run)));
         }
-        for lines in advice
-            .summary
-            .chunk_by(|a, b| a.starts_with(' ') && b.starts_with(' '))
-        {
-            match lines[0].chars().next() {
-                None => document.space(),
-                Some(' ') => document.code("text", &lines.join("\n")),
-                Some(_) => document.text(&lines[0], Tone::Plain),
-            }
-        }
+        answer_lines(document, &advice.summary);
         let failed = run
             .cases
             .iter()

@@ -7,6 +7,7 @@
 //! selection, with a length along each axis. In an AnnData matrix, the axis `obs` has a row for
 //! each cell, and the axis `var` has a column for each gene.
 
+use chunkbench_model::record::COMMAND;
 use chunkbench_model::record::{Case, Run};
 use chunkbench_model::shape::join;
 use chunkbench_model::units::count;
@@ -80,6 +81,9 @@ pub(crate) fn in_words(run: &Run, case: &Case) -> Option<String> {
         1 => format!("one read of {each}"),
         boxes => format!("{} reads of {each}, all together", count(boxes)),
     };
+    if case.workload == COMMAND {
+        return Some("one run of your command, on a whole copy of the dataset".into());
+    }
     Some(match case.workload.parse().ok()? {
         Workload::Window(size, boxes) => {
             let clipped = size.clip(axes.shape).ok().filter(|size| !size.is_empty());

@@ -79,6 +79,7 @@ impl Stage for Bitshuffle {
         }
     }
 
+    /// Returns the decoded length that the data's own header states, if it has one.
     fn claimed_len(&self, bytes: &[u8]) -> Option<u64> {
         if self.compressor == BlockCompressor::None {
             Some(bytes.len() as u64)
@@ -87,7 +88,8 @@ impl Stage for Bitshuffle {
         }
     }
 
-    fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
+    /// Decodes into a buffer of the caller, and returns the length, or `None` if that fails.
+    fn decode_into(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
         let out = out.get_mut(..self.claimed_len(bytes)? as usize)?;
         // Compressed data starts with its length in 8 bytes, and the bytes of a block in 4.
         let (block_len, mut rest) = if self.compressor == BlockCompressor::None {
@@ -149,7 +151,7 @@ pub(super) fn join(bytes: &[u8], out: &mut [u8], size: usize) -> Option<()> {
         block,
         compressor: BlockCompressor::None,
     };
-    filter.undo(bytes, out).map(drop)
+    filter.decode_into(bytes, out).map(drop)
 }
 
 vectorised! {
@@ -183,7 +185,7 @@ mod tests {
             let bit = |at: usize| (values[at % 16] >> (at / 16) & 1) as u8;
             let stored: Vec<u8> = (0..32).map(|byte| (0..8).map(|k| bit(8 * byte + k) << k).sum()).collect();
             let mut out = [0; 32];
-            prop_assert_eq!(Bitshuffle::new(&[0, 0, 2]).unwrap().undo(&stored, &mut out), Some(32));
+            prop_assert_eq!(Bitshuffle::new(&[0, 0, 2]).unwrap().decode_into(&stored, &mut out), Some(32));
             prop_assert_eq!(out.as_chunks().0.iter().map(|&raw| u16::from_le_bytes(raw)).collect::<Vec<_>>(), values);
         }
 
@@ -193,7 +195,7 @@ mod tests {
             body in prop::collection::vec(prop_oneof![Just(0u8), any::<u8>()], 0..200),
         ) {
             let bytes = [&len.to_be_bytes()[..], &block_len.to_be_bytes(), &body].concat();
-            let decoded = Bitshuffle::new(&[0, 0, size, block, compressor]).and_then(|filter| filter.undo(&bytes, &mut [0; 256]));
+            let decoded = Bitshuffle::new(&[0, 0, size, block, compressor]).and_then(|filter| filter.decode_into(&bytes, &mut [0; 256]));
             prop_assert!(decoded.is_none_or(|len| len <= 256));
         }
     }

@@ -154,7 +154,7 @@ pub(super) fn decompress_stream(stream: &[u8], code: u8, out: &mut [u8]) -> Opti
         level: 0,
         size: 1,
     };
-    let decoded_len = any_settings.undo(&chunk, out)?;
+    let decoded_len = any_settings.decode_into(&chunk, out)?;
     (decoded_len == out.len()).then_some(())
 }
 
@@ -163,7 +163,8 @@ impl Stage for Blosc {
         "blosc"
     }
 
-    fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
+    /// Decodes into a buffer of the caller, and returns the length, or `None` if that fails.
+    fn decode_into(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
         let mut claimed = 0;
         let threads = 1;
         // SAFETY: Blosc trusts the lengths in the header, so they are first checked against
@@ -187,16 +188,19 @@ impl Stage for Blosc {
         (len > 0).then_some(len as usize)
     }
 
+    /// Returns the decoded length that the data's own header states, if it has one.
     fn claimed_len(&self, bytes: &[u8]) -> Option<u64> {
         Some(u32::from_le_bytes(*bytes.get(4..)?.first_chunk()?).into())
     }
 
+    /// Returns the half of the stage that writes, or `None` if we can only read it.
     fn encoder(&self) -> Option<&dyn Encoder> {
         Some(self)
     }
 }
 
 impl Encoder for Blosc {
+    /// Returns the codec that `--codec` names a compressor by.
     fn codec(&self) -> Codec {
         let stage = CodecStage::Blosc(Some((self.compressor, self.shuffle)));
         Codec::new(stage, Some(self.level))
@@ -229,6 +233,8 @@ impl Encoder for Blosc {
         }
     }
 
+    /// Returns the filter ID and the parameters that h5py and hdf5plugin save for this stage, with
+    /// chunks of this size.
     fn hdf5_filter(&self, chunk_bytes: u32) -> Option<(i32, Vec<u32>)> {
         // The first two are the versions of the filter and of Blosc's format.
         let parameters = vec![
@@ -257,6 +263,7 @@ impl Encoder for Blosc {
         Some(("blosc", settings))
     }
 
+    /// Returns the Python code that asks h5py or zarr-python for this stage, for `tune --emit`.
     fn python(&self, format: FormatName) -> String {
         let shared = format!("cname=\"{}\", clevel={}", self.compressor, self.level);
         let shuffle = self.shuffle;

@@ -20,15 +20,18 @@ impl Stage for BigEndian {
         "big-endian"
     }
 
+    /// Returns what kind of stage this is, such as a compressor or a checksum.
     fn role(&self) -> Role {
         Role::ByteOrder
     }
 
-    fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
+    /// Decodes into a buffer of the caller, and returns the length, or `None` if that fails.
+    fn decode_into(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
         shuffle::swap(bytes, out.get_mut(..bytes.len())?, self.0);
         Some(bytes.len())
     }
 
+    /// Returns the half of the stage that writes, or `None` if we can only read it.
     fn encoder(&self) -> Option<&dyn Encoder> {
         Some(self)
     }
@@ -37,6 +40,6 @@ impl Stage for BigEndian {
 /// HDF5 and Zarr state the byte order with the type, so this stage has no filter or codec to name.
 impl Encoder for BigEndian {
     fn encode(&self, bytes: &[u8], out: &mut [u8]) -> Result<Option<usize>, StageError> {
-        Ok(self.undo(bytes, out))
+        Ok(self.decode_into(bytes, out))
     }
 }

@@ -40,12 +40,14 @@ impl Stage for Bzip2 {
         self.name
     }
 
-    fn undo(&self, bytes: &[u8], mut out: &mut [u8]) -> Option<usize> {
+    /// Decodes into a buffer of the caller, and returns the length, or `None` if that fails.
+    fn decode_into(&self, bytes: &[u8], mut out: &mut [u8]) -> Option<usize> {
         std::io::copy(&mut bzip2::bufread::MultiBzDecoder::new(bytes), &mut out)
             .ok()
             .map(|len| len as usize)
     }
 
+    /// Returns the half of the stage that writes, or `None` if we can only read it.
     fn encoder(&self) -> Option<&dyn Encoder> {
         self.level.is_some().then_some(self)
     }

@@ -118,7 +118,7 @@ impl Cast {
     ) -> Result<Decoded<'a>, StageError> {
         let len = self.decoded_len(bytes.len()).filter(|&len| len <= room);
         let mut out = Buffer::with_len(len.ok_or(DAMAGED)?);
-        stage.undo(bytes, &mut out).ok_or(DAMAGED)?;
+        stage.decode_into(bytes, &mut out).ok_or(DAMAGED)?;
         Ok(Decoded::Made(out))
     }
 }

@@ -100,14 +100,17 @@ impl Stage for ChecksumStage {
         }
     }
 
+    /// Returns what kind of stage this is, such as a compressor or a checksum.
     fn role(&self) -> Role {
         Role::Checksum
     }
 
-    fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
+    /// Decodes into a buffer of the caller, and returns the length, or `None` if that fails.
+    fn decode_into(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
         copy_into(self.verified_body(bytes).ok()?, out)
     }
 
+    /// Decodes a whole chunk for a caller that has no buffer for it, and says why if that fails.
     fn decode<'a>(&self, bytes: Decoded<'a>, _: usize) -> Result<Decoded<'a>, StageError> {
         Ok(match bytes {
             Decoded::Fetched(bytes) => Decoded::Fetched(self.verified_body(bytes)?),
@@ -118,6 +121,7 @@ impl Stage for ChecksumStage {
         })
     }
 
+    /// Returns the half of the stage that writes, or `None` if we can only read it.
     fn encoder(&self) -> Option<&dyn Encoder> {
         Some(self)
     }
@@ -131,6 +135,8 @@ impl Encoder for ChecksumStage {
         Ok(Some(bytes.len() + 4))
     }
 
+    /// Returns the filter ID and the parameters that h5py and hdf5plugin save for this stage, with
+    /// chunks of this size.
     fn hdf5_filter(&self, _: u32) -> Option<(i32, Vec<u32>)> {
         (self.0 == Checksum::Fletcher32).then_some((FLETCHER32_ID, Vec::new()))
     }
@@ -144,6 +150,7 @@ impl Encoder for ChecksumStage {
         Some((name, json!({})))
     }
 
+    /// Returns the Python code that asks h5py or zarr-python for this stage, for `tune --emit`.
     fn python(&self, format: FormatName) -> String {
         let code = match (format, self.0) {
             (FormatName::Hdf5, _) => "fletcher32=True",

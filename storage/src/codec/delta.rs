@@ -43,11 +43,13 @@ impl Stage for Delta {
         "delta"
     }
 
+    /// Returns what kind of stage this is, such as a compressor or a checksum.
     fn role(&self) -> Role {
         Role::Filter
     }
 
-    fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
+    /// Decodes into a buffer of the caller, and returns the length, or `None` if that fails.
+    fn decode_into(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
         let Cast { value, stored } = self.0;
         let Some(float) = self.float_of_sums() else {
             let mut sum = 0u64;
@@ -72,6 +74,7 @@ impl Stage for Delta {
         }))
     }
 
+    /// Decodes a whole chunk for a caller that has no buffer for it, and says why if that fails.
     fn decode<'a>(&self, bytes: Decoded<'a>, room: usize) -> Result<Decoded<'a>, StageError> {
         self.0.decode(self, &bytes, room)
     }

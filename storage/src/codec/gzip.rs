@@ -69,7 +69,8 @@ impl Stage for Deflate {
         "gzip"
     }
 
-    fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
+    /// Decodes into a buffer of the caller, and returns the length, or `None` if that fails.
+    fn decode_into(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
         let inflate = if self.zlib_header {
             Decompressor::zlib_decompress
         } else {
@@ -80,12 +81,14 @@ impl Stage for Deflate {
             .ok()
     }
 
+    /// Returns the half of the stage that writes, or `None` if we can only read it.
     fn encoder(&self) -> Option<&dyn Encoder> {
         (0..=9).contains(&self.level).then_some(self)
     }
 }
 
 impl Encoder for Deflate {
+    /// Returns the codec that `--codec` names a compressor by.
     fn codec(&self) -> Codec {
         Codec::new(CodecStage::Gzip, Some(self.level))
     }
@@ -105,6 +108,8 @@ impl Encoder for Deflate {
         })
     }
 
+    /// Returns the filter ID and the parameters that h5py and hdf5plugin save for this stage, with
+    /// chunks of this size.
     fn hdf5_filter(&self, _: u32) -> Option<(i32, Vec<u32>)> {
         Some((HDF5_FILTER_ID, vec![self.level as u32]))
     }
@@ -114,6 +119,7 @@ impl Encoder for Deflate {
         Some((name, json!({"level": self.level})))
     }
 
+    /// Returns the Python code that asks h5py or zarr-python for this stage, for `tune --emit`.
     fn python(&self, format: FormatName) -> String {
         match format {
             FormatName::Hdf5 => format!("compression=\"gzip\", compression_opts={}", self.level),

@@ -74,10 +74,12 @@ impl Stage for NumcodecsLz4 {
         "numcodecs-lz4"
     }
 
-    fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
+    /// Decodes into a buffer of the caller, and returns the length, or `None` if that fails.
+    fn decode_into(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
         decompress(bytes.get(4..)?, out)
     }
 
+    /// Returns the half of the stage that writes, or `None` if we can only read it.
     fn encoder(&self) -> Option<&dyn Encoder> {
         Some(self)
     }
@@ -102,7 +104,8 @@ impl Stage for Hdf5Lz4 {
         "lz4"
     }
 
-    fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
+    /// Decodes into a buffer of the caller, and returns the length, or `None` if that fails.
+    fn decode_into(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
         let (total, rest) = bytes.split_first_chunk()?;
         let (block_len, mut rest) = rest.split_first_chunk()?;
         let out = out.get_mut(..u64::from_be_bytes(*total) as usize)?;
@@ -123,10 +126,12 @@ impl Stage for Hdf5Lz4 {
         Some(out.len())
     }
 
+    /// Returns the decoded length that the data's own header states, if it has one.
     fn claimed_len(&self, bytes: &[u8]) -> Option<u64> {
         Some(u64::from_be_bytes(*bytes.first_chunk()?))
     }
 
+    /// Returns the half of the stage that writes, or `None` if we can only read it.
     fn encoder(&self) -> Option<&dyn Encoder> {
         Some(self)
     }
@@ -152,11 +157,14 @@ impl Encoder for Hdf5Lz4 {
         Ok(Some(end))
     }
 
+    /// Returns the filter ID and the parameters that h5py and hdf5plugin save for this stage, with
+    /// chunks of this size.
     fn hdf5_filter(&self, _: u32) -> Option<(i32, Vec<u32>)> {
         // The parameter is the size of a block, and 0 asks for the default.
         Some((HDF5_FILTER_ID, vec![0]))
     }
 
+    /// Returns the Python code that asks h5py or zarr-python for this stage, for `tune --emit`.
     fn python(&self, _: FormatName) -> String {
         "**hdf5plugin.LZ4()".into()
     }

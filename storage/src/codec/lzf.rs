@@ -47,7 +47,8 @@ impl Stage for Lzf {
         "lzf"
     }
 
-    fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
+    /// Decodes into a buffer of the caller, and returns the length, or `None` if that fails.
+    fn decode_into(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
         let (len, room) = lengths(bytes, out)?;
         // SAFETY: both buffers are valid for the lengths given, and liblzf checks its input by
         // default.
@@ -57,6 +58,7 @@ impl Stage for Lzf {
         (len > 0).then_some(len as usize)
     }
 
+    /// Returns the half of the stage that writes, or `None` if we can only read it.
     fn encoder(&self) -> Option<&dyn Encoder> {
         Some(self)
     }
@@ -75,11 +77,14 @@ impl Encoder for Lzf {
         Ok((len > 0).then_some(len as usize))
     }
 
+    /// Returns the filter ID and the parameters that h5py and hdf5plugin save for this stage, with
+    /// chunks of this size.
     fn hdf5_filter(&self, chunk_bytes: u32) -> Option<(i32, Vec<u32>)> {
         // The first two are the versions of the filter and of LZF, as h5py saves them.
         Some((HDF5_FILTER_ID, vec![4, 0x0105, chunk_bytes]))
     }
 
+    /// Returns the Python code that asks h5py or zarr-python for this stage, for `tune --emit`.
     fn python(&self, _: FormatName) -> String {
         "compression=\"lzf\"".into()
     }

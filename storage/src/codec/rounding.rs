@@ -32,6 +32,7 @@ impl Stage for Rounding {
         self.name
     }
 
+    /// Returns what kind of stage this is, such as a compressor or a checksum.
     fn role(&self) -> Role {
         if self.cast.is_some() {
             Role::Filter
@@ -40,7 +41,8 @@ impl Stage for Rounding {
         }
     }
 
-    fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
+    /// Decodes into a buffer of the caller, and returns the length, or `None` if that fails.
+    fn decode_into(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
         let Some(cast) = self.cast else {
             return copy_into(bytes, out);
         };
@@ -50,6 +52,7 @@ impl Stage for Rounding {
         })
     }
 
+    /// Decodes a whole chunk for a caller that has no buffer for it, and says why if that fails.
     fn decode<'a>(&self, bytes: Decoded<'a>, room: usize) -> Result<Decoded<'a>, StageError> {
         match self.cast {
             Some(cast) => cast.decode(self, &bytes, room),

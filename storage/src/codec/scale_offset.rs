@@ -38,11 +38,13 @@ impl Stage for ScaleOffset {
         NAME
     }
 
+    /// Returns what kind of stage this is, such as a compressor or a checksum.
     fn role(&self) -> Role {
         Role::Filter
     }
 
-    fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
+    /// Decodes into a buffer of the caller, and returns the length, or `None` if that fails.
+    fn decode_into(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
         let Cast { value, stored } = self.cast;
         // NumPy divides integers as float64, and floats in their own type.
         let is_float = stored.dtype.kind() == 'f';
@@ -58,6 +60,7 @@ impl Stage for ScaleOffset {
         })
     }
 
+    /// Decodes a whole chunk for a caller that has no buffer for it, and says why if that fails.
     fn decode<'a>(&self, bytes: Decoded<'a>, room: usize) -> Result<Decoded<'a>, StageError> {
         self.cast.decode(self, &bytes, room)
     }

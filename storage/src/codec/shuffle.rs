@@ -51,15 +51,18 @@ impl Stage for Shuffle {
         "shuffle"
     }
 
+    /// Returns what kind of stage this is, such as a compressor or a checksum.
     fn role(&self) -> Role {
         Role::Shuffle
     }
 
-    fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
+    /// Decodes into a buffer of the caller, and returns the length, or `None` if that fails.
+    fn decode_into(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
         join(bytes, out.get_mut(..bytes.len())?, self.0);
         Some(bytes.len())
     }
 
+    /// Returns the half of the stage that writes, or `None` if we can only read it.
     fn encoder(&self) -> Option<&dyn Encoder> {
         Some(self)
     }
@@ -71,6 +74,8 @@ impl Encoder for Shuffle {
         Ok(Some(bytes.len()))
     }
 
+    /// Returns the filter ID and the parameters that h5py and hdf5plugin save for this stage, with
+    /// chunks of this size.
     fn hdf5_filter(&self, _: u32) -> Option<(i32, Vec<u32>)> {
         Some((HDF5_FILTER_ID, vec![self.0 as u32]))
     }
@@ -84,6 +89,7 @@ impl Encoder for Shuffle {
         Some((name, json!({"elementsize": self.0})))
     }
 
+    /// Returns the Python code that asks h5py or zarr-python for this stage, for `tune --emit`.
     fn python(&self, format: FormatName) -> String {
         match format {
             FormatName::Hdf5 => "shuffle=True".into(),

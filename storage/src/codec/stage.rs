@@ -73,14 +73,14 @@ pub trait Stage: Debug + Send + Sync {
 
     /// Decodes `bytes` into `out`, and returns the length. Returns `None` if the data is damaged or
     /// `out` is too short.
-    fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize>;
+    fn decode_into(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize>;
 
-    /// Decodes `bytes` by calling [`Self::undo`] with a new buffer. A compressor's buffer has
+    /// Decodes `bytes` by calling [`Self::decode_into`] with a new buffer. A compressor's buffer has
     /// `room` bytes. A stage overrides this if it needs no copy, or changes the size of the values.
     fn decode<'a>(&self, bytes: Decoded<'a>, room: usize) -> Result<Decoded<'a>, StageError> {
         let is_compressor = self.role() == Role::Compressor;
         let mut out = Buffer::with_len(if is_compressor { room } else { bytes.len() });
-        let len = self.undo(&bytes, &mut out).ok_or(DAMAGED)?;
+        let len = self.decode_into(&bytes, &mut out).ok_or(DAMAGED)?;
         out.truncate(len);
         Ok(Decoded::Made(out))
     }
@@ -239,6 +239,7 @@ impl Stage for Foreign {
         &self.0
     }
 
+    /// Returns what kind of stage this is, such as a compressor or a checksum.
     fn role(&self) -> Role {
         Role::Foreign
     }
@@ -247,7 +248,8 @@ impl Stage for Foreign {
         ["adler32", "crc32", "crc32c", "jenkins_lookup3"].contains(&self.name())
     }
 
-    fn undo(&self, _: &[u8], _: &mut [u8]) -> Option<usize> {
+    /// Decodes into a buffer of the caller, and returns the length, or `None` if that fails.
+    fn decode_into(&self, _: &[u8], _: &mut [u8]) -> Option<usize> {
         None
     }
 }

@@ -57,7 +57,8 @@ impl Stage for Szip {
         "szip"
     }
 
-    fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
+    /// Decodes into a buffer of the caller, and returns the length, or `None` if that fails.
+    fn decode_into(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
         let out = out.get_mut(..self.claimed_len(bytes)? as usize)?;
         // Values of 32 and 64 bits are shuffled, and coded as single bytes.
         let is_shuffled = matches!(self.bits, 32 | 64);
@@ -89,12 +90,13 @@ impl Stage for Szip {
             .map(|all| &all[..all.len().min(line * size)])
             .collect();
         if is_shuffled {
-            super::shuffle::stage(self.bits as usize / 8).undo(&lines.concat(), out)
+            super::shuffle::stage(self.bits as usize / 8).decode_into(&lines.concat(), out)
         } else {
             copy_into(&lines.concat(), out)
         }
     }
 
+    /// Returns the decoded length that the data's own header states, if it has one.
     fn claimed_len(&self, bytes: &[u8]) -> Option<u64> {
         Some(u32::from_le_bytes(*bytes.first_chunk()?).into())
     }

@@ -55,14 +55,17 @@ impl Stage for Transpose {
         "transpose"
     }
 
+    /// Returns what kind of stage this is, such as a compressor or a checksum.
     fn role(&self) -> Role {
         Role::ByteOrder
     }
 
-    fn undo(&self, _: &[u8], _: &mut [u8]) -> Option<usize> {
+    /// Decodes into a buffer of the caller, and returns the length, or `None` if that fails.
+    fn decode_into(&self, _: &[u8], _: &mut [u8]) -> Option<usize> {
         None
     }
 
+    /// Returns the half of the stage that writes, or `None` if we can only read it.
     fn encoder(&self) -> Option<&dyn Encoder> {
         Some(self)
     }

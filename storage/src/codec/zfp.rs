@@ -79,7 +79,8 @@ impl Stage for Zfp {
         "zfp"
     }
 
-    fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
+    /// Decodes into a buffer of the caller, and returns the length, or `None` if that fails.
+    fn decode_into(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
         match self.chunk.scalar_type {
             ZfpScalarType::I32 => self.undo_as::<i32>(bytes, out),
             ZfpScalarType::I64 => self.undo_as::<i64>(bytes, out),
@@ -88,6 +89,7 @@ impl Stage for Zfp {
         }
     }
 
+    /// Returns the decoded length that the data's own header states, if it has one.
     fn claimed_len(&self, _: &[u8]) -> Option<u64> {
         self.count()?
             .checked_mul(self.chunk.scalar_type.size())

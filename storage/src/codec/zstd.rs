@@ -78,10 +78,12 @@ impl Stage for Zstd {
         "zstd"
     }
 
-    fn undo(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
+    /// Decodes into a buffer of the caller, and returns the length, or `None` if that fails.
+    fn decode_into(&self, bytes: &[u8], out: &mut [u8]) -> Option<usize> {
         decompress(bytes, out)
     }
 
+    /// Returns the decoded length that the data's own header states, if it has one.
     fn claimed_len(&self, bytes: &[u8]) -> Option<u64> {
         zstd_safe::get_frame_content_size(bytes).ok()?
     }
@@ -90,12 +92,14 @@ impl Stage for Zstd {
         self.checksum
     }
 
+    /// Returns the half of the stage that writes, or `None` if we can only read it.
     fn encoder(&self) -> Option<&dyn Encoder> {
         Some(self)
     }
 }
 
 impl Encoder for Zstd {
+    /// Returns the codec that `--codec` names a compressor by.
     fn codec(&self) -> Codec {
         let level = if self.level == 0 {
             DEFAULT_LEVEL
@@ -118,6 +122,8 @@ impl Encoder for Zstd {
         compressed.map(Some).or(Err(REFUSED))
     }
 
+    /// Returns the filter ID and the parameters that h5py and hdf5plugin save for this stage, with
+    /// chunks of this size.
     fn hdf5_filter(&self, _: u32) -> Option<(i32, Vec<u32>)> {
         Some((HDF5_FILTER_ID, vec![self.level as u32]))
     }
@@ -130,6 +136,7 @@ impl Encoder for Zstd {
         Some(("zstd", settings))
     }
 
+    /// Returns the Python code that asks h5py or zarr-python for this stage, for `tune --emit`.
     fn python(&self, format: FormatName) -> String {
         match format {
             FormatName::Hdf5 => format!("**hdf5plugin.Zstd(clevel={})", self.level),

@@ -26,9 +26,11 @@ pub fn signal(process: u32, signal: Signal) {
     }
 }
 
-/// Sends a signal to the group that a child leads, unless the group is gone.
-pub fn signal_group(leader: &Child, signal: Signal) {
-    let _ = kill_process_group(Pid::from_child(leader), signal);
+/// Sends a signal to the group that the process with this ID leads, unless the group is gone.
+pub fn signal_group(leader: u32, signal: Signal) {
+    if let Some(leader) = pid(leader) {
+        let _ = kill_process_group(leader, signal);
+    }
 }
 
 /// Returns whether any process is left in the group that a child leads.

@@ -149,7 +149,7 @@ impl ReadableStore for BehindLink {
         Ok(reply)
     }
 
-    fn waits(&self) -> bool {
+    fn waits_for_network(&self) -> bool {
         true
     }
 }

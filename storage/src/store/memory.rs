@@ -47,6 +47,8 @@ impl Store for MemoryStore {
         }))
     }
 
+    /// Calls `visit` with the key and size of the object `key`, or else of each object under
+    /// `key/`.
     fn walk(&self, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
         let objects = self.objects.read();
         for (other, bytes) in objects.iter() {

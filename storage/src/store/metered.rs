@@ -62,7 +62,7 @@ impl ReadableStore for Metered {
         Ok(reply)
     }
 
-    fn waits(&self) -> bool {
-        self.inner.waits()
+    fn waits_for_network(&self) -> bool {
+        self.inner.waits_for_network()
     }
 }

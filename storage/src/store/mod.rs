@@ -146,7 +146,7 @@ pub trait ReadableStore: Send + Sync {
 
     /// Returns whether a read mostly waits for a network. Callers then keep many reads in flight
     /// while they decode. A wrapper must pass on the answer of the store inside it.
-    fn waits(&self) -> bool {
+    fn waits_for_network(&self) -> bool {
         false
     }
 

@@ -70,8 +70,8 @@ impl ReadableStore for StandIn {
         })
     }
 
-    fn waits(&self) -> bool {
-        self.bucket.waits()
+    fn waits_for_network(&self) -> bool {
+        self.bucket.waits_for_network()
     }
 }
 
@@ -80,6 +80,8 @@ impl Store for StandIn {
         self.holder_of(key).create(key)
     }
 
+    /// Calls `visit` with the key and size of the object `key`, or else of each object under
+    /// `key/`.
     fn walk(&self, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
         self.holder_of(key).walk(key, visit)
     }

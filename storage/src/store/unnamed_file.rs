@@ -85,6 +85,8 @@ impl Store for UnnamedFile {
             .map_err(|error| self.error(&error))
     }
 
+    /// Calls `visit` with the key and size of the object `key`, or else of each object under
+    /// `key/`.
     fn walk(&self, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
         if key.is_empty() || key == self.key {
             visit(&self.key, self.size()?);

@@ -115,7 +115,7 @@ impl ReadableStore for Crowd {
         Err(Error::invalid("the store is down"))
     }
 
-    fn waits(&self) -> bool {
+    fn waits_for_network(&self) -> bool {
         true
     }
 }

@@ -242,6 +242,7 @@ impl DenseSource for FileArray {
         self.dtype
     }
 
+    /// Returns the smallest box that can be read without reading more, such as a chunk.
     fn read_unit(&self) -> Dims {
         scratch_read_unit(&self.shape)
     }

@@ -35,6 +35,10 @@ const MAX_SLOPE: f64 = 1.5;
 const ERROR_PER_DOUBLING: f64 = 0.012;
 /// The error, as a logarithm, of extrapolating from one part alone.
 const ERROR_OF_ONE_PART: f64 = 0.25;
+/// The error, as a logarithm, of extrapolating from a part that is too small to keep the reader's
+/// workers as busy as the whole workload does. They share memory and caches, so the whole may take
+/// half as long again as the parts suggest.
+const ERROR_OF_IDLE_WORKERS: f64 = 0.4;
 /// The line through the two times says that some time is fixed, and so predicts another total than
 /// simply scaling up the large part would. This fraction of the gap between the two predictions
 /// counts as error.
@@ -55,6 +59,8 @@ pub(crate) struct WorkloadParts {
     /// How many times the whole workload may pay a fixed cost that the parts pay once. If the parts
     /// lie within one selection, it is the workload's number of selections. Otherwise it is 1.
     selections: f64,
+    /// Whether the large part keeps fewer workers or requests busy than the whole workload does.
+    leaves_workers_idle: bool,
     /// Whether `large` is the workload itself.
     pub(super) is_whole: bool,
     /// At most this many uncompressed bytes must be written for the parts.
@@ -338,6 +344,7 @@ impl WorkloadParts {
             } else {
                 1.0
             },
+            leaves_workers_idle: large_work < cutter.least_work(&job),
             is_whole: large_work >= all_work
                 && large
                     .steps
@@ -389,6 +396,7 @@ impl WorkloadParts {
         let [low, high] = self.extrapolation_range(seconds);
         let through_zero = seconds[1] / self.large_fraction;
         let error_of_fit = match self.small {
+            _ if self.leaves_workers_idle => ERROR_OF_IDLE_WORKERS,
             Some(_) => DOUBT_IN_FIXED_TIME * (self.extrapolate(seconds) / through_zero).ln(),
             None => ERROR_OF_ONE_PART,
         };

@@ -12,7 +12,10 @@
 //! reads, such as `sum_axis0`. The session's **plan** lists its layouts, workloads and cases, which
 //! are known by their indices there. A **warm-up** is a read that is not recorded.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+
+use chunkbench_model::format::FormatName;
+use chunkbench_model::layout::Encoding;
 
 use chunkbench_dataset::rewrite::WrittenCopy;
 use chunkbench_model::grid::Selection;
@@ -37,6 +40,8 @@ const QUICK_READ_S: f64 = 0.02;
 const WARMING_S: f64 = 0.004;
 /// The most warm-ups before one confirming sample.
 const MAX_WARM_UPS: f64 = 8.0;
+/// A reader's first read of one value may take half of the budget, and at least this many seconds.
+const MIN_FIRST_VALUE_S: f64 = 10.0;
 
 /// Where a trial is in the session's plan.
 struct PlannedTrial {
@@ -61,6 +66,9 @@ pub(crate) struct SessionTimer<'s, 'a> {
     /// Whether the last step timed out. A timeout ends the reader's process, so the reader must be
     /// started again before the next step's time begins to count.
     must_restart: bool,
+    /// The ways of reading for which the reader's present process has read a value. Each is a
+    /// format, an encoding, and whether Dask reads.
+    warmed_up: HashSet<(FormatName, Encoding, bool)>,
     /// The trial that took the last sample.
     last_trial: Option<usize>,
     /// By a case's index, a copy of the case from before it got larger parts and so lost its
@@ -75,13 +83,46 @@ impl<'s, 'a> SessionTimer<'s, 'a> {
             session,
             trials: Vec::new(),
             must_restart: false,
+            warmed_up: HashSet::new(),
             last_trial: None,
             earlier_cases: HashMap::new(),
         }
     }
 
-    /// Does one step of a case, such as a check or a sample, with a timeout. Restarts the reader
-    /// first if the last step timed out. On a timeout, a case without samples is marked as skipped,
+    /// Makes sure that a case's reader runs, and has read a value in the way that the case reads.
+    /// A Python library sets much up on its first read, such as Dask. That must count neither as
+    /// reading nor towards a timeout, from which a lower bound on the reading time is taken.
+    fn warm_up_reader(&mut self, case: usize) -> Result<()> {
+        if self.must_restart {
+            self.must_restart = false;
+            self.warmed_up.clear();
+            self.session.start_reader(case)?;
+        }
+        let plan = &self.session.plan;
+        let planned = &plan.cases[case];
+        let reader = &plan.readers[planned.reader].name;
+        let layout = &plan.layouts[planned.layout].choice.layout;
+        let job = &plan.workloads[planned.workload].job;
+        let reads = job.as_ref().is_ok_and(|job| !job.op.writes());
+        let uses_dask = reader.uses_dask(planned.read_chunks.as_ref());
+        let way = (layout.format, layout.encoding, uses_dask);
+        let is_needed = reader.is_python() && reads && self.session.record.is_live(case);
+        if !is_needed || !self.warmed_up.insert(way) {
+            return Ok(());
+        }
+        let timeout_s = (self.setup.budget_s / 2.0).max(MIN_FIRST_VALUE_S);
+        let read = self
+            .session
+            .within(timeout_s, |session| session.read_one_value(case))?;
+        if read.is_none() {
+            self.must_restart = true;
+            self.session.give_up(case, "reading one value", timeout_s);
+        }
+        Ok(())
+    }
+
+    /// Does one step of a case, such as a check or a sample, with a timeout that starts once the
+    /// reader is warmed up. On a timeout, a case without samples is marked as skipped,
     /// and `doing` names the step in the reason, as in `checking it took over 5 s`.
     fn run_step<T>(
         &mut self,
@@ -90,10 +131,7 @@ impl<'s, 'a> SessionTimer<'s, 'a> {
         timeout_s: f64,
         step: impl FnOnce(&mut Session) -> Result<T>,
     ) -> Result<StepResult<T>> {
-        if self.must_restart {
-            self.must_restart = false;
-            self.session.start_reader(case)?;
-        }
+        self.warm_up_reader(case)?;
         if !self.session.record.is_live(case) {
             return Ok(StepResult::Failed);
         }
@@ -109,9 +147,9 @@ impl<'s, 'a> SessionTimer<'s, 'a> {
         })
     }
 
-    /// Completes the result's cases after the search. It restores those left without a sample, adds
-    /// sizes and estimated write times, and marks the cases of the `recommended` trial.
-    pub(crate) fn complete_cases(&mut self, trials: &[Trial], recommended: Option<usize>) {
+    /// Completes the result's cases after the search. It restores those left without a sample, and
+    /// adds sizes and estimated write times.
+    pub(crate) fn complete_cases(&mut self, trials: &[Trial]) {
         for trial in trials {
             for (&index, workload) in self.trials[trial.id]
                 .cases
@@ -125,7 +163,6 @@ impl<'s, 'a> SessionTimer<'s, 'a> {
                 {
                     *case = earlier;
                 }
-                case.recommended = recommended == Some(trial.id);
                 case.selected_bytes = Some(self.setup.dtype.bytes(workload.job.values()));
                 case.result_shape = join(&workload.job.result_shape());
                 // A partly written layout has no measured size, so it gets the trial's estimates.

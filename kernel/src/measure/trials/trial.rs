@@ -28,7 +28,7 @@ use crate::Result;
 
 /// The error of a time that was taken on a layout of which only some chunks were written. Such a
 /// layout has a smaller chunk index than the whole one would.
-const ERROR_OF_PARTIAL_LAYOUT: f64 = 0.04;
+const ERROR_OF_PARTIAL_LAYOUT: f64 = 0.08;
 /// About what computing the right answer and the reader's digest take together, for one value.
 const CHECK_S_PER_VALUE: f64 = 1.5e-8;
 /// When a trial reads a user's dataset, whole workloads are checked only if that takes at most this

@@ -343,6 +343,7 @@ impl Reader for PythonReader {
         worker.check_cluster_reaches(&location, exists, &modules, &limits)
     }
 
+    /// Starts what a sample needs, such as a cluster.
     fn get_ready(&mut self, request: &SampleRequest) -> Result<()> {
         self.with_worker(request, |python, worker, request, _| {
             python
@@ -356,6 +357,8 @@ impl Reader for PythonReader {
         self.with_worker(request, Self::sample)
     }
 
+    /// Opens the array afresh, reads it as the job would, and gives only the digests of its
+    /// selections.
     fn digest(&mut self, request: &SampleRequest) -> Result<SampleOutcome> {
         self.with_worker(request, Self::digest_only)
     }

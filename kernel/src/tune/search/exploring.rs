@@ -8,7 +8,7 @@
 //! - A **workload** is a pattern of reads or writes to time, such as `window:64x64`.
 //! - A trial is **allowed** if it breaks no **constraint**. The constraints are the limits on size,
 //!   objects and memory, and the rules against a new HDF5 plugin and against making a sparse matrix
-//!   dense. For a very large speed-up, a trial may exceed the default size limit.
+//!   dense.
 //! - A candidate is **held back** if it is fast but breaks a constraint. The advice that `tune`
 //!   prints mentions it, with the flag that would allow it.
 //! - A **forecast** is an untried candidate's predicted time and size, corrected by the trials so
@@ -17,17 +17,19 @@
 //! - `chunkbench inspect` **warns** of layouts with known drawbacks, such as tiny chunks. The
 //!   search prefers a layout without a warning, if it is nearly as fast.
 
+use chunkbench_dataset::layout::clip;
+
 use super::{
-    FASTEST_DEADLINE, HALVING_DEADLINE, MAX_OVERDUE_TRIALS, NextTrial, OTHERS_DEADLINE,
-    SAFE_SLOWDOWN_FOR_COST, Search,
+    EARLY_TRIALS, FASTEST_DEADLINE, HALVING_DEADLINE, MAX_OVERDUE_TRIALS, NextTrial,
+    OTHERS_DEADLINE, SAFE_SLOWDOWN_FOR_COST, Search,
 };
 use crate::Result;
+use crate::measure::trials::{Candidate, Trial};
+use crate::tune::candidates;
 use crate::tune::choice::{MUCH_FASTER, SLOWDOWN_TO_AVOID_WARNING, inspect_warning};
+use crate::tune::cost_model::PLANNED_CHUNKS;
 use crate::tune::limits::CONSTRAINTS;
 use crate::tune::untried::Forecast;
-
-/// Until there are this many trials, [`EARLY_TOLERANCE`] applies, and then [`LATE_TOLERANCE`].
-const EARLY_TRIALS: usize = 20;
 
 /// Among the early trials, a candidate is tried if its predicted time is below this many times the
 /// best time.
@@ -72,26 +74,79 @@ impl Search<'_> {
         Ok(true)
     }
 
+    /// Runs a trial of this very candidate, unless it has had one.
+    fn try_candidate(&mut self, candidate: Candidate) -> Result<()> {
+        if self.trials.iter().all(|trial| trial.candidate != candidate) {
+            let predicted = self.model.predict(&candidate, PLANNED_CHUNKS);
+            let correction = self.untried.usual_error().exp();
+            self.try_next(Some((candidate, predicted, correction)))?;
+        }
+        Ok(())
+    }
+
+    /// Tries the one candidate that the others must be compared with besides the baseline. For an
+    /// array with a leader, that is the leader's layout with the leader's codec. Otherwise it is
+    /// INPUT's layout with better read chunks, if there may be any, since those need no rewrite.
+    pub(super) fn try_what_is_required(&mut self) -> Result<()> {
+        let problem = self.problem;
+        if let Some(leader) = problem.leader {
+            let shape = problem.setup.stored_shape(leader.layout.encoding);
+            return self.try_candidate(Candidate {
+                layout: clip(leader.layout.clone(), &shape),
+                ..leader.clone()
+            });
+        }
+        if self.trials[0].is_current {
+            let layout = &self.trials[0].candidate.layout;
+            for (candidate, _) in candidates::with_read_chunks(problem, self.model, layout) {
+                self.try_candidate(candidate)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns INPUT's layout with the read chunks of `trial`, if that is still to be timed and can
+    /// be. Until then, it is not known how much of the trial's gain needs a rewrite.
+    pub(super) fn missing_counterpart(&self, trial: &Trial) -> Option<Candidate> {
+        let baseline = &self.trials[0];
+        let counterpart = Candidate {
+            layout: baseline.candidate.layout.clone(),
+            read_chunks: trial.candidate.read_chunks.clone(),
+        };
+        let is_missing = baseline.is_current
+            && trial.candidate.read_chunks != baseline.candidate.read_chunks
+            && !candidates::splits_lines(self.problem, &counterpart)
+            && self
+                .trials
+                .iter()
+                .all(|trial| trial.candidate != counterpart);
+        is_missing.then_some(counterpart)
+    }
+
+    /// Times INPUT's layout with the read chunks of the best new layout.
+    pub(super) fn try_winners_read_chunks(&mut self) -> Result<()> {
+        let allowed = self.standings().allowed();
+        let best = allowed.into_iter().find(|trial| !trial.is_current);
+        match best.and_then(|best| self.missing_counterpart(best)) {
+            Some(counterpart) => self.try_candidate(counterpart),
+            None => Ok(()),
+        }
+    }
+
     /// Returns the forecasts of the untried candidates that would be allowed if the forecasts came
-    /// true. That includes candidates which are so fast that they may exceed the default size
-    /// limit.
+    /// true.
     pub(super) fn allowed_forecasts(&self) -> impl Iterator<Item = Forecast<'_>> {
-        let standings = self.standings();
-        let best_s = standings
-            .within_limits()
-            .first()
-            .map_or(f64::INFINITY, |best| standings.time(best));
-        self.untried.forecasts(self.limits).filter(move |forecast| {
-            let layout = &forecast.candidate.layout;
-            forecast.violated.is_empty()
-                || standings.stretches_for(layout, &forecast.footprint, forecast.time(), best_s)
-        })
+        self.untried
+            .forecasts(self.limits)
+            .filter(|forecast| forecast.violated.is_empty())
     }
 
     /// Tries the candidates that are expected to be fastest, one at a time, until none may beat the
     /// best trial or the deadline has passed. While no trial but the baseline is allowed, it also
     /// tries unpromising candidates, and goes on past the deadline.
-    pub(super) fn look_for_the_fastest(&mut self) -> Result<()> {
+    ///
+    /// Returns true if no promising candidate is left, and false if the time ran out.
+    pub(super) fn look_for_the_fastest(&mut self) -> Result<bool> {
         // With `--goal cost`, half of this stage's time is left for `look_for_the_cheapest`.
         let deadline = if self.problem.is_for_cost() {
             FASTEST_DEADLINE / 2.0
@@ -101,16 +156,13 @@ impl Search<'_> {
         let optimistic_s =
             |forecast: &Forecast| forecast.time() * (-EXPLORATION_BONUS * forecast.novelty).exp();
         loop {
-            // However late it is, there must be 2 trials: the baseline and one other.
+            // However late it is, one other layout than the baseline's gets a trial.
             let max_overdue = if self.has_time(OVERDUE_DEADLINE) {
                 MAX_OVERDUE_TRIALS
             } else {
-                2
+                1
             };
-            let must_go_on = self.lacks_an_answer() && self.trials.len() < max_overdue;
-            if !must_go_on && !self.has_time(deadline) {
-                return Ok(());
-            }
+            let must_go_on = self.lacks_an_answer() && self.new_layouts() < max_overdue;
             let tolerance = if self.trials.len() < EARLY_TRIALS {
                 EARLY_TOLERANCE
             } else {
@@ -120,10 +172,11 @@ impl Search<'_> {
             let promising = self
                 .allowed_forecasts()
                 .filter(|forecast| must_go_on || optimistic_s(forecast) < max_s);
-            let has_tried = self.try_next(lowest(promising, optimistic_s))?;
-            if !has_tried {
-                return Ok(());
+            let next = lowest(promising, optimistic_s);
+            if next.is_none() || (!must_go_on && !self.has_time(deadline)) {
+                return Ok(next.is_none());
             }
+            self.try_next(next)?;
         }
     }
 

@@ -9,7 +9,7 @@
 //! - A **workload** is a pattern of reads or writes to time, such as `window:64x64`.
 //! - A trial is **allowed** if it breaks no **constraint**. The constraints are the limits on size,
 //!   objects and memory, and the rules against a new HDF5 plugin and against making a sparse matrix
-//!   dense. For a very large speed-up, a trial may exceed the default size limit.
+//!   dense.
 //! - A **round** times each workload once on each trial that takes part. To **screen** a trial is
 //!   to give it a few short rounds. To **confirm** a trial is to time it afresh and at more length.
 //!   A trial is timed **whole** if all of its chunks are written and all of each workload is run,
@@ -33,6 +33,8 @@ const SECOND_HALVING_TRIALS: usize = 5;
 /// The least deserving finalists are dropped until confirming needs at most this fraction of the
 /// time that is left.
 const CONFIRMING_FRACTION: f64 = 0.7;
+/// A baseline counts as slow if confirming it would take this fraction of the time that is left.
+const SLOW_BASELINE_FRACTION: f64 = 0.5;
 
 impl Search<'_> {
     /// Returns the trials that may still replace the baseline, fastest first. They are allowed, and
@@ -94,9 +96,10 @@ impl Search<'_> {
         let unwarned = near.clone().find(|trial| !standings.is_warned_of(trial));
 
         // There may be time to confirm only one trial beside the baseline. So the trial that would
-        // be recommended must come second: the cheapest with `--goal cost`, or else an unwarned
+        // be recommended must come next, after INPUT's layout with better read chunks: the cheapest with `--goal cost`, or else an unwarned
         // trial that is nearly the fastest, or else the fastest.
         let mut finalists = vec![&self.trials[0]];
+        finalists.extend(Some(standings.reference()).filter(|trial| trial.is_ready()));
         if self.problem.is_for_cost() {
             finalists.extend(standings.cheapest(&contenders, SAFE_SLOWDOWN_FOR_COST));
         }
@@ -104,6 +107,7 @@ impl Search<'_> {
             unwarned.filter(|trial| standings.time(trial) <= best_s * SLOWDOWN_TO_AVOID_WARNING),
         );
         finalists.extend(contenders.first());
+        finalists.extend(contenders.iter().find(|trial| !trial.is_current));
         finalists.extend(unwarned);
         finalists.extend(near.take(FINALISTS));
         // A trial that is much faster than the best allowed trial must itself break a constraint.
@@ -122,12 +126,32 @@ impl Search<'_> {
         ids
     }
 
-    /// Confirms as many finalists as the time allows, and returns their ids. The first two are
-    /// never dropped. The files of all other trials are deleted beforehand, to make room.
+    /// Confirms as many finalists as the time allows, and returns their ids. The baseline and
+    /// the likely winner are never dropped. The files of all other trials are deleted beforehand, to make room.
     pub(super) fn confirm_finalists(&mut self) -> Result<Vec<usize>> {
         let setup = &self.problem.setup;
         let mut ids = self.finalists();
+        // A trial's gain is not known unless INPUT's layout was timed with the same read chunks.
+        let trial_with = |id: usize| self.trials.iter().find(|trial| trial.id == id);
+        ids.retain(|&id| {
+            trial_with(id).is_some_and(|trial| self.missing_counterpart(trial).is_none())
+        });
+        // Where other read chunks are faster on INPUT's layout, the gain is over those. A slow
+        // baseline then only shows what they gain, and is not worth much of the time.
         let left_s = self.end_s - self.timer.now();
+        let standings = self.standings();
+        let baseline = &self.trials[0];
+        if setup.exact_rounds.is_none()
+            && standings.time(standings.reference()) * MUCH_FASTER < standings.time(baseline)
+            && whole_confirmation_s(setup, baseline) > SLOW_BASELINE_FRACTION * left_s
+        {
+            ids.retain(|&id| id != baseline.id);
+        }
+        // The first few ids are those of the baseline's layout, and then the likely winner's.
+        let is_old = |id: &&usize| {
+            trial_with(**id).is_some_and(|trial| trial.is_baseline || trial.is_current)
+        };
+        let essential = ids.len().min(ids.iter().take_while(is_old).count() + 1);
         // Adds up `seconds` over the trials with these ids.
         let total_s = |ids: &[usize], seconds: &dyn Fn(&Trial) -> f64| -> f64 {
             self.trials
@@ -137,18 +161,18 @@ impl Search<'_> {
                 .sum()
         };
         let whole_s = |trial: &Trial| whole_confirmation_s(setup, trial);
-        // The first two ids are the baseline and the likely winner. Timing those two whole matters
+        // Timing the essential trials whole matters
         // more than finding out which of two close trials is the best. It counts as in reach if its
         // estimated time is under 4 times the time that is left.
-        let is_whole_in_reach = total_s(&ids[..ids.len().min(2)], &whole_s) < 4.0 * left_s;
-        while ids.len() > 2 {
+        let is_whole_in_reach = total_s(&ids[..essential], &whole_s) < 4.0 * left_s;
+        while ids.len() > essential {
             // If whole timing is in reach, every finalist is charged for it, which drops the
             // further finalists sooner. Otherwise only the further finalists are charged, each for
             // 80 of its present rounds.
             let need_s = if is_whole_in_reach {
                 total_s(&ids, &whole_s)
             } else {
-                4.0 * 20.0 * total_s(&ids[2..], &Trial::round_s)
+                4.0 * 20.0 * total_s(&ids[essential..], &Trial::round_s)
             };
             if need_s <= CONFIRMING_FRACTION * left_s {
                 break;

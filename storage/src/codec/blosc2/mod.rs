@@ -93,7 +93,7 @@ impl BlockGrid {
     }
 
     /// Decodes a Blosc 2 chunk, and copies its blocks into `out` in C order, without their padding.
-    fn undo(&self, chunk: &[u8], out: &mut [u8]) -> Option<()> {
+    fn decode_into(&self, chunk: &[u8], out: &mut [u8]) -> Option<()> {
         let grid = grid_shape(&self.shape, &self.block);
         let values = volume(&self.shape);
         let block_values = volume(&self.block);
@@ -127,7 +127,8 @@ impl Stage for Blosc2 {
         "blosc2"
     }
 
-    fn undo(&self, frame: &[u8], out: &mut [u8]) -> Option<usize> {
+    /// Decodes into a buffer of the caller, and returns the length, or `None` if that fails.
+    fn decode_into(&self, frame: &[u8], out: &mut [u8]) -> Option<usize> {
         let out = out.get_mut(..self.chunk_bytes)?;
         let body = frame.get(big_endian(frame, HEADER_LEN_AT, 4)?..)?;
         if !frame[2..].starts_with(b"b2frame") {
@@ -143,12 +144,13 @@ impl Stage for Blosc2 {
         match u64::from_le_bytes(offset) {
             ZEROS => out.fill(0),
             0 if metalayers == 0 => chunk::decode(chunks, out)?,
-            0 => BlockGrid::parse(frame)?.undo(chunks, out)?,
+            0 => BlockGrid::parse(frame)?.decode_into(chunks, out)?,
             _ => return None,
         }
         Some(out.len())
     }
 
+    /// Returns the decoded length that the data's own header states, if it has one.
     fn claimed_len(&self, _: &[u8]) -> Option<u64> {
         Some(self.chunk_bytes as u64)
     }

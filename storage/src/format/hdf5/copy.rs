@@ -214,7 +214,7 @@ impl RawCopier<'_> {
             stop.check()?;
             backing.read_exactly(ranges[place].clone())
         };
-        if ranges.len() < 2 || !self.original.location.reads.waits() {
+        if ranges.len() < 2 || !self.original.location.reads.waits_for_network() {
             return (0..ranges.len()).try_for_each(|place| on_bytes(place, &read(place)?));
         }
         let in_flight = self.workspace.in_flight.unwrap_or(IN_FLIGHT).max(1);

@@ -86,24 +86,28 @@ plain_arguments!(
 );
 
 impl Argument<hid_t> for &Id {
+    /// Returns the value as C takes it.
     fn raw(self) -> hid_t {
         self.id()
     }
 }
 
 impl Argument<*const c_char> for &CStr {
+    /// Returns the value as C takes it.
     fn raw(self) -> *const c_char {
         self.as_ptr()
     }
 }
 
 impl Argument<*const c_char> for &CString {
+    /// Returns the value as C takes it.
     fn raw(self) -> *const c_char {
         self.as_ptr()
     }
 }
 
 impl<T> Argument<*const T> for &T {
+    /// Returns the value as C takes it.
     fn raw(self) -> *const T {
         self
     }
@@ -112,6 +116,7 @@ impl<T> Argument<*const T> for &T {
 /// A mutable reference gives C room for one result. A function that fills an array needs an
 /// `unsafe` block of its own.
 impl<T> Argument<*mut T> for &mut T {
+    /// Returns the value as C takes it.
     fn raw(self) -> *mut T {
         self
     }

@@ -158,7 +158,7 @@ fn decode(
     // `ALWAYS_ALLOWED_BYTES` is larger.
     let most = MAX_CHUNK_BYTES.min((len * 40_000).max(guess).max(ALWAYS_ALLOWED_BYTES));
     let mut rooms = rooms.take_while(|&room| room > 0 && room <= most);
-    rooms.find_map(|room| allocate_and_fill(room as usize, |out| stage.undo(bytes, out)))
+    rooms.find_map(|room| allocate_and_fill(room as usize, |out| stage.decode_into(bytes, out)))
 }
 
 /// Encodes a chunk into libhdf5's memory, and returns that memory and the encoded length. `None`

@@ -33,6 +33,7 @@ impl FormatReader for Hdf5File {
         Ok(FormatName::Hdf5)
     }
 
+    /// Returns the group or array at a path, or `None` if there is none.
     fn node(&self, path: &str) -> Result<Option<NodeSummary>> {
         let file = self.reaching(path)?;
         match file.info(path).map(|info| info.type_) {
@@ -73,6 +74,8 @@ impl FormatReader for Hdf5File {
         file.check(links::members(&file.handle, path, in_creation_order))
     }
 
+    /// Returns a key that is equal for all paths to one group, so that a walk of the tree notices
+    /// loops.
     fn identity(&self, path: &str) -> Option<String> {
         let file = self.reaching(path).ok()?;
         // External links can spell one file's name in endless ways, so use the identity that the
@@ -99,6 +102,7 @@ impl FormatReader for Hdf5File {
             .unwrap_or_default()
     }
 
+    /// Returns the bytes and the number of objects that an array takes up in its store.
     fn stored(&self, path: &str) -> Result<StoredSize> {
         Ok(StoredSize {
             bytes: self.reaching(path)?.dataset(path)?.storage_size(),
@@ -106,6 +110,7 @@ impl FormatReader for Hdf5File {
         })
     }
 
+    /// Opens an array of numbers for timed reads.
     fn dense(&self, path: &str) -> Result<Dense> {
         let file = self.reaching(path)?;
         DescribedArray::new(&file, path)?.open(&file, path)
@@ -115,6 +120,7 @@ impl FormatReader for Hdf5File {
         contents::describe(self)
     }
 
+    /// Reads a box of an array of any type, in C order.
     fn values(&self, path: &str, region: &[Range<u64>]) -> Result<Values> {
         contents::values(self, path, region)
     }
@@ -131,6 +137,7 @@ impl FormatReader for Hdf5File {
         self.location.store.path(&self.location.key)
     }
 
+    /// Calls `visit` with boxes that together cover all that was ever written to an array.
     fn each_written(&self, path: &str, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()> {
         contents::each_written(self, path, visit)
     }
@@ -143,6 +150,7 @@ impl FormatReader for Hdf5File {
         storage.is_some_and(|storage| storage.pipeline(1).has_checksum())
     }
 
+    /// Returns which texts end at a NUL in an array, or in the named attribute of a node.
     fn terminated(&self, path: &str, attribute: Option<&str>) -> Result<Terminated> {
         self.check(terminated::find(self, path, attribute))
     }

@@ -377,7 +377,7 @@ impl ReadableStore for Distant {
         self.0.read(key, span, out)
     }
 
-    fn waits(&self) -> bool {
+    fn waits_for_network(&self) -> bool {
         true
     }
 }

@@ -146,7 +146,8 @@ impl ZarrArray<'_> {
         let shards = ShardGrid::of(&self.metadata)?;
         // On a store with a latency, the chunks of a shard share requests. On any other store, each
         // core reads its own chunks.
-        let shard = (shards.is_some() && store.waits()).then(|| self.metadata.object.clone());
+        let shard =
+            (shards.is_some() && store.waits_for_network()).then(|| self.metadata.object.clone());
         let index = index::new(
             store.clone(),
             self.objects.key(self.path),
@@ -229,7 +230,7 @@ impl ZarrArray<'_> {
     ) -> Result<HashMap<Dims, Vec<u8>>> {
         let indexes = Mutex::new(HashMap::new());
         let store = self.reads();
-        let threads = if store.waits() {
+        let threads = if store.waits_for_network() {
             parallel::IN_FLIGHT
         } else {
             1

@@ -39,7 +39,7 @@ impl ReadableStore for CappedReads {
         Ok(reply)
     }
 
-    fn waits(&self) -> bool {
-        self.store.waits()
+    fn waits_for_network(&self) -> bool {
+        self.store.waits_for_network()
     }
 }

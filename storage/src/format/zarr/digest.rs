@@ -34,7 +34,7 @@ pub(super) fn of_stored(array: &ZarrArray, stop: &Stop) -> Result<u64> {
     let sum = AtomicU64::new(encoding.finish());
     let add_to_sum = |objects: Vec<(Dims, u64)>| {
         parallel::each(
-            parallel::threads(array.objects.waits()),
+            parallel::threads(array.objects.waits_for_network()),
             objects,
             |(cell, size)| {
                 let mut hasher = DefaultHasher::new();

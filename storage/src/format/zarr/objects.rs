@@ -97,8 +97,8 @@ impl StoreObjects {
     }
 
     /// Returns whether requests have a latency, so that it pays to have many in flight.
-    pub(super) fn waits(&self) -> bool {
-        self.location.reads.waits()
+    pub(super) fn waits_for_network(&self) -> bool {
+        self.location.reads.waits_for_network()
     }
 
     /// Returns read access by key, which refuses objects of over `most` bytes.

@@ -47,6 +47,7 @@ impl FormatReader for Documents {
         })
     }
 
+    /// Returns the group or array at a path, or `None` if there is none.
     fn node(&self, path: &str) -> Result<Option<NodeSummary>> {
         Ok(match self.document(path)? {
             Some(json) if json["node_type"] == "group" => Some(NodeSummary::Group),
@@ -82,6 +83,8 @@ impl FormatReader for Documents {
         }
     }
 
+    /// Returns a key that is equal for all paths to one group, so that a walk of the tree notices
+    /// loops.
     fn identity(&self, path: &str) -> Option<String> {
         // A folder may be a symbolic link, so its real path identifies it.
         let real_path = self.objects.on_disk(path)?.canonicalize().ok()?;
@@ -101,10 +104,12 @@ impl FormatReader for Documents {
             .unwrap_or_default()
     }
 
+    /// Returns the bytes and the number of objects that an array takes up in its store.
     fn stored(&self, path: &str) -> Result<StoredSize> {
         self.objects.stored(path)
     }
 
+    /// Opens an array of numbers for timed reads.
     fn dense(&self, path: &str) -> Result<Dense> {
         self.open_array(path)?.dense()
     }
@@ -113,20 +118,25 @@ impl FormatReader for Documents {
         describe(self)
     }
 
+    /// Returns a warning for the user if `FormatReader::describe` may have missed some nodes.
     fn caveat(&self) -> Option<&'static str> {
         self.all().is_ok_and(|all| all.is_unlisted).then_some(
             "this store cannot be listed, so it is taken to hold only the arrays and groups that its metadata names",
         )
     }
 
+    /// Reads a box of an array of any type, in C order.
     fn values(&self, path: &str, region: &[Range<u64>]) -> Result<Values> {
         self.open_array(path)?.values(region)
     }
 
+    /// Calls `visit` with boxes that together cover all that was ever written to an array.
     fn each_written(&self, path: &str, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()> {
         self.open_array(path)?.each_written(visit)
     }
 
+    /// Returns a digest of an array's stored bytes and their encoding, if we cannot decode its type
+    /// or codec.
     fn undecoded_digest(&self, path: &str, stop: &Stop) -> Result<Option<u64>> {
         let Some(metadata) = self.find_array(path)? else {
             return Ok(None);
@@ -156,11 +166,13 @@ impl FormatReader for Documents {
             .is_ok_and(|array| array.chain.pipeline.has_checksum())
     }
 
+    /// Returns whether the other version of Zarr can hold an array's stored bytes unchanged.
     fn fits_other_version(&self, path: &str) -> bool {
         self.find_array(path)
             .is_ok_and(|array| array.is_some_and(|array| are_in_both_versions(&array)))
     }
 
+    /// Reads a byte range of one of `DatasetMeta::other_files`.
     fn other_file(&self, path: &str, range: Range<u64>) -> Result<Vec<u8>> {
         let objects = &self.objects;
         let mut bytes = Buffer::default();

@@ -374,7 +374,7 @@ impl ReadableStore for ZipStore {
         })
     }
 
-    fn waits(&self) -> bool {
-        self.store.waits()
+    fn waits_for_network(&self) -> bool {
+        self.store.waits_for_network()
     }
 }

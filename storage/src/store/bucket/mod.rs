@@ -196,7 +196,7 @@ impl ReadableStore for Bucket {
             .read(span, out, &fetch, &|| self.location(key))
     }
 
-    fn waits(&self) -> bool {
+    fn waits_for_network(&self) -> bool {
         true
     }
 }
@@ -215,14 +215,18 @@ impl Store for Bucket {
         Ok(Box::new(BucketUpload::new(self, key, options)?))
     }
 
+    /// Returns the store as a bucket, which can write on a condition and tag what it writes.
     fn as_bucket(&self) -> Option<&Bucket> {
         Some(self)
     }
 
+    /// Calls `visit` with the key and size of the object `key`, or else of each object under
+    /// `key/`.
     fn walk(&self, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
         super::walk_by_survey(self, key, visit)
     }
 
+    /// Visits every object under `key`, and also folders and anything that cannot be read.
     fn survey(&self, key: &str, visit: &mut dyn FnMut(&str, ListingEntry)) -> Result<()> {
         let path = self.join(key)?;
         // Try the key as an object first, since that needs no permission to list.
@@ -245,6 +249,7 @@ impl Store for Bucket {
         })
     }
 
+    /// Visits every object under `key` with a text that changes when the object does.
     fn versions(&self, key: &str, visit: &mut dyn FnMut(&str, &str)) -> Result<bool> {
         let path = self.join(key)?;
         let mut show = |object: &ObjectMeta| {

@@ -268,7 +268,7 @@ impl ReadableStore for Served {
         })
     }
 
-    fn waits(&self) -> bool {
+    fn waits_for_network(&self) -> bool {
         true
     }
 }
@@ -278,6 +278,8 @@ impl Store for Served {
         self.files.memory.create(key)
     }
 
+    /// Calls `visit` with the key and size of the object `key`, or else of each object under
+    /// `key/`.
     fn walk(&self, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
         self.files.memory.walk(key, visit)
     }

@@ -177,6 +177,7 @@ impl ReadableStore for LocalStore {
 }
 
 impl Store for LocalStore {
+    /// Returns a faster reader for use during one timing, if the store has one.
     fn for_one_sample(&self) -> Option<Arc<dyn ReadableStore>> {
         Some(Arc::new(Self {
             root: self.root.clone(),
@@ -193,10 +194,13 @@ impl Store for LocalStore {
         }))
     }
 
+    /// Calls `visit` with the key and size of the object `key`, or else of each object under
+    /// `key/`.
     fn walk(&self, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
         super::walk_by_survey(self, key, visit)
     }
 
+    /// Visits every object under `key`, and also folders and anything that cannot be read.
     fn survey(&self, key: &str, visit: &mut dyn FnMut(&str, ListingEntry)) -> Result<()> {
         match fs::metadata(self.join(key)) {
             Ok(metadata) if metadata.is_file() => visit(key, ListingEntry::Object(metadata.len())),

@@ -169,6 +169,7 @@ impl OwnedFiles {
 }
 
 impl OwnedStore for OwnedFiles {
+    /// Measures the dataset's objects that the attempt wrote.
     fn count_own(&self, on_foreign: &mut dyn FnMut(&str)) -> Result<StoredSize> {
         // Checking each file against the lists is slow, so first try a shortcut. If the folder has
         // the same key sum as the files that we created, it holds exactly those files.
@@ -191,6 +192,7 @@ impl OwnedStore for OwnedFiles {
         }
     }
 
+    /// Removes the objects that the attempt wrote, and returns their size.
     fn remove_own(&self, on_foreign: &mut dyn FnMut(&str)) -> Result<StoredSize> {
         self.own_keys.reset();
         let remove = true;
@@ -213,6 +215,8 @@ impl Store for OwnedFiles {
         self.create_recorded(key, || self.folder.create_file(key))
     }
 
+    /// Calls `visit` with the key and size of the object `key`, or else of each object under
+    /// `key/`.
     fn walk(&self, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
         self.folder.walk(key, visit)
     }

@@ -277,6 +277,7 @@ impl OwnedObjects {
 }
 
 impl OwnedStore for OwnedObjects {
+    /// Measures the dataset's objects that the attempt wrote.
     fn count_own(&self, on_foreign: &mut dyn FnMut(&str)) -> Result<StoredSize> {
         // Asking who owns an object costs a request, so first try a shortcut. If the listing has
         // the same key sum as the keys that we know to be ours, it holds exactly those keys.
@@ -304,6 +305,7 @@ impl OwnedStore for OwnedObjects {
         }
     }
 
+    /// Removes the objects that the attempt wrote, and returns their size.
     fn remove_own(&self, on_foreign: &mut dyn FnMut(&str)) -> Result<StoredSize> {
         self.abort_uploads()?;
         let remove = true;
@@ -316,7 +318,7 @@ impl ReadableStore for OwnedObjects {
         self.bucket.read(key, span, out)
     }
 
-    fn waits(&self) -> bool {
+    fn waits_for_network(&self) -> bool {
         true
     }
 }
@@ -330,6 +332,8 @@ impl Store for OwnedObjects {
         Ok(Box::new(self.start(key, Some(most_bytes))?))
     }
 
+    /// Calls `visit` with the key and size of the object `key`, or else of each object under
+    /// `key/`.
     fn walk(&self, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
         self.bucket.walk(key, visit)
     }

@@ -231,7 +231,7 @@ impl ReadableStore for WebStore {
         self.decoder.read(span, out, &fetch, &|| self.location(key))
     }
 
-    fn waits(&self) -> bool {
+    fn waits_for_network(&self) -> bool {
         true
     }
 }
@@ -245,12 +245,15 @@ impl Store for WebStore {
         Err(super::read_only(&self.folder))
     }
 
+    /// Calls `visit` with the key and size of the object `key`, or else of each object under
+    /// `key/`.
     fn walk(&self, key: &str, visit: &mut dyn FnMut(&str, u64)) -> Result<()> {
         let (size, _version) = self.size_and_version(key)?;
         visit(key, size);
         Ok(())
     }
 
+    /// Visits every object under `key` with a text that changes when the object does.
     fn versions(&self, key: &str, visit: &mut dyn FnMut(&str, &str)) -> Result<bool> {
         let (size, version) = self.size_and_version(key)?;
         visit(key, &format!("{size} {version}"));

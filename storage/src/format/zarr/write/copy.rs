@@ -34,7 +34,7 @@ pub(super) fn copy(
     let largest = objects.iter().map(|object| object.bytes).max().unwrap_or(0);
     let bytes_per_copy = largest.min(PIECE_BYTES);
     // `waits` says that a store has a network's latency, which many requests at once can hide.
-    let threads = if from.waits() || to.store.waits() {
+    let threads = if from.waits_for_network() || to.store.waits_for_network() {
         parallel::IN_FLIGHT
     } else {
         to.workspace.pool.current_num_threads()

@@ -108,7 +108,7 @@ fn each<T: Send>(
     write: impl Fn(T) -> Result<()> + Sync,
 ) -> Result<()> {
     let write = |object| to.workspace.stop.check().and_then(|()| write(object));
-    if to.store.waits() || objects.len() <= 1 {
+    if to.store.waits_for_network() || objects.len() <= 1 {
         parallel::each(parallel::IN_FLIGHT, objects, write)
     } else {
         to.workspace
