@@ -115,6 +115,29 @@ impl Pick {
         })
     }
 
+    /// Returns all coordinates of the cells of length `size` that are touched, on an axis of length
+    /// `edge`. With cells of 4 on an axis of 10, the picks 1 and 9 become 0, 1, 2, 3, 8 and 9.
+    pub fn whole_cells(&self, size: u64, edge: u64) -> Self {
+        let all = 0..self.count();
+        if all.is_empty() {
+            return self.clone();
+        }
+        let cell_at = |coordinate: u64| {
+            let start = coordinate - coordinate % size;
+            start..start.saturating_add(size).min(edge)
+        };
+        let span = cell_at(self.at(0)).start..cell_at(self.at(all.end - 1)).end;
+        if self.cell_count(all.clone(), size) == (span.end - span.start).div_ceil(size) {
+            return span.into();
+        }
+        let cells = self.cells(all, size);
+        Self::List(
+            cells
+                .flat_map(|cell| cell_at(self.at(cell.start)))
+                .collect(),
+        )
+    }
+
     /// Returns how many cells of length `size` these positions touch.
     pub fn cell_count(&self, positions: Range<u64>, size: u64) -> u64 {
         match self {
@@ -407,6 +430,17 @@ mod tests {
             seen.sort_unstable();
             prop_assert_eq!(seen, points(&selection, &selection.positions()));
             prop_assert_eq!(selection.cell_count(&size), cells.count());
+        }
+
+        #[test]
+        fn whole_cells_hold_all_that_shares_a_cell_with_a_pick(pick in pick(), size in 1u64..9) {
+            let edge = 57;
+            let coordinates = |pick: &Pick| (0..pick.count()).map(|at| pick.at(at)).collect::<Vec<_>>();
+            let picked = coordinates(&pick);
+            let expected: Vec<u64> = (0..edge)
+                .filter(|at| picked.iter().any(|other| other / size == at / size))
+                .collect();
+            prop_assert_eq!(coordinates(&pick.whole_cells(size, edge)), expected);
         }
 
         #[test]

@@ -470,16 +470,12 @@ impl<'a> CostModel<'a> {
                 .is_some_and(|asked| asked.shape().is_some());
             let is_one_read = reader.is_python() && job.op == Op::Total && is_part && !is_cut;
             let batch = !candidate.uses_dask(setup) && (job.batch || is_one_read);
-            // A copy of the job with that decision, or `None` if the job already has it.
-            let as_read = (batch != job.batch).then(|| WorkloadJob {
+            let fetched = job.steps.iter().map(|step| candidate.fetched(setup, step));
+            let job = &WorkloadJob {
                 batch,
-                ..job.clone()
-            });
-            let costs = cost::steps(
-                &array,
-                as_read.as_ref().unwrap_or(job),
-                &candidate.block(setup),
-            );
+                ..job.with_steps(fetched.collect())
+            };
+            let costs = cost::steps(&array, job, &candidate.block(setup));
             let ahead = setup
                 .reads_ahead(layout.format)
                 .then(|| self.blocks_ahead(layout, job, &costs, *times));

@@ -42,6 +42,8 @@ struct Fake<'a> {
     /// By trial and workload: the job that is timed, and the times of each phase.
     jobs: HashMap<[usize; 2], WorkloadJob>,
     times: HashMap<([usize; 2], Phase), Vec<f64>>,
+    /// The selections of all writes that left out chunks.
+    partly_written: Vec<Selection>,
 }
 
 impl Fake<'_> {
@@ -94,6 +96,8 @@ impl Timer for Fake<'_> {
         only: Option<&[Selection]>,
         timeout_s: f64,
     ) -> Result<Option<WrittenCopy>> {
+        self.partly_written
+            .extend(only.into_iter().flatten().cloned());
         let problem = self.problem;
         let layout = &self.layouts[trial];
         let all = problem.setup.bytes(layout.encoding);
@@ -186,6 +190,7 @@ struct Outcome {
     true_gain: f64,
     over_best: f64,
     seconds: f64,
+    partly_written: Vec<Selection>,
 }
 
 fn tuned(flags: &str, budget_s: f64, reader: Reader) -> Outcome {
@@ -234,7 +239,7 @@ fn try_to_tune(flags: &str, budget_s: f64, reader: Reader) -> Result<Outcome> {
         .map(|(candidate, _)| time(&candidate.layout))
         .fold(f64::INFINITY, f64::min);
 
-    let (layouts, jobs, times) = Default::default();
+    let (layouts, jobs, times, partly_written) = Default::default();
     let mut fake = Fake {
         problem,
         reader,
@@ -242,6 +247,7 @@ fn try_to_tune(flags: &str, budget_s: f64, reader: Reader) -> Result<Outcome> {
         layouts,
         jobs,
         times,
+        partly_written,
     };
     let searched = search::search(problem, &model, &limits, priced, &mut fake).unwrap();
     let standings = Standings {
@@ -265,6 +271,7 @@ fn try_to_tune(flags: &str, budget_s: f64, reader: Reader) -> Result<Outcome> {
         true_gain: old / new,
         over_best: new / best,
         seconds: fake.now,
+        partly_written: fake.partly_written,
     })
 }
 
@@ -346,6 +353,20 @@ fn a_reader_that_decodes_a_chunk_again_for_each_block_gets_no_false_gain() {
         outcome.true_gain
     );
     outcome.keeps_its_promise(60.0);
+}
+
+#[test]
+fn a_partly_written_layout_holds_every_row_of_the_blocks_that_dask_loads() {
+    let Outcome { partly_written, .. } = tuned(
+        "reader dask; read-chunks 5000x-1; shape 2000000x2000; density 0.02; encoding csr; workloads take:0:100",
+        20.0,
+        |_, _, job| 1e-2 * job.steps[0].0[0].count() as f64,
+    );
+    assert!(!partly_written.is_empty());
+    for Selection(picks) in partly_written {
+        let rows = &picks[0];
+        assert_eq!(rows.count(), 5000 * rows.cell_count(0..rows.count(), 5000));
+    }
 }
 
 #[test]

@@ -129,8 +129,14 @@ impl Cutter<'_> {
             .filter(|_| layout.encoding == Encoding::Dense)
     }
 
+    /// What the reader fetches for one selection, which may be more than is selected.
+    fn fetched(&self, step: &Selection) -> Selection {
+        self.candidate.fetched(self.setup, step)
+    }
+
     /// The work of one selection.
     fn work_of(&self, step: &Selection) -> f64 {
+        let step = self.fetched(step);
         let work = match (self.candidate.layout.encoding.major(), self.dense_chunk()) {
             (Some(major), _) => step.0[major].count(),
             (None, Some(chunk)) => step.cell_count(chunk),
@@ -157,14 +163,15 @@ impl Cutter<'_> {
         };
         let line_bytes = all_bytes / self.setup.shape[major] as f64;
         let mut bytes = 0.0;
-        for Selection(picks) in &job.steps {
-            let lines = &picks[major];
+        for step in &job.steps {
+            let lines = &self.fetched(step).0[major];
             let span = lines.bounds(&(0..lines.count()));
-            // The lines are covered either as one range or each on its own, whichever is less. Each
+            // The lines are covered either as one range or run by run, whichever is less. Each
             // range is counted with two more chunks: one of values, and one of indices beside it.
             let as_one_range = (span.end - span.start) as f64 * line_bytes + 2.0 * chunk_bytes;
-            let line_by_line = lines.count() as f64 * (line_bytes + 2.0 * chunk_bytes);
-            bytes += as_one_range.min(line_by_line);
+            let runs = lines.runs(0..lines.count()).count() as f64;
+            let run_by_run = lines.count() as f64 * line_bytes + runs * 2.0 * chunk_bytes;
+            bytes += as_one_range.min(run_by_run);
         }
         bytes.min(all_bytes)
     }
@@ -209,7 +216,7 @@ impl Cutter<'_> {
         let mut work_per_chunk = 1.0;
         let mut work_per_block = 1.0;
         if let Some(major) = layout.encoding.major() {
-            let lines = job.steps[0].0[major].count();
+            let lines = self.fetched(&job.steps[0]).0[major].count();
             let chunk_values = layout.chunks.as_ref().map_or(1, |chunk| chunk[0]) as f64;
             let lines_per_value = lines as f64 / setup.stored_values.max(1) as f64;
             work_per_chunk = (chunk_values * lines_per_value).max(1.0);

@@ -16,6 +16,7 @@ use std::time::Instant;
 
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::format::FormatName;
+use chunkbench_model::grid::{Pick, Selection};
 use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::record::Prices;
 use chunkbench_model::recording::ReadKind;
@@ -63,6 +64,28 @@ impl Candidate {
         setup
             .reader(self.layout.format)
             .uses_dask(self.read_chunks.as_ref())
+    }
+
+    /// Returns what the reader fetches from the array to answer a selection.
+    ///
+    /// Dask hands a plain slice on to a dense Zarr array or to xarray. In every other case it loads
+    /// each block that the selection touches, and picks the values in memory.
+    pub(crate) fn fetched(&self, setup: &TimingSetup, selection: &Selection) -> Selection {
+        let layout = &self.layout;
+        let has_list = selection.0.iter().any(|pick| matches!(pick, Pick::List(_)));
+        let is_hdf5_on_cluster =
+            !layout.format.is_zarr() && setup.reader(layout.format).is_cluster();
+        let loads_blocks = has_list || is_hdf5_on_cluster || layout.encoding != Encoding::Dense;
+        if !loads_blocks || !self.uses_dask(setup) {
+            return selection.clone();
+        }
+        let block = self.block(setup);
+        let picks = selection.0.iter().enumerate();
+        Selection(
+            picks
+                .map(|(axis, pick)| pick.whole_cells(block[axis], setup.shape[axis]))
+                .collect(),
+        )
     }
 }
 

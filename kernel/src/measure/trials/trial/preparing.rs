@@ -105,7 +105,10 @@ impl Trial {
             }
             all_parts.push(parts);
         }
-        (all_parts, write_whole)
+        // If one workload's parts need every chunk, nothing is saved by writing in part.
+        let needs_all =
+            all_bytes <= max_bytes && all_parts.iter().any(|parts| parts.bytes >= all_bytes);
+        (all_parts, write_whole || needs_all)
     }
 
     /// Chooses each workload's parts, writes the chunks that they read, and checks the reader's
@@ -133,7 +136,8 @@ impl Trial {
         if !keeps_copy {
             let selections: Vec<Selection> = all_parts
                 .iter()
-                .flat_map(|parts| parts.large.steps.clone())
+                .flat_map(|parts| &parts.large.steps)
+                .map(|step| self.candidate.fetched(setup, step))
                 .collect();
             let only = if write_whole {
                 None
