@@ -1,8 +1,8 @@
-"""Compares `tune` with an exhaustive `run` over a grid that is as wide as its search.
+"""Compares `tune` with an exhaustive `run` over a grid that is at least as wide as its search.
 
-The grid has every chunk of 4 KiB to 64 MiB whose lengths the search could choose, with and without shards, in Zarr v3
-with zstd. `tune` gets the same codec, shards, read chunks and limits. The grid's best are timed again in turns to find
-its winner, and each recommendation is then timed in turns with that winner.
+The grid has every chunk of 4 KiB to 64 MiB whose lengths the search could choose or that divide an axis, with and
+without shards, in Zarr v3 with zstd. `tune` gets the same codec, shards, read chunks and limits. The grid's best are
+timed again in turns to find its winner, and each recommendation is then timed in turns with that winner.
 """
 
 from __future__ import annotations

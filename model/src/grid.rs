@@ -117,6 +117,7 @@ impl Pick {
 
     /// Returns all coordinates of the cells of length `size` that are touched, on an axis of length
     /// `edge`. With cells of 4 on an axis of 10, the picks 1 and 9 become 0, 1, 2, 3, 8 and 9.
+    #[must_use]
     pub fn whole_cells(&self, size: u64, edge: u64) -> Self {
         let all = 0..self.count();
         if all.is_empty() {

@@ -24,19 +24,10 @@ use super::array_search;
 use super::array_task::ArrayTask;
 use super::other_arrays::sparse_values;
 use super::proposal::GroupOutcome;
+use super::rules::{LEADER_FRACTION, MAX_LEFT_OUT, MIN_ARRAY_S, NEGLIGIBLE};
 use super::survey::SelectedArray;
 use crate::measure::{Event, Report, RunningReaders};
 use crate::{Error, ErrorKind, Result};
-
-/// The most groups of arrays for which the advice says why they could not be tuned.
-const MAX_LEFT_OUT: usize = 2;
-/// The fraction of a group's time that its leader gets, if other arrays are to be timed too.
-const LEADER_FRACTION: f64 = 0.7;
-/// The shortest search that is planned for an array. With under half of it left, none begins.
-const MIN_SEARCH_S: f64 = 1.5;
-/// An array is not timed if its leader is this many times as important. An array's importance is
-/// its size, or the time for which the user's recorded program read it.
-const NEGLIGIBLE: f64 = 50.0;
 
 /// Returns whether an error concerns only the array at hand, so that the other arrays can still be
 /// tuned.
@@ -120,8 +111,8 @@ impl<'a> DatasetSearch<'a> {
             };
             let left_s = budget_s - spent_s;
             let share_s = left_s * weights[index] / weights[index..].iter().sum::<f64>();
-            let share_s = share_s.max(MIN_SEARCH_S.min(left_s));
-            let outcome = if is_first || share_s >= MIN_SEARCH_S / 2.0 {
+            let share_s = share_s.max(MIN_ARRAY_S.min(left_s));
+            let outcome = if is_first || share_s >= MIN_ARRAY_S / 2.0 {
                 self.tune_group(group, share_s)
             } else {
                 Err(Error::invalid("the budget was spent before its turn")
@@ -164,7 +155,7 @@ impl<'a> DatasetSearch<'a> {
             .iter()
             .filter(|other| other.importance > group[0].importance / NEGLIGIBLE)
             .count();
-        let affordable = (budget_s * (1.0 - LEADER_FRACTION) / MIN_SEARCH_S) as usize;
+        let affordable = (budget_s * (1.0 - LEADER_FRACTION) / MIN_ARRAY_S) as usize;
         // How many of the other arrays get a search of their own.
         let worth_timing = significant.min(affordable);
 
@@ -197,7 +188,7 @@ impl<'a> DatasetSearch<'a> {
                 budget_s: left_s / worth_timing.saturating_sub(index).max(1) as f64,
                 ..leader_task
             };
-            let has_time = index < worth_timing && task.budget_s >= MIN_SEARCH_S / 2.0;
+            let has_time = index < worth_timing && task.budget_s >= MIN_ARRAY_S / 2.0;
             let outcome = if has_time && !leader.change.is_kept {
                 self.tune_array(&task)
             } else {

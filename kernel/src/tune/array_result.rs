@@ -24,9 +24,12 @@ use chunkbench_model::shape::Dims;
 use chunkbench_model::workload::Workload;
 use chunkbench_report::advice::{ArrayChange, ArrayState, Remark, WorkloadTimes};
 
-use super::choice::{MUCH_FASTER, SLOWDOWN_TO_AVOID_WARNING, Standings, inspect_warning};
+use super::choice::{Standings, inspect_warning};
 use super::limits::{Constraint, adds_plugin};
 use super::other_arrays::sparse_values;
+use super::rules::{
+    MAX_MENTIONED, MUCH_FASTER, SLOWDOWN_TO_AVOID_WARNING, WORTH_A_COPY, WORTH_MENTIONING,
+};
 use super::survey::SelectedArray;
 use super::timing::paired_times;
 use super::{emit, purpose};
@@ -34,15 +37,6 @@ use crate::Result;
 use crate::measure::trials::{Candidate, TimingSetup, Trial};
 use crate::plan::ReadingSettings;
 use crate::reader::{ReadChunks, ReaderName};
-
-/// A layout that is held back only because it would break the user's programs is mentioned if it is
-/// this many times as fast as the best allowed layout.
-const WORTH_MENTIONING: f64 = 1.15;
-/// Keeping a second copy of the array in another layout is suggested if that makes a workload this
-/// many times as fast.
-const WORTH_A_COPY: f64 = 2.0;
-/// The most held-back layouts that are mentioned, and the most second copies.
-const MAX_MENTIONED: usize = 3;
 
 /// The outcome of one array's search, from which the advice for the dataset is made. It borrows
 /// nothing, so it can be kept after the array is closed and its trials are removed.

@@ -27,6 +27,7 @@ use super::cost_model::{CostModel, Prediction, READ_AHEAD_BYTES};
 use super::limits::Limits;
 use super::probe::StorePrices;
 use super::problem::Problem;
+use super::rules::DOUBT_IN_SIZE;
 use super::{candidates, search, space};
 use crate::measure::trials::{Candidate, Footprint, SessionTimer, TimingSetup, Trial};
 use crate::measure::{Event, Sampler, Session};
@@ -47,10 +48,9 @@ pub(super) fn predict_candidates(
     let mut footprints = Vec::new();
     for (candidate, _) in &predicted {
         let footprint = model.footprint(candidate);
-        // The predicted size comes from compressing a few small pieces, and may be too high. So a
-        // fifth is taken off, and a candidate that seems just over the limit still gets measured.
+        // A candidate that seems just over the limit on size still gets measured.
         let optimistic = Footprint {
-            bytes: footprint.bytes - footprint.bytes / 5,
+            bytes: (footprint.bytes as f64 * (1.0 - DOUBT_IN_SIZE)) as u64,
             ..footprint
         };
         if limits

@@ -36,7 +36,11 @@ use chunkbench_storage::workspace::Workspace;
 use super::array_result::ArrayResult;
 use super::cost_model::READ_AHEAD_BYTES;
 use super::problem::Problem;
-use super::space::{self, WHOLE_BYTES_PER_SECOND};
+use super::rules::{
+    EVICTING_FRACTION, HELD_BYTES_PER_SECOND, MAX_HELD_BYTES, MIN_BUDGET_FOR_CACHE_S,
+    MIN_HELD_BYTES, STAGED_BYTES_PER_SECOND, WARMING_FRACTION, WHOLE_BYTES_PER_SECOND,
+};
+use super::space::{self};
 use super::survey::{SelectedArray, Survey};
 use super::timing::{choose_reader, input_format, timing_setup};
 use super::{emit, program, purpose};
@@ -49,20 +53,6 @@ use crate::reader::{self, DASK_THREADS, ReaderName};
 use crate::recording::InputReads;
 use crate::spec::{Emit, Spec};
 use crate::{Result, Stop};
-
-/// For each second of the budget, how many bytes of a matrix may be staged.
-const STAGED_BYTES_PER_SECOND: f64 = 40.0 * MIB as f64;
-/// For each second of the budget, how many bytes of an array may be held.
-const HELD_BYTES_PER_SECOND: f64 = 12.0 * MIB as f64;
-/// The most that is held, however long the budget and however large `--sample` is.
-const MAX_HELD_BYTES: u64 = 256 * MIB;
-/// However short the budget, this much may be held, and a sparse matrix of this size is staged
-/// whole.
-const MIN_HELD_BYTES: u64 = 8 * MIB;
-/// The fraction of the budget that reading INPUT into the page cache may take, once.
-const WARMING_FRACTION: f64 = 0.15;
-/// The fraction of the budget that evicting INPUT from the page cache may take, each time.
-const EVICTING_FRACTION: f64 = 0.02;
 
 /// The order to tune one array: which array, for how long, and what the searches of earlier arrays
 /// have already decided.
@@ -485,7 +475,7 @@ fn try_preparing_input_for_timing(opened: &OpenedArray, scratch: &RunStore, budg
     }
 
     // Each timing begins by bringing all of INPUT into the page cache or out of it. Try that once,
-    // to see whether it is quick enough. A budget under 5 seconds counts as 5.
+    // to see whether it is quick enough.
     let cache = plan::first_case(&spec.for_planning(), &array.facts()).cache;
     let fraction = if cache == Cache::Warm {
         WARMING_FRACTION
@@ -495,8 +485,10 @@ fn try_preparing_input_for_timing(opened: &OpenedArray, scratch: &RunStore, budg
     let prepare_cache =
         |stop: &Stop| files_of(&*input.file.store, &input.original)?.bring_to(cache, stop);
     matches!(
-        spec.stop
-            .with_timeout(fraction * budget_s.max(5.0), prepare_cache),
+        spec.stop.with_timeout(
+            fraction * budget_s.max(MIN_BUDGET_FOR_CACHE_S),
+            prepare_cache
+        ),
         Ok(Some(_))
     )
 }

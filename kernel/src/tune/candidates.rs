@@ -16,41 +16,24 @@ use chunkbench_dataset::layout::clip;
 use chunkbench_model::grid::{Selection, balanced, grid_shape};
 use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::shape::{Dims, Shape, volume};
-use chunkbench_model::units::{GIB, KIB, MIB, count};
+use chunkbench_model::units::count;
 use chunkbench_storage::array::MAX_LENGTH;
 use chunkbench_storage::format;
 use rayon::iter::{IntoParallelRefIterator, ParallelExtend, ParallelIterator};
 
-use super::choice::MUCH_FASTER;
 use super::chunk_shapes;
-use super::cost_model::{CostModel, PLANNED_CHUNKS, Prediction};
+use super::cost_model::{CostModel, Prediction};
 use super::limits::Limits;
 use super::problem::Problem;
-use super::space::{
-    MAX_SHARD_CHUNKS, WHOLE_BYTES_PER_SECOND, codecs, encodings, is_encoding_open, writers_default,
+use super::rules::{
+    CLEARLY_FASTER, HDF5_PAGES, MANY_CHUNKS, MAX_LAYOUTS, MAX_SHARD_BYTES, MAX_SHARD_CHUNKS,
+    MIN_PRICING_S, PLANNED_CHUNKS, PRICED_AT_ONCE, PRICING_FRACTION, SHARD_BYTES,
+    WHOLE_BYTES_PER_SECOND,
 };
+use super::space::{codecs, encodings, writers_default};
 use crate::measure::trials::{Candidate, footprint};
 use crate::reader::{DASK_BLOCK_BYTES, ONE_READ_BYTES, ReadChunks};
 use crate::{Error, Result};
-
-/// The most layouts that get a prediction.
-const MAX_LAYOUTS: usize = 200_000;
-/// How many layouts are priced between two looks at the clock.
-const PRICED_AT_ONCE: usize = 64;
-/// The fraction of the budget for all predictions.
-const PRICING_FRACTION: f64 = 0.1;
-/// The HDF5 page sizes to try. The first holds a small file's metadata, the second a large file's.
-const PAGES: [u64; 2] = [128 * KIB, 2 * MIB];
-/// The usual size of a shard, and of a large read block. A shard is larger only if the limit on
-/// objects needs it.
-const SHARD_BYTES: u64 = 64 * MIB;
-/// The largest uncompressed size of a shard that the search proposes.
-const MAX_SHARD_BYTES: u64 = 5 * GIB;
-/// A shard of this many chunks is tried even if it is smaller than usual.
-const MANY_CHUNKS: u64 = 4096;
-/// A layout gets a second candidate with other read chunks only if their predicted time is below
-/// this fraction of the time with its first read chunks, which are usually the reader's default.
-const CLEARLY_FASTER: f64 = 0.95;
 
 /// Returns two shapes that each hold about `count` whole chunks, for a shard or a read block. The
 /// first grows evenly on all axes. The second fills the last axis first.
@@ -149,8 +132,8 @@ fn is_one_dask_chunk(problem: &Problem, candidate: &Candidate) -> bool {
 
 /// Returns the read chunks to try on a layout, where `None` is the reader's default. They are the
 /// leader's, or the values of `--read-chunks`. Failing both, they are the default, no Dask at all
-/// if xarray can do without it, and a few larger blocks if those could be faster.
-fn read_chunks(problem: &Problem, model: &CostModel, layout: &Layout) -> Vec<Option<ReadChunks>> {
+/// if xarray can do without it, and a few larger blocks.
+fn read_chunks(problem: &Problem, layout: &Layout) -> Vec<Option<ReadChunks>> {
     if let Some(leader) = problem.leader {
         return vec![leader.read_chunks.clone()];
     }
@@ -177,42 +160,34 @@ fn read_chunks(problem: &Problem, model: &CostModel, layout: &Layout) -> Vec<Opt
     if reader.is_xarray() && selections.all(fits_in_memory) {
         all.push(Some(ReadChunks::NoDask));
     }
-    if !model.blocks_matter(layout) {
-        return all;
-    }
+    // Large blocks that are made of whole default blocks, and the shard itself.
     let default = layout.default_block(shape);
     let default_bytes =
         setup.bytes(layout.encoding) as f64 * volume(&default) as f64 / volume(shape) as f64;
-    // Try a small and a large block, each made of whole default blocks, and the shard itself.
-    for bytes in [SHARD_BYTES / 8, SHARD_BYTES] {
-        let mut blocks = blocks_of_chunks(
-            &default,
-            shape,
-            (bytes as f64 / default_bytes.max(1.0)) as u64,
-        )
-        .to_vec();
-        if let Some(shard) = &layout.shards
-            && shard.len() == shape.len()
+    let count = (SHARD_BYTES as f64 / default_bytes.max(1.0)) as u64;
+    let shard = layout
+        .shards
+        .clone()
+        .filter(|shard| shard.len() == shape.len());
+    for block in blocks_of_chunks(&default, shape, count)
+        .into_iter()
+        .chain(shard)
+    {
+        // A whole axis is -1, so that the block still fits when the array has grown.
+        let spell = |(length, edge): (&u64, &u64)| {
+            if length >= edge {
+                "-1".into()
+            } else {
+                length.to_string()
+            }
+        };
+        let lengths: Vec<String> = block.iter().zip(shape).map(spell).collect();
+        if let Ok(block) = lengths.join("x").parse::<Shape>()
+            && block.clip(shape).is_ok_and(|block| block != default)
         {
-            blocks.push(shard.clone());
-        }
-        for block in blocks {
-            // A whole axis is -1, so that the block still fits when the array has grown.
-            let spell = |(length, edge): (&u64, &u64)| {
-                if length >= edge {
-                    "-1".into()
-                } else {
-                    length.to_string()
-                }
-            };
-            let lengths: Vec<String> = block.iter().zip(shape).map(spell).collect();
-            if let Ok(block) = lengths.join("x").parse::<Shape>()
-                && block.clip(shape).is_ok_and(|block| block != default)
-            {
-                let read_chunks = Some(ReadChunks::Blocks(block));
-                if !all.contains(&read_chunks) {
-                    all.push(read_chunks);
-                }
+            let read_chunks = Some(ReadChunks::Blocks(block));
+            if !all.contains(&read_chunks) {
+                all.push(read_chunks);
             }
         }
     }
@@ -221,7 +196,7 @@ fn read_chunks(problem: &Problem, model: &CostModel, layout: &Layout) -> Vec<Opt
 
 /// Returns the HDF5 page sizes to try, where `None` is a file without pages. Pages gather a file's
 /// metadata, so that opening it on a server takes fewer requests. Unless the size is already
-/// decided, INPUT's is tried, and [`PAGES`] too if the store is remote.
+/// decided, INPUT's is tried, and [`HDF5_PAGES`] too if the store is remote.
 fn pages(problem: &Problem, encoding: Encoding) -> Vec<Option<u64>> {
     if !problem.hdf5_pages.is_empty() {
         return problem.hdf5_pages.clone();
@@ -237,7 +212,12 @@ fn pages(problem: &Problem, encoding: Encoding) -> Vec<Option<u64>> {
     // So pages are tried only if the array is small enough for the budget.
     let is_quick = setup.bytes(encoding) as f64 <= WHOLE_BYTES_PER_SECOND * setup.budget_s;
     if setup.is_remote() && is_quick {
-        pages.extend(PAGES.map(Some).into_iter().filter(|&page| page != current));
+        pages.extend(
+            HDF5_PAGES
+                .map(Some)
+                .into_iter()
+                .filter(|&page| page != current),
+        );
     }
     pages
 }
@@ -340,9 +320,9 @@ fn layouts(problem: &Problem, model: &CostModel, limits: &Limits) -> Result<Vec<
     Ok(layouts.into_iter().map(|(_, layout)| layout).collect())
 }
 
-/// Returns the seconds that all pricing may take: a fraction of the budget, but at least 0.2.
+/// Returns the seconds that all pricing may take.
 fn pricing_s(problem: &Problem) -> f64 {
-    (PRICING_FRACTION * problem.setup.budget_s).max(0.2)
+    (PRICING_FRACTION * problem.setup.budget_s).max(MIN_PRICING_S)
 }
 
 /// Returns the candidates with their predictions, for the search to choose from. Some may break the
@@ -372,28 +352,7 @@ pub(super) fn predicted(
         }
     }
     problem.spec.stop.check()?;
-    drop_needless_encodings(problem, &mut all);
     Ok(all)
-}
-
-/// Drops the candidates of each other encoding than the matrix has, unless that encoding is
-/// predicted to be much faster. Noise in the timing then cannot change an encoding for no gain.
-fn drop_needless_encodings(problem: &Problem, candidates: &mut Vec<(Candidate, Prediction)>) {
-    let array = problem.setup.array;
-    if problem.leader.is_some() || !is_encoding_open(problem.spec, array) {
-        return;
-    }
-    let best_s = |encoding: Encoding| {
-        candidates
-            .iter()
-            .filter(|(candidate, _)| candidate.layout.encoding == encoding)
-            .map(|(_, prediction)| prediction.overall)
-            .fold(f64::INFINITY, f64::min)
-    };
-    let own = array.encoding();
-    let mut kept = encodings(problem.spec, array);
-    kept.retain(|&encoding| encoding == own || best_s(encoding) * MUCH_FASTER < best_s(own));
-    candidates.retain(|(candidate, _)| kept.contains(&candidate.layout.encoding));
 }
 
 /// Returns whether a candidate's blocks cut the lines of a sparse matrix, which no reader can do.
@@ -413,7 +372,7 @@ pub(super) fn with_read_chunks(
     layout: &Layout,
 ) -> Vec<(Candidate, Prediction)> {
     let mut priced = Vec::new();
-    for read_chunks in read_chunks(problem, model, layout) {
+    for read_chunks in read_chunks(problem, layout) {
         let candidate = Candidate {
             layout: layout.clone(),
             read_chunks,

@@ -23,31 +23,18 @@
 use chunkbench_model::layout::Layout;
 use chunkbench_model::units;
 use chunkbench_report::advice::gains;
-use chunkbench_report::rank::MARGIN;
 use chunkbench_storage::store::StoredSize;
 
 use super::limits::{Constraint, Limits};
 use super::problem::Problem;
+use super::rules::{
+    MUCH_FASTER, NEAR_FOR_REAL_RUNS, SLOWDOWN_TO_AVOID_WARNING, SLOWER_FOR_COST, WORTH_SAVING,
+};
 use super::space;
 use super::timing::paired_times;
 use crate::Error;
 use crate::inspect::warning_about;
 use crate::measure::trials::{Footprint, Trial};
-
-/// How many times as fast one layout must be as another to count as much faster. That is required
-/// to mention a layout that is held back, to change a matrix's encoding, to give an array another
-/// codec than its leader's, and to prefer a layout for its time on its worst workload.
-pub(super) const MUCH_FASTER: f64 = 1.5;
-/// If `inspect` would warn of the fastest layout, a layout without a warning is chosen instead,
-/// provided that it takes at most this many times as long.
-pub(super) const SLOWDOWN_TO_AVOID_WARNING: f64 = 1.1;
-/// A layout with larger chunks is worth a real run of the user's program if our reads take at most
-/// this many times as long on it as on the best.
-const NEAR_FOR_REAL_RUNS: f64 = 3.0;
-/// With `--goal cost`, a layout may take this many times as long as the fastest.
-pub(super) const SLOWER_FOR_COST: f64 = 2.0;
-/// With `--goal cost`, the baseline must cost this many times as much to be replaced.
-const WORTH_SAVING: f64 = 1.1;
 
 /// Returns the warning that `inspect` would give for the array in this layout, or `None` if it
 /// would give none.
@@ -182,16 +169,6 @@ impl<'a> Standings<'a> {
             .map(|(trial, _)| trial)
     }
 
-    /// Returns a trial's least gain over the baseline on any workload, or 1 if it loses on none.
-    fn worst_gain(&self, trial: &Trial) -> f64 {
-        let gain = |workload| {
-            Some(self.trials[0].estimate(workload)?.seconds / trial.estimate(workload)?.seconds)
-        };
-        (0..self.problem.setup.workloads.len())
-            .filter_map(gain)
-            .fold(1.0, f64::min)
-    }
-
     /// Returns the error for a search in which [`Self::choose`] found nothing. If every trial
     /// besides the baseline broke a constraint, the error names the limit to relax. But if the
     /// search `was_cut_short`, an untried candidate might have kept the limits, so the error blames
@@ -219,9 +196,9 @@ impl<'a> Standings<'a> {
     /// trial ids. If any finalist is allowed, only finalists can replace the baseline.
     ///
     /// With `--goal cost`, the cheapest of the reasonably fast trials wins. Otherwise the fastest
-    /// wins, unless a nearly as fast one avoids a warning or does better on its worst workload. In
-    /// both cases the baseline stays if it may, unless the winner is clearly better. A new layout
-    /// must also beat INPUT's layout with other read chunks.
+    /// wins, unless a nearly as fast one avoids a warning. In both cases the baseline stays if it
+    /// may, unless the winner is clearly better. A new layout must also beat INPUT's layout with
+    /// other read chunks.
     pub(super) fn choose(&self, finalists: &[usize]) -> Option<&'a Trial> {
         let mut allowed = self.allowed();
         if allowed.iter().any(|trial| finalists.contains(&trial.id)) {
@@ -246,25 +223,12 @@ impl<'a> Standings<'a> {
                 cheapest
             });
         }
-        // The allowed trials that take at most `factor` times as long as `best`, fastest first.
-        let near = |best: &Trial, factor: f64| {
-            let most = self.ranking_time(best) * factor;
-            allowed
-                .iter()
-                .copied()
-                .filter(move |trial| self.ranking_time(trial) <= most)
-        };
-        let best = near(fastest, SLOWDOWN_TO_AVOID_WARNING)
-            .find(|trial| !self.is_warned_of(trial))
+        let most_s = SLOWDOWN_TO_AVOID_WARNING * self.ranking_time(fastest);
+        let best = allowed
+            .iter()
+            .copied()
+            .find(|trial| self.ranking_time(trial) <= most_s && !self.is_warned_of(trial))
             .unwrap_or(fastest);
-        // A good overall time can hide a large loss on one workload. So among trials whose overall
-        // times are tied, within `MARGIN`, prefer one whose worst workload fares much better. It
-        // must not bring a warning that `best` does not have (`false <= true`).
-        let is_safer = |trial: &&Trial| {
-            self.worst_gain(trial) > MUCH_FASTER * self.worst_gain(best)
-                && self.is_warned_of(trial) <= self.is_warned_of(best)
-        };
-        let best = near(best, MARGIN).find(is_safer).unwrap_or(best);
         let reference = self.reference();
         Some(if !may_stay || self.is_clearly_faster(reference, best) {
             best

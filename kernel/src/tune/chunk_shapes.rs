@@ -12,49 +12,33 @@
 //! - To **price** a layout is to predict its time with the `CostModel`, without writing it.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::ops::RangeInclusive;
 
 use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::{grid_shape, unravel};
 use chunkbench_model::layout::{Encoding, Layout, MAX_CHUNKS};
 use chunkbench_model::random::Random;
 use chunkbench_model::shape::{Dims, volume};
-use chunkbench_model::units::{KIB, MIB};
 use chunkbench_model::workload::Workload;
 use rayon::iter::{IntoParallelRefIterator, ParallelExtend, ParallelIterator};
 
 use super::cost_model::{CostModel, Prediction};
 use super::limits::Limits;
 use super::problem::Problem;
-use super::space::MAX_SHARD_CHUNKS;
+use super::rules::{
+    BEST_OF_EACH, BEST_SHAPES, CHUNK_BYTES, CLIMBERS, CLIMBS, DRAWN_SHAPES, MAX_SHARD_CHUNKS,
+    MIN_CLIMBS, PRICED_AT_ONCE,
+};
 use crate::Result;
 use crate::measure::trials::Candidate;
 
-/// The uncompressed sizes that a chunk may have.
-const CHUNK_BYTES: RangeInclusive<u64> = 4 * KIB..=64 * MIB;
-/// The most shapes that are drawn at random.
-const DRAWN: usize = 2000;
-/// How many get a prediction between two looks at the clock.
-const PRICED_AT_ONCE: usize = 100;
-/// The most steps of hill climbing.
-const CLIMBS: usize = 8;
-/// How many of the best shapes have their neighbours tried in each step.
-const CLIMBERS: usize = 4;
-/// How many of the overall best shapes are kept.
-const BEST: usize = 60;
-/// How many shapes are kept besides the overall best: for each chunk size between two powers of
-/// two, for each workload alone, and for the cost in dollars.
-const BEST_OF_EACH: usize = 2;
-/// An axis is searched for divisors up to this.
-const LARGEST_DIVISOR: u64 = 1 << 14;
 /// The cost model's lowest effort. Effort is the number of chunks that it counts one by one before
 /// it extrapolates, and the lowest keeps thousands of predictions quick.
 const LEAST_EFFORT: u64 = 0;
 
 /// Returns the lengths that a chunk may have along an axis of length `edge`, in ascending order.
-/// They are the powers of two, the axis divided into 1 to 4 parts, and some exact divisors of the
-/// axis. `windows` holds the lengths of the boxes that workloads read along this axis, and each
-/// adds its double, itself, its half and its quarter.
+/// They are the powers of two, and the axis divided into 1 to 4 parts. `windows` holds the lengths
+/// of the boxes that workloads read along this axis, and each adds its double, itself, its half and
+/// its quarter.
 fn possible_lengths(edge: u64, windows: impl Iterator<Item = u64>) -> Vec<u64> {
     let mut all: BTreeSet<u64> = (0..=edge.ilog2())
         .map(|power| 1 << power)
@@ -63,28 +47,7 @@ fn possible_lengths(edge: u64, windows: impl Iterator<Item = u64>) -> Vec<u64> {
     all.extend(
         windows.flat_map(|window| [2 * window, window, window.div_ceil(2), window.div_ceil(4)]),
     );
-    // An axis can have many divisors. Of those between two powers of two, keep only the one nearest
-    // to the middle on a log scale.
-    let divisors = (1..=LARGEST_DIVISOR.min(edge))
-        .filter(|&small| edge.is_multiple_of(small))
-        .flat_map(|small| [small, edge / small]);
-    let mut by_power: HashMap<u32, u64> = HashMap::new();
-    for divisor in divisors.filter(|divisor| !divisor.is_power_of_two()) {
-        // 0 halfway between two powers of two, and 1 at either of them.
-        let distance = |length: u64| (length as f64).log2().fract().mul_add(2.0, -1.0).abs();
-        let kept = by_power.entry(divisor.ilog2()).or_insert(divisor);
-        *kept = if distance(divisor) < distance(*kept) {
-            divisor
-        } else {
-            *kept
-        };
-    }
-    all.into_iter()
-        .chain(by_power.into_values())
-        .filter(|&length| length <= edge)
-        .collect::<BTreeSet<_>>()
-        .into_iter()
-        .collect()
+    all.into_iter().filter(|&length| length <= edge).collect()
 }
 
 /// Returns the chunks that the flags give for an encoding. The list is empty if they give none, and
@@ -139,7 +102,7 @@ impl<'a> Shapes<'a> {
                 return possible_lengths(edge, windows.iter().map(|window| window[axis]));
             }
             // A sparse matrix's number of stored values is an accident of the data, and no read
-            // lines up with a divisor of it. So only powers of two and the whole length are kept.
+            // lines up with a part of it. So only powers of two and the whole length are kept.
             let mut all = possible_lengths(edge, std::iter::empty());
             all.retain(|&length| length.is_power_of_two() || length == edge);
             all
@@ -169,7 +132,7 @@ impl<'a> Shapes<'a> {
             .contains(&self.problem.setup.dtype.bytes(volume(&self.chunk(places))))
     }
 
-    /// Returns the places of the shapes that the search starts from: up to [`DRAWN`] random ones of
+    /// Returns the places of the shapes that the search starts from: up to [`DRAWN_SHAPES`] random ones of
     /// an allowed size, after one that is built by filling the last axes first.
     fn drawn(&self) -> Vec<Dims> {
         let counts: Dims = self
@@ -180,7 +143,7 @@ impl<'a> Shapes<'a> {
         let mut random = Random::new(self.problem.spec.workloads.params.seed, "chunk shapes");
         // Each number stands for one combination of lengths. Ten times as many are drawn as are
         // wanted, since many have a size that is not allowed.
-        let mut all = random.distinct(DRAWN as u64 * 10, volume(&counts));
+        let mut all = random.distinct(DRAWN_SHAPES as u64 * 10, volume(&counts));
         random.shuffle(&mut all);
         let fitting = all
             .into_iter()
@@ -193,11 +156,14 @@ impl<'a> Shapes<'a> {
                 in_order[axis] += 1;
             }
         }
-        [in_order].into_iter().chain(fitting.take(DRAWN)).collect()
+        [in_order]
+            .into_iter()
+            .chain(fitting.take(DRAWN_SHAPES))
+            .collect()
     }
 
-    /// Returns the places of the shapes that hill climbing tries next. They are one or two places
-    /// longer or shorter on one axis, or longer on one axis and as many places shorter on another.
+    /// Returns the places of the shapes that hill climbing tries next. They are one place longer or
+    /// shorter on one axis, or one place longer on one axis and one shorter on another.
     fn neighbours(&self, places: &Dims) -> Vec<Dims> {
         let moved = |places: &Dims, axis: usize, by: i64| {
             let mut moved = places.clone();
@@ -208,9 +174,9 @@ impl<'a> Shapes<'a> {
         };
         let mut all = Vec::new();
         for axis in 0..places.len() {
-            all.extend([-2, -1, 1, 2].map(|by| moved(places, axis, by)));
+            all.extend([-1, 1].map(|by| moved(places, axis, by)));
             for other in (0..places.len()).filter(|&other| other != axis) {
-                all.extend([1, 2].map(|by| moved(&moved(places, axis, by), other, -by)));
+                all.push(moved(&moved(places, axis, 1), other, -1));
             }
         }
         all.retain(|places| self.fits(places));
@@ -326,8 +292,7 @@ pub(super) fn promising(
     }
     let mut seen: HashSet<Dims> = priced.iter().map(|(places, _)| places.clone()).collect();
     for climb in 0..CLIMBS {
-        // The first two steps are taken even if the time is up.
-        if climb >= 2 && setup.spent_s() >= until_s {
+        if climb >= MIN_CLIMBS && setup.spent_s() >= until_s {
             break;
         }
         setup.stop.check()?;
@@ -354,7 +319,7 @@ pub(super) fn promising(
             kept.push(places);
         }
     }
-    kept.extend(best_shapes(problem, &priced, BEST, BEST, 0));
+    kept.extend(best_shapes(problem, &priced, BEST_SHAPES, BEST_SHAPES, 0));
 
     // A dense array may also be contiguous, unless it has an axis that must be able to grow.
     let input = setup.array.input.as_ref();
@@ -381,9 +346,7 @@ mod tests {
     fn lengths_divide_the_axis_or_fit_a_window() {
         assert_eq!(
             possible_lengths(360, [].into_iter()),
-            [
-                1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 45, 64, 90, 120, 128, 180, 256, 360
-            ]
+            [1, 2, 4, 8, 16, 32, 64, 90, 120, 128, 180, 256, 360]
         );
         assert_eq!(
             possible_lengths(101, [22].into_iter()),

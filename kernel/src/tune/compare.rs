@@ -27,6 +27,7 @@ use super::advised::AdvisedLayouts;
 use super::named_programs::calls_a_function;
 use super::pair::{Side, time_sides};
 use super::probe::StorePrices;
+use super::rules::{COMPARISON_FRACTION, MIN_COMPARISON_S};
 use super::timing::{choose_reader, paired_times, timing_setup};
 use crate::measure::trials::{Candidate, TimingSetup};
 use crate::measure::{Event, RunStore, RunningReaders};
@@ -34,10 +35,6 @@ use crate::plan::Plan;
 use crate::reader::ReadChunks;
 use crate::spec::Spec;
 use crate::{Error, Result};
-
-/// The comparison gets half of the search's budget, but at least this long. For a program, whose
-/// own time matters more than that of its reads, it gets just this long.
-const MIN_BUDGET_S: f64 = 10.0;
 
 /// Times the OUTPUT that `apply` has written against its INPUT, and returns the measured gains
 /// beside the promised ones. `request` names both datasets, and `advised` holds the result's cases
@@ -174,6 +171,16 @@ fn source_of_old_times(
     }
 }
 
+/// Returns the seconds that timing all arrays may take. For a program it is the least, since the
+/// program's own time matters more than that of its reads.
+fn comparison_s(run: &Run, spec: &Spec) -> f64 {
+    let advice = run.advice.as_ref();
+    if advice.is_some_and(|advice| advice.program.is_some()) {
+        return MIN_COMPARISON_S;
+    }
+    (COMPARISON_FRACTION * spec.budget_s()).max(MIN_COMPARISON_S)
+}
+
 /// Times the workloads of one array's `cases` on INPUT and on OUTPUT. `arrays` is the number of
 /// arrays that share the budget equally. `readers` keeps the reader processes running from one
 /// array to the next.
@@ -238,11 +245,6 @@ fn time_array(
         .stored_values()
         .or(output.data.stored_values())
         .unwrap_or(0);
-    let is_for_program = run
-        .advice
-        .as_ref()
-        .is_some_and(|advice| advice.program.is_some());
-    let budget_fraction = if is_for_program { 0.0 } else { 0.5 };
     let defaults = timing_setup(&spec, &reference, None, &mut session)?;
     let setup = TimingSetup {
         stored_values,
@@ -252,7 +254,7 @@ fn time_array(
             &[new.original.layout.format],
             stored_values > 0,
         ),
-        budget_s: (spec.budget_s() * budget_fraction).max(MIN_BUDGET_S) / arrays as f64,
+        budget_s: comparison_s(run, &spec) / arrays as f64,
         ..defaults
     };
     session.readers.take_from(readers);

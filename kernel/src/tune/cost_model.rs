@@ -3,7 +3,7 @@
 //! [`crate::cost`] counts the requests, bytes and chunks, and this file multiplies them by their
 //! **prices**, which are in seconds unless they are called dollars. The prediction only chooses
 //! which candidates deserve a measurement: no number that the user sees comes from it. The
-//! constants and factors here are therefore rough.
+//! prices that it takes from `rules` are therefore rough.
 //!
 //! A **job** is a workload made concrete for one array: a list of selections, called its **steps**.
 //! To **probe** a codec is to time it on small pieces of the array. The **native** reader is our
@@ -23,54 +23,28 @@ use chunkbench_dataset::values;
 use chunkbench_model::codec::Codec;
 use chunkbench_model::codec::CodecStage;
 use chunkbench_model::format::FormatName;
-use chunkbench_model::grid::{Pick, Selection, grid_shape, linear};
+use chunkbench_model::grid::{Pick, Selection};
 use chunkbench_model::layout::{Encoding, Layout};
-use chunkbench_model::shape::{Dims, volume};
+use chunkbench_model::shape::volume;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::workload::{Op, WorkloadJob};
 
 use super::probe::{CodecPrices, StorePrices};
+use super::rules::{
+    CODING_MARGIN, MAKING_BYTE_S, MAKING_SPARSE_BYTE_S, OPENING_TO_WRITE_S, PARALLEL_UPLOADS,
+    PRICED_INDICES, PRICED_STEPS, REQUESTS_TO_OPEN_HDF5, SELECTION_OVERHEAD_S, STORING_BYTE_S,
+    WRITING_CHUNK_S, WRITING_OBJECT_S, ZLIB_SLOWDOWN,
+};
 use crate::cost::{self, Cost, ModelledArray};
 use crate::measure::trials::{Candidate, Footprint, TimingSetup, first_positions, footprint};
 use crate::{Result, plan};
 
-/// Only this many selections of a job are priced, and their cost is scaled up to all.
-const PRICED_STEPS: usize = 16;
-/// How many chunks of a selection are counted one by one before the rest are extrapolated.
-pub(super) const PLANNED_CHUNKS: u64 = 48;
-/// Only this many indices of a selection's list of indices are priced, and their cost is scaled up
-/// to all.
-const PRICED_INDICES: u64 = 4096;
 /// The block that fsspec fetches for h5py.
 pub(super) const READ_AHEAD_BYTES: u64 = 5 << 20;
 /// How many such blocks fsspec caches.
 const BLOCKS_KEPT: f64 = 32.0;
-/// The seconds to make and to store one byte of a copy.
-const MAKING_BYTE_S: f64 = 3e-9;
-/// The seconds that each chunk adds to writing a copy.
-const WRITING_CHUNK_S: f64 = 2e-5;
-/// The seconds that each file or object adds to writing.
-const WRITING_OBJECT_S: f64 = 1.5e-4;
-/// The seconds for a library to copy or to store one byte.
-const STORING_BYTE_S: f64 = 5e-10;
-/// The seconds for a library to open and close a dataset that it writes to.
-const OPENING_TO_WRITE_S: f64 = 1e-3;
 /// The price of a write that a layout does not allow, which puts it last.
 const IMPOSSIBLE_S: f64 = 1e12;
-/// Seconds to sum a byte of selected values.
-const SUMMING_BYTE_S: f64 = 4e-11;
-/// The seconds that a library spends on copying, for each selected byte.
-const COPYING_WANTED_BYTE_S: f64 = 2e-10;
-/// The seconds that a library spends on copying, for each decoded byte.
-const COPYING_DECODED_BYTE_S: f64 = 5e-11;
-/// The fixed seconds of reading any selection.
-const SELECTION_OVERHEAD_S: f64 = 2e-6;
-/// The seconds to process one byte of a chunk index.
-const INDEX_BYTE_S: f64 = 1e-9;
-/// How many objects are assumed to be sent to a remote store at once.
-const PARALLEL_UPLOADS: f64 = 8.0;
-/// Below this chunk size, merging requests may pay even on a fast disk.
-const SMALL_CHUNK_BYTES: u64 = 64 << 10;
 
 /// What the model expects of a candidate.
 #[derive(Clone, Debug)]
@@ -83,11 +57,10 @@ pub(super) struct Prediction {
     pub(super) dollars: f64,
 }
 
-/// Returns how many times as long a library takes for a layout's codec as our probe did. Only gzip
-/// differs: libraries use zlib, and we use the faster libdeflate.
+/// Returns how many times as long a library takes for a layout's codec as our probe did.
 fn slowdown(layout: &Layout) -> f64 {
     if layout.codec.stages == [CodecStage::Gzip] {
-        4.0
+        ZLIB_SLOWDOWN
     } else {
         1.0
     }
@@ -195,15 +168,14 @@ impl<'a> CostModel<'a> {
         let chunks = bytes / setup.chunk_bytes(layout).max(1024) as f64;
         let objects = layout.objects(&setup.shape, setup.stored_values) as f64;
         let is_only_dense = layout.encoding == Encoding::Dense && setup.stored_values == 0;
-        // A byte costs three times as much if the source or the copy may be sparse.
         let making_s = if is_only_dense {
             MAKING_BYTE_S
         } else {
-            3.0 * MAKING_BYTE_S
+            MAKING_SPARSE_BYTE_S
         };
-        // Each byte is encoded, and decoded for the check, on all cores. Half is added on top.
-        let coding_s =
-            1.5 * (codec.decode_s + codec.encode_s) / chunkbench_storage::host::cores() as f64;
+        // Each byte is encoded, and decoded for the check, on all cores.
+        let coding_s = CODING_MARGIN * (codec.decode_s + codec.encode_s)
+            / chunkbench_storage::host::cores() as f64;
         let mut seconds =
             bytes * (making_s + coding_s) + chunks * WRITING_CHUNK_S + objects * WRITING_OBJECT_S;
         if setup.stores.stores.iter().any(StoreUrl::is_remote) {
@@ -215,21 +187,8 @@ impl<'a> CostModel<'a> {
         seconds
     }
 
-    /// Returns whether read chunks other than the default could be faster on this layout, and so
-    /// are worth pricing. For a library they always could, since each block has an overhead. The
-    /// native reader profits only by merging the requests for neighbouring chunks in one file or
-    /// shard, and only if requests are slow or chunks are small.
-    pub(super) fn blocks_matter(&self, layout: &Layout) -> bool {
-        let store = &self.store;
-        // Whether a request waits for anything but the processor.
-        let waits = store.latency > 0.0 || store.bandwidth.min(store.total).is_finite();
-        let merges = layout.format.features().one_file || layout.shards.is_some();
-        !self.setup.reader(layout.format).is_native()
-            || (merges && (waits || self.setup.chunk_bytes(layout) < SMALL_CHUNK_BYTES))
-    }
-
     /// Returns the seconds to read one selection, whose requests, bytes and chunks are counted in
-    /// `cost`. It adds up the processor's work and the wait for the store, less their overlap.
+    /// `cost`. It adds up the processor's work and the wait for the store.
     fn selection_s(&self, candidate: &Candidate, cost: &Cost) -> f64 {
         let setup = self.setup;
         let store = &self.store;
@@ -239,16 +198,11 @@ impl<'a> CostModel<'a> {
 
         // The processor's time, part of which the workers share.
         let mut decode_s = self.codec(layout).decode_s;
-        let mut copying_s = 0.0;
         if !reader.is_native() {
             decode_s *= slowdown(layout);
-            copying_s = COPYING_WANTED_BYTE_S * cost.wanted_bytes
-                + COPYING_DECODED_BYTE_S * cost.decoded_bytes;
         }
-        let mut shared_s = cost.requests * store.request
-            + cost.bytes * store.byte
-            + cost.decoded_bytes * decode_s
-            + cost.wanted_bytes * SUMMING_BYTE_S;
+        let mut shared_s =
+            cost.requests * store.request + cost.bytes * store.byte + cost.decoded_bytes * decode_s;
         // A batch is work that can run at the same time. If a reader finishes one block before it
         // starts the next, each block is a batch. Otherwise the whole selection is one.
         let batches = if profile.block_by_block {
@@ -272,25 +226,22 @@ impl<'a> CostModel<'a> {
         } else {
             profile.block_s
         };
-        let working_s = shared_s
-            + copying_s
-            + cost.chunks * profile.chunk_s
-            + cost.blocks * block_s
-            + SELECTION_OVERHEAD_S;
+        let working_s =
+            shared_s + cost.chunks * profile.chunk_s + cost.blocks * block_s + SELECTION_OVERHEAD_S;
         // A reader that reads ahead keeps blocks from one selection for the next. So its wait for
         // the store is computed for the whole workload, from `blocks_ahead`, and not here.
         if setup.reads_ahead(layout.format) {
             return working_s;
         }
 
-        // Returns the seconds of waiting for the store, and the number of waves. A wave is as many
-        // requests as are in flight at once. The wait is set either by the waves following each
-        // other, or by the store's total bandwidth, whichever is slower.
+        // Returns the seconds of waiting for the store. A wave is as many requests as are in flight
+        // at once. The wait is set either by the waves following each other, or by the store's
+        // total bandwidth, whichever is slower.
         let wait = |requests: f64, bytes: f64, in_flight: f64, batches: f64| {
             let waves = (requests / batches / in_flight).ceil() * batches;
             let by_latency = waves * (store.latency + bytes / requests.max(1.0) / store.bandwidth);
             let by_throughput = store.latency * waves.min(batches) + bytes / store.total;
-            (by_latency.max(by_throughput), waves)
+            by_latency.max(by_throughput)
         };
         let in_flight = setup.case.in_flight.min(profile.most_in_flight) as f64;
         // libhdf5 walks its index one node after another.
@@ -299,79 +250,30 @@ impl<'a> CostModel<'a> {
         } else {
             1.0
         };
-        let (index_wait_s, _) = wait(cost.index_requests, cost.index_bytes, index_in_flight, 1.0);
-        let index_s = index_wait_s
-            + cost.index_requests * 2.0 * store.request
-            + cost.index_bytes * INDEX_BYTE_S;
-        let (waiting_s, waves) = wait(cost.requests, cost.bytes, in_flight, batches);
-        if in_flight <= 1.0 {
-            return index_s + waiting_s + working_s;
-        }
-        // Waiting and working overlap, so the longer of the two counts in full. Of the shorter, one
-        // wave's part in each batch overlaps nothing, such as the wait for the first bytes.
-        let waves_per_batch = (waves / batches).max(1.0);
-        index_s + waiting_s.max(working_s) + waiting_s.min(working_s) / waves_per_batch
-    }
-
-    /// Returns the fraction of the file that lies between a selection's first chunk and its last.
-    fn spanned_fraction(&self, layout: &Layout, step: &Selection) -> f64 {
-        let shape = &self.setup.shape;
-        let bounds = step.bounds(&step.positions());
-        if let Some(major) = layout.encoding.major() {
-            return (bounds[major].end - bounds[major].start) as f64 / shape[major] as f64;
-        }
-        let single_values = Dims::from_elem(1, shape.len());
-        let chunk = layout.chunks.as_ref().unwrap_or(&single_values);
-        let grid = grid_shape(shape, chunk);
-        let first: Dims = (0..grid.len())
-            .map(|axis| bounds[axis].start / chunk[axis])
-            .collect();
-        let last: Dims = (0..grid.len())
-            .map(|axis| (bounds[axis].end - 1) / chunk[axis])
-            .collect();
-        (linear(&last, &grid) - linear(&first, &grid) + 1) as f64 / volume(&grid) as f64
+        let index_s = wait(cost.index_requests, cost.index_bytes, index_in_flight, 1.0);
+        index_s + wait(cost.requests, cost.bytes, in_flight, batches) + working_s
     }
 
     /// Returns `[requests, bytes]` for opening an array in a layout, before any value is read. A
-    /// paged HDF5 file takes two requests and a page. An HDF5 file without pages has scattered
-    /// metadata and is taken to need seven. Zarr takes one, as does a reader that reads ahead.
+    /// paged HDF5 file takes two requests and a page. Zarr takes one request, as does a reader that
+    /// reads ahead.
     fn opening(&self, layout: &Layout) -> [f64; 2] {
-        let requests = match (layout.format, layout.hdf5_page) {
-            (format, _) if self.setup.reads_ahead(format) => 1.0,
-            (FormatName::Hdf5, Some(page)) => return [2.0, page as f64],
-            (FormatName::Hdf5, None) => 7.0,
-            _ => 1.0,
-        };
-        // A sparse matrix is three arrays.
-        let factor = if layout.encoding == Encoding::Dense {
-            1.0
-        } else {
-            2.5
-        };
-        [requests * factor, 0.0]
+        match (layout.format, layout.hdf5_page) {
+            (format, _) if self.setup.reads_ahead(format) => [1.0, 0.0],
+            (FormatName::Hdf5, Some(page)) => [2.0, page as f64],
+            (FormatName::Hdf5, None) => [REQUESTS_TO_OPEN_HDF5, 0.0],
+            _ => [1.0, 0.0],
+        }
     }
 
     /// Returns `[requests, bytes]` for a whole workload, if the reader fetches the file in blocks
-    /// of [`READ_AHEAD_BYTES`] and caches them, as h5py does through fsspec. `costs` has the counts
-    /// of each selection of the shortened `job`, and `times` scales them up to the whole workload.
-    fn blocks_ahead(
-        &self,
-        layout: &Layout,
-        job: &WorkloadJob,
-        costs: &[Cost],
-        times: f64,
-    ) -> [f64; 2] {
+    /// of [`READ_AHEAD_BYTES`] and caches them, as h5py does through fsspec. `cost` has the counts
+    /// of a reader that fetches only what it needs.
+    fn blocks_ahead(&self, layout: &Layout, cost: &Cost) -> [f64; 2] {
         let block_bytes = READ_AHEAD_BYTES as f64;
         let file_bytes = self.setup.bytes(layout.encoding) as f64 * self.codec(layout).size_ratio;
-        let steps = job.steps.iter().filter(|step| volume(&step.shape()) > 0);
-        let mut touched = 0.0;
-        for (step, cost) in steps.zip(costs) {
-            // A selection touches about one block for each request, and more for long requests. But
-            // it cannot touch more blocks than lie between its first chunk and its last.
-            let spanned = self.spanned_fraction(layout, step) * file_bytes / block_bytes + 1.0;
-            touched += (cost.requests + cost.bytes / block_bytes).min(spanned);
-        }
-        touched *= times;
+        // About one block is touched for each request, and more for long requests.
+        let touched = cost.requests + cost.bytes / block_bytes;
         // If all of the file fits in the cache, each block is fetched at most once. The formula is
         // the expected number of different blocks among `touched` random ones.
         let blocks = (file_bytes / block_bytes).ceil();
@@ -476,16 +378,15 @@ impl<'a> CostModel<'a> {
                 ..job.with_steps(fetched.collect())
             };
             let costs = cost::steps(&array, job, &candidate.block(setup));
-            let ahead = setup
-                .reads_ahead(layout.format)
-                .then(|| self.blocks_ahead(layout, job, &costs, *times));
-            let priced = costs
+            let selections_s: f64 = costs
                 .iter()
                 .map(|cost| self.selection_s(candidate, cost))
-                .sum::<f64>()
-                * times;
-            seconds.push(priced + one_by_one(opening) + ahead.map_or(0.0, one_by_one));
+                .sum();
             let all = costs.into_iter().sum::<Cost>().times(*times);
+            let reads_ahead = setup.reads_ahead(layout.format);
+            let ahead = reads_ahead.then(|| self.blocks_ahead(layout, &all));
+            seconds
+                .push(selections_s * times + one_by_one(opening) + ahead.map_or(0.0, one_by_one));
             let [requests, bytes] = ahead.unwrap_or([all.all_requests(), all.all_bytes()]);
             dollars += read.times() * setup.dollars(requests + opening[0], bytes + opening[1]);
         }

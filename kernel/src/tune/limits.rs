@@ -24,17 +24,11 @@ use chunkbench_storage::{format, host};
 
 use super::cost_model::CostModel;
 use super::problem::Problem;
+use super::rules::{DEFAULT_GROWTH, DEFAULT_OBJECTS, SLACK_BYTES};
 use super::space;
 use crate::Error;
 use crate::measure::trials::Footprint;
 
-/// The default of `--max-objects`.
-const DEFAULT_OBJECTS: u64 = 100_000;
-/// The default size limit, as a multiple of the dataset's size today. Without a limit, no
-/// compression would always win when the data is in the page cache.
-const GROWTH: f64 = 1.25;
-/// The growth that is always allowed, since metadata alone makes a tiny array's layouts differ.
-const SLACK_BYTES: u64 = 16 << 10;
 /// The size of the index that a sparse matrix stores with each value.
 const SPARSE_INDEX_BYTES: u64 = 4;
 
@@ -137,7 +131,7 @@ impl Limits {
     /// Returns the limits that the user gave, and defaults for the others. `model` predicts how
     /// well each codec compresses the array.
     ///
-    /// By default the size may grow by [`GROWTH`], and reading may take a quarter of this machine's
+    /// By default the size may grow by [`DEFAULT_GROWTH`], and reading may take a quarter of this machine's
     /// memory. The objects may number [`DEFAULT_OBJECTS`], or twice as many as the rest of the
     /// dataset has if that is more.
     pub(super) fn new(problem: &Problem, model: &CostModel) -> Self {
@@ -173,7 +167,7 @@ impl Limits {
         let smallest_reachable = sizes.into_iter().min().unwrap_or(0);
         let usual = dataset_size(problem, today.max(smallest_reachable));
         let tuning = &problem.spec.tuning;
-        let grown = ((usual as f64 * GROWTH) as u64).max(usual.saturating_add(SLACK_BYTES));
+        let grown = ((usual as f64 * DEFAULT_GROWTH) as u64).max(usual.saturating_add(SLACK_BYTES));
         let settled_objects = problem.share.settled_objects.unwrap_or(0);
         Self {
             objects: tuning

@@ -5,8 +5,9 @@
 //! among the arrays. For each array, `cost_model` predicts the times of many `candidates`, `search`
 //! has the promising candidates timed by [`crate::measure::trials`], and `choice` picks the winner.
 //! The winners and their runners-up become a few `proposal`s for the whole dataset, among which
-//! `real_runs` of the user's program choose if there is one. `workflow` strings the search together with logging the reads of a user's program, rewriting
-//! INPUT and timing OUTPUT.
+//! `real_runs` of the user's program choose if there is one. `workflow` strings the search together
+//! with logging the reads of a user's program, rewriting INPUT and timing OUTPUT. `rules` has the
+//! numbers that steer all of this.
 //!
 //! - INPUT is the user's dataset, and OUTPUT is the copy in a new layout that `apply` writes.
 //! - A **layout** is how an array is stored: its format, chunks, shards and codec.
@@ -36,6 +37,7 @@ mod proposal;
 mod purpose;
 mod real_runs;
 mod rerun;
+mod rules;
 mod search;
 mod space;
 mod survey;

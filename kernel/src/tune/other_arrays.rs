@@ -12,23 +12,14 @@ use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::{balanced, grid_shape};
 use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::shape::{Dims, volume};
-use chunkbench_model::units::MIB;
 
+use super::rules::{
+    COORDINATE_CHUNK_BYTES, FEW_CHUNKS, OTHERS_CHUNK_BYTES, OTHERS_SHARD_BYTES, TEXT_BYTES,
+};
 use crate::Error;
 
 /// The path of AnnData's copy of its matrix from before normalisation.
 pub(super) const RAW: &str = "raw/X";
-/// A coordinate in more chunks than this gets fewer.
-const FEW_CHUNKS: u64 = 4;
-/// The uncompressed size of a coordinate's new chunks. It holds an hourly time axis of 60 years.
-const COORDINATE_CHUNK_BYTES: u64 = 4 * MIB;
-/// The uncompressed size of the shards that an array gets to save objects.
-const SHARD_BYTES: u64 = 256 * MIB;
-/// The uncompressed size of the chunks that an array gets to save objects where the format has no
-/// shards. It is smaller than a shard, since a chunk is always decoded whole.
-const LARGE_CHUNK_BYTES: u64 = 16 * MIB;
-/// The size that is assumed for a value of no fixed size, such as a text.
-const TEXT_BYTES: u64 = 32;
 
 /// Returns how many values a sparse array stores. Its uncompressed bytes count each value together
 /// with a 4-byte index, so they are divided by the size of such a pair.
@@ -135,10 +126,10 @@ impl ArrayOnDisk {
     /// Returns `layout` in as few objects as is reasonable.
     fn in_few_objects(&self, layout: &Layout) -> Layout {
         if !layout.format.features().shards {
-            return self.with_larger_chunks(layout, LARGE_CHUNK_BYTES);
+            return self.with_larger_chunks(layout, OTHERS_CHUNK_BYTES);
         }
         Layout {
-            shards: self.block_of_chunks(layout, SHARD_BYTES),
+            shards: self.block_of_chunks(layout, OTHERS_SHARD_BYTES),
             ..layout.clone()
         }
     }

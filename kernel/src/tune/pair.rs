@@ -6,20 +6,18 @@
 //! - A **workload** is a pattern of reads or writes to time, such as `window:64x64`.
 //! - A **session** owns the scratch copies, the reader processes and the result so far.
 
-use chunkbench_model::units::MIB;
-
-use super::cost_model::{CostModel, PLANNED_CHUNKS};
+use super::cost_model::CostModel;
 use super::probe::StorePrices;
+use super::rules::{
+    MIN_PAIR_TIMEOUT_S, PAIR_CHUNKS_PER_SECOND, PAIR_ROUND_FRACTION, PAIR_TIMEOUT_FRACTION,
+    PLANNED_CHUNKS, WHOLE_BYTES_PER_SECOND,
+};
 use crate::Result;
 use crate::measure::Session;
 use crate::measure::trials::{
     Candidate, ScreeningLimits, SessionTimer, Timer, TimingSetup, Trial, TrialBudget, confirm,
     screen,
 };
-
-/// However short the budget, a read may take this long. Stopping a Python reader and starting it
-/// again takes about as long, and leaves only a bound.
-const MIN_TIMEOUT_S: f64 = 2.0;
 
 /// One side of the comparison.
 pub(super) struct Side {
@@ -45,13 +43,11 @@ pub(super) fn time_sides(
         .collect();
     let model = CostModel::new(setup, store_prices, &codecs)?;
     let timer = &mut SessionTimer::new(setup, session);
-    // One read may take a third of the budget, and one round of all workloads is planned to take a
-    // fortieth. For each second of the budget, a side may write 4 MiB and 400 chunks.
-    let timeout_s = (setup.budget_s / 3.0).max(MIN_TIMEOUT_S);
+    let timeout_s = (PAIR_TIMEOUT_FRACTION * setup.budget_s).max(MIN_PAIR_TIMEOUT_S);
     let budget = TrialBudget {
-        round_s: setup.budget_s / 40.0,
-        bytes: setup.budget_s * (4 * MIB) as f64,
-        chunks: setup.budget_s * 400.0,
+        round_s: PAIR_ROUND_FRACTION * setup.budget_s,
+        bytes: setup.budget_s * WHOLE_BYTES_PER_SECOND,
+        chunks: setup.budget_s * PAIR_CHUNKS_PER_SECOND,
         room: setup.scratch as f64 / sides.len() as f64,
         first_read_timeout_s: Some(timeout_s),
         timeout_s: f64::INFINITY,

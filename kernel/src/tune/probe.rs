@@ -75,9 +75,6 @@ impl StorePrices {
     /// simulated link. Without a link they are unchanged.
     fn behind_link(self, setup: &TimingSetup) -> Self {
         setup.case.link.as_ref().map_or(self, |link| Self {
-            // Behind a link, one thread fetches and hands the bytes to a worker thread, so a
-            // request is taken to need at least 20 microseconds.
-            request: self.request.max(2e-5),
             latency: self.latency.max(link.latency),
             bandwidth: self.bandwidth.min(link.bandwidth),
             total: self.total.min(link.total),

@@ -16,17 +16,11 @@ use chunkbench_model::recording::RecordedArray;
 use chunkbench_model::workload::Workload;
 use chunkbench_report::advice::{ArrayChange, WorkloadTimes};
 
+use super::rules::{ERROR_OF_A_PROGRAM, SLOWER_BY_CHANCE};
 use crate::Result;
 use crate::plan::ReadingSettings;
 use crate::reader::{self, DASK_THREADS, ReadChunks, can_import};
 use crate::recording::{ArrayReads, InputReads};
-
-/// The program's reads may by chance take this many times as long as our timing of the same reads.
-/// Time beyond that is taken to be other work, which no layout speeds up.
-const SLOWER_BY_CHANCE: f64 = 1.5;
-/// How far the time of one run of a program differs from the next, as a natural logarithm: about
-/// 12%.
-const ERROR_BETWEEN_RUNS: f64 = 0.12;
 
 /// Returns the workloads to tune one array for, each with its weight. There is one for each kind of
 /// recorded read, weighted by the seconds that the program waited for it. The `given` workloads,
@@ -173,7 +167,7 @@ pub(super) fn predict(
     );
     // The factor from the best guess to an end of its interval: the distance to `bound`, combined
     // with the variation between runs as an independent error.
-    let spread = |bound: f64| (bound / gain).ln().hypot(ERROR_BETWEEN_RUNS).exp();
+    let spread = |bound: f64| (bound / gain).ln().hypot(ERROR_OF_A_PROGRAM).exp();
     ProgramGain {
         seconds,
         reading_s: reading_s(reads),

@@ -14,22 +14,10 @@ use chunkbench_model::shape::{Dims, Shape, join, join_named};
 use chunkbench_model::units::count;
 use chunkbench_model::workload::Workload;
 
+use super::rules::{BATCH_ROWS, BOX_VALUES, CROP_SIDE, TILE_SIDE, USUAL_TILES, USUAL_WINDOWS};
 use crate::measure::trials::TimingSetup;
 use crate::measured_array::MeasuredArray;
 
-/// The rows of a matrix that are read as one batch, as when a model is trained.
-const BATCH: u64 = 256;
-/// The windows in a guessed workload. They are few enough that even a slow layout can be timed on
-/// all of them, and enough to average out where they happen to fall.
-const READS: u64 = 8;
-/// The tiles of an image, or the boxes of an unknown array, that are read.
-const TILES: u64 = 16;
-/// The side of an image viewer's tile, in pixels.
-const TILE: u64 = 512;
-/// The side of a cube that is cut from a 3D image, as when a model is trained.
-const CROP: u64 = 64;
-/// The most values in one window of an array whose purpose cannot be guessed.
-const BOX_VALUES: u64 = 1 << 18;
 /// What an array is called if its axes do not say what it is.
 const UNKNOWN_PURPOSE: &str = "an array of unknown purpose";
 
@@ -89,28 +77,32 @@ pub(super) fn usual_workloads(array: &MeasuredArray) -> (Vec<Workload>, &'static
             .parse()
             .expect("these are lengths")
     };
-    let window = |along: &[usize], length| Workload::Window(sized(along, length), Some(READS));
+    let window =
+        |along: &[usize], length| Workload::Window(sized(along, length), Some(USUAL_WINDOWS));
     // A matrix is read in batches of random rows, and in whole columns.
     let has_cells = axis_named(axes, &["obs"]) == Some(0) && shape.len() == 2;
     if has_cells && axis_named(axes, &["var"]).is_some() {
         (
-            vec![Workload::Take(0, BATCH), window(&[0], None)],
+            vec![Workload::Take(0, BATCH_ROWS), window(&[0], None)],
             "cells by genes",
         )
     } else if array.encoding() != Encoding::Dense || has_cells {
         (
-            vec![Workload::Take(0, BATCH), window(&[0], None)],
+            vec![Workload::Take(0, BATCH_ROWS), window(&[0], None)],
             "a matrix",
         )
     } else if let Some([y, x]) = image_plane(array) {
         let crops = axis_named(axes, &["z"])
             .filter(|&z| shape[z] > 1)
-            .map(|z| window(&[z, y, x], Some(CROP)));
+            .map(|z| window(&[z, y, x], Some(CROP_SIDE)));
         (
-            [Workload::Tile(sized(&[y, x], Some(TILE)), Some(TILES))]
-                .into_iter()
-                .chain(crops)
-                .collect(),
+            [Workload::Tile(
+                sized(&[y, x], Some(TILE_SIDE)),
+                Some(USUAL_TILES),
+            )]
+            .into_iter()
+            .chain(crops)
+            .collect(),
             "an image",
         )
     } else if let Some(time) = time_axis(axes).filter(|&time| shape.len() > 1 && shape[time] > 1) {
@@ -122,10 +114,10 @@ pub(super) fn usual_workloads(array: &MeasuredArray) -> (Vec<Workload>, &'static
         // A small array gets smaller boxes, so that all of them together are about its size.
         let size: Dims = balanced(
             shape,
-            BOX_VALUES.min(chunkbench_model::shape::volume(shape).div_ceil(TILES)),
+            BOX_VALUES.min(chunkbench_model::shape::volume(shape).div_ceil(USUAL_TILES)),
         );
         (
-            vec![Workload::Window(Shape::from(&size[..]), Some(TILES))],
+            vec![Workload::Window(Shape::from(&size[..]), Some(USUAL_TILES))],
             UNKNOWN_PURPOSE,
         )
     }
@@ -140,7 +132,10 @@ pub(super) fn possible_workloads(array: &MeasuredArray) -> (Vec<Workload>, &'sta
     if purpose == UNKNOWN_PURPOSE && other_axes > 0 {
         for (first, others) in [("-1", "x1"), ("1", "x-1")] {
             let size = format!("{first}{}", others.repeat(other_axes));
-            workloads.extend(size.parse().map(|size| Workload::Window(size, Some(READS))));
+            workloads.extend(
+                size.parse()
+                    .map(|size| Workload::Window(size, Some(USUAL_WINDOWS))),
+            );
         }
     }
     (workloads, purpose)

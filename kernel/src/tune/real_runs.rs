@@ -10,30 +10,20 @@ use std::time::Instant;
 use chunkbench_dataset::open::DatasetAddress;
 use chunkbench_model::record::ProgramGain;
 use chunkbench_model::store_url::{StoreKind, StoreUrl};
-use chunkbench_model::units::{MIB, duration, size};
+use chunkbench_model::units::{duration, size};
 use chunkbench_report::advice::{DatasetSize, Remark};
 use chunkbench_report::stats::median_error;
 
 use super::proposal::Proposal;
-use super::rerun::{RERUNS, RepeatableProgram};
+use super::rerun::RepeatableProgram;
+use super::rules::{
+    ERROR_OF_A_PROGRAM, MAX_PROPOSALS, REAL_RUNS_FRACTION, RERUNS, REWRITTEN_BYTES_PER_S, TOO_SLOW,
+};
 use super::survey::Survey;
 use crate::measure::command::{DatasetRuns, RunEnd, ScratchCopies, WholeCopy};
 use crate::measure::{Event, RunStore};
 use crate::spec::{Goal, Spec};
 use crate::{Error, ErrorKind, Result};
-
-/// The most of the budget that real runs get. The search needs the rest to find good proposals.
-const BUDGET_FRACTION: f64 = 0.6;
-/// The most proposals that are tried.
-const MAX_PROPOSALS: usize = 5;
-/// About how many of INPUT's stored bytes are rewritten in a second, on a small machine.
-const REWRITTEN_BYTES_PER_S: f64 = 40.0 * MIB as f64;
-/// A run on a copy is stopped once it has taken this many times as long as a run on INPUT, and a
-/// second more.
-const TOO_SLOW: f64 = 1.5;
-/// How far a program's gain differs between now and a later day, whatever the number of runs, as a
-/// natural logarithm: about 12%.
-const ERROR_BETWEEN_DAYS: f64 = 0.12;
 
 /// Returns the seconds of the budget to keep for real runs of a program that takes `run_s`. Fails
 /// with the reason if there can be none.
@@ -69,7 +59,7 @@ pub(super) fn reserved_s(spec: &Spec, survey: &Survey, run_s: f64) -> Result<f64
         .with_fix("raise --max-scratch"));
     }
     let write_s = survey.size.bytes as f64 / REWRITTEN_BYTES_PER_S;
-    let most_s = BUDGET_FRACTION * spec.budget_s();
+    let most_s = REAL_RUNS_FRACTION * spec.budget_s();
     let least_s = write_s + 2.0 * run_s;
     if least_s > most_s {
         return Err(Error::invalid(format!(
@@ -78,7 +68,7 @@ pub(super) fn reserved_s(spec: &Spec, survey: &Survey, run_s: f64) -> Result<f64
         ))
         .with_fix(format!(
             "give --budget {:.0}s or more",
-            (2.0 * least_s / BUDGET_FRACTION).ceil()
+            (2.0 * least_s / REAL_RUNS_FRACTION).ceil()
         )));
     }
     let all_s = MAX_PROPOSALS as f64 * (write_s + run_s) + (2 * RERUNS) as f64 * run_s;
@@ -230,7 +220,7 @@ impl Contest<'_> {
         let seconds = self.on_input.median_s();
         let gain = seconds / on_copy.median_s();
         let noise = median_error(&self.on_input.seconds).hypot(median_error(&on_copy.seconds));
-        let spread = noise.hypot(ERROR_BETWEEN_DAYS).exp();
+        let spread = noise.hypot(ERROR_OF_A_PROGRAM).exp();
         ProgramGain {
             seconds,
             reading_s: 0.0,

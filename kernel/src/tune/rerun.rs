@@ -1,6 +1,6 @@
 //! Decides whether the user's program may run again, and measures how much faster it has really
-//! become, by running it on INPUT and on OUTPUT in turn. A program that changes files or has other effects is not run again unless
-//! `--rerun` allows it.
+//! become, by running it on INPUT and on OUTPUT in turn. A program that changes files or has other
+//! effects is not run again unless `--rerun` allows it.
 //!
 //! - INPUT is the user's dataset, and OUTPUT is the copy in a new layout that `apply` writes.
 //! - The program is the command in `chunkbench tune FILE --apply OUTPUT -- python analysis.py {}`.
@@ -15,15 +15,11 @@ use chunkbench_model::store_url::StoreUrl;
 use chunkbench_report::advice::{ProgramTiming, RerunObstacle};
 use chunkbench_storage::host::page_cache::Cache;
 
+use super::rules::{RERUNS, SLOW_RUN_S};
 use crate::measure::Event;
 use crate::measure::command::{DatasetRuns, RunEnd};
 use crate::recording::{FirstRun, UserProgram};
 use crate::{Error, Result};
-
-/// How often the program runs on each dataset, unless it is slow.
-pub(super) const RERUNS: usize = 3;
-/// A program whose recorded run took more seconds than this runs only once on each dataset.
-const SLOW_RUN_S: f64 = 60.0;
 
 /// A program that has had its recorded run, with what is needed to decide whether it may run again.
 pub(super) struct RecordedProgram {

@@ -3,8 +3,8 @@
 //!
 //! The search has four stages. First it times the candidates that are predicted to be fastest, and
 //! each measurement corrects the predictions of similar candidates. Second it times a few others
-//! that the advice should mention, such as a faster layout that is too large. Third comes the
-//! **halving**, which gives the best few trials more rounds, and then the best of those still more.
+//! that the advice should mention, such as a faster layout that is too large. Third, a **shortlist**
+//! of the best few trials gets more rounds.
 //! Last, the baseline and the very best trials, the **finalists**, are confirmed.
 //!
 //! - A **candidate** is a layout with its read chunks, which are the blocks that one task of the
@@ -30,58 +30,25 @@ mod exploring;
 mod finalists;
 
 use chunkbench_model::layout::Layout;
-use chunkbench_model::units::{self, MIB};
+use chunkbench_model::units;
 
-use super::choice::{SLOWER_FOR_COST, Standings};
-use super::cost_model::{CostModel, PLANNED_CHUNKS, Prediction};
+use super::choice::Standings;
+use super::cost_model::{CostModel, Prediction};
 use super::limits::Limits;
 use super::problem::Problem;
+use super::rules::{
+    CONFIRMATION_MARGIN, EARLY_TRIALS, FASTEST_DEADLINE, FIRST_ROUNDS, FIRST_TIMEOUT_FRACTION,
+    LATER_TIMEOUT_FRACTION, MAX_OVERDUE_TRIALS, MAX_SCALING_BUDGET_S, MAX_TRIALS, MIN_SEARCH_S,
+    MIN_TIMEOUT_WITH_REPEATS_S, MIN_TRIAL_CHUNKS, MIN_TRIAL_TIMEOUT_S, PLANNED_CHUNKS,
+    PLANNED_FRACTION, SCREENING_FRACTION, SCREENING_REQUESTS, SCREENINGS_PER_SEARCH,
+    SHORTLIST_DEADLINE, SHORTLIST_TRIALS, TRIAL_BYTES_PER_SECOND, TRIAL_CHUNKS_PER_SECOND,
+};
 use super::space;
 use super::untried::UntriedCandidates;
 use crate::measure::trials::{
     Candidate, ScreeningLimits, Timer, Trial, TrialBudget, screen, whole_confirmation_s,
 };
 use crate::{Error, Result};
-
-/// When the first stage ends, as a fraction of the search's time.
-const FASTEST_DEADLINE: f64 = 0.4;
-/// When the second stage ends, as a fraction of the search's time.
-const OTHERS_DEADLINE: f64 = 0.5;
-/// When the halving ends, as a fraction of the search's time. The rest is for confirming.
-const HALVING_DEADLINE: f64 = 0.56;
-/// The fraction of the budget that is planned. The rest is for removing what was written.
-const PLANNED_FRACTION: f64 = 0.96;
-/// The search gets this long even if starting the reader took all of the budget.
-const MIN_SEARCH_S: f64 = 1.2;
-/// The most trials in the first stage.
-const MAX_TRIALS: usize = 80;
-/// With fewer trials than this, the predictions are still rough. The search then also tries
-/// candidates that look slower than the best, and cannot claim that none is faster.
-const EARLY_TRIALS: usize = 20;
-/// While no trial but the baseline is allowed, the first stage may run past its deadline until
-/// there are this many trials.
-const MAX_OVERDUE_TRIALS: usize = 12;
-/// How many of the fastest allowed trials keep their files in the store, and go on to the halving.
-const HALVING_TRIALS: usize = 8;
-/// The most rounds that a new trial gets.
-const FIRST_ROUNDS: u64 = 4;
-/// With `--goal cost`, the search looks for the cheapest trial that takes at most this many times
-/// as long as the fastest. The final choice permits `SLOWER_FOR_COST`. The search stays 10% below
-/// that, so that a cheap finalist still qualifies if confirming finds it a little slower.
-const SAFE_SLOWDOWN_FOR_COST: f64 = 0.9 * SLOWER_FOR_COST;
-/// The fraction of the budget that one screening round of a trial may take.
-const SCREENING_FRACTION: f64 = 0.004;
-/// On a slow store, a screening round may instead take as long as this many reads from the store,
-/// one after another.
-const SCREENING_REQUESTS: f64 = 10.0;
-/// The time kept for confirming, as a multiple of what timing the baseline's whole workloads takes.
-const CONFIRMATION_MARGIN: f64 = 1.4;
-/// A larger budget lets each new trial write and read more, but only up to a budget of this many
-/// seconds.
-const MAX_SCALING_BUDGET_S: f64 = 120.0;
-/// After its first round, a new trial gets more rounds only while they fit in the search's time
-/// divided by this number.
-const SCREENINGS_PER_SEARCH: f64 = 200.0;
 
 /// The trials that a search has run, from which the caller chooses the layout to recommend.
 #[derive(Default)]
@@ -187,7 +154,7 @@ pub(super) fn search<'a>(
         search.look_for_the_cheapest()?;
         search.look_at_the_others()?;
     }
-    search.halve()?;
+    search.time_shortlist()?;
     search.try_winners_read_chunks()?;
     let finalists = search.confirm_finalists()?;
     Ok(SearchOutcome {
@@ -243,9 +210,9 @@ impl Search<'_> {
         // The fraction of the search's time that is left if the baseline is to be confirmed whole.
         let spare = 1.0
             - CONFIRMATION_MARGIN * whole_confirmation_s(&self.problem.setup, reference) / all_s;
-        // The factor that makes the halving end within that fraction.
-        let squeeze = if spare > HALVING_DEADLINE / 2.0 {
-            (spare / HALVING_DEADLINE).min(1.0)
+        // The factor that makes the shortlist's rounds end within that fraction.
+        let squeeze = if spare > SHORTLIST_DEADLINE / 2.0 {
+            (spare / SHORTLIST_DEADLINE).min(1.0)
         } else {
             1.0
         };
@@ -268,37 +235,32 @@ impl Search<'_> {
         let setup = &self.problem.setup;
         let is_baseline = self.trials.is_empty();
         let all_s = self.end_s - self.start_s;
-        // `--repeats` lets the search overrun its budget. So there is then no reason to cut a slow
-        // trial short and end with nothing to recommend, and the timeout is at least 10 s.
         let min_timeout_s = if self.problem.spec.run.repeats.is_some() && !is_baseline {
-            10.0
+            MIN_TIMEOUT_WITH_REPEATS_S
         } else {
-            0.5
+            MIN_TRIAL_TIMEOUT_S
         };
-        // A step may take a quarter of the search's time while there is nothing to recommend yet,
-        // and a tenth afterwards.
         let timeout_s = if self.lacks_an_answer() {
-            (all_s / 4.0).max(min_timeout_s)
+            (FIRST_TIMEOUT_FRACTION * all_s).max(min_timeout_s)
         } else {
-            all_s / 10.0
+            LATER_TIMEOUT_FRACTION * all_s
         };
         // The baseline goes on with its other workloads after one times out, so its workloads
         // divide the timeout among them.
         let read_timeout_s = if is_baseline {
-            (timeout_s / setup.workloads.len() as f64).max(0.5)
+            (timeout_s / setup.workloads.len() as f64).max(MIN_TRIAL_TIMEOUT_S)
         } else {
             timeout_s
         };
-        // The store holds the trials for the halving, the baseline and the new trial. Together they
+        // The store holds the shortlist, the baseline and the new trial. Together they
         // are planned to fill half of the scratch space.
-        let trials_in_store = if is_baseline { 1 } else { HALVING_TRIALS + 2 };
+        let trials_in_store = if is_baseline { 1 } else { SHORTLIST_TRIALS + 2 };
         let budget_s = setup.budget_s.min(MAX_SCALING_BUDGET_S);
         let budget = TrialBudget {
             round_s: (SCREENING_FRACTION * budget_s)
                 .max(SCREENING_REQUESTS * self.model.store.latency),
-            // For each second of the budget, a trial may write 1 MiB and 100 chunks.
-            bytes: budget_s * MIB as f64,
-            chunks: (budget_s * 100.0).max(200.0),
+            bytes: budget_s * TRIAL_BYTES_PER_SECOND,
+            chunks: (budget_s * TRIAL_CHUNKS_PER_SECOND).max(MIN_TRIAL_CHUNKS),
             room: setup.scratch as f64 / (2.0 * trials_in_store as f64),
             first_read_timeout_s: Some(read_timeout_s),
             // Writing the baseline has no timeout, since no speed-up can be stated without it.
@@ -390,7 +352,7 @@ impl Search<'_> {
             self.standings()
                 .allowed()
                 .iter()
-                .take(HALVING_TRIALS)
+                .take(SHORTLIST_TRIALS)
                 .map(|trial| trial.id),
         );
         self.remove_all_but(&kept)

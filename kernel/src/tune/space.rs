@@ -26,12 +26,6 @@ use crate::measured_array::MeasuredArray;
 use crate::plan::{self, stand_in};
 use crate::spec::{Emit, Spec};
 
-/// The most chunks in a shard.
-pub(super) const MAX_SHARD_CHUNKS: u64 = 1 << 18;
-/// The array size, for each second of the budget, up to which there is time to write all chunks of
-/// every candidate. At 4 MiB, a budget of 30 s allows 120 MiB.
-pub(super) const WHOLE_BYTES_PER_SECOND: f64 = (4 << 20) as f64;
-
 /// Returns whether the search is free to choose the array's encoding. That is so if the array is
 /// sparse, and neither `--encoding` nor `--chunks`, which is for dense layouts, was given.
 pub(super) fn is_encoding_open(spec: &Spec, array: &MeasuredArray) -> bool {

@@ -28,20 +28,12 @@ use chunkbench_storage::store::StoredSize;
 use chunkbench_storage::workspace::Workspace;
 
 use super::other_arrays::{OtherArrays, RAW};
+use super::rules::{LEAST_TUNED_BYTES, MIN_SURVEY_S, SURVEY_FRACTION, WORTH_TUNING};
 use crate::measured_array::DataSettings;
 use crate::measured_array::MeasuredArray;
 use crate::recording::InputReads;
 use crate::spec::Spec;
 use crate::{Error, ErrorKind, Result, Stop};
-
-/// If `--array` names one array, the fraction of the budget that the survey may take. After that,
-/// the array is tuned without knowing the rest of its dataset.
-const SURVEY_FRACTION: f64 = 0.1;
-/// An array is tuned for a recorded program only if the program waited for it at least this
-/// fraction as long as for the array that it waited for longest.
-const WORTH_TUNING: f64 = 0.03;
-/// An array is tuned for a recorded program only if it also has this many uncompressed bytes.
-const LEAST_TUNED_BYTES: u64 = 256 << 10;
 
 /// How large one selected array is compared with its dataset. The limits on size and objects apply
 /// to the whole dataset, but a search sees one array. With these figures, it scales the array's
@@ -255,9 +247,10 @@ impl Survey {
         let is_optional =
             spec.data.concat.is_none() && spec.data.shape.is_none() && recorded.is_none();
         let outcome = match &spec.data.arrays[..] {
-            [one] if is_optional && one != "all" => workspace
-                .stop
-                .with_timeout((SURVEY_FRACTION * spec.budget_s()).max(0.5), survey),
+            [one] if is_optional && one != "all" => workspace.stop.with_timeout(
+                (SURVEY_FRACTION * spec.budget_s()).max(MIN_SURVEY_S),
+                survey,
+            ),
             _ => survey(&workspace.stop).map(Some),
         };
         let wants_one_array = spec.data.arrays.len() < 2 && spec.data.arrays != ["all"];

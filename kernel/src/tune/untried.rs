@@ -17,16 +17,8 @@
 use super::cost_model::{CostModel, Prediction};
 use super::limits::{Constraint, Limits};
 use super::problem::Problem;
+use super::rules::{CHUNK_SIZE_SCALE, DOUBT_IN_SIZE, PRIOR_WEIGHT, SLOWDOWN_OF_A_FAILURE};
 use crate::measure::trials::{Candidate, Footprint, Trial, footprint};
-
-/// The weight of the prior, which is the error that is assumed before any similar trial. A trial of
-/// an identical candidate weighs 1, so a similar trial soon outweighs the prior.
-const PRIOR_WEIGHT: f64 = 0.05;
-/// Scales a difference in chunk size to a distance in [`similarity`]. Chunks whose bytes differ by
-/// n doublings are n * n / `SIZE_SCALE` apart. For comparison, another codec is 1 apart.
-const SIZE_SCALE: f64 = 8.0;
-/// The same scale as [`SIZE_SCALE`], for the doublings of a chunk's length on each axis.
-const LENGTH_SCALE: f64 = 24.0;
 
 /// The running sums for one untried candidate's correction factor. The factor is the weighted
 /// geometric mean of the trials' measured over predicted values.
@@ -61,8 +53,6 @@ struct Untried {
     time: Correction,
     /// The correction of its predicted compressed size, from trials with the same codec.
     size: Correction,
-    /// The sum of its similarities to all trials.
-    similarity: f64,
 }
 
 /// What is expected of an untried candidate, given the trials so far. The search compares forecasts
@@ -73,9 +63,6 @@ pub(super) struct Forecast<'p> {
     pub(super) predicted: &'p Prediction,
     /// The factor to multiply the predicted times by.
     pub(super) correction: f64,
-    /// How little is known of such candidates: 1 if nothing similar was timed, and nearer to 0 with
-    /// each similar trial.
-    pub(super) novelty: f64,
     /// The expected stored bytes, number of objects, and memory for reading.
     pub(super) footprint: Footprint,
     /// The constraints that the candidate would break, such as `--max-size`.
@@ -102,33 +89,18 @@ pub(super) struct UntriedCandidates<'a> {
 /// towards 0 as they differ. Each difference adds to a distance, and the similarity is
 /// `exp(-distance)`.
 fn similarity(problem: &Problem, a: &Candidate, b: &Candidate) -> f64 {
-    let squared_doublings = |a: u64, b: u64| (a as f64 / b as f64).log2().powi(2);
-    let setup = &problem.setup;
-    let mut distance =
-        squared_doublings(setup.chunk_bytes(&a.layout), setup.chunk_bytes(&b.layout)) / SIZE_SCALE;
-    for (&a, &b) in a
-        .layout
-        .chunks
-        .iter()
-        .flatten()
-        .zip(b.layout.chunks.iter().flatten())
-    {
-        distance += squared_doublings(a, b) / LENGTH_SCALE;
-    }
-    // Each pair is whether the candidates differ in one respect, and the distance that this adds.
+    let chunk_bytes = |candidate: &Candidate| problem.setup.chunk_bytes(&candidate.layout) as f64;
+    let doublings = (chunk_bytes(a) / chunk_bytes(b)).log2();
     let differences = [
-        (a.layout.format != b.layout.format, 2.0),
-        (a.layout.encoding != b.layout.encoding, 4.0),
-        (a.layout.codec != b.layout.codec, 1.0),
-        (a.layout.shards.is_some() != b.layout.shards.is_some(), 1.0),
-        (a.layout.hdf5_page != b.layout.hdf5_page, 1.0),
-        (a.read_chunks.is_some() != b.read_chunks.is_some(), 0.7),
+        a.layout.format != b.layout.format,
+        a.layout.encoding != b.layout.encoding,
+        a.layout.codec != b.layout.codec,
+        a.layout.shards.is_some() != b.layout.shards.is_some(),
+        a.layout.hdf5_page != b.layout.hdf5_page,
+        a.read_chunks.is_some() != b.read_chunks.is_some(),
     ];
-    for (differs, weight) in differences {
-        if differs {
-            distance += weight;
-        }
-    }
+    let differences = differences.into_iter().filter(|&differs| differs).count();
+    let distance = differences as f64 + doublings.powi(2) / CHUNK_SIZE_SCALE;
     (-distance).exp()
 }
 
@@ -144,7 +116,6 @@ impl<'a> UntriedCandidates<'a> {
             predicted,
             time: Correction::default(),
             size: Correction::default(),
-            similarity: 0.0,
         };
         Self {
             problem,
@@ -171,14 +142,12 @@ impl<'a> UntriedCandidates<'a> {
             self.errors.push(error);
             error
         } else {
-            // A trial that failed or timed out has no time to learn from. It counts as e times, or
-            // about 2.7 times, as slow as the usual error would make it.
-            self.usual_error() + 1.0
+            // A trial that failed or timed out has no time to learn from.
+            self.usual_error() + SLOWDOWN_OF_A_FAILURE.ln()
         };
         let size_error = (trial.size_ratio / self.model.codec(layout).size_ratio).ln();
         for untried in &mut self.untried {
             let weight = similarity(self.problem, &untried.candidate, &trial.candidate);
-            untried.similarity += weight;
             // Squaring the weight confines the correction of times to closer candidates.
             untried.time.add(time_error, weight * weight);
             if untried.candidate.layout.codec == layout.codec {
@@ -203,18 +172,16 @@ impl<'a> UntriedCandidates<'a> {
             let layout = &untried.candidate.layout;
             let mut size_ratio = self.model.codec(layout).size_ratio * untried.size.factor(0.0);
             // Assume a somewhat smaller size while little is known of the codec, so that a
-            // candidate near the size limit is not ruled out untried. The size is cut by 20% with
-            // no similar trial, and by about 1% after a trial of weight 1.
+            // candidate near the size limit is not ruled out untried.
             if !layout.codec.is_none() {
-                size_ratio *= 1.0 - 0.01 / (untried.size.weight + PRIOR_WEIGHT);
+                size_ratio *=
+                    1.0 - DOUBT_IN_SIZE * PRIOR_WEIGHT / (untried.size.weight + PRIOR_WEIGHT);
             }
             let footprint = footprint(&self.problem.setup, &untried.candidate, size_ratio);
             Forecast {
                 candidate: &untried.candidate,
                 predicted: &untried.predicted,
                 correction: untried.time.factor(usual_error),
-                // One trial of a nearly identical candidate brings the novelty down to a third.
-                novelty: 1.0 / (1.0 + 2.0 * untried.similarity),
                 footprint,
                 violated: limits.violated(self.problem, layout, &footprint),
             }

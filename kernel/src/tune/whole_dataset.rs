@@ -21,6 +21,7 @@ use super::probe::StorePrices;
 use super::proposal::Proposal;
 use super::real_runs::{self, RealRuns};
 use super::rerun::RepeatableProgram;
+use super::rules::{MIN_USUAL_READS_S, USUAL_READS_FRACTION};
 use super::survey::Survey;
 use super::usual_reads::time_usual_reads;
 use super::{array_search, named_programs, space};
@@ -28,11 +29,6 @@ use crate::measure::{Event, Report};
 use crate::reader::ReadChunks;
 use crate::spec::Spec;
 use crate::{Error, ErrorKind, Result};
-
-/// The fraction of the budget for timing the dataset's usual reads, where they are not the workloads.
-const USUAL_READS_FRACTION: f64 = 0.1;
-/// However short the budget, the usual reads get this many seconds.
-const MIN_USUAL_READS_S: f64 = 1.0;
 
 /// Searches for the fastest layouts within the spec's `budget`. The report has the recommendation,
 /// and the command or the code that writes it. Errors are as for [`run`](crate::run).

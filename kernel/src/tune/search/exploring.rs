@@ -19,34 +19,19 @@
 
 use chunkbench_dataset::layout::clip;
 
-use super::{
-    EARLY_TRIALS, FASTEST_DEADLINE, HALVING_DEADLINE, MAX_OVERDUE_TRIALS, NextTrial,
-    OTHERS_DEADLINE, SAFE_SLOWDOWN_FOR_COST, Search,
-};
+use super::{NextTrial, Search};
 use crate::Result;
 use crate::measure::trials::{Candidate, Trial};
 use crate::tune::candidates;
-use crate::tune::choice::{MUCH_FASTER, SLOWDOWN_TO_AVOID_WARNING, inspect_warning};
-use crate::tune::cost_model::PLANNED_CHUNKS;
+use crate::tune::choice::inspect_warning;
 use crate::tune::limits::CONSTRAINTS;
+use crate::tune::rules::{
+    EARLY_TOLERANCE, EARLY_TRIALS, FASTEST_DEADLINE, LATE_TOLERANCE, MAX_OVERDUE_TRIALS,
+    MUCH_FASTER, OTHERS_DEADLINE, OVERDUE_DEADLINE, PLANNED_CHUNKS, SAFE_SLOWDOWN_FOR_COST,
+    SHORTLIST_DEADLINE, SLOWDOWN_TO_AVOID_WARNING, UNWARNED_ATTEMPTS, WEIGHT_OF_TIME_IN_COST,
+    WORTH_TRYING_FOR_COST,
+};
 use crate::tune::untried::Forecast;
-
-/// Among the early trials, a candidate is tried if its predicted time is below this many times the
-/// best time.
-const EARLY_TOLERANCE: f64 = 2.7;
-
-/// After the early trials, a candidate is tried if its predicted time is below this many times the
-/// best time. It is above 1, since a corrected prediction is still off by about a fifth.
-const LATE_TOLERANCE: f64 = 1.2;
-
-/// A candidate that is unlike every trial is treated as faster than predicted, so that the search
-/// tries new kinds of layouts. This is the natural logarithm of the factor: about 1.6.
-const EXPLORATION_BONUS: f64 = 0.5;
-/// The deadline for extra trials, which are run while no trial but the baseline is allowed.
-const OVERDUE_DEADLINE: f64 = 0.9;
-/// With `--goal cost`, a candidate is tried only if the cheapest trial so far costs more than this
-/// many times the candidate's predicted price.
-const WORTH_TRYING_FOR_COST: f64 = 1.02;
 
 /// Returns the candidate whose forecast has the lowest `score`, ready to get a trial. Returns
 /// `None` if there are no forecasts.
@@ -153,8 +138,6 @@ impl Search<'_> {
         } else {
             FASTEST_DEADLINE
         };
-        let optimistic_s =
-            |forecast: &Forecast| forecast.time() * (-EXPLORATION_BONUS * forecast.novelty).exp();
         loop {
             // However late it is, one other layout than the baseline's gets a trial.
             let max_overdue = if self.has_time(OVERDUE_DEADLINE) {
@@ -171,8 +154,8 @@ impl Search<'_> {
             let max_s = self.best_time() * tolerance;
             let promising = self
                 .allowed_forecasts()
-                .filter(|forecast| must_go_on || optimistic_s(forecast) < max_s);
-            let next = lowest(promising, optimistic_s);
+                .filter(|forecast| must_go_on || forecast.time() < max_s);
+            let next = lowest(promising, Forecast::time);
             if next.is_none() || (!must_go_on && !self.has_time(deadline)) {
                 return Ok(next.is_none());
             }
@@ -193,10 +176,8 @@ impl Search<'_> {
                 forecast.time() < max_s
                     && Some(forecast.predicted.dollars * WORTH_TRYING_FOR_COST) < dollars
             });
-            // The score is the price. The time enters with so small a power that it only breaks
-            // ties, in favour of the faster candidate.
             let next = lowest(cheaper, |forecast| {
-                forecast.predicted.dollars * forecast.time().powf(0.02)
+                forecast.predicted.dollars * forecast.time().powf(WEIGHT_OF_TIME_IN_COST)
             });
             let has_tried = self.try_next(next)?;
             if !has_tried {
@@ -227,7 +208,7 @@ impl Search<'_> {
         let problem = self.problem;
         // The fastest candidate that breaks any constraints. It gets a later deadline than the
         // rest.
-        if self.has_time(HALVING_DEADLINE) {
+        if self.has_time(SHORTLIST_DEADLINE) {
             self.try_held_back(|forecast| !forecast.violated.is_empty())?;
         }
         // For each constraint, the fastest candidate that breaks no other.
@@ -236,9 +217,8 @@ impl Search<'_> {
                 self.try_held_back(|forecast| forecast.violated == [constraint])?;
             }
         }
-        // Up to two attempts to find a trial that is nearly as fast as the best, and has no
-        // warning.
-        for _ in 0..2 {
+        // A trial that is nearly as fast as the best, and has no warning.
+        for _ in 0..UNWARNED_ATTEMPTS {
             let standings = self.standings();
             let max_s = self.best_time() * SLOWDOWN_TO_AVOID_WARNING;
             let allowed = standings.allowed();

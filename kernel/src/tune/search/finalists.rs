@@ -1,5 +1,5 @@
-//! The last stages of the search for an array's layout. The **halving** narrows the trials down by
-//! timing the best ones further. A few **finalists** are then confirmed, and the recommendation is
+//! The last stages of the search for an array's layout. The best trials form a **shortlist**, and
+//! are timed further. A few **finalists** are then confirmed, and the recommendation is
 //! chosen from them.
 //!
 //! - A **candidate** is a layout with its read chunks, which are the blocks that one task of the
@@ -18,23 +18,14 @@
 //! - `chunkbench inspect` **warns** of layouts with known drawbacks, such as tiny chunks. An
 //!   **unwarned** trial has none of them.
 
-use super::{HALVING_DEADLINE, HALVING_TRIALS, SAFE_SLOWDOWN_FOR_COST, Search};
+use super::Search;
 use crate::Result;
 use crate::measure::trials::{ScreeningLimits, Trial, confirm, screen, whole_confirmation_s};
-use crate::tune::choice::{MUCH_FASTER, SLOWDOWN_TO_AVOID_WARNING};
-
-/// How many of the fastest trials go on to the confirming rounds.
-const FINALISTS: usize = 3;
-
-/// The most rounds in each step of the halving.
-const HALVING_ROUNDS: u64 = 8;
-/// How many trials take part in the second step of the halving.
-const SECOND_HALVING_TRIALS: usize = 5;
-/// The least deserving finalists are dropped until confirming needs at most this fraction of the
-/// time that is left.
-const CONFIRMING_FRACTION: f64 = 0.7;
-/// A baseline counts as slow if confirming it would take this fraction of the time that is left.
-const SLOW_BASELINE_FRACTION: f64 = 0.5;
+use crate::tune::rules::{
+    CONFIRMING_FRACTION, FINALISTS, MUCH_FASTER, ROUNDS_OF_A_FURTHER_FINALIST,
+    SAFE_SLOWDOWN_FOR_COST, SHORTLIST_DEADLINE, SHORTLIST_FRACTION, SHORTLIST_ROUNDS,
+    SHORTLIST_TRIALS, SLOW_BASELINE_FRACTION, SLOWDOWN_TO_AVOID_WARNING, WITHIN_REACH,
+};
 
 impl Search<'_> {
     /// Returns the trials that may still replace the baseline, fastest first. They are allowed, and
@@ -45,40 +36,31 @@ impl Search<'_> {
         allowed
     }
 
-    /// Gives the best few trials more rounds, and then the best of those still more, so that luck
-    /// in the first few rounds does not pick the finalists. A step is skipped if there are no more
-    /// trials than [`FINALISTS`].
-    pub(super) fn halve(&mut self) -> Result<()> {
+    /// Gives the best few trials more rounds, so that luck in the first few rounds does not pick
+    /// the finalists. Does nothing if all of them are finalists anyway.
+    pub(super) fn time_shortlist(&mut self) -> Result<()> {
         let setup = &self.problem.setup;
-        for count in [HALVING_TRIALS, SECOND_HALVING_TRIALS] {
-            let ids: Vec<usize> = self
-                .contenders()
-                .iter()
-                .take(count)
-                .map(|trial| trial.id)
-                .collect();
-            let now_s = self.timer.now();
-            let limits = ScreeningLimits {
-                min_rounds: 0,
-                max_rounds: HALVING_ROUNDS,
-                // A step may take half of the time until the halving's deadline, and at most a 25th
-                // of the budget.
-                until_s: now_s
-                    .midpoint(self.moment_of(HALVING_DEADLINE))
-                    .min(now_s + setup.budget_s / 25.0),
-                timeout_s: f64::INFINITY,
-                deadline_s: self.end_s,
-            };
-            let mut trials: Vec<&mut Trial> = self
-                .trials
-                .iter_mut()
-                .filter(|trial| ids.contains(&trial.id))
-                .collect();
-            if trials.len() > FINALISTS {
-                screen(setup, self.timer, &mut trials, limits)?;
-            }
+        let contenders = self.contenders();
+        if contenders.len() <= FINALISTS {
+            return Ok(());
         }
-        Ok(())
+        let shortlist = contenders.iter().take(SHORTLIST_TRIALS);
+        let ids: Vec<usize> = shortlist.map(|trial| trial.id).collect();
+        let limits = ScreeningLimits {
+            min_rounds: 0,
+            max_rounds: SHORTLIST_ROUNDS,
+            until_s: self
+                .moment_of(SHORTLIST_DEADLINE)
+                .min(self.timer.now() + SHORTLIST_FRACTION * setup.budget_s),
+            timeout_s: f64::INFINITY,
+            deadline_s: self.end_s,
+        };
+        let mut trials: Vec<&mut Trial> = self
+            .trials
+            .iter_mut()
+            .filter(|trial| ids.contains(&trial.id))
+            .collect();
+        screen(setup, self.timer, &mut trials, limits)
     }
 
     /// Returns the ids of the trials that deserve the confirming rounds, the most deserving first.
@@ -96,8 +78,9 @@ impl Search<'_> {
         let unwarned = near.clone().find(|trial| !standings.is_warned_of(trial));
 
         // There may be time to confirm only one trial beside the baseline. So the trial that would
-        // be recommended must come next, after INPUT's layout with better read chunks: the cheapest with `--goal cost`, or else an unwarned
-        // trial that is nearly the fastest, or else the fastest.
+        // be recommended must come next, after INPUT's layout with better read chunks. That is the
+        // cheapest with `--goal cost`, or else an unwarned trial that is nearly the fastest, or
+        // else the fastest.
         let mut finalists = vec![&self.trials[0]];
         finalists.extend(Some(standings.reference()).filter(|trial| trial.is_ready()));
         if self.problem.is_for_cost() {
@@ -126,8 +109,9 @@ impl Search<'_> {
         ids
     }
 
-    /// Confirms as many finalists as the time allows, and returns their ids. The baseline and
-    /// the likely winner are never dropped. The files of all other trials are deleted beforehand, to make room.
+    /// Confirms as many finalists as the time allows, and returns their ids. INPUT's layout and the
+    /// likely winner are never dropped. The files of all other trials are deleted beforehand, to
+    /// make room.
     pub(super) fn confirm_finalists(&mut self) -> Result<Vec<usize>> {
         let setup = &self.problem.setup;
         let mut ids = self.finalists();
@@ -161,18 +145,17 @@ impl Search<'_> {
                 .sum()
         };
         let whole_s = |trial: &Trial| whole_confirmation_s(setup, trial);
-        // Timing the essential trials whole matters
-        // more than finding out which of two close trials is the best. It counts as in reach if its
-        // estimated time is under 4 times the time that is left.
-        let is_whole_in_reach = total_s(&ids[..essential], &whole_s) < 4.0 * left_s;
+        // Timing the essential trials whole matters more than finding out which of two close trials
+        // is the best.
+        let is_whole_in_reach = total_s(&ids[..essential], &whole_s) < WITHIN_REACH * left_s;
         while ids.len() > essential {
             // If whole timing is in reach, every finalist is charged for it, which drops the
-            // further finalists sooner. Otherwise only the further finalists are charged, each for
-            // 80 of its present rounds.
+            // further finalists sooner. Otherwise only the further finalists are charged, for many
+            // of their present rounds.
             let need_s = if is_whole_in_reach {
                 total_s(&ids, &whole_s)
             } else {
-                4.0 * 20.0 * total_s(&ids[essential..], &Trial::round_s)
+                ROUNDS_OF_A_FURTHER_FINALIST * total_s(&ids[essential..], &Trial::round_s)
             };
             if need_s <= CONFIRMING_FRACTION * left_s {
                 break;
