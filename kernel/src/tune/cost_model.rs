@@ -31,9 +31,9 @@ use chunkbench_model::workload::{Op, WorkloadJob};
 
 use super::probe::{CodecPrices, StorePrices};
 use super::rules::{
-    CODING_MARGIN, MAKING_BYTE_S, MAKING_SPARSE_BYTE_S, OPENING_TO_WRITE_S, PARALLEL_UPLOADS,
-    PRICED_INDICES, PRICED_STEPS, REQUESTS_TO_OPEN_HDF5, SELECTION_OVERHEAD_S, STORING_BYTE_S,
-    WRITING_CHUNK_S, WRITING_OBJECT_S, ZLIB_SLOWDOWN,
+    CODING_MARGIN, COPYING_FROM_SHARD_BYTE_S, MAKING_BYTE_S, MAKING_SPARSE_BYTE_S,
+    OPENING_TO_WRITE_S, PARALLEL_UPLOADS, PRICED_INDICES, PRICED_STEPS, REQUESTS_TO_OPEN_HDF5,
+    SELECTION_OVERHEAD_S, STORING_BYTE_S, WRITING_CHUNK_S, WRITING_OBJECT_S, ZLIB_SLOWDOWN,
 };
 use crate::cost::{self, Cost, ModelledArray};
 use crate::measure::trials::{Candidate, Footprint, TimingSetup, first_positions, footprint};
@@ -200,6 +200,9 @@ impl<'a> CostModel<'a> {
         let mut decode_s = self.codec(layout).decode_s;
         if !reader.is_native() {
             decode_s *= slowdown(layout);
+        }
+        if reader.is_python() && layout.shards.is_some() {
+            decode_s += COPYING_FROM_SHARD_BYTE_S;
         }
         let mut shared_s =
             cost.requests * store.request + cost.bytes * store.byte + cost.decoded_bytes * decode_s;

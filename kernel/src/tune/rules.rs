@@ -149,6 +149,9 @@ pub(super) const PLANNED_CHUNKS: u64 = 48;
 pub(super) const SELECTION_OVERHEAD_S: f64 = 2e-6;
 /// How many times as long libraries take for gzip as we do. They use zlib, and we use libdeflate.
 pub(super) const ZLIB_SLOWDOWN: f64 = 4.0;
+/// The price of each byte that a Python library reads from a shard. zarr-python gathers the chunks
+/// in a buffer of the shard's own, and then copies that.
+pub(super) const COPYING_FROM_SHARD_BYTE_S: f64 = 2e-10;
 /// The requests to open an HDF5 file without pages, whose metadata is scattered.
 pub(super) const REQUESTS_TO_OPEN_HDF5: f64 = 7.0;
 /// The price for a library to copy or to store one byte, in a workload that writes.

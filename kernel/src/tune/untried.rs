@@ -81,8 +81,10 @@ pub(super) struct UntriedCandidates<'a> {
     problem: &'a Problem<'a>,
     model: &'a CostModel<'a>,
     untried: Vec<Untried>,
-    /// The error of the overall time of each trial that could be timed.
+    /// The error of the overall time of each new layout that could be timed.
     errors: Vec<f64>,
+    /// The same for the baseline's layout, with the read chunks that it had last.
+    baseline_error: f64,
 }
 
 /// Returns how much a measurement of one candidate says about the other: 1 if they are alike, and
@@ -122,6 +124,7 @@ impl<'a> UntriedCandidates<'a> {
             model,
             untried: candidates.into_iter().map(untried).collect(),
             errors: Vec::new(),
+            baseline_error: 0.0,
         }
     }
 
@@ -139,7 +142,11 @@ impl<'a> UntriedCandidates<'a> {
             && let Some(seconds) = trial.time(&self.problem.setup)
         {
             let error = (seconds / predicted_s).ln();
-            self.errors.push(error);
+            if trial.is_baseline || trial.is_current {
+                self.baseline_error = error;
+            } else {
+                self.errors.push(error);
+            }
             error
         } else {
             // A trial that failed or timed out has no time to learn from.
@@ -156,10 +163,13 @@ impl<'a> UntriedCandidates<'a> {
         }
     }
 
-    /// Returns the median error of the trials' times, or 0 before any trial. It is the prior for a
-    /// candidate that is unlike every trial.
+    /// Returns the median error of the new layouts' times. It is the prior for a candidate that is
+    /// unlike every trial.
+    ///
+    /// The baseline counts only until there is a new layout. Its error often has another cause, and
+    /// would send the search away from the first good layout to any that is unlike it.
     pub(super) fn usual_error(&self) -> f64 {
-        chunkbench_report::stats::median(self.errors.iter().copied()).unwrap_or(0.0)
+        chunkbench_report::stats::median(self.errors.iter().copied()).unwrap_or(self.baseline_error)
     }
 
     /// Returns the corrected time and size of each untried candidate.

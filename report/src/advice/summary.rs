@@ -80,11 +80,15 @@ impl Recommendation {
         }
         // The overall gain has no read in words, and is left out.
         let reads = self.gains.iter().filter(|gain| !gain.words.is_empty());
-        format!(
-            "{action}: {} ({}).",
-            listed(reads.map(change_for_a_read), MAX_NAMED),
-            self.conditions()
-        )
+        let changes = listed(reads.map(change_for_a_read), MAX_NAMED);
+        let keeps_layouts = self.arrays.iter().all(|array| array.is_kept);
+        let doubt = if keeps_layouts && self.is_unsettled {
+            " The budget ran out before a clearly faster layout was found. A larger --budget may \
+             find one."
+        } else {
+            ""
+        };
+        format!("{action}: {changes} ({}).{doubt}", self.conditions())
     }
 
     /// Returns the first sentence if no other layout is recommended. It tells the user to keep the
@@ -131,7 +135,7 @@ impl Recommendation {
         } else if rewritten == 0 {
             let blocks = first.new.read_chunks.as_deref();
             format!(
-                "Keep the current layout, but read it {}",
+                "With no rewrite, read it {}",
                 blocks.unwrap_or("in blocks of the default size")
             )
         } else if !self.has_input {

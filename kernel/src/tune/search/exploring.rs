@@ -26,10 +26,9 @@ use crate::tune::candidates;
 use crate::tune::choice::inspect_warning;
 use crate::tune::limits::CONSTRAINTS;
 use crate::tune::rules::{
-    EARLY_TOLERANCE, EARLY_TRIALS, FASTEST_DEADLINE, LATE_TOLERANCE, MAX_OVERDUE_TRIALS,
+    EARLY_TOLERANCE, EARLY_TRIALS, FASTEST_DEADLINE, FINALISTS, LATE_TOLERANCE, MAX_OVERDUE_TRIALS,
     MUCH_FASTER, OTHERS_DEADLINE, OVERDUE_DEADLINE, PLANNED_CHUNKS, SAFE_SLOWDOWN_FOR_COST,
-    SHORTLIST_DEADLINE, SLOWDOWN_TO_AVOID_WARNING, UNWARNED_ATTEMPTS, WEIGHT_OF_TIME_IN_COST,
-    WORTH_TRYING_FOR_COST,
+    SLOWDOWN_TO_AVOID_WARNING, UNWARNED_ATTEMPTS, WEIGHT_OF_TIME_IN_COST, WORTH_TRYING_FOR_COST,
 };
 use crate::tune::untried::Forecast;
 
@@ -132,13 +131,16 @@ impl Search<'_> {
     ///
     /// Returns true if no promising candidate is left, and false if the time ran out.
     pub(super) fn look_for_the_fastest(&mut self) -> Result<bool> {
-        // With `--goal cost`, half of this stage's time is left for `look_for_the_cheapest`.
-        let deadline = if self.problem.is_for_cost() {
-            FASTEST_DEADLINE / 2.0
-        } else {
-            FASTEST_DEADLINE
-        };
         loop {
+            let deadline = if self.problem.is_for_cost() {
+                // Half of this stage's time is left for `look_for_the_cheapest`.
+                FASTEST_DEADLINE / 2.0
+            } else if self.new_layouts() <= FINALISTS {
+                // Where trials are so slow, a better layout matters more than the alternatives.
+                OTHERS_DEADLINE
+            } else {
+                FASTEST_DEADLINE
+            };
             // However late it is, one other layout than the baseline's gets a trial.
             let max_overdue = if self.has_time(OVERDUE_DEADLINE) {
                 MAX_OVERDUE_TRIALS
@@ -206,9 +208,8 @@ impl Search<'_> {
     /// fastest candidate for each workload alone.
     pub(super) fn look_at_the_others(&mut self) -> Result<()> {
         let problem = self.problem;
-        // The fastest candidate that breaks any constraints. It gets a later deadline than the
-        // rest.
-        if self.has_time(SHORTLIST_DEADLINE) {
+        // The fastest candidate that breaks any constraints.
+        if self.has_time(OTHERS_DEADLINE) {
             self.try_held_back(|forecast| !forecast.violated.is_empty())?;
         }
         // For each constraint, the fastest candidate that breaks no other.
