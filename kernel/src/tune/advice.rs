@@ -94,8 +94,9 @@ impl Decision {
         remarks
     }
 
-    /// Returns the size of the whole dataset before and after.
-    fn sizes(&self, survey: &Survey) -> [DatasetSize; 2] {
+    /// Returns the size of the whole dataset before and after. They are equal unless it
+    /// `is_rewritten`.
+    fn sizes(&self, survey: &Survey, is_rewritten: bool) -> [DatasetSize; 2] {
         let first = &self.proposal.timed[0].change;
         let mut old = DatasetSize {
             bytes: survey.rest_bytes,
@@ -121,6 +122,9 @@ impl Decision {
         for selected in survey.arrays().filter(|each| is_left_out(&each.array.path)) {
             old.bytes += selected.stored.bytes;
             new.bytes += selected.stored.bytes;
+        }
+        if !is_rewritten {
+            return [old, old];
         }
         [old, self.size.unwrap_or(new)]
     }
@@ -174,7 +178,8 @@ impl Decision {
         let reader = first.reader.clone();
         let reader = reader.unwrap_or_else(|| reader::usual_for(proposal.format()));
         let link = first.reading.links.first().and_then(Option::as_ref);
-        let [old_size, new_size] = self.sizes(survey);
+        let is_rewritten = proposal.changes_dataset() || spec.data.concat.is_some();
+        let [old_size, new_size] = self.sizes(survey, is_rewritten);
         Recommendation {
             arrays: proposal.arrays().cloned().collect(),
             other_changes: proposal

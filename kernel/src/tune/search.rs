@@ -339,7 +339,17 @@ impl Search<'_> {
             timeout_s,
             deadline_s: f64::INFINITY,
         };
+        let preparing_s = self.timer.now() - start_s;
         screen(setup, self.timer, &mut [&mut trial], limits)?;
+        // One disturbed sample would lose a good layout, and all that are like it. So a trial gets
+        // a second one, unless that takes longer than the trial took to prepare.
+        if trial.has_one_round() && trial.round_s() < preparing_s {
+            let one_round = ScreeningLimits {
+                max_rounds: 1,
+                ..limits
+            };
+            screen(setup, self.timer, &mut [&mut trial], one_round)?;
+        }
 
         self.untried.learn(&trial, predicted.overall);
         self.trials.push(trial);

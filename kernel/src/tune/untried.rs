@@ -67,6 +67,8 @@ pub(super) struct Forecast<'p> {
     pub(super) footprint: Footprint,
     /// The constraints that the candidate would break, such as `--max-size`.
     pub(super) violated: Vec<Constraint>,
+    /// Whether it would break a constraint unless it compresses better than predicted.
+    pub(super) is_doubtful: bool,
 }
 
 impl Forecast<'_> {
@@ -181,6 +183,7 @@ impl<'a> UntriedCandidates<'a> {
         self.untried.iter().map(move |untried| {
             let layout = &untried.candidate.layout;
             let mut size_ratio = self.model.codec(layout).size_ratio * untried.size.factor(0.0);
+            let as_predicted = footprint(&self.problem.setup, &untried.candidate, size_ratio);
             // Assume a somewhat smaller size while little is known of the codec, so that a
             // candidate near the size limit is not ruled out untried.
             if !layout.codec.is_none() {
@@ -194,6 +197,9 @@ impl<'a> UntriedCandidates<'a> {
                 correction: untried.time.factor(usual_error),
                 footprint,
                 violated: limits.violated(self.problem, layout, &footprint),
+                is_doubtful: !limits
+                    .violated(self.problem, layout, &as_predicted)
+                    .is_empty(),
             }
         })
     }

@@ -21,9 +21,14 @@ use crate::rank::group;
 /// samples. The next run has another process, another copy of the file, and a machine whose speed
 /// drifts.
 const ERROR_BETWEEN_RUNS: f64 = 0.17;
+/// The same for a Python library, which the user runs in a process that has done other things. Its
+/// allocator may keep a chunk's buffers or ask the system for each anew, which alone changed a time
+/// by up to a quarter.
+const ERROR_BETWEEN_PYTHON_RUNS: f64 = 0.25;
 
 /// The time of one workload on one layout, and how sure that time is.
 #[derive(Clone, Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct TimeEstimate {
     /// The median time of the whole workload.
     pub seconds: f64,
@@ -38,6 +43,8 @@ pub struct TimeEstimate {
     pub is_extrapolated: bool,
     /// Whether every chunk of the layout was written.
     pub is_written_whole: bool,
+    /// Whether a Python library did the reading.
+    pub is_in_python: bool,
     /// For each part that was timed, its fraction of the work and its seconds.
     pub parts: Vec<(f64, f64)>,
     /// What an object store would charge for the workload, if its requests were counted.
@@ -176,6 +183,11 @@ pub fn gains(times: &[WorkloadTimes]) -> Vec<Gain> {
     if weighted.len() > 1 {
         weighted.push(overall(&weighted));
     }
+    let error_between_runs = if times.iter().any(|times| times.new.is_in_python) {
+        ERROR_BETWEEN_PYTHON_RUNS
+    } else {
+        ERROR_BETWEEN_RUNS
+    };
     let mut gains = Vec::new();
     for WeightedGain {
         mut gain, error, ..
@@ -183,7 +195,7 @@ pub fn gains(times: &[WorkloadTimes]) -> Vec<Gain> {
     {
         let ratio = gain.old_s / gain.new_s;
         // The factor by which another measurement may be higher or lower.
-        let spread = error.hypot(ERROR_BETWEEN_RUNS).exp();
+        let spread = error.hypot(error_between_runs).exp();
         // If the old layout timed out, its true time is unknown and the gain has no upper end. Only
         // the lower end is then reported. If the new layout timed out, it is the other way round.
         if gain.at_least {

@@ -16,6 +16,7 @@ use crate::Result;
 use crate::measure::rounds::{Schedule, run_rounds};
 
 /// How long screening goes on. Moments are seconds since the budget began.
+#[derive(Clone, Copy)]
 pub(crate) struct ScreeningLimits {
     /// The rounds that are run whatever the time.
     pub(crate) min_rounds: u64,

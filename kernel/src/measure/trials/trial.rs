@@ -207,6 +207,12 @@ impl Trial {
         self.live_workloads().map(|(state, _)| state.sample_s).sum()
     }
 
+    /// Whether a workload that can still be sampled has only one sample.
+    pub(crate) fn has_one_round(&self) -> bool {
+        self.live_workloads()
+            .any(|(state, _)| state.parts_s.len() == 1)
+    }
+
     /// The seconds of one round, if every workload were timed whole.
     pub(super) fn whole_round_s(&self) -> f64 {
         let whole_s = |(state, parts): (&WorkloadState, &WorkloadParts)| match &state.estimate {
@@ -301,12 +307,17 @@ impl Trial {
                 StepResult::Done(sample) => {
                     state.sample_s = timer.now() - start_s;
                     state.parts_s.push(sample.parts_s);
-                    state.estimate = Some(TimeEstimate {
-                        dollars: sample
-                            .counts
-                            .map(|[requests, bytes]| setup.dollars(requests, bytes)),
-                        ..estimate_from(parts, &state.parts_s, &sample.times, is_whole_in_store)
-                    });
+                    let mut estimate =
+                        estimate_from(parts, &state.parts_s, &sample.times, is_whole_in_store);
+                    // The median of two is their mean, which one disturbed sample would spoil.
+                    if let (Phase::Screen, &[first_s, second_s]) = (phase, &sample.times[..]) {
+                        estimate.seconds = first_s.min(second_s);
+                    }
+                    estimate.is_in_python = setup.reader(self.candidate.layout.format).is_python();
+                    estimate.dollars = sample
+                        .counts
+                        .map(|[requests, bytes]| setup.dollars(requests, bytes));
+                    state.estimate = Some(estimate);
                 }
                 // The workload has finished in time before, so this timeout means only that the
                 // budget is running out. The estimate stays, and no more samples are taken.
@@ -391,6 +402,6 @@ fn estimate_from(
         is_extrapolated: !(parts.is_whole && is_written_whole),
         is_written_whole,
         parts: timed_parts,
-        dollars: None,
+        ..TimeEstimate::default()
     }
 }

@@ -125,6 +125,15 @@ impl Search<'_> {
             .filter(|forecast| forecast.violated.is_empty())
     }
 
+    /// Returns the fastest of the `promising` candidates. Until there is something to recommend,
+    /// those that may turn out too large wait, since there may be time for very few trials.
+    fn next_among(&self, mut promising: Vec<Forecast<'_>>) -> Option<NextTrial> {
+        if self.lacks_an_answer() && promising.iter().any(|forecast| !forecast.is_doubtful) {
+            promising.retain(|forecast| !forecast.is_doubtful);
+        }
+        lowest(promising.into_iter(), Forecast::time)
+    }
+
     /// Tries the candidates that are expected to be fastest, one at a time, until none may beat the
     /// best trial or the deadline has passed. While no trial but the baseline is allowed, it also
     /// tries unpromising candidates, and goes on past the deadline.
@@ -157,7 +166,7 @@ impl Search<'_> {
             let promising = self
                 .allowed_forecasts()
                 .filter(|forecast| must_go_on || forecast.time() < max_s);
-            let next = lowest(promising, Forecast::time);
+            let next = self.next_among(promising.collect());
             if next.is_none() || (!must_go_on && !self.has_time(deadline)) {
                 return Ok(next.is_none());
             }
