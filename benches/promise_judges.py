@@ -7,8 +7,10 @@ helps. As in `tune`'s figures for a local disk, opening is not timed.
 from __future__ import annotations
 
 import logging
+import os
 import statistics
 import time
+import unittest.mock
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -103,16 +105,19 @@ def local_cluster() -> Iterator[Any]:
     """Yields a cluster like that of the reader `dask`, on loopback. Dask computes on it until it is closed."""
     # Left to itself, Dask finds its own address by opening a socket to a public one.
     inproc.global_manager._ip = LOOPBACK
-    cluster = distributed.LocalCluster(
-        n_workers=common.THREADS,
-        threads_per_worker=1,
-        host=LOOPBACK,
-        dashboard_address=f"{LOOPBACK}:0",
-        scheduler_kwargs={"dashboard": False},
-        silence_logs=logging.ERROR,
-    )
-    with cluster, distributed.Client(cluster):
-        yield cluster
+    # A cluster leaves its workers' variables in this process, among them a setting of the allocator that would slow down
+    # every command that is started later.
+    with unittest.mock.patch.dict(os.environ):
+        cluster = distributed.LocalCluster(
+            n_workers=common.THREADS,
+            threads_per_worker=1,
+            host=LOOPBACK,
+            dashboard_address=f"{LOOPBACK}:0",
+            scheduler_kwargs={"dashboard": False},
+            silence_logs=logging.ERROR,
+        )
+        with cluster, distributed.Client(cluster):
+            yield cluster
 
 
 class LibraryJudge:

@@ -257,7 +257,7 @@ def main() -> None:
         "--scenarios", nargs="+", type=int, default=range(len(SCENARIOS)), help="by their places, from 0"
     )
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--turns", type=int, default=3, help="how often INPUT and each OUTPUT are timed")
+    parser.add_argument("--turns", type=int, default=5, help="how often INPUT and each OUTPUT are timed")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the inputs, and tune's answers and results here")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
