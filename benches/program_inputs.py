@@ -7,6 +7,7 @@ are seeded, and noisy enough to compress about as real ones do. `promises.py` bo
 from __future__ import annotations
 
 import warnings
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
@@ -137,6 +138,85 @@ def spatialdata_zarr(path: Path) -> None:
     spatialdata.SpatialData(images={"tissue": image}).write(path)
 
 
+def detector_scan_hdf5(path: Path) -> None:
+    """Writes a scan as NeXus, with gzip and one frame in each chunk, as area detectors do."""
+    random = np.random.default_rng(0)
+    angles = np.linspace(10, 14, 501)
+    with h5py.File(path, "w") as file:
+        entry = file.create_group("entry")
+        entry.attrs["NX_class"] = "NXentry"
+        group = entry.create_group("data")
+        group.attrs.update(NX_class="NXdata", signal="data")
+        group["theta"] = angles
+        shape = (len(angles), 512, 512)
+        frames = group.create_dataset("data", shape, "u2", chunks=(1, 512, 512), compression="gzip", compression_opts=1)
+        for number in range(len(angles)):
+            frames[number] = random.poisson(1.0, shape[1:])
+
+
+def recording_nwb(path: Path) -> None:
+    """Writes ten minutes of 64 electrodes and their trials with PyNWB, with gzip and the chunks that it chooses."""
+    # Imported here, since the environment that writes `spatialdata_zarr` lacks it.
+    import pynwb  # type: ignore[import-untyped]
+
+    random = np.random.default_rng(0)
+    nwbfile = pynwb.NWBFile("Responses to sounds", "recording", datetime(2001, 1, 1, tzinfo=timezone.utc))
+    device = nwbfile.create_device(name="probe")
+    shank = nwbfile.create_electrode_group(name="shank", description="One shank", location="cortex", device=device)
+    for _ in range(64):
+        nwbfile.add_electrode(group=shank, location="cortex")
+    electrodes = nwbfile.create_electrode_table_region(list(range(64)), "All electrodes")
+
+    voltages = 40 * random.standard_normal((1_500_000, 64), "f4")
+    data = pynwb.H5DataIO(voltages.astype("i2"), compression="gzip")
+    series = pynwb.ecephys.ElectricalSeries(
+        name="ElectricalSeries", data=data, electrodes=electrodes, rate=2500.0, conversion=0.195e-6
+    )
+    nwbfile.add_acquisition(series)
+
+    nwbfile.add_trial_column(name="stimulus", description="The sound that was played")
+    for start in np.arange(1.0, 598.0, 1.5):
+        stimulus = str(random.choice(["click", "noise", "tone"]))
+        nwbfile.add_trial(start_time=start, stop_time=start + 0.6, stimulus=stimulus)
+    with pynwb.NWBHDF5IO(path, "w") as io:
+        io.write(nwbfile)
+
+
+def genotypes_zarr(path: Path) -> None:
+    """Writes diploid genotypes of five populations, in chunks of 10,000 variants by 1,000 samples and with Blosc."""
+    random = np.random.default_rng(0)
+    variants = 120_000
+    samples = 2000
+    callset = zarr.open_group(path, mode="w")
+    callset.create_array("variant_position", data=random.integers(1, 200, variants).cumsum())
+    callset.create_array("variant_quality", data=random.uniform(10, 100, variants))
+    callset.create_array("sample_population", data=np.arange(5).repeat(samples // 5))
+    genotypes = callset.create_array(
+        "call_genotype",
+        shape=(variants, samples, 2),
+        dtype="i1",
+        chunks=(10_000, 1000, 2),
+        compressors=zarr.codecs.BloscCodec(cname="zstd", shuffle="bitshuffle"),
+        dimension_names=["variants", "samples", "ploidy"],
+    )
+    for start in range(0, variants, 10_000):
+        frequencies = random.beta(0.2, 2, (10_000, 1, 1))
+        genotypes[start : start + 10_000] = random.random((10_000, samples, 2), "f4") < frequencies
+
+
+def three_years_netcdf(path: Path) -> None:
+    """Writes three years of daily maps at 1 degree."""
+    write_netcdf(temperatures((1095, 181, 360)), path)
+
+
+def donors_h5ad(path: Path) -> None:
+    """Writes the cells of six donors with gzip, one donor after the other, as joining their samples leaves them."""
+    cells = annotated_cells(72_000)
+    donors = [f"donor{number}" for number in range(6)]
+    cells.obs["donor"] = pd.Categorical(np.repeat(donors, cells.n_obs // len(donors)))
+    cells.write_h5ad(path, compression="gzip")
+
+
 # The function that writes each dataset, by the name of its file or folder.
 WRITERS = {
     "cells.h5ad": cells_h5ad,
@@ -151,4 +231,9 @@ WRITERS = {
     "training.h5": training_images_hdf5,
     "volume.zarr": volume_zarr,
     "tissue.zarr": spatialdata_zarr,
+    "scan.h5": detector_scan_hdf5,
+    "recording.nwb": recording_nwb,
+    "genotypes.zarr": genotypes_zarr,
+    "three-years.nc": three_years_netcdf,
+    "donors.h5ad": donors_h5ad,
 }

@@ -51,6 +51,19 @@ FIRST_SET = [
 
 # The programs that were written only after the search was settled. They show how it does on work that it was not fitted
 # to, so they are reported apart. A program that leads to a change of the search moves to the first set.
-SECOND_SET: list[Program] = []
+SECOND_SET = [
+    Program(
+        "detector_rocking_curves.py",
+        "scan.h5",
+        ["--array entry/data/data --chunks 128x32x32", "--array entry/data/data --chunks 16x64x64"],
+    ),
+    Program(
+        "nwb_evoked_potentials.py", "recording.nwb", ["--array acquisition/ElectricalSeries/data --chunks 32768x1"]
+    ),
+    Program("weighted_global_mean.py", "three-years.nc", ["--codec none", "--chunks time=16,lat=-1,lon=-1"]),
+    Program("pseudobulk_cell_types.py", "donors.h5ad", ["--codec none", "--sparse-chunks 65536 --codec lzf"]),
+    Program("dask_projections.py", "image.zarr", ["--chunks 128x256x256"]),
+    Program("oindex_allele_frequencies.py", "genotypes.zarr", ["--array call_genotype --chunks 2000x400x2"]),
+]
 
 SETS = {"Programs known to the search": FIRST_SET, "Programs written after the search was settled": SECOND_SET}
