@@ -97,7 +97,7 @@ def with_rounds(run: Any, drawn: Sequence[int], undecided: Sequence[str] = ()) -
 
     def samples(case: Any) -> list[Any]:
         own = drawn if any(is_row_of(row, case) for row in undecided) else drawn[:ROUNDS]
-        return [{"round": place, "elapsed_s": case["samples"][at]["elapsed_s"]} for place, at in enumerate(own)]
+        return [case["samples"][at] | {"round": place} for place, at in enumerate(own)]
 
     return run | {"cases": [case | {"samples": samples(case)} for case in run["cases"]]}
 
@@ -122,7 +122,9 @@ def main() -> None:
     parser.add_argument("--slowed", type=int, default=20, help="runs with one pair slowed by a quarter")
     parser.add_argument("--unchanged", type=int, default=4, help=f"runs with no change, each of {POOL} rounds")
     parser.add_argument("--resamples", type=int, default=10_000)
+    parser.add_argument("--network", default="none", help="the simulated link in front of the folder")
     args = parser.parse_args()
+    GRID.extend(["--network", args.network])
 
     with tempfile.TemporaryDirectory() as folder:
         slowed = [measure(Path(folder), 1.25) for _ in range(args.slowed)]

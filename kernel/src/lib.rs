@@ -13,9 +13,11 @@ mod inspect;
 mod measure;
 mod measured_array;
 mod plan;
+mod probe;
 mod reader;
 mod recording;
 mod run;
+mod run_arrays;
 mod run_command;
 mod spec;
 #[cfg(test)]
@@ -35,6 +37,7 @@ pub use tune::tune;
 pub mod internal {
     pub use crate::bare_read::BareRead;
     pub use crate::inspect::*;
+    pub use crate::probe::{Probed, probe};
     pub use crate::recording::{FirstRun, ProgramRun, UserProgram, join_parts, summarize};
     pub use crate::run::dry_run;
     pub use crate::run_command::run_command;

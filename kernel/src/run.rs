@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use crate::Result;
 use crate::measure::{self, Event, Policy, Report, Session};
 use crate::plan::{self, Plan};
+use crate::run_arrays::{record_rest, spec_of_each};
 use crate::spec::Spec;
 
 /// Opens the array, plans the grid, and hands a session that has written nothing to `action`. With
@@ -78,8 +79,38 @@ fn rounds_policy(spec: &Spec, plan: &Plan) -> Policy {
 /// An error means that nothing was measured. Cases that fail later are in the report, with why.
 /// Scratch data is removed however the run ends.
 pub fn run(spec: &Spec, mut on_event: impl FnMut(Event)) -> Result<Report> {
+    let specs = spec_of_each(spec)?;
+    // Flags that do not fit a later array should be refused before the first is measured.
+    for later in &specs[1..] {
+        dry_run_of_one(later).map_err(|error| error.within(&later.data.arrays[0]))?;
+    }
+    let mut report = run_one(&specs[0], &mut on_event)?;
+    for later in &specs[1..] {
+        if report.was_interrupted() {
+            break;
+        }
+        // The result so far is saved after each round, and must keep the earlier arrays.
+        let with_earlier = &mut |event: Event| match event {
+            Event::Round(so_far) => {
+                let mut all = report.clone();
+                all.add_array(so_far.clone());
+                on_event(Event::Round(&all));
+            }
+            event => on_event(event),
+        };
+        match run_one(later, with_earlier) {
+            Ok(of_array) => report.add_array(of_array),
+            Err(error) => report.add_failed_array(&later.data.arrays[0], &error),
+        }
+    }
+    record_rest(spec, &mut report.0);
+    Ok(report)
+}
+
+/// Does the work of [`run`] for one array.
+fn run_one(spec: &Spec, on_event: &mut dyn FnMut(Event)) -> Result<Report> {
     let dry = false;
-    with_session(spec, dry, &mut on_event, |mut session| {
+    with_session(spec, dry, on_event, |mut session| {
         let policy = rounds_policy(spec, &session.plan);
         let max_scratch = spec.stores.max_scratch.unwrap_or(u64::MAX);
         let outcome = measure::measure(&mut session, policy, max_scratch);
@@ -87,8 +118,20 @@ pub fn run(spec: &Spec, mut on_event: impl FnMut(Event)) -> Result<Report> {
     })
 }
 
-/// The grid that [`run`] would measure and its expected size, as JSON. It writes nothing.
+/// The grid that [`run`] would measure and its expected size, as JSON. It writes nothing. With
+/// several arrays, it is that of the first, and `other_arrays` holds the same for each other one.
 pub fn dry_run(spec: &Spec) -> Result<Value> {
+    let specs = spec_of_each(spec)?;
+    let mut plan = dry_run_of_one(&specs[0])?;
+    if specs.len() > 1 {
+        let others: Result<Vec<Value>> = specs[1..].iter().map(dry_run_of_one).collect();
+        plan["other_arrays"] = others?.into();
+    }
+    Ok(plan)
+}
+
+/// Does the work of [`dry_run`] for one array.
+fn dry_run_of_one(spec: &Spec) -> Result<Value> {
     let dry = true;
     with_session(spec, dry, &mut |_| {}, |mut session| {
         // Without its Python, a reader's cases are listed as if it could run them all.
@@ -119,7 +162,7 @@ pub fn dry_run(spec: &Spec) -> Result<Value> {
             }
             let mut row = serde_json::Map::new();
             for axis in Axis::all() {
-                row.insert(axis.name().replace('-', "_"), axis.of(case).into());
+                row.insert(axis.name().replace('-', "_"), axis.flag_value(case).into());
             }
             row.insert("status".into(), case.status.name().into());
             row.insert("reason".into(), case.reason.as_str().into());

@@ -7,7 +7,18 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::enum_of_words;
+use crate::prices::MonthlyCost;
 use crate::saved_layout::SavedLayout;
+
+enum_of_words! {
+    /// What `tune` makes as small as it can.
+    pub Goal, "goal" {
+        Time = "time",
+        Cost = "cost",
+        Size = "size",
+    }
+}
 
 /// What `tune` concluded.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -42,9 +53,22 @@ pub struct Advice {
     /// The gain to expect of the user's whole program, if there is one and its gain is known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub program: Option<ProgramGain>,
+    /// What the whole dataset costs in a bucket, if a bucket, a link or the goal asks for that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dollars_a_month: Option<Costs>,
     /// The gains that `tune --apply` then measured on the real OUTPUT.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub measured: Option<Measured>,
+}
+
+/// What a dataset costs in a month, before and after the change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Costs {
+    /// In the old layout. It is `None` if that was too slow for its requests to be counted.
+    pub old: Option<MonthlyCost>,
+    /// In the recommended layout.
+    pub new: MonthlyCost,
 }
 
 /// The measured gains of OUTPUT over INPUT.

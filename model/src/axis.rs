@@ -93,9 +93,18 @@ impl Axis {
             Self::Cache => &case.cache,
             Self::Reader => &case.reader,
             Self::Store => case.store.as_str(),
-            Self::Network => &case.network,
+            Self::Network => return case.link_identity(),
             Self::Workload => &case.workload,
         })
+    }
+
+    /// Returns a case's value on this axis as its flag takes it. That differs from [`Self::of`]
+    /// only for a link, which has no figures here.
+    pub fn flag_value(self, case: &Case) -> Cow<'_, str> {
+        match self {
+            Self::Network => case.network.as_str().into(),
+            _ => self.of(case),
+        }
     }
 
     /// Returns the values that these cases have on this axis, each once, in order of appearance.
@@ -150,6 +159,7 @@ impl Baseline {
             Axis::Store | Axis::Python => {
                 value.trim_end_matches('/') == self.value.trim_end_matches('/')
             }
+            Axis::Network if normalized(&case.network) == normalized(&self.value) => true,
             Axis::Codec if !self.value.contains(':') => {
                 value.split(':').next() == Some(&squeeze(&self.value))
             }

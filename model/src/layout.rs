@@ -8,7 +8,7 @@
 use crate::codec::Codec;
 use crate::enum_of_words;
 use crate::format::FormatName;
-use crate::grid::grid_shape;
+use crate::grid::{Selection, grid_shape};
 use crate::shape::{Dims, volume};
 use crate::units::GIB;
 
@@ -127,6 +127,18 @@ impl Layout {
         };
         let least = in_one_piece.objects(shape, values);
         self.objects(shape, values).saturating_sub(least)
+    }
+
+    /// Returns how many objects it takes to append these selections to a dense array, one after
+    /// another. Each writes the chunks or shards that it touches, and the array's metadata. A format
+    /// with one file writes that again.
+    pub fn appended_objects(&self, steps: &[Selection]) -> u64 {
+        let cell = self.shards.as_ref().or(self.chunks.as_ref());
+        let objects = |step: &Selection| match cell {
+            Some(cell) if !self.format.features().one_file => step.cell_count(cell) + 1,
+            _ => 1,
+        };
+        steps.iter().map(objects).sum()
     }
 
     /// Returns how many files or objects we write for an array of this shape. `values` is the

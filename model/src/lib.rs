@@ -16,6 +16,8 @@ pub mod grid;
 pub mod index;
 pub mod json;
 pub mod layout;
+pub mod link;
+pub mod prices;
 pub mod random;
 pub mod record;
 pub mod recording;

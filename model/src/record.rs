@@ -9,11 +9,14 @@
 //! that the user gave. The read chunks are the blocks in which a reader goes through the array,
 //! like Dask's chunks.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use crate::advice::{Advice, AdvisedArray, Estimate, Gain, Measured, ProgramGain};
+pub use crate::advice::{Advice, AdvisedArray, Costs, Estimate, Gain, Goal, Measured, ProgramGain};
+use crate::link::{Link, LinkFigures};
+pub use crate::prices::Prices;
 pub use crate::saved_layout::{LayoutText, SavedLayout};
 use crate::store_url::StoreUrl;
 use crate::workload::Params;
@@ -141,7 +144,7 @@ pub struct Run {
     pub data: Data,
     /// `AXIS=VALUE` from `--base`, or empty.
     pub baseline: String,
-    /// S3's prices, from which costs are computed.
+    /// The prices from which costs are computed.
     pub prices: Prices,
     /// Caveats about the run's numbers, for the user.
     pub notes: Vec<String>,
@@ -213,25 +216,13 @@ pub struct Data {
     /// Which part of INPUT was used, in words, if not all of it. Runs are compared only if these
     /// words are equal, so they must stay the same from release to release.
     pub sampled: Option<String>,
-}
-
-/// S3's prices in US dollars.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Prices {
-    /// For 1,000 GET requests.
-    pub per_1000_requests: f64,
-    /// For 10^9 bytes read. It is zero inside an AWS region.
-    pub per_gb: f64,
-}
-
-impl Default for Prices {
-    fn default() -> Self {
-        Self {
-            per_1000_requests: 0.0004,
-            per_gb: 0.0,
-        }
-    }
+    /// The stored bytes of all that INPUT holds besides the measured arrays. It is known only where
+    /// a cost is computed from it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rest_bytes: Option<u64>,
+    /// The objects that this rest has as Zarr.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rest_objects: Option<u64>,
 }
 
 /// A layout with a store, a reader and a workload.
@@ -246,6 +237,8 @@ pub struct Case {
     pub store: StoreUrl,
     /// The simulated link, or `none`.
     pub network: String,
+    /// The figures of that link. Older results have none: see [`Case::simulated_link`].
+    pub link: Option<LinkFigures>,
     /// The most requests in flight. It is `None` where the reader decides that itself.
     pub in_flight: Option<u64>,
     /// The page cache's state as asked: `warm` or `cold`.
@@ -294,6 +287,12 @@ pub struct Case {
     pub stored_bytes: Option<u64>,
     /// How many files or objects the layout has.
     pub objects: Option<u64>,
+    /// If only a sample of the array was written, the size that all of it would have.
+    pub whole_bytes: Option<u64>,
+    /// Likewise, the files or objects that all of it would have.
+    pub whole_objects: Option<u64>,
+    /// If the workload appends, how many objects it writes or writes again.
+    pub append_objects: Option<u64>,
     /// How long our own writer took to write the layout.
     pub write_s: Option<f64>,
     /// The read chunks as lengths.
@@ -351,6 +350,29 @@ impl Case {
     /// Returns whether a simulated link is in front of the store.
     pub fn simulated(&self) -> bool {
         !matches!(self.network.as_str(), "" | "none")
+    }
+
+    /// Returns the simulated link as it was when the case was measured. Returns `None` if there was
+    /// none, or if the result does not say what it was.
+    pub fn simulated_link(&self) -> Option<Link> {
+        let figures = self.link.clone();
+        let figures = figures.or_else(|| LinkFigures::implied_by(&self.network));
+        Some(Link {
+            name: self.network.clone(),
+            figures: figures.filter(|_| self.simulated())?,
+        })
+    }
+
+    /// Returns a text that is equal only for cases on the same link. It is the link's name, with
+    /// its figures unless the name has always stood for them. A link file's folder is left out.
+    pub fn link_identity(&self) -> Cow<'_, str> {
+        match &self.link {
+            Some(figures) if LinkFigures::implied_by(&self.network).as_ref() != Some(figures) => {
+                let name = self.network.rsplit('/').next().unwrap_or_default();
+                format!("{name} ({figures})").into()
+            }
+            _ => self.network.as_str().into(),
+        }
     }
 }
 

@@ -103,6 +103,15 @@ pub fn exact_size(bytes: u64) -> String {
     bytes.to_string()
 }
 
+/// Prints bytes a second for people, in the decimal units of networks, such as `90.0 MB/s`.
+pub fn bandwidth(bytes: f64) -> String {
+    match bytes {
+        b if b < 999.5e3 => format!("{} kB/s", rounded(b / 1e3)),
+        b if b < 999.5e6 => format!("{} MB/s", rounded(b / 1e6)),
+        b => format!("{} GB/s", rounded(b / 1e9)),
+    }
+}
+
 /// Prints a duration for people, such as `12.3 ms`.
 pub fn duration(seconds: f64) -> String {
     match seconds {

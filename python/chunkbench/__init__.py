@@ -10,7 +10,7 @@ Each function runs the `chunkbench` command, and takes its flags as keywords.
 
 from ._outcomes import Applied, Error, Verdict
 from ._result import Result
-from ._verbs import apply, compare, inspect, load, run, tune, verify
+from ._verbs import apply, compare, inspect, load, probe, run, tune, verify
 from .recording import Recording, record
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "compare",
     "inspect",
     "load",
+    "probe",
     "record",
     "run",
     "tune",

@@ -108,3 +108,10 @@ def compare(*results: Result | str | os.PathLike[str], **flags: Any) -> dict[str
         paths = [files.enter_context(as_file(result)) for result in results]
         finished = call(["compare", *paths, *to_flags({**flags, "format": "json"})], (0, _EXIT_CHECK_FAILED))
         return dict(json.loads(finished.stdout))
+
+
+def probe(url: str, output: str | os.PathLike[str] = "link.json", **flags: Any) -> dict[str, Any]:
+    """Measures a server from here, and returns the figures. `run(network=output)` replays them."""
+    call(["probe", path_argument(url), *to_flags({**flags, "output": output})])
+    with open(output, encoding="utf-8") as file:
+        return dict(json.load(file))

@@ -43,6 +43,8 @@ columns! {
     price_requests price_gb machine cpu commit branch committed_at dirty notes advice format_version
 
     digest run_rows unchecked bytes_written counting
+
+    link price_storage price_writes reads_per_month whole_bytes whole_objects append_objects rest_bytes rest_objects
 }
 
 impl Column {

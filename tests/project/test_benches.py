@@ -26,6 +26,11 @@ TOYS = {
         "False alarms",
     ),
     "large": ("--gigabytes 0.005 --objects 100", "", "objects"),
+    "links": (
+        "--profiles near --readers native --rounds 1",
+        "GRID[7:13] = ['32x64x64']; PROFILES['near'] = Profile(0.002, 0.002, 1e9, 1e9)",
+        "| near | native |",
+    ),
     "memory": ("--rows ragged uploads --scales 0.01", "", "in one shard, to MinIO"),
     "peers": ("--rows gzip sharded window write-zstd --length 256 --turns 1", "common.REPEATS = 1", "Writing"),
     "programs": (
@@ -49,6 +54,11 @@ TOYS = {
     "recording_cost": ("--reads 10 --turns 1", "del OPENED['netCDF4']", "h5py"),
     "s3": ("--rounds 1 --rows 256", "", "4096x3072"),
     "scale": ("--rows length --length 20 --repeats 1", "", "200"),
+    "smallest": (
+        "--scenarios counts --budget 3s",
+        "CODECS['zarr'] = 'blosc-zstd:3'; chunk_shapes = lambda shape: ['375x500']",
+        "| counts |",
+    ),
     "sparse_reads": ("--length 1024 --turns 1", "common.REPEATS = 1", "sum_axis0"),
     "tiers": ("--runs 1", "", "All, in"),
     "tune": (
@@ -69,7 +79,7 @@ def test_it_runs(chunkbench, name):
     arguments, shrink, words = TOYS[name]
     program = f"import {name}; exec({shrink!r}, vars({name})); {name}.main()"
     command = [
-        *[ROOT / "scripts/minio"] * (name in ("s3", "memory")),
+        *[ROOT / "scripts/minio"] * (name in ("s3", "memory", "links")),
         sys.executable,
         "-c",
         program,

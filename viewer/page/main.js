@@ -10,7 +10,7 @@ import { Viewer, initSync } from "../dist/viewer.js";
 import { chartFigure, watchPointer } from "./charts.js";
 import { choiceButtons, choiceMenu, filterMenu, watchFilters } from "./controls.js";
 import { download, find, make } from "./dom.js";
-import { tableCard } from "./tables.js";
+import { storesCard, tableCard } from "./tables.js";
 
 const RESIZE_DELAY_MS = 100;
 // With more lines than this, the further findings are folded away under the answer.
@@ -78,6 +78,7 @@ function render() {
   find("#empty").hidden = page.files.length > 0;
   find("#files").replaceChildren(...page.files.map(fileChip));
   find("#views").replaceChildren(...(page.views ? choiceButtons(page.views, actions) : []));
+  find("#stores").replaceChildren(...page.stores.map((stores) => storesCard(stores, actions)));
   const isBrief = page.answers.length + page.sentences.length <= MAX_BRIEF_LINES;
   const details = isBrief ? [...page.sentences, page.scope] : [page.scope];
   const paragraphs = details.filter(Boolean).map((text) => make("p", {}, text));

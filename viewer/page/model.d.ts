@@ -11,6 +11,7 @@ export interface State {
 export interface Page {
   files: string[];
   views: Choice | null;
+  stores: { table: Table; sentence: string }[];
   answers: [sentence: string, winner: string][];
   notices: string[];
   sentences: string[];

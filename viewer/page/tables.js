@@ -1,6 +1,6 @@
 // Builds the page's tables for main.js. Rust has already sorted the rows, cut them into pages and formatted each cell.
 
-/** @import { Actions, Row, Table } from "./model.js" */
+/** @import { Actions, Page, Row, Table } from "./model.js" */
 import { choiceMenu } from "./controls.js";
 import { find, make } from "./dom.js";
 
@@ -22,6 +22,19 @@ export function tableCard(table, actions, ...buttons) {
     tableElement(table, actions),
   );
   return make("section", { className: "card" }, heading, make("p", { className: "note" }, table.note), body);
+}
+
+/**
+ * Returns the card that compares stores: its table, then its sentence and its note.
+ * @param {Page["stores"][number]} stores
+ * @param {Actions} actions
+ */
+export function storesCard({ table, sentence }, actions) {
+  const element = tableElement(table, actions);
+  // On a phone each row becomes a list, in which a cell shows the heading of its column.
+  for (const cell of element.querySelectorAll("td")) cell.dataset.heading = table.columns[cell.cellIndex].name;
+  const below = [make("p", {}, sentence), make("p", { className: "note" }, table.note)];
+  return make("section", { className: "card" }, make("h2", {}, table.title), element, ...below);
 }
 
 /**

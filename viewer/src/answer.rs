@@ -16,6 +16,7 @@ use chunkbench_report::rank::{self, CaseRef, Entry, Ranking, group, run_name};
 use chunkbench_report::summary::{self, listed, plural};
 
 use crate::model::{Advice, Page};
+use crate::stores;
 
 /// The most stores that get a headline.
 const MOST_ANSWERS: usize = 4;
@@ -126,7 +127,8 @@ pub(crate) fn fill(page: &mut Page, rankings: &[Ranking], focus: &Ranking, metri
         .find_map(|entry| Some((entry.cases[0].run, entry.cases[0].run.advice.as_ref()?)));
     let Some((run, advice)) = advised else {
         page.answers = verdicts(rankings, focus, metric);
-        page.sentences = summary::sentences(rankings);
+        page.stores = stores::cards(rankings);
+        page.sentences = summary::findings(rankings);
         // Do not repeat in the summary what a headline says.
         page.sentences.retain(|sentence| {
             page.answers

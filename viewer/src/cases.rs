@@ -303,7 +303,7 @@ pub(crate) fn table(
         let sign = if sorted == Some("ascending") { "-" } else { "" };
         let sort = format!("{sign}{}", field.name());
         Column {
-            name: field.name(),
+            name: field.name().into(),
             numeric: field.numeric(),
             sort: Some(sort),
             sorted,

@@ -18,6 +18,7 @@ mod history;
 mod library;
 mod model;
 mod results;
+mod stores;
 
 use chunkbench_report::import;
 #[cfg(target_arch = "wasm32")]

@@ -103,6 +103,8 @@ pub(crate) struct Page {
     pub files: Vec<String>,
     /// The choice between Results and History, if there is a history.
     pub views: Option<Choice>,
+    /// The tables that compare stores, which stand above all else.
+    pub stores: Vec<Stores>,
     /// The sentences that the page opens with, each with the words in it to emphasise.
     pub answers: Vec<(String, String)>,
     /// Runs that did not finish and cases that failed, which are never folded away.
@@ -167,6 +169,14 @@ pub(crate) struct Advice {
     pub code: String,
 }
 
+/// The card that compares stores.
+#[derive(Serialize)]
+pub(crate) struct Stores {
+    pub table: Table,
+    /// Whether one layout serves all stores, and what the links were.
+    pub sentence: String,
+}
+
 /// A chart, with its SVG document.
 #[derive(Serialize)]
 pub(crate) struct Chart {
@@ -203,7 +213,7 @@ pub(crate) struct Table {
 /// The heading of a table's column.
 #[derive(Default, Serialize)]
 pub(crate) struct Column {
-    pub name: &'static str,
+    pub name: String,
     /// Whether the cells are numbers, which are aligned to the right.
     pub numeric: bool,
     /// The value of the choice `sort` that a click on the heading sets. It is the column's name,
@@ -215,9 +225,9 @@ pub(crate) struct Column {
 
 impl Column {
     /// Returns a column that cannot be sorted.
-    pub(crate) fn plain(name: &'static str, numeric: bool) -> Self {
+    pub(crate) fn plain(name: &str, numeric: bool) -> Self {
         Self {
-            name,
+            name: name.to_owned(),
             numeric,
             ..Self::default()
         }

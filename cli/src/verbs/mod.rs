@@ -6,6 +6,7 @@ mod clean;
 mod compare;
 mod completions;
 mod inspect;
+mod probe;
 mod record;
 mod report;
 mod run;
@@ -37,6 +38,7 @@ pub(crate) enum Verb {
     #[command(hide = true)]
     ApplyTask,
     Inspect(inspect::Args),
+    Probe(probe::Args),
     Report(report::Args),
     View(view::Args),
     Compare(compare::Args),
@@ -59,6 +61,7 @@ impl Verb {
             Self::Apply(args) => apply::execute(&args),
             Self::ApplyTask => apply::execute_task(),
             Self::Inspect(args) => inspect::execute(&args),
+            Self::Probe(args) => probe::execute(&args),
             Self::Report(args) => report::execute(&args),
             Self::View(args) => view::execute(&args),
             Self::Compare(args) => compare::execute(&args),

@@ -57,6 +57,12 @@ impl Deref for LogicalArray {
 }
 
 impl LogicalArray {
+    /// Returns how many values a sparse array stores. Its uncompressed bytes count each value
+    /// together with a 4-byte index, so they are divided by the size of such a pair.
+    pub fn sparse_values(&self) -> u64 {
+        self.bytes / (self.data_type.packed_size().unwrap_or(0) + 4)
+    }
+
     /// Returns whether the array holds integers or floats, and has at least one axis and one value.
     pub fn is_numbers(&self) -> bool {
         self.data_type.number().is_some() && check_shape(&self.shape).is_ok()

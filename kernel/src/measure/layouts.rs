@@ -22,7 +22,8 @@ use chunkbench_model::codec::Codec;
 use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::Selection;
 use chunkbench_model::layout::{Encoding, Layout};
-use chunkbench_model::record::Case;
+use chunkbench_model::record::{Basis, Case};
+use chunkbench_model::shape::volume;
 use chunkbench_model::store_url::StoreKind;
 use chunkbench_model::units::{self, KIB, MIB};
 use chunkbench_storage::format::{self, Destination, IN_OTHER_FILES, NODE_KEPT, Partial};
@@ -177,6 +178,17 @@ impl<'a> WrittenLayouts<'a> {
         };
         case.stored_bytes = stored.map(|stored| stored.bytes);
         case.objects = stored.map(|stored| stored.objects);
+        let array = &plan.array;
+        if array.basis == Basis::Sampled
+            && !matches!(usage, Usage::InPlace(..))
+            && let Some(stored) = stored
+        {
+            let choice = &plan.layouts[layout].choice;
+            let growth = volume(&array.whole) as f64 / volume(&array.shape) as f64;
+            let values = (choice.stored_values as f64 * growth) as u64;
+            case.whole_bytes = Some((stored.bytes as f64 * growth) as u64);
+            case.whole_objects = Some(choice.layout.objects(&array.whole, values));
+        }
     }
 
     /// Estimates the bytes and objects that a layout will add to its store. INPUT in place adds

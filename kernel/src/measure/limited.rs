@@ -14,11 +14,12 @@
 //! mark it as skipped or failed, after which it gets no more samples.
 
 use chunkbench_model::grid::Selection;
+use chunkbench_model::link::Link;
+use chunkbench_model::random::hash;
 use chunkbench_model::record::{Phase, Sample};
 use chunkbench_model::shape::volume;
 use chunkbench_model::units;
 use chunkbench_model::workload::{Op, WorkloadJob};
-use chunkbench_storage::store::Link;
 
 use super::session::Session;
 use crate::reader::SampleRequest;
@@ -121,6 +122,12 @@ impl Session<'_> {
         phase: Phase,
         extrapolate: &dyn Fn([f64; 2]) -> f64,
     ) -> Result<Option<[f64; 2]>> {
+        // Trials join the search in different rounds. So it is the first samples of all cases that
+        // share their latencies, and the second ones, and so on. Confirming draws new ones.
+        let samples = self.record.run().cases[case].samples.iter();
+        let taken = samples.filter(|sample| sample.phase == phase).count();
+        self.link_draw = hash(phase as u64, taken as u64);
+
         let mut small = None;
         if let Some(small_part) = small_part {
             // Point the case at the small part for one timing, and then back at the large part.

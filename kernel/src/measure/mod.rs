@@ -38,7 +38,7 @@ mod writing;
 pub(crate) use grid::{batches, measure};
 pub(crate) use layouts::{WrittenLayouts, files_of};
 pub(crate) use readers::RunningReaders;
-pub(crate) use record::{Record, RecordSettings};
+pub(crate) use record::{Record, RecordSettings, new_run_id};
 pub use report::{Event, Report};
 pub(crate) use schedule::{Policy, Sampler};
 pub(crate) use session::Session;

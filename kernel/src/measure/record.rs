@@ -23,8 +23,16 @@ pub(crate) struct RecordSettings {
     pub(crate) label: String,
     /// This machine's name (`--machine`), or `None` to derive one from its processor.
     pub(crate) machine: Option<String>,
-    /// What a remote store charges for requests and bytes.
+    /// What a remote store charges.
     pub(crate) prices: Prices,
+}
+
+/// Returns an ID that no other run has: the time, and a random number for runs that start within
+/// the same second.
+pub(crate) fn new_run_id() -> String {
+    let now = jiff::Timestamp::now();
+    let unique = hash(std::process::id().into(), now.as_nanosecond() as u64) as u32;
+    format!("{}-{unique:08x}", now.strftime("%Y%m%dT%H%M%S"))
 }
 
 /// The result so far, with the state of each case.
@@ -41,8 +49,6 @@ impl Record {
     /// libraries, the workloads' parameters (`params`) and the measured array (`data`).
     pub(crate) fn start(settings: &RecordSettings, params: &Params, data: &Data) -> Self {
         let now = jiff::Timestamp::now();
-        // Tells apart the IDs of runs that start within the same second.
-        let unique = hash(std::process::id().into(), now.as_nanosecond() as u64) as u32;
         let versions = [
             ("chunkbench", env!("CARGO_PKG_VERSION").to_owned()),
             ("libhdf5", format::library_version()),
@@ -51,7 +57,7 @@ impl Record {
         ];
         let run = Run {
             format_version: FORMAT_VERSION,
-            run_id: format!("{}-{unique:08x}", now.strftime("%Y%m%dT%H%M%S")),
+            run_id: new_run_id(),
             label: settings.label.clone(),
             started_at: now.strftime("%Y-%m-%dT%H:%M:%S+00:00").to_string(),
             state: State::Running,

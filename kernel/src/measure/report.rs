@@ -5,8 +5,10 @@
 
 use std::fmt;
 
-use chunkbench_model::record::{Run, State, Status};
+use chunkbench_model::record::{Case, Run, State, Status};
 use chunkbench_report::{export, rank, summary};
+
+use crate::{Error, ErrorKind};
 
 /// A message about a run's progress, sent to the caller's callback. This crate never prints, so the
 /// caller decides what to show.
@@ -75,6 +77,35 @@ impl Report {
     /// Whether the run was stopped before its end.
     pub fn was_interrupted(&self) -> bool {
         self.0.state == State::Interrupted
+    }
+
+    /// Adds the cases and the notes of another array of the same dataset, which was measured later.
+    pub(crate) fn add_array(&mut self, Self(later): Self) {
+        let run = &mut self.0;
+        run.state = later.state;
+        run.cases.extend(later.cases);
+        for note in later.notes {
+            if !run.notes.contains(&note) {
+                run.notes.push(note);
+            }
+        }
+    }
+
+    /// Takes note of a later array of which nothing could be measured, as one failed case.
+    pub(crate) fn add_failed_array(&mut self, array: &str, error: &Error) {
+        let run = &mut self.0;
+        if error.kind() == ErrorKind::Interrupted {
+            run.state = State::Interrupted;
+            return;
+        }
+        run.cases.push(Case {
+            array: array.to_owned(),
+            workload: run.cases[0].workload.clone(),
+            layout: run.cases[0].layout.clone(),
+            status: Status::Failed,
+            reason: format!("{array}: {}", error.one_line()),
+            ..Case::default()
+        });
     }
 
     /// Returns the data of the result, whose type is not part of the stable API.

@@ -298,6 +298,7 @@ impl Sampler for Session<'_> {
 
     fn sample(&mut self, case: usize, phase: Option<Phase>) -> Result<f64> {
         self.layouts.workspace.stop.check()?;
+        self.link_draw = self.record.round.into();
         let start = Instant::now();
         let outcome = self.try_sample(case, phase);
         let one_off_s = self.or_end_case(case, outcome)?.unwrap_or(0.0);

@@ -20,6 +20,7 @@ use chunkbench_dataset::python::Environment;
 use chunkbench_dataset::python::EnvironmentSource;
 use chunkbench_dataset::rewrite::WrittenCopy;
 use chunkbench_model::grid::Selection;
+use chunkbench_model::random::hash;
 use chunkbench_model::workload::WorkloadJob;
 use chunkbench_storage::format::Location;
 use chunkbench_storage::host::page_cache::Cache;
@@ -59,6 +60,9 @@ pub(crate) struct Session<'a> {
     /// The MiB of memory in which this process holds the source's values. They are subtracted from
     /// the peak memory of readers that run in this process.
     pub(crate) held_mb: f64,
+    /// Picks the latencies that a simulated link draws. Samples that are to be compared get the
+    /// same number, so that chance favours none of them.
+    pub(super) link_draw: u64,
     /// Receives the messages about progress.
     pub(super) on_event: &'a mut dyn FnMut(Event),
 }
@@ -101,6 +105,7 @@ impl<'a> Session<'a> {
             unchecked_input: None,
             decoding,
             held_mb: 0.0,
+            link_draw: 0,
             on_event,
         };
         for case in cases {
@@ -230,6 +235,7 @@ impl<'a> Session<'a> {
             store: &store.store,
             store_url: &store.url,
             link: case.link.as_ref(),
+            link_seed: hash(self.record.run().params.seed, self.link_draw),
             array: &array,
             job,
             spot: None,

@@ -19,6 +19,7 @@ use chunkbench_dataset::python::Environment;
 use chunkbench_model::axis::Baseline;
 use chunkbench_model::grid::{Selection, grid_shape};
 use chunkbench_model::layout::{Encoding, Layout, MAX_CHUNKS};
+use chunkbench_model::link::Link;
 use chunkbench_model::record::{Basis, Case, Status};
 use chunkbench_model::shape::{Dims, join, volume};
 use chunkbench_model::store_url::{StoreKind, StoreUrl};
@@ -26,7 +27,6 @@ use chunkbench_model::units;
 use chunkbench_model::workload::{Op, Workload, WorkloadJob};
 use chunkbench_storage::host;
 use chunkbench_storage::host::page_cache::Cache;
-use chunkbench_storage::store::Link;
 
 use super::layouts::LayoutChoice;
 use super::memory::SelectionRead;
@@ -238,6 +238,7 @@ impl Plan {
             layout: choice.layout.saved(),
             store: store.clone(),
             network: case.link.as_ref().map_or("none".into(), Link::to_string),
+            link: case.link.as_ref().map(|link| link.figures.clone()),
             in_flight: limits_requests.then_some(case.in_flight),
             cache: self
                 .cache(case)
@@ -275,6 +276,10 @@ impl Plan {
                 let values = self.workloads[planned.workload].selected_values;
                 case.selected_bytes = (values > 0).then(|| self.array.dtype.bytes(values));
                 case.result_shape = join(&job.result_shape());
+                if matches!(job.op, Op::Append { .. }) {
+                    let layout = &self.layouts[planned.layout].choice.layout;
+                    case.append_objects = Some(layout.appended_objects(&job.steps));
+                }
             }
             Err(error) => {
                 case.status = Status::Skipped;

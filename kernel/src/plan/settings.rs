@@ -19,9 +19,9 @@ use chunkbench_model::axis::Baseline;
 use chunkbench_model::codec::Codec;
 use chunkbench_model::format::FormatName;
 use chunkbench_model::layout::{Encoding, Layout};
+use chunkbench_model::link::Link;
 use chunkbench_model::shape::Shape;
 use chunkbench_storage::host::page_cache::Cache;
-use chunkbench_storage::store::Link;
 
 use crate::measured_array::ArrayFacts;
 use crate::reader::{PythonSettings, ReadChunks, ReaderName};

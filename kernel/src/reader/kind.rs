@@ -17,11 +17,12 @@ use chunkbench_dataset::convention::StoredArray;
 use chunkbench_dataset::python::Environment;
 use chunkbench_dataset::python::protocol::WriteFiles;
 use chunkbench_model::format::FormatName;
+use chunkbench_model::link::Link;
 use chunkbench_model::record::Sample;
 use chunkbench_model::shape::Dims;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::workload::WorkloadJob;
-use chunkbench_storage::store::{BehindLink, Link, ReadableStore, Store};
+use chunkbench_storage::store::{BehindLink, ReadableStore, Store};
 
 use super::read_chunks::ReadChunks;
 use super::settings::ReaderContext;
@@ -34,6 +35,8 @@ pub(crate) struct SampleRequest<'a> {
     pub(crate) store_url: &'a StoreUrl,
     /// The simulated network link in front of the store, if there is one.
     pub(crate) link: Option<&'a Link>,
+    /// Seeds the latencies of that link.
+    pub(crate) link_seed: u64,
     /// The array to read: where it lies in the store, and its layout.
     pub(crate) array: &'a StoredArray,
     pub(crate) job: &'a WorkloadJob,
@@ -72,10 +75,15 @@ impl SampleRequest<'_> {
             .store
             .for_one_sample()
             .unwrap_or_else(|| self.store.clone());
-        match self.link {
-            Some(link) => Arc::new(BehindLink::new(store, link.clone(), self.stop.clone())),
-            None => store,
-        }
+        let Some(link) = self.link else {
+            return store;
+        };
+        Arc::new(BehindLink::new(
+            store,
+            link.figures.clone(),
+            self.link_seed,
+            self.stop.clone(),
+        ))
     }
 }
 

@@ -8,12 +8,13 @@
 //! layout that `tune` tries. A **link** is a simulated network between the reader and the store,
 //! such as `--network cloud`.
 
+use chunkbench_model::record::Goal;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::units::GIB;
 use chunkbench_model::workload::Workload;
 use chunkbench_storage::host::page_cache::Cache;
 
-use super::{Goal, SETTINGS, Spec};
+use super::{SETTINGS, Spec};
 use crate::recording::InputReads;
 use crate::{Error, Result};
 
@@ -68,6 +69,11 @@ impl Spec {
         Ok(spec)
     }
 
+    /// Returns what `tune` makes as small as it can.
+    pub(crate) fn goal(&self) -> Goal {
+        self.tuning.goal.unwrap_or(Goal::Time)
+    }
+
     /// Checks the settings, and returns them with `tune`'s defaults filled in. Recordings are taken
     /// out of the workloads, and their reads of the user's dataset are returned separately, or
     /// `None` if there is no recording.
@@ -83,7 +89,7 @@ impl Spec {
             spec.stores.stores.extend(work_dir.or(beside_output));
         }
         // A cost is computed from requests, so they must be counted.
-        spec.reading.python.count_requests |= spec.tuning.goal == Some(Goal::Cost);
+        spec.reading.python.count_requests |= spec.goal() == Goal::Cost;
         // With a link in front of a local store, the local disk only stands for a remote store. Its
         // speed should not count, so the page cache is warm unless `--cache` says otherwise.
         let is_simulated = spec.reading.links.iter().any(Option::is_some)
@@ -143,11 +149,11 @@ impl Spec {
         let is_local = self.stores.are_folders()
             && reading.links.iter().all(Option::is_none)
             && !(writes_beside_output && output_is_remote);
-        if self.workloads.writes() && (!is_local || self.tuning.goal == Some(Goal::Cost)) {
-            return Err(Error::invalid(
-                "write workloads can be tuned only for time, on a local disk",
-            )
-            .with_fix("use a folder as --store, and leave out --network and --goal cost"));
+        if self.workloads.writes() && !is_local {
+            return Err(
+                Error::invalid("write workloads can be timed only on a local disk")
+                    .with_fix("use a folder as --store, and leave out --network"),
+            );
         }
         Ok(())
     }

@@ -25,6 +25,7 @@ use chunkbench_dataset::python::EnvironmentSource;
 use chunkbench_dataset::user_files::read_text;
 use chunkbench_model::axis::Baseline;
 use chunkbench_model::enum_of_words;
+use chunkbench_model::record::Goal;
 use chunkbench_model::store_url::StoreUrl;
 
 use crate::measure::{RecordSettings, StoreSettings};
@@ -43,14 +44,6 @@ enum_of_words! {
         Xarray = "xarray",
         H5py = "h5py",
         H5repack = "h5repack",
-    }
-}
-
-enum_of_words! {
-    /// What `tune` makes as small as it can.
-    pub(crate) Goal, "goal" {
-        Time = "time",
-        Cost = "cost",
     }
 }
 

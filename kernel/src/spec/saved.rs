@@ -16,21 +16,19 @@ use chunkbench_model::record::{Case, Run};
 use serde_json::Value;
 
 use super::Spec;
-use super::values::{MAX_THREADS, or_word, without_repeats};
+use super::values::{MAX_THREADS, without_repeats};
 use crate::reader::{self, DASK_THREADS};
 use crate::{Error, Result};
 
 /// The settings that affect reads but are not recorded in a case. They are parsed again from the
 /// result's list of settings.
-const SAVED_AS_TEXT: [&str; 8] = [
+const SAVED_AS_TEXT: [&str; 6] = [
     "merge-gap",
     "count-requests",
     "timeout",
     "no-processes",
     "memory-limit",
     "budget",
-    "price-requests",
-    "price-gb",
 ];
 
 /// Returns the values that a result holds for a setting, as they would follow its flag. The list is
@@ -63,6 +61,7 @@ impl Spec {
             ..Self::default()
         };
         spec.stores.access = request.input.access;
+        spec.record.prices = run.prices.clone();
         for name in SAVED_AS_TEXT {
             let values = saved_values(run, name);
             if !values.is_empty() {
@@ -88,8 +87,10 @@ impl Spec {
             number => Ok(Vec::from_iter(number)),
         };
         let reading = &mut spec.reading;
-        if !case.network.is_empty() {
-            reading.links = vec![or_word(&case.network, &["none"])?];
+        // The link is the one in the result, whatever its name or its file stands for today.
+        if case.simulated() {
+            let unknown = || Error::invalid(format!("`{}` is not a link", case.network));
+            reading.links = vec![Some(case.simulated_link().ok_or_else(unknown)?)];
         }
         if !case.cache.is_empty() {
             reading.caches = vec![case.cache.parse()?];

@@ -9,6 +9,7 @@ use std::str::FromStr;
 use chunkbench_dataset::values::Pattern;
 use chunkbench_model::axis::Baseline;
 use chunkbench_model::dtype::Dtype;
+use chunkbench_model::record::Goal;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::units::{parse_size, squeeze};
 use chunkbench_model::workload::Workload;
@@ -16,10 +17,11 @@ use chunkbench_storage::{codec, store};
 
 use super::values::{
     any_text, array_shape, check_environment_names, codec, dataset, density, each, environment,
-    format, integer, label, memory_limit, or_word, page, positive, price, seconds, size_or_none,
-    sparse_chunks, store, stored_shape, switch, target_sum, text, threads, zarr_format,
+    format, integer, is_link_file, label, link, memory_limit, page, positive, price, seconds,
+    size_or_none, sparse_chunks, store, stored_shape, switch, target_sum, text, threads,
+    times_a_month, zarr_format,
 };
-use super::{Emit, Goal, Spec};
+use super::{Emit, Spec};
 use crate::{Error, Result, reader};
 
 /// The most rounds that `--repeats` may ask for.
@@ -123,6 +125,15 @@ impl Setting {
             return Err(Error::invalid(format!("it has {} values", values.len()))
                 .with_fix(format!("give it {wanted}")));
         }
+        // A link file that a config names may lie beside the config.
+        let locate = |value: &String| {
+            if self.name == "network" && is_link_file(value) {
+                spec.workloads.files.locate(value).display().to_string()
+            } else {
+                value.clone()
+            }
+        };
+        let values: &[String] = &values.iter().map(locate).collect::<Vec<_>>();
         (self.parse)(spec, values).map_err(|error| {
             // A flag with several values swallows an INPUT that follows it, and INPUT may be a URL
             // with a secret. The parser's error might quote a piece of the URL, which would no
@@ -171,7 +182,7 @@ macro_rules! settings {
 settings! {
     "Data" {
         "input" One "INPUT" => data.input = dataset, "An HDF5 file, or a Zarr folder or zip, as a path or an s3://, gs://, az:// or https:// URL. Without it, data is generated";
-        "array" Repeated "PATH" => data.arrays = any_text, "The array inside INPUT. tune takes several, or `all` [default: X, or the only one]";
+        "array" Repeated "PATH" => data.arrays = any_text, "An array inside INPUT. Repeat it for several, or give `all` [default: X, or the only one]";
         "concat" One "AXIS" => data.concat = text, "INPUT is a folder or a quoted glob of files, joined along this axis";
         "in-place" Switch "" => data.in_place = switch, "Time INPUT where it is, and write nothing";
         "sample" One "SIZE" => data.sample = size_or_none, "Use at most this much of a large INPUT, uncompressed, or `none` for all of it [default: 2GiB]";
@@ -193,7 +204,7 @@ settings! {
     }
     "Stores" {
         "store" | "stores" Many "STORE" => stores.stores = store, "{stores} [default: the current folder]";
-        "network" Many "LINK" => reading.links = |text| or_word(text, &["none"]), "A simulated link: none, lan, cloud, wan, or latency=50ms,bandwidth=90MB/s,total=1GB/s";
+        "network" Many "LINK" => reading.links = link, "A simulated link: none, lan, cloud, wan, a file from `chunkbench probe`, or any of latency=50ms,p95=120ms,bandwidth=90MB/s,total=1GB/s,rate=5500";
         "in-flight" Many "N" => reading.in_flight = threads, "The most requests in flight at once [default: 16]";
         "merge-gap" One "SIZE" => stores.merge_gap = parse_size, "Ranges this close become one request [default: 64KiB]";
         "cache" Many "STATE" => reading.caches = str::parse, "A warm or cold page cache [default: warm, but cold for an array over half of the memory]";
@@ -205,6 +216,9 @@ settings! {
         "requester-pays" Switch "" => stores.access.requester_pays = switch, "Agree to pay for requests to an S3 bucket whose owner does not";
         "price-requests" One "USD" => record.prices.per_1000_requests = price, "A remote store's price for 1,000 GET requests [default: 0.0004, as on S3]";
         "price-gb" One "USD" => record.prices.per_gb = price, "A remote store's price for each GB read [default: 0, as inside a region]";
+        "price-storage" One "USD" => record.prices.per_gb_month = price, "Its price for keeping a GB for a month [default: 0.023]";
+        "price-writes" One "USD" => record.prices.per_1000_writes = price, "Its price for 1,000 PUT requests [default: 0.005]";
+        "reads-per-month" One "N" => record.prices.reads_per_month = times_a_month, "How often each workload that reads is run, for the cost of a month [default: 1000]";
     }
     "Readers" {
         "reader" | "readers" Many "READER" => reading.readers = reader::parse, "{readers} [default: in run, native; in tune, h5py or zarr-python if Python has them]";
@@ -238,7 +252,7 @@ settings! {
     }
     "Tuning" {
         "budget" One "DURATION" => tuning.budget_s = seconds, "How long to search [default: 60s]";
-        "goal" One "GOAL" => tuning.goal = Goal::from_str, "time, or cost: the cheapest requests and bytes among layouts within 2x of the fastest [default: time]";
+        "goal" One "GOAL" => tuning.goal = Goal::from_str, "time; cost, for the fewest dollars a month; or size, for the smallest dataset whose reads are no slower than today's [default: time]";
         "apply" One "OUTPUT" => tuning.apply = dataset, "Write INPUT there in the recommended layout, and time that. It sets the default format and store";
         "rerun" Switch "" => tuning.rerun = switch, "Run the program again to time it, though it writes files or though that cannot be seen";
         "max-objects" One "N" => tuning.max_objects = positive, "The most files or objects that the dataset may have [default: 100,000]";

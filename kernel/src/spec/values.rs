@@ -6,12 +6,15 @@
 //! Most parsers first call `squeeze`, which drops spaces and turns the text to lower case.
 
 use std::collections::HashSet;
+use std::path::Path;
 use std::str::FromStr;
 
 use chunkbench_dataset::python::Environment;
 use chunkbench_dataset::python::EnvironmentSource;
+use chunkbench_dataset::user_files::read_text;
 use chunkbench_model::codec::Codec;
 use chunkbench_model::format::FormatName;
+use chunkbench_model::link::{Link, LinkFile};
 use chunkbench_model::secrets::without_secrets;
 use chunkbench_model::shape::Shape;
 use chunkbench_model::store_url::StoreUrl;
@@ -85,6 +88,28 @@ pub(super) fn or_word<T: FromStr<Err = Error>>(text: &str, words: &[&str]) -> Re
     } else {
         text.parse().map(Some)
     }
+}
+
+/// Returns whether a value of `--network` is the path of a link file, and not a link's name or
+/// settings.
+pub(super) fn is_link_file(text: &str) -> bool {
+    let path = Path::new(text);
+    let is_json = path
+        .extension()
+        .is_some_and(|ending| ending.eq_ignore_ascii_case("json"));
+    is_json || (or_word::<Link>(text, &["none"]).is_err() && path.is_file())
+}
+
+/// Parses a simulated link, or reads it from its file. `none` gives `None`.
+pub(super) fn link(text: &str) -> Result<Option<Link>> {
+    if !is_link_file(text) {
+        return or_word(text, &["none"]);
+    }
+    let figures = LinkFile::parse_figures(&read_text(Path::new(text))?);
+    Ok(Some(Link {
+        name: text.to_owned(),
+        figures: figures.map_err(|error| error.within(text))?,
+    }))
 }
 
 /// Parses the shape of chunks or shards, which may be `auto`. Returns `None` if the text is one of
@@ -180,6 +205,15 @@ pub(super) fn price(text: &str) -> Result<f64> {
         text.trim_start_matches('$'),
         |n| (0.0..1e9).contains(&n),
         "a price in dollars",
+    )
+}
+
+/// Parses how often something happens in a month, which need not be a whole number.
+pub(super) fn times_a_month(text: &str) -> Result<f64> {
+    real(
+        &text.replace('_', ""),
+        |n| (0.0..1e15).contains(&n),
+        "a number of at least 0, such as 30000 or 3e4",
     )
 }
 

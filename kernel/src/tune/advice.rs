@@ -16,10 +16,10 @@
 //!   serve as the workloads.
 //! - A **link** is a simulated network between the reader and the store, such as `--network cloud`.
 
-use chunkbench_model::record::{Advice, Gain, ProgramGain};
+use chunkbench_model::record::{Advice, Gain, Goal, ProgramGain};
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::text::path_word;
-use chunkbench_report::advice::{DatasetSize, Recommendation, Remark, WorkloadTimes, gains};
+use chunkbench_report::advice::{Bill, DatasetSize, Recommendation, Remark, WorkloadTimes, gains};
 
 use super::other_arrays::OtherChange;
 use super::program;
@@ -27,7 +27,7 @@ use super::proposal::Proposal;
 use super::survey::Survey;
 use crate::reader;
 use crate::recording::InputReads;
-use crate::spec::{Goal, Spec};
+use crate::spec::Spec;
 
 /// The proposal that is recommended, with all else that has been found out about it.
 #[derive(Default)]
@@ -57,7 +57,7 @@ pub(super) struct Decision {
 
 impl Decision {
     /// Returns the remarks on the whole dataset, followed by those on each array.
-    fn all_remarks(&self, survey: &Survey, gains: &[Gain]) -> Vec<Remark> {
+    fn all_remarks(&self, goal: Goal, survey: &Survey, gains: &[Gain]) -> Vec<Remark> {
         let Proposal { timed, others, .. } = &self.proposal;
         let mut remarks = Vec::new();
         // The last gain is that of all workloads together. If its interval reaches down to 1, the
@@ -67,7 +67,8 @@ impl Decision {
             Some(program) => Some(program.interval),
             None => gains.last().and_then(|overall| overall.interval),
         };
-        if timed[0].must_change && interval.is_some_and(|(low, _)| low <= 1.0) {
+        if goal == Goal::Time && timed[0].must_change && interval.is_some_and(|(low, _)| low <= 1.0)
+        {
             remarks.push(Remark::ChangeIsForced);
         }
         remarks.extend(self.remarks.iter().cloned());
@@ -160,11 +161,15 @@ impl Decision {
         };
 
         let has_input = spec.data.input.is_some();
-        let is_for_cost = spec.tuning.goal == Some(Goal::Cost);
-        // Prices in dollars are shown only if they are the goal, or if the store is remote.
-        let is_paid = is_for_cost || spec.stores.stores.iter().any(StoreUrl::is_remote);
-        let dollars_before: Option<f64> = times.iter().map(|times| times.old.dollars).sum();
-        let dollars_after: Option<f64> = times.iter().map(|times| times.new.dollars).sum();
+        let link = first.reading.links.first().and_then(Option::as_ref);
+        // Dollars are shown only if they are the goal, or if there is a bucket or a link.
+        let is_paid = spec.goal() == Goal::Cost
+            || link.is_some()
+            || spec.stores.stores.iter().any(StoreUrl::is_remote);
+        let bill = Bill::of(
+            &spec.record.prices,
+            times.iter().chain(&proposal.assumed_times),
+        );
         // The last remark says why `--emit` gave no code, or suggests that flag if there is no
         // INPUT to rewrite.
         let closing = match (&first.code, spec.tuning.emit) {
@@ -177,7 +182,6 @@ impl Decision {
         };
         let reader = first.reader.clone();
         let reader = reader.unwrap_or_else(|| reader::usual_for(proposal.format()));
-        let link = first.reading.links.first().and_then(Option::as_ref);
         let is_rewritten = proposal.changes_dataset() || spec.data.concat.is_some();
         let [old_size, new_size] = self.sizes(survey, is_rewritten);
         Recommendation {
@@ -189,14 +193,14 @@ impl Decision {
                 .collect(),
             old_size,
             new_size,
-            remarks: self.all_remarks(survey, &gains),
+            remarks: self.all_remarks(spec.goal(), survey, &gains),
             gains,
             usual_gains: self.usual_gains.clone(),
             program,
-            dollars: dollars_before.zip(dollars_after).filter(|_| is_paid),
+            bill: bill.filter(|_| is_paid && !first.times.is_empty()),
             has_input,
             baseline_is_current: first.baseline_is_current,
-            is_for_cost,
+            goal: spec.goal(),
             is_unsettled: self.is_unsettled,
             reader: reader.to_string(),
             link: link.map(ToString::to_string),
@@ -238,6 +242,7 @@ impl Decision {
                 .iter()
                 .flat_map(|result| result.estimates.clone())
                 .collect(),
+            dollars_a_month: recommendation.costs(recommendation.new_size),
             measured: None,
             will_grow: has_input && spec.data.shape.is_some(),
             program: recommendation.program.clone(),

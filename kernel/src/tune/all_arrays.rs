@@ -22,7 +22,6 @@ use chunkbench_storage::format::shown;
 use super::array_result::ArrayOutcome;
 use super::array_search;
 use super::array_task::ArrayTask;
-use super::other_arrays::sparse_values;
 use super::proposal::GroupOutcome;
 use super::rules::{LEADER_FRACTION, MAX_LEFT_OUT, MIN_ARRAY_S, NEGLIGIBLE};
 use super::survey::SelectedArray;
@@ -215,7 +214,7 @@ impl<'a> DatasetSearch<'a> {
     fn count_objects(&mut self, group: &[SelectedArray], layout: Option<&Layout>) {
         for SelectedArray { array, .. } in group {
             let layout = layout.unwrap_or(&array.layout);
-            let objects = layout.extra_objects(&array.shape, sparse_values(array));
+            let objects = layout.extra_objects(&array.shape, array.sparse_values());
             let decided = &mut self.whole_task.decided_objects;
             *decided = decided.saturating_add(objects);
         }
@@ -242,17 +241,11 @@ impl<'a> DatasetSearch<'a> {
         let outcome = array_search::search_array(&problem, &mut session);
         self.readers.take_from(&mut session.readers);
         opened.settings.record_in(session.record.run_mut());
-        let Report(new) = session.finish(outcome.as_ref().map(drop).map_err(Error::clone))?;
-        if let Some(Report(run)) = &mut self.report {
-            run.state = new.state;
-            run.cases.extend(new.cases);
-            for note in new.notes {
-                if !run.notes.contains(&note) {
-                    run.notes.push(note);
-                }
-            }
+        let new = session.finish(outcome.as_ref().map(drop).map_err(Error::clone))?;
+        if let Some(report) = &mut self.report {
+            report.add_array(new);
         } else {
-            self.report = Some(Report(new));
+            self.report = Some(new);
             self.assumed_purpose = opened.assumed_purpose;
         }
         Ok(outcome.ok())

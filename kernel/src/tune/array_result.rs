@@ -26,7 +26,6 @@ use chunkbench_report::advice::{ArrayChange, ArrayState, Remark, WorkloadTimes};
 
 use super::choice::{Standings, inspect_warning};
 use super::limits::{Constraint, adds_plugin};
-use super::other_arrays::sparse_values;
 use super::rules::{
     MAX_MENTIONED, MUCH_FASTER, SLOWDOWN_TO_AVOID_WARNING, WORTH_A_COPY, WORTH_MENTIONING,
 };
@@ -148,6 +147,7 @@ impl ArrayResult {
                 old,
                 is_kept: winner.is_current,
                 is_timed: true,
+                write_s: winner.write_s,
                 is_size_known: winner.is_written_whole() && setup.growth <= 1.0,
             },
             baseline_is_current: baseline.is_current,
@@ -170,7 +170,7 @@ impl ArrayResult {
     /// assumed to change by the same factor. If the leader keeps its layout, so does `other`.
     pub(super) fn applied_to(&self, other: &SelectedArray) -> ArrayChange {
         let array = &other.array;
-        let values = sparse_values(array);
+        let values = array.sparse_values();
         let old = ArrayState {
             layout: array.layout.clone(),
             read_chunks: None,
@@ -193,6 +193,7 @@ impl ArrayResult {
             array: array.path.clone(),
             axes: array.axes.clone(),
             is_kept: old.layout == new.layout,
+            write_s: self.change.write_s * old.bytes as f64 / self.change.old.bytes.max(1) as f64,
             old,
             new,
             is_timed: false,
@@ -284,8 +285,10 @@ fn remarks(standings: &Standings, winner: &Trial) -> Vec<Remark> {
             is_close: unwarned.is_some_and(|trial| slowdown(trial) <= SLOWDOWN_TO_AVOID_WARNING),
         });
     }
-    remarks.extend(held_back(standings, winner));
-    remarks.extend(second_copies(standings, winner));
+    if !problem.is_for_saving() {
+        remarks.extend(held_back(standings, winner));
+        remarks.extend(second_copies(standings, winner));
+    }
     remarks.extend(emit::page_buffer(problem, &winner.candidate).map(Remark::HowToRead));
     // A reader without Dask needs no instructions for its default blocks.
     let uses_dask = problem.setup.reader(layout.format).uses_dask(None);
@@ -355,11 +358,11 @@ fn held_back(standings: &Standings, winner: &Trial) -> Vec<Remark> {
 
 /// Returns a remark that suggests a second copy of the array, for each read workload that another
 /// layout serves much faster than the winner. For example, the winner may suit time series and the
-/// copy maps. Returns `None` if there is no such workload, if the goal is cost, or for a program,
-/// which reads one dataset.
+/// copy maps. Returns `None` if there is no such workload, or for a program, which reads one
+/// dataset.
 fn second_copies(standings: &Standings, winner: &Trial) -> Option<Remark> {
     let setup = &standings.problem.setup;
-    if setup.workloads.len() == 1 || setup.is_program || standings.problem.is_for_cost() {
+    if setup.workloads.len() == 1 || setup.is_program {
         return None;
     }
     let mut alternatives = standings.allowed();

@@ -25,7 +25,7 @@ use super::array_result::ArrayOutcome;
 use super::choice::Standings;
 use super::cost_model::{CostModel, Prediction, READ_AHEAD_BYTES};
 use super::limits::Limits;
-use super::probe::StorePrices;
+use super::prices::StorePrices;
 use super::problem::Problem;
 use super::rules::DOUBT_IN_SIZE;
 use super::{candidates, search, space};

@@ -27,10 +27,10 @@ use super::limits::Limits;
 use super::problem::Problem;
 use super::rules::{
     CLEARLY_FASTER, HDF5_PAGES, MANY_CHUNKS, MAX_LAYOUTS, MAX_SHARD_BYTES, MAX_SHARD_CHUNKS,
-    MIN_PRICING_S, PLANNED_CHUNKS, PRICED_AT_ONCE, PRICING_FRACTION, SHARD_BYTES,
+    MIN_PRICING_S, PLANNED_CHUNKS, PRICED_AT_ONCE, PRICING_FRACTION, SHARD_BYTES, SIZING_FRACTION,
     WHOLE_BYTES_PER_SECOND,
 };
-use super::space::{codecs, encodings, writers_default};
+use super::space::{baselines, codecs, encodings, writers_default};
 use crate::measure::trials::{Candidate, footprint};
 use crate::reader::{DASK_BLOCK_BYTES, ONE_READ_BYTES, ReadChunks};
 use crate::{Error, Result};
@@ -152,6 +152,10 @@ fn read_chunks(problem: &Problem, layout: &Layout) -> Vec<Option<ReadChunks>> {
     let setup = &problem.setup;
     let shape = &setup.shape;
     let mut all = vec![None];
+    // A saving must not depend on the user reading in another way.
+    if problem.is_for_saving() {
+        return all;
+    }
     // Without Dask, xarray loads all that a read selects.
     let fits_in_memory = |step: &Selection| {
         setup.dtype.bytes(volume(&step.shape())) as f64 * setup.growth <= ONE_READ_BYTES as f64
@@ -334,6 +338,16 @@ pub(super) fn predicted(
     limits: &Limits,
 ) -> Result<Vec<(Candidate, Prediction)>> {
     let layouts = layouts(problem, model, limits)?;
+    if problem.is_for_saving() {
+        let mut measured = layouts.clone();
+        measured.extend(baselines(problem).into_iter().map(|each| each.layout));
+        // The baselines go first, since their trials correct the sizes of all that are like them.
+        measured.rotate_right(baselines(problem).len());
+        let until_s = problem.setup.spent_s() + SIZING_FRACTION / 2.0 * problem.setup.budget_s;
+        model
+            .chunk_sizes
+            .measure(&problem.setup, &measured, until_s)?;
+    }
     let until_s = problem.setup.spent_s() + pricing_s(problem) / 2.0;
     let mut all = Vec::new();
     let is_allowed = |(candidate, _): &(Candidate, _)| {

@@ -27,9 +27,7 @@ use chunkbench_storage::store::StoredSize;
 
 use super::limits::{Constraint, Limits};
 use super::problem::Problem;
-use super::rules::{
-    MUCH_FASTER, NEAR_FOR_REAL_RUNS, SLOWDOWN_TO_AVOID_WARNING, SLOWER_FOR_COST, WORTH_SAVING,
-};
+use super::rules::{MUCH_FASTER, NEAR_FOR_REAL_RUNS, SLOWDOWN_TO_AVOID_WARNING};
 use super::space;
 use super::timing::paired_times;
 use crate::Error;
@@ -156,19 +154,6 @@ impl<'a> Standings<'a> {
         inspect_warning(self.problem, &trial.candidate.layout, trial.footprint).is_some()
     }
 
-    /// Returns the trial whose requests and bytes cost the fewest dollars, among those that take at
-    /// most `slower` times as long as the fastest. `trials` must be sorted fastest first. Returns
-    /// `None` if none of them has a price.
-    pub(super) fn cheapest(&self, trials: &[&'a Trial], slower: f64) -> Option<&'a Trial> {
-        let quick = trials
-            .iter()
-            .filter(|trial| self.time(trial) <= slower * self.time(trials[0]));
-        let priced = quick.filter_map(|&trial| Some((trial, trial.dollars(&self.problem.setup)?)));
-        priced
-            .min_by(|a, b| a.1.total_cmp(&b.1))
-            .map(|(trial, _)| trial)
-    }
-
     /// Returns the error for a search in which [`Self::choose`] found nothing. If every trial
     /// besides the baseline broke a constraint, the error names the limit to relax. But if the
     /// search `was_cut_short`, an untried candidate might have kept the limits, so the error blames
@@ -195,34 +180,20 @@ impl<'a> Standings<'a> {
     /// Returns the trial to recommend, or `None` if no allowed trial was timed. `finalists` holds
     /// trial ids. If any finalist is allowed, only finalists can replace the baseline.
     ///
-    /// With `--goal cost`, the cheapest of the reasonably fast trials wins. Otherwise the fastest
-    /// wins, unless a nearly as fast one avoids a warning. In both cases the baseline stays if it
-    /// may, unless the winner is clearly better. A new layout must also beat INPUT's layout with
-    /// other read chunks.
+    /// If the goal is time, the fastest wins, unless a nearly as fast one avoids a warning. The
+    /// baseline stays if it may, unless the winner is clearly better. A new layout must also beat
+    /// INPUT's layout with other read chunks.
     pub(super) fn choose(&self, finalists: &[usize]) -> Option<&'a Trial> {
         let mut allowed = self.allowed();
         if allowed.iter().any(|trial| finalists.contains(&trial.id)) {
             allowed.retain(|trial| finalists.contains(&trial.id));
         }
         let fastest = *allowed.first()?;
+        if self.problem.is_for_saving() {
+            return self.choose_for_saving(&allowed);
+        }
         let baseline = &self.trials[0];
         let may_stay = self.baseline_may_stay() && self.time(baseline).is_finite();
-        if let Some(cheapest) = self
-            .cheapest(&allowed, SLOWER_FOR_COST)
-            .filter(|_| self.problem.is_for_cost())
-        {
-            let saves = baseline.dollars(&self.problem.setup)
-                > cheapest
-                    .dollars(&self.problem.setup)
-                    .map(|dollars| dollars * WORTH_SAVING);
-            let is_quick = !baseline.timed_out()
-                && self.time(baseline) <= SLOWER_FOR_COST * self.time(fastest);
-            return Some(if may_stay && is_quick && !saves {
-                baseline
-            } else {
-                cheapest
-            });
-        }
         let most_s = SLOWDOWN_TO_AVOID_WARNING * self.ranking_time(fastest);
         let best = allowed
             .iter()
@@ -244,6 +215,10 @@ impl<'a> Standings<'a> {
     /// promising first. They differ from each other in kind, since timing our imitation of the
     /// program's reads has already found the best of each kind.
     pub(super) fn runners_up(&self, winner: &Trial) -> Vec<&'a Trial> {
+        // No program is run for the other goals.
+        if self.problem.is_for_saving() {
+            return Vec::new();
+        }
         let setup = &self.problem.setup;
         let won = &winner.candidate.layout;
         let mut allowed = self.allowed();

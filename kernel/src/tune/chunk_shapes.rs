@@ -13,21 +13,25 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use chunkbench_model::codec::Codec;
 use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::{grid_shape, unravel};
 use chunkbench_model::layout::{Encoding, Layout, MAX_CHUNKS};
 use chunkbench_model::random::Random;
+use chunkbench_model::record::Goal;
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::workload::Workload;
 use rayon::iter::{IntoParallelRefIterator, ParallelExtend, ParallelIterator};
 
+use super::chunk_sizes::at_quick_level;
 use super::cost_model::{CostModel, Prediction};
-use super::limits::Limits;
+use super::limits::{Limits, adds_plugin};
 use super::problem::Problem;
 use super::rules::{
     BEST_OF_EACH, BEST_SHAPES, CHUNK_BYTES, CLIMBERS, CLIMBS, DRAWN_SHAPES, MAX_SHARD_CHUNKS,
-    MIN_CLIMBS, PRICED_AT_ONCE,
+    MIN_CLIMBS, PRICED_AT_ONCE, PRICES_OF_SMALL_SHAPES, SIZING_FRACTION, SMALLEST_SHAPES,
 };
+use super::space;
 use crate::Result;
 use crate::measure::trials::Candidate;
 
@@ -209,7 +213,7 @@ fn best_shapes<'p>(
     each: usize,
 ) -> Vec<&'p Dims> {
     let mut best = best_by(priced, fastest, |predicted| predicted.overall);
-    if problem.is_for_cost() {
+    if problem.goal() == Goal::Cost {
         best.extend(best_by(priced, cheapest, |predicted| {
             predicted.overall * predicted.dollars
         }));
@@ -223,6 +227,57 @@ fn best_shapes<'p>(
         }
     }
     best
+}
+
+/// Returns the shapes that compress best, of those whose price is not far above the baseline's. The
+/// baseline's own shape comes first. `priced` has the shapes with their prices in the layout `plain`.
+fn smallest_shapes(
+    problem: &Problem,
+    model: &CostModel,
+    plain: &Layout,
+    priced: &[(Dims, &Prediction)],
+) -> Result<Vec<Dims>> {
+    let setup = &problem.setup;
+    let baseline = space::baselines(problem).swap_remove(0);
+    let today = model.predict(&baseline, LEAST_EFFORT).seconds;
+    let with = |chunk: &Dims, codec: &Codec| Layout {
+        chunks: Some(chunk.clone()),
+        codec: at_quick_level(codec),
+        ..plain.clone()
+    };
+    let size = |layout: &Layout| model.codec(layout).size_ratio;
+    // The shapes are compared with the codec that is likely to win.
+    let mut codecs = space::codecs(problem, plain.format);
+    codecs.retain(|codec| !adds_plugin(problem, &with(&priced[0].0, codec)));
+    let on_first_shape = |codec: &Codec| size(&with(&priced[0].0, codec));
+    codecs.sort_by(|a, b| on_first_shape(a).total_cmp(&on_first_shape(b)));
+    let codec = codecs.first().unwrap_or(&plain.codec);
+
+    let own = baseline.layout.chunks.clone();
+    let mut kept = Vec::from_iter(own.filter(|_| baseline.layout.encoding == plain.encoding));
+    let each_s = SIZING_FRACTION / 2.0 * setup.budget_s / PRICES_OF_SMALL_SHAPES.len() as f64;
+    for most in PRICES_OF_SMALL_SHAPES {
+        let mut layouts = Vec::new();
+        for (chunk, predicted) in priced {
+            let mut each = predicted.seconds.iter().zip(&today);
+            if each.all(|(seconds, today_s)| *seconds <= most * today_s) {
+                layouts.push(with(chunk, codec));
+            }
+        }
+        // Large chunks mostly compress better, so they are measured first.
+        layouts.sort_by_key(|layout| std::cmp::Reverse(setup.chunk_bytes(layout)));
+        let until_s = setup.spent_s() + each_s;
+        model.chunk_sizes.measure(setup, &layouts, until_s)?;
+        let is_unmeasured = |layout: &Layout| model.chunk_sizes.ratio(layout).is_none();
+        layouts.sort_by(|a, b| {
+            let by_knowledge = is_unmeasured(a).cmp(&is_unmeasured(b));
+            by_knowledge.then(size(a).total_cmp(&size(b)))
+        });
+        let chunks = layouts.into_iter().filter_map(|layout| layout.chunks);
+        let new: Vec<Dims> = chunks.filter(|chunk| !kept.contains(chunk)).collect();
+        kept.extend(new.into_iter().take(SMALLEST_SHAPES));
+    }
+    Ok(kept)
 }
 
 /// Returns the chunk shapes that are predicted to be fastest, with the format, encoding and codec
@@ -329,8 +384,23 @@ pub(super) fn promising(
     } else {
         Vec::new()
     };
-    for places in kept {
-        let chunk = Some(shapes.chunk(places));
+    let mut kept: Vec<Dims> = kept
+        .into_iter()
+        .map(|places| shapes.chunk(places))
+        .collect();
+    if problem.is_for_saving() {
+        let by_chunk = priced
+            .iter()
+            .map(|(places, price)| (shapes.chunk(places), price));
+        let by_chunk: Vec<(Dims, &Prediction)> = by_chunk.collect();
+        // They follow the very fastest, which are the last resort.
+        let place = BEST_OF_EACH.min(kept.len());
+        kept.splice(
+            place..place,
+            smallest_shapes(problem, model, plain, &by_chunk)?,
+        );
+    }
+    for chunk in kept.into_iter().map(Some) {
         if !chunks.contains(&chunk) {
             chunks.push(chunk);
         }

@@ -26,7 +26,7 @@ use chunkbench_report::rank::{case_time, group};
 use super::advised::AdvisedLayouts;
 use super::named_programs::calls_a_function;
 use super::pair::{Side, time_sides};
-use super::probe::StorePrices;
+use super::prices::StorePrices;
 use super::rules::{COMPARISON_FRACTION, MIN_COMPARISON_S};
 use super::timing::{choose_reader, paired_times, timing_setup};
 use crate::measure::trials::{Candidate, TimingSetup};

@@ -29,7 +29,8 @@ use chunkbench_model::shape::volume;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::workload::{Op, WorkloadJob};
 
-use super::probe::{CodecPrices, StorePrices};
+use super::chunk_sizes::{ChunkSizes, at_quick_level};
+use super::prices::{CodecPrices, StorePrices};
 use super::rules::{
     CODING_MARGIN, COPYING_FROM_SHARD_BYTE_S, MAKING_BYTE_S, MAKING_SPARSE_BYTE_S,
     OPENING_TO_WRITE_S, PARALLEL_UPLOADS, PRICED_INDICES, PRICED_STEPS, REQUESTS_TO_OPEN_HDF5,
@@ -53,7 +54,7 @@ pub(super) struct Prediction {
     pub(super) seconds: Vec<f64>,
     /// The workloads' seconds combined into one time, by which candidates are ranked.
     pub(super) overall: f64,
-    /// What all workloads cost on S3, each times its weight.
+    /// What the workloads' requests and transfer cost in a month.
     pub(super) dollars: f64,
 }
 
@@ -102,6 +103,8 @@ pub(super) struct CostModel<'a> {
     /// For each workload, its shortened job and the factor that scales the cost up. See
     /// [`start_of`].
     jobs: Vec<(WorkloadJob, f64)>,
+    /// How well chunks of each shape compress, as far as that has been measured.
+    pub(super) chunk_sizes: ChunkSizes,
 }
 
 impl<'a> CostModel<'a> {
@@ -128,6 +131,7 @@ impl<'a> CostModel<'a> {
             setup,
             store,
             codecs,
+            chunk_sizes: ChunkSizes::default(),
             jobs: setup
                 .workloads
                 .iter()
@@ -136,16 +140,26 @@ impl<'a> CostModel<'a> {
         })
     }
 
-    /// Returns the speed and compression of a layout's codec, at the layout's chunk size. A codec
-    /// that was not probed counts as no codec.
-    pub(super) fn codec(&self, layout: &Layout) -> CodecPrices {
-        match self
-            .codecs
-            .get(&(layout.encoding == Encoding::Dense, layout.codec.clone()))
-        {
+    /// Returns what the probe of `codec` showed at the layout's chunk size. A codec that was not
+    /// probed counts as no codec.
+    fn probed(&self, layout: &Layout, codec: Codec) -> CodecPrices {
+        let key = (layout.encoding == Encoding::Dense, codec);
+        match self.codecs.get(&key) {
             Some(probed) => CodecPrices::interpolate(probed, self.setup.chunk_bytes(layout)),
             None => CodecPrices::FREE,
         }
+    }
+
+    /// Returns the speed and compression of a layout's codec on the layout's chunks.
+    pub(super) fn codec(&self, layout: &Layout) -> CodecPrices {
+        let mut prices = self.probed(layout, layout.codec.clone());
+        // Chunks of this shape were compressed at a quick level. The probes say what the layout's
+        // own level adds to that.
+        if let Some(measured) = self.chunk_sizes.ratio(layout) {
+            let quick = self.probed(layout, at_quick_level(&layout.codec));
+            prices.size_ratio *= measured / quick.size_ratio;
+        }
+        prices
     }
 
     /// Returns a candidate's footprint, with the compression that its codec's probe showed.
@@ -238,13 +252,17 @@ impl<'a> CostModel<'a> {
         }
 
         // Returns the seconds of waiting for the store. A wave is as many requests as are in flight
-        // at once. The wait is set either by the waves following each other, or by the store's
-        // total bandwidth, whichever is slower.
+        // at once. The wait is set by the waves following each other, by the store's total
+        // bandwidth or by its rate of requests, whichever is slowest. Each batch also waits for the
+        // slowest request of its last wave.
         let wait = |requests: f64, bytes: f64, in_flight: f64, batches: f64| {
             let waves = (requests / batches / in_flight).ceil() * batches;
             let by_latency = waves * (store.latency + bytes / requests.max(1.0) / store.bandwidth);
             let by_throughput = store.latency * waves.min(batches) + bytes / store.total;
-            by_latency.max(by_throughput)
+            let by_rate = requests / store.rate;
+            let last_wave = (requests / batches).min(in_flight).max(1.0);
+            let stragglers = batches * store.straggler * last_wave.ln();
+            by_latency.max(by_throughput).max(by_rate) + stragglers
         };
         let in_flight = setup.case.in_flight.min(profile.most_in_flight) as f64;
         // libhdf5 walks its index one node after another.
@@ -362,6 +380,7 @@ impl<'a> CostModel<'a> {
         for ((job, times), read) in self.jobs.iter().zip(&setup.workloads) {
             if job.op.writes() {
                 seconds.push(self.price_write(layout, job) * times);
+                dollars += read.cost_of_writing(setup.prices, layout).total();
                 continue;
             }
             // Decide whether each selection is read in one call (`batch`), or block by block. Dask
@@ -391,7 +410,8 @@ impl<'a> CostModel<'a> {
             seconds
                 .push(selections_s * times + one_by_one(opening) + ahead.map_or(0.0, one_by_one));
             let [requests, bytes] = ahead.unwrap_or([all.all_requests(), all.all_bytes()]);
-            dollars += read.times() * setup.dollars(requests + opening[0], bytes + opening[1]);
+            let counts = [requests + opening[0], bytes + opening[1]];
+            dollars += read.cost_of_reading(setup.prices, counts).total();
         }
         Prediction {
             overall: setup.overall(seconds.iter().copied()),

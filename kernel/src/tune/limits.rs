@@ -19,6 +19,7 @@
 use chunkbench_model::codec::CodecReader;
 use chunkbench_model::format::FormatName;
 use chunkbench_model::layout::{Encoding, Layout};
+use chunkbench_model::record::Goal;
 use chunkbench_report::advice::Violation;
 use chunkbench_storage::{format, host};
 
@@ -127,6 +128,13 @@ fn dataset_objects(problem: &Problem, layout: &Layout, objects: u64) -> u64 {
     settled.saturating_add((extra as f64 / share.of_objects).ceil() as u64)
 }
 
+/// Returns the value of `--max-size`, as far as it steers the search. `--goal size` finds the least
+/// size whatever the limit, and only then holds it against the limit.
+fn given_size(problem: &Problem) -> Option<u64> {
+    let given = problem.spec.tuning.max_size;
+    given.filter(|_| problem.goal() != Goal::Size)
+}
+
 impl Limits {
     /// Returns the limits that the user gave, and defaults for the others. `model` predicts how
     /// well each codec compresses the array.
@@ -173,7 +181,7 @@ impl Limits {
             objects: tuning
                 .max_objects
                 .unwrap_or(DEFAULT_OBJECTS.max(settled_objects.saturating_mul(2))),
-            size: tuning.max_size.unwrap_or(grown),
+            size: given_size(problem).unwrap_or(grown),
             memory: tuning
                 .max_memory
                 .unwrap_or_else(|| host::memory().map_or(u64::MAX, |memory| memory / 4)),
@@ -184,7 +192,7 @@ impl Limits {
     /// layout is judged by these, since our default limits are no reason to make a user change it.
     pub(super) fn given(problem: &Problem) -> Self {
         let tuning = &problem.spec.tuning;
-        let [objects, size, memory] = [tuning.max_objects, tuning.max_size, tuning.max_memory]
+        let [objects, size, memory] = [tuning.max_objects, given_size(problem), tuning.max_memory]
             .map(|limit| limit.unwrap_or(u64::MAX));
         Self {
             objects,

@@ -4,6 +4,7 @@
 //! `survey` finds the arrays, and groups those with the same axes. `all_arrays` divides the time
 //! among the arrays. For each array, `cost_model` predicts the times of many `candidates`, `search`
 //! has the promising candidates timed by [`crate::measure::trials`], and `choice` picks the winner.
+//! If the goal is the least cost or size, `saving` picks it.
 //! The winners and their runners-up become a few `proposal`s for the whole dataset, among which
 //! `real_runs` of the user's program choose if there is one. `workflow` strings the search together
 //! with logging the reads of a user's program, rewriting INPUT and timing OUTPUT. `rules` has the
@@ -23,6 +24,7 @@ mod array_task;
 mod candidates;
 mod choice;
 mod chunk_shapes;
+mod chunk_sizes;
 mod compare;
 mod cost_model;
 mod emit;
@@ -30,7 +32,7 @@ mod limits;
 mod named_programs;
 mod other_arrays;
 mod pair;
-mod probe;
+mod prices;
 mod problem;
 mod program;
 mod proposal;
@@ -38,6 +40,7 @@ mod purpose;
 mod real_runs;
 mod rerun;
 mod rules;
+mod saving;
 mod search;
 mod space;
 mod survey;

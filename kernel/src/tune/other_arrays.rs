@@ -21,12 +21,6 @@ use crate::Error;
 /// The path of AnnData's copy of its matrix from before normalisation.
 pub(super) const RAW: &str = "raw/X";
 
-/// Returns how many values a sparse array stores. Its uncompressed bytes count each value together
-/// with a 4-byte index, so they are divided by the size of such a pair.
-pub(super) fn sparse_values(array: &LogicalArray) -> u64 {
-    array.bytes / (array.data_type.packed_size().unwrap_or(0) + 4)
-}
-
 /// A new layout for an array that was not timed.
 #[derive(Clone, Debug)]
 pub(super) struct OtherChange {
@@ -63,7 +57,7 @@ impl ArrayOnDisk {
             whole_shape: array.shape.clone(),
             axes: array.axes.clone(),
             data_type: array.data_type.clone(),
-            stored_values: sparse_values(array),
+            stored_values: array.sparse_values(),
             layout: array.layout.clone(),
             has_own_chunks: array.layout.chunks.is_some(),
             growing: Vec::new(),

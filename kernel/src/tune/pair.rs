@@ -7,7 +7,7 @@
 //! - A **session** owns the scratch copies, the reader processes and the result so far.
 
 use super::cost_model::CostModel;
-use super::probe::StorePrices;
+use super::prices::StorePrices;
 use super::rules::{
     MIN_PAIR_TIMEOUT_S, PAIR_CHUNKS_PER_SECOND, PAIR_ROUND_FRACTION, PAIR_TIMEOUT_FRACTION,
     PLANNED_CHUNKS, WHOLE_BYTES_PER_SECOND,

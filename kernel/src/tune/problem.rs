@@ -15,11 +15,12 @@ use chunkbench_dataset::layout::{ArrayToLayOut, LayoutFlag, LayoutRequest};
 use chunkbench_model::codec::Codec;
 use chunkbench_model::format::FormatName;
 use chunkbench_model::layout::{Encoding, Layout};
+use chunkbench_model::record::Goal;
 use chunkbench_model::shape::{Dims, Shape};
 
 use super::survey::DatasetShare;
 use crate::measure::trials::{Candidate, TimingSetup};
-use crate::spec::{Goal, Spec};
+use crate::spec::Spec;
 use crate::{Result, plan};
 
 /// The question that one search answers: which layout is best for this array, with these workloads
@@ -140,9 +141,13 @@ impl Problem<'_> {
         })
     }
 
-    /// Returns whether `--goal cost` was given. The search then minimises what an object store
-    /// charges for the reads, and not their time.
-    pub(super) fn is_for_cost(&self) -> bool {
-        self.spec.tuning.goal == Some(Goal::Cost)
+    /// Returns what the search makes as small as it can.
+    pub(super) fn goal(&self) -> Goal {
+        self.spec.goal()
+    }
+
+    /// Returns whether the goal is to save bytes or dollars, and not time.
+    pub(super) fn is_for_saving(&self) -> bool {
+        self.goal() != Goal::Time
     }
 }

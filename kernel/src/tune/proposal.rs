@@ -10,7 +10,7 @@
 use chunkbench_dataset::apply::ApplyRequest;
 use chunkbench_model::format::FormatName;
 use chunkbench_model::record::AdvisedArray;
-use chunkbench_report::advice::ArrayChange;
+use chunkbench_report::advice::{ArrayChange, WorkloadTimes};
 
 use super::advised::with_advice;
 use super::array_result::{ArrayOutcome, ArrayResult};
@@ -34,6 +34,8 @@ pub(super) struct Proposal {
     pub(super) timed: Vec<ArrayResult>,
     /// The arrays that got their leader's layout without a search.
     pub(super) untimed: Vec<ArrayChange>,
+    /// The leader's times, once for each of those arrays.
+    pub(super) assumed_times: Vec<WorkloadTimes>,
     /// The arrays that were not tuned, but get fewer chunks or objects.
     pub(super) others: Vec<OtherChange>,
 }
@@ -54,7 +56,7 @@ impl Proposal {
         for (follower, outcome) in &group.followers {
             match outcome {
                 Some(outcome) => self.timed.push(outcome.chosen.clone()),
-                None => self.untimed.push(leader.applied_to(follower)),
+                None => self.add_untimed(follower, leader),
             }
         }
     }
@@ -62,9 +64,15 @@ impl Proposal {
     /// Adds a group in which all arrays get the layout of `leader`.
     fn add_with_leader(&mut self, group: &GroupOutcome, leader: &ArrayResult) {
         self.timed.push(leader.clone());
-        let followers = group.followers.iter();
-        self.untimed
-            .extend(followers.map(|(follower, _)| leader.applied_to(follower)));
+        for (follower, _) in &group.followers {
+            self.add_untimed(follower, leader);
+        }
+    }
+
+    /// Adds a follower that gets the layout of `leader` without a search.
+    fn add_untimed(&mut self, follower: &SelectedArray, leader: &ArrayResult) {
+        self.untimed.push(leader.applied_to(follower));
+        self.assumed_times.extend(leader.times.clone());
     }
 
     /// Adds the changes of the arrays that were not tuned. Coordinates get fewer chunks only

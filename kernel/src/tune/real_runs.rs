@@ -8,7 +8,7 @@
 use std::time::Instant;
 
 use chunkbench_dataset::open::DatasetAddress;
-use chunkbench_model::record::ProgramGain;
+use chunkbench_model::record::{Goal, ProgramGain};
 use chunkbench_model::store_url::{StoreKind, StoreUrl};
 use chunkbench_model::units::{duration, size};
 use chunkbench_report::advice::{DatasetSize, Remark};
@@ -22,7 +22,7 @@ use super::rules::{
 use super::survey::Survey;
 use crate::measure::command::{DatasetRuns, RunEnd, ScratchCopies, WholeCopy};
 use crate::measure::{Event, RunStore};
-use crate::spec::{Goal, Spec};
+use crate::spec::Spec;
 use crate::{Error, ErrorKind, Result};
 
 /// Returns the seconds of the budget to keep for real runs of a program that takes `run_s`. Fails
@@ -34,7 +34,8 @@ pub(super) fn reserved_s(spec: &Spec, survey: &Survey, run_s: f64) -> Result<f64
     let unfit_flags = [
         ("--network", spec.reading.links.iter().any(Option::is_some)),
         ("--shape", spec.data.shape.is_some()),
-        ("--goal cost", spec.tuning.goal == Some(Goal::Cost)),
+        ("--goal cost", spec.goal() == Goal::Cost),
+        ("--goal size", spec.goal() == Goal::Size),
         ("--store memory", *store.kind() == StoreKind::Memory),
     ];
     if let Some((flag, _)) = unfit_flags.into_iter().find(|&(_, is_given)| is_given) {

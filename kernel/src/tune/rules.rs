@@ -304,18 +304,42 @@ pub(super) const MAX_LEFT_OUT: usize = 2;
 /// A layout of which `inspect` would warn gives way to one that takes at most this many times as
 /// long. That is within the noise.
 pub(super) const SLOWDOWN_TO_AVOID_WARNING: f64 = 1.1;
+
+// Saving bytes or dollars
+
 /// With `--goal cost`, a layout may take this many times as long as the fastest.
 pub(super) const SLOWER_FOR_COST: f64 = 2.0;
-/// The search stays below that, so that a cheap finalist still qualifies if confirming finds it a
-/// little slower.
-pub(super) const SAFE_SLOWDOWN_FOR_COST: f64 = 0.9 * SLOWER_FOR_COST;
-/// A candidate is tried for its cost only if the cheapest trial costs this many times as much.
-pub(super) const WORTH_TRYING_FOR_COST: f64 = 1.02;
-/// The power with which a candidate's time multiplies its cost. It is so small that it only breaks
-/// ties.
-pub(super) const WEIGHT_OF_TIME_IN_COST: f64 = 0.02;
-/// The baseline must cost this many times as much to be worth a rewrite.
-pub(super) const WORTH_SAVING: f64 = 1.1;
+/// A read that takes up to this many times as long as today is no slower. That is within the noise.
+pub(super) const NO_SLOWER: f64 = 1.05;
+/// The factor by which a time from a few rounds, or a corrected price, may be off.
+pub(super) const DOUBT_IN_SLOWNESS: f64 = 1.2;
+/// A candidate is tried only if the best trial takes this many times its bytes or dollars.
+pub(super) const WORTH_TRYING_TO_SAVE: f64 = 1.005;
+/// The power with which a candidate's time multiplies its bytes or dollars. It only breaks ties.
+pub(super) const WEIGHT_OF_TIME_IN_EXPENSE: f64 = 0.005;
+/// The baseline must take this many times the bytes or dollars to be worth a rewrite.
+pub(super) const WORTH_SAVING: f64 = 1.02;
+/// Another encoding must save this factor, since it makes other reads slow.
+pub(super) const SAVING_FOR_ENCODING: f64 = 1.1;
+/// The end of looking for the fastest candidate, as a fraction of the search's time.
+pub(super) const FASTEST_DEADLINE_FOR_COST: f64 = 0.2;
+/// The end of looking for savings. Confirming needs less than usual, since no gain is promised.
+pub(super) const SAVING_DEADLINE: f64 = 0.65;
+/// The fraction of the budget that one core may spend on encoding a new trial.
+pub(super) const ENCODING_FRACTION: f64 = 0.02;
+/// The fraction of the budget for compressing chunks of many shapes.
+pub(super) const SIZING_FRACTION: f64 = 0.15;
+/// The bytes that are compressed for each shape and codec.
+pub(super) const SIZED_BYTES: u64 = MIB;
+/// They come from at least this many chunks, since the values differ from place to place.
+pub(super) const SIZED_PIECES: u64 = 4;
+/// The highest level at which they are compressed. Higher levels rank shapes alike, far more slowly.
+pub(super) const QUICK_LEVEL: i32 = 3;
+/// How many of the shapes that compress best are kept for each limit on their price.
+pub(super) const SMALLEST_SHAPES: usize = 8;
+/// Those limits, as multiples of the baseline's price. There are several, since prices are rough
+/// and the codecs differ in speed.
+pub(super) const PRICES_OF_SMALL_SHAPES: [f64; 4] = [0.6, 1.0, 1.6, 3.0];
 
 // The arrays that are not timed
 

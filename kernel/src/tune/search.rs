@@ -5,7 +5,8 @@
 //! each measurement corrects the predictions of similar candidates. Second it times a few others
 //! that the advice should mention, such as a faster layout that is too large. Third, a **shortlist**
 //! of the best few trials gets more rounds.
-//! Last, the baseline and the very best trials, the **finalists**, are confirmed.
+//! Last, the baseline and the very best trials, the **finalists**, are confirmed. If the goal is size
+//! or cost, the second stage instead times the candidates that should save most.
 //!
 //! - A **candidate** is a layout with its read chunks, which are the blocks that one task of the
 //!   reading library reads. A **trial** is a candidate that is being written and timed.
@@ -30,6 +31,7 @@ mod exploring;
 mod finalists;
 
 use chunkbench_model::layout::Layout;
+use chunkbench_model::record::Goal;
 use chunkbench_model::units;
 
 use super::choice::Standings;
@@ -37,11 +39,12 @@ use super::cost_model::{CostModel, Prediction};
 use super::limits::Limits;
 use super::problem::Problem;
 use super::rules::{
-    CONFIRMATION_MARGIN, EARLY_TRIALS, FASTEST_DEADLINE, FIRST_ROUNDS, FIRST_TIMEOUT_FRACTION,
-    LATER_TIMEOUT_FRACTION, MAX_OVERDUE_TRIALS, MAX_SCALING_BUDGET_S, MAX_TRIALS, MIN_SEARCH_S,
-    MIN_TIMEOUT_WITH_REPEATS_S, MIN_TRIAL_CHUNKS, MIN_TRIAL_TIMEOUT_S, PLANNED_CHUNKS,
-    PLANNED_FRACTION, SCREENING_FRACTION, SCREENING_REQUESTS, SCREENINGS_PER_SEARCH,
-    SHORTLIST_DEADLINE, SHORTLIST_TRIALS, TRIAL_BYTES_PER_SECOND, TRIAL_CHUNKS_PER_SECOND,
+    CONFIRMATION_MARGIN, EARLY_TRIALS, ENCODING_FRACTION, FASTEST_DEADLINE, FIRST_ROUNDS,
+    FIRST_TIMEOUT_FRACTION, LATER_TIMEOUT_FRACTION, MAX_OVERDUE_TRIALS, MAX_SCALING_BUDGET_S,
+    MAX_TRIALS, MIN_SEARCH_S, MIN_TIMEOUT_WITH_REPEATS_S, MIN_TRIAL_CHUNKS, MIN_TRIAL_TIMEOUT_S,
+    PLANNED_CHUNKS, PLANNED_FRACTION, SCREENING_FRACTION, SCREENING_REQUESTS,
+    SCREENINGS_PER_SEARCH, SHORTLIST_DEADLINE, SHORTLIST_TRIALS, TRIAL_BYTES_PER_SECOND,
+    TRIAL_CHUNKS_PER_SECOND,
 };
 use super::space;
 use super::untried::UntriedCandidates;
@@ -145,13 +148,21 @@ pub(super) fn search<'a>(
         .with_fix("raise --max-scratch"));
     }
     search.try_what_is_required()?;
-    let is_exhausted = search.look_for_the_fastest()?;
+    let is_exhausted = match problem.goal() {
+        Goal::Time => search.look_for_the_fastest()?,
+        Goal::Size if search.standings().baseline_may_stay() => search.look_for_savings()?,
+        // The fastest trial sets the time that the cheapest may take. It is also the last resort if
+        // the baseline may not stay.
+        Goal::Cost | Goal::Size => {
+            search.look_for_the_fastest()?;
+            search.look_for_savings()?
+        }
+    };
     let is_unsettled = !is_exhausted && search.new_layouts() < EARLY_TRIALS;
     let was_cut_short =
         search.trials.len() < MAX_OVERDUE_TRIALS && search.allowed_forecasts().next().is_some();
     // An array with a leader only has its codec chosen, so it needs no alternatives.
-    if problem.leader.is_none() {
-        search.look_for_the_cheapest()?;
+    if problem.leader.is_none() && !problem.is_for_saving() {
         search.look_at_the_others()?;
     }
     search.time_shortlist()?;
@@ -330,7 +341,14 @@ impl Search<'_> {
             trial.footprint.bytes = input.stored.bytes;
             trial.footprint.objects = input.stored.objects;
         }
-        let (budget, timeout_s) = self.next_budget();
+        let (mut budget, timeout_s) = self.next_budget();
+        // The strongest codecs write so slowly that the usual bytes would take the whole budget.
+        let encode_s = self.model.codec(&trial.candidate.layout).encode_s;
+        if self.problem.is_for_saving() && !is_baseline {
+            budget.bytes = budget
+                .bytes
+                .min(ENCODING_FRACTION * setup.budget_s / encode_s);
+        }
         trial.prepare(setup, self.timer, budget)?;
         let limits = ScreeningLimits {
             min_rounds: 1,
@@ -351,20 +369,15 @@ impl Search<'_> {
             screen(setup, self.timer, &mut [&mut trial], one_round)?;
         }
 
-        self.untried.learn(&trial, predicted.overall);
+        self.untried.learn(&trial, &predicted);
         self.trials.push(trial);
         if !is_baseline {
             self.trial_s = self.trial_s.midpoint(self.timer.now() - start_s);
         }
         // Only trials that may still get more rounds keep their files.
         let mut kept = self.finalists();
-        kept.extend(
-            self.standings()
-                .allowed()
-                .iter()
-                .take(SHORTLIST_TRIALS)
-                .map(|trial| trial.id),
-        );
+        let shortlist = self.contenders().into_iter().take(SHORTLIST_TRIALS);
+        kept.extend(shortlist.map(|trial| trial.id));
         self.remove_all_but(&kept)
     }
 

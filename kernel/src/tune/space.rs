@@ -20,11 +20,28 @@ use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::units::{KIB, MIB};
 use chunkbench_storage::{codec, format};
 
+use super::chunk_sizes::at_quick_level;
+use super::limits::adds_plugin;
 use super::problem::Problem;
 use crate::measure::trials::Candidate;
 use crate::measured_array::MeasuredArray;
 use crate::plan::{self, stand_in};
 use crate::spec::{Emit, Spec};
+
+/// The further codecs that are tried to save bytes or dollars. As Zarr, each opens in zarr-python,
+/// TensorStore and zarrs.
+const STRONG_CODECS: [&str; 8] = [
+    "zstd:9",
+    "zstd:19",
+    "blosc-zstd:6",
+    "blosc-zstd:9",
+    "blosc-zstd-bitshuffle:6",
+    "blosc-zstd-bitshuffle:9",
+    "blosc-lz4hc:9",
+    "blosc-lz4hc-bitshuffle:9",
+];
+/// Those that are tried in HDF5 besides.
+const STRONG_HDF5_CODECS: [&str; 3] = ["shuffle+gzip:9", "gzip:9", "shuffle+zstd:19"];
 
 /// Returns whether the search is free to choose the array's encoding. That is so if the array is
 /// sparse, and neither `--encoding` nor `--chunks`, which is for dense layouts, was given.
@@ -101,10 +118,27 @@ pub(super) fn codecs(problem: &Problem, format: FormatName) -> Vec<Codec> {
             "blosc-zstd:3",
         ]
     };
-    codec_names
-        .iter()
-        .filter_map(|name| codec::parse(name).ok())
-        .collect()
+    let parsed = |names: &[&str]| -> Vec<Codec> {
+        let codecs = names.iter().map(|name| codec::parse(name));
+        codecs.filter_map(Result::ok).collect()
+    };
+    let mut codecs = parsed(codec_names);
+    if problem.is_for_saving() {
+        let mut strong = parsed(&STRONG_CODECS);
+        if !format.is_zarr() {
+            strong.extend(parsed(&STRONG_HDF5_CODECS));
+        }
+        // They take long to probe, so those that could only be runners-up are left out.
+        strong.retain(|codec| {
+            let layout = Layout {
+                codec: codec.clone(),
+                ..writers_default(problem, format)
+            };
+            !adds_plugin(problem, &layout)
+        });
+        codecs.extend(strong);
+    }
+    codecs
 }
 
 /// Returns every codec whose speed and compression must be measured before the search, possibly
@@ -122,6 +156,10 @@ pub(super) fn all_codecs(problem: &Problem) -> Vec<Codec> {
             .map(|baseline| baseline.layout.codec),
     );
     all.push(format::writer(FormatName::Zarr3).default_codec());
+    if problem.is_for_saving() {
+        let quick: Vec<Codec> = all.iter().map(at_quick_level).collect();
+        all.extend(quick);
+    }
     all
 }
 

@@ -19,7 +19,7 @@ use super::array_search::predict_candidates;
 use super::array_task::ArrayTask;
 use super::choice::Standings;
 use super::cost_model::CostModel;
-use super::probe::StorePrices;
+use super::prices::StorePrices;
 use super::problem::Problem;
 use super::search;
 use super::space::all_codecs;

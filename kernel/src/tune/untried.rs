@@ -51,6 +51,8 @@ struct Untried {
     predicted: Prediction,
     /// The correction of its predicted times.
     time: Correction,
+    /// The same for each workload alone.
+    workloads: Vec<Correction>,
     /// The correction of its predicted compressed size, from trials with the same codec.
     size: Correction,
 }
@@ -63,7 +65,11 @@ pub(super) struct Forecast<'p> {
     pub(super) predicted: &'p Prediction,
     /// The factor to multiply the predicted times by.
     pub(super) correction: f64,
+    /// The expected seconds of each workload, each with a correction of its own.
+    pub(super) seconds: Vec<f64>,
     /// The expected stored bytes, number of objects, and memory for reading.
+    pub(super) likely_footprint: Footprint,
+    /// The same, with the benefit of the doubt while little is known of the codec.
     pub(super) footprint: Footprint,
     /// The constraints that the candidate would break, such as `--max-size`.
     pub(super) violated: Vec<Constraint>,
@@ -119,6 +125,7 @@ impl<'a> UntriedCandidates<'a> {
             candidate,
             predicted,
             time: Correction::default(),
+            workloads: vec![Correction::default(); problem.setup.workloads.len()],
             size: Correction::default(),
         };
         Self {
@@ -137,13 +144,13 @@ impl<'a> UntriedCandidates<'a> {
     }
 
     /// Corrects the expected time and size of every untried candidate with what a trial measured.
-    /// `predicted_s` is the overall time that the cost model predicted for that trial.
-    pub(super) fn learn(&mut self, trial: &Trial, predicted_s: f64) {
+    /// `predicted` is what the cost model predicted for that trial.
+    pub(super) fn learn(&mut self, trial: &Trial, predicted: &Prediction) {
         let layout = &trial.candidate.layout;
         let time_error = if !trial.timed_out()
             && let Some(seconds) = trial.time(&self.problem.setup)
         {
-            let error = (seconds / predicted_s).ln();
+            let error = (seconds / predicted.overall).ln();
             if trial.is_baseline || trial.is_current {
                 self.baseline_error = error;
             } else {
@@ -154,11 +161,20 @@ impl<'a> UntriedCandidates<'a> {
             // A trial that failed or timed out has no time to learn from.
             self.usual_error() + SLOWDOWN_OF_A_FAILURE.ln()
         };
+        let mut workload_errors = Vec::new();
+        for (index, predicted_s) in predicted.seconds.iter().enumerate() {
+            let measured = trial.estimate(index).filter(|time| !time.timed_out);
+            let error = measured.map(|time| (time.seconds / predicted_s).ln());
+            workload_errors.push(error.unwrap_or(time_error));
+        }
         let size_error = (trial.size_ratio / self.model.codec(layout).size_ratio).ln();
         for untried in &mut self.untried {
             let weight = similarity(self.problem, &untried.candidate, &trial.candidate);
             // Squaring the weight confines the correction of times to closer candidates.
             untried.time.add(time_error, weight * weight);
+            for (correction, &error) in untried.workloads.iter_mut().zip(&workload_errors) {
+                correction.add(error, weight * weight);
+            }
             if untried.candidate.layout.codec == layout.codec {
                 untried.size.add(size_error, weight);
             }
@@ -191,7 +207,12 @@ impl<'a> UntriedCandidates<'a> {
                     1.0 - DOUBT_IN_SIZE * PRIOR_WEIGHT / (untried.size.weight + PRIOR_WEIGHT);
             }
             let footprint = footprint(&self.problem.setup, &untried.candidate, size_ratio);
+            let each = untried.predicted.seconds.iter().zip(&untried.workloads);
+            let seconds =
+                each.map(|(seconds, correction)| seconds * correction.factor(usual_error));
             Forecast {
+                seconds: seconds.collect(),
+                likely_footprint: as_predicted,
                 candidate: &untried.candidate,
                 predicted: &untried.predicted,
                 correction: untried.time.factor(usual_error),

@@ -9,15 +9,15 @@
 use std::time::{Duration, Instant};
 
 use chunkbench_dataset::apply::planned_objects;
-use chunkbench_model::record::{ProgramGain, Run, State};
+use chunkbench_model::record::{Goal, ProgramGain, Run, State};
 use chunkbench_model::units::count;
-use chunkbench_report::advice::{Recommendation, Remark};
+use chunkbench_report::advice::{Recommendation, Remark, Violation};
 
 use super::advice::Decision;
 use super::all_arrays::{DatasetSearch, is_about_one_array};
 use super::array_task::ArrayTask;
 use super::cost_model::CostModel;
-use super::probe::StorePrices;
+use super::prices::StorePrices;
 use super::proposal::Proposal;
 use super::real_runs::{self, RealRuns};
 use super::rerun::RepeatableProgram;
@@ -100,12 +100,27 @@ pub(super) fn tune_for_program(
         Ok(()) => {
             let spent_s = started.elapsed().as_secs_f64();
             let recommendation = decision.recommendation(spec, survey, recorded, spent_s);
+            check_least_size(spec, &recommendation)?;
             mark_recommended_cases(&mut report.0, &decision.proposal);
             report.0.advice = Some(decision.advice(spec, &recommendation));
             return Ok((report, Some(recommendation)));
         }
     }
     Ok((report, None))
+}
+
+/// Fails if `--goal size` has found nothing within `--max-size`, and names the least size.
+fn check_least_size(spec: &Spec, recommendation: &Recommendation) -> Result<()> {
+    let least = recommendation.new_size;
+    let most = spec.tuning.max_size.unwrap_or(u64::MAX);
+    if spec.goal() != Goal::Size || least.bytes <= most {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "no layout is within the limits: the smallest whose reads are no slower than today's \
+         takes {least}"
+    ))
+    .with_fix(format!("relax it: {}", Violation::Size(least.bytes).flag())))
 }
 
 /// Fills in `decision` with the proposal to recommend. `real_runs` has the program that is to

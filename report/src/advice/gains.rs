@@ -12,6 +12,7 @@
 //!   means about 10%. Independent errors are combined as the root of the sum of their squares,
 //!   which is what `hypot` computes.
 
+use chunkbench_model::prices::MonthlyCost;
 use chunkbench_model::record::Gain;
 use chunkbench_model::recording::ReadKind;
 
@@ -47,8 +48,8 @@ pub struct TimeEstimate {
     pub is_in_python: bool,
     /// For each part that was timed, its fraction of the work and its seconds.
     pub parts: Vec<(f64, f64)>,
-    /// What an object store would charge for the workload, if its requests were counted.
-    pub dollars: Option<f64>,
+    /// What an object store would charge for the workload in a month, if its requests were counted.
+    pub cost: Option<MonthlyCost>,
 }
 
 /// The times of one workload on one array, in the old layout and in the new one.

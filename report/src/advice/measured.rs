@@ -12,9 +12,8 @@ use std::fmt;
 
 use chunkbench_model::record::Gain;
 
-use super::text::{
-    SLOWER_BELOW, change, change_with_interval, read_cells, reads_heading, rough, table,
-};
+use super::text::{SLOWER_BELOW, change, change_with_interval, read_cells, reads_heading, table};
+use crate::summary::rough;
 
 /// Where INPUT's times come from. If INPUT itself could not be timed, the text says so.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

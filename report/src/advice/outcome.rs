@@ -35,11 +35,12 @@ impl Outcome<'_> {
     /// Returns the answer, with one sentence or one row of a table in each line.
     pub fn lines(&self) -> Vec<String> {
         let recommendation = self.recommendation;
-        let mut lines = vec![format!(
-            "Wrote {}. {}",
-            printable(&self.output),
-            self.verdict()
-        )];
+        let output = printable(&self.output);
+        let wrote = match recommendation.saving(self.size) {
+            Some(saving) => format!("Wrote {output}: {saving}."),
+            None => format!("Wrote {output}."),
+        };
+        let mut lines = vec![format!("{wrote} {}", self.verdict())];
         lines.extend(recommendation.layouts_table(self.size));
         lines.extend(recommendation.reads_table(self.gains()));
         lines.push(String::new());
@@ -58,6 +59,7 @@ impl Outcome<'_> {
             )
         };
         lines.extend(recommendation.remark_lines(MAX_REMARKS, is_still_useful));
+        lines.extend(recommendation.assumed_prices());
         lines
     }
 

@@ -14,7 +14,8 @@ use chunkbench_model::text::printable;
 use chunkbench_model::units::duration;
 
 use super::printed::PrintedOutput;
-use super::text::{SLOWER_BELOW, is_too_wide, percent, rough};
+use super::text::{SLOWER_BELOW, is_too_wide, percent};
+use crate::summary::rough;
 
 /// If a program spends less than this fraction of its time on reads, the user is told that a better
 /// layout cannot help much.

@@ -15,11 +15,12 @@
 use std::fmt;
 
 use chunkbench_model::layout::{Encoding, Layout};
-use chunkbench_model::record::{Gain, ProgramGain};
+use chunkbench_model::record::{Gain, Goal, ProgramGain};
 use chunkbench_model::shape::join_named;
 use chunkbench_model::units::{count, size};
 
 use super::remarks::Remark;
+use super::savings::Bill;
 use crate::rank::group;
 
 /// An array before or after the change. It prints as its layout and its read chunks.
@@ -103,6 +104,8 @@ pub struct ArrayChange {
     pub is_timed: bool,
     /// Whether the size of `new` was measured, and not estimated.
     pub is_size_known: bool,
+    /// About the seconds that writing the array in its new layout takes on this machine.
+    pub write_s: f64,
 }
 
 /// What a whole dataset takes up in its store.
@@ -131,7 +134,6 @@ impl fmt::Display for DatasetSize {
 
 /// All the facts that go into `tune`'s answer. The caller fills them in after the search.
 #[derive(Clone, Debug)]
-#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Recommendation {
     /// The tuned arrays, of which there must be at least one. The first is the array that matters
     /// most, and was timed.
@@ -148,15 +150,14 @@ pub struct Recommendation {
     pub usual_gains: Vec<Gain>,
     /// The gain to expect of the user's program.
     pub program: Option<ProgramGain>,
-    /// The dollars that an object store charges for one run of the workloads, before and after. It
-    /// is `None` if no price applies, as on a local disk.
-    pub dollars: Option<(f64, f64)>,
+    /// What an object store charges. It is `None` if no price applies, as on a local disk.
+    pub bill: Option<Bill>,
     /// Whether there is an INPUT. Otherwise the data was generated.
     pub has_input: bool,
     /// Whether the gains are over INPUT's layout, and not over the writer's default.
     pub baseline_is_current: bool,
-    /// Whether the goal was the lowest cost, and not the shortest time.
-    pub is_for_cost: bool,
+    /// What the search made as small as it could.
+    pub goal: Goal,
     /// Whether the budget ran out while promising layouts were still untimed.
     pub is_unsettled: bool,
     /// The reader that the layouts were timed with.

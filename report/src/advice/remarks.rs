@@ -19,8 +19,8 @@ use chunkbench_model::format::FormatName;
 use chunkbench_model::layout::{CSC_DRAWBACKS, Encoding, Layout};
 use chunkbench_model::units::{count, duration, size};
 
-use super::text::rough;
 use crate::summary::listed;
+use crate::summary::rough;
 
 /// How a layout breaks one constraint. It holds the figure or the codec that is needed to tell the
 /// user what is wrong, and which flag would allow the layout.

@@ -7,6 +7,7 @@
 //! - A **workload** is a pattern of reads or writes to time, such as `window:64x64`.
 //! - A **gain** is a time before divided by the time after: from 6 s to 2 s is a gain of 3.
 
+use chunkbench_model::record::{Goal, ProgramGain};
 use chunkbench_model::units::{count, duration};
 
 use super::program::{gain_on_copies, prediction};
@@ -24,7 +25,8 @@ impl Recommendation {
     /// Returns the answer, with one sentence or one row of a table in each line.
     pub fn lines(&self) -> Vec<String> {
         let mut lines = vec![self.headline()];
-        if let Some(program) = self.program.as_ref().filter(|program| !program.was_run) {
+        let is_predicted = |program: &&ProgramGain| !program.was_run && self.goal == Goal::Time;
+        if let Some(program) = self.program.as_ref().filter(is_predicted) {
             lines.push(prediction(program, self.changes()));
         }
         if let Some(purpose) = &self.assumed_purpose {
@@ -37,6 +39,7 @@ impl Recommendation {
         lines.push(String::new());
 
         lines.extend(self.remark_lines(MAX_REMARKS, |_| true));
+        lines.extend(self.assumed_prices());
         if self.gains.iter().any(|gain| gain.estimate || gain.at_least) {
             lines.push(
                 "Not every read could be timed whole within the budget. A larger --budget measures more."
@@ -72,6 +75,13 @@ impl Recommendation {
         if !self.changes() {
             return format!("{action}.");
         }
+        if let Some(saving) = self.saving(self.new_size) {
+            return format!(
+                "{action}: {saving} ({}). {}",
+                self.conditions(),
+                self.writing_time()
+            );
+        }
         if self.gains.is_empty() {
             return format!(
                 "{action}. The gain is unknown, since the layout before could not be timed: --all \
@@ -99,12 +109,22 @@ impl Recommendation {
         } else {
             "the writer's default"
         };
-        let better = if self.is_for_cost {
-            "cheaper"
-        } else {
-            "faster"
+        let better = match self.goal {
+            Goal::Time => "faster",
+            Goal::Cost => "cheaper",
+            Goal::Size => "smaller",
         };
-        let conditions = self.conditions();
+        let conditions = match self.goal {
+            Goal::Size => format!("with reads no slower, {}", self.conditions()),
+            Goal::Time | Goal::Cost => self.conditions(),
+        };
+        let cost = self
+            .cost_cells(self.old_size)
+            .filter(|_| self.goal == Goal::Cost);
+        let baseline = match cost {
+            Some([today, _]) => format!("{baseline}, at {today} a month"),
+            None => baseline.to_owned(),
+        };
         if self.is_unsettled {
             format!(
                 "The budget ran out before a layout was found that is clearly {better} than {baseline} \

@@ -10,7 +10,7 @@ use chunkbench_model::record::Gain;
 use super::recommendation::{ArrayChange, ArrayState, DatasetSize, Recommendation};
 use super::text::{change_with_interval, read_cells, reads_heading, table};
 use crate::rank::group;
-use crate::summary::{factor, listed};
+use crate::summary::listed;
 
 /// The most rows of layouts. This limit and the next keep the answer on one screen.
 const MAX_LAYOUT_ROWS: usize = 3;
@@ -61,13 +61,8 @@ impl Recommendation {
             new_size.to_string(),
         ];
         rows.push(sizes.map(Some));
-        if let Some((before, after)) = self.dollars {
-            let prices = [
-                "1,000 runs".to_owned(),
-                format!("${}", factor(1e3 * before)),
-                format!("${}", factor(1e3 * after)),
-            ];
-            rows.push(prices.map(Some));
+        if let Some([before, after]) = self.cost_cells(new_size) {
+            rows.push(["a month".to_owned(), before, after].map(Some));
         }
         if self.changes() || !self.other_changes.is_empty() {
             return table(["array", "before", "after"], &rows);

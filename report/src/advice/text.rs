@@ -6,9 +6,10 @@
 //! - The **overall** gain combines the gains of all workloads.
 
 use chunkbench_model::record::Gain;
-use chunkbench_model::units::{count, duration};
+use chunkbench_model::units::duration;
 
 use crate::export::{Style, columns};
+use crate::summary::rough;
 
 /// A measured gain below this is called a slowdown. A gain between this and 1 is too near to 1 for
 /// that.
@@ -29,15 +30,6 @@ pub(super) fn table<const N: usize>(heads: [&str; N], rows: &[[Option<String>; N
             .map(str::to_owned),
     );
     lines
-}
-
-/// Formats a gain to the two digits that it deserves, without its `x`: `2.9`, `41` or `1,800`.
-pub(super) fn rough(gain: f64) -> String {
-    if gain < 9.95 {
-        return format!("{gain:.1}");
-    }
-    let last_digit = 10f64.powf(gain.log10().floor() - 1.0);
-    count(((gain / last_digit).round() * last_digit) as u64)
 }
 
 /// Returns whether an interval of a gain is too wide for the figure in its middle to be useful.

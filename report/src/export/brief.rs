@@ -87,10 +87,18 @@ const LIMITS: [Limits; 7] = [
 fn document(runs: &[Run], ranked: &[Ranking], sentences: &[String], limits: Limits) -> Document {
     // Any limit but the full report's makes the heading list every run.
     let mut document = sections::heading(runs, 1);
-    sections::answer(
-        &mut document,
-        sentences.iter().take(limits.sentences).cloned().collect(),
-    );
+    let mut store_tables = summary::store_tables(ranked);
+    store_tables.truncate(limits.tables);
+    for table in &store_tables {
+        rankings::stores(&mut document, table);
+    }
+    // A table of stores has named the best layouts already.
+    if store_tables.is_empty() {
+        sections::answer(
+            &mut document,
+            sentences.iter().take(limits.sentences).cloned().collect(),
+        );
+    }
     let mut leading = summary::leading(ranked);
     leading.truncate(limits.tables);
     for ranking in &leading {
@@ -99,7 +107,7 @@ fn document(runs: &[Run], ranked: &[Ranking], sentences: &[String], limits: Limi
     }
     rankings::workloads(&mut document, ranked, limits.workloads);
     sections::reasons(&mut document, runs, limits.reasons);
-    let mut legend = rankings::legend(&leading);
+    let mut legend = rankings::legend(&leading, &store_tables);
     let is_cut = leading.len() < ranked.len() || limits.sentences < sentences.len();
     if is_cut {
         legend.push("--all shows every ranking, here or in chunkbench report.".to_owned());
@@ -118,7 +126,7 @@ pub fn brief_table(runs: &[Run], style: Style, lines: usize) -> String {
         return super::table(runs, style);
     }
     let ranked = rank::rank(runs);
-    let mut sentences = summary::sentences(&ranked);
+    let mut sentences = summary::findings(&ranked);
     // The verdicts of the third and later settings go last, so that they are cut first.
     let later: Vec<String> = summary::leading(&ranked)
         .into_iter()

@@ -211,6 +211,20 @@ impl<'a> CsvRow<'a> {
             C::digest => guard(&case.digest),
             C::run_rows => number(Some(self.run_rows)),
             C::unchecked => guard(&case.unchecked),
+
+            C::link => number(
+                case.link
+                    .as_ref()
+                    .and_then(|link| serde_json::to_string(link).ok()),
+            ),
+            C::price_storage => number(Some(run.prices.per_gb_month)),
+            C::price_writes => number(Some(run.prices.per_1000_writes)),
+            C::reads_per_month => number(Some(run.prices.reads_per_month)),
+            C::whole_bytes => number(case.whole_bytes),
+            C::whole_objects => number(case.whole_objects),
+            C::append_objects => number(case.append_objects),
+            C::rest_bytes => number(run.data.rest_bytes),
+            C::rest_objects => number(run.data.rest_objects),
         }
     }
 }

@@ -11,7 +11,7 @@
 use serde_json::{Map, Value, json};
 
 use crate::figure::Figure;
-use crate::rank::{Timing, data_name, describe, group, is_ranked, store_kind};
+use crate::rank::{Timing, data_name, describe_exactly, group, is_ranked, store_kind};
 use crate::stats::{median, median_interval};
 use crate::summary::plural;
 use chunkbench_model::axis::Axis;
@@ -58,7 +58,7 @@ pub(super) fn named_cases(run: &Run) -> Vec<NamedCase<'_>> {
         parts.extend(
             Axis::all()
                 .filter(is_in_name)
-                .filter_map(|axis| describe(axis, case)),
+                .filter_map(|axis| describe_exactly(axis, case)),
         );
         parts.push(format!("{} on {}", data_name(run), store_kind(case)));
         if case.basis != Basis::Measured {

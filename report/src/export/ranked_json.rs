@@ -15,7 +15,7 @@ use serde_json::{Map, Value, json};
 use super::rankings::marks;
 use super::warnings;
 use crate::rank::{self, CaseRef, Entry};
-use crate::summary;
+use crate::summary::{self, StoreTable};
 use chunkbench_model::axis::Axis;
 use chunkbench_model::record::Run;
 
@@ -27,7 +27,7 @@ pub const RANKINGS_MARK: &str = "{\n  \"chunkbench_rankings\": ";
 /// null.
 pub(crate) fn axes(CaseRef { run, case, .. }: CaseRef) -> Map<String, Value> {
     let field = |axis: Axis| {
-        let text = axis.of(case);
+        let text = axis.flag_value(case);
         let value = match axis {
             Axis::Workers | Axis::ThreadsPerWorker | Axis::InFlight => {
                 json!(text.parse::<u64>().ok())
@@ -75,6 +75,27 @@ fn row(entry: &Entry) -> Value {
     row
 }
 
+/// Returns a JSON object for each row of the tables that compare stores.
+fn stores(tables: &[StoreTable]) -> Vec<Value> {
+    let mut rows = Vec::new();
+    for table in tables {
+        for row in &table.rows {
+            let reads = table.reads.iter().zip(&row.seconds);
+            let reads = reads.map(|(read, seconds)| json!({"read": read, "time_s": seconds}));
+            rows.push(json!({
+                "table": table.title,
+                "store": row.place,
+                "best": row.best,
+                "reads": reads.collect::<Vec<_>>(),
+                "slowdown": row.slowdown.unwrap_or(1.0),
+                "dollars_a_month": row.cost.map(|cost| cost.month),
+                "lacks_reads": row.cost.is_some_and(|cost| cost.lacks_reads),
+            }));
+        }
+    }
+    rows
+}
+
 /// Writes the answer, the last advice, every ranking and the warnings as JSON. Each setting's
 /// overall ranking comes before those of its workloads. If several runs have advice, the last run's
 /// is written, and its summary is the answer.
@@ -102,6 +123,7 @@ pub fn rankings(runs: &[Run]) -> String {
         "chunkbench_rankings": 1,
         "answer": answer,
         "advice": advice,
+        "stores": stores(&summary::store_tables(&ranked)),
         "rankings": rankings,
         "warnings": warnings(runs),
     });

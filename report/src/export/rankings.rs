@@ -17,10 +17,12 @@ use std::collections::HashMap;
 use unicode_width::UnicodeWidthStr;
 
 use super::document::{Column, Document, Table, Tone};
-use crate::rank::{Entry, Ranking, distinct, group};
-use crate::summary::{self, Contest, ReadChunksGain, Significance, dollars, plural, with_marks};
+use crate::rank::{CaseRef, Entry, Ranking, distinct, group, is_ranked};
+use crate::summary::{
+    self, Contest, ReadChunksGain, Significance, StoreTable, cost, plural, with_marks,
+};
 use chunkbench_model::record::{Basis, Case};
-use chunkbench_model::units::{count, duration, rounded, size};
+use chunkbench_model::units::{count, duration, size};
 
 /// The rows that a long ranking keeps, besides the baseline and the recommended layout.
 pub(super) const ROWS: usize = 12;
@@ -44,6 +46,42 @@ pub(super) fn marks(entry: &Entry) -> Vec<&'static str> {
         .filter(|(_, applies)| *applies)
         .map(|(mark, _)| mark)
         .collect()
+}
+
+/// Adds the table that compares stores, with the sentence and the note below it.
+pub(super) fn stores(document: &mut Document, table: &StoreTable) {
+    let mut columns = Vec::new();
+    for (index, (head, cells)) in table.columns().into_iter().enumerate() {
+        columns.push(if index < StoreTable::TEXT_COLUMNS {
+            Column::text(head, cells)
+        } else {
+            // On a narrow terminal, the last figures go into a second table.
+            Column::figures(head, cells.into_iter().map(Some)).droppable(index as u8)
+        });
+    }
+    document.heading(table.title.clone());
+    document.table(Table {
+        spill: columns.first().cloned(),
+        columns,
+        tones: Vec::new(),
+    });
+    document.space();
+    for (text, tone) in [(&table.sentence, Tone::Plain), (&table.note, Tone::Faint)] {
+        if !text.is_empty() {
+            document.text(text, tone);
+        }
+    }
+}
+
+/// Returns whether each entry of a ranking stands for the whole dataset and all of its workloads,
+/// so that it has a cost for a month.
+pub(super) fn has_monthly_cost(ranking: &Ranking) -> bool {
+    let CaseRef { run, case, .. } = ranking.entries[0].cases[0];
+    let is_covered = |other: &Case| {
+        other.array == case.array && (ranking.workload.is_none() || other.workload == case.workload)
+    };
+    let mut measured = run.cases.iter().filter(|other| is_ranked(other));
+    case.is_remote() && measured.all(is_covered)
 }
 
 /// Adds one ranking's table. It shows the best `most` entries, the baseline and the recommended
@@ -121,6 +159,10 @@ pub(super) fn ranking(document: &mut Document, ranking: &Ranking, may_spill: boo
     };
     let remote = rows.iter().any(|entry| entry.case().is_remote());
     columns.extend(cost_columns(&rows, remote || ranking.includes_open));
+    if has_monthly_cost(ranking) {
+        let month = |entry: &&Entry| cost::of_dataset(&[entry]).map(|cost| cost.cell());
+        columns.push(Column::figures("a month", rows.iter().map(month)).droppable(5));
+    }
     let has_slower_entries = ranking.entries.iter().any(|entry| entry.tier != Some(1));
     let tone = |entry: &&Entry| match entry.tier {
         Some(1) if has_slower_entries => Tone::Good,
@@ -144,7 +186,7 @@ pub(super) fn ranking(document: &mut Document, ranking: &Ranking, may_spill: boo
 }
 
 /// Returns the columns that follow the time: tasks, requests and sizes. `with_store_costs` adds the
-/// time to open and to write, the number of objects and the price. The number given to `droppable`
+/// time to open and to write, and the number of objects. The number given to `droppable`
 /// says when a narrow terminal drops the column: the highest goes first.
 fn cost_columns(rows: &[&Entry], with_store_costs: bool) -> Vec<Column> {
     let figures = |head: &str, of: &dyn Fn(&Entry) -> Option<String>| {
@@ -171,10 +213,9 @@ fn cost_columns(rows: &[&Entry], with_store_costs: bool) -> Vec<Column> {
             Some(duration(total / entry.cases.len() as f64))
         };
         columns.extend([
-            figures("open", &open).droppable(5),
-            figures("objects", &|entry| entry.case().objects.map(count)).droppable(6),
+            figures("open", &open).droppable(6),
+            figures("objects", &|entry| entry.case().objects.map(count)).droppable(7),
             figures("write", &|entry| entry.case().write_s.map(duration)).droppable(8),
-            figures("cost", &|entry| summary::cost_per_1000(entry).map(dollars)).droppable(7),
         ]);
     }
     columns
@@ -315,8 +356,9 @@ pub(super) fn read_chunks(document: &mut Document, ranking: &Ranking, all: bool)
     add_omitted_count(document, total - gains.len(), "more row");
 }
 
-/// Returns the sentences that explain the columns and marks which occur in these rankings.
-pub(super) fn legend(rankings: &[&Ranking]) -> Vec<String> {
+/// Returns the sentences that explain the columns and marks which occur in these rankings, but for
+/// those that the notes of `tables` have.
+pub(super) fn legend(rankings: &[&Ranking], tables: &[StoreTable]) -> Vec<String> {
     let entries = || rankings.iter().flat_map(|ranking| &ranking.entries);
     let compared_entries = || {
         rankings
@@ -325,16 +367,8 @@ pub(super) fn legend(rankings: &[&Ranking]) -> Vec<String> {
             .flat_map(|ranking| &ranking.entries)
     };
     let marked = |mark| entries().any(|entry| marks(entry).contains(&mark));
-    let priced = entries()
-        .find(|entry| summary::cost_per_1000(entry).is_some())
-        .map(|entry| &entry.cases[0].run.prices);
-    let prices = priced.map(|prices| {
-        let requests = prices.per_1000_requests;
-        let bytes = rounded(prices.per_gb);
-        format!(
-            "cost: the price of 1,000 runs, at ${requests} for 1,000 requests and ${bytes} a GB."
-        )
-    });
+    let priced = rankings.iter().find(|ranking| has_monthly_cost(ranking));
+    let prices = priced.map(|ranking| cost::assumptions(&ranking.entries[0].cases[0].run.prices));
     let lines = [
         (
             entries().any(|entry| entry.speedup.is_some()),
@@ -385,6 +419,6 @@ pub(super) fn legend(rankings: &[&Ranking]) -> Vec<String> {
         .into_iter()
         .filter(|(applies, _)| *applies)
         .map(|(_, line)| line.to_owned())
-        .chain(prices)
+        .chain(prices.filter(|prices| tables.iter().all(|table| !table.note.contains(prices))))
         .collect()
 }

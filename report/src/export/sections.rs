@@ -42,8 +42,14 @@ pub(super) fn report(runs: &[Run], all: bool) -> Document {
     let ranked = rank::rank(runs);
     // The answer names the fastest layout. After `tune` that could mislead, since the fastest
     // layout may break a limit that the user set. So the advice stands in place of the answer.
+    let mut store_tables = Vec::new();
     if !is_advice || ranked.is_empty() {
-        answer(&mut document, summary::sentences(&ranked));
+        store_tables = summary::store_tables(&ranked);
+        store_tables.truncate(limit);
+        for table in &store_tables {
+            rankings::stores(&mut document, table);
+        }
+        answer(&mut document, summary::findings(&ranked));
     }
 
     // The side-by-side tables put a star on the entries of the first tier, which the legend
@@ -87,7 +93,7 @@ pub(super) fn report(runs: &[Run], all: bool) -> Document {
     reasons(&mut document, runs, limit);
 
     let shown: Vec<&Ranking> = settings.into_iter().flatten().collect();
-    let mut legend = rankings::legend(&shown);
+    let mut legend = rankings::legend(&shown, &store_tables);
     if has_stars {
         legend.push("*: in the first tier.".into());
     }

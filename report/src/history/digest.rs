@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::rank::{
-    CaseRef, Entry, Identity, Timing, cases, describe, distinct, group, is_ranked, run_name,
+    CaseRef, Entry, Identity, Timing, cases, describe_exactly, distinct, group, is_ranked, run_name,
 };
 use chunkbench_model::axis::Axis;
 use chunkbench_model::record::{Basis, Case, Run, Status};
@@ -217,7 +217,7 @@ fn setting(case: &Case, store: &str) -> String {
     parts.extend(
         axes.into_iter()
             .filter(|axis| !is_default(axis))
-            .filter_map(|axis| describe(axis, case)),
+            .filter_map(|axis| describe_exactly(axis, case)),
     );
     parts.join(", ")
 }

@@ -11,6 +11,7 @@ mod replacing;
 mod rows;
 mod sheet;
 
+use chunkbench_model::link::LinkFigures;
 use chunkbench_model::record::{Case, FORMAT_VERSION, Run};
 use chunkbench_model::shape::MAX_AXES;
 use chunkbench_model::text::{decode, plain_lines};
@@ -162,6 +163,9 @@ fn normalize_case(case: &mut Case, unpaired: bool) -> std::result::Result<(), St
     };
     check_amount("weight", Some(case.weight))?;
     check_amount("write_s", case.write_s)?;
+    if let Some(Err(error)) = case.link.as_ref().map(LinkFigures::check) {
+        return Err(format!("its link is wrong: {}", error.cause()));
+    }
     for sample in &case.samples {
         if !is_time(sample.elapsed_s) {
             return Err(format!(

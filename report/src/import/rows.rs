@@ -32,7 +32,7 @@ const RUN_KEY: [C; 5] = [
     C::shape,
 ];
 /// Within a run, rows belong to one case if they agree in these columns.
-const CASE_KEY: [C; 22] = [
+const CASE_KEY: [C; 23] = [
     C::case,
     C::array,
     C::store_type,
@@ -54,6 +54,7 @@ const CASE_KEY: [C; 22] = [
     C::reader,
     C::store,
     C::network,
+    C::link,
     C::workload,
 ];
 
@@ -209,10 +210,22 @@ fn state(row: &Row) -> Result<State> {
         .unwrap_or_default())
 }
 
+/// Returns the prices in a row, with the default for each that it lacks.
+fn prices(row: &Row) -> Result<Prices> {
+    let usual = Prices::default();
+    let or_usual = |column: C, usual: f64| row.amount(column).map(|given| given.unwrap_or(usual));
+    Ok(Prices {
+        per_1000_requests: or_usual(C::price_requests, usual.per_1000_requests)?,
+        per_gb: or_usual(C::price_gb, usual.per_gb)?,
+        per_gb_month: or_usual(C::price_storage, usual.per_gb_month)?,
+        per_1000_writes: or_usual(C::price_writes, usual.per_1000_writes)?,
+        reads_per_month: or_usual(C::reads_per_month, usual.reads_per_month)?,
+    })
+}
+
 /// Returns the run that a row describes, with no cases yet.
 fn run(row: &Row) -> Result<Run> {
     let params = Params::default();
-    let prices = Prices::default();
     let git = Git {
         commit: row.text(C::commit),
         branch: row.text(C::branch),
@@ -267,14 +280,11 @@ fn run(row: &Row) -> Result<Run> {
             axes: Vec::new(),
             nbytes: row.integer(C::dataset_nbytes)?,
             sampled: Some(row.text(C::sampled)).filter(|part| !part.is_empty()),
+            rest_bytes: row.integer(C::rest_bytes)?,
+            rest_objects: row.integer(C::rest_objects)?,
         },
         baseline: row.text(C::baseline),
-        prices: Prices {
-            per_1000_requests: row
-                .amount(C::price_requests)?
-                .unwrap_or(prices.per_1000_requests),
-            per_gb: row.amount(C::price_gb)?.unwrap_or(prices.per_gb),
-        },
+        prices: prices(row)?,
         ..Run::default()
     })
 }
@@ -330,10 +340,10 @@ fn layout(row: &Row) -> Result<LayoutText> {
     })
 }
 
-/// Returns the name of a reader, a network or a workload, in lower case. A name with `:` or `=`
-/// keeps its capital letters, since it may hold the path of a user's file.
+/// Returns the name of a reader, a network or a workload, in lower case. A name with `:`, `=` or
+/// `.` keeps its capital letters, since it may hold the path of a user's file.
 fn name(row: &Row, column: C) -> String {
-    if row.get(column).contains([':', '=']) {
+    if row.get(column).contains([':', '=', '.']) {
         row.text(column)
     } else {
         row.lowercase(column)
@@ -352,6 +362,9 @@ fn case(row: &Row) -> Result<Case> {
         layout: layout(row)?.into(),
         store: row.text(C::store).into(),
         network: name(row, C::network),
+        link: row.parsed(C::link, "a JSON object", |cell| {
+            serde_json::from_str(cell).ok()
+        })?,
         in_flight: row.integer(C::in_flight)?,
         cache: row.lowercase(C::cache),
         reader: if is_from_script(row) {
@@ -382,6 +395,9 @@ fn case(row: &Row) -> Result<Case> {
         location: row.text(C::location),
         stored_bytes: row.integer(C::store_nbytes)?,
         objects: row.integer(C::objects)?,
+        whole_bytes: row.integer(C::whole_bytes)?,
+        whole_objects: row.integer(C::whole_objects)?,
+        append_objects: row.integer(C::append_objects)?,
         write_s: row.amount(C::write_s)?,
         read_chunksize: row.lowercase(C::dask_chunksize),
         task_count: row.integer(C::task_count)?,

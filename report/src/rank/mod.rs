@@ -37,8 +37,8 @@ pub(crate) use tiers::LEVEL;
 pub use tiers::{MARGIN, rounds_for_tiers};
 pub(crate) use time::Timing;
 pub use time::{case_time, case_times, is_ranked};
-pub(crate) use words::store_kind;
 pub use words::{data_name, describe, run_name};
+pub(crate) use words::{describe_exactly, links_share_a_name, store_kind};
 
 /// Makes [`Ranker::key`] use the axes that count as choices.
 const CHOICE_AXES: bool = true;
@@ -216,6 +216,8 @@ struct Ranker<'a, 'b> {
     varying: Vec<Axis>,
     /// Whether the cases read different data, so that a setting must name its data.
     several_arrays: bool,
+    /// Whether a setting must give its link's figures, since the name stands for several links.
+    links_share_a_name: bool,
     /// The labels that say which cases read the same data with the same workload.
     labels: Labels<'a>,
     /// The rule for whether opening the array counts towards the time.
@@ -270,6 +272,7 @@ impl<'a, 'b> Ranker<'a, 'b> {
             choices,
             varying,
             several_arrays,
+            links_share_a_name: links_share_a_name(cases.iter().map(|at| at.case)),
             labels,
             timing,
         }
@@ -292,7 +295,11 @@ impl<'a, 'b> Ranker<'a, 'b> {
             if self.choices.contains(&axis) && self.varying.contains(&axis) {
                 return None;
             }
-            describe(axis, case)
+            if self.links_share_a_name {
+                describe_exactly(axis, case)
+            } else {
+                describe(axis, case)
+            }
         };
         let if_varying = |axis: Axis| described(axis).filter(|_| self.varying.contains(&axis));
         let mut store_and_link = Vec::new();

@@ -6,6 +6,8 @@
 //! INPUT is the dataset that the user gave to a run. A *link* is a simulated network between the
 //! reader and the store, such as `--network cloud`.
 
+use std::collections::HashSet;
+
 use chunkbench_model::axis::Axis;
 use chunkbench_model::record::{Case, Run};
 use chunkbench_model::shape::join;
@@ -72,7 +74,7 @@ pub fn describe(axis: Axis, case: &Case) -> Option<String> {
     let plural = if value == "1" { "" } else { "s" };
     Some(match axis {
         Axis::Network if !case.simulated() => "no simulated link".to_owned(),
-        Axis::Network => format!("simulated {value} link"),
+        Axis::Network => format!("simulated {} link", case.network),
         Axis::Store if value == "." => "in the current folder".to_owned(),
         Axis::Store => format!("on {value}"),
         Axis::ReadChunks => format!("read {value}"),
@@ -84,4 +86,23 @@ pub fn describe(axis: Axis, case: &Case) -> Option<String> {
         Axis::Workload => value.into_owned(),
         _ => format!("{} {value}", axis.name()),
     })
+}
+
+/// Like [`describe`], but with a link's figures wherever its name does not settle them. The text is
+/// equal only for cases that may be compared, also if they are from different runs.
+pub(crate) fn describe_exactly(axis: Axis, case: &Case) -> Option<String> {
+    if axis == Axis::Network && case.simulated() {
+        return Some(format!("simulated {} link", axis.of(case)));
+    }
+    describe(axis, case)
+}
+
+/// Returns whether two of these cases are on different links of one name, such as a link file that
+/// was probed again.
+pub(crate) fn links_share_a_name<'a>(cases: impl Iterator<Item = &'a Case> + Clone) -> bool {
+    let names: HashSet<&str> = cases.clone().map(|case| case.network.as_str()).collect();
+    let links: HashSet<_> = cases
+        .map(|case| (&case.network, case.link_identity()))
+        .collect();
+    links.len() > names.len()
 }

@@ -15,7 +15,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{clear_speedup, covered, listed, plural, ratio};
+use super::{clear_speedup, covered, listed, ratio};
 use crate::rank::{Entry, MARGIN, Ranking, describe, group};
 use chunkbench_model::axis::Axis;
 use chunkbench_model::record::Case;
@@ -347,13 +347,7 @@ fn compare_winners(contest: &Contest, winners: &[Winners]) -> Option<(bool, Stri
     let mut phrases = Vec::new();
     let by_winner = group(winners, |best| &best.entries[0].label);
     for sides in by_winner.iter().take(MOST_WINNERS) {
-        let winner = sides[0].entries[0];
-        let mut label = winner.label.clone();
-        if contest.across == Across::Stores
-            && let Some(requests) = winner.count(|sample| sample.requests)
-        {
-            label = format!("{label} ({})", plural(requests as usize, "request"));
-        }
+        let label = &sides[0].entries[0].label;
         let mut names = Vec::new();
         for side in sides {
             let tied = if side.entries.len() > 1 {
@@ -381,7 +375,7 @@ fn compare_winners(contest: &Contest, winners: &[Winners]) -> Option<(bool, Stri
 }
 
 /// Returns sentences that say where the winner differs in this respect, or else which choice suits
-/// every store or reader.
+/// every reader.
 pub(super) fn sentences(rankings: &[Ranking], across: Across) -> Vec<String> {
     let mut differ = Vec::new();
     let mut agree = Vec::new();
@@ -428,7 +422,7 @@ pub(super) fn sentences(rankings: &[Ranking], across: Across) -> Vec<String> {
     } else {
         differ.into_iter().map(|(_, text)| text).collect()
     };
-    // Keep the summary short: one sentence about workloads, or two about stores or readers.
+    // Keep the summary short: one sentence about workloads, or two about readers.
     chosen.truncate(if across == Across::Workloads { 1 } else { 2 });
     chosen
 }

@@ -15,15 +15,18 @@
 //! *paired*.
 
 mod contests;
+pub mod cost;
 mod read_chunks;
+mod stores;
 mod wording;
 mod workloads;
 
 pub(crate) use contests::{Across, Contest, contests};
 use read_chunks::read_chunks_sentence;
 pub(crate) use read_chunks::{ReadChunksGain, Significance, gains};
+pub use stores::{StoreRow, StoreTable, store_tables};
 pub use wording::{dollars, factor, listed, plural, ratio};
-pub(crate) use wording::{on_one_line, with_marks};
+pub(crate) use wording::{on_one_line, rough, with_marks};
 pub(crate) use workloads::in_words;
 
 use std::collections::HashSet;
@@ -37,9 +40,19 @@ use chunkbench_model::units::duration;
 /// The most sentences of one kind.
 const MOST_SENTENCES: usize = 6;
 
-/// Returns the whole answer: the best choice under each setting, where stores, readers or workloads
-/// disagree, and which read chunks beat the default.
+/// Returns the whole answer, for a report without tables: whether one layout serves all stores, and
+/// then the [`findings`].
 pub fn sentences(rankings: &[Ranking]) -> Vec<String> {
+    let tables = store_tables(rankings).into_iter().take(MOST_SENTENCES);
+    let mut sentences: Vec<String> = tables.map(|table| table.sentence).collect();
+    sentences.retain(|sentence| !sentence.is_empty());
+    sentences.extend(findings(rankings));
+    sentences
+}
+
+/// Returns what [`store_tables`] do not say: the best choice under each setting, where readers or
+/// workloads disagree, and which read chunks beat the default.
+pub fn findings(rankings: &[Ranking]) -> Vec<String> {
     let leading = leading(rankings);
     let mut reader_contests = contests(rankings, Across::Readers);
     reader_contests.retain(|contest| contest.leading);
@@ -70,7 +83,7 @@ pub fn sentences(rankings: &[Ranking]) -> Vec<String> {
             .filter_map(Contest::fastest)
             .take(MOST_SENTENCES),
     );
-    for across in [Across::Stores, Across::Readers, Across::Workloads] {
+    for across in [Across::Readers, Across::Workloads] {
         sentences.extend(contests::sentences(rankings, across));
     }
     sentences.extend(

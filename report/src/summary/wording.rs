@@ -3,9 +3,12 @@
 use crate::stats::Ratio;
 use chunkbench_model::units::{count, rounded};
 
-/// Formats an amount in dollars, with four decimals if it is under 10 cents: `$1.25`, `$0.0040`.
+/// Formats an amount in dollars. One under 10 cents gets four decimals, or as many as it needs:
+/// `$1.25`, `$0.0040`, `$0.000012`.
 pub fn dollars(amount: f64) -> String {
-    if amount > 0.0 && amount < 0.1 {
+    if amount > 0.0 && amount < 0.001 {
+        format!("${}", factor(amount))
+    } else if amount > 0.0 && amount < 0.1 {
         format!("${amount:.4}")
     } else {
         format!("${amount:.2}")
@@ -22,6 +25,15 @@ pub fn factor(value: f64) -> String {
     } else {
         rounded(value)
     }
+}
+
+/// Formats a gain to the two digits that it deserves, without its `x`: `2.9`, `41` or `1,800`.
+pub(crate) fn rough(gain: f64) -> String {
+    if gain < 9.95 {
+        return format!("{gain:.1}");
+    }
+    let last_digit = 10f64.powf(gain.log10().floor() - 1.0);
+    count(((gain / last_digit).round() * last_digit) as u64)
 }
 
 /// Formats a ratio with its confidence interval: `3.10x (2.90 to 3.30)`.

@@ -19,7 +19,16 @@ struct Axes<'a> {
     names: &'a [String],
 }
 
-impl Axes<'_> {
+impl<'a> Axes<'a> {
+    /// Returns the axes of a case's array. A run keeps those of its first array only.
+    fn of(run: &'a Run, case: &Case) -> Self {
+        let is_first = run.array_of(case) == run.data.array;
+        Self {
+            shape: if is_first { &run.data.shape } else { &[] },
+            names: if is_first { &run.data.axes } else { &[] },
+        }
+    }
+
     /// Returns the name of an axis, or `axis 0` and so on if it has none.
     fn name(&self, axis: usize) -> String {
         self.names
@@ -64,18 +73,7 @@ impl Axes<'_> {
 /// Describes what one sample of a case does, such as `64 reads of a gene`. Returns `None` for a
 /// workload that cannot be described, such as the user's own function.
 pub(crate) fn in_words(run: &Run, case: &Case) -> Option<String> {
-    // A run keeps the axes of its first array only.
-    let axes = if run.array_of(case) == run.data.array {
-        Axes {
-            shape: &run.data.shape,
-            names: &run.data.axes,
-        }
-    } else {
-        Axes {
-            shape: &[],
-            names: &[],
-        }
-    };
+    let axes = Axes::of(run, case);
     // `boxes` is the number of boxes that a sample reads, or `None` for the default number.
     let reads = |boxes: Option<u64>, each: String| match boxes.unwrap_or(DEFAULT_WINDOWS) {
         1 => format!("one read of {each}"),
@@ -132,4 +130,48 @@ pub(crate) fn in_words(run: &Run, case: &Case) -> Option<String> {
         Workload::Trace(_) => "the reads in that file, all together".into(),
         Workload::Call(..) | Workload::TakeNamed(..) | Workload::AppendNamed(..) => return None,
     })
+}
+
+/// Names a case's workload for the heading of a column, such as `8 rows`. A workload with no such
+/// name keeps its spelling.
+pub(crate) fn in_few_words(run: &Run, case: &Case) -> String {
+    let axes = Axes::of(run, case);
+    // `rest` follows the noun, as in `8 boxes of 4x4`.
+    let counted = |number: u64, noun: &str, rest: String| {
+        let ending = match noun {
+            _ if number == 1 => "",
+            "time series" => "",
+            "box" => "es",
+            _ => "s",
+        };
+        format!("{} {noun}{ending}{rest}", count(number))
+    };
+    match case.workload.parse() {
+        Ok(Workload::Window(size, boxes)) => {
+            let boxes = boxes.unwrap_or(DEFAULT_WINDOWS);
+            let clipped = size.clip(axes.shape).ok().filter(|size| !size.is_empty());
+            if let Some(name) = clipped.as_ref().and_then(|size| axes.name_of_box(size)) {
+                return counted(boxes, name.trim_start_matches("a "), String::new());
+            }
+            let size = clipped.map_or_else(|| size.to_string(), |size| join(&size));
+            counted(boxes, "box", format!(" of {size}"))
+        }
+        Ok(Workload::Tile(size, boxes)) => counted(
+            boxes.unwrap_or(DEFAULT_WINDOWS),
+            "tile",
+            format!(" of {size}"),
+        ),
+        Ok(Workload::Take(axis, indices)) => match axes.index_noun(axis) {
+            Some(noun) => counted(indices, noun, " at once".into()),
+            None => counted(indices, "place", format!(" along {}", axes.name(axis))),
+        },
+        Ok(Workload::Sum(axis)) => match axes.index_noun(1_usize.wrapping_sub(axis)) {
+            Some(noun) => format!("{noun} sums"),
+            None => format!("sum along {}", axes.name(axis)),
+        },
+        Ok(Workload::Append(_, steps)) => counted(steps, "append", String::new()),
+        Ok(Workload::ReadAll) => "everything".into(),
+        Ok(Workload::WriteAll) => "writing it".into(),
+        _ => case.workload.clone(),
+    }
 }

@@ -1,150 +1,124 @@
-//! A simulated network link in front of a store (`--link`). It delays each read, so that a local
-//! disk shows how a layout would do over a network.
+//! Puts a simulated network link (`--network`) in front of a store. It delays each read, so that a
+//! local disk shows how a layout would do over a network.
+//!
+//! A request's **latency** is the time until its first byte. On a link with a **tail**, each request
+//! draws its own. A **moment** is a time in seconds since the link was set up.
 
-use std::fmt;
-use std::str::FromStr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use chunkbench_model::units::{parse_seconds, parse_size, squeeze};
+use chunkbench_model::link::LinkFigures;
+use chunkbench_model::random::{Random, unit};
 use parking_lot::Mutex;
 
 use super::{ByteSpan, ReadableStore, Reply};
 use crate::buffer::Buffer;
-use crate::{Error, Result, Stop};
+use crate::{Result, Stop};
 
-/// The links that have a name, each with the settings that the name stands for.
-const PRESETS: [(&str, &str); 3] = [
-    ("lan", "latency=1ms,total=110MB/s"),
-    ("cloud", "latency=30ms,bandwidth=90MB/s,total=1.25GB/s"),
-    ("wan", "latency=100ms,total=12MB/s"),
-];
+/// The seconds for which a reply has the link to itself before the next reply gets a turn.
+const TURN_S: f64 = 0.002;
+/// The longest sleep, after which Ctrl-C can take effect.
+const LONGEST_SLEEP: Duration = Duration::from_millis(200);
 
-/// The latency and bandwidth of a simulated network.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Link {
-    /// The preset's name, or the settings as the user wrote them.
-    name: String,
-    /// Seconds before a request's first byte.
-    pub latency: f64,
-    /// Bytes per second of one request. It is infinite if there is no limit.
-    pub bandwidth: f64,
-    /// Bytes per second of all requests together.
-    pub total: f64,
+/// Keeps the book of a link: when it is free for the next request, and for the next bytes.
+struct Schedule {
+    link: LinkFigures,
+    /// Gives the requests their latencies, in the order in which they are sent.
+    draws: Random,
+    /// The earliest moment at which the limit on requests a second allows another.
+    next_request_at: f64,
+    /// The moment at which the link has sent all bytes that are booked.
+    busy_until: f64,
 }
 
-impl Link {
-    /// Returns the same link with no delay. Readers still use it as they would a network.
-    #[must_use]
-    pub fn without_delay(&self) -> Self {
+impl Schedule {
+    fn new(link: LinkFigures, seed: u64) -> Self {
         Self {
-            latency: 0.0,
-            bandwidth: f64::INFINITY,
-            total: f64::INFINITY,
-            name: self.name.clone(),
+            link,
+            draws: Random::new(seed, "latencies"),
+            next_request_at: 0.0,
+            busy_until: 0.0,
         }
     }
 
-    /// Books a reply of `bytes` on the link, and returns the time at which it has fully arrived.
-    /// Its request was sent at `sent_at`.
+    /// Books a request that is sent at the moment `sent_at`, and returns the moment of its first
+    /// byte.
+    fn book_request(&mut self, sent_at: f64) -> f64 {
+        let accepted_at = sent_at.max(self.next_request_at);
+        if let Some(rate) = self.link.rate {
+            self.next_request_at = accepted_at + 1.0 / rate;
+        }
+        accepted_at + self.link.latency_at(unit(self.draws.bits()))
+    }
+
+    /// Books the next turn of a reply that is ready at the moment `ready_at`, and has `left` bytes
+    /// to send. Returns the bytes of the turn, and the moment at which they have arrived.
     ///
-    /// `busy_until` is the time at which the link has sent all earlier replies. This call moves it
-    /// forward. Times are in seconds.
-    fn schedule_reply(&self, sent_at: f64, bytes: u64, busy_until: &mut f64) -> f64 {
-        let first_byte = sent_at + self.latency;
-        *busy_until = busy_until.max(first_byte) + bytes as f64 / self.total;
-        busy_until.max(first_byte + bytes as f64 / self.bandwidth)
-    }
-}
-
-impl FromStr for Link {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let normalized = squeeze(text);
-        let preset = PRESETS.iter().find(|(name, _)| *name == normalized);
-        let name = if preset.is_some() {
-            normalized.clone()
+    /// On a link with a tail, replies share the total in short turns, as connections do. A link
+    /// without one sends each reply whole, which is how stored results were measured on it.
+    fn book_turn(&mut self, ready_at: f64, left: f64) -> (f64, f64) {
+        let total = self.link.total.unwrap_or(f64::INFINITY);
+        let bandwidth = self.link.bandwidth.unwrap_or(f64::INFINITY);
+        let bytes = if self.link.has_tail() {
+            left.min(TURN_S * total)
         } else {
-            text.split_whitespace().collect()
+            left
         };
-        let mut link = Self {
-            name,
-            latency: 0.0,
-            bandwidth: f64::INFINITY,
-            total: f64::INFINITY,
-        };
-        let parse_rate = |value: &str| match parse_size(value.trim_end_matches("/s"))? {
-            0 => Err(Error::invalid(format!("`{text}` has a bandwidth of zero"))
-                .with_fix("write it as 90MB/s")),
-            bytes => Ok(bytes as f64),
-        };
-        let settings = preset.map_or(normalized.as_str(), |(_, settings)| settings);
-        for setting in settings.split(',') {
-            match setting.split_once('=') {
-                Some(("latency", value)) if value != "0" && value.parse::<f64>().is_ok() => {
-                    return Err(Error::invalid(format!("the latency `{value}` has no unit"))
-                        .with_fix(format!("write latency={value}ms")));
-                }
-                Some(("latency", value)) => link.latency = parse_seconds(value)?,
-                Some(("bandwidth", value)) => link.bandwidth = parse_rate(value)?,
-                Some(("total", value)) => link.total = parse_rate(value)?,
-                _ => {
-                    let fix = "use none, lan, cloud, wan, or any of \
-                               latency=50ms,bandwidth=90MB/s,total=1GB/s";
-                    return Err(Error::invalid(format!("`{text}` is not a link")).with_fix(fix));
-                }
-            }
-        }
-        Ok(link)
+        self.busy_until = self.busy_until.max(ready_at) + bytes / total;
+        (bytes, self.busy_until.max(ready_at + bytes / bandwidth))
     }
 }
 
-impl fmt::Display for Link {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.name)
-    }
-}
-
-/// A store behind a [`Link`]. Each reply is held back until the link would have delivered it. The
-/// real read runs during that delay, so a request takes the longer of the two times.
+/// A store behind a simulated link. Each reply is held back until the link would have delivered it.
+/// The real read runs during that delay, so a request takes the longer of the two times.
 pub struct BehindLink {
     inner: Arc<dyn ReadableStore>,
-    link: Link,
+    schedule: Mutex<Schedule>,
     stop: Stop,
-    /// The moment from which this link's times are counted.
+    /// The time from which moments are counted.
     epoch: Instant,
-    /// The time at which the link has sent all replies so far, in seconds.
-    busy_until: Mutex<f64>,
 }
 
 impl BehindLink {
-    /// Puts `link` in front of the store `inner`.
-    pub fn new(inner: Arc<dyn ReadableStore>, link: Link, stop: Stop) -> Self {
+    /// Puts a link in front of the store `inner`. Under the same `seed`, the first request always
+    /// gets the same latency, and so does the second, whatever they ask for.
+    pub fn new(inner: Arc<dyn ReadableStore>, link: LinkFigures, seed: u64, stop: Stop) -> Self {
         Self {
             inner,
-            link,
+            schedule: Mutex::new(Schedule::new(link, seed)),
             stop,
             epoch: Instant::now(),
-            busy_until: Mutex::new(0.0),
         }
+    }
+
+    fn now(&self) -> f64 {
+        self.epoch.elapsed().as_secs_f64()
+    }
+
+    fn sleep_until(&self, moment: f64) -> Result<()> {
+        while let Ok(left) = Duration::try_from_secs_f64(moment - self.now()) {
+            self.stop.check()?;
+            std::thread::sleep(left.min(LONGEST_SLEEP));
+        }
+        Ok(())
     }
 }
 
 impl ReadableStore for BehindLink {
     fn read(&self, key: &str, span: &ByteSpan, out: &mut Buffer) -> Result<Reply> {
-        let now = || self.epoch.elapsed().as_secs_f64();
-        let sent_at = now();
+        let mut ready_at = self.schedule.lock().book_request(self.now());
         let reply = self.inner.read(key, span, out)?;
-        let last_attempt = sent_at + reply.retries as f64 * self.link.latency;
-        let bytes = out.len() as u64 + reply.discarded;
-        let arrival = self
-            .link
-            .schedule_reply(last_attempt, bytes, &mut self.busy_until.lock());
-        // Sleeping in short steps lets Ctrl-C take effect.
-        while let Ok(left) = Duration::try_from_secs_f64(arrival - now()) {
-            self.stop.check()?;
-            std::thread::sleep(left.min(Duration::from_millis(200)));
+        for _ in 0..reply.retries {
+            ready_at = self.schedule.lock().book_request(ready_at);
+        }
+        // Bytes are booked only once they are due, or a slow request would hold up all later ones.
+        self.sleep_until(ready_at)?;
+        let mut left = (out.len() as u64 + reply.discarded) as f64;
+        while left > 0.0 {
+            let (bytes, arrived_at) = self.schedule.lock().book_turn(ready_at, left);
+            self.sleep_until(arrived_at)?;
+            left -= bytes;
+            ready_at = arrived_at;
         }
         Ok(reply)
     }
@@ -156,31 +130,59 @@ impl ReadableStore for BehindLink {
 
 #[cfg(test)]
 mod tests {
+    use chunkbench_model::link::Link;
+
     use super::*;
 
-    fn arrivals(link: &str, bytes: u64) -> [u64; 3] {
-        let link = link.parse::<Link>().unwrap();
-        let mut busy_until = 0.0;
-        [(); 3].map(|()| (link.schedule_reply(0.0, bytes, &mut busy_until) * 1e3).round() as u64)
+    fn schedule(link: &str, seed: u64) -> Schedule {
+        Schedule::new(link.parse::<Link>().unwrap().figures, seed)
+    }
+
+    /// Returns the milliseconds at which three replies arrive that were asked for at once.
+    fn arrivals(link: &str, bytes: f64) -> [u64; 3] {
+        let mut schedule = schedule(link, 0);
+        // Each reply's next moment, and the bytes that it has left.
+        let mut replies = [(); 3].map(|()| (schedule.book_request(0.0), bytes));
+        loop {
+            let unfinished = replies.iter_mut().filter(|(_, left)| *left > 0.0);
+            let Some((moment, left)) = unfinished.min_by(|a, b| a.0.total_cmp(&b.0)) else {
+                return replies.map(|(moment, _)| (moment * 1e3).round() as u64);
+            };
+            let (sent, arrived_at) = schedule.book_turn(*moment, *left);
+            *moment = arrived_at;
+            *left -= sent;
+        }
     }
 
     #[test]
     fn requests_share_the_total_but_not_the_latency() {
-        assert_eq!(arrivals("wan", 1_200_000), [200, 300, 400]);
-        assert_eq!(arrivals("Cloud", 9_000_000), [130, 130, 130]);
-        assert_eq!(arrivals("latency = 50 ms", 9_000_000), [50, 50, 50]);
+        assert_eq!(arrivals("wan", 1.2e6), [200, 300, 400]);
+        assert_eq!(arrivals("latency=30ms,bandwidth=90MB/s", 9e6), [130; 3]);
+        assert_eq!(arrivals("latency = 50 ms", 9e6), [50; 3]);
     }
 
     #[test]
-    fn wrong_links_are_refused() {
-        for text in [
-            "fast",
-            "latency=50",
-            "total=0",
-            "bandwidth=90Mbps",
-            "latency=1ms,",
-        ] {
-            assert!(text.parse::<Link>().is_err(), "{text}");
-        }
+    fn with_a_tail_replies_share_the_total_as_they_go() {
+        let mut found = arrivals("latency=100ms,p95=100.001ms,total=12MB/s", 1.2e6);
+        found.sort_unstable();
+        assert_eq!(found, [396, 398, 400]);
+    }
+
+    #[test]
+    fn a_rate_spaces_the_requests() {
+        assert_eq!(arrivals("latency=5ms,rate=100", 1.0), [5, 15, 25]);
+    }
+
+    #[test]
+    fn latencies_follow_the_seed_and_have_the_links_tail() {
+        let draw = |seed: u64| -> Vec<f64> {
+            let mut schedule = schedule("latency=30ms,p95=75ms", seed);
+            (0..10_000).map(|_| schedule.book_request(0.0)).collect()
+        };
+        assert_eq!(draw(1), draw(1));
+        assert_ne!(draw(1), draw(2));
+        let within = |seconds: f64| draw(1).iter().filter(|&&each| each <= seconds).count();
+        assert!((4850..5150).contains(&within(0.03)));
+        assert!((9430..9570).contains(&within(0.075)));
     }
 }

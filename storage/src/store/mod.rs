@@ -38,7 +38,7 @@ use crate::buffer::Buffer;
 use crate::{Error, Result, Stop};
 use remote::ContentEncoding;
 
-pub use link::{BehindLink, Link};
+pub use link::BehindLink;
 pub use local::LocalStore;
 pub use memory::MemoryStore;
 pub use metered::{Metered, ReadCounts};

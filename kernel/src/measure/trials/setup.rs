@@ -18,11 +18,11 @@ use chunkbench_model::dtype::Dtype;
 use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::{Pick, Selection};
 use chunkbench_model::layout::{Encoding, Layout};
-use chunkbench_model::record::Prices;
+use chunkbench_model::prices::{MonthlyCost, Prices};
 use chunkbench_model::recording::ReadKind;
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::store_url::StoreUrl;
-use chunkbench_model::workload::{Workload, WorkloadJob};
+use chunkbench_model::workload::{Op, Workload, WorkloadJob};
 
 use crate::Stop;
 use crate::measure::stores::StoreSettings;
@@ -108,6 +108,25 @@ impl TimedWorkload {
         self.recorded
             .as_ref()
             .map_or(self.weight, |kind| kind.times)
+    }
+
+    /// What a workload that reads costs in a month, given the requests and bytes of one run.
+    pub(crate) fn cost_of_reading(
+        &self,
+        prices: &Prices,
+        [requests, bytes]: [f64; 2],
+    ) -> MonthlyCost {
+        let times = self.recorded.as_ref().map_or(1.0, |kind| kind.times);
+        prices.of_reading(times * requests, times * bytes)
+    }
+
+    /// What a workload that writes costs in a month. Its appends are made once. Writing the whole
+    /// array is what publishing does, and costs nothing more.
+    pub(crate) fn cost_of_writing(&self, prices: &Prices, layout: &Layout) -> MonthlyCost {
+        if self.job.op == Op::WriteAll {
+            return MonthlyCost::default();
+        }
+        prices.of_writing(layout.appended_objects(&self.job.steps))
     }
 }
 
@@ -235,10 +254,5 @@ impl TimingSetup<'_> {
             .sum();
         let weights: f64 = self.workloads.iter().map(|workload| workload.weight).sum();
         (logs / weights).exp()
-    }
-
-    /// What an object store charges for this many requests and bytes.
-    pub(crate) fn dollars(&self, requests: f64, bytes: f64) -> f64 {
-        requests / 1e3 * self.prices.per_1000_requests + bytes / 1e9 * self.prices.per_gb
     }
 }

@@ -99,7 +99,7 @@ pub(crate) struct Trial {
     pub(crate) write_s_per_byte: f64,
     /// The seconds that writing all of INPUT in this layout would take, without making or checking
     /// the values.
-    pub(super) write_s: f64,
+    pub(crate) write_s: f64,
     /// The seconds that making, writing and checking every chunk would still take. It is 0 once the
     /// layout is written whole, and infinite before anything has been written.
     pub(crate) whole_write_s: f64,
@@ -186,13 +186,10 @@ impl Trial {
             .any(|time| time.timed_out)
     }
 
-    /// What an object store would charge for all workloads, each times its weight.
-    pub(crate) fn dollars(&self, setup: &TimingSetup) -> Option<f64> {
-        let mut dollars = 0.0;
-        for (index, workload) in setup.workloads.iter().enumerate() {
-            dollars += self.estimate(index)?.dollars? * workload.times();
-        }
-        Some(dollars)
+    /// What all workloads would cost in a month, if the requests of each were counted.
+    pub(crate) fn dollars(&self) -> Option<f64> {
+        let of = |state: &WorkloadState| Some(state.estimate.as_ref()?.cost?.total());
+        self.workloads.iter().map(of).sum()
     }
 
     /// The workloads that can still be sampled, with their parts.
@@ -314,9 +311,13 @@ impl Trial {
                         estimate.seconds = first_s.min(second_s);
                     }
                     estimate.is_in_python = setup.reader(self.candidate.layout.format).is_python();
-                    estimate.dollars = sample
-                        .counts
-                        .map(|[requests, bytes]| setup.dollars(requests, bytes));
+                    let timed = &setup.workloads[workload];
+                    estimate.cost = if timed.job.op.writes() {
+                        Some(timed.cost_of_writing(setup.prices, &self.candidate.layout))
+                    } else {
+                        let of_reading = |counts| timed.cost_of_reading(setup.prices, counts);
+                        sample.counts.map(of_reading)
+                    };
                     state.estimate = Some(estimate);
                 }
                 // The workload has finished in time before, so this timeout means only that the

@@ -26,9 +26,10 @@ use crate::tune::candidates;
 use crate::tune::choice::inspect_warning;
 use crate::tune::limits::CONSTRAINTS;
 use crate::tune::rules::{
-    EARLY_TOLERANCE, EARLY_TRIALS, FASTEST_DEADLINE, FINALISTS, LATE_TOLERANCE, MAX_OVERDUE_TRIALS,
-    MUCH_FASTER, OTHERS_DEADLINE, OVERDUE_DEADLINE, PLANNED_CHUNKS, SAFE_SLOWDOWN_FOR_COST,
-    SLOWDOWN_TO_AVOID_WARNING, UNWARNED_ATTEMPTS, WEIGHT_OF_TIME_IN_COST, WORTH_TRYING_FOR_COST,
+    DOUBT_IN_SLOWNESS, EARLY_TOLERANCE, EARLY_TRIALS, FASTEST_DEADLINE, FASTEST_DEADLINE_FOR_COST,
+    FINALISTS, LATE_TOLERANCE, MAX_OVERDUE_TRIALS, MUCH_FASTER, OTHERS_DEADLINE, OVERDUE_DEADLINE,
+    PLANNED_CHUNKS, SAVING_DEADLINE, SLOWDOWN_TO_AVOID_WARNING, UNWARNED_ATTEMPTS,
+    WEIGHT_OF_TIME_IN_EXPENSE, WORTH_TRYING_TO_SAVE,
 };
 use crate::tune::untried::Forecast;
 
@@ -141,9 +142,8 @@ impl Search<'_> {
     /// Returns true if no promising candidate is left, and false if the time ran out.
     pub(super) fn look_for_the_fastest(&mut self) -> Result<bool> {
         loop {
-            let deadline = if self.problem.is_for_cost() {
-                // Half of this stage's time is left for `look_for_the_cheapest`.
-                FASTEST_DEADLINE / 2.0
+            let deadline = if self.problem.is_for_saving() {
+                FASTEST_DEADLINE_FOR_COST
             } else if self.new_layouts() <= FINALISTS {
                 // Where trials are so slow, a better layout matters more than the alternatives.
                 OTHERS_DEADLINE
@@ -174,28 +174,40 @@ impl Search<'_> {
         }
     }
 
-    /// With `--goal cost`, tries the candidates for which an object store should charge less than
-    /// for any trial so far, if they should also be quick enough. Without that flag it does
-    /// nothing.
-    pub(super) fn look_for_the_cheapest(&mut self) -> Result<()> {
-        while self.problem.is_for_cost() && self.has_time(FASTEST_DEADLINE) {
-            let standings = self.standings();
-            let cheapest = standings.cheapest(&standings.allowed(), SAFE_SLOWDOWN_FOR_COST);
-            let dollars = cheapest.and_then(|trial| trial.dollars(&self.problem.setup));
-            let max_s = SAFE_SLOWDOWN_FOR_COST * self.best_time();
-            let cheaper = self.allowed_forecasts().filter(|forecast| {
-                forecast.time() < max_s
-                    && Some(forecast.predicted.dollars * WORTH_TRYING_FOR_COST) < dollars
-            });
-            let next = lowest(cheaper, |forecast| {
-                forecast.predicted.dollars * forecast.time().powf(WEIGHT_OF_TIME_IN_COST)
-            });
-            let has_tried = self.try_next(next)?;
-            if !has_tried {
-                break;
+    /// Returns the untried candidate with the least expense, of those whose slowness should be at
+    /// most `most`. It must also promise a saving over every trial that is as quick. `saving.rs`
+    /// explains these terms.
+    fn next_to_save(&self, most: f64) -> Option<NextTrial> {
+        let standings = self.standings();
+        let slowness = standings.slowness_of();
+        let best = standings.thriftiest(most.min(1.0)).into_iter().next();
+        let least = best.map_or(f64::INFINITY, |trial| standings.expense(trial));
+        let expense = |forecast: &Forecast| {
+            standings.expense_of(forecast.likely_footprint, forecast.predicted.dollars)
+        };
+        let promising = self.allowed_forecasts().filter(|forecast| {
+            slowness(&forecast.seconds) <= most && WORTH_TRYING_TO_SAVE * expense(forecast) < least
+        });
+        lowest(promising, |forecast| {
+            expense(forecast) * forecast.time().powf(WEIGHT_OF_TIME_IN_EXPENSE)
+        })
+    }
+
+    /// Tries the candidates that should save most bytes or dollars. It begins with those that are
+    /// surely quick enough, so that there is an answer if the time runs out.
+    ///
+    /// Returns true if no promising candidate is left, and false if the time ran out.
+    pub(super) fn look_for_savings(&mut self) -> Result<bool> {
+        self.try_next(self.next_to_save(1.0 / DOUBT_IN_SLOWNESS.powi(2)))?;
+        loop {
+            let next = self.next_to_save(1.0);
+            let next = next.or_else(|| self.next_to_save(DOUBT_IN_SLOWNESS));
+            let next = next.or_else(|| self.next_to_save(DOUBT_IN_SLOWNESS.powi(2)));
+            if next.is_none() || !self.has_time(SAVING_DEADLINE) {
+                return Ok(next.is_none());
             }
+            self.try_next(next)?;
         }
-        Ok(())
     }
 
     /// Tries one held-back candidate: the fastest of those whose forecast `is_meant` accepts. The

@@ -22,15 +22,18 @@ use super::Search;
 use crate::Result;
 use crate::measure::trials::{ScreeningLimits, Trial, confirm, screen, whole_confirmation_s};
 use crate::tune::rules::{
-    CONFIRMING_FRACTION, FINALISTS, MUCH_FASTER, ROUNDS_OF_A_FURTHER_FINALIST,
-    SAFE_SLOWDOWN_FOR_COST, SHORTLIST_DEADLINE, SHORTLIST_FRACTION, SHORTLIST_ROUNDS,
-    SHORTLIST_TRIALS, SLOW_BASELINE_FRACTION, SLOWDOWN_TO_AVOID_WARNING, WITHIN_REACH,
+    CONFIRMING_FRACTION, FINALISTS, MUCH_FASTER, ROUNDS_OF_A_FURTHER_FINALIST, SAVING_DEADLINE,
+    SHORTLIST_DEADLINE, SHORTLIST_FRACTION, SHORTLIST_ROUNDS, SHORTLIST_TRIALS,
+    SLOW_BASELINE_FRACTION, SLOWDOWN_TO_AVOID_WARNING, WITHIN_REACH,
 };
 
 impl Search<'_> {
-    /// Returns the trials that may still replace the baseline, fastest first. They are allowed, and
+    /// Returns the trials that may still replace the baseline, the best first. They are allowed, and
     /// their files are still in the store, so that they can be timed again.
-    fn contenders(&self) -> Vec<&Trial> {
+    pub(super) fn contenders(&self) -> Vec<&Trial> {
+        if self.problem.is_for_saving() {
+            return self.standings().saving_contenders();
+        }
         let mut allowed = self.standings().allowed();
         allowed.retain(|trial| trial.is_ready() && !trial.is_baseline);
         allowed
@@ -45,12 +48,18 @@ impl Search<'_> {
             return Ok(());
         }
         let shortlist = contenders.iter().take(SHORTLIST_TRIALS);
-        let ids: Vec<usize> = shortlist.map(|trial| trial.id).collect();
+        let mut ids: Vec<usize> = shortlist.map(|trial| trial.id).collect();
+        let mut deadline = SHORTLIST_DEADLINE;
+        // Whether a trial is quick enough to save depends on the baseline's time as much as on its own.
+        if self.problem.is_for_saving() {
+            ids.push(self.trials[0].id);
+            deadline = SAVING_DEADLINE + SHORTLIST_FRACTION;
+        }
         let limits = ScreeningLimits {
             min_rounds: 0,
             max_rounds: SHORTLIST_ROUNDS,
             until_s: self
-                .moment_of(SHORTLIST_DEADLINE)
+                .moment_of(deadline)
                 .min(self.timer.now() + SHORTLIST_FRACTION * setup.budget_s),
             timeout_s: f64::INFINITY,
             deadline_s: self.end_s,
@@ -69,6 +78,11 @@ impl Search<'_> {
     pub(super) fn finalists(&self) -> Vec<usize> {
         let standings = self.standings();
         let contenders = self.contenders();
+        if self.problem.is_for_saving() {
+            let best = contenders.into_iter().take(SHORTLIST_TRIALS);
+            let finalists = [&self.trials[0]].into_iter().chain(best);
+            return finalists.map(|trial| trial.id).collect();
+        }
         let best_s = self.best_time();
         // The contenders that are not much slower than the best trial.
         let near = contenders
@@ -78,14 +92,10 @@ impl Search<'_> {
         let unwarned = near.clone().find(|trial| !standings.is_warned_of(trial));
 
         // There may be time to confirm only one trial beside the baseline. So the trial that would
-        // be recommended must come next, after INPUT's layout with better read chunks. That is the
-        // cheapest with `--goal cost`, or else an unwarned trial that is nearly the fastest, or
-        // else the fastest.
+        // be recommended must come next, after INPUT's layout with better read chunks. That is an
+        // unwarned trial that is nearly the fastest, or else the fastest.
         let mut finalists = vec![&self.trials[0]];
         finalists.extend(Some(standings.reference()).filter(|trial| trial.is_ready()));
-        if self.problem.is_for_cost() {
-            finalists.extend(standings.cheapest(&contenders, SAFE_SLOWDOWN_FOR_COST));
-        }
         finalists.extend(
             unwarned.filter(|trial| standings.time(trial) <= best_s * SLOWDOWN_TO_AVOID_WARNING),
         );

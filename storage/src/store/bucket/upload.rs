@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
 
+use chunkbench_model::prices::UPLOAD_PART_BYTES;
 use chunkbench_model::random::digest;
 use chunkbench_model::units::{self, MIB};
 use http::header::IF_NONE_MATCH;
@@ -35,8 +36,6 @@ use crate::{Error, ErrorKind, Result};
 pub(super) const TAG: &str = "chunkbench";
 /// The most parts of one upload that are sent at once.
 const PARTS_IN_FLIGHT: usize = 4;
-/// The size of a part, unless the object is so large that it would take too many.
-const USUAL_PART_BYTES: u64 = 8 * MIB;
 /// The most parts in one upload, which is the limit of S3 and of GCS.
 const MOST_PARTS: u64 = 10_000;
 
@@ -47,7 +46,7 @@ fn part_bytes(most_bytes: u64) -> usize {
     most_bytes
         .div_ceil(MOST_PARTS * 9 / 10)
         .next_multiple_of(MIB)
-        .clamp(USUAL_PART_BYTES, 5 << 30) as usize
+        .clamp(UPLOAD_PART_BYTES, 5 << 30) as usize
 }
 
 /// The optional settings of an upload.

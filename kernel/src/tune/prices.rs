@@ -37,8 +37,12 @@ pub(super) struct StorePrices {
     pub(super) request: f64,
     /// The processor seconds that each byte of a request adds.
     pub(super) byte: f64,
-    /// The seconds of waiting for a request's first byte.
+    /// The mean seconds of waiting for a request's first byte.
     pub(super) latency: f64,
+    /// If the latency varies, the slowest of n requests waits this times ln(n) longer than the mean.
+    pub(super) straggler: f64,
+    /// The most requests a second.
+    pub(super) rate: f64,
     /// The bytes per second of one request.
     pub(super) bandwidth: f64,
     /// The bytes per second of all requests together.
@@ -55,6 +59,8 @@ impl StorePrices {
             request: 4e-6,
             byte: 1e-10,
             latency: 0.0,
+            straggler: 0.0,
+            rate: f64::INFINITY,
             bandwidth: f64::INFINITY,
             total: f64::INFINITY,
         };
@@ -74,12 +80,22 @@ impl StorePrices {
     /// Returns these prices with the latency raised and the bandwidths lowered to those of the
     /// simulated link. Without a link they are unchanged.
     fn behind_link(self, setup: &TimingSetup) -> Self {
-        setup.case.link.as_ref().map_or(self, |link| Self {
-            latency: self.latency.max(link.latency),
-            bandwidth: self.bandwidth.min(link.bandwidth),
-            total: self.total.min(link.total),
+        /// The straggler's wait is worked out for this many requests, and scaled to other numbers.
+        const REQUESTS: f64 = 16.0;
+        let Some(link) = &setup.case.link else {
+            return self;
+        };
+        let link = &link.figures;
+        let mean_s = link.mean_latency_s();
+        let slowest_s = link.latency_at(1.0 - 0.5 / REQUESTS);
+        Self {
+            latency: self.latency.max(mean_s),
+            straggler: (slowest_s - mean_s).max(0.0) / REQUESTS.ln(),
+            rate: link.rate.unwrap_or(f64::INFINITY),
+            bandwidth: self.bandwidth.min(link.bandwidth.unwrap_or(f64::INFINITY)),
+            total: self.total.min(link.total.unwrap_or(f64::INFINITY)),
             ..self
-        })
+        }
     }
 
     /// Measures the prices of a store. It writes a temporary object under `prefix`, times a read of
@@ -112,6 +128,8 @@ impl StorePrices {
                 request: 1e-4,
                 byte: 3e-10,
                 latency: one_byte_s,
+                straggler: 0.0,
+                rate: f64::INFINITY,
                 bandwidth: 1.0 / byte,
                 total: (1.0 / byte).max(1e9),
             }
