@@ -114,11 +114,11 @@ impl Outcome<'_> {
         let is_comparable = self.program.is_none()
             && measured.workload == predicted.workload
             && measured.interval.is_some();
-        (is_comparable && !(low..=high).contains(&measured.gain)).then(|| {
-            format!(
-                "The search had predicted otherwise: {}.",
-                change_with_interval(predicted)
-            )
-        })
+        let prediction = change_with_interval(predicted);
+        // Two figures may differ, and yet both be "no clear change".
+        let is_missed =
+            !(low..=high).contains(&measured.gain) && prediction != change_with_interval(measured);
+        (is_comparable && is_missed)
+            .then(|| format!("The search had predicted otherwise: {prediction}."))
     }
 }
