@@ -124,7 +124,7 @@ def compare(chunkbench: common.Chunkbench, name: str, budget: str) -> None:
 
     is_dense = advised["encoding"] == "dense"
     chunks_flag = "--chunks" if is_dense else "--sparse-chunks"
-    shapes = chunk_shapes([int(length) for length in result["data"]["shape"].split("x")])
+    shapes = chunk_shapes(result["data"]["shape"])
     shapes = shapes if is_dense else [str(2**power) for power in range(10, 19)]
     flags += ["--format", advised["format"], "--encoding", advised["encoding"]]
     codecs = CODECS[advised["format"].rstrip("23")].split()

@@ -53,24 +53,33 @@ def test_s3_shows_why_and_what_it_costs(chunkbench):
     out = report(chunkbench, cases, prices={"per_1000_requests": 0.0004, "per_gb": 0.1}).stdout
     # A million requests cost $0.40, and 0.999 GB cost $0.10.
     assert dict(zip(*rows(out, "sum_axis0 on s3://b"))).items() >= {
-        "open+read": "1.00 s", "open": "1.00 ms", "objects": "5", "write": "250 ms", "cost": "$0.50"
+        "open+read": "1.00 s", "open": "1.00 ms", "objects": "5", "write": "250 ms", "a month": "$0.50"
     }.items()  # fmt: skip
 
 
 @pytest.mark.parametrize(
-    ("other", "noun"),
-    [({"store": "s3://b", "network": "cloud"}, "stores"), ({"reader": "zarr-python", "python": "py"}, "readers")],
+    ("other", "noun", "winners", "agreement"),
+    [
+        (
+            {"store": "s3://b", "network": "cloud"},
+            "stores",
+            r"disk +zarr3 8x8.*\n.*link +zarr3 64x64",
+            "One layout serves",
+        ),
+        ({"reader": "zarr-python", "python": "py"}, "readers", ": zarr3 8x8.*; zarr3 64x64", "The readers agree"),
+    ],
 )
-def test_a_winner_that_differs_is_named_and_a_tie_is_not(chunkbench, other, noun):
+def test_a_winner_that_differs_is_named_and_a_tie_is_not(chunkbench, other, noun, winners, agreement):
     def said(small, large):
         cases = [case("8x8", steady(1)), case("64x64", steady(2))]
         return report(
             chunkbench, [*cases, case("8x8", steady(small), **other), case("64x64", steady(large), **other)]
         ).stdout
 
-    assert re.search(f"winner differs between {noun}.*: zarr3 8x8.*; zarr3 64x64", said(5, 3))
+    assert re.search(f"winner differs between {noun}", said(5, 3))
+    assert re.search(winners, said(5, 3))
     assert f"{noun} side by side" in said(5, 3)
-    assert "differs" not in said(3.01, 3) and f"The {noun} agree" in said(3.01, 3)
+    assert "differs" not in said(3.01, 3) and agreement in said(3.01, 3)
 
 
 def test_readers_of_different_formats_do_not_disagree(chunkbench):

@@ -96,11 +96,12 @@ def test_scratch_layouts_run_in_batches(chunkbench):
     assert any("in 2 batches" in note for note in chunkbench.measure(*GRID, "--max-scratch", "900kB")["notes"])
 
 
-def test_run_takes_one_array(chunkbench, tmp_path):
+def test_run_refuses_flags_that_do_not_fit_a_later_array_before_it_times_the_first(chunkbench, tmp_path):
     with h5py.File(tmp_path / "two.h5", "w") as file:
-        file["rain"] = file["snow"] = np.ones((3, 3))
-    error = chunkbench("run", "two.h5", "--array", "rain", "--array", "snow", code=2).stderr
-    assert "one array is measured at a time" in error
+        file["rain"] = np.ones((3, 3))
+        file["snow"] = np.ones((3, 3, 3))
+    error = chunkbench("run", "two.h5", "--array", "rain", "--array", "snow", "--chunks", "2x2", code=2).stderr
+    assert "snow" in error and not list(tmp_path.glob("*.json"))
 
 
 def test_the_help_of_tune_omits_what_it_refuses(chunkbench):

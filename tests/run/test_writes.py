@@ -125,6 +125,6 @@ def test_tune_makes_a_contiguous_array_able_to_grow_and_never_writes_to_output(c
     flags = ["--workloads", "window:1x-1:4", "append:0:2", "--codec", "none", "--apply", "b.h5"]
     flags += ["--chunks", "4x256", "--read-chunks", "default", *FULL_SEARCH]
     printed = chunkbench("tune", "a.h5", "--reader", "h5py", *flags).stdout
-    assert "promised" in printed
+    assert printed.startswith("Wrote b.h5. Measured: ")
     with h5py.File(tmp_path / "b.h5") as file:
         assert file["X"].chunks and np.array_equal(file["X"], x)

@@ -86,8 +86,9 @@ def test_without_input_the_baseline_is_what_zarr_python_would_write(chunkbench):
 
 
 def test_a_sparse_matrix_gets_the_encoding_of_its_workload(chunkbench):
-    data = ["--shape", "20000x2000", "--density", "0.02", "--format", "zarr3"]
-    _, [best] = tune(chunkbench, *data, "--workloads", "window:-1x1:8", *QUICKLY)
+    data = ["--shape", "5000x2000", "--density", "0.02", "--format", "zarr3"]
+    few = ["--sparse-chunks", 4096, "--shards", "none", "--codec", "zstd:3", "--max-size", "1GB"]
+    _, [best] = tune(chunkbench, *data, *few, "--workloads", "window:-1x1:8", "--reader", "native", *FULL_SEARCH)
     assert best["layout"]["encoding"] == "csc"
 
 

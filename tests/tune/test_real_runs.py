@@ -64,6 +64,10 @@ print(len(h5py.File(sys.argv[1])["X/indptr"]) - 1, "cells")"""
     assert advice["arrays"][0]["layout"]["encoding"] == "csr"
     assert '"1000 cells" in place of "3000 cells"' in " ".join(said.split())
 
+    flags.remove("csr")
+    said, _ = tune(chunkbench, "cells.h5ad", *flags, *FULL_SEARCH, "--rerun", "--", sys.executable, "-c", program, "{}")
+    assert "Your program must be changed first" in " ".join(said.split())
+
 
 def test_a_layout_is_not_cleared_on_reads_that_were_not_seen(chunkbench, table, tmp_path):
     source = {"dataset": str(tmp_path / "in.h5"), "array": "X", "shape": [600, 500], "library": "h5py"}

@@ -46,7 +46,7 @@ def test_the_default_size_limit_holds_however_large_the_gain(chunkbench, tmp_pat
     values = np.random.default_rng(0).integers(0, 2**18, (1000, 1000)).astype("i4")
     with h5py.File(tmp_path / "in.h5", "w") as file:
         file.create_dataset("X", data=values, chunks=(10, 1000), compression="gzip", shuffle=True)
-    flags = ["--chunks", "-1x16", "--codec", "none", "shuffle+gzip:4", "--workloads", "window:-1x1:4"]
+    flags = ["--chunks", "-1x100", "--codec", "none", "shuffle+gzip:4", "--workloads", "window:-1x1:4"]
     said, _ = tune(chunkbench, "in.h5", *flags, *NATIVE, *FULL_SEARCH, "--apply", "out.h5")
     assert values.nbytes > 1.25 * (tmp_path / "in.h5").stat().st_size >= (tmp_path / "out.h5").stat().st_size
     assert "To allow it, add --max-size" in said

@@ -25,10 +25,11 @@ use chunkbench_model::workload::Workload;
 use chunkbench_report::advice::{ArrayChange, ArrayState, Remark, WorkloadTimes};
 
 use super::choice::{Standings, inspect_warning};
-use super::limits::{Constraint, adds_plugin};
+use super::limits::Constraint;
 use super::rules::{
     MAX_MENTIONED, MUCH_FASTER, SLOWDOWN_TO_AVOID_WARNING, WORTH_A_COPY, WORTH_MENTIONING,
 };
+use super::space::adds_plugin;
 use super::survey::SelectedArray;
 use super::timing::paired_times;
 use super::{emit, purpose};

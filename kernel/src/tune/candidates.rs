@@ -30,10 +30,11 @@ use super::rules::{
     MIN_PRICING_S, PLANNED_CHUNKS, PRICED_AT_ONCE, PRICING_FRACTION, SHARD_BYTES, SIZING_FRACTION,
     WHOLE_BYTES_PER_SECOND,
 };
-use super::space::{baselines, codecs, encodings, writers_default};
+use super::space::{baselines, codecs, encodings, is_encoding_open, writers_default};
 use crate::measure::trials::{Candidate, footprint};
 use crate::reader::{DASK_BLOCK_BYTES, ONE_READ_BYTES, ReadChunks};
 use crate::{Error, Result};
+use chunkbench_model::workload::Workload;
 
 /// Returns two shapes that each hold about `count` whole chunks, for a shard or a read block. The
 /// first grows evenly on all axes. The second fills the last axis first.
@@ -249,7 +250,16 @@ fn layouts(problem: &Problem, model: &CostModel, limits: &Limits) -> Result<Vec<
     let can_be_sparse = shape.len() == 2 && shape.iter().all(|&length| length <= MAX_LENGTH);
     // Each pair of a format and an encoding gets its own search for chunk shapes.
     let mut kinds = Vec::new();
-    for encoding in encodings(problem.spec, problem.setup.array) {
+    let array = problem.setup.array;
+    let mut encodings = encodings(problem.spec, array);
+    // A matrix that is only loaded whole gains nothing from another encoding but by chance.
+    let mut workloads = problem.setup.workloads.iter();
+    if is_encoding_open(problem.spec, array)
+        && workloads.all(|each| each.workload == Workload::ReadAll)
+    {
+        encodings = vec![array.encoding()];
+    }
+    for encoding in encodings {
         if encoding == Encoding::Dense || can_be_sparse {
             for &format in problem.formats {
                 kinds.push((format, encoding));

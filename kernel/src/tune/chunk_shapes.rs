@@ -25,13 +25,13 @@ use rayon::iter::{IntoParallelRefIterator, ParallelExtend, ParallelIterator};
 
 use super::chunk_sizes::at_quick_level;
 use super::cost_model::{CostModel, Prediction};
-use super::limits::{Limits, adds_plugin};
+use super::limits::Limits;
 use super::problem::Problem;
 use super::rules::{
     BEST_OF_EACH, BEST_SHAPES, CHUNK_BYTES, CLIMBERS, CLIMBS, DRAWN_SHAPES, MAX_SHARD_CHUNKS,
     MIN_CLIMBS, PRICED_AT_ONCE, PRICES_OF_SMALL_SHAPES, SIZING_FRACTION, SMALLEST_SHAPES,
 };
-use super::space;
+use super::space::{self, adds_plugin};
 use crate::Result;
 use crate::measure::trials::Candidate;
 

@@ -16,7 +16,6 @@
 //!   memory for reading.
 //! - A **gain** is the time before divided by the time after, so 2 means twice as fast.
 
-use chunkbench_model::codec::CodecReader;
 use chunkbench_model::format::FormatName;
 use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::record::Goal;
@@ -26,7 +25,7 @@ use chunkbench_storage::{format, host};
 use super::cost_model::CostModel;
 use super::problem::Problem;
 use super::rules::{DEFAULT_GROWTH, DEFAULT_OBJECTS, SLACK_BYTES};
-use super::space;
+use super::space::{self, adds_plugin};
 use crate::Error;
 use crate::measure::trials::Footprint;
 
@@ -67,28 +66,6 @@ pub(super) struct Limits {
     pub(super) size: u64,
     /// The most bytes of memory that a reader's buffers may take at once: `--max-memory`.
     pub(super) memory: u64,
-}
-
-/// Returns whether a layout needs an HDF5 filter plugin that INPUT does not, so that a program
-/// which opens INPUT might fail to open the new file.
-pub(super) fn adds_plugin(problem: &Problem, layout: &Layout) -> bool {
-    // `needs` returns `[plain libhdf5 needs a plugin, h5py needs a plugin]`. That gives three
-    // levels: `[false, false]` for gzip, `[true, false]` for LZF, which comes with h5py, and
-    // `[true, true]` for zstd. Rust compares arrays element by element, so the levels ascend in
-    // that order, and the layout adds a plugin if its level is above INPUT's. Generated data has
-    // the lowest level.
-    let needs = |layout: &Layout| {
-        [CodecReader::Libhdf5, CodecReader::H5py].map(|reader| {
-            layout.format == FormatName::Hdf5 && !layout.codec.opens_in(reader, layout.format)
-        })
-    };
-    needs(layout)
-        > problem
-            .setup
-            .array
-            .input
-            .as_ref()
-            .map_or([false; 2], |input| needs(&input.original.layout))
 }
 
 /// Estimates the stored size of the whole dataset, if the array that is being searched takes

@@ -13,7 +13,7 @@
 //!   tuned first, then `u10` gets the chunks of `t2m`, and only its codec is searched.
 //! - The **budget** is the time limit of the search, from `--budget`.
 
-use chunkbench_model::codec::Codec;
+use chunkbench_model::codec::{Codec, CodecReader};
 use chunkbench_model::format::FormatName;
 use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::shape::{Dims, volume};
@@ -21,7 +21,6 @@ use chunkbench_model::units::{KIB, MIB};
 use chunkbench_storage::{codec, format};
 
 use super::chunk_sizes::at_quick_level;
-use super::limits::adds_plugin;
 use super::problem::Problem;
 use crate::measure::trials::Candidate;
 use crate::measured_array::MeasuredArray;
@@ -65,6 +64,28 @@ pub(super) fn encodings(spec: &Spec, array: &MeasuredArray) -> Vec<Encoding> {
         }
         _ => vec![Encoding::Csr, Encoding::Csc],
     }
+}
+
+/// Returns whether a layout needs an HDF5 filter plugin that INPUT does not, so that a program
+/// which opens INPUT might fail to open the new file.
+pub(super) fn adds_plugin(problem: &Problem, layout: &Layout) -> bool {
+    // `needs` returns `[plain libhdf5 needs a plugin, h5py needs a plugin]`. That gives three
+    // levels: `[false, false]` for gzip, `[true, false]` for LZF, which comes with h5py, and
+    // `[true, true]` for zstd. Rust compares arrays element by element, so the levels ascend in
+    // that order, and the layout adds a plugin if its level is above INPUT's. Generated data has
+    // the lowest level.
+    let needs = |layout: &Layout| {
+        [CodecReader::Libhdf5, CodecReader::H5py].map(|reader| {
+            layout.format == FormatName::Hdf5 && !layout.codec.opens_in(reader, layout.format)
+        })
+    };
+    needs(layout)
+        > problem
+            .setup
+            .array
+            .input
+            .as_ref()
+            .map_or([false; 2], |input| needs(&input.original.layout))
 }
 
 /// Returns the codecs to search in a format: the values of `--codec` that we can write in that

@@ -207,7 +207,15 @@ fn choose_by_real_runs(
             });
             unchanged
         }
-        _ => None,
+        _ => {
+            // Nothing else is left, so the advice will be what the program objected to.
+            if let Some(remark) = decision.remarks.last_mut()
+                && let Remark::RuledOutByProgram { reason, .. } = remark
+            {
+                *remark = Remark::ProgramObjects(std::mem::take(reason));
+            }
+            None
+        }
     }
 }
 

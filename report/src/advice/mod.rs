@@ -7,6 +7,7 @@
 //! - A **layout** is how an array is stored: its format, chunks, shards and codec.
 //! - A **gain** is a time before divided by the time after: from 6 s to 2 s is a gain of 3.
 
+mod bill;
 mod gains;
 mod measured;
 mod outcome;
@@ -19,6 +20,7 @@ mod summary;
 mod tables;
 mod text;
 
+pub use bill::Bill;
 pub use gains::{TimeEstimate, WorkloadTimes, gains};
 pub use measured::{InputTimes, OutputTiming};
 pub use outcome::Outcome;
@@ -26,5 +28,4 @@ pub use printed::PrintedOutput;
 pub use program::{ProgramTiming, RerunObstacle};
 pub use recommendation::{ArrayChange, ArrayState, DatasetSize, Recommendation};
 pub use remarks::{Remark, Violation};
-pub use savings::Bill;
 pub use text::percent;

@@ -19,8 +19,8 @@ use chunkbench_model::record::{Gain, Goal, ProgramGain};
 use chunkbench_model::shape::join_named;
 use chunkbench_model::units::{count, size};
 
+use super::bill::Bill;
 use super::remarks::Remark;
-use super::savings::Bill;
 use crate::rank::group;
 
 /// An array before or after the change. It prints as its layout and its read chunks.

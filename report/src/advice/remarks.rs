@@ -111,6 +111,9 @@ pub enum Remark {
         /// What happened, in words that follow "your program".
         reason: String,
     },
+    /// The dataset must change, and the user's program worked on no copy. It holds what happened on
+    /// the first, in words that follow "your program".
+    ProgramObjects(String),
     /// The user's program was not clearly faster on any copy. It did best on this one.
     BestCopy {
         /// The layout of the array that matters most.
@@ -163,6 +166,20 @@ pub enum Remark {
     SuggestEmit,
 }
 
+/// Returns the sentences of [`Remark::SecondCopies`].
+fn second_copies(copies: &[(Layout, String, f64, f64)]) -> String {
+    let mut offers = Vec::new();
+    for (layout, read, seconds, gain) in copies {
+        offers.push(format!(
+            "in {layout} would read {read} in about {}, {}x faster",
+            duration(*seconds),
+            rough(*gain)
+        ));
+    }
+    let offers = offers.join("; one ");
+    format!("No one layout is best for all reads. A second copy {offers}.")
+}
+
 impl fmt::Display for Remark {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -207,6 +224,10 @@ impl fmt::Display for Remark {
             Self::RuledOutByProgram { layout, reason } => {
                 write!(f, "{layout} is ruled out, since on it your program {reason}.")
             }
+            Self::ProgramObjects(reason) => write!(
+                f,
+                "Your program must be changed first: on a copy, it {reason}. The flags rule out the layout that it works with."
+            ),
             Self::BestCopy { layout, gain } => {
                 write!(f, "On the best, {layout}, it ran {}x as fast.", rough(*gain))?;
                 if layout.encoding == Encoding::Csc {
@@ -248,17 +269,7 @@ impl fmt::Display for Remark {
                     flags.join(" ")
                 )
             }
-            Self::SecondCopies(copies) => {
-                let mut offers = Vec::new();
-                for (layout, read, seconds, gain) in copies {
-                    offers.push(format!(
-                        "in {layout} would read {read} in about {}, {}x faster",
-                        duration(*seconds),
-                        rough(*gain)
-                    ));
-                }
-                write!(f, "No one layout is best for all reads. A second copy {}.", offers.join("; one "))
-            }
+            Self::SecondCopies(copies) => f.write_str(&second_copies(copies)),
             Self::HowToRead(sentence) => f.write_str(sentence),
             Self::NoCode { target, reason } => write!(f, "There is no {target} code for it: {reason}."),
             Self::SuggestEmit => f.write_str(

@@ -1,39 +1,12 @@
 //! The part of `tune`'s answer that is in dollars or in bytes: what the whole dataset costs in a
 //! month, and the sentences that lead if the goal is cost or size.
 
-use chunkbench_model::prices::{MonthlyCost, Prices};
 use chunkbench_model::record::{Costs, Goal};
 use chunkbench_model::units::{duration, size};
 
-use super::gains::WorkloadTimes;
 use super::recommendation::{DatasetSize, Recommendation};
 use super::text::percent;
 use crate::summary::dollars;
-
-/// The prices of a store, and what the workloads cost there in a month.
-#[derive(Clone, Debug)]
-pub struct Bill {
-    pub(super) prices: Prices,
-    /// In the old layout, or `None` if that was too slow for its requests to be counted.
-    old_workloads: Option<MonthlyCost>,
-    new_workloads: MonthlyCost,
-}
-
-impl Bill {
-    /// Adds up the costs of each workload on each array. Returns `None` if the requests to the new
-    /// layout were not counted.
-    pub fn of<'a>(
-        prices: &Prices,
-        times: impl Iterator<Item = &'a WorkloadTimes> + Clone,
-    ) -> Option<Self> {
-        let new_workloads: Option<MonthlyCost> = times.clone().map(|each| each.new.cost).sum();
-        Some(Self {
-            prices: prices.clone(),
-            old_workloads: times.map(|each| each.old.cost).sum(),
-            new_workloads: new_workloads?,
-        })
-    }
-}
 
 impl Recommendation {
     /// Returns what the whole dataset costs in a month, if it has `new_size` after the change.

@@ -229,6 +229,17 @@ impl Search<'_> {
     /// fastest candidate for each workload alone.
     pub(super) fn look_at_the_others(&mut self) -> Result<()> {
         let problem = self.problem;
+        // A program may not work with another encoding, so one layout must keep the array's own.
+        let own = problem.setup.array.encoding();
+        let allowed = self.standings().allowed();
+        let has_own = allowed
+            .iter()
+            .any(|trial| trial.candidate.layout.encoding == own);
+        if !has_own && !self.standings().baseline_may_stay() && self.has_time(OTHERS_DEADLINE) {
+            let forecasts = self.allowed_forecasts();
+            let with_own = forecasts.filter(|forecast| forecast.candidate.layout.encoding == own);
+            self.try_next(lowest(with_own, Forecast::time))?;
+        }
         // The fastest candidate that breaks any constraints.
         if self.has_time(OTHERS_DEADLINE) {
             self.try_held_back(|forecast| !forecast.violated.is_empty())?;
