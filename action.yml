@@ -42,14 +42,14 @@ runs:
         echo "binary=$PWD/target/release/chunkbench" >>"$GITHUB_OUTPUT"
 
     # The scripts install a missing compiler, or MinIO, from conda-forge. Newer runners have no conda.
-    - uses: mamba-org/setup-micromamba@v2
+    - uses: mamba-org/setup-micromamba@v3
       with:
         init-shell: none
         generate-run-shell: false
 
     # Saved at once, and not when the job ends, so that a gate that fails keeps its build.
     - id: cache
-      uses: actions/cache/restore@v4
+      uses: actions/cache/restore@v6
       with:
         key: ${{ steps.sources.outputs.key }}
         path: ${{ steps.sources.outputs.binary }}
@@ -58,14 +58,14 @@ runs:
       run: |
         "$GITHUB_ACTION_PATH/scripts/run" --version
     - if: steps.cache.outputs.cache-hit != 'true'
-      uses: actions/cache/save@v4
+      uses: actions/cache/save@v6
       with:
         key: ${{ steps.sources.outputs.key }}
         path: ${{ steps.sources.outputs.binary }}
 
     # The branch is missing until the first result is published.
     - if: inputs.command != 'quick'
-      uses: actions/checkout@v4
+      uses: actions/checkout@v7
       continue-on-error: true
       with:
         ref: ${{ inputs.history-branch }}
@@ -74,7 +74,7 @@ runs:
         persist-credentials: false
 
     - if: inputs.command != 'report'
-      uses: astral-sh/setup-uv@v6
+      uses: astral-sh/setup-uv@v10.0.1
     - if: inputs.command != 'report'
       shell: bash
       env:
@@ -88,7 +88,7 @@ runs:
         if [ "$MINIO" = true ]; then gate=("$GITHUB_ACTION_PATH/scripts/minio" "${gate[@]}"); fi
         "${gate[@]}" "$CONFIG" "$RUNNER_TEMP/chunkbench"
     - if: ${{ !cancelled() && inputs.command == 'gate' }}
-      uses: actions/upload-artifact@v4
+      uses: actions/upload-artifact@v7
       with:
         name: ${{ inputs.artifact }}
         path: ${{ runner.temp }}/chunkbench
@@ -96,7 +96,7 @@ runs:
 
     # A run that broke early left no artifact, and its label must still go.
     - if: inputs.command == 'report'
-      uses: actions/download-artifact@v4
+      uses: actions/download-artifact@v8
       continue-on-error: true
       with:
         name: ${{ inputs.artifact }}

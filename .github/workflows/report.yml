@@ -15,7 +15,7 @@ jobs:
     timeout-minutes: 45
     steps:
       # With no `ref`, this is the default branch. Never check out the pull request here.
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
       - uses: ./

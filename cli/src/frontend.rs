@@ -17,6 +17,7 @@ use chunkbench_model::text::printable;
 use chunkbench_model::units::{duration, size};
 use chunkbench_report::advice::{Outcome, ProgramTiming};
 use chunkbench_report::export::{self, columns};
+use chunkbench_report::functions;
 use chunkbench_report::summary::plural;
 
 use crate::exit::Exit;
@@ -136,6 +137,8 @@ impl Console {
         let warnings = export::warnings(&runs);
         let printed = terminal::print(&if spec.run_settings().print_all {
             export::whole_table(&runs, style)
+        } else if let Some(table) = functions::table(&runs, style) {
+            table
         } else {
             export::brief_table(&runs, style, lines_for_answer(&warnings, style))
         });

@@ -19,6 +19,7 @@ mod recording;
 mod run;
 mod run_arrays;
 mod run_command;
+mod run_functions;
 mod spec;
 #[cfg(test)]
 mod tests;

@@ -14,6 +14,7 @@ use crate::Result;
 use crate::measure::{self, Event, Policy, Report, Session};
 use crate::plan::{self, Plan};
 use crate::run_arrays::{record_rest, spec_of_each};
+use crate::run_functions;
 use crate::spec::Spec;
 
 /// Opens the array, plans the grid, and hands a session that has written nothing to `action`. With
@@ -67,11 +68,7 @@ fn with_session<T>(
 
 /// Returns the rule for how many rounds the cases of a plan get.
 fn rounds_policy(spec: &Spec, plan: &Plan) -> Policy {
-    match spec.exact_rounds() {
-        Some(rounds) => Policy::Exactly(rounds),
-        None if plan.baseline.is_some() => Policy::Gate,
-        None => Policy::Rank,
-    }
+    Policy::of(spec.exact_rounds(), plan.baseline.is_some())
 }
 
 /// Writes each layout of a spec's grid, times each workload on it, and checks every answer.
@@ -79,6 +76,9 @@ fn rounds_policy(spec: &Spec, plan: &Plan) -> Policy {
 /// An error means that nothing was measured. Cases that fail later are in the report, with why.
 /// Scratch data is removed however the run ends.
 pub fn run(spec: &Spec, mut on_event: impl FnMut(Event)) -> Result<Report> {
+    if run_functions::is_asked_for(spec)? {
+        return run_functions::run(spec, &mut on_event);
+    }
     let specs = spec_of_each(spec)?;
     // Flags that do not fit a later array should be refused before the first is measured.
     for later in &specs[1..] {
@@ -121,6 +121,9 @@ fn run_one(spec: &Spec, on_event: &mut dyn FnMut(Event)) -> Result<Report> {
 /// The grid that [`run`] would measure and its expected size, as JSON. It writes nothing. With
 /// several arrays, it is that of the first, and `other_arrays` holds the same for each other one.
 pub fn dry_run(spec: &Spec) -> Result<Value> {
+    if run_functions::is_asked_for(spec)? {
+        return run_functions::dry_run(spec);
+    }
     let specs = spec_of_each(spec)?;
     let mut plan = dry_run_of_one(&specs[0])?;
     if specs.len() > 1 {

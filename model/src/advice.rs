@@ -79,6 +79,9 @@ pub struct Measured {
     pub gains: Vec<Gain>,
     /// The gain of the whole program, if it was run on both.
     pub program: Option<f64>,
+    /// OUTPUT's stored size. Older results lack it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes: Option<u64>,
 }
 
 /// How much faster the user's program is expected to get.
@@ -142,7 +145,11 @@ pub struct AdvisedArray {
     pub array: String,
     /// The recommended layout.
     pub layout: SavedLayout,
-    /// Whether the array already has that layout.
+    /// The layout that the array has. Older results lack it, and so does an array that was not
+    /// tuned.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub old_layout: Option<SavedLayout>,
+    /// Whether the array already has the recommended layout.
     pub kept: bool,
     /// The read chunks with which the old layout was timed for the gains, spelled as for
     /// `--read-chunks`. It is empty for the reader's default.
@@ -180,6 +187,9 @@ pub struct Gain {
     /// The seconds that a recorded program spent on such reads.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub program_s: Option<f64>,
+    /// One of those reads, as a NumPy index. It is empty if that would be long.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub recorded_read: String,
 }
 
 /// How one case's time was extrapolated from timings of parts of its workload.

@@ -7,7 +7,7 @@
 use std::borrow::Cow;
 use std::str::FromStr;
 
-use crate::record::Case;
+use crate::record::{Case, Run};
 use crate::units::squeeze;
 use crate::{Error, Result};
 
@@ -119,6 +119,26 @@ impl Axis {
             }
         }
         distinct
+    }
+}
+
+impl Run {
+    /// Returns whether the run compares nothing but the user's own functions, in one or more Python
+    /// environments. Its answer is then about functions and versions, and not about layouts.
+    pub fn is_of_functions(&self) -> bool {
+        let Some(first) = self.cases.first() else {
+            return false;
+        };
+        let mut settings = Axis::all();
+        let is_alike = |axis: Axis| {
+            matches!(axis, Axis::Workload | Axis::Python)
+                || self
+                    .cases
+                    .iter()
+                    .all(|case| axis.of(case) == axis.of(first))
+        };
+        let is_call = |case: &Case| case.function().is_some() && case.array == first.array;
+        self.cases.iter().all(is_call) && settings.all(is_alike)
     }
 }
 

@@ -191,7 +191,7 @@ impl NumpyIndex {
     /// Parses an index that may have several lists, each of which picks along its own axis. A
     /// recorded program may have made such a read. Workloads allow only one list, since some
     /// libraries cannot read more.
-    pub(crate) fn with_many_lists(text: &str) -> Result<Self> {
+    pub fn with_many_lists(text: &str) -> Result<Self> {
         let wrong = |why: &str| not_an_index(text, why);
         let bare = squeeze(text);
         if bare.contains(' ') {

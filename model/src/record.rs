@@ -142,6 +142,9 @@ pub struct Run {
     pub params: Params,
     /// The array that was measured.
     pub data: Data,
+    /// The same facts about each further array that was measured. Older results lack them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub other_data: Vec<Data>,
     /// `AXIS=VALUE` from `--base`, or empty.
     pub baseline: String,
     /// The prices from which costs are computed.
@@ -162,6 +165,12 @@ impl Run {
         } else {
             &case.array
         }
+    }
+
+    /// Returns the facts about the array that one of its cases reads, if it has them.
+    pub fn data_of(&self, case: &Case) -> Option<&Data> {
+        let mut all = std::iter::once(&self.data).chain(&self.other_data);
+        all.find(|data| data.array == self.array_of(case))
     }
 }
 
@@ -340,6 +349,12 @@ impl Case {
     /// Returns whether the case failed because its Python environment could not be built.
     pub fn lacks_its_environment(&self) -> bool {
         self.status == Status::Failed && self.reason.starts_with(UNBUILT_ENVIRONMENT)
+    }
+
+    /// Returns the name of the user's function that the case times, if its workload is a `call`.
+    pub fn function(&self) -> Option<&str> {
+        let (_, name) = self.workload.strip_prefix("call:")?.rsplit_once(':')?;
+        Some(name)
     }
 
     /// Returns the workload's weight, or 1 if the result gives none.

@@ -36,6 +36,10 @@ pub struct LayoutText {
 impl fmt::Display for LayoutText {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let given = |value: &str| !value.is_empty() && value != "none";
+        // A function that is timed without an array has no layout.
+        if self.format.is_empty() && self.chunks.is_empty() {
+            return Ok(());
+        }
         f.write_str(&self.format)?;
         match self.encoding.as_str() {
             "" | "dense" => write!(f, " {}", self.chunks)?,

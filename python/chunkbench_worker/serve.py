@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import gc
 import importlib
-import importlib.metadata
 import importlib.util
 import json
 import os
@@ -19,12 +18,13 @@ import time
 import traceback
 import warnings
 from contextlib import ExitStack
-from functools import cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from . import choices, memory, user
 from .judge import requests as judge_requests
 from .protocol import Failure, Job, Opened, Outcome, Settings, Skip, Trial
+from .versions import installed_version, of_imported_packages
 
 if TYPE_CHECKING:
     from .cluster import Cluster
@@ -46,15 +46,6 @@ RECORDED_IF_USED = (
     "netCDF4",
     "h5netcdf",
 )
-
-
-@cache
-def installed_version(package: str) -> str:
-    """Returns a package's version, or an empty text if it is not installed."""
-    try:
-        return importlib.metadata.version(package)
-    except importlib.metadata.PackageNotFoundError:
-        return ""
 
 
 class Worker:
@@ -144,7 +135,8 @@ class Worker:
         gc.collect()
         memory.reset_peak()
         if self.job.op == "call":
-            self.opened = user.Call(self.trial)
+            array = os.fsdecode(self.trial.array)
+            self.opened = user.Call(self.job.file, self.job.function, self.trial.location, array, self.resources)
             return {}
         if self.trial.writing:
             from .writing import Writer
@@ -186,11 +178,31 @@ class Worker:
         with self.resources:
             return vars(self.cluster.compute(work) if self.cluster else work())
 
+    def close(self) -> dict[str, Any]:
+        """Closes what `read` left open."""
+        del self.opened
+        self.resources.close()
+        return {}
+
+    def find(self, file: str, function: str) -> dict[str, Any]:
+        """Loads a file of the user's, and fails if it lacks the function."""
+        user.find_function(file, function)
+        return {}
+
+    def call(self, file: str, function: str, location: str | None) -> dict[str, Any]:
+        """Times one call of a function that has no array to read."""
+        with ExitStack() as resources:
+            outcome = user.Call(file, function, location, "", resources).time()
+            outcome.peak_rss_mb = memory.peak_mb()
+        outcome.versions = {"python": platform.python_version(), **of_imported_packages()}
+        return vars(outcome)
+
     def _with_versions(self, outcome: Outcome) -> dict[str, Any]:
         """Returns an outcome's fields, with the versions of Python and of the libraries added."""
         used = (name for name in RECORDED_IF_USED if name in sys.modules)
-        names = (*ALWAYS_RECORDED, *used, *user.imported_packages())
-        packages = {name: installed_version(name) for name in names if installed_version(name)}
+        packages = {name: installed_version(name) for name in (*ALWAYS_RECORDED, *used) if installed_version(name)}
+        if user.loaded_files:
+            packages.update(of_imported_packages())
         outcome.versions = {"python": platform.python_version(), **packages, **outcome.versions}
         return vars(outcome)
 

@@ -18,6 +18,7 @@ mod columns;
 pub mod compare;
 pub mod export;
 mod figure;
+pub mod functions;
 pub mod history;
 pub mod import;
 #[cfg(feature = "plot")]

@@ -151,7 +151,7 @@ pub struct Ratio {
 impl Ratio {
     /// Returns `new / base` for two single numbers, such as request counts. It is 1 if both are
     /// zero.
-    pub(crate) fn of(base: f64, new: f64) -> Self {
+    pub fn of(base: f64, new: f64) -> Self {
         Self {
             value: if base > 0.0 || new > 0.0 {
                 new / base
@@ -160,6 +160,16 @@ impl Ratio {
             },
             interval: None,
             paired: false,
+        }
+    }
+
+    /// Returns the ratio the other way round.
+    #[must_use]
+    pub fn inverse(self) -> Self {
+        Self {
+            value: self.value.recip(),
+            interval: self.interval.map(|(low, high)| (high.recip(), low.recip())),
+            ..self
         }
     }
 

@@ -6,10 +6,11 @@ import subprocess
 
 import pytest
 from support.files import write
-from support.results import having
 
 pytestmark = pytest.mark.skipif(not shutil.which("uv"), reason="uv is not on PATH")
 
+ARRAY = 'shape = "20x10"\nformat = "zarr3"\nchunks = "10x10"'
+NO_ARRAY = "in-place = true"
 BACKEND = """
 import zipfile
 
@@ -71,14 +72,23 @@ def release(folder, edition):
     return git(folder, "rev-parse", "HEAD").strip()
 
 
-def run(chunkbench, code=0, **requirements):
+def write_config(chunkbench, data, requirements):
+    config = f'{data}\nworkloads = "call:steps.py:note"\n'
+    config += "".join(f"[python.{name}]\nrequirements = ['{text}']\n" for name, text in requirements.items())
+    write(chunkbench.folder / "bench.toml", config)
+
+
+def run(chunkbench, **requirements):
     """The result, and the editions that were called."""
     seen = chunkbench.folder / "seen.txt"
     seen.unlink(missing_ok=True)
-    config = 'shape = "20x10"\nformat = "zarr3"\nchunks = "10x10"\nworkloads = "call:steps.py:note"\n'
-    config += "".join(f"[python.{name}]\nrequirements = ['{text}']\n" for name, text in requirements.items())
-    write(chunkbench.folder / "bench.toml", config)
-    return chunkbench.measure("--config", "bench.toml", code=code), set(seen.read_text().split())
+    write_config(chunkbench, ARRAY, requirements)
+    return chunkbench.measure("--config", "bench.toml"), set(seen.read_text().split())
+
+
+def refusal(chunkbench, data=ARRAY, **requirements):
+    write_config(chunkbench, data, requirements)
+    return chunkbench("run", "--config", "bench.toml", code=2).stderr
 
 
 @pytest.mark.parametrize("requirement", ["./my lib", "mylib @ git+{url}@main"])
@@ -92,7 +102,7 @@ def test_a_path_or_a_branch_never_goes_stale(chunkbench, library, tmp_path, requ
     for edition in ("first", "other"):
         release(library, edition)
         result, seen = run(chunkbench, new=requirement.format(url=library.as_uri()))
-        assert seen == {edition} and result["cases"][0]["versions"]["mylib"] == "1.0"
+        assert seen == {edition} and result["cases"][0]["versions"]["mylib"].startswith("1.0")
 
 
 def test_a_pinned_environment_is_reused_without_uv(chunkbench, library, tmp_path):
@@ -101,13 +111,22 @@ def test_a_pinned_environment_is_reused_without_uv(chunkbench, library, tmp_path
     (tmp_path / "empty").mkdir()
     chunkbench.env["PATH"] = str(tmp_path / "empty")
     assert run(chunkbench, old=pinned)[1] == {"first"}
-    result, _ = run(chunkbench, code=3, old=pinned, new="./my lib")
-    assert "pip install uv" in having(result, "failed")[0]["reason"]
+    assert "pip install uv" in refusal(chunkbench, old=pinned, new="./my lib")
 
 
-def test_an_environment_that_cannot_be_built_fails_only_its_cases(chunkbench, library):
+@pytest.mark.parametrize("data", [ARRAY, NO_ARRAY])
+def test_an_environment_that_cannot_be_built_stops_the_run_before_any_timing(chunkbench, library, data):
     release(library, "first")
-    result, seen = run(chunkbench, code=3, bad="mylib==99", good="./my lib")
-    [failed] = having(result, "failed")
-    assert failed["python"] == "bad" and "cannot build the environment `bad`" in failed["reason"]
-    assert "mylib" in failed["reason"] and seen == {"first"}
+    error = refusal(chunkbench, data, good="./my lib", bad="mylib==99")
+    assert "cannot build the environment `bad`" in error and "mylib" in error
+    assert not (chunkbench.folder / "seen.txt").exists()
+
+
+def test_two_commits_of_one_version_are_told_apart(chunkbench, library):
+    del chunkbench.env["UV_OFFLINE"]
+    chunkbench.env["UV_NO_INDEX"] = "1"
+    commits = [release(library, edition) for edition in ("first", "other")]
+    old, new = (f"mylib @ git+{library.as_uri()}@{commit}" for commit in commits)
+    write_config(chunkbench, NO_ARRAY, {"main": old, "change": new})
+    text = " ".join(chunkbench("run", "--config", "bench.toml", "--repeats", 2).stdout.split())
+    assert f"mylib 1.0 ({commits[0][:8]}) in main, 1.0 ({commits[1][:8]}) in change" in text

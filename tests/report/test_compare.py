@@ -14,8 +14,8 @@ def test_worse_better_and_unchanged_are_told_apart(chunkbench):
     ]
     out = one_run(chunkbench, cases, code=1).stdout
     assert out.startswith("chunkbench: 1 regression in 3 cases")
-    assert "64x64" in section(out, "Worse") and "1.25x (1.25 to 1.25)" in section(out, "Worse")
-    assert "8x8" in section(out, "Better") and "0.50x" in section(out, "Better")
+    assert "64x64" in section(out, "Worse") and "1.25x slower (1.25 to 1.25)" in section(out, "Worse")
+    assert "8x8" in section(out, "Better") and "2.00x faster" in section(out, "Better")
     assert "9x9" in section(out, "Unchanged") and "1.05x" in section(out, "Unchanged")
 
 
@@ -165,4 +165,4 @@ def test_markdown_keeps_a_pull_requests_text_as_text(chunkbench):
     cases += sides(steady(1), steady(2), "8|8")
     out = one_run(chunkbench, cases, "--format", "markdown", code=1).stdout
     assert r"&lt;img src=x> # \[a\](b) @&#8203;team" in out
-    assert r"| sum_axis0, zarr3 8\|8 zstd:3 | time | 1.00 s | 2.00 s | 2.00x (2.00 to 2.00) |" in out
+    assert r"| sum_axis0, zarr3 8\|8 zstd:3 | time | 1.00 s | 2.00 s | 2.00x slower (2.00 to 2.00) |" in out

@@ -39,7 +39,7 @@ def script(chunkbench, name, *args, code=0, env=None):
 def test_the_gate_script_fails_on_the_example_and_still_writes_its_files(chunkbench):
     script(chunkbench, "gate", EXAMPLE / "readers.toml", "out", "--repeats", 1, code=1)
     summary = (chunkbench.folder / "out/summary.md").read_text()
-    assert "| requests | 16 | 32 | 2.00x |" in summary and summary == (chunkbench.folder / "job.md").read_text()
+    assert "| requests | 16 | 32 | 2.00x higher |" in summary and summary == (chunkbench.folder / "job.md").read_text()
     assert (chunkbench.folder / "out/index.html").exists()
 
 
@@ -129,5 +129,5 @@ def test_the_actions_scripts_hold_no_expression_and_pass_shellcheck():
 
 def test_the_manual_shows_the_examples_as_they_are():
     manual = (ROOT / "docs/ci.md").read_text()
-    for name in ["chunkbench.toml", "benchmarks.yml"]:
+    for name in ["functions/benchmarks.py", "functions/chunkbench.toml", "chunkbench.toml", "benchmarks.yml"]:
         assert (EXAMPLE / name).read_text() in manual

@@ -29,7 +29,7 @@ def test_the_answer_comes_first_and_the_table_backs_it(chunkbench):
     )
     assert rows(out, "sum_axis0 on bench, native reader") == [
         ["tier", "layout", "time", "vs current", "requests", "read", "stored"],
-        ["1", "zarr3 64x64 zstd:3", "1.00 s", "3.00x (3.00 to 3.00)", "10", "9.77 KiB", "1.00 MiB"],
+        ["1", "zarr3 64x64 zstd:3", "1.00 s", "3.00x faster (3.00 to 3.00)", "10", "9.77 KiB", "1.00 MiB"],
         ["2", "zarr3 8x8 zstd:3", "3.00 s", "current", "2,000", "1.91 MiB", "1.00 MiB"],
     ]
 
@@ -110,7 +110,7 @@ def test_read_chunks_are_tested_against_default_on_each_layout(chunkbench, on_la
         chunkbench, [case(chunks, steady(time), reader="dask", read_chunks=read) for chunks, read, time in grid]
     ).stdout
     _, small, large = rows(out, "read chunks against default")
-    assert small == ["zarr3 250x800 zstd:3", "1000x-1", "2.00x (2.00 to 2.00)", "clearly faster"]
+    assert small == ["zarr3 250x800 zstd:3", "1000x-1", "2.00x faster (2.00 to 2.00)", "clearly faster"]
     assert large[-1] == verdict and said in out
 
 
@@ -200,7 +200,7 @@ def test_a_narrow_terminal_is_not_overrun(chunkbench, columns):
     ]
     out = on_terminal(chunkbench, columns, "report", save(chunkbench, "r.json", cases), env={"NO_COLOR": "1"})
     assert max(map(len, out.splitlines())) <= columns
-    assert "0.50x" in out and "$0.0044" in out and "\x1b" not in out
+    assert "2.00x slower" in out and "$0.0044" in out and "\x1b" not in out
 
 
 def test_only_we_colour_a_terminal(chunkbench):

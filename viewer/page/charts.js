@@ -1,16 +1,30 @@
 // Puts the charts on the page for main.js, and shows their tooltips. The charts come from Rust as finished SVG.
 
-/** @import { Chart } from "./model.js" */
+/** @import { Actions, Chart } from "./model.js" */
 import { download, find, make } from "./dom.js";
 
 // The tooltip's distances in pixels: from the pointer in each direction, and from the window's edge.
 const TOOLTIP_GAP = { right: 14, below: 16, above: 12, edge: 4 };
 
 /**
- * Returns a figure that holds a chart and a button to download it.
- * @param {Chart} chart
+ * Returns a figure for each chart.
+ * @param {Chart[]} charts
+ * @param {Actions} actions
  */
-export function chartFigure({ name, title, svg }) {
+export function chartFigures(charts, actions) {
+  return charts.map((chart, index) => {
+    const earlier = charts.slice(0, index).filter(({ name }) => name === chart.name).length;
+    return chartFigure(chart, `chunkbench-${chart.name}${earlier ? `-${earlier + 1}` : ""}.svg`, actions);
+  });
+}
+
+/**
+ * Returns a figure that holds a chart and a button to download it. A click on a point of a history opens its run.
+ * @param {Chart} chart
+ * @param {string} fileName
+ * @param {Actions} actions
+ */
+function chartFigure({ name, title, svg }, fileName, actions) {
   // This is the only place where the page inserts markup. Rust has escaped all text in it.
   const figure = make("figure", { innerHTML: svg });
   figure.dataset.chart = name;
@@ -19,7 +33,14 @@ export function chartFigure({ name, title, svg }) {
     tip.parentElement?.setAttribute("data-tip", tip.textContent ?? "");
     tip.remove();
   }
-  const onclick = () => download(`chunkbench-${name}.svg`, "image/svg+xml", svg);
+  figure.onclick = ({ target }) => {
+    const run = target instanceof Element && target.closest("[data-run]")?.getAttribute("data-run");
+    if (!run) return;
+    actions.choose({ view: "results", run });
+    find("#tip").hidden = true;
+    scrollTo(0, 0);
+  };
+  const onclick = () => download(fileName, "image/svg+xml", svg);
   figure.append(make("button", { ariaLabel: `Download SVG: ${title}`, onclick }, "SVG"));
   return figure;
 }

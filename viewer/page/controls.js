@@ -12,6 +12,7 @@ import { make } from "./dom.js";
 export function choiceMenu({ name, label, options, selected }, actions) {
   const menu = make("select", { id: `choice-${name}`, onchange: () => actions.choose({ [name]: menu.value }) });
   options.forEach(([value, text], index) => menu.add(new Option(text, value, false, index === selected)));
+  if (name === "workload") menu.dataset.tip = menu.value;
   return make("label", { className: "choice" }, make("span", {}, label), menu);
 }
 
@@ -33,7 +34,8 @@ export function choiceButtons({ name, options, selected }, actions) {
  * @param {string[]} hiddenAtFirst
  * @param {Actions} actions
  */
-export function filterMenu({ name, values }, hiddenAtFirst, actions) {
+export function filterMenu({ name, values: checkboxes }, hiddenAtFirst, actions) {
+  const values = checkboxes.map(([value]) => value);
   const hidden = new Set(hiddenAtFirst);
   const summary = make("summary");
   const list = make("fieldset", { ariaLabel: name });
@@ -58,10 +60,10 @@ export function filterMenu({ name, values }, hiddenAtFirst, actions) {
     if (!list.hasChildNodes()) {
       list.append(make("button", { onclick: () => setShown(values, true) }, "All"));
       list.append(make("button", { onclick: () => setShown(values, false) }, "None"));
-      for (const value of values) {
+      for (const [value, text] of checkboxes) {
         const box = make("input", { type: "checkbox", value, checked: !hidden.has(value) });
         box.onchange = () => setShown([value], box.checked);
-        list.append(make("label", {}, box, value));
+        list.append(make("label", { title: value }, box, text));
       }
     }
     const overflowsRight = summary.offsetLeft + list.offsetWidth > (menu.parentElement?.offsetWidth ?? 0);

@@ -15,6 +15,14 @@ export function make(tag, properties, ...children) {
 }
 
 /**
+ * Returns a text as nodes, in which each part between backticks is code.
+ * @param {string} text
+ */
+export function prose(text) {
+  return text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? make("code", {}, part) : part));
+}
+
+/**
  * Returns the first element that matches a selector. The element must exist.
  * @param {string} selector
  */

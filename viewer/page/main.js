@@ -7,14 +7,16 @@
 
 /** @import { Actions, Page, State } from "./model.js" */
 import { Viewer, initSync } from "../dist/viewer.js";
-import { chartFigure, watchPointer } from "./charts.js";
+import { chartFigures, watchPointer } from "./charts.js";
 import { choiceButtons, choiceMenu, filterMenu, watchFilters } from "./controls.js";
-import { download, find, make } from "./dom.js";
-import { storesCard, tableCard } from "./tables.js";
+import { download, find, make, prose } from "./dom.js";
+import { openRows, storesCard, tableCard } from "./tables.js";
 
 const RESIZE_DELAY_MS = 100;
 // With more lines than this, the further findings are folded away under the answer.
-const MAX_BRIEF_LINES = 3;
+const MAX_BRIEF_LINES = 5;
+// The choices that the page's address holds after its `#`, so that a run has a link.
+const LINKED_CHOICES = ["view", "run"];
 
 /**
  * The user's choices and filters, and the width to draw charts at.
@@ -33,6 +35,7 @@ let shownFilters = "";
 const actions = {
   choose(chosen) {
     Object.assign(state.chosen, chosen);
+    if (LINKED_CHOICES.some((name) => name in chosen)) history.pushState(null, "", `#${linkedChoices()}`);
     find("#controls").style.paddingTop = "";
     render();
   },
@@ -50,6 +53,31 @@ const actions = {
   samples: (run, index) => JSON.parse(viewer.samples(run, index)),
 };
 
+/** Returns the linked choices as they are now, as the parameters of an address. */
+function linkedChoices() {
+  const given = LINKED_CHOICES.filter((name) => name in state.chosen);
+  return new URLSearchParams(given.map((name) => [name, state.chosen[name]]));
+}
+
+/** Takes the linked choices from the page's address. */
+function followLink() {
+  const parameters = new URLSearchParams(location.hash.slice(1));
+  for (const name of LINKED_CHOICES) {
+    const value = parameters.get(name);
+    if (value === null) delete state.chosen[name];
+    else state.chosen[name] = value;
+  }
+}
+
+/** Undoes all choices and filters. They were made for other files, and could hide what a new one says. */
+function resetControls() {
+  state.chosen = {};
+  state.hidden = {};
+  shownFilters = "";
+  openRows.clear();
+  if (location.hash) history.replaceState(null, "", "#");
+}
+
 /**
  * Shows an error or a text as an alert that the user can close.
  * @param {unknown} problem
@@ -57,7 +85,7 @@ const actions = {
 function showError(problem) {
   const text = problem instanceof Error ? problem.message : String(problem);
   const close = make("button", { className: "plain", ariaLabel: "Close this message" }, "×");
-  const alert = make("div", { className: "alert" }, make("span", { role: "alert" }, text), close);
+  const alert = make("div", { className: "alert" }, make("span", { role: "alert" }, ...prose(text)), close);
   close.onclick = () => alert.remove();
   find("#alerts").append(alert);
 }
@@ -81,9 +109,9 @@ function render() {
   find("#stores").replaceChildren(...page.stores.map((stores) => storesCard(stores, actions)));
   const isBrief = page.answers.length + page.sentences.length <= MAX_BRIEF_LINES;
   const details = isBrief ? [...page.sentences, page.scope] : [page.scope];
-  const paragraphs = details.filter(Boolean).map((text) => make("p", {}, text));
+  const paragraphs = details.filter(Boolean).map((text) => make("p", {}, ...prose(text)));
   find("#answer").replaceChildren(...page.answers.map(answerLine), ...paragraphs);
-  find("#notices").replaceChildren(...page.notices.map((text) => make("p", { className: "alert" }, text)));
+  find("#notices").replaceChildren(...page.notices.map((text) => make("p", { className: "alert" }, ...prose(text))));
   fillFoldout("#findings", "More findings", isBrief ? [] : page.sentences);
   find("#advice").replaceChildren(...page.advice.map(adviceCard));
   fillFoldout("#warnings", "Warnings", page.warnings);
@@ -94,7 +122,7 @@ function render() {
     const menus = page.filters.map((filter) => filterMenu(filter, state.hidden[filter.name] ?? [], actions));
     find("#filters").replaceChildren(...menus);
   }
-  find("#charts").replaceChildren(...page.charts.map(chartFigure));
+  find("#charts").replaceChildren(...chartFigures(page.charts, actions));
   const onclick = () => download("chunkbench.csv", "text/csv", viewer.csv(JSON.stringify(state)));
   const tables = page.tables.map((table) => tableCard(table, actions, make("button", { onclick }, "Download CSV")));
   find("#tables").replaceChildren(...tables);
@@ -111,6 +139,7 @@ function render() {
 function fileChip(name, index) {
   const onclick = () => {
     viewer.remove(index);
+    resetControls();
     render();
     find("#picker").focus();
   };
@@ -124,7 +153,7 @@ function fileChip(name, index) {
  */
 function answerLine([sentence, winner]) {
   const at = winner ? sentence.indexOf(winner) : -1;
-  if (at < 0) return make("p", { className: "lead" }, sentence);
+  if (at < 0) return make("p", { className: "lead" }, ...prose(sentence));
   const parts = [sentence.slice(0, at), make("strong", {}, winner), sentence.slice(at + winner.length)];
   return make("p", { className: "lead" }, ...parts);
 }
@@ -138,17 +167,17 @@ function answerLine([sentence, winner]) {
 function fillFoldout(selector, title, items) {
   find(selector).hidden = items.length === 0;
   find(`${selector} summary`).textContent = `${title} (${items.length})`;
-  find(`${selector} ul`).replaceChildren(...items.map((item) => make("li", {}, item)));
+  find(`${selector} ul`).replaceChildren(...items.map((item) => make("li", {}, ...prose(item))));
 }
 
 /**
  * Returns a card with the advice of `tune`, and the code for the next step with a button to copy it.
  * @param {Page["advice"][number]} advice
  */
-function adviceCard({ title, blocks, code }) {
+function adviceCard({ title, remarks, code }) {
   // An indented block is laid out in columns, so its spacing is kept.
-  const text = blocks.map((block) =>
-    block.startsWith(" ") ? make("pre", { className: "scroll" }, block) : make("p", {}, block),
+  const text = remarks.map((block) =>
+    block.startsWith(" ") ? make("pre", { className: "scroll" }, block) : make("p", {}, ...prose(block)),
   );
   const listing = make("pre", {}, code);
   const copy = make("button", { ariaLive: "polite" }, "Copy");
@@ -177,6 +206,7 @@ async function addFiles(files) {
     try {
       Viewer.check(file.name, file.size);
       viewer.add(file.name, new Uint8Array(await file.arrayBuffer()));
+      resetControls();
     } catch (problem) {
       // Our own messages are strings that name the file. The browser's are not, as for a dropped folder.
       showError(typeof problem === "string" ? problem : `${file.name}: it cannot be read (${problem})`);
@@ -214,8 +244,13 @@ async function start() {
   const unpacked = new Response(new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip")));
   initSync({ module: await WebAssembly.compile(await unpacked.arrayBuffer()) });
   viewer = Viewer.open(new TextEncoder().encode(find("#embedded").textContent ?? ""));
+  followLink();
   render();
   find("main").ariaBusy = "false";
+  addEventListener("popstate", () => {
+    followLink();
+    render();
+  });
 
   let resizeTimer = 0;
   addEventListener("resize", () => {

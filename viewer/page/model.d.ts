@@ -16,7 +16,7 @@ export interface Page {
   notices: string[];
   sentences: string[];
   scope: string;
-  advice: { title: string; blocks: string[]; code: string }[];
+  advice: { title: string; remarks: string[]; code: string }[];
   warnings: string[];
   filters: Filter[];
   choices: Choice[];
@@ -36,7 +36,7 @@ export interface Choice {
 /** A property of cases, such as the codec, and the values of it that the user can hide. */
 export interface Filter {
   name: string;
-  values: string[];
+  values: [value: string, text: string][];
 }
 
 /** A finished chart. `name` goes into the name of its download. */
@@ -51,7 +51,7 @@ export interface Table {
   name: string;
   title: string;
   note: string;
-  columns: { name: string; numeric: boolean; sort: string | null; sorted: string | null }[];
+  columns: { name: string; tip: string; numeric: boolean; sort: string | null; sorted: string | null }[];
   rows: Row[];
   pages: Choice | null;
 }
@@ -59,6 +59,7 @@ export interface Table {
 /** A table's row. A click shows the samples of the case in `opens`, or makes the choices in `leads`. */
 export interface Row {
   cells: string[];
+  tips: Record<number, string>;
   opens: [run: number, index: number] | null;
   leads: Record<string, string> | null;
 }

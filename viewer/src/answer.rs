@@ -1,13 +1,12 @@
-//! The text that the page opens with: the answer for the ranking that the user has chosen, the
-//! advice of `tune`, and the cases that failed.
+//! The sentences that answer for the ranking that the user has chosen, and those on the cases that
+//! failed.
 //!
 //! A *ranking* orders layouts by time, and each of its rows is an *entry*. The *baseline* is the
 //! entry that the others are compared with. A *metric* is the quantity that a chart shows, such as
 //! time or requests. A *case* is an array's layout with a store, a reader and a workload.
 //!
-//! A *run* is one saved result. The *advice* is the layout that `tune` recommends, and a *card* is
-//! the box on the page that shows it. A *verdict* is a sentence that names a ranking's best layout.
-//! A *tier* is a group of entries whose times are not clearly different, and tier 1 is the fastest.
+//! A *run* is one saved result. The *advice* is the layout that `tune` recommends. A *verdict* is
+//! a sentence that names a ranking's best layout. A *tier* is a group of entries whose times are not clearly different, and tier 1 is the fastest.
 
 use chunkbench_model::axis::Axis;
 use chunkbench_model::record::{Run, Status};
@@ -15,13 +14,13 @@ use chunkbench_report::plot::Metric;
 use chunkbench_report::rank::{self, CaseRef, Entry, Ranking, group, run_name};
 use chunkbench_report::summary::{self, listed, plural};
 
-use crate::model::{Advice, Page};
+use crate::model::Page;
 use crate::stores;
 
 /// The most stores that get a headline.
 const MOST_ANSWERS: usize = 4;
 /// The most reasons for failure that are spelled out.
-const MOST_REASONS: usize = 3;
+pub(crate) const MOST_REASONS: usize = 3;
 
 /// Returns a sentence that names a ranking's best layout by a metric. The second string is the part
 /// of it to emphasise, which is empty unless there is one clear winner.
@@ -53,12 +52,18 @@ fn verdict(ranking: &Ranking, metric: Metric) -> (String, String) {
             .of(entry)
             .is_some_and(|other| other <= value * rank::MARGIN)
     };
-    let tied: Vec<&str> = ranking
-        .entries
-        .iter()
-        .filter(is_tied)
-        .map(|entry| entry.label.as_str())
-        .collect();
+    let mut tied: Vec<&Entry> = ranking.entries.iter().filter(is_tied).collect();
+    tied.sort_by(|a, b| {
+        metric
+            .of(a)
+            .unwrap_or(0.0)
+            .total_cmp(&metric.of(b).unwrap_or(0.0))
+    });
+    if tied.len() > 1 && tied.len() == ranking.entries.len() {
+        let value = metric.show(value);
+        let sentence = format!("{scope}: all have about the same {name}, {value}.");
+        return (sentence, String::new());
+    }
     let baseline = ranking
         .baseline()
         .filter(|entry| !is_tied(entry))
@@ -66,7 +71,6 @@ fn verdict(ranking: &Ranking, metric: Metric) -> (String, String) {
     let against = baseline
         .map(|other| format!(", against {} for the baseline", metric.show(other)))
         .unwrap_or_default();
-    let has = if tied.len() > 1 { "have" } else { "has" };
     let least = if metric == Metric::Memory {
         "lowest"
     } else {
@@ -77,16 +81,28 @@ fn verdict(ranking: &Ranking, metric: Metric) -> (String, String) {
     } else {
         best.label.clone()
     };
-    let tied = listed(tied, 2);
+    let equals = match tied.len() {
+        0 | 1 => String::new(),
+        _ => {
+            let others = tied[1..].iter().map(|entry| entry.label.as_str());
+            format!(" Within 3% of that: {}.", listed(others, 2))
+        }
+    };
     let value = metric.show(value);
-    let sentence = format!("{scope}: {tied} {has} the {least} {name}, at {value}{against}.");
+    let best = &best.label;
+    let sentence = format!("{scope}: {best} has the {least} {name}, at {value}{against}.{equals}");
     (sentence, emphasised)
 }
 
 /// Returns the verdict on the chosen ranking, `focus`, and then one verdict for each other store,
 /// since the best layout may differ by store. Each is a pair as [`verdict`] returns it. There are
-/// at most [`MOST_ANSWERS`].
-fn verdicts(rankings: &[Ranking], focus: &Ranking, metric: Metric) -> Vec<(String, String)> {
+/// at most [`MOST_ANSWERS`]. With `names_run`, each says which run it is about.
+fn verdicts(
+    rankings: &[Ranking],
+    focus: &Ranking,
+    metric: Metric,
+    names_run: bool,
+) -> Vec<(String, String)> {
     // The key that groups rankings: their store and simulated network. Either is `None` if the
     // ranking's own entries are compared on it, since the ranking then has no single value.
     let store = |ranking: &&Ranking| {
@@ -110,50 +126,50 @@ fn verdicts(rankings: &[Ranking], focus: &Ranking, metric: Metric) -> Vec<(Strin
     stores
         .iter()
         .take(MOST_ANSWERS)
-        .map(|same| verdict(same[0], metric))
+        .map(|same| {
+            let (sentence, winner) = verdict(same[0], metric);
+            let run = same[0].entries[0].cases[0].run;
+            let is_of_run = |entry: &Entry| std::ptr::eq(entry.cases[0].run, run);
+            // Where a ranking mixes runs, its labels name them.
+            if names_run && same[0].entries.iter().all(is_of_run) {
+                (format!("{}: {sentence}", run_name(run)), winner)
+            } else {
+                (sentence, winner)
+            }
+        })
         .collect()
 }
 
-/// Sets `page.answers`, the headlines, and `page.sentences`, the summary below them. `focus` is the
-/// ranking that the user has chosen.
+/// Adds the answer for `focus`, the ranking that the user has chosen. `has_several_runs` says
+/// whether several runs are shown.
 ///
-/// Without advice, the headlines are the verdicts. With advice, the headline is the advice's first
-/// line, since the fastest layout may break a limit that the user gave `tune`. That line is also
-/// removed from its card, so `page.advice` must be filled before this is called.
-pub(crate) fn fill(page: &mut Page, rankings: &[Ranking], focus: &Ranking, metric: Metric) {
-    let advised = focus
-        .entries
-        .iter()
-        .find_map(|entry| Some((entry.cases[0].run, entry.cases[0].run.advice.as_ref()?)));
-    let Some((run, advice)) = advised else {
-        page.answers = verdicts(rankings, focus, metric);
+/// A run with advice, or one of functions, has a headline of its own already. Its verdict could
+/// mislead, since the fastest layout may break a limit that the user gave `tune`.
+pub(crate) fn fill(
+    page: &mut Page,
+    rankings: &[Ranking],
+    focus: &Ranking,
+    metric: Metric,
+    has_several_runs: bool,
+) {
+    let runs = group(
+        focus.entries.iter().map(|entry| entry.cases[0].run),
+        |run| std::ptr::from_ref(*run),
+    );
+    let has_headline = |run: &Run| run.advice.is_some() || run.is_of_functions();
+    if !runs.iter().any(|same| has_headline(same[0])) {
+        let verdicts = verdicts(rankings, focus, metric, has_several_runs);
         page.stores = stores::cards(rankings);
         page.sentences = summary::findings(rankings);
         // Do not repeat in the summary what a headline says.
         page.sentences.retain(|sentence| {
-            page.answers
+            verdicts
                 .iter()
-                .all(|(answer, _)| !answer.starts_with(sentence))
+                .all(|(answer, _)| !answer.contains(sentence))
         });
+        page.answers.extend(verdicts);
         return;
-    };
-    let layout = run
-        .cases
-        .iter()
-        .find(|case| case.recommended)
-        .map(|case| case.layout.to_string())
-        .unwrap_or_default();
-    let headline = advice
-        .summary
-        .first()
-        .cloned()
-        .unwrap_or_else(|| format!("The advice is {layout}."));
-    // The headline is not repeated in the card that it comes from.
-    let mut cards = page.advice.iter_mut();
-    if let Some(card) = cards.find(|card| card.blocks.first() == Some(&headline)) {
-        card.blocks.remove(0);
     }
-    page.answers = vec![(headline, layout)];
     let recommended = focus.entries.iter().find(|entry| entry.case().recommended);
     if metric != Metric::Time {
         page.sentences.push(verdict(focus, metric).0);
@@ -161,31 +177,9 @@ pub(crate) fn fill(page: &mut Page, rankings: &[Ranking], focus: &Ranking, metri
         let scope = summary::scope(focus);
         let fastest = &focus.entries[0].label;
         page.sentences.push(format!(
-            "{scope}, {fastest} is faster. The advice also heeds the limits, the goal and any other workloads."
+            "{scope}, {fastest} was faster in the search. The advice also heeds the limits, the goal and any other workloads."
         ));
     }
-}
-
-/// Returns a card of advice for each run of `tune`. Indented lines of its summary are the rows of a
-/// table, and stay together.
-pub(crate) fn advice(runs: &[Run]) -> Vec<Advice> {
-    let card = |run: &Run| {
-        let advice = run.advice.as_ref()?;
-        let blocks = advice
-            .summary
-            .chunk_by(|a, b| a.starts_with(' ') && b.starts_with(' '))
-            .map(|lines| lines.join("\n"));
-        Some(Advice {
-            title: if runs.len() > 1 {
-                format!("Advice from run {}", run_name(run))
-            } else {
-                "Advice".to_owned()
-            },
-            blocks: blocks.filter(|block| !block.is_empty()).collect(),
-            code: advice.next_step().1,
-        })
-    };
-    runs.iter().filter_map(card).collect()
 }
 
 /// Returns a sentence for each reason why cases failed. After [`MOST_REASONS`] reasons, one last
@@ -195,11 +189,11 @@ pub(crate) fn failures<'a>(cases: impl Iterator<Item = CaseRef<'a>>) -> Vec<Stri
         &at.case.reason
     });
     let sentence = |same: &Vec<CaseRef>| {
-        let layouts = group(same, |at| &at.case.layout);
-        let layouts = listed(
-            layouts.iter().map(|same| same[0].case.layout.to_string()),
-            2,
-        );
+        let name = |at: &CaseRef| match at.case.function() {
+            Some(function) => format!("{function} in {}", at.case.python),
+            None => at.case.layout.to_string(),
+        };
+        let layouts = listed(rank::distinct(same.iter().map(name)), 2);
         format!(
             "{} failed ({layouts}): {}",
             plural(same.len(), "case"),

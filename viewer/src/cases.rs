@@ -14,13 +14,18 @@ use std::collections::HashMap;
 use std::ptr;
 
 use chunkbench_model::axis::Axis;
-use chunkbench_model::record::{Basis, Case, Run, Sample, Status};
+use chunkbench_model::record::{Basis, Case, Phase, Run, Sample, Status};
 use chunkbench_model::units::{MIB, count, duration, size};
-use chunkbench_report::plot::{Metric, speedup};
-use chunkbench_report::rank::{CaseRef, Entry, Ranking, data_name, describe, outcome, run_name};
-use chunkbench_report::summary::{cost_per_1000, dask_tasks, dollars, plural};
+use chunkbench_report::plot::Metric;
+use chunkbench_report::rank::{
+    self, CaseRef, Entry, Ranking, array_name, describe, outcome, run_name,
+};
+use chunkbench_report::summary::{
+    cost_per_1000, dask_tasks, dollars, gains, in_few_words, plural, reads_in_words,
+};
 
 use crate::model::{Column, Controls, Row, Samples, Table};
+use crate::plain::without_flags;
 
 /// The number of rows on one page of the table.
 const ROWS: usize = 50;
@@ -37,6 +42,8 @@ struct CaseRow<'r, 'a> {
 #[derive(Clone, Copy, PartialEq)]
 enum Field {
     Layout,
+    /// The user's function, which stands in place of the layout if only functions are shown.
+    Function,
     /// The case's value on an axis, such as its store or its reader.
     Axis(Axis),
     /// The name of the array.
@@ -61,16 +68,32 @@ impl Field {
     fn name(self) -> &'static str {
         match self {
             Self::Layout => "layout",
+            Self::Function => "function",
             Self::Axis(axis) => axis.name(),
             Self::Data => "data",
             Self::Run => "run",
             Self::Tier => "tier",
             Self::Metric(metric) => metric.name(),
-            Self::Speedup => "speed vs baseline",
+            Self::Speedup => "vs baseline",
             Self::Stored => "stored",
             Self::Written => "bytes written",
             Self::Tasks => "Dask tasks",
             Self::Cost => "S3 cost of 1,000 runs",
+        }
+    }
+
+    /// Returns what the column's heading means, if it needs saying.
+    fn tip(self) -> &'static str {
+        match self {
+            Self::Tier => "A group whose differences in time may be noise. Tier 1 is the fastest.",
+            Self::Speedup => {
+                "The speed against the baseline, with the range that holds it 19 times in 20."
+            }
+            Self::Axis(Axis::Network) => "A simulated link delays each read as a network would.",
+            Self::Axis(Axis::InFlight) => "The most requests that are under way at once.",
+            Self::Axis(Axis::ReadChunks) => "The blocks in which the reader asks for the array.",
+            Self::Metric(Metric::Requests) => "How many separate reads the store had to answer.",
+            _ => "",
         }
     }
 
@@ -82,7 +105,7 @@ impl Field {
                 axis,
                 Axis::Workers | Axis::ThreadsPerWorker | Axis::InFlight
             ),
-            Self::Layout | Self::Data | Self::Run => false,
+            Self::Layout | Self::Function | Self::Data | Self::Run => false,
             _ => true,
         }
     }
@@ -102,7 +125,7 @@ impl Field {
             Self::Written => entry?.count(|sample| sample.bytes_written),
             Self::Tasks => dask_tasks(entry?).map(|tasks| tasks as f64),
             Self::Cost => cost_per_1000(entry?),
-            Self::Layout | Self::Data | Self::Run => None,
+            Self::Layout | Self::Function | Self::Data | Self::Run => None,
         }
     }
 
@@ -116,14 +139,16 @@ impl Field {
             Self::Layout => format!("{}\n{}", case.layout, notes(case_row))
                 .trim_end()
                 .to_owned(),
-            Self::Axis(Axis::Network) if case.simulated() => format!("simulated {}", case.network),
-            Self::Axis(Axis::Workload) => case_row
-                .ranked
-                .map_or(&*case.workload, |(ranking, _)| ranking.name())
-                .to_owned(),
-            Self::Axis(axis) => axis.of(case).into_owned(),
+            Self::Function => {
+                let name = value_in_words(Axis::Workload, case_row.at);
+                format!("{name}\n{}", notes(case_row)).trim_end().to_owned()
+            }
+            Self::Axis(axis) => match case_row.ranked {
+                Some((ranking, _)) if axis == Axis::Workload => reads_in_words(ranking),
+                _ => value_in_words(axis, case_row.at),
+            },
             Self::Data => case_row.ranked.map_or_else(
-                || data_name(case_row.at.run),
+                || array_name(case_row.at.run, case_row.at.run.array_of(case)),
                 |(ranking, _)| ranking.data.clone(),
             ),
             Self::Run => run_name(case_row.at.run).to_owned(),
@@ -135,8 +160,7 @@ impl Field {
             Self::Speedup => match case_row.ranked {
                 Some((_, entry)) if entry.baseline => "baseline".to_owned(),
                 ranked => ranked
-                    .and_then(|(_, entry)| entry.speedup)
-                    .map(speedup)
+                    .and_then(|(_, entry)| gains::speed(entry, false))
                     .unwrap_or_default(),
             },
         }
@@ -150,13 +174,23 @@ fn notes(case_row: &CaseRow) -> String {
     let words = [
         (case.current, "current"),
         (case.recommended, "recommended"),
-        (case.basis != Basis::Measured, case.basis.name()),
-        (case.is_unchecked(), "unchecked"),
-        (!case.fallback.is_empty(), "fallback"),
-        (case.was_retried(), "retried"),
+        (case.basis == Basis::Sampled, "timed on a part of the array"),
+        (case.basis == Basis::Scaled, "scaled up from a part"),
+        (
+            case.is_unchecked() && case.function().is_none(),
+            "not all values verified",
+        ),
+        (!case.fallback.is_empty(), "read by another reader"),
+        (case.was_retried(), "some requests were repeated"),
+        (
+            case_row
+                .ranked
+                .is_some_and(|(_, entry)| entry.speedup.is_some_and(|ratio| !ratio.paired)),
+            "not timed side by side with the baseline",
+        ),
         (
             case_row.ranked.is_some_and(|(_, entry)| entry.screened_out),
-            "screening only",
+            "dropped as slow after the first rounds",
         ),
         (
             case_row
@@ -166,7 +200,7 @@ fn notes(case_row: &CaseRow) -> String {
         ),
         (
             status != Status::Ok,
-            &format!("{}: {reason}", status.name()),
+            &format!("{}: {}", status.name(), without_flags(reason)),
         ),
     ];
     words
@@ -260,7 +294,14 @@ pub(crate) fn table(
     let has_column = |axis: &Axis| {
         varies(*axis) || *axis == Axis::Workload || (*axis == Axis::Network && simulated)
     };
-    let mut fields = vec![Field::Layout];
+    let runs_shown = rank::group(shown, |at| ptr::from_ref(at.run));
+    let are_functions = runs_shown.iter().all(|same| same[0].run.is_of_functions());
+    let first = if are_functions {
+        Field::Function
+    } else {
+        Field::Layout
+    };
+    let mut fields = vec![first];
     fields.extend(
         Axis::all()
             .filter(|axis| !axis.is_layout())
@@ -279,8 +320,11 @@ pub(crate) fn table(
     fields.extend([Field::Tier, Field::Metric(Metric::Time), Field::Speedup]);
     fields.extend([Metric::Requests, Metric::Bytes, Metric::Memory].map(Field::Metric));
     fields.extend([Field::Written, Field::Stored, Field::Tasks, Field::Cost]);
+    if are_functions {
+        fields.retain(|field| !matches!(field, Field::Axis(Axis::Workload) | Field::Stored));
+    }
     fields.retain(|field| {
-        *field == Field::Layout
+        *field == first
             || case_rows
                 .iter()
                 .any(|case_row| !field.text(case_row).is_empty())
@@ -304,39 +348,55 @@ pub(crate) fn table(
         let sort = format!("{sign}{}", field.name());
         Column {
             name: field.name().into(),
+            tip: field.tip(),
             numeric: field.numeric(),
             sort: Some(sort),
             sorted,
         }
     };
     let run_indices: HashMap<*const Run, usize> = runs.iter().map(ptr::from_ref).zip(0..).collect();
+    let names_workload =
+        |field: &Field| matches!(field, Field::Function | Field::Axis(Axis::Workload));
+    let spelled_at = fields.iter().position(names_workload);
     let row = |case_row: &CaseRow| Row {
         cells: fields.iter().map(|field| field.text(case_row)).collect(),
+        tips: (spelled_at.into_iter())
+            .map(|column| (column, case_row.at.case.workload.clone()))
+            .collect(),
         opens: run_indices
             .get(&ptr::from_ref(case_row.at.run))
             .map(|&run| (run, case_row.at.index)),
         leads: None,
     };
     let (pages, page) = controls.page("page", "Cases", &case_rows, ROWS);
-    let mut summary = vec![plural(case_rows.len(), "case")];
-    for axis in [Axis::Store, Axis::Reader] {
-        if !varies(axis)
-            && let Some(first) = shown.first()
-        {
-            summary.extend(describe(axis, first.case));
-        }
-    }
     Table {
         name: "cases",
         title: "All cases".to_owned(),
-        note: format!(
-            "{}. Times are medians, and tiers hold within a workload and a setting.",
-            summary.join(", ")
-        ),
+        note: note(shown, rankings, case_rows.len()),
         columns: fields.iter().map(column).collect(),
         rows: page.iter().map(row).collect(),
         pages: (case_rows.len() > ROWS).then_some(pages),
     }
+}
+
+/// Returns the sentences above a table of this many `rows`.
+fn note(shown: &[CaseRef], rankings: &[Ranking], rows: usize) -> String {
+    let mut shared = vec![plural(rows, "case")];
+    for axis in [Axis::Store, Axis::Reader] {
+        if !varies(axis, shown.iter().copied())
+            && let Some(first) = shown.first()
+        {
+            shared.extend(describe(axis, first.case));
+        }
+    }
+    let mut note = format!(
+        "{}. Times are medians. Tiers and speeds hold within one workload and one setting.",
+        shared.join(", ")
+    );
+    if rankings.iter().any(gains::speeds_differ_from_times) {
+        note = format!("{note} {}", gains::PAIRED_RATIOS);
+    }
+    note
 }
 
 /// Returns the facts about a case, and a table of its samples. The page shows both when the user
@@ -350,8 +410,12 @@ pub(crate) fn samples(run: &Run, case: &Case) -> Samples {
         .map(|(name, version)| format!("{name} {version}"))
         .collect();
     let facts = [
-        ("array", Some(data_name(run))),
-        ("sampled", run.data.sampled.clone()),
+        ("array", Some(array_name(run, run.array_of(case)))),
+        ("workload", Some(case.workload.clone())),
+        (
+            "sampled",
+            run.data_of(case).and_then(|data| data.sampled.clone()),
+        ),
         ("run", Some(format!("{} {}", run_name(run), run.started_at))),
         ("machine", Some(run.host.machine.clone())),
         ("commit", run.git.as_ref().map(|git| git.commit.clone())),
@@ -362,11 +426,13 @@ pub(crate) fn samples(run: &Run, case: &Case) -> Samples {
         ("fallback", Some(case.fallback.clone())),
         ("unchecked", Some(case.unchecked.clone())),
         ("versions", Some(versions.join(", "))),
-        ("reason", Some(outcome(case).1.to_owned())),
+        ("reason", Some(without_flags(outcome(case).1))),
     ];
     let mut columns: Vec<(&str, FormatCell)> = vec![
         ("round", |sample| Some(sample.round.to_string())),
-        ("phase", |sample| Some(sample.phase.name().to_owned())),
+        ("phase", |sample| {
+            (sample.phase == Phase::Screen).then(|| "first look".to_owned())
+        }),
         ("read (s)", |sample| {
             Some(format!("{:.6}", sample.elapsed_s))
         }),
@@ -407,5 +473,15 @@ pub(crate) fn samples(run: &Run, case: &Case) -> Samples {
             rows: case.samples.iter().map(row).collect(),
             ..Table::default()
         },
+    }
+}
+
+/// Returns a value on an axis as the page words it, such as `8 rows` for a workload.
+pub(crate) fn value_in_words(axis: Axis, at: CaseRef) -> String {
+    match axis {
+        Axis::Workload => in_few_words(at.run, at.case),
+        Axis::Store if at.case.store.as_str() == "." => "the local disk".to_owned(),
+        Axis::Network if at.case.simulated() => format!("simulated {}", axis.of(at.case)),
+        _ => axis.of(at.case).into_owned(),
     }
 }

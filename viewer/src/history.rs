@@ -9,14 +9,16 @@
 //! *digest* is a run's summary, without its raw timings. A *regression* is a step for the worse.
 //! `page.offer` shows a choice, and returns the index of the selected option.
 
-use chunkbench_report::export;
-use chunkbench_report::history::{History, HistoryFigure, Series, Step};
+use chunkbench_model::record::Run;
+use chunkbench_report::history::{History, HistoryFigure, RunSummary, Series, Step};
 use chunkbench_report::plot::timeline;
 use chunkbench_report::rank::{self, distinct};
+use chunkbench_report::summary::listed;
+use chunkbench_report::{compare, export};
 
-use crate::answer;
+use crate::answer::MOST_REASONS;
 use crate::library::Library;
-use crate::model::{Column, Controls, Page, Row, Table};
+use crate::model::{Controls, Page, Row, Table};
 
 /// The number of charts on one page.
 const CHARTS_PER_PAGE: usize = 12;
@@ -53,19 +55,7 @@ pub(crate) fn fill(page: &mut Page, library: &Library, controls: &Controls) {
             .digests()
             .filter(|run| branch.is_none_or(|name| run.branch == name)),
     );
-    page.sentences = history.summary();
-    let headline = page.sentences.remove(0);
-    page.answers.push((headline, String::new()));
-    let newest = history
-        .runs
-        .last()
-        .and_then(|last| library.runs.iter().find(|run| run.run_id == last.id));
-    let newest = newest.map(std::slice::from_ref).unwrap_or_default();
-    let unfinished = export::unfinished(newest)
-        .map(|sentence| sentence.replacen("This run", "The newest run", 1));
-    page.notices = unfinished
-        .chain(answer::failures(rank::cases(newest)))
-        .collect();
+    fill_answer(page, library, &history);
     for worse in [true, false] {
         page.lists.extend(changes(&history, worse, controls));
     }
@@ -126,6 +116,42 @@ pub(crate) fn fill(page: &mut Page, library: &Library, controls: &Controls) {
     page.charts = charts.map(Into::into).collect();
 }
 
+/// Adds the headlines, the rest of the summary, and the reasons why cases failed.
+fn fill_answer(page: &mut Page, library: &Library, history: &History) {
+    page.sentences = history.summary();
+    let mut headlines = vec![page.sentences.remove(0)];
+    let is_newest = |run: &&Run| {
+        history
+            .runs
+            .last()
+            .is_some_and(|last| last.key == RunSummary::key(run))
+    };
+    let newest = library.runs.iter().find(is_newest);
+    // The newest run may hold a comparison of its own, which is far more exact than a history.
+    if let Some(gate) = newest.and_then(compare::as_saved)
+        && gate.passes().is_ok_and(|passes| !passes)
+    {
+        headlines[0] = format!("Over time: {}", headlines[0]);
+        headlines.insert(0, format!("In the newest result, {}", gate.headline()));
+    }
+    page.answers = headlines
+        .into_iter()
+        .map(|text| (text, String::new()))
+        .collect();
+
+    let unfinished = export::unfinished(newest.map(std::slice::from_ref).unwrap_or_default());
+    page.notices = unfinished
+        .map(|sentence| sentence.replacen("This run", "The newest run", 1))
+        .collect();
+    let by_reason = rank::group(history.failing(), |series| &series.last().1.reason);
+    for same in by_reason.iter().take(MOST_REASONS) {
+        let (run, case) = same[0].last();
+        let names = listed(same.iter().map(|series| series.name.as_str()), 2);
+        page.notices
+            .push(format!("{names} failed in {}: {}", run.name(), case.reason));
+    }
+}
+
 /// Returns the table of the regressions if `worse`, else of the improvements. Returns `None` if
 /// there are none.
 fn changes(history: &History, worse: bool, controls: &Controls) -> Option<Table> {
@@ -151,6 +177,8 @@ fn changes(history: &History, worse: bool, controls: &Controls) -> Option<Table>
     let row = |(at, step): &(usize, Step)| {
         let series = &history.series[*at];
         let figure = step.figure;
+        let mut between = vec![series.span(step), series.points[step.to].0.date.clone()];
+        between.extend(series.versions_around(step));
         let cells = [
             step.change(),
             figure.name().to_owned(),
@@ -160,9 +188,9 @@ fn changes(history: &History, worse: bool, controls: &Controls) -> Option<Table>
                 figure.show(step.before),
                 figure.show(step.after)
             ),
-            format!("{}\n{}", series.span(step), series.points[step.to].0.date),
+            between.join("\n"),
             series.machine().to_owned(),
-            if step.undone { "undone" } else { "stands" }.to_owned(),
+            series.state_of(step),
         ];
         // A click on the row sets these choices, which brings up the step's chart.
         let leads = [
@@ -172,22 +200,16 @@ fn changes(history: &History, worse: bool, controls: &Controls) -> Option<Table>
         ];
         Row {
             cells: cells.into(),
-            opens: None,
             leads: Some(leads.into()),
+            ..Row::default()
         }
     };
     let columns = [
         "change", "metric", "case", "level", "between", "machine", "now",
     ];
     Some(Table {
-        name,
-        title: title.to_owned(),
         note: "The largest first. Choose one to see its chart.".to_owned(),
-        columns: columns
-            .into_iter()
-            .map(|name| Column::plain(name, false))
-            .collect(),
-        rows: shown.iter().map(row).collect(),
         pages: (shown.len() < changes.len()).then_some(pages),
+        ..Table::of_text(name, title, &columns, shown.iter().map(row).collect())
     })
 }

@@ -9,14 +9,18 @@
 //! A *history* is a set of runs that repeat the same measurements. The page has a Results view, and
 //! a History view if there is a history.
 
+mod advice;
 mod answer;
 mod arrays;
 mod cases;
 mod decode;
+mod functions;
 mod gains;
 mod history;
 mod library;
 mod model;
+mod older;
+mod plain;
 mod results;
 mod stores;
 
@@ -88,9 +92,12 @@ impl Viewer {
         }
         if shows_history {
             history::fill(&mut page, library, &state);
+        } else if let Some(run) = library.older_run(state.get("run")) {
+            older::fill(&mut page, library, run, &state);
         } else if !library.runs.is_empty() {
             results::fill(&mut page, library, &state);
         }
+        plain::remove_flags_from(&mut page);
         json(&page)
     }
 

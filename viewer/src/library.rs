@@ -41,13 +41,20 @@ pub(crate) struct Library {
     cache: Cache,
 }
 
+/// How many of the cases occur in several runs.
+#[derive(Clone, Copy, PartialEq)]
+enum Recurrence {
+    None,
+    Some,
+    Most,
+}
+
 /// A cache of values that depend on the files alone, and so outlast a change of the controls.
 #[derive(Default)]
 struct Cache {
     /// The summary of each run in [`Library::runs`].
     digests: OnceCell<Vec<RunSummary>>,
-    /// Whether some case occurs in several runs.
-    has_history: OnceCell<bool>,
+    recurrence: OnceCell<Recurrence>,
     /// The warnings about all runs together.
     warnings: OnceCell<Vec<String>>,
 }
@@ -141,16 +148,41 @@ impl Library {
             .chain(newer)
     }
 
-    /// Returns whether the page opens with the History view.
-    pub(crate) fn history_first(&self) -> bool {
-        self.files.iter().any(|(file, _)| file.history)
+    /// Returns the run with this key, if the page has it only without its samples.
+    pub(crate) fn older_run(&self, key: &str) -> Option<&RunSummary> {
+        let has_samples = self.runs.iter().any(|run| RunSummary::key(run) == key);
+        let mut older = self.files.iter().flat_map(|(file, _)| &file.older);
+        older.find(|run| run.key == key).filter(|_| !has_samples)
     }
 
-    /// Returns whether there is a History view: a history was given, or some case is in several
-    /// runs.
+    /// Returns how often the same cases recur in the runs.
+    fn recurrence(&self) -> Recurrence {
+        *self.cache.recurrence.get_or_init(|| {
+            if self.files.iter().any(|(file, _)| file.history) {
+                return Recurrence::Most;
+            }
+            if self.runs.len() < 2 {
+                return Recurrence::None;
+            }
+            let history = History::new(self.digests());
+            if history.recurs() {
+                Recurrence::Most
+            } else if history.series.is_empty() {
+                Recurrence::None
+            } else {
+                Recurrence::Some
+            }
+        })
+    }
+
+    /// Returns whether the page opens with the History view.
+    pub(crate) fn history_first(&self) -> bool {
+        self.recurrence() == Recurrence::Most
+    }
+
+    /// Returns whether there is a History view.
     pub(crate) fn has_history(&self) -> bool {
-        let recurs = || self.runs.len() > 1 && !History::new(self.digests()).series.is_empty();
-        self.history_first() || *self.cache.has_history.get_or_init(recurs)
+        self.recurrence() != Recurrence::None
     }
 
     /// Returns the warnings about all the runs.

@@ -114,7 +114,7 @@ pub(crate) struct Page {
     /// A sentence that says how many cases the filters leave, or empty if they leave all.
     pub scope: String,
     /// A card for each run of `tune`.
-    pub advice: Vec<Advice>,
+    pub advice: Vec<AdviceCard>,
     /// Caveats on how far the numbers can be trusted.
     pub warnings: Vec<String>,
     pub filters: Vec<Filter>,
@@ -154,17 +154,17 @@ pub(crate) struct Choice {
 #[derive(Serialize)]
 pub(crate) struct Filter {
     pub name: &'static str,
-    /// The values that the cases have on the axis, one for each checkbox.
-    pub values: Vec<String>,
+    /// Each checkbox's value, which the cases have on the axis, and its text.
+    pub values: Vec<(String, String)>,
 }
 
 /// The card that shows the advice of one run of `tune`.
 #[derive(Serialize)]
-pub(crate) struct Advice {
+pub(crate) struct AdviceCard {
     pub title: String,
-    /// The card's text. Each block is a sentence, or the lines of a table. The script knows a table
+    /// The card's text. Each item is a sentence, or the lines of a table. The script knows a table
     /// by its leading space.
-    pub blocks: Vec<String>,
+    pub remarks: Vec<String>,
     /// The command or code for the next step.
     pub code: String,
 }
@@ -210,10 +210,51 @@ pub(crate) struct Table {
     pub pages: Option<Choice>,
 }
 
+impl Table {
+    /// Returns a table whose columns all hold text.
+    pub(crate) fn of_text(name: &'static str, title: &str, heads: &[&str], rows: Vec<Row>) -> Self {
+        Self {
+            name,
+            title: title.to_owned(),
+            columns: heads
+                .iter()
+                .map(|head| Column::plain(head, false))
+                .collect(),
+            rows,
+            ..Self::default()
+        }
+    }
+
+    /// Returns an untitled table from each column's heading and cells. Numbers follow the first
+    /// `text_columns`.
+    pub(crate) fn of_columns(
+        name: &'static str,
+        columns: Vec<(String, Vec<String>)>,
+        text_columns: usize,
+    ) -> Self {
+        let mut table = Self {
+            name,
+            ..Self::default()
+        };
+        for (index, (head, cells)) in columns.into_iter().enumerate() {
+            table
+                .columns
+                .push(Column::plain(&head, index >= text_columns));
+            table.rows.resize(cells.len(), Row::default());
+            for (row, cell) in table.rows.iter_mut().zip(cells) {
+                row.cells.push(cell);
+            }
+        }
+        table
+    }
+}
+
 /// The heading of a table's column.
 #[derive(Default, Serialize)]
 pub(crate) struct Column {
     pub name: String,
+    /// What the heading means, for a tooltip. It is empty if the heading says it all.
+    pub tip: &'static str,
     /// Whether the cells are numbers, which are aligned to the right.
     pub numeric: bool,
     /// The value of the choice `sort` that a click on the heading sets. It is the column's name,
@@ -235,9 +276,11 @@ impl Column {
 }
 
 /// A row of a table.
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub(crate) struct Row {
     pub cells: Vec<String>,
+    /// The tooltips of some cells, by their index.
+    pub tips: BTreeMap<usize, String>,
     /// The indices of the run and the case whose samples a click on the row opens.
     pub opens: Option<(usize, usize)>,
     /// The choices that a click on the row sets, to bring up its chart. Each is a choice's name and

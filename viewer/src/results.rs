@@ -16,6 +16,7 @@
 use chunkbench_model::axis::{Axis, Baseline};
 use chunkbench_model::record::{Case, Run, Status};
 use chunkbench_model::units::count;
+use chunkbench_report::functions::FunctionReport;
 use chunkbench_report::history::RunSummary;
 use chunkbench_report::plot::{self, Metric, Options};
 use chunkbench_report::rank::{self, CaseRef, Ranking, run_name};
@@ -23,45 +24,55 @@ use chunkbench_report::{export, summary};
 
 use crate::library::Library;
 use crate::model::{Choice, Controls, Filter, Page};
-use crate::{answer, arrays, cases, gains};
+use crate::{advice, answer, arrays, cases, functions, gains};
 
 /// The most values of one axis that are offered as a baseline.
 const MOST_BASELINES: usize = 200;
 
-/// Returns the list of runs to choose from, and the chosen runs: all, or one. In a history, the
-/// default is the newest.
-fn runs<'a>(library: &'a Library, controls: &Controls) -> (Choice, &'a [Run]) {
-    let all = &library.runs[..];
+/// The most runs that get a headline and tables of their own.
+const MOST_ANSWERED_RUNS: usize = 4;
+
+/// Returns the list of runs to choose from: all, each of [`Library::runs`] in turn, and then those
+/// without samples. In a history, the default is the newest.
+pub(crate) fn run_choice(library: &Library, controls: &Controls) -> Choice {
+    let text = |name: &str, commit: &str, machine: &str| {
+        let commit: String = commit.chars().take(8).collect();
+        let mut parts = vec![name, &commit, machine];
+        parts.retain(|part| !part.is_empty());
+        parts.join(", ")
+    };
     let mut options = vec![(String::new(), "all runs".to_owned())];
-    let offered = if all.len() > 1 { all } else { &[] };
-    for run in offered {
-        let commit = run
-            .git
-            .as_ref()
-            .map(|git| git.commit.chars().take(8).collect::<String>());
-        let parts = [
-            run_name(run),
-            commit.as_deref().unwrap_or_default(),
-            &run.host.machine,
-        ];
-        let text = parts
-            .into_iter()
-            .filter(|part| !part.is_empty())
-            .collect::<Vec<_>>()
-            .join(", ");
-        options.push((format!("{} {} {text}", run.run_id, run.started_at), text));
+    let all = &library.runs;
+    if all.len() < 2 {
+        return controls.choice("run", "Run", options, 0);
+    }
+    for run in all {
+        let commit = run.git.as_ref().map_or("", |git| &git.commit);
+        options.push((
+            RunSummary::key(run),
+            text(run_name(run), commit, &run.host.machine),
+        ));
+    }
+    if let Some(run) = library.older_run(controls.get("run")) {
+        options.push((run.key.clone(), text(&run.run, &run.commit, run.machine())));
     }
     let mut newest = None;
     if library.history_first() {
-        newest = (0..offered.len()).max_by_key(|&at| RunSummary::order(&all[at]));
+        newest = (0..all.len()).max_by_key(|&at| (RunSummary::order(&all[at]), &all[at].run_id));
     }
-    let choice = controls.choice("run", "Run", options, newest.map_or(0, |at| at + 1));
+    controls.choice("run", "Run", options, newest.map_or(0, |at| at + 1))
+}
+
+/// Returns the list of runs to choose from, and the chosen runs: all, or one.
+fn runs<'a>(library: &'a Library, controls: &Controls) -> (Choice, &'a [Run]) {
+    let choice = run_choice(library, controls);
+    let all = &library.runs[..];
     // Option 0 is `all runs`.
-    let runs = choice
+    let one = choice
         .selected
         .checked_sub(1)
-        .map_or(all, |at| &all[at..=at]);
-    (choice, runs)
+        .and_then(|at| all.get(at..=at));
+    (choice, one.unwrap_or(all))
 }
 
 /// Returns a filter for each axis on which the cases differ, and a test of whether a case passes
@@ -73,11 +84,13 @@ fn filters<'s>(
     let mut filters = Vec::new();
     let mut hidden = Vec::new();
     for axis in Axis::all().filter(|&axis| cases::varies(axis, rank::cases(runs))) {
-        let values = axis.values(runs.iter().flat_map(|run| &run.cases));
-        if values.len() > 1 {
+        let with_value = rank::cases(runs).filter(|at| !axis.of(at.case).is_empty());
+        let by_value = rank::group(with_value, |at| axis.of(at.case));
+        if by_value.len() > 1 {
+            let checkbox = |at: CaseRef| (axis.of(at.case).into(), cases::value_in_words(axis, at));
             filters.push(Filter {
                 name: axis.name(),
-                values: values.into_iter().map(Into::into).collect(),
+                values: by_value.iter().map(|same| checkbox(same[0])).collect(),
             });
             if let Some(values) = controls.hidden.get(axis.name()) {
                 hidden.push((axis, values));
@@ -91,47 +104,90 @@ fn filters<'s>(
     })
 }
 
-/// Returns the drop-down list of baselines, and the baseline that the user has chosen. A
-/// [`Baseline`] is a value on an axis, such as `codec=zstd:3`, and each value that tells `cases`
-/// apart is offered. `None` means the list's first option: the baseline saved in the runs, or else
-/// the current layout, or else the first layout.
-fn baseline(cases: &[CaseRef], controls: &Controls) -> (Choice, Option<Baseline>) {
-    let mut bases = vec![None];
-    for axis in Axis::all()
-        .filter(|&axis| axis != Axis::Workload && cases::varies(axis, cases.iter().copied()))
-    {
-        let values = axis.values(
-            cases
-                .iter()
-                .map(|at| at.case)
-                .filter(|case| rank::is_ranked(case)),
-        );
-        if values.len() > 1 {
-            bases.extend(values.into_iter().take(MOST_BASELINES).map(|value| {
-                Some(Baseline {
-                    axis,
-                    value: value.into(),
-                })
-            }));
+/// What the user has chosen as the baseline.
+#[derive(Clone)]
+enum Base {
+    /// The baseline saved in the runs, or else the current layout, or else the first layout.
+    Default,
+    /// A value on an axis, such as `codec=zstd:3`.
+    Value(Baseline),
+    /// One whole layout, by its name.
+    Layout(String),
+}
+
+impl Base {
+    fn rank<'a>(&self, cases: &[CaseRef<'a>]) -> Vec<Ranking<'a>> {
+        let cases = cases.iter().copied();
+        match self {
+            Self::Default => rank::rank_cases(cases, None),
+            Self::Value(base) => rank::rank_cases(cases, Some(base)),
+            Self::Layout(name) => rank::rank_against(cases, None, Some(name)),
         }
     }
-    let saved = cases
-        .iter()
-        .map(|at| at.run.baseline.as_str())
-        .find(|saved| !saved.is_empty());
-    let current = cases.iter().any(|at| at.case.current);
-    let default = saved.unwrap_or(if current {
-        "the current layout"
-    } else {
-        "the first layout"
-    });
-    let option = |base: &Option<Baseline>| match base {
-        Some(base) => (base.to_string(), base.to_string()),
-        None => (String::new(), default.to_owned()),
+}
+
+/// Returns the drop-down list of baselines, and the one that the user has chosen. Each value that
+/// tells `cases` apart is offered, and each whole layout if layouts differ in several respects.
+fn baseline(cases: &[CaseRef], controls: &Controls) -> (Choice, Base) {
+    let ranked = || cases.iter().copied().filter(|at| rank::is_ranked(at.case));
+    let saved = cases.iter().map(|at| at.run.baseline.as_str());
+    let default = match saved.into_iter().find(|saved| !saved.is_empty()) {
+        Some(saved) => saved,
+        None if ranked().any(|at| at.case.current) => "the current layout",
+        None => "the first layout",
     };
-    let choice = controls.choice("baseline", "Baseline", bases.iter().map(option), 0);
-    let base = bases.swap_remove(choice.selected);
+    let mut options = vec![(Base::Default, String::new(), default.to_owned())];
+    let mut axes: Vec<Axis> = Axis::all().collect();
+    axes.retain(|&axis| axis != Axis::Workload && cases::varies(axis, ranked()));
+    if axes.iter().filter(|axis| axis.is_layout()).count() > 1 {
+        let layouts = rank::distinct(ranked().map(|at| &at.case.layout));
+        for name in layouts.iter().take(MOST_BASELINES).map(ToString::to_string) {
+            options.push((Base::Layout(name.clone()), format!("layout={name}"), name));
+        }
+    }
+    for axis in axes {
+        let with_value = ranked().filter(|at| !axis.of(at.case).is_empty());
+        let by_value = rank::group(with_value, |at| axis.of(at.case));
+        for same in by_value
+            .iter()
+            .take(MOST_BASELINES)
+            .filter(|_| by_value.len() > 1)
+        {
+            let value = axis.of(same[0].case).into();
+            let base = Baseline { axis, value };
+            let text = format!("{} {}", axis.name(), cases::value_in_words(axis, same[0]));
+            options.push((Base::Value(base.clone()), base.to_string(), text));
+        }
+    }
+    let texts = options.iter().map(|(_, value, text)| (value, text));
+    let choice = controls.choice("baseline", "Baseline", texts, 0);
+    let (base, ..) = options.swap_remove(choice.selected);
     (choice, base)
+}
+
+/// Adds what a run says whatever the controls do: its advice, its arrays, or its functions.
+fn fill_facts(page: &mut Page, run: &Run, is_one_of_several: bool, controls: &Controls) {
+    let mut headline = None;
+    let mut tables = Vec::from_iter(arrays::table(run, controls));
+    if let Some(advice) = &run.advice {
+        headline = Some(advice::headline(run, advice));
+        tables.extend(gains::table(advice));
+        page.advice
+            .extend(advice::card(run, advice, is_one_of_several));
+    } else if let Some(report) = FunctionReport::of(run) {
+        headline = Some((report.headline.clone(), String::new()));
+        tables.push(functions::table(report));
+    }
+    if let Some((mut sentence, emphasised)) = headline {
+        if is_one_of_several {
+            sentence = format!("{}: {sentence}", run_name(run));
+        }
+        page.answers.push((sentence, emphasised));
+    }
+    for mut table in tables {
+        table.title = advice::titled(&table.title, run, is_one_of_several);
+        page.lists.push(table);
+    }
 }
 
 /// Fills the page with the results that the user's choices and filters leave.
@@ -146,12 +202,17 @@ pub(crate) fn fill(page: &mut Page, library: &Library, controls: &Controls) {
     let (filters, passes) = filters(runs, controls);
     let shown: Vec<CaseRef> = rank::cases(runs).filter(|at| passes(at.case)).collect();
     let (baselines, base) = baseline(&shown, controls);
-    let rankings = rank::rank_cases(shown.iter().copied(), base.as_ref());
+    let rankings = base.rank(&shown);
 
+    for run in runs {
+        if page.answers.len() < MOST_ANSWERED_RUNS {
+            fill_facts(page, run, runs.len() > 1, controls);
+        }
+    }
     if shown.is_empty() && !filters.is_empty() {
         let text = "No case passes the filters.";
         page.answers.push((text.to_owned(), String::new()));
-    } else if rankings.is_empty() {
+    } else if rankings.is_empty() && page.answers.is_empty() {
         let text = "No case has a time: the table gives each one's reason.";
         page.answers.push((text.to_owned(), String::new()));
     }
@@ -177,24 +238,31 @@ pub(crate) fn fill(page: &mut Page, library: &Library, controls: &Controls) {
             "{cases} skipped, so not ranked; the table gives the reasons"
         ));
     }
-    page.advice = answer::advice(runs);
     page.filters = filters;
-    fill_chosen_ranking(page, &rankings, baselines, controls);
+    fill_chosen_ranking(page, &rankings, baselines, runs.len() > 1, controls);
     page.tables
         .push(cases::table(&library.runs, &shown, &rankings, controls));
 }
 
-/// Offers the choices of setting, workload, metric, baseline and rows. Then adds the answer, the
-/// tables and the charts of the chosen ranking. `baselines` is the list from [`baseline`], which is
+/// Offers the choices of array, setting, workload, metric, baseline and rows. Then adds the answer and
+/// the charts of the chosen ranking. `baselines` is the list from [`baseline`], which is
 /// passed in so that it appears among the other choices. Adds nothing if there are no rankings.
 fn fill_chosen_ranking(
     page: &mut Page,
     rankings: &[Ranking],
     baselines: Choice,
+    has_several_runs: bool,
     controls: &Controls,
 ) {
-    let settings = summary::settings(rankings);
-    let names = settings.iter().map(|rankings| rankings[0].setting.as_str());
+    let mut settings = summary::settings(rankings);
+    let arrays = rank::distinct(rankings.iter().map(|ranking| ranking.data.as_str()));
+    let chosen_array = page.offer(controls.among("data", "Array", arrays.iter().copied()));
+    settings.retain(|same| Some(&same[0].data.as_str()) == arrays.get(chosen_array));
+    // The array has a list of its own, so a setting need not name it.
+    let names = settings.iter().map(|same| {
+        let name = same[0].setting.strip_suffix(&format!(", {}", same[0].data));
+        name.unwrap_or(&same[0].setting)
+    });
     let has_advice = |rankings: &Vec<&Ranking>| {
         rankings[0]
             .entries
@@ -211,8 +279,10 @@ fn fill_chosen_ranking(
     let Some(same_setting) = settings.get(chosen_setting) else {
         return;
     };
-    let workloads = same_setting.iter().map(|ranking| plot::workload(ranking));
-    let chosen_workload = page.offer(controls.among("workload", "Workload", workloads));
+    let workloads = same_setting
+        .iter()
+        .map(|ranking| (ranking.name(), plot::workload(ranking)));
+    let chosen_workload = page.offer(controls.choice("workload", "Workload", workloads, 0));
     let focus = same_setting[chosen_workload];
 
     let measured = |metric: &Metric| focus.entries.iter().any(|entry| metric.of(entry).is_some());
@@ -241,10 +311,7 @@ fn fill_chosen_ranking(
         metric: metrics.get(metric).copied().unwrap_or_default(),
         rows: limits[rows],
     };
-    answer::fill(page, rankings, focus, options.metric);
-    let mut runs = focus.entries.iter().map(|entry| entry.cases[0].run);
-    page.lists.extend(runs.find_map(gains::table));
-    page.lists.extend(arrays::table(rankings, focus));
+    answer::fill(page, rankings, focus, options.metric, has_several_runs);
     page.charts = plot::charts(rankings, focus, options)
         .into_iter()
         .map(Into::into)
@@ -269,7 +336,7 @@ pub(crate) fn csv(library: &Library, controls: &Controls) -> String {
     }
     let cases: Vec<CaseRef> = rank::cases(&runs).collect();
     let (_, base) = baseline(&cases, controls);
-    if let Some(base) = base {
+    if let Base::Value(base) = base {
         // Saving the chosen baseline makes the file rank as the page does.
         for run in &mut runs {
             run.baseline = base.to_string();

@@ -3,24 +3,13 @@
 use chunkbench_report::rank::Ranking;
 use chunkbench_report::summary::{StoreTable, store_tables};
 
-use crate::model::{Column, Row, Stores, Table};
+use crate::model::{Stores, Table};
 
 /// The most cards. There is one for each reader.
 const MOST_CARDS: usize = 4;
 
 fn card(stores: StoreTable) -> Stores {
-    let mut table = Table {
-        name: "stores",
-        rows: stores.rows.iter().map(|_| Row::default()).collect(),
-        ..Table::default()
-    };
-    for (index, (head, cells)) in stores.columns().into_iter().enumerate() {
-        let is_numeric = index >= StoreTable::TEXT_COLUMNS;
-        table.columns.push(Column::plain(&head, is_numeric));
-        for (row, cell) in table.rows.iter_mut().zip(cells) {
-            row.cells.push(cell);
-        }
-    }
+    let mut table = Table::of_columns("stores", stores.columns(), StoreTable::TEXT_COLUMNS);
     table.title = stores.title;
     table.note = stores.note;
     Stores {

@@ -22,15 +22,15 @@ pageTest("a workload with other settings is ranked apart, and overall covers the
   await page.click("#view-results");
   assert.deepEqual(await texts(page, "#choice-workload option"), [
     "the shared workloads",
-    "subset_mean (slice-obs 4096)",
-    "sum_axis0",
-    "subset_mean (slice-obs 7)",
+    "the mean of a corner (slice-obs 4096)",
+    "column sums",
+    "the mean of a corner (slice-obs 7)",
   ]);
-  assert.match(await page.textContent("#answer .lead"), /Over 1 workload that all have \(sum_axis0\)/);
+  assert.match(await page.textContent("#answer .lead"), /Over 1 workload that all have \(column sums\)/);
   assert.equal((await marks(page, "ranking")).length, 2);
-  await page.selectOption("#choice-workload", "subset_mean (slice-obs 7)");
+  await page.selectOption("#choice-workload", "the mean of a corner (slice-obs 7)");
   const table = await rows(page, "cases");
-  assert.equal(table.find((row) => row.workload.includes("slice-obs 7"))["speed vs baseline"], "baseline");
+  assert.equal(table.find((row) => row.workload.includes("slice-obs 7"))["vs baseline"], "baseline");
 });
 
 pageTest("two files with one name and other values are ranked apart", async (view) => {
@@ -41,7 +41,7 @@ pageTest("two files with one name and other values are ranked apart", async (vie
   });
   const page = await view();
   await drop(page, files(a, b));
-  const settings = await texts(page, "#choice-setting option");
+  const settings = await texts(page, "#choice-data option");
   assert.deepEqual(
     settings.map((setting) => setting.match(/from (.*)\)/)[1]),
     ["a/x.h5", "b/x.h5"],

@@ -39,7 +39,7 @@ pageTest("with a folder as the baseline, S3 is ranked against it", async (view) 
   const remote = (await marks(page, "ranking")).filter((mark) => mark.label.includes("s3://bench"));
   assert.deepEqual(
     remote.map((mark) => mark.texts.at(-1)),
-    Array(2).fill("0.25x (0.25 to 0.25)"),
+    Array(2).fill("4.00x slower (4.00 to 4.00)"),
   );
 });
 
@@ -197,10 +197,10 @@ pageTest("a dataset's arrays stand side by side", async (view) => {
   run.advice.arrays = ["t2m", "msl", "sst"].map((array) => ({ array, layout: run.cases[1].layout }));
   const page = await dropped(view, run);
   assert.deepEqual(
-    (await rows(page, "arrays")).map((row) => [row.array, row.then, row.gain.split(" (")[0]]),
+    (await rows(page, "arrays")).map((row) => [row.array, row.after, row.change.split(" (")[0]]),
     [
-      ["t2m", "zarr3 128x128 zstd:3", "2.00x"],
-      ["msl", "zarr3 128x128 zstd:3", "8.00x"],
+      ["t2m", "zarr3 128x128 zstd:3", "2.00x faster"],
+      ["msl", "zarr3 128x128 zstd:3", "8.00x faster"],
       ["sst", "zarr3 128x128 zstd:3", "not timed"],
     ],
   );
@@ -229,10 +229,11 @@ pageTest(
     };
     const page = await dropped(view, run);
     assert.deepEqual((await rows(page, "gains")).map(Object.values), [
-      ["the whole program", "5.00x (4.00 to 6.00)", "4.50x", "", ""],
-      ["8 genes\nsweep:1:-1x8:9", "about 30.0x", "25.0x", "2.50 s", "100 ms"],
+      ["the whole program", "4.5x faster", "5.0x faster (4.0 to 6.0)", "", ""],
+      ["a cell", "", "2.0x faster", "", ""],
+      ["8 genes", "25x faster", "about 30x faster", "2.50 s", "100 ms"],
     ]);
-    assert.match((await texts(page, "[data-chart=grid]")).join(), /program touches for a cell.*for 8 genes/s);
+    assert.match((await texts(page, "[data-chart=grid]")).join(), /What a cell touches.*same shape.*8 genes/s);
     // A row lies in chunks of 32 and of 64 rows, and 8 columns in chunks of 8 and of 64.
     assert.deepEqual(
       (await marks(page, "grid")).map((mark) => mark.value),

@@ -1,11 +1,11 @@
-// What the browser tests and the benchmark share: the binary, and Chromium.
+// What the browser tests and the benchmark share: the binary, and the browser.
 
 import { execFileSync } from "node:child_process";
 import { existsSync, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { delimiter, join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { chromium } from "playwright-core";
+import { chromium, firefox } from "playwright-core";
 
 export const root = fileURLToPath(new URL("../..", import.meta.url));
 export const folder = mkdtempSync(join(tmpdir(), "chunkbench-viewer-"));
@@ -20,11 +20,25 @@ export function chunkbench(...words) {
   return execFileSync(binary, words, { cwd: folder, encoding: "utf8", stdio: "pipe", maxBuffer: 1 << 30 });
 }
 
-/** Starts the browser that CHROMIUM names, or else the one on PATH. */
-export function launch() {
-  const names = ["chromium", "chromium-browser", "google-chrome"];
+/**
+ * Returns the program that a variable names, or else the first of these on PATH.
+ * @param {string} variable
+ * @param {string[]} names
+ */
+function program(variable, names) {
   const places = names.flatMap((name) => (process.env.PATH ?? "").split(delimiter).map((path) => join(path, name)));
-  const executablePath = process.env.CHROMIUM || places.find(existsSync);
-  if (!executablePath) throw new Error("there is no Chromium on PATH: install it, or set CHROMIUM to its path");
+  const found = process.env[variable] || places.find(existsSync);
+  if (!found) throw new Error(`there is no ${names[0]} on PATH: install it, or set ${variable} to its path`);
+  return found;
+}
+
+/** Starts Chromium, or Firefox if TEST_BROWSER says so. */
+export function launch() {
+  if (process.env.TEST_BROWSER === "firefox") {
+    // This channel drives a stock Firefox, and not Playwright's own build. Playwright 1.65 and later send it a
+    // command that Debian's Firefox lacks, so package.json holds an earlier version.
+    return firefox.launch({ channel: "moz-firefox", executablePath: program("FIREFOX", ["firefox", "firefox-esr"]) });
+  }
+  const executablePath = program("CHROMIUM", ["chromium", "chromium-browser", "google-chrome"]);
   return chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
 }

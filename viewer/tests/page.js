@@ -21,7 +21,8 @@ export function pageTest(name, body) {
       const url = pathToFileURL(join(folder, chunkbench("view", ...results, "--no-open").trim())).href;
       const page = await browser.newPage(options);
       pages.push(page);
-      page.on("request", (request) => request.url() !== url && problems.push(`request for ${request.url()}`));
+      const isOurs = (address) => address.split("#")[0] === url || address.startsWith("data:");
+      page.on("request", (request) => isOurs(request.url()) || problems.push(`request for ${request.url()}`));
       page.on("console", (message) => problems.push(`console: ${message.text()}`));
       page.on("pageerror", (error) => problems.push(`error: ${error}`));
       page.on("dialog", (dialog) => problems.push(`dialog: ${dialog.message()}`) && dialog.dismiss());
@@ -79,6 +80,15 @@ export function rows(page, table) {
 
 /** The text that a click on a button downloads. */
 export async function downloaded(page, selector) {
+  // A stock Firefox saves nothing while Playwright drives it, so the text is taken as the page hands it over.
+  if (process.env.TEST_BROWSER === "firefox") {
+    await page.evaluate(() => {
+      const create = URL.createObjectURL;
+      URL.createObjectURL = (blob) => create((globalThis.handedOver = blob));
+    });
+    await page.click(selector);
+    return page.evaluate(() => globalThis.handedOver.text());
+  }
   const [download] = await Promise.all([page.waitForEvent("download"), page.click(selector)]);
   return readFileSync(await download.path(), "utf8");
 }

@@ -39,7 +39,7 @@ async function assertRanksAsReport(page, workload, ...flags) {
   });
 }
 
-pageTest("a dropped result gives the answer and the rankings of `report`", async (view) => {
+pageTest("a dropped result gives the answer and the rankings of `report`, in any browser", async (view) => {
   const page = await view();
   assert.ok(await page.isVisible("#empty"));
   await drop(page, { "grid.json": grid });
@@ -82,7 +82,7 @@ pageTest("the grid shows how much more than a row each layout reads", async (vie
   drawn.forEach(({ label, value }) => assert.equal(value, Number(/ (\d+)x/.exec(label)[1])));
 });
 
-pageTest("filters narrow the answer, the charts, the table and the CSV", async (view) => {
+pageTest("filters narrow the answer, the charts, the table and the CSV, in any browser", async (view) => {
   const page = await view(["grid.json"]);
   assert.deepEqual(await texts(page, "#filters summary"), ["chunks", "codec", "workload"]);
   await page.click("#filter-codec summary");
@@ -105,7 +105,7 @@ pageTest("filters narrow the answer, the charts, the table and the CSV", async (
   );
 });
 
-pageTest("the table sorts both ways, and a row opens to its samples", async (view) => {
+pageTest("the table sorts both ways, and a row opens to its samples, in any browser", async (view) => {
   const page = await view(["grid.json"]);
   const requests = async () => (await rows(page, "cases")).map((row) => Number(row.requests));
   await page.click("#sort-requests");
@@ -119,7 +119,8 @@ pageTest("the table sorts both ways, and a row opens to its samples", async (vie
   assert.deepEqual(await requests(), rising.toReversed());
   const [first] = await rows(page, "cases");
   await page.click("tr.action button");
-  const times = column(first.layout, first.workload, "elapsed_s").map((time) => time.toFixed(6));
+  const workload = await page.getAttribute("tr.action td[data-tip]", "data-tip");
+  const times = column(first.layout, workload, "elapsed_s").map((time) => time.toFixed(6));
   assert.deepEqual(
     (await rows(page, "samples")).map((row) => row["read (s)"]),
     times,
@@ -236,6 +237,7 @@ pageTest("labels and file names stay text", async (view) => {
   writeFileSync(join(folder, name), JSON.stringify(run));
   const page = await view([name]);
   await drop(page, { [markup]: JSON.stringify({ ...run, run_id: "other" }), [`${markup}!`]: markup });
+  await page.click("#view-results");
   await page.click("tr.action");
   await page.click("#filter-codec summary");
   await page.waitForSelector("#filter-codec input");

@@ -9,6 +9,7 @@ use chunkbench::{Error, Result};
 use chunkbench_model::axis::Baseline;
 use chunkbench_model::record::Run;
 use chunkbench_report::export::{self, MARK, Style};
+use chunkbench_report::functions;
 use chunkbench_report::import::{self, ResultFormat};
 use chunkbench_report::plot;
 use chunkbench_report::summary::plural;
@@ -168,8 +169,13 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     };
     let text = match format {
         Format::Table if args.all => export::whole_table(&runs, style),
-        Format::Table => export::table(&runs, style),
-        Format::Markdown => export::markdown(&runs, args.all),
+        Format::Table => {
+            functions::table(&runs, style).unwrap_or_else(|| export::table(&runs, style))
+        }
+        Format::Markdown if args.all => export::markdown(&runs, args.all),
+        Format::Markdown => {
+            functions::markdown(&runs).unwrap_or_else(|| export::markdown(&runs, args.all))
+        }
         Format::Svg => plot::svg(&runs).replacen('>', &format!(">{SVG_MARK}"), 1),
         Format::Rankings => export::rankings(&runs),
         Format::Asv => return write_asv(&runs, output),

@@ -77,7 +77,9 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
 
     let html = if page::WASM.is_empty() {
         terminal::warning(
-            "this build has no viewer, so the page has static charts only; build with scripts/run for the full one",
+            "the page has static charts only, since this build lacks Rust's WASM target; for the full \
+             viewer, run `rustup target add wasm32-unknown-unknown` and install chunkbench again \
+             with pip, or build it with scripts/run",
         );
         page::static_page(sources)
     } else {

@@ -65,6 +65,7 @@ const SCRIPTS: &[(&str, &str)] = &embed![
     "chunkbench_worker/tasks.py",
     "chunkbench_worker/threads.py",
     "chunkbench_worker/user.py",
+    "chunkbench_worker/versions.py",
     "chunkbench_worker/writing.py",
 ];
 

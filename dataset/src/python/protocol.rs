@@ -78,6 +78,24 @@ pub enum WorkerRequest<'a> {
         /// The job's number.
         slot: usize,
     },
+    /// Closes the array that a `Read` left open.
+    Close,
+    /// Runs a file of the user's, and fails if it lacks a function. It needs no earlier request.
+    Find {
+        /// The path of the Python file.
+        file: &'a str,
+        /// The function's name.
+        function: &'a str,
+    },
+    /// Times one call of a function that was found, between its file's `setup` and `teardown`.
+    Call {
+        /// The path of the Python file.
+        file: &'a str,
+        /// The function's name.
+        function: &'a str,
+        /// INPUT's path or URL, if there is one.
+        location: Option<&'a str>,
+    },
     /// Has the second judge read INPUT. It needs no earlier request.
     Expect {
         /// The rules by which to read the datasets.

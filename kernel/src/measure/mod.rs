@@ -16,6 +16,7 @@ pub(crate) mod command;
 mod decoding;
 pub(crate) mod exact;
 mod expected;
+mod functions;
 mod grid;
 mod input_decoding;
 mod layouts;
@@ -35,6 +36,7 @@ mod walk;
 mod work_dir;
 mod writing;
 
+pub(crate) use functions::FunctionGrid;
 pub(crate) use grid::{batches, measure};
 pub(crate) use layouts::{WrittenLayouts, files_of};
 pub(crate) use readers::RunningReaders;

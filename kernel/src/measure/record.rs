@@ -27,12 +27,13 @@ pub(crate) struct RecordSettings {
     pub(crate) prices: Prices,
 }
 
-/// Returns an ID that no other run has: the time, and a random number for runs that start within
-/// the same second.
+/// Returns an ID that no other run has: the time to the millisecond, so that IDs sort in the order
+/// of their runs, and a random number.
 pub(crate) fn new_run_id() -> String {
     let now = jiff::Timestamp::now();
-    let unique = hash(std::process::id().into(), now.as_nanosecond() as u64) as u32;
-    format!("{}-{unique:08x}", now.strftime("%Y%m%dT%H%M%S"))
+    let random = hash(std::process::id().into(), now.as_nanosecond() as u64) % (1 << 20);
+    let second = now.strftime("%Y%m%dT%H%M%S");
+    format!("{second}-{:03x}{random:05x}", now.subsec_millisecond())
 }
 
 /// The result so far, with the state of each case.

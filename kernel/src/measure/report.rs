@@ -83,6 +83,7 @@ impl Report {
     pub(crate) fn add_array(&mut self, Self(later): Self) {
         let run = &mut self.0;
         run.state = later.state;
+        run.other_data.push(later.data);
         run.cases.extend(later.cases);
         for note in later.notes {
             if !run.notes.contains(&note) {

@@ -66,6 +66,15 @@ pub(crate) enum Policy {
 }
 
 impl Policy {
+    /// Returns the policy for a run with these `--repeats`, if it has any.
+    pub(crate) fn of(exact_rounds: Option<u64>, has_baseline: bool) -> Self {
+        match exact_rounds {
+            Some(rounds) => Self::Exactly(rounds),
+            None if has_baseline => Self::Gate,
+            None => Self::Rank,
+        }
+    }
+
     /// The rounds that are planned for a fast case.
     pub(crate) fn planned_rounds(self) -> u64 {
         match self {

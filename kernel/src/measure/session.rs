@@ -21,6 +21,7 @@ use chunkbench_dataset::python::EnvironmentSource;
 use chunkbench_dataset::rewrite::WrittenCopy;
 use chunkbench_model::grid::Selection;
 use chunkbench_model::random::hash;
+use chunkbench_model::record::UNBUILT_ENVIRONMENT;
 use chunkbench_model::workload::WorkloadJob;
 use chunkbench_storage::format::Location;
 use chunkbench_storage::host::page_cache::Cache;
@@ -257,7 +258,8 @@ impl<'a> Session<'a> {
     /// that its reader does not support is skipped.
     ///
     /// Any other error, such as a missing Python package, is returned. The exception is a Python
-    /// environment that we built from a list of requirements: there the error fails only the case.
+    /// environment that we built from a list of requirements: there the error fails only the case,
+    /// unless it is that the environment could not be built at all.
     pub(crate) fn admit(&mut self, cases: &[usize]) -> Result<()> {
         for &case in cases {
             let reader @ PlannedReader { name, environment } =
@@ -281,6 +283,7 @@ impl<'a> Session<'a> {
                 )));
             }
             match self.with_reader(case, |reader, request| reader.admit(request)) {
+                Err(error) if error.cause().starts_with(UNBUILT_ENVIRONMENT) => return Err(error),
                 Err(error)
                     if error.kind() == ErrorKind::Unsupported
                         || (is_built_by_us && error.kind() != ErrorKind::Interrupted) =>

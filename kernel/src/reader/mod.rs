@@ -24,7 +24,7 @@ use python::libraries;
 
 pub(crate) use blocks::{DASK_BLOCK_BYTES, ONE_READ_BYTES};
 pub(crate) use kind::{Reader, ReaderName, SampleOutcome, SampleRequest};
-pub(crate) use python::{can_import, launch_settings};
+pub(crate) use python::{Function, FunctionCaller, can_import, launch_settings};
 pub(crate) use read_chunks::ReadChunks;
 pub(crate) use settings::{DASK_THREADS, PythonSettings, ReaderContext};
 pub(crate) use zarrs::open as open_with_zarrs;

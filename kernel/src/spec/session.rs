@@ -130,7 +130,7 @@ impl Spec {
     }
 
     /// The settings that readers are started with.
-    pub(super) fn for_readers(&self, stores: Vec<StoreUrl>) -> ReaderContext {
+    pub(crate) fn for_readers(&self, stores: Vec<StoreUrl>) -> ReaderContext {
         ReaderContext {
             python: self.reading.python.clone(),
             workloads: self

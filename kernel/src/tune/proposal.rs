@@ -156,6 +156,7 @@ impl Proposal {
             advised.push(AdvisedArray {
                 array: array.array.clone(),
                 layout: array.new.layout.saved(),
+                old_layout: Some(array.old.layout.saved()),
                 kept: array.is_kept,
                 ..AdvisedArray::default()
             });

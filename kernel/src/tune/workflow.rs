@@ -87,7 +87,7 @@ pub enum Step<'a> {
         /// What was written and verified.
         applied: &'a Applied,
     },
-    /// Gains were measured on OUTPUT. It holds the search's result with those gains added, to be
+    /// OUTPUT was measured. It holds the search's result with OUTPUT's size and gains added, to be
     /// saved in place of the earlier result.
     GainsMeasured(&'a Run),
 }
@@ -227,11 +227,8 @@ impl Tuned<'_> {
                 }) => Some(input_s / output_s),
                 _ => None,
             },
+            bytes: Some(applied.bytes),
         };
-        // If nothing could be measured, the saved result needs no update.
-        if measured == Measured::default() {
-            return Ok(());
-        }
         let advice = Advice {
             measured: Some(measured),
             ..self.advice.clone()

@@ -36,12 +36,16 @@ const LONG_SWEEP: usize = 32;
 const LONG_RUN: u64 = 4;
 /// A list of up to this many indices may be spelled out in a workload.
 const SHORT_LIST: u64 = 32;
+/// The most characters of a kind's example, which is saved in a result.
+const LONGEST_EXAMPLE: usize = 4000;
 
 /// A group of a program's reads that have about the same shape.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ReadKind {
     /// The shape of a typical read.
     pub shape: Dims,
+    /// That read as a NumPy index, or empty if it has a long list of indices.
+    pub example: String,
     /// How many reads there were.
     pub reads: u64,
     /// The sum of the reads' times.
@@ -226,8 +230,14 @@ fn kind(reads: &[Timed]) -> ReadKind {
     let (.., first_held_up_s) = reads[0];
     let computed = reads.iter().filter(|(read, ..)| read.computed);
     let computed_s: f64 = computed.map(|(read, ..)| read.seconds).sum();
+    let mut example = String::new();
+    spell(&typical.0.selection, typical.1, &mut example);
+    if example.len() > LONGEST_EXAMPLE {
+        example.clear();
+    }
     ReadKind {
         shape: typical.0.selection.shape(),
+        example,
         reads: count,
         seconds,
         held_up_s: reads.iter().map(|(.., held_up_s)| held_up_s).sum(),

@@ -116,6 +116,9 @@ fn of_workload(arrays: &[&WorkloadTimes]) -> WeightedGain {
                 .iter()
                 .any(|times| times.old.is_extrapolated || times.new.is_extrapolated),
             program_s: arrays.iter().map(|times| times.program_s).sum(),
+            recorded_read: (first.recorded.as_ref())
+                .map(|kind| kind.example.clone())
+                .unwrap_or_default(),
             ..Gain::default()
         },
         weight: first.weight,

@@ -149,14 +149,18 @@ pub fn within<'a>(runs: &'a [Run], base: &Baseline, gate: Gate) -> Result<Compar
     Ok(comparison)
 }
 
+/// Judges a run by the baseline that it was saved with, under the default gate. Returns `None` if it
+/// has no baseline, or nothing to compare with it.
+pub fn as_saved(run: &Run) -> Option<Comparison<'_>> {
+    let base = run.baseline.parse::<Baseline>().ok()?;
+    within(std::slice::from_ref(run), &base, Gate::default()).ok()
+}
+
 /// Returns the pairs of a run that deserve more rounds. Such a pair is slower than [`THRESHOLD`]
 /// allows, but the evidence is not yet significant. A pair is given as two case indices: the
 /// base's, then the new case's.
 pub fn undecided(run: &Run) -> Vec<[usize; 2]> {
-    let Ok(base) = run.baseline.parse::<Baseline>() else {
-        return Vec::new();
-    };
-    let Ok(comparison) = within(std::slice::from_ref(run), &base, Gate::default()) else {
+    let Some(comparison) = as_saved(run) else {
         return Vec::new();
     };
     comparison

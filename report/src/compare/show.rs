@@ -19,7 +19,7 @@ use crate::export::Style;
 use crate::export::document::{Column, Document, Table, Tone};
 use crate::figure::Figure;
 use crate::rank::{CaseRef, Labels, describe, group, run_name, runs_of};
-use crate::summary::{listed, plural, ratio, with_marks};
+use crate::summary::{directed, in_few_words, listed, plural, with_marks};
 use chunkbench_model::axis::Axis;
 use chunkbench_model::record::Basis;
 use chunkbench_model::units::MIB;
@@ -44,7 +44,12 @@ struct CaseNames<'a> {
 impl<'a> CaseNames<'a> {
     /// Returns a case's name: its workload, its layout, whatever else varies, and its caveats.
     fn of(&self, at @ CaseRef { run, case, .. }: CaseRef<'a>) -> String {
-        let mut parts = vec![self.labels.workload(at).to_owned(), case.layout.to_string()];
+        let is_function = run.is_of_functions();
+        let mut parts = if is_function {
+            vec![in_few_words(run, case)]
+        } else {
+            vec![self.labels.workload(at).to_owned(), case.layout.to_string()]
+        };
         let named_axes = self
             .varying
             .iter()
@@ -60,7 +65,7 @@ impl<'a> CaseNames<'a> {
         // in place of the named reader, or requests had to be sent again.
         let marks = [
             (case.basis != Basis::Measured).then(|| case.basis.name()),
-            case.is_unchecked().then_some("unchecked"),
+            (case.is_unchecked() && !is_function).then_some("unchecked"),
             (!case.fallback.is_empty()).then_some("fallback"),
             case.was_retried().then_some("retried"),
         ];
@@ -83,6 +88,56 @@ impl<'a> Comparison<'a> {
         }
         document.list("Warnings", self.warnings());
         document.markdown()
+    }
+
+    /// Returns the verdict in one sentence, which names the worst regressions.
+    pub fn headline(&self) -> String {
+        let cases = self.measured.iter().map(|pair| pair.new);
+        let cases: Vec<CaseRef> = cases.chain(self.broken.iter().map(|(at, _)| *at)).collect();
+        let are_functions = cases.iter().all(|at| at.run.is_of_functions());
+        let has_several_sides = Axis::Python.values(cases.iter().map(|at| at.case)).len() > 1;
+        let name = |CaseRef { run, case, .. }: CaseRef| {
+            let mut name = in_few_words(run, case);
+            if !are_functions {
+                name = format!("{name} on {}", case.layout);
+            }
+            if has_several_sides {
+                name = format!("{name} in {}", case.python);
+            }
+            name
+        };
+        let noun = if are_functions && !has_several_sides {
+            "function"
+        } else {
+            "case"
+        };
+        let all = format!("{} ({})", plural(cases.len(), noun), self.subject);
+        let percent = (self.gate.threshold - 1.0) * 100.0;
+        match self.passes() {
+            Ok(true) => return format!("No regression of over {percent:.0}% in {all}."),
+            Err(error) => return format!("No verdict on regressions: {}.", error.cause()),
+            Ok(false) => {}
+        }
+        let mut worse = Vec::new();
+        for pair in &self.measured {
+            let mut changes = pair.changes.iter();
+            let first = changes.find(|change| change.finding == Finding::Worse);
+            worse.extend(first.map(|change| (pair.new, change)));
+        }
+        worse.sort_by(|(_, a), (_, b)| b.ratio.value.total_cmp(&a.ratio.value));
+        let failed = self
+            .broken
+            .iter()
+            .map(|(at, _)| format!("{} failed", name(*at)));
+        let slower = worse.iter().map(|(at, change)| match change.figure {
+            Figure::Time => format!("{} is {}", name(*at), in_words(change)),
+            figure => format!("{} has {} {}", name(*at), figure.name(), in_words(change)),
+        });
+        let regressions = plural(self.regressions(), "regression");
+        format!(
+            "{regressions} in {all}: {}.",
+            listed(failed.chain(slower), 3)
+        )
     }
 
     /// Builds the report: the verdict, what was compared, and a section for each kind of finding.
@@ -124,7 +179,7 @@ impl<'a> Comparison<'a> {
             document.text(text, Tone::Plain);
         }
         // Say once what all cases share, since their names leave it out.
-        if let Some(first) = shown.first() {
+        if let Some(first) = shown.first().filter(|at| !at.run.is_of_functions()) {
             let mut shared = Vec::new();
             if !names.several_arrays {
                 shared.push(names.labels.data(*first).to_owned());
@@ -252,7 +307,7 @@ impl<'a> Comparison<'a> {
                 Figure::COUNTS.contains(&change.figure) && (change.new - change.base).abs() > 0.0
             });
             let moved: Vec<String> = moved
-                .map(|change| format!("{} {}", change.figure.name(), ratio(change.ratio)))
+                .map(|change| format!("{} {}", change.figure.name(), in_words(change)))
                 .collect();
             if !moved.is_empty() {
                 moved.join(", ")
@@ -336,6 +391,14 @@ impl<'a> Comparison<'a> {
     }
 }
 
+/// Returns a change in words, such as `2.99x slower (2.90 to 3.10)`.
+fn in_words(change: &Change) -> String {
+    match change.figure {
+        Figure::Time | Figure::Open => directed(change.ratio, "slower", "faster"),
+        _ => directed(change.ratio, "higher", "lower"),
+    }
+}
+
 /// Returns the columns for each row's case name, the base's value, the new value and their ratio.
 fn value_columns(rows: &[(String, &Change)]) -> Vec<Column> {
     let side = |head, of: fn(&Change) -> f64| {
@@ -348,7 +411,7 @@ fn value_columns(rows: &[(String, &Change)]) -> Vec<Column> {
     let moved = |change: &Change| {
         // The ratio is infinite if the base's value was zero.
         if change.ratio.value.is_finite() {
-            ratio(change.ratio)
+            in_words(change)
         } else {
             "from none".into()
         }
@@ -357,7 +420,7 @@ fn value_columns(rows: &[(String, &Change)]) -> Vec<Column> {
         Column::text("case", rows.iter().map(|(name, _)| name.clone())),
         side("base", |change| change.base),
         side("new", |change| change.new),
-        Column::text("new / base", rows.iter().map(|(_, change)| moved(change))),
+        Column::text("change", rows.iter().map(|(_, change)| moved(change))),
     ]
 }
 

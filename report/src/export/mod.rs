@@ -22,8 +22,8 @@ pub use dashboards::{bmf, github_action_benchmark};
 pub use document::{MARK, Style};
 pub(crate) use ranked_json::axes;
 pub use ranked_json::{RANKINGS_MARK, rankings};
-pub(crate) use sections::origin;
 pub use sections::unfinished;
+pub(crate) use sections::{origin, reasons};
 pub use warnings::warnings;
 pub(crate) use warnings::{machines, truncated, warnings_of};
 

@@ -132,13 +132,14 @@ pub(super) fn ranking(document: &mut Document, ranking: &Ranking, may_spill: boo
         None if entry.screened_out => "out".into(),
         None => "-".into(),
     };
-    let gain = |entry: &&Entry| match entry.speedup {
-        _ if entry.baseline => baseline.to_owned(),
-        Some(ratio) if ranking.paired && !ratio.paired => {
-            format!("{} unpaired", summary::ratio(ratio))
+    let gain = |entry: &&Entry| {
+        let brief = false;
+        let speed = summary::gains::speed(entry, brief).unwrap_or_default();
+        match entry.speedup {
+            _ if entry.baseline => baseline.to_owned(),
+            Some(ratio) if ranking.paired && !ratio.paired => format!("{speed} unpaired"),
+            _ => speed,
         }
-        Some(ratio) => summary::ratio(ratio),
-        None => String::new(),
     };
     let names = Column::text("layout", rows.iter().map(label));
     let time_head = if ranking.includes_open {
@@ -327,7 +328,7 @@ pub(super) fn side_by_side(document: &mut Document, contest: &Contest, all: bool
 /// one choice of read chunks with `default` on the same stored layout. Adds nothing if the ranking
 /// has no such pair. With `all`, no row is cut.
 pub(super) fn read_chunks(document: &mut Document, ranking: &Ranking, all: bool) {
-    let mut gains = summary::gains(ranking);
+    let mut gains = summary::read_chunks_gains(ranking);
     let total = gains.len();
     if total == 0 {
         return;
@@ -339,7 +340,9 @@ pub(super) fn read_chunks(document: &mut Document, ranking: &Ranking, all: bool)
     let columns = vec![
         text("layout", &|gain| gain.layout.clone()),
         text("read", &|gain| gain.read_chunks.clone()),
-        text("vs default", &|gain| summary::ratio(gain.speedup)),
+        text("vs default", &|gain| {
+            summary::directed(gain.speedup, "faster", "slower")
+        }),
         text("verdict", &|gain| gain.outcome.name().into()),
     ];
     let tone = |gain: &ReadChunksGain| match gain.outcome {
@@ -371,12 +374,14 @@ pub(super) fn legend(rankings: &[&Ranking], tables: &[StoreTable]) -> Vec<String
     let prices = priced.map(|ranking| cost::assumptions(&ranking.entries[0].cases[0].run.prices));
     let lines = [
         (
-            entries().any(|entry| entry.speedup.is_some()),
-            "vs: above 1x is faster.",
+            entries().any(|entry| entry.speedup.is_some_and(|ratio| ratio.interval.is_some())),
+            "A speed's 95% interval is in brackets.",
         ),
         (
-            entries().any(|entry| entry.speedup.is_some_and(|ratio| ratio.interval.is_some())),
-            "Its 95% interval is in brackets.",
+            rankings
+                .iter()
+                .any(|ranking| summary::gains::speeds_differ_from_times(ranking)),
+            summary::gains::PAIRED_RATIOS,
         ),
         (
             compared_entries().any(|entry| entry.tier.is_some()),

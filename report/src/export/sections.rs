@@ -234,7 +234,7 @@ pub fn unfinished(runs: &[Run]) -> impl Iterator<Item = String> {
 
 /// Lists the cases that failed, were skipped, or were read by a fallback reader. They are grouped
 /// by reason, with at most `limit` reasons in each list.
-pub(super) fn reasons(document: &mut Document, runs: &[Run], limit: usize) {
+pub(crate) fn reasons(document: &mut Document, runs: &[Run], limit: usize) {
     let varying: Vec<Axis> = Axis::all()
         .filter(|axis| {
             !axis.is_layout() && axis.values(rank::cases(runs).map(|at| at.case)).len() > 1
@@ -313,6 +313,11 @@ fn advice(document: &mut Document, runs: &[Run]) {
         if runs.len() > 1 {
             document.heading(format!("Advice from run {}", rank::run_name(run)));
         }
+        let measured = summary::gains::measured_headline(run);
+        if let Some(headline) = &measured {
+            document.text(headline, Tone::Plain);
+            document.heading("What the search had advised");
+        }
         answer_lines(document, &advice.summary);
         let failed = run
             .cases
@@ -329,7 +334,8 @@ fn advice(document: &mut Document, runs: &[Run]) {
             );
         }
         let (language, code) = advice.next_step();
-        if !code.is_empty() {
+        let is_done = measured.is_some() && !advice.command.is_empty();
+        if !code.is_empty() && !is_done {
             document.space();
             document.code(language, &code);
         }

@@ -7,14 +7,18 @@
 //! A *sample* is one timing of a case. The *figures* of a case are its time, requests, bytes read
 //! and stored size.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::rank::{
     CaseRef, Entry, Identity, Timing, cases, describe_exactly, distinct, group, is_ranked, run_name,
 };
+use crate::summary::in_few_words;
 use chunkbench_model::axis::Axis;
-use chunkbench_model::record::{Basis, Case, Run, Status};
+use chunkbench_model::random::digest;
+use chunkbench_model::record::{Basis, Case, Run, State, Status};
 use chunkbench_model::store_url::StoreUrl;
 
 /// What a history keeps of one run: where and when it ran, and the figures of each case.
@@ -24,6 +28,10 @@ pub struct RunSummary {
     pub run: String,
     /// The run's id.
     pub id: String,
+    /// See [`Self::key`].
+    pub key: String,
+    /// Whether the run ended by itself, and its file is whole.
+    pub(super) is_finished: bool,
     /// The machine's name, or empty.
     pub(super) machine: String,
     /// The commit's full hash, or empty.
@@ -50,14 +58,20 @@ pub struct CaseSummary {
     pub(super) array: usize,
     /// The workload's name, such as `sum_axis0`.
     pub(super) workload: String,
-    /// The layout in words, such as `zarr3 256x1024 zstd:3`.
-    pub(super) layout: String,
+    /// The workload in words, such as `column sums`.
+    pub read: String,
+    /// The layout in words, such as `zarr3 256x1024 zstd:3`. It is empty in a run of functions.
+    pub layout: String,
     /// The store, the reader and the reader's settings.
-    pub(super) setting: String,
+    pub setting: String,
     /// How the time was taken, if that was not the usual way, such as `sampled`.
     pub(super) marks: String,
     /// Whether the case failed, and so has no figures.
     pub failed: bool,
+    /// Why it failed.
+    pub reason: String,
+    /// In a run of functions, the versions of the packages that were in use.
+    pub(super) versions: BTreeMap<String, String>,
     /// The median time in seconds.
     pub(super) time: Option<f64>,
     /// The 95% interval of `time`.
@@ -80,10 +94,19 @@ impl RunSummary {
         (millis(moment), millis(start))
     }
 
+    /// Returns the text by which a link names a run. Copies of one result may share its id, so the
+    /// key also depends on where and when the run was made.
+    pub fn key(run: &Run) -> String {
+        let commit = run.git.as_ref().map_or("", |git| &git.commit);
+        let origin = format!("{commit} {} {}", run.started_at, run.host.machine);
+        format!("{}-{:04x}", run.run_id, digest(&origin) % (1 << 16))
+    }
+
     /// Sums up a run, with the same numbers by which `report` ranks that run alone.
     pub fn of(run: &Run) -> Self {
         let timing = Timing::of([run]);
         let arrays = Identity::of(run);
+        let is_of_functions = run.is_of_functions();
         let stores = distinct(run.cases.iter().map(|case| &case.store));
         let stores_by_kind = group(stores, |store| store_without_path(store));
         let summarize = |at @ CaseRef { case, .. }: CaseRef| {
@@ -113,7 +136,12 @@ impl RunSummary {
                     .position(|known| known.array == run.array_of(case))
                     .unwrap_or_default(),
                 workload: case.workload.clone(),
-                layout: case.layout.to_string(),
+                read: in_few_words(run, case),
+                layout: if is_of_functions {
+                    String::new()
+                } else {
+                    case.layout.to_string()
+                },
                 setting: setting(
                     case,
                     if is_only_one_of_kind {
@@ -124,6 +152,12 @@ impl RunSummary {
                 ),
                 marks: marks.join(", "),
                 failed,
+                reason: case.reason.clone(),
+                versions: if is_of_functions {
+                    case.versions.clone()
+                } else {
+                    BTreeMap::new()
+                },
                 time: entry.map(|entry| entry.time),
                 interval: entry.and_then(|entry| entry.interval),
                 requests: entry.and_then(|entry| entry.count(|sample| sample.requests)),
@@ -138,6 +172,8 @@ impl RunSummary {
         Self {
             run: run_name(run).to_owned(),
             id: run.run_id.clone(),
+            key: Self::key(run),
+            is_finished: run.state == State::Complete && !run.truncated,
             machine: run.host.machine.clone(),
             commit: git.commit,
             branch: git.branch,

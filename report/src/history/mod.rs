@@ -6,14 +6,18 @@
 //! stretch of points with similar values, so a step lies between two levels.
 //!
 //! A *figure* is one of those four measured quantities. A regression is *undone* if later runs went
-//! back to the old level, and otherwise it *stands*.
+//! back to the old level. Otherwise it *stands*, as long as its case is still measured.
 
+mod answer;
 mod digest;
 mod steps;
 
+use std::collections::HashMap;
+
 use crate::rank::{group, label_arrays};
-use crate::summary::{listed, plural};
-use chunkbench_model::units::{count, duration, rounded, size};
+use crate::stats::Ratio;
+use crate::summary::{directed, listed};
+use chunkbench_model::units::{count, duration, size};
 
 pub use digest::{CaseSummary, RunSummary};
 use steps::THRESHOLD;
@@ -55,6 +59,15 @@ impl HistoryFigure {
         }
     }
 
+    /// Returns a new value divided by an old one in words, such as `1.25x slower`.
+    pub fn change(self, ratio: f64) -> String {
+        let ratio = Ratio::of(1.0, ratio);
+        match self {
+            Self::Time => directed(ratio, "slower", "faster"),
+            _ => directed(ratio, "higher", "lower"),
+        }
+    }
+
     /// Returns this figure's value for one case in one run, if it was measured and is above zero.
     pub fn of(self, reading: &CaseSummary) -> Option<f64> {
         let value = match self {
@@ -80,8 +93,9 @@ pub struct Step {
     pub before: f64,
     /// The median at the new level.
     pub after: f64,
-    /// Whether later runs have gone back to the old level, or beyond it.
-    pub undone: bool,
+    /// How much of the change no later level has taken back, as a ratio to the old level. It is
+    /// `None` if the change was undone, as far as the noise lets one tell.
+    pub remains: Option<f64>,
 }
 
 impl Step {
@@ -90,15 +104,15 @@ impl Step {
         self.after / self.before
     }
 
-    /// Returns the size of the change in short: `+25%`, `-40%` or `3.10x`.
+    /// Returns the size of the change in words, such as `1.25x slower`.
     pub fn change(&self) -> String {
-        match self.ratio() {
-            // A rise that would round to +100% or more is shown as a factor.
-            ratio @ 1.995.. => format!("{}x", rounded(ratio)),
-            // A fall to under a hundredth is shown as a fraction, such as `1/250`.
-            ratio @ ..0.01 => format!("1/{}", rounded(ratio.recip())),
-            ratio => format!("{:+.0}%", (ratio - 1.0) * 100.0),
-        }
+        self.figure.change(self.ratio())
+    }
+
+    /// Returns the ratio that remains, if a noticeable part of the change was taken back.
+    fn lesser_remainder(&self) -> Option<f64> {
+        let is_less = |remains: &f64| (remains / self.ratio()).ln().abs() > THRESHOLD.ln();
+        self.remains.filter(is_less)
     }
 }
 
@@ -113,6 +127,8 @@ pub struct Series<'a> {
     pub name: String,
     /// The store, the reader and all else that sets the case apart.
     pub setting: String,
+    /// Whether the case is in the newest of its machine's runs that could be compared.
+    pub is_current: bool,
 }
 
 impl<'a> Series<'a> {
@@ -121,17 +137,58 @@ impl<'a> Series<'a> {
         self.points[0].0.machine()
     }
 
-    /// Describes one of this series' steps, with the case and the machine.
+    /// Returns the newest point.
+    pub fn last(&self) -> (&'a RunSummary, &'a CaseSummary) {
+        self.points[self.points.len() - 1]
+    }
+
+    /// Returns the name with the setting.
+    pub fn title(&self) -> String {
+        format!("{} ({})", self.name, self.setting)
+    }
+
+    /// Describes one of this series' steps as it is today, with the case and the machine.
     pub fn tell(&self, step: &Step) -> String {
         let figure = step.figure.name();
-        let change = step.change();
         let span = self.span(step);
+        let change = match step.lesser_remainder() {
+            Some(remains) => format!(
+                "{figure} {}, which is what remains of a larger step from {span}",
+                step.figure.change(remains)
+            ),
+            None => format!("{figure} {} from {span}", step.change()),
+        };
+        let versions = self
+            .versions_around(step)
+            .map(|text| format!(", with {text}"));
         format!(
-            "{figure} {change} from {span}, for {} ({}) on {}",
-            self.name,
-            self.setting,
-            self.machine()
+            "{change}, for {} on {}{}",
+            self.title(),
+            self.machine(),
+            versions.unwrap_or_default()
         )
+    }
+
+    /// Returns what has become of a step, such as `stands` or `undone`.
+    pub fn state_of(&self, step: &Step) -> String {
+        match (step.remains, step.lesser_remainder()) {
+            (None, _) => "undone".into(),
+            _ if !self.is_current => "no longer measured".into(),
+            (_, Some(remains)) => format!("{} remains", step.figure.change(remains)),
+            _ => "stands".into(),
+        }
+    }
+
+    /// Lists the packages whose versions changed at a step, such as `zarr 3.1.5 to 3.1.6`.
+    pub fn versions_around(&self, step: &Step) -> Option<String> {
+        let before = &self.points[step.from].1.versions;
+        let mut changed = Vec::new();
+        for (package, new) in &self.points[step.to].1.versions {
+            if let Some(old) = before.get(package).filter(|&old| old != new) {
+                changed.push(format!("{package} {old} to {new}"));
+            }
+        }
+        (!changed.is_empty()).then(|| listed(changed, 3))
     }
 
     /// Returns the runs between which a step lies: `1a2b3c4d to 5e6f7a8b`.
@@ -152,17 +209,17 @@ pub struct History<'a> {
     pub runs: Vec<&'a RunSummary>,
     /// The series, with those of the newest run first.
     pub series: Vec<Series<'a>>,
-    /// The names of the cases that failed in their machine's newest run.
-    failing: Vec<String>,
+    /// The cases that only one run has, each as a series of one point.
+    lone: Vec<Series<'a>>,
 }
 
 impl<'a> History<'a> {
     /// Builds the history of these runs. It orders them by their commit's date, or else their
-    /// start, gathers each case's points into a series, and finds the steps. It also notes the
-    /// cases that failed in their machine's newest run.
+    /// start, gathers each case's points into a series, and finds the steps. Of a run that was
+    /// cut off, only the failures count, since its times may rest on a single round.
     pub fn new(runs: impl IntoIterator<Item = &'a RunSummary>) -> Self {
         let mut runs: Vec<&RunSummary> = runs.into_iter().collect();
-        runs.sort_by_key(|run| run.order);
+        runs.sort_by_key(|run| (run.order, &run.id));
         let arrays: Vec<_> = runs.iter().flat_map(|run| &run.arrays).collect();
         let mut all_labels = label_arrays(&arrays).into_iter();
         // For each run, the labels of its arrays. Two labels are equal if the data is the same.
@@ -174,7 +231,9 @@ impl<'a> History<'a> {
         let mut newest_first = Vec::new();
         for (&run, labels) in runs.iter().zip(&labels_by_run).rev() {
             for case in &run.readings {
-                if let Some(labels) = labels.get(case.array) {
+                if let Some(labels) = labels.get(case.array)
+                    && (run.is_finished || case.failed)
+                {
                     newest_first.push((run, case, labels));
                 }
             }
@@ -207,36 +266,38 @@ impl<'a> History<'a> {
             }
             let mut setting = vec![newest.setting.as_str(), &labels.data, &newest.marks];
             setting.retain(|part| !part.is_empty());
+            // The label has the workload's spelling, and then any settings that set it apart.
+            let label = labels.workload(&newest.workload);
+            let settings = label.strip_prefix(&*newest.workload).unwrap_or_default();
+            let mut name = vec![format!("{}{settings}", newest.read), newest.layout.clone()];
+            name.retain(|part| !part.is_empty());
             series.push(Series {
                 points,
                 steps,
-                name: format!("{}, {}", labels.workload(&newest.workload), newest.layout),
+                name: name.join(", "),
                 setting: setting.join(", "),
+                is_current: false,
             });
         }
 
-        let is_newest = |run: &RunSummary| {
-            runs.iter()
-                .rfind(|other| other.machine == run.machine)
-                .is_some_and(|last| std::ptr::eq(*last, run))
-        };
-        let fails_in_newest_run = |series: &&Series| {
-            series
-                .points
-                .last()
-                .is_some_and(|(run, case)| case.failed && is_newest(run))
-        };
-        let failing = series
-            .iter()
-            .filter(fails_in_newest_run)
-            .map(|series| format!("{} ({})", series.name, series.setting))
-            .collect();
-        series.retain(|series| series.points.len() > 1);
-        Self {
-            runs,
-            series,
-            failing,
+        let (mut series, lone): (Vec<_>, Vec<_>) =
+            series.into_iter().partition(|each| each.points.len() > 1);
+        // The series come newest first, so a machine's first finished run here is its newest.
+        let mut newest_by_machine = HashMap::new();
+        for each in &mut series {
+            let (last_run, _) = each.last();
+            each.is_current = !last_run.is_finished || {
+                let newest = *newest_by_machine.entry(each.machine()).or_insert(last_run);
+                std::ptr::eq(newest, last_run)
+            };
         }
+        Self { runs, series, lone }
+    }
+
+    /// Returns the cases that failed when they were last run.
+    pub fn failing(&self) -> impl Iterator<Item = &Series<'a>> {
+        let all = self.series.iter().chain(&self.lone);
+        all.filter(|series| series.last().1.failed)
     }
 
     /// Returns whether over half of all measured cases belong to a series. If so, the runs repeat
@@ -263,76 +324,6 @@ impl<'a> History<'a> {
         changes.sort_by(|(_, a), (_, b)| magnitude(b).total_cmp(&magnitude(a)));
         changes
     }
-
-    /// Returns sentences that say which cases failed, and which regressions have not been undone.
-    ///
-    /// Further sentences say how much the history covers, and warn if there are too few results to
-    /// be sure.
-    pub fn summary(&self) -> Vec<String> {
-        let worse = true;
-        let mut standing = self.changes(worse);
-        let all = standing.len();
-        standing.retain(|(_, step)| !step.undone);
-        let mut sentences = Vec::new();
-        let has_failed = !self.failing.is_empty();
-        if has_failed {
-            let cases = plural(self.failing.len(), "case");
-            let names = listed(&self.failing, 2);
-            sentences.push(format!("{cases} failed in the newest result: {names}."));
-        }
-        let regressed = match standing.first() {
-            None if has_failed => "No other case has a regression that stands.".to_owned(),
-            None if all == 0 => "No regression was found.".to_owned(),
-            None => format!(
-                "No regression still stands: {} came and went.",
-                plural(all, "regression")
-            ),
-            Some((at, step)) if standing.len() == 1 => {
-                format!("1 regression stands: {}.", self.series[*at].tell(step))
-            }
-            Some((at, step)) => {
-                format!(
-                    "{} stand. The largest: {}.",
-                    plural(standing.len(), "regression"),
-                    self.series[*at].tell(step)
-                )
-            }
-        };
-        sentences.push(regressed);
-        if let Some((at, step)) = standing.first()
-            && step.figure == HistoryFigure::Time
-            // The new level starts at the series' last point.
-            && step.to + 1 == self.series[*at].points.len()
-        {
-            let advice = "Only the newest result shows it: run again to rule out a busy machine.";
-            sentences.push(advice.into());
-        }
-        let machines = group(&self.runs, |run| &run.machine).len();
-        let runs = plural(self.runs.len(), "result");
-        let cases = plural(self.series.len(), "case");
-        let apart = if machines > 1 {
-            format!(" on {machines} machines, which are kept apart")
-        } else {
-            String::new()
-        };
-        sentences.push(format!("{cases} followed through {runs}{apart}."));
-        let short = self
-            .series
-            .iter()
-            .filter(|series| {
-                values(&series.points, HistoryFigure::Time).len() < steps::FEWEST_VALUES
-            })
-            .count();
-        if short > 0 {
-            sentences.push(format!(
-                "A slowdown of under {}x shows only after {} results, which is more than there are for {}.",
-                steps::JUMP_FACTOR,
-                steps::FEWEST_VALUES,
-                plural(short, "case")
-            ));
-        }
-        sentences
-    }
 }
 
 /// Returns the index and the value of each point that measured a figure.
@@ -358,25 +349,31 @@ fn steps_of(points: &[(&RunSummary, &CaseSummary)], figure: HistoryFigure) -> Ve
     } else {
         steps::of_counts(&values)
     };
-    let newest_level = levels.last().map_or(0.0, |level| level.value);
-    let step = |pair: &[steps::Level]| {
-        let before = pair[0].value;
-        let after = pair[1].value;
-        let undone = if after > before {
-            newest_level < before * THRESHOLD
-        } else {
-            newest_level > before / THRESHOLD
+    let step = |index: usize| {
+        let old = levels[index - 1];
+        let new = levels[index];
+        // How far a level lies from the old one, in the direction of the step, as a logarithm.
+        let direction = (new.value - old.value).signum();
+        let height = |level: &steps::Level| direction * (level.value / old.value).ln();
+        let later = levels[index + 1..].iter();
+        let lowest = later.min_by(|a, b| height(a).total_cmp(&height(b)));
+        let remains = match lowest.filter(|level| height(level) < height(&new)) {
+            None => Some(new.value / old.value),
+            Some(level) => {
+                let noise = 2.0 * old.error.hypot(level.error);
+                (height(level) > noise.max(THRESHOLD.ln())).then_some(level.value / old.value)
+            }
         };
         Step {
             figure,
-            from: point_indices[pair[1].start - 1],
-            to: point_indices[pair[1].start],
-            before,
-            after,
-            undone,
+            from: point_indices[new.start - 1],
+            to: point_indices[new.start],
+            before: old.value,
+            after: new.value,
+            remains,
         }
     };
-    levels.windows(2).map(step).collect()
+    (1..levels.len()).map(step).collect()
 }
 
 #[cfg(test)]

@@ -9,14 +9,17 @@ use crate::stats::median;
 
 /// Two levels are told apart only if one is at least this many times the other.
 pub(super) const THRESHOLD: f64 = 1.05;
-/// The fewest values from which the noise can be estimated.
-pub(super) const FEWEST_VALUES: usize = 6;
-/// A slowdown by this factor needs no later results to confirm it, since a busy machine seldom
-/// causes one.
-pub(super) const JUMP_FACTOR: f64 = 2.0;
-/// The least noise that is assumed, as a fraction of a value. A few times may be nearly equal by
-/// luck, and without this floor any tiny change after them would look like a step.
-const LEAST_NOISE: f64 = 0.005;
+/// The noise between runs that is usual on a shared machine, as a fraction of a value. A short
+/// series says little about its own noise, so the estimate starts from this.
+const USUAL_NOISE: f64 = 0.07;
+/// How many of a series' own differences count as much as [`USUAL_NOISE`] does.
+const WEIGHT_OF_USUAL_NOISE: f64 = 10.0;
+/// Under normal noise, the smaller three quarters of the differences between neighbours have a mean
+/// square of this many variances.
+const SMALLER_JUMPS_IN_VARIANCES: f64 = 0.74;
+/// A step is found nine times in ten if it is this many standard errors above the least that counts.
+/// With known noise that would be 1.28. The rest allows for the error of its estimate.
+const NINE_IN_TEN: f64 = 2.0;
 /// A value is an outlier if it is more than this many standard deviations from the values nearby.
 const OUTLIER_DEVIATIONS: f64 = 2.5;
 
@@ -27,6 +30,8 @@ pub(super) struct Level {
     pub start: usize,
     /// The level's typical value.
     pub value: f64,
+    /// The standard error of that value, as a fraction of it.
+    pub error: f64,
 }
 
 /// Returns the levels of a count, such as requests. A count has no noise, so one value can be a
@@ -38,61 +43,85 @@ pub(super) fn of_counts(values: &[f64]) -> Vec<Level> {
             .last()
             .is_none_or(|last| (value / last.value).ln().abs() >= THRESHOLD.ln())
         {
-            levels.push(Level { start, value });
-        }
-    }
-    levels
-}
-
-/// Returns the levels of a series of times. These are the lasting levels that [`noisy`] finds, and
-/// one more if the newest few times are all at least [`JUMP_FACTOR`] times the level before them.
-pub(super) fn of_times(values: &[f64]) -> Vec<Level> {
-    let mut levels = noisy(values);
-    let last_level_start = levels.last().map_or(0, |level| level.start);
-    // Try each of the newest few values as the start of a jump. At least one value of the last
-    // level must stay before the jump, hence `+ 1`.
-    let newest_few_start = values.len().saturating_sub(FEWEST_VALUES);
-    for start in newest_few_start.max(last_level_start + 1)..values.len() {
-        let before = median(values[last_level_start..start].iter().copied());
-        let after = median(values[start..].iter().copied());
-        if let (Some(before), Some(after)) = (before, after)
-            && values[start..]
-                .iter()
-                .all(|&value| value >= before * JUMP_FACTOR)
-        {
-            // Split the last level in two at the jump.
-            levels.pop();
-            levels.push(Level {
-                start: last_level_start,
-                value: before,
-            });
             levels.push(Level {
                 start,
-                value: after,
+                value,
+                error: 0.0,
             });
-            break;
         }
     }
     levels
 }
 
-/// Returns the lasting levels of noisy values, or no level if there are under [`FEWEST_VALUES`].
+/// Returns the levels of a series of times. These are the lasting levels, and one more at each end
+/// where a single time shows a slowdown: the oldest is much lower than those after it, or the newest
+/// much higher than those before.
+pub(super) fn of_times(values: &[f64]) -> Vec<Level> {
+    let n = values.len();
+    if n < 2 {
+        return Vec::new();
+    }
+    let logs: Vec<f64> = values.iter().map(|value| value.ln()).collect();
+    let noise = noise(&logs);
+    let mut boundaries = lasting_boundaries(&logs, noise);
+    // How far one time lies above the median of some others, beyond what noise explains.
+    let stands_out = |sign: f64, one: f64, others: &[f64]| {
+        let least = noise * (evidence(n) * (1.0 + 1.0 / others.len() as f64)).sqrt();
+        median(others.iter().copied()).is_some_and(|middle| sign * (one - middle) > least)
+    };
+    let last_start = boundaries[boundaries.len() - 2];
+    if stands_out(1.0, logs[n - 1], &logs[last_start..n - 1]) {
+        boundaries.insert(boundaries.len() - 1, n - 1);
+    }
+    if stands_out(-1.0, logs[0], &logs[1..boundaries[1]]) {
+        boundaries.insert(1, 1);
+    }
+
+    // Merge neighbouring levels, the closest first, until every step reaches the threshold.
+    loop {
+        let level = |edge: &[usize]| Level {
+            start: edge[0],
+            value: median(values[edge[0]..edge[1]].iter().copied()).unwrap_or(0.0),
+            error: noise / ((edge[1] - edge[0]) as f64).sqrt(),
+        };
+        let levels: Vec<Level> = boundaries.windows(2).map(level).collect();
+        let heights = levels
+            .windows(2)
+            .map(|pair| (pair[1].value / pair[0].value).ln().abs());
+        match heights.enumerate().min_by(|a, b| a.1.total_cmp(&b.1)) {
+            Some((at, height)) if height < THRESHOLD.ln() => boundaries.remove(at + 1),
+            _ => return levels,
+        };
+    }
+}
+
+/// Returns the factor of the smallest slowdown that is found nine times in ten, if only the newest
+/// two of these times show it. There must be at least two times.
+pub(super) fn smallest_step(values: &[f64]) -> f64 {
+    let n = values.len();
+    let logs: Vec<f64> = values.iter().map(|value| value.ln()).collect();
+    let after = if n < 4 { 1 } else { 2 };
+    let error = noise(&logs) * (1.0 / after as f64 + 1.0 / (n - after) as f64).sqrt();
+    (error * (evidence(n).sqrt() + NINE_IN_TEN)).exp()
+}
+
+/// Returns how much better a fit must get from one more level, in multiples of the noise's variance.
+/// It grows with the number of values, since a longer series has more places where noise can look
+/// like a step. The constants keep false steps under 1% in the tests' simulated histories.
+fn evidence(values: usize) -> f64 {
+    8.0 + 4.0 * (values as f64).ln()
+}
+
+/// Returns the index at which each lasting level starts, and last the number of values.
 ///
 /// The levels are a least-squares fit to the values' logarithms. More steps always fit better, so
 /// each level adds a penalty to the fit's cost, and the penalty grows with the noise. A level needs
 /// two values, so one slow run is no step.
-pub(super) fn noisy(values: &[f64]) -> Vec<Level> {
-    let n = values.len();
-    if n < FEWEST_VALUES {
-        return Vec::new();
-    }
-    let mut logs: Vec<f64> = values.iter().map(|value| value.ln()).collect();
-    let noise = noise(&logs);
+fn lasting_boundaries(logs: &[f64], noise: f64) -> Vec<usize> {
+    let n = logs.len();
+    let mut logs = logs.to_vec();
     replace_outliers(&mut logs, noise);
-    // The cost of one more level, in multiples of the noise's variance. The term `5 ln n` grows
-    // with the series, since a longer series has more places where noise can look like a step. The
-    // term `400 / n` allows for a short series, whose noise is itself only roughly known.
-    let penalty = noise * noise * (5.0 * (n as f64).ln() + 400.0 / n as f64);
+    let penalty = noise * noise * evidence(n);
 
     // `sums[i]` is the sum of the first `i` logarithms, each taken relative to the first one.
     let mut sums = vec![0.0; n + 1];
@@ -124,40 +153,30 @@ pub(super) fn noisy(values: &[f64]) -> Vec<Level> {
         boundaries.push(end);
     }
     boundaries.reverse();
-
-    // Merge neighbouring levels, the closest first, until every step reaches the threshold.
-    loop {
-        let level = |edge: &[usize]| Level {
-            start: edge[0],
-            value: median(values[edge[0]..edge[1]].iter().copied()).unwrap_or(0.0),
-        };
-        let levels: Vec<Level> = boundaries.windows(2).map(level).collect();
-        let heights = levels
-            .windows(2)
-            .map(|pair| (pair[1].value / pair[0].value).ln().abs());
-        match heights.enumerate().min_by(|a, b| a.1.total_cmp(&b.1)) {
-            Some((at, height)) if height < THRESHOLD.ln() => boundaries.remove(at + 1),
-            _ => return levels,
-        };
-    }
+    boundaries
 }
 
-/// Estimates the standard deviation of the values around their level. It uses the differences
-/// between neighbours, so that a few steps and spikes do not affect it.
+/// Estimates the standard deviation of the values around their level. It uses the smaller
+/// differences between neighbours, so that a few steps and spikes do not affect it.
 fn noise(logs: &[f64]) -> f64 {
-    let mut jumps: Vec<f64> = logs
+    let mut squares: Vec<f64> = logs
         .windows(2)
-        .map(|pair| (pair[1] - pair[0]).abs())
+        .map(|pair| (pair[1] - pair[0]).powi(2))
         .collect();
-    jumps.sort_by(f64::total_cmp);
-    // Under normal noise, three quarters of the jumps are below 1.63 standard deviations.
-    (jumps[jumps.len() * 3 / 4] / 1.63).max(LEAST_NOISE)
+    squares.sort_by(f64::total_cmp);
+    squares.truncate(squares.len() * 3 / 4);
+    let own = squares.iter().sum::<f64>() / SMALLER_JUMPS_IN_VARIANCES;
+    let usual = WEIGHT_OF_USUAL_NOISE * USUAL_NOISE * USUAL_NOISE;
+    ((own + usual) / (squares.len() as f64 + WEIGHT_OF_USUAL_NOISE)).sqrt()
 }
 
 /// Replaces each outlier by the median of itself and its two neighbours, so that one stray result
 /// does not distort the fit. The first and the last value use the three values at their end of the
 /// series.
 fn replace_outliers(logs: &mut [f64], noise: f64) {
+    if logs.len() < 3 {
+        return;
+    }
     let last = logs.len() - 1;
     for at in 0..=last {
         let centre = at.clamp(1, last - 1);

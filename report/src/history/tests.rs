@@ -32,7 +32,7 @@ fn steps(runs: &[Run]) -> Vec<(HistoryFigure, usize, String, bool)> {
     let changes = History::new(&digests).changes(true);
     changes
         .into_iter()
-        .map(|(_, step)| (step.figure, step.to, step.change(), step.undone))
+        .map(|(_, step)| (step.figure, step.to, step.change(), step.remains.is_none()))
         .collect()
 }
 
@@ -57,7 +57,12 @@ fn noise_and_spikes_rarely_make_a_step() {
     let mut random = Random::new(1, "quiet");
     for n in [6, 10, 20, 50, 150] {
         let alarms = (0..500)
-            .filter(|_| steps::noisy(&noise(&mut random, n)).len() > 1)
+            .filter(|_| {
+                let mut times = noise(&mut random, n);
+                // A slow newest run is meant to be named.
+                times[n - 1] = 1.0;
+                steps::of_times(&times).len() > 1
+            })
             .count();
         assert!(alarms <= 5, "{alarms} of 500 series of {n}");
     }
@@ -69,10 +74,46 @@ fn a_step_of_15_percent_is_found_where_it_is() {
     let found = (0..500).filter(|_| {
         let (mut times, at) = (noise(&mut random, 50), 10 + random.below(30) as usize);
         times[at..].iter_mut().for_each(|time| *time *= 1.15);
-        matches!(&steps::noisy(&times)[..], [_, level] if level.start.abs_diff(at) <= 1)
+        matches!(&steps::of_times(&times)[..], [_, level, ..] if level.start.abs_diff(at) <= 1)
     });
     let found = found.count();
     assert!(found >= 475, "{found} of 500");
+}
+
+/// Eight times with 8% of noise, of which those from `start` on are `factor` times as long.
+fn eight_runs(random: &mut Random, start: usize, factor: f64) -> Vec<f64> {
+    let time = |day| {
+        let normal = (0..12).map(|_| unit(random.bits())).sum::<f64>() - 6.0;
+        (1.0 + 0.08 * normal) * if day < start { 1.0 } else { factor }
+    };
+    (0..8).map(time).collect()
+}
+
+#[test]
+fn eight_noisy_runs_show_nine_in_ten_steps_of_a_half_and_hardly_a_false_one() {
+    let mut random = Random::new(1, "eight");
+    let mut found = 0;
+    let mut false_steps = 0;
+    for trial in 0..2000 {
+        let start = 2 + trial % 5;
+        let levels = steps::of_times(&eight_runs(&mut random, start, 1.5));
+        found += usize::from(levels.iter().any(|level| level.start == start));
+        false_steps += usize::from(steps::of_times(&eight_runs(&mut random, 0, 1.0)).len() > 1);
+    }
+    assert!(found >= 1800 && false_steps <= 20, "{found}, {false_steps}");
+}
+
+#[test]
+fn a_step_of_the_size_that_could_have_been_missed_is_mostly_found() {
+    let mut random = Random::new(1, "missed");
+    let is_found = |_: &i32| {
+        let mut times = eight_runs(&mut random, 0, 1.0);
+        let factor = steps::smallest_step(&times);
+        times[6..].iter_mut().for_each(|time| *time *= factor);
+        steps::of_times(&times).len() > 1
+    };
+    let found = (0..1000).filter(is_found).count();
+    assert!((870..980).contains(&found), "{found} of 1,000");
 }
 
 #[test]
@@ -85,8 +126,8 @@ fn regressions_are_sorted_by_size_whatever_the_order_of_the_files() {
     assert_eq!(
         steps(&runs),
         [
-            (HistoryFigure::Requests, 29, "3.00x".into(), false),
-            (HistoryFigure::Time, 10, "+25%".into(), true)
+            (HistoryFigure::Requests, 29, "3.00x higher".into(), false),
+            (HistoryFigure::Time, 10, "1.25x slower".into(), true)
         ]
     );
 }
@@ -127,14 +168,22 @@ fn a_jump_in_the_newest_results_is_a_step_however_few_there_are() {
         (5, 2, 10.0, 1),
         (30, 1, 10.0, 1),
         (30, 2, 10.0, 1),
-        (30, 1, 1.9, 0),
+        (30, 1, 1.1, 0),
     ] {
         let runs: Vec<Run> = (0..days)
             .map(|day| run(day, "a", if day + slow < days { 1.0 } else { factor }, 1))
             .collect();
         assert_eq!(
             steps(&runs),
-            vec![(HistoryFigure::Time, days - slow, "10.0x".into(), false); found],
+            vec![
+                (
+                    HistoryFigure::Time,
+                    days - slow,
+                    "10.0x slower".into(),
+                    false
+                );
+                found
+            ],
             "{days} days"
         );
     }
@@ -168,8 +217,8 @@ fn an_older_regression_comes_first_if_it_is_larger() {
     assert_eq!(
         steps(&runs),
         [
-            (HistoryFigure::Requests, 1, "4.00x".into(), false),
-            (HistoryFigure::Requests, 2, "+25%".into(), false)
+            (HistoryFigure::Requests, 1, "4.00x higher".into(), false),
+            (HistoryFigure::Requests, 2, "1.25x higher".into(), false)
         ]
     );
 }

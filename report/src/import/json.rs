@@ -21,8 +21,24 @@ fn deserialize_runs<'de, D: Deserializer<'de>>(
     }
 }
 
+/// Fails on a recording or a link file, and says how to get a result from it.
+fn check_not_another_of_our_files(text: &str) -> Result<()> {
+    let first_key = text.split('"').nth(1).unwrap_or_default();
+    let (what, how) = match first_key {
+        "chunkbench_recording" => (
+            "a recording of a program's reads",
+            "chunkbench tune INPUT --workloads trace:FILE",
+        ),
+        "link_version" => ("a link file", "chunkbench run INPUT --network FILE"),
+        _ => return Ok(()),
+    };
+    Err(Error::invalid(format!("it is {what}, and not a result"))
+        .with_fix(format!("this saves a result for it: `{how}`")))
+}
+
 /// Parses the runs in a JSON file, with an error that says why if the file is not a result of ours.
 pub(super) fn parse(text: &str) -> Result<Vec<Run>> {
+    check_not_another_of_our_files(text)?;
     // Check the size before parsing. Each `{}` is two bytes in the file but a whole struct in
     // memory, so a small file could otherwise exhaust the memory.
     if max_objects(text) > MAX_SAMPLES {

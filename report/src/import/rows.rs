@@ -308,6 +308,10 @@ fn shape(row: &Row, column: C) -> Result<String> {
 
 /// Returns the layout that a row describes.
 fn layout(row: &Row) -> Result<LayoutText> {
+    // A function that is timed without an array has no layout.
+    if row.get(C::format).is_empty() && row.get(C::workload).starts_with("call:") {
+        return Ok(LayoutText::default());
+    }
     // The script has no column `format`, so its format comes from `store_type` and `zarr_format`.
     let format = match (
         row.lowercase(C::format),

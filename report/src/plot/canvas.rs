@@ -124,6 +124,13 @@ impl Canvas {
         self.body.push_str("</g>\n");
     }
 
+    /// Draws marks that stand for one run. A script can open the run by the `key` in the group.
+    pub(super) fn of_run(&mut self, key: &str, draw: impl FnOnce(&mut Self)) {
+        let _ = write!(self.body, "<g data-run=\"{}\">", escape(key));
+        draw(self);
+        self.body.push_str("</g>\n");
+    }
+
     /// Draws one line of text, centred vertically on `at`.
     pub(super) fn text(&mut self, at: Point, text: &str, font: Font, anchor: HPos) {
         if text.is_empty() {

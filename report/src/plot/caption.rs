@@ -13,11 +13,13 @@
 
 use super::Metric;
 use super::canvas::Canvas;
-use crate::rank::{Entry, Ranking, group};
-use crate::stats::Ratio;
+use crate::rank::{Entry, Ranking, distinct, group};
 use crate::summary::{self, plural};
 use chunkbench_model::record::{Basis, Run};
 use chunkbench_model::units::{count, size};
+
+/// The most simulated links that the note under a chart describes.
+const MOST_LINKS: usize = 2;
 
 /// Describes a ranking's store, reader and array, for the line under a chart's title.
 pub(super) fn setting(ranking: &Ranking) -> String {
@@ -27,15 +29,15 @@ pub(super) fn setting(ranking: &Ranking) -> String {
     capital(&joined([Some(ranking.setting.as_str()), array_name], ", "))
 }
 
-/// Returns the name of a ranking's workload, or words such as `all workloads` for an overall
+/// Returns a ranking's workload in words, such as `8 rows`, or `all workloads` for an overall
 /// ranking.
-pub fn workload<'r>(ranking: &'r Ranking) -> &'r str {
+pub fn workload(ranking: &Ranking) -> String {
     if ranking.workload.is_some() {
-        ranking.name()
+        summary::reads_in_words(ranking)
     } else if ranking.partial {
-        "the shared workloads"
+        "the shared workloads".into()
     } else {
-        "all workloads"
+        "all workloads".into()
     }
 }
 
@@ -124,11 +126,6 @@ pub(super) fn value(entry: &Entry, metric: Metric, value: f64) -> String {
     format!("{about}{}{early}", metric.show(value))
 }
 
-/// Formats a speed-up with its interval, or with the reason why it has none.
-pub fn speedup(ratio: Ratio) -> String {
-    summary::ratio(ratio) + if ratio.paired { "" } else { " unpaired" }
-}
-
 /// Returns an entry's hover text: all that is known of it, with one fact on each line.
 pub(super) fn hover(entry: &Entry, ranking: &Ranking) -> String {
     let mut lines = vec![label(entry), ranking.title()];
@@ -146,8 +143,9 @@ pub(super) fn hover(entry: &Entry, ranking: &Ranking) -> String {
     if let Some(bytes) = case.stored_bytes {
         lines.push(format!("stored size: {}", size(bytes)));
     }
-    if let Some(ratio) = entry.speedup {
-        lines.push(format!("speed against the baseline: {}", speedup(ratio)));
+    let brief = false;
+    if let Some(speed) = summary::gains::speed(entry, brief) {
+        lines.push(format!("against the baseline: {speed}"));
     }
     // A case's basis says how much of the real work was measured. Name the weakest basis of the
     // entry's cases, unless all were measured in full.
@@ -156,7 +154,7 @@ pub(super) fn hover(entry: &Entry, ranking: &Ranking) -> String {
         Some(plural(entry.times.len(), "round")),
         entry
             .screened_out
-            .then(|| "dropped after screening".to_owned()),
+            .then(|| "dropped as slow after the first rounds".to_owned()),
         entry
             .cases
             .iter()
@@ -197,7 +195,10 @@ pub(super) fn write_caveats<'e, 'a: 'e>(
     let mut notes: Vec<String> = more.into_iter().flatten().collect();
     let mut note = |text: &str| notes.push(text.to_owned());
     if let Some((ranking, _)) = overall {
-        note(&format!("Overall covers {}.", summary::covered(ranking)));
+        note(&format!(
+            "Overall covers {}.",
+            summary::reads_in_words(ranking)
+        ));
     }
     if shows_time && with_open_count == drawn.len() {
         note("Times include opening the array.");
@@ -205,7 +206,7 @@ pub(super) fn write_caveats<'e, 'a: 'e>(
         note("Times on a server or a simulated link include opening the array.");
     }
     if shows_time && drawn.iter().any(|(_, entry)| entry.screened_out) {
-        note("* From the screening rounds only.");
+        note("* Timed only in the first few rounds, and then dropped as slow.");
     }
     if drawn.iter().any(|(_, entry)| is_scaled(entry)) {
         note("≈ Scaled up from a part of the workload.");
@@ -220,8 +221,13 @@ pub(super) fn write_caveats<'e, 'a: 'e>(
     if shows_time && !runs.iter().all(is_on_first_machine) {
         note("The runs were made on different machines.");
     }
-    if cases().any(|at| at.case.is_unchecked()) {
-        note("Some results are unchecked.");
+    let links = cases().filter_map(|at| at.case.simulated_link());
+    let links = links.map(|link| format!("The {link} link is simulated, with {}.", link.figures));
+    for sentence in distinct(links).iter().take(MOST_LINKS) {
+        note(sentence);
+    }
+    if cases().any(|at| at.case.is_unchecked() && at.case.function().is_none()) {
+        note("In some cases, not all values that were read were verified.");
     }
     if cases().any(|at| !at.case.fallback.is_empty()) {
         note("Some cases fell back to another reader.");

@@ -28,6 +28,7 @@ use super::symbol::Outline;
 use super::words::Font;
 use super::{Chart, Options, caption};
 use crate::rank::{Entry, Ranking};
+use crate::summary;
 use chunkbench_model::shape::Dims;
 use chunkbench_model::units::count;
 use picture::{Picture, SPACING, Viewport};
@@ -123,6 +124,14 @@ pub(super) fn draw(ranking: &Ranking, options: Options) -> Vec<Chart> {
     else {
         return Vec::new();
     };
+    let at = featured.cases[0];
+    if at.run.data_of(at.case).is_none() {
+        let text = format!(
+            "This result does not hold the shape of {}, so its reads cannot be drawn. A new run would.",
+            at.case.array
+        );
+        return vec![Canvas::new(options.width, "What a read touches", &text).finish("note")];
+    }
     let has_other_grid = |entry: &&Entry| {
         let layout = &entry.case().layout;
         let featured_layout = &featured.case().layout;
@@ -222,18 +231,26 @@ fn draw_workload_chart(
         .iter()
         .flat_map(|advice| &advice.gains)
         .find(|gain| gain.workload == *workload);
-    let title = match gain {
-        Some(gain) if gain.program_s.is_some() => {
-            format!("What the program touches for {} ({workload})", gain.words)
+    let (title, which) = match gain.filter(|gain| gain.program_s.is_some()) {
+        Some(gain) if first_picture.is_recorded => (
+            format!("What the program touches for {}", gain.words),
+            "One of its recorded reads",
+        ),
+        Some(gain) => (
+            format!("What {} touches", gain.words),
+            "A read of the same shape as the program's, at another place",
+        ),
+        None => {
+            let reads = summary::in_few_words(run, first_picture.at.case);
+            let which = if first_picture.is_first_of_several {
+                "The first read"
+            } else {
+                "The selection"
+            };
+            (format!("What is touched for {reads}"), which)
         }
-        _ => format!("What {workload} touches"),
     };
-    let which = if first_picture.is_first_of_several {
-        "Its first selection"
-    } else {
-        "Its selection"
-    };
-    let mut canvas = Canvas::new(options.width, &title, &format!("{which} on {array_name}"));
+    let mut canvas = Canvas::new(options.width, &title, &format!("{which}, in {array_name}"));
     let mut legend = vec![((Outline::Square, BLUE), "selected")];
     if worst_amplification(pictures) > 1.0 {
         legend.push(((Outline::Square, ORANGE), "read, and not needed"));
@@ -352,10 +369,9 @@ fn draw_labelled(
 fn footnote(pictures: &[Picture], viewport: &Viewport, width: f64) -> String {
     let Viewport { axes, views } = viewport;
     let first_picture = &pictures[0];
-    let run = first_picture.at.run;
+    let data = first_picture.data;
     let axis_name = |axis: usize| {
-        run.data
-            .axes
+        data.axes
             .get(axis)
             .cloned()
             .unwrap_or_else(|| format!("axis {axis}"))
@@ -384,8 +400,7 @@ fn footnote(pictures: &[Picture], viewport: &Viewport, width: f64) -> String {
         Some("Not to scale.".to_owned()),
         crowded.then(|| "Edges that lie too close together are left out.".to_owned()),
         zoomed.then(|| "Zoomed in; the counts are for the whole selection.".to_owned()),
-        run.data
-            .sampled
+        data.sampled
             .as_ref()
             .map(|part| format!("Sampled: measured on {part}.")),
     ];

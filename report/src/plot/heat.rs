@@ -126,7 +126,7 @@ pub(super) fn workloads(rankings: &[Ranking], focus: &Ranking, options: Options)
             .collect();
         set_times_worse(cells.iter_mut().collect(), options.metric);
         columns.push(HeatColumn {
-            name: caption::workload(ranking).to_owned(),
+            name: caption::workload(ranking),
             cells,
         });
     }
@@ -382,7 +382,7 @@ fn colour_bar(canvas: &mut Canvas, worst: f64) {
     }
     canvas.text(
         (left + 126.0, y),
-        &format!("{}x (log scale)", factor(worst)),
+        &format!("{}x worse (log scale)", factor(worst)),
         Font::SMALL,
         HPos::Left,
     );

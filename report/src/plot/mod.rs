@@ -35,7 +35,7 @@ use crate::rank::{Ranking, rank};
 use crate::summary;
 use chunkbench_model::record::Run;
 
-pub use caption::{speedup, workload};
+pub use caption::workload;
 pub use metric::Metric;
 pub use timeline::timeline;
 pub use words::escape;

@@ -19,7 +19,8 @@ use super::symbol::Outline;
 use super::words::Font;
 use super::{Chart, Metric, Options, caption};
 use crate::rank::{Entry, Ranking};
-use crate::summary::factor;
+use crate::stats::Ratio;
+use crate::summary::{directed, gains};
 
 /// Draws the ranking, or returns `None` if no entry measured the metric.
 pub(super) fn draw(ranking: &Ranking, options: Options) -> Option<Chart> {
@@ -55,9 +56,11 @@ pub(super) fn draw(ranking: &Ranking, options: Options) -> Option<Chart> {
             .iter()
             .any(|(entry, _)| metric.interval(entry).is_some())
             .then(|| "Whiskers are 95% intervals.".to_owned()),
-        has_tiers.then(|| "Within a tier, none is clearly slower than the first.".to_owned()),
+        has_tiers.then(|| "A tier is a group whose differences in time may be noise.".to_owned()),
+        (metric.follows_time() && gains::speeds_differ_from_times(ranking))
+            .then(|| gains::PAIRED_RATIOS.to_owned()),
         (metric.follows_time() && !has_tiers && ranking.paired && measured_count > 1)
-            .then(|| "There are too few rounds for tiers.".to_owned()),
+            .then(|| "There are too few rounds to tell real differences from noise.".to_owned()),
     ];
     let entries = shown.iter().map(|(entry, _)| (ranking, *entry));
     caption::write_caveats(&mut canvas, metric, entries, notes);
@@ -113,13 +116,7 @@ fn draw_rows(
             frame.narrow,
         ));
     }
-    let heading = if !metric.follows_time() {
-        "vs baseline"
-    } else if frame.narrow {
-        "speed-up"
-    } else {
-        "speed vs baseline"
-    };
+    let heading = "vs baseline";
     // Lay out the columns from the right: the comparison with the baseline, the value, and then the
     // end of the bars, with 14 pixels between them.
     let ratio_width = Font::BODY.widest(&ratios).max(Font::BODY.width(heading));
@@ -185,10 +182,9 @@ fn draw_rows(
     }
 }
 
-/// Returns the text that compares an entry's `value` with `base`, the baseline's value. For time
-/// and throughput, the text is the speed-up, where above 1x is better, and `brief` leaves out its
-/// interval. For other metrics, it is `value` divided by `base`, where below 1x is better. The text
-/// is empty if there is nothing to compare with.
+/// Returns the text that compares an entry's `value` with `base`, the baseline's value, such as
+/// `3.10x faster` or `2.00x higher`. `brief` leaves out the interval. The text is empty if there is
+/// nothing to compare with.
 fn baseline_comparison(
     entry: &Entry,
     metric: Metric,
@@ -200,14 +196,10 @@ fn baseline_comparison(
         return "baseline".to_owned();
     }
     if metric.follows_time() {
-        return match entry.speedup {
-            Some(ratio) if brief => format!("{}x", factor(ratio.value)),
-            Some(ratio) => caption::speedup(ratio),
-            None => String::new(),
-        };
+        return gains::speed(entry, brief).unwrap_or_default();
     }
     match base {
-        Some(base) if base > 0.0 => format!("{}x", factor(value / base)),
+        Some(base) if base > 0.0 => directed(Ratio::of(base, value), "higher", "lower"),
         _ => String::new(),
     }
 }

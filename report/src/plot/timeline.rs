@@ -106,7 +106,7 @@ pub fn timeline(series: &Series, figure: HistoryFigure, width: u32) -> Option<Ch
             .any(|(_, case)| case.failed)
             .then_some("A triangle marks a failure."),
         (figure == HistoryFigure::Time)
-            .then_some("Results are unpaired: each was timed in a run of its own."),
+            .then_some("Each result was timed at another moment, so a busy machine shows too."),
     ];
     canvas.note(&caption::joined(notes, " "));
     Some(canvas.finish("history"))
@@ -146,7 +146,7 @@ fn draw_runs(
             caption::joined(when, ", "),
             caption::joined([Some(what), span], " ")
         );
-        canvas.data_point(&run.name(), value.unwrap_or(f64::NAN), &hover, |canvas| {
+        let draw_mark = |canvas: &mut Canvas| {
             canvas.hover_area((x(at) - pitch / 2.0, top), (x(at) + pitch / 2.0, bottom));
             match value {
                 // Runs that are under 5 pixels apart get no dots, and only the line shows them.
@@ -157,6 +157,9 @@ fn draw_runs(
                 Some(_) => {}
                 None => canvas.symbol((x(at), bottom - 6.0), (Outline::Triangle, INK), 4.0),
             }
+        };
+        canvas.of_run(&run.key, |canvas| {
+            canvas.data_point(&run.name(), value.unwrap_or(f64::NAN), &hover, draw_mark);
         });
     }
 }

@@ -15,7 +15,7 @@
 use super::CaseRef;
 use super::time::seconds;
 use crate::stats::{Ratio, log_ratios, median, median_interval};
-use chunkbench_model::record::{Case, Phase, Sample};
+use chunkbench_model::record::{Case, Gain, Phase, Sample};
 
 /// One ranked choice: a layout, with the way it is read.
 #[derive(Clone, Debug)]
@@ -43,6 +43,9 @@ pub struct Entry<'a> {
     /// The baseline's time divided by this entry's: above 1 is faster. It is `None` for the
     /// baseline itself, and if the ranking has no baseline.
     pub speedup: Option<Ratio>,
+    /// The gain that `tune` promised for this very comparison, if it did. `speedup` then has the
+    /// same figures.
+    pub promised: Option<&'a Gain>,
     /// Each screening round's number and seconds. A dropped entry ran in no later round, so a
     /// comparison with a dropped entry needs these times.
     screening: Vec<(u32, f64)>,
@@ -83,6 +86,7 @@ impl<'a> Entry<'a> {
             tier: None,
             baseline: false,
             speedup: None,
+            promised: None,
             screening,
         })
     }
@@ -106,6 +110,45 @@ impl<'a> Entry<'a> {
     /// Like [`Self::figure`], for a whole number such as requests or bytes.
     pub fn count(&self, of: impl Fn(&Sample) -> Option<u64>) -> Option<f64> {
         self.figure(|sample| of(sample).map(|number| number as f64))
+    }
+
+    /// Works out the entry's speed against `baseline`. `workload` is `None` in an overall ranking.
+    pub(super) fn compare_with(&mut self, baseline: &Self, workload: Option<&str>) {
+        self.promised = self.promise_over(baseline, workload);
+        self.speedup = match self.promised {
+            Some(gain) => Some(Ratio {
+                value: gain.gain,
+                interval: gain.interval,
+                paired: true,
+            }),
+            None => baseline.ratio_to(self),
+        };
+    }
+
+    /// Returns the gain that `tune` promised, if that compares this entry with `baseline` on the
+    /// same array and workloads.
+    fn promise_over(&self, baseline: &Self, workload: Option<&str>) -> Option<&'a Gain> {
+        let CaseRef { run, case, .. } = self.cases[0];
+        let advice = run.advice.as_ref().filter(|_| case.recommended)?;
+        let old = baseline.case();
+        let old_read_chunks = match advice.arrays.first()?.old_read_chunks.as_str() {
+            "" => "default",
+            given => given,
+        };
+        let is_same_pair = std::ptr::eq(run, baseline.cases[0].run)
+            && old.current
+            && old.read_chunks == old_read_chunks
+            && run.cases.iter().all(|other| other.array == case.array);
+        let gain = match workload {
+            Some(workload) => advice.gains.iter().find(|gain| gain.workload == workload)?,
+            // A program's overall gain weighs its reads in another way than a ranking does.
+            None if advice.gains.iter().any(|gain| gain.program_s.is_some()) => return None,
+            None => advice
+                .gains
+                .get(self.cases.len())
+                .filter(|gain| gain.words.is_empty())?,
+        };
+        (is_same_pair && gain.interval.is_some()).then_some(gain)
     }
 
     /// Returns the logarithm of this entry's time divided by `other`'s, for each paired round.

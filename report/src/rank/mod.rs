@@ -37,7 +37,7 @@ pub(crate) use tiers::LEVEL;
 pub use tiers::{MARGIN, rounds_for_tiers};
 pub(crate) use time::Timing;
 pub use time::{case_time, case_times, is_ranked};
-pub use words::{data_name, describe, run_name};
+pub use words::{array_name, data_name, describe, run_name};
 pub(crate) use words::{describe_exactly, links_share_a_name, store_kind};
 
 /// Makes [`Ranker::key`] use the axes that count as choices.
@@ -149,11 +149,24 @@ pub fn rank_cases<'a>(
     cases: impl IntoIterator<Item = CaseRef<'a>>,
     base: Option<&Baseline>,
 ) -> Vec<Ranking<'a>> {
+    rank_against(cases, base, None)
+}
+
+/// Like [`rank_cases`]. If `layout` is given, the baseline must have the layout of that name.
+pub fn rank_against<'a>(
+    cases: impl IntoIterator<Item = CaseRef<'a>>,
+    base: Option<&Baseline>,
+    layout: Option<&str>,
+) -> Vec<Ranking<'a>> {
     let cases: Vec<CaseRef> = cases.into_iter().filter(|at| is_ranked(at.case)).collect();
     let saved_base = cases
         .iter()
         .find_map(|at| at.run.baseline.parse::<Baseline>().ok());
-    let ranker = Ranker::new(&cases, base.or(saved_base.as_ref()));
+    let saved_base = saved_base.filter(|_| layout.is_none());
+    let ranker = Ranker {
+        base_layout: layout,
+        ..Ranker::new(&cases, base.or(saved_base.as_ref()))
+    };
     let mut rankings = Vec::new();
     let setting_key =
         |&at: &CaseRef<'a>| (ranker.labels.data(at), ranker.key(at.case, SETTING_AXES));
@@ -210,6 +223,8 @@ pub(crate) fn runs_of<'a>(cases: &[CaseRef<'a>]) -> Vec<&'a Run> {
 struct Ranker<'a, 'b> {
     /// The value of `--base`, which picks the baseline.
     base: Option<&'b Baseline>,
+    /// The name of the layout that the baseline must have, if it is picked that way.
+    base_layout: Option<&'b str>,
     /// The axes that count as choices. All others, except the workload, make up the setting.
     choices: Vec<Axis>,
     /// The axes on which the cases differ.
@@ -269,6 +284,7 @@ impl<'a, 'b> Ranker<'a, 'b> {
             .any(|&at| labels.data(at) != labels.data(cases[0]));
         Self {
             base,
+            base_layout: None,
             choices,
             varying,
             several_arrays,
@@ -344,6 +360,12 @@ impl<'a, 'b> Ranker<'a, 'b> {
             .filter(|axis| !axis.is_layout() && self.varying.contains(axis));
         let mut parts = vec![case.layout.to_string()];
         parts.extend(axes.filter_map(|&axis| describe(axis, case)));
+        // Where only functions are compared, an entry is an environment.
+        let has_one_layout = !self.varying.iter().any(|axis| axis.is_layout());
+        if case.function().is_some() && has_one_layout && !case.python.is_empty() {
+            parts[0] = format!("python {}", case.python);
+            parts = distinct(parts);
+        }
         if several_runs {
             parts.push(format!("run {}", run_name(run)));
         }
@@ -429,7 +451,11 @@ impl<'a, 'b> Ranker<'a, 'b> {
 
         // Of the entries that `--base` allows, the baseline is the current layout, or else the
         // first.
-        let is_allowed = |entry: &Entry| self.base.is_none_or(|base| base.holds(entry.case()));
+        let is_allowed = |entry: &Entry| {
+            let has_layout = |name: &str| entry.case().layout.to_string() == name;
+            self.base.is_none_or(|base| base.holds(entry.case()))
+                && self.base_layout.is_none_or(has_layout)
+        };
         let baseline = entries
             .iter()
             .position(|entry| is_allowed(entry) && entry.case().current)
@@ -438,7 +464,7 @@ impl<'a, 'b> Ranker<'a, 'b> {
             entries[place].baseline = true;
             let baseline = entries[place].clone();
             for entry in entries.iter_mut().filter(|entry| !entry.baseline) {
-                entry.speedup = baseline.ratio_to(entry);
+                entry.compare_with(&baseline, workload);
             }
         }
 

@@ -23,7 +23,7 @@ pub fn data_name(run: &Run) -> String {
 ///
 /// The name joins whichever of these are known: the file's name, the array's path, the generator of
 /// synthetic data, the shape and the data type.
-pub(super) fn array_name(run: &Run, array: &str) -> String {
+pub fn array_name(run: &Run, array: &str) -> String {
     let data = &run.data;
     let file = data
         .input
@@ -31,7 +31,8 @@ pub(super) fn array_name(run: &Run, array: &str) -> String {
         .rsplit('/')
         .next()
         .unwrap_or_default();
-    // A run keeps the shape and the type of its first array only.
+    // Older results have the shape and the type of their first array only, and a name must be
+    // the same in old and new ones.
     let (shape, dtype) = if array == data.array {
         (join(&data.shape), &*data.dtype)
     } else {
@@ -75,7 +76,7 @@ pub fn describe(axis: Axis, case: &Case) -> Option<String> {
     Some(match axis {
         Axis::Network if !case.simulated() => "no simulated link".to_owned(),
         Axis::Network => format!("simulated {} link", case.network),
-        Axis::Store if value == "." => "in the current folder".to_owned(),
+        Axis::Store if value == "." => "on the local disk".to_owned(),
         Axis::Store => format!("on {value}"),
         Axis::ReadChunks => format!("read {value}"),
         Axis::Workers => format!("{value} worker{plural}"),

@@ -15,7 +15,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{clear_speedup, covered, listed, ratio};
+use super::{clear_speedup, listed, ratio, reads_in_words};
 use crate::rank::{Entry, MARGIN, Ranking, describe, group};
 use chunkbench_model::axis::Axis;
 use chunkbench_model::record::Case;
@@ -163,9 +163,11 @@ pub(crate) fn contests<'r, 'a>(
         if !by_workload {
             let is_overall = sides[0].workload.is_none();
             if is_overall && sides.iter().any(|side| side.partial) {
-                shared.push(format!("overall on {}", covered(sides[0])));
+                shared.push(format!("overall on {}", reads_in_words(sides[0])));
+            } else if is_overall {
+                shared.push("overall".to_owned());
             } else {
-                shared.push(sides[0].name().to_owned());
+                shared.push(reads_in_words(sides[0]));
             }
         }
         let case = case_of(sides[0]);
@@ -205,7 +207,7 @@ fn side_name(across: Across, ranking: &Ranking, differing: &[Axis]) -> String {
             )
         }
         Across::Readers => (format!("with {}", case.reader), &[Axis::Reader]),
-        Across::Workloads => (format!("for {}", ranking.name()), &[]),
+        Across::Workloads => (format!("for {}", reads_in_words(ranking)), &[]),
     };
     let rest = differing
         .iter()

@@ -16,6 +16,7 @@
 
 mod contests;
 pub mod cost;
+pub mod gains;
 mod read_chunks;
 mod stores;
 mod wording;
@@ -23,11 +24,12 @@ mod workloads;
 
 pub(crate) use contests::{Across, Contest, contests};
 use read_chunks::read_chunks_sentence;
-pub(crate) use read_chunks::{ReadChunksGain, Significance, gains};
+pub(crate) use read_chunks::{ReadChunksGain, Significance, gains as read_chunks_gains};
 pub use stores::{StoreRow, StoreTable, store_tables};
-pub use wording::{dollars, factor, listed, plural, ratio};
+pub use wording::{directed, dollars, factor, listed, plural, ratio};
 pub(crate) use wording::{on_one_line, rough, with_marks};
 pub(crate) use workloads::in_words;
+pub use workloads::{in_few_words, reads_in_words};
 
 use std::collections::HashSet;
 use std::ptr;
@@ -141,14 +143,16 @@ pub(crate) fn covered(ranking: &Ranking) -> String {
     listed(&ranking.covers, 12)
 }
 
-/// Returns the opening of a sentence about a ranking, such as `For sum_axis0 on bench, native
+/// Returns the opening of a sentence about a ranking, such as `For 8 rows on bench, native
 /// reader`.
 pub fn scope(ranking: &Ranking) -> String {
     if ranking.workload.is_some() {
-        return format!("For {}", ranking.title());
+        return format!("For {} {}", reads_in_words(ranking), ranking.setting)
+            .trim_end()
+            .to_owned();
     }
     let which = if ranking.partial {
-        format!(" that all have ({})", covered(ranking))
+        format!(" that all have ({})", reads_in_words(ranking))
     } else {
         String::new()
     };

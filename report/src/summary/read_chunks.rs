@@ -10,7 +10,7 @@
 //! speed-up of one choice of read chunks over `default` on one disk layout. A gain below 1 is a
 //! loss.
 
-use super::{factor, listed, scope};
+use super::{directed, listed, scope};
 use crate::rank::{Entry, LEVEL, MARGIN, Ranking, describe, group};
 use crate::stats::{Ratio, holm, rounds_needed, sign_test};
 use chunkbench_model::axis::Axis;
@@ -167,7 +167,10 @@ pub(super) fn read_chunks_sentence(ranking: &Ranking) -> Option<String> {
     let layouts_where = |outcome| {
         let those = best.iter().filter(|gain| gain.outcome == outcome);
         listed(
-            those.map(|gain| format!("{} ({}x)", gain.layout, factor(gain.speedup.value))),
+            those.map(|gain| {
+                let speed = Ratio::of(1.0, gain.speedup.value);
+                format!("{} ({})", gain.layout, directed(speed, "faster", "slower"))
+            }),
             4,
         )
     };

@@ -44,6 +44,28 @@ pub fn ratio(ratio: Ratio) -> String {
     format!("{}x{}", factor(ratio.value), interval.unwrap_or_default())
 }
 
+/// Formats a ratio as a factor of at least 1, with a word for its direction and with its interval:
+/// `3.10x faster (2.90 to 3.30)`. `above` is the word for a ratio above 1, and `below` for one
+/// below.
+pub fn directed(ratio: Ratio, above: &str, below: &str) -> String {
+    let (ratio, word) = if ratio.value >= 1.0 {
+        (ratio, above)
+    } else {
+        (ratio.inverse(), below)
+    };
+    let interval = ratio
+        .interval
+        .map(|(low, high)| format!(" ({} to {})", factor(low), factor(high)))
+        .unwrap_or_default();
+    if !ratio.value.is_finite() {
+        word.to_owned()
+    } else if ratio.value < 1.005 {
+        format!("the same{interval}")
+    } else {
+        format!("{}x {word}{interval}", factor(ratio.value))
+    }
+}
+
 /// Replaces each stretch of white space, line breaks too, by one space.
 pub(crate) fn on_one_line(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")

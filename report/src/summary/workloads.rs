@@ -9,9 +9,12 @@
 
 use chunkbench_model::record::COMMAND;
 use chunkbench_model::record::{Case, Run};
-use chunkbench_model::shape::join;
+use chunkbench_model::shape::{Shape, join};
 use chunkbench_model::units::count;
 use chunkbench_model::workload::{DEFAULT_WINDOWS, Workload};
+
+use super::wording::listed;
+use crate::rank::{CaseRef, Ranking};
 
 /// The lengths and names of an array's axes. Both are empty if the result does not record them.
 struct Axes<'a> {
@@ -20,12 +23,12 @@ struct Axes<'a> {
 }
 
 impl<'a> Axes<'a> {
-    /// Returns the axes of a case's array. A run keeps those of its first array only.
+    /// Returns the axes of a case's array.
     fn of(run: &'a Run, case: &Case) -> Self {
-        let is_first = run.array_of(case) == run.data.array;
+        let data = run.data_of(case);
         Self {
-            shape: if is_first { &run.data.shape } else { &[] },
-            names: if is_first { &run.data.axes } else { &[] },
+            shape: data.map_or(&[], |data| &data.shape),
+            names: data.map_or(&[], |data| &data.axes),
         }
     }
 
@@ -132,9 +135,47 @@ pub(crate) fn in_words(run: &Run, case: &Case) -> Option<String> {
     })
 }
 
-/// Names a case's workload for the heading of a column, such as `8 rows`. A workload with no such
-/// name keeps its spelling.
-pub(crate) fn in_few_words(run: &Run, case: &Case) -> String {
+/// Returns `a map` or `a time series` if `tune` called a case's read so, where the result lacks the
+/// array's shape.
+fn recorded_name(run: &Run, case: &Case) -> Option<String> {
+    let mut gains = run.advice.as_ref()?.gains.iter();
+    let words = &gains.find(|gain| gain.workload == case.workload)?.words;
+    let is_name = matches!(words.as_str(), "a map" | "a time series");
+    (is_name && run.data_of(case).is_none()).then(|| words.clone())
+}
+
+/// Names a ranking's workload, such as `8 rows`, with any settings that set it apart. For an overall
+/// ranking, it lists the workloads.
+pub fn reads_in_words(ranking: &Ranking) -> String {
+    let cases = &ranking.entries[0].cases;
+    let Some(workload) = ranking.workload else {
+        let with_weight = |at: &CaseRef| {
+            let words = in_few_words(at.run, at.case);
+            match at.case.weight_or_one().to_string().as_str() {
+                "1" => words,
+                weight => format!("{words} (weight {weight})"),
+            }
+        };
+        return listed(cases.iter().map(with_weight), 12);
+    };
+    let settings = ranking.name().strip_prefix(workload).unwrap_or_default();
+    in_few_words(cases[0].run, cases[0].case) + settings
+}
+
+/// Names a function of the user's, with its file if the run has another function of that name.
+fn function_name(run: &Run, case: &Case, file: &str, name: &str) -> String {
+    let is_namesake =
+        |other: &Case| other.function() == Some(name) && other.workload != case.workload;
+    if run.cases.iter().any(is_namesake) {
+        format!("{name} in {file}")
+    } else {
+        name.to_owned()
+    }
+}
+
+/// Names a case's workload in a few words, such as `8 rows`. A workload that is unknown keeps its
+/// spelling.
+pub fn in_few_words(run: &Run, case: &Case) -> String {
     let axes = Axes::of(run, case);
     // `rest` follows the noun, as in `8 boxes of 4x4`.
     let counted = |number: u64, noun: &str, rest: String| {
@@ -146,21 +187,31 @@ pub(crate) fn in_few_words(run: &Run, case: &Case) -> String {
         };
         format!("{} {noun}{ending}{rest}", count(number))
     };
+    let lengths = |size: &Shape| {
+        let clipped = size.clip(axes.shape).ok().filter(|size| !size.is_empty());
+        clipped.map_or_else(|| size.to_string().replace("-1", "all"), |size| join(&size))
+    };
+    if case.workload == COMMAND {
+        return "your command".into();
+    }
     match case.workload.parse() {
         Ok(Workload::Window(size, boxes)) => {
             let boxes = boxes.unwrap_or(DEFAULT_WINDOWS);
             let clipped = size.clip(axes.shape).ok().filter(|size| !size.is_empty());
-            if let Some(name) = clipped.as_ref().and_then(|size| axes.name_of_box(size)) {
-                return counted(boxes, name.trim_start_matches("a "), String::new());
+            let name = clipped.as_ref().and_then(|size| axes.name_of_box(size));
+            match name.or_else(|| recorded_name(run, case)) {
+                Some(name) => counted(boxes, name.trim_start_matches("a "), String::new()),
+                None => counted(boxes, "box", format!(" of {}", lengths(&size))),
             }
-            let size = clipped.map_or_else(|| size.to_string(), |size| join(&size));
-            counted(boxes, "box", format!(" of {size}"))
         }
         Ok(Workload::Tile(size, boxes)) => counted(
             boxes.unwrap_or(DEFAULT_WINDOWS),
             "tile",
-            format!(" of {size}"),
+            format!(" of {}", lengths(&size)),
         ),
+        Ok(Workload::Sweep(_, size, boxes)) => {
+            counted(boxes, "box", format!(" of {} in order", lengths(&size)))
+        }
         Ok(Workload::Take(axis, indices)) => match axes.index_noun(axis) {
             Some(noun) => counted(indices, noun, " at once".into()),
             None => counted(indices, "place", format!(" along {}", axes.name(axis))),
@@ -172,6 +223,12 @@ pub(crate) fn in_few_words(run: &Run, case: &Case) -> String {
         Ok(Workload::Append(_, steps)) => counted(steps, "append", String::new()),
         Ok(Workload::ReadAll) => "everything".into(),
         Ok(Workload::WriteAll) => "writing it".into(),
+        Ok(Workload::Slice(index)) => format!("the slice [{index}]"),
+        Ok(Workload::SubsetMean) => "the mean of a corner".into(),
+        Ok(Workload::NormalizeSlice) => "normalising the first rows".into(),
+        Ok(Workload::Normalize) => "normalising every row".into(),
+        Ok(Workload::Trace(file)) => format!("the reads in {file}"),
+        Ok(Workload::Call(file, name)) => function_name(run, case, &file, &name),
         _ => case.workload.clone(),
     }
 }

@@ -8,6 +8,7 @@
 //! folder of results that the user named.
 
 use chunkbench_model::record::{Case, Run, Sample};
+use chunkbench_report::functions::FunctionReport;
 use chunkbench_report::history::{History, HistoryFigure, RunSummary};
 use chunkbench_report::plot::{self, Chart, Options, escape};
 use chunkbench_report::{export, rank, summary};
@@ -259,7 +260,13 @@ pub(super) fn static_page(mut sources: Vec<NamedResults>) -> String {
     if !runs.is_empty() {
         let rankings = rank::rank(&runs);
         sentences.extend(export::unfinished(&runs));
-        sentences.extend(advice().flat_map(|advice| advice.summary.clone()));
+        sentences.extend(runs.iter().filter_map(summary::gains::measured_headline));
+        sentences.extend(
+            runs.iter()
+                .filter_map(|run| Some(FunctionReport::of(run)?.headline)),
+        );
+        let unapplied = advice().filter(|advice| advice.measured.is_none());
+        sentences.extend(unapplied.flat_map(|advice| advice.summary.clone()));
         // The fastest layout may be over one of `tune`'s limits, and must not pass for the answer.
         if advice().count() < runs.len() {
             sentences.extend(summary::sentences(&rankings));
@@ -277,7 +284,10 @@ pub(super) fn static_page(mut sources: Vec<NamedResults>) -> String {
             .collect::<Vec<_>>()
             .join("\n")
     };
-    let steps: Vec<String> = advice().map(|advice| advice.next_step().1).collect();
+    let steps: Vec<String> = advice()
+        .filter(|advice| advice.measured.is_none())
+        .map(|advice| advice.next_step().1)
+        .collect();
     let code: Vec<String> = steps
         .iter()
         .flat_map(|step| step.lines().map(escape))
@@ -353,7 +363,7 @@ mod tests {
         for part in [
             "<svg",
             "250 ms",
-            "scripts/run",
+            "rustup target add",
             "&lt;script&gt;{{style}}",
             "<pre>a &lt; b\nc</pre>",
         ] {

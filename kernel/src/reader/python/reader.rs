@@ -38,7 +38,7 @@ use crate::reader::usual_for;
 use crate::{Error, ErrorKind, Result, Stop};
 
 /// The seconds that a sample may take without `--timeout`.
-const DEFAULT_TIMEOUT_S: f64 = 600.0;
+pub(super) const DEFAULT_TIMEOUT_S: f64 = 600.0;
 
 /// One Python reader, such as h5py, in one Python installation. It owns the processes that take its
 /// samples, and keeps them alive between samples.

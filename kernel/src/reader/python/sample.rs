@@ -145,7 +145,8 @@ impl PythonReader {
         // The piece that is fetched on opening holds values as well as metadata, and saves the
         // workload from fetching those values. So that piece counts as reading. Only the HEAD
         // requests, which ask for the file's size, count as opening.
-        let runs_user_code = self.name.is_script() || matches!(request.job.op, Op::Call { .. });
+        let is_call = matches!(request.job.op, Op::Call { .. });
+        let runs_user_code = self.name.is_script() || is_call;
         let reads_ahead = request.array.layout.format == FormatName::Hdf5 && !runs_user_code;
         let opening = match lease {
             Some(lease) if reads_ahead => Some(ReadCounts {
@@ -157,8 +158,9 @@ impl PythonReader {
             None => None,
         };
         let read = WorkerRequest::Read {
-            // The array must stay open if a spot check follows.
-            close: request.spot.is_none(),
+            // The array must stay open if a spot check follows. Closing a call runs the user's
+            // `teardown`, whose requests must not be counted.
+            close: request.spot.is_none() && !is_call,
         };
         let mut reply = worker.process.ask(&read, &limits)?;
         let mut counts = None;
@@ -169,6 +171,9 @@ impl PythonReader {
                 reading.requests = reading.requests.saturating_sub(opening.requests);
             }
             counts = Some((opening, reading));
+        }
+        if is_call {
+            worker.process.ask(&WorkerRequest::Close, &limits)?;
         }
 
         let peak = reply

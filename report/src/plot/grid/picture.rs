@@ -19,7 +19,9 @@ use crate::rank::{CaseRef, Entry};
 use crate::summary::factor;
 use chunkbench_model::Error;
 use chunkbench_model::grid::{Pick, Selection};
+use chunkbench_model::index::NumpyIndex;
 use chunkbench_model::layout::Encoding;
+use chunkbench_model::record::Data;
 use chunkbench_model::shape::{self, Dims, MAX_AXES, join, volume};
 use chunkbench_model::units::count;
 use chunkbench_model::workload::Workload;
@@ -45,10 +47,14 @@ pub(super) struct Viewport {
 pub(super) struct Picture<'e, 'a> {
     /// The ranking's row for the layout, which gives the picture its label.
     pub entry: &'e Entry<'a>,
-    /// The entry's case for the pictured workload, with the run that holds the array's shape.
+    /// The entry's case for the pictured workload.
     pub at: CaseRef<'a>,
-    /// The part of the array that the workload's first read asks for.
+    /// The facts about the case's array.
+    pub data: &'a Data,
+    /// The part of the array that one read asks for.
     pub selection: Selection,
+    /// Whether that is a read which the user's program made. Otherwise it is the workload's first.
+    pub is_recorded: bool,
     /// Whether the selection is the first of several that the workload makes.
     pub is_first_of_several: bool,
     /// The shape and the name of the unit that is read whole: a `chunk`, or a sparse array's `row`
@@ -61,17 +67,32 @@ pub(super) struct Picture<'e, 'a> {
     pub read_chunks: Option<Dims>,
 }
 
+/// Returns one of the program's reads that a case's workload stands for, if the result has one.
+fn recorded_read(CaseRef { run, case, .. }: CaseRef, shape: &[u64]) -> Option<Selection> {
+    let mut gains = run.advice.as_ref()?.gains.iter();
+    let read = &gains
+        .find(|gain| gain.workload == case.workload)?
+        .recorded_read;
+    // The read is that of the first array with this workload, and of joined files it may be a place
+    // in one of them.
+    let first = run
+        .cases
+        .iter()
+        .find(|other| other.workload == case.workload)?;
+    if read.is_empty() || first.array != case.array || run.spec.contains_key("concat") {
+        return None;
+    }
+    NumpyIndex::with_many_lists(read).ok()?.select(shape).ok()
+}
+
 impl<'e, 'a> Picture<'e, 'a> {
     /// Works out the picture of one of an entry's cases. Returns `None` for a workload that writes,
     /// or whose selection is unknown or too large. It also returns `None` if the case's layout
     /// cannot be parsed, or the run did not save the shape of the case's array.
     pub(super) fn new(entry: &'e Entry<'a>, at: CaseRef<'a>) -> Option<Self> {
-        let shape = &at.run.data.shape[..];
+        let data = at.run.data_of(at.case)?;
+        let shape = &data.shape[..];
         let layout = at.case.layout.typed()?;
-        // A run keeps the shape of its first array only.
-        if at.run.array_of(at.case) != at.run.data.array {
-            return None;
-        }
         // The shape comes from a file, so refuse an empty axis, and an axis of 2^48 indices or
         // more.
         if !(1..=MAX_AXES).contains(&shape.len())
@@ -91,11 +112,10 @@ impl<'e, 'a> Picture<'e, 'a> {
         // A workload that replays a recorded trace needs the trace's file, and so gets no picture.
         let no_trace = |_: &_| Err(Error::invalid("a result holds no trace"));
         let job = workload.job(shape, &at.run.params, &no_trace).ok()?;
-        let selection = job
-            .steps
-            .into_iter()
-            .next()
-            .filter(|step| volume(&step.shape()) > 0)?;
+        let recorded = recorded_read(at, shape);
+        let is_recorded = recorded.is_some();
+        let selection = recorded.or(job.steps.into_iter().next());
+        let selection = selection.filter(|read| volume(&read.shape()) > 0)?;
         // Cuts the shape of a chunk or a shard down to the array's shape.
         let clipped = |lengths: &Dims| shape::Shape::from(&lengths[..]).clip(shape).ok();
         let unit = match (layout.encoding, shape, &layout.chunks) {
@@ -130,7 +150,9 @@ impl<'e, 'a> Picture<'e, 'a> {
         Some(Self {
             entry,
             at,
+            data,
             selection,
+            is_recorded,
             is_first_of_several: several,
             read_unit: unit,
             shards,
@@ -140,7 +162,7 @@ impl<'e, 'a> Picture<'e, 'a> {
 
     /// Returns the array's shape.
     pub(super) fn shape(&self) -> &[u64] {
-        &self.at.run.data.shape
+        &self.data.shape
     }
 
     /// Returns the read amplification along one axis: the indices that are read, divided by those
