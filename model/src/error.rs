@@ -129,20 +129,24 @@ impl Error {
     /// The fix suggests the nearest valid word, and lists them all unless there are many.
     #[doc(hidden)]
     pub fn unknown(what: &str, word: &str, valid: &[&str]) -> Self {
-        let lower = word.to_lowercase();
-        let nearest = valid
-            .iter()
-            .map(|name| (strsim::jaro_winkler(&lower, name), name))
-            .max_by(|a, b| a.0.total_cmp(&b.0))
-            .filter(|(likeness, _)| *likeness > 0.8);
         let all = valid.join(", ");
-        let fix = match nearest {
-            Some((_, name)) if valid.len() > 16 => format!("did you mean `{name}`?"),
-            Some((_, name)) => format!("did you mean `{name}`? Choose from {all}"),
+        let fix = match nearest_word(word, valid) {
+            Some(name) if valid.len() > 16 => format!("did you mean `{name}`?"),
+            Some(name) => format!("did you mean `{name}`? Choose from {all}"),
             None => format!("choose from {all}"),
         };
         Self::invalid(format!("unknown {what} `{word}`")).with_fix(fix)
     }
+}
+
+/// Returns the valid word of which `word` is most likely a misspelling, if any is near enough.
+pub fn nearest_word<'a>(word: &str, valid: &[&'a str]) -> Option<&'a str> {
+    let lower = word.to_lowercase();
+    let likenesses = valid
+        .iter()
+        .map(|&name| (strsim::jaro_winkler(&lower, &name.to_lowercase()), name));
+    let (likeness, name) = likenesses.max_by(|a, b| a.0.total_cmp(&b.0))?;
+    (likeness > 0.8).then_some(name)
 }
 
 impl fmt::Display for Error {

@@ -31,7 +31,7 @@ pub mod units;
 mod words;
 pub mod workload;
 
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Result, nearest_word};
 
 /// Settings that make a property test quick and repeatable.
 #[cfg(test)]

@@ -236,7 +236,10 @@ def error_reply(error: BaseException) -> dict[str, Any]:
     if isinstance(error, MemoryError):
         return {"cause": f"out of memory: {explain(error)}", "fix": "use smaller chunks", "fatal": True}
     if isinstance(error, ModuleNotFoundError) and error.name:
-        return {"cause": explain(error), "missing": error.name.partition(".")[0]}
+        package = error.name.partition(".")[0]
+        if package != error.name and package in sys.modules:
+            return {"cause": explain(error), "fix": f"this version of {package} lacks it: use one that has it"}
+        return {"cause": explain(error), "missing": package}
     cause = str(error) if skip and str(error) else explain(error)
     return {"cause": cause, "skip": skip}
 

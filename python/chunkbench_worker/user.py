@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import gc
 import importlib.util
 import inspect
@@ -46,8 +47,12 @@ def _load(file: str) -> ModuleType:
 def find_function(file: str, name: str) -> Callable[..., Any]:
     """Returns a function from one of the user's files, which is loaded the first time."""
     is_loaded = file in loaded_files and file not in unloadable_files
-    found: Callable[..., Any] | None = getattr(loaded_files[file] if is_loaded else _load(file), name, None)
+    module = loaded_files[file] if is_loaded else _load(file)
+    found: Callable[..., Any] | None = getattr(module, name, None)
     if not callable(found):
+        similar = difflib.get_close_matches(name, [own for own, value in vars(module).items() if callable(value)], 1)
+        if similar:
+            raise Failure(f"{file} has no function `{name}`", f"did you mean `{similar[0]}`?")
         raise Failure(f"{file} has no function `{name}`", f"add to it: def {name}(location, array)")
     return found
 

@@ -41,8 +41,9 @@ def _packages() -> list[tuple[str, str, set[str]]]:
             continue
         source = json.loads(distribution.read_text("direct_url.json") or "{}")
         commit = source.get("vcs_info", {}).get("commit_id", "")
-        # Two commits of one branch often have the same version.
-        version = f"{distribution.version} ({commit[:8]})" if commit else distribution.version
+        # Two commits of one branch, or two states of a checkout, often have the same version.
+        origin = "from a folder" if "dir_info" in source else commit[:8]
+        version = f"{distribution.version} ({origin})" if origin else distribution.version
         found.append((name, version, _modules_of(distribution)))
     return found
 

@@ -82,6 +82,7 @@ def test_a_function_that_raises_fails_alone_and_is_torn_down(chunkbench, tmp_pat
     ("arguments", "cause"),
     [
         (call("missing"), "has no function `missing`"),
+        (call("wrok"), "did you mean `work`"),
         (["nowhere", *call("work")], "nowhere"),
         ([*call("work"), "--base", "python=nobody"], "no case has the baseline"),
     ],
@@ -112,3 +113,10 @@ def test_the_manuals_functions_run(chunkbench):
     workloads = [f"call:{ROOT}/fixtures/gate/functions/benchmarks.py:{name}" for name in ("write", "read")]
     cases = chunkbench.measure("--in-place", "--workloads", *workloads, "--repeats", 1)["cases"]
     assert [case["status"] for case in cases] == ["ok", "ok"]
+
+
+def test_every_environment_orders_its_sets_alike(chunkbench, tmp_path):
+    write(tmp_path / "bench.py", 'def log():\n    print(hash("text"), file=open("log.txt", "a"))\n')
+    chunkbench.env.pop("PYTHONHASHSEED", None)
+    chunkbench.measure(*call("log"), "--python", f"old={sys.executable}", f"new={sys.executable}", "--repeats", 1)
+    assert len(set((tmp_path / "log.txt").read_text().split())) == 1

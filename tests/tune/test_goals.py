@@ -3,6 +3,7 @@
 import json
 import re
 
+import h5py
 import numpy as np
 import pytest
 import tensorstore
@@ -71,3 +72,20 @@ def test_appends_cost_the_objects_that_they_write(chunkbench, field):
     # Publishing writes each chunk and the metadata. So does each of the two appends, for the chunks that it touches.
     assert costs["old"]["writes"] == pytest.approx((8 + 1) + 2 * (1 + 1))
     assert costs["new"]["writes"] == pytest.approx((4 + 1) + 2 * (4 + 1))
+
+
+def test_an_array_without_a_search_keeps_a_codec_that_suits_it_better(chunkbench, tmp_path):
+    rng = np.random.default_rng(0)
+    # Few distinct values compress best without the shuffle, and a noisy field with it.
+    levels = rng.random(40).astype("f4")
+    rain = levels[rng.integers(0, 40, (60, 100, 100))]
+    temp = (280 + rng.random((60, 100, 100)) / 100).astype("f4")
+    with h5py.File(tmp_path / "in.h5", "w") as file:
+        for name, values in (("rain", rain), ("temp", temp)):
+            file.create_dataset(name, data=values, chunks=(1, 100, 100), compression=1, shuffle=True)
+    flags = ["--array", "rain", "--array", "temp", "--goal", "size", "--workloads", "window:1x-1x-1:2", *ON_A_LINK]
+    chunkbench.measure("in.h5", *flags, "--budget", "4s", verb="tune")
+    chunkbench("apply", "in.h5", "out.h5", "--from", "result.json", "--no-verify")
+    with h5py.File(tmp_path / "in.h5") as old, h5py.File(tmp_path / "out.h5") as new:
+        for name in old:
+            assert new[name].id.get_storage_size() <= 1.02 * old[name].id.get_storage_size(), name

@@ -8,6 +8,7 @@ import h5py
 import numpy as np
 import pytest
 import scipy.sparse
+import zarr
 from support.files import names
 from support.tuning import FULL_SEARCH
 
@@ -77,3 +78,13 @@ def test_a_layout_is_not_cleared_on_reads_that_were_not_seen(chunkbench, table, 
     said, advice = tune(chunkbench, "in.h5", *TWO_LAYOUTS, "--workloads", "trace:reads.jsonl")
     assert "not the problem" not in said and "program" not in advice
     assert "1.00 GiB that the recording does not show" in " ".join(said.split()) and "--rerun" in said
+
+
+def test_tensorstore_is_recorded_while_side_effects_are_watched(chunkbench, tmp_path):
+    zarr.create_array(tmp_path / "in.zarr", data=np.ones((64, 64), "f4"), chunks=(1, 64))
+    program = """
+import sys, tensorstore
+array = tensorstore.open({"driver": "zarr3", "kvstore": {"driver": "file", "path": sys.argv[1]}}).result()
+print([array[:, column].read().result().sum() for column in (3, 20, 41)])"""
+    _, advice = tune(chunkbench, "in.zarr", "--budget", "2s", "--", sys.executable, "-c", program, "{}")
+    assert any("-1x1" in gain["workload"] for gain in advice["gains"])

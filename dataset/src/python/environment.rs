@@ -146,6 +146,11 @@ fn environment_variables(settings: &LaunchSettings) -> Vec<(&'static str, String
         ("NO_PROXY", direct),
         ("PYTHONUNBUFFERED", "1".into()),
     ];
+    // The order of a set depends on this seed. With a random one, the same code can be steadily
+    // slower in one process than in another.
+    if given("PYTHONHASHSEED").is_none() {
+        variables.push(("PYTHONHASHSEED", "0".into()));
+    }
     if !settings.instance_credentials {
         variables.push(("AWS_EC2_METADATA_DISABLED", "true".into()));
     }

@@ -84,6 +84,12 @@ impl Decision {
             |remark: &Remark| matches!(remark, Remark::SettingAlone { .. } | Remark::HowToRead(_));
         let on_others = timed[1..].iter().flat_map(|result| &result.remarks);
         remarks.extend(on_others.filter(|remark| !is_on_reading(remark)).cloned());
+        // If real runs chose without a recording, gains on our guessed reads are no advice.
+        if self.program_gain.is_some() && self.assumed_purpose.is_some() {
+            remarks.retain(|remark| {
+                !matches!(remark, Remark::HeldBack { .. } | Remark::SecondCopies(_))
+            });
+        }
         let paths = |is_for_limit: bool| {
             let is_meant = |change: &&OtherChange| change.is_for_limit == is_for_limit;
             let meant = others.iter().filter(is_meant);
@@ -184,7 +190,7 @@ impl Decision {
         let reader = reader.unwrap_or_else(|| reader::usual_for(proposal.format()));
         let is_rewritten = proposal.changes_dataset() || spec.data.concat.is_some();
         let [old_size, new_size] = self.sizes(survey, is_rewritten);
-        Recommendation {
+        let mut recommendation = Recommendation {
             arrays: proposal.arrays().cloned().collect(),
             other_changes: proposal
                 .others
@@ -209,7 +215,11 @@ impl Decision {
             considered: self.considered,
             timed: self.timed,
             spent_s,
+        };
+        if first.must_change && recommendation.misses_its_saving() {
+            recommendation.remarks.insert(0, Remark::ExpenseIsForced);
         }
+        recommendation
     }
 
     /// Returns the advice that a result stores.

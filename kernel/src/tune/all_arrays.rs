@@ -22,8 +22,9 @@ use chunkbench_storage::format::shown;
 use super::array_result::ArrayOutcome;
 use super::array_search;
 use super::array_task::ArrayTask;
+use super::follower::{Follower, SampledCodec};
 use super::proposal::GroupOutcome;
-use super::rules::{LEADER_FRACTION, MAX_LEFT_OUT, MIN_ARRAY_S, NEGLIGIBLE};
+use super::rules::{LEADER_FRACTION, MAX_LEFT_OUT, MAX_SAMPLED_FOLLOWERS, MIN_ARRAY_S, NEGLIGIBLE};
 use super::survey::SelectedArray;
 use crate::measure::{Event, Report, RunningReaders};
 use crate::{Error, ErrorKind, Result};
@@ -193,10 +194,24 @@ impl<'a> DatasetSearch<'a> {
             } else {
                 Ok(None)
             };
-            match outcome {
+            let outcome = match outcome {
                 Err(error) if !is_about_one_array(&error) => return Err(error),
-                outcome => followers.push((other, outcome.unwrap_or_default())),
+                outcome => outcome.unwrap_or_default(),
+            };
+            let mut sampled = None;
+            if outcome.is_none()
+                && index < MAX_SAMPLED_FOLLOWERS
+                && leader.changes_only_within_encoding()
+            {
+                // Without a sample, the follower is assumed to compress as the leader does.
+                sampled =
+                    SampledCodec::choose(&task, other, &leader.winner.layout, leader.growth()).ok();
             }
+            followers.push(Follower {
+                array: other,
+                outcome,
+                sampled,
+            });
             task.spec.stop.check()?;
         }
         let is_kept = leader.change.is_kept;

@@ -25,6 +25,7 @@ use chunkbench_model::workload::Workload;
 use chunkbench_report::advice::{ArrayChange, ArrayState, Remark, WorkloadTimes};
 
 use super::choice::{Standings, inspect_warning};
+use super::follower::SampledCodec;
 use super::limits::Constraint;
 use super::rules::{
     MAX_MENTIONED, MUCH_FASTER, SLOWDOWN_TO_AVOID_WARNING, WORTH_A_COPY, WORTH_MENTIONING,
@@ -166,10 +167,25 @@ impl ArrayResult {
         }
     }
 
+    /// Returns the array's new size as a multiple of the old.
+    pub(super) fn growth(&self) -> f64 {
+        self.change.new.bytes as f64 / self.change.old.bytes.max(1) as f64
+    }
+
+    /// Returns whether the array gets a new layout, and stays dense, CSR or CSC.
+    pub(super) fn changes_only_within_encoding(&self) -> bool {
+        !self.change.is_kept && self.change.old.layout.encoding == self.change.new.layout.encoding
+    }
+
     /// Returns the layout and size, before and after, of `other`: an array in this leader's group
-    /// that was not timed. It gets the leader's new layout, cut to its own shape, and its size is
-    /// assumed to change by the same factor. If the leader keeps its layout, so does `other`.
-    pub(super) fn applied_to(&self, other: &SelectedArray) -> ArrayChange {
+    /// that was not timed. It gets the leader's new layout, cut to its own shape. Unless its codec
+    /// was `sampled`, its size is assumed to change by the same factor. If the leader keeps its
+    /// layout, so does `other`.
+    pub(super) fn applied_to(
+        &self,
+        other: &SelectedArray,
+        sampled: Option<&SampledCodec>,
+    ) -> ArrayChange {
         let array = &other.array;
         let values = array.sparse_values();
         let old = ArrayState {
@@ -185,9 +201,13 @@ impl ArrayResult {
             } else {
                 Dims::from_elem(values, 1)
             };
-            let size_ratio = self.change.new.bytes as f64 / self.change.old.bytes.max(1) as f64;
             new.layout = clip(self.winner.layout.clone(), &stored_shape);
-            new.bytes = (old.bytes as f64 * size_ratio) as u64;
+            let mut growth = self.growth();
+            if let Some(sampled) = sampled {
+                new.layout.codec = sampled.codec.clone();
+                growth = sampled.growth;
+            }
+            new.bytes = (old.bytes as f64 * growth) as u64;
             new.objects = new.layout.objects(&array.shape, values);
         }
         ArrayChange {

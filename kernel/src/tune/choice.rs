@@ -21,7 +21,6 @@
 //!   memory for reading.
 
 use chunkbench_model::layout::Layout;
-use chunkbench_model::units;
 use chunkbench_report::advice::gains;
 use chunkbench_storage::store::StoredSize;
 
@@ -164,10 +163,9 @@ impl<'a> Standings<'a> {
             || tried.is_empty()
             || tried.iter().any(|trial| self.violated(trial).is_empty())
         {
-            let budget = units::duration(self.problem.setup.budget_s);
-            return Error::invalid(format!(
-                "no layout within the limits could be timed in {budget}"
-            ))
+            return Error::invalid(
+                "no layout within the limits could be timed before the budget ran out",
+            )
             .with_fix("raise --budget or --max-scratch, or give smaller --workloads");
         }
         let footprints: Vec<_> = tried

@@ -28,6 +28,7 @@ mod chunk_sizes;
 mod compare;
 mod cost_model;
 mod emit;
+mod follower;
 mod limits;
 mod named_programs;
 mod other_arrays;

@@ -14,6 +14,7 @@ use chunkbench_report::advice::{ArrayChange, WorkloadTimes};
 
 use super::advised::with_advice;
 use super::array_result::{ArrayOutcome, ArrayResult};
+use super::follower::{Follower, SampledCodec};
 use super::other_arrays::{OtherArrays, OtherChange};
 use super::survey::SelectedArray;
 use crate::spec::Spec;
@@ -23,8 +24,7 @@ pub(super) struct GroupOutcome<'a> {
     pub(super) leader: ArrayOutcome,
     /// The leader's array, or `None` if there is no survey, as for generated data.
     pub(super) array: Option<&'a SelectedArray>,
-    /// Each follower, with the outcome of the search for its codec if it had one.
-    pub(super) followers: Vec<(&'a SelectedArray, Option<ArrayOutcome>)>,
+    pub(super) followers: Vec<Follower<'a>>,
 }
 
 /// A layout for every array of the dataset.
@@ -53,10 +53,10 @@ impl Proposal {
     fn add_as_chosen(&mut self, group: &GroupOutcome) {
         let leader = &group.leader.chosen;
         self.timed.push(leader.clone());
-        for (follower, outcome) in &group.followers {
-            match outcome {
+        for follower in &group.followers {
+            match &follower.outcome {
                 Some(outcome) => self.timed.push(outcome.chosen.clone()),
-                None => self.add_untimed(follower, leader),
+                None => self.add_untimed(follower.array, leader, follower.sampled.as_ref()),
             }
         }
     }
@@ -64,14 +64,19 @@ impl Proposal {
     /// Adds a group in which all arrays get the layout of `leader`.
     fn add_with_leader(&mut self, group: &GroupOutcome, leader: &ArrayResult) {
         self.timed.push(leader.clone());
-        for (follower, _) in &group.followers {
-            self.add_untimed(follower, leader);
+        for follower in &group.followers {
+            self.add_untimed(follower.array, leader, None);
         }
     }
 
     /// Adds a follower that gets the layout of `leader` without a search.
-    fn add_untimed(&mut self, follower: &SelectedArray, leader: &ArrayResult) {
-        self.untimed.push(leader.applied_to(follower));
+    fn add_untimed(
+        &mut self,
+        follower: &SelectedArray,
+        leader: &ArrayResult,
+        sampled: Option<&SampledCodec>,
+    ) {
+        self.untimed.push(leader.applied_to(follower, sampled));
         self.assumed_times.extend(leader.times.clone());
     }
 

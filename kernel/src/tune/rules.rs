@@ -299,7 +299,10 @@ pub(super) const WORTH_MENTIONING: f64 = 1.15;
 pub(super) const WORTH_A_COPY: f64 = 2.0;
 /// The most of such layouts, and of such copies, in an answer that should stay short.
 pub(super) const MAX_MENTIONED: usize = 3;
-/// Likewise, the most groups for which the answer says why they could not be tuned.
+/// The most arrays of a group whose values are sampled for their size, if they get no search. Each
+/// takes up to a few tenths of a second beyond the budget.
+pub(super) const MAX_SAMPLED_FOLLOWERS: usize = 8;
+/// The most groups for which the answer says why they could not be tuned.
 pub(super) const MAX_LEFT_OUT: usize = 2;
 /// A layout of which `inspect` would warn gives way to one that takes at most this many times as
 /// long. That is within the noise.

@@ -139,7 +139,7 @@ fn decide(
     } = search.whole_task;
     let groups = &search.groups;
     let followers = groups.iter().flat_map(|group| &group.followers);
-    let followers = followers.filter_map(|(_, outcome)| outcome.as_ref());
+    let followers = followers.filter_map(|follower| follower.outcome.as_ref());
     for outcome in groups.iter().map(|group| &group.leader).chain(followers) {
         decision.considered += outcome.considered;
         decision.timed += outcome.timed;

@@ -15,6 +15,15 @@ const MAX_LATENCY_S: f64 = 10.0;
 const MAX_P95_S: f64 = 60.0;
 /// The fewest bytes a second in a file. A lower figure was surely meant as megabytes.
 const MIN_BANDWIDTH: f64 = 10_000.0;
+/// The keys that shape a simulated link.
+const FIGURE_KEYS: [&str; 6] = [
+    "latency_s",
+    "p95_s",
+    "bandwidth",
+    "total",
+    "rate",
+    "percentiles_s",
+];
 /// The fix for a file that is no link file at all.
 const PROBE_AGAIN: &str = "make one with: chunkbench probe URL --output link.json";
 
@@ -101,7 +110,7 @@ impl LinkFile {
         serde_json::to_string_pretty(self).unwrap_or_default() + "\n"
     }
 
-    /// Reads the figures from a file's text. Keys that do not affect a simulated link are ignored.
+    /// Reads the figures from a file's text. Unknown keys are ignored, unless they look misspelt.
     pub fn parse_figures(text: &str) -> Result<LinkFigures> {
         let fields = serde_json::from_str(text).map(Fields).map_err(|error| {
             let place = format!("line {}, column {}", error.line(), error.column());
@@ -109,6 +118,12 @@ impl LinkFile {
                 .with_fix(format!("correct that, or {PROBE_AGAIN}"))
         })?;
         fields.check_version()?;
+        let is_misspelt = |key: &&String| {
+            !FIGURE_KEYS.contains(&key.as_str()) && crate::nearest_word(key, &FIGURE_KEYS).is_some()
+        };
+        if let Some(key) = fields.0.keys().find(is_misspelt) {
+            return Err(Error::unknown("key", key, &FIGURE_KEYS));
+        }
         if fields.optional("in_flight")?.is_some_and(|most| most < 1.0) {
             return Err(Error::invalid("its in_flight is below 1").with_fix("raise or remove it"));
         }

@@ -56,8 +56,14 @@ impl FromStr for Link {
         let settings = preset.map_or(normalized.as_str(), |(_, settings)| settings);
         let mut figures = LinkFigures::default();
         let mut p95_s = None;
+        let mut given = std::collections::HashSet::new();
         for setting in settings.split(',') {
             let (name, value) = setting.split_once('=').unwrap_or_default();
+            if !given.insert(name) {
+                let cause = format!("`{text}` gives {name} twice");
+                return Err(Error::invalid(cause)
+                    .with_fix("give two links apart, with a space between them"));
+            }
             match name {
                 "latency" => figures.latency_s = parse_latency(name, value)?,
                 "p95" => p95_s = Some(parse_latency(name, value)?),

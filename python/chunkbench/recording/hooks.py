@@ -71,6 +71,12 @@ def _end_log() -> None:
     log.stop()
 
 
+def _patch_twice(for_reads: Patch, for_effects: Patch, module: Any) -> None:
+    """Patches a library whose reads are logged, and whose side effects are watched too."""
+    for_effects(module)
+    for_reads(module)
+
+
 def start(folder: str) -> None:
     """Patches the libraries that read arrays, and logs their reads to a new file in `folder`."""
     log.start(folder)
@@ -86,7 +92,8 @@ def start(folder: str) -> None:
         from . import effects
 
         effects.start(notes_file)
-        patches.update(effects.PATCHES)
+        for name, patch in effects.PATCHES.items():
+            patches[name] = partial(_patch_twice, patches[name], patch) if name in patches else patch
     patching.watch({**patches, "multiprocessing.connection": _patch_connection})
 
 

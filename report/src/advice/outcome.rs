@@ -41,6 +41,11 @@ impl Outcome<'_> {
             None => format!("Wrote {output}."),
         };
         let mut lines = vec![format!("{wrote} {}", self.verdict())];
+        if recommendation.assumed_purpose.is_some() && self.program.is_some() {
+            lines.push(
+                "Its reads could not be recorded, so those below are only common ones.".into(),
+            );
+        }
         lines.extend(recommendation.layouts_table(self.size));
         lines.extend(recommendation.reads_table(self.gains()));
         lines.push(String::new());

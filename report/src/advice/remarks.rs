@@ -76,6 +76,8 @@ pub enum Remark {
     /// The recommended layout is not clearly faster. It is recommended only because the flags or
     /// the limits rule out the current layout.
     ChangeIsForced,
+    /// For the same reason, the recommended layout costs or takes more, though the goal is less.
+    ExpenseIsForced,
     /// Some arrays with the same axes could not be tuned, and keep their layout.
     LeftOut {
         /// Their names.
@@ -186,6 +188,10 @@ impl fmt::Display for Remark {
             Self::ChangeIsForced => f.write_str(
                 "The flags or the limits rule out the layout that it has now, and nothing that they \
                  allow was clearly faster.",
+            ),
+            Self::ExpenseIsForced => f.write_str(
+                "The layout that it has now does better than this, but the flags, OUTPUT's format or \
+                 the limits rule it out.",
             ),
             Self::LeftOut { arrays, reason } => {
                 write!(f, "Left as it is: {}, since {reason}.", listed(arrays.iter().cloned(), 3))

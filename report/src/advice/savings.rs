@@ -19,6 +19,17 @@ impl Recommendation {
         })
     }
 
+    /// Returns whether the goal is cost or size, and the new dataset is worse in it than the old.
+    pub fn misses_its_saving(&self) -> bool {
+        match self.goal {
+            Goal::Time => false,
+            Goal::Size => self.new_size.bytes > self.old_size.bytes,
+            Goal::Cost => self
+                .costs(self.new_size)
+                .is_some_and(|Costs { old, new }| old.is_some_and(|old| new.total() > old.total())),
+        }
+    }
+
     /// Returns the cells of the row with a month's dollars, before and after.
     pub(super) fn cost_cells(&self, new_size: DatasetSize) -> Option<[String; 2]> {
         let Costs { old, new } = self.costs(new_size)?;

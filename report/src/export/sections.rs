@@ -253,7 +253,12 @@ pub(crate) fn reasons(document: &mut Document, runs: &[Run], limit: usize) {
                 .all(|at| axis.of(at.case) == axis.of(cases[0].case))
         });
         parts.extend(shared.filter_map(|&axis| describe(axis, cases[0].case)));
-        format!("{} ({})", plural(cases.len(), "case"), parts.join("; "))
+        parts.retain(|part| !part.is_empty());
+        let count = plural(cases.len(), "case");
+        if parts.is_empty() {
+            return count;
+        }
+        format!("{count} ({})", parts.join("; "))
     };
     // Adds one list. `reason` gives a case's reason, or `None` if the case is not for this list.
     let mut add_section = |heading: &str, reason: &dyn Fn(&CaseRef) -> Option<String>| {

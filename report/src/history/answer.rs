@@ -41,6 +41,11 @@ impl History<'_> {
         sentences.extend(self.regressions(is_whole));
         sentences.extend(self.smallest_step());
         sentences.extend(self.left_out_of_newest());
+        if self.series.iter().any(Series::is_paced) {
+            let paced = "The base has the same code in every result, so its times are used to \
+                         take the machine's changing speed out of the others.";
+            sentences.push(paced.into());
+        }
         if let Some(run) = older_uncompared.last() {
             let results = plural(older_uncompared.len(), "earlier result");
             let why = self.why_uncompared(run);

@@ -16,10 +16,13 @@ use crate::rank::{
     CaseRef, Entry, Identity, Timing, cases, describe_exactly, distinct, group, is_ranked, run_name,
 };
 use crate::summary::in_few_words;
-use chunkbench_model::axis::Axis;
+use chunkbench_model::axis::{Axis, Baseline};
 use chunkbench_model::random::digest;
 use chunkbench_model::record::{Basis, Case, Run, State, Status};
 use chunkbench_model::store_url::StoreUrl;
+
+/// How `versions.py` ends the version of a package that was installed from a folder.
+const FROM_FOLDER: &str = "(from a folder)";
 
 /// What a history keeps of one run: where and when it ran, and the figures of each case.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -72,6 +75,10 @@ pub struct CaseSummary {
     pub reason: String,
     /// In a run of functions, the versions of the packages that were in use.
     pub(super) versions: BTreeMap<String, String>,
+    /// Whether the case ran in the base environment of a gate, and none of its packages came from
+    /// a folder. Equal versions then mean equal code.
+    #[serde(default)]
+    pub(super) is_pinned_base: bool,
     /// The median time in seconds.
     pub(super) time: Option<f64>,
     /// The 95% interval of `time`.
@@ -158,6 +165,7 @@ impl RunSummary {
                 } else {
                     BTreeMap::new()
                 },
+                is_pinned_base: is_of_functions && is_pinned_base(run, case),
                 time: entry.map(|entry| entry.time),
                 interval: entry.and_then(|entry| entry.interval),
                 requests: entry.and_then(|entry| entry.count(|sample| sample.requests)),
@@ -206,6 +214,15 @@ impl RunSummary {
             self.commit.chars().take(8).collect()
         }
     }
+}
+
+/// Returns whether a case ran in a gate's base environment, with packages whose versions identify
+/// their code.
+fn is_pinned_base(run: &Run, case: &Case) -> bool {
+    let base = run.baseline.parse::<Baseline>();
+    let is_base = base.is_ok_and(|base| base.axis == Axis::Python && base.holds(case));
+    let mut versions = case.versions.values();
+    is_base && !case.versions.is_empty() && !versions.any(|version| version.ends_with(FROM_FOLDER))
 }
 
 /// Returns two times of a run. The first places the run in a history: it is the commit's date, or

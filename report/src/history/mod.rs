@@ -10,6 +10,7 @@
 
 mod answer;
 mod digest;
+mod pace;
 mod steps;
 
 use std::collections::HashMap;
@@ -140,6 +141,11 @@ impl<'a> Series<'a> {
     /// Returns the newest point.
     pub fn last(&self) -> (&'a RunSummary, &'a CaseSummary) {
         self.points[self.points.len() - 1]
+    }
+
+    /// Returns whether the times are corrected for the machine's pace in each run.
+    pub fn is_paced(&self) -> bool {
+        pace::of_runs(&self.points).is_some()
     }
 
     /// Returns the name with the setting.
@@ -326,15 +332,18 @@ impl<'a> History<'a> {
     }
 }
 
-/// Returns the index and the value of each point that measured a figure.
+/// Returns the index and the value of each point that measured a figure. A time is given at the
+/// machine's usual pace, if that is known.
 pub(crate) fn values(
     points: &[(&RunSummary, &CaseSummary)],
     figure: HistoryFigure,
 ) -> Vec<(usize, f64)> {
+    let paces = pace::of_runs(points).filter(|_| figure == HistoryFigure::Time);
+    let pace_at = |at: usize| paces.as_ref().map_or(1.0, |paces| paces[at]);
     points
         .iter()
         .enumerate()
-        .filter_map(|(at, (_, case))| Some((at, figure.of(case)?)))
+        .filter_map(|(at, (_, case))| Some((at, figure.of(case)? / pace_at(at))))
         .collect()
 }
 
@@ -345,7 +354,9 @@ fn steps_of(points: &[(&RunSummary, &CaseSummary)], figure: HistoryFigure) -> Ve
     let (point_indices, values): (Vec<usize>, Vec<f64>) =
         values(points, figure).into_iter().unzip();
     let levels = if figure == HistoryFigure::Time {
-        steps::of_times(&values)
+        // One slow run of unchanged code was a busy machine.
+        let must_last = pace::is_unchanged_base(points);
+        steps::of_times(&values, must_last)
     } else {
         steps::of_counts(&values)
     };

@@ -55,8 +55,8 @@ pub(super) fn of_counts(values: &[f64]) -> Vec<Level> {
 
 /// Returns the levels of a series of times. These are the lasting levels, and one more at each end
 /// where a single time shows a slowdown: the oldest is much lower than those after it, or the newest
-/// much higher than those before.
-pub(super) fn of_times(values: &[f64]) -> Vec<Level> {
+/// much higher than those before. With `must_last`, there are only the lasting ones.
+pub(super) fn of_times(values: &[f64], must_last: bool) -> Vec<Level> {
     let n = values.len();
     if n < 2 {
         return Vec::new();
@@ -70,10 +70,10 @@ pub(super) fn of_times(values: &[f64]) -> Vec<Level> {
         median(others.iter().copied()).is_some_and(|middle| sign * (one - middle) > least)
     };
     let last_start = boundaries[boundaries.len() - 2];
-    if stands_out(1.0, logs[n - 1], &logs[last_start..n - 1]) {
+    if !must_last && stands_out(1.0, logs[n - 1], &logs[last_start..n - 1]) {
         boundaries.insert(boundaries.len() - 1, n - 1);
     }
-    if stands_out(-1.0, logs[0], &logs[1..boundaries[1]]) {
+    if !must_last && stands_out(-1.0, logs[0], &logs[1..boundaries[1]]) {
         boundaries.insert(1, 1);
     }
 

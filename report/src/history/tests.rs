@@ -61,7 +61,7 @@ fn noise_and_spikes_rarely_make_a_step() {
                 let mut times = noise(&mut random, n);
                 // A slow newest run is meant to be named.
                 times[n - 1] = 1.0;
-                steps::of_times(&times).len() > 1
+                steps::of_times(&times, false).len() > 1
             })
             .count();
         assert!(alarms <= 5, "{alarms} of 500 series of {n}");
@@ -74,7 +74,7 @@ fn a_step_of_15_percent_is_found_where_it_is() {
     let found = (0..500).filter(|_| {
         let (mut times, at) = (noise(&mut random, 50), 10 + random.below(30) as usize);
         times[at..].iter_mut().for_each(|time| *time *= 1.15);
-        matches!(&steps::of_times(&times)[..], [_, level, ..] if level.start.abs_diff(at) <= 1)
+        matches!(&steps::of_times(&times, false)[..], [_, level, ..] if level.start.abs_diff(at) <= 1)
     });
     let found = found.count();
     assert!(found >= 475, "{found} of 500");
@@ -96,9 +96,10 @@ fn eight_noisy_runs_show_nine_in_ten_steps_of_a_half_and_hardly_a_false_one() {
     let mut false_steps = 0;
     for trial in 0..2000 {
         let start = 2 + trial % 5;
-        let levels = steps::of_times(&eight_runs(&mut random, start, 1.5));
+        let levels = steps::of_times(&eight_runs(&mut random, start, 1.5), false);
         found += usize::from(levels.iter().any(|level| level.start == start));
-        false_steps += usize::from(steps::of_times(&eight_runs(&mut random, 0, 1.0)).len() > 1);
+        false_steps +=
+            usize::from(steps::of_times(&eight_runs(&mut random, 0, 1.0), false).len() > 1);
     }
     assert!(found >= 1800 && false_steps <= 20, "{found}, {false_steps}");
 }
@@ -110,7 +111,7 @@ fn a_step_of_the_size_that_could_have_been_missed_is_mostly_found() {
         let mut times = eight_runs(&mut random, 0, 1.0);
         let factor = steps::smallest_step(&times);
         times[6..].iter_mut().for_each(|time| *time *= factor);
-        steps::of_times(&times).len() > 1
+        steps::of_times(&times, false).len() > 1
     };
     let found = (0..1000).filter(is_found).count();
     assert!((870..980).contains(&found), "{found} of 1,000");
@@ -252,4 +253,47 @@ fn other_data_or_other_settings_are_no_step() {
         history(|run| run.cases[0].samples[0].answer_sum = Some(5.1)),
         0
     );
+}
+
+/// A run of one function, in a pinned release and in a checkout.
+fn gate_run(day: usize, release_ms: f64, checkout_ms: f64) -> Run {
+    let mut gate = run(day, "ci", 0.0, 1);
+    gate.baseline = "python=release".into();
+    let case = |python: &str, version: &str, milliseconds: f64| Case {
+        python: python.into(),
+        workload: "call:b.py:parse".into(),
+        versions: [("packaging".into(), version.into())].into(),
+        samples: vec![Sample {
+            elapsed_s: milliseconds / 1000.0,
+            ..Sample::default()
+        }],
+        ..Case::default()
+    };
+    gate.cases = vec![
+        case("release", "24.2", release_ms),
+        case("checkout", "25.0 (from a folder)", checkout_ms),
+    ];
+    assert!(gate.is_of_functions());
+    gate
+}
+
+#[test]
+fn a_pinned_base_takes_a_busy_machine_out_of_a_history() {
+    // Two real histories under a changing load. In both, the sixth commit slows the checkout.
+    let histories = [
+        (
+            [31.9, 23.7, 23.8, 30.6, 30.5, 23.8, 20.4, 25.2],
+            [31.5, 23.7, 24.1, 31.3, 32.7, 40.3, 35.4, 39.9],
+        ),
+        (
+            [11.7, 11.0, 10.8, 10.6, 10.8, 10.6, 10.6, 23.0],
+            [11.7, 11.1, 10.7, 10.8, 10.9, 14.9, 15.4, 33.3],
+        ),
+    ];
+    for (release, checkout) in histories {
+        let gate = |day: usize| gate_run(day, release[day], checkout[day]);
+        let runs: Vec<Run> = (0..8).map(gate).collect();
+        let places: Vec<usize> = steps(&runs).iter().map(|step| step.1).collect();
+        assert_eq!(places, [5]);
+    }
 }

@@ -4,6 +4,8 @@
 //! workload. A *series* has the case's numbers from each run. A *figure* is a measured quantity,
 //! such as time or requests.
 
+use std::collections::HashMap;
+
 use plotters::style::Color;
 use plotters::style::text_anchor::HPos;
 
@@ -14,7 +16,7 @@ use super::scale::{Above, Scale, axes, vertical_axis};
 use super::symbol::Outline;
 use super::words::Font;
 use super::{Chart, caption};
-use crate::history::{HistoryFigure, RunSummary, Series, values};
+use crate::history::{CaseSummary, HistoryFigure, RunSummary, Series, values};
 
 /// Draws one figure of a series, such as its time, if any run measured it.
 pub fn timeline(series: &Series, figure: HistoryFigure, width: u32) -> Option<Chart> {
@@ -28,6 +30,10 @@ pub fn timeline(series: &Series, figure: HistoryFigure, width: u32) -> Option<Ch
     let setting = caption::capital(&caption::joined(parts, "; machine: "));
     let mut canvas = Canvas::new(width, &series.name, &setting);
     let (unit, name) = match figure {
+        HistoryFigure::Time if series.is_paced() => (
+            Unit::Seconds,
+            "Median time, at the machine's usual speed".to_owned(),
+        ),
         HistoryFigure::Time => (Unit::Seconds, "Median time".to_owned()),
         HistoryFigure::Requests => (Unit::Count, caption::capital(figure.name())),
         HistoryFigure::Bytes | HistoryFigure::Stored => {
@@ -67,20 +73,17 @@ pub fn timeline(series: &Series, figure: HistoryFigure, width: u32) -> Option<Ch
     let axis_title = "Results, oldest first";
     axes(&mut canvas, &results, axis_title, Above::Plot(&scale));
 
-    let interval = |at: usize| {
-        series.points[at]
-            .1
-            .interval
-            .filter(|_| figure == HistoryFigure::Time)
-    };
+    let interval = |at: usize, value| interval_around(value, series.points[at].1, figure);
     // One edge of the band of 95% intervals. `pick` takes an interval's lower or upper end.
     let edge = |pick: fn((f64, f64)) -> f64| -> Vec<Point> {
         values
             .iter()
-            .map(|&(at, value)| (x(at), scale.at(interval(at).map_or(value, pick))))
+            .map(|&(at, value)| (x(at), scale.at(interval(at, value).map_or(value, pick))))
             .collect()
     };
-    let has_band = values.iter().any(|&(at, _)| interval(at).is_some());
+    let has_band = values
+        .iter()
+        .any(|&(at, value)| interval(at, value).is_some());
     if has_band {
         let outline: Vec<Point> = edge(|ends| ends.0)
             .into_iter()
@@ -105,11 +108,19 @@ pub fn timeline(series: &Series, figure: HistoryFigure, width: u32) -> Option<Ch
             .iter()
             .any(|(_, case)| case.failed)
             .then_some("A triangle marks a failure."),
-        (figure == HistoryFigure::Time)
+        (figure == HistoryFigure::Time && !series.is_paced())
             .then_some("Each result was timed at another moment, so a busy machine shows too."),
     ];
     canvas.note(&caption::joined(notes, " "));
     Some(canvas.finish("history"))
+}
+
+/// Returns the interval of a case's time. It moves with the time, if the `shown` one was corrected
+/// for the machine's speed.
+fn interval_around(shown: f64, case: &CaseSummary, figure: HistoryFigure) -> Option<(f64, f64)> {
+    let (low, high) = case.interval.filter(|_| figure == HistoryFigure::Time)?;
+    let correction = shown / figure.of(case)?;
+    Some((low * correction, high * correction))
 }
 
 /// Draws a dot and a hover text for each run, or a triangle where the case failed. `x` gives
@@ -124,16 +135,16 @@ fn draw_runs(
 ) {
     let top = scale.pixels.end;
     let bottom = scale.pixels.start;
+    let values: HashMap<usize, f64> = values(&series.points, figure).into_iter().collect();
     for (at, (run, case)) in series.points.iter().enumerate() {
-        let value = figure.of(case);
+        let value = values.get(&at).copied();
         let what = match value {
             Some(value) => format!("{}: {}", figure.name(), figure.show(value)),
             None if case.failed => "failed".to_owned(),
             None => continue,
         };
-        let span = case
-            .interval
-            .filter(|_| figure == HistoryFigure::Time)
+        let span = value
+            .and_then(|value| interval_around(value, case, figure))
             .map(|(low, high)| format!("({} to {})", figure.show(low), figure.show(high)));
         let when = [
             Some(run.name()),
