@@ -35,6 +35,8 @@ BUCKET = "s3://bench/promises"
 SLOW_WITHOUT_INPUT = "--shape 1000000x1000 --workloads take:0:300000 --reader native --budget 2s"
 # The most rounds in one turn of `run --in-place`.
 MOST_ROUNDS = 30
+# The rounds on a simulated link. One round would be a single draw from its tail, and the same draw in every turn.
+LINK_ROUNDS = 11
 # The slowest seed's recommendation may take this much longer than the fastest one's.
 MOST_APART = 1.15
 # The name of the gain over all workloads, in a result.
@@ -144,6 +146,8 @@ class Trial:
     def in_place(self, reading: Reading, workload: str, seed: int, promised_s: float) -> common.Side:
         """Returns a side that times one workload with `run --in-place`. `promised_s` sets how many rounds it takes."""
         rounds = min(MOST_ROUNDS, max(1, round(common.TURN_SECONDS / promised_s)))
+        if self.scenario.link != "none":
+            rounds = LINK_ROUNDS
         flags = ["--workloads", workload, "--read-chunks", reading.read_chunks, "--seed", seed, "--repeats", rounds]
         # As in `tune`'s figures, opening counts only where it makes requests.
         counts_opening = self.scenario.link != "none" or self.scenario.in_bucket

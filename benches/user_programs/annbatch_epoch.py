@@ -5,7 +5,7 @@ import sys
 import anndata as ad
 import numpy as np
 import zarr
-from annbatch import Loader  # type: ignore[import-not-found]
+from annbatch import Loader
 
 store = zarr.open_group(sys.argv[1], mode="r")
 adata = ad.AnnData(X=ad.io.sparse_dataset(store["X"]), obs=ad.io.read_elem(store["obs"]))

@@ -104,7 +104,10 @@ fn name_as_typed(setting: &Setting) -> &'static str {
 fn argument(setting: &Setting) -> Arg {
     let argument = Arg::new(setting.name).help(setting.help());
     if setting.name == "input" {
-        return argument.value_name(setting.value);
+        return argument
+            .value_name(setting.value)
+            .num_args(1..)
+            .action(ArgAction::Append);
     }
     let flag = argument
         .long(setting.name)

@@ -1,9 +1,11 @@
 //! The `chunkbench` command.
 
 mod access;
+mod each;
 mod exit;
 mod flags;
 mod frontend;
+mod joining;
 mod messages;
 mod output;
 mod progress;

@@ -5,10 +5,14 @@
 //!
 //! This crate is internal. Programs use the `chunkbench` crate, whose API is the stable one.
 
+pub mod append;
 pub mod apply;
+mod cells;
 pub mod contents;
 pub mod convention;
+pub mod each;
 mod join;
+pub mod joining;
 pub mod layout;
 pub mod open;
 pub mod python;

@@ -42,7 +42,7 @@ impl BareRead {
         };
         let opened = Dataset::open(&address, &stop)?;
         let workspace = Workspace::new(Path::new("."), &stop)?;
-        let input = opened.first_file("X", &workspace)?;
+        let input = opened.as_file("X", &workspace)?;
         let (array, _) = input.choose(None)?;
         // Only a workload that names a file needs this.
         let read_file = |_: &str| Ok(String::new());

@@ -28,7 +28,7 @@ pub(crate) fn spec_of_each(spec: &Spec) -> Result<Vec<Spec>> {
     };
     let workspace = spec.stores.workspace(&spec.stop)?;
     let dataset = Dataset::open(&address, &spec.stop)?;
-    let described = dataset.describe(&dataset.first_file("", &workspace)?, &workspace)?;
+    let described = dataset.as_file("", &workspace)?.container.describe()?;
     let arrays = convention::arrays(&described);
     let selected = convention::select_arrays(asked, &described, &arrays)?;
     let mut specs: Vec<Spec> = Vec::new();
@@ -53,8 +53,8 @@ pub(crate) fn spec_of_each(spec: &Spec) -> Result<Vec<Spec>> {
 fn rest_of(spec: &Spec, run: &Run, stop: &Stop) -> Result<StoredSize> {
     let workspace = spec.stores.workspace(stop)?;
     let dataset = Dataset::open(&spec.input_address().unwrap_or_default(), stop)?;
-    let file = dataset.first_file("", &workspace)?;
-    let described = dataset.describe(&file, &workspace)?;
+    let file = dataset.as_file("", &workspace)?;
+    let described = file.container.describe()?;
     let mut rest = StoredSize {
         bytes: dataset.size()?.bytes,
         objects: described.least_objects_as(FormatName::Zarr3),
@@ -62,7 +62,7 @@ fn rest_of(spec: &Spec, run: &Run, stop: &Stop) -> Result<StoredSize> {
     for array in convention::arrays(&described) {
         if run.cases.iter().any(|case| case.array == array.path) {
             let (_, summary) = file.choose(Some(&array.path))?;
-            let stored = dataset.array_size(&file, &array.path, &summary, &workspace)?;
+            let stored = file.stored_size(&array.path, &summary)?;
             rest.bytes = rest.bytes.saturating_sub(stored.bytes);
             rest.objects = rest.objects.saturating_sub(OBJECTS_OF_A_COPY);
         } else {

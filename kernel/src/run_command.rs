@@ -78,7 +78,7 @@ fn largest_array(spec: &Spec, workspace: &Workspace) -> Result<MeasuredArray> {
             .with_fix("name it first: chunkbench run FILE -- Rscript analysis.R {}"));
     };
     let dataset = Arc::new(Dataset::open(&address, &spec.stop)?);
-    let described = dataset.describe(&dataset.first_file("", workspace)?, workspace)?;
+    let described = dataset.as_file("", workspace)?.container.describe()?;
     let arrays = convention::arrays(&described);
     let selected = convention::select_arrays(&spec.data.arrays, &described, &arrays)?;
     let all = selected.named.iter().chain(&selected.implied);
@@ -128,11 +128,7 @@ fn write_case(
     let copy = copies
         .write(&request, &spec.name_of_copy(layout.format))
         .map_err(|error| error.within(format!("writing {layout}")))?;
-    let address = DatasetAddress {
-        url: copy.address.clone(),
-        concat: None,
-        access: spec.stores.access,
-    };
+    let address = DatasetAddress::of(copy.address.clone(), spec.stores.access);
     let cache = spec.reading.caches.first().copied();
     let case = Case {
         layout: layout.saved(),

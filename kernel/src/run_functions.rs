@@ -19,7 +19,8 @@ use crate::spec::Spec;
 use crate::{Error, ErrorKind, Result};
 
 /// The flags of `run` that need an array.
-const NEED_AN_ARRAY: [&str; 18] = [
+const NEED_AN_ARRAY: [&str; 19] = [
+    "shuffle-rows",
     "array",
     "concat",
     "shape",

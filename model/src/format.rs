@@ -8,6 +8,7 @@ enum_of_words! {
         Hdf5 = "hdf5" | "h5ad",
         Zarr2 = "zarr2",
         Zarr3 = "zarr3",
+        Netcdf3 = "netcdf3",
     }
 }
 

@@ -160,6 +160,16 @@ impl Shape {
         }
     }
 
+    /// Returns the shape with only those of its named axes that pass `is_kept`.
+    #[must_use]
+    pub fn with_axes(&self, is_kept: impl Fn(&str) -> bool) -> Self {
+        let mut shape = self.clone();
+        if let ShapeForm::Named(named) = &mut shape.0 {
+            named.retain(|(name, _)| is_kept(name));
+        }
+        shape
+    }
+
     /// Returns the same shape by position, for an array whose axes have these names. Axes that
     /// share a name, as a square matrix's may, get the same length.
     pub fn by_position(&self, axes: &[String]) -> Result<Self> {

@@ -10,7 +10,7 @@ Each function runs the `chunkbench` command, and takes its flags as keywords.
 
 from ._outcomes import Applied, Error, Verdict
 from ._result import Result
-from ._verbs import apply, compare, inspect, load, probe, run, tune, verify
+from ._verbs import append, apply, compare, inspect, load, probe, run, tune, verify
 from .recording import Recording, record
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "Recording",
     "Result",
     "Verdict",
+    "append",
     "apply",
     "compare",
     "inspect",

@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 
+from ._keywords import as_keywords
 from ._outcomes import Error
 
 # With CHUNKBENCH_MESSAGES=json, the command writes messages as JSON to standard error: errors, progress, the names of
@@ -88,7 +89,7 @@ class CommandOutput:
         if kind == "progress":
             self.show_progress(text[: shutil.get_terminal_size().columns - 1])
         elif kind == "error":
-            self.error = Error(text, message["fix"])
+            self.error = Error(as_keywords(text), message["fix"] and as_keywords(message["fix"]))
         elif kind == "saved":
             self.saved_path = text
         elif kind == "judge":
@@ -103,14 +104,19 @@ class CommandOutput:
             paragraphs = "".join(self.usage_error).split("\n\n")
             cause, *rest = (" ".join(paragraph.split()) for paragraph in paragraphs)
             tips = [paragraph.removeprefix("tip: ") for paragraph in rest if paragraph.startswith("tip: ")]
-            return Error(cause.removeprefix("error: "), tips[0] if tips else "see docs/flags.md")
+            return Error(
+                as_keywords(cause.removeprefix("error: ")), as_keywords(tips[0]) if tips else "see docs/flags.md"
+            )
         if self.exit_code < 0:
             return Error(f"chunkbench was killed by signal {-self.exit_code}")
         return Error(f"chunkbench exited with {self.exit_code}")
 
 
-def call(arguments: Sequence[str], accepted_codes: Container[int] = (0,)) -> CommandOutput:
-    """Runs the command to its end. Raises `Error` if it reports one, or if its exit code is not accepted."""
+def call(arguments: Sequence[str], accepted_codes: Container[int] = (0,), goes_on: bool = False) -> CommandOutput:
+    """Runs the command to its end. Raises `Error` if it reports one, or if its exit code is not accepted.
+
+    `goes_on` says that the command goes on past an error, which its answer then names.
+    """
     output = CommandOutput()
     environment = {**command_environment(), "CHUNKBENCH_MESSAGES": "json"}
     environment.pop("CLICOLOR_FORCE", None)
@@ -138,7 +144,7 @@ def call(arguments: Sequence[str], accepted_codes: Container[int] = (0,)) -> Com
                 output.show_progress("")
         if output.exit_code == _EXIT_INTERRUPTED:
             raise KeyboardInterrupt
-        if output.error or output.exit_code not in accepted_codes:
+        if (output.error and not goes_on) or output.exit_code not in accepted_codes:
             raise output.failure()
         # The command succeeded, so what looked like a usage error was other text, such as a recorded program's.
         print("".join(output.usage_error), end="", file=sys.stderr)

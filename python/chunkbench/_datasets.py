@@ -12,41 +12,52 @@ import shutil
 import sys
 import tempfile
 import weakref
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, Union
 
 from ._flags import path_argument
 from ._outcomes import Error
+from ._sources import source_of
 
 if TYPE_CHECKING:
     import numpy
 
 
 class InMemory(Protocol):
-    """A NumPy array or a SciPy sparse matrix."""
+    """A NumPy array, a SciPy sparse matrix, a backed AnnData or a `zarr.Array`."""
 
     @property
     def shape(self) -> Any: ...
 
 
-Input = Union[str, "os.PathLike[str]", InMemory]
+class OpenDataset(Protocol):
+    """An xarray Dataset."""
+
+    @property
+    def data_vars(self) -> Any: ...
+
+
+_Path = Union[str, "os.PathLike[str]"]
+Input = Union[_Path, Sequence[_Path], InMemory, OpenDataset]
 
 # A chunk is copied to be written, so this bounds the memory that writing takes.
 _CHUNK_BYTES = 1 << 20
 
 
 class Dataset:
-    """A dataset at `address`. The temporary copy of an array in memory is deleted with this object."""
+    """A dataset at `addresses`. The temporary copy of an array in memory is deleted with this object."""
 
     def __init__(self, given: Input) -> None:
-        if isinstance(given, (str, os.PathLike)):
-            self.address = path_argument(given)
+        paths: Any = given if isinstance(given, (list, tuple)) else [source_of(given) or given]
+        if paths and all(isinstance(path, (str, os.PathLike)) for path in paths):
+            self.addresses = [path_argument(path) for path in paths]
             return
         folder = tempfile.mkdtemp(prefix="chunkbench-array-")
         remove = weakref.finalize(self, remove_temporary_folder, folder, os.getpid())
-        self.address = os.path.join(folder, "array.zarr")
+        self.addresses = [os.path.join(folder, "array.zarr")]
         try:
-            _write_group(Path(self.address), given)
+            _write_group(Path(self.addresses[0]), given)
         except BaseException as error:
             remove()
             if isinstance(error, OSError):
@@ -81,7 +92,8 @@ def _write_group(root: Path, given: Any) -> None:
             _write_array(root / "X" / part, getattr(matrix, part))
     else:
         raise Error(
-            f"INPUT cannot be a {type(given).__name__}", "give a path, a URL, a NumPy array or a SciPy sparse matrix"
+            f"INPUT cannot be a {type(given).__name__}",
+            "give paths or URLs, a dataset that xarray, anndata or zarr has opened, a NumPy array or a SciPy matrix",
         )
 
 

@@ -24,7 +24,16 @@ if TYPE_CHECKING:
     import pandas
 
 # The flags of `tune` that say how INPUT is opened, which `apply` needs again.
-_INPUT_FLAGS = ("concat", "anonymous", "instance-credentials", "requester-pays")
+_INPUT_FLAGS = (
+    "order-by",
+    "join",
+    "shuffle-rows",
+    "each",
+    "concat",
+    "anonymous",
+    "instance-credentials",
+    "requester-pays",
+)
 
 
 class Result:
@@ -84,10 +93,14 @@ class Result:
         dataset = run["data"]["input"]
         if not dataset:
             raise Error("this result is of generated data, so there is nothing to rewrite", "measure your own dataset")
-        if "://" not in dataset and os.getcwd() != self._folder:
-            dataset = os.path.join(self._folder, dataset)
+        given = run["spec"].get("input")
+        inputs = given if isinstance(given, list) and len(given) > 1 else [dataset]
+        if os.getcwd() != self._folder:
+            inputs = [path if "://" in path else os.path.join(self._folder, path) for path in inputs]
         input_flags = {name.replace("-", "_"): run["spec"].get(name) or None for name in _INPUT_FLAGS}
-        return run_apply(path_argument(dataset), output, {**input_flags, "from_": self, **flags})
+        if input_flags["shuffle_rows"]:
+            input_flags["seed"] = run["spec"].get("seed")
+        return run_apply([path_argument(path) for path in inputs], output, {**input_flags, "from_": self, **flags})
 
     def save(self, path: str | os.PathLike[str], **flags: Any) -> None:
         """Writes the result as `report --output` does. The file's ending chooses JSON, CSV, Markdown or SVG."""
@@ -186,12 +199,12 @@ def as_file(result: Result | str | os.PathLike[str]) -> Iterator[str]:
         yield str(path)
 
 
-def run_apply(dataset: str, output: str | os.PathLike[str], flags: dict[str, Any]) -> Applied | dict[str, Any]:
+def run_apply(inputs: list[str], output: str | os.PathLike[str], flags: dict[str, Any]) -> Applied | dict[str, Any]:
     """Runs `chunkbench apply`, for both `chunkbench.apply` and `Result.apply`. A dry run returns the plan."""
     if isinstance(flags.get("from_"), Result):
         with as_file(flags["from_"]) as path:
-            return run_apply(dataset, output, {**flags["from_"]._chosen_programs(), **flags, "from_": path})
-    applied = call(["apply", dataset, path_argument(output), *to_flags(flags)])
+            return run_apply(inputs, output, {**flags["from_"]._chosen_programs(), **flags, "from_": path})
+    applied = call(["apply", *inputs, path_argument(output), *to_flags(flags)])
     if flags.get("dry_run"):
         return dict(json.loads(applied.stdout))
     return Applied(os.fspath(output), applied.stdout.rstrip(), applied.judges)

@@ -8,13 +8,25 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from ._command import call
 from ._datasets import Dataset, Input
 from ._flags import path_argument, to_flags
+from ._keywords import (
+    AppendKeywords,
+    ApplyKeywords,
+    InspectKeywords,
+    RunKeywords,
+    TuneKeywords,
+    VerifyKeywords,
+    with_keywords,
+)
 from ._outcomes import Applied, Error, Verdict
 from ._result import Result, as_file, run_apply
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 # The command ran, and found a difference, a regression, or a warning under `--strict`.
 _EXIT_CHECK_FAILED = 1
@@ -34,7 +46,7 @@ def _measure(verb: str, input: Input | None, flags: dict[str, Any]) -> Any:
         raise Error("command is one string", "give a list of words, such as ['python', 'analysis.py', '{}']")
     last_arguments = ["--", *map(str, command)] if command else []
     dataset = None if input is None else Dataset(input)
-    positional = [dataset.address] if dataset else []
+    positional = dataset.addresses if dataset else []
     with tempfile.TemporaryDirectory(prefix="chunkbench-result-") as folder:
         if flags.get("output") is None and not flags.get("append"):
             flags = {**flags, "output": os.path.join(folder, "result.json")}
@@ -48,18 +60,20 @@ def _measure(verb: str, input: Input | None, flags: dict[str, Any]) -> Any:
 
 
 @overload
-def run(input: Input | None = None, *, dry_run: Literal[True], **flags: Any) -> dict[str, Any]: ...
+def run(input: Input | None = None, *, dry_run: Literal[True], **flags: Unpack[RunKeywords]) -> dict[str, Any]: ...
 @overload
-def run(input: Input | None = None, **flags: Any) -> Result: ...
+def run(input: Input | None = None, *, dry_run: Literal[False] = False, **flags: Unpack[RunKeywords]) -> Result: ...
+@with_keywords(RunKeywords, "dry_run")
 def run(input: Input | None = None, **flags: Any) -> Any:
     """Measures a grid of layouts, as in `run("cells.h5ad", chunks=[(256, -1), (1024, 1024)], reader="h5py")`."""
     return _measure("run", input, flags)
 
 
 @overload
-def tune(input: Input | None = None, *, dry_run: Literal[True], **flags: Any) -> dict[str, Any]: ...
+def tune(input: Input | None = None, *, dry_run: Literal[True], **flags: Unpack[TuneKeywords]) -> dict[str, Any]: ...
 @overload
-def tune(input: Input | None = None, **flags: Any) -> Result: ...
+def tune(input: Input | None = None, *, dry_run: Literal[False] = False, **flags: Unpack[TuneKeywords]) -> Result: ...
+@with_keywords(TuneKeywords, "dry_run")
 def tune(input: Input | None = None, **flags: Any) -> Any:
     """Searches for the best layout. `workloads` may hold a recording, and `command` is a program to record."""
     return _measure("tune", input, flags)
@@ -70,32 +84,54 @@ def load(*results: str | os.PathLike[str], base: str | None = None) -> Result:
     return Result(_load_json([*map(path_argument, results), *to_flags({"base": base})]))
 
 
-def inspect(input: Input, **flags: Any) -> dict[str, Any]:
-    """Returns a dataset's `arrays` with their layouts, and the `warnings` about them. Only metadata is read."""
+@with_keywords(InspectKeywords)
+def inspect(input: Input, **flags: Unpack[InspectKeywords]) -> Any:
+    """Returns a dict of a dataset's `arrays` with their layouts, and the `warnings` about them. Only metadata is read.
+
+    With `each=True`, it returns a list of those.
+    """
     dataset = Dataset(input)
-    finished = call(["inspect", dataset.address, *to_flags({**flags, "json": True})], (0, _EXIT_CHECK_FAILED))
-    found = dict(json.loads(finished.stdout))
+    finished = call(["inspect", *dataset.addresses, *to_flags({**flags, "json": True})], (0, _EXIT_CHECK_FAILED))
+    found = json.loads(finished.stdout)
     if finished.exit_code == _EXIT_CHECK_FAILED:
         # The command's name for INPUT lacks the password and the signature that a URL may hold.
-        raise Error(f"{found['input']} has warnings", "follow them, or leave out strict=True")
+        name = "a file" if flags.get("each") else found["input"]
+        raise Error(f"{name} has warnings", "follow them, or leave out strict=True")
     return found
 
 
 @overload
-def apply(input: Input, output: str | os.PathLike[str], *, dry_run: Literal[True], **flags: Any) -> dict[str, Any]: ...
+def apply(
+    input: Input, output: str | os.PathLike[str], *, dry_run: Literal[True], **flags: Unpack[ApplyKeywords]
+) -> dict[str, Any]: ...
 @overload
-def apply(input: Input, output: str | os.PathLike[str], **flags: Any) -> Applied: ...
+def apply(
+    input: Input, output: str | os.PathLike[str], *, dry_run: Literal[False] = False, **flags: Unpack[ApplyKeywords]
+) -> Applied: ...
+@with_keywords(ApplyKeywords, "dry_run")
 def apply(input: Input, output: str | os.PathLike[str], **flags: Any) -> Applied | dict[str, Any]:
     """Writes all of a dataset in a new layout, and verifies it. `from_` takes a result, or its path."""
     dataset = Dataset(input)
-    return run_apply(dataset.address, output, flags)
+    return run_apply(dataset.addresses, output, flags)
 
 
-def verify(old: Input, new: Input, **flags: Any) -> Verdict:
+@with_keywords(AppendKeywords)
+def append(new: Input, dataset: str | os.PathLike[str], **flags: Unpack[AppendKeywords]) -> Applied:
+    """Adds the steps in new files to a Zarr store, and verifies them."""
+    new_files = Dataset(new)
+    finished = call(["append", *new_files.addresses, path_argument(dataset), *to_flags(flags)])
+    return Applied(os.fspath(dataset), finished.stdout.rstrip(), finished.judges)
+
+
+@with_keywords(VerifyKeywords)
+def verify(old: Input, new: Input, **flags: Unpack[VerifyKeywords]) -> Verdict:
     """Checks whether two datasets hold the same, whatever their layouts and formats."""
     old_dataset = Dataset(old)
     new_dataset = Dataset(new)
-    finished = call(["verify", old_dataset.address, new_dataset.address, *to_flags(flags)], (0, _EXIT_CHECK_FAILED))
+    if len(new_dataset.addresses) > 1:
+        raise Error("only the old dataset may be several files", "swap the two")
+    arguments = ["verify", *old_dataset.addresses, *new_dataset.addresses, *to_flags(flags)]
+    finished = call(arguments, (0, _EXIT_CHECK_FAILED), goes_on=bool(flags.get("each")))
     return Verdict(finished.exit_code != _EXIT_CHECK_FAILED, finished.stdout.rstrip(), finished.judges)
 
 

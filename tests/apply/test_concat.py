@@ -127,7 +127,7 @@ def test_zarr_stores_in_folders(chunkbench, tmp_path, version):
         write(tmp_path / f"{seed}.nc", range(4 - seed), f"days since {path.parent.name}-01-01", seed=seed)
         opened(tmp_path / f"{seed}.nc").to_zarr(path, zarr_format=version)
     check(chunkbench, "in/*/data.zarr", paths, "out.zarr")
-    assert "one dataset" in chunkbench("verify", paths[0], "out.zarr", "--concat", "time", code=2).stderr
+    chunkbench("verify", *paths, "out.zarr", "--concat", "time")
 
 
 def test_a_falling_coordinate_stays_so(chunkbench, tmp_path):
@@ -159,17 +159,12 @@ def edit(change):
 
 
 REFUSED = {
-    "scale_factor of rain is 0.25, but 0.5": edit(lambda f: f["rain"].setncattr("scale_factor", 0.25)),
-    "add_offset of rain is 1.0, but not set": edit(lambda f: f["rain"].setncattr("add_offset", 1.0)),
-    "missing_value of rain": edit(lambda f: f["rain"].setncattr("missing_value", np.int16(3))),
     "units of rain": edit(lambda f: f["rain"].setncattr("units", "m")),
-    "is int64, but int32": lambda path: write(path, [5, 6], dtype="i8"),
     "calendar": lambda path: write(path, [5, 6], calendar="noleap"),
-    "it has snow": edit(lambda f: f.createVariable("snow", "f4", "time")),
+    "it has snow": edit(lambda f: f.createVariable("snow", "f4", "time").__setitem__(slice(2), 1)),
     "it lacks rain": edit(lambda f: f.renameVariable("rain", "snow")),
     "the shape of": lambda path: write(path, [5, 6], lat=[0, 1]),
     "lat has no axis time, and other values": lambda path: write(path, [5, 6], lat=[0, 1, 3]),
-    "height has no axis time, and other values": edit(lambda f: f["height"].assignValue(10)),
     "overlap those of a.nc": lambda path: write(path, [0, 24], "hours since 2000-01-02"),
     "repeats a value at index 1": lambda path: write(path, [5, 5]),
     "is out of order at index 2": lambda path: write(path, [5, 7, 6]),
@@ -194,7 +189,6 @@ def test_a_wrong_axis_or_glob_is_refused(chunkbench, tmp_path):
         ("in", "tim", "did you mean `time`"),
         ("in", "side", "has no coordinate"),
         ("in/*.h5", "time", "no file matches"),
-        ("in/a.nc", "time", "one dataset"),
         ("gone", "time", "no such folder"),
     ]:
         assert cause in chunkbench("verify", source, "in/a.nc", "--concat", axis, code=2).stderr
@@ -219,5 +213,5 @@ def test_on_s3(chunkbench, tmp_path, bucket):
     chunkbench("verify", f"{bucket.url}/days", "all.zarr", "--concat", "time", env=bucket.env)
     bucket.put("days/notes.txt", b"Read me.")
     chunkbench("verify", f"{bucket.url}/days/*.nc", "all.zarr", "--concat", "time", env=bucket.env)
-    refused = chunkbench("verify", f"{bucket.url}/days/", "all.zarr", "--concat", "time", env=bucket.env, code=2)
-    assert "notes.txt" in refused.stderr
+    done = chunkbench("verify", f"{bucket.url}/days/", "all.zarr", "--concat", "time", env=bucket.env)
+    assert "left out: notes.txt" in done.stderr

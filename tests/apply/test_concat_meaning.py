@@ -82,14 +82,9 @@ def test_a_start_time_is_not_descriptive_where_the_steps_count_from_it(chunkbenc
     assert "start_time" in chunkbench("apply", "in", "out.nc", *JOIN, code=2).stderr
 
 
-def test_the_advice_for_other_packing_keeps_every_value(chunkbench, tmp_path):
-    paths = write(tmp_path, lambda file, n: file["heat"].setncatts({"scale_factor": 1e-3, "add_offset": 900.0 * n}))
-    advice = "xarray.open_dataset(old).drop_encoding().to_netcdf(new)"
-    assert advice in chunkbench("apply", "in", "out.nc", *JOIN, code=2).stderr
-    (tmp_path / "unpacked").mkdir()
-    for path in paths:
-        eval(advice, {"xarray": xarray, "old": path, "new": tmp_path / "unpacked" / path.name})
-    chunkbench("apply", "unpacked", "out.nc", *JOIN)
+def test_files_with_other_packing_keep_every_value(chunkbench, tmp_path):
+    write(tmp_path, lambda file, n: file["heat"].setncatts({"scale_factor": 1e-3, "add_offset": 900.0 * n}))
+    assert "32 B in place of 8 B" in chunkbench("apply", "in", "out.nc", *JOIN).stderr
     assert xarray.open_dataset(tmp_path / "out.nc")["heat"].values.tolist() == [0, 0.001, 900, 900.001]
 
 

@@ -1,6 +1,7 @@
 """The dataset's own library judges a new format, a join or a new encoding, beside chunkbench's own check."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -63,7 +64,10 @@ def judge(tmp_path):
 
         def differences(convention, old, new, axis=None):
             locations = [str(path) for path in sorted(tmp_path.glob(old))]
-            ask(request="expect", convention=convention, locations=locations, axis=axis, names=["OLD", "NEW"])
+            join = axis and {"axis": axis, "main": 0, "starts": None, "is_appended": False}
+            join = join and join | {"file_names": [os.path.basename(path) for path in locations]}
+            join = join and join | {"is_joined": True, "is_shuffled": False}
+            ask(request="expect", convention=convention, locations=locations, join=join, names=["OLD", "NEW"])
             return "\n".join(ask(request="judge", location=str(tmp_path / new))["differences"])
 
         yield differences
@@ -167,3 +171,17 @@ def test_it_unpickles_nothing(tmp_path):
     command = [older_python("python39"), ROOT / "python/start.py"]
     subprocess.run(command, input=json.dumps(request), text=True, cwd=tmp_path, check=True, stdout=-1)
     assert names(tmp_path) == ["old.zarr"]
+
+
+def test_it_finds_each_files_cells_in_a_join(judge, tmp_path):
+    parts = {f"{number}.h5ad": cells()[:, number:].copy() for number in (0, 1)}
+    for name, part in parts.items():
+        part.X = part.X + scipy.sparse.csr_matrix(np.ones(part.shape, part.X.dtype))
+        part.write_h5ad(tmp_path / name)
+    right = anndata.concat(parts, join="outer", label="source_file")
+    other_genes = right.copy()
+    other_genes.var_names = np.roll(right.var_names, 1)
+    for expected, joined in [("", right), ("X: a value", other_genes), ("number of a file's cells", right[1:].copy())]:
+        joined.write_h5ad(tmp_path / "new.h5ad")
+        found = judge("anndata", "?.h5ad", "new.h5ad", "obs")
+        assert expected in found and bool(found) == bool(expected)

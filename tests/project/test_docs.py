@@ -28,6 +28,9 @@ def write_users_files(folder):
     """Small forms of what the pages take their reader to have."""
     counts = np.random.default_rng(0).poisson(0.2, (2000, 300)).astype("f4")
     anndata.AnnData(scipy.sparse.csr_matrix(counts)).write_h5ad(folder / "cells.h5ad")
+    (folder / "samples").mkdir()
+    for part in (0, 1):
+        anndata.AnnData(scipy.sparse.csr_matrix(counts[part::2])).write_h5ad(folder / f"samples/{part}.h5ad")
     (folder / "analysis.py").write_text(ANALYSIS)
     (folder / "monthly").mkdir()
     for month in (1, 2):

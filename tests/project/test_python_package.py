@@ -1,8 +1,10 @@
 """The Python package, on the built binary."""
 
 import gc
+import inspect
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -10,11 +12,13 @@ import tempfile
 import time
 from datetime import timedelta
 
+import anndata
 import chunkbench as cb
 import h5py
 import numpy as np
 import pytest
 import scipy.sparse
+import xarray
 import zarr
 from anndata.io import read_elem
 from support.binary import BINARY, HANG_TIMEOUT_S, ROOT
@@ -89,7 +93,7 @@ def test_a_result_has_its_rankings_and_outlives_its_file(chunkbench):
     ("call", "cause", "fix"),
     [
         (lambda: cb.run(codec="zstdd"), "zstdd", "zstd"),
-        (lambda: cb.run(chunk=(5, 5)), "--chunk", "--chunks"),
+        (lambda: cb.run(chunk=(5, 5)), "'chunk'", "'chunks'"),
         (lambda: cb.run(chunks=[]), "chunks is empty", "give"),
         (lambda: cb.apply("x.h5", "y.h5", codec=["none", "lzf"]), "lzf", ""),
         (lambda: cb.inspect("missing.h5"), "missing.h5", ""),
@@ -173,3 +177,31 @@ def test_a_terminal_gets_progress_and_an_interrupt_cleans_up(tmp_path, temporary
             process.send_signal(signal.SIGINT)
         assert process.wait(timeout=HANG_TIMEOUT_S) == -signal.SIGINT
     assert list(tmp_path.rglob("*")) == [temporary]
+
+
+@pytest.mark.parametrize("verb", ["run", "tune", "apply", "append", "verify", "inspect"])
+def test_a_signature_has_the_flags_of_its_verb(chunkbench, verb):
+    flags = re.findall(r"^ {2,6}(?:-\w, )?--([\w-]+)", chunkbench(verb, "--help").stdout, re.MULTILINE)
+    parameters = inspect.signature(getattr(cb, verb)).parameters.values()
+    keywords = {each.name.rstrip("_").replace("_", "-") for each in parameters if each.kind is each.KEYWORD_ONLY}
+    assert keywords - {"command"} == set(flags) - {"help", "json"}
+
+
+def test_input_may_be_a_list_or_what_a_library_has_opened(tmp_path):
+    maps = xarray.Dataset({"rain": (("time", "x"), np.arange(12.0).reshape(4, 3))}, {"time": np.arange(4)})
+    paths = [tmp_path / f"{step}.nc" for step in range(4)]
+    for step, path in enumerate(paths):
+        maps.isel(time=[step]).to_netcdf(path)
+    with pytest.raises(cb.Error, match="each=True"):
+        cb.inspect(paths)
+    cb.tune(paths[:3], concat="time", format="zarr3", reader="native", budget="1s").apply(tmp_path / "all.zarr")
+    with xarray.open_dataset(paths[3]) as last:
+        cb.append(last, tmp_path / "all.zarr")
+    opened = xarray.open_zarr(tmp_path / "all.zarr")
+    xarray.testing.assert_identical(opened.load(), maps)
+    assert cb.verify(paths, opened, concat="time")
+    with pytest.raises(cb.Error, match="cut, joined or changed"):
+        cb.inspect(opened.isel(time=[0]))
+    assert cb.inspect(zarr.open_array(tmp_path / "all.zarr", path="rain"))["arrays"][0]["shape"] == [4, 3]
+    anndata.AnnData(np.ones((5, 2), "f4")).write_h5ad(tmp_path / "cells.h5ad")
+    assert cb.inspect(anndata.read_h5ad(tmp_path / "cells.h5ad", backed="r"), array="X")["arrays"][0]["shape"] == [5, 2]

@@ -5,16 +5,17 @@
 
 use std::io::{self, Read};
 use std::path::PathBuf;
-use std::slice;
 
 use chunkbench::internal::{AdvisedLayouts, apply_and_time};
 use chunkbench::{Error, Result, Stop};
 use chunkbench_dataset::apply::{ApplyRequest, apply_task, dry_apply};
+use chunkbench_dataset::layout::Preset;
 use clap::builder::NonEmptyStringValueParser;
 
 use crate::exit::Exit;
 use crate::frontend::Console;
-use crate::{results, signals, terminal};
+use crate::joining::JoinFlags;
+use crate::{each, results, signals, terminal};
 
 /// Write all of a dataset anew, with the chosen arrays in a new layout, and verify it
 ///
@@ -26,13 +27,15 @@ Examples:
   chunkbench apply cells.h5ad fast.h5ad --encoding csc
   chunkbench apply era5.nc s3://bucket/era5.zarr --chunks time=-1,lat=16,lon=16 --shards lat=128,lon=128
   chunkbench apply 'daily/*.nc' year.zarr --concat time --codec zstd:3
+  chunkbench apply cmip repacked --each --preset cmip7
   chunkbench apply cells.h5ad fast.h5ad --from result.json
 
 Exit codes: 0 done, 2 refused, 3 failed, 130 interrupted")]
 pub(crate) struct Args {
-    /// An HDF5 file, or a Zarr folder or zip, as a path or a URL
-    #[arg(value_parser = NonEmptyStringValueParser::new())]
-    input: String,
+    /// An HDF5 or netCDF file, or a Zarr folder or zip, as a path or a URL. With --concat or --each,
+    /// several, a folder or a quoted glob
+    #[arg(required = true, value_parser = NonEmptyStringValueParser::new())]
+    input: Vec<String>,
     /// Where the new dataset goes: a path, or an `s3://`, `gs://` or `az://` URL. It must not
     /// exist. An ending such as .zarr, .h5, .h5ad or .nc sets its format
     #[arg(value_parser = NonEmptyStringValueParser::new())]
@@ -82,10 +85,11 @@ pub(crate) struct Args {
     /// HDF5's page size, or `none`
     #[arg(long, value_name = "SIZE", help_heading = "Layout")]
     hdf5_page: Option<String>,
-    /// INPUT is a folder or a quoted glob of files, joined along this axis in the order of its
-    /// coordinate
-    #[arg(long, value_name = "AXIS", help_heading = "Layout")]
-    concat: Option<String>,
+    /// The layout that a community prescribes: cmip7
+    #[arg(long, conflicts_with = "from", help_heading = "Layout")]
+    preset: Option<Preset>,
+    #[command(flatten, next_help_heading = "Many files")]
+    joining: JoinFlags,
 
     /// The most memory to use, beside 100 MiB for the program. On a cluster, of each worker
     /// [default: 1GiB]
@@ -128,9 +132,8 @@ impl Args {
     /// The request that the flags make, before any layout from `--from` is added.
     fn request(&self) -> Result<ApplyRequest> {
         let spec = self.access.spec_with(&[
-            ("input", slice::from_ref(&self.input)),
+            ("input", &self.input),
             ("array", &self.array),
-            ("concat", self.concat.as_slice()),
             ("format", self.format.as_slice()),
             ("chunks", self.chunks.as_slice()),
             ("shards", self.shards.as_slice()),
@@ -147,7 +150,8 @@ impl Args {
         ])?;
         Ok(ApplyRequest {
             no_verify: self.no_verify,
-            ..spec.apply_request(&self.output)?
+            preset: self.preset,
+            ..self.joining.added_to(spec)?.apply_request(&self.output)?
         })
     }
 }
@@ -176,11 +180,17 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
             }
         }
     }
+    if args.dry_run && args.joining.each {
+        return each::dry_run(&request);
+    }
     if args.dry_run {
         terminal::print(&format!("{:#}\n", dry_apply(&request)?))?;
         return Ok(Exit::Done);
     }
     signals::stop_on_signals(request.stop.clone());
+    if args.joining.each {
+        return each::apply(&request);
+    }
     let mut console = Console::default();
     apply_and_time(&request, advised.as_ref(), &mut console)?;
     Ok(console.exit)

@@ -2,7 +2,9 @@
 
 use chunkbench::internal::WARNING_CODES;
 use chunkbench::internal::{InspectedItem, Inspection, PredictedReads, Warning, inspect};
-use chunkbench::{Error, Result};
+use chunkbench::{Error, Result, Spec};
+use chunkbench_dataset::each::FileTree;
+use chunkbench_dataset::layout::Preset;
 use chunkbench_model::shape::join;
 use chunkbench_model::text::printable;
 use chunkbench_model::units::{count, exact_size, size, squeeze};
@@ -10,6 +12,7 @@ use chunkbench_report::export::columns;
 use chunkbench_report::summary::{factor, plural};
 
 use crate::exit::Exit;
+use crate::joining::JoinFlags;
 use crate::terminal::{self, array_name};
 
 /// List a file's arrays and their layouts from metadata alone, and warn about bad ones
@@ -20,11 +23,15 @@ Examples:
   chunkbench inspect cells.h5ad --array X --workloads take:0:1024 window:-1x1
   chunkbench inspect s3://bucket/climate.zarr --anonymous --json --strict")]
 pub(crate) struct Args {
-    /// An HDF5 file, or a Zarr folder or zip, as a path or a URL
-    input: String,
-    /// INPUT is a folder or a quoted glob of files, joined along this axis
-    #[arg(long, value_name = "AXIS")]
-    concat: Option<String>,
+    /// An HDF5 or netCDF file, or a Zarr folder or zip, as a path or a URL. With --concat or --each,
+    /// several, a folder or a quoted glob
+    #[arg(required = true)]
+    input: Vec<String>,
+    #[command(flatten)]
+    joining: JoinFlags,
+    /// Also warn of what breaks a community's rules: cmip7
+    #[arg(long)]
+    preset: Option<Preset>,
     /// Only this array, or what is in this group
     #[arg(long, value_name = "PATH")]
     array: Option<String>,
@@ -53,12 +60,15 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         return Err(Error::unknown("warning", unknown, &WARNING_CODES).within("--allow"));
     }
     let spec = args.access.spec_with(&[
-        ("input", std::slice::from_ref(&args.input)),
-        ("concat", args.concat.as_slice()),
+        ("input", &args.input),
         ("array", args.array.as_slice()),
         ("workloads", &args.workloads),
     ])?;
-    let inspection = inspect(&spec)?;
+    let spec = args.joining.added_to(spec)?;
+    if args.joining.each {
+        return inspect_each(args, &spec);
+    }
+    let inspection = inspect(&spec, args.preset)?;
     if args.json {
         terminal::print(
             &(serde_json::to_string_pretty(&inspection).map_err(Error::invalid)? + "\n"),
@@ -66,6 +76,44 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     } else {
         terminal::print(&terminal_text(&inspection))?;
     }
+    Ok(warn(args, &inspection))
+}
+
+/// Inspects each of INPUT's files, and goes on past one that cannot be read. The JSON is a list.
+fn inspect_each(args: &Args, spec: &Spec) -> Result<Exit> {
+    let address = spec.input_address().unwrap_or_default();
+    let mut inspections = Vec::new();
+    let mut exit = Exit::Done;
+    for file in FileTree::find(&address, &spec.stop())?.files {
+        let mut own = spec.clone();
+        own.set("input", [&file.address.url])?;
+        let inspection = match inspect(&own, args.preset) {
+            Ok(inspection) => inspection,
+            Err(error) => {
+                terminal::error(&error);
+                exit = Exit::Failed;
+                continue;
+            }
+        };
+        if !args.json {
+            terminal::print(&(terminal_text(&inspection) + "\n"))?;
+        }
+        let warned = warn(args, &inspection);
+        if exit == Exit::Done {
+            exit = warned;
+        }
+        inspections.push(inspection);
+    }
+    if args.json {
+        terminal::print(
+            &(serde_json::to_string_pretty(&inspections).map_err(Error::invalid)? + "\n"),
+        )?;
+    }
+    Ok(exit)
+}
+
+/// Prints the warnings, and returns the exit code that they call for.
+fn warn(args: &Args, inspection: &Inspection) -> Exit {
     for Warning {
         code,
         array,
@@ -89,13 +137,11 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     }
     let is_allowed =
         |warning: &Warning| args.allow.iter().any(|code| squeeze(code) == warning.code);
-    Ok(
-        if args.strict && !inspection.warnings.iter().all(is_allowed) {
-            Exit::Flagged
-        } else {
-            Exit::Done
-        },
-    )
+    if args.strict && !inspection.warnings.iter().all(is_allowed) {
+        Exit::Flagged
+    } else {
+        Exit::Done
+    }
 }
 
 /// The inspection for a terminal: facts about the dataset, a table of its arrays, and one of the

@@ -1,6 +1,7 @@
 //! The subcommands, here called **verbs**. Each has a file with its flags, and an `execute` that
 //! calls the library and prints.
 
+mod append;
 mod apply;
 mod clean;
 mod compare;
@@ -37,6 +38,7 @@ pub(crate) enum Verb {
     Apply(Box<apply::Args>),
     #[command(hide = true)]
     ApplyTask,
+    Append(append::Args),
     Inspect(inspect::Args),
     Probe(probe::Args),
     Report(report::Args),
@@ -60,6 +62,7 @@ impl Verb {
             Self::Verify(args) => verify::execute(&args),
             Self::Apply(args) => apply::execute(&args),
             Self::ApplyTask => apply::execute_task(),
+            Self::Append(args) => append::execute(&args),
             Self::Inspect(args) => inspect::execute(&args),
             Self::Probe(args) => probe::execute(&args),
             Self::Report(args) => report::execute(&args),

@@ -10,7 +10,8 @@ use chunkbench_model::units::count;
 use clap::builder::NonEmptyStringValueParser;
 
 use crate::exit::Exit;
-use crate::{signals, terminal};
+use crate::joining::JoinFlags;
+use crate::{each, signals, terminal};
 
 /// The most differences that are listed.
 const MOST_SHOWN: usize = 50;
@@ -28,16 +29,15 @@ Examples:
   chunkbench verify era5.nc s3://bucket/era5.zarr
   chunkbench verify 'daily/*.nc' year.zarr --concat time")]
 pub(crate) struct Args {
-    /// An HDF5 file, or a Zarr folder or zip, as a path or a URL
-    #[arg(value_parser = NonEmptyStringValueParser::new())]
-    old: String,
+    /// An HDF5 or netCDF file, or a Zarr folder or zip, as a path or a URL. With --concat or --each,
+    /// several, a folder or a quoted glob
+    #[arg(required = true, value_parser = NonEmptyStringValueParser::new())]
+    old: Vec<String>,
     /// Another one
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     new: String,
-    /// OLD is a folder or a quoted glob of files, joined along this axis in the order of its
-    /// coordinate
-    #[arg(long, value_name = "AXIS")]
-    concat: Option<String>,
+    #[command(flatten)]
+    joining: JoinFlags,
     /// The memory for values [default: 1GiB]
     #[arg(long, value_name = "SIZE")]
     max_memory: Option<String>,
@@ -64,16 +64,18 @@ pub(crate) struct Args {
 
 pub(super) fn execute(args: &Args) -> Result<Exit> {
     let spec = args.access.spec_with(&[
-        ("input", std::slice::from_ref(&args.old)),
-        ("concat", args.concat.as_slice()),
+        ("input", &args.old),
         ("max-memory", args.max_memory.as_slice()),
         ("work-dir", args.work_dir.as_slice()),
         ("workers", args.workers.as_slice()),
         ("in-flight", args.in_flight.as_slice()),
         ("python", args.python.as_slice()),
     ])?;
-    let request = spec.verification(&args.new)?;
+    let request = args.joining.added_to(spec)?.verification(&args.new)?;
     signals::stop_on_signals(request.stop.clone());
+    if args.joining.each {
+        return each::verify(&request, args.json);
+    }
     let bar = terminal::progress_bar(None);
     terminal::set_template(
         &bar,

@@ -14,8 +14,8 @@ use crate::open::{self, Dataset, DatasetAddress, lies_in};
 use crate::{Error, Result, Stop};
 
 /// INPUT, with the state in which its files were when it was first read.
-pub(super) struct WatchedInput {
-    pub(super) dataset: Dataset,
+pub(crate) struct WatchedInput {
+    pub(crate) dataset: Dataset,
     /// The state of the files, taken before the first byte was read.
     at_opening: OnceLock<Snapshot>,
 }
@@ -31,7 +31,7 @@ fn with_sources(mut snapshot: Snapshot, input: &dyn DatasetContents) -> Snapshot
 
 impl WatchedInput {
     /// Finds INPUT's files, and reads nothing yet.
-    pub(super) fn new(address: &DatasetAddress, stop: &Stop) -> Result<Self> {
+    pub(crate) fn new(address: &DatasetAddress, stop: &Stop) -> Result<Self> {
         let url = StoreUrl::of_dataset(&address.url);
         let dataset =
             Dataset::open(address, stop).map_err(|error| error.within(url.safe_name("INPUT")))?;
@@ -54,6 +54,18 @@ impl WatchedInput {
         Ok(contents)
     }
 
+    /// Notes the state of the files, for a caller that reads them by itself.
+    pub(crate) fn note_state(&self) -> Result<()> {
+        let before = Snapshot::of(&self.dataset)?;
+        self.at_opening.get_or_init(|| before);
+        Ok(())
+    }
+
+    /// Returns whether the files have changed since [`Self::note_state`].
+    pub(crate) fn files_have_changed(&self) -> Result<bool> {
+        Ok(Snapshot::of(&self.dataset)?.version != self.at_opening().version)
+    }
+
     /// Returns the state of INPUT's files when they were first read. Panics unless
     /// [`Self::contents`] has been called.
     pub(super) fn at_opening(&self) -> Snapshot {
@@ -67,7 +79,7 @@ impl WatchedInput {
         opened: &dyn DatasetContents,
         workspace: &Workspace,
     ) -> Result<bool> {
-        let now = match self.dataset.address.concat {
+        let now = match self.dataset.address.joining.concat {
             Some(_) => Snapshot::of(&Dataset::open(&self.dataset.address, &workspace.stop)?)?,
             None => Snapshot::of(&self.dataset)?,
         };
@@ -77,13 +89,13 @@ impl WatchedInput {
     /// Returns the addresses of INPUT's files. For a join it adds their folder, since a new file
     /// there would become part of INPUT.
     fn addresses(&self) -> impl Iterator<Item = StoreUrl> {
-        let is_join = self.dataset.address.concat.is_some();
-        let folder = is_join.then(|| self.dataset.url());
-        self.dataset.file_urls().chain(folder)
+        let address = &self.dataset.address;
+        let folders = address.joining.concat.iter().flat_map(|_| address.urls());
+        self.dataset.file_urls().chain(folders)
     }
 
     /// Fails if writing at an address would change INPUT. `what` names the address for the error.
-    pub(super) fn check_outside(&self, address: &StoreUrl, what: &str) -> Result<()> {
+    pub(crate) fn check_outside(&self, address: &StoreUrl, what: &str) -> Result<()> {
         self.addresses()
             .try_for_each(|input| open::check_outside(address, &input, what))
     }

@@ -205,7 +205,13 @@ impl ApplyJob {
 
     /// Returns remarks for the user on how INPUT is read and OUTPUT is laid out.
     pub(super) fn notes(&self) -> Vec<String> {
-        [self.input.notes(), &self.target.notes].concat()
+        let dataset = &self.watched_input.dataset;
+        let of_input = if dataset.is_view() {
+            dataset.notes()
+        } else {
+            self.input.notes().to_vec()
+        };
+        [&of_input[..], &self.target.notes].concat()
     }
 }
 

@@ -40,8 +40,10 @@ use job::ApplyJob;
 pub use applied::{Applied, ArrayChange};
 pub use attempt::ApplyAttempt;
 pub use clean::clean;
+pub(crate) use input::WatchedInput;
 pub use progress::ApplyProgress;
 pub use request::ApplyRequest;
+pub(crate) use steps::{memory_needs, number_type};
 pub use worker::apply_task;
 
 /// Plans an `apply` and describes it as JSON, for `--dry-run`. It writes nothing.

@@ -22,8 +22,8 @@ const MOST_DIFFERENCES: usize = 10;
 /// Starts the second judge on INPUT. It returns `None` if the job changes only chunks and codecs.
 pub(super) fn start_judge(job: &ApplyJob) -> Option<SecondJudge> {
     let dataset = job.input.meta();
-    let axis = job.request.input.concat.as_deref();
-    if !SecondJudge::is_needed(dataset, &job.target.dataset, axis) {
+    let join = job.watched_input.dataset.join_facts();
+    if !SecondJudge::is_needed(dataset, &job.target.dataset, join.is_some()) {
         return None;
     }
     let files = job.watched_input.dataset.files.clone();
@@ -31,14 +31,14 @@ pub(super) fn start_judge(job: &ApplyJob) -> Option<SecondJudge> {
     Some(SecondJudge::start(
         dataset,
         files,
-        axis,
+        join,
         python,
         ["INPUT", "OUTPUT"],
     ))
 }
 
 /// Fails if the second judge has found a difference.
-pub(super) fn check_opinion(opinion: &Opinion) -> Result<()> {
+pub(crate) fn check_opinion(opinion: &Opinion) -> Result<()> {
     if opinion.differences.is_empty() {
         return Ok(());
     }

@@ -7,7 +7,7 @@ use chunkbench_storage::format;
 use chunkbench_storage::workspace::Resources;
 use serde::{Deserialize, Serialize};
 
-use crate::layout::LayoutRequest;
+use crate::layout::{LayoutRequest, Preset};
 use crate::open::DatasetAddress;
 use crate::python::Environment;
 use crate::{Error, Result, Stop};
@@ -23,12 +23,16 @@ pub struct ApplyRequest {
     pub arrays: Vec<String>,
     /// The layout flags. They win over `advice`.
     pub layout: LayoutRequest,
+    /// `--preset`. The layout flags win over it too.
+    pub preset: Option<Preset>,
     /// The advice that `--from RESULT` gives: the path of each array that the saved result is
     /// about, with the layout that it recommends.
     pub advice: Vec<(String, SavedLayout)>,
     /// Whether the advice was tuned for arrays that will grow. Its chunks may then reach past an
     /// array's present end.
     pub will_grow: bool,
+    /// Whether INPUT is one file of `--each`. It may then lack the arrays that the advice names.
+    pub is_one_of_many: bool,
     /// The memory, the threads and the scratch folder to use.
     pub resources: Resources,
     /// The Python to use. In it, the dataset's own library checks OUTPUT, Dask's scheduler is
@@ -82,6 +86,9 @@ impl ApplyRequest {
         };
         let mut request = self.clone();
         request.input.url = absolute(&self.input.url)?;
+        for url in &mut request.input.more_urls {
+            *url = absolute(url)?;
+        }
         request.output = absolute(&self.output)?;
         request.resources = Resources {
             max_memory: Some(memory),

@@ -73,14 +73,14 @@ pub(super) fn value_bytes(array: &ArrayMeta) -> u64 {
 
 /// Returns the type of an array's numbers. `None` means that [`Method::Rewrite`] cannot write the
 /// array, because of its type or its shape.
-pub(super) fn number_type(array: &ArrayMeta) -> Option<Dtype> {
+pub(crate) fn number_type(array: &ArrayMeta) -> Option<Dtype> {
     let dtype = array.data_type.number()?;
     check_shape(&array.shape).is_ok().then_some(dtype)
 }
 
 /// Collects the sizes that decide how much memory rewriting `array` needs. `old` is the array in
 /// INPUT, if it is there. `remote` says whether INPUT or OUTPUT is on a server.
-pub(super) fn memory_needs(
+pub(crate) fn memory_needs(
     array: &ArrayMeta,
     dtype: Dtype,
     read_unit: &[u64],

@@ -4,6 +4,7 @@
 //! into another format. Values are read in boxes, which are a range of indices along each axis.
 
 mod boxes;
+mod reader;
 mod relinked;
 mod stored;
 pub mod words;
@@ -20,6 +21,7 @@ use crate::Result;
 use crate::values::{DenseSource, SparseSource};
 
 pub(crate) use boxes::{BoxReader, count_written, is_hollow};
+pub(crate) use reader::ContentsReader;
 pub(crate) use relinked::{external_links, relink, relink_for};
 pub(crate) use stored::StoredContents;
 

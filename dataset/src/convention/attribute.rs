@@ -123,6 +123,19 @@ pub fn to_json(value: &AttributeValue) -> Result<Json, &'static str> {
     Ok(nested(&mut items?.into_iter(), shape))
 }
 
+/// Returns an attribute's value as the conventions read it, if JSON can hold it.
+pub(crate) fn as_read(value: &AttributeValue) -> Option<Json> {
+    let mut json = to_json(value).ok()?;
+    // R writes a single string as a list of one.
+    if let AttributeValue::Typed { .. } = value
+        && let Json::Array(items) = &mut json
+        && matches!(items[..], [Json::String(_)])
+    {
+        return items.pop();
+    }
+    Some(json)
+}
+
 /// Arranges items that come in C order into nested lists of a shape.
 fn nested(items: &mut impl Iterator<Item = Json>, shape: &[u64]) -> Json {
     match shape {

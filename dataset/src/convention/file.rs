@@ -198,6 +198,26 @@ impl DatasetFile {
         anndata::is_object(&self.container, "")
     }
 
+    /// Returns whether the file is AnnData, and not xarray's dataset with variables named `obs` and
+    /// `var`.
+    pub(crate) fn has_cells(&self) -> bool {
+        self.is_anndata() && meaning::allows_only_x_as_main(&self.container)
+    }
+
+    /// Guesses the axis along which files like this one are joined: AnnData's cells, or one whose
+    /// name has to do with time.
+    pub(crate) fn likely_joined_axis(&self) -> Option<String> {
+        if self.has_cells() {
+            return Some("obs".to_owned());
+        }
+        let members = self.container.children("");
+        let mut axes = members
+            .iter()
+            .filter_map(|path| netcdf::axes(&self.container, path))
+            .flatten();
+        axes.find(|name| name.to_lowercase().contains("time"))
+    }
+
     /// Returns whether the file is AnnData or MuData without an `X`, so that the user must name an
     /// array.
     pub fn lacks_main_array(&self) -> bool {

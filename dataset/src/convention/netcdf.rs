@@ -10,6 +10,7 @@
 use std::collections::HashSet;
 
 use chunkbench_model::dtype::Dtype;
+pub(crate) use chunkbench_storage::format::BARE_DIMENSION;
 use chunkbench_storage::store::{child, split};
 
 use super::tree::{Tree, ancestors};
@@ -26,8 +27,6 @@ pub(crate) const DIMENSION_LABELS: &str = "DIMENSION_LABELS";
 pub(crate) const REFERENCE_LIST: &str = "REFERENCE_LIST";
 /// The `CLASS` of a dimension scale.
 pub(crate) const SCALE_CLASS: &str = "DIMENSION_SCALE";
-/// How the `NAME` of a bare dimension starts.
-pub(crate) const BARE_DIMENSION: &str = "This is a netCDF dimension";
 /// The prefix of the stored name of a variable that is named like a dimension, but is not its
 /// coordinate.
 pub(crate) const NOT_A_COORDINATE: &str = "_nc4_non_coord_";

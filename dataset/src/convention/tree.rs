@@ -6,13 +6,13 @@
 
 use std::collections::HashMap;
 
-use chunkbench_model::dataset::{AttributeValue, DatasetMeta, Link, Node, NodeKind};
+use chunkbench_model::dataset::{DatasetMeta, Link, Node, NodeKind};
 use chunkbench_model::shape::Dims;
 use chunkbench_storage::format::{FormatReader, NodeSummary};
 use chunkbench_storage::store::{child, split};
 use serde_json::Value;
 
-use super::attribute::to_json;
+use super::attribute::as_read;
 
 /// A longer chain of links is taken to be a cycle.
 const MAX_LINKS: usize = 16;
@@ -153,16 +153,7 @@ impl Tree for NodeIndex<'_> {
 
     /// Returns the value of a node's attribute, if JSON can hold it.
     fn json(&self, path: &str, name: &str) -> Option<Value> {
-        let value = self.node(path)?.attribute(name)?;
-        let mut json = to_json(value).ok()?;
-        // R writes a single string as a list of one.
-        if let AttributeValue::Typed { .. } = value
-            && let Value::Array(items) = &mut json
-            && matches!(items[..], [Value::String(_)])
-        {
-            return items.pop();
-        }
-        Some(json)
+        as_read(self.node(path)?.attribute(name)?)
     }
 
     /// Returns the names that the format itself gives to an array's axes, or none.

@@ -16,13 +16,19 @@ use crate::convention::attribute::to_json;
 use crate::convention::netcdf::REFERENCE_LIST;
 
 /// The attributes that netCDF keeps for itself. They say nothing about the data.
-const BOOKKEEPING: [&str; 5] = [
+const BOOKKEEPING: [&str; 6] = [
+    "_nc_details",
     "_NCProperties",
     "_Netcdf4Dimid",
     "_Netcdf4Coordinates",
     "_nc3_strict",
     REFERENCE_LIST,
 ];
+
+/// The fix for an attribute that differs, and is not known to be descriptive.
+pub(super) const AGREE_OR_REMOVE: &str = "a join keeps one value of it, which may change what the \
+    other files' numbers mean: join only files that agree on it or, if it only describes them, \
+    remove it from copies of them";
 
 /// Names of attributes that only describe, in lower case. They are from the CF and ACDD
 /// conventions, CMIP, and tools that sign their work.
@@ -60,13 +66,12 @@ const SPAN_WORDS: &str = "\
 /// `days since 2000-01-01`. If so, an attribute such as `start_time` only repeats what the axis
 /// says. If not, the axis may count from `start_time`, and so that attribute must not differ.
 pub(super) fn is_descriptive(name: &str, axis_has_dates: bool) -> bool {
-    let is_in = |list: &str, word: &str| list.split_whitespace().any(|listed| listed == word);
     if is_in(DESCRIPTIVE_NAMES, &name.to_lowercase()) {
         return true;
     }
     let words = words_of(name);
     let has_word_of = |list: &str| words.iter().any(|word| is_in(list, word));
-    if has_word_of(DECODING_WORDS) {
+    if may_decode(name) {
         return false;
     }
     let is_time_span = has_word_of(TIME_WORDS)
@@ -74,6 +79,18 @@ pub(super) fn is_descriptive(name: &str, axis_has_dates: bool) -> bool {
             .iter()
             .all(|word| is_in(TIME_WORDS, word) || is_in(SPAN_WORDS, word));
     has_word_of(DESCRIPTIVE_WORDS) || (axis_has_dates && is_time_span)
+}
+
+/// Returns whether an attribute's name suggests that it is needed to decode the numbers.
+pub(super) fn may_decode(name: &str) -> bool {
+    words_of(name)
+        .iter()
+        .any(|word| is_in(DECODING_WORDS, word))
+}
+
+/// Returns whether a list of words, with spaces between them, has a word.
+fn is_in(list: &str, word: &str) -> bool {
+    list.split_whitespace().any(|listed| listed == word)
 }
 
 /// Returns the words of a name in lower case and without digits, whether it is spelled

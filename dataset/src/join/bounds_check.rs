@@ -127,7 +127,8 @@ impl BoundsCheck<'_> {
     /// Reads a box of one file's array as floats, with NaN for missing values.
     fn read_floats(&self, file: usize, path: &str, region: &[Range<u64>]) -> Result<Vec<f64>> {
         let node = self.tree.node(path).expect("a joined array is a node");
-        let dtype = node.array().and_then(|array| array.data_type.number());
+        let packing = self.surveys[file].parts[path].packing.as_ref();
+        let dtype = packing.map(|packing| packing.stored);
         let (Some(dtype), Values::Packed(bytes)) = (dtype, self.files.values(file, path, region)?)
         else {
             return Err(Error::invalid(format!(

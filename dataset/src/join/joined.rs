@@ -22,6 +22,7 @@ use parking_lot::Mutex;
 
 use super::files::MemberFiles;
 use super::rebase::Rebase;
+use super::unpack::Unpacking;
 use crate::values::DenseSource;
 use crate::{Error, Result};
 
@@ -38,6 +39,10 @@ pub(super) struct JoinedArray {
     pub(super) chunks: Option<Dims>,
     /// How the values are converted, if they are times whose units differ between the files.
     pub(super) rebase: Option<Rebase>,
+    /// How the values are converted, if they are other numbers that the files store differently.
+    pub(super) unpacking: Option<Unpacking>,
+    /// Whether the values that a file never wrote read as the result's fill value.
+    pub(super) keeps_gaps: bool,
     pub(super) files: Arc<MemberFiles>,
 }
 
@@ -91,8 +96,26 @@ impl JoinedArray {
         }
     }
 
-    /// Reads a piece, and converts its times if they need it.
+    /// Fills `out` with a piece of an array of numbers, unpacked if it needs that.
+    fn read_numbers(&self, piece: &FilePiece, out: &mut [u8]) -> Result<()> {
+        let FilePiece { file, region, .. } = piece;
+        let Some(unpacking) = &self.unpacking else {
+            return self.files.read(*file, &self.path, region, out);
+        };
+        let bytes = unpacking.stored_type(*file).bytes(volume(&extent(region)));
+        let mut stored = Buffer::with_len(bytes as usize);
+        self.files.read(*file, &self.path, region, &mut stored)?;
+        unpacking.convert(*file, &stored, out);
+        Ok(())
+    }
+
+    /// Reads a piece, and converts it if it needs that.
     fn read_piece(&self, piece: &FilePiece) -> Result<Values> {
+        if let Some(unpacking) = &self.unpacking {
+            let mut bytes = vec![0; unpacking.to.bytes(volume(&extent(&piece.region))) as usize];
+            self.read_numbers(piece, &mut bytes)?;
+            return Ok(Values::Packed(bytes));
+        }
         let values = self.files.values(piece.file, &self.path, &piece.region)?;
         let (Values::Packed(bytes), Some(rebase)) = (&values, &self.rebase) else {
             return Ok(values);
@@ -138,10 +161,7 @@ impl JoinedArray {
 
     /// Calls `visit` with boxes that cover all written values.
     pub(super) fn each_written(&self, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()> {
-        // An unwritten time reads as the fill value. Unless that value means "missing", it is
-        // converted like any other time, and no longer equals the fill value. So all of a converted
-        // array counts as written.
-        if self.rebase.is_some() {
+        if !self.keeps_gaps {
             visit(&whole(&self.array.shape));
             return Ok(());
         }
@@ -169,7 +189,9 @@ impl JoinedArray {
         };
         let read_unit = match &self.chunks {
             Some(chunks) => chunks.clone(),
-            None => self.files.read_unit(*first_file, &self.path)?,
+            None => self
+                .files
+                .read_unit(*first_file, &self.path, self.array.shape.len())?,
         };
         Ok(Arc::new(JoinedNumbers {
             joined: self.clone(),
@@ -202,12 +224,7 @@ impl DenseSource for JoinedNumbers {
     }
 
     fn read(&self, region: &[Range<u64>], out: &mut [u8]) -> Result<()> {
-        let JoinedArray {
-            files,
-            path,
-            rebase,
-            ..
-        } = &*self.joined;
+        let JoinedArray { files, rebase, .. } = &*self.joined;
         if rebase.is_some() || out.is_empty() {
             let Values::Packed(bytes) = self.joined.values(region)? else {
                 unreachable!("numbers are packed")
@@ -216,14 +233,25 @@ impl DenseSource for JoinedNumbers {
             return Ok(());
         }
         let pieces = self.joined.pieces(region);
-        if let [only] = &pieces[..] {
-            return files.read(only.file, path, &only.region, out);
+        // Along the first axis, each piece is one stretch of `out`, and needs no buffer.
+        if self.joined.axis == 0 || pieces.len() == 1 {
+            let mut rest = out;
+            let mut stretches = Vec::new();
+            for piece in pieces {
+                let bytes = self.dtype.bytes(volume(&extent(&piece.region)));
+                let (stretch, later) = rest.split_at_mut(bytes as usize);
+                stretches.push((piece, stretch));
+                rest = later;
+            }
+            return parallel::each(files.threads(), stretches, |(piece, stretch)| {
+                self.joined.read_numbers(&piece, stretch)
+            });
         }
         let out = Mutex::new(out);
         parallel::each(files.threads(), pieces, |piece| {
             let bytes = self.dtype.bytes(volume(&extent(&piece.region)));
             let mut part = Buffer::with_len(bytes as usize);
-            files.read(piece.file, path, &piece.region, &mut part)?;
+            self.joined.read_numbers(&piece, &mut part)?;
             self.joined.place(&piece, &part, region, &mut out.lock());
             Ok(())
         })

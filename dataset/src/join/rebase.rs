@@ -28,6 +28,7 @@ use super::bounds_check::BoundsCheck;
 use super::files::MemberFiles;
 use super::order::{differing_units, parse_units};
 use super::survey::{FileSurvey, blocks};
+use super::unpack::Packing;
 use crate::convention::{NodeIndex, Tree, netcdf};
 use crate::times::{
     MICROSECOND, MissingValues, STEPS, TimeEncoding, TimeUnits, retype, split_units,
@@ -153,7 +154,7 @@ pub(super) struct RebasePlanner<'a> {
 }
 
 impl RebasePlanner<'_> {
-    /// Plans a conversion for each array whose time units differ between the files. The keys are
+    /// Plans a conversion for each array whose time units or types differ between the files. The keys are
     /// the arrays' paths.
     pub(super) fn plan(&self) -> Result<HashMap<String, Rebase>> {
         let tree = NodeIndex::new(self.dataset);
@@ -180,17 +181,26 @@ impl RebasePlanner<'_> {
                 continue;
             }
             let calendar = tree.text(path, "calendar");
-            let mut units_differ = false;
+            let mut must_convert = false;
             for member in &family {
-                units_differ |=
+                let mut types = self.packings(member).map(|packing| packing.stored);
+                let first_type = types.next();
+                must_convert |= types.any(|dtype| Some(dtype) != first_type);
+                must_convert |=
                     differing_units(member, calendar.as_deref(), self.surveys, self.files)?
                         .is_some();
             }
-            if units_differ {
+            if must_convert {
                 plans.extend(self.plan_family(&family, calendar.as_deref(), &tree)?);
             }
         }
         Ok(plans)
+    }
+
+    /// Returns how each file stores the numbers of an array.
+    fn packings(&self, path: &str) -> impl Iterator<Item = &Packing> {
+        let parts = self.surveys.iter().map(move |survey| &survey.parts[path]);
+        parts.filter_map(|part| part.packing.as_ref())
     }
 
     /// Plans a family: an array of times followed by its bounds, which must share their units. They
@@ -273,10 +283,18 @@ impl RebasePlanner<'_> {
         let Some(dtype) = array.data_type.number() else {
             return Err(refusal("holds no numbers"));
         };
+        let packings: Vec<&Packing> = self.packings(path).collect();
+        if packings
+            .iter()
+            .any(|packing| !packing.decodes_like(packings[0]))
+        {
+            return Err(refusal("is packed or masked differently"));
+        }
         let mut from = Vec::new();
         for (file, survey) in self.surveys.iter().enumerate() {
             let text = survey.parts[path].units.as_deref();
             let units = parse_units(path, text, calendar, self.files.name(file))?;
+            let dtype = packings[file].stored;
             from.push(TimeEncoding { units, dtype });
         }
         let missing = MissingValues::of(node, dtype, self.dataset.format);

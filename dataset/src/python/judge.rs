@@ -19,7 +19,7 @@ use super::environment::Interpreter;
 use super::gateway::{Gateway, Lease};
 use super::launch::{Environment, LaunchSettings};
 use super::process::{RequestLimits, WorkerProcess};
-use super::protocol::{Convention, JudgeFindings, WorkerRequest};
+use super::protocol::{Convention, JoinFacts, JudgeFindings, WorkerRequest};
 use super::served::ServedDatasets;
 use crate::{Error, Result, Stop};
 
@@ -36,9 +36,9 @@ const POLL: Duration = Duration::from_millis(50);
 pub(crate) struct JudgeInstructions {
     /// Which library reads the datasets.
     pub(crate) convention: Convention,
-    /// The old dataset: one file or store, or several files that are read end to end along `axis`.
+    /// The old dataset: one file or store, or several files that are joined.
     pub(crate) inputs: Vec<Location>,
-    pub(crate) axis: Option<String>,
+    pub(crate) join: Option<JoinFacts>,
     /// The names of the old and the new dataset in messages.
     pub(crate) names: [&'static str; 2],
     pub(crate) environment: Environment,
@@ -193,7 +193,7 @@ fn run_judge(
     let request = WorkerRequest::Expect {
         convention: instructions.convention,
         locations: &inputs,
-        axis: instructions.axis.as_deref(),
+        join: instructions.join.as_ref(),
         names: instructions.names,
     };
     let findings = process.ask(&request, &limits())?.findings;

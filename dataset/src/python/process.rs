@@ -47,6 +47,7 @@ const SCRIPTS: &[(&str, &str)] = &embed![
     "chunkbench_worker/graphs.py",
     "chunkbench_worker/judge/__init__.py",
     "chunkbench_worker/judge/anndata_view.py",
+    "chunkbench_worker/judge/cells.py",
     "chunkbench_worker/judge/comparing.py",
     "chunkbench_worker/judge/joins.py",
     "chunkbench_worker/judge/plain_view.py",

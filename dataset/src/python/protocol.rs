@@ -102,8 +102,8 @@ pub enum WorkerRequest<'a> {
         convention: Convention,
         /// The path or URL of each file of INPUT.
         locations: &'a [String],
-        /// The axis along which those files are joined.
-        axis: Option<&'a str>,
+        /// How those files are joined, if they are.
+        join: Option<&'a JoinFacts>,
         /// The names of the old and the new dataset in messages.
         names: [&'a str; 2],
     },
@@ -112,6 +112,35 @@ pub enum WorkerRequest<'a> {
         /// The dataset's path or URL.
         location: &'a str,
     },
+}
+
+/// What the second judge must know of a join, beyond what it finds in the files.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct JoinFacts {
+    /// The name of the joined axis.
+    pub axis: String,
+    /// The index of the file that gives the dataset its attributes.
+    pub main: usize,
+    /// Where each file begins along it, if the axis has no coordinate that shows that.
+    pub starts: Option<Vec<u64>>,
+    /// Whether the files are only the end of the dataset, as after `append`.
+    pub is_appended: bool,
+    /// For AnnData, the name of each file in the column `source_file`.
+    pub file_names: Vec<String>,
+    /// Whether AnnData's `obs` has that column.
+    pub is_joined: bool,
+    /// Whether AnnData's cells are shuffled.
+    pub is_shuffled: bool,
+}
+
+impl JoinFacts {
+    /// Returns the facts of a plain join along an axis.
+    pub(crate) fn along(axis: &str) -> Self {
+        Self {
+            axis: axis.to_owned(),
+            ..Self::default()
+        }
+    }
 }
 
 /// The files of a job that writes. For such a job, the array that is opened only shows which layout

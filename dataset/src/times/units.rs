@@ -157,6 +157,13 @@ impl TimeUnits {
         })
     }
 
+    /// Returns whether the units count from a date on which the standard calendar is the Gregorian
+    /// one, and are in either of those.
+    pub(crate) fn is_after_reform(self) -> bool {
+        let is_gregorian = matches!(self.calendar, Calendar::Standard | Calendar::Gregorian);
+        is_gregorian && self.start >= Calendar::reform()
+    }
+
     /// Returns whether xarray decodes an instant in these units to `datetime64[ns]`. For all others
     /// it needs cftime, whose finest unit is the microsecond.
     pub(crate) fn decodes_to_nanoseconds(self, instant: i128) -> bool {

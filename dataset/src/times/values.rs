@@ -60,6 +60,14 @@ impl Number {
         }
     }
 
+    /// Returns the nearest float.
+    pub(crate) fn as_f64(self) -> f64 {
+        match self {
+            Self::Whole(whole) => whole as f64,
+            Self::Float(float) => float,
+        }
+    }
+
     /// Returns the instant that the number stands for. A float is rounded to the nearest
     /// nanosecond. Returns `None` for a float that is too large or not finite.
     pub(crate) fn instant(self, units: TimeUnits) -> Option<i128> {
@@ -75,7 +83,7 @@ impl Number {
 
     /// Returns the instant that Python's cftime reads: the nearest microsecond, or a whole second
     /// if one is less than a microsecond away.
-    fn rounded_instant(self, units: TimeUnits) -> Option<i128> {
+    pub(crate) fn rounded_instant(self, units: TimeUnits) -> Option<i128> {
         let exact = self.instant(units)?;
         let Self::Float(steps) = self else {
             return Some(exact);

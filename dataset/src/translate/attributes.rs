@@ -77,7 +77,7 @@ fn exact_float(json: &Json) -> Option<f64> {
 
 /// Converts JSON to the type and the values that h5py would give to the same Python value. The
 /// error names the content that HDF5 cannot hold.
-pub(super) fn typed(json: &Json) -> Result<AttributeValue, &'static str> {
+pub(crate) fn typed(json: &Json) -> Result<AttributeValue, &'static str> {
     let (items, shape) = flatten(json)?;
     // Each of these closures converts all items to one type, and gives `None` if any item does not
     // fit that type.

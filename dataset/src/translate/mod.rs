@@ -28,6 +28,7 @@ mod recode;
 mod terminators;
 mod text_chunks;
 mod texts;
+mod variables;
 mod view;
 mod xarray;
 
@@ -44,7 +45,9 @@ use crate::{Error, Result};
 use draft::{Draft, Translation};
 use view::Translated;
 
+pub(crate) use attributes::typed as typed_attribute;
 pub(crate) use normal_form::normal_form;
+pub(crate) use variables::{as_netcdf4, plain_variables};
 pub use xarray::float_from_base64;
 
 /// The most refusals that one error lists.
@@ -68,7 +71,7 @@ pub fn translate(
             .with_fix("use hdf5, zarr2 or zarr3"));
     }
     if !from.features().writable {
-        return translate(as_writable(&contents), to);
+        return translate(as_netcdf4(&contents)?, to);
     }
     let translation = &mut Translation {
         source: &*contents,
@@ -133,15 +136,4 @@ pub fn translate(
         return Err(Error::invalid(cause).with_fix(fix));
     }
     Ok(Arc::new(translated))
-}
-
-/// Returns a view of a dataset in a read-only format, labelled as the related format that
-/// chunkbench can write. Only the label changes. The translation then starts from that format.
-fn as_writable(contents: &Arc<dyn DatasetContents>) -> Arc<dyn DatasetContents> {
-    let to = format::writer(contents.meta().format).name();
-    let mut drafts: Vec<Draft> = contents.meta().nodes.iter().map(Draft::new).collect();
-    for array in drafts.iter_mut().filter_map(Draft::array_mut) {
-        array.layout.format = to;
-    }
-    Arc::new(Translated::new(contents, drafts, to, Vec::new()))
 }

@@ -34,7 +34,7 @@ use crate::convention::anndata;
 use crate::convention::netcdf::{CLASSIC, DIMENSION_LABELS, FILL_VALUE, PROPERTIES};
 
 /// The value of `_NCProperties`, which names the file's writer.
-const PROVENANCE: &str = "version=2,writer=chunkbench";
+pub(super) const PROVENANCE: &str = "version=2,writer=chunkbench";
 
 /// Turns the dataset into netCDF-4 if it has variables, and otherwise only labels its axes.
 ///

@@ -9,6 +9,7 @@
 //! this view as it would from any dataset.
 
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use chunkbench_model::data_type::Values;
@@ -144,6 +145,14 @@ impl DatasetContents for Translated {
         // only then is the source's own reader offered.
         let both_zarr = self.dataset.format.is_zarr() && self.source.meta().format.is_zarr();
         self.source.original().filter(|_| both_zarr)
+    }
+
+    fn source_files(&self) -> Vec<PathBuf> {
+        self.source.source_files()
+    }
+
+    fn notes(&self) -> &[String] {
+        self.source.notes()
     }
 
     fn has_checksum(&self, path: &str) -> bool {

@@ -11,6 +11,7 @@ mod block;
 mod convert;
 mod digest;
 mod generated;
+mod held;
 mod large_matrix;
 mod passes;
 mod probes;
@@ -37,6 +38,7 @@ pub use array_values::ArrayValues;
 pub(crate) use block::ValueBlock;
 pub use digest::Digest;
 pub use generated::{Pattern, generate};
+pub(crate) use held::held_numbers;
 pub(crate) use large_matrix::{
     FREE_STAGING_BYTES, LargeMatrix, is_large_matrix, reencode, scratch_bytes, scratch_read_unit,
 };
@@ -46,9 +48,10 @@ pub use repeated::hold_box;
 pub use sample::{Bands, choose_part};
 pub(crate) use slab::slabs_of;
 pub use slab::{Slab, slabs};
+pub(crate) use sparse_parts::index_type;
 pub(crate) use spill::ScratchPlace;
 pub(crate) use staged::staging_memory;
-pub(crate) use stored::stored_dense;
+pub(crate) use stored::{add_line, stored_dense, sum_overflows};
 pub(crate) use stream::BlockStream;
 pub use stream::scattered;
 pub(crate) use tiling::cells_in;
@@ -78,10 +81,10 @@ pub trait DenseSource: Send + Sync {
 /// What is known about a sparse matrix before any line is read. Each field is described at the
 /// method of [`SparseSource`] with the same name.
 pub struct SparseOutline<'a> {
-    shape: &'a [u64],
-    dtype: Dtype,
-    major: usize,
-    pointers: &'a [u64],
+    pub(crate) shape: &'a [u64],
+    pub(crate) dtype: Dtype,
+    pub(crate) major: usize,
+    pub(crate) pointers: &'a [u64],
 }
 
 /// Reads any range of a sparse matrix's lines: the rows of CSR, or the columns of CSC.

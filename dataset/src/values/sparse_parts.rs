@@ -29,7 +29,7 @@ enum PartKind {
 
 /// Returns the type that SciPy would choose for the indices of a matrix with this many stored
 /// values.
-pub(super) fn index_type(value_count: u64) -> Dtype {
+pub(crate) fn index_type(value_count: u64) -> Dtype {
     if i32::try_from(value_count).is_ok() {
         Dtype::I32
     } else {

@@ -152,7 +152,7 @@ impl SparseSource for StoredSparse {
 
 /// Returns the error for values with the same index whose sum does not fit their type. `data` is
 /// the path of their array.
-pub(super) fn sum_overflows(data: &str, dtype: Dtype) -> Error {
+pub(crate) fn sum_overflows(data: &str, dtype: Dtype) -> Error {
     Error::invalid(format!(
         "{data} has repeated entries whose sum overflows {dtype}"
     ))
@@ -161,7 +161,12 @@ pub(super) fn sum_overflows(data: &str, dtype: Dtype) -> Error {
 
 /// Appends a row or column with its indices sorted, and the values of repeated indices summed.
 /// Returns `None` if a sum overflows.
-fn add_line(out: &mut Lines, dtype: Dtype, indices: &[[u8; 4]], values: &[u8]) -> Option<()> {
+pub(crate) fn add_line(
+    out: &mut Lines,
+    dtype: Dtype,
+    indices: &[[u8; 4]],
+    values: &[u8],
+) -> Option<()> {
     let indices = indices.iter().map(|&raw| u32::from_le_bytes(raw));
     if indices.clone().is_sorted_by(|a, b| a < b) {
         out.indices.extend(indices);

@@ -50,6 +50,14 @@ pub struct Verdict {
     pub opinion: Option<Opinion>,
 }
 
+impl Verdict {
+    /// Returns whether no judge has found a difference.
+    pub fn is_same(&self) -> bool {
+        let opinion = self.opinion.as_ref();
+        self.differences.is_empty() && opinion.is_none_or(|opinion| opinion.differences.is_empty())
+    }
+}
+
 /// Opens two datasets and compares them, without changing either. If the second judge is needed,
 /// this also starts a Python process, and waits for its opinion unless chunkbench finds a
 /// difference first.
@@ -65,26 +73,32 @@ pub fn verify(request: &VerifyRequest, progress: &(dyn Fn(u64, u64) + Sync)) -> 
             |error: Error| error.within(StoreUrl::of_dataset(&address.url).safe_name(label));
         let dataset = Dataset::open(address, &request.stop).map_err(name_dataset)?;
         let contents = dataset.contents(&workspace).map_err(name_dataset)?;
-        Ok::<_, Error>((dataset.files, contents))
+        Ok::<_, Error>((dataset, contents))
     };
     let [old_label, new_label] = SIDES;
-    let (old_files, old) = open(&request.old, old_label)?;
-    let (new_files, new) = open(&request.new, new_label)?;
-    let notes = old.notes().to_vec();
+    let (old_dataset, old) = open(&request.old, old_label)?;
+    let (new_dataset, new) = open(&request.new, new_label)?;
+    let notes = if old_dataset.is_view() {
+        old_dataset.notes()
+    } else {
+        old.notes().to_vec()
+    };
     let only_arrays = arrays_if_unlisted(&*old).or_else(|| arrays_if_unlisted(&*new));
 
     // The second judge works in another process, while we do our own comparison.
-    let join_axis = request.old.concat.as_deref();
+    let join = old_dataset.join_facts();
     let mut judge = None;
     // The judge's libraries open only HDF5 and Zarr, which are the formats that chunkbench can
     // write. If NEW had a read-only format, the libraries would fail to open it, and report it as
     // damaged.
     let can_be_judged = new.meta().format.features().writable;
-    if can_be_judged && SecondJudge::is_needed(old.meta(), new.meta(), join_axis) {
+    if can_be_judged && SecondJudge::is_needed(old.meta(), new.meta(), join.is_some()) {
         let python = request.python.as_ref();
-        let started = SecondJudge::start(old.meta(), old_files, join_axis, python, SIDES);
+        let started = SecondJudge::start(old.meta(), old_dataset.files, join, python, SIDES);
         // NEW is one file or store.
-        started.running.begin_comparing(new_files[0].clone());
+        started
+            .running
+            .begin_comparing(new_dataset.files[0].clone());
         judge = Some(started);
     }
 

@@ -11,12 +11,13 @@
 use std::collections::HashMap;
 
 use chunkbench_model::dataset::{ArrayMeta, DatasetMeta};
+use chunkbench_model::format::FormatName;
 use chunkbench_model::layout::Encoding;
 use chunkbench_model::units::count;
 use chunkbench_storage::format::Location;
 
 use crate::convention::{self, NodeIndex, netcdf};
-use crate::python::protocol::Convention;
+use crate::python::protocol::{Convention, JoinFacts};
 use crate::python::{Environment, JudgeInstructions, RunningJudge};
 use crate::{Result, Stop};
 
@@ -42,33 +43,32 @@ pub(crate) struct SecondJudge {
 
 impl SecondJudge {
     /// Returns whether the second judge should be asked. It should if files were joined, if the
-    /// formats differ, or if a matrix moved between dense, CSR and CSC. `axis` is the axis along
-    /// which `old` was joined, if it was.
-    pub(crate) fn is_needed(old: &DatasetMeta, new: &DatasetMeta, axis: Option<&str>) -> bool {
-        axis.is_some() || old.format != new.format || sparse_encodings(old) != sparse_encodings(new)
+    /// formats differ, or if a matrix moved between dense, CSR and CSC.
+    pub(crate) fn is_needed(old: &DatasetMeta, new: &DatasetMeta, is_joined: bool) -> bool {
+        is_joined || old.format != new.format || sparse_encodings(old) != sparse_encodings(new)
     }
 
     /// Starts reading the old dataset, in `python` or else in the default Python.
     ///
-    /// `files` has the dataset's one file, or all that are joined along `axis`. Messages call the
+    /// `files` has the dataset's one file, or all that are joined as `join` says. Messages call the
     /// old and the new dataset by `names`.
     pub(crate) fn start(
         old: &DatasetMeta,
         files: Vec<Location>,
-        axis: Option<&str>,
+        join: Option<JoinFacts>,
         python: Option<&Environment>,
         names: [&'static str; 2],
     ) -> Self {
-        let convention = if axis.is_some() {
-            Convention::Xarray
-        } else {
-            convention_of(old)
+        let convention = match &join {
+            Some(join) if join.file_names.is_empty() => Convention::Xarray,
+            Some(_) => Convention::Anndata,
+            None => convention_of(old),
         };
         let environment = python.cloned().unwrap_or_default();
         let running = RunningJudge::start(JudgeInstructions {
             convention,
             inputs: files,
-            axis: axis.map(str::to_owned),
+            join,
             names,
             environment,
         });
@@ -148,7 +148,10 @@ fn convention_of(dataset: &DatasetMeta) -> Convention {
         || dataset
             .arrays()
             .any(|(path, _)| netcdf::is_bare_dimension(&tree, path));
-    if is_netcdf || (dataset.format.is_zarr() && is_xarray_store(dataset, &tree)) {
+    if is_netcdf
+        || dataset.format == FormatName::Netcdf3
+        || (dataset.format.is_zarr() && is_xarray_store(dataset, &tree))
+    {
         Convention::Xarray
     } else if convention::anndata::is_object(&tree, "") {
         Convention::Anndata

@@ -12,7 +12,6 @@ use chunkbench_model::layout::Layout;
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_storage::format::{ArraySummary, NodeSummary, check_shape};
 use chunkbench_storage::store::{StoredSize, child};
-use chunkbench_storage::workspace::Workspace;
 use serde::Serialize;
 
 use super::metadata_cache::MetadataCache;
@@ -82,9 +81,8 @@ pub(super) fn all(
     input: &DatasetFile,
     cache: &MetadataCache,
     root: &str,
-    workspace: &Workspace,
 ) -> Result<Vec<InspectedItem>> {
-    let items = dataset.list(input, root, workspace)?;
+    let items = input.list(root)?;
     let mut entries = Vec::new();
     for (path, item) in &items {
         let entry_of_kind = |kind| InspectedItem {
@@ -95,10 +93,9 @@ pub(super) fn all(
         let described = match item {
             Ok(DatasetItem::Array(meta)) => {
                 // If INPUT is one Zarr store, `cache` has listed its objects and so knows each
-                // array's size. If INPUT is one file, or several joined files, the dataset must be
-                // asked.
-                let stored = if cache.file_size().is_some() || dataset.address.concat.is_some() {
-                    dataset.array_size(input, path, meta, workspace).map(Some)
+                // array's size.
+                let stored = if cache.file_size().is_some() || dataset.is_view() {
+                    input.stored_size(path, meta).map(Some)
                 } else {
                     Ok(cache.stored(&child(&input.key, path)))
                 };

@@ -10,12 +10,14 @@ mod axis_lengths;
 mod entry;
 mod listing;
 mod metadata_cache;
+mod preset;
 mod reads;
 mod warnings;
 
 use std::sync::Arc;
 
 use chunkbench_dataset::convention::{DatasetFile, DatasetItem};
+use chunkbench_dataset::layout::Preset;
 use chunkbench_dataset::open::Dataset;
 use chunkbench_model::format::FormatName;
 use chunkbench_model::store_url::StoreUrl;
@@ -43,7 +45,7 @@ pub struct Inspection {
     pub inspect_version: u32,
     /// INPUT as it was given.
     pub input: String,
-    /// `hdf5`, `zarr2` or `zarr3`.
+    /// `hdf5`, `netcdf3`, `zarr2` or `zarr3`.
     pub format: FormatName,
     /// Whether INPUT is a Zarr store in a zip file.
     pub zipped: bool,
@@ -70,18 +72,20 @@ pub struct Inspection {
 
 /// Inspects the INPUT of `spec`. Of its other settings, only those for the array, the workloads and
 /// access to the store apply.
-pub fn inspect(spec: &Spec) -> Result<Inspection> {
+///
+/// With a `preset`, what breaks its rules is warned of too.
+pub fn inspect(spec: &Spec, preset: Option<Preset>) -> Result<Inspection> {
     let address = spec
         .data
         .input
         .as_ref()
         .ok_or_else(|| Error::invalid("there is no INPUT").with_fix("name a file"))?;
-    inspect_input(address, spec).map_err(|error| error.within(address.safe_name("INPUT")))
+    inspect_input(address, spec, preset).map_err(|error| error.within(address.safe_name("INPUT")))
 }
 
 /// Opens INPUT at `address`, lists its items, predicts the reads of any workloads, and collects the
 /// warnings and notes. [`inspect`] calls this, and adds INPUT's name to any error.
-fn inspect_input(address: &StoreUrl, spec: &Spec) -> Result<Inspection> {
+fn inspect_input(address: &StoreUrl, spec: &Spec, preset: Option<Preset>) -> Result<Inspection> {
     let asked = spec.data.one_array()?.filter(|path| !path.is_empty());
     // Without `--array`, everything is listed, starting from the root, whose path is empty.
     let root = asked.unwrap_or_default();
@@ -90,16 +94,18 @@ fn inspect_input(address: &StoreUrl, spec: &Spec) -> Result<Inspection> {
     let wanted = asked.unwrap_or("X");
     let dataset = Dataset::open(&spec.input_address().unwrap_or_default(), &spec.stop)?;
     let workspace = spec.stores.workspace(&spec.stop)?;
-    // `--concat` joins several files into one dataset. Its metadata is that of the first file.
-    let is_joined = dataset.address.concat.is_some();
-    let DatasetFile { store, key, .. } = dataset.first_file(wanted, &workspace)?;
-    let cache = Arc::new(MetadataCache::new(store, &key, root)?);
-    let input = DatasetFile::open(cache.clone(), &key, wanted)?;
+    let is_joined = dataset.is_view();
+    let mut input = dataset.as_file(wanted, &workspace)?;
+    let key = input.key.clone();
+    let cache = Arc::new(MetadataCache::new(input.store.clone(), &key, root)?);
+    if !is_joined {
+        input = DatasetFile::open(cache.clone(), &key, wanted)?;
+    }
     if input.item(root)?.is_none() {
         // There is nothing at `--array`. This call fails with a list of the arrays that there are.
         input.choose(Some(root))?;
     }
-    let mut arrays = entry::all(&dataset, &input, &cache, root, &workspace)?;
+    let mut arrays = entry::all(&dataset, &input, &cache, root)?;
     arrays.sort_by(|a, b| a.path.split('/').cmp(b.path.split('/')));
 
     let layout = arrays.iter().find_map(|array| array.layout.as_ref());
@@ -151,6 +157,11 @@ fn inspect_input(address: &StoreUrl, spec: &Spec) -> Result<Inspection> {
     inspection.warnings = found;
     let advice = advice::all(spec, &input, &inspection);
     inspection.warnings.extend(advice);
+    if let Some(preset) = preset {
+        inspection
+            .warnings
+            .extend(preset::warnings(spec, preset, &input)?);
+    }
     Ok(inspection)
 }
 
@@ -162,13 +173,14 @@ fn notes(
     asked: Option<&str>,
 ) -> Vec<String> {
     let mut notes = Vec::new();
-    if let Some(axis) = &dataset.address.concat {
+    if let Some(axis) = &dataset.address.joining.concat {
         let files = dataset.files.len();
         notes.push(format!(
             "{files} files are joined along {axis}. Chunks and codecs are those of the first, {}.",
             input.key
         ));
     }
+    notes.extend(dataset.notes());
     if asked.is_none() && input.lacks_main_array() {
         notes.push("It has no X: give run and tune one of its arrays with --array.".to_owned());
     }

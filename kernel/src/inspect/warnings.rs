@@ -11,7 +11,7 @@
 use chunkbench_model::grid::grid_shape;
 use chunkbench_model::layout::MAX_CHUNK_BYTES;
 use chunkbench_model::shape::{Dims, join, volume};
-use chunkbench_model::text::{flag_words, path_word};
+use chunkbench_model::text::flag_words;
 use chunkbench_model::units::{KIB, MIB, count, size};
 use chunkbench_storage::codec::chunk_limit;
 use chunkbench_storage::store::Access;
@@ -56,7 +56,8 @@ const SCATTERED_ON_DISK: u64 = 200;
 pub(super) const NO_FLAGS: &str = "";
 
 /// Every value that [`Warning::code`] may have.
-pub const WARNING_CODES: [&str; 14] = [
+pub const WARNING_CODES: [&str; 15] = [
+    "cmip7-packing",
     "tiny-chunks",
     "huge-chunks",
     "codec-limit",
@@ -89,12 +90,10 @@ pub struct Warning {
 /// Returns the command `chunkbench VERB` for an array of INPUT, with `flags` added. It repeats the
 /// user's flags for access to the store, and their workloads unless `flags` has some.
 pub(super) fn command(spec: &Spec, verb: &str, array: &InspectedItem, flags: &str) -> String {
-    let input = spec.data.input.as_ref().map_or("", |input| input.as_str());
+    let (paths, joining) = spec.input_words();
     let mut words = vec![format!("chunkbench {verb}")];
-    words.push(path_word(input));
-    if let Some(axis) = &spec.data.concat {
-        words.push(flag_words("concat", axis));
-    }
+    words.extend(paths);
+    words.extend(joining);
     if !array.path.is_empty() {
         words.push(flag_words("array", &array.path));
     }
@@ -335,7 +334,7 @@ pub(super) fn all(
         _ => None,
     };
     if remote && let Some(what) = unconsolidated {
-        let flags = if spec.data.concat.is_some() {
+        let flags = if spec.data.joining.is_view() {
             NO_FLAGS
         } else {
             "--in-place"

@@ -23,7 +23,6 @@ use chunkbench_model::grid::Selection;
 use chunkbench_model::random::hash;
 use chunkbench_model::record::UNBUILT_ENVIRONMENT;
 use chunkbench_model::workload::WorkloadJob;
-use chunkbench_storage::format::Location;
 use chunkbench_storage::host::page_cache::Cache;
 
 use super::expected::Expected;
@@ -175,11 +174,14 @@ impl<'a> Session<'a> {
     /// with a library's, and fails if they differ.
     pub(crate) fn find_answers(&mut self, mut workloads: Vec<usize>) -> Result<()> {
         if let (Some(input), None) = (&self.layouts.source.input, &self.unchecked_input) {
-            let array = &input.original;
             let seed = self.record.run().params.seed;
-            let location = Location::new(&input.file.store, &array.key);
+            let (array, location) = if input.dataset.is_view() {
+                input.dataset.as_stored(&input.original.path)?
+            } else {
+                (input.original.clone(), input.file.location())
+            };
             self.unchecked_input = Some(input_decoding::check(
-                array,
+                &array,
                 &location,
                 seed,
                 &self.layouts.workspace,

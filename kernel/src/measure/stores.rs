@@ -114,9 +114,9 @@ impl RunStore {
             ))
             .with_fix("leave out one of the two"));
         }
-        if input.dataset.address.concat.is_some() {
+        if input.dataset.address.joining.is_view() {
             return Err(Error::invalid(
-                "--in-place times one file or store, and --concat joins several",
+                "--in-place times one file or store as it is, and --concat and --shuffle-rows make another",
             )
             .with_fix("leave out --in-place, which times a joined copy, or name one file"));
         }

@@ -93,7 +93,7 @@ impl MeasuredArray {
         let input_flags = [
             ("--in-place", settings.in_place),
             ("--array", !settings.arrays.is_empty()),
-            ("--concat", settings.concat.is_some()),
+            ("--concat", settings.joining.concat.is_some()),
         ];
         if let Some((flag, _)) = input_flags.into_iter().find(|&(_, given)| given) {
             return Err(Error::invalid(format!("{flag} needs an INPUT"))

@@ -93,6 +93,7 @@ impl Sampling<'_> {
                     | Workload::Tile(..)
                     | Workload::Sweep(..)
                     | Workload::Take(..)
+                    | Workload::Runs(..)
                     | Workload::Append(..)
             );
             let normalizes = matches!(job.op, Op::Normalize { .. });

@@ -8,6 +8,7 @@
 
 use std::sync::Arc;
 
+use chunkbench_dataset::joining::Joining;
 use chunkbench_dataset::user_files::UserFiles;
 use chunkbench_dataset::values::Pattern;
 use chunkbench_model::dtype::Dtype;
@@ -21,11 +22,12 @@ use crate::{Error, Result};
 /// that was not given.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct DataSettings {
-    /// The path or URL of INPUT.
+    /// The path or URL of INPUT, or the first of several.
     pub(crate) input: Option<StoreUrl>,
-    /// The value of `--concat`: the axis along which the files at INPUT are joined into one
-    /// dataset.
-    pub(crate) concat: Option<String>,
+    /// The others, if INPUT is several paths.
+    pub(crate) more_inputs: Vec<StoreUrl>,
+    /// How INPUT's files become one dataset.
+    pub(crate) joining: Joining,
     /// The paths that `--array` was given.
     pub(crate) arrays: Vec<String>,
     /// Whether INPUT is timed where it lies, with no copy.

@@ -40,6 +40,7 @@ pub(super) fn selections_bytes(workload: &Workload, shape: &[u64]) -> u64 {
         Workload::Sweep(.., boxes) => boxes * selection_bytes,
         // This is one selection, which lists its indices in 8 bytes each.
         Workload::Take(axis, indices) => 8 * indices.min(shape.get(axis).copied().unwrap_or(0)),
+        Workload::Runs(_, length, runs) => 8 * length * runs,
         Workload::Append(_, steps) => steps * selection_bytes,
         _ => selection_bytes,
     };

@@ -3,6 +3,10 @@
 //! A **spec** holds the settings of one command, from its flags and its config file. For example,
 //! `time=-1,lat=16` names two axes.
 
+use std::collections::HashSet;
+
+use chunkbench_dataset::convention;
+use chunkbench_dataset::open::Dataset;
 use chunkbench_dataset::python::Chooser;
 use chunkbench_model::shape::Shape;
 
@@ -13,6 +17,31 @@ use crate::measured_array::ArrayFacts;
 use crate::reader::ReadChunks;
 
 impl Spec {
+    /// Returns a shape without the axes that only other arrays of INPUT have, as on a staggered
+    /// grid. A name that no array has stays, so that it is reported.
+    fn along_own_axes(&self, shape: &Shape, own: &[String]) -> Shape {
+        let is_own = |name: &str| own.iter().any(|axis| axis == name);
+        if shape.axis_names().into_iter().all(is_own) {
+            return shape.clone();
+        }
+        let all = self.axes_of_input().unwrap_or_default();
+        shape.with_axes(|name| is_own(name) || !all.contains(name))
+    }
+
+    /// Returns the names of all axes in INPUT, if it can be described.
+    fn axes_of_input(&self) -> Option<HashSet<String>> {
+        let workspace = self.stores.workspace(&self.stop).ok()?;
+        let dataset = Dataset::open(&self.input_address()?, &self.stop).ok()?;
+        let described = dataset
+            .as_file("", &workspace)
+            .ok()?
+            .container
+            .describe()
+            .ok()?;
+        let arrays = convention::arrays(&described);
+        Some(arrays.iter().flat_map(|array| array.axes.clone()).collect())
+    }
+
     /// Returns these settings with positions in place of axis names, and without the values that
     /// turn out to be repeats. It also sets up the chooser, which asks a Python library for `auto`
     /// chunks.
@@ -25,7 +54,8 @@ impl Spec {
         // named.
         let resolve_all = |shapes: &[Option<Shape>], flag: &str, unnamed: Option<&[u64]>| {
             let resolve = |shape: &Shape| {
-                let shape = shape
+                let shape = self
+                    .along_own_axes(shape, &array.axes)
                     .by_position(&array.axes)
                     .map_err(|error| error.within(flag))?;
                 Ok(unnamed.map_or_else(|| shape.clone(), |lengths| shape.or_unnamed(lengths)))

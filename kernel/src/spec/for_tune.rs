@@ -79,7 +79,7 @@ impl Spec {
     /// `None` if there is no recording.
     pub(crate) fn resolved_for_tune(&self) -> Result<(Self, Option<InputReads>)> {
         self.check_for_tune()?;
-        let (mut spec, recorded) = self.without_recordings()?;
+        let (mut spec, recorded) = self.for_largest_file()?.without_recordings()?;
         // Candidates are only partly written, and so of no use to a later run. `--work-dir`
         // therefore keeps nothing here. Without `--store`, the candidates are written in that
         // folder, or else beside OUTPUT.

@@ -21,6 +21,7 @@ mod values;
 
 use std::path::Path;
 
+use chunkbench_dataset::open::DatasetAddress;
 use chunkbench_dataset::python::EnvironmentSource;
 use chunkbench_dataset::user_files::read_text;
 use chunkbench_model::axis::Baseline;
@@ -115,6 +116,10 @@ pub(crate) struct TuneSettings {
     /// Whether `tune` may run the user's program again to time it on OUTPUT, even if the program
     /// writes files.
     pub(crate) rerun: bool,
+    /// Whether INPUT is many files that stay apart.
+    pub(crate) each: bool,
+    /// With `each`, all those files. INPUT itself is then the one that stands for them.
+    pub(crate) all_files: Option<DatasetAddress>,
 }
 
 impl Spec {

@@ -47,12 +47,12 @@ impl Spec {
     /// Describes the files that `--concat` joins, or returns `None` without that flag. This reads
     /// the metadata of every file.
     fn join(&self) -> Result<Option<Join>> {
-        let (Some(axis), Some(address)) = (&self.data.concat, self.input_address()) else {
+        let (Some(axis), Some(address)) = (&self.data.joining.concat, self.input_address()) else {
             return Ok(None);
         };
         let workspace = self.stores.workspace(&self.stop)?;
         let dataset = Dataset::open(&address, &self.stop)?;
-        let meta = dataset.describe(&dataset.first_file("", &workspace)?, &workspace)?;
+        let meta = dataset.as_file("", &workspace)?.container.describe()?;
         Ok(Some(Join {
             axis: axis.clone(),
             members: dataset.files.iter().map(|file| file.key.clone()).collect(),

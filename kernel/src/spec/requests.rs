@@ -12,8 +12,12 @@ use chunkbench_storage::format;
 use std::path::Path;
 
 use chunkbench_dataset::apply::ApplyRequest;
+use chunkbench_dataset::each;
+use chunkbench_dataset::joining::Joining;
 use chunkbench_dataset::open::DatasetAddress;
 use chunkbench_dataset::verify::VerifyRequest;
+use chunkbench_model::store_url::StoreUrl;
+use chunkbench_model::text::{path_word, shell_word};
 use chunkbench_storage::workspace::Resources;
 
 use super::Spec;
@@ -21,19 +25,67 @@ use crate::{Error, Result};
 
 #[doc(hidden)]
 impl Spec {
-    /// Returns what is needed to open INPUT: its path or URL, the axis of `--concat`, and how to
+    /// Returns what is needed to open INPUT: its paths or URLs, how they are joined, and how to
     /// sign in. Returns `None` if no INPUT was given. The URL keeps any secrets, so it must not be
     /// shown.
     pub fn input_address(&self) -> Option<DatasetAddress> {
-        let url = self
-            .workloads
-            .files
-            .locate(self.data.input.as_ref()?.with_secrets());
+        let located = |input: &StoreUrl| {
+            let path = self.workloads.files.locate(input.with_secrets());
+            path.to_string_lossy().into_owned()
+        };
         Some(DatasetAddress {
-            url: url.to_string_lossy().into_owned(),
-            concat: self.data.concat.clone(),
+            url: located(self.data.input.as_ref()?),
+            more_urls: self.data.more_inputs.iter().map(located).collect(),
+            joining: Joining {
+                seed: self.workloads.params.seed,
+                ..self.data.joining.clone()
+            },
             access: self.stores.access,
         })
+    }
+
+    /// Returns the words of a command that name INPUT, and say how its files become a dataset.
+    pub(crate) fn input_words(&self) -> (Vec<String>, Vec<String>) {
+        let address = self
+            .tuning
+            .all_files
+            .clone()
+            .or_else(|| self.input_address());
+        let urls = address.map(|address| address.urls()).unwrap_or_default();
+        let paths = urls.iter().map(|url| path_word(url.as_str())).collect();
+        let mut flags = Vec::new();
+        for name in ["concat", "order-by", "join"] {
+            let values = self.given(name).iter();
+            flags.extend(values.map(|value| format!("--{name}={}", shell_word(value))));
+        }
+        if self.data.joining.shuffle_rows {
+            flags.push(format!(
+                "--shuffle-rows --seed={}",
+                self.workloads.params.seed
+            ));
+        }
+        if self.tuning.each {
+            flags.push("--each".to_owned());
+        }
+        (paths, flags)
+    }
+
+    /// Returns these settings with the largest of INPUT's files as INPUT, if `--each` is given.
+    pub(crate) fn for_largest_file(&self) -> Result<Self> {
+        let mut spec = self.clone();
+        let Some(address) = self
+            .input_address()
+            .filter(|_| self.tuning.each && self.tuning.all_files.is_none())
+        else {
+            return Ok(spec);
+        };
+        if self.tuning.apply.is_some() {
+            return Err(Error::invalid("with --each, tune only advises")
+                .with_fix("leave out --apply, and then run the apply command that tune prints"));
+        }
+        spec.set("input", [each::largest_file(&address, &self.stop)?])?;
+        spec.tuning.all_files = Some(address);
+        Ok(spec)
     }
 
     /// The request to write INPUT to `output`, with the first value of each layout flag.
@@ -55,11 +107,7 @@ impl Spec {
     pub fn verification(&self, new: &str) -> Result<VerifyRequest> {
         Ok(VerifyRequest {
             old: self.input_address().unwrap_or_default(),
-            new: DatasetAddress {
-                url: new.to_owned(),
-                concat: None,
-                access: self.stores.access,
-            },
+            new: DatasetAddress::of(new, self.stores.access),
             resources: self.resources()?,
             python: self.reading.environments.first().cloned(),
             stop: self.stop(),

@@ -62,11 +62,7 @@ impl Spec {
         workspace: &Workspace,
     ) -> Result<MeasuredArray> {
         let name = StoreUrl::of_dataset(url);
-        let address = DatasetAddress {
-            url: url.to_owned(),
-            concat: None,
-            access: self.stores.access,
-        };
+        let address = DatasetAddress::of(url, self.stores.access);
         let dataset = open_dataset(&address, &name, workspace)?;
         let path = if path.is_empty() {
             None
@@ -184,6 +180,10 @@ impl Spec {
                 ([], None) => continue,
                 _ if setting.arity == Arity::Switch => self.is_on(setting.name).into(),
                 ([one], _) if setting.name == "input" => StoreUrl::of_dataset(one).as_str().into(),
+                (several, _) if setting.name == "input" => {
+                    let urls = several.iter().map(|one| StoreUrl::of_dataset(one));
+                    urls.map(|url| url.as_str().to_owned()).collect()
+                }
                 ([one], _) if setting.arity != Arity::Many => without_secrets(one).into(),
                 (several, _) => several.iter().map(|value| without_secrets(value)).collect(),
             };

@@ -6,6 +6,7 @@
 
 use std::str::FromStr;
 
+use chunkbench_dataset::joining::GeneJoin;
 use chunkbench_dataset::values::Pattern;
 use chunkbench_model::axis::Baseline;
 use chunkbench_model::dtype::Dtype;
@@ -145,6 +146,9 @@ impl Setting {
             }
             error
         })?;
+        if self.name == "input" {
+            spec.data.input = Some(spec.data.more_inputs.remove(0));
+        }
         check_environment_names(&spec.reading.environments)
     }
 }
@@ -181,9 +185,12 @@ macro_rules! settings {
 
 settings! {
     "Data" {
-        "input" One "INPUT" => data.input = dataset, "An HDF5 file, or a Zarr folder or zip, as a path or an s3://, gs://, az:// or https:// URL. Without it, data is generated";
+        "input" Repeated "INPUT" => data.more_inputs = dataset, "An HDF5 or netCDF file, or a Zarr folder or zip, as a path or an s3://, gs://, az:// or https:// URL; or several to join. Without it, data is generated";
         "array" Repeated "PATH" => data.arrays = any_text, "An array inside INPUT. Repeat it for several, or give `all` [default: X, or the only one]";
-        "concat" One "AXIS" => data.concat = text, "INPUT is a folder or a quoted glob of files, joined along this axis";
+        "concat" One "AXIS" => data.joining.concat = text, "Join INPUT's files along this axis. INPUT is several paths, a folder or a quoted glob";
+        "order-by" One "NAME" => data.joining.order_by = text, "The variable or attribute that orders those files, or `file-name` [default: the axis's coordinate or time variable]";
+        "join" One "GENES" => data.joining.genes = GeneJoin::from_str, "The genes of joined AnnData files: outer for those of any file, or inner for those of all [default: outer]";
+        "shuffle-rows" Switch "" => data.joining.shuffle_rows = switch, "Put AnnData's cells in an order drawn from --seed";
         "in-place" Switch "" => data.in_place = switch, "Time INPUT where it is, and write nothing";
         "sample" One "SIZE" => data.sample = size_or_none, "Use at most this much of a large INPUT, uncompressed, or `none` for all of it [default: 2GiB]";
         "shape" One "SHAPE" => data.shape = array_shape, "The shape of generated data. In tune, also the shape that INPUT will grow to [default: 12000x3000]";
@@ -234,7 +241,7 @@ settings! {
     }
     "Workloads" {
         "workloads" | "workload" Many "WORKLOAD" => workloads.given = Workload::parse_weighted,
-            "sum_axis0, sum_axis1, subset_mean, normalize_log1p_slice, scanpy_normalize_log1p, read_all, slice:100:200,:  window:SHAPE[:N], tile:SHAPE[:N], sweep:AXIS:SHAPE:N, take:AXIS:N, trace:FILE, call:FILE.py:FUNCTION, write_all or append:AXIS:N. NAME@3 sets a weight [default: in run, sum_axis0 and a window along the first and the last axis; in tune, what fits the dataset]";
+            "sum_axis0, sum_axis1, subset_mean, normalize_log1p_slice, scanpy_normalize_log1p, read_all, slice:100:200,:  window:SHAPE[:N], tile:SHAPE[:N], sweep:AXIS:SHAPE:N, take:AXIS:N, runs:AXIS:LENGTH:N, trace:FILE, call:FILE.py:FUNCTION, write_all or append:AXIS:N. NAME@3 sets a weight [default: in run, sum_axis0 and a window along the first and the last axis; in tune, what fits the dataset]";
         "slice-obs" One "N" => workloads.params.slice_obs = positive, "The rows of subset_mean and normalize_log1p_slice [default: 4096]";
         "slice-vars" One "N" => workloads.params.slice_vars = positive, "The columns of those and of scanpy_normalize_log1p [default: 1024]";
         "target-sum" One "SUM" => workloads.params.target_sum = target_sum, "What each row is scaled to sum to [default: 1e4]";
@@ -253,6 +260,7 @@ settings! {
     "Tuning" {
         "budget" One "DURATION" => tuning.budget_s = seconds, "How long to search [default: 60s]";
         "goal" One "GOAL" => tuning.goal = Goal::from_str, "time; cost, for the fewest dollars a month; or size, for the smallest dataset whose reads are no slower than today's [default: time]";
+        "each" Switch "" => tuning.each = switch, "INPUT is many files that stay apart. Tune the largest, and advise its layout for all";
         "apply" One "OUTPUT" => tuning.apply = dataset, "Write INPUT there in the recommended layout, and time that. It sets the default format and store";
         "rerun" Switch "" => tuning.rerun = switch, "Run the program again to time it, though it writes files or though that cannot be seen";
         "max-objects" One "N" => tuning.max_objects = positive, "The most files or objects that the dataset may have [default: 100,000]";

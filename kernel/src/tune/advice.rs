@@ -188,7 +188,7 @@ impl Decision {
         };
         let reader = first.reader.clone();
         let reader = reader.unwrap_or_else(|| reader::usual_for(proposal.format()));
-        let is_rewritten = proposal.changes_dataset() || spec.data.concat.is_some();
+        let is_rewritten = proposal.changes_dataset() || spec.data.joining.is_view();
         let [old_size, new_size] = self.sizes(survey, is_rewritten);
         let mut recommendation = Recommendation {
             arrays: proposal.arrays().cloned().collect(),
@@ -227,7 +227,7 @@ impl Decision {
         let proposal = &self.proposal;
         let first = &proposal.timed[0];
         let has_input = spec.data.input.is_some();
-        let needs_rewriting = proposal.changes_dataset() || spec.data.concat.is_some();
+        let needs_rewriting = proposal.changes_dataset() || spec.data.joining.is_view();
         let is_refused = |remark: &Remark| matches!(remark, Remark::ApplyRefuses(_));
         let can_apply = has_input && !self.remarks.iter().any(is_refused);
         // The `apply` command to run next. It is empty if there is nothing to rewrite, or if the

@@ -457,7 +457,7 @@ fn try_preparing_input_for_timing(opened: &OpenedArray, scratch: &RunStore, budg
     // The array that is timed must be neither cut, nor grown, nor joined from several files.
     let is_all_of_input = opened.growth <= 1.0
         && input.original.shape[..] == *array.data.shape()
-        && spec.data.concat.is_none();
+        && !spec.data.joining.is_view();
     // `extras` are features of INPUT that our copies lack, such as another byte order. `stand_in`
     // is the nearest layout to INPUT's that we can write. It differs from INPUT's layout if we can
     // only read INPUT's format or codec, and such an INPUT is not handed to a reader.

@@ -158,7 +158,7 @@ fn source_of_old_times(
 ) -> InputTimes {
     let output = StoreUrl::of_dataset(&request.output);
     let has_old_times = cases.iter().all(|case| baseline_of(run, case).is_some());
-    if request.input.concat.is_some() {
+    if request.input.joining.is_view() {
         InputTimes::OfJoinedCopy
     } else if !format.features().writable {
         InputTimes::OfConvertedCopy
@@ -198,7 +198,7 @@ fn time_array(
     let spec = Spec::from_result(run, cases, advised.flags, request)?;
     let workspace = spec.stores.workspace(&spec.stop)?;
     let path = run.array_of(cases[0]);
-    let is_joined = request.input.concat.is_some();
+    let is_joined = request.input.joining.is_view();
     let reference_url = if is_joined {
         &request.output
     } else {

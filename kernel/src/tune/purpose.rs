@@ -213,6 +213,14 @@ pub(super) fn in_words(setup: &TimingSetup, workload: &Workload) -> String {
             (Some(line), indices) => format!("a batch of {} {line}s", count(indices)),
             (None, indices) => format!("a batch of {} along {}", count(indices), name(axis)),
         },
+        &Workload::Runs(axis, length, runs) => {
+            let noun = line(axis).unwrap_or("step");
+            format!(
+                "a batch of {} runs of {} {noun}s",
+                count(runs),
+                count(length)
+            )
+        }
         &Workload::Sum(axis) => format!("a sum along {}", name(axis)),
         Workload::WriteAll => "a write of everything".into(),
         &Workload::Append(axis, _) => format!("an append along {}", name(axis)),
@@ -221,6 +229,9 @@ pub(super) fn in_words(setup: &TimingSetup, workload: &Workload) -> String {
         Workload::SubsetMean => "a mean of a corner".into(),
         Workload::Normalize | Workload::NormalizeSlice => "a normalisation".into(),
         Workload::Trace(_) => "a read of the trace".into(),
-        Workload::Slice(_) | Workload::TakeNamed(..) | Workload::Call(..) => "a slice".into(),
+        Workload::Slice(_)
+        | Workload::TakeNamed(..)
+        | Workload::RunsNamed(..)
+        | Workload::Call(..) => "a slice".into(),
     }
 }

@@ -263,11 +263,7 @@ impl Contest<'_> {
             Err(error) if error.kind() == ErrorKind::Invalid => return Ok(None),
             written => written?,
         };
-        let address = DatasetAddress {
-            url: copy.address.clone(),
-            concat: None,
-            access: spec.stores.access,
-        };
+        let address = DatasetAddress::of(copy.address.clone(), spec.stores.access);
         let mut runs =
             DatasetRuns::new(&address, spec.reading.caches.first().copied(), &spec.stop)?;
         let tuning = &spec.tuning;

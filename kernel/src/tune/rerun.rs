@@ -111,11 +111,7 @@ impl RecordedProgram {
             return Ok(ProgramTiming::NoPlaceholder);
         };
         let runs = if self.seconds > SLOW_RUN_S { 1 } else { RERUNS };
-        let output = DatasetAddress {
-            url: request.output.clone(),
-            concat: None,
-            access: request.input.access,
-        };
+        let output = DatasetAddress::of(request.output.clone(), request.input.access);
         // OUTPUT comes first, so that a program that cannot read it is not run on INPUT in vain.
         let mut sides = [
             ("OUTPUT", DatasetRuns::new(&output, cache, &request.stop)?),

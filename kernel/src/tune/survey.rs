@@ -224,7 +224,7 @@ impl Survey {
     pub(super) fn of(spec: &Spec, recorded: Option<&InputReads>) -> Result<Self> {
         let workspace = spec.stores.workspace(&spec.stop)?;
         let Some(input) = &spec.data.input else {
-            if spec.data.concat.is_some() || spec.tuning.apply.is_some() {
+            if spec.data.joining.is_view() || spec.tuning.apply.is_some() {
                 return Err(Error::invalid("--concat and --apply need an INPUT")
                     .with_fix("name it first: chunkbench tune FILE ..."));
             }
@@ -245,7 +245,7 @@ impl Survey {
         // `--concat`, `--shape` and a recorded program each need the survey. Without them, one
         // array can be opened directly, so the survey may time out or fail without harm.
         let is_optional =
-            spec.data.concat.is_none() && spec.data.shape.is_none() && recorded.is_none();
+            !spec.data.joining.is_view() && spec.data.shape.is_none() && recorded.is_none();
         let outcome = match &spec.data.arrays[..] {
             [one] if is_optional && one != "all" => workspace.stop.with_timeout(
                 (SURVEY_FRACTION * spec.budget_s()).max(MIN_SURVEY_S),
@@ -277,16 +277,16 @@ impl Survey {
         workspace: &Workspace,
     ) -> Result<Self> {
         let opened = Arc::new(Dataset::open(address, &workspace.stop)?);
-        let is_joined = address.concat.is_some();
-        let input = opened.first_file("", workspace)?;
-        let dataset = opened.describe(&input, workspace)?;
+        let is_joined = address.joining.is_view();
+        let input = opened.as_file("", workspace)?;
+        let dataset = input.container.describe()?;
         let arrays = convention::arrays(&dataset);
         let size = opened.size()?;
         let recorded = |array: &LogicalArray| program.and_then(|reads| reads.array(&array.path));
         let selected_array = |array: &LogicalArray| {
             let (_, summary) = input.choose(Some(&array.path))?;
-            let stored = opened
-                .array_size(&input, &array.path, &summary, workspace)
+            let stored = input
+                .stored_size(&array.path, &summary)
                 .or_else(StoredSize::unknown_if_denied)?;
             let importance = recorded(array)
                 .map_or(array.bytes.max(1) as f64, |reads| reads.held_up_s.max(1e-9));

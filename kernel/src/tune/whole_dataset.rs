@@ -152,7 +152,7 @@ fn decide(
         .extend(unexplained_bytes.map(Remark::UnseenReads));
     decision.remarks.append(&mut search.left_out);
 
-    let is_joined = spec.data.concat.is_some();
+    let is_joined = spec.data.joining.is_view();
     let mut proposals = Proposal::all(groups, &survey.others, is_joined);
     let unchanged = Proposal::unchanged(groups, &survey.others).filter(|_| !is_joined);
     if let Some((program, deadline)) = real_runs {
@@ -230,7 +230,7 @@ fn first_that_apply_takes(
     let most = spec.tuning.max_objects.unwrap_or(u64::MAX);
     let mut fewest = u64::MAX;
     for proposal in proposals {
-        let is_written = proposal.changes_dataset() || spec.data.concat.is_some();
+        let is_written = proposal.changes_dataset() || spec.data.joining.is_view();
         let is_counted = spec.tuning.max_objects.is_some();
         if spec.data.input.is_some() && spec.tuning.emit.is_none() && (is_written || is_counted) {
             let output = match &spec.tuning.apply {

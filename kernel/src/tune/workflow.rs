@@ -117,6 +117,7 @@ pub fn tune_and_apply(
     command: &[OsString],
     frontend: &mut dyn Frontend,
 ) -> Result<()> {
+    let spec = &spec.for_largest_file()?;
     let request = request_to_apply(spec)?;
     let (program, spec) = if command.is_empty() {
         (None, spec.clone())
@@ -143,7 +144,7 @@ pub fn tune_and_apply(
     let input = StoreUrl::of_dataset(&request.input.url);
     let is_same_store = input.is_in_store_like(&StoreUrl::of_dataset(&request.output));
     let keeps_layouts = advice.arrays.iter().all(|array| array.kept);
-    if is_same_store && keeps_layouts && request.input.concat.is_none() {
+    if is_same_store && keeps_layouts && !request.input.joining.is_view() {
         frontend.on_step(Step::Advised(spec, &report))?;
         return frontend.on_step(Step::NothingToWrite);
     }

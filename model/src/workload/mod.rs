@@ -55,6 +55,12 @@ pub enum Workload {
     Take(usize, u64),
     /// `Take` with the axis given by name, until [`Workload::by_position`] has found it.
     TakeNamed(String, u64),
+    /// Reads runs of neighbouring indices along an axis as one batch, as a training loader does. It
+    /// holds the axis, the length of a run and their number. A run starts at a multiple of its
+    /// length.
+    Runs(usize, u64, u64),
+    /// `Runs` with the axis given by name, until [`Workload::by_position`] has found it.
+    RunsNamed(String, u64, u64),
     /// Reads the selections in this file, which has one on each line.
     Trace(String),
     /// Times a Python function. It holds the file, and the function's name.
@@ -93,6 +99,32 @@ impl Default for Params {
     }
 }
 
+/// Selects `runs` distinct runs of `length` indices along an axis. Each starts at a multiple of
+/// that length.
+fn random_runs(
+    shape: &[u64],
+    axis: usize,
+    length: u64,
+    runs: u64,
+    random: &mut Random,
+) -> Selection {
+    let chosen = random.distinct(runs, shape[axis].div_ceil(length));
+    let indices = |run: u64| run * length..shape[axis].min((run + 1) * length);
+    let mut selection = Selection::all(shape);
+    selection.0[axis] = Pick::List(chosen.into_iter().flat_map(indices).collect());
+    selection
+}
+
+/// Selects each of the last `steps` positions along an axis.
+fn last_steps(shape: &[u64], axis: usize, steps: u64) -> Vec<Selection> {
+    let step = |position: u64| {
+        let mut selection = Selection::all(shape);
+        selection.0[axis] = (position..position + 1).into();
+        selection
+    };
+    (shape[axis] - steps..shape[axis]).map(step).collect()
+}
+
 impl Workload {
     /// Returns whether the workload writes, and does not read.
     pub fn writes(&self) -> bool {
@@ -117,6 +149,11 @@ impl Workload {
             Self::TakeNamed(name, indices) => Self::Take(
                 position(name, axes).map_err(|error| error.within(self))?,
                 *indices,
+            ),
+            Self::RunsNamed(name, length, runs) => Self::Runs(
+                position(name, axes).map_err(|error| error.within(self))?,
+                *length,
+                *runs,
             ),
             Self::AppendNamed(name, steps) => Self::Append(
                 position(name, axes).map_err(|error| error.within(self))?,
@@ -144,11 +181,14 @@ impl Workload {
                 Vec::new()
             }
             Self::Take(axis, indices) if *indices >= length(*axis) => Vec::new(),
+            Self::Runs(axis, run, runs) if *runs >= length(*axis).div_ceil(*run) => Vec::new(),
             Self::Window(..)
             | Self::Tile(..)
             | Self::Sweep(..)
             | Self::Take(..)
-            | Self::TakeNamed(..) => {
+            | Self::TakeNamed(..)
+            | Self::Runs(..)
+            | Self::RunsNamed(..) => {
                 vec![("seed", params.seed.to_string())]
             }
             Self::Sum(_)
@@ -234,20 +274,21 @@ impl Workload {
                 selection.0[*axis] = Pick::List(random.distinct(*indices, shape[*axis]));
                 (Op::Total, vec![selection])
             }
+            &Self::Runs(axis, length, runs) => {
+                require(axis < shape.len(), &format!("an axis {axis}"))?;
+                (
+                    Op::Total,
+                    vec![random_runs(shape, axis, length, runs, &mut random)],
+                )
+            }
             Self::WriteAll => (Op::WriteAll, select_up_to(&[])),
             &Self::Append(axis, steps) => {
                 let is_long_enough = shape.get(axis).is_some_and(|&length| length > steps);
                 let long_axis = format!("an axis {axis} longer than {steps}");
                 require(is_long_enough, &long_axis)?;
-                let step = |position: u64| {
-                    let mut selection = Selection::all(shape);
-                    selection.0[axis] = (position..position + 1).into();
-                    selection
-                };
-                let last_steps = shape[axis] - steps..shape[axis];
-                (Op::Append { axis }, last_steps.map(step).collect())
+                (Op::Append { axis }, last_steps(shape, axis, steps))
             }
-            Self::TakeNamed(..) | Self::AppendNamed(..) => {
+            Self::TakeNamed(..) | Self::RunsNamed(..) | Self::AppendNamed(..) => {
                 // No axis names are known here, so this gives the error that says so.
                 return self.by_position(&[])?.job(shape, params, read_trace);
             }
@@ -266,7 +307,7 @@ impl Workload {
         let job = WorkloadJob {
             op,
             steps,
-            batch: matches!(self, Self::Take(..)),
+            batch: matches!(self, Self::Take(..) | Self::Runs(..)),
             starts_a_scan: false,
         };
         if job.op == Op::Total && job.values() == 0 {
@@ -421,7 +462,7 @@ mod tests {
             },
         ];
         let names = "sum_axis0 read_all slice:1 subset_mean normalize_log1p_slice scanpy_normalize_log1p window:2x2 \
-                     window:-1x99 tile:8x8 sweep:0:2x-1:3 tile:40x-1 take:0:9 take:1:30 trace:t call:f.py:f";
+                     window:-1x99 tile:8x8 sweep:0:2x-1:3 tile:40x-1 take:0:9 take:1:30 runs:0:4:3 runs:0:7:6 trace:t call:f.py:f";
         for workload in names
             .split(' ')
             .map(|name| name.parse::<Workload>().unwrap())
@@ -452,6 +493,17 @@ mod tests {
             for step in windows.steps.iter().chain(&take.steps) {
                 prop_assert_eq!(&step.shape()[..], [size.min(shape[0]), shape[1]]);
                 prop_assert!(step.bounds(&step.positions())[0].end <= shape[0]);
+            }
+        }
+
+        #[test]
+        fn runs_are_whole_and_do_not_overlap(rows in 1u64..200, length in 1u64..20, runs in 1u64..9) {
+            let job = job(&format!("runs:0:{length}:{runs}"), &[rows, 3]).unwrap();
+            let Pick::List(indices) = &job.steps[0].0[0] else { panic!("a batch lists its indices") };
+            let found: Vec<&[u64]> = indices.chunk_by(|a, b| a / length == b / length).collect();
+            prop_assert_eq!(found.len() as u64, runs.min(rows.div_ceil(length)));
+            for run in found {
+                prop_assert_eq!(run, (run[0]..rows.min(run[0] + length)).collect::<Vec<_>>());
             }
         }
 

@@ -11,7 +11,7 @@ use crate::{Error, Result};
 const MAX_TAKE: u64 = 10_000_000;
 
 /// The names that an error offers for an unknown workload.
-const NAMES: [&str; 15] = [
+const NAMES: [&str; 16] = [
     "sum_axis0",
     "sum_axis1",
     "subset_mean",
@@ -23,6 +23,7 @@ const NAMES: [&str; 15] = [
     "tile",
     "sweep",
     "take",
+    "runs",
     "trace",
     "call",
     "write_all",
@@ -44,6 +45,40 @@ impl Workload {
             None => Ok((text.parse()?, 1.0)),
         }
     }
+}
+
+/// Parses the `AXIS:LENGTH:N` of `runs`.
+fn parse_runs(text: &str) -> Option<Workload> {
+    let parts: Vec<&str> = text.split(':').map(str::trim).collect();
+    let [axis, length, runs] = parts[..] else {
+        return None;
+    };
+    let length: u64 = squeeze(length).parse().ok()?;
+    let runs: u64 = squeeze(runs).parse().ok()?;
+    if !(1..=MAX_TAKE).contains(&length.checked_mul(runs)?) {
+        return None;
+    }
+    if axis.starts_with(|c: char| c.is_alphabetic() || c == '_') {
+        return Some(Workload::RunsNamed(axis.into(), length, runs));
+    }
+    Some(Workload::Runs(
+        axis.parse::<u8>().ok()?.into(),
+        length,
+        runs,
+    ))
+}
+
+/// Splits the `AXIS:SHAPE:N` of a `sweep`.
+fn split_sweep(text: &str) -> Option<(usize, &str, u64)> {
+    let [axis, shape, n] = text.split(':').collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    let axis: u8 = axis.trim().parse().ok()?;
+    let n = squeeze(n)
+        .parse()
+        .ok()
+        .filter(|n| (1..=MAX_STEPS).contains(n))?;
+    Some((axis.into(), shape, n))
 }
 
 impl FromStr for Workload {
@@ -124,21 +159,21 @@ impl FromStr for Workload {
                 }
             }
             ("sweep", _) => {
-                let parts: Vec<&str> = rest.unwrap_or_default().split(':').collect();
-                let [axis, shape, n] = parts[..] else {
-                    return Err(usage("sweep:AXIS:SHAPE:N, such as sweep:0:16x-1:100"));
-                };
-                let wrong = || {
+                let (axis, shape, n) = split_sweep(rest.unwrap_or_default()).ok_or_else(|| {
+                    let most = count(MAX_STEPS);
                     usage(&format!(
-                        "sweep:0:16x-1:N, with N from 1 to {}",
-                        count(MAX_STEPS)
+                        "sweep:AXIS:SHAPE:N, such as sweep:0:16x-1:100, with N from 1 to {most}"
                     ))
-                };
-                let axis: u8 = axis.trim().parse().map_err(|_| wrong())?;
-                let n = number(n, MAX_STEPS).ok_or_else(wrong)?;
-                Ok(Self::Sweep(axis.into(), shape.parse()?, n))
+                })?;
+                Ok(Self::Sweep(axis, shape.parse()?, n))
             }
             ("take", _) => along_axis(Self::Take, Self::TakeNamed, MAX_TAKE, "0:1024"),
+            ("runs", _) => parse_runs(rest.unwrap_or_default()).ok_or_else(|| {
+                usage(&format!(
+                    "runs:AXIS:LENGTH:N, such as runs:0:32:256, with at most {} indices in all",
+                    count(MAX_TAKE)
+                ))
+            }),
             ("write_all", None) => Ok(Self::WriteAll),
             ("append", _) => along_axis(Self::Append, Self::AppendNamed, MAX_STEPS, "time:4"),
             ("trace", _) => rest
@@ -171,6 +206,8 @@ impl fmt::Display for Workload {
             Self::Sweep(axis, shape, boxes) => write!(f, "sweep:{axis}:{shape}:{boxes}"),
             Self::Take(axis, indices) => write!(f, "take:{axis}:{indices}"),
             Self::TakeNamed(name, indices) => write!(f, "take:{name}:{indices}"),
+            Self::Runs(axis, length, runs) => write!(f, "runs:{axis}:{length}:{runs}"),
+            Self::RunsNamed(name, length, runs) => write!(f, "runs:{name}:{length}:{runs}"),
             Self::Trace(file) => write!(f, "trace:{file}"),
             Self::Call(file, function) => write!(f, "call:{file}:{function}"),
             Self::WriteAll => f.write_str("write_all"),
@@ -201,7 +238,7 @@ mod tests {
     proptest! {
         #![proptest_config(crate::seeded())]
         #[test]
-        fn what_parses_prints_back(text in "(window|tile|sweep|take|append|slice|call|sum_axis)[-0-9x:,]{0,8}") {
+        fn what_parses_prints_back(text in "(window|tile|sweep|take|runs|append|slice|call|sum_axis)[-0-9x:,]{0,8}") {
             if let Ok(workload) = text.parse::<Workload>() {
                 prop_assert_eq!(workload.to_string().parse(), Ok(workload));
             }

@@ -24,13 +24,13 @@ LOADED_DATASET_VALUES = 1 << 22
 # The attributes of an `AnnData` object that hold data.
 PARTS = ("X", "obs", "var", "obsm", "varm", "obsp", "varp", "layers", "uns", "raw")
 
-_anndata_io = anndata.io if hasattr(anndata, "io") else anndata.experimental
+anndata_io = anndata.io if hasattr(anndata, "io") else anndata.experimental
 
 
-def _count_values(node: Any) -> int:
+def count_values(node: Any) -> int:
     """Returns the number of values in an array, or in all arrays under a group."""
     if is_group(node):
-        return sum(_count_values(member) for _, member in members(node))
+        return sum(count_values(member) for _, member in members(node))
     return math.prod(node.shape or ())
 
 
@@ -38,17 +38,17 @@ def _add_stored(items: View, path: str, node: Any) -> None:
     """Adds an element on disk, and all within it, to a view. Only what is small is loaded."""
     kind = plain(node.attrs.get("encoding-type"))
     if sparse_format(node):
-        matrix = _anndata_io.sparse_dataset(node)
+        matrix = anndata_io.sparse_dataset(node)
         is_csc = sparse_format(node) == "csc"
         items[path] = matrix_item(node, lambda lines: matrix[:, lines] if is_csc else matrix[lines], {})
-    elif not is_group(node) and (kind == "array" or _count_values(node) > LOADED_ELEMENT_VALUES) and node.shape:
+    elif not is_group(node) and (kind == "array" or count_values(node) > LOADED_ELEMENT_VALUES) and node.shape:
         items[path] = array_item(node, {})
     elif is_group(node) and kind in (None, "anndata", "MuData", "raw", "dict"):
         items[path] = Item({})
         for name, member in members(node):
             _add_stored(items, child(path, name), member)
-    elif _count_values(node) <= LOADED_ELEMENT_VALUES:
-        _add_loaded(items, path, _anndata_io.read_elem(node))
+    elif count_values(node) <= LOADED_ELEMENT_VALUES:
+        _add_loaded(items, path, anndata_io.read_elem(node))
     else:
         # A large table or column is judged part by part.
         items[path] = Item(attribute_facts(dict(node.attrs)))
@@ -97,11 +97,11 @@ def _load(dataset: Dataset, backed: bool) -> Any:
 def _whole_facts(dataset: Dataset, root: Any) -> dict[str, Any]:
     """Returns the facts that anndata shows when it opens the whole dataset, or none if that takes much memory."""
     stays_on_disk = {"X"} if dataset.is_hdf5 and not dataset.served else set()
-    if sum(_count_values(node) for name, node in members(root) if name not in stays_on_disk) > LOADED_DATASET_VALUES:
+    if sum(count_values(node) for name, node in members(root) if name not in stays_on_disk) > LOADED_DATASET_VALUES:
         return {}
     adata = _load(dataset, backed=True)
     # Check that a row can be read, but only in a small matrix, since one row of CSC takes a pass over all of it.
-    if "X" in root and _count_values(root["X"]) <= LOADED_DATASET_VALUES:
+    if "X" in root and count_values(root["X"]) <= LOADED_DATASET_VALUES:
         adata[:1].to_memory()
     return {"shape": list(adata.shape), "raw": adata.raw is not None}
 
@@ -123,7 +123,7 @@ class AnnDataOpener:
         items: View = {}
         if self.is_before_0_8:
             # Before version 0.8, only the function that loads a whole file knows what its parts mean.
-            if _count_values(root) > LOADED_DATASET_VALUES:
+            if count_values(root) > LOADED_DATASET_VALUES:
                 raise Unable("the dataset is from before anndata 0.8, and too large to load")
             adata = _load(dataset, backed=False)
             parts = {name: getattr(adata, name) for name in PARTS}

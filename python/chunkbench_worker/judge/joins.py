@@ -1,26 +1,31 @@
 """Judges `--concat`: compares each input file with its part of the joined dataset. `session.py` calls it.
 
 A file's part is found by looking its own coordinate values up in the joined coordinate, so chunkbench's order of the
-files is checked too. Throughout, "old" is an input file and "new" is the joined dataset.
+files is checked too. Only if the axis has no coordinate does chunkbench say where each file begins. Throughout, "old" is
+an input file and "new" is the joined dataset.
 """
 
 from __future__ import annotations
 
 import datetime
 import posixpath
+from collections import Counter
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray
 
-from .comparing import Comparison, unequal
-from .views import Item, View, child
+from .comparing import UNPACKING_ERROR, Comparison, unequal
+from .views import Array, Item, View, child
 
 # The same time, stored as a float in two different units, decodes to dates that are at most this far apart.
 TIME_ERROR = datetime.timedelta(microseconds=2)
 # Beside its numbers, these attributes of a grid mapping define a projection.
 PROJECTION_TEXTS = ("attribute grid_mapping_name", "attribute crs_wkt", "attribute spatial_ref")
+# The facts that change when files that store an array differently are unpacked to one type.
+PACKING_FACTS = ("type", "attribute valid_min", "attribute valid_max", "attribute valid_range")
 
 
 def _as_cftime(dates: Any, like: Any) -> Any:
@@ -78,6 +83,27 @@ def _projection(item: Item) -> dict[str, Any]:
     }
 
 
+def _unequal_beyond_rounding(old: Any, new: Any) -> Any:
+    """Returns a mask of the values that differ by more than float32 rounds the largest of them."""
+    if {old.dtype.kind, new.dtype.kind} != {"f"} or np.isnan(old).all():
+        return unequal(old, new)
+    return ~np.isclose(old, new, 0, 2 * UNPACKING_ERROR * np.nanmax(np.abs(old)), equal_nan=True)
+
+
+def _one_step(stacked: Item, step: int) -> Item:
+    """Returns one step of an array that was stacked along a new first axis."""
+    array = stacked.array
+    assert array is not None
+
+    def read(box: Any) -> Any:
+        return np.asarray(array.read((slice(step, step + 1), *box)))[0, ...]
+
+    facts = stacked.facts | {"axes": stacked.facts["axes"][1:], "shape": stacked.facts["shape"][1:]}
+    chunks = array.chunks and array.chunks[1:]
+    value_bytes = array.value_bytes * (array.chunks[0] if array.chunks else 1)
+    return replace(stacked, facts=facts, array=Array(array.shape[1:], read, chunks, value_bytes))
+
+
 class Join:
     """Compares input files, one after another, with the dataset that joins them along `axis`."""
 
@@ -91,8 +117,10 @@ class Join:
             if posixpath.basename(path) == axis and item.facts.get("axes") == [axis]:
                 assert item.array is not None
                 self.coordinates[path] = np.asarray(item.array.read((slice(None),)))
-        # For each coordinate, how many of its values the files have had so far.
-        self.lengths = dict.fromkeys(self.coordinates, 0)
+        # How many values of a coordinate the files have had so far, by its path and the files' variables.
+        self.lengths: Counter[tuple[str, frozenset[str]]] = Counter()
+        # The paths of the file that gives the joined dataset its attributes.
+        self.main_paths: set[str] = set()
 
     def _offsets(self, file: View) -> dict[str, int] | None:
         """Returns where each of a file's coordinates begins in the joined one, or reports it missing and returns
@@ -103,47 +131,71 @@ class Join:
             item = file.get(path)
             if item is None or not item.samples:
                 continue
-            # Take the sample that begins earliest along the axis.
-            box, values = min(item.samples, key=lambda sample: sample[0][0].start)
-            index_in_file = box[0].start
+            # Take the sample that begins earliest along the axis. A snapshot's coordinate is a single value.
+            box, values = min(item.samples, key=lambda sample: [part.start for part in sample[0]])
+            index_in_file = box[0].start if box else 0
+            length = item.facts["shape"][0] if box else 1
+            wanted = np.atleast_1d(values)[:1]
             packing_offset = item.array.packing_offset if item.array else None
             differ = _unequal_dates if item.time_encoding else partial(unequal, packing_offset=packing_offset)
-            index_in_joined = _find(joined, values[:1], differ)
-            length = item.facts["shape"][0]
+            index_in_joined = _find(joined, wanted, differ)
             if index_in_joined is None or not 0 <= index_in_joined - index_in_file <= len(joined) - length:
-                self.comparison.report(path, f"{self.comparison.new_name} lacks the part from {values[0]} on")
+                self.comparison.report(path, f"{self.comparison.new_name} lacks the part from {wanted[0]} on")
                 return None
             offsets[path] = index_in_joined - index_in_file
-            self.lengths[path] += length
+            self.lengths[path, frozenset(file)] += length
         return offsets
 
-    def compare(self, file: View) -> None:
-        """Compares one input file with its part of the joined dataset."""
-        offsets = self._offsets(file)
-        if not offsets:
+    def compare(self, file: View, start: int | None, is_main: bool) -> None:
+        """Compares one input file with its part of the joined dataset.
+
+        `start` is where the file begins, if no coordinate shows that. `is_main` says that the joined dataset has this
+        file's attributes, and such a file must be compared first.
+        """
+        offsets = self._offsets(file) if start is None else {self.axis: start}
+        if offsets is None:
             return
-        # The joined dataset takes its variables and attributes from the file that comes first along the axis.
-        is_first = not any(offsets.values())
-        shared = self.comparison.shared_paths(file, self.joined) if is_first else file.keys() & self.joined.keys()
+        if is_main:
+            self.main_paths = set(file)
+        for path in sorted(file.keys() - self.joined.keys()):
+            self.comparison.report(path, f"only {self.comparison.old_name} has it")
+        shared = file.keys() & self.joined.keys()
         encoding_pairs = {(file[path].time_encoding, self.joined[path].time_encoding) for path in shared}
         time_encodings = [pair for pair in encoding_pairs if all(pair)]
         for path in sorted(shared):
             old = file[path]
             new = self.joined[path]
             axes = old.facts.get("axes", [])
-            is_joined = self.axis in axes
+            is_stacked = new.facts.get("axes") == [self.axis, *axes] and self.axis not in axes
+            is_joined = is_stacked or self.axis in axes
+            offset = self._offset_for(path, offsets) if is_joined else 0
+            if offset is None:
+                continue
+            if is_stacked:
+                new = _one_step(new, offset)
             may_be_bounds = is_joined and not old.time_encoding and _may_be_bounds(path, file)
             # A later file's attributes, such as its history, are not kept, and times may get other units and types.
-            has_all_facts = is_first and not may_be_bounds and not (old.time_encoding and is_joined)
-            self.comparison.compare_facts(path, self._facts(old, has_all_facts), self._facts(new, has_all_facts))
-            offset = self._offset_for(path, offsets) if is_joined else 0
-            if offset is None or self._facts(old, has_all=False) != self._facts(new, has_all=False):
+            is_merged_in = is_joined and offset == 0 and bool(self.main_paths) and path not in self.main_paths
+            has_all_facts = (is_main or is_merged_in) and not may_be_bounds and not (old.time_encoding and is_joined)
+            old_facts = self._facts(old, has_all_facts)
+            new_facts = self._facts(new, has_all_facts)
+            if is_joined and _may_be_unpacked(old, new):
+                old_facts = {name: fact for name, fact in old_facts.items() if name not in PACKING_FACTS}
+                new_facts = {name: fact for name, fact in new_facts.items() if name not in PACKING_FACTS}
+            if is_stacked:
+                # A single `time` becomes a coordinate once it has an axis of that name.
+                old_facts.pop("role", None)
+                new_facts.pop("role", None)
+            self.comparison.compare_facts(path, old_facts, new_facts)
+            if self._facts(old, has_all=False) != self._facts(new, has_all=False):
                 continue
             differ: Any = None
             if old.time_encoding:
                 differ = _unequal_dates
             elif may_be_bounds:
                 differ = partial(_unequal_bounds, time_encodings)
+            elif not is_joined and not is_main:
+                differ = _unequal_beyond_rounding
             starts = [offset if name == self.axis else 0 for name in axes]
             self.comparison.compare_values(path, old, new, starts, differ)
 
@@ -164,12 +216,22 @@ class Join:
                 return offsets[child(path, self.axis)]
         return None
 
-    def check_lengths(self) -> None:
-        """Reports a joined coordinate whose length is not the sum of the files'. Call this after the last file."""
-        for path, joined in self.coordinates.items():
-            was_compared = self.lengths[path] > 0
-            if was_compared and self.lengths[path] != len(joined) and not self.comparison.differences:
-                self.comparison.report_values(path, "the length", self.lengths[path], len(joined))
+    def check_nothing_is_added(self, files: list[View]) -> None:
+        """Reports the items and the steps that no file has. Call this after all files were compared."""
+        for path in sorted(set(self.joined).difference(*files)):
+            self.comparison.report(path, f"only {self.comparison.new_name} has it")
+        for (path, _), length in self.lengths.items():
+            if length != len(self.coordinates[path]) and not self.comparison.differences:
+                self.comparison.report_values(path, "the length", length, len(self.coordinates[path]))
+
+
+def _may_be_unpacked(old: Item, new: Item) -> bool:
+    """Returns whether an array's new type is one that a join of differently stored files can give it."""
+    old_type, new_type = old.facts["type"], new.facts["type"]
+    if old_type == "unpacked numbers":
+        return bool(new_type.startswith("float"))
+    are_numbers = all(name.startswith(("int", "uint", "float")) for name in (old_type, new_type))
+    return are_numbers and old_type != new_type and bool(np.can_cast(old_type, new_type))
 
 
 def _find(coordinate: Any, wanted: Any, differ: Any) -> int | None:

@@ -10,10 +10,11 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .cells import CellSession
     from .session import Session
 
 # What `expect` has read, kept for `judge`.
-_session: Session
+_session: Session | CellSession
 
 
 def expect(**arguments: Any) -> dict[str, Any]:
@@ -27,9 +28,14 @@ def expect(**arguments: Any) -> dict[str, Any]:
     # Many shared file systems have no locks, and nothing writes to either dataset while it is read.
     os.environ.setdefault("HDF5_USE_FILE_LOCKING", "FALSE")
     try:
-        from .session import Session
+        if arguments["convention"] == "anndata" and arguments["join"]:
+            from .cells import CellSession
 
-        _session = Session(**arguments)
+            _session = CellSession(arguments["locations"], arguments["join"], arguments["names"])
+        else:
+            from .session import Session
+
+            _session = Session(**arguments)
     except Exception as error:  # noqa: BLE001 - the verdict says why there was no second judge
         return _unable(error)
     return {"findings": {}}

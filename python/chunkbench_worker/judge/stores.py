@@ -143,7 +143,10 @@ class Dataset:
             self.file_size = self.served.size("")
         else:
             self.file_size = os.path.getsize(location) if os.path.isfile(location) else None
-        self.is_hdf5 = self.file_size is not None and self._first_bytes() != b"PK"
+        first_bytes = None if self.file_size is None else self._first_bytes()
+        # A netCDF-3 file counts as one too, since the same library opens it.
+        self.is_hdf5 = self.file_size is not None and first_bytes != b"PK"
+        self.is_netcdf3 = first_bytes == b"CD"
 
     def _first_bytes(self) -> bytes | None:
         """Returns the file's first two bytes, which are `PK` in a zip file."""

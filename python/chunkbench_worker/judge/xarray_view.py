@@ -25,7 +25,7 @@ MAX_FETCHED_BYTES = 32 << 20
 def _open_netcdf(dataset: Dataset) -> tuple[Any, Any]:
     """Opens a netCDF file with netCDF4 or h5netcdf. Returns the root group, and xarray's store class for it."""
     is_large = dataset.served is not None and (dataset.file_size or 0) > MAX_FETCHED_BYTES
-    if (is_large or not find_spec("netCDF4")) and find_spec("h5netcdf"):
+    if (is_large or not find_spec("netCDF4")) and find_spec("h5netcdf") and not dataset.is_netcdf3:
         import h5netcdf
 
         load_hdf5_plugins()
@@ -136,6 +136,6 @@ class XarrayOpener:
             for name, variable in opened_group.variables.items():
                 item = _variable_item(variable, name in opened_group.coords)
                 items[child(path, name)] = item
-                if item.array and dataset.is_hdf5:
+                if item.array and dataset.is_hdf5 and not dataset.is_netcdf3:
                     item.array.is_undefined = _has_undefined_values(dataset, group.variables.get(name))
         return items

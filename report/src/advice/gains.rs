@@ -26,6 +26,10 @@ const ERROR_BETWEEN_RUNS: f64 = 0.17;
 /// allocator may keep a chunk's buffers or ask the system for each anew, which alone changed a time
 /// by up to a quarter.
 const ERROR_BETWEEN_PYTHON_RUNS: f64 = 0.25;
+/// The same for a workload that takes under [`SHORT_S`], which is mostly system calls and misses of
+/// the processor's caches.
+const ERROR_BETWEEN_SHORT_RUNS: f64 = 0.35;
+const SHORT_S: f64 = 200e-6;
 
 /// The time of one workload on one layout, and how sure that time is.
 #[derive(Clone, Debug, Default)]
@@ -199,7 +203,13 @@ pub fn gains(times: &[WorkloadTimes]) -> Vec<Gain> {
     {
         let ratio = gain.old_s / gain.new_s;
         // The factor by which another measurement may be higher or lower.
-        let spread = error.hypot(error_between_runs).exp();
+        let is_short = gain.old_s.min(gain.new_s) < SHORT_S;
+        let between_runs = if is_short {
+            ERROR_BETWEEN_SHORT_RUNS
+        } else {
+            error_between_runs
+        };
+        let spread = error.hypot(between_runs).exp();
         // If the old layout timed out, its true time is unknown and the gain has no upper end. Only
         // the lower end is then reported. If the new layout timed out, it is the other way round.
         if gain.at_least {

@@ -115,6 +115,14 @@ pub(crate) fn in_words(run: &Run, case: &Case) -> Option<String> {
                 ),
             }
         }
+        Workload::Runs(axis, length, runs) => {
+            let noun = axes.index_noun(axis).unwrap_or("place");
+            format!(
+                "one read of {} scattered runs of {} {noun}s",
+                count(runs),
+                count(length)
+            )
+        }
         Workload::Sum(axis) => {
             // Summing a matrix along one axis gives a sum for each index of the other axis,
             // `1 - axis`. For an axis above 1 the subtraction wraps, and `index_noun` returns
@@ -131,7 +139,10 @@ pub(crate) fn in_words(run: &Run, case: &Case) -> Option<String> {
         Workload::NormalizeSlice => "normalising the first rows".into(),
         Workload::Normalize => "normalising every row".into(),
         Workload::Trace(_) => "the reads in that file, all together".into(),
-        Workload::Call(..) | Workload::TakeNamed(..) | Workload::AppendNamed(..) => return None,
+        Workload::Call(..)
+        | Workload::TakeNamed(..)
+        | Workload::RunsNamed(..)
+        | Workload::AppendNamed(..) => return None,
     })
 }
 
@@ -216,6 +227,14 @@ pub fn in_few_words(run: &Run, case: &Case) -> String {
             Some(noun) => counted(indices, noun, " at once".into()),
             None => counted(indices, "place", format!(" along {}", axes.name(axis))),
         },
+        Ok(Workload::Runs(axis, length, runs)) => {
+            let noun = axes.index_noun(axis).unwrap_or("place");
+            counted(
+                runs,
+                "run",
+                format!(" of {}", counted(length, noun, String::new())),
+            )
+        }
         Ok(Workload::Sum(axis)) => match axes.index_noun(1_usize.wrapping_sub(axis)) {
             Some(noun) => format!("{noun} sums"),
             None => format!("sum along {}", axes.name(axis)),

@@ -12,6 +12,9 @@ use crate::host;
 use crate::store::{self, ByteSpan, Store};
 use crate::{Error, Result};
 
+/// How many of a file's first bytes are read to recognise its format.
+const HEAD_BYTES: u64 = 64;
+
 /// Recognises common files that we cannot open by their first bytes. Returns what the file is, and
 /// how the user can fix that. The result is `None` for any other bytes.
 fn recognise(head: &[u8]) -> Option<(&'static str, &'static str)> {
@@ -19,15 +22,30 @@ fn recognise(head: &[u8]) -> Option<(&'static str, &'static str)> {
         let starts = [b"<!doc", b"<html", b"<?xml"];
         starts.iter().any(|start| tag.eq_ignore_ascii_case(*start))
     });
+    let is_reference_file = head.trim_ascii_start().starts_with(b"{")
+        && [&b"\"refs\""[..], b"\".zgroup\""]
+            .iter()
+            .any(|key| head.windows(key.len()).any(|window| window == *key));
     Some(match head {
         [] => ("an empty file", "download or copy it again"),
-        // The fourth byte is netCDF-3's variant: classic, 64-bit offsets or 64-bit data.
-        [b'C', b'D', b'F', 1 | 2 | 5, ..] => (
-            "a netCDF-3 file, which is not HDF5 and has no chunks",
-            "convert it: nccopy -k nc4 in.nc out.nc",
+        // TIFF in either byte order, where 43 stands for BigTIFF.
+        [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..] => (
+            "a TIFF image",
+            "convert it in Python: zarr.save('out.zarr', tifffile.imread('in.tif'))",
+        ),
+        [b'G', b'R', b'I', b'B', ..] => (
+            "a GRIB file",
+            "convert it with ecCodes: grib_to_netcdf -o out.nc in.grib",
+        ),
+        _ if is_reference_file => (
+            "a file of references to other files, as Kerchunk writes",
+            "give the files that it refers to, with --concat if there are several",
         ),
         [0x1F, 0x8B, ..] => ("a gzipped file", "unpack it first, with gunzip or tar"),
-        [0x0E, 0x03, 0x13, 0x01, ..] => ("an HDF4 file", "convert it with h4toh5"),
+        [0x0E, 0x03, 0x13, 0x01, ..] => (
+            "an HDF4 file",
+            "convert it with HDF4's own h4toh5, or with GDAL: gdal_translate in.hdf out.nc",
+        ),
         _ if head.starts_with(b"version https://git-lfs") => (
             "a Git LFS pointer, not the data",
             "fetch the data: git lfs pull",
@@ -70,7 +88,7 @@ pub fn open_any(
                 .with_fix("save the data to a file first"));
         }
     }
-    // The first 32 bytes of the file, by which its format is recognised. They stay empty if the key
+    // The first bytes of the file, by which its format is recognised. They stay empty if the key
     // is no file. An empty key is the store's own root, which cannot be a file, so it is not read.
     let mut head = Buffer::default();
     // Without the right to list, S3 denies any key that is not an object, such as a Zarr root. So a
@@ -78,7 +96,7 @@ pub fn open_any(
     let first_read = if key.is_empty() {
         Ok(store::Reply::default())
     } else {
-        store.read(key, &ByteSpan::Range(0..32), &mut head)
+        store.read(key, &ByteSpan::Range(0..HEAD_BYTES), &mut head)
     };
     let is_file = first_read.as_ref().is_ok_and(|reply| reply.size.is_some());
     let by_signature = FORMATS.iter().find(|format| {
@@ -109,6 +127,15 @@ pub fn open_any(
     };
     if container.node("")?.is_none() && (array.is_empty() || container.node(array)?.is_none()) {
         first_read?;
+        let folders = store.folders(key).unwrap_or_default();
+        if ["snapshots", "transactions"]
+            .iter()
+            .all(|name| folders.iter().any(|folder| folder == name))
+        {
+            return Err(Error::invalid("it is an Icechunk repository").with_fix(
+                "copy a branch to plain Zarr in Python: xarray.open_zarr(repo.readonly_session('main').store).to_zarr('out.zarr')",
+            ));
+        }
         return Err(Error::invalid(
             "it is neither an HDF5 file nor a Zarr store: it has no zarr.json, .zgroup or .zarray",
         )

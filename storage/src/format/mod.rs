@@ -11,6 +11,7 @@ mod detect;
 mod hdf5;
 mod limits;
 mod memory;
+mod netcdf3;
 mod reader;
 mod writer;
 mod zarr;
@@ -31,11 +32,11 @@ pub use memory::{
     MemoryLimit, VALUE_OVERHEAD_BYTES, shard_index_bytes, size_in_memory, too_little_memory,
 };
 pub use reader::{
-    ArraySummary, ChunkDecoder, FormatReader, IN_OTHER_FILES, Location, NodeSummary, Stale,
-    Terminated, check_consolidated, not_numbers, shown,
+    ArraySummary, BARE_DIMENSION, ChunkDecoder, FormatReader, IN_OTHER_FILES, Location,
+    NodeSummary, Stale, Terminated, check_consolidated, not_numbers, shown,
 };
 pub use writer::{Destination, Encoded, Partial, Writer};
-pub use zarr::parse_json;
+pub use zarr::{Document, Resizing, parse_json};
 
 /// How datasets of one format are recognised, opened and written.
 struct Format {
@@ -46,13 +47,12 @@ struct Format {
     /// Opens a dataset that has this format.
     open: fn(&Location, ChunkDecoder) -> Result<Box<dyn FormatReader>>,
     /// Writes datasets. A format that we only read borrows another's writer, such as
-    /// `hdf5::FORMAT.writer`. Its reader must then describe datasets as that other format would.
-    /// Copies get the other format by default.
+    /// `hdf5::FORMAT.writer`, and its copies get that other format by default.
     writer: &'static dyn FormatWriter,
 }
 
 /// Every format, with one row for each variant of [`FormatName`].
-const FORMATS: &[Format] = &[hdf5::FORMAT, zarr::V2, zarr::V3];
+const FORMATS: &[Format] = &[hdf5::FORMAT, zarr::V2, zarr::V3, netcdf3::FORMAT];
 
 /// Creates datasets of one format, and knows that format's defaults and limits.
 pub trait FormatWriter: Sync {

@@ -16,7 +16,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use chunkbench_model::data_type::Values;
-use chunkbench_model::dataset::DatasetMeta;
+use chunkbench_model::dataset::{ArrayMeta, DatasetMeta};
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::format::FormatName;
 use chunkbench_model::layout::Layout;
@@ -31,6 +31,9 @@ use crate::{Error, Result};
 
 /// The entry in [`ArraySummary::extras`] for an array whose values lie in other files.
 pub const IN_OTHER_FILES: &str = "data in other files";
+
+/// How the attribute `NAME` starts in netCDF's placeholder for an axis without values.
+pub const BARE_DIMENSION: &str = "This is a netCDF dimension";
 
 /// Which code reads and decodes an array's chunks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,6 +66,21 @@ pub struct ArraySummary {
     pub extras: Vec<String>,
     /// For each axis, whether the file declares it unlimited. It is empty if the format cannot.
     pub unlimited_axes: Vec<bool>,
+}
+
+impl ArraySummary {
+    /// Summarises an array that is described in full. `type_name` names its type, unless that is
+    /// one of numbers.
+    pub fn of(array: &ArrayMeta, type_name: &str) -> Self {
+        let most = array.max_shape.iter().flatten();
+        Self {
+            shape: array.shape.clone(),
+            dtype: array.data_type.number().ok_or_else(|| type_name.to_owned()),
+            layout: array.layout.clone(),
+            extras: Vec::new(),
+            unlimited_axes: most.map(|&length| length == u64::MAX).collect(),
+        }
+    }
 }
 
 /// Which parts of a value are fixed-size texts that end at their first NUL. The bytes after that

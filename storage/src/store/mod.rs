@@ -282,6 +282,23 @@ fn delete_named(
     Ok(kept)
 }
 
+/// Copies an object of `size` bytes within a store, a piece at a time.
+pub fn copy_object(store: &dyn Store, from: &str, to: &str, size: u64) -> Result<()> {
+    let mut upload = store.create_sized(to, size)?;
+    let mut copied = 0;
+    each_piece(store, from, &mut |piece| {
+        copied += piece.len() as u64;
+        upload.append(piece)
+    })?;
+    if copied != size {
+        return Err(Error::invalid(format!(
+            "{} has changed since it was written",
+            store.location(from)
+        )));
+    }
+    upload.finish()
+}
+
 /// Reads an object a piece at a time, so that it may be of any size, and passes each piece to
 /// `on_piece`. A missing object gives no bytes.
 fn each_piece(

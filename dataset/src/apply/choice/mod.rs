@@ -58,6 +58,10 @@ impl<'a> RequestedLayouts<'a> {
                     .with_fix("add --format hdf5, or leave out --hdf5-page"),
             );
         }
+        if request.preset.is_some() && format != FormatName::Hdf5 {
+            let cause = format!("--preset is for netCDF-4 files, and OUTPUT is {format}");
+            return Err(Error::invalid(cause).with_fix("give an OUTPUT that ends in .nc"));
+        }
         let auto = LayoutFlag::Value(Shape::AUTO);
         let has_auto = flags.chunks == auto || flags.shards == auto;
         if has_auto && request.scheduler.is_some() {
@@ -107,12 +111,35 @@ impl<'a> RequestedLayouts<'a> {
     /// Returns OUTPUT's HDF5 page size, or `None` for no pages. `input_page` is INPUT's.
     pub(super) fn page(&self, input_page: Option<u64>) -> Option<u64> {
         let advised = self.advice.first().map(|(_, layout)| layout.hdf5_page);
+        // With pages, metadata and chunks take turns in the file, which a preset does not allow.
+        let input_page = input_page.filter(|_| self.request.preset.is_none());
         self.flags
             .page_for(advised.unwrap_or(input_page), self.format)
     }
 
     /// Chooses the arrays that get a new layout. `arrays` are all that `dataset` has.
     pub(super) fn choose<'l>(
+        &self,
+        dataset: &DatasetMeta,
+        arrays: &'l [LogicalArray],
+    ) -> Result<Vec<&'l LogicalArray>> {
+        let Some(preset) = self.request.preset else {
+            return self.choose_by_flags(dataset, arrays);
+        };
+        let mut chosen = Vec::new();
+        if self.flags.changes_arrays() {
+            chosen = self.choose_by_flags(dataset, arrays)?;
+        }
+        chosen.extend(
+            arrays
+                .iter()
+                .filter(|array| preset.broken_rule(array).is_some()),
+        );
+        Ok(chosen)
+    }
+
+    /// Chooses the arrays that the flags and the advice are about.
+    fn choose_by_flags<'l>(
         &self,
         dataset: &DatasetMeta,
         arrays: &'l [LogicalArray],
@@ -126,6 +153,12 @@ impl<'a> RequestedLayouts<'a> {
                     .filter(|path| !path.is_empty())
                     .map(str::to_owned),
             );
+            // A file with other variables than the tuned one gets the layout for its main array.
+            let has = |name: &String| arrays.iter().any(|array| array.path == *name);
+            if self.request.is_one_of_many && !names.first().is_none_or(has) {
+                names.clear();
+            }
+            names.retain(|name| has(name) || !self.request.is_one_of_many);
         }
         let shapes = [self.flags.chunks.value(), self.flags.shards.value()];
         let axes: Vec<&str> = shapes
@@ -138,7 +171,7 @@ impl<'a> RequestedLayouts<'a> {
             mut implied,
             are_main,
         } = if names.is_empty() && !axes.is_empty() {
-            // A shape with axis names means every array that has those axes.
+            // A shape with axis names means every array that has some of those axes.
             // Arrays that a library keeps for its own bookkeeping are left out.
             let implied = arrays
                 .iter()
@@ -169,12 +202,12 @@ impl<'a> RequestedLayouts<'a> {
         Ok(chosen)
     }
 
-    /// Returns whether the flags fit an implied array. It must have all of `axes`, which are the
-    /// axis names in the flags, and the right number of axes.
+    /// Returns whether the flags fit an implied array. It needs the right number of axes, and one
+    /// of `axes`, which are the axis names in the flags. A coordinate needs all of them, since it is
+    /// best read whole.
     fn flags_fit(&self, array: &LogicalArray, axes: &[&str]) -> bool {
-        let has_axes = axes
-            .iter()
-            .all(|axis| array.axes.iter().any(|name| name == axis));
+        let has = |axis: &&str| array.axes.iter().any(|name| name == axis);
+        let has_axes = axes.iter().all(has) || (!array.is_coordinate && axes.iter().any(has));
         if self.encoding(array) != Encoding::Dense {
             return has_axes && array.shape.len() == 2;
         }
@@ -222,7 +255,11 @@ impl<'a> RequestedLayouts<'a> {
         axes: &[&str],
         all: &[LogicalArray],
     ) -> Result<()> {
-        if chosen.is_empty() && !axes.is_empty() {
+        let is_known = |axis: &&str| {
+            all.iter()
+                .any(|array| array.axes.iter().any(|name| name == axis))
+        };
+        if !axes.is_empty() && (chosen.is_empty() || !axes.iter().all(is_known)) {
             return Err(
                 Error::invalid(format!("no array has the axes {}", axes.join(", "))).with_fix(
                     format!("name axes of one of these: {}", list_of_arrays(all)),
@@ -250,6 +287,28 @@ impl<'a> RequestedLayouts<'a> {
             .with_fix("give --chunks instead, or add --encoding csr or csc"));
         }
         Ok(())
+    }
+
+    /// Returns the flags with each shape cut down to the axes that an array has. An array with none
+    /// of them gets the whole shape, whose error lists the axes that it does have.
+    fn flags_for(&self, array: &LogicalArray) -> LayoutRequest {
+        let has = |name: &str| array.axes.iter().any(|axis| axis == name);
+        let mut flags = self.flags.clone();
+        let shapes = [flags.chunks.value(), flags.shards.value()];
+        if !shapes
+            .into_iter()
+            .flatten()
+            .flat_map(Shape::axis_names)
+            .any(has)
+        {
+            return flags;
+        }
+        for flag in [&mut flags.chunks, &mut flags.shards] {
+            if let LayoutFlag::Value(shape) = flag {
+                *shape = shape.with_axes(has);
+            }
+        }
+        flags
     }
 
     /// Works out a chosen array's new layout.
@@ -294,6 +353,14 @@ impl<'a> RequestedLayouts<'a> {
             is_variable: false,
             has_checksum: false,
         };
+        if let Some(prescribed) = self
+            .request
+            .preset
+            .and_then(|preset| preset.layout_for(array))
+        {
+            subject.layout = prescribed;
+            subject.has_own_chunks = true;
+        }
         if let Some(advised) = self.advised(array) {
             let edges = subject.edges(advised.encoding);
             if let Some(chunks) = &advised.chunks
@@ -310,7 +377,7 @@ impl<'a> RequestedLayouts<'a> {
             subject.has_own_chunks = advised.chunks.is_some();
         }
         let ask_library = |question| self.chooser.choose(self.request.python.as_ref(), question);
-        let new = layout::resolve(&self.flags, &subject, &ask_library)?;
+        let new = layout::resolve(&self.flags_for(array), &subject, &ask_library)?;
         // The page size is set later, for all arrays at once.
         Ok(Layout {
             hdf5_page: array.layout.hdf5_page,

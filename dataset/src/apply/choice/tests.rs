@@ -44,7 +44,10 @@ fn without_a_layout_flag_no_array_is_chosen() {
 #[test]
 fn axis_names_choose_every_array_that_has_them() {
     assert_eq!(chosen(&[], chunks("time=10")).unwrap(), ["rain", "gauge"]);
-    assert_eq!(chosen(&[], chunks("time=10,x=5")).unwrap(), ["rain"]);
+    assert_eq!(
+        chosen(&[], chunks("time=10,x=5")).unwrap(),
+        ["rain", "gauge", "mask"]
+    );
 }
 
 #[test]

@@ -74,7 +74,7 @@ fn new_path(problem: &Problem, format: FormatName, target: Option<Emit>) -> Stri
         .as_ref()
         .map_or("", |input| input.as_str().trim_end_matches('/'));
     let name = address.rsplit('/').next().unwrap_or_default();
-    let is_glob = data.concat.is_some() && name.contains(['*', '?', '[']);
+    let is_glob = data.joining.is_view() && name.contains(['*', '?', '[']);
     let name = if is_glob {
         ""
     } else {
@@ -123,14 +123,16 @@ fn input_argument(problem: &Problem) -> String {
 /// access to a store, are repeated from the user's settings.
 pub(super) fn apply_command(problem: &Problem, format: FormatName) -> String {
     let spec = problem.spec;
-    let mut words = vec![
-        "chunkbench apply".to_owned(),
-        shell_word(&input_argument(problem)),
-        shell_word(&new_path(problem, format, None)),
-    ];
-    if let Some(axis) = &spec.data.concat {
-        words.push(format!("--concat={}", shell_word(axis)));
-    }
+    let (paths, flags) = spec.input_words();
+    let output = if spec.tuning.each {
+        "tuned".to_owned()
+    } else {
+        new_path(problem, format, None)
+    };
+    let mut words = vec!["chunkbench apply".to_owned()];
+    words.extend(paths);
+    words.push(shell_word(&output));
+    words.extend(flags);
     words.extend(spec.stores.access.flags().map(|name| format!("--{name}")));
     words.extend(named_programs::flags_of(spec));
     words.join(" ")
@@ -154,7 +156,7 @@ pub(super) fn code(problem: &Problem, candidate: &Candidate) -> Result<String> {
 /// Returns the shell command with which h5repack copies INPUT to `new_path`, with the array in this
 /// layout. The command does nothing if `new_path` exists. Fails if h5repack cannot do the job.
 fn h5repack_command(problem: &Problem, layout: &Layout, new_path: &str) -> Result<String> {
-    if problem.spec.data.concat.is_some() {
+    if problem.spec.data.joining.is_view() {
         return Err(Error::invalid("only apply joins files"));
     }
     let array = problem.setup.array;

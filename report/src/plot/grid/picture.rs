@@ -107,6 +107,7 @@ impl<'e, 'a> Picture<'e, 'a> {
             Workload::Sweep(axis, size, boxes) => (Workload::Sweep(axis, size, 1), boxes != 1),
             workload if workload.writes() => return None,
             Workload::Take(_, indices) if indices > MOST_CELLS => return None,
+            Workload::Runs(_, length, runs) if length * runs > MOST_CELLS => return None,
             workload => (workload, false),
         };
         // A workload that replays a recorded trace needs the trace's file, and so gets no picture.

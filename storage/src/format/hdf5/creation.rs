@@ -36,7 +36,8 @@ use hdf5_sys::h5p::{
     H5Pset_attr_creation_order, H5Pset_attr_phase_change, H5Pset_chunk, H5Pset_chunk_opts,
     H5Pset_file_space_page_size, H5Pset_file_space_strategy, H5Pset_fill_time, H5Pset_fill_value,
     H5Pset_filter, H5Pset_fletcher32, H5Pset_layout, H5Pset_libver_bounds,
-    H5Pset_link_creation_order, H5Pset_link_phase_change, H5Pset_obj_track_times, H5Pset_userblock,
+    H5Pset_link_creation_order, H5Pset_link_phase_change, H5Pset_meta_block_size,
+    H5Pset_obj_track_times, H5Pset_userblock,
 };
 use hdf5_sys::h5z::{H5Z_FLAG_OPTIONAL, H5Zfilter_avail};
 
@@ -109,6 +110,9 @@ pub(super) fn file_access(dataset: &DatasetMeta, original: Option<&Hdf5File>) ->
     };
     let list = make!(H5Pcreate(*H5P_FILE_ACCESS))?;
     call!(H5Pset_libver_bounds(&list, oldest, newest))?;
+    if let Some(bytes) = super::metadata_block::size_for(dataset) {
+        call!(H5Pset_meta_block_size(&list, bytes))?;
+    }
     Ok(list)
 }
 

@@ -29,6 +29,7 @@ mod filter;
 mod index;
 mod library;
 mod links;
+mod metadata_block;
 mod metadata_cache;
 mod names;
 mod new_type;

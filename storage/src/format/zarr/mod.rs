@@ -25,6 +25,7 @@ mod keys;
 mod metadata;
 mod objects;
 mod probe;
+mod resize;
 mod root;
 mod stale;
 #[cfg(test)]
@@ -33,6 +34,8 @@ mod unlisted;
 mod values;
 mod write;
 mod zip;
+
+pub use resize::{Document, Resizing};
 
 use std::any::Any;
 
