@@ -6,6 +6,7 @@ mod exit;
 mod flags;
 mod frontend;
 mod joining;
+mod means;
 mod messages;
 mod output;
 mod progress;

@@ -6,6 +6,7 @@
 //! This crate is internal. Programs use the `chunkbench` crate, whose API is the stable one.
 
 pub mod append;
+mod append_scratch;
 pub mod apply;
 mod cells;
 pub mod contents;

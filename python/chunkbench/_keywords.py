@@ -188,7 +188,7 @@ def as_keywords(message: str) -> str:
             return f"{name}=True{value}"
         return f"{name}={value[1:]}" if value else name
 
-    command = re.search(r"\b(chunkbench [a-z]+ \S|ptrepack|nccopy|gdal_translate|h4toh5|pip install)", message)
+    command = re.search(r"\b(chunkbench [a-z]+ \S|ptrepack|nccopy|pip install)", message)
     end = command.start() if command else len(message)
     # A value is a placeholder in capitals, or has a digit. Other words are the rest of the sentence.
     return (

@@ -9,6 +9,7 @@ use chunkbench_report::summary::plural;
 use clap::builder::NonEmptyStringValueParser;
 
 use crate::exit::Exit;
+use crate::means::MeansFlags;
 use crate::{signals, terminal};
 
 /// Add the steps in new files to a Zarr store
@@ -36,36 +37,18 @@ pub(crate) struct Args {
     /// coordinate or time variable]
     #[arg(long, value_name = "NAME")]
     order_by: Option<String>,
-    /// The most memory to use, beside 100 MiB for the program [default: 1GiB]
-    #[arg(long, value_name = "SIZE")]
-    max_memory: Option<String>,
-    /// The folder for temporary files [default: DATASET's folder, or the current one]
-    #[arg(long, value_name = "DIR")]
-    work_dir: Option<String>,
-    /// Threads [default: all cores]
-    #[arg(long, value_name = "N")]
-    workers: Option<String>,
-    /// The most requests in flight at once [default: 16]
-    #[arg(long, value_name = "N")]
-    in_flight: Option<String>,
-    /// The Python interpreter in which xarray judges too [default: python3 on PATH]
-    #[arg(long, value_name = "PATH")]
-    python: Option<String>,
+    #[command(flatten)]
+    means: MeansFlags,
     #[command(flatten)]
     access: crate::access::AccessFlags,
 }
 
 pub(super) fn execute(args: &Args) -> Result<Exit> {
-    let spec = args.access.spec_with(&[
+    let spec = args.access.spec_with(&args.means.beside(&[
         ("input", &args.new),
         ("concat", args.concat.as_slice()),
         ("order-by", args.order_by.as_slice()),
-        ("max-memory", args.max_memory.as_slice()),
-        ("work-dir", args.work_dir.as_slice()),
-        ("workers", args.workers.as_slice()),
-        ("in-flight", args.in_flight.as_slice()),
-        ("python", args.python.as_slice()),
-    ])?;
+    ]))?;
     let like_apply = spec.apply_request(&args.dataset)?;
     let request = AppendRequest {
         new: like_apply.input,

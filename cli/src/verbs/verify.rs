@@ -11,6 +11,7 @@ use clap::builder::NonEmptyStringValueParser;
 
 use crate::exit::Exit;
 use crate::joining::JoinFlags;
+use crate::means::MeansFlags;
 use crate::{each, signals, terminal};
 
 /// The most differences that are listed.
@@ -38,23 +39,8 @@ pub(crate) struct Args {
     new: String,
     #[command(flatten)]
     joining: JoinFlags,
-    /// The memory for values [default: 1GiB]
-    #[arg(long, value_name = "SIZE")]
-    max_memory: Option<String>,
-    /// Where temporary files go, if --max-memory is too small for an index or an unsorted sparse
-    /// row
-    #[arg(long, value_name = "DIR")]
-    work_dir: Option<String>,
-    /// Threads [default: all cores]
-    #[arg(long, value_name = "N")]
-    workers: Option<String>,
-    /// The most requests that one read has in flight [default: 16]
-    #[arg(long, value_name = "N")]
-    in_flight: Option<String>,
-    /// The Python interpreter in which the dataset's own library judges too [default: python3 on
-    /// PATH]
-    #[arg(long, value_name = "PATH")]
-    python: Option<String>,
+    #[command(flatten)]
+    means: MeansFlags,
     /// Print the verdict as JSON
     #[arg(long)]
     json: bool,
@@ -63,14 +49,7 @@ pub(crate) struct Args {
 }
 
 pub(super) fn execute(args: &Args) -> Result<Exit> {
-    let spec = args.access.spec_with(&[
-        ("input", &args.old),
-        ("max-memory", args.max_memory.as_slice()),
-        ("work-dir", args.work_dir.as_slice()),
-        ("workers", args.workers.as_slice()),
-        ("in-flight", args.in_flight.as_slice()),
-        ("python", args.python.as_slice()),
-    ])?;
+    let spec = args.access.spec_with(&args.means.beside(&[("input", &args.old)]))?;
     let request = args.joining.added_to(spec)?.verification(&args.new)?;
     signals::stop_on_signals(request.stop.clone());
     if args.joining.each {

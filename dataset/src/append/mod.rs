@@ -19,9 +19,10 @@ use chunkbench_model::store_url::StoreUrl;
 use chunkbench_storage::format::{
     self, Destination, Document, Location, Resizing, check_consolidated,
 };
-use chunkbench_storage::store::{self, SCRATCH_PREFIX, Scratch, Store, child};
+use chunkbench_storage::store::{self, Scratch, Store, child};
 use chunkbench_storage::workspace::{Resources, Workspace};
 
+use crate::append_scratch::{SCRATCH, half_published};
 use crate::apply::WatchedInput;
 use crate::contents::{DatasetContents, StoredContents};
 use crate::convention::DatasetFile;
@@ -33,9 +34,6 @@ use crate::{Error, Result, Stop};
 use part::Part;
 use plan::{Growth, Sides};
 use staged::StagedStore;
-
-/// The name of the scratch prefix, after [`SCRATCH_PREFIX`].
-const SCRATCH: &str = "append";
 
 /// The arguments of `chunkbench append`.
 pub struct AppendRequest {
@@ -78,18 +76,6 @@ pub enum AppendFailure {
     Refused(Error),
     /// It failed later. Readers still see the old store, or already the new one.
     Failed(Error),
-}
-
-/// Returns whether a folder is the scratch prefix of an append.
-pub(crate) fn is_scratch(name: &str) -> bool {
-    name.strip_prefix(SCRATCH_PREFIX) == Some(SCRATCH)
-}
-
-/// Returns the key of a store's scratch prefix if an append stopped while it wrote the metadata. Only
-/// another append may remove that prefix.
-pub(crate) fn half_published(store: &dyn Store) -> Option<String> {
-    let key = format!("{SCRATCH_PREFIX}{SCRATCH}");
-    store.get(&child(&key, staged::NOTE)).ok()?.map(|_| key)
 }
 
 /// Opens the Zarr store at the root of `store`.

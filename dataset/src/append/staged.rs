@@ -17,12 +17,11 @@ use chunkbench_storage::store::{
 };
 use chunkbench_storage::{host, parallel};
 
+use crate::append_scratch::NOTE;
 use crate::{Error, Result, Stop};
 
 /// The folder of the staged chunks, within the scratch prefix.
 pub(super) const CHUNKS: &str = "chunks";
-/// The name of the note.
-pub(super) const NOTE: &str = "publishing.json";
 /// The name under which a local file is written before it is renamed.
 pub(super) const UNFINISHED: &str = "unfinished";
 

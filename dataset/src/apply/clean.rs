@@ -13,7 +13,7 @@ use chunkbench_storage::store::{
 use super::foreign::ForeignObjects;
 use super::held_back;
 use super::place::{self, OutputPlace, Publishing, is_scratch_of_output};
-use crate::{Result, Stop, append};
+use crate::{Result, Stop, append_scratch};
 
 /// Removes the leftovers at an address. The address may be a store in which `run` wrote its copies,
 /// an unfinished OUTPUT, or a folder with unfinished OUTPUTs. With `dry_run`, leftovers are only
@@ -57,13 +57,14 @@ pub fn clean(
             report(clean_output(&place, dry_run));
         }
     }
-    if let Some(key) = append::half_published(&*store) {
+    if let Some(key) = append_scratch::half_published(&*store) {
         report(Ok(Leftover {
             location: store.location(&key),
             kept_because: Some("an append has not finished; run it again".into()),
             ..Leftover::default()
         }));
-        let is_handled = |name: &str| is_scratch_of_output(name) || append::is_scratch(name);
+        let is_handled =
+            |name: &str| is_scratch_of_output(name) || append_scratch::is_scratch(name);
         return store::clean(address, access, dry_run, is_handled, report);
     }
     // The leftovers of `run` remain. This call skips the scratch prefixes that were handled above.

@@ -6,7 +6,7 @@ use chunkbench_model::data_type::Values;
 use chunkbench_model::dataset::ArrayMeta;
 use chunkbench_model::dtype::Dtype;
 
-use super::survey::blocks;
+use super::survey::{Likeness, blocks};
 use crate::times::{Number, TimeUnits};
 use crate::{Result, Stop};
 
@@ -15,15 +15,6 @@ const ROUNDING_STEPS: f64 = 4.0;
 /// A difference above this fraction of a grid's spacing is a shift, however small the numbers say
 /// it is.
 const MOST_OF_SPACING: f64 = 0.01;
-
-/// How alike two arrays are.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Likeness {
-    Same,
-    /// They differ only by rounding, and by at most this much.
-    Rounded(f64),
-    Different,
-}
 
 /// One of the two arrays.
 pub(super) struct Side<'a> {

@@ -15,9 +15,10 @@ use chunkbench_storage::format::{FormatReader, MemoryLimit, shown};
 
 use super::attributes;
 use super::bounds;
-use super::likeness::{self, Likeness, Side, note_on_rounding};
+use super::likeness::{self, Side, note_on_rounding};
 use super::reference::{MAKE_ALIKE, attribute_in_words};
 use super::series::Series;
+use super::survey::Likeness;
 use super::survey::time_units;
 use super::unpack::{PACKING, Packing};
 use crate::contents::DatasetContents;

@@ -20,10 +20,11 @@ use parking_lot::Mutex;
 use super::JoinRules;
 use super::attributes;
 use super::bounds::{self, has_dates};
-use super::likeness::{self, Likeness, Side};
+use super::likeness::{self, Side};
 use super::order::OrderKey;
 use super::survey::{
-    FilePart, FileSurvey, blocks, first_text, is_coordinate, ordering_type, read_course, time_units,
+    FilePart, FileSurvey, Likeness, blocks, first_text, is_coordinate, ordering_type, read_course,
+    time_units,
 };
 use super::unpack::{PACKING, Packing, STORED_LIMITS};
 use crate::contents::words::{describe_attribute, describe_type};

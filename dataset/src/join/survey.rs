@@ -22,12 +22,20 @@ use chunkbench_model::shape::Dims;
 use chunkbench_storage::store::split;
 use serde_json::Value as Json;
 
-use super::likeness::Likeness;
 use super::unpack::Packing;
 use crate::convention::{DatasetFile, NodeIndex, Tree, netcdf};
 use crate::times::{Calendar, MissingValues, Number, TimeUnits};
 use crate::values::slabs;
 use crate::{Error, Result};
+
+/// How alike two arrays are.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Likeness {
+    Same,
+    /// They differ only by rounding, and by at most this much.
+    Rounded(f64),
+    Different,
+}
 
 /// One file's part of an array. An array that lacks the joined axis is described as if it were
 /// stacked, with that axis in front of its own.

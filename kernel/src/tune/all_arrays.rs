@@ -22,7 +22,7 @@ use chunkbench_storage::format::shown;
 use super::array_result::ArrayOutcome;
 use super::array_search;
 use super::array_task::ArrayTask;
-use super::follower::{Follower, SampledCodec};
+use super::follower::{self, Follower};
 use super::proposal::GroupOutcome;
 use super::rules::{LEADER_FRACTION, MAX_LEFT_OUT, MAX_SAMPLED_FOLLOWERS, MIN_ARRAY_S, NEGLIGIBLE};
 use super::survey::SelectedArray;
@@ -205,7 +205,8 @@ impl<'a> DatasetSearch<'a> {
             {
                 // Without a sample, the follower is assumed to compress as the leader does.
                 sampled =
-                    SampledCodec::choose(&task, other, &leader.winner.layout, leader.growth()).ok();
+                    follower::choose_codec(&task, other, &leader.winner.layout, leader.growth())
+                        .ok();
             }
             followers.push(Follower {
                 array: other,

@@ -18,6 +18,7 @@
 //! - A **remark** is a note beside the recommendation, such as that its codec needs a plugin.
 
 use chunkbench_dataset::layout::clip;
+use chunkbench_model::codec::Codec;
 use chunkbench_model::layout::Encoding;
 use chunkbench_model::record::Estimate;
 use chunkbench_model::shape::Dims;
@@ -25,7 +26,6 @@ use chunkbench_model::workload::Workload;
 use chunkbench_report::advice::{ArrayChange, ArrayState, Remark, WorkloadTimes};
 
 use super::choice::{Standings, inspect_warning};
-use super::follower::SampledCodec;
 use super::limits::Constraint;
 use super::rules::{
     MAX_MENTIONED, MUCH_FASTER, SLOWDOWN_TO_AVOID_WARNING, WORTH_A_COPY, WORTH_MENTIONING,
@@ -70,6 +70,14 @@ pub(super) struct ArrayResult {
     pub(super) other_usual_reads: Vec<Workload>,
     /// INPUT's layout, with the read chunks of the times before.
     pub(super) compared_with: Candidate,
+}
+
+/// The codec for an array of a group that was not searched.
+#[derive(Clone)]
+pub(super) struct SampledCodec {
+    pub(super) codec: Codec,
+    /// The follower's size with that codec, as a multiple of today's.
+    pub(super) growth: f64,
 }
 
 /// All that one array's search has to offer.

@@ -13,8 +13,8 @@ use chunkbench_model::record::AdvisedArray;
 use chunkbench_report::advice::{ArrayChange, WorkloadTimes};
 
 use super::advised::with_advice;
-use super::array_result::{ArrayOutcome, ArrayResult};
-use super::follower::{Follower, SampledCodec};
+use super::array_result::{ArrayOutcome, ArrayResult, SampledCodec};
+use super::follower::Follower;
 use super::other_arrays::{OtherArrays, OtherChange};
 use super::survey::SelectedArray;
 use crate::spec::Spec;

@@ -44,7 +44,7 @@ fn recognise(head: &[u8]) -> Option<(&'static str, &'static str)> {
         [0x1F, 0x8B, ..] => ("a gzipped file", "unpack it first, with gunzip or tar"),
         [0x0E, 0x03, 0x13, 0x01, ..] => (
             "an HDF4 file",
-            "convert it with HDF4's own h4toh5, or with GDAL: gdal_translate in.hdf out.nc",
+            "convert it with a netCDF that reads HDF4, as conda-forge's does: nccopy -k nc4 in.hdf out.nc",
         ),
         _ if head.starts_with(b"version https://git-lfs") => (
             "a Git LFS pointer, not the data",
