@@ -9,6 +9,7 @@ mod joining;
 mod means;
 mod messages;
 mod output;
+mod paths;
 mod progress;
 mod recordings;
 mod results;

@@ -22,7 +22,10 @@ pub(crate) struct MeansFlags {
 
 impl MeansFlags {
     /// Returns `others` and these flags, each as its name with its values.
-    pub(crate) fn beside<'a>(&'a self, others: &[(&'a str, &'a [String])]) -> Vec<(&'a str, &'a [String])> {
+    pub(crate) fn beside<'a>(
+        &'a self,
+        others: &[(&'a str, &'a [String])],
+    ) -> Vec<(&'a str, &'a [String])> {
         let own = [
             ("max-memory", self.max_memory.as_slice()),
             ("work-dir", self.work_dir.as_slice()),

@@ -33,7 +33,7 @@ def test_axis_names_choose_every_array_that_has_them(chunkbench, tmp_path, maps)
     assert_holds(tmp_path / "out.zarr", maps)
     root = zarr.open_group(tmp_path / "out.zarr")
     assert [(root[name].chunks, root[name].shards) for name in ("rain", "snow")] == [((24, 8, 8), (24, 16, 8))] * 2
-    assert root["land"].shards is None and "Verified" in said
+    assert root["land"].shards == (16, 8) and root["lat"].shards is None and "Verified" in said
     assert names(tmp_path) == ["in.nc", "out.zarr"] and tree(tmp_path)[tmp_path / "in.nc"] == before[tmp_path / "in.nc"]
 
 
@@ -118,7 +118,7 @@ def test_a_dry_run_shows_layouts_passes_and_scratch(chunkbench, tmp_path, maps, 
     rain = arrays["rain"]
     assert (rain["old"]["chunks"], rain["new"]["chunks"]) == ("1x40x48", "24x8x8")
     assert (rain["passes"], rain["scratch_bytes"], plan["scratch_bytes"]) == (passes, scratch, scratch)
-    assert arrays["land"]["action"] == "copy" and names(tmp_path) == ["in.nc"]
+    assert arrays["lat"]["action"] == "copy" and names(tmp_path) == ["in.nc"]
 
 
 def test_from_takes_the_clear_winner_of_a_run_and_flags_win(chunkbench, tmp_path, maps):

@@ -176,3 +176,14 @@ def test_of_two_at_once_one_is_refused(chunkbench, tmp_path, bucket, proxy):
     chunkbench("append", "new.nc", url, env=proxy.env)
     assert "in use" in second[0].stderr
     assert state_of(download(bucket, "all.zarr", tmp_path / "after")) == "new"
+
+
+def test_bounds_that_inherit_their_units_follow_a_store_that_spells_them_out(chunkbench, tmp_path):
+    for number in range(2):
+        units = {"units": f"days since 200{number}-01-01", "calendar": "noleap", "bounds": "time_bnds"}
+        variables = {"time_bnds": (("time", "bnds"), [[0.0, 31], [31, 59]]), "tas": ("time", [1.0, number])}
+        save(xarray.Dataset(variables, {"time": ("time", [15.0, 45], units)}), tmp_path / f"{number}.nc")
+    parts = [xarray.load_dataset(tmp_path / f"{number}.nc") for number in range(2)]
+    parts[0].to_zarr(tmp_path / "all.zarr")
+    chunkbench("append", "1.nc", "all.zarr", env=WITH_PYTHON)
+    xarray.testing.assert_identical(read(tmp_path / "all.zarr"), concat(parts))

@@ -41,7 +41,7 @@ def assert_same_cells(found, expected):
     np.testing.assert_array_equal(found.X.toarray(), expected.X.toarray())
     np.testing.assert_array_equal(found.layers["twice"].toarray(), expected.layers["twice"].toarray())
     np.testing.assert_array_equal(found.obsm["X_pca"], expected.obsm["X_pca"])
-    pd.testing.assert_frame_equal(found.obs[expected.obs.columns], expected.obs, check_categorical=False)
+    pd.testing.assert_frame_equal(found.obs[expected.obs.columns], expected.copy().obs, check_categorical=False)
 
 
 @pytest.fixture
@@ -96,3 +96,12 @@ def test_a_loaders_runs_are_a_workload(chunkbench, samples):
     flags = ["--concat", "obs", "--format", "zarr3", "--reader", "native", "zarr-python"]
     cases = chunkbench.measure("in", *flags, "--workloads", "runs:0:8:4")["cases"]
     assert {case["status"] for case in cases} - {"skipped"} == {"ok"}
+
+
+def test_a_column_that_one_file_leaves_empty_is_kept(chunkbench, tmp_path):
+    columns = [pd.Categorical(["B", "T"]), [np.nan, np.nan], pd.Categorical([None, None])]
+    for number, column in enumerate(columns):
+        obs = pd.DataFrame({"label": column}, [f"{number}a", f"{number}b"])
+        anndata.AnnData(np.ones((2, 3), "f4"), obs).write_h5ad(tmp_path / f"{number}.h5ad")
+    chunkbench("apply", "*.h5ad", "all.zarr", "--concat", "obs")
+    assert read(tmp_path / "all.zarr").obs["label"].astype(object).fillna("-").tolist() == list("BT----")

@@ -118,3 +118,20 @@ def test_public_netcdf3_files(chunkbench, tmp_path, without_python):
     for number, path in enumerate(files):
         chunkbench("apply", path, f"{number}.nc")
         assert_same_variables(path, tmp_path / f"{number}.nc")
+
+
+def test_a_value_outside_its_valid_range_never_becomes_data(chunkbench, tmp_path):
+    (tmp_path / "in").mkdir()
+    for number in range(2):
+        with netCDF4.Dataset(tmp_path / f"in/{number}.nc", "w") as file:
+            file.createDimension("time", 2)
+            file.createVariable("time", "i4", "time")[:] = [2 * number, 2 * number + 1]
+            file.createVariable("q", "i2", "time", fill_value=-99)[:] = [5, -5]
+            file["q"].setncatts({"scale_factor": 0.5 + number, "valid_range": np.array([0, 200], "i2")})
+    assert "variable[:] = variable[:]" in chunkbench("apply", "in", "out.nc", "--concat", "time", code=3).stderr
+    for path in (tmp_path / "in").iterdir():
+        with netCDF4.Dataset(path, "a") as file:
+            file["q"][:] = file["q"][:]
+    chunkbench("apply", "in", "out.nc", "--concat", "time")
+    with netCDF4.Dataset(tmp_path / "out.nc") as file:
+        assert file["q"][:].tolist() == [2.5, None, 7.5, None]

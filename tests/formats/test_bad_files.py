@@ -10,7 +10,6 @@ import zlib
 import anndata
 import h5py
 import hdf5plugin
-import netCDF4
 import numcodecs
 import numpy as np
 import pytest
@@ -64,12 +63,12 @@ def test_a_file_is_named_for_what_it_is(chunkbench, tmp_path, says):
 def test_what_is_no_file_or_no_store(chunkbench, tmp_path):
     (tmp_path / "folder").mkdir()
     os.mkfifo(tmp_path / "pipe")
-    netCDF4.Dataset(tmp_path / "old.nc", "w", format="NETCDF3_CLASSIC").close()
+    (tmp_path / "old.hdf").write_bytes(b"\x0e\x03\x13\x01" + bytes(60))
     for name, says in {
         "gone": "no such file",
         "folder": "no zarr.json",
         "pipe": "pipe",
-        "old.nc": "nccopy -k nc4",
+        "old.hdf": "nccopy -k nc4",
     }.items():
         refused(chunkbench, name, says=[name, says])
 

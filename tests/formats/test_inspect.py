@@ -254,7 +254,7 @@ def test_links_to_other_files(inspect, tmp_path):
 def test_bad_input(chunkbench, tmp_path):
     cells().write_h5ad(tmp_path / "a.h5ad")
     (tmp_path / "cut.h5").write_bytes((tmp_path / "a.h5ad").read_bytes()[:3000])
-    (tmp_path / "old.nc").write_bytes(b"CDF\1" + bytes(60))
+    (tmp_path / "old.nc").write_bytes(b"CDF\1" + bytes(6))
     (tmp_path / "folder").mkdir()
     for args, cause in [
         (["none.h5"], "no such file"),

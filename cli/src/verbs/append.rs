@@ -10,26 +10,27 @@ use clap::builder::NonEmptyStringValueParser;
 
 use crate::exit::Exit;
 use crate::means::MeansFlags;
-use crate::{signals, terminal};
+use crate::{paths, signals, terminal};
 
 /// Add the steps in new files to a Zarr store
 ///
 /// Old values never change, and xarray sees the old store or the new one at every moment. After an
 /// interruption, the same command finishes the job.
 #[derive(clap::Args)]
-#[command(after_help = "\
+#[command(
+    override_usage = "chunkbench append [OPTIONS] <NEW>... <DATASET>",
+    after_help = "\
 Examples:
   chunkbench append daily/2027-01-02.nc s3://bucket/era5.zarr
   chunkbench append 'incoming/*.nc' era5.zarr --concat valid_time
 
-Exit codes: 0 done, 2 refused, 3 failed, 130 interrupted")]
+Exit codes: 0 done, 2 refused, 3 failed, 130 interrupted"
+)]
 pub(crate) struct Args {
-    /// The new netCDF files or Zarr stores: paths, URLs, a folder or a quoted glob
-    #[arg(required = true, value_parser = NonEmptyStringValueParser::new())]
-    new: Vec<String>,
-    /// The Zarr store that grows
-    #[arg(value_parser = NonEmptyStringValueParser::new())]
-    dataset: String,
+    /// NEW is netCDF files or Zarr stores: paths, URLs, a folder or a quoted glob. DATASET is the Zarr
+    /// store that grows
+    #[arg(required = true, value_name = "PATHS", value_parser = NonEmptyStringValueParser::new())]
+    paths: Vec<String>,
     /// The axis that grows [default: the one with `time` in its name]
     #[arg(long, value_name = "AXIS")]
     concat: Option<String>,
@@ -44,12 +45,13 @@ pub(crate) struct Args {
 }
 
 pub(super) fn execute(args: &Args) -> Result<Exit> {
+    let (new, dataset) = paths::split_last(&args.paths, "NEW and DATASET")?;
     let spec = args.access.spec_with(&args.means.beside(&[
-        ("input", &args.new),
+        ("input", new),
         ("concat", args.concat.as_slice()),
         ("order-by", args.order_by.as_slice()),
     ]))?;
-    let like_apply = spec.apply_request(&args.dataset)?;
+    let like_apply = spec.apply_request(dataset)?;
     let request = AppendRequest {
         new: like_apply.input,
         dataset: like_apply.output,
@@ -73,7 +75,7 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
         terminal::note(note);
     }
     terminal::send_judges(appended.opinion.as_ref());
-    let name = printable(StoreUrl::of_dataset(&args.dataset).safe_name("DATASET"));
+    let name = printable(StoreUrl::of_dataset(dataset).safe_name("DATASET"));
     terminal::print(&summary(&name, &appended))?;
     Ok(Exit::Done)
 }

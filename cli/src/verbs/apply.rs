@@ -15,14 +15,16 @@ use clap::builder::NonEmptyStringValueParser;
 use crate::exit::Exit;
 use crate::frontend::Console;
 use crate::joining::JoinFlags;
-use crate::{each, results, signals, terminal};
+use crate::{each, paths, results, signals, terminal};
 
 /// Write all of a dataset anew, with the chosen arrays in a new layout, and verify it
 ///
 /// INPUT is never changed, and OUTPUT opens only once it is whole. What no flag names stays as it
 /// is. After an interruption, the same command finishes the job.
 #[derive(clap::Args)]
-#[command(after_help = "\
+#[command(
+    override_usage = "chunkbench apply [OPTIONS] <INPUT>... <OUTPUT>",
+    after_help = "\
 Examples:
   chunkbench apply cells.h5ad fast.h5ad --encoding csc
   chunkbench apply era5.nc s3://bucket/era5.zarr --chunks time=-1,lat=16,lon=16 --shards lat=128,lon=128
@@ -30,16 +32,15 @@ Examples:
   chunkbench apply cmip repacked --each --preset cmip7
   chunkbench apply cells.h5ad fast.h5ad --from result.json
 
-Exit codes: 0 done, 2 refused, 3 failed, 130 interrupted")]
+Exit codes: 0 done, 2 refused, 3 failed, 130 interrupted"
+)]
 pub(crate) struct Args {
-    /// An HDF5 or netCDF file, or a Zarr folder or zip, as a path or a URL. With --concat or --each,
-    /// several, a folder or a quoted glob
-    #[arg(required = true, value_parser = NonEmptyStringValueParser::new())]
-    input: Vec<String>,
-    /// Where the new dataset goes: a path, or an `s3://`, `gs://` or `az://` URL. It must not
-    /// exist. An ending such as .zarr, .h5, .h5ad or .nc sets its format
-    #[arg(value_parser = NonEmptyStringValueParser::new())]
-    output: String,
+    /// INPUT is an HDF5 or netCDF file, or a Zarr folder or zip, as a path or a URL. With --concat or
+    /// --each, it may be several, a folder or a quoted glob.
+    /// OUTPUT is a path, or an `s3://`, `gs://` or `az://` URL, and must not exist. An ending such as
+    /// .zarr, .h5, .h5ad or .nc sets its format
+    #[arg(required = true, value_name = "PATHS", value_parser = NonEmptyStringValueParser::new())]
+    paths: Vec<String>,
 
     /// The layout that `tune` recommended, or the clear winner of a `run`. Flags beside it win
     #[arg(long, value_name = "RESULT", help_heading = "Layout")]
@@ -131,8 +132,9 @@ pub(crate) struct Args {
 impl Args {
     /// The request that the flags make, before any layout from `--from` is added.
     fn request(&self) -> Result<ApplyRequest> {
+        let (input, output) = paths::split_last(&self.paths, "INPUT and OUTPUT")?;
         let spec = self.access.spec_with(&[
-            ("input", &self.input),
+            ("input", input),
             ("array", &self.array),
             ("format", self.format.as_slice()),
             ("chunks", self.chunks.as_slice()),
@@ -151,7 +153,7 @@ impl Args {
         Ok(ApplyRequest {
             no_verify: self.no_verify,
             preset: self.preset,
-            ..self.joining.added_to(spec)?.apply_request(&self.output)?
+            ..self.joining.added_to(spec)?.apply_request(output)?
         })
     }
 }
@@ -175,7 +177,7 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     if let Some(advised) = &advised {
         request = advised.added_to(request);
         if !args.no_verify {
-            for note in advised.unused_programs(&args.output) {
+            for note in advised.unused_programs(&request.output) {
                 terminal::note(&format!("note: {note}"));
             }
         }

@@ -12,7 +12,7 @@ use clap::builder::NonEmptyStringValueParser;
 use crate::exit::Exit;
 use crate::joining::JoinFlags;
 use crate::means::MeansFlags;
-use crate::{each, signals, terminal};
+use crate::{each, paths, signals, terminal};
 
 /// The most differences that are listed.
 const MOST_SHOWN: usize = 50;
@@ -24,19 +24,19 @@ const MOST_SHOWN: usize = 50;
 /// equal as xarray or anndata reads it. It exits with 0 if they are the same, and with 1 if they
 /// differ.
 #[derive(clap::Args)]
-#[command(after_help = "\
+#[command(
+    override_usage = "chunkbench verify [OPTIONS] <OLD>... <NEW>",
+    after_help = "\
 Examples:
   chunkbench verify cells.h5ad fast.h5ad
   chunkbench verify era5.nc s3://bucket/era5.zarr
-  chunkbench verify 'daily/*.nc' year.zarr --concat time")]
+  chunkbench verify 'daily/*.nc' year.zarr --concat time"
+)]
 pub(crate) struct Args {
-    /// An HDF5 or netCDF file, or a Zarr folder or zip, as a path or a URL. With --concat or --each,
-    /// several, a folder or a quoted glob
-    #[arg(required = true, value_parser = NonEmptyStringValueParser::new())]
-    old: Vec<String>,
-    /// Another one
-    #[arg(value_parser = NonEmptyStringValueParser::new())]
-    new: String,
+    /// Each is an HDF5 or netCDF file, or a Zarr folder or zip, as a path or a URL. With --concat or
+    /// --each, OLD may be several, a folder or a quoted glob
+    #[arg(required = true, value_name = "PATHS", value_parser = NonEmptyStringValueParser::new())]
+    paths: Vec<String>,
     #[command(flatten)]
     joining: JoinFlags,
     #[command(flatten)]
@@ -49,8 +49,11 @@ pub(crate) struct Args {
 }
 
 pub(super) fn execute(args: &Args) -> Result<Exit> {
-    let spec = args.access.spec_with(&args.means.beside(&[("input", &args.old)]))?;
-    let request = args.joining.added_to(spec)?.verification(&args.new)?;
+    let (old, new) = paths::split_last(&args.paths, "OLD and NEW")?;
+    let spec = args
+        .access
+        .spec_with(&args.means.beside(&[("input", old)]))?;
+    let request = args.joining.added_to(spec)?.verification(new)?;
     signals::stop_on_signals(request.stop.clone());
     if args.joining.each {
         return each::verify(&request, args.json);

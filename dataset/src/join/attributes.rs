@@ -38,7 +38,8 @@ const DESCRIPTIVE_NAMES: &str = "\
     actual_range actual_min actual_max data_min data_max least_significant_digit tracking_id \
     experiment experiment_id sub_experiment sub_experiment_id activity_id parent_experiment \
     parent_experiment_id parent_activity_id parent_time_units branch_time branch_time_in_child \
-    branch_time_in_parent product_name dataset_name localgranuleid inputpointer";
+    variant_label variant_info parent_variant_label member_id realization realization_index \
+    initialization_index physics_index forcing_index branch_time_in_parent product_name dataset_name localgranuleid inputpointer";
 /// A name with one of these words tells how, when or by whom a file was made, or sums up what the
 /// file holds. Digits are dropped from names, so `md` and `sha` match `md5` and `sha256`.
 const DESCRIPTIVE_WORDS: &str = "\

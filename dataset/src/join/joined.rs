@@ -105,6 +105,15 @@ impl JoinedArray {
         let bytes = unpacking.stored_type(*file).bytes(volume(&extent(region)));
         let mut stored = Buffer::with_len(bytes as usize);
         self.files.read(*file, &self.path, region, &mut stored)?;
+        if let Some(number) = unpacking.find_invalid(*file, &stored) {
+            let cause = format!(
+                "{}: {} holds {number}, which is outside its valid range, and would pass for data once unpacked",
+                self.files.name(*file),
+                self.path
+            );
+            let fix = "store such values as missing in a copy of the file, with netCDF4: variable[:] = variable[:]";
+            return Err(Error::invalid(cause).with_fix(fix));
+        }
         unpacking.convert(*file, &stored, out);
         Ok(())
     }

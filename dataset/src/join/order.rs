@@ -75,7 +75,7 @@ impl OrderKey {
                     "its axis {axis} has no coordinate, and not just one time variable, so the order of the files is not known"
                 );
                 return Err(Error::invalid(cause).with_fix(
-                    "name a variable or an attribute with --order-by, or give --order-by file-name",
+                    "name a variable or an attribute, as in --order-by Times for WRF, or give --order-by file-name",
                 ));
             };
             return Ok(Self::Variable(only.clone()));

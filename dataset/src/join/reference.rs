@@ -243,7 +243,8 @@ impl<'a> ReferenceFile<'a> {
                 );
                 return Err(Error::invalid(cause).with_fix(MAKE_ALIKE));
             }
-            let descriptive = self.check_attributes([node, reference], &trees)?;
+            let descriptive =
+                self.check_attributes([node, reference], &trees, all_bounds.get(path))?;
             let named = descriptive.into_iter().map(|name| format!("{path}:{name}"));
             survey.other_attributes.extend(named);
         }
@@ -315,7 +316,7 @@ impl<'a> ReferenceFile<'a> {
         ];
         if axes[0] != axes[1] {
             return Err(self.mismatch_error(
-                format!("the order of the axes of {path}"),
+                format!("the list of the axes of {path}"),
                 axes.map(|names| format!("{names:?}")),
                 MAKE_ALIKE,
             ));
@@ -358,8 +359,17 @@ impl<'a> ReferenceFile<'a> {
         &self,
         nodes: [&'n Node; 2],
         trees: &[NodeIndex; 2],
+        bounds: Option<&bounds::Bounds>,
     ) -> Result<Vec<&'n str>> {
         let path = &nodes[0].path;
+        // Bounds may repeat an attribute of their times, or leave it out.
+        let is_inherited = |name: &str| {
+            let agrees = |tree: &NodeIndex, owner: &str| {
+                tree.text(path, name)
+                    .is_none_or(|own| Some(own) == tree.text(owner, name))
+            };
+            bounds.is_some_and(|bounds| trees.iter().all(|tree| agrees(tree, &bounds.owner)))
+        };
         let packings = nodes.map(Packing::of);
         let is_packed = packings.iter().flatten().any(Packing::is_packed);
         let is_unpacked =
@@ -370,6 +380,7 @@ impl<'a> ReferenceFile<'a> {
             // error below. Times and packed numbers are converted later.
             let fix = match name {
                 "units" if trees.iter().all(|tree| has_dates(tree, path)) => continue,
+                "units" | "calendar" if is_inherited(name) => continue,
                 "calendar" if have_one_calendar(trees, path) => continue,
                 _ if PACKING.contains(&name) && packings[0].is_some() => continue,
                 _ if STORED_LIMITS.contains(&name) && is_unpacked => continue,

@@ -4,6 +4,8 @@
 //! own. A *mask* is a stored value that stands for "missing". If the files differ in these, no one
 //! packing holds them all. Each file is then *unpacked* to the floats that xarray decodes.
 
+use std::ops::RangeInclusive;
+
 use chunkbench_model::data_type::{Value, Values};
 use chunkbench_model::dataset::{Attribute, AttributeValue, Node, NodeKind};
 use chunkbench_model::dtype::{Dtype, Element, with_type};
@@ -38,6 +40,9 @@ pub(crate) struct Packing {
     offset: Option<f64>,
     /// The masks, sorted. NaN is left out, since it is missing anyway.
     masks: Vec<f64>,
+    /// The stored numbers that are valid, by [`STORED_LIMITS`]. netCDF4 masks the others, and xarray
+    /// does not.
+    valid: RangeInclusive<f64>,
     /// The floats in which xarray unpacks.
     decoded: Dtype,
 }
@@ -56,6 +61,20 @@ fn numbers_in(node: &Node, name: &str) -> (Vec<f64>, Dtype) {
     };
     let numbers = items.into_iter().filter_map(number).collect();
     (numbers, dtype.unwrap_or(Dtype::F64))
+}
+
+/// Returns the range that a node's limits allow. A limit in floats is not about stored integers.
+fn valid_numbers(node: &Node, stored: Dtype) -> RangeInclusive<f64> {
+    let limit = |name: &str, index: usize| {
+        let (numbers, dtype) = numbers_in(node, name);
+        numbers
+            .get(index)
+            .copied()
+            .filter(|_| dtype.kind() != 'f' || stored.kind() == 'f')
+    };
+    let least = limit("valid_range", 0).or(limit("valid_min", 0));
+    let most = limit("valid_range", 1).or(limit("valid_max", 0));
+    least.unwrap_or(f64::NEG_INFINITY)..=most.unwrap_or(f64::INFINITY)
 }
 
 impl Packing {
@@ -106,6 +125,7 @@ impl Packing {
             scale: scale.first().copied(),
             offset: offset.first().copied(),
             masks,
+            valid: valid_numbers(node, stored),
             decoded: if fits_float32 { Dtype::F32 } else { Dtype::F64 },
         })
     }
@@ -188,6 +208,24 @@ impl Unpacking {
     /// Returns the type in which a file stores the array.
     pub(super) fn stored_type(&self, file: usize) -> Dtype {
         self.from[file].stored
+    }
+
+    /// Returns a stored number of a file that its limits mask, if unpacking would drop those limits.
+    pub(super) fn find_invalid(&self, file: usize, stored: &[u8]) -> Option<f64> {
+        let packing = &self.from[file];
+        let has_limits = packing.valid.start().is_finite() || packing.valid.end().is_finite();
+        if !has_limits
+            || !self.from.iter().any(Packing::is_packed)
+            || packing.stored != packing.meant
+        {
+            return None;
+        }
+        let mut numbers = stored
+            .chunks_exact(packing.stored.size())
+            .map(|bytes| packing.stored.get(bytes));
+        numbers.find(|number| {
+            !number.is_nan() && !packing.valid.contains(number) && !packing.masks.contains(number)
+        })
     }
 
     /// Converts the stored numbers of a file.

@@ -121,10 +121,24 @@ impl Planner<'_> {
         let (files, present): (Vec<usize>, Vec<&StoredColumn>) = with_files.unzip();
         let read_all = |index: usize| present[index].read_all(&self.sources.open(files[index])?);
         let planned = JoinedColumn::plan(&present, has_gaps, &read_all)?;
-        if planned.is_none() {
-            self.leave_out(path, "texts in some files, and numbers in others");
+        if planned.is_some() {
+            return Ok(planned);
         }
-        Ok(planned)
+        // pandas stores a column with no entry at all as numbers, whatever it was meant to hold.
+        let mut filled = columns.to_vec();
+        for (index, &file) in files.iter().enumerate() {
+            if read_all(index)?
+                .iter()
+                .all(|entry| *entry == Entry::Missing)
+            {
+                filled[file] = None;
+            }
+        }
+        if (1..files.len()).contains(&filled.iter().flatten().count()) {
+            return self.plan_column(path, &filled, true);
+        }
+        self.leave_out(path, "texts in some files, and numbers in others");
+        Ok(None)
     }
 
     /// Returns each file's column of a name. Returns `None`, and says so, if it is left out.
