@@ -76,7 +76,7 @@ def chunk_shapes(shape: list[int]) -> list[str]:
 
 
 def name_of(layout: dict[str, Any]) -> tuple[str, str]:
-    return layout["chunks"], layout["codec"]
+    return layout["chunks"] or str(layout["sparse_chunks"]), layout["codec"]
 
 
 @dataclass

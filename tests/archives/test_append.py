@@ -187,3 +187,11 @@ def test_bounds_that_inherit_their_units_follow_a_store_that_spells_them_out(chu
     parts[0].to_zarr(tmp_path / "all.zarr")
     chunkbench("append", "1.nc", "all.zarr", env=WITH_PYTHON)
     xarray.testing.assert_identical(read(tmp_path / "all.zarr"), concat(parts))
+
+
+def test_texts_take_the_fixed_length_of_the_store_if_they_fit(chunkbench, tmp_path):
+    OLD.assign(label=OLD["label"].astype("U5")).to_zarr(tmp_path / "all.zarr")
+    chunkbench("append", "new.nc", "all.zarr", env=WITH_PYTHON)
+    save(days(9, 2), tmp_path / "longer.nc")
+    assert "5 letters" in chunkbench("append", "longer.nc", "all.zarr", code=3).stderr
+    xarray.testing.assert_equal(read(tmp_path / "all.zarr"), BOTH)

@@ -111,8 +111,9 @@ def test_the_gateway_counts_each_chunk_once(chunkbench, through):
         if case["reader"] == "h5py":
             assert case["versions"]["fsspec_block_size"] == str(5 << 20)
         else:
-            # zarrs asks for each object's size before it fetches it.
-            requests = chunks * (2 if case["reader"] == "zarrs-python" else 1)
+            # zarrs asks for each object's size before it fetches it. So does s3fs, for which a link stands.
+            is_like_s3fs = "--network" in through and case["reader"] != "tensorstore"
+            requests = chunks * (2 if case["reader"] == "zarrs-python" or is_like_s3fs else 1)
             assert (sample["requests"], sample["bytes_read"]) == (requests, chunks * 20 * 20 * 4), case
 
 

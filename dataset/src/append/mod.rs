@@ -8,6 +8,7 @@
 mod part;
 mod plan;
 mod staged;
+mod texts;
 mod write;
 
 use std::collections::{BTreeMap, HashMap};

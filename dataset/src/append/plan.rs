@@ -13,6 +13,7 @@ use chunkbench_storage::format::Location;
 use chunkbench_storage::workspace::Workspace;
 
 use super::part::{Part, Steps};
+use super::texts::{JOIN_ANEW, PaddedTexts};
 use crate::contents::DatasetContents;
 use crate::contents::words::describe_type;
 use crate::convention::{NodeIndex, Tree, netcdf};
@@ -21,9 +22,6 @@ use crate::python::protocol::JoinFacts;
 use crate::times::Number;
 use crate::translate::translate;
 use crate::{Error, Result, verify};
-
-/// The fix for files that a store cannot take as it is.
-const JOIN_ANEW: &str = "write a new store from all files, with chunkbench apply --concat";
 
 /// A store and the files that are to be added to it.
 pub(super) struct Sides<'a> {
@@ -201,7 +199,7 @@ pub(super) fn plan(sides: &Sides, workspace: &Workspace) -> Result<Option<Growth
         },
         Member {
             location: sides.new_files[new.first].clone(),
-            view: Some(translated),
+            view: Some(PaddedTexts::view(translated, store.meta())),
         },
     ];
     let as_given = JoinRules {

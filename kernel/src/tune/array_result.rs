@@ -30,6 +30,7 @@ use super::limits::Constraint;
 use super::rules::{
     MAX_MENTIONED, MUCH_FASTER, SLOWDOWN_TO_AVOID_WARNING, WORTH_A_COPY, WORTH_MENTIONING,
 };
+use super::saving::overhead_bytes;
 use super::space::adds_plugin;
 use super::survey::SelectedArray;
 use super::timing::paired_times;
@@ -130,12 +131,17 @@ impl ArrayResult {
             standings.reference()
         };
         let mut old = state_of(baseline);
+        let mut new = state_of(winner);
         // Show INPUT's real size where it is known, and not the size of our copy of it.
         if let Some(input) = &setup.array.input
             && baseline.is_current
             && input.stored.bytes > 0
         {
             old.bytes = input.stored.bytes;
+            new.bytes = new.bytes.saturating_sub(overhead_bytes(winner)).max(1);
+        }
+        if winner.is_current {
+            new.bytes = old.bytes;
         }
         let mut estimates = extrapolations(setup, baseline);
         if !winner.is_baseline {
@@ -146,14 +152,7 @@ impl ArrayResult {
             change: ArrayChange {
                 array: setup.array.record.array.clone(),
                 axes: setup.array.record.axes.clone(),
-                new: if winner.is_current {
-                    ArrayState {
-                        bytes: old.bytes,
-                        ..state_of(winner)
-                    }
-                } else {
-                    state_of(winner)
-                },
+                new,
                 old,
                 is_kept: winner.is_current,
                 is_timed: true,
@@ -315,6 +314,13 @@ fn remarks(standings: &Standings, winner: &Trial) -> Vec<Remark> {
         });
     }
     if !problem.is_for_saving() {
+        let is_compressed = |trial: &Trial| !trial.candidate.layout.codec.is_none();
+        if winner.is_current
+            && problem.spec.layouts.codecs.is_empty()
+            && standings.trials.iter().all(is_compressed)
+        {
+            remarks.push(Remark::OnlyCompressed);
+        }
         remarks.extend(held_back(standings, winner));
         remarks.extend(second_copies(standings, winner));
     }

@@ -197,7 +197,7 @@ fn choose_by_real_runs(
                     layout: proposals[index].timed[0].winner.layout.clone(),
                     gain: gain.gain,
                 }));
-            decision.is_unsettled = found.is_unsettled;
+            decision.is_unsettled |= found.is_unsettled;
             decision.program_gain = Some(ProgramGain {
                 seconds: found.input_s,
                 gain: 1.0,

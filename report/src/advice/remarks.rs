@@ -78,6 +78,8 @@ pub enum Remark {
     ChangeIsForced,
     /// For the same reason, the recommended layout costs or takes more, though the goal is less.
     ExpenseIsForced,
+    /// The current layout stays, but no layout without a codec was timed.
+    OnlyCompressed,
     /// Some arrays with the same axes could not be tuned, and keep their layout.
     LeftOut {
         /// Their names.
@@ -192,6 +194,10 @@ impl fmt::Display for Remark {
             Self::ExpenseIsForced => f.write_str(
                 "The layout that it has now does better than this, but the flags, OUTPUT's format or \
                  the limits rule it out.",
+            ),
+            Self::OnlyCompressed => f.write_str(
+                "Only compressed layouts were timed. Without compression it takes more room, and may \
+                 be much faster. To try that, add --codec none.",
             ),
             Self::LeftOut { arrays, reason } => {
                 write!(f, "Left as it is: {}, since {reason}.", listed(arrays.iter().cloned(), 3))

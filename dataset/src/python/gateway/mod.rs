@@ -51,6 +51,8 @@ struct Offer {
     store: Metered,
     /// The number of HEAD requests, which only ask for a size.
     heads: AtomicU64,
+    /// See [`Lease::stand_in_for_s3`].
+    is_like_s3: AtomicBool,
     /// How many more requests may go to the store now. Together with `slot_freed`, it is a
     /// semaphore.
     free_slots: Mutex<usize>,
@@ -114,6 +116,7 @@ impl Gateway {
             free_slots: Mutex::new(in_flight.max(1)),
             slot_freed: Condvar::new(),
             heads: AtomicU64::default(),
+            is_like_s3: AtomicBool::default(),
             failure: Mutex::default(),
         });
         *self.shared.offer.lock() = Some(offer.clone());
@@ -139,6 +142,12 @@ impl Drop for Gateway {
 }
 
 impl Lease {
+    /// Makes fsspec's reads cost what they do on S3. There, s3fs asks for an object's size before it
+    /// reads all of it, which fsspec does not do over plain HTTP.
+    pub fn stand_in_for_s3(&self) {
+        self.offer.is_like_s3.store(true, Relaxed);
+    }
+
     /// Returns the counts of requests and bytes since the last call.
     pub fn take_counts(&self) -> ReadCounts {
         self.offer.store.take()
@@ -210,6 +219,8 @@ struct RequestHead {
     target: String,
     /// The bytes that the `Range` header asks for.
     span: ByteSpan,
+    /// Whether fsspec has sent it, whose HTTP client is aiohttp.
+    is_from_fsspec: bool,
     /// Whether the connection is to be closed after the response.
     close: bool,
 }
@@ -252,8 +263,14 @@ fn respond(head: &RequestHead, offer: Option<&Offer>, body: &mut Buffer) -> Stri
     else {
         return empty("403 Forbidden");
     };
-    if head.method == "HEAD" {
+    let asks_size_first =
+        span == ByteSpan::Whole && head.is_from_fsspec && offer.is_like_s3.load(Relaxed);
+    if head.method == "HEAD" || asks_size_first {
         offer.heads.fetch_add(1, Relaxed);
+    }
+    if asks_size_first {
+        // The read that follows reports any failure.
+        let _ = offer.read(&key, &ByteSpan::Range(0..0), body);
     }
     let size = match offer.read(&key, &span, body) {
         Ok(Some(size)) => size,
@@ -302,6 +319,7 @@ fn read_head(input: &mut impl BufRead) -> Option<RequestHead> {
         method: method.into(),
         target: target.into(),
         span: ByteSpan::Whole,
+        is_from_fsspec: false,
         close,
     };
     loop {
@@ -309,6 +327,7 @@ fn read_head(input: &mut impl BufRead) -> Option<RequestHead> {
         match line.split_once(':') {
             // HTTP lets a server ignore a range that it does not understand.
             Some(("range", value)) => head.span = parse_range(value).unwrap_or(ByteSpan::Whole),
+            Some(("user-agent", value)) => head.is_from_fsspec = value.contains("aiohttp"),
             Some(("connection", value)) => head.close |= value.contains("close"),
             Some(_) => {}
             None => return line.is_empty().then_some(head),

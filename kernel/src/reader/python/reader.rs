@@ -233,9 +233,14 @@ impl PythonReader {
         };
         let store = Metered::new(request.linked_store(), request.stop.clone());
         let in_flight = self.in_flight(request).unwrap_or(usize::MAX);
-        self.gateway
+        let lease = self
+            .gateway
             .insert(gateway)
-            .offer(store, &request.array.key, in_flight)
+            .offer(store, &request.array.key, in_flight)?;
+        if request.link.is_some() {
+            lease.stand_in_for_s3();
+        }
+        Ok(lease)
     }
 
     /// Calls `work` with a process for the request, and with a lease if it reads through the
