@@ -70,6 +70,11 @@ impl Violation {
     }
 }
 
+const EXPENSE_IS_FORCED: &str = "The layout that it has now does better than this, but the flags, \
+    OUTPUT's format or the limits rule it out.";
+const ONLY_COMPRESSED: &str = "Only compressed layouts were timed. Without compression it takes \
+    more room, and may be much faster. To try that, add --codec none.";
+
 /// One thing to know beside the recommendation. It prints as one or two sentences.
 #[derive(Clone, Debug)]
 pub enum Remark {
@@ -191,14 +196,8 @@ impl fmt::Display for Remark {
                 "The flags or the limits rule out the layout that it has now, and nothing that they \
                  allow was clearly faster.",
             ),
-            Self::ExpenseIsForced => f.write_str(
-                "The layout that it has now does better than this, but the flags, OUTPUT's format or \
-                 the limits rule it out.",
-            ),
-            Self::OnlyCompressed => f.write_str(
-                "Only compressed layouts were timed. Without compression it takes more room, and may \
-                 be much faster. To try that, add --codec none.",
-            ),
+            Self::ExpenseIsForced => f.write_str(EXPENSE_IS_FORCED),
+            Self::OnlyCompressed => f.write_str(ONLY_COMPRESSED),
             Self::LeftOut { arrays, reason } => {
                 write!(f, "Left as it is: {}, since {reason}.", listed(arrays.iter().cloned(), 3))
             }
