@@ -204,7 +204,11 @@ def run_apply(inputs: list[str], output: str | os.PathLike[str], flags: dict[str
     if isinstance(flags.get("from_"), Result):
         with as_file(flags["from_"]) as path:
             return run_apply(inputs, output, {**flags["from_"]._chosen_programs(), **flags, "from_": path})
-    applied = call(["apply", *inputs, path_argument(output), *to_flags(flags)])
+    words = to_flags(flags)
+    # The command would take a flag's further values for paths.
+    if several := [word for word in words if not word.startswith("--")]:
+        raise Error(f"apply takes one value for each keyword, and got {', '.join(several)}", "choose one")
+    applied = call(["apply", *inputs, path_argument(output), *words])
     if flags.get("dry_run"):
         return dict(json.loads(applied.stdout))
     return Applied(os.fspath(output), applied.stdout.rstrip(), applied.judges)
