@@ -186,13 +186,14 @@ def print_header(*names: str) -> None:
 COMPARISON = ("Work", "Against", "Theirs", "`native`", "Speed-up (range over turns)", "Target")
 
 
-def print_comparison(work: str, peer: str, theirs: list[float], ours: list[float], target: float | None) -> None:
-    """Prints a row under the header `COMPARISON`. The speed-up is the median of the turns' ratios."""
+def print_comparison(work: str, peer: str, theirs: list[float], ours: list[float], target: float | None) -> float:
+    """Prints a row under the header `COMPARISON`. Returns the speed-up, which is the median of the turns' ratios."""
     ratios = [their / our for their, our in zip(theirs, ours)]
     ratio = statistics.median(ratios)
     medians = (milliseconds(statistics.median(times)) for times in (theirs, ours))
     goal = "" if target is None else verdict(f"{target:g}x", ratio >= target)
     print_row(work, peer, *medians, f"{ratio:.2f}x ({min(ratios):.2f} to {max(ratios):.2f})", goal)
+    return ratio
 
 
 def draws(bounds: Iterable[int]) -> Iterator[int]:

@@ -28,6 +28,8 @@ class Profile:
     p95_s: float
     bandwidth: float
     total: float
+    # Whether a write, too, takes the latency and its bytes' time.
+    shapes_writes: bool = False
 
     def draw_latency(self, draws: random.Random) -> float:
         """Returns one latency. The tail follows a power law, which is not the curve that a written link has."""
@@ -69,6 +71,12 @@ class Shaper:
             await asyncio.sleep(ready_at - now())
             client.write(piece)
 
+    async def wait_for_upload(self, size: int, ready_at: float) -> None:
+        """Waits until the link would have carried a request's body, from the moment `ready_at` on."""
+        self.busy_until = max(self.busy_until, ready_at) + size / self.profile.total
+        done_at = max(self.busy_until, ready_at + size / self.profile.bandwidth)
+        await asyncio.sleep(done_at - asyncio.get_running_loop().time())
+
     async def serve(self, requests: asyncio.StreamReader, client: asyncio.StreamWriter) -> None:
         """Passes one connection's requests on. The server answers while the latency passes."""
         replies, server = await asyncio.open_connection("127.0.0.1", self.upstream_port, limit=2**26)
@@ -82,6 +90,8 @@ class Shaper:
                 if request.startswith((b"GET", b"HEAD")):
                     await self.send_slowly(client, head, body, ready_at)
                 else:
+                    if self.profile.shapes_writes:
+                        await self.wait_for_upload(len(content), ready_at)
                     client.write(head + body)
                 await client.drain()
         server.close()

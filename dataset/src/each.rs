@@ -10,7 +10,7 @@ use chunkbench_storage::store::{self, StoredSize};
 use chunkbench_storage::workspace::{Resources, Workspace};
 use chunkbench_storage::{host, parallel};
 
-use crate::apply::{Applied, ApplyAttempt, ApplyRequest};
+use crate::apply::{Applied, ApplyAttempt, ApplyRequest, planned_objects};
 use crate::open::{self, DatasetAddress};
 use crate::verify::{Verdict, VerifyRequest, verify};
 use crate::{Error, ErrorKind, Result, Stop};
@@ -196,6 +196,8 @@ fn rewrite(request: &ApplyRequest) -> Result<Rewritten> {
         }
         Err(refusal) => refusal,
     };
+    // An earlier run explains only the refusal of OUTPUT's place, and none of the plan.
+    planned_objects(request)?;
     let comparison = VerifyRequest {
         old: request.input.clone(),
         new: DatasetAddress::of(&request.output, request.input.access),

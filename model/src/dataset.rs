@@ -6,7 +6,7 @@
 use crate::data_type::{DataType, Value, Values};
 use crate::format::FormatName;
 use crate::layout::Layout;
-use crate::shape::Dims;
+use crate::shape::{Dims, volume};
 use crate::shared::{Interner, Shared};
 
 /// All that a dataset holds, except the values of its arrays.
@@ -148,6 +148,15 @@ impl DatasetMeta {
 }
 
 impl ArrayMeta {
+    /// Returns whether the values have a fixed size, and neither all of them nor one chunk take
+    /// over `bytes`.
+    pub fn is_within(&self, bytes: u64) -> bool {
+        let chunk_values = self.layout.chunks.as_deref().map_or(0, volume);
+        let most_values = volume(&self.shape).max(chunk_values);
+        let size = self.data_type.packed_size();
+        size.is_some_and(|size| most_values.saturating_mul(size) <= bytes)
+    }
+
     /// Returns whether this is an HDF5 array with no shape and no value, which is `h5py.Empty`.
     /// Such an array has `[0]` as both its `shape` and its `max_shape`, which no other array has.
     pub fn is_null(&self) -> bool {

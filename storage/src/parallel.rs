@@ -1,6 +1,8 @@
 //! Runs one operation on many items at once, such as the objects of a store. It starts threads of
 //! its own, because the operation may block on the network.
 
+use std::collections::VecDeque;
+
 use parking_lot::Mutex;
 
 use crate::{Result, host};
@@ -49,4 +51,61 @@ pub fn each<T>(
         }
     });
     failure.into_inner().map_or(Ok(()), Err)
+}
+
+/// Calls `make` for each item on a thread of its own, and `take` with the results in order, on this
+/// thread. So later items are made while an earlier one is taken.
+///
+/// At most `most` results exist at once, counting those that are being made or taken.
+pub fn ahead<T: Send, R: Send>(
+    most: usize,
+    items: impl IntoIterator<Item = T>,
+    make: impl Fn(T) -> Result<R> + Sync,
+    mut take: impl FnMut(R) -> Result<()>,
+) -> Result<()> {
+    let mut items = items.into_iter();
+    if most.min(items.size_hint().1.unwrap_or(usize::MAX)) <= 1 {
+        return items.try_for_each(|item| take(make(item)?));
+    }
+    std::thread::scope(|scope| {
+        let mut running = VecDeque::new();
+        loop {
+            for item in items.by_ref().take(most - running.len()) {
+                running.push_back(scope.spawn(|| make(item)));
+            }
+            let Some(oldest) = running.pop_front() else {
+                return Ok(());
+            };
+            let made = oldest
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            take(made?)?;
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+    use super::*;
+    use crate::Error;
+
+    #[test]
+    fn results_come_in_order_and_only_a_few_ahead() {
+        let taken = AtomicU64::new(0);
+        let make = |number: u64| {
+            assert!(number < taken.load(SeqCst) + 3);
+            Ok(number)
+        };
+        let take = |number| {
+            assert_eq!(number, taken.fetch_add(1, SeqCst));
+            if number == 40 {
+                return Err(Error::invalid("enough"));
+            }
+            Ok(())
+        };
+        assert_eq!(ahead(3, 0..100, make, take).unwrap_err().cause(), "enough");
+        assert_eq!(taken.into_inner(), 41);
+    }
 }

@@ -235,9 +235,9 @@ def test_damage_is_named_and_the_rest_is_listed(chunkbench, inspect, tmp_path):
 def test_too_many_arrays_are_refused_and_not_cut_off(chunkbench, inspect, tmp_path):
     with h5py.File(tmp_path / "many.h5", "w", libver="latest") as file:
         file["few/a"] = [1, 2]
-        for number in range(100_000):
+        for number in range(250_000):
             file.id.links.create_soft(b"%d" % number, b"/few/a")
-    assert "over 100,000 arrays and groups" in chunkbench("inspect", "many.h5", code=2).stderr
+    assert "over 250,000 arrays and groups" in chunkbench("inspect", "many.h5", code=2).stderr
     assert list(inspect("many.h5", "--array", "few")["arrays"]) == ["few/a"]
 
 

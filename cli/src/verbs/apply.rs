@@ -15,6 +15,7 @@ use clap::builder::NonEmptyStringValueParser;
 use crate::exit::Exit;
 use crate::frontend::Console;
 use crate::joining::JoinFlags;
+use crate::means::MeansFlags;
 use crate::{each, paths, results, signals, terminal};
 
 /// Write all of a dataset anew, with the chosen arrays in a new layout, and verify it
@@ -92,27 +93,12 @@ pub(crate) struct Args {
     #[command(flatten, next_help_heading = "Many files")]
     joining: JoinFlags,
 
-    /// The most memory to use, beside 100 MiB for the program. On a cluster, of each worker
-    /// [default: 1GiB]
-    #[arg(long, value_name = "SIZE", help_heading = "Means")]
-    max_memory: Option<String>,
-    /// The folder for scratch data [default: OUTPUT's folder, or the current one]
-    #[arg(long, value_name = "DIR", help_heading = "Means")]
-    work_dir: Option<String>,
-    /// Threads [default: all cores]
-    #[arg(long, value_name = "N", help_heading = "Means")]
-    workers: Option<String>,
-    /// The most requests in flight at once [default: 16]
-    #[arg(long, value_name = "N", help_heading = "Means")]
-    in_flight: Option<String>,
+    #[command(flatten, next_help_heading = "Means")]
+    means: MeansFlags,
     /// Share the work on a Zarr OUTPUT among the workers of this Dask cluster. Each needs
-    /// chunkbench installed
+    /// chunkbench installed, and gets --max-memory
     #[arg(long, value_name = "ADDRESS", help_heading = "Means")]
     scheduler: Option<String>,
-    /// The Python interpreter that checks and times OUTPUT, and talks to the scheduler [default:
-    /// python3 on PATH]
-    #[arg(long, value_name = "PATH", help_heading = "Means")]
-    python: Option<String>,
     /// The reader that times OUTPUT, such as python:FILE.py [default: the result's, unless that is
     /// a script]
     #[arg(long, value_name = "READER", requires = "from", help_heading = "Means")]
@@ -133,7 +119,7 @@ impl Args {
     /// The request that the flags make, before any layout from `--from` is added.
     fn request(&self) -> Result<ApplyRequest> {
         let (input, output) = paths::split_last(&self.paths, "INPUT and OUTPUT")?;
-        let spec = self.access.spec_with(&[
+        let spec = self.access.spec_with(&self.means.beside(&[
             ("input", input),
             ("array", &self.array),
             ("format", self.format.as_slice()),
@@ -143,13 +129,8 @@ impl Args {
             ("encoding", self.encoding.as_slice()),
             ("sparse-chunks", self.sparse_chunks.as_slice()),
             ("hdf5-page", self.hdf5_page.as_slice()),
-            ("max-memory", self.max_memory.as_slice()),
-            ("work-dir", self.work_dir.as_slice()),
-            ("workers", self.workers.as_slice()),
-            ("in-flight", self.in_flight.as_slice()),
             ("scheduler", self.scheduler.as_slice()),
-            ("python", self.python.as_slice()),
-        ])?;
+        ]))?;
         Ok(ApplyRequest {
             no_verify: self.no_verify,
             preset: self.preset,
@@ -165,7 +146,7 @@ pub(super) fn execute(args: &Args) -> Result<Exit> {
     };
     // These flags name the Python, the reader and the cluster with which OUTPUT is timed.
     let programs = args.access.spec_with(&[
-        ("python", args.python.as_slice()),
+        ("python", args.means.python.as_slice()),
         ("reader", args.reader.as_slice()),
         ("scheduler", args.scheduler.as_slice()),
     ])?;

@@ -11,6 +11,7 @@ mod staged;
 mod texts;
 mod write;
 
+use std::collections::HashSet;
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::sync::Arc;
@@ -235,6 +236,7 @@ impl Appending<'_> {
             workspace: &self.workspace,
             partial: None,
             consolidated: false,
+            unchanged: HashSet::new(),
         };
         let mut writer = format::writer(grown.format).create(&to, &grown, stored.original())?;
         write::write_tails(&*tails, &tail_steps, &to, &mut *writer)?;

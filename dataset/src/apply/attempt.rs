@@ -10,7 +10,6 @@
 //! *digest* is a checksum of an array's values. A *foreign* object is a file under OUTPUT that
 //! somebody else wrote.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use chunkbench_storage::format::{self, Destination};
@@ -30,7 +29,7 @@ use super::read_back;
 use super::request::ApplyRequest;
 use super::resume::{Start, find_available_place, resume_or_restart, with_resume_hint};
 use super::write::StepWriter;
-use crate::values::Digest;
+use crate::values::KnownDigests;
 use crate::verify::{Opinion, SecondJudge};
 use crate::{Error, ErrorKind, Result};
 
@@ -225,7 +224,7 @@ impl ApplyAttempt {
         let meter = ProgressMeter::new(writing_work.saturating_add(verifying_work), show);
 
         let digests = if self.was_published {
-            HashMap::new()
+            KnownDigests::new()
         } else {
             self.write(&meter)?
         };
@@ -292,7 +291,7 @@ impl ApplyAttempt {
         &self,
         store: &Arc<dyn Store>,
         key: &str,
-        digests: &HashMap<String, Digest>,
+        digests: &KnownDigests,
         judge: Option<SecondJudge>,
         progress: &(dyn Fn(u64) + Sync),
     ) -> std::result::Result<Option<Opinion>, Failure> {
@@ -347,34 +346,53 @@ impl ApplyAttempt {
 
     /// Writes all that is left to write. It returns the digest (a checksum of the values) of each
     /// array that it read whole, so that verifying need not read those again.
-    fn write(&mut self, meter: &ProgressMeter) -> Result<HashMap<String, Digest>> {
-        let job = &self.job;
+    fn write(&mut self, meter: &ProgressMeter) -> Result<KnownDigests> {
         let (store, key) = self.output.write_location();
-        let (dataset, staged) = matrices::convert_all(job, meter)?;
-        let to = Destination {
-            store: &store,
-            key: &key,
-            workspace: &job.workspace,
-            partial: None,
-            consolidated: true,
+        let Some(uploads) = self.output.in_the_background() else {
+            return self.write_to(&store, &key, meter);
         };
-        let mut writer =
-            format::writer(dataset.format).create(&to, &dataset, job.translated.original())?;
-        let can_resume = !dataset.format.features().one_file;
-        let journal = can_resume.then_some(&mut self.journal);
-        let cluster = self.cluster.as_mut();
+        self.journal.follow(uploads.clone());
+        let written = self.write_to(&(uploads.clone() as Arc<dyn Store>), &key, meter);
+        // Nothing may be on its way when a failure is cleaned up.
+        let arrived = uploads.wait();
+        let digests = written?;
+        arrived?;
+        self.journal.save()?;
+        Ok(digests)
+    }
+
+    /// Does the work of [`Self::write`], for the dataset at a key of a store.
+    fn write_to(
+        &mut self,
+        store: &Arc<dyn Store>,
+        key: &str,
+        meter: &ProgressMeter,
+    ) -> Result<KnownDigests> {
+        let job = &self.job;
         // Some servers do not tell us when a file changes. Then no digests are kept, so that
         // verifying reads INPUT a second time and notices a change.
         let keeps_digests =
             !job.request.no_verify && job.watched_input.at_opening().detects_every_change;
-        let digests = keeps_digests.then(HashMap::new);
+        let mut digests = keeps_digests.then(KnownDigests::new);
+        let (dataset, staged) = matrices::convert_all(job, meter, &mut digests)?;
+        let to = Destination {
+            store,
+            key,
+            workspace: &job.workspace,
+            partial: None,
+            consolidated: true,
+            unchanged: job.target.unchanged_trees(job.input.meta()),
+        };
+        let mut writer =
+            format::writer(dataset.format).create(&to, &dataset, job.translated.original())?;
+        let can_resume = !dataset.format.features().one_file;
         let mut writing = StepWriter {
             job,
             to: &to,
             writer: &mut *writer,
             staged,
-            journal,
-            cluster,
+            journal: can_resume.then_some(&mut self.journal),
+            cluster: self.cluster.as_mut(),
             digests,
         };
         writing.run_remaining_steps(dataset.arrays().map(|(_, array)| array), meter)?;

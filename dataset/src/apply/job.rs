@@ -26,13 +26,16 @@ use super::change::LayoutChange;
 use super::choice::RequestedLayouts;
 use super::input::WatchedInput;
 use super::request::ApplyRequest;
-use super::steps::{MOST_CHUNKS, Step, check_chunks_fit, fit_to_memory, plan_steps};
+use super::steps::{MOST_CHUNKS, Method, Step, check_chunks_fit, fit_to_memory, plan_steps};
 use super::target::TargetDataset;
 use crate::Result;
 use crate::contents::{self, BoxReader, DatasetContents};
-use crate::rewrite::{Concurrency, MemoryNeeds, WrittenChunks, rechunking};
+use crate::rewrite::{ArrayWriting, Concurrency, MemoryNeeds, WrittenChunks, rechunking};
 use crate::translate::translate;
 use crate::values::{Passes, pieces};
+
+/// Moving chunks asks for each one. So it is not done if less than this share of them was written.
+const LEAST_SHARE_TO_MOVE: f64 = 0.25;
 
 /// A request that has been checked and planned.
 pub(super) struct ApplyJob {
@@ -51,8 +54,6 @@ pub(super) struct ApplyJob {
     pub(super) steps: Vec<Step>,
     /// The threads, the memory and the scratch folder to work with.
     pub(super) workspace: Workspace,
-    /// Whether INPUT or OUTPUT is on a server.
-    pub(super) is_remote: bool,
 }
 
 impl ApplyJob {
@@ -72,6 +73,11 @@ impl ApplyJob {
             let folder = StoreUrl::of_dataset(&folder.to_string_lossy());
             watched_input.check_outside(&folder, "--work-dir")?;
         }
+        let is_remote = watched_input.dataset.url().is_remote() || output.is_remote();
+        workspace.syncs = !output.is_remote();
+        if is_remote {
+            workspace.expect_a_server();
+        }
         let mut input = open_input(request, &watched_input, &workspace)?;
         let format = request.format(input.meta().format)?;
         let mut translated = translate(input.clone(), format)?;
@@ -79,7 +85,6 @@ impl ApplyJob {
         let target = TargetDataset::new(input.meta(), &*translated, &requested)?;
         let verifies = !request.no_verify;
         super::readable::check(&*input, &target, verifies)?;
-        let is_remote = watched_input.dataset.url().is_remote() || output.is_remote();
         let steps = plan_steps(&target, &*input, &*translated, is_remote)?;
         check_chunks_fit(&target, &steps, &*input, verifies)?;
 
@@ -88,9 +93,10 @@ impl ApplyJob {
             in_flight: workspace.most_in_flight() as u64,
         };
         let affordable = fit_to_memory(&target, &steps, &*translated, workspace.memory, asked)?;
-        if affordable != asked {
+        workspace.limit_in_flight(affordable.in_flight as usize);
+        watched_input.dataset.set_pace(&workspace);
+        if affordable.workers != asked.workers {
             workspace.pool = Fetcher::pool(affordable.workers as usize)?;
-            workspace.in_flight = Some(affordable.in_flight as usize);
             // An open INPUT keeps the thread pool that it was opened with, so it is opened again
             // with the smaller one.
             input = open_input(request, &watched_input, &workspace)?;
@@ -105,7 +111,6 @@ impl ApplyJob {
             target,
             steps,
             workspace,
-            is_remote,
         })
     }
 
@@ -121,6 +126,32 @@ impl ApplyJob {
         let workers = self.workspace.pool.current_num_threads() as u64;
         let memory = needs.block_memory(self.workspace.memory, workers);
         rechunking(&array.shape, dtype, read_unit, &array.layout).plan(memory)
+    }
+
+    /// Describes the writing of a whole array of numbers, as [`Self::passes`] has planned it.
+    /// `only_chunks` is from [`Self::chunks_to_write`].
+    pub(super) fn writing<'a>(
+        &self,
+        whole: ArrayWriting<'a>,
+        needs: &MemoryNeeds,
+        only_chunks: Option<&'a WrittenChunks>,
+    ) -> ArrayWriting<'a> {
+        let workers = self.workspace.pool.current_num_threads() as u64;
+        let memory = needs.block_memory(self.workspace.memory, workers);
+        // While a block is read, its stored chunks may take as much memory again.
+        let lane_bytes = 2 * whole.source.dtype().bytes(whole.passes.most_values());
+        let is_zarr_to_zarr =
+            whole.array.layout.format.is_zarr() && self.translated.is_original(whole.path);
+        ArrayWriting {
+            only_chunks,
+            lanes: self
+                .workspace
+                .lanes()
+                .min((memory / lane_bytes.max(1)) as usize),
+            may_move_chunks: is_zarr_to_zarr
+                && only_chunks.is_none_or(|chunks| chunks.share() >= LEAST_SHARE_TO_MOVE),
+            ..whole
+        }
     }
 
     /// Finds the new chunks of an array that must be written. INPUT may have chunks that were never
@@ -183,6 +214,16 @@ impl ApplyJob {
             }
         }
         Ok(false)
+    }
+
+    /// Returns whether a step needs so little memory that one may run in each lane.
+    pub(super) fn is_small(&self, step: &Step, array: &ArrayMeta) -> bool {
+        let most = self.workspace.small_array_bytes();
+        let old_chunk = match &step.method {
+            Method::Rewrite(_, needs) => needs.old_chunk.saturating_add(needs.fixed),
+            _ => 0,
+        };
+        array.is_within(most) && old_chunk <= most && self.reencoding_of(&step.path).is_none()
     }
 
     /// Returns the change of the matrix that the stored array at `path` belongs to, such as `X` for

@@ -5,12 +5,12 @@
 //! The writing consists of *steps*, one for each array. A large array is cut into *blocks* that fit
 //! in memory. An *attempt* is one run of `apply`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chunkbench_storage::host;
-use chunkbench_storage::store::{Store, child};
+use chunkbench_storage::store::{Store, WriteBehind, child};
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
@@ -53,7 +53,7 @@ struct JournalEntry {
     /// The machine's boot ID. After a reboot only `synced` counts, since later writes may not have
     /// reached the disk.
     boot: String,
-    /// The position when the entry was saved.
+    /// The last position, when the entry was saved, up to which all had reached the store.
     latest: Position,
     /// The position when the disk was last synced.
     synced: Position,
@@ -64,6 +64,12 @@ pub(super) struct Journal {
     store: Arc<dyn Store>,
     prefix: String,
     entry: JournalEntry,
+    current: Position,
+    /// OUTPUT's uploads, if they go on in the background.
+    uploads: Option<Arc<WriteBehind>>,
+    /// The positions that wait for uploads, oldest first. Each has the number of objects that must
+    /// arrive before it may be saved.
+    waiting: VecDeque<(u64, Position)>,
     saved_at: Instant,
     synced_at: Instant,
 }
@@ -118,7 +124,10 @@ impl Journal {
         Self {
             store: store.clone(),
             prefix: prefix.into(),
+            current: entry.latest.clone(),
             entry,
+            uploads: None,
+            waiting: VecDeque::new(),
             saved_at: now,
             synced_at: now,
         }
@@ -126,7 +135,27 @@ impl Journal {
 
     /// Returns the current position, which may not have been saved yet.
     pub(super) fn position(&self) -> &Position {
-        &self.entry.latest
+        &self.current
+    }
+
+    /// From now on, saves a position only once the uploads that were begun before it have arrived.
+    pub(super) fn follow(&mut self, uploads: Arc<WriteBehind>) {
+        self.uploads = Some(uploads);
+    }
+
+    /// Puts into the entry the last position up to which all has reached the store.
+    fn settle(&mut self) {
+        let Some(uploads) = &self.uploads else {
+            self.entry.latest.clone_from(&self.current);
+            return;
+        };
+        let arrived = uploads.arrived();
+        let settled = self
+            .waiting
+            .partition_point(|(needed, _)| *needed <= arrived);
+        if let Some((_, position)) = self.waiting.drain(..settled).next_back() {
+            self.entry.latest = position;
+        }
     }
 
     /// Records that the first `steps` steps are done, and that the next has not begun.
@@ -141,7 +170,11 @@ impl Journal {
 
     /// Changes the position, and saves it if the last save was long enough ago.
     pub(super) fn advance(&mut self, change: impl FnOnce(&mut Position)) -> Result<()> {
-        change(&mut self.entry.latest);
+        change(&mut self.current);
+        if let Some(uploads) = &self.uploads {
+            self.waiting
+                .push_back((uploads.begun(), self.current.clone()));
+        }
         let is_on_server = self.store.waits_for_network();
         let every = if is_on_server {
             ON_SERVER_EVERY
@@ -157,6 +190,7 @@ impl Journal {
 
     /// Saves the position now. A disk is synced first, if that is due.
     pub(super) fn save(&mut self) -> Result<()> {
+        self.settle();
         if let Some(folder) = self.store.path(&self.prefix)
             && self.synced_at.elapsed() >= SYNC_EVERY
         {

@@ -19,13 +19,20 @@ use super::job::ApplyJob;
 use super::progress::{ProgressMeter, READING};
 use crate::Result;
 use crate::rewrite::new_array;
-use crate::values::{self, ArrayValues, DenseSource, ValueSource};
+use crate::values::{
+    self, ArrayValues, DenseSource, KnownDigest, KnownDigests, SummingMatrix, ValueSource,
+};
 
 /// The values of the converted matrices' parts, by the parts' paths.
 pub(super) type StagedParts = HashMap<String, Arc<dyn DenseSource>>;
 
-/// Converts a matrix, and returns the values of its parts in the new encoding.
-fn convert(job: &ApplyJob, change: &LayoutChange) -> Result<Vec<Arc<dyn DenseSource>>> {
+/// Converts a matrix, and returns the values of its parts in the new encoding. `digests` gets the
+/// matrix's digest, if that is taken on the way.
+fn convert(
+    job: &ApplyJob,
+    change: &LayoutChange,
+    digests: &mut Option<KnownDigests>,
+) -> Result<Vec<Arc<dyn DenseSource>>> {
     let matrix = &change.array;
     let workspace = &job.workspace;
     if values::is_large_matrix(matrix, workspace.memory) {
@@ -36,16 +43,27 @@ fn convert(job: &ApplyJob, change: &LayoutChange) -> Result<Vec<Arc<dyn DenseSou
             workspace,
         );
     }
-    let source = match matrix.layout.encoding {
-        Encoding::Dense => ValueSource::Dense(job.translated.numbers(&matrix.path)?),
-        _ => ValueSource::Sparse(job.translated.matrix(&matrix.path)?),
+    let convert = |source: ValueSource| {
+        let data = ArrayValues::new(source, &workspace.stop);
+        // A sparse encoding has a major axis: 0 for CSR, and 1 for CSC.
+        Ok(match change.new.encoding.major() {
+            Some(major) => data.compressed(major, workspace)?.into(),
+            None => vec![data.decoded(workspace)?.dense()],
+        })
     };
-    let data = ArrayValues::new(source, &workspace.stop);
-    // A sparse encoding has a major axis: 0 for CSR, and 1 for CSC.
-    Ok(match change.new.encoding.major() {
-        Some(major) => data.compressed(major, workspace)?.into(),
-        None => vec![data.decoded(workspace)?.dense()],
-    })
+    if matrix.layout.encoding == Encoding::Dense {
+        return convert(ValueSource::Dense(job.translated.numbers(&matrix.path)?));
+    }
+    let sparse = job.translated.matrix(&matrix.path)?;
+    let Some(digests) = digests else {
+        return convert(ValueSource::Sparse(sparse));
+    };
+    let summing = Arc::new(SummingMatrix::new(sparse, workspace.pool.clone()));
+    let parts = convert(ValueSource::Sparse(summing.clone()))?;
+    if let Some(digest) = summing.digest() {
+        digests.insert(matrix.path.clone(), KnownDigest::Values(digest));
+    }
+    Ok(parts)
 }
 
 /// Converts all matrices that change their encoding. It returns OUTPUT's metadata with the true
@@ -53,6 +71,7 @@ fn convert(job: &ApplyJob, change: &LayoutChange) -> Result<Vec<Arc<dyn DenseSou
 pub(super) fn convert_all<'a>(
     job: &'a ApplyJob,
     meter: &ProgressMeter,
+    digests: &mut Option<KnownDigests>,
 ) -> Result<(Cow<'a, DatasetMeta>, StagedParts)> {
     let mut staged = StagedParts::new();
     // The layout of each sparse part, by its path.
@@ -63,7 +82,7 @@ pub(super) fn convert_all<'a>(
             format!("reading {}", shown(path)),
             change.array.bytes.saturating_mul(READING),
         );
-        let values = convert(job, change)?;
+        let values = convert(job, change, digests)?;
         staged.extend(change.parts.iter().cloned().zip(values));
         if change.new.encoding != Encoding::Dense {
             layouts.extend(change.parts.iter().map(|part| (part.clone(), &change.new)));

@@ -19,7 +19,7 @@ use chunkbench_storage::host::permissions::Audience;
 use chunkbench_storage::parallel;
 use chunkbench_storage::store::{
     ByteSpan, OwnedFiles, OwnedObjects, OwnedStore, ReadableStore, Store, StoredSize, UnnamedFile,
-    Upload,
+    Upload, WriteBehind,
 };
 use chunkbench_storage::workspace::Workspace;
 
@@ -60,6 +60,7 @@ impl Output {
     /// place's scratch prefix.
     pub(super) fn new(place: OutputPlace, attempt: &str, job: &ApplyJob) -> Result<Self> {
         let workspace = job.workspace.clone();
+        place.store.set_pace(workspace.pace);
         let unfinished = match place.publishing {
             Publishing::Rename => Unfinished::OnDisk(Arc::new(place.owned_files())),
             Publishing::Metadata => {
@@ -89,6 +90,21 @@ impl Output {
             Unfinished::OnDisk(owned) => (owned.clone(), self.place.staged()),
             _ => self.unfinished_location(),
         }
+    }
+
+    /// Returns the store of [`Self::write_location`] with uploads that go on in the background, if
+    /// the dataset is written into a bucket.
+    pub(super) fn in_the_background(&self) -> Option<Arc<WriteBehind>> {
+        let Unfinished::InBucket(_, held_back) = &self.unfinished else {
+            return None;
+        };
+        let queued_bytes = (self.workspace.memory / 32) as usize;
+        let objects = self.workspace.most_in_flight();
+        Some(Arc::new(WriteBehind::new(
+            held_back.clone(),
+            objects,
+            queued_bytes,
+        )))
     }
 
     /// Returns the store and the key to read the dataset from until it is published.

@@ -4,7 +4,6 @@
 //! the *second judge* compares them too. That is the dataset's own Python library, such as xarray,
 //! which must read both alike. A job is the plan of one `apply`.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use chunkbench_storage::store::Store;
@@ -12,7 +11,7 @@ use chunkbench_storage::store::Store;
 use super::job::ApplyJob;
 use crate::contents::StoredContents;
 use crate::convention::DatasetFile;
-use crate::values::Digest;
+use crate::values::KnownDigests;
 use crate::verify::{self, Opinion, SecondJudge};
 use crate::{Error, Result};
 
@@ -59,7 +58,7 @@ pub(super) fn compare(
     job: &ApplyJob,
     store: &Arc<dyn Store>,
     key: &str,
-    digests: &HashMap<String, Digest>,
+    digests: &KnownDigests,
     progress: &(dyn Fn(u64) + Sync),
 ) -> Result<()> {
     // All arrays will be read, so no single one is named.

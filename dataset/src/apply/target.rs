@@ -15,6 +15,7 @@ use chunkbench_model::shape::volume;
 use chunkbench_model::shared::Interner;
 use chunkbench_storage::codec;
 use chunkbench_storage::format::{self, shown};
+use chunkbench_storage::store::split;
 
 use super::change::{LayoutChange, stored_array};
 use super::choice::{RequestedLayouts, replace_unwritable_codec};
@@ -230,6 +231,33 @@ impl TargetDataset {
                 visit(&change, false);
             }
         }
+    }
+
+    /// Returns the paths of the nodes that are just as in INPUT, with their values and all that is
+    /// below them.
+    pub(super) fn unchanged_trees(&self, input: &DatasetMeta) -> HashSet<&str> {
+        let mut trees = HashSet::new();
+        // Only a file's writer gains by it.
+        if input.format != self.dataset.format || !input.format.features().one_file {
+            return trees;
+        }
+        let old = NodeIndex::new(input);
+        let mut unchanged_members = HashMap::<&str, usize>::new();
+        let mut arrays = self.unchanged.iter().rev();
+        // Backwards, a group comes after its members.
+        for node in self.dataset.nodes.iter().rev() {
+            let path = node.path.as_str();
+            let members = unchanged_members.remove(path).unwrap_or(0);
+            let has_same_contents = match node.kind {
+                NodeKind::Array(_) => arrays.next() == Some(&true),
+                _ => members == old.members(path).len(),
+            };
+            if has_same_contents && old.node(path) == Some(node) {
+                trees.insert(path);
+                *unchanged_members.entry(split(path).0).or_default() += 1;
+            }
+        }
+        trees
     }
 
     /// Returns the changes that move a matrix between dense, CSR and CSC.

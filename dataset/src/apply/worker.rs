@@ -7,6 +7,7 @@
 //! An attempt is one run of `apply`. It keeps its working files in a folder, the *scratch prefix*.
 //! A *marker* object there names the attempt for as long as its tasks are wanted.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 
@@ -20,6 +21,7 @@ use super::matrices::StagedParts;
 use super::output::Output;
 use super::place::OutputPlace;
 use super::progress::ProgressMeter;
+use super::steps::Method;
 use super::task::{ATTEMPT_MARKER, SPILL, Task, Work};
 use super::write::{ArrayWatcher, StepWriter};
 use crate::rewrite::ArrayWriting;
@@ -102,6 +104,7 @@ fn do_work(
         workspace: &job.workspace,
         partial: None,
         consolidated: false,
+        unchanged: HashSet::new(),
     };
     let mut writer =
         format::writer(dataset.format).create(&to, dataset, job.translated.original())?;
@@ -165,12 +168,15 @@ fn do_work(
             let (path, array) = array_of_step(*step)?;
             let source = job.translated.numbers(path)?;
             let chunks_to_write = job.chunks_to_write(path, array)?;
+            let Method::Rewrite(_, needs) = &job.steps[*step].method else {
+                return Err(Error::invalid("INPUT has changed"));
+            };
+            let whole = ArrayWriting::whole(path, array, &*source, passes);
             let writing = ArrayWriting {
-                only_chunks: chunks_to_write.as_ref(),
                 to_spill: to_spill.clone(),
                 to_write: to_write.clone(),
                 shared_scratch: Some(ScratchPlace::Objects(scratch, child(prefix, SPILL))),
-                ..ArrayWriting::whole(path, array, &*source, passes)
+                ..job.writing(whole, needs, chunks_to_write.as_ref())
             };
             let mut watcher = ArrayWatcher {
                 job,
@@ -179,6 +185,7 @@ fn do_work(
                 stage: &stage,
                 journal: None,
                 digest: None,
+                moved: None,
             };
             writing.run(&to, &mut *writer, &mut watcher)?;
         }

@@ -9,7 +9,6 @@
 //! rechunked. An array's read unit is the smallest box that is worth reading from it, which is
 //! usually one of its chunks.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -17,7 +16,10 @@ use chunkbench_model::dataset::ArrayMeta;
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::extent;
 use chunkbench_model::shape::volume;
+use chunkbench_model::units;
+use chunkbench_storage::array::ChunkForm;
 use chunkbench_storage::format::{Destination, Writer, shown};
+use chunkbench_storage::parallel;
 
 use super::cluster::Cluster;
 use super::job::ApplyJob;
@@ -27,7 +29,7 @@ use super::progress::{ProgressMeter, READING, Stage, WRITING};
 use super::steps::{Method, Step, memory_needs, number_type, value_bytes};
 use crate::Result;
 use crate::rewrite::{ArrayWriting, MemoryNeeds, Watcher};
-use crate::values::{DenseSource, Digest};
+use crate::values::{DenseSource, Digest, KnownDigest, KnownDigests};
 use crate::verify::digest_of_values;
 
 /// Writes the arrays of a job.
@@ -46,7 +48,7 @@ pub(super) struct StepWriter<'a> {
     pub(super) cluster: Option<&'a mut Cluster>,
     /// The digest of each array that was read whole, by path. It is `None` if no digests are
     /// wanted.
-    pub(super) digests: Option<HashMap<String, Digest>>,
+    pub(super) digests: Option<KnownDigests>,
 }
 
 /// Updates the progress bar, the journal and the digest while one array of numbers is written.
@@ -59,6 +61,8 @@ pub(super) struct ArrayWatcher<'a> {
     pub(super) journal: Option<&'a mut Journal>,
     /// The digest of the values that were read so far, if one is wanted.
     pub(super) digest: Option<Digest>,
+    /// The form of the stored chunks, if they are moved. `digest` is then that of their bytes.
+    pub(super) moved: Option<ChunkForm>,
 }
 
 impl Watcher for ArrayWatcher<'_> {
@@ -69,6 +73,15 @@ impl Watcher for ArrayWatcher<'_> {
             let digest_of_box = || Digest::of_box(shape, dtype, region, bytes);
             // `install` runs the closure on our thread pool, and waits for its result.
             *digest += self.job.workspace.pool.install(digest_of_box);
+        }
+        let value_count = volume(&extent(region));
+        self.stage.advance(self.dtype.bytes(value_count) * READING);
+    }
+
+    fn on_moved(&mut self, region: &[Range<u64>], form: &ChunkForm, digest: Digest) {
+        self.moved.get_or_insert_with(|| form.clone());
+        if let Some(sum) = &mut self.digest {
+            *sum += digest;
         }
         let value_count = volume(&extent(region));
         self.stage.advance(self.dtype.bytes(value_count) * READING);
@@ -95,22 +108,71 @@ impl StepWriter<'_> {
             .journal
             .as_ref()
             .map_or(0, |journal| journal.position().steps);
-        for (number, (step, array)) in self.job.steps.iter().zip(arrays).enumerate() {
-            if number < steps_done {
-                meter.skip(step.work());
+        let job = self.job;
+        for step in job.steps.iter().take(steps_done) {
+            meter.skip(step.work());
+        }
+        let left: Vec<(usize, &ArrayMeta)> = arrays.enumerate().skip(steps_done).collect();
+        let may_share = self.cluster.is_none() && self.writer.siblings().is_some();
+        let is_small = |&(number, array): &(usize, &ArrayMeta)| {
+            may_share && job.is_small(&job.steps[number], array)
+        };
+        for run in left.chunk_by(|step, next| is_small(step) && is_small(next)) {
+            let &[(number, array)] = run else {
+                self.run_together(run, meter)?;
                 continue;
-            }
-            self.job.workspace.stop.check()?;
+            };
+            let step = &job.steps[number];
             let stage = meter.stage(format!("writing {}", shown(&step.path)), step.work());
-            self.run_step(number, array, &stage)
-                .and_then(|()| self.writer.flush())
-                .map_err(|error| error.within(format!("writing {}", shown(&step.path))))?;
+            self.run_and_flush(number, array, &stage)?;
             self.staged.remove(&step.path);
             if let Some(journal) = &mut self.journal {
                 journal.finish_steps(number + 1)?;
             }
         }
         Ok(())
+    }
+
+    /// Runs the steps of small arrays several at a time, since each alone would mostly wait.
+    fn run_together(&mut self, steps: &[(usize, &ArrayMeta)], meter: &ProgressMeter) -> Result<()> {
+        let job = self.job;
+        let to = self.to;
+        let work = steps.iter().map(|&(number, _)| job.steps[number].work());
+        let label = format!("writing {} arrays", units::count(steps.len() as u64));
+        let stage = meter.stage(label, work.sum());
+        let new_writer = self.writer.siblings().expect("the format allows it");
+        let keeps_digests = self.digests.is_some();
+        let run = |&(number, array): &(usize, &ArrayMeta)| {
+            let mut alone = StepWriter {
+                job,
+                to,
+                writer: &mut *new_writer(),
+                staged: StagedParts::new(),
+                journal: None,
+                cluster: None,
+                digests: keeps_digests.then(KnownDigests::new),
+            };
+            alone.run_and_flush(number, array, &stage)?;
+            Ok((number, alone.digests))
+        };
+        parallel::ahead(job.workspace.lanes(), steps, run, |(number, digests)| {
+            if let Some(all) = &mut self.digests {
+                all.extend(digests.into_iter().flatten());
+            }
+            match &mut self.journal {
+                Some(journal) => journal.finish_steps(number + 1),
+                None => Ok(()),
+            }
+        })
+    }
+
+    /// Runs one step, and hands all that it wrote to the store. An error names the array.
+    fn run_and_flush(&mut self, number: usize, array: &ArrayMeta, stage: &Stage) -> Result<()> {
+        let job = self.job;
+        job.workspace.stop.check()?;
+        self.run_step(number, array, stage)
+            .and_then(|()| self.writer.flush())
+            .map_err(|error| error.within(format!("writing {}", shown(&job.steps[number].path))))
     }
 
     /// Writes the array of step `number`. It takes the first of four ways that applies: the cluster
@@ -154,7 +216,7 @@ impl StepWriter<'_> {
                 &source.read_unit(),
                 Some(array),
                 job.translated.memory_limit(),
-                job.is_remote,
+                job.workspace.is_remote,
             ),
         };
         self.rechunk_numbers(path, array, &source, &needs, stage)
@@ -193,26 +255,30 @@ impl StepWriter<'_> {
             journal.advance(|position| *position = start)?;
         }
         // A digest is of use only if it covers all values, as INPUT has them.
-        let reads_whole_array = resume_at.is_none() && chunks_to_write.is_none();
         let wants_digest =
-            reads_whole_array && job.reencoding_of(path).is_none() && self.digests.is_some();
-        let digest = wants_digest.then(Digest::default);
+            resume_at.is_none() && job.reencoding_of(path).is_none() && self.digests.is_some();
         let mut watcher = ArrayWatcher {
             job,
             shape: &array.shape,
             dtype,
             stage,
             journal: self.journal.as_deref_mut(),
-            digest,
+            digest: wants_digest.then(Digest::default),
+            moved: None,
         };
+        let whole = ArrayWriting::whole(path, array, &**source, &passes);
         let writing = ArrayWriting {
-            only_chunks: chunks_to_write.as_ref(),
             resume_at: resume_at.as_deref(),
-            ..ArrayWriting::whole(path, array, &**source, &passes)
+            ..job.writing(whole, needs, chunks_to_write.as_ref())
         };
         writing.run(self.to, self.writer, &mut watcher)?;
-        if let (Some(digests), Some(digest)) = (&mut self.digests, watcher.digest) {
-            digests.insert(path.to_owned(), digest);
+        let known = match (watcher.digest, watcher.moved) {
+            (Some(digest), Some(form)) => KnownDigest::Chunks(Box::new(form), digest),
+            (Some(digest), None) if chunks_to_write.is_none() => KnownDigest::Values(digest),
+            _ => return Ok(()),
+        };
+        if let Some(digests) = &mut self.digests {
+            digests.insert(path.to_owned(), known);
         }
         Ok(())
     }
@@ -238,7 +304,7 @@ impl StepWriter<'_> {
             Ok(())
         })?;
         if was_read_whole && let (Some(digests), Some(digest)) = (&mut self.digests, digest) {
-            digests.insert(path.to_owned(), digest);
+            digests.insert(path.to_owned(), KnownDigest::Values(digest));
         }
         Ok(())
     }

@@ -23,7 +23,7 @@ use super::DatasetContents;
 use crate::{Error, Result};
 
 /// The most memory that a box aims for. A larger box gains nothing.
-const MOST_BOX_BYTES: u64 = 32 * MIB;
+const MOST_BOX_BYTES: u64 = 16 * MIB;
 /// The estimated memory of a value of no fixed size, until some values were read.
 const FIRST_GUESS_BYTES: u64 = VALUE_OVERHEAD_BYTES + 48;
 
@@ -75,7 +75,7 @@ pub(crate) fn is_hollow(written: u64, shape: &[u64]) -> bool {
 /// Returns the memory of a large box to the system. The next box may need other sizes, on other
 /// threads, and would not reuse it.
 fn release_memory() {
-    host::stop_keeping_large_blocks();
+    host::stop_keeping_blocks_over(0);
     Buffer::release_large();
     host::return_free_memory();
 }

@@ -3,6 +3,8 @@
 //! A node is a group, an array, a link or a named type. Packed values have a fixed size, and lie
 //! one after another as plain bytes.
 
+use std::borrow::Cow;
+
 use chunkbench_model::data_type::{ByteOrder, Charset, DataType, Value, Values};
 use chunkbench_model::dataset::{AttributeValue, Link, NodeKind};
 use chunkbench_model::dtype::Dtype;
@@ -80,7 +82,7 @@ pub(crate) fn describe_type(data_type: &DataType) -> String {
 }
 
 /// Returns the bytes of a text without its padding. Valid UTF-32 is converted to UTF-8.
-pub(crate) fn text_bytes(bytes: &[u8], data_type: &DataType) -> Vec<u8> {
+pub(crate) fn text_bytes<'a>(bytes: &'a [u8], data_type: &DataType) -> Cow<'a, [u8]> {
     match data_type {
         DataType::FixedText(Charset::Utf32(_), _) => {
             let letters = bytes
@@ -89,12 +91,12 @@ pub(crate) fn text_bytes(bytes: &[u8], data_type: &DataType) -> Vec<u8> {
                 .iter()
                 .map(|&code| char::from_u32(u32::from_le_bytes(code)));
             match letters.collect::<Option<String>>() {
-                Some(text) => unpadded(text.as_bytes()).to_vec(),
-                None => unpadded(bytes).to_vec(),
+                Some(text) => unpadded(text.as_bytes()).to_vec().into(),
+                None => unpadded(bytes).into(),
             }
         }
-        DataType::FixedText(..) => unpadded(bytes).to_vec(),
-        _ => bytes.to_vec(),
+        DataType::FixedText(..) => unpadded(bytes).into(),
+        _ => bytes.into(),
     }
 }
 
@@ -152,7 +154,7 @@ fn describe_packed(bytes: &[u8], data_type: &DataType) -> String {
                 .map(|bytes| describe_number(*part, bytes)),
         ),
         DataType::Text(_) | DataType::FixedText(..) => {
-            match String::from_utf8(text_bytes(bytes, data_type)) {
+            match String::from_utf8(text_bytes(bytes, data_type).into()) {
                 Ok(text) => format!("{text:?}"),
                 Err(error) => format!("\"{}\"", error.as_bytes().escape_ascii()),
             }

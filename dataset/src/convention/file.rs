@@ -29,7 +29,9 @@ use crate::{Error, Result, Stop};
 /// Deeper groups are not listed.
 const MAX_DEPTH: usize = 32;
 /// The most nodes that are listed.
-const MAX_NODES: usize = 100_000;
+const MAX_NODES: usize = 250_000;
+/// Once a listing has found this many nodes, the format is told that many more may come.
+const MANY_NODES: usize = 1000;
 
 /// One opened file or Zarr store, with what the conventions say about its nodes.
 pub struct DatasetFile {
@@ -150,6 +152,7 @@ impl DatasetFile {
         let mut pending = vec![root.to_owned()];
         // Links may lead to a group many times over, or back up to it.
         let mut entered = HashSet::new();
+        let mut has_many = false;
         while let Some(path) = pending.pop() {
             if found.len() + pending.len() >= MAX_NODES {
                 let most = count(MAX_NODES as u64);
@@ -157,6 +160,10 @@ impl DatasetFile {
                     "it has over {most} arrays and groups, which are too many to list"
                 ))
                 .with_fix("name an array or a smaller group with --array"));
+            }
+            if !has_many && found.len() >= MANY_NODES {
+                has_many = true;
+                self.container.expect_many_lookups();
             }
             let item = match self.item(&path) {
                 Err(error) if error.kind() != crate::ErrorKind::Invalid => return Err(error),

@@ -178,6 +178,13 @@ impl Dataset {
         Ok(View { contents, facts })
     }
 
+    /// Keeps the requests to the dataset's servers to the workspace's limit.
+    pub(crate) fn set_pace(&self, workspace: &Workspace) {
+        for file in &self.files {
+            file.store.set_pace(workspace.pace);
+        }
+    }
+
     /// Returns how the files were joined, once [`Self::contents`] has made a view of them.
     pub(crate) fn join_facts(&self) -> Option<JoinFacts> {
         Some(self.view.lock().as_ref()?.facts.clone())

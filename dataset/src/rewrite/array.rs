@@ -7,24 +7,34 @@
 //! If each new chunk needs values from very many old ones, the work takes two *passes*. The first
 //! *spills* the source's blocks: it copies them to temporary storage, called scratch. The second
 //! reads blocks of new chunks from there. INPUT is the user's dataset.
+//!
+//! Chunks that keep their shape and codec, and only change their shard, are *moved*: their stored
+//! bytes are written as they are.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::time::Instant;
 
 use chunkbench_model::data_type::Value;
 use chunkbench_model::dataset::ArrayMeta;
 use chunkbench_model::dtype::Dtype;
-use chunkbench_model::grid::{cell_region, extent};
+use chunkbench_model::grid::{Region, cell_region, extent, grid_shape, linear, overlap};
 use chunkbench_model::layout::Layout;
 use chunkbench_model::shape::{Dims, MAX_AXES, volume};
 use chunkbench_model::units::MIB;
+use chunkbench_storage::array::{ChunkCheck, ChunkForm, StoredChunks};
 use chunkbench_storage::buffer::Buffer;
-use chunkbench_storage::format::{Destination, Writer};
+use chunkbench_storage::format::{Destination, Encoded, Writer};
+use chunkbench_storage::parallel;
+use chunkbench_storage::workspace::Workspace;
+use parking_lot::Mutex;
 
 use super::feed::Feed;
 use super::written_chunks::WrittenChunks;
 use crate::Result;
-use crate::values::{BlockStream, DenseSource, Passes, Rechunking, ScratchPlace, cells_in, pieces};
+use crate::values::{
+    BlockStream, DenseSource, Digest, Passes, Rechunking, ScratchPlace, cells_in, pieces,
+};
 
 /// If an old or a new chunk is larger than this, the worker threads free their cached buffers after
 /// reading a block and after encoding it. Otherwise the buffers of both steps would take memory at
@@ -75,6 +85,10 @@ pub(crate) trait Watcher {
     /// Is called after a region was read from the source. `bytes` has its values in C order.
     fn on_read(&mut self, _region: &[Range<u64>], _bytes: &[u8]) {}
 
+    /// Is called after the stored chunks of a region were read, to be moved unchanged. `digest` is
+    /// that of their bytes.
+    fn on_moved(&mut self, _region: &[Range<u64>], _form: &ChunkForm, _digest: Digest) {}
+
     /// Is called after about `value_count` more values were stored. `resume_at` is the cell from
     /// which an interrupted writing could go on, since all shards or chunks before it are complete.
     /// It is `None` for a contiguous array.
@@ -104,6 +118,11 @@ pub(crate) struct ArrayWriting<'a> {
     pub(crate) resume_at: Option<&'a [u64]>,
     /// Where to spill, if other processes must reach the blocks too.
     pub(crate) shared_scratch: Option<ScratchPlace>,
+    /// The most blocks in memory at once.
+    pub(crate) lanes: usize,
+    /// Whether the source's chunks may be stored as they are, if they have the new shape and codec.
+    /// A chunk that the source lacks then stays unwritten.
+    pub(crate) may_move_chunks: bool,
 }
 
 /// The time that writing an array took, and the array's size after encoding.
@@ -132,6 +151,8 @@ impl<'a> ArrayWriting<'a> {
             to_write: 0..passes.write.count(),
             resume_at: None,
             shared_scratch: None,
+            lanes: 1,
+            may_move_chunks: false,
         }
     }
 
@@ -141,84 +162,138 @@ impl<'a> ArrayWriting<'a> {
     /// told of each read and each store. Returns the time spent on encoding and storing, and the
     /// encoded size.
     pub(crate) fn run(
-        self,
+        mut self,
         to: &Destination,
         writer: &mut dyn Writer,
         watcher: &mut dyn Watcher,
     ) -> Result<Effort> {
-        let Self {
-            path,
-            array,
-            source,
-            passes,
-            only_chunks,
-            to_spill,
-            mut to_write,
-            mut resume_at,
-            shared_scratch,
-        } = self;
-        let layout = &array.layout;
-        let dtype = source.dtype();
-        let workspace = to.workspace;
-        let chunk = layout.chunks.as_deref();
+        let chunk = self.array.layout.chunks.as_deref();
         let mut first_block = 0;
-        if let Some((cell, chunk)) = resume_at.zip(chunk) {
-            first_block = passes.write.number_of(&cell_region(cell, chunk));
-            to_write.start = to_write.start.max(first_block);
+        if let Some((cell, chunk)) = self.resume_at.zip(chunk) {
+            first_block = self.passes.write.number_of(&cell_region(cell, chunk));
+            self.to_write.start = self.to_write.start.max(first_block);
         }
+        let only_chunks = self.only_chunks;
         let is_wanted =
             |region: &[Range<u64>]| only_chunks.is_none_or(|chunks| chunks.touches(region));
-        let mut stream = BlockStream::new(source, passes, &is_wanted, shared_scratch, workspace)?;
-        stream.fill_scratch(to_spill, first_block, &mut |region, bytes| {
+        let stream = BlockStream::new(
+            self.source,
+            self.passes,
+            &is_wanted,
+            self.shared_scratch.take(),
+            self.lanes,
+            to.workspace,
+        )?;
+        stream.fill_scratch(self.to_spill.clone(), first_block, &mut |region, bytes| {
             watcher.on_read(region, bytes);
         })?;
 
-        let values_per_chunk = chunk.map_or(0, volume);
+        let start = Instant::now();
+        let mut feed = Feed::start(self.path, self.array, self.source.dtype(), to, writer)?;
+        let mut seconds = start.elapsed().as_secs_f64();
+        let stored = self.source.stored_chunks();
+        match stored.filter(|stored| self.may_move_chunks && feed.stores_alike(&stored.form)) {
+            Some(stored) => self.move_blocks(&stored, &mut feed, watcher)?,
+            None => seconds += self.encode_blocks(&stream, &mut feed, to.workspace, watcher)?,
+        }
+        let start = Instant::now();
+        let encoded_bytes = feed.finish(&mut self.telling(watcher))?;
+        Ok(Effort {
+            seconds: seconds + start.elapsed().as_secs_f64(),
+            encoded_bytes,
+        })
+    }
+
+    /// Returns a callback for [`Feed`] that tells a watcher of the chunks that were stored.
+    fn telling(&self, watcher: &mut dyn Watcher) -> impl FnMut(u64, &[u64]) -> Result<()> {
+        let values_per_chunk = self.array.layout.chunks.as_deref().map_or(0, volume);
+        move |count, next_cell| watcher.on_stored(count * values_per_chunk, Some(next_cell))
+    }
+
+    /// Returns the cells of a block that are to be written, shard by shard. Without shards, each
+    /// chunk is its own object.
+    fn cells_to_write(&self, block: &Region, chunk: &[u64]) -> impl Iterator<Item = Dims> {
+        let objects = pieces(block, self.array.layout.shards.as_deref().unwrap_or(chunk));
+        // When we resume, only the first block has chunks that were written earlier.
+        let is_in_block = |cell: &&[u64]| overlap(&cell_region(cell, chunk), block).is_some();
+        let first_cell = self.resume_at.filter(is_in_block);
+        objects
+            .flat_map(|object| cells_in(&object, chunk))
+            .skip_while(move |cell| first_cell.is_some_and(|first| *first != cell[..]))
+            .filter(|cell| self.only_chunks.is_none_or(|chunks| chunks.has(cell)))
+    }
+
+    /// Encodes and stores the blocks `to_write`. Returns the seconds that took, without reading.
+    fn encode_blocks(
+        &self,
+        stream: &BlockStream,
+        feed: &mut Feed,
+        workspace: &Workspace,
+        watcher: &mut dyn Watcher,
+    ) -> Result<f64> {
+        let chunk = self.array.layout.chunks.as_deref();
+        let largest_chunk = chunk
+            .map_or(0, volume)
+            .max(volume(&self.source.read_unit()));
         let free_large_buffers = || {
-            if dtype.bytes(values_per_chunk.max(volume(&source.read_unit()))) > LARGE_BYTES {
+            if self.source.dtype().bytes(largest_chunk) > LARGE_BYTES {
                 workspace.pool.broadcast(|_| Buffer::release_large());
             }
         };
-        let start = Instant::now();
-        let mut feed = Feed::start(path, array, dtype, to, writer)?;
-        let mut seconds = start.elapsed().as_secs_f64();
-        for number in to_write {
-            let Some(block) =
-                stream.block(number, &mut |region, bytes| watcher.on_read(region, bytes))?
-            else {
-                continue;
-            };
+        let mut seconds = 0.0;
+        stream.each_block(self.to_write.clone(), |block| {
+            if self.passes.spill.is_none() {
+                block.each_tile(&mut |region, bytes| watcher.on_read(region, bytes));
+            }
             free_large_buffers();
             let start = Instant::now();
             if let Some(chunk) = chunk {
-                // Chunks are written shard by shard. Without shards, each chunk is its own object.
-                let objects = pieces(&block.region, layout.shards.as_deref().unwrap_or(chunk));
-                // When we resume, only the first block has chunks that were written earlier. So
-                // `resume_at` is used once, and then cleared.
-                let first_cell: Option<Dims> = resume_at.take().map(Dims::from);
-                let cells = objects.flat_map(|object| cells_in(&object, chunk));
-                let cells =
-                    cells.skip_while(|cell| first_cell.as_ref().is_some_and(|first| first != cell));
-                let cells = cells
-                    .filter(|cell| only_chunks.is_none_or(|chunks| chunks.has(cell)))
-                    .map(|cell| (block, cell));
-                feed.add_chunks(cells, &mut |count, next_cell| {
-                    watcher.on_stored(count * values_per_chunk, Some(next_cell))
-                })?;
+                let cells = self.cells_to_write(&block.region, chunk);
+                feed.add_chunks(cells.map(|cell| (block, cell)), &mut self.telling(watcher))?;
             } else {
                 feed.add_contiguous(block)?;
                 watcher.on_stored(volume(&extent(&block.region)), None)?;
             }
             seconds += start.elapsed().as_secs_f64();
             free_large_buffers();
-        }
-        let start = Instant::now();
-        let encoded_bytes = feed.finish(&mut |count, next_cell| {
-            watcher.on_stored(count * values_per_chunk, Some(next_cell))
+            Ok(())
         })?;
-        Ok(Effort {
-            seconds: seconds + start.elapsed().as_secs_f64(),
-            encoded_bytes,
+        Ok(seconds)
+    }
+
+    /// Stores the source's own chunks of the blocks `to_write`, as they are.
+    fn move_blocks(
+        &self,
+        stored: &StoredChunks,
+        feed: &mut Feed,
+        watcher: &mut dyn Watcher,
+    ) -> Result<()> {
+        let chunk = &stored.form.chunk;
+        let grid = grid_shape(&self.array.shape, chunk);
+        let read = |region: Region| {
+            let found = Mutex::new((HashMap::new(), Digest::default()));
+            stored.each(&region, ChunkCheck::Decodes, &|cell, bytes| {
+                let digest = Digest::of_chunk(linear(&cell, &grid), bytes);
+                let bytes = Buffer::from(bytes.to_vec());
+                let (chunks, sum) = &mut *found.lock();
+                chunks.insert(cell, bytes);
+                *sum += digest;
+            })?;
+            Ok((region, found.into_inner()))
+        };
+        let numbers = self.to_write.clone();
+        let regions = numbers.filter_map(|number| self.passes.write.region(number));
+        parallel::ahead(self.lanes, regions, read, |(region, (mut chunks, sum))| {
+            watcher.on_moved(&region, &stored.form, sum);
+            let in_order = self.cells_to_write(&region, chunk).filter_map(|cell| {
+                Some(Encoded {
+                    bytes: chunks.remove(&cell)?,
+                    cell,
+                    skipped: 0,
+                    gap: 0,
+                })
+            });
+            feed.add_encoded(in_order.collect(), &mut self.telling(watcher))
         })
     }
 }

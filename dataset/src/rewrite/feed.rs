@@ -20,6 +20,7 @@ use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{cell_region, grid_shape, linear, nest, unravel};
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::units::{KIB, MIB};
+use chunkbench_storage::array::ChunkForm;
 use chunkbench_storage::buffer::Buffer;
 use chunkbench_storage::codec::Pipeline;
 use chunkbench_storage::format::{Destination, Encoded, Partial, Writer};
@@ -176,6 +177,22 @@ impl<'a> Feed<'a> {
                 encoded_bytes: 0,
             },
         })
+    }
+
+    /// Returns whether the new chunks have this form.
+    pub(super) fn stores_alike(&self, form: &ChunkForm) -> bool {
+        self.encoder.array.layout.chunks.as_ref() == Some(&form.chunk)
+            && self.encoder.pipeline.signature().as_ref() == Some(&form.signature)
+    }
+
+    /// Stores chunks that are encoded already. `on_stored` is as for [`Self::add_chunks`].
+    pub(super) fn add_encoded(
+        &mut self,
+        chunks: Vec<Encoded>,
+        on_stored: &mut dyn FnMut(u64, &[u64]) -> Result<()>,
+    ) -> Result<()> {
+        self.sink.waiting.extend(chunks);
+        self.sink.flush(self.encoder.array, self.to, on_stored)
     }
 
     /// Stores a block of contiguous data, which must be a run of values in C order.

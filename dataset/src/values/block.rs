@@ -77,13 +77,12 @@ impl ValueBlock {
         tiles
     }
 
-    /// Reads a box of a source into the block, and calls `visit` with each tile as it arrives.
+    /// Reads a box of a source into the block.
     pub(crate) fn read(
         &mut self,
         source: &dyn DenseSource,
         region: &[Range<u64>],
         workspace: &Workspace,
-        visit: &mut (impl FnMut(&[Range<u64>], &[u8]) + ?Sized),
     ) -> Result<()> {
         // A tile is large enough to keep all workers busy. It is also small enough that a request
         // to cancel, which is checked between tiles, is noticed soon.
@@ -113,9 +112,18 @@ impl ValueBlock {
         for (tile, memory) in self.reset(region, &tile) {
             workspace.stop.check()?;
             source.read(&tile, memory)?;
-            visit(&tile, memory);
         }
         Ok(())
+    }
+
+    /// Calls `visit` with each tile's box and its values.
+    pub(crate) fn each_tile(&self, visit: &mut impl FnMut(&[Range<u64>], &[u8])) {
+        let mut rest = &self.bytes[..];
+        for tile in pieces(&self.region, &self.tile) {
+            let (values, later) = rest.split_at(self.dtype.bytes(volume(&extent(&tile))) as usize);
+            visit(&tile, values);
+            rest = later;
+        }
     }
 
     /// Copies the values that lie both in the block and in `region` into `out`. `out` holds all of

@@ -123,16 +123,14 @@ pub(super) fn sparsify(source: &dyn DenseSource, workspace: &Workspace) -> Resul
     let passes = rechunking.plan(workspace.memory / 2);
     let mut staged = StagedMatrix::new(shape, dtype, 0, workspace)?;
     let shared_scratch = None;
-    let mut stream = BlockStream::new(source, &passes, &|_| true, shared_scratch, workspace)?;
+    let lanes = 1;
+    let stream = BlockStream::new(source, &passes, &|_| true, shared_scratch, lanes, workspace)?;
     // A band is a group of whole rows that is converted at once.
     let band_rows = (BAND_VALUES / shape[1]).max(1);
     // If the plan has two passes, the first copies the matrix to a temporary file.
     let first_block = 0;
     stream.fill_scratch(0..passes.spill_count(), first_block, &mut |_, _| {})?;
-    for number in 0..passes.write.count() {
-        let Some(block) = stream.block(number, &mut |_, _| {})? else {
-            continue;
-        };
+    stream.each_block(0..passes.write.count(), |block| {
         for band in pieces(&block.region, &[band_rows, shape[1]]) {
             workspace.stop.check()?;
             let mut lines = Lines::default();
@@ -150,7 +148,8 @@ pub(super) fn sparsify(source: &dyn DenseSource, workspace: &Workspace) -> Resul
             }
             staged.push(&lines)?;
         }
-    }
+        Ok(())
+    })?;
     Ok(staged)
 }
 

@@ -18,6 +18,7 @@ use chunkbench_model::grid::extent;
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_storage::vectorised;
 use rayon::iter::{IndexedParallelIterator, IntoParallelIterator, ParallelIterator};
+use twox_hash::XxHash3_64;
 
 use super::Lines;
 
@@ -107,6 +108,11 @@ impl Digest {
             .with_min_len(TILES_PER_TASK)
             .map(sum_of);
         Self(sums.reduce(|| 0, u64::wrapping_add))
+    }
+
+    /// Returns the digest of one stored chunk, at its position in the grid of chunks in C order.
+    pub(crate) fn of_chunk(position: u64, bytes: &[u8]) -> Self {
+        Self(XxHash3_64::oneshot_with_seed(position, bytes))
     }
 
     /// Returns the digest of one value, at its position in C order.

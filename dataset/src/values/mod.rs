@@ -12,6 +12,7 @@ mod convert;
 mod digest;
 mod generated;
 mod held;
+mod known;
 mod large_matrix;
 mod passes;
 mod probes;
@@ -31,6 +32,7 @@ use std::sync::Arc;
 
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::shape::Dims;
+use chunkbench_storage::array::StoredChunks;
 
 use crate::{Result, Stop};
 
@@ -39,6 +41,7 @@ pub(crate) use block::ValueBlock;
 pub use digest::Digest;
 pub use generated::{Pattern, generate};
 pub(crate) use held::held_numbers;
+pub(crate) use known::{KnownDigest, KnownDigests, SummingMatrix};
 pub(crate) use large_matrix::{
     FREE_STAGING_BYTES, LargeMatrix, is_large_matrix, reencode, scratch_bytes, scratch_read_unit,
 };
@@ -76,6 +79,11 @@ pub trait DenseSource: Send + Sync {
 
     /// Fills `out` with a box's values in C order.
     fn read(&self, region: &[Range<u64>], out: &mut [u8]) -> Result<()>;
+
+    /// Returns the chunks as they are stored, if they hold just these values.
+    fn stored_chunks(&self) -> Option<StoredChunks<'_>> {
+        None
+    }
 }
 
 /// What is known about a sparse matrix before any line is read. Each field is described at the

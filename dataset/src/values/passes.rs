@@ -154,6 +154,12 @@ pub(crate) struct Passes {
 }
 
 impl Passes {
+    /// Returns the most values in a block of either pass.
+    pub(crate) fn most_values(&self) -> u64 {
+        let spilled = self.spill.as_ref().map_or(0, BlockGrid::most_values);
+        self.write.most_values().max(spilled)
+    }
+
     /// Returns how many blocks are read into scratch.
     pub(crate) fn spill_count(&self) -> u64 {
         self.spill.as_ref().map_or(0, BlockGrid::count)

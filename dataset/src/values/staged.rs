@@ -17,11 +17,12 @@ use chunkbench_model::dtype::{Dtype, Element, with_type};
 use chunkbench_model::shape::Dims;
 use chunkbench_storage::buffer::Buffer;
 use chunkbench_storage::host::PositionedIo;
+use chunkbench_storage::parallel;
 use chunkbench_storage::workspace::Workspace;
 use rayon::iter::{IndexedParallelIterator, ParallelIterator};
 use rayon::slice::ParallelSliceMut;
 
-use super::{BATCH_VALUES, Lines, SparseOutline, SparseSource, each_batch_of};
+use super::{BATCH_VALUES, Lines, SparseOutline, SparseSource, batches, each_batch_of};
 use crate::Result;
 
 /// A sparse matrix in temporary files.
@@ -107,6 +108,52 @@ impl ValueFile {
     }
 }
 
+/// A batch of the source's lines, transposed.
+struct Run {
+    /// The place at which each new line starts within the run, and the end of the last.
+    starts: Vec<u32>,
+    indices: Buffer,
+    data: Buffer,
+}
+
+impl Run {
+    /// Transposes `lines` into `new_lines` lines. `first` is the number of the first in the source.
+    fn of<T: Element>(first: u32, lines: &Lines, new_lines: u64) -> Self {
+        // This is a counting sort by the new line, which is the index of a value in its old line.
+        // First count the values of each new line, one slot further on. The running sum of the
+        // counts then gives the start of each new line within the run.
+        let mut starts = vec![0_u32; new_lines as usize + 1];
+        for &line in &lines.indices {
+            starts[line as usize + 1] += 1;
+        }
+        for line in 1..starts.len() {
+            starts[line] += starts[line - 1];
+        }
+        let mut indices = Buffer::with_len(size_of_val(&lines.indices[..]));
+        let mut data = Buffer::with_len(lines.data.len());
+        let new_indices = u32::raw_mut(&mut indices);
+        let new_values = T::raw_mut(&mut data);
+        let values = T::raw(&lines.data);
+        let mut next_free = starts.clone();
+        for line in 0..lines.ends.len() {
+            // A value's new index is the number of its old line.
+            let new_index = (first + line as u32).to_le_bytes();
+            let stored = lines.range_of(line);
+            for (&new_line, &value) in lines.indices[stored.clone()].iter().zip(&values[stored]) {
+                let slot = &mut next_free[new_line as usize];
+                new_indices[*slot as usize] = new_index;
+                new_values[*slot as usize] = value;
+                *slot += 1;
+            }
+        }
+        Self {
+            starts,
+            indices,
+            data,
+        }
+    }
+}
+
 impl StagedMatrix {
     /// Makes an empty matrix, to which [`Self::push`] adds the lines.
     pub(super) fn new(
@@ -176,67 +223,38 @@ impl StagedMatrix {
         let old_lines = source.shape()[source.major()];
         let new_lines = staged.shape[staged.major];
         staged.pointers = vec![0; new_lines as usize + 1];
-        let max_values = values_per_batch(workspace.memory, source.read_unit(), new_lines);
-        let mut add = |first: u64, lines: Lines| {
-            with_type!(staged.dtype, T => {
-                workspace.pool.install(|| staged.add_run::<T>(first as u32, &lines))
-            })
+        // Several batches are transposed at once, as far as the memory holds them.
+        let batch_for = |memory: u64| values_per_batch(memory, source.read_unit(), new_lines);
+        let fitting = workspace.memory / 2 / (batch_for(0) * BYTES_PER_VALUE);
+        let lanes = workspace.lanes().min(fitting as usize).max(1);
+        let max_values = batch_for(workspace.memory / lanes as u64);
+        let transpose = |batch: Range<u64>| {
+            workspace.stop.check()?;
+            let first = batch.start as u32;
+            let lines = source.lines(batch)?;
+            let run = || with_type!(source.dtype(), T => Run::of::<T>(first, &lines, new_lines));
+            Ok(workspace.pool.install(run))
         };
-        each_batch_of(max_values, source, 0..old_lines, &workspace.stop, &mut add)?;
+        let all = batches(source.pointers(), 0..old_lines, max_values);
+        parallel::ahead(lanes, all, transpose, |run| staged.add_run(&run))?;
         Ok(staged)
     }
 
-    /// Transposes a batch of the source's lines, and appends it to the files as a run. `first` is
-    /// the number of the batch's first line in the source.
-    fn add_run<T: Element>(&mut self, first: u32, lines: &Lines) -> Result<()> {
-        // This is a counting sort by the new line, which is the index of a value in its old line.
-        // First count the values of each new line, one slot further on. The running sum of the
-        // counts then gives the start of each new line within the run.
-        let mut starts = vec![0usize; self.pointers.len()];
-        for &line in &lines.indices {
-            starts[line as usize + 1] += 1;
-        }
-        for line in 1..starts.len() {
-            starts[line] += starts[line - 1];
-        }
+    /// Appends a run to the files.
+    fn add_run(&mut self, run: &Run) -> Result<()> {
         let before = self.stored();
-        // The indices and the values are sorted at the same time, on two threads. In each, `next`
-        // has the next free slot of every new line. A value's new index is the number of its old
-        // line.
-        let write_indices = || {
-            let mut next = starts.clone();
-            let mut out = Buffer::with_len(4 * lines.indices.len());
-            let transposed = u32::raw_mut(&mut out);
-            for (old, (new_lines, _)) in (first..).zip(lines.iter(self.dtype)) {
-                for &line in new_lines {
-                    transposed[next[line as usize]] = old.to_le_bytes();
-                    next[line as usize] += 1;
-                }
-            }
-            self.indices.write(before, &out)
-        };
-        let write_data = || {
-            let mut next = starts.clone();
-            let mut out = Buffer::with_len(lines.data.len());
-            let transposed = T::raw_mut(&mut out);
-            for (&line, &value) in lines.indices.iter().zip(T::raw(&lines.data)) {
-                transposed[next[line as usize]] = value;
-                next[line as usize] += 1;
-            }
-            self.data.write(before, &out)
-        };
-        let (indices_outcome, data_outcome) = rayon::join(write_indices, write_data);
-        indices_outcome?;
-        data_outcome?;
-        let places: Vec<[u8; 8]> = starts
+        self.indices.write(before, &run.indices)?;
+        self.data.write(before, &run.data)?;
+        let places: Vec<[u8; 8]> = run
+            .starts
             .iter()
-            .map(|&start| (before + start as u64).to_le_bytes())
+            .map(|&start| (before + u64::from(start)).to_le_bytes())
             .collect();
         self.starts
             .write(self.runs * places.len() as u64, places.as_flattened())?;
         // The values before a line in the finished matrix are those before it in all runs together.
-        for (pointer, start) in self.pointers.iter_mut().zip(starts) {
-            *pointer += start as u64;
+        for (pointer, &start) in self.pointers.iter_mut().zip(&run.starts) {
+            *pointer += u64::from(start);
         }
         self.runs += 1;
         Ok(())

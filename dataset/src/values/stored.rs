@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use chunkbench_model::dtype::Dtype;
 use chunkbench_model::shape::Dims;
-use chunkbench_storage::array::{Array, Dense, Fetcher, Sparse};
+use chunkbench_storage::array::{Array, Dense, Fetcher, Sparse, StoredChunks};
 use parking_lot::Mutex;
 
 use super::{DenseSource, Lines, SparseOutline, SparseSource, ValueSource};
@@ -97,6 +97,10 @@ impl DenseSource for StoredDense {
     fn read(&self, region: &[Range<u64>], out: &mut [u8]) -> Result<()> {
         self.array.read(region, &self.fetcher, out)
     }
+
+    fn stored_chunks(&self) -> Option<StoredChunks<'_>> {
+        StoredChunks::of(&self.array, &self.fetcher)
+    }
 }
 
 impl SparseSource for StoredSparse {
@@ -122,8 +126,15 @@ impl SparseSource for StoredSparse {
     /// Reads a range of lines.
     fn lines(&self, lines: Range<u64>) -> Result<Lines> {
         let dtype = self.dtype();
+        let pointers = self.pointers();
+        let count = (pointers[lines.end as usize] - pointers[lines.start as usize]) as usize;
+        let empty = Lines {
+            ends: Vec::new(),
+            indices: Vec::with_capacity(count),
+            data: Vec::with_capacity(count * dtype.size()),
+        };
         // This becomes `None` once a sum overflows.
-        let out = Mutex::new(Some(Lines::default()));
+        let out = Mutex::new(Some(empty));
         // All lines are read as one block, so that they arrive in order.
         let lines_per_block = u64::MAX;
         let whole_lines = true;
@@ -168,7 +179,9 @@ pub(crate) fn add_line(
     values: &[u8],
 ) -> Option<()> {
     let indices = indices.iter().map(|&raw| u32::from_le_bytes(raw));
-    if indices.clone().is_sorted_by(|a, b| a < b) {
+    // Counting, unlike stopping at the first fault, is done for many indices at once.
+    let neighbours = indices.clone().zip(indices.clone().skip(1));
+    if neighbours.filter(|(index, next)| index >= next).count() == 0 {
         out.indices.extend(indices);
         out.data.extend(values);
     } else {

@@ -12,7 +12,9 @@ use std::ops::Range;
 
 use chunkbench_model::grid::{Region, Selection, overlap, whole};
 use chunkbench_model::shape::{Dims, volume};
+use chunkbench_storage::parallel;
 use chunkbench_storage::workspace::Workspace;
+use parking_lot::Mutex;
 
 use super::DenseSource;
 use super::block::ValueBlock;
@@ -26,10 +28,8 @@ use crate::Result;
 /// values to a temporary file first.
 const MAX_PASSES: u64 = 3;
 
-/// Reads a source in the blocks that a plan of [`Passes`] gives.
-///
-/// The callback `on_read` of its methods gets each box and its values in C order, just after they
-/// were read from the source.
+/// Reads a source in the blocks that a plan of [`Passes`] gives. Later blocks are read while the
+/// caller works on one.
 pub(crate) struct BlockStream<'a> {
     source: &'a dyn DenseSource,
     passes: &'a Passes,
@@ -37,23 +37,26 @@ pub(crate) struct BlockStream<'a> {
     is_wanted: &'a (dyn Fn(&[Range<u64>]) -> bool + Sync),
     /// The scratch copy, if the plan has two passes.
     spill: Option<Spill<'a>>,
-    /// The memory that every block is read into.
-    block: ValueBlock,
+    /// The most blocks in memory at once.
+    lanes: usize,
+    /// The blocks that are not in use, whose memory is used again.
+    spare_blocks: Mutex<Vec<ValueBlock>>,
     workspace: &'a Workspace,
 }
 
 impl<'a> BlockStream<'a> {
-    /// Prepares the reading. If the plan needs scratch, it goes to `shared_scratch`, which other
-    /// machines can reach too. Without that, it goes to a temporary file.
+    /// Prepares the reading, with up to `lanes` blocks in memory. If the plan needs scratch, it
+    /// goes to `shared_scratch`, which other machines can reach too. Without that, it goes to a
+    /// temporary file.
     pub(crate) fn new(
         source: &'a dyn DenseSource,
         passes: &'a Passes,
         is_wanted: &'a (dyn Fn(&[Range<u64>]) -> bool + Sync),
         shared_scratch: Option<ScratchPlace>,
+        lanes: usize,
         workspace: &'a Workspace,
     ) -> Result<Self> {
         let mut spill = None;
-        let mut max_values = passes.write.most_values();
         if let Some(read) = &passes.spill {
             let medium = match shared_scratch {
                 Some(medium) => medium,
@@ -66,25 +69,46 @@ impl<'a> BlockStream<'a> {
                 &passes.write.size,
                 workspace,
             ));
-            max_values = max_values.max(read.most_values());
         }
         Ok(Self {
             source,
             passes,
             is_wanted,
             spill,
-            block: ValueBlock::with_room(max_values, source.dtype()),
+            lanes,
+            spare_blocks: Mutex::default(),
             workspace,
         })
     }
 
+    /// Fills a block for each box with `fill`, and calls `visit` with the blocks in order.
+    fn each_filled(
+        &self,
+        regions: impl Iterator<Item = Region>,
+        fill: impl Fn(&Region, &mut ValueBlock) -> Result<()> + Sync,
+        mut visit: impl FnMut(&ValueBlock) -> Result<()>,
+    ) -> Result<()> {
+        let new_block = || ValueBlock::with_room(self.passes.most_values(), self.source.dtype());
+        let make = |region: Region| {
+            self.workspace.stop.check()?;
+            let mut block = self.spare_blocks.lock().pop().unwrap_or_else(new_block);
+            fill(&region, &mut block)?;
+            Ok(block)
+        };
+        parallel::ahead(self.lanes, regions, make, |block| {
+            visit(&block)?;
+            self.spare_blocks.lock().push(block);
+            Ok(())
+        })
+    }
+
     /// Runs the first pass, which copies the blocks of old chunks with these `numbers` to scratch.
-    /// It does nothing if the plan has one pass.
+    /// It does nothing if the plan has one pass. `on_read` gets each box with its values in C order.
     ///
     /// `first_to_write` is the number of the first block that is still to be written. Values that
     /// only earlier blocks need are skipped.
     pub(crate) fn fill_scratch(
-        &mut self,
+        &self,
         numbers: Range<u64>,
         first_to_write: u64,
         on_read: &mut impl FnMut(&[Range<u64>], &[u8]),
@@ -95,41 +119,35 @@ impl<'a> BlockStream<'a> {
         let write = &self.passes.write;
         let is_needed =
             |piece: &Region| write.number_of(piece) >= first_to_write && (self.is_wanted)(piece);
-        for region in numbers.filter_map(|number| read.region(number)) {
-            self.workspace.stop.check()?;
-            let mut needed = pieces(&region, &write.size).filter(is_needed).peekable();
-            if needed.peek().is_some() {
-                self.block
-                    .read(self.source, &region, self.workspace, on_read)?;
-                spill.put(&self.block, needed)?;
-            }
-        }
-        Ok(())
+        let needed_in = |region: &Region| pieces(region, &write.size).filter(is_needed);
+        let regions = numbers
+            .filter_map(|number| read.region(number))
+            .filter(|region| needed_in(region).next().is_some());
+        self.each_filled(
+            regions,
+            |region, block| block.read(self.source, region, self.workspace),
+            |block| {
+                block.each_tile(on_read);
+                spill.put(block, needed_in(&block.region))
+            },
+        )
     }
 
-    /// Reads the block to be written with this `number`. Returns `None` if it holds nothing that is
-    /// wanted. Scratch must be filled first.
-    pub(crate) fn block(
-        &mut self,
-        number: u64,
-        on_read: &mut impl FnMut(&[Range<u64>], &[u8]),
-    ) -> Result<Option<&ValueBlock>> {
-        self.workspace.stop.check()?;
-        let Some(region) = self
-            .passes
-            .write
-            .region(number)
-            .filter(|region| (self.is_wanted)(region))
-        else {
-            return Ok(None);
+    /// Calls `visit` with each block to be written that has one of these `numbers`, and holds
+    /// something that is wanted. Scratch must be filled first.
+    pub(crate) fn each_block(
+        &self,
+        numbers: Range<u64>,
+        visit: impl FnMut(&ValueBlock) -> Result<()>,
+    ) -> Result<()> {
+        let regions = numbers
+            .filter_map(|number| self.passes.write.region(number))
+            .filter(|region| (self.is_wanted)(region));
+        let fill = |region: &Region, block: &mut ValueBlock| match &self.spill {
+            Some(spill) => spill.get(region, block, &|piece| (self.is_wanted)(piece)),
+            None => block.read(self.source, region, self.workspace),
         };
-        match &self.spill {
-            Some(spill) => spill.get(&region, &mut self.block, &|piece| (self.is_wanted)(piece))?,
-            None => self
-                .block
-                .read(self.source, &region, self.workspace, on_read)?,
-        }
-        Ok(Some(&self.block))
+        self.each_filled(regions, fill, visit)
     }
 }
 
@@ -170,7 +188,7 @@ pub fn scattered(
                 .filter_map(|region| overlap(region, &block_region))
                 .collect();
             if !overlaps.is_empty() {
-                block.read(source, &block_region, workspace, &mut |_, _| {})?;
+                block.read(source, &block_region, workspace)?;
                 spill.put(&block, overlaps.into_iter())?;
             }
         }

@@ -20,7 +20,7 @@ use super::scan::Scanner;
 use super::{Difference, SIDES, values};
 use crate::contents::DatasetContents;
 use crate::convention::{LogicalArray, NodeIndex};
-use crate::values::Digest;
+use crate::values::{Digest, KnownDigest, KnownDigests};
 use crate::{ErrorKind, Result};
 
 /// Two datasets in one format, whose arrays are to be compared.
@@ -34,7 +34,7 @@ pub(super) struct DatasetPair<'a> {
     pub(super) renamed: &'a HashMap<String, String>,
     /// A digest (a checksum of the values) for each array of OLD that was read earlier, by path.
     /// These arrays need not be read again.
-    pub(super) known_digests: Option<&'a HashMap<String, Digest>>,
+    pub(super) known_digests: Option<&'a KnownDigests>,
     pub(super) workspace: &'a Workspace,
     /// Is called with the uncompressed size of each piece that has been compared.
     pub(super) progress: &'a (dyn Fn(u64) + Sync),
@@ -42,11 +42,24 @@ pub(super) struct DatasetPair<'a> {
 
 impl<'a> DatasetPair<'a> {
     /// Returns the metadata of one side's array.
-    fn meta(&self, side: usize, path: &str) -> &'a ArrayMeta {
+    pub(super) fn meta(&self, side: usize, path: &str) -> &'a ArrayMeta {
         self.trees[side]
             .node(path)
             .and_then(|node| node.array())
             .expect("only arrays are paired")
+    }
+
+    /// Returns what is known of OLD's array at a path.
+    pub(super) fn known(&self, path: &str) -> Option<&'a KnownDigest> {
+        self.known_digests?.get(path)
+    }
+
+    /// Returns the digest of the values of OLD's array at a path, if that is known.
+    pub(super) fn known_values(&self, path: &str) -> Option<Digest> {
+        match self.known(path)? {
+            KnownDigest::Values(digest) => Some(*digest),
+            KnownDigest::Chunks(..) => None,
+        }
     }
 
     /// Opens one side's array for reading. `matrix` is given if either side is a sparse matrix, and
@@ -93,10 +106,7 @@ impl<'a> DatasetPair<'a> {
             self.scanner(0, paths[0], matrices[0])?,
             self.scanner(1, paths[1], matrices[1])?,
         ];
-        let known = self
-            .known_digests
-            .and_then(|digests| digests.get(paths[0]))
-            .copied();
+        let known = self.known_values(paths[0]);
         let reported = AtomicU64::new(0);
         let report = |share: f64| {
             let more = (share * bytes as f64) as u64;
@@ -115,6 +125,9 @@ impl<'a> DatasetPair<'a> {
     pub(super) fn compare_arrays(&self, paths: [&'a str; 2]) -> Result<Option<Difference>> {
         let array = self.meta(1, paths[1]);
         if array.shape.contains(&0) {
+            return Ok(None);
+        }
+        if self.has_moved_chunks(paths)? {
             return Ok(None);
         }
         // Arrays that we cannot decode count as equal if their stored bytes are. If those differ,
@@ -146,32 +159,33 @@ impl<'a> DatasetPair<'a> {
         &self,
         [old, new]: &'a [LogicalArray; 2],
     ) -> Result<Vec<Difference>> {
-        let error =
-            match self.compare_values([&old.path, &new.path], [Some(old), Some(new)], new.bytes) {
-                Ok(found) => return Ok(Vec::from_iter(found)),
-                Err(error) => error,
-            };
-        // A damaged matrix, such as one with an index out of range, cannot be read as a matrix. But
-        // `apply` can still copy its parts: `data`, `indices` and `indptr`. So those are compared
-        // instead.
         let parts = || old.parts.iter().zip(&new.parts);
         let is_alike = |(old, new): (&String, &String)| {
             let old = self.meta(0, old);
             let new = self.meta(1, new);
             old.shape == new.shape && old.data_type == new.data_type
         };
-        let can_compare_parts = error.kind() == ErrorKind::Invalid
-            && old.layout.encoding == new.layout.encoding
+        let has_like_parts = old.layout.encoding == new.layout.encoding
             && old.parts.len() == new.parts.len()
             && parts().all(is_alike);
-        if !can_compare_parts {
-            return Err(error);
+        let compare_parts = || {
+            let mut differences = Vec::new();
+            for (old, new) in parts() {
+                differences.extend(self.compare_arrays([old, new])?);
+            }
+            Ok(differences)
+        };
+        // `apply` has written these parts one by one: `data`, `indices` and `indptr`. With their
+        // digests, OLD need not be read.
+        if has_like_parts && old.shape == new.shape && self.known(&old.parts[0]).is_some() {
+            return compare_parts();
         }
-        let mut differences = Vec::new();
-        for (old, new) in parts() {
-            differences.extend(self.compare_arrays([old, new])?);
+        match self.compare_values([&old.path, &new.path], [Some(old), Some(new)], new.bytes) {
+            // A damaged matrix, such as one with an index out of range, cannot be read as a matrix.
+            // But `apply` can still copy its parts.
+            Err(error) if error.kind() == ErrorKind::Invalid && has_like_parts => compare_parts(),
+            found => found.map(Vec::from_iter),
         }
-        Ok(differences)
     }
 }
 

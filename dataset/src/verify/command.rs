@@ -65,13 +65,19 @@ impl Verdict {
 /// `progress` is called with two numbers: about how many bytes have been compared, and how many
 /// there are in all.
 pub fn verify(request: &VerifyRequest, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<Verdict> {
-    let workspace = Workspace::within(&request.resources, &std::env::temp_dir(), &request.stop)?;
+    let mut workspace =
+        Workspace::within(&request.resources, &std::env::temp_dir(), &request.stop)?;
+    let is_remote = |address: &DatasetAddress| StoreUrl::of_dataset(&address.url).is_remote();
+    if is_remote(&request.old) || is_remote(&request.new) {
+        workspace.expect_a_server();
+    }
     // Returns a dataset's files and its contents. An error calls the dataset by its address, or by
     // `label` if the address is not safe to print.
     let open = |address: &DatasetAddress, label: &str| {
         let name_dataset =
             |error: Error| error.within(StoreUrl::of_dataset(&address.url).safe_name(label));
         let dataset = Dataset::open(address, &request.stop).map_err(name_dataset)?;
+        dataset.set_pace(&workspace);
         let contents = dataset.contents(&workspace).map_err(name_dataset)?;
         Ok::<_, Error>((dataset, contents))
     };

@@ -11,9 +11,15 @@ use std::ops::Range;
 use chunkbench_model::data_type::{DataType, Value, Values};
 use chunkbench_model::dataset::ArrayMeta;
 use chunkbench_model::dtype::Dtype;
+use rayon::iter::{IndexedParallelIterator, IntoParallelRefIterator, ParallelIterator};
+use rayon::slice::ParallelSlice;
+use twox_hash::XxHash3_64;
 
 use crate::contents::words::text_bytes;
 use crate::values::Digest;
+
+/// The fewest values that are worth handing to another thread.
+const VALUES_PER_TASK: usize = 1 << 14;
 
 /// Reads at most 8 little-endian bytes as one integer.
 pub(super) fn bits(bytes: &[u8]) -> u64 {
@@ -23,7 +29,7 @@ pub(super) fn bits(bytes: &[u8]) -> u64 {
         .fold(0, |bits, &byte| bits << 8 | u64::from(byte))
 }
 
-/// Returns the digest of the values in one region of an array that does not hold plain numbers.
+/// Returns the digest of the values in one region of an array of any type.
 ///
 /// Returns `None` if the type may hold references. A reference's fingerprint depends on the path
 /// that its target has in the other dataset of the comparison, and that dataset is not known yet.
@@ -33,6 +39,9 @@ pub(crate) fn digest_of_values(
     values: &Values,
 ) -> Option<Digest> {
     let data_type = &array.data_type;
+    if let (Some(dtype), Values::Packed(bytes)) = (data_type.number(), values) {
+        return Some(Digest::of_box(&array.shape, dtype, region, bytes));
+    }
     let item = if let DataType::List(item) = data_type {
         item
     } else {
@@ -47,7 +56,12 @@ pub(crate) fn digest_of_values(
         renamed: None,
     };
     let prints = fingerprinter.bytes_of_all(values);
-    Some(Digest::of_box(&array.shape, Dtype::U64, region, &prints))
+    Some(Digest::of_box(
+        &array.shape,
+        Dtype::U64,
+        region,
+        prints.as_flattened(),
+    ))
 }
 
 /// Computes the fingerprints of values of one type. A value that is empty or all zeros gets 0.
@@ -60,26 +74,21 @@ pub(super) struct Fingerprinter<'a> {
 }
 
 impl Fingerprinter<'_> {
-    /// Returns the fingerprint of each value.
-    pub(super) fn of_all(self, values: &Values) -> Vec<u64> {
+    /// Returns the fingerprint of each value, as little-endian bytes. Many values are shared among
+    /// the threads of the current pool.
+    pub(super) fn bytes_of_all(self, values: &Values) -> Vec<[u8; 8]> {
         match values {
-            Values::Each(values) => values.iter().map(|value| self.of(value)).collect(),
-            Values::Packed(bytes) => {
-                let size = self.data_type.packed_size().unwrap_or(0).max(1) as usize;
-                bytes
-                    .chunks_exact(size)
-                    .map(|value| self.of_bytes(value))
-                    .collect()
-            }
+            Values::Each(values) => values
+                .par_iter()
+                .with_min_len(VALUES_PER_TASK)
+                .map(|value| self.of(value).to_le_bytes())
+                .collect(),
+            Values::Packed(bytes) => bytes
+                .par_chunks_exact(self.data_type.packed_size().unwrap_or(0).max(1) as usize)
+                .with_min_len(VALUES_PER_TASK)
+                .map(|value| self.of_bytes(value).to_le_bytes())
+                .collect(),
         }
-    }
-
-    /// Returns the fingerprint of each value, as little-endian bytes.
-    pub(super) fn bytes_of_all(self, values: &Values) -> Vec<u8> {
-        self.of_all(values)
-            .into_iter()
-            .flat_map(u64::to_le_bytes)
-            .collect()
     }
 
     /// Returns the fingerprint of one value.
@@ -125,14 +134,18 @@ impl Fingerprinter<'_> {
         match self.data_type {
             DataType::Text(_) | DataType::FixedText(..) => {
                 let text = text_bytes(bytes, self.data_type);
-                if text.is_empty() { 0 } else { hash(&text) }
+                if text.is_empty() {
+                    0
+                } else {
+                    XxHash3_64::oneshot(&text)
+                }
             }
             DataType::List(_) if bytes.is_empty() => 0,
-            DataType::List(_) => hash(&bytes),
+            DataType::List(_) => XxHash3_64::oneshot(bytes),
             // A value of up to 8 bytes is its own fingerprint. A longer one of all zeros gives 0 in
             // the same way.
             _ if bytes.len() <= 8 || bytes.iter().all(|&byte| byte == 0) => bits(bytes),
-            _ => hash(&bytes),
+            _ => XxHash3_64::oneshot(bytes),
         }
     }
 }

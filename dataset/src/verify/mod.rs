@@ -19,10 +19,10 @@ mod pairing;
 mod readers_view;
 mod scan;
 mod second_judge;
+mod shortcuts;
 mod slices;
 mod values;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use chunkbench_storage::workspace::Workspace;
@@ -31,7 +31,7 @@ use crate::contents::DatasetContents;
 use crate::convention::NodeIndex;
 use crate::times::calendars_agree;
 use crate::translate::{normal_form, translate};
-use crate::values::Digest;
+use crate::values::KnownDigests;
 use crate::{Error, ErrorKind, Result};
 use arrays::DatasetPair;
 use metadata::{ArrayPair, MetadataFindings};
@@ -55,7 +55,7 @@ const SIDES: [&str; 2] = ["OLD", "NEW"];
 pub(crate) fn compare(
     old: Arc<dyn DatasetContents>,
     new: Arc<dyn DatasetContents>,
-    known_digests: &HashMap<String, Digest>,
+    known_digests: &KnownDigests,
     workspace: &Workspace,
     progress: &(dyn Fn(u64) + Sync),
 ) -> Result<Vec<Difference>> {
@@ -93,7 +93,7 @@ pub(crate) fn compare(
             differences.push(Difference::new(&path, "attribute calendar", quoted));
         }
     }
-    for pair in &pairs {
+    for pair in sides.without_small_and_same(&pairs)? {
         workspace.stop.check()?;
         match pair {
             ArrayPair::Arrays([old, new]) => differences.extend(sides.compare_arrays([old, new])?),

@@ -43,7 +43,7 @@ use crate::values::{
 /// The bytes that one thread reads at once, unless a chunk is larger.
 const BLOCK_BYTES: u64 = if cfg!(test) { 256 } else { 8 * MIB };
 /// The stored values of a sparse matrix that one thread reads at once.
-const BATCH_VALUES: u64 = 1 << 21;
+const BATCH_VALUES: u64 = 1 << 19;
 /// The assumed size in memory of a value that has no fixed size, such as a text.
 const UNPACKED_BYTES: u64 = 128;
 /// A block is in memory this many times over: compressed, decoded and copied.
@@ -205,7 +205,7 @@ impl<'a> Scanner<'a> {
             return self.digests_of_large(matrix, slices, progress);
         }
         let sums = Mutex::new(vec![Digest::default(); slices.count()]);
-        let threads = self.workspace.pool.current_num_threads().max(2);
+        let threads = self.workspace.lanes();
         if let ScannedValues::Sparse(source) = &self.source {
             let pointers = source.pointers();
             let lines = slices.region[source.major()].clone();
@@ -425,7 +425,9 @@ impl<'a> Scanner<'a> {
                 BoxReader::new(self.contents, self.path, array).read(
                     region,
                     &mut |part, values| {
-                        let mut prints = fingerprinter.bytes_of_all(&values);
+                        let pool = &self.workspace.pool;
+                        let prints = pool.install(|| fingerprinter.bytes_of_all(&values));
+                        let mut prints = prints.into_flattened();
                         // A type of no bytes has no values to take fingerprints of.
                         prints.resize(Dtype::U64.bytes(volume(&extent(part))) as usize, 0);
                         if part == region {

@@ -32,5 +32,10 @@ pub(super) fn warnings(spec: &Spec, preset: Preset, input: &DatasetFile) -> Resu
                 .map(|rule| warning(Some(array.path.clone()), rule)),
         );
     }
+    if !input.container.has_indexes_first(&dataset)? {
+        let reason =
+            "CMIP7 requires the indexes of all chunks to come before the chunks themselves";
+        found.push(warning(None, reason));
+    }
     Ok(found)
 }

@@ -14,6 +14,7 @@
 //! INPUT itself is the one layout.
 
 use std::collections::HashMap;
+use std::collections::HashSet;
 
 use chunkbench_dataset::convention::StoredArray;
 use chunkbench_dataset::rewrite::{self, WrittenCopy};
@@ -299,6 +300,7 @@ impl<'a> WrittenLayouts<'a> {
                 _ => Partial { gap, entries: 0 },
             }),
             consolidated: array.for_xarray,
+            unchanged: HashSet::new(),
         };
         let (written, reused) = match usage {
             Usage::Kept(_) => WorkDir::write(

@@ -3,6 +3,7 @@
 //! A **spec** holds the settings of one command, from its flags and its config file. For example,
 //! `time=-1,lat=16` names two axes.
 
+use std::cell::LazyCell;
 use std::collections::HashSet;
 
 use chunkbench_dataset::convention;
@@ -17,17 +18,6 @@ use crate::measured_array::ArrayFacts;
 use crate::reader::ReadChunks;
 
 impl Spec {
-    /// Returns a shape without the axes that only other arrays of INPUT have, as on a staggered
-    /// grid. A name that no array has stays, so that it is reported.
-    fn along_own_axes(&self, shape: &Shape, own: &[String]) -> Shape {
-        let is_own = |name: &str| own.iter().any(|axis| axis == name);
-        if shape.axis_names().into_iter().all(is_own) {
-            return shape.clone();
-        }
-        let all = self.axes_of_input().unwrap_or_default();
-        shape.with_axes(|name| is_own(name) || !all.contains(name))
-    }
-
     /// Returns the names of all axes in INPUT, if it can be described.
     fn axes_of_input(&self) -> Option<HashSet<String>> {
         let workspace = self.stores.workspace(&self.stop).ok()?;
@@ -50,12 +40,17 @@ impl Spec {
     /// it has chunks. In shards and read chunks (the blocks that one task reads), such an axis gets
     /// no length yet, since its length follows from each layout's chunks.
     pub(crate) fn by_position(&self, array: &ArrayFacts) -> Result<Self> {
+        // An axis that only other arrays of INPUT have is left out, as on a staggered grid. A name
+        // that no array has stays, so that it is reported.
+        let all_axes = LazyCell::new(|| self.axes_of_input().unwrap_or_default());
+        let is_kept =
+            |name: &str| array.axes.iter().any(|axis| axis == name) || !all_axes.contains(name);
         // Resolves all values of one flag. `unnamed` has the lengths for the axes that are not
         // named.
         let resolve_all = |shapes: &[Option<Shape>], flag: &str, unnamed: Option<&[u64]>| {
             let resolve = |shape: &Shape| {
-                let shape = self
-                    .along_own_axes(shape, &array.axes)
+                let shape = shape
+                    .with_axes(is_kept)
                     .by_position(&array.axes)
                     .map_err(|error| error.within(flag))?;
                 Ok(unnamed.map_or_else(|| shape.clone(), |lengths| shape.or_unnamed(lengths)))

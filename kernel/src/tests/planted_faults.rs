@@ -1,6 +1,7 @@
 //! Plants one fault at a time in what a reader returns. The exact check must catch each fault, and
 //! must pass the right values.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -139,6 +140,7 @@ impl Matrix {
             workspace,
             partial: None,
             consolidated: false,
+            unchanged: HashSet::new(),
         };
         write(
             &ArrayValues::new(ValueSource::Dense(Arc::new(self.clone())), &workspace.stop),

@@ -1,5 +1,6 @@
 //! Random arrays, written in random layouts, must give the oracle's answers to random workloads.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use chunkbench_dataset::convention::StoredArray;
@@ -36,11 +37,9 @@ const DTYPES: [Dtype; 7] = [
 pub(super) fn workspace() -> Workspace {
     Workspace {
         pool: Fetcher::pool(2).unwrap(),
-        folder: std::env::temp_dir(),
         merge_gap: 16,
         memory: 4 << 10,
-        in_flight: None,
-        stop: Stop::default(),
+        ..Workspace::new(&std::env::temp_dir(), &Stop::default()).unwrap()
     }
 }
 
@@ -199,6 +198,7 @@ fn copy(
             workspace,
             partial: None,
             consolidated: false,
+            unchanged: HashSet::new(),
         },
         None,
     )

@@ -52,15 +52,18 @@ def raise_if_unable(error: Exception) -> None:
         raise Unable(f"it lacks a codec ({describe(error)})") from error
 
 
-def take_samples(view: View, budget: Budget, seed: str = "") -> None:
-    """Reads boxes of each array into its item's `samples`. Coordinates go first, in case the budget runs out."""
+def take_samples(view: View, budget: Budget) -> None:
+    """Reads boxes of each array into its item's `samples`. Coordinates go first, in case the budget runs out.
+
+    All files of a join get the same boxes, so that few of the joined array's chunks hold them all.
+    """
     coordinates_first = sorted(view, key=lambda path: not getattr(view[path].array, "is_coordinate", False))
     for path in coordinates_first:
         item = view[path]
         if item.array is None:
             continue
         try:
-            for wanted in item.array.boxes(random.Random(seed + path)):
+            for wanted in item.array.boxes(random.Random(path)):
                 box = item.array.cheap_part(wanted) if budget.allows(len(item.samples)) else None
                 if box is not None:
                     values = np.asarray(item.array.read(box))

@@ -8,6 +8,7 @@ an input file and "new" is the joined dataset.
 from __future__ import annotations
 
 import datetime
+import math
 import posixpath
 from collections import Counter
 from dataclasses import replace
@@ -18,10 +19,11 @@ import numpy as np
 import xarray
 
 from .comparing import UNPACKING_ERROR, Comparison, unequal
-from .views import Array, Item, View, child
+from .views import Array, Box, Item, View, child
 
 # The same time, stored as a float in two different units, decodes to dates that are at most this far apart.
 TIME_ERROR = datetime.timedelta(microseconds=2)
+MAX_KEPT_BYTES = 192 << 20
 # Beside its numbers, these attributes of a grid mapping define a projection.
 PROJECTION_TEXTS = ("attribute grid_mapping_name", "attribute crs_wkt", "attribute spatial_ref")
 # The facts that change when files that store an array differently are unpacked to one type.
@@ -104,19 +106,51 @@ def _one_step(stacked: Item, step: int) -> Item:
     return replace(stacked, facts=facts, array=Array(array.shape[1:], read, chunks, value_bytes))
 
 
+class KeptBoxes:
+    """Reads boxes of joined arrays on to their chunks' ends along the joined axis, and keeps them while there is room.
+
+    The same box of other files then lies in what was kept, and no chunk is decoded again for each file.
+    """
+
+    def __init__(self) -> None:
+        self.kept: dict[tuple[Any, ...], Any] = {}
+        self.bytes_left = MAX_KEPT_BYTES
+
+    def read(self, path: str, array: Array, axis: int, box: Box) -> Any:
+        if array.chunks is None:
+            return array.read(box)
+        chunk_length = array.chunks[axis]
+        start, stop = box[axis].start, box[axis].stop
+        first = start - start % chunk_length
+        end = min(math.ceil(stop / chunk_length) * chunk_length, array.shape[axis])
+        longer = (*box[:axis], slice(first, end), *box[axis + 1 :])
+        key = (path, *((part.start, part.stop) for part in longer))
+        if key not in self.kept:
+            size = array.value_bytes * math.prod(part.stop - part.start for part in longer)
+            if size > self.bytes_left:
+                return array.read(box)
+            self.bytes_left -= size
+            self.kept[key] = np.asarray(array.read(longer))
+        return self.kept[key].take(range(start - first, stop - first), axis)
+
+
 class Join:
     """Compares input files, one after another, with the dataset that joins them along `axis`."""
 
     def __init__(self, comparison: Comparison, axis: str, joined: View) -> None:
         self.comparison = comparison
         self.axis = axis
-        self.joined = joined
+        self.joined = dict(joined)
+        kept = KeptBoxes()
         # All values of each coordinate along the axis, by its path. Each group may have its own.
         self.coordinates: dict[str, Any] = {}
         for path, item in joined.items():
             if posixpath.basename(path) == axis and item.facts.get("axes") == [axis]:
                 assert item.array is not None
                 self.coordinates[path] = np.asarray(item.array.read((slice(None),)))
+            elif item.array is not None and axis in item.facts["axes"]:
+                read = partial(kept.read, path, item.array, item.facts["axes"].index(axis))
+                self.joined[path] = replace(item, array=replace(item.array, read=read))
         # How many values of a coordinate the files have had so far, by its path and the files' variables.
         self.lengths: Counter[tuple[str, frozenset[str]]] = Counter()
         # The paths of the file that gives the joined dataset its attributes.

@@ -5,6 +5,7 @@ This file imports no library, so that a missing library is reported in the verdi
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from typing import TYPE_CHECKING, Any
@@ -25,6 +26,8 @@ def expect(**arguments: Any) -> dict[str, Any]:
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != os.getcwd()]
     # The cores are busy writing OUTPUT, and starting a thread for each takes time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Importing a library makes many objects and little garbage.
+    gc.set_threshold(100_000)
     # Many shared file systems have no locks, and nothing writes to either dataset while it is read.
     os.environ.setdefault("HDF5_USE_FILE_LOCKING", "FALSE")
     try:

@@ -96,7 +96,7 @@ class Session:
 
     def _sample_and_keep(self, index: int, view: View, budget: Budget) -> None:
         """Samples the arrays of one of INPUT's files, and keeps its view without holding the file open."""
-        take_samples(view, budget, seed=str(len(self.files)))
+        take_samples(view, budget)
         for item in view.values():
             if item.array:
                 item.array = item.array.closed()

@@ -47,6 +47,12 @@ pub trait Decode: Send + Sync {
     /// was left out when the chunk was written.
     fn decode<'a>(&self, stored: &'a [u8], skipped: u32, len: usize) -> Result<Decoded<'a>>;
 
+    /// Returns the [`Pipeline::signature`] of the stages that every chunk went through, if there is
+    /// one.
+    fn signature(&self) -> Option<String> {
+        None
+    }
+
     /// Decodes a chunk at the array's edge that was stored shorter than `len`. Its values inside
     /// the array end after `needed` bytes. Returns `None` if the chunk is not of that kind, or if
     /// the format's own readers refuse such chunks.
@@ -64,6 +70,10 @@ pub trait Decode: Send + Sync {
 impl Decode for Pipeline {
     fn decode<'a>(&self, stored: &'a [u8], skipped: u32, len: usize) -> Result<Decoded<'a>> {
         Pipeline::decode(self, stored, skipped, len)
+    }
+
+    fn signature(&self) -> Option<String> {
+        Pipeline::signature(self)
     }
 }
 
@@ -287,9 +297,29 @@ impl Dense {
         }
     }
 
-    /// Cuts one piece out of a request's bytes, decodes it, and shows it to `visit`. A piece that
-    /// was never written shows the fill value.
-    fn deliver_piece(
+    /// Cuts one piece out of a request's bytes. Returns `None` if it was never written.
+    pub(super) fn stored_bytes<'a>(
+        &self,
+        fetched: &Fetched<'a>,
+        piece: &Piece,
+    ) -> Result<Option<&'a [u8]>> {
+        let bytes = fetched.bytes.map(|bytes| &bytes[..]);
+        let address = piece.address.as_ref();
+        // A piece with no range is a whole object.
+        let Some(range) = address.and_then(|address| address.range.as_ref()) else {
+            return Ok(bytes);
+        };
+        let start = (range.start - fetched.start) as usize;
+        let end = (range.end - fetched.start) as usize;
+        match bytes.and_then(|bytes| bytes.get(start..end)) {
+            None => Err(self.corrupt(piece, Error::invalid("the file ends before it does"))),
+            stored => Ok(stored),
+        }
+    }
+
+    /// Decodes one piece of a request, and shows it to `visit`. A piece that was never written
+    /// shows the fill value.
+    pub(super) fn deliver_piece(
         &self,
         selection: &Selection,
         fetched: &Fetched,
@@ -318,34 +348,17 @@ impl Dense {
                 strides,
             });
         };
-        let range = piece
-            .address
-            .as_ref()
-            .and_then(|address| address.range.as_ref());
-        // A piece with no range is a whole object. If that has no bytes either, it was never
-        // written.
-        let stored = match (fetched.bytes.map(|bytes| &bytes[..]), range) {
-            (Some(bytes), None) => bytes,
-            (bytes, Some(range)) => {
-                let start = (range.start - fetched.start) as usize;
-                let end = (range.end - fetched.start) as usize;
-                let Some(stored) = bytes.and_then(|bytes| bytes.get(start..end)) else {
-                    return Err(self.corrupt(piece, Error::invalid("the file ends before it does")));
-                };
-                stored
-            }
-            (None, None) => {
-                let fill = self
-                    .fill
-                    .ok_or_else(|| self.corrupt(piece, Error::invalid("it is missing")))?;
-                // One row of the fill value stands for every row.
-                let lengths = extent(&piece.part);
-                let mut strides = Dims::from_elem(0, lengths.len() - 1);
-                strides.push(size as u64);
-                let row = fill[..size].repeat(lengths[lengths.len() - 1] as usize);
-                show(Decoded::Fetched(&row), None, &strides);
-                return Ok(());
-            }
+        let Some(stored) = self.stored_bytes(fetched, piece)? else {
+            let fill = self
+                .fill
+                .ok_or_else(|| self.corrupt(piece, Error::invalid("it is missing")))?;
+            // One row of the fill value stands for every row.
+            let lengths = extent(&piece.part);
+            let mut strides = Dims::from_elem(0, lengths.len() - 1);
+            strides.push(size as u64);
+            let row = fill[..size].repeat(lengths[lengths.len() - 1] as usize);
+            show(Decoded::Fetched(&row), None, &strides);
+            return Ok(());
         };
         match &self.storage {
             Storage::Chunked(Chunked {
@@ -418,6 +431,19 @@ impl Dense {
         fetcher: &Fetcher,
         visit: &(dyn Fn(&Tile) + Sync),
     ) -> Result<()> {
+        self.fetch_blocks(selection, block, fetcher, &|fetched| {
+            self.deliver(selection, fetched, visit)
+        })
+    }
+
+    /// Fetches a selection in blocks of the shape `block`, and gives each request's bytes to `take`.
+    pub(super) fn fetch_blocks(
+        &self,
+        selection: &Selection,
+        block: &[u64],
+        fetcher: &Fetcher,
+        take: &(dyn Fn(&Fetched) -> Result<()> + Sync),
+    ) -> Result<()> {
         self.prepare(std::slice::from_ref(selection), fetcher)?;
         let first_axis = 0;
         let (block, merging) = self.fetch_shape(block, first_axis, fetcher.merge_gap);
@@ -426,7 +452,7 @@ impl Dense {
             blocks.count(),
             self.reads_in_order(),
             &|place| self.requests(selection, &[blocks.get(place).1], merging),
-            &|_, fetched| self.deliver(selection, &fetched, visit),
+            &|_, fetched| take(&fetched),
         )
     }
 

@@ -7,6 +7,7 @@ mod entries;
 mod fetch;
 mod request;
 mod sparse;
+mod stored_chunks;
 mod tile;
 
 pub(crate) use batches::Batch;
@@ -16,6 +17,7 @@ pub use entries::{SparseLine, broken_matrix};
 pub use fetch::{AHEAD_BYTES, BatchSteps, Fetcher};
 pub use request::{BYTES_PER_PIECE, ByteSource, ChunkAddress, MAX_MERGED_BYTES, Merging, Request};
 pub use sparse::{MAX_LENGTH, Sparse};
+pub use stored_chunks::{ChunkCheck, ChunkForm, StoredChunks};
 pub use tile::{Rows, Tile, copy_box};
 
 /// An opened array of any format.

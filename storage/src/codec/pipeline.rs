@@ -2,6 +2,7 @@
 //! step, such as a shuffle, a compressor or a checksum.
 
 use chunkbench_model::codec::{Codec, CodecStage};
+use chunkbench_model::format::FormatName;
 use chunkbench_model::units;
 
 use super::stage::{Decoded, Encoder, Role, SharedStage};
@@ -51,6 +52,16 @@ impl Pipeline {
     /// Returns the encoder of each stage that we can write.
     pub fn encoders(&self) -> impl Iterator<Item = &dyn Encoder> {
         self.0.iter().filter_map(|stage| stage.encoder())
+    }
+
+    /// Returns a text that is equal for two pipelines only if either can decode the other's chunks.
+    /// It is `None` unless Zarr v3 has a name for each stage.
+    pub fn signature(&self) -> Option<String> {
+        let spell = |stage: &SharedStage| {
+            let (name, settings) = stage.encoder()?.zarr_codec(FormatName::Zarr3)?;
+            Some(format!("{name}{settings}"))
+        };
+        self.0.iter().map(spell).collect()
     }
 
     /// Encodes a chunk. It returns the stored bytes, and HDF5's filter mask: a bit for each stage

@@ -35,7 +35,7 @@ pub use reader::{
     ArraySummary, BARE_DIMENSION, ChunkDecoder, FormatReader, IN_OTHER_FILES, Location,
     NodeSummary, Stale, Terminated, check_consolidated, not_numbers, shown,
 };
-pub use writer::{Destination, Encoded, Partial, Writer};
+pub use writer::{Destination, Encoded, Partial, Siblings, Writer};
 pub use zarr::{Document, Resizing, parse_json};
 
 /// How datasets of one format are recognised, opened and written.

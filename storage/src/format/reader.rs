@@ -117,6 +117,9 @@ pub trait FormatReader: Any + Send + Sync {
         Ok(())
     }
 
+    /// Says that most nodes are about to be looked up. A format may then read all at once.
+    fn expect_many_lookups(&self) {}
+
     /// Returns the names, not the paths, of the nodes directly inside a group.
     fn members(&self, path: &str) -> Result<Vec<String>>;
 
@@ -175,6 +178,12 @@ pub trait FormatReader: Any + Send + Sync {
     /// Zarr has consolidated metadata.
     fn stale_metadata(&self) -> Result<Vec<Stale>> {
         Ok(Vec::new())
+    }
+
+    /// Returns whether a file has the addresses of all its chunks before any chunk. `dataset` is
+    /// from [`FormatReader::describe`].
+    fn has_indexes_first(&self, _dataset: &DatasetMeta) -> Result<bool> {
+        Ok(true)
     }
 
     /// Returns the dataset's path if it is an HDF5 file on a local disk. External links are

@@ -8,6 +8,7 @@
 //! memory. A benchmark times reads on copies of an array in several layouts. To save time, such a
 //! copy may be partial: it then holds only the chunks that will be read.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -32,6 +33,9 @@ pub struct Destination<'a> {
     pub partial: Option<Partial>,
     /// Whether a Zarr group gets consolidated metadata.
     pub consolidated: bool,
+    /// The paths of the nodes that are just as in the original, with their values and all that is
+    /// below them. A writer may copy each in one piece.
+    pub unchanged: HashSet<&'a str>,
 }
 
 /// The settings of a partial copy, which holds only the chunks that a benchmark will read.
@@ -62,9 +66,18 @@ pub struct Encoded {
     pub gap: u64,
 }
 
+/// Makes further writers of one dataset, on any thread.
+pub type Siblings<'a> = Box<dyn Fn() -> Box<dyn Writer + 'a> + Sync + 'a>;
+
 /// Writes the values of a new dataset's arrays, one array after another. Values that it is not
 /// given stay unwritten.
 pub trait Writer {
+    /// Returns a maker of further writers, if the format lets several arrays be written at once.
+    /// Each of those must be flushed, and none finished.
+    fn siblings(&self) -> Option<Siblings<'_>> {
+        None
+    }
+
     /// Starts to write an array of numbers, and returns the pipeline that must encode its chunks.
     fn start_array(&mut self, path: &str) -> Result<Pipeline>;
 

@@ -22,6 +22,20 @@ pub fn sync(path: &Path) -> Result<()> {
     synced.map_err(|error| file_error("write", path, &error))
 }
 
+/// Has the disk begin to store a file's new data, without waiting, so that a later [`sync`] is
+/// quick. Only Linux can do that.
+pub(crate) fn begin_syncing(file: &File) {
+    // SAFETY: the descriptor is open. A failure shows in the later sync.
+    #[cfg(target_os = "linux")]
+    #[expect(unsafe_code, reason = "sync_file_range has no safe wrapper")]
+    unsafe {
+        let descriptor = std::os::fd::AsRawFd::as_raw_fd(file);
+        libc::sync_file_range(descriptor, 0, 0, libc::SYNC_FILE_RANGE_WRITE);
+    }
+    #[cfg(not(target_os = "linux"))]
+    let _ = file;
+}
+
 /// Flushes the folder's whole file system, which is far quicker than a call for each of many files.
 #[cfg(target_os = "linux")]
 fn sync_folder(folder: &Path) -> io::Result<()> {

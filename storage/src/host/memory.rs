@@ -137,16 +137,19 @@ pub fn return_free_memory() {
     }
 }
 
-/// Makes the allocator give large blocks back as they are freed, for the rest of the process. By
-/// default each thread keeps twice the largest block that was freed, which [`return_free_memory`]
-/// does not reach.
-pub fn stop_keeping_large_blocks() {
+/// Makes the allocator give blocks of over `bytes` back as they are freed, for the rest of the
+/// process. Those up to [`KEPT_FREE_BYTES`] are always kept. By default each thread keeps twice the
+/// largest block that was freed, which [`return_free_memory`] does not reach.
+pub fn stop_keeping_blocks_over(bytes: u64) {
+    let largest = bytes.max(KEPT_FREE_BYTES);
+    // What may be kept in all. It grows faster, so that a few of the largest blocks fit.
+    let kept = 3 * largest - 2 * KEPT_FREE_BYTES;
     // SAFETY: it has no preconditions.
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     #[expect(unsafe_code, reason = "mallopt has no safe wrapper")]
     unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, KEPT_FREE_BYTES as i32);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, KEPT_FREE_BYTES as i32);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, largest as i32);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, kept as i32);
     }
 }
 

@@ -22,7 +22,7 @@ pub use git::checkout;
 pub use load::busy_cores;
 pub use memory::{
     PeakMemory, check_memory, memory, memory_budget, resident_bytes, return_free_memory,
-    stop_keeping_large_blocks,
+    stop_keeping_blocks_over,
 };
 pub(crate) use sockets::send_queues;
 

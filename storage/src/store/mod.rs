@@ -25,6 +25,7 @@ mod size;
 mod stand_in;
 mod unnamed_file;
 mod web;
+mod write_behind;
 
 use std::fs::File;
 use std::ops::Range;
@@ -44,6 +45,7 @@ pub use memory::MemoryStore;
 pub use metered::{Metered, ReadCounts};
 pub use owned::{OwnedFiles, OwnedObjects, OwnedStore};
 pub use paths::{lands_in, real_path};
+pub use remote::Pace;
 pub use schemes::{check_writable, examples, fsspec_arguments, fsspec_package, open};
 pub use scratch::temporary_file;
 pub use scratch::{
@@ -52,6 +54,7 @@ pub use scratch::{
 pub use size::StoredSize;
 pub use stand_in::StandIn;
 pub use unnamed_file::UnnamedFile;
+pub use write_behind::WriteBehind;
 
 /// The largest metadata object that we read. Consolidated metadata is the largest kind.
 pub(crate) const MAX_METADATA_BYTES: u64 = 64 * units::MIB;
@@ -241,6 +244,9 @@ pub trait Store: ReadableStore {
         self.walk(key, &mut |key, size| visit(key, &size.to_string()))?;
         Ok(false)
     }
+
+    /// Limits the requests that all threads have under way, if the store is on a server.
+    fn set_pace(&self, _pace: Pace) {}
 
     /// Returns the store as a bucket, which can write on a condition and tag what it writes.
     fn as_bucket(&self) -> Option<&bucket::Bucket> {

@@ -318,8 +318,8 @@ impl MetadataComparer<'_> {
                     if !has_same_shape {
                         continue;
                     }
-                    let mut old_prints = self.fingerprinter(0, old_type).of_all(old_values);
-                    let mut new_prints = self.fingerprinter(1, new_type).of_all(new_values);
+                    let mut old_prints = self.fingerprinter(0, old_type).bytes_of_all(old_values);
+                    let mut new_prints = self.fingerprinter(1, new_type).bytes_of_all(new_values);
                     // HDF5's `REFERENCE_LIST` lists arrays in the order in which they were made,
                     // which does not count.
                     if name == REFERENCE_LIST {

@@ -19,16 +19,20 @@ use chunkbench_model::format::FormatName;
 use chunkbench_model::grid::{Region, Selection, extent, grid_shape, linear, unravel, whole};
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::shared::Interner;
+use hdf5_sys::h5a::H5Aget_type;
 use hdf5_sys::h5d::{H5D_fill_time_t, H5Dget_storage_size};
 use hdf5_sys::h5f::H5Fget_create_plist;
 use hdf5_sys::h5p::H5Pget_userblock;
 
 use super::arena::Arena;
 use super::array::Hdf5Array;
+use super::direct::TextHeaps;
 use super::element::ValueLayout;
 use super::ffi::{StepResult, ask, call, make};
 use super::object::{Object, ObjectClass};
-use super::{Hdf5File, axes, filter, index, other_files, short_chunks, space, typed_attribute};
+use super::{
+    Hdf5File, any_type, axes, filter, index, other_files, short_chunks, space, typed_attribute,
+};
 use crate::Result;
 use crate::format::MemoryLimit;
 
@@ -51,6 +55,34 @@ fn open<'a>(file: &'a Hdf5File, path: &str) -> Result<(Cow<'a, Hdf5File>, Hdf5Ar
         array = open(&file)?;
     }
     Ok((file, array))
+}
+
+/// Describes a plain group or array, with its attributes. Returns `None` if libhdf5 must.
+fn plain_node(file: &Hdf5File, path: &str, heaps: &mut TextHeaps) -> Option<Node> {
+    let plain = file.plain.as_ref()?;
+    let object = plain.at(path)?;
+    let mut attributes = Vec::with_capacity(object.attributes.len());
+    for attribute in &object.attributes {
+        let analyse_type = || {
+            let owner = Object::open(&file.handle, path).ok()?;
+            let opened = typed_attribute::open(&owner.id, &attribute.name).ok()?;
+            ValueLayout::of(&make!(H5Aget_type(&opened)).ok()?).ok()
+        };
+        attributes.push(plain.attribute(attribute, heaps, analyse_type)?);
+    }
+    let describe_array = || {
+        let array = Hdf5Array::new(file.array(path).ok()?).ok()?;
+        Some((array.meta(file).ok()?, array.transfer.element))
+    };
+    let kind = match &object.array {
+        Some(array) => NodeKind::Array(plain.meta(array, describe_array)?.into()),
+        None => NodeKind::Group,
+    };
+    Some(Node {
+        path: path.to_owned(),
+        attributes,
+        kind,
+    })
 }
 
 /// Describes the group, array or named type at a path, with its attributes.
@@ -97,6 +129,7 @@ pub(super) fn describe(file: &Hdf5File) -> Result<DatasetMeta> {
     let entries = file.walk()?.entries;
     let mut nodes = Vec::with_capacity(entries.len());
     let mut interner = Interner::default();
+    let mut heaps = TextHeaps::default();
     for (path, link) in entries {
         let mut node = match link {
             Some(link) => Node {
@@ -104,9 +137,12 @@ pub(super) fn describe(file: &Hdf5File) -> Result<DatasetMeta> {
                 attributes: Vec::new(),
                 kind: NodeKind::Link(link),
             },
-            None => file
-                .check(node(file, &path))
-                .map_err(|error| error.within(format!("/{path}")))?,
+            None => match plain_node(file, &path, &mut heaps) {
+                Some(node) => node,
+                None => file
+                    .check(node(file, &path))
+                    .map_err(|error| error.within(format!("/{path}")))?,
+            },
         };
         node.intern(&mut interner);
         nodes.push(node);
@@ -124,15 +160,31 @@ pub(super) fn describe(file: &Hdf5File) -> Result<DatasetMeta> {
 
 /// Reads a box of the array at a path. It also handles edge chunks that are too short for libhdf5.
 pub(super) fn values(file: &Hdf5File, path: &str, region: &[Range<u64>]) -> Result<Values> {
+    if let Some(values) = plain_values(file, path, region) {
+        return Ok(values);
+    }
     let (file, array) = open(file, path)?;
     // The 1 is the size of a value, which does not matter for this check.
     filter::check_decodable(&array.storage.pipeline(1))?;
+    if let Some(values) = any_type::read(&file, path, &array, region)? {
+        return Ok(values);
+    }
     match (read(&file, &array, region), &array.storage.chunks) {
         (Err(fault), Some(chunk)) if short_chunks::is_the_cause(&fault) => {
             file.check(short_chunks::read(&file, &array, chunk, region))
         }
         (outcome, _) => file.check(outcome),
     }
+}
+
+/// Reads a box that is all of a plain, contiguous array. Returns `None` for any other.
+fn plain_values(file: &Hdf5File, path: &str, region: &[Range<u64>]) -> Option<Values> {
+    let object = file.plain_object(path)?;
+    let array = object.array.as_ref()?;
+    if whole(&array.shape)[..] != *region {
+        return None;
+    }
+    file.plain.as_ref()?.values(array)
 }
 
 /// Reads a box with libhdf5.

@@ -8,7 +8,6 @@
 //! threads, its `--max-memory` and a folder for temporary files.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use chunkbench_model::grid::{grid_shape, unravel, whole};
 use chunkbench_model::shape::volume;
@@ -22,18 +21,15 @@ use super::driver::Backing;
 use super::ffi::{StepResult, ask, call};
 use super::index::{self, StoredChunk};
 use super::{Hdf5File, sink};
-use crate::buffer::Buffer;
+use crate::Result;
 use crate::format::MemoryLimit;
+use crate::parallel::{self, IN_FLIGHT};
 use crate::workspace::Workspace;
-use crate::{Error, Result};
 
 /// The most bytes of values in a batch, unless one chunk is larger. Larger batches gain nothing.
 const MAX_BATCH_BYTES: u64 = 32 * MIB;
 /// The most chunks in a batch. This bounds the time until a request to stop is noticed.
 const BATCH_CHUNKS: usize = 8192;
-/// The default number of requests in flight to a store with a latency. A batch is cut into at least
-/// this many requests.
-const IN_FLIGHT: usize = 16;
 
 /// Copies arrays from an original file into a new one.
 pub(super) struct RawCopier<'a> {
@@ -217,33 +213,10 @@ impl RawCopier<'_> {
         if ranges.len() < 2 || !self.original.location.reads.waits_for_network() {
             return (0..ranges.len()).try_for_each(|place| on_bytes(place, &read(place)?));
         }
-        let in_flight = self.workspace.in_flight.unwrap_or(IN_FLIGHT).max(1);
-        // Each thread takes the next range until none is left. An error ends them all.
-        let next = AtomicUsize::new(0);
-        let read_some = || {
-            let places = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-            let found = places
-                .take_while(|&place| place < ranges.len())
-                .map(|place| Ok((place, read(place)?)));
-            found
-                .collect::<Result<Vec<_>>>()
-                .inspect_err(|_| next.store(ranges.len(), Ordering::Relaxed))
-        };
-        let found = std::thread::scope(|threads| {
-            let started: Vec<_> = (0..in_flight.min(ranges.len()))
-                .map(|_| threads.spawn(read_some))
-                .collect();
-            let ended = started.into_iter().map(|thread| {
-                thread
-                    .join()
-                    .map_err(|_| Error::invalid("a read crashed"))?
-            });
-            ended.collect::<Result<Vec<_>>>()
-        })?;
-        let mut found: Vec<(usize, Buffer)> = found.into_iter().flatten().collect();
-        found.sort_unstable_by_key(|(place, _)| *place);
-        found
-            .into_iter()
-            .try_for_each(|(place, bytes)| on_bytes(place, &bytes))
+        let threads = self.workspace.most_in_flight();
+        let read = |place| Ok((place, read(place)?));
+        parallel::ahead(threads, 0..ranges.len(), read, |(place, bytes)| {
+            on_bytes(place, &bytes)
+        })
     }
 }

@@ -10,11 +10,12 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::fs::File;
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use hdf5_sys::h5i::hid_t;
 use parking_lot::Mutex;
 
+use super::block_cache::{BLOCK_BYTES, BlockCache};
 use super::ffi::{StepError, message};
 use crate::buffer::Buffer;
 use crate::host;
@@ -53,6 +54,8 @@ pub(super) struct Backing {
     /// The byte range of the last intercepted read. While this is `Some`, reads of an array's
     /// values are only noted here, and not made. See [`Backing::intercept`].
     intercepted: Mutex<Option<Range<u64>>>,
+    /// Serves the short reads, after [`Backing::cache_short_reads`].
+    cache: OnceLock<Mutex<BlockCache>>,
 }
 
 /// What `driver.c` is given for one file. It must match `callbacks_t` there.
@@ -80,6 +83,7 @@ impl Backing {
             size,
             error: Mutex::new(None),
             intercepted: Mutex::new(None),
+            cache: OnceLock::new(),
         })
     }
 
@@ -186,6 +190,13 @@ impl Backing {
         }
     }
 
+    /// Has the disk begin to store what was written to a new file, and does not wait for that.
+    pub(super) fn begin_syncing(&self) {
+        if let Medium::New(file, _) = &self.medium {
+            host::disk::begin_syncing(file);
+        }
+    }
+
     /// Runs an operation that changes a new file. It fails for a file that is only read.
     fn change(&self, change: impl FnOnce(&File) -> std::io::Result<()>) -> Result<()> {
         match &self.medium {
@@ -198,9 +209,25 @@ impl Backing {
         }
     }
 
+    /// From now on, fetches whole blocks for short reads. That is for a file that is only read, and
+    /// whose requests are not counted.
+    pub(super) fn cache_short_reads(&self) {
+        self.cache.get_or_init(Mutex::default);
+    }
+
     /// Reads up to `len` bytes. There are fewer at the end of the file.
     fn read_at(&self, address: u64, len: usize) -> Result<Buffer> {
         let range = address..address.saturating_add(len as u64);
+        match self.cache.get().filter(|_| len as u64 <= BLOCK_BYTES) {
+            Some(cache) => cache.lock().read(range, |block| self.fetch(block)),
+            None => self.fetch(range),
+        }
+    }
+
+    /// Reads a range from the medium, or as much of it as that has.
+    fn fetch(&self, range: Range<u64>) -> Result<Buffer> {
+        let address = range.start;
+        let len = (range.end - range.start) as usize;
         let mut bytes = Buffer::default();
         match &self.medium {
             Medium::Store { head, .. } if range.end <= head.len() as u64 => {

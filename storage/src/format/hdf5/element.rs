@@ -241,6 +241,14 @@ fn compound(id: &Id) -> hdf5::Result<(DataType, Representation)> {
         ] if r == "r" && i == "i" && real == imaginary => DataType::Complex(*part, *order),
         _ => DataType::Compound(named),
     };
+    // Fields that lie in order, with no padding, are in our packed form already.
+    let packed_end = fields.iter().try_fold(0, |end, (offset, field)| {
+        let is_packed = *offset == end && matches!(field.parts, Representation::Plain);
+        is_packed.then_some(end + field.size)
+    });
+    if packed_end == Some(size) {
+        return Ok((data_type, Representation::Plain));
+    }
     Ok((data_type, Representation::Fields(fields)))
 }
 
@@ -333,6 +341,16 @@ impl ValueLayout {
                 self.convert(&mut out[start..], to_file)
             }
         }
+    }
+
+    /// Returns the packed form of the values in `memory`. The type must have a packed size.
+    pub(super) fn packed_from(&self, memory: Vec<u8>) -> hdf5::Result<Vec<u8>> {
+        if let Representation::Plain = self.parts {
+            return Ok(memory);
+        }
+        let mut packed = Vec::with_capacity(memory.len());
+        self.pack(&memory, &mut packed)?;
+        Ok(packed)
     }
 
     /// Undoes [`ValueLayout::pack`]: fills `memory` with values, and advances `packed` past them.

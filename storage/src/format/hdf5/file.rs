@@ -33,11 +33,14 @@ use hdf5_sys::h5p::{
 };
 use parking_lot::Mutex;
 
+use super::direct::{FileBytes, PlainObject};
 use super::driver::{self, Backing};
 use super::ffi::{Id, StepError, call, into_dataset, into_file, locked, make, message};
-use super::links::{self, LinkTree};
+use super::links::{self, LinkTree, MANY_PATHS};
 use super::metadata_cache;
 use super::names::c_path;
+use super::plain::PlainObjects;
+use crate::array::Fetcher;
 use crate::format::{ChunkDecoder, Location, MemoryLimit};
 use crate::{Error, Result};
 
@@ -73,6 +76,10 @@ pub(super) struct Hdf5File {
     /// The user's `--max-memory`, which bounds the caches. It is `None` for timed reads, whose
     /// caches must be as large as h5py's.
     pub(super) limit: Option<MemoryLimit>,
+    /// The threads that decode values of any type. It is set together with `limit`.
+    pub(super) fetcher: Option<Fetcher>,
+    /// The reader of the objects that need no libhdf5, if the file can have such.
+    pub(super) plain: Option<Arc<PlainObjects>>,
 }
 
 /// Opens a file with libhdf5's own driver, which can follow it to other files.
@@ -130,7 +137,12 @@ impl Hdf5File {
         let backing = our_driver.map(|(backing, _)| backing);
         let opened = opened.and_then(|handle| Ok((page_size(&handle)?, handle)));
         let (page, handle) = opened.map_err(|error| Self::explain(backing.as_deref(), &error))?;
+        let bytes = backing
+            .as_ref()
+            .and_then(|backing| FileBytes::of(&handle, backing));
         Ok(Self {
+            plain: bytes.map(PlainObjects::new).map(Arc::new),
+            fetcher: None,
             handle,
             location: location.clone(),
             backing,
@@ -148,6 +160,7 @@ impl Hdf5File {
     pub(super) fn reopen(&self, our_driver: Option<(Arc<Backing>, u64)>) -> Result<Self> {
         let file = Self {
             limit: self.limit,
+            fetcher: self.fetcher.clone(),
             ..Self::open(&self.location, our_driver, self.engine)?
         };
         file.bound_cache(metadata_cache::USUAL_ROOM_BYTES)?;
@@ -236,17 +249,35 @@ impl Hdf5File {
     pub(super) fn walk(&self) -> Result<LinkTree> {
         self.bound_cache(metadata_cache::LARGEST_BYTES)?;
         let mut tree = LinkTree::default();
+        let is_group = |address: u64| {
+            let object = PlainObject::read(&self.plain.as_ref()?.bytes, address)?;
+            Some(object.array.is_none())
+        };
         // Start at the root, whose path is empty.
-        let mut left = vec![String::new()];
-        while let Some(path) = left.pop() {
+        let mut left = vec![(String::new(), None)];
+        while let Some((path, address)) = left.pop() {
             let below = self
-                .check(tree.add(&self.handle, &path))
+                .check(tree.add(&self.handle, &path, address, is_group))
                 .map_err(|error| error.within(format!("/{path}")))?;
             left.extend(below.into_iter().rev());
+            if tree.entries.len() + left.len() > MANY_PATHS
+                && let Some(backing) = &self.backing
+            {
+                backing.cache_short_reads();
+            }
+        }
+        if let Some(plain) = &self.plain {
+            plain.learn_paths(tree.objects());
         }
         let paths = tree.entries.iter().map(|(path, _)| path.as_str());
         self.bound_cache(metadata_cache::room_for(paths))?;
         Ok(tree)
+    }
+
+    /// Returns the object at a path as its header gives it, if it is plain and the file has been
+    /// walked.
+    pub(super) fn plain_object(&self, path: &str) -> Option<Arc<PlainObject>> {
+        self.plain.as_ref()?.at(path)
     }
 
     /// Finds the first soft or external link along a path that leads nowhere. Returns the link's

@@ -6,29 +6,32 @@
 //! identifier, respectively.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 
 use chunkbench_model::dataset::Link;
 use hdf5::h5check;
 use hdf5_sys::h5::{H5_index_t, H5_iter_order_t};
-use hdf5_sys::h5g::{H5Gget_create_plist, H5Gopen2};
+use hdf5_sys::h5g::H5Gopen2;
+use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5l::{H5L_info2_t, H5L_type_t, H5Lget_info2, H5Lget_val, H5Literate2};
 use hdf5_sys::h5o::{H5O_INFO_BASIC, H5O_info2_t, H5O_token_t, H5O_type_t, H5Oget_info_by_name3};
-use hdf5_sys::h5p::{H5P_DEFAULT, H5Pget_link_creation_order};
+use hdf5_sys::h5p::H5P_DEFAULT;
 use hdf5_sys::h5t::H5T_cset_t;
 
-use super::ffi::{Id, StepResult, call, locked, make};
+use super::ffi::{Id, StepResult, locked, make};
 use super::names::{self, c_path};
 use crate::Error;
 use crate::store::child;
 
+/// A file with more paths than this has many, and is read and copied in the ways that suit that.
+pub(super) const MANY_PATHS: usize = if cfg!(test) { 2 } else { 200 };
+
 /// The layout of `H5L_info2_t` with plain integers, since the Rust enums in that struct lack values
 /// that a file may hold.
 #[repr(C)]
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct LinkInfo {
     /// Hard, soft, external or user-defined, as a value of `H5L_type_t`.
     kind: c_int,
@@ -136,38 +139,40 @@ pub(super) fn address(info: &H5O_info2_t) -> u64 {
     u64::from_le(unsafe { std::mem::transmute::<H5O_token_t, [u64; 2]>(info.token) }[0])
 }
 
-/// Returns the names in a group. They are sorted, unless `in_creation_order` is set and the group
-/// tracks that order.
-pub(super) fn members(file: &Id, path: &str, in_creation_order: bool) -> hdf5::Result<Vec<String>> {
-    let path = c_path(path)?;
-    let mut tracked = 0;
-    let mut found = Vec::<String>::new();
-    let group = make!(H5Gopen2(file, &path, H5P_DEFAULT))?;
-    if in_creation_order {
-        let creation = make!(H5Gget_create_plist(&group))?;
-        call!(H5Pget_link_creation_order(&creation, &mut tracked))?;
+/// Returns the links in a group, sorted by name.
+fn links_in(file: &Id, path: &str) -> hdf5::Result<Vec<(String, LinkInfo)>> {
+    /// libhdf5's callback for one link.
+    unsafe extern "C" fn push(
+        _: hid_t,
+        name: *const c_char,
+        info: *const H5L_info2_t,
+        found: *mut c_void,
+    ) -> c_int {
+        // SAFETY: `found` is the vector below, and libhdf5 gives a C string and the link's facts.
+        unsafe {
+            let name = names::spell(CStr::from_ptr(name).to_bytes());
+            let found = &mut *found.cast::<Vec<(String, LinkInfo)>>();
+            found.push((name, *info.cast()));
+        }
+        0
     }
-    let index = if tracked == 0 {
-        H5_index_t::H5_INDEX_NAME
-    } else {
-        H5_index_t::H5_INDEX_CRT_ORDER
-    };
+    let path = c_path(path)?;
+    let mut found = Vec::new();
+    let group = make!(H5Gopen2(file, &path, H5P_DEFAULT))?;
+    let index = H5_index_t::H5_INDEX_NAME;
     let order = H5_iter_order_t::H5_ITER_INC;
     let state = (&raw mut found).cast();
     locked(|| {
         // SAFETY: `found` outlives the call.
-        h5check(unsafe {
-            H5Literate2(
-                group.id(),
-                index,
-                order,
-                null_mut(),
-                Some(names::push_name),
-                state,
-            )
-        })
+        h5check(unsafe { H5Literate2(group.id(), index, order, null_mut(), Some(push), state) })
     })?;
     Ok(found)
+}
+
+/// Returns the names in a group, sorted.
+pub(super) fn members(file: &Id, path: &str) -> hdf5::Result<Vec<String>> {
+    let links = links_in(file, path)?;
+    Ok(links.into_iter().map(|(name, _)| name).collect())
 }
 
 /// The paths of a file, found by following only hard links and entering each group once.
@@ -181,32 +186,58 @@ pub(super) struct LinkTree {
 }
 
 impl LinkTree {
-    /// Adds a path. If it is the first path to a group, this returns the paths of the group's
-    /// members, which the caller must add next.
-    pub(super) fn add(&mut self, file: &Id, path: &str) -> StepResult<Vec<String>> {
-        let mut link = if path.is_empty() {
-            None
-        } else {
-            target(file, path)?
-        };
-        let mut names = Vec::new();
-        if link.is_none() {
-            let info = object_info(file, &c_path(path)?, H5O_INFO_BASIC)?;
-            match self.places.entry(address(&info)) {
-                Entry::Occupied(first) => {
-                    link = Some(Link::Hard(self.entries[*first.get()].0.clone()));
-                }
-                Entry::Vacant(slot) => {
-                    slot.insert(self.entries.len());
-                    if info.type_ == H5O_type_t::H5O_TYPE_GROUP {
-                        let in_creation_order = true;
-                        names = members(file, path, in_creation_order)?;
-                    }
-                }
-            }
+    /// Adds a path. `known_address` is that of its object, if the path is known to be a hard link.
+    /// `is_group` may know that of an address without libhdf5.
+    ///
+    /// If it is the first path to a group, this returns the paths and known addresses of the
+    /// group's members, which the caller must add next. They are in the order of their creation if
+    /// the group tracks that.
+    pub(super) fn add(
+        &mut self,
+        file: &Id,
+        path: &str,
+        known_address: Option<u64>,
+        is_group: impl Fn(u64) -> Option<bool>,
+    ) -> StepResult<Vec<(String, Option<u64>)>> {
+        if known_address.is_none()
+            && !path.is_empty()
+            && let Some(link) = target(file, path)?
+        {
+            self.entries.push((path.to_owned(), Some(link)));
+            return Ok(Vec::new());
         }
-        self.entries.push((path.to_owned(), link));
-        Ok(names.iter().map(|name| child(path, name)).collect())
+        let info = || object_info(file, &c_path(path)?, H5O_INFO_BASIC);
+        let object = match known_address {
+            Some(known) => known,
+            None => address(&info()?),
+        };
+        if let Some(first) = self.path_of(object) {
+            let link = Link::Hard(first.to_owned());
+            self.entries.push((path.to_owned(), Some(link)));
+            return Ok(Vec::new());
+        }
+        self.places.insert(object, self.entries.len());
+        self.entries.push((path.to_owned(), None));
+        let is_group = match is_group(object) {
+            Some(known) => known,
+            None => info()?.type_ == H5O_type_t::H5O_TYPE_GROUP,
+        };
+        if !is_group {
+            return Ok(Vec::new());
+        }
+        let mut links = links_in(file, path)?;
+        links.sort_by_key(|(_, link)| link.has_order.then_some(link.order));
+        let member = |(name, link): (String, LinkInfo)| {
+            let is_hard = link.kind == H5L_type_t::H5L_TYPE_HARD as c_int;
+            (child(path, &name), is_hard.then_some(link.target[0]))
+        };
+        Ok(links.into_iter().map(member).collect())
+    }
+
+    /// Returns each object's address with its first path.
+    pub(super) fn objects(&self) -> impl Iterator<Item = (u64, &str)> {
+        let places = self.places.iter();
+        places.map(|(&address, &place)| (address, self.entries[place].0.as_str()))
     }
 
     /// Returns the first path to the object at an address.

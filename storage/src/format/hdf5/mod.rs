@@ -11,15 +11,18 @@
     reason = "the driver, the filters and chunk access need libhdf5's C interface"
 )]
 
+mod any_type;
 mod arena;
 mod array;
 mod attribute;
 mod axes;
+mod block_cache;
 mod contents;
 mod copy;
 mod creation;
 mod creation_order;
 mod dataset;
+mod direct;
 mod driver;
 mod element;
 mod ffi;
@@ -27,6 +30,7 @@ mod file;
 mod file_names;
 mod filter;
 mod index;
+mod index_places;
 mod library;
 mod links;
 mod metadata_block;
@@ -36,11 +40,13 @@ mod new_type;
 mod nodes;
 mod object;
 mod other_files;
+mod plain;
 mod reader;
 mod references;
 mod refusals;
 mod short_chunks;
 mod sink;
+mod small_trees;
 mod space;
 mod storage;
 mod terminated;

@@ -20,7 +20,7 @@ use hdf5_sys::h5a::{H5A_info_t, H5Aget_info, H5Aget_type};
 use hdf5_sys::h5d::{H5D_alloc_time_t, H5Dcreate2, H5Dopen2, H5Dset_extent};
 use hdf5_sys::h5g::H5Gcreate2;
 use hdf5_sys::h5l::{H5Lcreate_external, H5Lcreate_hard, H5Lcreate_soft};
-use hdf5_sys::h5o::{H5O_INFO_BASIC, H5Olink, H5Oopen};
+use hdf5_sys::h5o::{H5O_INFO_BASIC, H5Ocopy, H5Olink, H5Oopen};
 use hdf5_sys::h5p::{
     H5P_DEFAULT, H5Pcreate, H5Pset_alloc_time, H5Pset_char_encoding, H5Pset_chunk_cache,
 };
@@ -300,6 +300,22 @@ impl<'a> NodeWriter<'a> {
         } else {
             self.write_attributes(node, &id, original.as_ref())
         }
+    }
+
+    /// Has libhdf5 copy the original's node at a path, with all that is below it.
+    pub(super) fn copy_tree(&self, original: &Hdf5File, path: &str) -> StepResult<()> {
+        let link = self.link_properties(path)?;
+        let path = c_path(path)?;
+        let copied = call!(H5Ocopy(
+            original.id(),
+            &path,
+            &self.file,
+            &path,
+            H5P_DEFAULT,
+            &link
+        ));
+        original.check(copied)?;
+        Ok(())
     }
 
     /// Writes the attributes of a node that has references in them, which [`NodeWriter::make`] left

@@ -16,25 +16,62 @@ use hdf5_sys::h5o::H5O_type_t;
 use serde_json::Value;
 
 use super::dataset::DescribedArray;
+use super::direct::ValuesAt;
 use super::driver::Backing;
 use super::ffi::message;
 use super::file::{Hdf5File, PAGE_BUFFER_BYTES};
 use super::object::Object;
 use super::storage::ArrayStorage;
-use super::{attribute, contents, filter, links, metadata_cache, other_files, terminated};
+use super::{
+    attribute, contents, filter, index_places, links, metadata_cache, other_files, terminated,
+};
 use crate::array::Dense;
 use crate::format::{FormatReader, MemoryLimit, NodeSummary, Terminated};
 use crate::store::StoredSize;
 use crate::workspace::Workspace;
 use crate::{Result, host};
 
+impl Hdf5File {
+    /// Summarises a plain group or array. Returns `None` if libhdf5 must.
+    fn plain_summary(&self, path: &str) -> Option<NodeSummary> {
+        let object = self.plain_object(path)?;
+        let Some(array) = &object.array else {
+            return Some(NodeSummary::Group);
+        };
+        let ask = || {
+            DescribedArray::new(self, path)
+                .ok()?
+                .summary(self, path)
+                .ok()
+        };
+        let summary = self.plain.as_ref()?.summary(array, ask)?;
+        Some(NodeSummary::Array(Box::new(summary)))
+    }
+
+    /// Returns whether a node is known to have no attribute with any of these names.
+    fn lacks_attributes(&self, path: &str, names: &[&str]) -> bool {
+        self.plain_object(path).is_some_and(|object| {
+            let mut attributes = object.attributes.iter();
+            attributes.all(|attribute| !names.contains(&attribute.name.as_str()))
+        })
+    }
+}
+
 impl FormatReader for Hdf5File {
+    fn expect_many_lookups(&self) {
+        // After a failure each node is looked up by libhdf5, which reports any damage there.
+        let _ = self.walk();
+    }
+
     fn format(&self) -> Result<FormatName> {
         Ok(FormatName::Hdf5)
     }
 
     /// Returns the group or array at a path, or `None` if there is none.
     fn node(&self, path: &str) -> Result<Option<NodeSummary>> {
+        if let Some(summary) = self.plain_summary(path) {
+            return Ok(Some(summary));
+        }
         let file = self.reaching(path)?;
         match file.info(path).map(|info| info.type_) {
             Ok(H5O_type_t::H5O_TYPE_GROUP) => Ok(Some(NodeSummary::Group)),
@@ -58,6 +95,7 @@ impl FormatReader for Hdf5File {
     fn limit_memory(&mut self, workspace: &Workspace) -> Result<()> {
         let limit = MemoryLimit(workspace.memory);
         self.limit = Some(limit);
+        self.fetcher = Some(workspace.fetcher(&*self.location.reads));
         if let Some(page) = self.page
             && limit.hdf5_page_buffer() < PAGE_BUFFER_BYTES
         {
@@ -70,8 +108,7 @@ impl FormatReader for Hdf5File {
 
     fn members(&self, path: &str) -> Result<Vec<String>> {
         let file = self.reaching(path)?;
-        let in_creation_order = false;
-        file.check(links::members(&file.handle, path, in_creation_order))
+        file.check(links::members(&file.handle, path))
     }
 
     /// Returns a key that is equal for all paths to one group, so that a walk of the tree notices
@@ -90,12 +127,18 @@ impl FormatReader for Hdf5File {
     }
 
     fn attribute(&self, path: &str, name: &str) -> Option<Value> {
+        if self.lacks_attributes(path, &[name]) {
+            return None;
+        }
         attribute::read(&self.reaching(path).ok()?.handle, path, name)
             .ok()
             .flatten()
     }
 
     fn axes(&self, path: &str) -> Vec<String> {
+        if self.lacks_attributes(path, &["DIMENSION_LABELS", "DIMENSION_LIST"]) {
+            return Vec::new();
+        }
         self.reaching(path)
             .ok()
             .and_then(|file| attribute::axes(&file, path).ok())
@@ -104,10 +147,14 @@ impl FormatReader for Hdf5File {
 
     /// Returns the bytes and the number of objects that an array takes up in its store.
     fn stored(&self, path: &str) -> Result<StoredSize> {
-        Ok(StoredSize {
-            bytes: self.reaching(path)?.dataset(path)?.storage_size(),
-            objects: 1,
-        })
+        let object = self.plain_object(path);
+        let array = object.as_ref().and_then(|object| object.array.as_ref());
+        let bytes = match array.map(|array| &array.values_at) {
+            Some(ValuesAt::Contiguous { len, .. }) => *len,
+            Some(ValuesAt::Unwritten) => 0,
+            _ => self.reaching(path)?.dataset(path)?.storage_size(),
+        };
+        Ok(StoredSize { bytes, objects: 1 })
     }
 
     /// Opens an array of numbers for timed reads.
@@ -131,6 +178,10 @@ impl FormatReader for Hdf5File {
         // The 1, here and in `has_checksum`, is the size of a value. It does not matter when the
         // filters are only inspected.
         filter::check_decodable(&storage.pipeline(1))
+    }
+
+    fn has_indexes_first(&self, dataset: &DatasetMeta) -> Result<bool> {
+        index_places::come_first(self, dataset)
     }
 
     fn local_file(&self) -> Option<PathBuf> {

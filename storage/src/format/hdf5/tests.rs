@@ -1,6 +1,7 @@
 //! Files that are written from the model, copied, and described again.
 
 use std::collections::HashMap;
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -53,6 +54,7 @@ impl Bench {
             workspace: &self.workspace,
             partial: None,
             consolidated: false,
+            unchanged: HashSet::new(),
         };
         let mut writer = Hdf5.create(&to, dataset, original)?;
         fill(&mut *writer)?;

@@ -90,13 +90,8 @@ impl Transfer {
         if count > 0 {
             read(memory.as_mut_ptr().cast())?;
         }
-        if matches!(element.parts, Representation::Plain) {
-            return Ok(Values::Packed(memory));
-        }
-        if let Some(size) = element.packed_size {
-            let mut packed = Vec::with_capacity(count as usize * size);
-            element.pack(&memory, &mut packed)?;
-            return Ok(Values::Packed(packed));
+        if element.packed_size.is_some() {
+            return Ok(Values::Packed(element.packed_from(memory)?));
         }
         // SAFETY: the caller's promise.
         let values = unsafe { convert_each(element, &memory, file) };

@@ -12,7 +12,7 @@
 //! holds a dataset's bytes under keys: a folder, a bucket, a server or memory. A backing is the
 //! object through which our file driver reads or writes one file's bytes for libhdf5.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -28,12 +28,15 @@ use super::driver::{self, Backing};
 use super::ffi::{Id, StepResult, call, locked, make};
 use super::nodes::{NodeWriter, has_references, points_to_others};
 use super::sink::{self, ChunkSink};
-use super::{Hdf5File, creation, filter, metadata_cache, refusals};
+use super::{Hdf5File, any_type, creation, filter, metadata_cache, refusals, small_trees};
 use crate::codec::Pipeline;
 use crate::format::{Destination, Encoded, MemoryLimit, Writer};
 use crate::host;
-use crate::store::UnnamedFile;
+use crate::store::{UnnamedFile, split};
 use crate::{Error, Result};
+
+/// The disk gets this much at a time while the rest is still being written.
+const SYNC_EVERY_BYTES: u64 = 64 << 20;
 
 /// The array that is being written.
 enum CurrentArray {
@@ -54,6 +57,10 @@ struct Hdf5Writer<'a> {
     nodes: NodeWriter<'a>,
     /// The arrays that will be created when their values come, by path.
     waiting: HashMap<&'a str, &'a Node>,
+    /// The nodes that were copied with their values when the file was created.
+    copied: HashSet<&'a str>,
+    /// The bytes of chunks that were written since the disk was last told to store them.
+    unsynced_bytes: u64,
     /// The new file's bytes. It also keeps the error of a write that failed.
     backing: Arc<Backing>,
     /// The store and the key that get the file.
@@ -123,9 +130,16 @@ pub(super) fn create<'a>(
     // Only `start_array` needs an array's space to be allocated at once.
     let allocate_now = false;
     let mut waiting = HashMap::new();
+    let copied = original.map(|original| small_trees::find(dataset, original, &to.unchanged));
+    let copied = copied.unwrap_or_default();
     for node in creation_order(dataset) {
         to.workspace.stop.check()?;
-        if in_order || node.array().is_none() {
+        if let Some(original) = original.filter(|_| copied.contains(&*node.path)) {
+            let is_top_of_tree = !copied.contains(split(&node.path).0);
+            if is_top_of_tree {
+                check_at(&backing, &node.path, nodes.copy_tree(original, &node.path))?;
+            }
+        } else if in_order || node.array().is_none() {
             check_at(&backing, &node.path, nodes.make(node, allocate_now))?;
         } else {
             waiting.insert(node.path.as_str(), node);
@@ -140,6 +154,8 @@ pub(super) fn create<'a>(
         current_path: String::new(),
         nodes,
         waiting,
+        copied,
+        unsynced_bytes: 0,
         backing,
         to,
         dataset,
@@ -182,6 +198,10 @@ impl Hdf5Writer<'_> {
         let CurrentArray::Values(array) = &self.current else {
             unreachable!("it was just opened")
         };
+        let was_written = any_type::write(array, region, values, self.to.workspace)?;
+        if was_written {
+            return Ok(());
+        }
         array.write(region, values)
     }
 }
@@ -201,13 +221,18 @@ impl Writer for Hdf5Writer<'_> {
         };
         // A partial copy leaves gaps in place of the chunks that it omits. Reserving space would
         // make those gaps take up disk.
+        let bytes = chunks.iter().map(|chunk| chunk.bytes.len() as u64).sum();
         if self.to.partial.is_none() {
-            self.backing
-                .reserve(chunks.iter().map(|chunk| chunk.bytes.len() as u64).sum());
+            self.backing.reserve(bytes);
         }
         for chunk in chunks {
             self.backing
                 .check(sink.put(&self.nodes.file, &self.backing, &chunk))?;
+        }
+        self.unsynced_bytes += bytes;
+        if self.to.workspace.syncs && self.unsynced_bytes >= SYNC_EVERY_BYTES {
+            self.backing.begin_syncing();
+            self.unsynced_bytes = 0;
         }
         Ok(())
     }
@@ -218,6 +243,9 @@ impl Writer for Hdf5Writer<'_> {
     }
 
     fn copy_array(&mut self, path: &str, progress: &(dyn Fn(u64) + Sync)) -> Result<bool> {
+        if self.copied.contains(path) {
+            return Ok(true);
+        }
         let Some(original) = self.nodes.original else {
             return Ok(false);
         };

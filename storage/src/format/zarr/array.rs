@@ -37,7 +37,7 @@ use crate::{Error, Result};
 /// More than the headers of a chunk and its entry in a shard's index ever take.
 const CHUNK_OVERHEAD_BYTES: u64 = 256;
 /// The most shard indexes that are in memory at once while all shards are searched for chunks.
-const INDEXES_AT_ONCE: u64 = 32;
+const INDEXES_AT_ONCE: u64 = 1024;
 
 /// An array in a store, with its parsed metadata.
 pub(super) struct ZarrArray<'a> {
@@ -231,7 +231,7 @@ impl ZarrArray<'_> {
         let indexes = Mutex::new(HashMap::new());
         let store = self.reads();
         let threads = if store.waits_for_network() {
-            parallel::IN_FLIGHT
+            self.objects.threads()
         } else {
             1
         };

@@ -243,36 +243,32 @@ impl Documents {
         let is_unlisted = all.is_unlisted;
         let all = Mutex::new(all);
         let interner = Mutex::new(Interner::default());
-        parallel::each(
-            parallel::threads(self.objects.waits_for_network()),
-            paths,
-            |path| {
-                let mut text = self.fetch(&path)?;
-                if text.is_none() && is_unlisted {
-                    // Some servers answer "not found" for what they hide.
-                    text = self.copies()?.and_then(|copies| copies.get(&path).cloned());
+        parallel::each(self.objects.threads(), paths, |path| {
+            let mut text = self.fetch(&path)?;
+            if text.is_none() && is_unlisted {
+                // Some servers answer "not found" for what they hide.
+                text = self.copies()?.and_then(|copies| copies.get(&path).cloned());
+            }
+            let text = match text {
+                Some(text) => text,
+                None if is_unlisted => return Ok(()),
+                None => {
+                    return Err(
+                        Error::invalid(format!("{path} is listed, but cannot be read"))
+                            .with_fix("check its permissions"),
+                    );
                 }
-                let text = match text {
-                    Some(text) => text,
-                    None if is_unlisted => return Ok(()),
-                    None => {
-                        return Err(Error::invalid(format!(
-                            "{path} is listed, but cannot be read"
-                        ))
-                        .with_fix("check its permissions"));
-                    }
-                };
-                let shorter = without_consolidated(&text).filter(|_| split(&path).1 == "zarr.json");
-                let mut all = all.lock();
-                if shorter.is_some() {
-                    all.consolidated.insert(path.clone());
-                }
-                let mut text = Shared::from(shorter.unwrap_or(text));
-                interner.lock().intern(&mut text);
-                all.texts.insert(path, text);
-                Ok(())
-            },
-        )?;
+            };
+            let shorter = without_consolidated(&text).filter(|_| split(&path).1 == "zarr.json");
+            let mut all = all.lock();
+            if shorter.is_some() {
+                all.consolidated.insert(path.clone());
+            }
+            let mut text = Shared::from(shorter.unwrap_or(text));
+            interner.lock().intern(&mut text);
+            all.texts.insert(path, text);
+            Ok(())
+        })?;
         let all = all.into_inner();
         if is_unlisted {
             self.check_none_withheld(&all, names)?;

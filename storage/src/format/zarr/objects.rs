@@ -20,7 +20,7 @@ use crate::format::{Location, MemoryLimit};
 use crate::store::StoredSize;
 use crate::store::{ByteSpan, ListingEntry, child};
 use crate::workspace::Workspace;
-use crate::{Error, Result};
+use crate::{Error, Result, parallel};
 
 /// A listing of up to this many entries is cached, which saves listing each array again.
 const MAX_CACHED_ENTRIES: usize = if cfg!(test) { 40 } else { 250_000 };
@@ -99,6 +99,14 @@ impl StoreObjects {
     /// Returns whether requests have a latency, so that it pays to have many in flight.
     pub(super) fn waits_for_network(&self) -> bool {
         self.location.reads.waits_for_network()
+    }
+
+    /// Returns how many threads should read objects at once.
+    pub(super) fn threads(&self) -> usize {
+        match &self.workspace {
+            Some(workspace) if self.waits_for_network() => workspace.most_in_flight(),
+            _ => parallel::threads(self.waits_for_network()),
+        }
     }
 
     /// Returns read access by key, which refuses objects of over `most` bytes.

@@ -1,5 +1,6 @@
 //! Stores that are written by hand, read, and copied. Python's tests compare with zarr-python.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use chunkbench_model::codec::Codec;
@@ -62,6 +63,7 @@ fn write(
         workspace: &workspace,
         partial: None,
         consolidated: true,
+        unchanged: HashSet::new(),
     };
     let mut writer = Zarr(version).create(&to, dataset, Some(original))?;
     for (path, array) in dataset.arrays() {

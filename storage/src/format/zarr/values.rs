@@ -133,7 +133,7 @@ impl ZarrArray<'_> {
         let pieces = cells(metadata.piece());
         let pieces_in_memory =
             limit.chunks() / (volume(metadata.piece()) * size.unwrap_or(0)).max(1);
-        let threads = (parallel::threads(reading.store.waits_for_network()) as u64)
+        let threads = (self.objects.threads() as u64)
             .min(pieces.count())
             .min(pieces_in_memory)
             .max(1);

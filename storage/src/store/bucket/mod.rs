@@ -202,6 +202,10 @@ impl ReadableStore for Bucket {
 }
 
 impl Store for Bucket {
+    fn set_pace(&self, pace: super::Pace) {
+        self.client.requests.set_pace(pace);
+    }
+
     fn create(&self, key: &str) -> Result<Box<dyn Upload + '_>> {
         let upload = BucketUpload::new(self, key, UploadOptions::default())?;
         Ok(Box::new(upload))

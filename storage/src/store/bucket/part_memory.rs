@@ -32,6 +32,11 @@ impl PartMemory {
         })
     }
 
+    /// Returns how many parts of this size fit at once, and at least one.
+    pub(super) fn parts_of(&self, bytes: usize) -> usize {
+        (self.limit / bytes).max(1)
+    }
+
     /// Reserves `bytes`, and waits until there is room for them. A part that is larger than the
     /// limit waits until it is the only one.
     pub(super) fn acquire(self: &Arc<Self>, bytes: usize) -> Permit {

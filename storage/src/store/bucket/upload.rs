@@ -34,7 +34,7 @@ use crate::{Error, ErrorKind, Result};
 
 /// The name of the user metadata that holds an object's tag.
 pub(super) const TAG: &str = "chunkbench";
-/// The most parts of one upload that are sent at once.
+/// The most parts of one upload that are sent at once, unless a [`PartMemory`] limits them.
 const PARTS_IN_FLIGHT: usize = 4;
 /// The most parts in one upload, which is the limit of S3 and of GCS.
 const MOST_PARTS: u64 = 10_000;
@@ -221,14 +221,17 @@ impl BucketUpload {
         Ok(id)
     }
 
-    /// Sends the pending part on a thread of its own, once fewer than [`PARTS_IN_FLIGHT`] are on
-    /// their way.
+    /// Sends the pending part on a thread of its own, once few enough others are on their way.
     fn send_pending(&mut self) -> Result<()> {
         let id = match &self.multipart_id {
             Some(id) => id.clone(),
             None => self.begin()?,
         };
-        self.wait_for_parts(PARTS_IN_FLIGHT - 1)?;
+        let most_at_once = match &self.options.memory {
+            Some(memory) => memory.parts_of(self.part_bytes),
+            None => PARTS_IN_FLIGHT,
+        };
+        self.wait_for_parts(most_at_once - 1)?;
         let index = self.sent.len() + self.sending.len();
         if index as u64 >= MOST_PARTS {
             let location = self.client.location(&self.path);

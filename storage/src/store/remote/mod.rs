@@ -3,6 +3,7 @@
 
 mod encoding;
 mod fault;
+mod gate;
 mod listing;
 mod requests;
 mod route;
@@ -28,3 +29,4 @@ pub(super) fn may_be_withheld(key: &str) -> bool {
     let name = key.rsplit('/').next().unwrap_or(key);
     ["zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"].contains(&name)
 }
+pub use gate::Pace;

@@ -11,13 +11,14 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 
 use super::fault::{Action, RequestFault};
+use super::gate::{Gate, Pace};
 use super::transport::{AttemptProgress, PROGRESS};
 use crate::{Error, Result, Stop, host};
 
@@ -109,6 +110,8 @@ pub(crate) struct Requests {
     given_up: Mutex<Option<Error>>,
     /// The error of the latest removal that ran out of retries, and when that was.
     removal_given_up: Mutex<Option<(Instant, Error)>>,
+    /// Without a gate, only the number of calling threads limits the requests.
+    gate: OnceLock<Gate>,
 }
 
 impl Requests {
@@ -121,7 +124,13 @@ impl Requests {
             has_answered: false.into(),
             given_up: None.into(),
             removal_given_up: None.into(),
+            gate: OnceLock::new(),
         })
+    }
+
+    /// Limits the requests that are under way at once. Only the first call counts.
+    pub(crate) fn set_pace(&self, pace: Pace) {
+        self.gate.get_or_init(|| Gate::new(pace));
     }
 
     /// Returns whether the server has worked before.
@@ -145,6 +154,7 @@ impl Requests {
         T: Send + 'static,
         F: Future<Output = AttemptResult<T>> + Send + 'static,
     {
+        let _place = self.gate.get().map(Gate::enter);
         // A server that has never worked, or has been given up, gets less patience.
         let is_doubtful = !self.has_answered() || self.given_up.lock().is_some();
         let mut time_left = if is_doubtful {

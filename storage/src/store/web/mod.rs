@@ -237,6 +237,10 @@ impl ReadableStore for WebStore {
 }
 
 impl Store for WebStore {
+    fn set_pace(&self, pace: super::Pace) {
+        self.requests.set_pace(pace);
+    }
+
     fn create(&self, _: &str) -> Result<Box<dyn Upload + '_>> {
         Err(super::read_only(&self.folder))
     }

@@ -11,8 +11,9 @@ use crate::format::zarr::objects::{PIECE_BYTES, StoreObjects};
 use crate::parallel;
 use crate::store::child;
 
-/// The rough limit on the memory of all copies in flight. The buffers of their uploads come on top.
-const MEMORY_BYTES: u64 = 32 << 20;
+/// The copies in flight may take a quarter of the memory, or else this much. The buffers of their
+/// uploads come on top.
+const LEAST_MEMORY_BYTES: u64 = 32 << 20;
 
 /// One object to copy.
 pub(super) struct ObjectCopy {
@@ -32,15 +33,16 @@ pub(super) fn copy(
     progress: &(dyn Fn(u64) + Sync),
 ) -> Result<()> {
     let largest = objects.iter().map(|object| object.bytes).max().unwrap_or(0);
+    let memory = LEAST_MEMORY_BYTES.max(to.workspace.memory / 4);
     let bytes_per_copy = largest.min(PIECE_BYTES);
     // `waits` says that a store has a network's latency, which many requests at once can hide.
     let threads = if from.waits_for_network() || to.store.waits_for_network() {
-        parallel::IN_FLIGHT
+        to.workspace.most_in_flight()
     } else {
         to.workspace.pool.current_num_threads()
     };
     parallel::each(
-        threads.min((MEMORY_BYTES / bytes_per_copy.max(1)) as usize),
+        threads.min((memory / bytes_per_copy.max(1)) as usize),
         objects,
         |object| {
             to.workspace.stop.check()?;

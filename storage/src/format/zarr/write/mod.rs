@@ -15,6 +15,7 @@ mod refusals;
 mod target;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use chunkbench_model::data_type::Values;
 use chunkbench_model::dataset::DatasetMeta;
@@ -27,7 +28,7 @@ use super::metadata::ZarrMetadata;
 use super::node_name;
 use crate::buffer::Buffer;
 use crate::codec::Pipeline;
-use crate::format::{Destination, Encoded, Writer};
+use crate::format::{Destination, Encoded, Siblings, Writer};
 use crate::parallel;
 use crate::{Error, Result};
 use copy::{ObjectCopy, copy};
@@ -46,7 +47,7 @@ const ENCODE_BATCH: usize = if cfg!(test) { 3 } else { 2048 };
 struct ZarrWriter<'a> {
     to: &'a Destination<'a>,
     /// Decides the metadata of each array and group.
-    plan: MetadataPlan<'a>,
+    plan: Arc<MetadataPlan<'a>>,
     /// The array that is being written, or `None` before the first.
     target: Option<ArrayWriter<'a>>,
     /// The shard of `target` that got the latest chunks. Its upload stays open, since more chunks
@@ -90,7 +91,7 @@ pub(super) fn create<'a>(
         return Err(Error::invalid(refusal)
             .with_fix("choose another --format, or remove it from a copy of INPUT"));
     }
-    let plan = MetadataPlan::new(dataset, version, original)?;
+    let plan = Arc::new(MetadataPlan::new(dataset, version, original)?);
     Ok(Box::new(ZarrWriter {
         to,
         plan,
@@ -109,7 +110,7 @@ fn each<T: Send>(
 ) -> Result<()> {
     let write = |object| to.workspace.stop.check().and_then(|()| write(object));
     if to.store.waits_for_network() || objects.len() <= 1 {
-        parallel::each(parallel::IN_FLIGHT, objects, write)
+        parallel::each(to.workspace.most_in_flight(), objects, write)
     } else {
         to.workspace
             .pool
@@ -140,6 +141,19 @@ impl<'a> ZarrWriter<'a> {
 }
 
 impl Writer for ZarrWriter<'_> {
+    fn siblings(&self) -> Option<Siblings<'_>> {
+        let to = self.to;
+        let plan = &self.plan;
+        Some(Box::new(move || {
+            Box::new(ZarrWriter {
+                to,
+                plan: plan.clone(),
+                target: None,
+                open: None,
+            })
+        }))
+    }
+
     fn start_array(&mut self, path: &str) -> Result<Pipeline> {
         self.flush()?;
         Ok(self.switch_to(path)?.pipeline())
