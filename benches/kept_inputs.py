@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 
-def write_once(path: Path, write: Callable[[Path], None]) -> None:
+def write_once(path: Path, write: Callable[[Path], object]) -> None:
     """Calls `write` unless `path` exists. The path appears only when it is whole, so an interrupted run leaves none."""
     if path.exists():
         return

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 import zarr
 
-from .job import AXES, SERIES, TILE, Job, Scene, maps, program, require
+from .job import AXES, SERIES, TILE, Job, Scene, Work, maps, program, require
 
 MAP = (361, 360)
 # The maps of a field. They are 509 MiB.
@@ -62,7 +62,7 @@ def xarray_forms(source: Path) -> dict[str, partial[None]]:
     return {f"reads of {n} maps, writes of {name}": partial(rewrite, n, tasks[name]) for n, name in settings}
 
 
-def nccopy_forms(source: Path, steps: int) -> dict[str, object]:
+def nccopy_forms(source: Path, steps: int) -> dict[str, Work]:
     command = ["nccopy", "-c", f"time/{steps},lat/{TILE},lon/{TILE}"]
     settings = ["-h 1G -e 20011", "-h 1G -e 20011 -m 1G", "-h 1G -e 20011 -m 1G -w"]
     return {setting: program(*command, *setting.split(), source) for setting in settings}

@@ -53,7 +53,7 @@ class Scene:
     def scaled(self, count: int, least: int = 1) -> int:
         return max(least, round(count * self.scale))
 
-    def input(self, name: str, write: Callable[[Path], None]) -> Path:
+    def input(self, name: str, write: Callable[[Path], object]) -> Path:
         """Returns the path of an input, which is written unless it was kept."""
         path = self.folder / f"x{self.scale:g}" / name
         write_once(path, write)

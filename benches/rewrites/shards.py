@@ -151,7 +151,9 @@ def plate(scene: Scene) -> Job:
             {"path": well, "rowIndex": rows.index(well[0]), "columnIndex": columns.index(well[2:])} for well in wells
         ]
         names = {"rows": [{"name": row} for row in rows], "columns": [{"name": column} for column in columns]}
-        root = zarr.create_group(path, zarr_format=2, attributes={"plate": {"version": "0.4", "wells": listed, **names}})
+        root = zarr.create_group(
+            path, zarr_format=2, attributes={"plate": {"version": "0.4", "wells": listed, **names}}
+        )
         axes = [{"name": "c", "type": "channel"}, {"name": "y", "type": "space"}, {"name": "x", "type": "space"}]
         datasets = [
             {"path": str(level), "coordinateTransformations": [{"type": "scale", "scale": [1, 2**level, 2**level]}]}
@@ -181,4 +183,6 @@ def plate(scene: Scene) -> Job:
     # TensorStore writes only the arrays, and none of the plate's own metadata.
     forms = tensorstore_forms(str(source), paths, shard, remote=False)
     arguments = ("apply", "--format", "zarr3", "--shards", "x".join(map(str, shard)), source)
-    return Job(f"an OME-Zarr plate of {len(wells)} wells into shards", "TensorStore", forms, arguments, "out.zarr", check)
+    return Job(
+        f"an OME-Zarr plate of {len(wells)} wells into shards", "TensorStore", forms, arguments, "out.zarr", check
+    )

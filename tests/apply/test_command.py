@@ -146,4 +146,4 @@ def test_a_terminal_gets_a_bar_with_the_time_left(chunkbench, maps, bucket, prox
         with open(ours, "rb", buffering=0) as terminal, pytest.raises(OSError):
             while True:
                 shown += terminal.read(4096)
-    assert process.returncode == 0 and re.search(rb"writing \w+, about .* left", shown)
+    assert process.returncode == 0 and re.search(rb"writing [\w ]+, about .* left", shown)

@@ -50,6 +50,66 @@ def test_everything_arrives(chunkbench, old, new, kind, options):
     assert differences(old, new) == {}
 
 
+@pytest.mark.parametrize("options", FILES)
+@pytest.mark.parametrize("kind", ["types", "storage", "links", "references"])
+def test_everything_arrives_among_many_small_groups(chunkbench, old, new, kind, options):
+    """In a file with hundreds of objects, the small ones are read and copied in another way."""
+
+    def fill(file):
+        getattr(hdf5_files, kind)(file.create_group("inner") if kind == "storage" else file)
+        hdf5_files.trials(file)
+
+    write(old, fill, **FILES[options])
+    chunkbench("apply", old, new, "--array", "trials/7/trace", "--chunks", "7x3")
+    assert differences(old, new, ["trials/7/trace"]) == {}
+    with h5py.File(new) as file:
+        assert file["trials/7/trace"].chunks == (7, 3)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda trial: trial["trace"].__setitem__((3, 4), 0),
+        lambda trial: trial["trace"].attrs.modify("rate", 2.5),
+        lambda trial: trial.attrs.modify("animal", "mouse 8"),
+        lambda trial: trial["events"].__setitem__(1, "lock"),
+    ],
+)
+def test_verify_sees_a_change_in_one_of_many_small_groups(chunkbench, old, new, change):
+    for path in (old, new):
+        write(path, hdf5_files.trials)
+    chunkbench("verify", old, new)
+    with h5py.File(new, "a") as file:
+        change(file["trials/41"])
+    assert "trials/41" in chunkbench("verify", old, new, code=1).stdout
+
+
+TABLES = {
+    "packed": [("id", "<u8"), ("energy", "<f4"), ("name", "S5")],
+    "big-endian, with an array": [("id", ">i4"), ("position", ">f8", (3,))],
+    "padded": {"names": ["id", "flag"], "formats": ["<i8", "u1"], "offsets": [8, 1], "itemsize": 24},
+    "texts": "S7",
+}
+
+
+@pytest.mark.parametrize("chunks", ["100", "4096", "contiguous"])
+@pytest.mark.parametrize("table", TABLES)
+def test_a_table_gets_other_chunks(chunkbench, old, new, table, chunks):
+    dtype = np.dtype(TABLES[table])
+    rows = np.random.default_rng(0).integers(1, 64, 5000 * dtype.itemsize, "u1").view(dtype)
+    with h5py.File(old, "w") as file:
+        written = file.create_dataset("rows", (6000,), dtype, chunks=(512,), compression="gzip", fletcher32=True)
+        written[:5000] = rows
+    codec = "none" if chunks == "contiguous" else "shuffle+gzip:1"
+    if chunks == "contiguous":
+        with h5py.File(old, "w") as file:
+            file.create_dataset("rows", data=rows, chunks=(512,), compression="lzf")
+    chunkbench("apply", old, new, "--array", "rows", "--chunks", chunks, "--codec", codec)
+    assert differences(old, new, ["rows"]) == {}
+    with h5py.File(new) as file:
+        assert file["rows"].chunks == (None if chunks == "contiguous" else (int(chunks),))
+
+
 def test_the_comparison_sees_a_change(old, new):
     changes = [
         lambda file: file["z/ordered/c"].attrs.create("x", 2, dtype="i4"),

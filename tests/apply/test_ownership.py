@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import pytest
 import zarr
-from support.apply import SERIES, assert_holds, download, fields, interrupt, kill_at, write_maps
+from support.apply import IN_ORDER, SERIES, assert_holds, download, fields, interrupt, kill_at, write_maps
 from support.binary import HANG_TIMEOUT_S
 from support.files import names
 from support.proxy import LOSE_REPLY, Reply
@@ -54,7 +54,7 @@ def on_first(proxy, matches, action, fault=None):
 
 
 def killed_midway(chunkbench, proxy, bucket, *flags):
-    arguments = ["in.nc", f"{bucket.url}/out.zarr", *SERIES, *flags]
+    arguments = ["in.nc", f"{bucket.url}/out.zarr", *SERIES, *IN_ORDER, *flags]
     kill_at(chunkbench, proxy, arguments, is_put("/snow/c/0/2/0"))
     proxy.wait_until_idle()
     return arguments
@@ -125,7 +125,7 @@ def test_the_next_try_finishes_beside_a_file_and_names_it(chunkbench, tmp_path, 
     indirect=["server"],
 )
 def test_what_appears_in_the_store_is_neither_replaced_nor_adopted(chunkbench, tmp_path, maps, bucket, server, key):
-    arguments = ["apply", "in.nc", f"{bucket.url}/out.zarr", *SERIES, "--anonymous"]
+    arguments = ["apply", "in.nc", f"{bucket.url}/out.zarr", *SERIES, *IN_ORDER, "--anonymous"]
     on_first(server, is_put("/rain/c/0/0/0"), lambda: bucket.put(key, THEIRS))
     for code in (3, 2):
         assert key in chunkbench(*arguments, env=server.env, code=code).stderr

@@ -57,6 +57,26 @@ def test_a_tree_is_repacked_past_a_bad_file(chunkbench, tmp_path):
     assert "4 MiB" in warned and "one chunk each" in warned
 
 
+def test_indexes_among_the_chunks_break_the_rules(chunkbench, tmp_path):
+    with netCDF4.Dataset(tmp_path / "late.nc", "w") as file:
+        file.variable_id = "tas"
+        file.createDimension("x", 10)
+        for name in ("tas", "other"):
+            file.createVariable(name, "f4", "x", chunksizes=(10,))[:] = np.arange(10)
+            file.sync()
+    assert not passes(tmp_path / "late.nc")
+    check = ["--preset", "cmip7", "--strict"]
+    assert "indexes" in chunkbench("inspect", "late.nc", *check, code=1).stderr
+    chunkbench("apply", "late.nc", "early.nc", "--preset", "cmip7")
+    assert passes(tmp_path / "early.nc")
+    chunkbench("inspect", "early.nc", *check)
+
+
+def test_a_bad_flag_is_refused_once(chunkbench, tmp_path):
+    said = chunkbench("apply", "cmip", "out", "--each", "--codec", "gzap", code=2).stderr
+    assert said.count("gzap") == 1 and not (tmp_path / "out").exists()
+
+
 def test_another_file_of_the_same_name_is_left_alone(chunkbench, tmp_path):
     (tmp_path / "out/pr").mkdir(parents=True)
     (tmp_path / "out/pr/pr.nc").write_text("mine")

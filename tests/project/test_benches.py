@@ -8,8 +8,7 @@ from support.binary import BINARY, ROOT
 
 # Each one's arguments, Python that shrinks what has no flag, and words of its last row.
 TOYS = {
-    "apply": ("--rows xarray --steps 2 --turns 1", "", "xarray"),
-    "archives": ("--rows packed cmip --scale 0.01 --turns 1", "", "CMIP files"),
+    "apply": ("--rows table into_shards strings packed cmip --scale 0.01 --turns 1", "", "median speed-up"),
     "checking": (
         f"--against {BINARY} --turns 1",
         "DEFAULT += ['--quick', '--shape', '20x20']; GROWING.update(dict.fromkeys(GROWING, (GROWING['rounds'][0], 1)))",

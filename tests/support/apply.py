@@ -11,6 +11,8 @@ from support.proxy import DROP
 
 # Chunks for reading time series.
 SERIES = ["--chunks", "time=-1,lat=8,lon=8"]
+# With so little memory, the fields are written one after the other, as large arrays are, and progress is saved in each.
+IN_ORDER = ["--max-memory", "4MiB"]
 
 
 def fields(shape=(24, 40, 48), seed=0):

@@ -175,6 +175,22 @@ def references(file):
     del file["padding"]
 
 
+def trials(file):
+    """Fills a file with many small groups, a few of which are unusual."""
+    for number in range(90):
+        trial = file.create_group(f"trials/{number}", track_order=number % 10 == 3)
+        trial.attrs.update({"number": number, "animal": f"mouse {number % 5}", "window": [0.5, number]})
+        options = {"chunks": (5, 4), "compression": "gzip"} if number % 3 == 0 else {}
+        trial.create_dataset("trace", data=GRID + number, **options).attrs["rate"] = 30.0
+        trial["events"] = np.array(["tone", "lick", "é" * number], h5py.string_dtype())
+    for name in "zyxwvutsrqponm":
+        file["trials/13"][name] = ord(name)
+        file["trials/23"].attrs[name] = name
+    file["trials/5/second name"] = file["trials/6/trace"]
+    file["trials/8"].attrs["previous"] = file["trials/9"].ref
+    file["trials/10/soft"] = h5py.SoftLink("/trials/11/trace")
+
+
 def plain(value, file, places):
     """A value in a form that `==` compares exactly, with a reference as its target's first path."""
     if isinstance(value, h5py.Reference):

@@ -102,7 +102,7 @@ class Handler(BaseHTTPRequestHandler):
         if any(name in headers for name in proxy.rejected_headers):
             fault = Reply(501, "NotImplemented")
         headers = {name: value for name, value in headers.items() if name not in proxy.dropped_headers}
-        if proxy.latency and request.is_read:
+        if proxy.latency and proxy.is_delayed(request):
             proxy.delay()
 
         if isinstance(fault, Reply):
@@ -173,14 +173,15 @@ class Proxy(ThreadingHTTPServer):
         self.is_held = lambda request: False
         self.barrier = None
         self.released = False
-        # Seconds that each read is held, and the most that were held at once.
+        self.is_delayed = lambda request: request.is_read
+        # Seconds that each such request is held, and the most that were held at once.
         self.latency = self.waiting = self.most_waiting = 0
         self.lock = threading.Lock()
         self.stopped = threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def delay(self):
-        """Holds a read for `latency` seconds, and counts the reads that wait."""
+        """Holds a request for `latency` seconds, and counts those that wait."""
         with self.lock:
             self.waiting += 1
             self.most_waiting = max(self.most_waiting, self.waiting)

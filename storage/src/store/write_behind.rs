@@ -164,10 +164,8 @@ impl WriteBehind {
             });
         };
         let run = move || {
-            end(
-                &uploads,
-                uploads.upload(&key, most_bytes, &queue, &own_bytes),
-            )
+            let outcome = uploads.upload(&key, most_bytes, &queue, &own_bytes);
+            end(&uploads, outcome);
         };
         if let Err(error) = std::thread::Builder::new().spawn(run) {
             let cause = format!("cannot start a thread: {error}");

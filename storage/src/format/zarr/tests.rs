@@ -12,7 +12,6 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use super::{Zarr, open};
-use crate::array::Fetcher;
 use crate::format::FormatWriter;
 use crate::format::{Destination, FormatReader, Location};
 use crate::store::{MemoryStore, Store};
@@ -48,14 +47,7 @@ fn write(
     dataset: &DatasetMeta,
     version: FormatName,
 ) -> Result<Arc<dyn Store>> {
-    let workspace = Workspace {
-        pool: Fetcher::pool(2)?,
-        folder: std::env::temp_dir(),
-        merge_gap: 0,
-        memory: 1 << 30,
-        in_flight: None,
-        stop: Stop::default(),
-    };
+    let workspace = Workspace::new(&std::env::temp_dir(), &Stop::default())?;
     let store = store_of(&[]);
     let to = Destination {
         store: &store,
