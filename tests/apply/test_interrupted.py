@@ -5,7 +5,7 @@ import signal
 import time
 
 import pytest
-from support.apply import IN_ORDER, SERIES, assert_holds, download, fields, interrupt, kill_at, write_maps
+from support.apply import SERIES, assert_holds, download, fields, interrupt, kill_at, write_maps
 from support.files import names
 from support.proxy import DIE
 
@@ -139,10 +139,10 @@ def check_bucket(bucket, name, tmp_path, maps):
 
 
 def is_upload_after_a_pause(request):
-    """Whether a chunk is uploaded. The first field's last takes so long that `apply` saves its progress after it."""
+    """Whether a chunk is uploaded. The second field's first takes so long that `apply` saves its progress after it."""
     if request.method != "PUT":
         return False
-    if request.path.endswith("/rain/c/0/4/5"):
+    if request.path.endswith("/snow/c/0/0/0"):
         time.sleep(0.6)
     return is_chunk(request)
 
@@ -157,7 +157,7 @@ POINTS = {
 
 @pytest.mark.parametrize("point", POINTS)
 def test_zarr_on_s3_goes_on_after_a_kill(chunkbench, tmp_path, few_maps, bucket, proxy, point):
-    arguments = ["in.nc", f"{bucket.url}/out.zarr", *SERIES, *IN_ORDER, "--workers", 1, "--in-flight", 2]
+    arguments = ["in.nc", f"{bucket.url}/out.zarr", *SERIES, "--max-memory", "256KiB", "--workers", 1, "--in-flight", 2]
     kill_at(chunkbench, proxy, arguments, *POINTS[point])
     documents = [key for key in bucket.objects() if key.endswith(DOCUMENTS)]
     assert "out.zarr/zarr.json" not in documents and (point == "publishing" or not documents)

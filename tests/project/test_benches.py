@@ -9,6 +9,7 @@ from support.binary import BINARY, ROOT
 # Each one's arguments, Python that shrinks what has no flag, and words of its last row.
 TOYS = {
     "apply": ("--rows table into_shards strings packed cmip --scale 0.01 --turns 1", "", "median speed-up"),
+    "apply_scale": ("--rows large link --scale 0.001", "", "busy"),
     "checking": (
         f"--against {BINARY} --turns 1",
         "DEFAULT += ['--quick', '--shape', '20x20']; GROWING.update(dict.fromkeys(GROWING, (GROWING['rounds'][0], 1)))",
@@ -79,7 +80,7 @@ def test_it_runs(chunkbench, name):
     arguments, shrink, words = TOYS[name]
     program = f"import {name}; exec({shrink!r}, vars({name})); {name}.main()"
     command = [
-        *[ROOT / "scripts/minio"] * (name in ("s3", "memory", "links")),
+        *[ROOT / "scripts/minio"] * (name in ("s3", "memory", "links", "apply_scale")),
         sys.executable,
         "-c",
         program,
