@@ -337,17 +337,22 @@ def valid(path):
     return model.ome_zarr_version, type(model).__name__
 
 
-def test_the_small_levels_of_a_large_image_get_shards_too(chunkbench, tmp_path):
-    root = zarr.create_group(tmp_path / "in.zarr", zarr_format=2)
+def test_all_levels_of_several_images_get_shards_whatever_their_size(chunkbench, tmp_path):
+    for name in "ab":
+        write_levels(zarr.create_group(tmp_path / "in.zarr", path=name, zarr_format=2))
+    chunkbench("apply", "in.zarr", "out.zarr", "--format", "zarr3", "--shards", "128x128")
+    written = zarr.open_group(tmp_path / "out.zarr")
+    assert {written[path].shards for path in ("a/0", "a/1", "b/0", "b/1")} == {(128, 128)}
+
+
+def write_levels(root):
     datasets = []
-    for level, side in enumerate([1024, 256]):
+    for level, side in enumerate([256, 128]):
         root.create_array(str(level), data=np.ones((side, side), "u2"), chunks=(64, 64))
-        scale = {"type": "scale", "scale": [1024 / side] * 2}
+        scale = {"type": "scale", "scale": [256 / side] * 2}
         datasets.append({"path": str(level), "coordinateTransformations": [scale]})
     axes = [{"name": name, "type": "space"} for name in "yx"]
     root.attrs["multiscales"] = [{"version": "0.4", "axes": axes, "datasets": datasets}]
-    chunkbench("apply", "in.zarr", "out.zarr", "--format", "zarr3", "--shards", "256x256")
-    assert {array.shards for _, array in zarr.open_group(tmp_path / "out.zarr").arrays()} == {(256, 256)}
 
 
 def test_a_plate_goes_to_the_next_version_and_back(apply, tmp_path):

@@ -178,6 +178,18 @@ def test_attributes_stay_exactly_as_they_are(chunkbench, source, out, old, new):
     assert json.dumps(dict(assert_same(source, out)["a"].attrs)) == json.dumps(attributes)
 
 
+@pytest.mark.parametrize("dtype", ["<M8[s]", ">M8[D]", "<m8[ns]"])
+@pytest.mark.parametrize("flags", ["--chunks 8", "--chunks 3", "--format zarr3", "--format zarr3 --shards 8"])
+def test_unwritten_times_with_no_fill_value_stay_missing(chunkbench, source, out, dtype, flags):
+    times = zarr.create_array(source, name="a", shape=(8,), chunks=(4,), dtype=dtype, zarr_format=2, fill_value=None)
+    times[:4] = np.arange(4).astype(dtype)
+    chunkbench("apply", source, out, "--array", "a", *flags.split())
+    copy = zarr.open_array(out / "a", mode="r+")
+    assert np.array_equal(copy[:4], times[:4]) and np.isnat(copy[4:]).all()
+    copy[4:] = np.zeros(4, dtype)
+    chunkbench("verify", source, out, code=1)
+
+
 def test_fill_values_that_only_one_version_has(chunkbench, source, out, tmp_path):
     zarr.create_array(source, name="a", shape=(4,), dtype="f4", zarr_format=2, fill_value=None)
     chunkbench("apply", source, out, "--chunks", 2)

@@ -59,6 +59,16 @@ def test_members_are_stacked_in_the_order_that_is_named(chunkbench, tmp_path, ke
     xarray.testing.assert_equal(result, xarray.concat([members[index] for index in order], "run"))
 
 
+def test_texts_of_two_lengths_are_refused_with_a_fix(chunkbench, tmp_path):
+    for day, name in enumerate(["a", "bb"]):
+        dataset = xarray.Dataset({"name": ("time", [name])}, {"time": [day]})
+        dataset.to_netcdf(tmp_path / f"old{day}.nc", format="NETCDF3_64BIT")
+        xarray.load_dataset(tmp_path / f"old{day}.nc").drop_encoding().to_netcdf(tmp_path / f"new{day}.nc")
+    assert "drop_encoding" in chunkbench("apply", "old*.nc", "out.zarr", "--concat", "time", code=2).stderr
+    chunkbench("apply", "new*.nc", "out.zarr", "--concat", "time")
+    assert xarray.open_zarr(tmp_path / "out.zarr")["name"].values.tolist() == ["a", "bb"]
+
+
 def test_a_constant_that_varies_is_stacked(chunkbench, tmp_path):
     parts = [days(2 * number, 2).assign(height=float(number)) for number in range(2)]
     for number, part in enumerate(parts):

@@ -277,5 +277,5 @@ fn check_format_can_store(dataset: &DatasetMeta) -> Result<()> {
         dataset.format,
         first_and_more(refusals.iter(), MOST_REFUSALS).join("\n  - ")
     ))
-    .with_fix("keep INPUT's format, or choose another layout"))
+    .with_fix("choose another layout, or a format that can hold it"))
 }

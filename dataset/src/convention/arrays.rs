@@ -13,7 +13,6 @@ use chunkbench_model::shape::volume;
 use chunkbench_model::shared::{Interner, Shared};
 use chunkbench_model::units::MIB;
 use chunkbench_storage::format::check_shape;
-use chunkbench_storage::store::split;
 use smallvec::smallvec;
 
 use super::private::owning_library;
@@ -148,20 +147,12 @@ pub fn arrays(dataset: &DatasetMeta) -> Vec<LogicalArray> {
 }
 
 /// Returns the paths of the large arrays, which `--array all` selects. An array is large if it
-/// holds over 1 MiB of numbers. Private arrays are left out.
+/// holds over 1 MiB of numbers. So is each level of an image, since the levels are read together.
+/// Private arrays are left out.
 pub(crate) fn large_arrays(arrays: &[LogicalArray]) -> Vec<String> {
-    let is_large = |array: &LogicalArray| array.bytes > SMALL_BYTES;
-    // An image's levels are read together, so the small ones go with the large.
-    let large_images: HashSet<&str> = arrays
-        .iter()
-        .filter(|array| array.is_level && is_large(array))
-        .map(|level| split(&level.path).0)
-        .collect();
-    let is_in_large_image =
-        |array: &LogicalArray| array.is_level && large_images.contains(split(&array.path).0);
     arrays
         .iter()
-        .filter(|array| array.is_numbers() && (is_large(array) || is_in_large_image(array)))
+        .filter(|array| array.is_numbers() && (array.bytes > SMALL_BYTES || array.is_level))
         .filter(|array| array.private_to.is_none())
         .map(|array| array.path.clone())
         .collect()

@@ -35,6 +35,9 @@ use crate::{Error, Result, Stop};
 
 /// The fix for a file whose structure differs from the others'.
 pub(super) const MAKE_ALIKE: &str = "leave that file out, or write it again like the others";
+/// The fix for texts whose letters lie along an axis, which differs with their length.
+const TEXTS_ALIKE: &str = "these texts differ in their fixed length, so save each file with texts \
+    of any length: xarray.load_dataset(OLD).drop_encoding().to_netcdf(NEW)";
 
 /// The outcome of a survey.
 pub(super) enum Surveyed {
@@ -315,10 +318,13 @@ impl<'a> ReferenceFile<'a> {
             self.axes(path),
         ];
         if axes[0] != axes[1] {
+            let is_letters =
+                |array: &&ArrayMeta| matches!(array.data_type, DataType::FixedText(_, 1));
+            let has_letters = arrays.iter().any(is_letters);
             return Err(self.mismatch_error(
                 format!("the list of the axes of {path}"),
                 axes.map(|names| format!("{names:?}")),
-                MAKE_ALIKE,
+                if has_letters { TEXTS_ALIKE } else { MAKE_ALIKE },
             ));
         }
         if axes[0].iter().filter(|name| *name == joined).count() > 1 {

@@ -54,7 +54,8 @@ pub(super) fn parse(json: &Value, data_type: &DataType) -> Option<Vec<u8>> {
             [number(pair.first()?, *part)?, number(pair.get(1)?, *part)?].concat()
         }
         (DataType::Complex(part, _), _) => number(json, *part)?,
-        (DataType::Time(..), _) if json == "NaT" => i64::MIN.to_le_bytes().into(),
+        // With no fill value, zarr-python reads unwritten times as "not a time".
+        (DataType::Time(..), _) if json == "NaT" || json.is_null() => i64::MIN.to_le_bytes().into(),
         (DataType::Time(..), _) => json.as_i64()?.to_le_bytes().into(),
         // zarr-python 2 gives arrays of objects the number 0, which zarr-python 3 reads as text.
         (DataType::Text(Charset::Utf8), _) => word(json)

@@ -330,10 +330,10 @@ impl ZarrMetadata {
         stages
     }
 
-    /// Returns the fill value, or `None` if it is null.
+    /// Returns the fill value, or `None` if there is none and unwritten values read as zeros.
     pub(super) fn fill(&self) -> Result<Option<model::Value>> {
         let json = &self.json["fill_value"];
-        if json.is_null() {
+        if json.is_null() && !matches!(self.data_type, DataType::Time(..)) {
             return Ok(None);
         }
         let bytes = fill::parse(json, &self.data_type).ok_or_else(|| malformed("fill value"))?;
