@@ -26,10 +26,9 @@ const ERROR_BETWEEN_RUNS: f64 = 0.17;
 /// allocator may keep a chunk's buffers or ask the system for each anew, which alone changed a time
 /// by up to a quarter.
 const ERROR_BETWEEN_PYTHON_RUNS: f64 = 0.25;
-/// The same for a workload that takes under [`SHORT_S`], which is mostly system calls and misses of
-/// the processor's caches.
-const ERROR_BETWEEN_SHORT_RUNS: f64 = 0.35;
-const SHORT_S: f64 = 200e-6;
+/// The seconds by which any workload may differ between runs, for its system calls and its misses
+/// of the processor's caches. It matters only for one that takes well under a millisecond.
+const JITTER_S: f64 = 50e-6;
 
 /// The time of one workload on one layout, and how sure that time is.
 #[derive(Clone, Debug, Default)]
@@ -202,14 +201,9 @@ pub fn gains(times: &[WorkloadTimes]) -> Vec<Gain> {
     } in weighted
     {
         let ratio = gain.old_s / gain.new_s;
+        let jitter = (JITTER_S / gain.old_s.min(gain.new_s)).ln_1p();
         // The factor by which another measurement may be higher or lower.
-        let is_short = gain.old_s.min(gain.new_s) < SHORT_S;
-        let between_runs = if is_short {
-            ERROR_BETWEEN_SHORT_RUNS
-        } else {
-            error_between_runs
-        };
-        let spread = error.hypot(between_runs).exp();
+        let spread = error.hypot(error_between_runs).hypot(jitter).exp();
         // If the old layout timed out, its true time is unknown and the gain has no upper end. Only
         // the lower end is then reported. If the new layout timed out, it is the other way round.
         if gain.at_least {
