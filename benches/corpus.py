@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import re
+import resource
 import subprocess
 import sys
 import tempfile
@@ -25,6 +26,8 @@ from corpus_judges import is_damaged, judge
 FORMATS = ("hdf5", "zarr2", "zarr3")
 NEW_CODECS = {"hdf5": "shuffle+gzip:2", "zarr2": "zstd:2", "zarr3": "zstd:2"}
 TIMEOUT_SECONDS = 300
+# A library may ask for any amount of memory on an odd file. Past this, that read fails, and the machine stays usable.
+MOST_ADDRESS_SPACE = 5 << 30
 # The most arrays that `apply` takes by name.
 MOST_ARRAYS = 1000
 # The outcomes of a run. It is "not judged" if no library opens INPUT, and "stopped at damage" if `apply` failed on a
@@ -32,7 +35,6 @@ MOST_ARRAYS = 1000
 KINDS = ("right", "not judged", "refused", "stopped at damage", "failed midway", "wrong")
 # Each cause of a refusal, and words of its message. The first that matches counts.
 CAUSES = {
-    "netCDF-3": r"netCDF-3",
     "a codec that chunkbench lacks": r"cannot decode",
     "a link of an unknown kind": r"link of a kind",
     "values in a file that is missing": r"which is missing",
@@ -133,6 +135,7 @@ def main() -> None:
     options.add_argument("--flag", action="append", default=[], help="a further flag for apply, as --flag=--workers=1")
     arguments = options.parse_args()
     warnings.simplefilter("ignore")
+    resource.setrlimit(resource.RLIMIT_AS, (MOST_ADDRESS_SPACE, MOST_ADDRESS_SPACE))
     started = time.perf_counter()
     paths = [path for path in sorted(arguments.folder.rglob("*")) if path.is_file()]
     paths = [path for path in paths if path.suffix not in (".md", ".txt") and re.search(arguments.only, str(path))]

@@ -236,7 +236,7 @@ def undefined_values(path: Path) -> set[str]:
         if is_unwritten and node.id.get_create_plist().get_fill_time() == h5py.h5d.FILL_TIME_NEVER:
             found.add(f"{name}: values")
 
-    if path.is_file():
+    if h5py.is_hdf5(path):
         with h5py.File(path) as file:
             file.visititems(note)
     return found
@@ -284,10 +284,16 @@ def compare(old: Path, new: Path, read_old: Reader, read_new: Reader) -> list[st
         return faults
 
 
+def is_netcdf3(path: Path) -> bool:
+    return path.is_file() and not h5py.is_hdf5(path)
+
+
 def has_named_axes(path: Path) -> bool:
-    """Returns whether a dataset is netCDF-4 or xarray's Zarr, so that xarray decides what it means."""
+    """Returns whether a dataset is netCDF or xarray's Zarr, so that xarray decides what it means."""
     if path.is_dir():
         return any("_ARRAY_DIMENSIONS" in file.read_text() for file in path.rglob(".zattrs"))
+    if is_netcdf3(path):
+        return True
     with h5py.File(path) as file:
         has_scale = file.visititems(lambda _, node: getattr(node, "is_scale", False) or None)
         return bool(has_scale) or "_NCProperties" in file.attrs or path.suffix == ".nc"
@@ -296,7 +302,7 @@ def has_named_axes(path: Path) -> bool:
 def judge(old: Path, new: Path) -> dict[str, list[str]]:
     """Returns the differences that each library finds. A library that cannot read the old dataset is left out."""
     readers: dict[str, tuple[Reader, Reader]] = {}
-    if old.is_file() and new.is_file():
+    if old.is_file() and new.is_file() and not is_netcdf3(old):
         readers["h5py"] = (partial(by_h5py, exact=True),) * 2
         if has_named_axes(old):
             readers["netCDF4"] = (by_netcdf4, by_netcdf4)

@@ -86,7 +86,7 @@ def test_nothing_is_kept_if_the_job_has_changed(chunkbench, tmp_path, maps, chan
 
 
 def test_a_damaged_chunk_of_an_earlier_try_is_never_delivered(chunkbench, tmp_path, maps):
-    arguments = ["in.nc", "out.zarr", *SLOWLY]
+    arguments = ["in.nc", "out.zarr", *SLOWLY, "--max-memory", "64MiB"]
     interrupt(chunkbench, arguments, lambda: len(chunk_files(tmp_path)) >= 150, signal.SIGINT)
     [first], [second] = (list(tmp_path.glob(f"**/rain/c/0/0/{place}")) for place in (0, 1))
     first.write_bytes(second.read_bytes())

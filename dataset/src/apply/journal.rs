@@ -220,7 +220,7 @@ mod tests {
         let store: Arc<dyn Store> = Arc::new(MemoryStore::default());
         let mut journal = Journal::start(&store, "scratch", JOB).unwrap();
         for steps in [3, 4] {
-            journal.entry.latest.steps = steps;
+            journal.current.steps = steps;
             journal.save().unwrap();
         }
         store
