@@ -17,8 +17,10 @@ TOYS = {
     ),
     "corpus": (
         ".",
-        "import xarray; xarray.Dataset({'rain': ('day', [1.5, 2])}, {'day': [0, 1]}).to_netcdf('rain.nc');"
-        "xarray.load_dataset('rain.nc').to_netcdf('old.nc', format='NETCDF3_CLASSIC')",
+        (
+            "import xarray; xarray.Dataset({'rain': ('day', [1.5, 2])}, {'day': [0, 1]}).to_netcdf('rain.nc');"
+            "xarray.load_dataset('rain.nc').to_netcdf('old.nc', format='NETCDF3_CLASSIC')"
+        ),
         "6 right",
     ),
     "dask_grid": ("--small", "", "| 4 cases on "),
