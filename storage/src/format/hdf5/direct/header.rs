@@ -74,8 +74,10 @@ pub(super) fn each_message(
     let prefix = file.read(address, PREFIX_BYTES)?;
     let mut fields = Cursor(&prefix);
     let mut link_count = 1;
-    // The bytes before the messages of the first block, and after them.
-    let (version, mut before, len, after);
+    let version;
+    // The bytes of the first block: before its messages, and of the messages themselves.
+    let mut before;
+    let len;
     if prefix.starts_with(b"OHDR\x02") {
         let flags = u64::from(prefix[5]);
         let width = 1 << (flags & SIZE_WIDTH);
@@ -83,16 +85,23 @@ pub(super) fn each_message(
         let size_at = 6 + optional(HAS_TIMES, 16) + optional(HAS_LIMITS, 4);
         len = Cursor(&file.read(address + size_at, width)?).number(width)?;
         let tracks_order = flags & TRACKS_ORDER != 0;
-        (version, before, after) = (Version::Two { tracks_order }, size_at + width, 4);
+        version = Version::Two { tracks_order };
+        before = size_at + width;
     } else if fields.number(1)? == 1 {
         // A reserved byte, and the number of messages.
         fields.bytes(3)?;
         link_count = fields.number(4)?;
         len = fields.number(4)?;
-        (version, before, after) = (Version::One, PREFIX_BYTES, 0);
+        version = Version::One;
+        before = PREFIX_BYTES;
     } else {
         return None;
     }
+    // The bytes after the messages of each block, which hold its checksum.
+    let after = match version {
+        Version::One => 0,
+        Version::Two { .. } => 4,
+    };
     let frame_bytes = match version {
         Version::One => 8,
         Version::Two { tracks_order } => 4 + 2 * usize::from(tracks_order),
