@@ -127,6 +127,8 @@ impl Session<'_> {
         let samples = self.record.run().cases[case].samples.iter();
         let taken = samples.filter(|sample| sample.phase == phase).count();
         self.link_draw = hash(phase as u64, taken as u64);
+        // A trial gets too few samples for the luck of those draws to even out by itself.
+        self.evens_out_luck = true;
 
         let mut small = None;
         if let Some(small_part) = small_part {

@@ -15,6 +15,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use chunkbench_dataset::python::Environment;
 use chunkbench_dataset::python::EnvironmentSource;
@@ -24,6 +25,7 @@ use chunkbench_model::random::hash;
 use chunkbench_model::record::UNBUILT_ENVIRONMENT;
 use chunkbench_model::workload::WorkloadJob;
 use chunkbench_storage::host::page_cache::Cache;
+use chunkbench_storage::store::LinkLog;
 
 use super::expected::Expected;
 use super::layouts::WrittenLayouts;
@@ -63,6 +65,8 @@ pub(crate) struct Session<'a> {
     /// Picks the latencies that a simulated link draws. Samples that are to be compared get the
     /// same number, so that chance favours none of them.
     pub(super) link_draw: u64,
+    /// Whether a time on a link with a tail is corrected for the luck of its draws.
+    pub(super) evens_out_luck: bool,
     /// Receives the messages about progress.
     pub(super) on_event: &'a mut dyn FnMut(Event),
 }
@@ -106,6 +110,7 @@ impl<'a> Session<'a> {
             decoding,
             held_mb: 0.0,
             link_draw: 0,
+            evens_out_luck: false,
             on_event,
         };
         for case in cases {
@@ -234,11 +239,16 @@ impl<'a> Session<'a> {
             .map_err(Error::clone)?;
         let store = self.layouts.store_of(plan, case.layout);
         let array = self.layouts.array(plan, case.layout);
+        let link_seed = hash(self.record.run().params.seed, self.link_draw);
+        let link_log = (case.link.as_ref())
+            .filter(|link| self.evens_out_luck && link.figures.has_tail())
+            .map(|link| Arc::new(LinkLog::new(link.figures.clone(), link_seed)));
         let request = SampleRequest {
             store: &store.store,
             store_url: &store.url,
             link: case.link.as_ref(),
-            link_seed: hash(self.record.run().params.seed, self.link_draw),
+            link_seed,
+            link_log,
             array: &array,
             job,
             spot: None,

@@ -131,13 +131,13 @@ impl Reader for InProcessReader {
 
         let start = Instant::now();
         let array = (self.open)(request.array, &location)?;
-        let open_s = start.elapsed().as_secs_f64();
+        let open_s = request.recorded_s(start.elapsed().as_secs_f64());
         // This also resets the counts, so that opening and reading are counted apart.
         let opening = meter.take();
 
         let start = Instant::now();
         let answer = compute::run(&array, request.job, &request.block, &fetcher)?;
-        let elapsed_s = start.elapsed().as_secs_f64();
+        let elapsed_s = request.recorded_s(start.elapsed().as_secs_f64());
         let reading = meter.take();
 
         // If some reads bypassed our store, the counts would be too low, so none is reported.

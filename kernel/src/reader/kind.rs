@@ -22,7 +22,7 @@ use chunkbench_model::record::Sample;
 use chunkbench_model::shape::Dims;
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_model::workload::WorkloadJob;
-use chunkbench_storage::store::{BehindLink, ReadableStore, Store};
+use chunkbench_storage::store::{BehindLink, LinkLog, ReadableStore, Store};
 
 use super::read_chunks::ReadChunks;
 use super::settings::ReaderContext;
@@ -37,6 +37,8 @@ pub(crate) struct SampleRequest<'a> {
     pub(crate) link: Option<&'a Link>,
     /// Seeds the latencies of that link.
     pub(crate) link_seed: u64,
+    /// The log of that link's requests, if the times are to be those of typical luck on it.
+    pub(crate) link_log: Option<Arc<LinkLog>>,
     /// The array to read: where it lies in the store, and its layout.
     pub(crate) array: &'a StoredArray,
     pub(crate) job: &'a WorkloadJob,
@@ -75,6 +77,9 @@ impl SampleRequest<'_> {
             .store
             .for_one_sample()
             .unwrap_or_else(|| self.store.clone());
+        if let Some(log) = &self.link_log {
+            return Arc::new(BehindLink::logged(store, log.clone(), self.stop.clone()));
+        }
         let Some(link) = self.link else {
             return store;
         };
@@ -84,6 +89,15 @@ impl SampleRequest<'_> {
             self.link_seed,
             self.stop.clone(),
         ))
+    }
+
+    /// Returns the seconds to record for opening or reading, which has just ended and took
+    /// `measured_s`. The two differ only if the sample has a `link_log`.
+    pub(crate) fn recorded_s(&self, measured_s: f64) -> f64 {
+        match &self.link_log {
+            Some(log) => log.with_typical_luck(measured_s),
+            None => measured_s,
+        }
     }
 }
 

@@ -39,7 +39,7 @@ use crate::buffer::Buffer;
 use crate::{Error, Result, Stop};
 use remote::ContentEncoding;
 
-pub use link::BehindLink;
+pub use link::{BehindLink, LinkLog};
 pub use local::LocalStore;
 pub use memory::MemoryStore;
 pub use metered::{Metered, ReadCounts};

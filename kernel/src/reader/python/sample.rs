@@ -140,6 +140,7 @@ impl PythonReader {
         let slot = self.prepare(worker, request)?;
         let limits = self.sample_limits(request.stop);
         let open_s = self.open(worker, request, lease, slot, &limits)?;
+        let open_s = open_s.map(|seconds| request.recorded_s(seconds));
 
         // Our readers open HDF5 through fsspec, which fetches and caches the file in large pieces.
         // The piece that is fetched on opening holds values as well as metadata, and saves the
@@ -163,6 +164,7 @@ impl PythonReader {
             close: request.spot.is_none() && !is_call,
         };
         let mut reply = worker.process.ask(&read, &limits)?;
+        reply.elapsed_s = request.recorded_s(reply.elapsed_s);
         let mut counts = None;
         if let Some((lease, opening)) = lease.zip(opening) {
             let mut reading = lease.take_counts();

@@ -1,27 +1,17 @@
-//! Puts a simulated network link (`--network`) in front of a store. It delays each read, so that a
-//! local disk shows how a layout would do over a network.
+//! Keeps the book of a simulated link: when it is free for the next request, and for the next bytes.
 //!
 //! A request's **latency** is the time until its first byte. On a link with a **tail**, each request
 //! draws its own. A **moment** is a time in seconds since the link was set up.
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
-
 use chunkbench_model::link::LinkFigures;
 use chunkbench_model::random::{Random, unit};
-use parking_lot::Mutex;
-
-use super::{ByteSpan, ReadableStore, Reply};
-use crate::buffer::Buffer;
-use crate::{Result, Stop};
 
 /// The seconds for which a reply has the link to itself before the next reply gets a turn.
 const TURN_S: f64 = 0.002;
-/// The longest sleep, after which Ctrl-C can take effect.
-const LONGEST_SLEEP: Duration = Duration::from_millis(200);
 
-/// Keeps the book of a link: when it is free for the next request, and for the next bytes.
-struct Schedule {
+/// What has been booked on one link.
+#[derive(Clone)]
+pub(super) struct Schedule {
     link: LinkFigures,
     /// Gives the requests their latencies, in the order in which they are sent.
     draws: Random,
@@ -32,7 +22,7 @@ struct Schedule {
 }
 
 impl Schedule {
-    fn new(link: LinkFigures, seed: u64) -> Self {
+    pub(super) fn new(link: LinkFigures, seed: u64) -> Self {
         Self {
             link,
             draws: Random::new(seed, "latencies"),
@@ -43,7 +33,7 @@ impl Schedule {
 
     /// Books a request that is sent at the moment `sent_at`, and returns the moment of its first
     /// byte.
-    fn book_request(&mut self, sent_at: f64) -> f64 {
+    pub(super) fn book_request(&mut self, sent_at: f64) -> f64 {
         let accepted_at = sent_at.max(self.next_request_at);
         if let Some(rate) = self.link.rate {
             self.next_request_at = accepted_at + 1.0 / rate;
@@ -56,7 +46,7 @@ impl Schedule {
     ///
     /// On a link with a tail, replies share the total in short turns, as connections do. A link
     /// without one sends each reply whole, which is how stored results were measured on it.
-    fn book_turn(&mut self, ready_at: f64, left: f64) -> (f64, f64) {
+    pub(super) fn book_turn(&mut self, ready_at: f64, left: f64) -> (f64, f64) {
         let total = self.link.total.unwrap_or(f64::INFINITY);
         let bandwidth = self.link.bandwidth.unwrap_or(f64::INFINITY);
         let bytes = if self.link.has_tail() {
@@ -66,65 +56,6 @@ impl Schedule {
         };
         self.busy_until = self.busy_until.max(ready_at) + bytes / total;
         (bytes, self.busy_until.max(ready_at + bytes / bandwidth))
-    }
-}
-
-/// A store behind a simulated link. Each reply is held back until the link would have delivered it.
-/// The real read runs during that delay, so a request takes the longer of the two times.
-pub struct BehindLink {
-    inner: Arc<dyn ReadableStore>,
-    schedule: Mutex<Schedule>,
-    stop: Stop,
-    /// The time from which moments are counted.
-    epoch: Instant,
-}
-
-impl BehindLink {
-    /// Puts a link in front of the store `inner`. Under the same `seed`, the first request always
-    /// gets the same latency, and so does the second, whatever they ask for.
-    pub fn new(inner: Arc<dyn ReadableStore>, link: LinkFigures, seed: u64, stop: Stop) -> Self {
-        Self {
-            inner,
-            schedule: Mutex::new(Schedule::new(link, seed)),
-            stop,
-            epoch: Instant::now(),
-        }
-    }
-
-    fn now(&self) -> f64 {
-        self.epoch.elapsed().as_secs_f64()
-    }
-
-    fn sleep_until(&self, moment: f64) -> Result<()> {
-        while let Ok(left) = Duration::try_from_secs_f64(moment - self.now()) {
-            self.stop.check()?;
-            std::thread::sleep(left.min(LONGEST_SLEEP));
-        }
-        Ok(())
-    }
-}
-
-impl ReadableStore for BehindLink {
-    fn read(&self, key: &str, span: &ByteSpan, out: &mut Buffer) -> Result<Reply> {
-        let mut ready_at = self.schedule.lock().book_request(self.now());
-        let reply = self.inner.read(key, span, out)?;
-        for _ in 0..reply.retries {
-            ready_at = self.schedule.lock().book_request(ready_at);
-        }
-        // Bytes are booked only once they are due, or a slow request would hold up all later ones.
-        self.sleep_until(ready_at)?;
-        let mut left = (out.len() as u64 + reply.discarded) as f64;
-        while left > 0.0 {
-            let (bytes, arrived_at) = self.schedule.lock().book_turn(ready_at, left);
-            self.sleep_until(arrived_at)?;
-            left -= bytes;
-            ready_at = arrived_at;
-        }
-        Ok(reply)
-    }
-
-    fn waits_for_network(&self) -> bool {
-        true
     }
 }
 
