@@ -29,7 +29,7 @@ pub(super) struct Side {
 
 /// Returns a trial for each of the `sides`, of which the first has INPUT's layout. First each is
 /// timed once (screening), which shows how much of each workload fits in the setup's budget. Then
-/// they are timed in turns (confirming), which gives the times.
+/// they are timed in turns (confirming), which gives the times, unless the budget is spent.
 pub(super) fn time_sides(
     setup: &TimingSetup,
     session: &mut Session,
@@ -80,7 +80,9 @@ pub(super) fn time_sides(
         screen(setup, timer, &mut [&mut trial], one_round)?;
         trials.push(trial);
     }
-    let deadline_s = setup.budget_s.max(timer.now());
-    confirm(setup, timer, &mut Vec::from_iter(&mut trials), deadline_s)?;
+    if timer.now() < setup.budget_s || setup.exact_rounds.is_some() {
+        let deadline_s = setup.budget_s.max(timer.now());
+        confirm(setup, timer, &mut Vec::from_iter(&mut trials), deadline_s)?;
+    }
     Ok(trials)
 }
