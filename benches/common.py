@@ -16,7 +16,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +73,8 @@ class Chunkbench:
 
     binary: Path
     folder: Path
+    # The environment variables that it gets beside this process's own.
+    variables: Mapping[str, str] = field(default_factory=dict)
 
     def __call__(self, *arguments: object, watch: bool = False) -> Finished:
         """Runs the binary with these arguments, and exits if it fails.
@@ -80,10 +82,11 @@ class Chunkbench:
         With `watch`, the peak memory is polled. `getrusage` would miss it, since a run resets the peak for each sample.
         """
         command = [str(self.binary.resolve()), *map(str, arguments)]
+        variables = {**os.environ, **self.variables}
         with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
             started = time.perf_counter()
             peak = 0.0
-            with subprocess.Popen(command, cwd=self.folder, stdout=out, stderr=errors) as process:
+            with subprocess.Popen(command, cwd=self.folder, env=variables, stdout=out, stderr=errors) as process:
                 while watch and process.poll() is None:
                     peak = max(peak, high_water_mib(process.pid))
                     time.sleep(0.005)

@@ -2,16 +2,24 @@
 
 The proxy delays and throttles by a known profile. `probe` must find the profile's figures. The same grid is then timed
 through the proxy, and on a folder behind the saved link. The two must agree on the winner and on the times.
+
+Under a heavy tail, a median needs over a hundred rounds to be sure within 10%. Those rounds mostly wait, so they are
+divided among several runs at once, each with a proxy and a seed of its own.
 """
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import statistics
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import common
@@ -22,6 +30,8 @@ PROFILES = {
     "far": Profile(latency_s=0.050, p95_s=0.075, bandwidth=8e6, total=24e6),
     "heavy-tail": Profile(latency_s=0.020, p95_s=0.100, bandwidth=20e6, total=50e6),
 }
+# For each profile, the runs on each side and the rounds of each run. A quick link leaves no idle time for more runs.
+EFFORT = {"near": (1, 7), "far": (3, 5), "heavy-tail": (6, 20)}
 # By what fraction each of the probe's figures may be off.
 TOLERANCES = {"latency_s": 0.1, "p95_s": 0.2, "bandwidth": 0.1, "total": 0.1}
 GRID = [
@@ -38,15 +48,34 @@ TIME_WITHIN = 0.15
 Times = dict[str, dict[str, float]]
 
 
-def timed(chunkbench: common.Chunkbench, *flags: object) -> Times:
-    """Times the grid. As in a ranking, a time on a server or a link includes opening the array."""
-    _, cases = chunkbench.run(*GRID, *flags)
-    times: Times = {}
-    for case in cases:
+def pooled(runs: list[list[dict[str, Any]]]) -> Times:
+    """Returns the medians over the cases of several runs. As in a ranking, a time on a link includes opening the array."""
+    samples: dict[str, dict[str, list[float]]] = {}
+    for case in itertools.chain(*runs):
         layout = f"{case['layout']['chunks']} {case['layout']['codec']}"
-        seconds = [sample["open_s"] + sample["elapsed_s"] for sample in case["samples"]]
-        times.setdefault(layout, {})[case["workload"]] = statistics.median(seconds)
-    return times
+        seconds = samples.setdefault(layout, {}).setdefault(case["workload"], [])
+        seconds += [sample["open_s"] + sample["elapsed_s"] for sample in case["samples"]]
+    return {
+        layout: {name: statistics.median(each) for name, each in reads.items()} for layout, reads in samples.items()
+    }
+
+
+def time_both_sides(binary: Path, endpoint: str, name: str, reader: str, link: Path) -> tuple[Times, Times]:
+    """Times the grid through the proxy and on the saved link, at the same time. Returns the times in that order."""
+    runs, rounds = EFFORT[name]
+    with ExitStack() as resources:
+        profiles = [replace(PROFILES[name], seed=seed) for seed in range(runs)]
+        proxies = [resources.enter_context(in_front_of(endpoint, profile)) for profile in profiles]
+
+        def run(seed: int, *place: object) -> list[dict[str, Any]]:
+            with tempfile.TemporaryDirectory() as folder:
+                chunkbench = common.Chunkbench(binary, Path(folder), {"AWS_ENDPOINT_URL": proxies[seed]})
+                return chunkbench.run(*GRID, "--reader", reader, "--repeats", rounds, "--seed", seed, *place)[1]
+
+        threads = resources.enter_context(ThreadPoolExecutor(2 * runs))
+        real = [threads.submit(run, seed, "--store", "s3://bench/grid") for seed in range(runs)]
+        replayed = [threads.submit(run, seed, "--network", link) for seed in range(runs)]
+        return pooled([each.result() for each in real]), pooled([each.result() for each in replayed])
 
 
 def probe_row(name: str, found: dict[str, float], seconds: float) -> list[str]:
@@ -81,8 +110,6 @@ def main() -> None:
     parser = common.parser(__doc__)
     parser.add_argument("--profiles", nargs="+", choices=PROFILES, default=list(PROFILES))
     parser.add_argument("--readers", nargs="*", default=["native", "zarr-python"])
-    parser.add_argument("--rounds", type=int, default=5, help="the rounds where the tail is light")
-    parser.add_argument("--tail-rounds", type=int, default=40, help="the rounds where it is heavy")
     args = parser.parse_args()
     endpoint = os.environ.get("AWS_ENDPOINT_URL", "")
     if urlsplit(endpoint).hostname != "127.0.0.1":
@@ -91,18 +118,15 @@ def main() -> None:
     probes = []
     replays = []
     for name in args.profiles:
-        profile = PROFILES[name]
-        rounds = args.tail_rounds if profile.p95_s > 2 * profile.latency_s else args.rounds
-        with tempfile.TemporaryDirectory() as folder, in_front_of(endpoint, profile) as proxy:
-            os.environ["AWS_ENDPOINT_URL"] = proxy
-            chunkbench = common.Chunkbench(args.binary, Path(folder))
-            seconds = chunkbench("probe", "s3://bench/probe").seconds
-            probes.append(probe_row(name, json.loads(Path(folder, "link.json").read_text()), seconds))
+        with tempfile.TemporaryDirectory() as folder:
+            with in_front_of(endpoint, PROFILES[name]) as proxy:
+                chunkbench = common.Chunkbench(args.binary, Path(folder), {"AWS_ENDPOINT_URL": proxy})
+                seconds = chunkbench("probe", "s3://bench/probe").seconds
+            link = Path(folder, "link.json")
+            probes.append(probe_row(name, json.loads(link.read_text()), seconds))
             common.say(" ".join(probes[-1]))
             for reader in args.readers:
-                flags = ["--reader", reader, "--repeats", rounds]
-                real = timed(chunkbench, *flags, "--store", "s3://bench/grid")
-                replayed = timed(chunkbench, *flags, "--network", "link.json")
+                real, replayed = time_both_sides(args.binary, endpoint, name, reader, link)
                 replays.append(replay_row(name, reader, real, replayed))
                 common.say(" ".join(replays[-1]))
 

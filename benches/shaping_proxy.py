@@ -30,6 +30,8 @@ class Profile:
     total: float
     # Whether a write, too, takes the latency and its bytes' time.
     shapes_writes: bool = False
+    # Seeds the latencies.
+    seed: int = 0
 
     def draw_latency(self, draws: random.Random) -> float:
         """Returns one latency. The tail follows a power law, which is not the curve that a written link has."""
@@ -54,7 +56,7 @@ class Shaper:
     def __init__(self, profile: Profile, upstream_port: int) -> None:
         self.profile = profile
         self.upstream_port = upstream_port
-        self.draws = random.Random(0)
+        self.draws = random.Random(profile.seed)
         # The moment until which the slices that were taken on use all of the total.
         self.busy_until = 0.0
 
