@@ -3,6 +3,8 @@
 //! A type is packed if all its values have the same size, so that they can lie side by side in one
 //! buffer. [`Dtype`] is the subset that workloads can compute on: integers and floats.
 
+use smallvec::SmallVec;
+
 use crate::dtype::Dtype;
 use crate::shape::{Dims, volume};
 
@@ -105,11 +107,15 @@ pub enum Values {
     Each(Vec<Value>),
 }
 
+/// The bytes of one value. Most texts fit in it with no memory of their own, which would take longer
+/// to allocate than they take to read.
+pub type ValueBytes = SmallVec<[u8; 32]>;
+
 /// One value of any type.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Value {
     /// Bytes in one of three roles: a packed value, a list of packed values, or a text.
-    Bytes(Vec<u8>),
+    Bytes(ValueBytes),
     /// The parts of a value that has no packed size: the items of a list or a small array, or the
     /// fields of a compound.
     Items(Vec<Value>),
@@ -118,4 +124,11 @@ pub enum Value {
     Reference(String, Option<Vec<u8>>),
     /// A reference to nothing, or a text that was never set.
     Null,
+}
+
+impl Value {
+    /// Returns the value that has a copy of these bytes.
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        Self::Bytes(ValueBytes::from_slice(bytes))
+    }
 }

@@ -86,7 +86,7 @@ pub(super) fn values_of(entries: &[Entry], data_type: &DataType) -> Values {
     });
     match data_type.packed_size() {
         Some(_) => Values::Packed(encoded.flatten().collect()),
-        None => Values::Each(encoded.map(Value::Bytes).collect()),
+        None => Values::Each(encoded.map(|text| Value::Bytes(text.into())).collect()),
     }
 }
 
@@ -138,7 +138,7 @@ impl StoredList {
             _ => Entry::Text(text_bytes(bytes, &self.data_type).into()),
         };
         let text = |value| match value {
-            Value::Bytes(bytes) => Entry::Text(bytes.into()),
+            Value::Bytes(bytes) => Entry::Text(bytes[..].into()),
             _ => Entry::Text(Arc::default()),
         };
         Ok(match values.map_err(|error| error.within(&self.path))? {

@@ -123,7 +123,7 @@ impl CellArray {
         }
         let mut texts = Vec::new();
         self.rows.each_row(region[0].clone(), |text| {
-            texts.push(Value::Bytes(text.to_vec()));
+            texts.push(Value::from_bytes(text));
         })?;
         Ok(Values::Each(texts))
     }

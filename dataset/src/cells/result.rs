@@ -74,7 +74,7 @@ impl ResultNodes {
     /// Returns the metadata of an array with one axis.
     pub(super) fn list(&self, length: u64, data_type: DataType) -> ArrayMeta {
         let layout = self.list_layout.of_part(length);
-        let zero = Value::Bytes(vec![0; data_type.packed_size().unwrap_or(0) as usize]);
+        let zero = Value::Bytes(vec![0; data_type.packed_size().unwrap_or(0) as usize].into());
         ArrayMeta {
             shape: Dims::from_elem(length, 1),
             max_shape: None,

@@ -12,7 +12,7 @@ use serde_json::Value as Json;
 /// Returns a new attribute that holds one text.
 pub fn text(name: &str, text: &str, format: FormatName) -> Attribute {
     let value = if format.features().typed_attributes {
-        let values = Values::Each(vec![Value::Bytes(text.into())]);
+        let values = Values::Each(vec![Value::from_bytes(text.as_bytes())]);
         AttributeValue::Typed {
             data_type: DataType::Text(Charset::Utf8),
             shape: Some(Dims::new()),

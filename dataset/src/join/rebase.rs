@@ -135,7 +135,7 @@ fn set_text(value: &mut AttributeValue, text: &str) {
             *values = Values::Packed(text.into());
         }
         AttributeValue::Typed { values, .. } => {
-            *values = Values::Each(vec![Value::Bytes(text.into())]);
+            *values = Values::Each(vec![Value::from_bytes(text.as_bytes())]);
         }
     }
 }

@@ -136,7 +136,7 @@ pub(super) fn first_text(input: &DatasetFile, path: &str, array: &ArrayMeta) -> 
     let bytes = match input.container.values(path, &region)? {
         Values::Packed(bytes) => bytes,
         Values::Each(values) => match values.into_iter().next() {
-            Some(Value::Bytes(bytes)) => bytes,
+            Some(Value::Bytes(bytes)) => bytes.into_vec(),
             _ => Vec::new(),
         },
     };

@@ -254,11 +254,11 @@ impl Unpacking {
         if self.to.kind() != 'f' {
             // In Zarr v2, a fill value would be a mask.
             let needs_fill = array.layout.format == FormatName::Zarr3;
-            array.fill = needs_fill.then_some(Value::Bytes(fill));
+            array.fill = needs_fill.then(|| Value::from_bytes(&fill));
             return;
         }
         self.to.set(f64::NAN, &mut fill);
-        array.fill = Some(Value::Bytes(fill.clone()));
+        array.fill = Some(Value::from_bytes(&fill));
         let has_typed_attributes = !array.layout.format.is_zarr();
         let was_packed = self.from.iter().any(Packing::is_packed);
         node.attributes.retain(|attribute| {

@@ -44,7 +44,7 @@ const LARGE_BYTES: u64 = 2 * MIB;
 /// Returns the metadata of a new array of numbers, which has no original in INPUT. Its unwritten
 /// values read as zero.
 pub fn new_array(shape: &[u64], dtype: Dtype, layout: Layout) -> ArrayMeta {
-    let fill = (layout.format.is_zarr()).then(|| Value::Bytes(vec![0; dtype.size()]));
+    let fill = (layout.format.is_zarr()).then(|| Value::Bytes(vec![0; dtype.size()].into()));
     ArrayMeta {
         shape: shape.into(),
         max_shape: None,

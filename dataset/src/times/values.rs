@@ -281,5 +281,5 @@ pub(crate) fn retype(node: &mut Node, from: Dtype, to: Dtype) {
     if fill.is_none() && array.layout.format == FormatName::Zarr3 {
         fill = Some(vec![0; to.size()]);
     }
-    array.fill = fill.map(Value::Bytes);
+    array.fill = fill.as_deref().map(Value::from_bytes);
 }

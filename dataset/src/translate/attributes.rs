@@ -92,7 +92,7 @@ pub(crate) fn typed(json: &Json) -> Result<AttributeValue, &'static str> {
     let texts = || {
         items
             .iter()
-            .map(|item| Some(Value::Bytes(item.as_str()?.into())))
+            .map(|item| Some(Value::from_bytes(item.as_str()?.as_bytes())))
             .collect::<Option<_>>()
     };
     let booleans = || {

@@ -278,7 +278,7 @@ pub(super) fn make_unlimited(
             && origin.has_values()
             && let Some(dtype) = array.data_type.number()
         {
-            array.fill = Some(Value::Bytes(default_fill_bytes(dtype)));
+            array.fill = Some(Value::from_bytes(&default_fill_bytes(dtype)));
         }
     }
 }
@@ -318,7 +318,7 @@ pub(super) fn make_scales(
         let mut references = Vec::new();
         for (path, axis) in users {
             let array = Value::Reference(path, None);
-            let axis = Value::Bytes(axis.to_le_bytes().into());
+            let axis = Value::from_bytes(&axis.to_le_bytes());
             references.push(Value::Items(vec![array, axis]));
         }
         draft.add(REFERENCE_LIST, list(data_type, references), translation);

@@ -259,7 +259,7 @@ fn pad_records(
         if array.fill.is_none()
             && let DataType::Number(dtype, _) | DataType::Enum(dtype, ..) = &array.data_type
         {
-            origin.padding = Some(Value::Bytes(netcdf::default_fill_bytes(*dtype)));
+            origin.padding = Some(Value::from_bytes(&netcdf::default_fill_bytes(*dtype)));
         }
         for (length, scale) in array.shape.iter_mut().zip(scales) {
             if let Some(scale) = scale

@@ -145,7 +145,9 @@ fn translate_variable(draft: &mut Draft, translation: &mut Translation) {
         // into characters gets none, since the mask is a whole text.
         array.fill = (origin.reshape == Reshape::SameAxes).then(|| value.clone());
         let values = match recode::value(value, &origin.array.data_type, &data_type) {
-            Value::Bytes(bytes) if data_type.packed_size().is_some() => Values::Packed(bytes),
+            Value::Bytes(bytes) if data_type.packed_size().is_some() => {
+                Values::Packed(bytes.into_vec())
+            }
             value => Values::Each(vec![value]),
         };
         let shape = if matches!(data_type, DataType::FixedText(..)) {

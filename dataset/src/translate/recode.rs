@@ -6,6 +6,8 @@
 //!
 //! A *compound* is a record with named fields, like a NumPy structured type.
 
+use std::borrow::Cow;
+
 use chunkbench_model::data_type::{Charset, DataType, Value, Values};
 use chunkbench_model::dataset::ArrayMeta;
 
@@ -14,11 +16,11 @@ use crate::convention::attribute::unpadded;
 /// Returns the value whose bytes are all zero, or the empty one for a type of no fixed size.
 pub(super) fn zero(data_type: &DataType) -> Value {
     match (data_type, data_type.packed_size()) {
-        (_, Some(size)) => Value::Bytes(vec![0; size as usize]),
+        (_, Some(size)) => Value::Bytes(vec![0; size as usize].into()),
         (DataType::Compound(fields), _) => {
             Value::Items(fields.iter().map(|(_, field)| zero(field)).collect())
         }
-        _ => Value::Bytes(Vec::new()),
+        _ => Value::from_bytes(&[]),
     }
 }
 
@@ -37,9 +39,9 @@ pub(super) fn is_text(data_type: &DataType) -> bool {
 
 /// Returns a text's bytes without padding, and in UTF-8 if they were UTF-32. Returns `None` if that
 /// UTF-32 is not valid.
-pub(super) fn text_of(value: &Value, data_type: &DataType) -> Option<Vec<u8>> {
+pub(super) fn text_of<'a>(value: &'a Value, data_type: &DataType) -> Option<Cow<'a, [u8]>> {
     let Value::Bytes(bytes) = value else {
-        return Some(Vec::new());
+        return Some(Cow::default());
     };
     Some(match data_type {
         DataType::FixedText(Charset::Utf32(_), _) => {
@@ -48,10 +50,10 @@ pub(super) fn text_of(value: &Value, data_type: &DataType) -> Option<Vec<u8>> {
                 .0
                 .iter()
                 .map(|&code| char::from_u32(u32::from_le_bytes(code)));
-            unpadded(letters.collect::<Option<String>>()?.as_bytes()).to_vec()
+            Cow::Owned(unpadded(letters.collect::<Option<String>>()?.as_bytes()).to_vec())
         }
-        DataType::FixedText(..) => unpadded(bytes).to_vec(),
-        _ => bytes.clone(),
+        DataType::FixedText(..) => Cow::Borrowed(unpadded(bytes)),
+        _ => Cow::Borrowed(bytes),
     })
 }
 
@@ -61,13 +63,10 @@ pub(super) fn fields_of(value: Value, fields: &[(String, DataType)]) -> Vec<Valu
         Value::Items(items) => items,
         Value::Bytes(bytes) => {
             let mut rest = &bytes[..];
-            let mut next = |field: &DataType| {
-                rest.split_off(..field.packed_size()? as usize)
-                    .map(<[u8]>::to_vec)
-            };
+            let mut next = |field: &DataType| rest.split_off(..field.packed_size()? as usize);
             fields
                 .iter()
-                .map(|(_, field)| next(field).map_or_else(|| zero(field), Value::Bytes))
+                .map(|(_, field)| next(field).map_or_else(|| zero(field), Value::from_bytes))
                 .collect()
         }
         _ => fields.iter().map(|(_, field)| zero(field)).collect(),
@@ -80,25 +79,20 @@ pub(super) fn each(values: Values, data_type: &DataType) -> Vec<Value> {
         Values::Each(values) => values,
         Values::Packed(bytes) => {
             let size = data_type.packed_size().unwrap_or(0).max(1) as usize;
-            bytes
-                .chunks_exact(size)
-                .map(|value| Value::Bytes(value.to_vec()))
-                .collect()
+            bytes.chunks_exact(size).map(Value::from_bytes).collect()
         }
     }
 }
 
 /// Puts the bytes of values of a fixed size one after another.
 fn packed(values: impl Iterator<Item = Value>) -> Vec<u8> {
-    values
-        .flat_map(|value| {
-            if let Value::Bytes(bytes) = value {
-                bytes
-            } else {
-                Vec::new()
-            }
-        })
-        .collect()
+    let mut all = Vec::new();
+    for value in values {
+        if let Value::Bytes(bytes) = value {
+            all.extend_from_slice(&bytes);
+        }
+    }
+    all
 }
 
 /// Converts one value from the type `old` to the type `new`. Texts are encoded anew, compounds are
@@ -109,8 +103,9 @@ fn packed(values: impl Iterator<Item = Value>) -> Vec<u8> {
 /// fit.
 pub(super) fn value(value: Value, old: &DataType, new: &DataType) -> Value {
     match (old, new) {
+        (DataType::Text(_), DataType::Text(_)) if value != Value::Null => value,
         _ if is_text(old) && is_text(new) => {
-            let mut bytes = text_of(&value, old).unwrap_or_default();
+            let mut bytes = text_of(&value, old).unwrap_or_default().into_owned();
             if let DataType::FixedText(charset, size) = new {
                 if let Charset::Utf32(_) = charset {
                     bytes = String::from_utf8_lossy(&bytes)
@@ -120,7 +115,7 @@ pub(super) fn value(value: Value, old: &DataType, new: &DataType) -> Value {
                 }
                 bytes.resize(*size as usize, 0);
             }
-            Value::Bytes(bytes)
+            Value::Bytes(bytes.into())
         }
         (DataType::Compound(old_fields), DataType::Compound(new_fields)) => {
             let items = fields_of(value, old_fields).into_iter();
@@ -129,12 +124,14 @@ pub(super) fn value(value: Value, old: &DataType, new: &DataType) -> Value {
                 .zip(types)
                 .map(|(item, ((_, old), (_, new)))| self::value(item, old, new));
             if new.packed_size().is_some() {
-                Value::Bytes(packed(items))
+                Value::Bytes(packed(items).into())
             } else {
                 Value::Items(items.collect())
             }
         }
-        (DataType::Number(..), DataType::Bool) => Value::Bytes(vec![u8::from(value != zero(old))]),
+        (DataType::Number(..), DataType::Bool) => {
+            Value::from_bytes(&[u8::from(value != zero(old))])
+        }
         _ => value,
     }
 }

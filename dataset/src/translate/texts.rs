@@ -210,7 +210,7 @@ pub(super) fn translate(draft: &mut Draft, translation: &mut Translation) -> Res
     let mask = draft
         .mask
         .as_ref()
-        .and_then(|mask| Some(Value::Bytes(mask.as_str()?.into())));
+        .and_then(|mask| Some(Value::from_bytes(mask.as_str()?.as_bytes())));
     let Some((array, origin)) = draft.array_and_origin() else {
         return Ok(());
     };

@@ -63,7 +63,7 @@ pub(crate) fn plain_variables(dataset: &DatasetMeta) -> DatasetMeta {
 /// Gives a variable of netCDF-3 the fill value and the chunks that it would have in netCDF-4.
 fn store_as_netcdf4(array: &mut ArrayMeta) {
     if let Some(dtype) = array.data_type.number() {
-        let default = Value::Bytes(netcdf::default_fill_bytes(dtype));
+        let default = Value::from_bytes(&netcdf::default_fill_bytes(dtype));
         array.fill.get_or_insert(default);
     }
     let value_bytes = array.data_type.packed_size().unwrap_or(1);

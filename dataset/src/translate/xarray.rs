@@ -93,7 +93,11 @@ fn mask_of(fill: &Value, data_type: &DataType) -> Option<Json> {
                 .collect(),
         ),
         DataType::Bool => Some((bytes[..] != [0]).into()),
-        _ if is_text(data_type) => Some(String::from_utf8(text_of(fill, data_type)?).ok()?.into()),
+        _ if is_text(data_type) => Some(
+            String::from_utf8(text_of(fill, data_type)?.into_owned())
+                .ok()?
+                .into(),
+        ),
         _ => None,
     }
 }
@@ -132,7 +136,7 @@ pub(super) fn value_of(mask: &Json, data_type: &DataType) -> Option<Value> {
         .concat(),
         (DataType::Bool, Json::Bool(flag)) => vec![u8::from(*flag)],
         (_, Json::String(text)) if is_text(data_type) => {
-            let text = Value::Bytes(text.as_bytes().into());
+            let text = Value::from_bytes(text.as_bytes());
             return Some(recode::value(
                 text,
                 &DataType::Text(Charset::Utf8),
@@ -141,7 +145,7 @@ pub(super) fn value_of(mask: &Json, data_type: &DataType) -> Option<Value> {
         }
         _ => return None,
     };
-    Some(Value::Bytes(bytes))
+    Some(Value::Bytes(bytes.into()))
 }
 
 /// Applies `change` to a mask that is a float, or to both parts of a complex one. Where `change`

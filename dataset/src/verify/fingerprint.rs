@@ -168,7 +168,7 @@ mod tests {
             data_type,
             renamed: None,
         }
-        .of(&Value::Bytes(bytes.to_vec()))
+        .of(&Value::from_bytes(bytes))
     }
 
     #[test]

@@ -452,7 +452,7 @@ impl<'a> Scanner<'a> {
         bytes: &[u8],
     ) -> Result<String> {
         let ScannedValues::Other(_, Fingerprinter { data_type, .. }) = self.source else {
-            return Ok(describe_value(&Value::Bytes(bytes.to_vec()), &dtype.into()));
+            return Ok(describe_value(&Value::from_bytes(bytes), &dtype.into()));
         };
         let region: Region = position.iter().map(|&index| index..index + 1).collect();
         Ok(describe_first_value(

@@ -57,7 +57,7 @@ fn shapes_axis_names_types_and_fill_values_count() {
         }),
         ["a: type"]
     );
-    let fill = Some(Value::Bytes(1.0_f32.to_le_bytes().into()));
+    let fill = Some(Value::from_bytes(&1.0_f32.to_le_bytes()));
     assert_eq!(
         differences_to(ArrayMeta { fill, ..plain() }),
         ["a: fill value"]
@@ -66,7 +66,7 @@ fn shapes_axis_names_types_and_fill_values_count() {
 
 #[test]
 fn a_fill_value_of_zero_differs_from_none_only_in_zarr_v2() {
-    let fill = Some(Value::Bytes(vec![0; 4]));
+    let fill = Some(Value::Bytes(vec![0; 4].into()));
     let mut old = dataset([("a", plain())]);
     let mut new = dataset([("a", ArrayMeta { fill, ..plain() })]);
     assert!(differences(&old, &new).is_empty());

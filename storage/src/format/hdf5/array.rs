@@ -77,7 +77,7 @@ impl Hdf5Array {
                 .read(file, 1, |out| H5Pget_fill_value(list, file_type, out))
         }?;
         Ok(match values {
-            Values::Packed(bytes) => Some(Value::Bytes(bytes)),
+            Values::Packed(bytes) => Some(Value::Bytes(bytes.into())),
             Values::Each(mut values) => values.pop(),
         })
     }

@@ -148,7 +148,7 @@ fn value(data_type: &DataType, seed: u64) -> Value {
     match (data_type, data_type.packed_size()) {
         (_, Some(size)) => Value::Bytes((0..size).map(|place| (seed * 7 + place) as u8).collect()),
         (DataType::Text(_) | DataType::Reference, _) if seed == 3 => Value::Null,
-        (DataType::Text(_), _) => Value::Bytes("é".repeat(seed as usize).into()),
+        (DataType::Text(_), _) => Value::from_bytes("é".repeat(seed as usize).as_bytes()),
         (DataType::Reference, _) => Value::Reference(["", "z"][seed as usize % 2].into(), None),
         (DataType::Compound(fields), _) => {
             Value::Items(fields.iter().map(|(_, field)| value(field, seed)).collect())
@@ -297,7 +297,7 @@ fn every_kind_of_node_and_type_arrives_and_is_copied() {
 fn chunks_come_in_any_order_and_the_rest_stays_unwritten() {
     let (bench, big) = (Bench::new(), DataType::Number(Dtype::U16, ByteOrder::Big));
     let meta = |chunks, codec| ArrayMeta {
-        fill: Some(Value::Bytes(vec![9, 0])),
+        fill: Some(Value::Bytes(vec![9, 0].into())),
         ..array(&[5], big.clone(), chunks, codec)
     };
     let arrays = [
@@ -352,7 +352,7 @@ fn chunks_come_in_any_order_and_the_rest_stays_unwritten() {
 
 #[test]
 fn texts_that_were_never_written_read_as_the_fill_value() {
-    let (text, none) = (DataType::Text(Charset::Utf8), Value::Bytes(b"none".into()));
+    let (text, none) = (DataType::Text(Charset::Utf8), Value::from_bytes(b"none"));
     let dataset = dataset([(
         "x".into(),
         ArrayMeta {

@@ -175,7 +175,7 @@ unsafe fn convert_one(element: &ValueLayout, memory: &[u8], file: &Hdf5File) -> 
     if let Some(size) = element.packed_size {
         let mut bytes = Vec::with_capacity(size);
         element.pack(memory, &mut bytes)?;
-        return Ok(Value::Bytes(bytes));
+        return Ok(Value::Bytes(bytes.into()));
     }
     match &element.parts {
         // SAFETY: a text is a pointer, to a C string unless it is null.
@@ -203,7 +203,7 @@ unsafe fn convert_one(element: &ValueLayout, memory: &[u8], file: &Hdf5File) -> 
             };
             let mut bytes = Vec::with_capacity(len * size);
             item.pack(items, &mut bytes)?;
-            Ok(Value::Bytes(bytes))
+            Ok(Value::Bytes(bytes.into()))
         },
         Representation::Repeated(item) => {
             // SAFETY: the caller's promise holds for each item.

@@ -114,7 +114,7 @@ fn variable_node(header: &Header, records: u64, variable: &Variable) -> Node {
             && stored.bytes.len() == variable.value_type.stored_as().size()
     };
     let fill = variable.attributes.iter().find(is_fill);
-    array.fill = fill.map(|stored| Value::Bytes(little_endian(stored)));
+    array.fill = fill.map(|stored| Value::from_bytes(&little_endian(stored)));
     Node {
         path: variable.name.clone(),
         attributes: variable.attributes.iter().map(attribute).collect(),

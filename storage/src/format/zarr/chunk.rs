@@ -28,7 +28,7 @@ const MOST_INFLATION: u64 = 1032;
 pub(super) fn repeated(value: &[u8], data_type: &DataType, count: u64) -> Values {
     match data_type.packed_size() {
         Some(_) => Values::Packed(value.repeat(count as usize)),
-        None => Values::Each(vec![Value::Bytes(value.to_vec()); count as usize]),
+        None => Values::Each(vec![Value::from_bytes(value); count as usize]),
     }
 }
 

@@ -171,7 +171,7 @@ pub(super) fn or_zero(
     data_type: &DataType,
 ) -> Vec<u8> {
     match fill {
-        Some(chunkbench_model::data_type::Value::Bytes(bytes)) => bytes.clone(),
+        Some(chunkbench_model::data_type::Value::Bytes(bytes)) => bytes.to_vec(),
         _ => vec![0; data_type.packed_size().unwrap_or(0) as usize],
     }
 }

@@ -337,7 +337,7 @@ impl ZarrMetadata {
             return Ok(None);
         }
         let bytes = fill::parse(json, &self.data_type).ok_or_else(|| malformed("fill value"))?;
-        Ok(Some(model::Value::Bytes(bytes)))
+        Ok(Some(model::Value::Bytes(bytes.into())))
     }
 
     /// Returns the array's metadata in our model, which is the same for all formats.

@@ -150,7 +150,7 @@ fn values_are_little_endian_and_in_c_order() {
     );
     assert_eq!(
         root.values("t", &[]).unwrap(),
-        Values::Each(vec![Value::Bytes(b"hi".into())])
+        Values::Each(vec![Value::from_bytes(b"hi")])
     );
 }
 

@@ -251,7 +251,7 @@ impl BoxRead<'_> {
         };
         chunk::each_run(source, &self.target, |from, to| {
             for (place, value) in from.zip(&mut all[to]) {
-                *value = Value::Bytes(texts.get(place).to_vec());
+                *value = Value::from_bytes(texts.get(place));
             }
         });
         Ok(())

@@ -95,7 +95,7 @@ impl TextHeaps {
                 if text.len() as u64 != len || text.contains(&0) {
                     return None;
                 }
-                texts.push(Value::Bytes(text.to_vec()));
+                texts.push(Value::from_bytes(text));
             }
         }
         Some(texts)
