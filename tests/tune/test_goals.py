@@ -3,9 +3,11 @@
 import json
 import re
 
+import anndata
 import h5py
 import numpy as np
 import pytest
+import scipy.sparse
 import tensorstore
 import zarr
 
@@ -89,3 +91,17 @@ def test_an_array_without_a_search_keeps_a_codec_that_suits_it_better(chunkbench
     with h5py.File(tmp_path / "in.h5") as old, h5py.File(tmp_path / "out.h5") as new:
         for name in old:
             assert new[name].id.get_storage_size() <= 1.02 * old[name].id.get_storage_size(), name
+
+
+def test_size_of_a_small_matrix_leaves_out_the_metadata_of_its_file(chunkbench, tmp_path):
+    def matrix_bytes(name):
+        with h5py.File(tmp_path / name) as file:
+            return sum(part.id.get_storage_size() for part in file["X"].values())
+
+    counts = np.random.default_rng(0).poisson(0.05, (400, 400)).astype("i4")
+    anndata.AnnData(scipy.sparse.csr_matrix(counts)).write_h5ad(tmp_path / "in.h5ad", compression="gzip")
+    flags = ["--goal", "size", "--workloads", "take:0:64", *ON_A_LINK, *QUICK]
+    [advised] = chunkbench.measure("in.h5ad", *flags, verb="tune")["advice"]["arrays"]
+    assert not advised["kept"]
+    chunkbench("apply", "in.h5ad", "out.h5ad", "--from", "result.json")
+    assert matrix_bytes("out.h5ad") < 0.9 * matrix_bytes("in.h5ad")

@@ -30,7 +30,6 @@ use super::limits::Constraint;
 use super::rules::{
     MAX_MENTIONED, MUCH_FASTER, SLOWDOWN_TO_AVOID_WARNING, WORTH_A_COPY, WORTH_MENTIONING,
 };
-use super::saving::overhead_bytes;
 use super::space::adds_plugin;
 use super::survey::SelectedArray;
 use super::timing::paired_times;
@@ -138,7 +137,6 @@ impl ArrayResult {
             && input.stored.bytes > 0
         {
             old.bytes = input.stored.bytes;
-            new.bytes = new.bytes.saturating_sub(overhead_bytes(winner)).max(1);
         }
         if winner.is_current {
             new.bytes = old.bytes;

@@ -284,9 +284,6 @@ pub(super) const DEFAULT_OBJECTS: u64 = 100_000;
 /// The largest size, as a multiple of today's. Without a limit, no compression would always win
 /// when the data is in the page cache.
 pub(super) const DEFAULT_GROWTH: f64 = 1.25;
-/// About what an HDF5 file takes beside the chunks of its one array. A trial's size includes that,
-/// and the size of an array in INPUT does not.
-pub(super) const HDF5_OVERHEAD_BYTES: u64 = 6 * KIB;
 /// The growth that is always allowed, since metadata alone makes a tiny array's layouts differ.
 pub(super) const SLACK_BYTES: u64 = 16 * KIB;
 

@@ -11,16 +11,9 @@ use chunkbench_model::record::Goal;
 
 use super::choice::Standings;
 use super::rules::{
-    DOUBT_IN_SLOWNESS, HDF5_OVERHEAD_BYTES, NO_SLOWER, SAVING_FOR_ENCODING, SLOWER_FOR_COST,
-    WORTH_SAVING,
+    DOUBT_IN_SLOWNESS, NO_SLOWER, SAVING_FOR_ENCODING, SLOWER_FOR_COST, WORTH_SAVING,
 };
 use crate::measure::trials::{Footprint, Trial};
-
-/// Returns the part of a trial's size that is its file's own, and not its array's.
-pub(super) fn overhead_bytes(trial: &Trial) -> u64 {
-    let is_one_file = trial.candidate.layout.format.features().one_file;
-    if is_one_file { HDF5_OVERHEAD_BYTES } else { 0 }
-}
 
 impl<'a> Standings<'a> {
     /// Returns the expense of a layout with this footprint, whose workloads cost these dollars.
@@ -41,7 +34,7 @@ impl<'a> Standings<'a> {
         if let Some(input) = array.input.as_ref().filter(|_| trial.is_current)
             && input.stored.bytes > 0
         {
-            footprint.bytes = input.stored.bytes + overhead_bytes(trial);
+            footprint.bytes = input.stored.bytes;
         }
         let expense = self.expense_of(footprint, trial.dollars().unwrap_or(f64::INFINITY));
         if trial.candidate.layout.encoding == array.encoding() {

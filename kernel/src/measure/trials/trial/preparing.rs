@@ -195,7 +195,10 @@ impl Trial {
         }
         self.footprint = footprint(setup, &self.candidate, self.size_ratio);
         // All of the user's array was written, so the measured size replaces the estimate.
-        if is_whole && setup.growth <= 1.0 {
+        // A file's size would count its own metadata, which INPUT has in any layout. But only that
+        // size shows the padding of pages.
+        let has_own_size = !layout.format.features().one_file || layout.hdf5_page.is_some();
+        if is_whole && has_own_size && setup.growth <= 1.0 {
             self.footprint.bytes = written.stored.bytes;
             self.footprint.objects = written.stored.objects;
         }
