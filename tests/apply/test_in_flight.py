@@ -32,3 +32,13 @@ def test_without_the_flag_a_slow_link_gets_more_than_at_first(chunkbench, tmp_pa
     proxy.latency = 0.3
     chunkbench("apply", address, "out.zarr", "--chunks", "1600", env=proxy.env)
     assert proxy.most_waiting > 16
+
+
+def test_a_small_shard_is_fetched_in_one_piece_though_four_new_ones_need_it(chunkbench, tmp_path, bucket, proxy):
+    values = np.random.default_rng(0).integers(0, 256, (32, 1024, 1024), "u1")
+    zarr.create_array(tmp_path / "in.zarr", data=values, chunks=(1, 256, 256), shards=(1, 1024, 1024), compressors=None)
+    address = bucket.upload(tmp_path / "in.zarr")
+    chunkbench("apply", address, "out.zarr", "--shards", "32x512x512", env=proxy.env)
+    # One request for each shard's index, and one for its chunks.
+    assert sum(request.is_read and "/c/" in request.path for request in proxy.requests) == 2 * 32
+    assert np.array_equal(zarr.open_array(tmp_path / "out.zarr")[...], values)

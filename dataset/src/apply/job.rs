@@ -21,6 +21,7 @@ use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::store_url::StoreUrl;
 use chunkbench_storage::array::Fetcher;
 use chunkbench_storage::workspace::Workspace;
+use twox_hash::XxHash3_64;
 
 use super::change::LayoutChange;
 use super::choice::RequestedLayouts;
@@ -36,6 +37,9 @@ use crate::values::{Passes, pieces};
 
 /// Moving chunks asks for each one. So it is not done if less than this share of them was written.
 const LEAST_SHARE_TO_MOVE: f64 = 0.25;
+/// Blocks are made of whole old shards only if this many fit in memory, so that several can be
+/// fetched at once.
+const BLOCKS_OF_WHOLE_SHARDS: u64 = 8;
 
 /// A request that has been checked and planned.
 pub(super) struct ApplyJob {
@@ -114,10 +118,11 @@ impl ApplyJob {
         })
     }
 
-    /// Plans how an array of numbers is cut into blocks that fit in memory, and whether those must
-    /// pass through scratch. `read_unit` is that of the array in INPUT.
+    /// Plans how a step's array of numbers is cut into blocks that fit in memory, and whether those
+    /// must pass through scratch. `read_unit` is that of the array in INPUT.
     pub(super) fn passes(
         &self,
+        step: &Step,
         array: &ArrayMeta,
         dtype: Dtype,
         read_unit: &[u64],
@@ -125,7 +130,19 @@ impl ApplyJob {
     ) -> Passes {
         let workers = self.workspace.pool.current_num_threads() as u64;
         let memory = needs.block_memory(self.workspace.memory, workers);
-        rechunking(&array.shape, dtype, read_unit, &array.layout).plan(memory)
+        let plan = |unit, room| rechunking(&array.shape, dtype, unit, &array.layout).plan(room);
+        // A server sends a whole shard in one request, where a part of it may take many.
+        if let Some(shard) = &step.old_shard
+            && self.watched_input.dataset.url().is_remote()
+        {
+            let room = memory / BLOCKS_OF_WHOLE_SHARDS;
+            let passes = plan(shard, room);
+            let fits = dtype.bytes(passes.most_values()) <= room;
+            if fits && passes.spill.is_none() && passes.decodes == 1 {
+                return passes;
+            }
+        }
+        plan(read_unit, memory)
     }
 
     /// Describes the writing of a whole array of numbers, as [`Self::passes`] has planned it.
@@ -239,7 +256,7 @@ impl ApplyJob {
         let dataset = &self.target.dataset;
         let mut sum = digest(&format!("{} {:?}", dataset.format, dataset.hdf5_page));
         for node in &dataset.nodes {
-            sum = hash(sum, digest(&format!("{node:?}")));
+            sum = hash(sum, XxHash3_64::oneshot(format!("{node:?}").as_bytes()));
         }
         sum
     }

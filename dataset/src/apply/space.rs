@@ -60,7 +60,11 @@ impl ApplyJob {
         else {
             return false;
         };
-        !array.shape.contains(&0) && self.passes(array, dtype, read_unit, needs).spill.is_some()
+        !array.shape.contains(&0)
+            && self
+                .passes(step, array, dtype, read_unit, needs)
+                .spill
+                .is_some()
     }
 
     /// Estimates the disk space that the job takes. With `samples_input`, it reads some of INPUT to

@@ -52,6 +52,8 @@ pub(super) struct Step {
     pub(super) method: Method,
     /// The size of the array's values without compression.
     pub(super) bytes: u64,
+    /// The shape of the array's shards in INPUT, if it has any, and keeps its shape.
+    pub(super) old_shard: Option<Box<[u64]>>,
 }
 
 impl Step {
@@ -171,7 +173,11 @@ pub(super) fn plan_steps(
             );
             return Err(Error::invalid(cause).with_fix("use larger chunks"));
         }
+        let old_shard = (old.get(path))
+            .filter(|old| matrix.is_none() && old.shape == array.shape)
+            .and_then(|old| old.layout.shards.as_deref());
         steps.push(Step {
+            old_shard: old_shard.map(Box::from),
             path: path.to_owned(),
             method,
             bytes: volume(&array.shape).saturating_mul(value_bytes(array)),

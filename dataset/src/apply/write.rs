@@ -185,7 +185,7 @@ impl StepWriter<'_> {
         stage: &Stage,
     ) -> Result<()> {
         let job = self.job;
-        let Step { path, method, .. } = &job.steps[number];
+        let step @ Step { path, method, .. } = &job.steps[number];
         if let (Some(cluster), Some(journal)) = (&mut self.cluster, &mut self.journal) {
             let was_written_by_cluster = cluster.run_step(job, number, array, journal, stage)?;
             if was_written_by_cluster {
@@ -219,23 +219,24 @@ impl StepWriter<'_> {
                 job.workspace.is_remote,
             ),
         };
-        self.rechunk_numbers(path, array, &source, &needs, stage)
+        self.rechunk_numbers(step, array, &source, &needs, stage)
     }
 
     /// Writes an array of numbers from `source`, block by block. If the journal shows that the
     /// array was begun earlier, it resumes there.
     fn rechunk_numbers(
         &mut self,
-        path: &str,
+        step: &Step,
         array: &ArrayMeta,
         source: &Arc<dyn DenseSource>,
         needs: &MemoryNeeds,
         stage: &Stage,
     ) -> Result<()> {
         let job = self.job;
+        let path = step.path.as_str();
         let dtype = source.dtype();
         // `passes` says how the array is cut into blocks.
-        let passes = job.passes(array, dtype, &source.read_unit(), needs);
+        let passes = job.passes(step, array, dtype, &source.read_unit(), needs);
         // This is `None` unless some chunks were never written in INPUT, and can be left out.
         let chunks_to_write = job.chunks_to_write(path, array)?;
         // The grid coordinates of the chunk to go on from, or `None` to start at the beginning.

@@ -10,7 +10,7 @@
 
 use std::collections::HashMap;
 
-use chunkbench_model::dataset::{ArrayMeta, DatasetMeta};
+use chunkbench_model::dataset::{ArrayMeta, DatasetMeta, NodeKind};
 use chunkbench_model::format::FormatName;
 use chunkbench_model::layout::Encoding;
 use chunkbench_model::units::count;
@@ -124,12 +124,19 @@ impl SecondJudge {
 }
 
 /// Returns the encoding (CSR or CSC) of each sparse matrix, by its path.
-fn sparse_encodings(dataset: &DatasetMeta) -> HashMap<String, Encoding> {
-    let encodings = convention::arrays(dataset)
-        .into_iter()
-        .map(|array| (array.path.clone(), array.layout.encoding));
-    encodings
-        .filter(|(_, encoding)| *encoding != Encoding::Dense)
+fn sparse_encodings(dataset: &DatasetMeta) -> HashMap<&str, Encoding> {
+    let tree = NodeIndex::new(dataset);
+    let groups = dataset
+        .nodes
+        .iter()
+        .filter(|node| node.kind == NodeKind::Group);
+    groups
+        .filter_map(|group| {
+            Some((
+                &*group.path,
+                convention::logical(&tree, group)?.layout.encoding,
+            ))
+        })
         .collect()
 }
 
