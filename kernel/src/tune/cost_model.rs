@@ -27,17 +27,20 @@ use chunkbench_model::grid::{Pick, Selection};
 use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::shape::volume;
 use chunkbench_model::store_url::StoreUrl;
-use chunkbench_model::workload::{Op, WorkloadJob};
+use chunkbench_model::workload::{Op, Params, Workload, WorkloadJob};
 
 use super::chunk_sizes::{ChunkSizes, at_quick_level};
 use super::prices::{CodecPrices, StorePrices};
 use super::rules::{
     CODING_MARGIN, COPYING_FROM_SHARD_BYTE_S, MAKING_BYTE_S, MAKING_SPARSE_BYTE_S,
-    OPENING_TO_WRITE_S, PARALLEL_UPLOADS, PRICED_INDICES, PRICED_STEPS, REQUESTS_TO_OPEN_HDF5,
-    SELECTION_OVERHEAD_S, STORING_BYTE_S, WRITING_CHUNK_S, WRITING_OBJECT_S, ZLIB_SLOWDOWN,
+    OPENING_TO_WRITE_S, PARALLEL_UPLOADS, PRICED_INDICES, PRICED_PLACINGS, PRICED_STEPS,
+    REQUESTS_TO_OPEN_HDF5, SELECTION_OVERHEAD_S, STORING_BYTE_S, WRITING_CHUNK_S, WRITING_OBJECT_S,
+    ZLIB_SLOWDOWN,
 };
 use crate::cost::{self, Cost, ModelledArray};
-use crate::measure::trials::{Candidate, Footprint, TimingSetup, first_positions, footprint};
+use crate::measure::trials::{
+    Candidate, Footprint, TimedWorkload, TimingSetup, first_positions, footprint,
+};
 use crate::{Result, plan};
 
 /// The block that fsspec fetches for h5py.
@@ -91,6 +94,30 @@ fn start_of(job: &WorkloadJob) -> (WorkloadJob, f64) {
     (job.with_steps(steps), times)
 }
 
+/// Returns the jobs that are priced in place of a workload, each with the factor that scales its cost
+/// to its share of the workload's.
+///
+/// A few windows may happen to suit some chunks, where the user's next windows will not. So such a
+/// workload is priced at several sets of places, which are the same for every seed.
+fn priced_jobs(setup: &TimingSetup, timed: &TimedWorkload) -> Result<Vec<(WorkloadJob, f64)>> {
+    let job = &timed.job;
+    let sets = (PRICED_STEPS / job.steps.len()).min(PRICED_PLACINGS);
+    let may_straddle = |(&length, &edge): (&u64, &u64)| 1 < length && length < edge;
+    let place_matters = job.steps[0]
+        .shape()
+        .iter()
+        .zip(&setup.shape)
+        .any(may_straddle);
+    let (Workload::Window(size, _), true) = (&timed.workload, sets > 1 && place_matters) else {
+        return Ok(vec![start_of(job)]);
+    };
+    let more = Workload::Window(size.clone(), Some((sets * job.steps.len()) as u64));
+    let no_trace = &|_: &str| Ok(String::new());
+    let places = more.job(&setup.shape, &Params::default(), no_trace)?.steps;
+    let share = |steps: &[Selection]| (job.with_steps(steps.to_vec()), 1.0 / sets as f64);
+    Ok(places.chunks(job.steps.len()).map(share).collect())
+}
+
 /// Predicts the time and the size of any layout of one array. It holds the prices of the store and
 /// of the codecs, which are measured once, so that each prediction is only arithmetic.
 pub(super) struct CostModel<'a> {
@@ -100,9 +127,8 @@ pub(super) struct CostModel<'a> {
     /// Each codec's speed and compression at three chunk sizes. The key's `bool` is true for the
     /// dense array, and false for the values that a sparse layout stores.
     codecs: HashMap<(bool, Codec), [CodecPrices; 3]>,
-    /// For each workload, its shortened job and the factor that scales the cost up. See
-    /// [`start_of`].
-    jobs: Vec<(WorkloadJob, f64)>,
+    /// For each workload, what [`priced_jobs`] gives.
+    jobs: Vec<Vec<(WorkloadJob, f64)>>,
     /// How well chunks of each shape compress, as far as that has been measured.
     pub(super) chunk_sizes: ChunkSizes,
 }
@@ -135,8 +161,8 @@ impl<'a> CostModel<'a> {
             jobs: setup
                 .workloads
                 .iter()
-                .map(|read| start_of(&read.job))
-                .collect(),
+                .map(|timed| priced_jobs(setup, timed))
+                .collect::<Result<_>>()?,
         })
     }
 
@@ -352,6 +378,33 @@ impl<'a> CostModel<'a> {
         job.steps.iter().map(price).sum()
     }
 
+    /// Counts the requests, bytes and chunks of each selection of a job, as the reader would make them.
+    fn count_reads(
+        &self,
+        candidate: &Candidate,
+        array: &ModelledArray,
+        job: &WorkloadJob,
+    ) -> Vec<Cost> {
+        let setup = self.setup;
+        // Decide whether each selection is read in one call (`batch`), or block by block. Dask
+        // always reads block by block. Without Dask, it is one call if the job says so, or if a
+        // Python library reads a part of the array and the read chunks name no blocks.
+        let reader = setup.reader(candidate.layout.format);
+        let is_part = job.steps[0].shape() != setup.shape;
+        let is_cut = candidate
+            .read_chunks
+            .as_ref()
+            .is_some_and(|asked| asked.shape().is_some());
+        let is_one_read = reader.is_python() && job.op == Op::Total && is_part && !is_cut;
+        let batch = !candidate.uses_dask(setup) && (job.batch || is_one_read);
+        let fetched = job.steps.iter().map(|step| candidate.fetched(setup, step));
+        let job = &WorkloadJob {
+            batch,
+            ..job.with_steps(fetched.collect())
+        };
+        cost::steps(array, job, &candidate.block(setup))
+    }
+
     /// Predicts a candidate's times, and its cost in dollars. `effort` is how many chunks of a
     /// selection are counted one by one before the others are extrapolated, so a lower effort is
     /// quicker and rougher.
@@ -377,38 +430,26 @@ impl<'a> CostModel<'a> {
         let opening = self.opening(layout);
         let mut seconds = Vec::new();
         let mut dollars = 0.0;
-        for ((job, times), read) in self.jobs.iter().zip(&setup.workloads) {
-            if job.op.writes() {
-                seconds.push(self.price_write(layout, job) * times);
+        for (jobs, read) in self.jobs.iter().zip(&setup.workloads) {
+            if read.job.op.writes() {
+                let price =
+                    |(job, times): &(WorkloadJob, f64)| self.price_write(layout, job) * times;
+                seconds.push(jobs.iter().map(price).sum());
                 dollars += read.cost_of_writing(setup.prices, layout).total();
                 continue;
             }
-            // Decide whether each selection is read in one call (`batch`), or block by block. Dask
-            // always reads block by block. Without Dask, it is one call if the job says so, or if a
-            // Python library reads a part of the array and the read chunks name no blocks.
-            let reader = setup.reader(layout.format);
-            let is_part = job.steps[0].shape() != setup.shape;
-            let is_cut = candidate
-                .read_chunks
-                .as_ref()
-                .is_some_and(|asked| asked.shape().is_some());
-            let is_one_read = reader.is_python() && job.op == Op::Total && is_part && !is_cut;
-            let batch = !candidate.uses_dask(setup) && (job.batch || is_one_read);
-            let fetched = job.steps.iter().map(|step| candidate.fetched(setup, step));
-            let job = &WorkloadJob {
-                batch,
-                ..job.with_steps(fetched.collect())
-            };
-            let costs = cost::steps(&array, job, &candidate.block(setup));
-            let selections_s: f64 = costs
-                .iter()
-                .map(|cost| self.selection_s(candidate, cost))
-                .sum();
-            let all = costs.into_iter().sum::<Cost>().times(*times);
+            let mut selections_s = 0.0;
+            let mut parts = Vec::new();
+            for (job, times) in jobs {
+                for cost in self.count_reads(candidate, &array, job) {
+                    selections_s += self.selection_s(candidate, &cost) * times;
+                    parts.push(cost.times(*times));
+                }
+            }
+            let all: Cost = parts.into_iter().sum();
             let reads_ahead = setup.reads_ahead(layout.format);
             let ahead = reads_ahead.then(|| self.blocks_ahead(layout, &all));
-            seconds
-                .push(selections_s * times + one_by_one(opening) + ahead.map_or(0.0, one_by_one));
+            seconds.push(selections_s + one_by_one(opening) + ahead.map_or(0.0, one_by_one));
             let [requests, bytes] = ahead.unwrap_or([all.all_requests(), all.all_bytes()]);
             let counts = [requests + opening[0], bytes + opening[1]];
             dollars += read.cost_of_reading(setup.prices, counts).total();

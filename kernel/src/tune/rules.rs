@@ -141,7 +141,9 @@ pub(super) const MAX_LAYOUTS: usize = 200_000;
 pub(super) const PRICED_AT_ONCE: usize = 64;
 /// Only this many selections of a workload are priced, and scaled up to all. The others are alike.
 pub(super) const PRICED_STEPS: usize = 16;
-/// Likewise, only this many indices of a selection's list are priced.
+/// A workload of fewer windows is priced at up to this many sets of places.
+pub(super) const PRICED_PLACINGS: usize = 4;
+/// Only this many indices of a selection's list are priced.
 pub(super) const PRICED_INDICES: u64 = 4096;
 /// Likewise, the requests are planned for only this many chunks of a selection.
 pub(super) const PLANNED_CHUNKS: u64 = 48;
