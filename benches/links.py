@@ -31,7 +31,7 @@ PROFILES = {
     "heavy-tail": Profile(latency_s=0.020, p95_s=0.100, bandwidth=20e6, total=50e6),
 }
 # For each profile, the runs on each side and the rounds of each run. A quick link leaves no idle time for more runs.
-EFFORT = {"near": (1, 7), "far": (3, 5), "heavy-tail": (6, 20)}
+EFFORT = {"near": (1, 7), "far": (3, 5), "heavy-tail": (6, 25)}
 # By what fraction each of the probe's figures may be off.
 TOLERANCES = {"latency_s": 0.1, "p95_s": 0.2, "bandwidth": 0.1, "total": 0.1}
 GRID = [
@@ -106,6 +106,15 @@ def replay_row(name: str, reader: str, real: Times, replayed: Times) -> list[str
     ]
 
 
+def say_misses(real: Times, replayed: Times) -> None:
+    """Names each time on the saved link that is too far from the real one."""
+    for layout, workloads in real.items():
+        for workload, real_s in workloads.items():
+            replayed_s = replayed[layout][workload]
+            if abs(replayed_s / real_s - 1) > TIME_WITHIN:
+                common.say(f"  {layout}, {workload}: {replayed_s:.3f} s for {real_s:.3f} s")
+
+
 def main() -> None:
     parser = common.parser(__doc__)
     parser.add_argument("--profiles", nargs="+", choices=PROFILES, default=list(PROFILES))
@@ -129,6 +138,7 @@ def main() -> None:
                 real, replayed = time_both_sides(args.binary, endpoint, name, reader, link)
                 replays.append(replay_row(name, reader, real, replayed))
                 common.say(" ".join(replays[-1]))
+                say_misses(real, replayed)
 
     common.print_header("Profile", "Median", "95th percentile", "One request", "All together", "Took", "Target")
     for row in probes:

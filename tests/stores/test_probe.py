@@ -18,7 +18,7 @@ def test_it_reads_a_public_object_within_its_limits_and_the_link_replays(chunkbe
     done = chunkbench("probe", f"{bucket.url}/big", "--anonymous", env=proxy.env | NO_KEYS)
 
     assert {request.method for request in proxy.requests} == {"GET"}
-    assert len(proxy.requests) <= 6000
+    assert len(proxy.requests) <= 8000
     assert sum(request.sent for request in proxy.requests) <= 2**30
     link = json.loads((tmp_path / "link.json").read_text())
     assert (link["link_version"], link["url"]) == (1, f"{bucket.url}/big")

@@ -15,7 +15,7 @@ use crate::{output, signals, terminal};
 
 /// Measure a server from here, and save a link that --network replays
 ///
-/// It takes about 30 s, and makes at most 6,000 reads of 1 GiB in all. Under a prefix, it also
+/// It takes about 30 s, and makes at most 8,000 reads of 1 GiB in all. Under a prefix, it also
 /// writes up to 33 MiB, and removes them.
 #[derive(clap::Args)]
 #[command(after_help = "\

@@ -5,7 +5,7 @@
 //! byte. Large requests, one at a time, show the bandwidth of one. Large requests in growing numbers
 //! show the total.
 //!
-//! The limits below keep it within what the manual states: 6,000 reads, 1 GiB, and about 30 s.
+//! The limits below keep it within what the manual states: 8,000 reads, 1 GiB, and about 30 s.
 
 mod target;
 mod traffic;
@@ -35,16 +35,16 @@ const RATE_S: f64 = 0.7;
 /// would allow.
 const LIMITED: f64 = 0.75;
 
-/// The most latencies that are measured. With this many, even a tail of five times the median has
-/// its 95th percentile within a tenth, nineteen times in twenty.
-const LATENCY_REQUESTS: u64 = 2000;
+/// The most latencies that are measured. A batch of 32 requests usually waits for one at the 98th
+/// percentile, and this many find that within about a tenth, even in a tail of five times the median.
+const LATENCY_REQUESTS: u64 = 4000;
 /// The most seconds for them.
 const LATENCY_S: f64 = 10.0;
 /// They are sent at this fraction of the rate that the server takes, so that they do not queue.
 const GENTLE_FRACTION: f64 = 0.25;
 /// The percentiles that are saved. They are closer together in the tail, where the curve is steep.
-const PERCENTILES: [u8; 17] = [
-    0, 2, 10, 20, 30, 40, 50, 60, 70, 80, 85, 90, 93, 95, 97, 99, 100,
+const PERCENTILES: [u8; 19] = [
+    0, 2, 10, 20, 30, 40, 50, 60, 70, 80, 85, 90, 93, 95, 96, 97, 98, 99, 100,
 ];
 
 /// The size of the smallest request for a bandwidth, and so of the smallest object.
