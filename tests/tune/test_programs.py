@@ -106,3 +106,11 @@ def test_the_reader_is_the_programs_own(chunkbench):
     _, result = tune(chunkbench, *command(chunkbench, series))
     assert {(case["reader"], case["read_chunks"]) for case in result["cases"]} == {("xarray", "default")}
     assert int(result["advice"]["arrays"][0]["layout"]["chunks"].split("x")[0]) >= 30
+
+
+def test_a_larger_layout_is_not_offered_to_a_program_that_would_not_notice_it(chunkbench, table):
+    # Half of the time is reading columns, of which any layout by columns leaves next to nothing.
+    workloads = write_recording(chunkbench, 12, [(f":,{column}", 1) for column in range(3, 40, 7)])
+    ended, result = tune(chunkbench, "table.h5", *workloads)
+    assert result["advice"]["program"]["gain"] > 1.8
+    assert "faster still" not in ended.stdout

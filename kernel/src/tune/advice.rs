@@ -24,6 +24,7 @@ use chunkbench_report::advice::{Bill, DatasetSize, Recommendation, Remark, Workl
 use super::other_arrays::OtherChange;
 use super::program;
 use super::proposal::Proposal;
+use super::rules::NOTICEABLE_SHARE;
 use super::survey::Survey;
 use crate::reader;
 use crate::recording::InputReads;
@@ -216,6 +217,9 @@ impl Decision {
             timed: self.timed,
             spent_s,
         };
+        if recorded.is_some() {
+            drop_idle_alternatives(&mut recommendation);
+        }
         if first.must_change && recommendation.misses_its_saving() {
             recommendation.remarks.insert(0, Remark::ExpenseIsForced);
         }
@@ -258,4 +262,18 @@ impl Decision {
             program: recommendation.program.clone(),
         }
     }
+}
+
+/// Removes the remarks on faster layouts that a recorded program would not notice, since it hardly
+/// waits for its reads any more.
+fn drop_idle_alternatives(recommendation: &mut Recommendation) {
+    let (Some(program), Some(reads)) = (&recommendation.program, recommendation.gains.last())
+    else {
+        return;
+    };
+    let share_of_reading = (program.reading_s / reads.gain) / (program.seconds / program.gain);
+    recommendation.remarks.retain(|remark| match remark {
+        Remark::HeldBack { gain, .. } => share_of_reading * (1.0 - 1.0 / gain) >= NOTICEABLE_SHARE,
+        _ => true,
+    });
 }

@@ -378,5 +378,7 @@ pub(super) const SLOW_RUN_S: f64 = 60.0;
 /// Its reads may by chance take this many times as long as ours. Time beyond that is taken to be
 /// other work, which no layout speeds up.
 pub(super) const SLOWER_BY_CHANCE: f64 = 1.5;
+/// A layout that breaks a limit is mentioned only if it would save this share of the program's time.
+pub(super) const NOTICEABLE_SHARE: f64 = 0.05;
 /// How far its gain differs between now and a later day, whatever the number of runs.
 pub(super) const ERROR_OF_A_PROGRAM: f64 = 0.12;
