@@ -1,7 +1,9 @@
 """h5py, zarr-python, zarrs-python and TensorStore as readers."""
 
+import math
 import zipfile
 
+import botocore.config
 import h5py
 import numpy as np
 import pytest
@@ -202,3 +204,12 @@ def test_public_files_are_read_in_place(chunkbench, entry):
             sums = {case["workload"]: case["samples"][0]["answer_sum"] for case in cases if case["samples"]}
             # Centred float32 values cancel, which leaves a sum near zero with the rounding of its terms.
             assert sums == pytest.approx(entry["answer_sum"], rel=1e-4, abs=1e-4), cases
+
+
+def test_on_a_link_fsspec_has_no_more_connections_than_s3fs(chunkbench):
+    layout = ["--shape", "16x100", "--format", "zarr3", "--chunks", "1x100", "--codec", "none"]
+    flags = ["--reader", "zarr-python", "--workloads", "read_all", "--network", "latency=100ms", "--repeats", 1]
+    [case] = chunkbench.measure(*layout, *flags)["cases"]
+    [sample] = case["samples"]
+    waves = math.ceil(sample["requests"] / botocore.config.Config().max_pool_connections)
+    assert waves == 4 and sample["elapsed_s"] >= 0.1 * waves

@@ -37,6 +37,9 @@ use crate::reader::settings::ReaderContext;
 use crate::reader::usual_for;
 use crate::{Error, ErrorKind, Result, Stop};
 
+/// The connections that s3fs opens at most, which is botocore's default.
+const S3FS_CONNECTIONS: usize = 10;
+
 /// The seconds that a sample may take without `--timeout`.
 pub(super) const DEFAULT_TIMEOUT_S: f64 = 600.0;
 
@@ -232,7 +235,12 @@ impl PythonReader {
             None => Gateway::start()?,
         };
         let store = Metered::new(request.linked_store(), request.stop.clone());
-        let in_flight = self.in_flight(request).unwrap_or(usize::MAX);
+        let mut in_flight = self.in_flight(request).unwrap_or(usize::MAX);
+        // On a link we stand in for s3fs. Each worker of a cluster would have its own connections.
+        let has_one_pool = self.library.uses_fsspec && !self.name.is_cluster();
+        if request.link.is_some() && has_one_pool && !self.context.in_flight_given {
+            in_flight = in_flight.min(S3FS_CONNECTIONS);
+        }
         let lease = self
             .gateway
             .insert(gateway)
