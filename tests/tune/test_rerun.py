@@ -13,6 +13,7 @@ import h5py
 import numpy as np
 import pytest
 import scipy.sparse
+from support.binary import BINARY, HANG_TIMEOUT_S
 from support.files import tree
 
 READS = "import h5py, os, sys\nprint(h5py.File(sys.argv[1])['X'][:, 3].sum())\n"
@@ -181,3 +182,12 @@ def test_record_keeps_both_the_programs_file_and_the_recording(chunkbench, tmp_p
     )
     assert (tmp_path / "reads.jsonl").read_text() == mine and "trace:reads.1.jsonl" in ended.stderr
     assert json.loads((tmp_path / "reads.1.jsonl").read_text().splitlines()[1])["selection"] == ":,3"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the reader of a pipe is found in /proc")
+def test_a_log_that_tee_keeps_is_no_effect_of_the_program(chunkbench, tune, tmp_path):
+    (tmp_path / "program.py").write_text(READS + "import time; sys.stdout.flush(); time.sleep(0.2)")
+    flags = "--apply fast.h5 --chunks 200x10 --reader native --repeats 8 --budget 1ms"
+    script = f'"$0" tune in.h5 {flags} -- "$1" program.py {{}} 2>&1 | tee log.txt'
+    subprocess.run(["sh", "-c", script, BINARY, sys.executable], cwd=tmp_path, check=True, timeout=HANG_TIMEOUT_S)
+    assert "It printed the same on both" in (tmp_path / "log.txt").read_text()

@@ -103,17 +103,29 @@ pub fn number_attribute(path: &Path, name: &str) -> Option<u64> {
     Some(u64::from_le_bytes(bytes))
 }
 
-/// Returns the inodes of the files that our standard output and standard error are sent to.
+/// Returns the inodes of the files that our standard output and standard error are sent to. On Linux,
+/// those include the files of a process that reads them from a pipe, such as `tee`.
 pub fn output_inodes() -> Vec<u64> {
     let streams = [
         rustix::fs::fstat(io::stdout()),
         rustix::fs::fstat(io::stderr()),
     ];
-    streams
-        .into_iter()
-        .flatten()
+    let mut inodes: Vec<u64> = (streams.iter().flatten())
         .map(|stream| stream.st_ino)
-        .collect()
+        .collect();
+    let pipes: Vec<String> = (inodes.iter())
+        .map(|inode| format!("pipe:[{inode}]"))
+        .collect();
+    let entries = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
+    for process in entries(Path::new("/proc")) {
+        let descriptors = process.path().join("fd");
+        let input = fs::read_link(descriptors.join("0")).unwrap_or_default();
+        if pipes.iter().any(|pipe| input == Path::new(pipe)) {
+            let files = entries(&descriptors).filter_map(|entry| entry.path().metadata().ok());
+            inodes.extend(files.map(|file| file.ino()));
+        }
+    }
+    inodes
 }
 
 /// Lists the regular files that this process has open, to find those that the shell opened for it,
