@@ -114,3 +114,10 @@ def test_a_larger_layout_is_not_offered_to_a_program_that_would_not_notice_it(ch
     ended, result = tune(chunkbench, "table.h5", *workloads)
     assert result["advice"]["program"]["gain"] > 1.8
     assert "faster still" not in ended.stdout
+
+
+def test_a_first_read_that_fills_a_cache_counts_as_reading(chunkbench, table):
+    # No machine decodes the table six times in the 6 ms of the first read.
+    columns = [(f":,{column}", 0.006 if column == 3 else 1e-6) for column in range(3, 40, 7)]
+    _, result = tune(chunkbench, "table.h5", *write_recording(chunkbench, 0.012, columns))
+    assert 1.7 < result["advice"]["program"]["gain"] < 2.01

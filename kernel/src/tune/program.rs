@@ -16,7 +16,7 @@ use chunkbench_model::recording::RecordedArray;
 use chunkbench_model::workload::Workload;
 use chunkbench_report::advice::{ArrayChange, WorkloadTimes};
 
-use super::rules::{ERROR_OF_A_PROGRAM, SLOWER_BY_CHANCE};
+use super::rules::{ERROR_OF_ONE_RUN, SLOWER_BY_CHANCE};
 use crate::Result;
 use crate::plan::ReadingSettings;
 use crate::reader::{self, DASK_THREADS, ReadChunks, can_import};
@@ -134,15 +134,16 @@ pub(super) fn predict(
             let (Some(kind), Some(gain)) = (&workload.recorded, gain) else {
                 continue;
             };
-            // `starting_s` is the extra time of the first read, mostly for importing a library,
-            // which no layout saves.
-            let recorded_s = kind.held_up_s - kind.starting_s;
+            // `starting_s` is the extra time of the first read. It may be for importing a library,
+            // which no layout saves, or for filling a cache of chunks, which our own timing shows.
+            let timed_s = workload.old.seconds * kind.times;
+            let recorded_s = timed_s.clamp(kind.held_up_s - kind.starting_s, kind.held_up_s);
             // The program's reads amount to `kind.times` runs of the workload, and took
             // `kind.seconds`.
             let explained = if workload.old.timed_out {
                 1.0
             } else {
-                (SLOWER_BY_CHANCE * workload.old.seconds * kind.times / kind.seconds).min(1.0)
+                (SLOWER_BY_CHANCE * timed_s / kind.seconds).min(1.0)
             };
             let reading_s = recorded_s * reading_share(kind.computed, explained);
             saved_s += reading_s * (1.0 - 1.0 / ratio(gain));
@@ -167,7 +168,7 @@ pub(super) fn predict(
     );
     // The factor from the best guess to an end of its interval: the distance to `bound`, combined
     // with the variation between runs as an independent error.
-    let spread = |bound: f64| (bound / gain).ln().hypot(ERROR_OF_A_PROGRAM).exp();
+    let spread = |bound: f64| (bound / gain).ln().hypot(ERROR_OF_ONE_RUN).exp();
     ProgramGain {
         seconds,
         reading_s: reading_s(reads),

@@ -382,3 +382,5 @@ pub(super) const SLOWER_BY_CHANCE: f64 = 1.5;
 pub(super) const NOTICEABLE_SHARE: f64 = 0.05;
 /// How far its gain differs between now and a later day, whatever the number of runs.
 pub(super) const ERROR_OF_A_PROGRAM: f64 = 0.12;
+/// The same for a gain that is predicted from its one recorded run, which may have started cold.
+pub(super) const ERROR_OF_ONE_RUN: f64 = 0.2;
