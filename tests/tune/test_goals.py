@@ -32,7 +32,7 @@ def field(tmp_path):
 def test_size_is_smaller_than_any_usual_codec_gives_and_opens_everywhere(chunkbench, tmp_path, field):
     flags = ["--goal", "size", "--workloads", "window:1x-1x-1:2", *ON_A_LINK, *QUICK]
     advice = chunkbench.measure("in.zarr", *flags, verb="tune")["advice"]
-    assert re.search(r"in place of .* smaller .* writing it takes about", advice["summary"][0])
+    assert re.search(r"in place of .* smaller .* Writing it takes about", advice["summary"][0])
     assert all(gain["new_s"] <= 1.05 * gain["old_s"] for gain in advice["gains"])
 
     chunkbench("apply", "in.zarr", "out.zarr", "--from", "result.json")

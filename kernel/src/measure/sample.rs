@@ -34,7 +34,8 @@ use crate::reader::{Reader, SampleOutcome, SampleRequest};
 use crate::{Error, ErrorKind, Result};
 
 /// The reason that a result gives for a case whose values were not checked, to save time.
-const ONLY_TIMED: &str = "INPUT was only timed, and what those reads returned was not checked";
+const ONLY_TIMED: &str =
+    "to save time, the timed reads of INPUT itself were not checked. That does not bear on OUTPUT";
 /// The reason that a result gives for a `call` workload.
 const CALL_IS_UNCHECKED: &str = "nothing checks what a `call` workload reads or returns";
 

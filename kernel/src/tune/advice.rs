@@ -209,6 +209,7 @@ impl Decision {
             baseline_is_current: first.baseline_is_current,
             goal: spec.goal(),
             is_unsettled: self.is_unsettled,
+            is_forced: first.must_change,
             reader: reader.to_string(),
             link: link.map(ToString::to_string),
             assumed_purpose: self.assumed_purpose.map(str::to_owned),
@@ -219,9 +220,6 @@ impl Decision {
         };
         if recorded.is_some() {
             drop_idle_alternatives(&mut recommendation);
-        }
-        if first.must_change && recommendation.misses_its_saving() {
-            recommendation.remarks.insert(0, Remark::ExpenseIsForced);
         }
         recommendation
     }

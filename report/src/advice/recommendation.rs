@@ -134,6 +134,7 @@ impl fmt::Display for DatasetSize {
 
 /// All the facts that go into `tune`'s answer. The caller fills them in after the search.
 #[derive(Clone, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Recommendation {
     /// The tuned arrays, of which there must be at least one. The first is the array that matters
     /// most, and was timed.
@@ -160,6 +161,8 @@ pub struct Recommendation {
     pub goal: Goal,
     /// Whether the budget ran out while promising layouts were still untimed.
     pub is_unsettled: bool,
+    /// Whether the flags, OUTPUT's format or the limits rule out the present layout.
+    pub is_forced: bool,
     /// The reader that the layouts were timed with.
     pub reader: String,
     /// The name of the link that the layouts were timed behind, if there was one.

@@ -70,8 +70,6 @@ impl Violation {
     }
 }
 
-const EXPENSE_IS_FORCED: &str = "The layout that it has now does better than this, but the flags, \
-    OUTPUT's format or the limits rule it out.";
 const ONLY_COMPRESSED: &str = "Only compressed layouts were timed. Without compression it takes \
     more room, and may be much faster. To try that, add --codec none.";
 
@@ -81,8 +79,6 @@ pub enum Remark {
     /// The recommended layout is not clearly faster. It is recommended only because the flags or
     /// the limits rule out the current layout.
     ChangeIsForced,
-    /// For the same reason, the recommended layout costs or takes more, though the goal is less.
-    ExpenseIsForced,
     /// The current layout stays, but no layout without a codec was timed.
     OnlyCompressed,
     /// Some arrays with the same axes could not be tuned, and keep their layout.
@@ -196,7 +192,6 @@ impl fmt::Display for Remark {
                 "The flags or the limits rule out the layout that it has now, and nothing that they \
                  allow was clearly faster.",
             ),
-            Self::ExpenseIsForced => f.write_str(EXPENSE_IS_FORCED),
             Self::OnlyCompressed => f.write_str(ONLY_COMPRESSED),
             Self::LeftOut { arrays, reason } => {
                 write!(f, "Left as it is: {}, since {reason}.", listed(arrays.iter().cloned(), 3))

@@ -20,7 +20,7 @@ impl Recommendation {
     }
 
     /// Returns whether the goal is cost or size, and the new dataset is worse in it than the old.
-    pub fn misses_its_saving(&self) -> bool {
+    fn misses_its_saving(&self) -> bool {
         match self.goal {
             Goal::Time => false,
             Goal::Size => self.new_size.bytes > self.old_size.bytes,
@@ -41,19 +41,27 @@ impl Recommendation {
     /// if the goal is time.
     pub(super) fn saving(&self, new_size: DatasetSize) -> Option<String> {
         let about = if new_size.is_estimate { "about " } else { "" };
+        let excuse = if self.is_forced && self.misses_its_saving() {
+            ", since the flags, OUTPUT's format or the limits rule out its present layout"
+        } else {
+            ""
+        };
         match self.goal {
             Goal::Time => None,
             Goal::Cost => {
                 let Costs { old, new } = self.costs(new_size)?;
                 let old = old.map(|cost| format!(" in place of {}", dollars(cost.total())));
                 let new = dollars(new.total());
-                Some(format!("{about}{new} a month{}", old.unwrap_or_default()))
+                Some(format!(
+                    "{about}{new} a month{}{excuse}",
+                    old.unwrap_or_default()
+                ))
             }
             Goal::Size => {
                 let ratio = new_size.bytes as f64 / self.old_size.bytes.max(1) as f64;
                 let direction = if ratio <= 1.0 { "smaller" } else { "larger" };
                 Some(format!(
-                    "{about}{} in place of {}, which is {} {direction}",
+                    "{about}{} in place of {}, which is {} {direction}{excuse}",
                     size(new_size.bytes),
                     size(self.old_size.bytes),
                     percent((1.0 - ratio).abs())
@@ -67,7 +75,7 @@ impl Recommendation {
         let rewritten = self.arrays.iter().filter(|array| !array.is_kept);
         let seconds: f64 = rewritten.map(|array| array.write_s).sum();
         format!(
-            "Compressing and writing it takes about {} on this machine.",
+            "Writing it takes about {} on this machine.",
             duration(seconds)
         )
     }
