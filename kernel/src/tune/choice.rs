@@ -199,10 +199,13 @@ impl<'a> Standings<'a> {
             .find(|trial| self.ranking_time(trial) <= most_s && !self.is_warned_of(trial))
             .unwrap_or(fastest);
         let reference = self.reference();
+        // Other read chunks and the new layout may together be a clear gain, though neither alone is.
+        // The read chunks are then advised, since they need no rewrite.
+        let gains_by_reading =
+            self.is_clearly_faster(baseline, reference) || self.is_clearly_faster(baseline, best);
         Some(if !may_stay || self.is_clearly_faster(reference, best) {
             best
-        } else if self.violated(reference).is_empty() && self.is_clearly_faster(baseline, reference)
-        {
+        } else if self.violated(reference).is_empty() && gains_by_reading {
             reference
         } else {
             baseline
