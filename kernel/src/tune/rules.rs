@@ -318,6 +318,8 @@ pub(super) const SLOWER_FOR_COST: f64 = 2.0;
 pub(super) const NO_SLOWER: f64 = 1.05;
 /// The factor by which a time from a few rounds, or a corrected price, may be off.
 pub(super) const DOUBT_IN_SLOWNESS: f64 = 1.2;
+/// The same for a read of under a millisecond, whose time depends on how soon its threads wake.
+pub(super) const DOUBT_IN_SHORT_READS: f64 = 2.0;
 /// A candidate is tried only if the best trial takes this many times its bytes or dollars.
 pub(super) const WORTH_TRYING_TO_SAVE: f64 = 1.005;
 /// The power with which a candidate's time multiplies its bytes or dollars. It only breaks ties.

@@ -11,7 +11,8 @@ use chunkbench_model::record::Goal;
 
 use super::choice::Standings;
 use super::rules::{
-    DOUBT_IN_SLOWNESS, NO_SLOWER, SAVING_FOR_ENCODING, SLOWER_FOR_COST, WORTH_SAVING,
+    DOUBT_IN_SHORT_READS, DOUBT_IN_SLOWNESS, NO_SLOWER, SAVING_FOR_ENCODING, SLOWER_FOR_COST,
+    WORTH_SAVING,
 };
 use crate::measure::trials::{Footprint, Trial};
 
@@ -93,6 +94,8 @@ impl<'a> Standings<'a> {
         let mut all: Vec<&Trial> = ready(1.0).take(1).collect();
         all.extend(ready(1.0 / DOUBT_IN_SLOWNESS).take(1));
         all.extend(ready(DOUBT_IN_SLOWNESS));
+        // A few timings of a very short read may be off by far more, so these get any room that is left.
+        all.extend(ready(DOUBT_IN_SHORT_READS));
         // If the baseline may not stay, even a slow trial may have to be recommended.
         if !self.baseline_may_stay() {
             all.extend(self.allowed().into_iter().find(|trial| trial.is_ready()));
