@@ -16,9 +16,9 @@ use parking_lot::Mutex;
 
 use super::schedule::Schedule;
 
-/// The number of replays. It is odd, so that one is the median. All timings use the same draws for
-/// them, so that their error favours no layout.
-const REPLAYS: usize = 401;
+/// The number of replays. They come in pairs of opposite luck, so that their median errs little. All
+/// timings use the same draws for them, so that the error favours no layout.
+const REPLAYS: usize = 400;
 
 /// A request that has been answered.
 #[derive(Clone, Copy, Debug)]
@@ -126,8 +126,9 @@ pub struct LinkLog {
 impl LinkLog {
     /// Begins the log of a timing whose latencies follow `seed`.
     pub fn new(link: LinkFigures, seed: u64) -> Self {
-        let other = |seed| Replay::new(Schedule::new(link.clone(), seed));
-        let others = (0..REPLAYS as u64).map(other).collect();
+        let schedules = (0..REPLAYS as u64 / 2).map(|seed| Schedule::new(link.clone(), seed));
+        let pairs = schedules.flat_map(|schedule| [schedule.mirrored(), schedule]);
+        let others = pairs.map(Replay::new).collect();
         let unused = Schedule::new(link, seed);
         let as_drawn = Replay::new(unused.clone());
         Self {
@@ -191,11 +192,11 @@ mod tests {
     #[test]
     fn one_timing_gives_the_median_of_many() {
         for (batches, in_each) in [(1, 1), (5, 1), (1, 16), (3, 4)] {
-            let timings = (1000..1401).map(|seed| timed(seed, batches, in_each));
+            let timings = (1000..3001).map(|seed| timed(seed, batches, in_each));
             let (mut measured, evened): (Vec<f64>, Vec<f64>) = timings.unzip();
             measured.sort_by(f64::total_cmp);
-            assert!(measured[360] > 2.0 * measured[40]);
-            let is_near = |seconds: &f64| (seconds / measured[200] - 1.0).abs() < 0.15;
+            assert!(measured[1800] > 2.0 * measured[200]);
+            let is_near = |seconds: &f64| (seconds / measured[1000] - 1.0).abs() < 0.1;
             assert!(evened.iter().all(is_near), "{batches} x {in_each}");
         }
     }

@@ -15,6 +15,8 @@ pub(super) struct Schedule {
     link: LinkFigures,
     /// Gives the requests their latencies, in the order in which they are sent.
     draws: Random,
+    /// Whether each draw is as far into the other half of the curve, so that luck turns to bad luck.
+    is_mirrored: bool,
     /// The earliest moment at which the limit on requests a second allows another.
     next_request_at: f64,
     /// The moment at which the link has sent all bytes that are booked.
@@ -26,8 +28,17 @@ impl Schedule {
         Self {
             link,
             draws: Random::new(seed, "latencies"),
+            is_mirrored: false,
             next_request_at: 0.0,
             busy_until: 0.0,
+        }
+    }
+
+    /// Returns the same schedule with the opposite luck.
+    pub(super) fn mirrored(&self) -> Self {
+        Self {
+            is_mirrored: true,
+            ..self.clone()
         }
     }
 
@@ -38,7 +49,9 @@ impl Schedule {
         if let Some(rate) = self.link.rate {
             self.next_request_at = accepted_at + 1.0 / rate;
         }
-        accepted_at + self.link.latency_at(unit(self.draws.bits()))
+        let bits = self.draws.bits();
+        let fraction = unit(if self.is_mirrored { !bits } else { bits });
+        accepted_at + self.link.latency_at(fraction)
     }
 
     /// Books the next turn of a reply that is ready at the moment `ready_at`, and has `left` bytes
