@@ -31,8 +31,8 @@ TOYS = {
     ),
     "large": ("--gigabytes 0.005 --objects 100", "", "objects"),
     "links": (
-        "--profiles near --readers native --rounds 1",
-        "GRID[7:13] = ['32x64x64']; PROFILES['near'] = Profile(0.002, 0.002, 1e9, 1e9)",
+        "--profiles near --readers native",
+        "GRID[7:13] = ['32x64x64']; PROFILES['near'] = Profile(0.002, 0.002, 1e9, 1e9); EFFORT['near'] = (2, 1)",
         "| near | native |",
     ),
     "memory": ("--rows ragged uploads --scales 0.01", "", "in one shard, to MinIO"),
