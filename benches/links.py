@@ -86,6 +86,17 @@ def probe_row(name: str, found: dict[str, float], seconds: float) -> list[str]:
     return [name, *cells, f"{seconds:.0f} s", common.verdict("10%, and 20% for the tail", is_met)]
 
 
+def misses(real: Times, replayed: Times) -> list[str]:
+    """Returns a line for each time on the saved link that is too far from the real one."""
+    lines = []
+    for layout, workloads in real.items():
+        for workload, real_s in workloads.items():
+            replayed_s = replayed[layout][workload]
+            if abs(replayed_s / real_s - 1) > TIME_WITHIN:
+                lines.append(f"  {layout}, {workload}: {replayed_s:.3f} s for {real_s:.3f} s")
+    return lines
+
+
 def replay_row(name: str, reader: str, real: Times, replayed: Times) -> list[str]:
     """Returns the cells that compare the times on the saved link with those through the proxy."""
 
@@ -95,7 +106,7 @@ def replay_row(name: str, reader: str, real: Times, replayed: Times) -> list[str
     winner = min(replayed, key=lambda layout: overall(replayed, layout))
     over_best = overall(real, winner) / min(overall(real, layout) for layout in real)
     ratios = [replayed[layout][workload] / real[layout][workload] for layout in real for workload in real[layout]]
-    close = sum(abs(ratio - 1) <= TIME_WITHIN for ratio in ratios)
+    close = len(ratios) - len(misses(real, replayed))
     return [
         name,
         reader,
@@ -104,15 +115,6 @@ def replay_row(name: str, reader: str, real: Times, replayed: Times) -> list[str
         f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
         common.verdict("5%, and nine in ten", over_best <= WINNER_WITHIN and close >= 0.9 * len(ratios)),
     ]
-
-
-def say_misses(real: Times, replayed: Times) -> None:
-    """Names each time on the saved link that is too far from the real one."""
-    for layout, workloads in real.items():
-        for workload, real_s in workloads.items():
-            replayed_s = replayed[layout][workload]
-            if abs(replayed_s / real_s - 1) > TIME_WITHIN:
-                common.say(f"  {layout}, {workload}: {replayed_s:.3f} s for {real_s:.3f} s")
 
 
 def main() -> None:
@@ -138,7 +140,8 @@ def main() -> None:
                 real, replayed = time_both_sides(args.binary, endpoint, name, reader, link)
                 replays.append(replay_row(name, reader, real, replayed))
                 common.say(" ".join(replays[-1]))
-                say_misses(real, replayed)
+                for line in misses(real, replayed):
+                    common.say(line)
 
     common.print_header("Profile", "Median", "95th percentile", "One request", "All together", "Took", "Target")
     for row in probes:

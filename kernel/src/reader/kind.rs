@@ -77,18 +77,16 @@ impl SampleRequest<'_> {
             .store
             .for_one_sample()
             .unwrap_or_else(|| self.store.clone());
-        if let Some(log) = &self.link_log {
-            return Arc::new(BehindLink::logged(store, log.clone(), self.stop.clone()));
-        }
         let Some(link) = self.link else {
             return store;
         };
-        Arc::new(BehindLink::new(
+        let linked = BehindLink::new(
             store,
             link.figures.clone(),
             self.link_seed,
             self.stop.clone(),
-        ))
+        );
+        Arc::new(linked.with_log(self.link_log.clone()))
     }
 
     /// Returns the seconds to record for opening or reading, which has just ended and took

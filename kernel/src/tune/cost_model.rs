@@ -108,8 +108,9 @@ fn priced_jobs(setup: &TimingSetup, timed: &TimedWorkload) -> Result<Vec<(Worklo
         .iter()
         .zip(&setup.shape)
         .any(may_straddle);
-    let (Workload::Window(size, _), true) = (&timed.workload, sets > 1 && place_matters) else {
-        return Ok(vec![start_of(job)]);
+    let size = match &timed.workload {
+        Workload::Window(size, _) if sets > 1 && place_matters => size,
+        _ => return Ok(vec![start_of(job)]),
     };
     let more = Workload::Window(size.clone(), Some((sets * job.steps.len()) as u64));
     let no_trace = &|_: &str| Ok(String::new());

@@ -352,7 +352,8 @@ fn chunks_come_in_any_order_and_the_rest_stays_unwritten() {
 
 #[test]
 fn texts_that_were_never_written_read_as_the_fill_value() {
-    let (text, none) = (DataType::Text(Charset::Utf8), Value::from_bytes(b"none"));
+    let text = DataType::Text(Charset::Utf8);
+    let none = Value::from_bytes(b"none");
     let dataset = dataset([(
         "x".into(),
         ArrayMeta {

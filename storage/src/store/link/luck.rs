@@ -116,8 +116,6 @@ impl Replays {
 
 /// The requests of one timing on a link.
 pub struct LinkLog {
-    /// The link before the first request.
-    unused: Schedule,
     /// The requests of the stage that is under way.
     stage: Mutex<Vec<LoggedRequest>>,
     replays: Mutex<Replays>,
@@ -129,17 +127,11 @@ impl LinkLog {
         let schedules = (0..REPLAYS as u64 / 2).map(|seed| Schedule::new(link.clone(), seed));
         let pairs = schedules.flat_map(|schedule| [schedule.mirrored(), schedule]);
         let others = pairs.map(Replay::new).collect();
-        let unused = Schedule::new(link, seed);
-        let as_drawn = Replay::new(unused.clone());
+        let as_drawn = Replay::new(Schedule::new(link, seed));
         Self {
-            unused,
             stage: Mutex::default(),
             replays: Mutex::new(Replays { as_drawn, others }),
         }
-    }
-
-    pub(super) fn schedule(&self) -> Schedule {
-        self.unused.clone()
     }
 
     pub(super) fn add(&self, request: LoggedRequest) {
@@ -171,8 +163,8 @@ mod tests {
     /// that they took with 10 ms of work at the end, and those seconds with typical luck.
     fn timed(seed: u64, batches: usize, in_each: usize) -> (f64, f64) {
         let link = "latency=30ms,p95=150ms".parse::<Link>().unwrap().figures;
-        let log = LinkLog::new(link, seed);
-        let mut schedule = log.schedule();
+        let log = LinkLog::new(link.clone(), seed);
+        let mut schedule = Schedule::new(link, seed);
         let mut now = 0.0;
         for _ in 0..batches {
             let sent_at = now + 1e-6;

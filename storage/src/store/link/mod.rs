@@ -49,15 +49,10 @@ impl BehindLink {
         }
     }
 
-    /// Puts the link of a log in front of the store `inner`, and enters each request in that log.
-    pub fn logged(inner: Arc<dyn ReadableStore>, log: Arc<LinkLog>, stop: Stop) -> Self {
-        Self {
-            inner,
-            schedule: Mutex::new(log.schedule()),
-            log: Some(log),
-            stop,
-            epoch: Instant::now(),
-        }
+    /// Enters each request in a log, if one is given. It must have this link's figures and seed.
+    #[must_use]
+    pub fn with_log(self, log: Option<Arc<LinkLog>>) -> Self {
+        Self { log, ..self }
     }
 
     fn now(&self) -> f64 {
