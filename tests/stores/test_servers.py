@@ -51,9 +51,11 @@ def test_a_slow_upload_and_a_slow_completion_are_no_stalls(chunkbench, tmp_path,
 def test_all_parts_but_the_last_have_one_size(chunkbench, tmp_path, bucket, proxy):
     write_noise(tmp_path / "in.h5", 3300)
     chunkbench("apply", "in.h5", f"{bucket.url}/out.h5", env=proxy.env)
-    *others, last = sorted((sent for sent in proxy.requests if "partNumber" in sent.query), key=lambda sent: sent.query)
-    assert len(others) == 3 and len({part.body_size for part in others}) == 1
-    assert sum(part.body_size for part in [*others, last]) == len(bucket.get("out.h5"))
+    # A part may be sent again, if MinIO is too busy for it.
+    sizes = {sent.query: sent.body_size for sent in proxy.requests if "partNumber" in sent.query}
+    *others, last = (sizes[query] for query in sorted(sizes))
+    assert len(others) == 3 and len(set(others)) == 1
+    assert sum(others) + last == len(bucket.get("out.h5"))
 
 
 def compressing(folder, name, compress, stored):

@@ -61,12 +61,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def setup(self):
         super().setup()
-        self.upstream = http.client.HTTPConnection(self.server.upstream)
         self.server.connections.append(self.connection)
-
-    def finish(self):
-        self.upstream.close()
-        super().finish()
 
     def log_message(self, *args):
         pass
@@ -120,9 +115,11 @@ class Handler(BaseHTTPRequestHandler):
 
     def ask_minio(self, request, body, headers, fault):
         """Sends the request to MinIO, and returns as much of the reply as the fault allows."""
-        self.upstream.request(self.command, self.path, body, headers)
-        reply = self.upstream.getresponse()
-        content = reply.read()
+        # MinIO may close a connection that is kept, which would be a fault that no test has asked for.
+        with contextlib.closing(http.client.HTTPConnection(self.server.upstream)) as upstream:
+            upstream.request(self.command, self.path, body, headers)
+            reply = upstream.getresponse()
+            content = reply.read()
         if fault == LOSE_REPLY:
             return
         length = reply.getheader("Content-Length", 0) if self.command == "HEAD" else len(content)
