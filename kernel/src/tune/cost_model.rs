@@ -1,9 +1,9 @@
 //! Predicts how long a workload takes on a layout, without writing the layout.
 //!
 //! [`crate::cost`] counts the requests, bytes and chunks, and this file multiplies them by their
-//! **prices**, which are in seconds unless they are called dollars. The prediction only chooses
-//! which candidates deserve a measurement: no number that the user sees comes from it. The
-//! prices that it takes from `rules` are therefore rough.
+//! **prices**, which are in seconds unless they are called dollars. The prediction chooses which
+//! candidates deserve a measurement, and says how much a time depends on where the reads fall. No
+//! time that the user sees comes from it, so the prices that it takes from `rules` are rough.
 //!
 //! A **job** is a workload made concrete for one array: a list of selections, called its **steps**.
 //! To **probe** a codec is to time it on small pieces of the array. The **native** reader is our
@@ -16,6 +16,8 @@
 //! - A **footprint** is what one array takes in a layout: stored bytes, files or objects, and
 //!   memory for reading.
 
+mod places;
+
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
@@ -27,21 +29,19 @@ use chunkbench_model::grid::{Pick, Selection};
 use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::shape::volume;
 use chunkbench_model::store_url::StoreUrl;
-use chunkbench_model::workload::{Op, Params, Workload, WorkloadJob};
+use chunkbench_model::workload::{Op, WorkloadJob};
 
 use super::chunk_sizes::{ChunkSizes, at_quick_level};
 use super::prices::{CodecPrices, StorePrices};
 use super::rules::{
     CODING_MARGIN, COPYING_FROM_SHARD_BYTE_S, MAKING_BYTE_S, MAKING_SPARSE_BYTE_S,
-    OPENING_TO_WRITE_S, PARALLEL_UPLOADS, PRICED_INDICES, PRICED_PLACINGS, PRICED_STEPS,
-    REQUESTS_TO_OPEN_HDF5, SELECTION_OVERHEAD_S, STORING_BYTE_S, WRITING_CHUNK_S, WRITING_OBJECT_S,
-    ZLIB_SLOWDOWN,
+    OPENING_TO_WRITE_S, PARALLEL_UPLOADS, PRICED_INDICES, PRICED_STEPS, REQUESTS_TO_OPEN_HDF5,
+    SELECTION_OVERHEAD_S, STORING_BYTE_S, WRITING_CHUNK_S, WRITING_OBJECT_S, ZLIB_SLOWDOWN,
 };
 use crate::cost::{self, Cost, ModelledArray};
-use crate::measure::trials::{
-    Candidate, Footprint, TimedWorkload, TimingSetup, first_positions, footprint,
-};
+use crate::measure::trials::{Candidate, Footprint, TimingSetup, first_positions, footprint};
 use crate::{Result, plan};
+use places::priced_jobs;
 
 /// The block that fsspec fetches for h5py.
 pub(super) const READ_AHEAD_BYTES: u64 = 5 << 20;
@@ -92,31 +92,6 @@ fn start_of(job: &WorkloadJob) -> (WorkloadJob, f64) {
     // One factor makes up for the dropped selections, and one for the dropped indices.
     let times = job.steps.len() as f64 / first.len() as f64 * values(first) / values(&steps);
     (job.with_steps(steps), times)
-}
-
-/// Returns the jobs that are priced in place of a workload, each with the factor that scales its cost
-/// to its share of the workload's.
-///
-/// A few windows may happen to suit some chunks, where the user's next windows will not. So such a
-/// workload is priced at several sets of places, which are the same for every seed.
-fn priced_jobs(setup: &TimingSetup, timed: &TimedWorkload) -> Result<Vec<(WorkloadJob, f64)>> {
-    let job = &timed.job;
-    let sets = (PRICED_STEPS / job.steps.len()).min(PRICED_PLACINGS);
-    let may_straddle = |(&length, &edge): (&u64, &u64)| 1 < length && length < edge;
-    let place_matters = job.steps[0]
-        .shape()
-        .iter()
-        .zip(&setup.shape)
-        .any(may_straddle);
-    let size = match &timed.workload {
-        Workload::Window(size, _) if sets > 1 && place_matters => size,
-        _ => return Ok(vec![start_of(job)]),
-    };
-    let more = Workload::Window(size.clone(), Some((sets * job.steps.len()) as u64));
-    let no_trace = &|_: &str| Ok(String::new());
-    let places = more.job(&setup.shape, &Params::default(), no_trace)?.steps;
-    let share = |steps: &[Selection]| (job.with_steps(steps.to_vec()), 1.0 / sets as f64);
-    Ok(places.chunks(job.steps.len()).map(share).collect())
 }
 
 /// Predicts the time and the size of any layout of one array. It holds the prices of the store and
@@ -380,13 +355,20 @@ impl<'a> CostModel<'a> {
     }
 
     /// Counts the requests, bytes and chunks of each selection of a job, as the reader would make them.
-    fn count_reads(
-        &self,
-        candidate: &Candidate,
-        array: &ModelledArray,
-        job: &WorkloadJob,
-    ) -> Vec<Cost> {
+    fn count_reads(&self, candidate: &Candidate, job: &WorkloadJob, effort: u64) -> Vec<Cost> {
         let setup = self.setup;
+        let layout = &candidate.layout;
+        let array = &ModelledArray {
+            layout,
+            shape: &setup.shape,
+            dtype: setup.dtype,
+            share: self.codec(layout).size_ratio,
+            pointer: &|line| setup.pointer(layout.encoding.major().unwrap_or(0), line),
+            merge_gap: setup.merge_gap,
+            merges_in_shards: setup.reader(layout.format).is_native() && setup.is_remote(),
+            effort,
+            stop: setup.stop,
+        };
         // Decide whether each selection is read in one call (`batch`), or block by block. Dask
         // always reads block by block. Without Dask, it is one call if the job says so, or if a
         // Python library reads a part of the array and the read chunks name no blocks.
@@ -406,28 +388,37 @@ impl<'a> CostModel<'a> {
         cost::steps(array, job, &candidate.block(setup))
     }
 
+    /// Returns the seconds of all selections of some jobs, and their counts. Each job comes with the
+    /// factor by which it counts.
+    fn price_selections(
+        &self,
+        candidate: &Candidate,
+        jobs: &[(WorkloadJob, f64)],
+        effort: u64,
+    ) -> (f64, Cost) {
+        let mut seconds = 0.0;
+        let mut all = Cost::default();
+        for (job, times) in jobs {
+            for cost in self.count_reads(candidate, job, effort) {
+                seconds += self.selection_s(candidate, &cost) * times;
+                all += cost.times(*times);
+            }
+        }
+        (seconds, all)
+    }
+
+    /// Returns the seconds for requests that are made one after another.
+    fn one_by_one_s(&self, [requests, bytes]: [f64; 2]) -> f64 {
+        let store = &self.store;
+        requests * store.latency + bytes / store.bandwidth.min(store.total)
+    }
+
     /// Predicts a candidate's times, and its cost in dollars. `effort` is how many chunks of a
     /// selection are counted one by one before the others are extrapolated, so a lower effort is
     /// quicker and rougher.
     pub(super) fn predict(&self, candidate: &Candidate, effort: u64) -> Prediction {
         let setup = self.setup;
         let layout = &candidate.layout;
-        let store = &self.store;
-        let array = ModelledArray {
-            layout,
-            shape: &setup.shape,
-            dtype: setup.dtype,
-            share: self.codec(layout).size_ratio,
-            pointer: &|line| setup.pointer(layout.encoding.major().unwrap_or(0), line),
-            merge_gap: setup.merge_gap,
-            merges_in_shards: setup.reader(layout.format).is_native() && setup.is_remote(),
-            effort,
-            stop: setup.stop,
-        };
-        // The seconds for requests that are made one after another.
-        let one_by_one = |[requests, bytes]: [f64; 2]| {
-            requests * store.latency + bytes / store.bandwidth.min(store.total)
-        };
         let opening = self.opening(layout);
         let mut seconds = Vec::new();
         let mut dollars = 0.0;
@@ -439,18 +430,11 @@ impl<'a> CostModel<'a> {
                 dollars += read.cost_of_writing(setup.prices, layout).total();
                 continue;
             }
-            let mut selections_s = 0.0;
-            let mut parts = Vec::new();
-            for (job, times) in jobs {
-                for cost in self.count_reads(candidate, &array, job) {
-                    selections_s += self.selection_s(candidate, &cost) * times;
-                    parts.push(cost.times(*times));
-                }
-            }
-            let all: Cost = parts.into_iter().sum();
+            let (selections_s, all) = self.price_selections(candidate, jobs, effort);
             let reads_ahead = setup.reads_ahead(layout.format);
             let ahead = reads_ahead.then(|| self.blocks_ahead(layout, &all));
-            seconds.push(selections_s + one_by_one(opening) + ahead.map_or(0.0, one_by_one));
+            let ahead_s = self.one_by_one_s(ahead.unwrap_or_default());
+            seconds.push(selections_s + self.one_by_one_s(opening) + ahead_s);
             let [requests, bytes] = ahead.unwrap_or([all.all_requests(), all.all_bytes()]);
             let counts = [requests + opening[0], bytes + opening[1]];
             dollars += read.cost_of_reading(setup.prices, counts).total();

@@ -84,5 +84,8 @@ pub(super) fn time_sides(
         let deadline_s = setup.budget_s.max(timer.now());
         confirm(setup, timer, &mut Vec::from_iter(&mut trials), deadline_s)?;
     }
+    for trial in &mut trials {
+        model.allow_for_other_places(trial)?;
+    }
     Ok(trials)
 }

@@ -143,6 +143,8 @@ pub(super) const PRICED_AT_ONCE: usize = 64;
 pub(super) const PRICED_STEPS: usize = 16;
 /// A workload of fewer windows is priced at up to this many sets of places.
 pub(super) const PRICED_PLACINGS: usize = 4;
+/// The other sets of places whose prices show how far such a workload's time depends on luck.
+pub(super) const COMPARED_PLACINGS: usize = 20;
 /// Only this many indices of a selection's list are priced.
 pub(super) const PRICED_INDICES: u64 = 4096;
 /// Likewise, the requests are planned for only this many chunks of a selection.
@@ -382,7 +384,8 @@ pub(super) const SLOW_RUN_S: f64 = 60.0;
 pub(super) const SLOWER_BY_CHANCE: f64 = 1.5;
 /// A layout that breaks a limit is mentioned only if it would save this share of the program's time.
 pub(super) const NOTICEABLE_SHARE: f64 = 0.05;
-/// How far its gain differs between now and a later day, whatever the number of runs.
-pub(super) const ERROR_OF_A_PROGRAM: f64 = 0.12;
+/// How far its gain differs between now and a later day, whatever the number of runs. That is the
+/// most that `benches/programs.py` has seen.
+pub(super) const ERROR_OF_A_PROGRAM: f64 = 0.17;
 /// The same for a gain that is predicted from its one recorded run, which may have started cold.
 pub(super) const ERROR_OF_ONE_RUN: f64 = 0.2;

@@ -10,7 +10,7 @@ use chunkbench_model::layout::{Encoding, Layout};
 use chunkbench_model::random::{hash, unit};
 use chunkbench_model::record::{Gain, Phase};
 use chunkbench_model::shape::volume;
-use chunkbench_model::workload::WorkloadJob;
+use chunkbench_model::workload::{Params, WorkloadJob};
 use chunkbench_report::advice::gains;
 use chunkbench_storage::store::StoredSize;
 
@@ -189,6 +189,8 @@ struct Outcome {
     /// candidates.
     true_gain: f64,
     over_best: f64,
+    /// The true gain at each of 100 other draws of the random places.
+    gains_elsewhere: Vec<f64>,
     seconds: f64,
     partly_written: Vec<Selection>,
 }
@@ -225,18 +227,26 @@ fn try_to_tune(flags: &str, budget_s: f64, reader: Reader) -> Result<Outcome> {
     )
     .unwrap();
     let (limits, priced) = predict_candidates(problem, &model, &opened.workspace).unwrap();
-    let time = |layout: &Layout| {
-        problem.setup.overall(
-            problem
-                .setup
-                .workloads
-                .iter()
-                .map(|read| reader(problem, layout, &read.job)),
-        )
+    // The reader's true time, with the random places that a seed draws.
+    let time_with = |layout: &Layout, seed: u64| {
+        let setup = &problem.setup;
+        let params = Params {
+            seed,
+            ..Params::default()
+        };
+        let no_trace = &|_: &str| unreachable!();
+        let workloads = setup.workloads.iter();
+        let jobs = workloads.map(|timed| timed.workload.job(&setup.shape, &params, no_trace));
+        setup.overall(jobs.map(|job| reader(problem, layout, &job.unwrap())))
+    };
+    let other_seeds = 100..200;
+    let time_anywhere = |layout: &Layout| -> f64 {
+        let times = other_seeds.clone().map(|seed| time_with(layout, seed));
+        times.sum()
     };
     let best = priced
         .iter()
-        .map(|(candidate, _)| time(&candidate.layout))
+        .map(|(candidate, _)| time_anywhere(&candidate.layout))
         .fold(f64::INFINITY, f64::min);
 
     let (layouts, jobs, times, partly_written) = Default::default();
@@ -262,14 +272,15 @@ fn try_to_tune(flags: &str, budget_s: f64, reader: Reader) -> Result<Outcome> {
         0,
     )
     .chosen;
-    let old = time(&found.change.old.layout);
-    let new = time(&found.change.new.layout);
-    let promised = gains(&found.times).pop().unwrap();
+    let old = &found.change.old.layout;
+    let new = &found.change.new.layout;
+    let gain_with = |seed| time_with(old, seed) / time_with(new, seed);
     Ok(Outcome {
+        promised: gains(&found.times).pop().unwrap(),
+        true_gain: gain_with(problem.setup.seed),
+        gains_elsewhere: other_seeds.clone().map(gain_with).collect(),
+        over_best: time_anywhere(new) / best,
         found,
-        promised,
-        true_gain: old / new,
-        over_best: new / best,
         seconds: fake.now,
         partly_written: fake.partly_written,
     })
@@ -310,6 +321,25 @@ fn measurements_lead_to_the_best_layout_of_a_reader_that_the_model_misjudges() {
         outcome.over_best
     );
     outcome.keeps_its_promise(60.0);
+}
+
+#[test]
+fn the_interval_holds_at_other_places_and_narrows_with_more_windows() {
+    let reader: Reader = |problem, layout, job| 1e-8 * decoded(problem, layout, &job.steps);
+    let width_with = |windows: u64, seed: u64| {
+        let flags = format!(
+            "shape 2000x512x512; chunks -1x32x32; shards none; seed {seed}; workloads window:-1x16x16:{windows}"
+        );
+        let outcome = tuned(&flags, 60.0, reader);
+        let (low, high) = outcome.promised.interval.unwrap();
+        let is_inside = |gain: &&f64| (low..high).contains(gain);
+        let inside = outcome.gains_elsewhere.iter().filter(is_inside).count();
+        assert!(inside >= 80, "{inside} of 100 with {flags}");
+        high / low
+    };
+    for seed in 0..3 {
+        assert!(width_with(2, seed) > width_with(64, seed));
+    }
 }
 
 #[test]
@@ -465,7 +495,7 @@ fn the_cheapest_layout_is_at_most_twice_as_slow_as_the_fastest() {
     };
     let [fastest, cheapest] = ["time", "cost"].map(|goal| {
         let flags =
-            format!("shape 4096x4096; shards none; network latency=1ms; goal {goal}; workloads window:500x500:8");
+            format!("shape 4096x4096; shards none; network latency=1ms; goal {goal}; workloads window:500x500:64");
         tuned(&flags, 60.0, reader)
     });
     let values =

@@ -40,6 +40,8 @@ pub struct TimeEstimate {
     pub noise: f64,
     /// The error that comes from timing only parts of the workload, or a partly written layout.
     pub extrapolation_error: f64,
+    /// The error that comes from where a few random reads happened to fall.
+    pub error_of_places: f64,
     /// Whether the workload was stopped after `seconds`, which is then a lower bound.
     pub timed_out: bool,
     /// Whether `seconds` was extrapolated, because only parts of the workload were timed or only
@@ -95,7 +97,8 @@ fn total<'a>(times: impl Iterator<Item = &'a TimeEstimate>) -> (f64, f64) {
     let mut weighted_error = 0.0;
     for time in times {
         seconds += time.seconds;
-        weighted_error += time.noise.hypot(time.extrapolation_error) * time.seconds;
+        let error_of_timing = time.noise.hypot(time.extrapolation_error);
+        weighted_error += error_of_timing.hypot(time.error_of_places) * time.seconds;
     }
     (seconds, weighted_error / seconds)
 }

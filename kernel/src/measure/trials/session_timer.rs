@@ -34,7 +34,7 @@ use crate::measure::session::Session;
 use crate::plan::{LayoutChoice, PlannedCase, PlannedReader};
 
 /// A read that takes less than this is warmed up again whenever another trial has run in between.
-const QUICK_READ_S: f64 = 0.02;
+const QUICK_READ_S: f64 = 0.1;
 /// In the confirming rounds, the warm-up of a quick read is repeated for about this many seconds. A
 /// read of a tenth of a millisecond needs several warm-ups to become as quick as it is in a loop.
 const WARMING_S: f64 = 0.004;
@@ -359,14 +359,17 @@ impl Timer for SessionTimer<'_, '_> {
             left_s: (self.setup.budget_s - done_s).max(0.0),
         });
 
-        // Without a warm-up, a quick read would be timed with the processor's caches full of
-        // another layout, as no user's are.
+        // Without a warm-up, a quick read would be timed with the processor's caches and the
+        // allocator set up for another layout, as no user's are.
         let follows_other_trial = self.last_trial != Some(trial);
         self.last_trial = Some(trial);
         let max_warm_ups = if is_screening { 1.0 } else { MAX_WARM_UPS };
-        let warm_ups = match self.session.record.run().cases[case].samples.last() {
-            Some(last) if follows_other_trial && last.elapsed_s < QUICK_READ_S => {
-                (WARMING_S / last.elapsed_s).clamp(1.0, max_warm_ups) as u32
+        // The quickest sample decides, or one that was disturbed would end the warm-ups for good.
+        let samples = self.session.record.run().cases[case].samples.iter();
+        let quickest = samples.map(|sample| sample.elapsed_s).reduce(f64::min);
+        let warm_ups = match quickest {
+            Some(quickest_s) if follows_other_trial && quickest_s < QUICK_READ_S => {
+                (WARMING_S / quickest_s).clamp(1.0, max_warm_ups) as u32
             }
             _ => 0,
         };

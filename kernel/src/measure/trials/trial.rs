@@ -169,6 +169,13 @@ impl Trial {
         self.workloads[workload].estimate.as_ref()
     }
 
+    /// Notes how far a workload's time may differ at other random places. The next sample forgets it.
+    pub(crate) fn set_error_of_places(&mut self, workload: usize, error: f64) {
+        if let Some(estimate) = &mut self.workloads[workload].estimate {
+            estimate.error_of_places = error;
+        }
+    }
+
     /// The overall time, if every workload has one. It is a lower bound if a workload timed out.
     pub(crate) fn time(&self, setup: &TimingSetup) -> Option<f64> {
         let mut seconds = Vec::new();

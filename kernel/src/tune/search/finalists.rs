@@ -179,6 +179,9 @@ impl Search<'_> {
             .filter(|trial| ids.contains(&trial.id))
             .collect();
         confirm(setup, self.timer, &mut trials, self.end_s)?;
+        for trial in trials {
+            self.model.allow_for_other_places(trial)?;
+        }
         Ok(ids)
     }
 }
