@@ -53,6 +53,21 @@ pub fn each<T>(
     failure.into_inner().map_or(Ok(()), Err)
 }
 
+/// Runs two operations at once, and returns both results. If both fail, the error is the first's.
+pub fn both<A, B: Send>(
+    first: impl FnOnce() -> Result<A>,
+    second: impl FnOnce() -> Result<B> + Send,
+) -> Result<(A, B)> {
+    std::thread::scope(|scope| {
+        let running = scope.spawn(second);
+        let first = first();
+        let second = running
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        Ok((first?, second?))
+    })
+}
+
 /// Calls `make` for each item on a thread of its own, and `take` with the results in order, on this
 /// thread. So later items are made while an earlier one is taken.
 ///

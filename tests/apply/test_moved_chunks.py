@@ -40,6 +40,31 @@ def test_into_shards_and_out_again(chunkbench, tmp_path, values):
     assert len(old) == 24 and new == old
 
 
+@pytest.mark.parametrize("version", [2, 3])
+def test_zarr_pythons_default_codec_moves(chunkbench, tmp_path, version):
+    values = np.arange(64 * 64).reshape(64, 64) % 997
+    zarr.create_array(tmp_path / "in.zarr", data=values, chunks=(32, 32), zarr_format=version)
+    # Any zstd decodes this chunk, and no encoder at the default level would make it.
+    stored = numcodecs.Zstd(checksum=True).encode(values[:32, :32].copy())
+    (tmp_path / "in.zarr" / {2: "0.0", 3: "c/0/0"}[version]).write_bytes(stored)
+    chunkbench("apply", "in.zarr", "out.zarr", "--format", "zarr3", "--shards", "64x64")
+    assert stored in (tmp_path / "out.zarr/c/0/0").read_bytes()
+    assert np.array_equal(zarr.open_array(tmp_path / "out.zarr")[...], values)
+
+
+def test_each_old_shards_index_is_fetched_once_and_gaps_stay(chunkbench, tmp_path, values, bucket, proxy):
+    old = zarr.create_array(
+        tmp_path / "shards.zarr", shape=SHAPE, dtype="u4", chunks=CHUNKS, shards=(16, 32), fill_value=FILL
+    )
+    old[...] = values
+    bucket.upload(tmp_path / "shards.zarr", "in.zarr")
+    chunkbench("apply", f"{bucket.url}/in.zarr", "out.zarr", "--shards", "none", env=proxy.env)
+    indexes = [sent.path for sent in proxy.reads() if "/c/" in sent.path and "=-" in sent.headers.get("range", "")]
+    assert len(indexes) == len(set(indexes)) == 12
+    new = zarr.open_array(tmp_path / "out.zarr")
+    assert np.array_equal(new[...], values) and new.nchunks_initialized == 24
+
+
 def test_a_damaged_chunk_is_not_moved(chunkbench, tmp_path, values):
     chunk = tmp_path / "in.zarr/3.2"
     chunk.write_bytes(chunk.read_bytes()[:-20])

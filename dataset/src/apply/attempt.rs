@@ -13,8 +13,8 @@
 use std::sync::Arc;
 
 use chunkbench_storage::format::{self, Destination};
-use chunkbench_storage::host;
 use chunkbench_storage::store::{Scratch, Store, StoredSize};
+use chunkbench_storage::{host, parallel};
 
 use super::applied::Applied;
 use super::cluster::Cluster;
@@ -252,12 +252,10 @@ impl ApplyAttempt {
         let output = &self.output;
         let readers = self.job.watched_input.at_opening().readers;
         // Syncing waits for the disk, so it runs beside verifying, which needs the processor.
-        let (synced, checked) = std::thread::scope(|threads| {
-            let syncing = threads.spawn(|| output.restrict_and_sync(readers));
-            let checked = self.verify(&store, &key, &digests, judge, &progress);
-            (syncing.join().expect("syncing does not panic"), checked)
-        });
-        synced?;
+        let (checked, ()) = parallel::both(
+            || Ok(self.verify(&store, &key, &digests, judge, &progress)),
+            || output.restrict_and_sync(readers),
+        )?;
         if let Err(Failure::Interrupted(error)) = checked {
             return Err(error.into());
         }
@@ -320,11 +318,15 @@ impl ApplyAttempt {
     fn publish(&self) -> std::result::Result<(), Failure> {
         let mut has_changed = false;
         let published = self.output.publish(&mut || {
-            has_changed = self.input_has_changed()?;
-            if has_changed {
-                return Err(Error::invalid("INPUT has changed"));
-            }
-            self.scratch.check_held()?;
+            let check_input = || {
+                has_changed = self.input_has_changed()?;
+                if has_changed {
+                    return Err(Error::invalid("INPUT has changed"));
+                }
+                Ok(())
+            };
+            let scratch = &self.scratch;
+            parallel::both(check_input, || scratch.check_held())?;
             self.job.workspace.stop.check()
         });
         if has_changed {

@@ -19,7 +19,8 @@ use chunkbench_model::grid::{grid_shape, whole};
 use chunkbench_model::random::{digest, hash};
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::store_url::StoreUrl;
-use chunkbench_storage::array::Fetcher;
+use chunkbench_storage::array::{Fetcher, StoredChunks};
+use chunkbench_storage::format::Writer;
 use chunkbench_storage::workspace::Workspace;
 use twox_hash::XxHash3_64;
 
@@ -33,13 +34,24 @@ use crate::Result;
 use crate::contents::{self, BoxReader, DatasetContents};
 use crate::rewrite::{ArrayWriting, Concurrency, MemoryNeeds, WrittenChunks, rechunking};
 use crate::translate::translate;
-use crate::values::{Passes, pieces};
+use crate::values::{DenseSource, Passes, pieces};
 
-/// Moving chunks asks for each one. So it is not done if less than this share of them was written.
+/// Moving chunks asks for each one. So it is not done if less than this share of INPUT's objects
+/// exists.
 const LEAST_SHARE_TO_MOVE: f64 = 0.25;
 /// Blocks are made of whole old shards only if this many fit in memory, so that several can be
 /// fetched at once.
 const BLOCKS_OF_WHOLE_SHARDS: u64 = 8;
+
+/// Which of an array's new chunks are written, and how.
+pub(super) enum ChunkWork {
+    /// All are encoded.
+    EncodeAll,
+    /// These are encoded. INPUT has never written the values of the others.
+    EncodeOnly(WrittenChunks),
+    /// Those that INPUT has are stored as they are.
+    Move,
+}
 
 /// A request that has been checked and planned.
 pub(super) struct ApplyJob {
@@ -146,29 +158,51 @@ impl ApplyJob {
     }
 
     /// Describes the writing of a whole array of numbers, as [`Self::passes`] has planned it.
-    /// `only_chunks` is from [`Self::chunks_to_write`].
     pub(super) fn writing<'a>(
         &self,
         whole: ArrayWriting<'a>,
         needs: &MemoryNeeds,
-        only_chunks: Option<&'a WrittenChunks>,
+        work: &'a ChunkWork,
     ) -> ArrayWriting<'a> {
         let workers = self.workspace.pool.current_num_threads() as u64;
         let memory = needs.block_memory(self.workspace.memory, workers);
         // While a block is read, its stored chunks may take as much memory again.
         let lane_bytes = 2 * whole.source.dtype().bytes(whole.passes.most_values());
-        let is_zarr_to_zarr =
-            whole.array.layout.format.is_zarr() && self.translated.is_original(whole.path);
+        let only_chunks = match work {
+            ChunkWork::EncodeOnly(chunks) => Some(chunks),
+            ChunkWork::EncodeAll | ChunkWork::Move => None,
+        };
         ArrayWriting {
             only_chunks,
             lanes: self
                 .workspace
                 .lanes()
                 .min((memory / lane_bytes.max(1)) as usize),
-            may_move_chunks: is_zarr_to_zarr
-                && only_chunks.is_none_or(|chunks| chunks.share() >= LEAST_SHARE_TO_MOVE),
+            moves_chunks: matches!(work, ChunkWork::Move),
             ..whole
         }
+    }
+
+    /// Decides whether an array's chunks move or are encoded. `source` reads the array in INPUT.
+    pub(super) fn chunk_work(
+        &self,
+        path: &str,
+        array: &ArrayMeta,
+        source: &dyn DenseSource,
+        writer: &mut dyn Writer,
+    ) -> Result<ChunkWork> {
+        if array.layout.format.is_zarr()
+            && self.translated.is_original(path)
+            && let Some(original) = self.translated.original()
+            && let Some(StoredChunks { form, .. }) = source.stored_chunks()
+            && array.layout.chunks.as_ref() == Some(&form.chunk)
+            && writer.start_array(path)?.signature() == Some(form.signature)
+            && original.share_of_objects(path)? >= LEAST_SHARE_TO_MOVE
+        {
+            return Ok(ChunkWork::Move);
+        }
+        let only_chunks = self.chunks_to_write(path, array)?;
+        Ok(only_chunks.map_or(ChunkWork::EncodeAll, ChunkWork::EncodeOnly))
     }
 
     /// Finds the new chunks of an array that must be written. INPUT may have chunks that were never

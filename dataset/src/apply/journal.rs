@@ -104,16 +104,14 @@ impl Journal {
         Ok(Some(Self::from_entry(store, prefix, entry)))
     }
 
-    /// Starts a new journal, and overwrites both objects of any earlier one.
+    /// Starts a new journal. Any earlier one must have been deleted.
     pub(super) fn start(store: &Arc<dyn Store>, prefix: &str, job: u64) -> Result<Self> {
         let entry = JournalEntry {
             job,
             ..JournalEntry::default()
         };
         let mut journal = Self::from_entry(store, prefix, entry);
-        for _ in SLOTS {
-            journal.save()?;
-        }
+        journal.save()?;
         Ok(journal)
     }
 
@@ -250,12 +248,12 @@ mod tests {
     }
 
     #[test]
-    fn a_new_journal_hides_the_old_one_and_a_forgotten_one_is_gone() {
+    fn a_deleted_journal_is_gone_and_a_new_one_starts_from_nothing() {
         let store = store_with_journal();
-        Journal::start(&store, "scratch", JOB).unwrap();
-        assert_eq!(steps_done(&store, JOB), Some(0));
         delete(&*store, "scratch").unwrap();
         assert_eq!(steps_done(&store, JOB), None);
+        Journal::start(&store, "scratch", JOB).unwrap();
+        assert_eq!(steps_done(&store, JOB), Some(0));
     }
 
     #[test]

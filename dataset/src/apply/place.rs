@@ -160,15 +160,11 @@ impl OutputPlace {
         if let Some(path) = self.store.path(&self.key) {
             return Ok(path.symlink_metadata().is_ok());
         }
-        let is_scratch = |key: &str| key.split('/').next() == Some(&self.scratch);
-        // Folders are checked first, since that is quicker than listing every object.
-        let folders = self.store.folders(&self.key)?;
-        let mut is_taken = folders.iter().any(|name| !is_scratch(name));
-        if !is_taken {
-            self.store
-                .walk(&self.key, &mut |key, _| is_taken |= !is_scratch(key))?;
-        }
-        Ok(is_taken)
+        // Any other kind of store is refused when it is claimed.
+        let Some(bucket) = self.store.as_bucket() else {
+            return Ok(false);
+        };
+        bucket.is_taken(&self.key, &self.scratch)
     }
 
     /// Claims the scratch prefix for this process. It fails if another process holds it.

@@ -167,7 +167,7 @@ fn do_work(
         } => {
             let (path, array) = array_of_step(*step)?;
             let source = job.translated.numbers(path)?;
-            let chunks_to_write = job.chunks_to_write(path, array)?;
+            let chunk_work = job.chunk_work(path, array, &*source, &mut *writer)?;
             let Method::Rewrite(_, needs) = &job.steps[*step].method else {
                 return Err(Error::invalid("INPUT has changed"));
             };
@@ -176,7 +176,7 @@ fn do_work(
                 to_spill: to_spill.clone(),
                 to_write: to_write.clone(),
                 shared_scratch: Some(ScratchPlace::Objects(scratch, child(prefix, SPILL))),
-                ..job.writing(whole, needs, chunks_to_write.as_ref())
+                ..job.writing(whole, needs, &chunk_work)
             };
             let mut watcher = ArrayWatcher {
                 job,

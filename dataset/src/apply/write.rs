@@ -22,7 +22,7 @@ use chunkbench_storage::format::{Destination, Writer, shown};
 use chunkbench_storage::parallel;
 
 use super::cluster::Cluster;
-use super::job::ApplyJob;
+use super::job::{ApplyJob, ChunkWork};
 use super::journal::{Journal, Position};
 use super::matrices::StagedParts;
 use super::progress::{ProgressMeter, READING, Stage, WRITING};
@@ -237,8 +237,7 @@ impl StepWriter<'_> {
         let dtype = source.dtype();
         // `passes` says how the array is cut into blocks.
         let passes = job.passes(step, array, dtype, &source.read_unit(), needs);
-        // This is `None` unless some chunks were never written in INPUT, and can be left out.
-        let chunks_to_write = job.chunks_to_write(path, array)?;
+        let work = job.chunk_work(path, array, &**source, self.writer)?;
         // The grid coordinates of the chunk to go on from, or `None` to start at the beginning.
         let mut resume_at = None;
         if let Some(journal) = &mut self.journal {
@@ -270,12 +269,14 @@ impl StepWriter<'_> {
         let whole = ArrayWriting::whole(path, array, &**source, &passes);
         let writing = ArrayWriting {
             resume_at: resume_at.as_deref(),
-            ..job.writing(whole, needs, chunks_to_write.as_ref())
+            ..job.writing(whole, needs, &work)
         };
         writing.run(self.to, self.writer, &mut watcher)?;
         let known = match (watcher.digest, watcher.moved) {
             (Some(digest), Some(form)) => KnownDigest::Chunks(Box::new(form), digest),
-            (Some(digest), None) if chunks_to_write.is_none() => KnownDigest::Values(digest),
+            (Some(digest), None) if matches!(work, ChunkWork::EncodeAll) => {
+                KnownDigest::Values(digest)
+            }
             _ => return Ok(()),
         };
         if let Some(digests) = &mut self.digests {

@@ -120,9 +120,9 @@ pub(crate) struct ArrayWriting<'a> {
     pub(crate) shared_scratch: Option<ScratchPlace>,
     /// The most blocks in memory at once.
     pub(crate) lanes: usize,
-    /// Whether the source's chunks may be stored as they are, if they have the new shape and codec.
+    /// Whether the source's chunks are stored as they are, since they have the new shape and codec.
     /// A chunk that the source lacks then stays unwritten.
-    pub(crate) may_move_chunks: bool,
+    pub(crate) moves_chunks: bool,
 }
 
 /// The time that writing an array took, and the array's size after encoding.
@@ -152,7 +152,7 @@ impl<'a> ArrayWriting<'a> {
             resume_at: None,
             shared_scratch: None,
             lanes: 1,
-            may_move_chunks: false,
+            moves_chunks: false,
         }
     }
 
@@ -173,6 +173,7 @@ impl<'a> ArrayWriting<'a> {
             first_block = self.passes.write.number_of(&cell_region(cell, chunk));
             self.to_write.start = self.to_write.start.max(first_block);
         }
+        let moved = self.source.stored_chunks().filter(|_| self.moves_chunks);
         let only_chunks = self.only_chunks;
         let is_wanted =
             |region: &[Range<u64>]| only_chunks.is_none_or(|chunks| chunks.touches(region));
@@ -184,15 +185,16 @@ impl<'a> ArrayWriting<'a> {
             self.lanes,
             to.workspace,
         )?;
-        stream.fill_scratch(self.to_spill.clone(), first_block, &mut |region, bytes| {
-            watcher.on_read(region, bytes);
-        })?;
+        if moved.is_none() {
+            stream.fill_scratch(self.to_spill.clone(), first_block, &mut |region, bytes| {
+                watcher.on_read(region, bytes);
+            })?;
+        }
 
         let start = Instant::now();
         let mut feed = Feed::start(self.path, self.array, self.source.dtype(), to, writer)?;
         let mut seconds = start.elapsed().as_secs_f64();
-        let stored = self.source.stored_chunks();
-        match stored.filter(|stored| self.may_move_chunks && feed.stores_alike(&stored.form)) {
+        match moved {
             Some(stored) => self.move_blocks(&stored, &mut feed, watcher)?,
             None => seconds += self.encode_blocks(&stream, &mut feed, to.workspace, watcher)?,
         }

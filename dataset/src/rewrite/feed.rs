@@ -20,7 +20,6 @@ use chunkbench_model::dtype::Dtype;
 use chunkbench_model::grid::{cell_region, grid_shape, linear, nest, unravel};
 use chunkbench_model::shape::{Dims, volume};
 use chunkbench_model::units::{KIB, MIB};
-use chunkbench_storage::array::ChunkForm;
 use chunkbench_storage::buffer::Buffer;
 use chunkbench_storage::codec::Pipeline;
 use chunkbench_storage::format::{Destination, Encoded, Partial, Writer};
@@ -177,12 +176,6 @@ impl<'a> Feed<'a> {
                 encoded_bytes: 0,
             },
         })
-    }
-
-    /// Returns whether the new chunks have this form.
-    pub(super) fn stores_alike(&self, form: &ChunkForm) -> bool {
-        self.encoder.array.layout.chunks.as_ref() == Some(&form.chunk)
-            && self.encoder.pipeline.signature().as_ref() == Some(&form.signature)
     }
 
     /// Stores chunks that are encoded already. `on_stored` is as for [`Self::add_chunks`].

@@ -43,8 +43,14 @@ pub(super) const FAMILY: Family = Family {
         if name != "zstd" {
             return None;
         }
+        // zarr-python writes the default level as 0. Its chunks must count as those of `zstd:3`, or
+        // they could not be moved.
+        let level = match setting(settings, "level", 0) {
+            0 => DEFAULT_LEVEL,
+            level => level,
+        };
         some_stage(Zstd {
-            level: setting(settings, "level", 0),
+            level,
             checksum: settings["checksum"] == true,
         })
     },

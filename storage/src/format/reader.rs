@@ -162,6 +162,11 @@ pub trait FormatReader: Any + Send + Sync {
     /// boxes may reach past the array's edge. A format that cannot tell passes the whole array.
     fn each_written(&self, path: &str, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()>;
 
+    /// Returns the fraction of an array's files or objects that exist, without reading any of them.
+    fn share_of_objects(&self, _path: &str) -> Result<f64> {
+        Ok(1.0)
+    }
+
     /// Returns a digest of an array's stored bytes and their encoding, if we cannot decode its type
     /// or codec. Such arrays are compared by this digest. Returns `None` for any other array.
     fn undecoded_digest(&self, _path: &str, _stop: &crate::Stop) -> Result<Option<u64>> {

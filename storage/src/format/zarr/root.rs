@@ -10,6 +10,8 @@ use std::ops::Range;
 use chunkbench_model::data_type::Values;
 use chunkbench_model::dataset::DatasetMeta;
 use chunkbench_model::format::FormatName;
+use chunkbench_model::grid::grid_shape;
+use chunkbench_model::shape::volume;
 use serde_json::Value;
 
 use super::array::ZarrArray;
@@ -133,6 +135,17 @@ impl FormatReader for Documents {
     /// Calls `visit` with boxes that together cover all that was ever written to an array.
     fn each_written(&self, path: &str, visit: &mut dyn FnMut(&[Range<u64>])) -> Result<()> {
         self.open_array(path)?.each_written(visit)
+    }
+
+    fn share_of_objects(&self, path: &str) -> Result<f64> {
+        let array = self.open_array(path)?;
+        let mut count: u64 = 0;
+        array.each_object(&mut |_, _| {
+            count += 1;
+            Ok(())
+        })?;
+        let grid = grid_shape(&array.metadata.summary.shape, &array.metadata.object);
+        Ok(count as f64 / volume(&grid).max(1) as f64)
     }
 
     /// Returns a digest of an array's stored bytes and their encoding, if we cannot decode its type

@@ -5,13 +5,13 @@
 
 use std::time::Duration;
 
-use object_store::{Attribute, GetOptions, ObjectStore};
+use object_store::{Attribute, GetOptions, ListResult, ObjectStore};
 
 use super::upload::TAG;
-use super::{ALL_LEVELS, Bucket, BucketUpload, UploadOptions, WriteMode};
-use crate::Result;
+use super::{ALL_LEVELS, Bucket, BucketUpload, ONE_LEVEL, UploadOptions, WriteMode};
 use crate::store::remote::{Action, RefusalKind, RequestFault, has_odd_name, original_name};
 use crate::store::{ReadableStore, Upload};
+use crate::{Result, parallel};
 
 /// How long [`Bucket::claim`] waits on a server that ignores conditions. The claim has succeeded if
 /// nobody has overwritten it by then. A rival needs less time than this between finding the key
@@ -115,6 +115,25 @@ impl Bucket {
             }
         })?;
         Ok(done.value)
+    }
+
+    /// Returns whether there is an object at `key`, or anything under it but the folder `ignored`.
+    pub fn is_taken(&self, key: &str, ignored: &str) -> Result<bool> {
+        let path = self.join(key)?;
+        let ignored = self.join(ignored)?;
+        let mut has_contents = false;
+        let look_inside = |page: ListResult| {
+            // A cloud's console shows an empty folder by an object named `folder/`.
+            let objects = page.objects.iter().map(|object| &object.location);
+            let mut found = objects.chain(&page.common_prefixes);
+            has_contents |= found.any(|found| *found != path && *found != ignored);
+            Ok(())
+        };
+        let ((), size) = parallel::both(
+            || self.list(Action::List, &path, ONE_LEVEL, look_inside),
+            || self.object_size(&path),
+        )?;
+        Ok(has_contents || size.is_some())
     }
 
     /// Lists every object in the store, and calls `visit` for each page of the listing.

@@ -21,10 +21,9 @@ use super::{
     MARKER, Purpose, SCRATCH_PREFIX, Scratch, count_missing_folders, remove_empty_parents,
     with_clean_advice,
 };
-use crate::host;
 use crate::store::bucket::Bucket;
 use crate::store::{ReadableStore as _, Store, child};
-use crate::{Error, Result};
+use crate::{Error, Result, host, parallel};
 
 /// The start of a ticket's name.
 const TICKET: &str = "takeover-";
@@ -142,13 +141,12 @@ fn claim_prefix(store: Arc<dyn Store>, bucket: &Bucket, key: &str) -> Result<Scr
     let location = bucket.location(key);
     let marker_key = child(key, MARKER);
     let mut marker = Marker::new(key, 0);
-    let Some(found) = bucket.get(&marker_key)? else {
-        let has_won = bucket.claim(&marker_key, &marker.renewed_json())?;
-        if !has_won {
-            return Err(just_taken(&location));
-        }
+    let is_first = bucket.claim(&marker_key, &marker.renewed_json())?;
+    if is_first {
         return Scratch::hold(store, key.to_owned(), marker, None, Purpose::NewAttempt);
-    };
+    }
+    let found = bucket.get(&marker_key)?;
+    let found = found.ok_or_else(|| just_taken(&location))?;
     // A ticket holds the marker of the process that won it. That process may have been killed
     // before it replaced the prefix's marker. We then take over from it in turn, with a new ticket.
     let mut predecessor = found.to_vec();
@@ -179,6 +177,14 @@ fn claim_prefix(store: Arc<dyn Store>, bucket: &Bucket, key: &str) -> Result<Scr
     Scratch::hold(store, key.to_owned(), marker, None, Purpose::ResumedAttempt)
 }
 
+/// Fails unless we may remove what is under a prefix, since we must not write data that we cannot
+/// remove later. It tests the permission on a key that does not exist.
+fn check_may_remove(bucket: &Bucket, key: &str) -> Result<()> {
+    let absent = child(key, TICKET);
+    let removed = bucket.remove_objects(&[&absent]);
+    removed.map_err(|error| with_clean_advice(&error, bucket))
+}
+
 impl Scratch {
     /// Claims the prefix of an attempt whose process has ended, or else makes a new one. Dropping
     /// the result leaves its data in the store.
@@ -197,18 +203,14 @@ impl Scratch {
             return Ok(scratch);
         }
         // Choosing nothing to delete only lists the prefix. A new one must hold only our marker.
-        let contents = scratch.store.delete_chosen(&scratch.key, &|_| false)?;
+        let list = || scratch.store.delete_chosen(&key, &|_| false);
+        let contents = match scratch.store.as_bucket() {
+            Some(bucket) => parallel::both(list, || check_may_remove(bucket, &key))?.0,
+            None => list()?,
+        };
         if contents.len() > 1 {
             scratch.remove_only(&[])?;
             return Err(not_ours(&location));
-        }
-        if let Some(bucket) = scratch.store.as_bucket() {
-            // We must not write data that we cannot remove later. So test the permission, by
-            // removing a key that does not exist.
-            let absent = child(&scratch.key, TICKET);
-            bucket
-                .remove_objects(&[&absent])
-                .map_err(|error| with_clean_advice(&error, bucket))?;
         }
         Ok(scratch)
     }
@@ -265,7 +267,11 @@ impl Scratch {
         let mut left = store.delete_chosen(&self.key, &is_ours).map_err(failure)?;
         left.retain(|key| *key != marker_key);
         // The marker goes last, so that `clean` still knows a prefix whose removal was cut short.
-        store.delete(&marker_key).map_err(failure)?;
+        let removed = match store.as_bucket() {
+            Some(bucket) => bucket.remove_objects(&[&marker_key]),
+            None => store.delete(&marker_key),
+        };
+        removed.map_err(failure)?;
         // NFS keeps a removed file, and so its folder, for as long as it is open.
         self.lock = None;
         if let Some(folder) = store.path(&self.key) {
