@@ -103,6 +103,16 @@ def test_it_finds_each_file_in_a_join(judge, tmp_path):
         assert expected in found and bool(found) == bool(expected)
 
 
+@pytest.mark.parametrize("chunks", [(200, 200), (20, 10)], ids=["read whole", "read in boxes"])
+def test_it_finds_a_wrong_corner_however_it_reads(judge, tmp_path, chunks):
+    values = np.arange(400 * 400).reshape(400, 400)
+    zarr.create_array(tmp_path / "old.zarr", data=values, chunks=(400, 400))
+    new = zarr.create_array(tmp_path / "new.zarr", data=values, chunks=chunks)
+    assert judge("plain", "old.zarr", "new.zarr") == ""
+    new[399, 398] = 7
+    assert "the value at [399, 398] is 159998 in OLD, and 7 in NEW" in judge("plain", "old.zarr", "new.zarr")
+
+
 def test_it_sees_what_anndata_and_h5py_read(judge, tmp_path):
     cells().write_h5ad(tmp_path / "old.h5ad")
     new = cells()

@@ -213,10 +213,9 @@ impl ArrayValues {
         workspace: &Workspace,
     ) -> Result<[Arc<dyn DenseSource>; 3]> {
         if let Some(csr_and_csc) = &self.repeated {
-            return Ok(sparse_parts::parts(&csr_and_csc[major], None));
+            return Ok(sparse_parts::parts(&csr_and_csc[major]));
         }
         let staged = self.staged(major, workspace)?;
-        let matrix: Arc<dyn SparseSource> = staged.clone();
-        Ok(sparse_parts::parts(&matrix, Some(&staged)))
+        Ok(sparse_parts::staged_parts(&staged))
     }
 }

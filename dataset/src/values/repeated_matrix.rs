@@ -240,7 +240,7 @@ mod tests {
                     }
                     bytes
                 };
-                let [data, indices, indptr] = parts(&matrix, None).each_ref().map(read);
+                let [data, indices, indptr] = parts(&matrix).each_ref().map(read);
                 let number = |bytes: &[u8], place: usize| {
                     u32::from_le_bytes(bytes.as_chunks().0[place]) as usize
                 };

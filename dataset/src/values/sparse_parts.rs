@@ -12,7 +12,7 @@ use std::sync::Arc;
 use chunkbench_model::dtype::{Dtype, Element};
 use parking_lot::Mutex;
 
-use super::staged::StagedMatrix;
+use super::staged::{StagedMatrix, ValueFile, ValueOrder};
 use super::{DenseSource, Lines, SparseSource};
 use crate::Result;
 
@@ -44,11 +44,83 @@ fn write_integers(numbers: impl IntoIterator<Item = u64>, size: usize, out: &mut
     }
 }
 
-/// A matrix's `data`, `indices` or `indptr`, as a dense array.
+/// Returns the kind, the shape and the type of each part of a matrix.
+fn outlines(matrix: &dyn SparseSource) -> [(PartKind, [u64; 1], Dtype); 3] {
+    let pointer_count = matrix.pointers().len() as u64;
+    let value_count = matrix.pointers().last().copied().unwrap_or(0);
+    let index_type = index_type(value_count);
+    [
+        (PartKind::Data, [value_count], matrix.dtype()),
+        (PartKind::Indices, [value_count], index_type),
+        (PartKind::Indptr, [pointer_count], index_type),
+    ]
+}
+
+/// Fills `out` with `indptr`, from a place on.
+fn write_pointers(pointers: &[u64], first: u64, size: usize, out: &mut [u8]) {
+    write_integers(pointers.iter().skip(first as usize).copied(), size, out);
+}
+
+/// A part of a staged matrix, which is read straight from its file.
+struct StagedPart {
+    order: Arc<ValueOrder>,
+    /// `None` for `indptr`.
+    file: Option<ValueFile>,
+    shape: [u64; 1],
+    dtype: Dtype,
+}
+
+/// Returns `data`, `indices` and `indptr` of a staged matrix as dense arrays. Each holds only its own
+/// file, so that a part that has been written and dropped makes room for the next.
+pub(super) fn staged_parts(staged: &StagedMatrix) -> [Arc<dyn DenseSource>; 3] {
+    let order = Arc::new(staged.order.clone());
+    outlines(staged).map(|(kind, shape, dtype)| {
+        let file = match kind {
+            PartKind::Data => Some(staged.data.clone()),
+            PartKind::Indices => Some(staged.indices.clone()),
+            PartKind::Indptr => None,
+        };
+        Arc::new(StagedPart {
+            order: order.clone(),
+            file,
+            shape,
+            dtype,
+        }) as _
+    })
+}
+
+impl DenseSource for StagedPart {
+    fn shape(&self) -> &[u64] {
+        &self.shape
+    }
+
+    fn dtype(&self) -> Dtype {
+        self.dtype
+    }
+
+    fn read(&self, region: &[Range<u64>], out: &mut [u8]) -> Result<()> {
+        let places = &region[0];
+        let size = self.dtype.size();
+        let Some(file) = &self.file else {
+            write_pointers(&self.order.pointers, places.start, size, out);
+            return Ok(());
+        };
+        if size == file.size {
+            return self.order.read_in_parallel(file, places, out);
+        }
+        // The file has indices of 4 bytes, and longer ones are wanted.
+        let bytes = self.order.read_to_vec(file, places)?;
+        let indices = u32::raw(&bytes)
+            .iter()
+            .map(|&raw| u32::from_le_bytes(raw).into());
+        write_integers(indices, size, out);
+        Ok(())
+    }
+}
+
+/// A part of any other matrix, which is computed from the matrix's lines.
 struct MatrixPart {
     matrix: Arc<dyn SparseSource>,
-    /// The same matrix, if it is staged. Its files are then read directly, without making lines.
-    staged: Option<Arc<StagedMatrix>>,
     kind: PartKind,
     shape: [u64; 1],
     dtype: Dtype,
@@ -57,55 +129,17 @@ struct MatrixPart {
     cache: Mutex<(Range<u64>, Lines)>,
 }
 
-/// Returns `data`, `indices` and `indptr` of a matrix as dense arrays. `staged` is the same matrix,
-/// if it is staged. Otherwise the arrays are computed from its lines as they are read.
-pub(super) fn parts(
-    matrix: &Arc<dyn SparseSource>,
-    staged: Option<&Arc<StagedMatrix>>,
-) -> [Arc<dyn DenseSource>; 3] {
-    let pointer_count = matrix.pointers().len() as u64;
-    let value_count = matrix.pointers().last().copied().unwrap_or(0);
-    let index_type = index_type(value_count);
-    let parts = [
-        (PartKind::Data, value_count, matrix.dtype()),
-        (PartKind::Indices, value_count, index_type),
-        (PartKind::Indptr, pointer_count, index_type),
-    ];
-    parts.map(|(kind, len, dtype)| {
+/// Returns `data`, `indices` and `indptr` of a matrix as dense arrays.
+pub(super) fn parts(matrix: &Arc<dyn SparseSource>) -> [Arc<dyn DenseSource>; 3] {
+    outlines(&**matrix).map(|(kind, shape, dtype)| {
         Arc::new(MatrixPart {
             matrix: matrix.clone(),
-            staged: staged.cloned(),
             kind,
-            shape: [len],
+            shape,
             dtype,
             cache: Mutex::default(),
         }) as _
     })
-}
-
-impl MatrixPart {
-    /// Fills `out` with these places of `data` or `indices`, from the files of a staged matrix.
-    fn read_staged(
-        &self,
-        staged: &StagedMatrix,
-        places: &Range<u64>,
-        out: &mut [u8],
-    ) -> Result<()> {
-        if self.kind == PartKind::Data {
-            return staged.read_in_parallel(&staged.data, places, out);
-        }
-        // The file has indices of 4 bytes, so only longer ones must be converted.
-        let size = self.dtype.size();
-        if size == 4 {
-            return staged.read_in_parallel(&staged.indices, places, out);
-        }
-        let bytes = staged.read_to_vec(&staged.indices, places)?;
-        let indices = u32::raw(&bytes)
-            .iter()
-            .map(|&raw| u32::from_le_bytes(raw).into());
-        write_integers(indices, size, out);
-        Ok(())
-    }
 }
 
 impl DenseSource for MatrixPart {
@@ -122,15 +156,8 @@ impl DenseSource for MatrixPart {
         let size = self.dtype.size();
         let pointers = self.matrix.pointers();
         if self.kind == PartKind::Indptr || places.is_empty() {
-            write_integers(
-                pointers.iter().skip(places.start as usize).copied(),
-                size,
-                out,
-            );
+            write_pointers(pointers, places.start, size, out);
             return Ok(());
-        }
-        if let Some(staged) = &self.staged {
-            return self.read_staged(staged, places, out);
         }
         // The lines `first..end` hold the wanted places. The first is the line before the first one
         // that starts after `places.start`.

@@ -12,6 +12,7 @@
 
 use std::fs::File;
 use std::ops::Range;
+use std::sync::Arc;
 
 use chunkbench_model::dtype::{Dtype, Element, with_type};
 use chunkbench_model::shape::Dims;
@@ -31,12 +32,18 @@ pub(super) struct StagedMatrix {
     dtype: Dtype,
     /// 0 for CSR, and 1 for CSC.
     major: usize,
-    /// The matrix's `indptr`.
-    pointers: Vec<u64>,
+    pub(super) order: ValueOrder,
     /// The stored values, run after run.
     pub(super) data: ValueFile,
     /// The index of each value within its line, as little-endian `u32`.
     pub(super) indices: ValueFile,
+}
+
+/// Where each line's values lie in the files of a staged matrix.
+#[derive(Clone)]
+pub(super) struct ValueOrder {
+    /// The matrix's `indptr`.
+    pub(super) pointers: Vec<u64>,
     /// The place at which each line starts in each run, as `u64`. It is not read if there are fewer
     /// than two runs, since `pointers` then has the same numbers.
     starts: ValueFile,
@@ -75,11 +82,13 @@ pub(crate) fn staging_memory(shape: &[u64], chunk: u64) -> u64 {
         .saturating_add(lines.saturating_mul(BYTES_PER_LINE))
 }
 
-/// A temporary file of values of one size. A place is the index of a value in the file.
+/// A temporary file of values of one size. A place is the index of a value in the file. Clones
+/// share the file, which is removed with the last of them.
+#[derive(Clone)]
 pub(super) struct ValueFile {
-    file: File,
+    file: Arc<File>,
     /// The bytes of one value.
-    size: usize,
+    pub(super) size: usize,
     workspace: Workspace,
 }
 
@@ -87,7 +96,7 @@ impl ValueFile {
     /// Creates an empty temporary file for values of `size` bytes.
     fn new(size: usize, workspace: &Workspace) -> Result<Self> {
         Ok(Self {
-            file: workspace.temporary()?,
+            file: Arc::new(workspace.temporary()?),
             size,
             workspace: workspace.clone(),
         })
@@ -169,23 +178,26 @@ impl StagedMatrix {
             shape: shape.into(),
             dtype,
             major,
-            pointers: vec![0],
+            order: ValueOrder {
+                pointers: vec![0],
+                starts: ValueFile::new(8, workspace)?,
+                runs: 0,
+            },
             data,
             indices,
-            starts: ValueFile::new(8, workspace)?,
-            runs: 0,
         })
     }
 
     /// Returns how many values were stored so far.
     fn stored(&self) -> u64 {
-        self.pointers[self.pointers.len() - 1]
+        self.order.pointers[self.order.pointers.len() - 1]
     }
 
     /// Appends lines.
     pub(super) fn push(&mut self, lines: &Lines) -> Result<()> {
         let start = self.stored();
-        self.pointers
+        self.order
+            .pointers
             .extend(lines.ends.iter().map(|&end| start + end as u64));
         self.data.write(start, &lines.data)?;
         let indices: Vec<[u8; 4]> = lines
@@ -222,7 +234,7 @@ impl StagedMatrix {
         )?;
         let old_lines = source.shape()[source.major()];
         let new_lines = staged.shape[staged.major];
-        staged.pointers = vec![0; new_lines as usize + 1];
+        staged.order.pointers = vec![0; new_lines as usize + 1];
         // Several batches are transposed at once, as far as the memory holds them.
         let batch_for = |memory: u64| values_per_batch(memory, source.read_unit(), new_lines);
         let fitting = workspace.memory / 2 / (batch_for(0) * BYTES_PER_VALUE);
@@ -250,17 +262,20 @@ impl StagedMatrix {
             .iter()
             .map(|&start| (before + u64::from(start)).to_le_bytes())
             .collect();
-        self.starts
-            .write(self.runs * places.len() as u64, places.as_flattened())?;
+        self.order
+            .starts
+            .write(self.order.runs * places.len() as u64, places.as_flattened())?;
         // The values before a line in the finished matrix are those before it in all runs together.
-        for (pointer, &start) in self.pointers.iter_mut().zip(&run.starts) {
+        for (pointer, &start) in self.order.pointers.iter_mut().zip(&run.starts) {
             *pointer += u64::from(start);
         }
-        self.runs += 1;
+        self.order.runs += 1;
         Ok(())
     }
+}
 
-    /// Fills `out` from `file`, which is `self.data` or `self.indices`. `places` counts values in
+impl ValueOrder {
+    /// Fills `out` from `file`, which has the data or the indices. `places` counts values in
     /// the finished matrix, line after line. The file has them run after run, so each line is
     /// gathered from all runs.
     fn read(&self, file: &ValueFile, places: &Range<u64>, out: &mut [u8]) -> Result<()> {
@@ -342,15 +357,15 @@ impl SparseSource for StagedMatrix {
             shape: &self.shape,
             dtype: self.dtype,
             major: self.major,
-            pointers: &self.pointers,
+            pointers: &self.order.pointers,
         }
     }
 
     /// Reads a range of lines.
     fn lines(&self, lines: Range<u64>) -> Result<Lines> {
-        let pointers = &self.pointers[lines.start as usize..=lines.end as usize];
+        let pointers = &self.order.pointers[lines.start as usize..=lines.end as usize];
         let places = pointers[0]..pointers[pointers.len() - 1];
-        let indices = u32::raw(&self.read_to_vec(&self.indices, &places)?)
+        let indices = u32::raw(&self.order.read_to_vec(&self.indices, &places)?)
             .iter()
             .map(|&raw| u32::from_le_bytes(raw))
             .collect();
@@ -360,7 +375,7 @@ impl SparseSource for StagedMatrix {
                 .map(|end| (end - places.start) as usize)
                 .collect(),
             indices,
-            data: self.read_to_vec(&self.data, &places)?,
+            data: self.order.read_to_vec(&self.data, &places)?,
         })
     }
 }

@@ -63,10 +63,12 @@ def take_samples(view: View, budget: Budget) -> None:
         if item.array is None:
             continue
         try:
-            for wanted in item.array.boxes(random.Random(path)):
+            boxes = item.array.boxes(random.Random(path))
+            read = item.array.reader_of(boxes)
+            for wanted in boxes:
                 box = item.array.cheap_part(wanted) if budget.allows(len(item.samples)) else None
                 if box is not None:
-                    values = np.asarray(item.array.read(box))
+                    values = np.asarray(read(box))
                     item.samples.append((box, values))
                     budget.bytes_left -= values.nbytes
         except Exception:  # noqa: BLE001 - the verdict counts the arrays that the library could not read in INPUT
@@ -110,7 +112,12 @@ def unequal(old: Any, new: Any, packing_offset: float | None = None) -> Any:
         return ~np.isclose(old, new, UNPACKING_ERROR, UNPACKING_ERROR * packing_offset, equal_nan=True)
     if kinds <= set("biufc") or kinds in ({"M"}, {"m"}):
         return (old != new) & ~(np.isnan(old) & np.isnan(new))
-    pairs = zip(plain(old.ravel()), plain(new.ravel()))
+    old_values = old.ravel().tolist()
+    new_values = new.ravel().tolist()
+    # The names of a million cells would take seconds to compare one by one.
+    if set(map(type, old_values + new_values)) == {str} and old_values == new_values:
+        return np.zeros(old.shape, bool)
+    pairs = zip(plain(old_values), plain(new_values))
     return np.array([not is_same(*pair) for pair in pairs], bool).reshape(old.shape)
 
 
@@ -186,10 +193,11 @@ class Comparison:
 
     def _read_again(self, old: Item, array: Array, offsets: list[int]) -> Iterator[tuple[Box, Any, Any]]:
         """Reads each old sample from the new array. Yields the box in the new array, the old values and the new."""
+        read = array.reader_of([box for box, _ in old.samples])
         for number, (old_box, expected) in enumerate(old.samples):
             wanted = tuple(slice(part.start + offset, part.stop + offset) for part, offset in zip(old_box, offsets))
             box = array.cheap_part(wanted) if self.budget.allows(number) else None
             if box is not None:
                 # The new array's chunks may make only a part of the sample cheap to read.
                 within = [slice(part.start - whole.start, part.stop - whole.start) for part, whole in zip(box, wanted)]
-                yield box, expected[(*within, ...)], np.asarray(array.read(box))
+                yield box, expected[(*within, ...)], np.asarray(read(box))

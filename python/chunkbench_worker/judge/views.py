@@ -10,6 +10,7 @@ import math
 import random
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, Callable
 
 import numpy as np
@@ -27,6 +28,8 @@ WHOLE_COORDINATE_VALUES = 1 << 21
 MAX_CHUNKS = 128
 MAX_DECODED_BYTES = 32 << 20
 MAX_CHUNK_BYTES = 128 << 20
+# An array up to this size may be read whole, to cut its boxes from that.
+SMALL_ARRAY_BYTES = 2 << 20
 
 
 class Unable(Exception):
@@ -36,6 +39,11 @@ class Unable(Exception):
 def _read_closed_file(_: Box) -> Any:
     """The `read` function of an `Array` whose file has been closed."""
     raise Unable("the file is closed")
+
+
+def _chunk_counts(box: Box, chunks: tuple[int, ...]) -> list[int]:
+    """Returns how many chunks a box touches along each axis."""
+    return [(part.stop - 1) // chunk - part.start // chunk + 1 for part, chunk in zip(box, chunks)]
 
 
 @dataclass
@@ -70,6 +78,17 @@ class Array:
             boxes.append(tuple(slice(at, min(at + edge, length)) for at, length in zip(starts, self.shape)))
         return boxes
 
+    def reader_of(self, boxes: list[Box]) -> Callable[[Box], Any]:
+        """Returns a function that reads these boxes. It reads a small array just once, if that decodes fewer chunks."""
+        everything = tuple(slice(0, length) for length in self.shape)
+        if not self.chunks or math.prod(self.shape) * self.value_bytes > SMALL_ARRAY_BYTES:
+            return self.read
+        touched = sum(math.prod(_chunk_counts(box, self.chunks)) for box in boxes)
+        if touched <= math.prod(_chunk_counts(everything, self.chunks)):
+            return self.read
+        whole = cache(lambda: np.asarray(self.read(everything)))
+        return lambda box: whole()[box].copy()
+
     def closed(self) -> Array:
         """Returns a copy that cannot be read, and so does not keep the file open."""
         return Array(self.shape, _read_closed_file, packing_offset=self.packing_offset)
@@ -88,7 +107,7 @@ class Array:
         if self.chunks and not self.is_coordinate:
             max_chunks = min(max_chunks, MAX_CHUNKS)
         while True:
-            chunk_counts = [(part.stop - 1) // chunk - part.start // chunk + 1 for part, chunk in zip(box, chunks)]
+            chunk_counts = _chunk_counts(box, chunks)
             if math.prod(chunk_counts) <= max_chunks:
                 return box
             box = self.halved(box, chunk_counts.index(max(chunk_counts)))
