@@ -69,6 +69,16 @@ impl From<Dtype> for DataType {
 }
 
 impl DataType {
+    /// Returns whether the type holds references anywhere inside it.
+    pub fn has_references(&self) -> bool {
+        match self {
+            Self::Reference | Self::RegionReference => true,
+            Self::Compound(fields) => fields.iter().any(|(_, field)| field.has_references()),
+            Self::Array(item, _) | Self::List(item) => item.has_references(),
+            _ => false,
+        }
+    }
+
     /// Returns the type of the numbers, if this is an integer or a float.
     pub fn number(&self) -> Option<Dtype> {
         if let Self::Number(dtype, _) = self {

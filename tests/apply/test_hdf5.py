@@ -84,10 +84,46 @@ def test_verify_sees_a_change_in_one_of_many_small_groups(chunkbench, old, new, 
     assert "trials/41" in chunkbench("verify", old, new, code=1).stdout
 
 
+COMPACT = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+COMPACT.set_layout(h5py.h5d.COMPACT)
+SMALL_STORAGE = {
+    "compact": {"dcpl": COMPACT},
+    "one chunk": {"chunks": (5, 7)},
+    "one filtered chunk": {"chunks": (5, 7), "compression": "gzip", "shuffle": True},
+    "chunks past the edge": {"chunks": (3, 4), "compression": "lzf"},
+    "growing": {"chunks": (8, 4), "maxshape": (None, 7)},
+    "many chunks": {"chunks": (1, 2), "compression": "gzip"},
+}
+
+
+@pytest.mark.parametrize("options", ["oldest", "ordered, with a user block", "newest"])
+def test_verify_reads_small_arrays_in_any_storage_as_h5py_wrote_them(chunkbench, old, new, options):
+    numbers = np.arange(35, dtype=">i2").reshape(5, 7)
+    samples = {"numbers": numbers, "texts": numbers.astype("S2").astype(h5py.string_dtype())}
+    arrays = {f"{kind}, {name}": (samples[kind], SMALL_STORAGE[name]) for kind in samples for name in SMALL_STORAGE}
+
+    def fill(file, is_contiguous):
+        hdf5_files.trials(file)
+        for name, (values, storage) in arrays.items():
+            # How far an array may grow counts as a difference.
+            is_plain = is_contiguous and "maxshape" not in storage
+            file.create_dataset(name, data=values, **({} if is_plain else storage))
+
+    write(old, lambda file: fill(file, is_contiguous=True), **FILES[options])
+    write(new, lambda file: fill(file, is_contiguous=False), **FILES[options])
+    chunkbench("verify", old, new)
+    with h5py.File(new, "a") as file:
+        for name, (values, _) in arrays.items():
+            file[name][4, 6] = values[0, 1]
+    found = chunkbench("verify", old, new, code=1).stdout
+    assert [name for name in arrays if name not in found] == []
+
+
 TABLES = {
     "packed": [("id", "<u8"), ("energy", "<f4"), ("name", "S5")],
     "big-endian, with an array": [("id", ">i4"), ("position", ">f8", (3,))],
     "padded": {"names": ["id", "flag"], "formats": ["<i8", "u1"], "offsets": [8, 1], "itemsize": 24},
+    "nested": np.dtype([("flag", "u1"), ("hits", [("at", ">i4"), ("kind", "S3")], (2,)), ("id", "<u2")], align=True),
     "texts": "S7",
 }
 

@@ -127,7 +127,7 @@ impl<'a> DatasetPair<'a> {
         if array.shape.contains(&0) {
             return Ok(None);
         }
-        if self.has_moved_chunks(paths)? {
+        if self.has_moved_chunks(paths)? || self.has_few_and_same(paths)? {
             return Ok(None);
         }
         // Arrays that we cannot decode count as equal if their stored bytes are. If those differ,

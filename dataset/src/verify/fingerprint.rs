@@ -11,6 +11,7 @@ use std::ops::Range;
 use chunkbench_model::data_type::{DataType, Value, Values};
 use chunkbench_model::dataset::ArrayMeta;
 use chunkbench_model::dtype::Dtype;
+use chunkbench_model::shape::Dims;
 use rayon::iter::{IndexedParallelIterator, IntoParallelRefIterator, ParallelIterator};
 use rayon::slice::ParallelSlice;
 use twox_hash::XxHash3_64;
@@ -31,7 +32,7 @@ pub(super) fn bits(bytes: &[u8]) -> u64 {
 
 /// Returns the digest of the values in one region of an array of any type.
 ///
-/// Returns `None` if the type may hold references. A reference's fingerprint depends on the path
+/// Returns `None` if the type holds references. A reference's fingerprint depends on the path
 /// that its target has in the other dataset of the comparison, and that dataset is not known yet.
 pub(crate) fn digest_of_values(
     array: &ArrayMeta,
@@ -42,13 +43,7 @@ pub(crate) fn digest_of_values(
     if let (Some(dtype), Values::Packed(bytes)) = (data_type.number(), values) {
         return Some(Digest::of_box(&array.shape, dtype, region, bytes));
     }
-    let item = if let DataType::List(item) = data_type {
-        item
-    } else {
-        data_type
-    };
-    // Types of a fixed size and texts never hold references. Any other type might.
-    if item.packed_size().is_none() && !matches!(item, DataType::Text(_)) {
+    if data_type.has_references() {
         return None;
     }
     let fingerprinter = Fingerprinter {
@@ -110,7 +105,7 @@ impl Fingerprinter<'_> {
                     }
                     .of(value)
                 };
-                let items: Vec<u64> = items.iter().enumerate().map(of_item).collect();
+                let items: Dims = items.iter().enumerate().map(of_item).collect();
                 // A compound or a fixed-size array of zeros gets 0. A list gets 0 only if it is
                 // empty, since `[0]` must differ from `[0, 0]`.
                 let has_fixed_length = !matches!(self.data_type, DataType::List(_));

@@ -20,6 +20,8 @@ use crate::{ErrorKind, Result};
 
 /// The uncompressed size of the chunks that one thread asks for at once.
 const BLOCK_BYTES: u64 = 16 * MIB;
+/// Up to this many texts are compared sooner than other threads could be woken for them.
+const FEW_VALUES: u64 = 1024;
 
 /// Turns damage into the answer "not known". Any other failure, as of a server, stays one.
 fn unless_damaged(is_same: Result<bool>) -> Result<bool> {
@@ -61,6 +63,25 @@ impl<'a> DatasetPair<'a> {
         if let Some(KnownDigest::Chunks(..)) = self.known(paths[0]) {
             return self.has_moved_chunks(paths);
         }
+        self.have_one_digest(paths)
+    }
+
+    /// Returns whether two arrays have only a few values of no fixed size, such as texts, and one
+    /// digest. Those may take all the memory, so only one such pair is read at a time.
+    pub(super) fn has_few_and_same(&self, paths: [&str; 2]) -> Result<bool> {
+        let array = self.meta(1, paths[1]);
+        let is_few = array.data_type.packed_size().is_none()
+            && !array.data_type.has_references()
+            && volume(&array.shape) <= FEW_VALUES;
+        if !is_few {
+            return Ok(false);
+        }
+        unless_damaged(self.have_one_digest(paths))
+    }
+
+    /// Reads each of two arrays in one piece, and returns whether they have one digest.
+    fn have_one_digest(&self, paths: [&str; 2]) -> Result<bool> {
+        let arrays = [0, 1].map(|side| self.meta(side, paths[side]));
         let read = |side: usize| {
             let all = whole(&arrays[side].shape);
             let values = self.contents[side].values(paths[side], &all)?;

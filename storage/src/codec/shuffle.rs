@@ -15,6 +15,8 @@ use crate::vectorised;
 
 /// The shuffle's ID among HDF5's filters.
 const HDF5_FILTER_ID: i32 = 2;
+/// Values of an unusual size are shuffled this many at a time, which stay in the processor's cache.
+const RUN_VALUES: usize = 256;
 
 /// The entry for the shuffle in the table of codecs.
 pub(super) const FAMILY: Family = Family {
@@ -120,15 +122,12 @@ macro_rules! by_size {
 
 /// Shuffles values of `size` bytes into planes.
 fn split(bytes: &[u8], out: &mut [u8], size: usize) {
-    by_size!(split_fixed(bytes, out, size), transpose(bytes, out, size));
+    by_size!(split_fixed(bytes, out, size), split_any(bytes, out, size));
 }
 
 /// Joins planes into values of `size` bytes, which undoes [`split`].
 pub(super) fn join(bytes: &[u8], out: &mut [u8], size: usize) {
-    by_size!(
-        join_fixed(bytes, out, size),
-        transpose(bytes, out, bytes.len() / size)
-    );
+    by_size!(join_fixed(bytes, out, size), join_any(bytes, out, size));
 }
 
 /// Reverses the bytes of each value.
@@ -139,11 +138,29 @@ pub(super) fn swap(bytes: &[u8], out: &mut [u8], size: usize) {
     );
 }
 
-/// Transposes a matrix of bytes that has this many columns. It is the slow way to shuffle, for any
-/// size of value.
-fn transpose(bytes: &[u8], out: &mut [u8], columns: usize) {
-    for (place, &byte) in bytes.iter().enumerate() {
-        out[place % columns * (bytes.len() / columns) + place / columns] = byte;
+/// Shuffles values of any size into planes, such as the rows of a table.
+fn split_any(bytes: &[u8], out: &mut [u8], size: usize) {
+    let count = bytes.len() / size;
+    for (number, run) in bytes.chunks(RUN_VALUES * size).enumerate() {
+        for (byte, plane) in out.chunks_exact_mut(count).enumerate() {
+            let slots = &mut plane[number * RUN_VALUES..];
+            for (slot, value) in slots.iter_mut().zip(run.chunks_exact(size)) {
+                *slot = value[byte];
+            }
+        }
+    }
+}
+
+/// Joins planes into values of any size.
+fn join_any(bytes: &[u8], out: &mut [u8], size: usize) {
+    let count = bytes.len() / size;
+    for (number, run) in out.chunks_mut(RUN_VALUES * size).enumerate() {
+        for (byte, plane) in bytes.chunks_exact(count).enumerate() {
+            let slots = &plane[number * RUN_VALUES..];
+            for (value, slot) in run.chunks_exact_mut(size).zip(slots) {
+                value[byte] = *slot;
+            }
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use chunkbench_model::data_type::Values;
 use chunkbench_model::dtype::Dtype;
-use chunkbench_model::grid::{Region, Selection, cell_region, extent};
+use chunkbench_model::grid::{Selection, cell_region, extent};
 use chunkbench_model::shape::{Dims, strides, volume};
 use chunkbench_model::units::KIB;
 use hdf5::h5check;
@@ -22,6 +22,7 @@ use super::direct::{ADDRESS_BYTES, TextHeaps, text_memory};
 use super::element::Representation;
 use super::ffi::{StepResult, locked};
 use super::index::{Hdf5Index, can_list};
+use super::space::region_in_bytes;
 use super::{Hdf5File, sink};
 use crate::Result;
 use crate::array::{ChunkAddress, ChunkIndex, Chunked, Dense, Fetcher, Storage, copy_box};
@@ -41,15 +42,6 @@ fn shape_in_bytes(shape: &[u64], size: u64) -> Option<Dims> {
     let last = bytes.last_mut()?;
     *last = last.checked_mul(size)?;
     Some(bytes)
-}
-
-/// Returns a box in bytes, for values of this size.
-fn region_in_bytes(region: &[Range<u64>], size: u64) -> Region {
-    let mut bytes = Region::from(region);
-    if let Some(last) = bytes.last_mut() {
-        *last = last.start * size..last.end * size;
-    }
-    bytes
 }
 
 /// Returns an array's filters, if a box is worth our threads and each can hold a chunk.

@@ -30,6 +30,7 @@ use super::direct::TextHeaps;
 use super::element::ValueLayout;
 use super::ffi::{StepResult, ask, call, make};
 use super::object::{Object, ObjectClass};
+use super::plain::{ArrayKind, stored_size};
 use super::{
     Hdf5File, any_type, axes, filter, index, other_files, short_chunks, space, typed_attribute,
 };
@@ -72,7 +73,12 @@ fn plain_node(file: &Hdf5File, path: &str, heaps: &mut TextHeaps) -> Option<Node
     }
     let describe_array = || {
         let array = Hdf5Array::new(file.array(path).ok()?).ok()?;
-        Some((array.meta(file).ok()?, array.transfer.element))
+        let size = stored_size(&array.transfer.element).unwrap_or(1);
+        Some(ArrayKind {
+            meta: array.meta(file).ok()?,
+            filters: array.storage.pipeline(size),
+            layout: array.transfer.element,
+        })
     };
     let kind = match &object.array {
         Some(array) => NodeKind::Array(plain.meta(array, describe_array)?.into()),
@@ -177,14 +183,15 @@ pub(super) fn values(file: &Hdf5File, path: &str, region: &[Range<u64>]) -> Resu
     }
 }
 
-/// Reads a box that is all of a plain, contiguous array. Returns `None` for any other.
+/// Reads a box that is all of a plain array. Returns `None` if libhdf5 must.
 fn plain_values(file: &Hdf5File, path: &str, region: &[Range<u64>]) -> Option<Values> {
     let object = file.plain_object(path)?;
     let array = object.array.as_ref()?;
     if whole(&array.shape)[..] != *region {
         return None;
     }
-    file.plain.as_ref()?.values(array)
+    let limit = file.limit.unwrap_or(MemoryLimit::NONE);
+    file.plain.as_ref()?.values(array, limit)
 }
 
 /// Reads a box with libhdf5.

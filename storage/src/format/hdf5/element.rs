@@ -1,8 +1,8 @@
 //! Analyses an HDF5 type of any class: which [`DataType`] it is, and how one value is laid out in
 //! the memory that libhdf5 reads into.
 //!
-//! Values are read and written in the file's own type, so that libhdf5 changes no bit of them. We
-//! convert them to and from our packed form, which is little-endian and has no padding.
+//! Values are read and written in the file's own type, so that libhdf5 changes no bit of them.
+//! `packing.rs` converts them to and from our packed form, which is little-endian and has no padding.
 //!
 //! "Our types" are [`DataType`] and [`Dtype`], which all formats share. To analyse a type is to
 //! return its [`DataType`] and its [`Representation`]. The macros `ask!`, `call!` and `make!` call
@@ -16,12 +16,11 @@ use chunkbench_model::dtype::Dtype;
 use chunkbench_model::shape::{MAX_AXES, volume};
 use hdf5::h5check;
 use hdf5_sys::h5::H5free_memory;
-use hdf5_sys::h5p::H5P_DEFAULT;
 use hdf5_sys::h5t::{
-    H5T_class_t, H5T_cset_t, H5T_order_t, H5T_str_t, H5Tconvert, H5Tcopy, H5Tget_array_dims2,
-    H5Tget_class, H5Tget_cset, H5Tget_ebias, H5Tget_fields, H5Tget_member_name,
-    H5Tget_member_offset, H5Tget_member_type, H5Tget_member_value, H5Tget_nmembers, H5Tget_order,
-    H5Tget_size, H5Tget_strpad, H5Tget_super, H5Tget_tag, H5Tis_variable_str,
+    H5T_class_t, H5T_cset_t, H5T_order_t, H5T_str_t, H5Tcopy, H5Tget_array_dims2, H5Tget_class,
+    H5Tget_cset, H5Tget_ebias, H5Tget_fields, H5Tget_member_name, H5Tget_member_offset,
+    H5Tget_member_type, H5Tget_member_value, H5Tget_nmembers, H5Tget_order, H5Tget_size,
+    H5Tget_strpad, H5Tget_super, H5Tget_tag, H5Tis_variable_str,
 };
 
 use super::ffi::{Id, ask, call, locked, make};
@@ -320,94 +319,5 @@ impl ValueLayout {
             size,
             parts,
         })
-    }
-
-    /// Appends the packed form of the values in `memory` to `out`. The type must have a packed
-    /// size.
-    pub(super) fn pack(&self, memory: &[u8], out: &mut Vec<u8>) -> hdf5::Result<()> {
-        match &self.parts {
-            Representation::Repeated(item) => item.pack(memory, out),
-            Representation::Fields(fields) => {
-                memory.chunks_exact(self.size).try_for_each(|value| {
-                    fields.iter().try_for_each(|(offset, field)| {
-                        field.pack(&value[*offset..][..field.size], out)
-                    })
-                })
-            }
-            _ => {
-                let start = out.len();
-                out.extend_from_slice(memory);
-                let to_file = false;
-                self.convert(&mut out[start..], to_file)
-            }
-        }
-    }
-
-    /// Returns the packed form of the values in `memory`. The type must have a packed size.
-    pub(super) fn packed_from(&self, memory: Vec<u8>) -> hdf5::Result<Vec<u8>> {
-        if let Representation::Plain = self.parts {
-            return Ok(memory);
-        }
-        let mut packed = Vec::with_capacity(memory.len());
-        self.pack(&memory, &mut packed)?;
-        Ok(packed)
-    }
-
-    /// Undoes [`ValueLayout::pack`]: fills `memory` with values, and advances `packed` past them.
-    pub(super) fn unpack(&self, packed: &mut &[u8], memory: &mut [u8]) -> hdf5::Result<()> {
-        match &self.parts {
-            Representation::Repeated(item) => item.unpack(packed, memory),
-            Representation::Fields(fields) => {
-                memory.chunks_exact_mut(self.size).try_for_each(|value| {
-                    fields.iter().try_for_each(|(offset, field)| {
-                        field.unpack(packed, &mut value[*offset..][..field.size])
-                    })
-                })
-            }
-            _ => {
-                let values = packed
-                    .split_off(..memory.len())
-                    .ok_or("there are too few values")?;
-                memory.copy_from_slice(values);
-                let to_file = true;
-                self.convert(memory, to_file)
-            }
-        }
-    }
-
-    /// Converts numbers or fixed-size texts in place, from the file's form to ours, or back if
-    /// `to_file` is set.
-    fn convert(&self, values: &mut [u8], to_file: bool) -> hdf5::Result<()> {
-        match &self.parts {
-            Representation::BigEndian => {
-                values.chunks_exact_mut(self.size).for_each(<[u8]>::reverse);
-            }
-            Representation::SpacePadded => {
-                for text in values.chunks_exact_mut(self.size) {
-                    let len = text
-                        .iter()
-                        .rposition(|byte| !b"\0 ".contains(byte))
-                        .map_or(0, |last| last + 1);
-                    text[len..].fill(if to_file { b' ' } else { 0 });
-                }
-            }
-            Representation::Unusual(theirs, ours) if !values.is_empty() => {
-                let (from, to) = if to_file {
-                    (ours.id(), theirs.id())
-                } else {
-                    (theirs.id(), ours.id())
-                };
-                let count = values.len() / self.size;
-                let buffer = values.as_mut_ptr().cast();
-                let none = std::ptr::null_mut();
-                locked(|| {
-                    // SAFETY: both types have this size, so the buffer holds `count` values before
-                    // and after.
-                    h5check(unsafe { H5Tconvert(from, to, count, buffer, none, H5P_DEFAULT) })
-                })?;
-            }
-            _ => {}
-        }
-        Ok(())
     }
 }

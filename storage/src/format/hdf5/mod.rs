@@ -40,6 +40,7 @@ mod new_type;
 mod nodes;
 mod object;
 mod other_files;
+mod packing;
 mod plain;
 mod reader;
 mod references;

@@ -38,23 +38,13 @@ use super::object::{Object, ObjectClass};
 use super::{Hdf5File, creation, links, space, typed_attribute};
 use crate::Error;
 
-/// Returns whether a type holds references anywhere inside it.
-pub(super) fn has_references(data_type: &DataType) -> bool {
-    match data_type {
-        DataType::Reference | DataType::RegionReference => true,
-        DataType::Compound(fields) => fields.iter().any(|(_, field)| has_references(field)),
-        DataType::Array(item, _) | DataType::List(item) => has_references(item),
-        _ => false,
-    }
-}
-
 /// Returns whether a node has attributes with references. Those can be written only once every node
 /// exists.
 pub(super) fn points_to_others(node: &Node) -> bool {
     node.attributes
         .iter()
         .any(|attribute| match &attribute.value {
-            AttributeValue::Typed { data_type, .. } => has_references(data_type),
+            AttributeValue::Typed { data_type, .. } => data_type.has_references(),
             AttributeValue::Json(_) => false,
         })
 }

@@ -10,21 +10,32 @@ use std::sync::{Arc, OnceLock};
 
 use chunkbench_model::data_type::Values;
 use chunkbench_model::dataset::{ArrayMeta, Attribute, AttributeValue};
+use chunkbench_model::dtype::Dtype;
+use chunkbench_model::grid::whole;
 use chunkbench_model::shape::volume;
+use chunkbench_model::units::KIB;
 use parking_lot::{Mutex, RwLock};
 use twox_hash::XxHash3_128;
 
 use super::direct::{
     ADDRESS_BYTES, FileBytes, PlainArray, PlainAttribute, PlainObject, TextHeaps, ValuesAt,
+    few_chunks, text_memory,
 };
 use super::element::{Representation, ValueLayout};
-use crate::format::ArraySummary;
+use super::space::region_in_bytes;
+use crate::array::copy_box;
+use crate::buffer::Buffer;
+use crate::codec::Pipeline;
+use crate::format::{ArraySummary, MemoryLimit};
 
 /// The most answers of one sort that are remembered.
 const MOST_REMEMBERED: usize = 4096;
 /// How many objects stay parsed. A caller often asks several things about one, and about the groups
 /// above it.
 const RECENT_OBJECTS: usize = 8;
+/// A chunked array is read here if neither it nor a chunk is larger. Beyond that, opening it in
+/// libhdf5 is a small part of the time.
+const SMALL_CHUNKED_BYTES: u64 = 256 * KIB;
 
 /// libhdf5's answers, by the stored bytes that they are about.
 struct Answers<T>(RwLock<HashMap<Vec<u8>, Arc<T>>>);
@@ -49,6 +60,22 @@ impl<T> Answers<T> {
     }
 }
 
+/// What libhdf5 has said of one array, and holds for all with the same properties.
+pub(super) struct ArrayKind {
+    pub(super) meta: ArrayMeta,
+    pub(super) layout: ValueLayout,
+    /// The filters, for values of their [`stored_size`].
+    pub(super) filters: Pipeline,
+}
+
+/// Returns the bytes of one value in the file, if it is a text or has a fixed size.
+pub(super) fn stored_size(layout: &ValueLayout) -> Option<usize> {
+    match layout.parts {
+        Representation::Text => Some(ADDRESS_BYTES),
+        _ => layout.packed_size.map(|_| layout.size),
+    }
+}
+
 /// The plain objects of one file.
 pub(super) struct PlainObjects {
     pub(super) bytes: FileBytes,
@@ -56,7 +83,7 @@ pub(super) struct PlainObjects {
     addresses: OnceLock<HashMap<[u8; 16], u64>>,
     recent: Mutex<VecDeque<(u64, Arc<PlainObject>)>>,
     attribute_types: Answers<ValueLayout>,
-    arrays: Answers<(ArrayMeta, ValueLayout)>,
+    arrays: Answers<ArrayKind>,
     summaries: Answers<ArraySummary>,
 }
 
@@ -134,13 +161,13 @@ impl PlainObjects {
     pub(super) fn meta(
         &self,
         array: &PlainArray,
-        ask: impl FnOnce() -> Option<(ArrayMeta, ValueLayout)>,
+        ask: impl FnOnce() -> Option<ArrayKind>,
     ) -> Option<ArrayMeta> {
-        let (like, _) = &*self.arrays.about(&array.properties, ask)?;
+        let kind = self.arrays.about(&array.properties, ask)?;
         Some(ArrayMeta {
             shape: array.shape.clone(),
             max_shape: (array.max_shape != array.shape).then(|| array.max_shape.clone()),
-            ..like.clone()
+            ..kind.meta.clone()
         })
     }
 
@@ -159,16 +186,60 @@ impl PlainObjects {
         })
     }
 
-    /// Reads all values of a contiguous array that [`Self::meta`] has described.
-    pub(super) fn values(&self, array: &PlainArray) -> Option<Values> {
-        let ValuesAt::Contiguous { address, len } = array.values_at else {
-            return None;
-        };
-        let (_, layout) = &*self.arrays.about(&array.properties, || None)?;
-        let count = volume(&array.shape);
-        if layout.packed_size.is_none() || count.checked_mul(layout.size as u64)? != len {
+    /// Reads all values of an array that [`Self::meta`] has described.
+    pub(super) fn values(&self, array: &PlainArray, limit: MemoryLimit) -> Option<Values> {
+        let kind = self.arrays.about(&array.properties, || None)?;
+        let stored = self.stored(array, &kind)?;
+        if let Representation::Text = kind.layout.parts {
+            limit.check_values("a value", text_memory(&stored)).ok()?;
+            let texts = TextHeaps::default().read(&self.bytes, &stored)?;
+            return Some(Values::Each(texts));
+        }
+        packed(&kind.layout, &stored, volume(&array.shape))
+    }
+
+    /// Returns the memory that an array of texts takes once it is read.
+    pub(super) fn memory_of_texts(&self, array: &PlainArray) -> Option<u64> {
+        let kind = self.arrays.about(&array.properties, || None)?;
+        Some(text_memory(&self.stored(array, &kind)?))
+    }
+
+    /// Reads all values of an array as the file holds them, without their filters.
+    fn stored(&self, array: &PlainArray, kind: &ArrayKind) -> Option<Buffer> {
+        let size = stored_size(&kind.layout)? as u64;
+        let all_bytes = volume(&array.shape).checked_mul(size)?;
+        match &array.values_at {
+            &ValuesAt::Contiguous { address, len } if len == all_bytes => {
+                self.bytes.read(address, len)
+            }
+            ValuesAt::Compact(bytes) if bytes.len() as u64 == all_bytes => {
+                Some(Buffer::copy_of(bytes))
+            }
+            _ => self.stored_in_chunks(array, kind, size),
+        }
+    }
+
+    /// The same for a small array with a few chunks, whose values take `size` bytes each.
+    fn stored_in_chunks(&self, array: &PlainArray, kind: &ArrayKind, size: u64) -> Option<Buffer> {
+        let chunk = kind.meta.layout.chunks.as_ref()?;
+        let chunk_bytes = volume(chunk).saturating_mul(size);
+        let all_bytes = volume(&array.shape) * size;
+        if chunk_bytes.max(all_bytes) > SMALL_CHUNKED_BYTES {
             return None;
         }
-        packed(layout, &self.bytes.read(address, len)?, count)
+        let all = region_in_bytes(&whole(&array.shape), size);
+        let mut stored = Buffer::with_len(all_bytes as usize);
+        for chunk in few_chunks(&self.bytes, array, chunk, chunk_bytes)? {
+            if chunk.len > 2 * SMALL_CHUNKED_BYTES {
+                return None;
+            }
+            let encoded = self.bytes.read(chunk.address, chunk.len)?;
+            let decoded = kind
+                .filters
+                .decode(&encoded, chunk.skipped, chunk_bytes as usize);
+            let region = region_in_bytes(&chunk.region, size);
+            copy_box(Dtype::U8, (&decoded.ok()?, &region), (&mut stored, &all));
+        }
+        Some(stored)
     }
 }

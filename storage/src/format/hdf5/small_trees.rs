@@ -5,13 +5,15 @@
 
 use std::collections::{HashMap, HashSet};
 
-use chunkbench_model::dataset::{DatasetMeta, Node, NodeKind};
+use chunkbench_model::data_type::DataType;
+use chunkbench_model::dataset::{ArrayMeta, DatasetMeta, Node, NodeKind};
 use chunkbench_model::shape::volume;
 use chunkbench_model::units::{KIB, MIB};
 
 use super::Hdf5File;
 use super::links::MANY_PATHS;
-use super::nodes::{has_references, points_to_others};
+use super::nodes::points_to_others;
+use crate::format::VALUE_OVERHEAD_BYTES;
 use crate::store::split;
 
 /// Larger arrays are copied with fewer requests by our own code.
@@ -23,15 +25,27 @@ const NODE_BYTES: u64 = 4 * KIB;
 /// libhdf5 goes down a tree by recursion.
 const DEEPEST: usize = 32;
 
+/// Returns the size of an array's values, if they are few and libhdf5's copy keeps them.
+fn bytes_of_values(path: &str, array: &ArrayMeta, original: &Hdf5File) -> Option<u64> {
+    if array.is_within(LARGEST_ARRAY_BYTES) {
+        return Some(volume(&array.shape) * array.data_type.packed_size()?);
+    }
+    // A text as a fill value is an address that would be copied as it is.
+    let is_few_texts = matches!(array.data_type, DataType::Text(_))
+        && array.fill.is_none()
+        && array.layout.chunks.is_none()
+        && volume(&array.shape) <= LARGEST_ARRAY_BYTES / VALUE_OVERHEAD_BYTES;
+    let object = original.plain_object(path).filter(|_| is_few_texts)?;
+    let plain = original.plain.as_ref()?;
+    let bytes = plain.memory_of_texts(object.array.as_ref()?)?;
+    (bytes <= LARGEST_ARRAY_BYTES).then_some(bytes)
+}
+
 /// Returns the work of copying a node alone, in bytes, or `None` if libhdf5's copy would not do.
 fn work_of(node: &Node, original: &Hdf5File) -> Option<u64> {
     let value_bytes = match &node.kind {
         NodeKind::Group => 0,
-        NodeKind::Array(array)
-            if array.is_within(LARGEST_ARRAY_BYTES) && !has_references(&array.data_type) =>
-        {
-            volume(&array.shape) * array.data_type.packed_size()?
-        }
+        NodeKind::Array(array) => bytes_of_values(&node.path, array, original)?,
         _ => return None,
     };
     let is_copyable = !points_to_others(node)

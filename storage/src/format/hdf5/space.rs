@@ -156,6 +156,15 @@ pub fn boxes_of_run(mut run: Range<u64>, shape: &[u64]) -> impl Iterator<Item = 
     })
 }
 
+/// Returns a box in bytes, for values of this size.
+pub(super) fn region_in_bytes(region: &[Range<u64>], size: u64) -> Region {
+    let mut bytes = Region::from(region);
+    if let Some(last) = bytes.last_mut() {
+        *last = last.start * size..last.end * size;
+    }
+    bytes
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -187,7 +187,7 @@ fn rich_dataset() -> DatasetMeta {
     for (place, data_type) in types().into_iter().enumerate() {
         let growing = ArrayMeta {
             max_shape: Some([u64::MAX, 9][..].into()),
-            fill: (!super::nodes::has_references(&data_type)).then(|| value(&data_type, 8)),
+            fill: (!data_type.has_references()).then(|| value(&data_type, 8)),
             ..array(&[3, 4], data_type.clone(), Some(&[2, 3]), "shuffle+zstd")
         };
         let plain =

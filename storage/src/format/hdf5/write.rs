@@ -26,7 +26,7 @@ use super::copy::RawCopier;
 use super::creation_order::creation_order;
 use super::driver::{self, Backing};
 use super::ffi::{Id, StepResult, call, locked, make};
-use super::nodes::{NodeWriter, has_references, points_to_others};
+use super::nodes::{NodeWriter, points_to_others};
 use super::sink::{self, ChunkSink};
 use super::{Hdf5File, any_type, creation, filter, metadata_cache, refusals, small_trees};
 use crate::codec::Pipeline;
@@ -125,7 +125,7 @@ pub(super) fn create<'a>(
                 || points_to_others(node)
                 || node
                     .array()
-                    .is_some_and(|array| has_references(&array.data_type))
+                    .is_some_and(|array| array.data_type.has_references())
         });
     // Only `start_array` needs an array's space to be allocated at once.
     let allocate_now = false;

@@ -10,10 +10,12 @@
 //! The layouts are those of the HDF5 File Format Specification, version 3.0.
 
 mod bytes;
+mod chunks;
 mod header;
 mod object;
 mod texts;
 
 pub(super) use bytes::FileBytes;
+pub(super) use chunks::few_chunks;
 pub(super) use object::{PlainArray, PlainAttribute, PlainObject, ValuesAt};
 pub(super) use texts::{ADDRESS_BYTES, TextHeaps, text_memory};

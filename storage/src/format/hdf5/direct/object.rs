@@ -42,7 +42,17 @@ pub(crate) enum ValuesAt {
     Contiguous { address: u64, len: u64 },
     /// Nowhere, since the one piece was never written.
     Unwritten,
-    /// In chunks, or inside the header.
+    /// Inside the header, which holds these bytes.
+    Compact(Vec<u8>),
+    /// In the chunks that the B-tree at this address lists. That is the oldest kind of index.
+    Tree(u64),
+    /// In a single chunk. Without filters it has no `len`, and none was `skipped`.
+    OneChunk {
+        address: u64,
+        len: Option<u64>,
+        skipped: u32,
+    },
+    /// In chunks with another kind of index.
     #[default]
     Elsewhere,
 }
@@ -136,6 +146,22 @@ fn storage_of_many(body: &[u8], count_bytes: u64) -> Option<(bool, bool)> {
     Some((tracks_order, fields.number(8)? != NO_ADDRESS))
 }
 
+/// Parses the end of the layout message of an array that is a single chunk.
+fn one_chunk(flags: u8, mut fields: Cursor) -> Option<ValuesAt> {
+    const IS_FILTERED: u8 = 0x02;
+    let (len, skipped) = match flags {
+        0 => (None, 0),
+        IS_FILTERED => (Some(fields.number(8)?), fields.number(4)? as u32),
+        _ => return None,
+    };
+    let address = fields.number(8)?;
+    Some(ValuesAt::OneChunk {
+        address,
+        len,
+        skipped,
+    })
+}
+
 impl PlainArray {
     /// Adds a part to [`Self::properties`], marked so that no other parts give the same bytes.
     fn add_property(&mut self, kind: u64, bytes: &[u8]) {
@@ -149,12 +175,16 @@ impl PlainArray {
         const COMPACT: u64 = 0;
         const CONTIGUOUS: u64 = 1;
         const CHUNKED: u64 = 2;
+        const SINGLE_CHUNK_INDEX: u8 = 1;
         let mut fields = Cursor(body);
         let version = fields.number(1)?;
         let class = fields.number(1)?;
         self.add_property(LAYOUT, &body[..2]);
         match (version, class) {
-            (3..=5, COMPACT) => {}
+            (3..=5, COMPACT) => {
+                let len = fields.number(2)?;
+                self.values_at = ValuesAt::Compact(fields.bytes(len)?.to_vec());
+            }
             (3..=5, CONTIGUOUS) => {
                 let address = fields.number(8)?;
                 let len = fields.number(8)?;
@@ -165,18 +195,21 @@ impl PlainArray {
             }
             (3, CHUNKED) => {
                 let axes = fields.number(1)?;
-                // The address of the index.
-                fields.bytes(8)?;
+                self.values_at = ValuesAt::Tree(fields.number(8)?);
                 self.add_property(LAYOUT, fields.bytes(4 * axes)?);
             }
             (4..=5, CHUNKED) => {
-                let start @ &[_flags, axes, length_bytes] = fields.bytes(3)? else {
+                let start @ &[flags, axes, length_bytes] = fields.bytes(3)? else {
                     return None;
                 };
                 self.add_property(LAYOUT, start);
                 // The chunk's lengths, and the kind of index.
                 let len = u64::from(axes) * u64::from(length_bytes) + 1;
-                self.add_property(LAYOUT, fields.bytes(len)?);
+                let chunk_and_index = fields.bytes(len)?;
+                self.add_property(LAYOUT, chunk_and_index);
+                if chunk_and_index.ends_with(&[SINGLE_CHUNK_INDEX]) {
+                    self.values_at = one_chunk(flags, fields).unwrap_or_default();
+                }
             }
             _ => return None,
         }
