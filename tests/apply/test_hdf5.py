@@ -119,6 +119,19 @@ def test_verify_reads_small_arrays_in_any_storage_as_h5py_wrote_them(chunkbench,
     assert [name for name in arrays if name not in found] == []
 
 
+@pytest.mark.parametrize("options", ["oldest", "newest"])
+@pytest.mark.parametrize("storage", [{}, {"chunks": (300,), "compression": "gzip", "shuffle": True}])
+def test_a_table_with_texts_gets_other_chunks(chunkbench, old, new, storage, options):
+    text = h5py.string_dtype()
+    fields = {"names": ["id", "name", "flag", "note", "place"], "formats": [">i4", text, "u1", text, ("<f4", 2)]}
+    rows = np.zeros(5000, np.dtype(fields | {"offsets": [32, 8, 1, 40, 20], "itemsize": 56}))
+    for number in range(len(rows)):
+        rows[number] = (number, f"é{number}", number % 7, "n" * (number % 3), (number, -number))
+    write(old, lambda file: file.create_dataset("t", data=rows, **storage), **FILES[options])
+    chunkbench("apply", old, new, "--array", "t", "--chunks", "1024")
+    assert differences(old, new, ["t"]) == {}
+
+
 TABLES = {
     "packed": [("id", "<u8"), ("energy", "<f4"), ("name", "S5")],
     "big-endian, with an array": [("id", ">i4"), ("position", ">f8", (3,))],

@@ -28,7 +28,8 @@ use chunkbench_report::advice::{ArrayChange, ArrayState, Remark, WorkloadTimes};
 use super::choice::{Standings, inspect_warning};
 use super::limits::Constraint;
 use super::rules::{
-    MAX_MENTIONED, MUCH_FASTER, SLOWDOWN_TO_AVOID_WARNING, WORTH_A_COPY, WORTH_MENTIONING,
+    LARGE_ERROR_OF_PLACES, MAX_MENTIONED, MUCH_FASTER, SLOWDOWN_TO_AVOID_WARNING, WORTH_A_COPY,
+    WORTH_MENTIONING,
 };
 use super::space::adds_plugin;
 use super::survey::SelectedArray;
@@ -266,6 +267,19 @@ fn extrapolations(setup: &TimingSetup, trial: &Trial) -> Vec<Estimate> {
     found
 }
 
+/// Returns a remark on the first workload whose gain is uncertain because of its few places.
+fn few_places(standings: &Standings, winner: &Trial) -> Option<Remark> {
+    let setup = &standings.problem.setup;
+    if setup.is_program || winner.is_current {
+        return None;
+    }
+    let times = paired_times(setup, standings.reference(), winner);
+    let uncertain = times.into_iter().find(|times| {
+        times.old.error_of_places.hypot(times.new.error_of_places) > LARGE_ERROR_OF_PLACES
+    })?;
+    Some(Remark::FewPlaces(uncertain.workload))
+}
+
 /// Returns what the user should know beside the winner, the most important first.
 fn remarks(standings: &Standings, winner: &Trial) -> Vec<Remark> {
     let problem = standings.problem;
@@ -319,6 +333,7 @@ fn remarks(standings: &Standings, winner: &Trial) -> Vec<Remark> {
         {
             remarks.push(Remark::OnlyCompressed);
         }
+        remarks.extend(few_places(standings, winner));
         remarks.extend(held_back(standings, winner));
         remarks.extend(second_copies(standings, winner));
     }

@@ -303,6 +303,9 @@ pub(super) const WORTH_MENTIONING: f64 = 1.15;
 pub(super) const WORTH_A_COPY: f64 = 2.0;
 /// The most of such layouts, and of such copies, in an answer that should stay short.
 pub(super) const MAX_MENTIONED: usize = 3;
+/// From this error on, the answer says that a gain depends on where a few reads fall. It is then the
+/// largest part of the interval.
+pub(super) const LARGE_ERROR_OF_PLACES: f64 = 0.3;
 /// The most arrays of a group whose values are sampled for their size, if they get no search. Each
 /// takes up to a few tenths of a second beyond the budget.
 pub(super) const MAX_SAMPLED_FOLLOWERS: usize = 8;

@@ -81,6 +81,8 @@ pub enum Remark {
     ChangeIsForced,
     /// The current layout stays, but no layout without a codec was timed.
     OnlyCompressed,
+    /// This workload reads at so few random places that its gain is uncertain.
+    FewPlaces(String),
     /// Some arrays with the same axes could not be tuned, and keep their layout.
     LeftOut {
         /// Their names.
@@ -191,6 +193,10 @@ impl fmt::Display for Remark {
             Self::ChangeIsForced => f.write_str(
                 "The flags or the limits rule out the layout that it has now, and nothing that they \
                  allow was clearly faster.",
+            ),
+            Self::FewPlaces(workload) => write!(
+                f,
+                "The gain of {workload} depends on where its few reads fall. More of them in --workloads narrow it."
             ),
             Self::OnlyCompressed => f.write_str(ONLY_COMPRESSED),
             Self::LeftOut { arrays, reason } => {

@@ -44,7 +44,10 @@ impl Recommendation {
         let groups = group(&self.arrays, |array| layout_cells(array));
         let mut rows = Vec::new();
         for arrays in groups.iter().take(MAX_LAYOUT_ROWS) {
-            let paths = || arrays.iter().map(|array| array.array.as_str());
+            let paths = || {
+                let paths = arrays.iter().map(|array| array.array.as_str());
+                paths.map(|path| if path.is_empty() { "/" } else { path })
+            };
             let are_short = paths().take(3).all(|path| path.len() <= SHORT_PATH);
             let names = listed(paths(), if are_short { 3 } else { 1 });
             let [old, new] = layout_cells(arrays[0]);
@@ -90,7 +93,7 @@ impl Recommendation {
                 index < MAX_WORKLOAD_ROWS
             };
             if is_shown && gain.program_s.is_some() {
-                rows.push(row(gain, "in your program"));
+                rows.push(row(gain, "like your program's"));
             } else if is_shown {
                 rows.push(row(gain, &gain.workload));
             }

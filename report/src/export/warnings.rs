@@ -45,12 +45,15 @@ fn ranked(run: &Run) -> Vec<&Case> {
 /// [`warnings`] adds those about what the user chose to compare.
 pub(crate) fn warnings_of(run: &Run) -> Vec<String> {
     let cases = ranked(run);
+    // Of the layouts that `tune` has timed, only a new one that it recommends is the user's concern.
+    let mut in_use = cases.clone();
+    in_use.retain(|case| run.advice.is_none() || (case.recommended && !case.current));
     let mut warnings = run.notes.clone();
     warnings.extend(truncated(run));
-    warnings.extend(too_short(run, &cases));
+    warnings.extend(too_short(run, &in_use));
     warnings.extend(wrong_cache_state(&cases));
     warnings.extend(retried(&cases));
-    let unchecked = cases.iter().filter(|case| !case.unchecked.is_empty());
+    let unchecked = in_use.iter().filter(|case| !case.unchecked.is_empty());
     for same in group(unchecked, |case| &case.unchecked) {
         let cases = plural(same.len(), "case");
         warnings.push(format!("unchecked in {cases}: {}", same[0].unchecked));

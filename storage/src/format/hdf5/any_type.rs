@@ -22,6 +22,7 @@ use super::direct::{ADDRESS_BYTES, TextHeaps, text_memory};
 use super::element::Representation;
 use super::ffi::{StepResult, locked};
 use super::index::{Hdf5Index, can_list};
+use super::records::StoredRecord;
 use super::space::region_in_bytes;
 use super::{Hdf5File, sink};
 use crate::Result;
@@ -139,7 +140,7 @@ fn read_stored(
     Some(stored)
 }
 
-/// Reads a box of texts, or of values with a fixed size. Returns `None` if libhdf5 must read it,
+/// Reads a box of texts, of values with a fixed size, or of compounds of both. Returns `None` if libhdf5 must read it,
 /// which includes any damage. It fails if texts exceed the limit on memory.
 pub(super) fn read(
     file: &Hdf5File,
@@ -158,6 +159,15 @@ pub(super) fn read(
         limit.check_values("a value", text_memory(&addresses))?;
         let texts = TextHeaps::default().read(&plain.bytes, &addresses);
         return Ok(texts.map(Values::Each));
+    }
+    if let (Representation::Fields(fields), None) = (&layout.parts, layout.packed_size) {
+        let Some(record) = StoredRecord::of(layout, fields) else {
+            return Ok(None);
+        };
+        let Some(stored) = read_stored(file, path, array, region, record.size as u64) else {
+            return Ok(None);
+        };
+        return record.values(&stored, &plain.bytes, limit);
     }
     if layout.packed_size.is_none() || array.storage.filters.is_empty() {
         return Ok(None);

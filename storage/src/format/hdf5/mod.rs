@@ -43,6 +43,7 @@ mod other_files;
 mod packing;
 mod plain;
 mod reader;
+mod records;
 mod references;
 mod refusals;
 mod short_chunks;

@@ -32,6 +32,14 @@ fn copy_field(size: usize, (from, from_step): (&[u8], usize), (to, to_step): (&m
     }
 }
 
+/// Returns one field of `size` bytes from each of `count` records of `step` bytes. `records` begins
+/// with that field of the first.
+pub(super) fn column(records: &[u8], step: usize, size: usize, count: usize) -> Vec<u8> {
+    let mut column = vec![0; count * size];
+    copy_field(size, (records, step), (&mut column, size));
+    column
+}
+
 impl ValueLayout {
     /// Appends the packed form of the values in `memory` to `out`. The type must have a packed
     /// size.
@@ -94,13 +102,8 @@ impl ValueLayout {
         let mut place = out.len();
         out.resize(place + count * self.packed_len(), 0);
         for (offset, field) in fields {
-            let mut column = vec![0; count * field.size];
-            copy_field(
-                field.size,
-                (&memory[*offset..], self.size),
-                (&mut column, field.size),
-            );
-            let column = field.packed_from(column)?;
+            let stored = column(&memory[*offset..], self.size, field.size, count);
+            let column = field.packed_from(stored)?;
             let len = field.packed_len();
             copy_field(len, (&column, len), (&mut out[place..], self.packed_len()));
             place += len;
@@ -120,8 +123,7 @@ impl ValueLayout {
         let mut records = records.ok_or("there are too few values")?;
         for (offset, field) in fields {
             let len = field.packed_len();
-            let mut column = vec![0; count * len];
-            copy_field(len, (records, self.packed_len()), (&mut column, len));
+            let column = column(records, self.packed_len(), len, count);
             records = &records[len..];
             let mut unpacked = vec![0; count * field.size];
             field.unpack(&mut &column[..], &mut unpacked)?;
