@@ -65,6 +65,16 @@ def test_each_old_shards_index_is_fetched_once_and_gaps_stay(chunkbench, tmp_pat
     assert np.array_equal(new[...], values) and new.nchunks_initialized == 24
 
 
+def test_nearly_empty_shards_take_few_requests_to_unpack(chunkbench, tmp_path, bucket, proxy):
+    old = zarr.create_array(
+        tmp_path / "in.zarr", shape=(8192, 8192), dtype="u1", chunks=(256, 256), shards=(4096, 4096)
+    )
+    old[::4096, ::4096] = 1
+    chunkbench("apply", "in.zarr", f"{bucket.url}/out.zarr", "--shards", "none", env=proxy.env)
+    assert len([sent for sent in proxy.reads() if "/c/" in sent.path]) < 100
+    assert zarr.open_array(download(bucket, "out.zarr", tmp_path / "copy"))[...].sum() == 4
+
+
 def test_a_damaged_chunk_is_not_moved(chunkbench, tmp_path, values):
     chunk = tmp_path / "in.zarr/3.2"
     chunk.write_bytes(chunk.read_bytes()[:-20])

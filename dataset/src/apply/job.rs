@@ -32,13 +32,12 @@ use super::steps::{MOST_CHUNKS, Method, Step, check_chunks_fit, fit_to_memory, p
 use super::target::TargetDataset;
 use crate::Result;
 use crate::contents::{self, BoxReader, DatasetContents};
-use crate::rewrite::{ArrayWriting, Concurrency, MemoryNeeds, WrittenChunks, rechunking};
+use crate::rewrite::{
+    ArrayWriting, Concurrency, LEAST_SHARE_TO_ASK, MemoryNeeds, WrittenChunks, rechunking,
+};
 use crate::translate::translate;
 use crate::values::{DenseSource, Passes, pieces};
 
-/// Moving chunks asks for each one. So it is not done if less than this share of INPUT's objects
-/// exists.
-const LEAST_SHARE_TO_MOVE: f64 = 0.25;
 /// Blocks are made of whole old shards only if this many fit in memory, so that several can be
 /// fetched at once.
 const BLOCKS_OF_WHOLE_SHARDS: u64 = 8;
@@ -197,7 +196,7 @@ impl ApplyJob {
             && let Some(StoredChunks { form, .. }) = source.stored_chunks()
             && array.layout.chunks.as_ref() == Some(&form.chunk)
             && writer.start_array(path)?.signature() == Some(form.signature)
-            && original.share_of_objects(path)? >= LEAST_SHARE_TO_MOVE
+            && original.share_of_objects(path)? >= LEAST_SHARE_TO_ASK
         {
             return Ok(ChunkWork::Move);
         }

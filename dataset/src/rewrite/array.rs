@@ -41,6 +41,10 @@ use crate::values::{
 /// once.
 const LARGE_BYTES: u64 = 2 * MIB;
 
+/// Moving chunks asks for each object of an array, and so does verifying them. Neither is done if
+/// less than this share of those objects exists.
+pub(crate) const LEAST_SHARE_TO_ASK: f64 = 0.25;
+
 /// Returns the metadata of a new array of numbers, which has no original in INPUT. Its unwritten
 /// values read as zero.
 pub fn new_array(shape: &[u64], dtype: Dtype, layout: Layout) -> ArrayMeta {

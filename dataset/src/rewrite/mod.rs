@@ -13,7 +13,7 @@ mod timed_copy;
 mod written_chunks;
 
 pub use array::new_array;
-pub(crate) use array::{ArrayWriting, Watcher, rechunking};
+pub(crate) use array::{ArrayWriting, LEAST_SHARE_TO_ASK, Watcher, rechunking};
 pub(crate) use budget::{Concurrency, MemoryNeeds};
 pub use timed_copy::{WrittenCopy, check, write};
 pub(crate) use written_chunks::WrittenChunks;

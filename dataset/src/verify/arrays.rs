@@ -127,7 +127,7 @@ impl<'a> DatasetPair<'a> {
         if array.shape.contains(&0) {
             return Ok(None);
         }
-        if self.has_moved_chunks(paths)? || self.has_few_and_same(paths)? {
+        if self.has_moved_chunks(paths)? {
             return Ok(None);
         }
         // Arrays that we cannot decode count as equal if their stored bytes are. If those differ,
@@ -146,6 +146,9 @@ impl<'a> DatasetPair<'a> {
             && digest_if_undecodable(1)? == Some(old)
         {
             (self.progress)(uncompressed_bytes(array));
+            return Ok(None);
+        }
+        if self.has_few_and_same(paths)? {
             return Ok(None);
         }
         let no_matrices = [None; 2];

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use super::arrays::{DatasetPair, uncompressed_bytes};
 use super::fingerprint::digest_of_values;
 use super::metadata::ArrayPair;
+use crate::rewrite::LEAST_SHARE_TO_ASK;
 use crate::values::{Digest, KnownDigest, slabs_of};
 use crate::{ErrorKind, Result};
 
@@ -105,6 +106,11 @@ impl<'a> DatasetPair<'a> {
         let Some(KnownDigest::Chunks(form, known)) = self.known(paths[0]) else {
             return Ok(false);
         };
+        if let Some(new) = self.contents[1].original()
+            && new.share_of_objects(paths[1])? < LEAST_SHARE_TO_ASK
+        {
+            return Ok(false);
+        }
         let source = self.contents[1].numbers(paths[1])?;
         let Some(stored) = source
             .stored_chunks()
