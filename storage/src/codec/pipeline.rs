@@ -2,7 +2,6 @@
 //! step, such as a shuffle, a compressor or a checksum.
 
 use chunkbench_model::codec::{Codec, CodecStage};
-use chunkbench_model::format::FormatName;
 use chunkbench_model::units;
 
 use super::stage::{Decoded, Encoder, Role, SharedStage};
@@ -57,10 +56,7 @@ impl Pipeline {
     /// Returns a text that is equal for two pipelines only if either can decode the other's chunks.
     /// It is `None` unless Zarr v3 has a name for each stage.
     pub fn signature(&self) -> Option<String> {
-        let spell = |stage: &SharedStage| {
-            let (name, settings) = stage.encoder()?.zarr_codec(FormatName::Zarr3)?;
-            Some(format!("{name}{settings}"))
-        };
+        let spell = |stage: &SharedStage| stage.encoder()?.signature();
         self.0.iter().map(spell).collect()
     }
 

@@ -129,6 +129,13 @@ pub trait Encoder: Stage {
         None
     }
 
+    /// Returns a text that is equal for two stages that encode alike. It is `None` unless Zarr v3
+    /// has a name for the stage.
+    fn signature(&self) -> Option<String> {
+        let (name, settings) = self.zarr_codec(FormatName::Zarr3)?;
+        Some(format!("{name}{settings}"))
+    }
+
     /// Returns the Python code that asks for this stage: keyword arguments for h5py, or a codec
     /// object for zarr-python. It is empty for a stage that `--codec` cannot name.
     fn python(&self, _format: FormatName) -> String {

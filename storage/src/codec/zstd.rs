@@ -43,14 +43,8 @@ pub(super) const FAMILY: Family = Family {
         if name != "zstd" {
             return None;
         }
-        // zarr-python writes the default level as 0. Its chunks must count as those of `zstd:3`, or
-        // they could not be moved.
-        let level = match setting(settings, "level", 0) {
-            0 => DEFAULT_LEVEL,
-            level => level,
-        };
         some_stage(Zstd {
-            level,
+            level: setting(settings, "level", 0),
             checksum: settings["checksum"] == true,
         })
     },
@@ -140,6 +134,11 @@ impl Encoder for Zstd {
             settings["checksum"] = self.checksum.into();
         }
         Some(("zstd", settings))
+    }
+
+    /// The levels 0 and 3 get one signature, since zarr-python writes the default level as 0.
+    fn signature(&self) -> Option<String> {
+        Some(format!("{} checksum={}", self.codec(), self.checksum))
     }
 
     /// Returns the Python code that asks h5py or zarr-python for this stage, for `tune --emit`.
