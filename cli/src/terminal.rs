@@ -10,7 +10,7 @@ use std::path::Path;
 use chunkbench::{Error, Result};
 use chunkbench_dataset::verify::Opinion;
 use chunkbench_model::secrets::{has_secrets, without_secrets};
-use chunkbench_model::text::{path_word, printable};
+use chunkbench_model::text::{node_name, path_word, printable};
 use chunkbench_report::export::Style;
 use console::Term;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
@@ -72,13 +72,9 @@ pub(crate) fn set_template(bar: &ProgressBar, template: &str) {
     }
 }
 
-/// An array's path for a table. The root's is empty, and shows as `/`.
+/// An array's path for a table.
 pub(crate) fn array_name(path: &str) -> String {
-    if path.is_empty() {
-        "/".into()
-    } else {
-        printable(path)
-    }
+    printable(node_name(path))
 }
 
 pub(crate) fn note(text: &str) {

@@ -41,6 +41,11 @@ pub fn plain_lines(text: &str) -> Result<String> {
     })
 }
 
+/// Returns the path of a group or an array as it is shown. The root's is empty, and shows as `/`.
+pub fn node_name(path: &str) -> &str {
+    if path.is_empty() { "/" } else { path }
+}
+
 /// Quotes a text as one word of a shell command.
 pub fn shell_word(text: &str) -> String {
     match shell_words::quote(text) {

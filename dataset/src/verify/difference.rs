@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use chunkbench_model::text::node_name;
+
 /// Longer values are cut to this many characters.
 const MOST_CHARACTERS: usize = 100;
 
@@ -47,11 +49,7 @@ impl Difference {
 
 impl fmt::Display for Difference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let node = if self.node.is_empty() {
-            "/"
-        } else {
-            &self.node
-        };
+        let node = node_name(&self.node);
         write!(f, "{node}: {}: ", self.what)?;
         match (&self.old, &self.new) {
             (Some(old), Some(new)) => write!(f, "{old} in OLD, {new} in NEW"),

@@ -6,6 +6,7 @@
 //! - A **gain** is a time before divided by the time after: from 6 s to 2 s is a gain of 3.
 
 use chunkbench_model::record::Gain;
+use chunkbench_model::text::node_name;
 
 use super::recommendation::{ArrayChange, ArrayState, DatasetSize, Recommendation};
 use super::text::{change_with_interval, read_cells, reads_heading, table};
@@ -44,10 +45,7 @@ impl Recommendation {
         let groups = group(&self.arrays, |array| layout_cells(array));
         let mut rows = Vec::new();
         for arrays in groups.iter().take(MAX_LAYOUT_ROWS) {
-            let paths = || {
-                let paths = arrays.iter().map(|array| array.array.as_str());
-                paths.map(|path| if path.is_empty() { "/" } else { path })
-            };
+            let paths = || arrays.iter().map(|array| node_name(&array.array));
             let are_short = paths().take(3).all(|path| path.len() <= SHORT_PATH);
             let names = listed(paths(), if are_short { 3 } else { 1 });
             let [old, new] = layout_cells(arrays[0]);

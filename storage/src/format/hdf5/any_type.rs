@@ -140,8 +140,8 @@ fn read_stored(
     Some(stored)
 }
 
-/// Reads a box of texts, of values with a fixed size, or of compounds of both. Returns `None` if libhdf5 must read it,
-/// which includes any damage. It fails if texts exceed the limit on memory.
+/// Reads a box of texts, of values with a fixed size, or of compounds of both. Returns `None` if
+/// libhdf5 must read it, which includes any damage. It fails if texts exceed the limit on memory.
 pub(super) fn read(
     file: &Hdf5File,
     path: &str,

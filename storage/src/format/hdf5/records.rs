@@ -63,10 +63,8 @@ impl<'a> StoredRecord<'a> {
         limit: MemoryLimit,
     ) -> Result<Option<Values>> {
         let count = stored.len() / self.size;
-        let mut records = vec![Vec::new(); count];
-        for record in &mut records {
-            record.reserve_exact(self.fields.len());
-        }
+        let new_record = |_| Vec::with_capacity(self.fields.len());
+        let mut records: Vec<Vec<Value>> = (0..count).map(new_record).collect();
         let mut heaps = TextHeaps::default();
         let mut memory = 0;
         for field in &self.fields {
